@@ -1,0 +1,26 @@
+"""Install pinned conda-forge packages into a folder, without conda or root."""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from rattler import VirtualPackage, install, solve
+
+
+async def create_prefix(prefix: Path, specs: list[str]) -> None:
+    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=prefix, show_progress=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefix", type=Path)
+    parser.add_argument("specs", type=Path, help="a file with one package a line")
+    arguments = parser.parse_args()
+    lines = arguments.specs.read_text(encoding="utf-8").splitlines()
+    specs = [line for line in lines if line and not line.startswith("#")]
+    asyncio.run(create_prefix(arguments.prefix.resolve(), specs))
+
+
+if __name__ == "__main__":
+    main()
