@@ -1,0 +1,110 @@
+//! Weighted stacks of labelled frames: what every flame graph format draws.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use serde::Serialize;
+
+use crate::text::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Style {
+    Python,
+    Annotation,
+    C,
+    Cpp,
+    /// Between host and device, or in the place of missing frames.
+    Neutral,
+    KernelSource,
+    Instruction,
+}
+
+impl Style {
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::KernelSource => "_[G]",
+            Self::Instruction => "_[g]",
+            _ => "",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Label<'a> {
+    /// As in folded output: with its suffix, and with no `;` or control character.
+    pub folded: &'a str,
+    pub style: Style,
+}
+
+impl<'a> Label<'a> {
+    pub fn name(self) -> &'a str {
+        &self.folded[..self.folded.len() - self.style.suffix().len()]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Node(usize);
+
+#[derive(Serialize)]
+pub struct FrameTotal<'a> {
+    pub name: &'a str,
+    #[serde(rename = "self")]
+    pub own: u64,
+    pub total: u64,
+}
+
+#[derive(Default)]
+pub struct FlameGraph {
+    labels: IndexMap<String, Style, FxBuildHasher>,
+    /// From a parent and an index into `labels`, to the node's own weight.
+    nodes: IndexMap<(Option<Node>, usize), u64, FxBuildHasher>,
+}
+
+impl FlameGraph {
+    pub fn child(&mut self, parent: Option<Node>, name: &str, style: Style) -> Node {
+        let name = printable(name).replace(';', ",");
+        let name = if name.trim().is_empty() { "[unnamed]" } else { &name };
+        let label = self.labels.entry(format!("{name}{}", style.suffix()));
+        let node = self.nodes.entry((parent, label.index()));
+        label.or_insert(style);
+        let index = node.index();
+        node.or_default();
+        Node(index)
+    }
+
+    pub fn add_weight(&mut self, node: Node, weight: u64) {
+        self.nodes[node.0] = self.nodes[node.0].saturating_add(weight);
+    }
+
+    pub fn total(&self) -> u64 {
+        self.nodes.values().fold(0, |total, &weight| total.saturating_add(weight))
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = Label<'_>> {
+        self.labels.iter().map(|(folded, &style)| Label { folded, style })
+    }
+
+    /// Every stack that has a weight, root first, as indexes into [`Self::labels`].
+    pub fn stacks(&self) -> impl Iterator<Item = (Vec<usize>, u64)> {
+        self.nodes.iter().filter(|&(_, &weight)| weight > 0).map(|(&leaf, &weight)| {
+            let to_root = std::iter::successors(Some(leaf), |&(parent, _)| Some(self.nodes.keys()[parent?.0]));
+            let mut labels: Vec<_> = to_root.map(|(_, label)| label).collect();
+            labels.reverse();
+            (labels, weight)
+        })
+    }
+
+    /// Heaviest first. A frame that recurs in one stack counts once towards its total.
+    pub fn frame_totals(&self) -> Vec<FrameTotal<'_>> {
+        let mut frames: Vec<_> = self.labels.keys().map(|name| FrameTotal { name, own: 0, total: 0 }).collect();
+        for (mut labels, weight) in self.stacks() {
+            let leaf = &mut frames[labels[labels.len() - 1]];
+            leaf.own = leaf.own.saturating_add(weight);
+            labels.sort_unstable();
+            labels.dedup();
+            labels.into_iter().for_each(|label| frames[label].total = frames[label].total.saturating_add(weight));
+        }
+        frames.retain(|frame| frame.total > 0);
+        frames.sort_by_key(|frame| (std::cmp::Reverse((frame.total, frame.own)), frame.name));
+        frames
+    }
+}

@@ -1,0 +1,103 @@
+//! Device time by call site, by kernel, by kind of transfer and by source line.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::views::instruction_times_ns;
+use crate::profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub calls: u64,
+    /// `None` if none of the calls was timed.
+    pub device_ns: Option<u64>,
+    pub bytes: u64,
+    pub samples: u64,
+}
+
+impl Cost {
+    fn add(&mut self, launches: &Launches) {
+        self.calls = self.calls.saturating_add(launches.count);
+        self.bytes = self.bytes.saturating_add(launches.bytes);
+        if launches.timed > 0 {
+            self.add_time(launches.device_ns, launches.samples.iter().map(|samples| samples.count).sum());
+        }
+    }
+
+    fn add_time(&mut self, ns: u64, samples: u64) {
+        self.device_ns = Some(self.device_ns.unwrap_or(0).saturating_add(ns));
+        self.samples = self.samples.saturating_add(samples);
+    }
+}
+
+/// Each list has the most device time first.
+pub struct Summary<'a> {
+    pub all_kernels: Cost,
+    pub all_transfers: Cost,
+    pub call_sites: Vec<(String, Cost)>,
+    pub kernels: Vec<(&'a str, Cost)>,
+    pub transfers: Vec<(&'static str, Cost)>,
+    /// By kernel and line.
+    pub lines: Vec<((&'a str, &'a SourceLine), Cost)>,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        let (mut all_kernels, mut all_transfers) = (Cost::default(), Cost::default());
+        let (mut call_sites, mut kernels, mut transfers, mut lines) = Default::default();
+        for launches in &profile.launches {
+            cost_of(&mut call_sites, call_site(profile.stacks.leaf_to_root(launches.stack))).add(launches);
+            match &launches.work {
+                Work::Transfer(transfer) => {
+                    all_transfers.add(launches);
+                    cost_of(&mut transfers, transfer.name()).add(launches);
+                }
+                Work::Kernel(kernel) => {
+                    all_kernels.add(launches);
+                    cost_of(&mut kernels, &*kernel.name).add(launches);
+                    for (samples, ns) in instruction_times_ns(launches) {
+                        if let Some(line) = &samples.instruction.line {
+                            cost_of(&mut lines, (&*kernel.name, line)).add_time(ns, samples.count);
+                        }
+                    }
+                }
+            }
+        }
+        Self {
+            all_kernels,
+            all_transfers,
+            call_sites: ranked(call_sites),
+            kernels: ranked(kernels),
+            transfers: ranked(transfers),
+            lines: ranked(lines),
+        }
+    }
+
+    pub fn device_ns(&self) -> u64 {
+        self.all_kernels.device_ns.unwrap_or(0).saturating_add(self.all_transfers.device_ns.unwrap_or(0))
+    }
+}
+
+fn cost_of<K: Ord>(costs: &mut BTreeMap<K, Cost>, key: K) -> &mut Cost {
+    costs.entry(key).or_default()
+}
+
+fn ranked<K>(costs: BTreeMap<K, Cost>) -> Vec<(K, Cost)> {
+    let mut costs: Vec<_> = costs.into_iter().collect();
+    costs.sort_by_key(|(_, cost)| Reverse((cost.device_ns, cost.calls)));
+    costs
+}
+
+/// Where the program's own code last was, else the caller of the runtime. Two callers follow,
+/// because launches tend to go through one helper.
+fn call_site<'a>(leaf_to_root: impl Iterator<Item = &'a Frame>) -> String {
+    let frames: Vec<_> = leaf_to_root.filter(|frame| frame.kind != FrameKind::RuntimeCall).collect();
+    // What lies below `main` is the same in every program.
+    let frames = &frames[..frames.iter().position(|frame| frame.name == "main").map_or(frames.len(), |main| main + 1)];
+    let own = frames.iter().position(|frame| frame.in_program && frame.name != "_start").unwrap_or(0);
+    let names = frames[own..].iter().take(3).map(|frame| match &frame.line {
+        Some(line) if frame.kind != FrameKind::Python => format!("{} ({}:{})", frame.name, line.file, line.number),
+        _ => frame.name.clone(),
+    });
+    names.collect::<Vec<_>>().join(" < ")
+}

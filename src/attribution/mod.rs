@@ -1,0 +1,5 @@
+//! Events in, totals out. Nothing here touches a clock, a file or a runtime.
+
+pub mod samples;
+pub mod timeline;
+pub mod totals;

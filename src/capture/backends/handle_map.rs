@@ -1,0 +1,118 @@
+//! From a runtime's handle to what we know about it, with no lock on the reading side.
+
+use std::hash::Hash;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use crossbeam::atomic::AtomicCell;
+use rustc_hash::FxHashSet;
+
+use crate::capture::guest::shield::lock;
+
+const FIRST_TABLE_BITS: usize = 8;
+
+struct Slot<T: 'static> {
+    /// 0 while the slot is free.
+    handle: AtomicUsize,
+    value: AtomicCell<Option<&'static T>>,
+}
+
+/// Nothing is ever removed: a runtime reuses the addresses of released objects, and the new
+/// object's entry replaces the old one. Equal values are stored once.
+pub struct HandleMap<T: 'static> {
+    /// Each is twice the size of the one before. Old ones stay, as a reader may be in them.
+    tables: [OnceLock<Box<[Slot<T>]>>; 32],
+    current: AtomicUsize,
+    writer: Mutex<Writer<T>>,
+}
+
+struct Writer<T: 'static> {
+    handles: usize,
+    values: FxHashSet<&'static T>,
+}
+
+impl<T> Default for HandleMap<T> {
+    fn default() -> Self {
+        let writer = Mutex::new(Writer { handles: 0, values: FxHashSet::default() });
+        Self { tables: [const { OnceLock::new() }; 32], current: AtomicUsize::new(0), writer }
+    }
+}
+
+impl<T: Eq + Hash> HandleMap<T> {
+    #[inline]
+    pub fn get(&self, handle: usize) -> Option<&'static T> {
+        let (slot, found) = probe(self.tables[self.current.load(Ordering::Acquire)].get()?, handle);
+        if found { slot.value.load() } else { None }
+    }
+
+    pub fn insert(&self, handle: usize, value: T) -> &'static T {
+        let mut writer = lock(&self.writer);
+        let value = writer.values.get(&value).copied().unwrap_or_else(|| Box::leak(Box::new(value)));
+        writer.values.insert(value);
+
+        let level = self.current.load(Ordering::Relaxed);
+        let table = self.table(level);
+        writer.handles += usize::from(store(table, handle, Some(value)));
+        if writer.handles * 2 > table.len() {
+            let larger = self.table(level + 1);
+            for slot in table.iter().filter(|slot| slot.handle.load(Ordering::Relaxed) != 0) {
+                store(larger, slot.handle.load(Ordering::Relaxed), slot.value.load());
+            }
+            self.current.store(level + 1, Ordering::Release);
+        }
+        value
+    }
+
+    fn table(&self, level: usize) -> &[Slot<T>] {
+        let free = |_| Slot { handle: AtomicUsize::new(0), value: AtomicCell::new(None) };
+        self.tables[level].get_or_init(|| (0..1_usize << (FIRST_TABLE_BITS + level)).map(free).collect())
+    }
+}
+
+/// The handle's slot and true, or the free slot where it belongs and false.
+#[inline]
+fn probe<T>(table: &[Slot<T>], handle: usize) -> (&Slot<T>, bool) {
+    let mut index = handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    loop {
+        let slot = &table[index & (table.len() - 1)];
+        match slot.handle.load(Ordering::Acquire) {
+            0 => return (slot, false),
+            occupant if occupant == handle => return (slot, true),
+            _ => index += 1,
+        }
+    }
+}
+
+/// Whether the handle is new.
+fn store<T>(table: &[Slot<T>], handle: usize, value: Option<&'static T>) -> bool {
+    let (slot, found) = probe(table, handle);
+    slot.value.store(value);
+    slot.handle.store(handle, Ordering::Release);
+    !found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_handle_takes_the_new_value() {
+        let map = HandleMap::default();
+        map.insert(0x1000, "old");
+        map.insert(0x1000, "new");
+        assert_eq!((map.get(0x1000), map.get(0x2000)), (Some(&"new"), None));
+    }
+
+    #[test]
+    fn entries_stay_visible_while_the_table_grows() {
+        let map = HandleMap::default();
+        map.insert(8, 0);
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| (1..50_000).for_each(|n| _ = map.insert(n * 16, n)));
+            while !writer.is_finished() {
+                assert_eq!(map.get(8), Some(&0));
+            }
+        });
+        assert!((1..50_000).all(|n| map.get(n * 16) == Some(&n)));
+    }
+}

@@ -1,0 +1,48 @@
+//! What differs between the runtimes behind OpenCL.
+
+use std::sync::Mutex;
+
+use indexmap::IndexSet;
+
+use super::api::{self, Dispatch, Handle, Query};
+use crate::capture::guest::fork::PerProcess;
+use crate::capture::guest::shield::lock;
+use crate::capture::recorder::Recorder;
+use crate::recording::records::{Device, DeviceId};
+
+static DEVICES: PerProcess<Mutex<IndexSet<Handle>>> = PerProcess::new();
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Runtime {
+    /// Stamps events with `CLOCK_MONOTONIC_RAW`, and loads kernels from files.
+    PoclCpu,
+    /// Stamps events with `CLOCK_MONOTONIC`, and compiles kernels into anonymous memory.
+    IntelCpu,
+    /// Its clock is unknown, and its kernels are timed but not sampled.
+    Other,
+}
+
+impl Runtime {
+    pub fn of(cl: &Dispatch, device: Handle) -> Self {
+        let is_cpu = cl
+            .info::<u64>(Query::Device, device, api::DEVICE_TYPE)
+            .is_some_and(|kind| kind & api::DEVICE_TYPE_CPU != 0);
+        let name =
+            platform_of(cl, device).and_then(|platform| cl.info_text(Query::Platform, platform, api::PLATFORM_NAME));
+        match name.filter(|_| is_cpu) {
+            Some(name) if name.starts_with("Portable Computing Language") => Self::PoclCpu,
+            Some(name) if name.starts_with("Intel(R)") => Self::IntelCpu,
+            _ => Self::Other,
+        }
+    }
+}
+
+pub fn platform_of(cl: &Dispatch, device: Handle) -> Option<Handle> {
+    cl.info(Query::Device, device, api::DEVICE_PLATFORM)
+}
+
+pub fn define(cl: &Dispatch, device: Handle) -> DeviceId {
+    let name = cl.info_text(Query::Device, device, api::DEVICE_NAME).unwrap_or_default();
+    let (ordinal, _) = lock(DEVICES.get()).insert_full(device);
+    Recorder::get().define(Device { ordinal: ordinal as u32, name })
+}

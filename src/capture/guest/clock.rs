@@ -1,0 +1,24 @@
+//! Host clocks. Recordings keep time on `CLOCK_MONOTONIC`.
+
+#[inline]
+pub fn monotonic_ns() -> u64 {
+    read_ns(libc::CLOCK_MONOTONIC)
+}
+
+/// What to add to a recent `CLOCK_MONOTONIC_RAW` time to get a `CLOCK_MONOTONIC` one.
+pub fn raw_to_monotonic_ns() -> i64 {
+    let bracket = || {
+        let (before, raw, after) = (monotonic_ns(), read_ns(libc::CLOCK_MONOTONIC_RAW), monotonic_ns());
+        (after - before, before.midpoint(after) as i64 - raw as i64)
+    };
+    // The tighter of two readings, as the thread may lose its core in the middle of one.
+    bracket().min(bracket()).1
+}
+
+#[inline]
+fn read_ns(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the result.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

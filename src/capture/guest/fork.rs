@@ -1,0 +1,73 @@
+//! State that a forked child builds anew. The parent's is leaked, locks and all: the threads that
+//! held them do not exist in the child.
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crossbeam::atomic::AtomicCell;
+
+use super::shield::preserving_errno;
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+pub fn watch() {
+    extern "C" fn in_child() {
+        GENERATION.fetch_add(1, Ordering::Relaxed);
+        preserving_errno(super::descriptor::close_in_forked_child);
+    }
+    // SAFETY: the handler is async-signal-safe, and the library is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+}
+
+/// How many forks lie between the process that loaded the library and this one.
+#[inline]
+pub fn generation() -> u32 {
+    GENERATION.load(Ordering::Relaxed)
+}
+
+struct Born<T> {
+    generation: u32,
+    value: T,
+}
+
+pub struct PerProcess<T: 'static> {
+    /// Points to a leaked `Born<T>`. Not a `Once`, which a fork could catch half run.
+    current: AtomicCell<usize>,
+    shared: PhantomData<&'static T>,
+}
+
+impl<T: Default> PerProcess<T> {
+    #[expect(clippy::new_without_default, reason = "it exists only in statics")]
+    pub const fn new() -> Self {
+        Self { current: AtomicCell::new(0), shared: PhantomData }
+    }
+
+    #[inline]
+    pub fn existing(&self) -> Option<&'static T> {
+        Self::of_this_process(self.current.load())
+    }
+
+    #[inline]
+    pub fn get(&self) -> &'static T {
+        self.existing().unwrap_or_else(|| self.create())
+    }
+
+    #[cold]
+    fn create(&self) -> &'static T {
+        let born: &'static _ = Box::leak(Box::new(Born { generation: generation(), value: T::default() }));
+        loop {
+            let current = self.current.load();
+            if let Some(winner) = Self::of_this_process(current) {
+                return winner;
+            }
+            let _ = self.current.compare_exchange(current, std::ptr::from_ref(born).expose_provenance());
+        }
+    }
+
+    #[inline]
+    fn of_this_process(address: usize) -> Option<&'static T> {
+        // SAFETY: `current` only ever holds 0 or the address of a leaked `Born<T>`.
+        let born = unsafe { std::ptr::with_exposed_provenance::<Born<T>>(address).as_ref() }?;
+        (born.generation == generation()).then_some(&born.value)
+    }
+}

@@ -1,0 +1,170 @@
+//! Questions to the dynamic loader.
+
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+
+const MAX_PROGRAM_HEADERS: usize = 64;
+
+/// A module as the loader mapped it.
+pub struct LoadedModule {
+    /// Empty for the program itself.
+    pub name: PathBuf,
+    /// What to add to an address in the file (svma) to get the one in memory (avma).
+    pub bias: u64,
+    headers: Vec<libc::Elf64_Phdr>,
+}
+
+impl LoadedModule {
+    pub fn containing(avma: u64) -> Option<Self> {
+        Self::find(|_, bias, headers| segments(bias, headers, libc::PT_LOAD).any(|segment| segment.contains(&avma)))
+    }
+
+    pub fn with_file_name_prefix(prefix: &str) -> Option<Self> {
+        Self::find(|name, _, _| name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes())))
+    }
+
+    fn find(wanted: impl Fn(&Path, u64, &[libc::Elf64_Phdr]) -> bool) -> Option<Self> {
+        // Sized beforehand: an allocator that unwinds takes its lock and the loader's the other way round.
+        let mut name = Vec::with_capacity(libc::PATH_MAX as usize);
+        let mut headers = Vec::with_capacity(MAX_PROGRAM_HEADERS);
+        let mut bias = None;
+        visit_modules(&mut |module| {
+            // SAFETY: the loader's record has a C string and `dlpi_phnum` headers, while it is visited.
+            let (its_name, its_headers) = unsafe {
+                (
+                    CStr::from_ptr(module.dlpi_name).to_bytes(),
+                    std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()),
+                )
+            };
+            if wanted(Path::new(OsStr::from_bytes(its_name)), module.dlpi_addr, its_headers) {
+                name.extend(its_name.iter().take(name.capacity()));
+                headers.extend(its_headers.iter().take(MAX_PROGRAM_HEADERS));
+                bias = Some(module.dlpi_addr);
+            }
+            bias.is_some()
+        });
+        Some(Self { name: OsStr::from_bytes(&name).into(), bias: bias?, headers })
+    }
+
+    pub fn is_program(&self) -> bool {
+        self.name.as_os_str().is_empty()
+    }
+
+    /// The loader has no name for the program, and one that it was given as a relative path means
+    /// nothing once the directory has changed.
+    pub fn path(&self) -> PathBuf {
+        let start_avma = self.extent_avma().start;
+        let mapped = || super::mappings::read().into_iter().find(|mapping| mapping.avma.contains(&start_avma))?.path;
+        self.name.is_relative().then(mapped).flatten().unwrap_or_else(|| self.name.clone())
+    }
+
+    pub fn segments_avma(&self, kind: u32) -> impl Iterator<Item = Range<u64>> {
+        segments(self.bias, &self.headers, kind)
+    }
+
+    pub fn extent_avma(&self) -> Range<u64> {
+        self.segments_avma(libc::PT_LOAD)
+            .reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
+            .unwrap_or(0..0)
+    }
+
+    /// Runs `work` while the module cannot be unloaded. `None` if it has been already.
+    pub fn while_loaded<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let handle = open_if_loaded(&self.name)?;
+        let unmoved = Self::containing(self.extent_avma().start)
+            .is_some_and(|now| (&now.name, now.bias) == (&self.name, self.bias));
+        let result = unmoved.then(work);
+        // SAFETY: the handle is ours, and is not used again.
+        unsafe { libc::dlclose(handle.as_ptr()) };
+        result
+    }
+
+    /// The module's memory from `avma` to the end of that segment.
+    ///
+    /// # Safety
+    /// The result may be read only while the module is loaded.
+    pub unsafe fn bytes_from(&self, avma: u64) -> Option<&'static [u8]> {
+        let segment = self.segments_avma(libc::PT_LOAD).find(|segment| segment.contains(&avma))?;
+        // SAFETY: the range lies in one mapped segment; the caller answers for its lifetime.
+        Some(unsafe { std::slice::from_raw_parts(avma as *const u8, (segment.end - avma) as usize) })
+    }
+}
+
+fn segments(bias: u64, headers: &[libc::Elf64_Phdr], kind: u32) -> impl Iterator<Item = Range<u64>> {
+    headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
+        let start = bias.wrapping_add(header.p_vaddr);
+        start..start + header.p_memsz
+    })
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
+
+/// Stops when `visit` returns true. It runs under a lock of the loader's.
+fn visit_modules(mut visit: Visitor) {
+    unsafe extern "C" fn callback(module: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: `visit` is the argument given below, and the loader passes a valid record.
+        unsafe { (*visit.cast::<Visitor>())(&*module) }.into()
+    }
+    // SAFETY: `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
+}
+
+/// How many modules have been unloaded so far. Takes a lock of the loader's.
+pub fn unload_count() -> u64 {
+    let mut count = 0;
+    visit_modules(&mut |module| {
+        count = module.dlpi_subs;
+        true
+    });
+    count
+}
+
+/// glibc's `struct dl_find_object` begins with flags and the mapping's start; this has room for the rest.
+type FoundObject = [u64; 16];
+type FindObject = unsafe extern "C" fn(*const c_void, *mut FoundObject) -> c_int;
+static FIND_OBJECT: OnceLock<Option<FindObject>> = OnceLock::new();
+
+/// Enables [`mapping_start_avma`]. `dlsym` waits for any `dlopen` under way, so this is not left
+/// to a launch.
+pub fn look_up_fast_queries() {
+    // SAFETY: glibc 2.35 and later export the function with this signature.
+    FIND_OBJECT.get_or_init(|| unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
+        libc::dlerror();
+        std::mem::transmute::<*mut c_void, Option<FindObject>>(address)
+    });
+}
+
+/// Where the module that holds `avma` is mapped. Takes no lock. `None` before glibc 2.35.
+#[inline]
+pub fn mapping_start_avma(avma: u64) -> Option<u64> {
+    let find_object = (*FIND_OBJECT.get()?)?;
+    let mut found: FoundObject = [0; 16];
+    // SAFETY: `found` is larger than the structure that glibc fills.
+    (unsafe { find_object(avma as *const c_void, &mut found) } == 0).then_some(found[1])
+}
+
+/// The module that holds aiflame's code.
+pub fn own_module() -> Option<LoadedModule> {
+    LoadedModule::containing(own_module as *const () as u64)
+}
+
+/// Keeps a loaded library for good, and returns the address of one of its exports.
+pub fn pin(library: &Path, export: &CStr) -> Option<u64> {
+    let handle = open_if_loaded(library)?;
+    // SAFETY: the handle is open and the name is a C string. dlerror clears an error of ours, which
+    // the program must not find.
+    let (address, _) = unsafe { (libc::dlsym(handle.as_ptr(), export.as_ptr()), libc::dlerror()) };
+    (!address.is_null()).then_some(address as u64)
+}
+
+fn open_if_loaded(library: &Path) -> Option<NonNull<c_void>> {
+    let library = CString::new(library.as_os_str().as_bytes()).ok()?;
+    // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing new. dlerror is as in `pin`.
+    let (handle, _) = unsafe { (libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD), libc::dlerror()) };
+    NonNull::new(handle)
+}

@@ -1,0 +1,40 @@
+//! The kernel's list of what is mapped in this process.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mapping {
+    pub avma: Range<u64>,
+    pub file_offset: u64,
+    pub executable: bool,
+    /// `None` for anonymous memory.
+    pub path: Option<PathBuf>,
+}
+
+/// Empty where `/proc` is not mounted.
+pub fn read() -> Vec<Mapping> {
+    let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
+}
+
+/// The file behind the kernel's name for a mapping.
+pub fn file_path(name: &[u8]) -> Option<PathBuf> {
+    let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+    (name.starts_with(b"/") && name != b"//anon").then(|| OsStr::from_bytes(name).into())
+}
+
+fn parse_line(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let ((start, end), permissions, file_offset) = (text()?.split_once('-')?, text()?, text()?);
+    Some(Mapping {
+        avma: hex(start)?..hex(end)?,
+        file_offset: hex(file_offset)?,
+        executable: permissions.contains('x'),
+        path: fields.nth(2).and_then(|name| file_path(name.trim_ascii_start())),
+    })
+}

@@ -1,0 +1,13 @@
+//! The tricks of living in someone else's process. No other module plays any.
+
+pub mod clock;
+pub mod descriptor;
+pub mod exit;
+pub mod fork;
+pub mod loader;
+pub mod log;
+pub mod mappings;
+pub mod memory;
+pub mod process;
+pub mod shield;
+pub mod threads;

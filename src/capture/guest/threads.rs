@@ -1,0 +1,130 @@
+//! Our threads, and what we need to know about the program's.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::Thread;
+use std::time::Instant;
+
+use super::shield::{contained, lock};
+
+/// A thread of ours, which takes none of the program's signals and is never waited for blindly.
+pub struct Worker {
+    thread: Thread,
+    done: Arc<(Mutex<bool>, Condvar)>,
+}
+
+impl Worker {
+    pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let done = Arc::new((Mutex::new(false), Condvar::new()));
+        let announce = Arc::clone(&done);
+        let builder = std::thread::Builder::new().name("aiflame".into()).stack_size(8 << 20);
+        let handle = with_blocked(&every_signal(), || {
+            builder.spawn(move || {
+                contained(work);
+                *lock(&announce.0) = true;
+                announce.1.notify_all();
+            })
+        })?;
+        Ok(Self { thread: handle.thread().clone(), done })
+    }
+
+    pub fn wake(&self) {
+        self.thread.unpark();
+    }
+
+    /// Whether the work ended before the deadline.
+    pub fn wait_until(&self, deadline: Instant) -> bool {
+        let patience = deadline.saturating_duration_since(Instant::now());
+        let waited = self.done.1.wait_timeout_while(lock(&self.done.0), patience, |done| !*done);
+        *waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}
+
+/// Keeps a write of ours to a closed pipe, or past the limit on file size, from killing the program.
+pub fn without_write_signals(write: impl FnOnce() -> isize) {
+    with_blocked(&signal_set(&[libc::SIGPIPE, libc::SIGXFSZ]), || {
+        let raised = match (write(), io::Error::last_os_error().raw_os_error()) {
+            (-1, Some(libc::EPIPE)) => libc::SIGPIPE,
+            (-1, Some(libc::EFBIG)) => libc::SIGXFSZ,
+            _ => return,
+        };
+        let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: both pointers are to live values, and the signal's details may be null.
+        unsafe { libc::sigtimedwait(&signal_set(&[raised]), std::ptr::null_mut(), &at_once) };
+    });
+}
+
+pub fn signal_set(signals: &[c_int]) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: sigemptyset initialises the set before anything else uses it.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for &signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
+    }
+}
+
+fn every_signal() -> libc::sigset_t {
+    let mut set = signal_set(&[]);
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigfillset(&mut set) };
+    set
+}
+
+fn with_blocked<T>(signals: &libc::sigset_t, work: impl FnOnce() -> T) -> T {
+    let mut previous = signal_set(&[]);
+    // SAFETY: both sets are initialised.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, signals, &mut previous) };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
+    result
+}
+
+pub fn current_tid() -> u32 {
+    // SAFETY: gettid takes no arguments. glibc has a wrapper only from 2.30 on.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+pub fn current_name() -> String {
+    let mut name = [0_u8; 16];
+    // SAFETY: PR_GET_NAME writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Empty if the system does not say.
+pub fn current_stack_avma() -> Range<u64> {
+    let mut attributes = MaybeUninit::uninit();
+    let (mut lowest, mut size) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are read and destroyed only after pthread_getattr_np has filled them.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut lowest, &mut size);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    lowest as u64..lowest as u64 + size as u64
+}
+
+/// Calls a function when a thread ends. Unlike a thread-local's destructor, it can be armed again
+/// by a launch from a later destructor of the same thread.
+pub struct ThreadExitHook(libc::pthread_key_t);
+
+impl ThreadExitHook {
+    pub fn new(on_exit: unsafe extern "C" fn(*mut c_void)) -> Option<Self> {
+        let mut key = 0;
+        // SAFETY: `key` is a valid place for the result, and the library is never unloaded.
+        (unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } == 0).then_some(Self(key))
+    }
+
+    pub fn arm_for_current_thread(&self) {
+        // SAFETY: the key is live. The value only has to be other than null.
+        unsafe { libc::pthread_setspecific(self.0, std::ptr::dangling()) };
+    }
+}

@@ -1,0 +1,8 @@
+//! Everything that runs inside the profiled program. It imports nothing from `load` onwards.
+
+pub mod backends;
+pub mod guest;
+pub mod lifecycle;
+pub mod recorder;
+mod samplers;
+pub mod stack;

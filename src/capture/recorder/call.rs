@@ -1,0 +1,131 @@
+//! The launch path. Once a thread has been on a stack, it neither allocates, nor waits for a lock,
+//! nor enters the kernel, unless it outruns the collector.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::ledger::{Launch, Message};
+use super::producer::{Producer, QUEUE_MESSAGES};
+use super::{Recorder, Stream, Ticket};
+use crate::capture::guest::clock::monotonic_ns;
+use crate::capture::guest::shield::{self, lock};
+use crate::recording::records::{Caller, Key, Loss, NameId, Site, Sums, WorkId};
+
+/// With this many messages queued, the collector is woken ahead of its time.
+const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 4;
+/// With this many, it is stuck or starved, and the launching thread does its work.
+const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
+
+/// What a runtime accepted.
+#[derive(Clone, Copy)]
+pub struct Submission {
+    pub stream: &'static dyn Stream,
+    pub work: WorkId,
+    /// For matching samples by address. `None` for a transfer, or a batch of unknown kernels.
+    pub kernel_name: Option<NameId>,
+    pub bytes: u64,
+    /// `None` if the runtime gave nothing to time the launch by.
+    pub ticket: Option<Ticket>,
+}
+
+/// One call of the program's into a runtime. It begins before the call is forwarded.
+pub struct Call {
+    producer: &'static Producer,
+    name: &'static str,
+    start_ns: u64,
+    runs_kernels: bool,
+    /// False in a launch from a callback inside another launch.
+    marks_launching: bool,
+}
+
+impl Call {
+    #[inline]
+    pub fn begin(name: &'static str, runs_kernels: bool) -> Option<Self> {
+        if shield::has_failed() {
+            return None;
+        }
+        let (producer, start_ns) = (Producer::current(), monotonic_ns());
+        // The kernel may be sampled before its message is queued; this makes those samples wait.
+        let marks_launching = runs_kernels && producer.launching_since_ns.load(Ordering::Relaxed) == 0;
+        if marks_launching {
+            producer.launching_since_ns.store(start_ns, Ordering::Release);
+        }
+        Some(Self { producer, name, start_ns, runs_kernels, marks_launching })
+    }
+
+    /// `None` in a process that has launched nothing, and so has nothing to wait for.
+    pub fn begin_wait(name: &'static str) -> Option<Self> {
+        Recorder::started().and_then(|_| Self::begin(name, false))
+    }
+
+    /// The runtime accepted work, and if `blocked`, the call also waited for it.
+    #[inline]
+    pub fn submitted(self, submission: Submission, blocked: bool) {
+        let end_ns = blocked.then(monotonic_ns);
+        let caller = self.producer.caller(self.name);
+        let Submission { stream, work, kernel_name, bytes, ticket } = submission;
+        let site = Site { caller, stream: stream.id(), work };
+        let is_sampled = self.runs_kernels && stream.runs_on_host();
+        let recorder = self.producer.recorder;
+        if is_sampled && !recorder.has_host_kernels.load(Ordering::Relaxed) {
+            recorder.has_host_kernels.store(true, Ordering::Relaxed);
+            recorder.ensure_started().inspect(|collector| collector.wake());
+        }
+        let launch = Launch { site, kernel_name, is_sampled, submit_ns: self.start_ns, bytes, ticket };
+        self.send(Message::Launch(stream, launch));
+        if let Some(end_ns) = end_ns {
+            self.send_wait(caller, end_ns);
+        }
+    }
+
+    pub fn waited(self) {
+        let end_ns = monotonic_ns();
+        self.send_wait(self.producer.caller(self.name), end_ns);
+    }
+
+    fn send_wait(&self, caller: Caller, end_ns: u64) {
+        self.send(Message::Wait { caller, start_ns: self.start_ns, duration_ns: end_ns - self.start_ns });
+        let recorder = self.producer.recorder;
+        if recorder.runtimes_closing.load(Ordering::Relaxed) {
+            // Work from an exit handler. The collector no longer polls, but this runtime still lives.
+            recorder.settled(|_| ());
+        }
+    }
+
+    #[inline]
+    fn send(&self, message: Message) {
+        let Producer { recorder, queue, .. } = self.producer;
+        let collector = recorder.ensure_started();
+        if let Err(message) = queue.push(message) {
+            self.count_without_queue(message);
+        }
+        let queued = queue.len();
+        if queued == WAKE_AT_MESSAGES {
+            collector.inspect(|collector| collector.wake());
+        } else if queued >= HELP_AT_MESSAGES
+            && let Some(mut ledger) = recorder.ledger_within(Duration::ZERO)
+        {
+            ledger.advance(&recorder.producers);
+        }
+    }
+
+    #[cold]
+    fn count_without_queue(&self, message: Message) {
+        let (key, sums) = message.total();
+        if let Message::Launch(stream, Launch { ticket: Some(ticket), .. }) = message {
+            stream.release(ticket);
+        }
+        let mut overflow = lock(&self.producer.overflow);
+        *overflow.entry(key).or_default() += sums;
+        *overflow.entry(Key::Loss(Loss::DroppedRecords)).or_default() += Sums::count(1);
+    }
+}
+
+impl Drop for Call {
+    #[inline]
+    fn drop(&mut self) {
+        if self.marks_launching {
+            self.producer.launching_since_ns.store(0, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Gives each distinct definition one number, and holds its bytes until they are written.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::capture::stack::Trace;
+use crate::recording::records::{Entity, EntityId, Frame, Module, ModuleId, Name, Stack, StackId, encode};
+
+/// Past this many definitions, nearly all of which are frames of stacks, new stacks are merged.
+const MAX_DEFINITIONS_FOR_STACKS: usize = 1_500_000;
+
+/// 96 bits of the hash of a definition's bytes, which need not be kept then.
+type Fingerprint = [u32; 3];
+
+#[derive(Default)]
+pub struct Catalog {
+    numbers: FxHashMap<Fingerprint, u32>,
+    unwritten: Vec<u8>,
+    first_unwritten: u32,
+}
+
+impl Catalog {
+    pub fn define<E: Entity>(&mut self, entity: E) -> E::Id {
+        self.define_within(usize::MAX, entity).expect("no catalog holds that many")
+    }
+
+    /// `None` if the entity is new and the catalog already has `limit` definitions.
+    fn define_within<E: Entity>(&mut self, limit: usize, entity: E) -> Option<E::Id> {
+        let start = self.unwritten.len();
+        encode(&entity.into_definition(), &mut self.unwritten);
+        let hash = xxhash_rust::xxh3::xxh3_128(&self.unwritten[start..]);
+        let fingerprint = [hash as u32, (hash >> 32) as u32, (hash >> 64) as u32];
+        let (known, next) = (self.numbers.get(&fingerprint).copied(), self.numbers.len());
+        if known.is_some() || next >= limit {
+            self.unwritten.truncate(start);
+            return known.map(E::Id::from_number);
+        }
+        self.numbers.insert(fingerprint, next as u32);
+        Some(E::Id::from_number(next as u32))
+    }
+
+    /// The traced frames, with the runtime call that they made on top.
+    pub fn define_stack(&mut self, trace: &Trace, runtime_call: &str) -> StackId {
+        let call = Frame::RuntimeCall(self.define(Name(runtime_call.into())));
+        let caller = self.define_frames(trace);
+        let stack =
+            caller.and_then(|caller| self.define_within(MAX_DEFINITIONS_FOR_STACKS, Stack { caller, frame: call }));
+        stack.unwrap_or_else(|| {
+            let merged = self.define(Stack { caller: None, frame: Frame::Merged });
+            self.define(Stack { caller: Some(merged), frame: call })
+        })
+    }
+
+    fn define_frames(&mut self, trace: &Trace) -> Option<Option<StackId>> {
+        let mut caller = (!trace.complete).then(|| self.define(Stack { caller: None, frame: Frame::Truncated }));
+        for frames in trace.frames.chunk_by(|a, b| Arc::ptr_eq(&a.module, &b.module)).rev() {
+            let module: ModuleId = self.define(Module::clone(&frames[0].module));
+            for frame in frames.iter().rev() {
+                let stack = Stack { caller, frame: Frame::Native { module, svma: frame.svma } };
+                caller = Some(self.define_within(MAX_DEFINITIONS_FOR_STACKS, stack)?);
+            }
+        }
+        Some(caller)
+    }
+
+    /// The number of the first unwritten definition, and the bytes of them all.
+    pub fn take_unwritten(&mut self) -> (u32, Vec<u8>) {
+        (std::mem::replace(&mut self.first_unwritten, self.numbers.len() as u32), std::mem::take(&mut self.unwritten))
+    }
+}

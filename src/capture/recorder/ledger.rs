@@ -1,0 +1,195 @@
+//! Launches that await their device times, and the totals that they end up in. It does no I/O, so
+//! whoever holds its lock is never stuck on a filesystem.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+
+use rustc_hash::FxHashMap;
+
+use super::options::Sampling;
+use super::producer::Producers;
+use super::{Clocks, Progress, Stream, Ticket};
+use crate::attribution::samples::{Execution, Sample, SampleMatcher};
+use crate::attribution::timeline::Timeline;
+use crate::attribution::totals::Totals;
+use crate::capture::guest::clock::{monotonic_ns, raw_to_monotonic_ns};
+use crate::capture::guest::shield::lock;
+use crate::capture::lifecycle::settings;
+use crate::recording::records::{Caller, Key, Loss, NameId, Site, Span, StreamId, Sums};
+use crate::recording::writer::Changes;
+
+/// More launches than this in flight on one stream are counted, but not timed.
+const MAX_UNFINISHED_LAUNCHES: usize = 1 << 20;
+/// A round of polling leaves an out-of-order stream after this many launches that are still to run.
+const MAX_FRUITLESS_POLLS: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub site: Site,
+    pub kernel_name: Option<NameId>,
+    pub is_sampled: bool,
+    pub submit_ns: u64,
+    pub bytes: u64,
+    pub ticket: Option<Ticket>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Message {
+    Launch(&'static dyn Stream, Launch),
+    Wait { caller: Caller, start_ns: u64, duration_ns: u64 },
+}
+
+impl Message {
+    /// What the message adds to the totals, device time aside.
+    pub fn total(&self) -> (Key, Sums) {
+        match *self {
+            Self::Launch(_, launch) => (Key::Launches(launch.site), Sums { bytes: launch.bytes, ..Sums::count(1) }),
+            Self::Wait { caller, duration_ns, .. } => {
+                (Key::Waits(caller), Sums { count: 1, timed: 1, ns: duration_ns, bytes: 0 })
+            }
+        }
+    }
+}
+
+struct Backlog {
+    stream: &'static dyn Stream,
+    launches: VecDeque<(Ticket, Launch)>,
+    last_end_ns: u64,
+}
+
+impl Backlog {
+    /// None of the unfinished kernels began before this.
+    fn earliest_start_ns(&self) -> Option<u64> {
+        let submits_ns =
+            self.launches.iter().filter(|(_, launch)| launch.is_sampled).map(|(_, launch)| launch.submit_ns);
+        if self.stream.runs_in_order() { Some(submits_ns.min()?.max(self.last_end_ns)) } else { submits_ns.min() }
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    backlogs: FxHashMap<StreamId, Backlog>,
+    books: Books,
+    /// Every launch that was submitted before this has been taken from its queue.
+    received_until_ns: u64,
+}
+
+#[derive(Default)]
+struct Books {
+    totals: Totals,
+    timeline: Timeline,
+    matcher: SampleMatcher,
+}
+
+impl Ledger {
+    pub fn advance(&mut self, producers: &Producers) {
+        self.receive(producers);
+        let clocks = Clocks { raw_to_monotonic_ns: raw_to_monotonic_ns() };
+        self.backlogs.retain(|_, backlog| {
+            self.books.poll(backlog, &clocks);
+            !backlog.launches.is_empty()
+        });
+    }
+
+    /// Counts what the threads have queued, without calling any runtime but to shed an excess.
+    pub fn receive(&mut self, producers: &Producers) {
+        self.received_until_ns = monotonic_ns();
+        for producer in producers.all() {
+            match producer.launching_since_ns.load(Ordering::Acquire) {
+                0 => {}
+                since_ns => self.received_until_ns = self.received_until_ns.min(since_ns),
+            }
+            // Only what is there now, or a thread that keeps launching would keep us here.
+            for message in std::iter::from_fn(|| producer.queue.pop()).take(producer.queue.len()) {
+                self.enter(message);
+            }
+            let overflow = std::mem::take(&mut *lock(&producer.overflow));
+            overflow.into_iter().for_each(|(key, sums)| self.books.totals.add(key, sums));
+        }
+    }
+
+    fn enter(&mut self, message: Message) {
+        let (key, sums) = message.total();
+        self.books.totals.add(key, sums);
+        match message {
+            Message::Wait { caller, start_ns, duration_ns } => {
+                self.books.log(&Span::Wait { caller, start_ns, duration_ns })
+            }
+            Message::Launch(stream, launch) => {
+                let Some(ticket) = launch.ticket else { return };
+                let empty = || Backlog { stream, launches: VecDeque::new(), last_end_ns: 0 };
+                let backlog = self.backlogs.entry(launch.site.stream).or_insert_with(empty);
+                if backlog.launches.len() < MAX_UNFINISHED_LAUNCHES {
+                    backlog.launches.push_back((ticket, launch));
+                } else {
+                    stream.release(ticket);
+                }
+            }
+        }
+    }
+
+    pub fn tickets_held(&self, wanted: Ticket) -> usize {
+        self.backlogs.values().flat_map(|backlog| &backlog.launches).filter(|&&(ticket, _)| ticket == wanted).count()
+    }
+
+    /// Takes the samples up to a time. After the `last` ones, nothing waits any longer.
+    pub fn attribute(&mut self, samples: Vec<Sample>, sampled_until_ns: u64, dropped: u64, last: bool) {
+        let unfinished = self.backlogs.values().filter_map(Backlog::earliest_start_ns);
+        let known_until_ns = if last { u64::MAX } else { unfinished.fold(self.received_until_ns, u64::min) };
+        let Books { totals, matcher, .. } = &mut self.books;
+        matcher.settle(samples, sampled_until_ns, known_until_ns, totals);
+        totals.count_loss(Loss::DroppedSamples, dropped);
+    }
+
+    /// All but the definitions.
+    pub fn take_changes(&mut self) -> Changes {
+        let (full_segments, timeline_tail) = self.books.timeline.take_changes();
+        Changes {
+            totals_pages: self.books.totals.take_changed_pages(),
+            full_segments,
+            timeline_tail,
+            ..Changes::default()
+        }
+    }
+}
+
+impl Books {
+    fn poll(&mut self, backlog: &mut Backlog, clocks: &Clocks) {
+        let stream = backlog.stream;
+        let mut fruitless = 0;
+        for _ in 0..backlog.launches.len() {
+            let Some(&(ticket, launch)) = backlog.launches.front() else { break };
+            match stream.poll(ticket, launch.submit_ns, clocks) {
+                Progress::Unfinished if stream.runs_in_order() || fruitless == MAX_FRUITLESS_POLLS => break,
+                Progress::Unfinished => {
+                    fruitless += 1;
+                    backlog.launches.rotate_left(1);
+                    continue;
+                }
+                Progress::Ran { start_ns, end_ns } => {
+                    backlog.last_end_ns = end_ns;
+                    self.ran(&launch, start_ns, end_ns);
+                }
+                Progress::Untimed => {}
+            }
+            backlog.launches.pop_front();
+            stream.release(ticket);
+        }
+    }
+
+    fn ran(&mut self, launch: &Launch, start_ns: u64, end_ns: u64) {
+        let &Launch { site, kernel_name, submit_ns, bytes, .. } = launch;
+        let duration_ns = end_ns - start_ns;
+        self.totals.add(Key::Launches(site), Sums { timed: 1, ns: duration_ns, ..Sums::default() });
+        self.log(&Span::Launch { site, submit_ns, delay_ns: start_ns.saturating_sub(submit_ns), duration_ns, bytes });
+        if launch.is_sampled && settings().options.sampling != Sampling::Off {
+            self.matcher.add_execution(Execution { site, kernel: kernel_name, start_ns, end_ns });
+        }
+    }
+
+    fn log(&mut self, span: &Span) {
+        if settings().options.timeline_mb > 0 && !self.timeline.push(span) {
+            self.totals.count_loss(Loss::DroppedRecords, 1);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The recording options. Each is declared once, as a variable and a flag of `record`.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use crate::capture::guest::log::Level;
+
+const MAX_TIMELINE_MB: u64 = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sampling {
+    Off,
+    Low,
+    High,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KernelLines {
+    /// Only where line tables leave the code as fast as it was.
+    Auto,
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    OpenCl,
+}
+
+const BACKENDS: [(&str, Backend); 1] = [("opencl", Backend::OpenCl)];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    pub output: Option<PathBuf>,
+    pub backends: Vec<Backend>,
+    pub sampling: Sampling,
+    pub kernel_lines: KernelLines,
+    pub timeline_mb: u64,
+    pub log: Level,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            output: None,
+            backends: BACKENDS.map(|(_, backend)| backend).into(),
+            sampling: Sampling::Low,
+            kernel_lines: KernelLines::Auto,
+            timeline_mb: 64,
+            log: Level::Info,
+        }
+    }
+}
+
+pub struct Declaration {
+    pub flag: &'static str,
+    pub short_flag: Option<char>,
+    pub variable: &'static str,
+    pub value_name: &'static str,
+    pub help: &'static str,
+    /// The error says what is expected.
+    pub set: fn(&mut Options, &OsStr) -> Result<(), String>,
+}
+
+pub const OUTPUT_VARIABLE: &str = "AIFLAME_OUTPUT";
+
+pub static DECLARATIONS: [Declaration; 6] = [
+    Declaration {
+        flag: "output",
+        short_flag: Some('o'),
+        variable: OUTPUT_VARIABLE,
+        value_name: "DIR",
+        help: "The run folder [default: aiflame- and the job id, else the date and time]",
+        set: |options, value| {
+            options.output = Some(value.into());
+            if value.is_empty() { Err("expected the name of a folder".into()) } else { Ok(()) }
+        },
+    },
+    Declaration {
+        flag: "backends",
+        short_flag: None,
+        variable: "AIFLAME_BACKENDS",
+        value_name: "LIST",
+        help: "The runtimes to record, separated by commas: opencl [default: all]",
+        set: |options, value| {
+            let names = value.to_string_lossy();
+            let backends: Result<_, _> = names.split(',').map(|name| one_of(name.as_ref(), &BACKENDS)).collect();
+            backends.map(|backends| options.backends = backends)
+        },
+    },
+    Declaration {
+        flag: "sampling",
+        short_flag: None,
+        variable: "AIFLAME_SAMPLING",
+        value_name: "RATE",
+        help: "Instruction samples: off, low (1 kHz a thread) or high (10 kHz) [default: low]",
+        set: |options, value| {
+            let rates = [("off", Sampling::Off), ("low", Sampling::Low), ("high", Sampling::High)];
+            one_of(value, &rates).map(|rate| options.sampling = rate)
+        },
+    },
+    Declaration {
+        flag: "kernel-lines",
+        short_flag: None,
+        variable: "AIFLAME_KERNEL_LINES",
+        value_name: "WHEN",
+        help: "Build kernels with line tables: on, off, or auto for only where that costs no speed [default: auto]",
+        set: |options, value| {
+            let choices = [("auto", KernelLines::Auto), ("on", KernelLines::On), ("off", KernelLines::Off)];
+            one_of(value, &choices).map(|choice| options.kernel_lines = choice)
+        },
+    },
+    Declaration {
+        flag: "timeline-mb",
+        short_flag: None,
+        variable: "AIFLAME_TIMELINE_MB",
+        value_name: "MB",
+        help: "Room in each recording for the latest single events; totals do not depend on it [default: 64]",
+        set: |options, value| {
+            let size = value.to_string_lossy().trim().parse().ok().filter(|&size| size <= MAX_TIMELINE_MB);
+            options.timeline_mb = size.ok_or(format!("expected a whole number from 0 to {MAX_TIMELINE_MB}"))?;
+            Ok(())
+        },
+    },
+    Declaration {
+        flag: "log",
+        short_flag: None,
+        variable: "AIFLAME_LOG",
+        value_name: "LEVEL",
+        help: "Messages on stderr: quiet, info or debug [default: info]",
+        set: |options, value| {
+            let levels = [("quiet", Level::Quiet), ("info", Level::Info), ("debug", Level::Debug)];
+            one_of(value, &levels).map(|level| options.log = level)
+        },
+    },
+];
+
+impl Options {
+    /// A variable with a bad value leaves its option at the default, and gives a complaint.
+    pub fn from_variables(value_of: impl Fn(&'static str) -> Option<OsString>) -> (Self, Vec<String>) {
+        let (mut options, mut complaints) = (Self::default(), Vec::new());
+        for declaration in &DECLARATIONS {
+            if let Some(value) = value_of(declaration.variable).filter(|value| !value.is_empty())
+                && let Err(expected) = (declaration.set)(&mut options, &value)
+            {
+                complaints.push(format!("{}={}: {expected}", declaration.variable, value.display()));
+            }
+        }
+        (options, complaints)
+    }
+}
+
+fn one_of<T: Copy>(value: &OsStr, choices: &[(&str, T)]) -> Result<T, String> {
+    let value = value.to_string_lossy();
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value.trim()));
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("expected one of: {}", names.join(", "))
+    })
+}

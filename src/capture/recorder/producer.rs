@@ -1,0 +1,125 @@
+//! What each launching thread owns. A thread that ends leaves it to the next one.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use crossbeam::queue::ArrayQueue;
+use crossbeam::utils::CachePadded;
+use rustc_hash::FxHashMap;
+
+use super::Recorder;
+use super::ledger::Message;
+use crate::capture::guest::fork;
+use crate::capture::guest::shield::{contained, lock};
+use crate::capture::guest::threads::{self, ThreadExitHook};
+use crate::capture::stack::{StackReader, Trace};
+use crate::recording::records::{Caller, Frame, Key, Stack, StackId, Sums, Thread, ThreadId};
+
+pub const QUEUE_MESSAGES: usize = 8192;
+/// Later threads are recorded as one, so that totals stay bounded in a server that churns them.
+const MAX_DISTINCT_THREADS: u32 = 1024;
+
+thread_local! {
+    /// Has no destructor, so a launch may come at any point of a thread's teardown.
+    static CURRENT: Cell<Option<&'static Producer>> = const { Cell::new(None) };
+}
+
+pub struct Producer {
+    pub recorder: &'static Recorder,
+    fork_generation: u32,
+    pub queue: ArrayQueue<Message>,
+    /// Sums of the messages that found the queue full.
+    pub overflow: Mutex<FxHashMap<Key, Sums>>,
+    /// When the thread entered a kernel launch that is not on the queue yet, or 0.
+    pub launching_since_ns: CachePadded<AtomicU64>,
+    thread: AtomicU32,
+    /// Only ever tried, so it never parks, which would not survive a fork. It fails when a signal
+    /// handler launches in the middle of a launch.
+    stack_reader: parking_lot::Mutex<Option<StackReader>>,
+}
+
+impl Producer {
+    #[inline]
+    pub fn current() -> &'static Self {
+        CURRENT.get().filter(|producer| producer.fork_generation == fork::generation()).unwrap_or_else(Self::adopt)
+    }
+
+    #[cold]
+    fn adopt() -> &'static Self {
+        static EXIT_HOOK: OnceLock<Option<ThreadExitHook>> = OnceLock::new();
+        let recorder = Recorder::get();
+        let producer = recorder.producers.take_idle_or_create(recorder);
+        let thread = if recorder.producers.threads_seen.fetch_add(1, Ordering::Relaxed) < MAX_DISTINCT_THREADS {
+            Thread { tid: Some(threads::current_tid()), name: threads::current_name() }
+        } else {
+            Thread { tid: None, name: "other threads".into() }
+        };
+        producer.thread.store(recorder.define(thread).0, Ordering::Relaxed);
+        CURRENT.set(Some(producer));
+        if let Some(hook) = EXIT_HOOK.get_or_init(|| ThreadExitHook::new(Self::abandon)) {
+            hook.arm_for_current_thread();
+        }
+        producer
+    }
+
+    extern "C" fn abandon(_: *mut c_void) {
+        contained(|| {
+            let producer = CURRENT.take().filter(|producer| producer.fork_generation == fork::generation())?;
+            *producer.stack_reader.try_lock()? = None;
+            lock(&producer.recorder.producers.idle).push(producer);
+            Some(())
+        });
+    }
+
+    #[inline]
+    pub fn caller(&self, runtime_call: &'static str) -> Caller {
+        let mut define = |trace: &Trace| lock(&self.recorder.catalog).define_stack(trace, runtime_call);
+        let stack = match self.stack_reader.try_lock() {
+            Some(mut reader) => reader
+                .get_or_insert_with(StackReader::for_current_thread)
+                .read(runtime_call.as_ptr().addr(), &mut define),
+            None => self.recorder.producers.unread_stack(),
+        };
+        Caller { stack, thread: ThreadId(self.thread.load(Ordering::Relaxed)) }
+    }
+}
+
+#[derive(Default)]
+pub struct Producers {
+    all: Mutex<Vec<&'static Producer>>,
+    idle: Mutex<Vec<&'static Producer>>,
+    threads_seen: AtomicU32,
+    /// Defined beforehand: a signal handler that needs it may have interrupted the catalog.
+    unread_stack: AtomicU32,
+}
+
+impl Producers {
+    pub fn all(&self) -> Vec<&'static Producer> {
+        lock(&self.all).clone()
+    }
+
+    fn unread_stack(&self) -> StackId {
+        StackId(self.unread_stack.load(Ordering::Relaxed))
+    }
+
+    fn take_idle_or_create(&self, recorder: &'static Recorder) -> &'static Producer {
+        if let Some(producer) = lock(&self.idle).pop() {
+            return producer;
+        }
+        let unread_stack = recorder.define(Stack { caller: None, frame: Frame::Truncated });
+        self.unread_stack.store(unread_stack.0, Ordering::Relaxed);
+        let producer = Box::leak(Box::new(Producer {
+            recorder,
+            fork_generation: fork::generation(),
+            queue: ArrayQueue::new(QUEUE_MESSAGES),
+            overflow: Mutex::default(),
+            launching_since_ns: CachePadded::default(),
+            thread: AtomicU32::default(),
+            stack_reader: parking_lot::Mutex::default(),
+        }));
+        lock(&self.all).push(producer);
+        producer
+    }
+}

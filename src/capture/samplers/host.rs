@@ -1,0 +1,218 @@
+//! Samples the threads of this process, for devices that run their kernels on them.
+//!
+//! Every thread gets events of its own. An inherited event would need a ring for each processor,
+//! miss the threads that are older than it, and follow the program into its children.
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::code_map::{CodeMap, Found};
+use super::jit;
+use super::perf::{Event, Record, Ring};
+use crate::attribution::samples::{Owner, Sample};
+use crate::capture::guest::clock::monotonic_ns;
+use crate::capture::guest::mappings::{self, Mapping};
+use crate::capture::guest::{log, threads};
+use crate::capture::recorder::Recorder;
+use crate::capture::recorder::options::Sampling;
+use crate::recording::records::{Name, SampleKind};
+
+/// Not a round number, so that samples do not fall in step with a periodic program.
+const LOW_PERIOD_NS: u64 = 1_009_000;
+/// Holds about a second of samples. Rings count against the limit on locked memory.
+const LOW_RING_BYTES: usize = 32 << 10;
+/// Turns a period in time into one in cycles. Only the sampling rate depends on its being right.
+const NOMINAL_CYCLES_PER_NS: u64 = 3;
+const STALL_EVENTS: [(Event, &str); 2] = [(Event::FRONTEND_STALLS, "frontend"), (Event::BACKEND_STALLS, "backend")];
+
+pub struct Batch {
+    pub samples: Vec<Sample>,
+    /// No later batch has a sample from before this.
+    pub until_ns: u64,
+    pub dropped: u64,
+    pub found_threads: bool,
+}
+
+impl Batch {
+    pub fn empty() -> Self {
+        Self { samples: Vec::new(), until_ns: monotonic_ns(), dropped: 0, found_threads: false }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Source {
+    event: Event,
+    period: u64,
+    kind: SampleKind,
+}
+
+#[derive(Default)]
+struct SampledThread {
+    /// One for each source, or none if they could not be opened.
+    rings: Vec<Ring>,
+    /// Has been seen in a kernel's own code, so its time in a math library is a kernel's too.
+    runs_kernels: bool,
+}
+
+enum Happening {
+    Mapped(Mapping),
+    Compiled(Vec<u8>),
+    Sampled { tid: u32, avma: u64, kind: SampleKind },
+}
+
+pub struct HostSampler {
+    rate: Sampling,
+    /// Chosen by the first drain. Empty if sampling is off or denied.
+    sources: Option<Vec<Source>>,
+    threads: FxHashMap<u32, SampledThread>,
+    threads_may_have_changed: bool,
+    has_complained: bool,
+    code: CodeMap,
+}
+
+impl HostSampler {
+    pub fn new(rate: Sampling) -> Self {
+        let (threads, code) = Default::default();
+        Self { rate, sources: None, threads, threads_may_have_changed: true, has_complained: false, code }
+    }
+
+    pub fn drain(&mut self, recorder: &Recorder) -> Batch {
+        let mut batch = Batch::empty();
+        let images = jit::claim_images();
+        let sources = self.sources.get_or_insert_with(|| choose_sources(self.rate, recorder)).clone();
+        if sources.is_empty() {
+            return batch;
+        }
+        let mut happenings: Vec<_> =
+            images.into_iter().map(|image| (image.copied_ns, Happening::Compiled(image.bytes))).collect();
+        // Listed before the rings are read, so that a thread which is gone has left all its samples.
+        let living = std::mem::take(&mut self.threads_may_have_changed).then(living_tids);
+        self.read_rings(&sources, &mut happenings, &mut batch);
+        if let Some(living) = &living {
+            batch.found_threads = self.follow_new_threads(living, &sources, recorder);
+        }
+        if batch.found_threads || batch.dropped > 0 {
+            // No ring told what those threads started or mapped before they had one.
+            self.threads_may_have_changed = true;
+            let executable = mappings::read().into_iter().filter(|mapping| mapping.executable);
+            happenings.extend(executable.map(|mapping| (batch.until_ns, Happening::Mapped(mapping))));
+        }
+
+        happenings.sort_by_key(|&(time_ns, _)| time_ns);
+        for (time_ns, happening) in happenings {
+            match happening {
+                Happening::Mapped(mapping) => self.code.mapped(mapping),
+                Happening::Compiled(image) => self.code.compiled(image),
+                Happening::Sampled { tid, avma, kind } => match self.code.find(avma, recorder) {
+                    Found::Code(location, owner) => {
+                        let thread = self.threads.entry(tid).or_default();
+                        thread.runs_kernels |= owner != Owner::Library;
+                        if thread.runs_kernels {
+                            batch.samples.push(Sample { time_ns, location, kind, owner, count: 1 });
+                        }
+                    }
+                    Found::UnreadableKernel => batch.dropped += 1,
+                    Found::NotKernelCode => {}
+                },
+            }
+        }
+        if let Some(living) = living {
+            self.threads.retain(|tid, _| living.binary_search(tid).is_ok());
+        }
+        batch
+    }
+
+    fn read_rings(&mut self, sources: &[Source], happenings: &mut Vec<(u64, Happening)>, batch: &mut Batch) {
+        for (&tid, thread) in &mut self.threads {
+            for (ring, &Source { kind, .. }) in thread.rings.iter_mut().zip(sources) {
+                for record in ring.drain() {
+                    match record {
+                        Record::Sample { avma, time_ns } => {
+                            happenings.push((time_ns, Happening::Sampled { tid, avma, kind }))
+                        }
+                        Record::Mapped { mapping, time_ns } => happenings.push((time_ns, Happening::Mapped(mapping))),
+                        Record::ThreadsChanged => self.threads_may_have_changed = true,
+                        Record::Lost(count) => batch.dropped += count,
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether there were any.
+    fn follow_new_threads(&mut self, living: &[u32], sources: &[Source], recorder: &Recorder) -> bool {
+        let ring_bytes = if self.rate == Sampling::High { LOW_RING_BYTES * 4 } else { LOW_RING_BYTES };
+        let known = self.threads.len();
+        for &tid in living {
+            self.threads.entry(tid).or_insert_with(|| {
+                let open = |(index, source): (usize, &Source)| {
+                    Ring::open(tid, source.event, source.period, ring_bytes, index == 0)
+                };
+                let rings = sources.iter().enumerate().map(open).collect::<io::Result<_>>().unwrap_or_else(|error| {
+                    let has_ended = error.raw_os_error() == Some(libc::ESRCH);
+                    if !has_ended && !std::mem::replace(&mut self.has_complained, true) {
+                        recorder.note(&format!("some threads are not sampled: {}", explain(&error)));
+                    }
+                    Vec::new()
+                });
+                SampledThread { rings, runs_kernels: false }
+            });
+        }
+        self.threads.len() > known
+    }
+}
+
+/// Cycles beside stall events where the processor counts stalls, else the clock.
+fn choose_sources(rate: Sampling, recorder: &Recorder) -> Vec<Source> {
+    let period_ns = match rate {
+        Sampling::Off => {
+            recorder.note("sampling was off, so kernels are not divided into lines and instructions");
+            return Vec::new();
+        }
+        Sampling::Low => LOW_PERIOD_NS,
+        Sampling::High => LOW_PERIOD_NS / 10,
+    };
+    let period = period_ns * NOMINAL_CYCLES_PER_NS;
+    let probe = |event| Ring::open(threads::current_tid(), event, period, 0, false);
+    let stalls: Vec<_> = STALL_EVENTS.into_iter().filter(|&(event, _)| probe(event).is_ok()).collect();
+    if !stalls.is_empty() && probe(Event::CYCLES).is_ok() {
+        let stalls = stalls.into_iter().map(|(event, reason)| Source {
+            event,
+            period,
+            kind: SampleKind::Stall(recorder.define(Name(reason.into()))),
+        });
+        return std::iter::once(Source { event: Event::CYCLES, period, kind: SampleKind::Cycles })
+            .chain(stalls)
+            .collect();
+    }
+    log::debug("the processor offers no stall events; sampling by the clock");
+    match probe(Event::CPU_CLOCK) {
+        Ok(_) => vec![Source { event: Event::CPU_CLOCK, period: period_ns, kind: SampleKind::Time }],
+        Err(error) => {
+            recorder.note(&format!("kernels have times but no instruction samples: {}", explain(&error)));
+            Vec::new()
+        }
+    }
+}
+
+fn explain(error: &io::Error) -> String {
+    if error.kind() == io::ErrorKind::OutOfMemory {
+        format!("cannot map a sample buffer: {error}. Raise `ulimit -l` or `sysctl kernel.perf_event_mlock_kb`")
+    } else {
+        format!(
+            "perf_event_open failed: {error}. Allow it with `sysctl kernel.perf_event_paranoid=2`; a container also \
+             needs `--cap-add PERFMON`, or a seccomp profile that permits the call"
+        )
+    }
+}
+
+/// Sorted, and without the calling thread.
+fn living_tids() -> Vec<u32> {
+    let entries = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    let own_tid = threads::current_tid();
+    let mut tids: Vec<u32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&tid| tid != own_tid).collect();
+    tids.sort_unstable();
+    tids
+}

@@ -1,0 +1,6 @@
+//! Sources of instruction samples that more than one backend can use.
+
+mod code_map;
+pub mod host;
+pub mod jit;
+mod perf;

@@ -1,0 +1,112 @@
+//! What the unwinder keeps of a loaded module, and how to tell that it is still there.
+
+use std::os::unix::ffi::OsStringExt;
+
+use object::read::elf::NoteIterator;
+use object::{NativeEndian, elf};
+
+use crate::capture::guest::loader::{self, LoadedModule};
+use crate::recording::records::{Module, ModuleIdentity};
+
+const PAGE_BYTES: u64 = 4096;
+const HASHED_TABLE_BYTES: usize = 256 << 10;
+
+/// Evidence that a return address still means what it meant. After `dlclose`, another library can
+/// put other code at the same address.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Witness {
+    BuildId {
+        mapping_start_avma: u64,
+        id_avma: u64,
+        id_prefix: u64,
+        code_avma: u64,
+    },
+    /// For a module without a build id, or an old glibc: nothing at all has been unloaded.
+    UnloadCount(u64),
+}
+
+impl Witness {
+    /// `None` for a module that stays until the process ends.
+    ///
+    /// # Safety
+    /// The module must be loaded.
+    pub unsafe fn of(module: &LoadedModule, unload_count: u64) -> Option<Self> {
+        let extent = module.extent_avma();
+        let permanent = [Self::holds as *const (), libc::gnu_get_libc_version as *const ()];
+        if module.is_program() || permanent.iter().any(|&code| extent.contains(&(code as u64))) {
+            return None;
+        }
+        let by_build_id = || {
+            let mapping_start_avma = loader::mapping_start_avma(extent.start)?;
+            // SAFETY: the caller keeps the module loaded.
+            let id = unsafe { build_id(module) }?;
+            let (id_avma, id_prefix) = (id.as_ptr() as u64, u64::from_ne_bytes(*id.first_chunk()?));
+            let witness = Self::BuildId { mapping_start_avma, id_avma, id_prefix, code_avma: extent.start };
+            (id_avma + 8 <= mapping_start_avma + PAGE_BYTES).then_some(witness)
+        };
+        Some(by_build_id().unwrap_or(Self::UnloadCount(unload_count)))
+    }
+
+    /// The same evidence, sought through an address on the stack.
+    pub fn through(mut self, frame_avma: u64) -> Self {
+        if let Self::BuildId { code_avma, .. } = &mut self {
+            *code_avma = frame_avma;
+        }
+        self
+    }
+
+    /// Ask from the leaf to the root, and stop at the first no: then each module that is read has a
+    /// frame on this thread's stack, so no other thread can be unloading it.
+    #[inline]
+    pub fn holds(&self) -> bool {
+        match *self {
+            Self::BuildId { mapping_start_avma, id_avma, id_prefix, code_avma } => {
+                loader::mapping_start_avma(code_avma) == Some(mapping_start_avma)
+                    // SAFETY: a module is mapped there, and the address is in its first page.
+                    && unsafe { (id_avma as *const u64).read_unaligned() } == id_prefix
+            }
+            Self::UnloadCount(count) => loader::unload_count() == count,
+        }
+    }
+}
+
+/// # Safety
+/// The module must be loaded.
+pub unsafe fn describe_module(module: &LoadedModule) -> Module {
+    // SAFETY: the caller keeps the module loaded.
+    let identity = match unsafe { (build_id(module), eh_frame_hdr(module)) } {
+        (Some(id), _) => ModuleIdentity::BuildId(id.to_vec()),
+        (None, Some(table)) => {
+            let table = &table[..table.len().min(HASHED_TABLE_BYTES)];
+            ModuleIdentity::FunctionTable {
+                svma: (table.as_ptr() as u64).wrapping_sub(module.bias),
+                bytes: table.len() as u64,
+                hash: xxhash_rust::xxh3::xxh3_64(table),
+            }
+        }
+        (None, None) => ModuleIdentity::Unknown,
+    };
+    Module { path: module.path().into_os_string().into_vec(), identity, is_program: module.is_program() }
+}
+
+/// # Safety
+/// The result may be read only while the module is loaded.
+pub unsafe fn eh_frame_hdr(module: &LoadedModule) -> Option<&'static [u8]> {
+    let segment = module.segments_avma(libc::PT_GNU_EH_FRAME).next()?;
+    // SAFETY: passed on to the caller.
+    unsafe { module.bytes_from(segment.start) }?.get(..(segment.end - segment.start) as usize)
+}
+
+/// # Safety
+/// The result may be read only while the module is loaded.
+unsafe fn build_id(module: &LoadedModule) -> Option<&'static [u8]> {
+    module.segments_avma(libc::PT_NOTE).find_map(|segment| {
+        // SAFETY: passed on to the caller.
+        let bytes = unsafe { module.bytes_from(segment.start) }?.get(..(segment.end - segment.start) as usize)?;
+        let notes = NoteIterator::<elf::FileHeader64<NativeEndian>>::new(NativeEndian, 4, bytes).ok()?;
+        let mut notes = notes.map_while(Result::ok);
+        let note =
+            notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(NativeEndian) == elf::NT_GNU_BUILD_ID)?;
+        Some(note.desc())
+    })
+}

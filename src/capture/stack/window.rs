@@ -1,0 +1,67 @@
+//! The registers and stack memory that an unwind starts from.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("aiflame unwinds stacks on x86-64 Linux only");
+
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+}
+
+impl Registers {
+    /// Good for as long as the calling function has not returned.
+    #[inline(always)]
+    pub fn here() -> Self {
+        let (ip, sp, bp);
+        // SAFETY: it only copies registers.
+        unsafe {
+            std::arch::asm!("lea {}, [rip]", "mov {}, rsp", "mov {}, rbp", out(reg) ip, out(reg) sp, out(reg) bp)
+        };
+        Self { ip, sp, bp }
+    }
+}
+
+/// A word of the stack, counted from the stack pointer towards the root.
+pub type Slot = u32;
+
+pub struct StackWindow<'a> {
+    start_avma: u64,
+    words: *const u64,
+    slots: Slot,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl<'a> StackWindow<'a> {
+    /// # Safety
+    /// The range must stay mapped while the window lives.
+    #[inline]
+    pub unsafe fn live(avma: Range<u64>) -> Self {
+        Self::new(avma.start, avma.start as *const u64, avma.end - avma.start)
+    }
+
+    pub fn copied(start_avma: u64, bytes: &'a [u8]) -> Self {
+        Self::new(start_avma, bytes.as_ptr().cast(), bytes.len() as u64)
+    }
+
+    #[inline]
+    fn new(start_avma: u64, words: *const u64, bytes: u64) -> Self {
+        Self { start_avma, words, slots: (bytes / 8).min(Slot::MAX.into()) as Slot, borrow: PhantomData }
+    }
+
+    /// `None` outside the window, which `Slot::MAX` always is.
+    #[inline]
+    pub fn read(&self, slot: Slot) -> Option<u64> {
+        // SAFETY: the slot is inside the window, which its constructor's caller keeps readable.
+        (slot < self.slots).then(|| unsafe { self.words.add(slot as usize).read_unaligned() })
+    }
+
+    pub fn read_at(&self, avma: u64) -> Option<(Slot, u64)> {
+        let offset = avma.checked_sub(self.start_avma).filter(|offset| offset % 8 == 0)?;
+        let slot = Slot::try_from(offset / 8).ok()?;
+        Some((slot, self.read(slot)?))
+    }
+}

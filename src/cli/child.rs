@@ -1,0 +1,69 @@
+//! Runs a command so that, to whoever signals or waits for us, we are that command.
+
+use std::ffi::c_int;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
+
+use crate::capture::guest::threads::signal_set;
+
+const FORWARDED: [c_int; 8] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGCONT,
+];
+
+/// The forwarded signals stay blocked afterwards, so that a second one does not cut the drawing short.
+pub fn run(mut command: Command) -> io::Result<ExitStatus> {
+    let awaited = signal_set(&[&FORWARDED[..], &[libc::SIGCHLD]].concat());
+    let mut inherited_mask = signal_set(&[]);
+    // SAFETY: the sets are initialised, and the closure makes only async-signal-safe calls.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, &awaited, &mut inherited_mask);
+        // If our parent left it ignored, the child's status would be discarded.
+        let inherited_action = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        command.pre_exec(move || {
+            libc::signal(libc::SIGCHLD, inherited_action);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &inherited_mask, std::ptr::null_mut());
+            Ok(())
+        });
+    }
+    let mut child = command.spawn()?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        let mut details = MaybeUninit::<libc::siginfo_t>::zeroed();
+        // SAFETY: `details` is a place for the result, and valid as zeros. The child has not been
+        // waited for, so its pid is still its own.
+        unsafe {
+            let signal = libc::sigwaitinfo(&awaited, details.as_mut_ptr());
+            // The terminal sends Ctrl-C to the child as well, and a second one often means "abort".
+            let from_keyboard =
+                matches!(signal, libc::SIGINT | libc::SIGQUIT) && details.assume_init().si_code == libc::SI_KERNEL;
+            if FORWARDED.contains(&signal) && !from_keyboard {
+                libc::kill(child.id() as libc::pid_t, signal);
+            }
+        }
+    }
+}
+
+pub fn end_likewise(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    // SAFETY: the arguments are plain values and an initialised set.
+    unsafe {
+        // A core dump of ours would replace the program's.
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &signal_set(&[signal]), std::ptr::null_mut());
+    }
+    // The first process of a container cannot signal itself.
+    ExitCode::from(128 + signal as u8)
+}

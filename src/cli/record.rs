@@ -1,0 +1,166 @@
+//! `aiflame record`.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, ArgMatches};
+
+use super::{BAD_USAGE, child, tell};
+use crate::capture::backends::opencl::{LAYERS_VARIABLE, with_layer_first};
+use crate::capture::guest::log::Level;
+use crate::capture::recorder::options::{Backend, DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
+use crate::load::load;
+use crate::publish;
+use crate::recording::folder::RunFolder;
+use crate::recording::run::{NO_LAUNCHES, RUN_VARIABLE, Run};
+use crate::render::text;
+
+const LIBRARY_NAME: &str = "libaiflame.so";
+const SUMMARY_ROWS: usize = 5;
+/// As in a shell.
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+    /// The program to run, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+/// The recording options that were given as flags.
+struct Flags(Vec<(&'static Declaration, OsString)>);
+
+impl clap::Args for Flags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(DECLARATIONS.iter().map(|option| {
+            let checked = OsStringValueParser::new()
+                .try_map(|value| (option.set)(&mut Options::default(), &value).map(|()| value));
+            Arg::new(option.flag)
+                .long(option.flag)
+                .short(option.short_flag)
+                .value_name(option.value_name)
+                .value_parser(checked)
+                .help(format!("{} [env: {}]", option.help, option.variable))
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(
+            DECLARATIONS
+                .iter()
+                .filter_map(|option| Some((option, matches.get_one::<OsString>(option.flag)?.clone())))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Result<ExitCode> {
+    let flag_of =
+        |variable| flags.iter().find(|(option, _)| option.variable == variable).map(|(_, value)| value.clone());
+    let (options, complaints) = Options::from_variables(|variable| flag_of(variable).or_else(|| env::var_os(variable)));
+    if !complaints.is_empty() {
+        complaints.iter().for_each(tell);
+        return Ok(ExitCode::from(BAD_USAGE));
+    }
+    let library = find_library()?;
+    let run = Run::begin(None);
+    let folder = options.output.clone().unwrap_or_else(|| run.default_folder());
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).envs(flags.iter().map(|(option, value)| (option.variable, value)));
+    command.env(OUTPUT_VARIABLE, std::path::absolute(&folder)?).env(RUN_VARIABLE, run.to_string());
+    preload(&mut command, &library, &options)?;
+
+    let folder_is_new = !folder.exists();
+    RunFolder(&folder)
+        .prepare_for(&run)
+        .with_context(|| format!("cannot use {} as the run folder", folder.display()))?;
+    let ended = child::run(command);
+    let has_recordings = RunFolder(&folder).recordings().is_ok_and(|recordings| !recordings.is_empty());
+    if folder_is_new && !has_recordings && options.output.is_none() {
+        RunFolder(&folder).remove_if_unused();
+    }
+    let ended = match ended {
+        Ok(ended) => ended,
+        Err(error) => {
+            tell(format_args!("cannot run {}: {error}", words[0].display()));
+            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }));
+        }
+    };
+
+    let mut messages = Vec::new();
+    if !has_recordings {
+        messages.push(NO_LAUNCHES.into());
+    } else if let Err(error) = draw(&folder, &mut messages) {
+        messages.push(format!("no flame graph: {error:#}"));
+    }
+    if options.log > Level::Quiet {
+        messages.iter().for_each(tell);
+    }
+    Ok(child::end_likewise(ended))
+}
+
+fn draw(folder: &Path, messages: &mut Vec<String>) -> Result<()> {
+    let _lock = RunFolder(folder).lock()?;
+    let profile = load(&[folder])?;
+    messages.extend(text::summary(&profile, SUMMARY_ROWS));
+    messages.push(String::new());
+    messages.extend(profile.quality.notes.iter().cloned());
+    messages.push(format!("wrote {}", publish::draw(folder, &profile)?.display()));
+    Ok(())
+}
+
+fn find_library() -> Result<PathBuf> {
+    let executable = env::current_exe().context("cannot tell where aiflame is installed")?;
+    let folder = executable.parent().unwrap_or(&executable);
+    let found = [folder.join(LIBRARY_NAME), folder.join("../lib").join(LIBRARY_NAME)]
+        .iter()
+        .find_map(|path| path.canonicalize().ok());
+    found.with_context(|| {
+        format!("{LIBRARY_NAME} is neither in {} nor in ../lib from there; `make build` builds both", folder.display())
+    })
+}
+
+fn preload(command: &mut Command, library: &Path, options: &Options) -> Result<()> {
+    let has = |byte| library.as_os_str().as_bytes().contains(&byte);
+    ensure!(!has(b':'), "the dynamic loader cannot preload from a path with a colon: {}", library.display());
+    let mut append = |variable: &str, item: &Path| {
+        let mut list = env::var_os(variable).filter(|list| !list.is_empty()).map_or_else(OsString::new, |mut list| {
+            list.push(":");
+            list
+        });
+        list.push(item);
+        command.env(variable, list);
+    };
+    // Last, because a sanitizer's runtime insists on being first. A space would split the path.
+    match (library.parent(), library.file_name()) {
+        (Some(folder), Some(name)) if has(b' ') => {
+            append("LD_LIBRARY_PATH", folder);
+            append("LD_PRELOAD", name.as_ref());
+        }
+        _ => append("LD_PRELOAD", library),
+    }
+    // The library sets this too, but another library's constructor may call OpenCL before ours runs.
+    if options.backends.contains(&Backend::OpenCl) {
+        command.env(LAYERS_VARIABLE, with_layer_first(library, env::var_os(LAYERS_VARIABLE).as_deref()));
+    }
+    Ok(())
+}

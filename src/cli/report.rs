@@ -1,0 +1,90 @@
+//! `aiflame report`.
+
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::{BAD_USAGE, tell};
+use crate::analysis::views::View;
+use crate::load::load;
+use crate::render::{folded, json, svg, text};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Run folders, recordings or PyTorch profiler traces; several are merged
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// What the width of the graph measures
+    #[arg(long, value_enum, default_value_t = View::Time)]
+    view: View,
+    /// [default: by the extension of FILE, else text]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Write here instead of to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Folded,
+    Svg,
+    Json,
+}
+
+impl Arguments {
+    fn format(&self) -> Result<Format, String> {
+        let extension = self
+            .output
+            .as_deref()
+            .and_then(Path::extension)
+            .map(|extension| extension.to_string_lossy().to_lowercase());
+        match (self.format, extension.as_deref()) {
+            (Some(format), _) => Ok(format),
+            (None, None | Some("txt")) => Ok(Format::Text),
+            (None, Some(extension)) => clap::ValueEnum::from_str(extension, true).map_err(|_| {
+                format!("no format has the extension .{extension}; use .txt, .folded, .svg or .json, or pass --format")
+            }),
+        }
+    }
+
+    fn overwrites_input(&self) -> bool {
+        let identity =
+            |path: &PathBuf| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+        self.output
+            .as_ref()
+            .and_then(identity)
+            .is_some_and(|output| self.paths.iter().any(|path| identity(path) == Some(output)))
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let format =
+        if arguments.overwrites_input() { Err("the output file is also an input".into()) } else { arguments.format() };
+    let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
+
+    let (profile, view) = (load(&arguments.paths)?, arguments.view);
+    let graph = view.flame_graph(&profile);
+    if format != Format::Text || arguments.output.is_some() || graph.is_err() {
+        profile.quality.notes.iter().for_each(tell);
+    }
+    let graph = graph?;
+    let report = match format {
+        Format::Text => text::render(&profile, view, &graph),
+        Format::Folded => folded::render(&graph),
+        Format::Svg => svg::render(&profile, view, &graph)?,
+        Format::Json => json::render(&profile, view, &graph),
+    };
+    match &arguments.output {
+        Some(path) => std::fs::write(path, report).with_context(|| format!("cannot write {}", path.display()))?,
+        None => match std::io::stdout().write_all(report.as_bytes()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            written => written.context("cannot write to stdout")?,
+        },
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,15 @@
+//! The inside of aiflame, shared by the command and the library. This Rust API is not public.
+//!
+//! Data flows one way: `capture`, `recording`, `load`, `profile`, `analysis`, `render`.
+
+mod analysis;
+mod attribution;
+pub mod capture;
+pub mod cli;
+mod load;
+pub mod profile;
+pub mod publish;
+pub mod recording;
+mod render;
+mod symbols;
+mod text;

@@ -1,0 +1,111 @@
+//! Turns run folders, recordings and other profilers' exports into one [`Profile`].
+
+mod kernel_code;
+mod kineto;
+mod recording;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use flate2::bufread::MultiGzDecoder;
+
+use crate::profile::Profile;
+use crate::recording::blocks::MAGIC;
+use crate::recording::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
+use crate::recording::reader::Recording;
+use crate::recording::run::NO_LAUNCHES;
+use crate::symbols::store::{Binaries, Symbols};
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
+    let mut loader = Loader::default();
+    for path in paths.iter().map(AsRef::as_ref) {
+        if path.is_dir() { loader.add_folder(path) } else { loader.add_file(path) }
+            .with_context(|| path.display().to_string())?;
+    }
+    for complaint in loader.binaries.complaints() {
+        loader.profile.quality.note(complaint);
+    }
+    Ok(loader.profile)
+}
+
+#[derive(Default)]
+struct Loader {
+    profile: Profile,
+    binaries: Binaries,
+    /// A recording that is named twice, or by its folder too, counts once.
+    processes: HashSet<(String, u32, u64)>,
+}
+
+impl Loader {
+    /// One process's unreadable recording does not hide those of the others.
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let recordings = RunFolder(folder).recordings()?;
+        if recordings.is_empty() {
+            bail!("the folder has no .{RECORDING_EXTENSION} file: {NO_LAUNCHES}");
+        }
+        let add = |path: &Path| self.add_file(path).with_context(|| file_name(path)).err();
+        let mut errors: Vec<_> = recordings.iter().map(AsRef::as_ref).filter_map(add).collect();
+        if errors.len() == recordings.len() {
+            return Err(errors.remove(0));
+        }
+        for error in errors {
+            self.profile.quality.damaged_blocks += 1;
+            self.profile.quality.note(format!("left out {error:#}"));
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &Path) -> Result<()> {
+        let file = File::open(path)?;
+        let file_bytes = file.metadata()?.len();
+        let mut file = BufReader::new(file);
+        let start = file.fill_buf()?;
+        if start.is_empty() {
+            bail!("the file is empty");
+        } else if path.extension().is_some_and(|extension| extension == SYMBOLS_EXTENSION) {
+            bail!("this file only holds names for the .{RECORDING_EXTENSION} file beside it; pass that, or the folder");
+        } else if start.starts_with(MAGIC) || path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION)
+        {
+            self.add_recording(path, &Recording::read(file, file_bytes)?)
+        } else if start.starts_with(GZIP_MAGIC) {
+            kineto::add(&mut self.profile, MultiGzDecoder::new(file), &file_name(path))
+        } else {
+            kineto::add(&mut self.profile, file, &file_name(path))
+        }
+    }
+
+    fn add_recording(&mut self, path: &Path, recording: &Recording) -> Result<()> {
+        let process = &recording.process;
+        if let Some(damage) = &recording.damage
+            && recording.totals.is_empty()
+        {
+            bail!("the file {}, and none of its totals are left", damage.cause);
+        }
+        if !self.processes.insert((process.host.clone(), process.pid, process.start_unix_ns)) {
+            return Ok(());
+        }
+        let symbols_path = path.with_extension(SYMBOLS_EXTENSION);
+        let mut symbols = Symbols::load(&symbols_path, process);
+        if symbols.complete(recording, &mut self.binaries)
+            && let Err(error) = symbols.save(&symbols_path, process)
+        {
+            let note =
+                format!("cannot save names beside the recording, so it still needs its binaries: {}", error.kind());
+            self.profile.quality.note(note);
+        }
+        if let Some(damage) = &recording.damage {
+            self.profile.quality.damaged_blocks += damage.blocks;
+            self.profile.quality.note(format!("{} {}; only its intact part is shown", file_name(path), damage.cause));
+        }
+        recording::add(&mut self.profile, recording, &symbols)
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

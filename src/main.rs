@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    aiflame_core::cli::main()
+}

@@ -1,0 +1,115 @@
+//! The model that every recording and import becomes, and that every output reads.
+
+mod quality;
+mod stacks;
+mod transfer;
+
+pub use quality::Quality;
+pub use stacks::{Frame, FrameKind, StackId, Stacks};
+pub use transfer::Transfer;
+
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Profile {
+    pub processes: Vec<Process>,
+    pub devices: Vec<Device>,
+    pub stacks: Stacks,
+    pub launches: Vec<Launches>,
+    pub waits: Vec<Waits>,
+    pub quality: Quality,
+}
+
+pub struct Process {
+    pub program: String,
+    pub host: Option<String>,
+    pub pid: Option<u32>,
+    /// Whether the record reaches the process's exit. Imports do not say.
+    pub complete: Option<bool>,
+    pub timeline: Option<TimelineWindow>,
+}
+
+/// The part of a run for which single events were kept, in time since the first launch.
+pub struct TimelineWindow {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub events: u64,
+}
+
+pub struct Device {
+    /// Index into [`Profile::processes`].
+    pub process: usize,
+    pub name: String,
+}
+
+/// Everything that one stack submitted of one kernel or one kind of transfer.
+pub struct Launches {
+    /// Index into [`Profile::processes`].
+    pub process: usize,
+    /// Index into [`Profile::devices`].
+    pub device: Option<usize>,
+    pub stack: StackId,
+    pub work: Work,
+    pub count: u64,
+    /// How many of `count` contributed to `device_ns`.
+    pub timed: u64,
+    pub device_ns: u64,
+    pub bytes: u64,
+    pub samples: Vec<InstructionSamples>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Work {
+    Kernel(Arc<Kernel>),
+    Transfer(Transfer),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub name: String,
+    pub file: String,
+}
+
+impl Kernel {
+    /// The file of source that was handed to the runtime as a string.
+    pub const JIT_FILE: &str = "[jit]";
+    pub const UNKNOWN_FILE: &str = "[unknown file]";
+}
+
+pub struct InstructionSamples {
+    pub instruction: Arc<Instruction>,
+    /// Samples that stand for time spent here, stalled or not.
+    pub count: u64,
+    /// Samples by stall reason. `None` where the hardware counts no stalls.
+    pub stalls: Option<Vec<(String, u64)>>,
+}
+
+#[derive(Default)]
+pub struct Instruction {
+    /// The functions between the kernel and the instruction, outermost first.
+    pub callees: Vec<Callee>,
+    pub line: Option<SourceLine>,
+    pub mnemonic: Option<String>,
+    /// From the start of the function that holds the instruction.
+    pub offset: u64,
+}
+
+pub struct Callee {
+    pub name: String,
+    pub inlined: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SourceLine {
+    pub file: String,
+    pub number: u32,
+    pub text: Option<String>,
+}
+
+/// Host time that one stack spent blocked on a device.
+pub struct Waits {
+    /// Index into [`Profile::processes`].
+    pub process: usize,
+    pub stack: StackId,
+    pub host_ns: u64,
+}

@@ -1,0 +1,47 @@
+use serde::Serialize;
+
+/// Everything that was lost or guessed. The JSON Schema describes each count.
+#[derive(Default, Serialize)]
+pub struct Quality {
+    pub untimed_launches: u64,
+    pub truncated_stacks: u64,
+    pub merged_stacks: u64,
+    pub unresolved_frames: u64,
+    pub dropped_records: u64,
+    pub damaged_blocks: u64,
+    pub dropped_samples: u64,
+    pub unmatched_samples: u64,
+    pub ambiguous_samples: u64,
+    pub samples_without_line: u64,
+    pub samples_with_guessed_line: u64,
+    /// Sentences for the user: what is missing, and how to get it.
+    pub notes: Vec<String>,
+}
+
+impl Quality {
+    pub fn note(&mut self, note: impl Into<String>) {
+        let note = note.into();
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// The counts that are not zero, each with what it counts.
+    pub fn losses(&self) -> impl Iterator<Item = (u64, &'static str)> {
+        [
+            (self.untimed_launches, "launches and transfers without a device time"),
+            (self.truncated_stacks, "launches and transfers with a truncated stack"),
+            (self.merged_stacks, "launches and transfers past the limit on distinct stacks"),
+            (self.unresolved_frames, "host frames without a name"),
+            (self.dropped_records, "events missing from the timeline"),
+            (self.damaged_blocks, "damaged or missing blocks of the input"),
+            (self.dropped_samples, "samples dropped"),
+            (self.unmatched_samples, "samples in kernel code that fit no launch"),
+            (self.ambiguous_samples, "samples shared out among launches that ran at once"),
+            (self.samples_without_line, "samples without a source line"),
+            (self.samples_with_guessed_line, "samples given the nearest preceding line"),
+        ]
+        .into_iter()
+        .filter(|&(count, _)| count > 0)
+    }
+}

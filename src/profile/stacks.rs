@@ -1,0 +1,72 @@
+use anyhow::{Result, ensure};
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
+
+use super::SourceLine;
+
+const MAX_DEPTH: usize = 32_768;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    C,
+    Cpp,
+    Python,
+    /// An operator, module or range.
+    Annotation,
+    /// The runtime call that submitted work or waited for it.
+    RuntimeCall,
+    /// Stands for frames that are missing.
+    Gap,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub name: String,
+    pub kind: FrameKind,
+    /// The line being executed.
+    pub line: Option<SourceLine>,
+    /// The program's own code, as opposed to a library's.
+    pub in_program: bool,
+}
+
+impl Frame {
+    pub fn named(name: impl Into<String>, kind: FrameKind) -> Self {
+        Self { name: name.into(), kind, line: None, in_program: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackId(usize);
+
+/// Host stacks, as a tree that shares their roots.
+#[derive(Default)]
+pub struct Stacks {
+    frames: IndexSet<Frame, FxBuildHasher>,
+    /// From a caller and an index into `frames`, to the depth.
+    nodes: IndexMap<(Option<StackId>, usize), usize, FxBuildHasher>,
+}
+
+impl Stacks {
+    pub fn push(&mut self, caller: Option<StackId>, frame: Frame) -> Result<StackId> {
+        let depth = caller.map_or(1, |caller| self.nodes[caller.0] + 1);
+        ensure!(depth <= MAX_DEPTH, "a stack is deeper than the limit of {MAX_DEPTH} frames");
+        let (frame, _) = self.frames.insert_full(frame);
+        Ok(StackId(self.nodes.insert_full((caller, frame), depth).0))
+    }
+
+    pub fn caller(&self, stack: StackId) -> Option<StackId> {
+        self.node(stack).0
+    }
+
+    pub fn leaf(&self, stack: StackId) -> &Frame {
+        &self.frames[self.node(stack).1]
+    }
+
+    fn node(&self, stack: StackId) -> (Option<StackId>, usize) {
+        self.nodes.keys()[stack.0]
+    }
+
+    pub fn leaf_to_root(&self, stack: StackId) -> impl Iterator<Item = &Frame> + Clone {
+        std::iter::successors(Some(stack), |&stack| self.caller(stack)).map(|stack| self.leaf(stack))
+    }
+}

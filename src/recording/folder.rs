@@ -1,0 +1,120 @@
+//! The run folder: its file names, who is still writing to it, and what happens when it is reused.
+
+use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::reader::read_head;
+use super::records::Process;
+use super::run::{Run, local_time_name};
+
+pub const RECORDING_EXTENSION: &str = "aiflame";
+pub const SYMBOLS_EXTENSION: &str = "symbols";
+pub const SVG_NAME: &str = "flamegraph.svg";
+pub const FOLDED_NAME: &str = "flamegraph.folded";
+const LOCK_NAME: &str = ".lock";
+/// Recordings hold source code.
+pub const PRIVATE_MODE: u32 = 0o600;
+
+pub struct RunFolder<'a>(pub &'a Path);
+
+impl RunFolder<'_> {
+    /// In order of name.
+    pub fn recordings(&self) -> io::Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(self.0)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION) && path.is_file() {
+                paths.push(path);
+            }
+        }
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// Holds the folder against other aiflame processes until the file is dropped. Where the
+    /// filesystem has no locks they may repeat each other's work, which atomic renames make safe.
+    pub fn lock(&self) -> io::Result<File> {
+        let file = private_file().create(true).open(self.0.join(LOCK_NAME))?;
+        let _ = file.lock();
+        Ok(file)
+    }
+
+    /// Creates and locks the folder. What an earlier run left in it moves to a folder inside.
+    pub fn prepare_for(&self, run: &Run) -> io::Result<File> {
+        fs::create_dir_all(self.0)?;
+        let lock = self.lock()?;
+        self.set_aside_earlier_run(run)?;
+        Ok(lock)
+    }
+
+    pub fn remove_if_unused(&self) {
+        if fs::read_dir(self.0)
+            .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK_NAME)))
+        {
+            let _ = fs::remove_file(self.0.join(LOCK_NAME)).and_then(|()| fs::remove_dir(self.0));
+        }
+    }
+
+    pub fn has_recording_of(&self, run: &Run) -> bool {
+        let recordings = self.recordings().unwrap_or_default();
+        recordings.iter().any(|path| read_head(path).is_ok_and(|(process, _)| process.run_id == run.id))
+    }
+
+    fn set_aside_earlier_run(&self, run: &Run) -> io::Result<()> {
+        let recordings = self.recordings()?;
+        let mut last_written_unix_ns = 0;
+        for path in &recordings {
+            let head = read_head(path).ok();
+            let shares_run = head.as_ref().is_some_and(|(process, status)| {
+                process.run_id == run.id || status.written_unix_ns >= run.start_unix_ns
+            });
+            // Ranks that were started by hand have nothing in common but their time and folder.
+            if shares_run || is_being_written(path) {
+                return Ok(());
+            }
+            last_written_unix_ns = last_written_unix_ns.max(head.map_or(0, |(_, status)| status.written_unix_ns));
+        }
+        if recordings.is_empty() {
+            return Ok(());
+        }
+        let earlier = self.0.join(format!("earlier-{}", local_time_name(last_written_unix_ns)));
+        fs::create_dir_all(&earlier)?;
+        let symbols = recordings.iter().map(|path| path.with_extension(SYMBOLS_EXTENSION));
+        let graphs = [SVG_NAME, FOLDED_NAME].map(|name| self.0.join(name));
+        for path in symbols.chain(graphs).chain(recordings.iter().cloned()) {
+            match fs::rename(&path, earlier.join(path.file_name().unwrap_or_default())) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn recording_path(&self, process: &Process) -> PathBuf {
+        let (host, start) = (process.host.replace('/', "-"), process.start_unix_ns / 1_000_000);
+        self.0.join(format!("{host}-{}-{start}.{RECORDING_EXTENSION}", process.pid))
+    }
+}
+
+/// Opens for writing, for the owner alone, and never through a link that someone planted.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(PRIVATE_MODE).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}
+
+/// A writer holds a lock on its recording, which the kernel drops however the process ends.
+pub fn is_being_written(recording: &Path) -> bool {
+    File::open(recording).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Readers see the old file or the new one, never a part.
+pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    file.write_all(contents)?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,289 @@
+//! What a recording holds.
+//!
+//! These types are the file format: postcard stores fields and variants by position. Appending a
+//! variant keeps old files readable; any other change needs a new version and a migration.
+
+use serde::{Deserialize, Serialize};
+
+use crate::profile::Transfer;
+
+/// Written once, at the start of the file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub run_id: String,
+    pub host: String,
+    pub pid: u32,
+    pub program: String,
+    /// The first launch, on the wall clock and on the clock of the timeline.
+    pub start_unix_ns: u64,
+    pub start_monotonic_ns: u64,
+}
+
+/// Written last in every flush, so it tells a reader what must be there.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub written_unix_ns: u64,
+    pub finished: bool,
+    pub file_bytes: u64,
+    pub blocks: u64,
+}
+
+/// Something that is described once and then referred to by number.
+pub trait Entity: Sized {
+    type Id: EntityId<Entity = Self>;
+    fn into_definition(self) -> Definition;
+    fn from_definition(definition: &Definition) -> Option<&Self>;
+}
+
+pub trait EntityId: Copy {
+    type Entity: Entity;
+    fn from_number(number: u32) -> Self;
+    fn number(self) -> u32;
+}
+
+macro_rules! entities {
+    ($($entity:ident: $id:ident),* $(,)?) => {
+        /// Definitions are numbered in the order of the file, across all kinds.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum Definition {
+            $($entity($entity)),*
+        }
+
+        $(
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+            pub struct $id(pub u32);
+
+            impl EntityId for $id {
+                type Entity = $entity;
+                fn from_number(number: u32) -> Self {
+                    Self(number)
+                }
+                fn number(self) -> u32 {
+                    self.0
+                }
+            }
+
+            impl Entity for $entity {
+                type Id = $id;
+                fn into_definition(self) -> Definition {
+                    Definition::$entity(self)
+                }
+                fn from_definition(definition: &Definition) -> Option<&Self> {
+                    match definition {
+                        Definition::$entity(entity) => Some(entity),
+                        _ => None,
+                    }
+                }
+            }
+        )*
+    };
+}
+
+entities! {
+    Name: NameId,
+    Module: ModuleId,
+    Stack: StackId,
+    Thread: ThreadId,
+    Device: DeviceId,
+    Stream: StreamId,
+    Source: SourceId,
+    Work: WorkId,
+    Image: ImageId,
+    Note: NoteId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Name(pub String);
+
+/// An executable or shared library on the host.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub path: Vec<u8>,
+    pub identity: ModuleIdentity,
+    pub is_program: bool,
+}
+
+/// How to tell later that the file at a module's path is still the one that ran.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ModuleIdentity {
+    BuildId(Vec<u8>),
+    /// For a file without a build id: XXH3 of the start of its `.eh_frame_hdr`, the table of
+    /// where its functions begin.
+    FunctionTable {
+        svma: u64,
+        bytes: u64,
+        hash: u64,
+    },
+    Unknown,
+}
+
+/// A frame on top of its caller's stack, which is always defined earlier.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stack {
+    pub caller: Option<StackId>,
+    pub frame: Frame,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Frame {
+    /// An address inside the instruction being executed, as the module's own file numbers it.
+    Native {
+        module: ModuleId,
+        svma: u64,
+    },
+    RuntimeCall(NameId),
+    /// The frames nearer the root could not be read.
+    Truncated,
+    /// Stands for every stack past the limit on distinct stacks.
+    Merged,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    /// `None` stands for every thread past the limit on distinct threads.
+    pub tid: Option<u32>,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// Tells apart devices of one name.
+    pub ordinal: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stream {
+    pub device: DeviceId,
+    pub ordinal: u32,
+}
+
+/// Kernel source, as the program handed it to the runtime.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source(pub String);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Work {
+    Kernel { name: NameId, source: Option<SourceId> },
+    Transfer(Transfer),
+}
+
+/// An ELF file of compiled kernels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image(pub Vec<u8>);
+
+/// A sentence for the user.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note(pub String);
+
+/// Who called the runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Caller {
+    pub stack: StackId,
+    pub thread: ThreadId,
+}
+
+/// Who submitted what, and where to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Site {
+    pub caller: Caller,
+    pub stream: StreamId,
+    pub work: WorkId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum CodeLocation {
+    Image {
+        image: ImageId,
+        svma: u64,
+    },
+    /// In a host library that the kernel called.
+    Library {
+        module: ModuleId,
+        svma: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum SampleKind {
+    /// Taken by a timer, with no stall counters beside it.
+    Time,
+    /// Taken every so many cycles, stalled or not, beside stall counters of the same period.
+    Cycles,
+    Stall(NameId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Loss {
+    DroppedRecords,
+    DroppedSamples,
+    UnmatchedSamples,
+    AmbiguousSamples,
+}
+
+/// What a row of the whole-run totals adds up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Key {
+    Launches(Site),
+    Waits(Caller),
+    Samples { site: Site, location: CodeLocation, kind: SampleKind },
+    Loss(Loss),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sums {
+    pub count: u64,
+    /// How many of `count` contributed to `ns`.
+    pub timed: u64,
+    pub ns: u64,
+    pub bytes: u64,
+}
+
+impl Sums {
+    pub fn count(count: u64) -> Self {
+        Self { count, ..Self::default() }
+    }
+}
+
+impl std::ops::AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.timed = self.timed.saturating_add(other.timed);
+        self.ns = self.ns.saturating_add(other.ns);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
+}
+
+/// One event of the timeline, on the host's `CLOCK_MONOTONIC`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Span {
+    Launch { site: Site, submit_ns: u64, delay_ns: u64, duration_ns: u64, bytes: u64 },
+    Wait { caller: Caller, start_ns: u64, duration_ns: u64 },
+}
+
+impl Span {
+    pub fn start_and_end_ns(&self) -> (u64, u64) {
+        match *self {
+            Self::Launch { submit_ns, delay_ns, duration_ns, .. } => {
+                (submit_ns, submit_ns.saturating_add(delay_ns).saturating_add(duration_ns))
+            }
+            Self::Wait { start_ns, duration_ns, .. } => (start_ns, start_ns.saturating_add(duration_ns)),
+        }
+    }
+}
+
+/// Appends a record to a block's payload.
+pub fn encode(record: &impl Serialize, payload: &mut Vec<u8>) {
+    postcard::to_io(record, payload).expect("records have known lengths, and a Vec takes every write");
+}
+
+/// The records of a payload, in order. `None` is one that does not decode, and is the last item.
+pub fn decode<'a, T: Deserialize<'a>>(mut payload: &'a [u8]) -> impl Iterator<Item = Option<T>> {
+    std::iter::from_fn(move || {
+        (!payload.is_empty()).then(|| {
+            let (record, rest) = postcard::take_from_bytes(std::mem::take(&mut payload)).ok()?;
+            payload = rest;
+            Some(record)
+        })
+    })
+}

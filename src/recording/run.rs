@@ -1,0 +1,73 @@
+//! What makes several processes one run.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Hands the run down to child processes. Its value is private to one build of aiflame.
+pub const RUN_VARIABLE: &str = "AIFLAME_INTERNAL_RUN";
+const JOB_ID_VARIABLES: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub id: String,
+    pub start_unix_ns: u64,
+    /// The process that a bare preload began with. `None` under `aiflame record`, which draws the
+    /// graph itself.
+    pub root_pid: Option<u32>,
+}
+
+impl Run {
+    pub fn begin(root_pid: Option<u32>) -> Self {
+        let start_unix_ns = unix_ns();
+        let id = parallel_step().unwrap_or_else(|| format!("{start_unix_ns}-{}", std::process::id()));
+        Self { id, start_unix_ns, root_pid }
+    }
+
+    pub fn inherited() -> Option<Self> {
+        let value = variable(RUN_VARIABLE)?;
+        let mut fields = value.splitn(3, ',');
+        let start_unix_ns = fields.next()?.parse().ok()?;
+        let root_pid = Some(fields.next()?.parse().ok()?).filter(|&pid| pid != 0);
+        Some(Self { id: fields.next()?.to_owned(), start_unix_ns, root_pid })
+    }
+
+    pub fn default_folder(&self) -> PathBuf {
+        let job_id = JOB_ID_VARIABLES.into_iter().find_map(variable);
+        let name = job_id.map_or_else(|| local_time_name(self.start_unix_ns), |id| id.replace('/', "-"));
+        format!("aiflame-{name}").into()
+    }
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{},{},{}", self.start_unix_ns, self.root_pid.unwrap_or(0), self.id)
+    }
+}
+
+/// The tasks of one `srun` are one run, though none inherits from another. A step of one task may
+/// be a shell, in which every command is a run of its own.
+fn parallel_step() -> Option<String> {
+    let (job, step) = (variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?);
+    let restarts = variable("SLURM_RESTART_COUNT").unwrap_or_default();
+    (variable("SLURM_STEP_NUM_TASKS").as_deref() != Some("1")).then(|| format!("slurm-{job}.{step}.{restarts}"))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn unix_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_nanos() as u64)
+}
+
+/// A moment as part of a file name. Milliseconds keep apart commands started in one second.
+pub fn local_time_name(unix_ns: u64) -> String {
+    let moment = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
+    moment.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y%m%d-%H%M%S-%3f").to_string()
+}
+
+pub const NO_LAUNCHES: &str = "no kernel launches were recorded. Check that the program uses OpenCL and finds a \
+    device (clinfo lists them), that its OpenCL loader supports layers (ocl-icd 2.3 or later, or the Khronos \
+    loader), and that LD_PRELOAD and OPENCL_LAYERS reach the process that launches. If a library's constructor \
+    calls OpenCL, use `aiflame record`";

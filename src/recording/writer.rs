@@ -1,0 +1,158 @@
+//! Places blocks in the file so that it stops growing and a torn write loses nothing older.
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::blocks::{BlockName, HEADER_BYTES, Kind, encode_block, file_header};
+use super::records::{Key, Process, Status, Sums, encode};
+
+/// The most that a timeline segment holds; with its header it fills 32 KiB.
+pub const SEGMENT_BYTES: usize = (32 << 10) - HEADER_BYTES;
+/// Room for any [`Status`], so that its two blocks stay at the head of the file.
+const MIN_REWRITABLE_BYTES: usize = 64;
+
+pub trait Storage {
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()>;
+}
+
+/// Encoded spans, numbered from 0 in the order of the run.
+#[derive(Clone, Default)]
+pub struct Segment {
+    pub number: u32,
+    pub spans: Vec<u8>,
+}
+
+/// What changed since the last flush.
+#[derive(Default)]
+pub struct Changes {
+    pub first_definition: u32,
+    pub definitions: Vec<u8>,
+    pub totals_pages: Vec<(u32, Vec<(Key, Sums)>)>,
+    pub full_segments: Vec<Segment>,
+    pub timeline_tail: Option<Segment>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.definitions.is_empty()
+            && self.totals_pages.is_empty()
+            && self.full_segments.is_empty()
+            && self.timeline_tail.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Place {
+    offset: u64,
+    capacity: usize,
+}
+
+/// A rewritten block alternates between two places, so the previous version survives a torn write.
+#[derive(Clone, Copy, Default)]
+struct Rewritable {
+    generation: u32,
+    places: [Place; 2],
+}
+
+pub struct Writer<S> {
+    storage: S,
+    next_offset: u64,
+    file_bytes: u64,
+    appended_blocks: u64,
+    rewritable: FxHashMap<BlockName, Rewritable>,
+    ring: Vec<Place>,
+    ring_segments: usize,
+}
+
+impl<S: Storage> Writer<S> {
+    pub fn new(mut storage: S, process: &Process, timeline_bytes: u64) -> io::Result<Self> {
+        storage.write_at(&file_header(), 0)?;
+        let mut writer = Self {
+            storage,
+            next_offset: HEADER_BYTES as u64,
+            file_bytes: 0,
+            appended_blocks: 0,
+            rewritable: FxHashMap::default(),
+            ring: Vec::new(),
+            // The two places of the tail count towards the timeline's size.
+            ring_segments: (timeline_bytes as usize / (SEGMENT_BYTES + HEADER_BYTES)).saturating_sub(2),
+        };
+        let mut payload = Vec::new();
+        encode(process, &mut payload);
+        writer.append(BlockName::only(Kind::PROCESS), &payload)?;
+        for _ in 0..2 {
+            writer.write_status(process.start_unix_ns, false)?;
+        }
+        Ok(writer)
+    }
+
+    pub fn flush(&mut self, changes: &Changes, now_unix_ns: u64, finished: bool) -> io::Result<()> {
+        // Definitions go first: whatever refers to one must not reach the file without it.
+        if !changes.definitions.is_empty() {
+            let name = BlockName { kind: Kind::DEFINITIONS, index: changes.first_definition };
+            self.append(name, &changes.definitions)?;
+        }
+        for (page, rows) in &changes.totals_pages {
+            let mut payload = Vec::new();
+            rows.iter().for_each(|row| encode(row, &mut payload));
+            self.rewrite(BlockName { kind: Kind::TOTALS, index: *page }, &payload)?;
+        }
+        for segment in &changes.full_segments {
+            self.write_to_ring(segment)?;
+        }
+        if let Some(tail) = &changes.timeline_tail {
+            let payload = [&tail.number.to_le_bytes()[..], &tail.spans].concat();
+            self.rewrite(BlockName::only(Kind::TIMELINE_TAIL), &payload)?;
+        }
+        self.write_status(now_unix_ns, finished)
+    }
+
+    fn write_status(&mut self, written_unix_ns: u64, finished: bool) -> io::Result<()> {
+        let blocks = self.appended_blocks + (self.rewritable.len() + self.ring.len()) as u64;
+        let mut payload = Vec::new();
+        encode(&Status { written_unix_ns, finished, file_bytes: self.file_bytes, blocks }, &mut payload);
+        self.rewrite(BlockName::only(Kind::STATUS), &payload)
+    }
+
+    fn append(&mut self, name: BlockName, payload: &[u8]) -> io::Result<()> {
+        let place = self.allocate(payload.len());
+        self.appended_blocks += 1;
+        self.write(name, 0, place, payload)
+    }
+
+    fn rewrite(&mut self, name: BlockName, payload: &[u8]) -> io::Result<()> {
+        let mut block = self.rewritable.get(&name).copied().unwrap_or_default();
+        block.generation += 1;
+        let place = &mut block.places[block.generation as usize % 2];
+        if place.capacity < payload.len().max(1) {
+            *place = self.allocate(payload.len().next_power_of_two().max(MIN_REWRITABLE_BYTES));
+        }
+        let place = *place;
+        self.rewritable.insert(name, block);
+        self.write(name, block.generation, place, payload)
+    }
+
+    fn write_to_ring(&mut self, segment: &Segment) -> io::Result<()> {
+        let Some(index) = (segment.number as usize).checked_rem(self.ring_segments) else { return Ok(()) };
+        let index = index.min(self.ring.len());
+        if index == self.ring.len() {
+            let place = self.allocate(SEGMENT_BYTES);
+            self.ring.push(place);
+        }
+        let name = BlockName { kind: Kind::TIMELINE, index: index as u32 };
+        self.write(name, segment.number, self.ring[index], &segment.spans)
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Place {
+        let place = Place { offset: self.next_offset, capacity: bytes.next_multiple_of(HEADER_BYTES) };
+        self.next_offset += (HEADER_BYTES + place.capacity) as u64;
+        place
+    }
+
+    fn write(&mut self, name: BlockName, generation: u32, place: Place, payload: &[u8]) -> io::Result<()> {
+        let block = encode_block(name, generation, place.capacity, payload);
+        self.file_bytes = self.file_bytes.max(place.offset + block.len() as u64);
+        self.storage.write_at(&block, place.offset)
+    }
+}

@@ -1,0 +1,45 @@
+//! The report as JSON. `docs/report.schema.json` describes it, and scripts depend on that.
+
+use serde_json::{Value, json};
+
+use crate::analysis::flame_graph::FlameGraph;
+use crate::analysis::summary::Summary;
+use crate::analysis::views::View;
+use crate::profile::Profile;
+
+pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
+    let summary = Summary::of(profile);
+    let processes = profile.processes.iter().map(|process| {
+        let timeline = process.timeline.as_ref().map(|window| json!({"start_ns": window.start_ns, "end_ns": window.end_ns, "events": window.events}));
+        json!({"program": process.program, "host": process.host, "pid": process.pid, "complete": process.complete, "timeline": timeline})
+    });
+    let devices = profile.devices.iter().map(|device| {
+        json!({"name": device.name, "process": device.process, "utilisation": null, "sm_efficiency": null, "occupancy": null})
+    });
+    let kernels = summary.kernels.iter().map(|(name, cost)| {
+        json!({"name": name, "calls": cost.calls, "total_ns": cost.device_ns, "samples": (cost.samples > 0).then_some(cost.samples)})
+    });
+    let transfers = summary.transfers.iter().map(
+        |(name, cost)| json!({"name": name, "calls": cost.calls, "total_ns": cost.device_ns, "bytes": cost.bytes}),
+    );
+    let lines = summary.lines.iter().map(|((kernel, line), cost)| {
+        json!({"kernel": kernel, "file": line.file, "line": line.number, "text": line.text, "samples": cost.samples, "total_ns": cost.device_ns})
+    });
+    let report = json!({
+        "schema": 1,
+        "processes": Value::from_iter(processes),
+        "devices": Value::from_iter(devices),
+        "quality": profile.quality,
+        "view": {"name": view, "unit": view.unit(), "total": graph.total(), "frames": graph.frame_totals()},
+        "kernels": Value::from_iter(kernels),
+        "transfers": Value::from_iter(transfers),
+        "lines": Value::from_iter(lines),
+        "operators": null,
+        "steps": null,
+        "modules": null,
+        "memory": null,
+        "distributed": null,
+        "advice": null,
+    });
+    format!("{report:#}\n")
+}

@@ -1,0 +1,7 @@
+//! Output formats.
+
+pub mod folded;
+pub mod json;
+pub mod svg;
+pub mod text;
+mod units;

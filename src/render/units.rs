@@ -1,0 +1,27 @@
+//! Numbers for people.
+
+use crate::analysis::views::Unit;
+
+pub fn quantity(value: u64, unit: Unit) -> String {
+    match unit {
+        Unit::Ns => scaled(value, 1000.0, &["ns", "µs", "ms", "s"]),
+        Unit::Bytes => scaled(value, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+        Unit::Samples | Unit::Count => grouped(value),
+    }
+}
+
+pub fn grouped(value: u64) -> String {
+    match value {
+        ..1000 => value.to_string(),
+        _ => format!("{},{:03}", grouped(value / 1000), value % 1000),
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+fn scaled(value: u64, step: f64, names: &[&str]) -> String {
+    let power = (1..names.len()).take_while(|&power| value as f64 >= step.powi(power as i32)).count();
+    format!("{:.*} {}", if power == 0 { 0 } else { 2 }, value as f64 / step.powi(power as i32), names[power])
+}

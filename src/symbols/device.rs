@@ -1,0 +1,69 @@
+//! Resolves sampled addresses in an image of compiled kernels.
+
+use anyhow::Result;
+use iced_x86::{Decoder, DecoderOptions, FormatMnemonicOptions, Formatter, IntelFormatter};
+use object::{Architecture, Object};
+use serde::{Deserialize, Serialize};
+
+use super::dwarf::{self, ImageDwarf, Scope};
+use super::elf::{Functions, bytes_at};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Instruction {
+    /// The function that holds the instruction, then what is inlined there.
+    pub scopes: Vec<Scope>,
+    /// The line table has line 0 here, and `scopes` are those of the nearest line before.
+    pub line_is_guessed: bool,
+    pub mnemonic: Option<String>,
+    /// From the start of the function.
+    pub offset: u64,
+}
+
+pub struct DeviceImage<'a> {
+    elf: object::File<'a>,
+    functions: Functions,
+    dwarf: Option<ImageDwarf>,
+}
+
+impl<'a> DeviceImage<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let elf = object::File::parse(bytes)?;
+        Ok(Self { functions: Functions::of(&elf), dwarf: dwarf::of_image(&elf), elf })
+    }
+
+    pub fn instruction(&self, svma: u64) -> Instruction {
+        let function = self.functions.containing(svma);
+        let start_svma = function.map_or(0, |function| function.svma.start);
+        let dwarf = self.dwarf.as_ref().filter(|_| function.is_some());
+        let (line_svma, line_is_guessed) =
+            dwarf.and_then(|dwarf| nearest_line(dwarf, start_svma, svma)).unwrap_or((svma, false));
+        let frames = dwarf.and_then(|dwarf| dwarf.find_frames(line_svma).skip_all_loads().ok());
+        Instruction {
+            scopes: dwarf::scopes(frames, function.map(|function| &*function.name)),
+            line_is_guessed,
+            mnemonic: mnemonic_at(&self.elf, svma),
+            offset: svma - start_svma,
+        }
+    }
+}
+
+/// The last address up to `svma` that has a line, and whether that is an earlier one. Compilers
+/// give line 0 to code that they merged from several lines, which is common in hot loops.
+fn nearest_line(dwarf: &ImageDwarf, start_svma: u64, svma: u64) -> Option<(u64, bool)> {
+    let has_line = |location: &addr2line::Location| location.line.is_some_and(|line| line > 0);
+    if dwarf.find_location(svma).ok()?.as_ref().is_some_and(has_line) {
+        return Some((svma, false));
+    }
+    let rows = dwarf.find_location_range(start_svma, svma).ok()?;
+    Some((rows.filter(|(_, _, location)| has_line(location)).map(|(row_svma, _, _)| row_svma).max()?, true))
+}
+
+pub fn mnemonic_at(elf: &object::File, svma: u64) -> Option<String> {
+    let code = bytes_at(elf, svma).filter(|_| elf.architecture() == Architecture::X86_64)?;
+    let instruction = Decoder::new(64, code, DecoderOptions::NONE).decode();
+    (!instruction.is_invalid()).then(|| {
+        let mut mnemonic = String::new();
+        IntelFormatter::new().format_mnemonic_options(&instruction, &mut mnemonic, FormatMnemonicOptions::NO_PREFIXES);
+        mnemonic
+    })
+}

@@ -1,0 +1,68 @@
+//! Inlined functions and lines, from DWARF.
+
+use std::rc::Rc;
+
+use addr2line::{Context, FrameIter};
+use gimli::{EndianRcSlice, LittleEndian};
+use object::{Object, ObjectSection, RelocationKind, RelocationTarget};
+use serde::{Deserialize, Serialize};
+
+use super::elf::symbol_svma;
+
+pub type ImageDwarf = Context<EndianRcSlice<LittleEndian>>;
+
+/// One function that an address is in, by its symbol, and the line that it is at.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    pub symbol: String,
+    pub line: Option<(String, u32)>,
+}
+
+/// Outermost first. That one takes the name of the function's `symbol`, if there is one, so that
+/// it reads the same with and without debug information.
+pub fn scopes<R: gimli::Reader>(frames: Option<FrameIter<R>>, symbol: Option<&str>) -> Vec<Scope> {
+    let mut scopes = Vec::new();
+    if let Some(mut frames) = frames {
+        while let Ok(Some(frame)) = frames.next() {
+            let symbol = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let line = frame
+                .location
+                .and_then(|location| Some((location.file?.to_owned(), location.line.filter(|&line| line > 0)?)));
+            scopes.push(Scope { symbol: symbol.unwrap_or_default().into_owned(), line });
+        }
+    }
+    scopes.reverse();
+    match (scopes.first_mut(), symbol) {
+        (Some(outermost), Some(symbol)) => outermost.symbol = symbol.into(),
+        (None, Some(symbol)) => scopes.push(Scope { symbol: symbol.into(), line: None }),
+        (_, None) => {}
+    }
+    scopes
+}
+
+/// `None` if the image has no line table.
+pub fn of_image(elf: &object::File) -> Option<ImageDwarf> {
+    elf.section_by_name(".debug_line")?;
+    let dwarf = gimli::Dwarf::load(|id| {
+        let bytes = elf.section_by_name(id.name()).and_then(|section| relocated(elf, &section));
+        Ok::<_, gimli::Error>(EndianRcSlice::new(Rc::from(bytes.unwrap_or_default()), LittleEndian))
+    });
+    Context::from_dwarf(dwarf.ok()?).ok()
+}
+
+/// Not by `object`'s own relocation map, which leaves out the addresses that a JIT gave the sections.
+fn relocated(elf: &object::File, section: &object::Section) -> Option<Vec<u8>> {
+    let mut bytes = section.data().ok()?.to_vec();
+    for (offset, relocation) in
+        section.relocations().filter(|(_, relocation)| relocation.kind() == RelocationKind::Absolute)
+    {
+        let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
+        let value = symbol_svma(elf, &elf.symbol_by_index(symbol).ok()?).wrapping_add_signed(relocation.addend());
+        let width = usize::from(relocation.size() / 8);
+        bytes
+            .get_mut(usize::try_from(offset).ok()?..)?
+            .get_mut(..width)?
+            .copy_from_slice(value.to_le_bytes().get(..width)?);
+    }
+    Some(bytes)
+}

@@ -1,0 +1,75 @@
+//! ELF files and their function symbols.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use memmap2::Mmap;
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolKind};
+
+pub fn map_file(path: &Path) -> io::Result<Mmap> {
+    // Checked before opening: a recording can name any path, and opening a pipe or device has effects.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    // SAFETY: binaries are replaced, not edited in place; the dynamic loader relies on the same.
+    unsafe { Mmap::map(&File::open(path)?) }
+}
+
+pub struct Function {
+    pub svma: Range<u64>,
+    pub name: String,
+}
+
+/// Sorted by address.
+pub struct Functions(Vec<Function>);
+
+impl Functions {
+    pub fn of(elf: &object::File) -> Self {
+        let symbols = elf.symbols().chain(elf.dynamic_symbols());
+        let mut functions: Vec<_> = symbols
+            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.section_index().is_some() && symbol.size() > 0)
+            .filter_map(|symbol| {
+                let start = symbol_svma(elf, &symbol);
+                let name = String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned();
+                Some(Function { svma: start..start.checked_add(symbol.size())?, name })
+            })
+            .collect();
+        // Of several names for one function, the shortest is usually the public one.
+        functions
+            .sort_unstable_by(|a, b| (a.svma.start, a.name.len(), &a.name).cmp(&(b.svma.start, b.name.len(), &b.name)));
+        functions.dedup_by_key(|function| function.svma.start);
+        Self(functions)
+    }
+
+    /// Never the mere neighbour: in a stripped library that would be a wrong name.
+    pub fn containing(&self, svma: u64) -> Option<&Function> {
+        let after = self.0.partition_point(|function| function.svma.start <= svma);
+        self.0[..after].last().filter(|function| function.svma.contains(&svma))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Function> {
+        self.0.iter()
+    }
+}
+
+/// A JIT image is a relocatable file whose sections have been given addresses.
+pub fn symbol_svma(elf: &object::File, symbol: &object::Symbol) -> u64 {
+    let section = symbol.section_index().filter(|_| elf.kind() == ObjectKind::Relocatable);
+    let base = section.and_then(|index| elf.section_by_index(index).ok()).map_or(0, |section| section.address());
+    base.wrapping_add(symbol.address())
+}
+
+/// The loaded bytes from `svma` to the end of their section.
+pub fn bytes_at<'a>(elf: &object::File<'a>, svma: u64) -> Option<&'a [u8]> {
+    elf.sections().filter(|section| section.address() != 0).find_map(|section| {
+        let offset = usize::try_from(svma.checked_sub(section.address())?).ok()?;
+        section.data().ok()?.get(offset..).filter(|bytes| !bytes.is_empty())
+    })
+}
+
+/// PoCL wraps a kernel in a function that runs one work-group of it.
+pub fn pocl_kernel_name(function: &str) -> Option<&str> {
+    function.strip_prefix("_pocl_kernel_")?.strip_suffix("_workgroup")
+}

@@ -1,0 +1,92 @@
+//! Names addresses in the host's binaries, if the files are still the ones that ran.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use memmap2::Mmap;
+use object::Object;
+
+use super::device::{Instruction, mnemonic_at};
+use super::dwarf::{self, Scope};
+use super::elf::{Functions, bytes_at, map_file};
+use crate::recording::records::{Module, ModuleIdentity};
+
+const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
+
+pub struct HostModule {
+    file: Mmap,
+    functions: Functions,
+    dwarf: Option<addr2line::Loader>,
+}
+
+pub fn path_of(module: &Module) -> &Path {
+    OsStr::from_bytes(&module.path).as_ref()
+}
+
+impl HostModule {
+    pub fn open(module: &Module) -> Result<Self> {
+        let path = path_of(module);
+        let file = map_file(path)?;
+        let elf = object::File::parse(&*file)?;
+        ensure!(has_identity(&elf, &module.identity), "the file has changed since the run");
+
+        let separate = debug_file_candidates(path, &elf).into_iter().find_map(|path| {
+            let file = map_file(&path).ok()?;
+            let debug_elf = object::File::parse(&*file).ok()?;
+            has_identity(&debug_elf, &module.identity)
+                .then(|| (Functions::of(&debug_elf), read_dwarf(&path, &debug_elf)))
+        });
+        let (functions, dwarf) = separate.unwrap_or_else(|| (Functions::of(&elf), read_dwarf(path, &elf)));
+        Ok(Self { file, functions, dwarf })
+    }
+
+    /// Empty if the address has no name.
+    pub fn scopes(&self, svma: u64) -> Vec<Scope> {
+        let frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(svma).ok());
+        let mut scopes = dwarf::scopes(frames, self.functions.containing(svma).map(|function| &*function.name));
+        scopes.retain(|scope| !scope.symbol.is_empty());
+        scopes
+    }
+
+    /// A kernel's author has no use for the lines of a math library, so only the function is named.
+    pub fn instruction(&self, svma: u64) -> Instruction {
+        let function = self.functions.containing(svma);
+        Instruction {
+            scopes: function.map(|function| Scope { symbol: function.name.clone(), line: None }).into_iter().collect(),
+            line_is_guessed: false,
+            mnemonic: object::File::parse(&*self.file).ok().and_then(|elf| mnemonic_at(&elf, svma)),
+            offset: svma - function.map_or(0, |function| function.svma.start),
+        }
+    }
+}
+
+fn read_dwarf(path: &Path, elf: &object::File) -> Option<addr2line::Loader> {
+    elf.has_debug_symbols().then(|| addr2line::Loader::new(path).ok()).flatten()
+}
+
+fn has_identity(elf: &object::File, identity: &ModuleIdentity) -> bool {
+    match *identity {
+        ModuleIdentity::BuildId(ref id) => elf.build_id() == Ok(Some(id)),
+        ModuleIdentity::FunctionTable { svma, bytes, hash } => {
+            bytes_at(elf, svma).and_then(|table| table.get(..bytes as usize)).map(xxhash_rust::xxh3::xxh3_64)
+                == Some(hash)
+        }
+        ModuleIdentity::Unknown => true,
+    }
+}
+
+/// Where GDB looks. Without a build id, nothing could prove that a file belongs to the binary.
+fn debug_file_candidates(path: &Path, elf: &object::File) -> Vec<PathBuf> {
+    let Ok(Some([first, rest @ ..])) = elf.build_id() else { return Vec::new() };
+    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    let mut candidates = vec![format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug").into()];
+    if let (Ok(Some((name, _))), Some(folder)) = (elf.gnu_debuglink(), path.parent()) {
+        let mirrored = Path::new(SYSTEM_DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+        candidates.extend(
+            [folder.into(), folder.join(".debug"), mirrored].map(|folder| folder.join(OsStr::from_bytes(name))),
+        );
+    }
+    candidates
+}

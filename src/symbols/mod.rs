@@ -1,0 +1,9 @@
+//! From addresses to names, lines and mnemonics. This runs when a graph is drawn, never on a launch.
+
+pub mod device;
+mod dwarf;
+pub mod elf;
+pub mod host;
+pub mod names;
+pub mod source;
+pub mod store;

@@ -1,0 +1,100 @@
+//! The resolved addresses of one recording, kept in a file beside it so that it outlives the binaries.
+//!
+//! These types are that file's format, as those in `recording::records` are the recording's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::device::{DeviceImage, Instruction};
+pub use super::dwarf::Scope;
+use super::host::{HostModule, path_of};
+use crate::recording::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
+use crate::recording::folder::{PRIVATE_MODE, replace_file};
+use crate::recording::reader::Recording;
+use crate::recording::records::{CodeLocation, Frame, Key, Module, ModuleId, Process, Stack, encode};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Symbols {
+    pub frames: BTreeMap<(ModuleId, u64), Vec<Scope>>,
+    pub instructions: BTreeMap<CodeLocation, Instruction>,
+}
+
+/// Opens each binary once, however many recordings name it.
+#[derive(Default)]
+pub struct Binaries {
+    opened: FxHashMap<Module, Result<HostModule>>,
+}
+
+impl Binaries {
+    fn get(&mut self, module: &Module) -> Option<&HostModule> {
+        if !self.opened.contains_key(module) {
+            self.opened.insert(module.clone(), HostModule::open(module));
+        }
+        self.opened[module].as_ref().ok()
+    }
+
+    /// Why each binary that was needed could not be used.
+    pub fn complaints(&self) -> BTreeSet<String> {
+        let failed = self.opened.iter().filter_map(|(module, opened)| Some((path_of(module), opened.as_ref().err()?)));
+        failed.map(|(path, error)| format!("frames in {} have no names: {error}", path.display())).collect()
+    }
+}
+
+impl Symbols {
+    /// Empty if the file is absent, damaged or another recording's: it can all be resolved again.
+    pub fn load(path: &Path, process: &Process) -> Self {
+        let read = || {
+            let bytes = super::elf::map_file(path).ok()?;
+            let (owner, symbols): (Process, Self) =
+                postcard::from_bytes(Blocks::scan(&bytes).ok()?.only(Kind::SYMBOLS)?).ok()?;
+            (owner == *process).then_some(symbols)
+        };
+        read().unwrap_or_default()
+    }
+
+    pub fn save(&self, path: &Path, process: &Process) -> io::Result<()> {
+        let mut payload = Vec::new();
+        encode(&(process, self), &mut payload);
+        let block =
+            encode_block(BlockName::only(Kind::SYMBOLS), 0, payload.len().next_multiple_of(HEADER_BYTES), &payload);
+        replace_file(path, &[&file_header()[..], &block].concat(), PRIVATE_MODE)
+    }
+
+    /// Resolves what the recording has and we lack, and says whether that added anything.
+    pub fn complete(&mut self, recording: &Recording, binaries: &mut Binaries) -> bool {
+        let known = self.frames.len() + self.instructions.len();
+        for (_, stack) in recording.all::<Stack>() {
+            if let Frame::Native { module, svma } = stack.frame
+                && !self.frames.contains_key(&(module, svma))
+                && let Some(binary) = recording.get(module).and_then(|module| binaries.get(module))
+            {
+                self.frames.insert((module, svma), binary.scopes(svma));
+            }
+        }
+
+        let mut images = FxHashMap::default();
+        for (key, _) in &recording.totals {
+            let Key::Samples { location, .. } = *key else { continue };
+            if self.instructions.contains_key(&location) {
+                continue;
+            }
+            let instruction = match location {
+                CodeLocation::Image { image, svma } => {
+                    let parsed =
+                        images.entry(image).or_insert_with(|| DeviceImage::parse(&recording.get(image)?.0).ok());
+                    parsed.as_ref().map(|image| image.instruction(svma))
+                }
+                CodeLocation::Library { module, svma } => {
+                    recording.get(module).and_then(|module| binaries.get(module)).map(|binary| binary.instruction(svma))
+                }
+            };
+            self.instructions.extend(instruction.map(|instruction| (location, instruction)));
+        }
+        self.frames.len() + self.instructions.len() > known
+    }
+}

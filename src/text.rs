@@ -1,0 +1,26 @@
+//! Keeps names that came from a program or a file from acting as anything but text.
+
+use std::fmt::Display;
+
+/// Replaces with a space whatever could break a line, steer a terminal or make XML invalid.
+pub fn printable(text: &str) -> String {
+    let acts = |c: char| {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    text.replace(acts, " ")
+}
+
+/// A message for stderr.
+pub fn message_line(message: impl Display) -> String {
+    format!("aiflame: {}\n", printable(&message.to_string()))
+}
+
+/// Quoted, if need be, so that a user can paste it into a shell.
+pub fn shell_word(word: impl Display) -> String {
+    let word = word.to_string();
+    if word.chars().all(|c| c.is_alphanumeric() || "/._-+:@,".contains(c)) {
+        word
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
