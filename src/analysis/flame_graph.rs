@@ -16,13 +16,14 @@ pub enum Style {
     Neutral,
     KernelSource,
     Instruction,
+    Offset,
 }
 
 impl Style {
     pub fn suffix(self) -> &'static str {
         match self {
             Self::KernelSource => "_[G]",
-            Self::Instruction => "_[g]",
+            Self::Instruction | Self::Offset => "_[g]",
             _ => "",
         }
     }
@@ -93,10 +94,12 @@ impl FlameGraph {
         })
     }
 
-    /// Heaviest first. A frame that recurs in one stack counts once towards its total.
+    /// Heaviest first. A frame that recurs in one stack counts once towards its total. An offset
+    /// means nothing apart from its function, so its weight is its parent's own.
     pub fn frame_totals(&self) -> Vec<FrameTotal<'_>> {
         let mut frames: Vec<_> = self.labels.keys().map(|name| FrameTotal { name, own: 0, total: 0 }).collect();
         for (mut labels, weight) in self.stacks() {
+            labels.pop_if(|leaf| self.labels[*leaf] == Style::Offset);
             let leaf = &mut frames[labels[labels.len() - 1]];
             leaf.own = leaf.own.saturating_add(weight);
             labels.sort_unstable();

@@ -148,11 +148,11 @@ impl Builder<'_> {
         for name in callees.chain(line) {
             node = self.graph.child(Some(node), &name, Style::KernelSource);
         }
-        let offset = format!("{:#x}", instruction.offset);
-        for name in [instruction.mnemonic.as_deref(), state, Some(&offset)].into_iter().flatten() {
+        for name in [instruction.mnemonic.as_deref(), state].into_iter().flatten() {
             node = self.graph.child(Some(node), name, Style::Instruction);
         }
-        self.graph.add_weight(node, weight);
+        let offset = self.graph.child(Some(node), &format!("{:#x}", instruction.offset), Style::Offset);
+        self.graph.add_weight(offset, weight);
     }
 
     fn work(&mut self, launches: &Launches) -> Node {

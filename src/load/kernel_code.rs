@@ -10,7 +10,7 @@ use crate::profile::{Callee, Instruction, InstructionSamples, Kernel, Quality, S
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, CodeLocation, Key, SampleKind, Source, SourceId, WorkId};
 use crate::symbols::elf::pocl_kernel_name;
-use crate::symbols::names::{function_name, kernel_name};
+use crate::symbols::names::{function_name, kernel_name, scalar_symbol};
 use crate::symbols::source::{SourceText, real_file_name};
 use crate::symbols::store::Symbols;
 
@@ -121,7 +121,8 @@ impl<'a> KernelCode<'a> {
 
         // What lies outside the kernel's own function is the runtime's wrapping of it.
         let is_kernel = |symbol: &str| {
-            symbol == kernel || pocl_kernel_name(symbol).or(symbol.strip_prefix("_pocl_kernel_")) == Some(kernel)
+            scalar_symbol(symbol) == kernel
+                || pocl_kernel_name(symbol).or(symbol.strip_prefix("_pocl_kernel_")) == Some(kernel)
         };
         let inside = scopes.iter().rposition(|scope| is_kernel(&scope.symbol)).map_or(0, |kernel| kernel + 1);
         let callees = scopes.iter().enumerate().skip(inside).filter(|(_, scope)| !scope.symbol.is_empty());

@@ -30,6 +30,8 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> Result<Strin
         let shade = (xxhash_rust::xxh3::xxh3_64(label.folded.as_bytes()) % 32) as u8;
         palette.insert(spell(label), colour(label.style, shade));
     }
+    // The root, which inferno labels "all".
+    palette.insert("", colour(Style::Neutral, 0));
     let (count_name, factor) = tooltip_unit(view, graph.total());
     let mut options = Options::default();
     options.title = title(profile, view, graph);
@@ -54,7 +56,7 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> Result<Strin
 fn spell(label: Label) -> String {
     let suffix = match label.style {
         Style::KernelSource => "_[j]",
-        Style::Instruction => "_[i]",
+        Style::Instruction | Style::Offset => "_[i]",
         _ if label.folded == "-" => "",
         _ => "_[w]",
     };
@@ -71,7 +73,7 @@ fn colour(style: Style, shade: u8) -> Color {
         Style::Cpp => (225 + shade / 2, 205 + shade, 65),
         Style::Neutral => (190, 190, 190),
         Style::KernelSource => (80 + shade, 200 + shade, 210 + shade),
-        Style::Instruction => (90 + shade, 200 + shade, 90 + shade),
+        Style::Instruction | Style::Offset => (90 + shade, 200 + shade, 90 + shade),
     };
     Color { r, g, b }
 }
@@ -99,7 +101,8 @@ fn tooltip_unit(view: View, total: u64) -> (&'static str, f64) {
 
 fn legend(graph: &FlameGraph) -> String {
     const CHARACTER_PX: usize = 8;
-    let mut legend = String::from(r#"<g id="legend">"#);
+    // inferno draws its search button too faint to be found.
+    let mut legend = String::from(r#"<style>#search { opacity: 0.7 }</style><g id="legend">"#);
     let mut x = 10;
     for (style, name) in LEGEND.into_iter().filter(|&(style, _)| graph.labels().any(|label| label.style == style)) {
         let Color { r, g, b } = colour(style, 16);

@@ -8,19 +8,24 @@ use crate::profile::Profile;
 use crate::text::printable;
 
 const REPORT_ROWS: usize = 15;
-const FRAME_ROWS: usize = 40;
+const FRAME_ROWS: usize = 50;
 /// Template names run to thousands of characters. The other formats have them whole.
 const MAX_NAME_CHARACTERS: usize = 160;
 
 pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
     let mut lines = summary(profile, REPORT_ROWS);
     let (unit, total) = (view.unit(), graph.total());
-    let frames = graph.frame_totals().into_iter().map(|frame| {
+    let mut frames = graph.frame_totals();
+    // A deep stack fills the table with callers, so the frames heaviest on their own follow those.
+    let by_total = frames.len().min(FRAME_ROWS);
+    frames[by_total..].sort_by_key(|frame| std::cmp::Reverse(frame.own));
+    let by_own = frames[by_total..].iter().take(REPORT_ROWS).filter(|frame| frame.own > 0).count();
+    let frames = frames.into_iter().map(|frame| {
         let (own, all) = (frame.own, frame.total);
         vec![quantity(own, unit), percent(own, total), quantity(all, unit), percent(all, total), frame.name.into()]
     });
     let heading = format!("Frames by {} ({})", view.measure(), quantity(total, unit));
-    lines.extend(table(&heading, &["self", "", "total", "", "frame"], frames, FRAME_ROWS));
+    lines.extend(table(&heading, &["self", "", "total", "", "frame"], frames, by_total + by_own));
 
     let quality = &profile.quality;
     let losses = quality.losses().map(|(count, what)| format!("  {what}: {}", grouped(count)));

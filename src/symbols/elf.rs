@@ -32,7 +32,8 @@ impl Functions {
             .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.section_index().is_some() && symbol.size() > 0)
             .filter_map(|symbol| {
                 let start = symbol_svma(elf, &symbol);
-                let name = String::from_utf8_lossy(symbol.name_bytes().ok()?).into_owned();
+                let unversioned = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
+                let name = String::from_utf8_lossy(unversioned).into_owned();
                 Some(Function { svma: start..start.checked_add(symbol.size())?, name })
             })
             .collect();

@@ -6,8 +6,8 @@ pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
 
-/// Without parameters, and without the suffixes of a compiler's clones (`.cold`, `.isra.0`) and of
-/// symbol versions, so that one function is one frame.
+/// Without parameters, and without the suffixes of a compiler's clones (`.cold`, `.isra.0`), so
+/// that one function is one frame.
 pub fn function_name(symbol: &str) -> String {
     let is_legacy_rust = symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.as_bytes().get(16) == Some(&b'E'));
     if (is_legacy_rust || symbol.starts_with("_R"))
@@ -15,13 +15,21 @@ pub fn function_name(symbol: &str) -> String {
     {
         return format!("{name:#}");
     }
-    let stem = symbol.split('@').next().unwrap_or(symbol);
+
     let is_clone = |suffix: &str| {
         ["cold", "isra", "constprop", "part", "lto_priv", "llvm", "localalias"]
             .contains(&suffix.split('.').next().unwrap_or(""))
     };
-    let stem = stem.split_once('.').filter(|(_, suffix)| is_clone(suffix)).map_or(stem, |(stem, _)| stem);
+    let stem = symbol.split_once('.').filter(|(_, suffix)| is_clone(suffix)).map_or(symbol, |(stem, _)| stem);
+    let stem = scalar_symbol(stem);
     demangle_cpp(stem).unwrap_or_else(|| stem.to_owned())
+}
+
+/// The function of which `symbol` is a vectorised variant, else `symbol`.
+pub fn scalar_symbol(symbol: &str) -> &str {
+    // After the prefix, a lower-case letter names the instruction set; a guard variable has none.
+    let variant = symbol.strip_prefix("_ZGV").filter(|variant| variant.starts_with(|c: char| c.is_ascii_lowercase()));
+    variant.and_then(|variant| variant.split_once('_')).map_or(symbol, |(_, scalar)| scalar)
 }
 
 /// SYCL names a kernel by the type information of a class.
@@ -46,7 +54,7 @@ mod tests {
             ("f", "f"),
             ("run.constprop.0.isra.0", "run"),
             ("main.main", "main.main"),
-            ("__libc_start_main@@GLIBC_2.34", "__libc_start_main"),
+            ("_ZGVdN8uuuu_local_memory", "local_memory"),
             ("_ZN7clblast5XgemmIfE6DoGemmEv.cold", "clblast::Xgemm<float>::DoGemm"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
         ] {

@@ -15,6 +15,7 @@ use crate::capture::recorder::Recorder;
 use crate::capture::stack::describe_module;
 use crate::recording::records::{CodeLocation, Image, ImageId, ModuleId, Name, NameId};
 use crate::symbols::elf::{Functions, pocl_kernel_name};
+use crate::symbols::names::scalar_symbol;
 
 /// Where the built-in functions of kernels live. Their time is the kernel's time.
 const MATH_LIBRARIES: [&str; 5] = ["libm.so", "libm-", "libmvec", "libsleef", "libocl_svml"];
@@ -112,7 +113,7 @@ impl CodeMap {
             }
             Contents::Jit(code) => {
                 let image = *code.image.get_or_init(|| recorder.define(Image(code.bytes.clone())));
-                let function = code.functions.containing(avma).map_or("", |function| &function.name);
+                let function = code.functions.containing(avma).map_or("", |function| scalar_symbol(&function.name));
                 Found::Code(
                     CodeLocation::Image { image, svma: avma },
                     Owner::Function(recorder.define(Name(function.into()))),

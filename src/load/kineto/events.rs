@@ -68,8 +68,8 @@ struct RawEvent {
 
 #[derive(Default, Deserialize)]
 struct RawArguments {
-    correlation: Option<serde_json::Number>,
-    bytes: Option<serde_json::Number>,
+    correlation: Option<Value>,
+    bytes: Option<Value>,
     device: Option<Value>,
     name: Option<Value>,
 }
@@ -158,8 +158,10 @@ impl Trace {
     }
 }
 
-fn whole_number(number: &serde_json::Number) -> Option<u64> {
-    number.as_u64().or_else(|| number.as_f64().filter(|&number| number >= 0.0).map(|number| number as u64))
+/// ROCm writes sizes as strings.
+fn whole_number(value: &Value) -> Option<u64> {
+    let inexact = || value.as_f64().filter(|&number| number >= 0.0).map(|number| number as u64);
+    value.as_u64().or_else(inexact).or_else(|| value.as_str()?.parse().ok())
 }
 
 struct Document<'a>(&'a mut Trace);

@@ -1,0 +1,33 @@
+// Runs a command with less than it had. Usage: restrict capabilities|perf COMMAND...
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    if (argc < 3)
+        return 98;
+    if (!strcmp(argv[1], "perf")) {
+        // What a container's default profile does.
+        struct sock_filter filter[] = {
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        };
+        struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
+        if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+            return 98;
+    } else if (geteuid() == 0) {
+        // Root without capabilities is an ordinary user to perf, and can still read the checkout.
+        for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
+            if (prctl(PR_CAPBSET_DROP, capability))
+                return 98;
+    }
+    execv(argv[2], argv + 2);
+    return 98;
+}

@@ -1,0 +1,95 @@
+//! Other people's programs run unchanged. A layer of the test's counts their launches independently.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use crate::harness::*;
+
+/// Runs a program without and then with aiflame. Returns the launches, and the two outputs.
+fn compare(sandbox: &Sandbox, program: impl AsRef<OsStr>, configure: impl Fn(&mut Command)) -> (Folded, [String; 2]) {
+    let layer = sandbox.compile("counting_layer", "layer.so", &["-shared", "-fPIC"]);
+    let [plain, profiled] = [sandbox.command(&program), sandbox.preloaded(&program)].map(|mut command| {
+        configure(command.env("OPENCL_LAYERS", &layer));
+        succeed(&mut command)
+    });
+    let launches = sandbox.folded("launches");
+    for output in [&plain, &profiled] {
+        assert_contains(&stderr(output), &format!("layer saw {} launches", launches.total()));
+    }
+    let quality = &sandbox.json()["quality"];
+    assert_eq!((&quality["untimed_launches"], &quality["truncated_stacks"]), (&0.into(), &0.into()));
+    println!("{} launches", launches.total());
+    (launches, [stdout(&plain), stdout(&profiled)])
+}
+
+fn compare_python(sandbox: &Sandbox, script: &str, variables: &[(&str, &OsStr)]) -> Folded {
+    let (launches, [plain, profiled]) = compare(sandbox, dependency("python/bin/python"), |command| {
+        command.arg(project("tests/programs").join(script)).envs(variables.iter().copied());
+    });
+    assert!(!plain.is_empty() && plain == profiled, "{plain}\n{profiled}");
+    assert_eq!(launches.weight_where(|stack| stack.starts_with("python;_start;")), launches.total());
+    launches
+}
+
+#[test]
+fn clpeak() {
+    for runtime in RUNTIMES {
+        let sandbox = Sandbox::new(runtime);
+        let (launches, outputs) =
+            compare(&sandbox, dependency("clients/bin/clpeak"), |command| _ = command.arg("--kernel-latency"));
+        assert_eq!(launches.total(), 20_002);
+        let [plain, profiled] = outputs.map(|output| output.replace(|c: char| c.is_ascii_digit(), ""));
+        assert_eq!(plain, profiled);
+    }
+}
+
+#[test]
+fn clblast() {
+    for runtime in RUNTIMES {
+        let sandbox = Sandbox::new(runtime);
+        let (headers, library) =
+            (format!("-I{}", dependency("clients/include").display()), dependency("clients/lib/libclblast.so"));
+        let program = sandbox.build_with("sgemm", "clients/lib", &[&headers, library.to_str().unwrap()]);
+        let (launches, [plain, profiled]) = compare(&sandbox, program, |_| {});
+        assert_eq!(plain, profiled);
+        assert_eq!(
+            launches.weight(&["main;multiply;CLBlastSgemm", "clblast::Xgemm<float>::DoGemm"]),
+            20,
+            "{launches:#?}"
+        );
+    }
+}
+
+#[test]
+fn pyopencl() {
+    let launches = compare_python(&Sandbox::new(Runtime::Intel), "pyopencl_mlp.py", &[]);
+    assert_eq!(launches.weight(&["dense_[G]"]), 500);
+}
+
+#[test]
+fn opencv_dnn() {
+    let loader = dependency("pocl/lib/libOpenCL.so.1");
+    let variables = [
+        ("OPENCV_OPENCL_RUNTIME", loader.as_os_str()),
+        ("OPENCV_OPENCL_DEVICE", ":CPU:".as_ref()),
+        ("OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES", "1".as_ref()),
+    ];
+    assert!(compare_python(&Sandbox::new(Runtime::Intel), "opencv_dnn.py", &variables).total() >= 60);
+}
+
+#[test]
+fn tinygrad() {
+    let libraries = dependency("pocl/lib");
+    let loader = libraries.join("libOpenCL.so.1");
+    let variables = [
+        ("DEV", "CL".as_ref()),
+        ("CACHELEVEL", "0".as_ref()),
+        ("OPENCL_PATH", loader.as_os_str()),
+        // PoCL needs a newer C++ library than the one that numpy would load first.
+        ("LD_LIBRARY_PATH", libraries.as_os_str()),
+    ];
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let launches = compare_python(&sandbox, "tinygrad_train.py", &variables);
+    assert_eq!(launches.weight(&["-;[jit]_[G]"]), launches.total(), "a binary was not traced to its source");
+    assert!(sandbox.json()["lines"][0]["text"].as_str().is_some_and(|text| !text.is_empty()));
+}

@@ -1,0 +1,176 @@
+//! Builds the test programs, runs them under aiflame, and reads its reports.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const AIFLAME: &str = env!("CARGO_BIN_EXE_aiflame");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Runtime {
+    Pocl,
+    Intel,
+}
+
+pub const RUNTIMES: [Runtime; 2] = [Runtime::Pocl, Runtime::Intel];
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn required(path: PathBuf) -> PathBuf {
+    assert!(path.exists(), "{} is missing; `make test` provides it", path.display());
+    path
+}
+
+pub fn dependency(path: &str) -> PathBuf {
+    required(project(".deps").join(path))
+}
+
+pub fn library() -> PathBuf {
+    required(Path::new(AIFLAME).with_file_name("libaiflame.so"))
+}
+
+/// A working directory, with a kernel cache of its own. The run folder in it is `run`.
+pub struct Sandbox {
+    directory: TempDir,
+    runtime: Runtime,
+}
+
+impl Sandbox {
+    pub fn new(runtime: Runtime) -> Self {
+        Self { directory: tempfile::tempdir().unwrap(), runtime }
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// Optimised, and without frame pointers.
+    pub fn compile(&self, source: &str, output: &str, flags: &[&str]) -> PathBuf {
+        let mut cc = Command::new("cc");
+        cc.args(["-O2", "-fomit-frame-pointer", "-Wall", "-Wextra", "-Werror", "-pthread", "-I"])
+            .arg(dependency("pocl/include"));
+        succeed(cc.arg(project(&format!("tests/programs/{source}.c"))).arg("-o").arg(self.path(output)).args(flags));
+        self.path(output)
+    }
+
+    /// Linked to ocl-icd.
+    pub fn build(&self, program: &str) -> PathBuf {
+        self.build_with(program, "pocl/lib", &[])
+    }
+
+    pub fn build_with(&self, program: &str, loader_folder: &str, flags: &[&str]) -> PathBuf {
+        let folder = dependency(loader_folder).display().to_string();
+        let (loader, search_path) = (format!("{folder}/libOpenCL.so.1"), format!("-Wl,-rpath,{folder}"));
+        self.compile(program, program, &[&[&*loader, &search_path], flags].concat())
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.directory).env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.path("home"));
+        command.env("POCL_CACHE_DIR", self.path("kernel-cache"));
+        let driver = match self.runtime {
+            Runtime::Pocl => dependency("pocl/lib/libpocl.so"),
+            Runtime::Intel => dependency("python/lib/libintelocl.so"),
+        };
+        // One variable for ocl-icd, and one for the Khronos loader.
+        command.env("OCL_ICD_VENDORS", &driver).env("OCL_ICD_FILENAMES", &driver);
+        command
+    }
+
+    pub fn preloaded(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.command(program);
+        command.env("LD_PRELOAD", library()).env("AIFLAME_OUTPUT", "run");
+        command
+    }
+
+    pub fn aiflame(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(AIFLAME);
+        command.args(arguments);
+        command
+    }
+
+    pub fn recorded(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.aiflame(&["record", "-o", "run", "--"]);
+        command.arg(program);
+        command
+    }
+
+    pub fn report(&self, path: &str, view: &str, format: &str) -> String {
+        stdout(&succeed(&mut self.aiflame(&["report", path, "--view", view, "--format", format])))
+    }
+
+    pub fn folded(&self, view: &str) -> Folded {
+        Folded::parse(&self.report("run", view, "folded"))
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.report("run", "time", "json")).unwrap()
+    }
+
+    pub fn recordings(&self) -> Vec<PathBuf> {
+        aiflame_core::recording::folder::RunFolder(&self.path("run")).recordings().unwrap()
+    }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?} ended with {}:\n{}", output.status, stderr(&output));
+    output
+}
+
+/// The message of a command that must exit with `status` and print no report.
+#[track_caller]
+pub fn refusal(command: &mut Command, status: i32) -> String {
+    let output = command.output().unwrap();
+    let message = stderr(&output);
+    assert_eq!((output.status.code(), &*stdout(&output)), (Some(status), ""), "{message}");
+    assert!(message.starts_with("aiflame: "), "{message}");
+    message
+}
+
+pub fn stdout(output: &Output) -> String {
+    String::from_utf8(output.stdout.clone()).unwrap()
+}
+
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+pub fn numbers<const N: usize>(output: &Output) -> [u64; N] {
+    stdout(output).split_whitespace().map(|word| word.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Folded(pub Vec<(String, u64)>);
+
+impl Folded {
+    pub fn parse(text: &str) -> Self {
+        assert!(text.lines().is_sorted(), "folded lines are not sorted");
+        let lines = text.lines().map(|line| line.rsplit_once(' ').unwrap());
+        Self(lines.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect())
+    }
+
+    /// The weight of the stacks that hold each of `parts`. A part is one or more whole frames.
+    pub fn weight(&self, parts: &[&str]) -> u64 {
+        self.weight_where(|stack| parts.iter().all(|part| format!(";{stack};").contains(&format!(";{part};"))))
+    }
+
+    pub fn weight_where(&self, wanted: impl Fn(&str) -> bool) -> u64 {
+        self.0.iter().filter(|(stack, _)| wanted(stack)).map(|(_, weight)| weight).sum()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.weight(&[])
+    }
+}

@@ -1,0 +1,187 @@
+//! Processes, threads, exits and run folders.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+
+use crate::harness::*;
+
+/// The launches of one case of the `lifecycle` program, under a bare preload.
+fn run_case(runtime: Runtime, case: &str) -> (Sandbox, Folded) {
+    let sandbox = Sandbox::new(runtime);
+    succeed(sandbox.preloaded(sandbox.build("lifecycle")).arg(case));
+    let drawn = Folded::parse(&fs::read_to_string(sandbox.path("run/flamegraph.folded")).unwrap());
+    assert_eq!(drawn, sandbox.folded("time"), "the graph drawn at exit is not that of the whole run");
+    let launches = sandbox.folded("launches");
+    (sandbox, launches)
+}
+
+#[test]
+fn a_killed_process_loses_at_most_its_last_second() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let output = sandbox.preloaded(sandbox.build("lifecycle")).arg("killed").output().unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGKILL));
+    let ([until_last_second, all], recorded) = (numbers(&output), sandbox.folded("launches").weight(&["once"]));
+    println!("{recorded} of {all} launches, {until_last_second} of them before the last second");
+    assert!((until_last_second..=all).contains(&recorded));
+    let report = sandbox.json();
+    assert_eq!((&report["processes"][0]["complete"], &report["quality"]["damaged_blocks"]), (&false.into(), &0.into()));
+}
+
+#[test]
+fn forked_workers_each_leave_a_recording() {
+    let (sandbox, launches) = run_case(Runtime::Pocl, "workers");
+    assert_eq!((sandbox.recordings().len(), launches.weight(&["twice"])), (3, 6));
+}
+
+#[test]
+fn a_forked_child_does_not_repeat_or_end_its_parents_recording() {
+    let (sandbox, launches) = run_case(Runtime::Pocl, "fork");
+    assert_eq!((sandbox.recordings().len(), launches.weight(&["once"]), launches.weight(&["twice"])), (1, 1, 40));
+}
+
+#[test]
+fn launches_from_an_exit_handler_are_counted_and_timed() {
+    for runtime in RUNTIMES {
+        let (sandbox, launches) = run_case(runtime, "atexit");
+        assert_eq!((launches.weight(&["exit", "twice"]), launches.total()), (2, 3));
+        assert_eq!(sandbox.json()["quality"]["untimed_launches"], 0);
+    }
+}
+
+#[test]
+fn a_thread_with_a_small_stack_can_make_the_first_launch() {
+    let (sandbox, launches) = run_case(Runtime::Pocl, "small-stack");
+    assert_eq!(launches.weight(&["on_thread;thrice;clEnqueueNDRangeKernel"]), 3);
+    assert_eq!(sandbox.json()["quality"]["truncated_stacks"], 0);
+}
+
+#[test]
+fn short_lived_threads_lose_nothing() {
+    assert_eq!(run_case(Runtime::Pocl, "threads").1.weight(&["on_thread;once"]), 2000);
+}
+
+#[test]
+fn a_stack_that_cannot_be_read_to_its_root_is_marked_and_counted() {
+    for (case, leaf, count) in [("deep", "recurse;recurse;twice", 2), ("fiber", "thrice", 3)] {
+        let (sandbox, launches) = run_case(Runtime::Pocl, case);
+        assert_eq!(
+            launches.weight(&["lifecycle;[truncated]", &format!("{leaf};clEnqueueNDRangeKernel")]),
+            count,
+            "{launches:?}"
+        );
+        assert_eq!(sandbox.json()["quality"]["truncated_stacks"], count);
+    }
+}
+
+#[test]
+fn a_program_may_close_and_reuse_our_descriptor() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    assert_eq!(numbers(&succeed(sandbox.preloaded(sandbox.build("lifecycle")).arg("close"))), [0]);
+    assert_eq!(sandbox.folded("launches").total(), 3);
+}
+
+#[test]
+fn a_hung_filesystem_blocks_neither_launches_nor_the_exit() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let output = succeed(
+        sandbox.preloaded(sandbox.build_with("flood", "pocl/lib", &["-rdynamic"])).args(["1", "20000", "hung"]),
+    );
+    assert_contains(&stderr(&output), &format!("aiflame report {}", sandbox.path("run").display()));
+}
+
+#[test]
+fn a_folder_that_cannot_be_made_is_one_message() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::write(sandbox.path("run"), "a file").unwrap();
+    let messages = stderr(&succeed(sandbox.preloaded(sandbox.build("lifecycle")).arg("thrice")));
+    assert!(
+        messages.starts_with("aiflame: cannot write the recording in") && messages.lines().count() == 1,
+        "{messages}"
+    );
+}
+
+#[test]
+fn the_commands_of_a_script_share_the_default_folder() {
+    for shell in ["sh", "bash"] {
+        let sandbox = Sandbox::new(Runtime::Pocl);
+        sandbox.build("lifecycle");
+        let mut command = sandbox.preloaded(shell);
+        command.args(["-c", "./lifecycle once && mkdir sub && cd sub && ../lifecycle thrice; true"]);
+        let output = succeed(command.env_remove("AIFLAME_OUTPUT").env("SLURM_JOB_ID", "4711"));
+        assert!(!stderr(&output).contains("no kernel launches"));
+        assert_eq!(Folded::parse(&sandbox.report("aiflame-4711", "launches", "folded")).total(), 4);
+    }
+}
+
+#[test]
+fn the_tasks_of_one_slurm_step_are_one_run_and_the_next_step_another() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let program = sandbox.build("lifecycle");
+    for (step, launches) in [("0", 3), ("0", 6), ("1", 3)] {
+        succeed(sandbox.preloaded(&program).arg("thrice").envs([
+            ("SLURM_JOB_ID", "7"),
+            ("SLURM_STEP_ID", step),
+            ("SLURM_STEP_NUM_TASKS", "2"),
+        ]));
+        assert_eq!(sandbox.folded("launches").total(), launches);
+    }
+}
+
+#[test]
+fn a_reused_folder_shows_the_new_run_and_keeps_the_old() {
+    let (sandbox, _) = run_case(Runtime::Pocl, "thrice");
+    succeed(sandbox.preloaded("./lifecycle").arg("once"));
+    assert_eq!(sandbox.folded("launches").total(), 1);
+    let names =
+        fs::read_dir(sandbox.path("run")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let earlier = names.into_iter().find(|name| name.starts_with("earlier-")).unwrap();
+    assert_eq!(Folded::parse(&sandbox.report(&format!("run/{earlier}"), "launches", "folded")).total(), 3);
+    assert_eq!(fs::metadata(&sandbox.recordings()[0]).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_run_without_launches_says_what_to_check_and_leaves_nothing() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let program = sandbox.build("lifecycle");
+    for mut command in [sandbox.preloaded(&program), sandbox.aiflame(&["record", "./lifecycle"])] {
+        let messages = stderr(&succeed(&mut command));
+        assert!(messages.starts_with("aiflame: no kernel launches were recorded. Check that"), "{messages}");
+        let names: Vec<_> = fs::read_dir(sandbox.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        assert!(names.iter().all(|name| name == "lifecycle" || name == "kernel-cache"), "{names:?}");
+    }
+    assert_eq!(stderr(&succeed(sandbox.preloaded(&program).env("AIFLAME_LOG", "quiet"))), "");
+}
+
+#[test]
+fn a_moved_folder_outlives_the_binaries_and_kernel_caches() {
+    for runtime in RUNTIMES {
+        let sandbox = Sandbox::new(runtime);
+        succeed(sandbox.preloaded(sandbox.build("split")).arg("branches").env("AIFLAME_KERNEL_LINES", "on"));
+        let before = fs::read_to_string(sandbox.path("run/flamegraph.folded")).unwrap();
+        assert!(before.contains(";first_site;") && before.contains(";split.cl:"));
+        let elsewhere = Sandbox::new(runtime);
+        fs::rename(sandbox.path("run"), elsewhere.path("moved")).unwrap();
+        drop(sandbox);
+        assert_eq!(elsewhere.report("moved", "time", "folded"), before);
+    }
+}
+
+#[test]
+fn a_rebuilt_binary_never_lends_its_names() {
+    for flags in [["-Wl,--build-id"], ["-Wl,--build-id=none"]] {
+        let sandbox = Sandbox::new(Runtime::Pocl);
+        succeed(sandbox.preloaded(sandbox.build_with("lifecycle", "pocl/lib", &flags)).arg("once"));
+        assert_eq!(sandbox.folded("launches").weight(&["main;once"]), 1);
+        fs::remove_file(sandbox.recordings()[0].with_extension("symbols")).unwrap();
+        sandbox.build_with("lifecycle", "pocl/lib", &[flags[0], "-O1"]);
+        assert_eq!(
+            sandbox.folded("launches").weight_where(|stack| stack.contains(";lifecycle+0x") && !stack.contains("once")),
+            1
+        );
+        assert_contains(
+            &sandbox.report("run", "time", "text"),
+            "lifecycle have no names: the file has changed since the run",
+        );
+    }
+}

@@ -1,0 +1,202 @@
+//! The memo never returns a wrong stack: on random stacks it agrees with libgcc's full unwind.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use aiflame_core::capture::guest::loader;
+use aiflame_core::capture::stack::{StackReader, Trace};
+use aiflame_core::recording::records::StackId;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::harness::*;
+
+const OTHER_LIBRARY: u8 = 6;
+const UNDESCRIBED: u8 = 7;
+
+type Descend = unsafe extern "C" fn(*const Walk, usize);
+
+/// As in `frames.c`.
+#[repr(C)]
+struct Walk {
+    script: *const u8,
+    length: usize,
+    leaf: extern "C" fn(&mut Observer),
+    argument: *mut Observer,
+    other_library: Descend,
+}
+
+struct Library {
+    handle: *mut c_void,
+    descend: Descend,
+}
+
+impl Library {
+    fn open(path: &Path) -> Self {
+        let path = CString::new(path.as_os_str().as_bytes()).unwrap();
+        // SAFETY: the library is ours, and exports the function with this type.
+        unsafe {
+            let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+            assert!(!handle.is_null());
+            Self {
+                handle,
+                descend: std::mem::transmute::<*mut c_void, Descend>(libc::dlsym(handle, c"descend".as_ptr())),
+            }
+        }
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        // SAFETY: none of its code is running.
+        unsafe { libc::dlclose(self.handle) };
+    }
+}
+
+/// Leaf first: the file name and address of each frame, and whether the root was reached.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Stack {
+    frames: Vec<(String, u64)>,
+    complete: bool,
+}
+
+impl Stack {
+    /// Without the frames of the observer itself, which differ between its two ways of looking.
+    fn new(frames: impl Iterator<Item = (String, u64)>, complete: bool) -> Self {
+        Self { frames: frames.skip_while(|(file, _)| !file.starts_with("frames")).collect(), complete }
+    }
+}
+
+struct Observer {
+    reader: StackReader,
+    unwound: Vec<Stack>,
+    reads: usize,
+    ours: Stack,
+    reference: Stack,
+}
+
+fn file_name(path: &[u8]) -> String {
+    String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap()).into_owned()
+}
+
+extern "C" fn observe(observer: &mut Observer) {
+    let unwound = &mut observer.unwound;
+    let id = observer.reader.read(0, &mut |trace: &Trace| {
+        unwound.push(Stack::new(
+            trace.frames.iter().map(|frame| (file_name(&frame.module.path), frame.svma)),
+            trace.complete,
+        ));
+        StackId(unwound.len() as u32 - 1)
+    });
+    observer.ours = observer.unwound[id.0 as usize].clone();
+    observer.reads += 1;
+
+    let mut addresses = [std::ptr::null_mut(); 512];
+    // SAFETY: the length is that of the array.
+    let depth = unsafe { libc::backtrace(addresses.as_mut_ptr(), 512) } as usize;
+    let frames = addresses[..depth].iter().map(|&address| {
+        // SAFETY: dladdr fills the record, with a C string, for an address in a loaded module.
+        unsafe {
+            let mut found = std::mem::zeroed();
+            assert_ne!(libc::dladdr(address, &mut found), 0);
+            (file_name(CStr::from_ptr(found.dli_fname).to_bytes()), address as u64 - found.dli_fbase as u64)
+        }
+    });
+    observer.reference = Stack::new(frames, true);
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Descend(Vec<u8>),
+    Reload(usize),
+}
+
+/// Few scripts, in many orders: shuffling one keeps the stack pointer at its leaf and changes what
+/// lies above, which is what could fool a memo.
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let shape =
+        prop_oneof![6 => 0..3_u8, 6 => 8..20_u8, 3 => Just(OTHER_LIBRARY), 3 => 3..6_u8, 1 => Just(UNDESCRIBED)];
+    prop::collection::vec(shape, 0..9).prop_flat_map(|script| {
+        let step = prop_oneof![
+            3 => Just(script.clone()).prop_map(Step::Descend),
+            5 => Just(script).prop_shuffle().prop_map(Step::Descend),
+            1 => (0..4_usize).prop_map(Step::Reload),
+        ];
+        prop::collection::vec(step, 1..80)
+    })
+}
+
+#[test]
+fn a_remembered_stack_is_the_one_that_a_full_unwind_finds() {
+    loader::look_up_fast_queries();
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let build = |name: &str, pad: &str, id: &str| {
+        sandbox.compile("frames", name, &["-shared", "-fPIC", "-Wl,-Bsymbolic", pad, id])
+    };
+    let base = Library::open(&build("frames.so", "-DPAD=160", "-Wl,--build-id"));
+    let plugins = [
+        build("frames-a.so", "-DPAD=192", "-Wl,--build-id"),
+        build("frames-b.so", "-DPAD=256", "-Wl,--build-id"),
+        build("frames-c.so", "-DPAD=192", "-Wl,--build-id=none"),
+        build("frames-d.so", "-DPAD=256", "-Wl,--build-id=none"),
+    ];
+    let reader = StackReader::for_current_thread();
+    let observer = RefCell::new(Observer {
+        reader,
+        unwound: Vec::new(),
+        reads: 0,
+        ours: Stack::default(),
+        reference: Stack::default(),
+    });
+    let reloads_in_place = std::cell::Cell::new(0);
+
+    let config = Config { cases: 1500, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&steps(), |steps| {
+        let observer = &mut *observer.borrow_mut();
+        let mut plugin = Library::open(&plugins[0]);
+        for step in steps {
+            match step {
+                Step::Reload(which) => {
+                    let old_address = plugin.descend as usize;
+                    drop(plugin);
+                    plugin = Library::open(&plugins[which]);
+                    reloads_in_place.update(|count| count + usize::from(plugin.descend as usize == old_address));
+                }
+                Step::Descend(script) => {
+                    let walk = Walk {
+                        script: script.as_ptr(),
+                        length: script.len(),
+                        leaf: observe,
+                        argument: observer,
+                        other_library: plugin.descend,
+                    };
+                    // SAFETY: the walk is as `frames.c` declares it.
+                    unsafe { (base.descend)(&walk, 0) };
+                    let Observer { ours, reference, .. } = observer;
+                    prop_assert_eq!(ours.complete, !script.contains(&UNDESCRIBED));
+                    prop_assert_eq!(ours.frames.len(), reference.frames.len());
+                    for ((file, svma), (reference_file, return_svma)) in ours.frames.iter().zip(&reference.frames) {
+                        // We name the call, not the instruction after it, except where a signal came.
+                        prop_assert!(
+                            file == reference_file
+                                && (svma + 1 == *return_svma || file.starts_with("libc") && svma == return_svma)
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+    let observer = observer.borrow();
+    println!(
+        "{} stacks, {} unwound, {} reloads at one address",
+        observer.reads,
+        observer.unwound.len(),
+        reloads_in_place.get()
+    );
+    assert!(observer.unwound.len() * 3 < observer.reads * 2, "the memo was hardly used");
+    assert!(reloads_in_place.get() > 1000, "libraries did not replace one another");
+}
