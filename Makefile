@@ -7,20 +7,21 @@ build:
 include scripts/deps.mk
 
 POCL := $(DEPS)/pocl
-RUNTIMES := $(POCL)/.done $(DEPS)/clients/.done $(DEPS)/python/.done
+CLIENTS := $(DEPS)/clients
+CFLAGS = -O2 -g -fomit-frame-pointer -Wall -Wextra -Werror -I$(POCL)/include
 
 target/matmul: examples/matmul/matmul.c $(POCL)/.done
 	mkdir -p $(@D)
-	$(CC) -O2 -g -fomit-frame-pointer -Wall -Wextra -Werror -I$(POCL)/include $< -o $@ \
-		$(POCL)/lib/libOpenCL.so -Wl,-rpath,$(POCL)/lib
+	$(CC) $(CFLAGS) $< -o $@ $(POCL)/lib/libOpenCL.so -Wl,-rpath,$(POCL)/lib
 
 demo: build target/matmul
 	OCL_ICD_VENDORS=$(POCL)/etc/OpenCL/vendors POCL_CACHE_DIR=$(DEPS)/kernel-cache \
 		target/release/aiflame record -o aiflame-demo -- target/matmul examples/matmul/matmul.cl
 
-# One at a time: the tests assert how samples and device time divide, and kernels use every core.
-test: build $(RUNTIMES)
-	cargo test --release --locked -- --test-threads=1
+# The suite runs one test at a time: it asserts how device time divides, and kernels use every core.
+test: build $(POCL)/.done $(CLIENTS)/.done $(DEPS)/python/.done
+	cargo test --locked --lib
+	cargo test --locked --release --test suite -- --test-threads=1
 
 lint: $(DEPS)/python/.done $(DEPS)/oldest-rust/.done
 	cargo fmt --all --check
@@ -30,5 +31,14 @@ lint: $(DEPS)/python/.done $(DEPS)/oldest-rust/.done
 	$(DEPS)/python/bin/ruff format --check
 	$(DEPS)/python/bin/mypy --strict scripts
 
-bench: build $(RUNTIMES)
-	cargo bench --locked
+target/launch_cost: benches/launch_cost.c $(POCL)/.done $(CLIENTS)/.done
+	mkdir -p $(@D)
+	$(CC) $(CFLAGS) -I$(CLIENTS)/include $< -o $@ $(CLIENTS)/lib/libunwind.so -Wl,-rpath,$(CLIENTS)/lib -ldl -lm
+
+bench: build target/launch_cost
+	rm -rf target/bench-run
+	target/release/aiflame record -o target/bench-run --log quiet -- target/launch_cost
+	@target/release/aiflame report target/bench-run --view launches --format json | $(PYTHON) -c \
+		'import json, sys; r = json.load(sys.stdin); q = r["quality"]; \
+		print("recorded:", r["view"]["total"], "untimed:", q["untimed_launches"], "dropped:", q["dropped_records"])'
+	@echo "distinct stacks:" $$(target/release/aiflame report target/bench-run --view launches --format folded | wc -l)

@@ -15,21 +15,26 @@ pub struct Totals {
     page_changed: Vec<bool>,
 }
 
+/// Adds to a row again without looking its key up.
+#[derive(Clone, Copy)]
+pub struct Row(u32);
+
 impl Totals {
-    pub fn add(&mut self, key: Key, sums: Sums) {
-        if matches!(key, Key::Samples { .. })
+    pub fn add(&mut self, key: Key, sums: Sums) -> Row {
+        let is_excess = matches!(key, Key::Samples { .. })
             && self.rows.len() >= MAX_ROWS_FOR_SAMPLES
-            && !self.rows.contains_key(&key)
-        {
-            return self.count_loss(Loss::DroppedSamples, sums.count);
-        }
-        let row = self.rows.entry(key);
-        let page = row.index() / PAGE_ROWS;
-        *row.or_default() += sums;
-        if page == self.page_changed.len() {
-            self.page_changed.push(true);
-        }
-        self.page_changed[page] = true;
+            && !self.rows.contains_key(&key);
+        let entry = self.rows.entry(if is_excess { Key::Loss(Loss::DroppedSamples) } else { key });
+        let row = Row(entry.index() as u32);
+        entry.or_default();
+        self.page_changed.resize(self.rows.len().div_ceil(PAGE_ROWS), true);
+        self.add_to(row, sums);
+        row
+    }
+
+    pub fn add_to(&mut self, Row(index): Row, sums: Sums) {
+        self.rows[index as usize] += sums;
+        self.page_changed[index as usize / PAGE_ROWS] = true;
     }
 
     pub fn count_loss(&mut self, loss: Loss, count: u64) {

@@ -52,9 +52,21 @@ impl Recording {
         for (_, block) in blocks.all(Kind::TOTALS) {
             totals.extend(records::<(Key, Sums)>(block.payload, &mut undecodable));
         }
-        let damage = damage(&blocks, &status, file.len() as u64, undecodable);
+        let damage = match &status {
+            Some(status) => damage(&blocks, status, file.len() as u64, undecodable),
+            None => {
+                Some(Damage { blocks: blocks.broken.max(1), cause: "is truncated or corrupt near its start".into() })
+            }
+        };
         let timeline_segments = latest_segments(&blocks);
-        Ok(Self { process, finished: status.finished, totals, damage, definitions, timeline_segments })
+        Ok(Self {
+            process,
+            finished: status.is_some_and(|status| status.finished),
+            totals,
+            damage,
+            definitions,
+            timeline_segments,
+        })
     }
 
     /// `None` if the definition was in a damaged part of the file.
@@ -78,16 +90,17 @@ impl Recording {
 pub fn read_head(path: &Path) -> Result<(Process, Status)> {
     let mut bytes = Vec::new();
     File::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;
-    head(&Blocks::scan(&bytes)?)
+    let (process, status) = head(&Blocks::scan(&bytes)?)?;
+    Ok((process, status.unwrap_or_default()))
 }
 
-fn head(blocks: &Blocks) -> Result<(Process, Status)> {
+fn head(blocks: &Blocks) -> Result<(Process, Option<Status>)> {
     let process = blocks
         .only(Kind::PROCESS)
         .and_then(|payload| postcard::from_bytes(payload).ok())
         .context("the start of the file is truncated or corrupt, so nothing says which process it describes")?;
     let status = blocks.only(Kind::STATUS).and_then(|payload| postcard::from_bytes(payload).ok());
-    Ok((process, status.unwrap_or_default()))
+    Ok((process, status))
 }
 
 fn records<'a, T: Deserialize<'a>>(payload: &'a [u8], undecodable: &mut u64) -> impl Iterator<Item = T> {

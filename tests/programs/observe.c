@@ -102,7 +102,8 @@ static void show_errors(void) {
     size_t items = 1;
     char byte;
     SHOW(clEnqueueNDRangeKernel(NULL, kernel, 1, NULL, &items, NULL, 0, NULL, &untouched));
-    SHOW(clEnqueueNDRangeKernel(queue, NULL, 1, NULL, &items, NULL, 0, NULL, &untouched));
+    cl_kernel lacks_argument = new_kernel(new_program("kernel void k(int n) {}", ""), "k");
+    SHOW(clEnqueueNDRangeKernel(queue, lacks_argument, 1, NULL, &items, NULL, 0, NULL, &untouched));
     SHOW(clEnqueueNDRangeKernel(queue, kernel, 9, NULL, &items, NULL, 0, NULL, &untouched));
     SHOW(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, NULL, 1, NULL, NULL));
     SHOW(clEnqueueReadBuffer(queue, new_buffer(4), CL_TRUE, 8, 1, &byte, 0, NULL, &untouched));

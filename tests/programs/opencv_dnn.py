@@ -13,7 +13,7 @@ filters=8
 size=3
 stride=1
 pad=1
-activation=leaky
+activation=linear
 [maxpool]
 size=2
 stride=2
@@ -22,7 +22,7 @@ filters=4
 size=3
 stride=1
 pad=1
-activation=logistic
+activation=linear
 """
 
 random = np.random.default_rng(0)

@@ -14,8 +14,9 @@ kernel void dense(global const float *weights, global const float *x, global flo
 """
 WIDTH = 256
 
-queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))
-dense = cl.Program(queue.context, SOURCE).build().dense
+context = cl.Context(cl.get_platforms()[0].get_devices())
+queue = cl.CommandQueue(context)
+dense = cl.Program(context, SOURCE).build().dense
 random = np.random.default_rng(0)
 weights = cl.array.to_device(queue, random.normal(size=(WIDTH, WIDTH)).astype(np.float32))
 x = cl.array.to_device(queue, random.normal(size=WIDTH).astype(np.float32))

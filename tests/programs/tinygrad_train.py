@@ -13,5 +13,7 @@ def tensor(*shape):
 x, target, layers = tensor(256, 512), tensor(256, 16), [tensor(512, 512), tensor(512, 16)]
 for _ in range(10):
     loss = ((x @ layers[0]).relu() @ layers[1] - target).square().mean()
-    layers = [(layer - 0.1 * slope).detach().realize() for layer, slope in zip(layers, loss.gradient(*layers), strict=True)]
+    layers = [
+        (layer - 0.1 * slope).detach().realize() for layer, slope in zip(layers, loss.gradient(*layers), strict=True)
+    ]
     print(loss.item())

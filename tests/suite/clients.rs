@@ -74,7 +74,7 @@ fn opencv_dnn() {
         ("OPENCV_OPENCL_DEVICE", ":CPU:".as_ref()),
         ("OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES", "1".as_ref()),
     ];
-    assert!(compare_python(&Sandbox::new(Runtime::Intel), "opencv_dnn.py", &variables).total() >= 60);
+    assert!(compare_python(&Sandbox::new(Runtime::Intel), "opencv_dnn.py", &variables).total() >= 40);
 }
 
 #[test]

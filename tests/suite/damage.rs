@@ -1,1 +1,106 @@
+//! Old recordings open whole, and broken input gives its intact part or its cause.
 
+use std::fs;
+
+use crate::harness::*;
+
+fn fixture() -> Vec<u8> {
+    fs::read(project("tests/fixtures/format-1/split.aiflame")).unwrap()
+}
+
+#[test]
+fn a_recording_of_format_1_opens_whole() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::create_dir(sandbox.path("run")).unwrap();
+    for name in ["split.aiflame", "split.symbols"] {
+        fs::copy(project("tests/fixtures/format-1").join(name), sandbox.path("run").join(name)).unwrap();
+    }
+    assert_eq!(
+        sandbox.report("run", "time", "folded"),
+        fs::read_to_string(project("tests/fixtures/format-1/time.folded")).unwrap()
+    );
+    let report = sandbox.json();
+    assert_eq!(
+        (&report["quality"]["damaged_blocks"], &report["processes"][0]["timeline"]["events"]),
+        (&0.into(), &201.into())
+    );
+    assert_eq!(sandbox.folded("launches").weight(&["first_site"]), 100);
+    assert!(sandbox.folded("wait").weight(&["main;clFinish"]) > 0);
+}
+
+#[test]
+fn a_file_that_is_no_recording_is_named_for_what_it_is() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let mut newer = fixture();
+    newer[8] = 9;
+    for (name, contents, cause) in [
+        ("empty.aiflame", &b""[..], "the file is empty"),
+        ("short.aiflame", &fixture()[..20], "truncated inside its header"),
+        ("head.aiflame", &fixture()[..70], "truncated or corrupt"),
+        ("newer.aiflame", &newer, "format version 9"),
+        ("text.aiflame", b"hello, this is only some text", "not an aiflame recording"),
+        ("picture.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither an aiflame recording nor a PyTorch profiler trace"),
+        ("other.json", br#"{"name": 1}"#, "without `traceEvents`"),
+        ("broken.json.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\0\xff\xff\xff\xff", "corrupt"),
+        ("a.symbols", b"AIFLAME\0", "only holds names"),
+    ] {
+        fs::write(sandbox.path(name), contents).unwrap();
+        let message = refusal(&mut sandbox.aiflame(&["report", name]), 1);
+        assert!(message.contains(name) && message.contains(cause), "{message}");
+    }
+    assert_contains(&refusal(&mut sandbox.aiflame(&["report", "absent"]), 1), "absent: No such file");
+    fs::create_dir(sandbox.path("run")).unwrap();
+    assert_contains(&refusal(&mut sandbox.aiflame(&["report", "run"]), 1), "no kernel launches were recorded. Check");
+
+    fs::File::options().write(true).open(sandbox.path("newer.aiflame")).unwrap().set_len(5 << 30).unwrap();
+    assert_contains(&refusal(&mut sandbox.aiflame(&["report", "newer.aiflame"]), 1), "limit of 4 GiB");
+}
+
+#[test]
+fn damage_anywhere_gives_the_intact_part_or_the_cause() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let intact = fixture();
+    let report = |bytes: &[u8]| {
+        fs::write(sandbox.path("a.aiflame"), bytes).unwrap();
+        let _ = fs::remove_file(sandbox.path("a.symbols"));
+        sandbox.aiflame(&["report", "a.aiflame", "--format", "folded"]).output().unwrap()
+    };
+    let total = Folded::parse(&stdout(&report(&intact))).total();
+    let mut partial_reports = 0;
+    for place in (40..intact.len() - 64).step_by(intact.len() / 150) {
+        let mut overwritten = intact.clone();
+        overwritten[place..place + 64].fill(0xa5);
+        for (bytes, cause) in [(&intact[..place], "truncated"), (&overwritten, "corrupt")] {
+            let output = report(bytes);
+            assert!(matches!(output.status.code(), Some(0 | 1)), "{}", stderr(&output));
+            let shown = Folded::parse(&stdout(&output)).total();
+            assert!(
+                stderr(&output).contains(cause) || (cause == "corrupt" && shown == total),
+                "at {place}: {}",
+                stderr(&output)
+            );
+            assert!(shown <= total);
+            partial_reports += usize::from(shown > 0 && stderr(&output).contains("only its intact part is shown"));
+        }
+    }
+    assert!(partial_reports > 100, "only {partial_reports} damaged files gave a report");
+}
+
+#[test]
+fn one_bad_recording_does_not_hide_the_others_and_none_counts_twice() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::create_dir(sandbox.path("run")).unwrap();
+    fs::write(sandbox.path("run/good.aiflame"), fixture()).unwrap();
+    fs::write(sandbox.path("run/bad.aiflame"), "").unwrap();
+    let output = succeed(&mut sandbox.aiflame(&[
+        "report",
+        "run",
+        "run/good.aiflame",
+        "--view",
+        "launches",
+        "--format",
+        "folded",
+    ]));
+    assert_eq!(Folded::parse(&stdout(&output)).total(), 200);
+    assert_contains(&stderr(&output), "left out bad.aiflame: the file is empty");
+}

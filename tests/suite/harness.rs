@@ -65,7 +65,8 @@ impl Sandbox {
 
     pub fn build_with(&self, program: &str, loader_folder: &str, flags: &[&str]) -> PathBuf {
         let folder = dependency(loader_folder).display().to_string();
-        let (loader, search_path) = (format!("{folder}/libOpenCL.so.1"), format!("-Wl,-rpath,{folder}"));
+        let (loader, search_path) =
+            (format!("{folder}/libOpenCL.so.1"), format!("-Wl,--disable-new-dtags,-rpath,{folder}"));
         self.compile(program, program, &[&[&*loader, &search_path], flags].concat())
     }
 

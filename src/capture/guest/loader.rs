@@ -148,6 +148,11 @@ pub fn mapping_start_avma(avma: u64) -> Option<u64> {
     (unsafe { find_object(avma as *const c_void, &mut found) } == 0).then_some(found[1])
 }
 
+pub fn program_entry_avma() -> u64 {
+    // SAFETY: getauxval only reads the process's auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_ENTRY) }
+}
+
 /// The module that holds aiflame's code.
 pub fn own_module() -> Option<LoadedModule> {
     LoadedModule::containing(own_module as *const () as u64)

@@ -11,7 +11,7 @@ use super::producer::Producers;
 use super::{Clocks, Progress, Stream, Ticket};
 use crate::attribution::samples::{Execution, Sample, SampleMatcher};
 use crate::attribution::timeline::Timeline;
-use crate::attribution::totals::Totals;
+use crate::attribution::totals::{Row, Totals};
 use crate::capture::guest::clock::{monotonic_ns, raw_to_monotonic_ns};
 use crate::capture::guest::shield::lock;
 use crate::capture::lifecycle::settings;
@@ -51,17 +51,28 @@ impl Message {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Unfinished {
+    ticket: Ticket,
+    launch: Launch,
+    row: Row,
+}
+
 struct Backlog {
     stream: &'static dyn Stream,
-    launches: VecDeque<(Ticket, Launch)>,
+    launches: VecDeque<Unfinished>,
     last_end_ns: u64,
 }
 
 impl Backlog {
     /// None of the unfinished kernels began before this.
     fn earliest_start_ns(&self) -> Option<u64> {
-        let submits_ns =
-            self.launches.iter().filter(|(_, launch)| launch.is_sampled).map(|(_, launch)| launch.submit_ns);
+        let submits_ns = self
+            .launches
+            .iter()
+            .map(|unfinished| unfinished.launch)
+            .filter(|launch| launch.is_sampled)
+            .map(|launch| launch.submit_ns);
         if self.stream.runs_in_order() { Some(submits_ns.min()?.max(self.last_end_ns)) } else { submits_ns.min() }
     }
 }
@@ -104,13 +115,15 @@ impl Ledger {
                 self.enter(message);
             }
             let overflow = std::mem::take(&mut *lock(&producer.overflow));
-            overflow.into_iter().for_each(|(key, sums)| self.books.totals.add(key, sums));
+            for (key, sums) in overflow {
+                self.books.totals.add(key, sums);
+            }
         }
     }
 
     fn enter(&mut self, message: Message) {
         let (key, sums) = message.total();
-        self.books.totals.add(key, sums);
+        let row = self.books.totals.add(key, sums);
         match message {
             Message::Wait { caller, start_ns, duration_ns } => {
                 self.books.log(&Span::Wait { caller, start_ns, duration_ns })
@@ -120,7 +133,7 @@ impl Ledger {
                 let empty = || Backlog { stream, launches: VecDeque::new(), last_end_ns: 0 };
                 let backlog = self.backlogs.entry(launch.site.stream).or_insert_with(empty);
                 if backlog.launches.len() < MAX_UNFINISHED_LAUNCHES {
-                    backlog.launches.push_back((ticket, launch));
+                    backlog.launches.push_back(Unfinished { ticket, launch, row });
                 } else {
                     stream.release(ticket);
                 }
@@ -129,7 +142,11 @@ impl Ledger {
     }
 
     pub fn tickets_held(&self, wanted: Ticket) -> usize {
-        self.backlogs.values().flat_map(|backlog| &backlog.launches).filter(|&&(ticket, _)| ticket == wanted).count()
+        self.backlogs
+            .values()
+            .flat_map(|backlog| &backlog.launches)
+            .filter(|unfinished| unfinished.ticket == wanted)
+            .count()
     }
 
     /// Takes the samples up to a time. After the `last` ones, nothing waits any longer.
@@ -158,7 +175,7 @@ impl Books {
         let stream = backlog.stream;
         let mut fruitless = 0;
         for _ in 0..backlog.launches.len() {
-            let Some(&(ticket, launch)) = backlog.launches.front() else { break };
+            let Some(&Unfinished { ticket, launch, row }) = backlog.launches.front() else { break };
             match stream.poll(ticket, launch.submit_ns, clocks) {
                 Progress::Unfinished if stream.runs_in_order() || fruitless == MAX_FRUITLESS_POLLS => break,
                 Progress::Unfinished => {
@@ -168,7 +185,7 @@ impl Books {
                 }
                 Progress::Ran { start_ns, end_ns } => {
                     backlog.last_end_ns = end_ns;
-                    self.ran(&launch, start_ns, end_ns);
+                    self.ran(&launch, row, start_ns, end_ns);
                 }
                 Progress::Untimed => {}
             }
@@ -177,10 +194,10 @@ impl Books {
         }
     }
 
-    fn ran(&mut self, launch: &Launch, start_ns: u64, end_ns: u64) {
+    fn ran(&mut self, launch: &Launch, row: Row, start_ns: u64, end_ns: u64) {
         let &Launch { site, kernel_name, submit_ns, bytes, .. } = launch;
         let duration_ns = end_ns - start_ns;
-        self.totals.add(Key::Launches(site), Sums { timed: 1, ns: duration_ns, ..Sums::default() });
+        self.totals.add_to(row, Sums { timed: 1, ns: duration_ns, ..Sums::default() });
         self.log(&Span::Launch { site, submit_ns, delay_ns: start_ns.saturating_sub(submit_ns), duration_ns, bytes });
         if launch.is_sampled && settings().options.sampling != Sampling::Off {
             self.matcher.add_execution(Execution { site, kernel: kernel_name, start_ns, end_ns });

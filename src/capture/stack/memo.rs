@@ -3,18 +3,21 @@
 //! An unwind is a function of the stack pointer, the loaded code, and the slots that it depended
 //! on, each of whose places follows from the values before it. So past unwinds form a decision
 //! tree, and a stack that passes every check on one path would unwind to the same frames again.
+//!
+//! Programs launch in loops, so the path that followed the last one before is tried first. That
+//! spares the processor the branches of the tree, which it cannot predict.
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::modules::Witness;
-use super::unwinder::{Check, Trace};
+use super::unwinder::Trace;
 use super::window::{Slot, StackWindow};
 use crate::recording::records::StackId;
 
-/// 4 MiB a thread. A full memo starts again.
-const MAX_CHECKS: usize = 1 << 18;
-/// Ends a path. The value of this check is an index into `outcomes`.
-const END: Slot = Slot::MAX;
+/// 6 MiB a thread. A full memo starts again.
+const MAX_CHECKS: usize = 1 << 19;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Entry {
@@ -22,67 +25,91 @@ pub struct Entry {
     pub label: usize,
 }
 
-struct Outcome {
-    stack: StackId,
+struct Path {
+    entry: Entry,
+    /// Into `slots` and `values`.
+    checks: Range<usize>,
     witnesses: Box<[Witness]>,
+    stack: StackId,
+    /// The path that was taken after this one, last time.
+    successor: usize,
 }
 
 #[derive(Default)]
 pub struct Memo {
-    /// Paths lie flat: a check that passes is followed by the next one.
-    checks: Vec<Check>,
+    paths: Vec<Path>,
+    slots: Vec<Slot>,
+    values: Vec<u64>,
     roots: FxHashMap<Entry, usize>,
-    /// Where to go on when the slot of the check at an index holds another value.
+    /// From a check that failed, and the value found instead, to the path that expects that value.
     branches: FxHashMap<(usize, u64), usize>,
-    outcomes: Vec<Outcome>,
+    last_path: usize,
 }
 
 impl Memo {
     #[inline]
     pub fn recall(&mut self, entry: Entry, window: &StackWindow) -> Option<StackId> {
-        let mut index = *self.roots.get(&entry)?;
-        let last = loop {
-            let check = self.checks[index];
-            match window.read(check.slot) {
-                Some(value) if value == check.value => index += 1,
-                Some(value) => index = *self.branches.get(&(index, value))?,
-                None => break check,
-            }
+        let guess = self.paths.get(self.last_path)?.successor;
+        let path = if self.paths[guess].entry == entry && self.first_failure(guess, 0, window).is_none() {
+            guess
+        } else {
+            self.search(entry, window)?
         };
-        let outcome = (last.slot == END).then(|| &self.outcomes[last.value as usize])?;
-        if outcome.witnesses.iter().all(Witness::holds) {
-            return Some(outcome.stack);
+        if !self.paths[path].witnesses.iter().all(Witness::holds) {
+            *self = Self::default();
+            return None;
         }
-        *self = Self::default();
-        None
+        self.take(path);
+        Some(self.paths[path].stack)
+    }
+
+    fn search(&self, entry: Entry, window: &StackWindow) -> Option<usize> {
+        let (mut path, mut passed) = (*self.roots.get(&entry)?, 0);
+        while let Some(check) = self.first_failure(path, passed, window) {
+            passed = check - self.paths[path].checks.start + 1;
+            path = *self.branches.get(&(check, window.read(self.slots[check])?))?;
+        }
+        Some(path)
+    }
+
+    /// Among a path's checks after the first `passed`.
+    #[inline]
+    fn first_failure(&self, path: usize, passed: usize, window: &StackWindow) -> Option<usize> {
+        let Range { start, end } = self.paths[path].checks;
+        let mut checks = self.slots[start + passed..end].iter().zip(&self.values[start + passed..end]);
+        checks.position(|(&slot, &value)| window.read(slot) != Some(value)).map(|index| start + passed + index)
+    }
+
+    fn take(&mut self, path: usize) {
+        self.paths[self.last_path].successor = path;
+        self.last_path = path;
     }
 
     pub fn remember(&mut self, entry: Entry, trace: &Trace, stack: StackId) {
-        if self.checks.len() > MAX_CHECKS || self.graft(entry, trace, stack).is_none() {
+        if self.slots.len() > MAX_CHECKS || self.link_next_path(entry, trace).is_none() {
             *self = Self::default();
-            self.graft(entry, trace, stack);
+            self.link_next_path(entry, trace);
         }
+        let start = self.slots.len();
+        self.slots.extend(trace.checks.iter().map(|check| check.slot));
+        self.values.extend(trace.checks.iter().map(|check| check.value));
+        let witnesses = trace.witnesses.as_slice().into();
+        self.paths.push(Path { entry, checks: start..self.slots.len(), witnesses, stack, successor: self.paths.len() });
+        self.take(self.paths.len() - 1);
     }
 
     /// `None` if the tree expects other slots than the trace read: code has changed since it grew.
-    fn graft(&mut self, entry: Entry, trace: &Trace, stack: StackId) -> Option<()> {
-        let new_path = self.checks.len();
-        let mut index = *self.roots.entry(entry).or_insert(new_path);
-        let mut checks = trace.checks.iter();
-        while index != new_path {
-            let (known, new) = (self.checks[index], checks.next()?);
-            if known.slot != new.slot {
-                return None;
+    fn link_next_path(&mut self, entry: Entry, trace: &Trace) -> Option<()> {
+        let next_path = self.paths.len();
+        let mut path = *self.roots.entry(entry).or_insert(next_path);
+        let mut checks = trace.checks.iter().enumerate();
+        while path != next_path {
+            let (position, new) = checks.next()?;
+            let known = self.paths[path].checks.clone().nth(position).filter(|&known| self.slots[known] == new.slot)?;
+            if self.values[known] != new.value {
+                path = *self.branches.entry((known, new.value)).or_insert(next_path);
             }
-            index = if known.value == new.value {
-                index + 1
-            } else {
-                *self.branches.entry((index, new.value)).or_insert(new_path)
-            };
         }
-        self.checks.extend(checks);
-        self.checks.push(Check { slot: END, value: self.outcomes.len() as u64 });
-        self.outcomes.push(Outcome { stack, witnesses: trace.witnesses.as_slice().into() });
         Some(())
     }
 }

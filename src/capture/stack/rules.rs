@@ -63,7 +63,8 @@ impl UnwindTables {
         })
     }
 
-    pub fn rule_at(&self, avma: u64, context: &mut UnwindContext<usize>) -> Option<Rule> {
+    pub fn rule_at(&self, avma: u64) -> Option<Rule> {
+        let context = &mut UnwindContext::new();
         let frames = EhFrame::new(self.frame_bytes, NativeEndian);
         let function =
             self.header.table()?.fde_for_address(&frames, &self.bases, avma, EhFrame::cie_from_offset).ok()?;

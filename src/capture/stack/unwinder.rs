@@ -15,6 +15,8 @@ use crate::recording::records::Module;
 
 /// A deeper stack keeps this many frames, counted from the leaf.
 const MAX_FRAMES: usize = 1024;
+/// `_start` makes its one call within this many bytes.
+const ENTRY_CODE_BYTES: u64 = 48;
 
 #[derive(Clone, Copy)]
 pub struct Check {
@@ -135,7 +137,10 @@ impl Unwinder {
         }
         let index = self.modules.iter().position(|module| module.extent_avma.contains(&avma));
         let index = index.or_else(|| self.learn_module(avma))?;
-        let rule = self.modules[index].tables.as_ref().and_then(|tables| tables.rule_at(avma, &mut Default::default()));
+        let rule = self.modules[index].tables.as_ref().and_then(|tables| tables.rule_at(avma));
+        // Older C libraries give the program's entry no unwind table.
+        let is_entry = avma.checked_sub(loader::program_entry_avma()).is_some_and(|offset| offset < ENTRY_CODE_BYTES);
+        let rule = rule.or(is_entry.then_some(Rule { step: Step::Outermost, caller_bp: CallerBp::Lost }));
         self.rules.insert(avma, (index, rule));
         Some((index, rule))
     }

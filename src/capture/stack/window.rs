@@ -52,7 +52,7 @@ impl<'a> StackWindow<'a> {
         Self { start_avma, words, slots: (bytes / 8).min(Slot::MAX.into()) as Slot, borrow: PhantomData }
     }
 
-    /// `None` outside the window, which `Slot::MAX` always is.
+    /// `None` outside the window.
     #[inline]
     pub fn read(&self, slot: Slot) -> Option<u64> {
         // SAFETY: the slot is inside the window, which its constructor's caller keeps readable.
