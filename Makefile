@@ -20,7 +20,7 @@ demo: build target/matmul
 
 # The suite runs one test at a time: it asserts how device time divides, and kernels use every core.
 test: build $(POCL)/.done $(CLIENTS)/.done $(DEPS)/python/.done
-	cargo test --locked --lib
+	cargo test --locked --package aiflame --lib
 	cargo test --locked --release --test suite -- --test-threads=1
 
 lint: $(DEPS)/python/.done $(DEPS)/oldest-rust/.done

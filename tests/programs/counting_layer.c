@@ -33,7 +33,7 @@ cl_int clGetLayerInfo(cl_uint name, size_t size, void *value, size_t *size_out) 
     return CL_SUCCESS;
 }
 
-cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *entries_out, const cl_icd_dispatch **table_out) {
+static cl_int init(cl_uint entries, const cl_icd_dispatch *target, cl_uint *entries_out, const cl_icd_dispatch **table_out) {
     size_t bytes = entries * sizeof(void *);
     memcpy(&below, target, bytes < sizeof below ? bytes : sizeof below);
     own.clEnqueueNDRangeKernel = launch;
@@ -42,8 +42,22 @@ cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *entr
     return CL_SUCCESS;
 }
 
+cl_int clInitLayer(cl_uint, const cl_icd_dispatch *, cl_uint *, const cl_icd_dispatch **);
+
 cl_int clInitLayerWithProperties(cl_uint entries, const cl_icd_dispatch *target, cl_uint *entries_out,
                                  const cl_icd_dispatch **table_out, const void *properties) {
     (void)properties;
+#ifdef PLAIN_CALLS_OTHER
+    return init(entries, target, entries_out, table_out);
+#else
     return clInitLayer(entries, target, entries_out, table_out);
+#endif
+}
+
+cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *entries_out, const cl_icd_dispatch **table_out) {
+#ifdef PLAIN_CALLS_OTHER
+    return clInitLayerWithProperties(entries, target, entries_out, table_out, NULL);
+#else
+    return init(entries, target, entries_out, table_out);
+#endif
 }

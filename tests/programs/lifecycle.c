@@ -73,6 +73,39 @@ static void fork_after_launching(void) {
     }
 }
 
+// Each fork comes as the collector wakes to a batch of events. The child needs the runtime's locks.
+static void fork_into_the_runtime(void) {
+    set_up();
+    for (int i = 0; i < 100; i++) {
+        cl_event event;
+        for (int launch = 0; launch < 2047; launch++)
+            LAUNCH(queue, kernel, 1, launch ? NULL : &event);
+        CHECK(clFinish(queue));
+        usleep(200);
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(5);
+            _exit(clReleaseEvent(event));
+        }
+        if (wait_for(child) != 0)
+            exit(1);
+    }
+}
+
+static void behind_a_gate(int launches) {
+    cl_event gate = clCreateUserEvent(context, &status);
+    for (int i = 0; i < launches; i++)
+        CHECK(clEnqueueTask(queue, kernel, 1, &gate, NULL));
+}
+
+static void finished_behind_unfinished(void) {
+    queue = new_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    behind_a_gate(10000);
+    cl_event event;
+    LAUNCH(queue, kernel, 1, &event);
+    CHECK(clWaitForEvents(1, &event));
+}
+
 static void child_in_another_directory(char *program) {
     set_up();
     once();
@@ -138,6 +171,8 @@ int main(int argc, char **argv) {
         workers_of_an_idle_parent();
     else if (!strcmp(name, "fork"))
         fork_after_launching();
+    else if (!strcmp(name, "fork-into-runtime"))
+        fork_into_the_runtime();
     else if (!strcmp(name, "exec"))
         child_in_another_directory(argv[0]);
     else if (!strcmp(name, "close"))
@@ -155,6 +190,10 @@ int main(int argc, char **argv) {
         else if (!strcmp(name, "threads"))
             for (int i = 0; i < 2000; i++)
                 run_thread(once, 1 << 20);
+        else if (!strcmp(name, "shared-queue"))
+            once(), run_thread(thrice, 1 << 20), behind_a_gate(1);
+        else if (!strcmp(name, "out-of-order"))
+            finished_behind_unfinished();
         else if (!strcmp(name, "deep"))
             recurse(10000);
         else if (!strcmp(name, "fiber"))

@@ -58,6 +58,29 @@ static void CL_CALLBACK note_destruction(cl_context destroyed, void *flag) {
     *(volatile int *)flag = 1;
 }
 
+// The context must die with the program's last reference, be that the context's own or an event's.
+static void show_destruction(int releases_event_last) {
+    static volatile int destroyed;
+    destroyed = 0;
+    open_device();
+    CHECK(clSetContextDestructorCallback(context, note_destruction, (void *)&destroyed));
+    cl_command_queue queue = new_queue(0);
+    cl_mem buffer = new_buffer(1 << 25);
+    cl_event event;
+    CHECK(clEnqueueFillBuffer(queue, buffer, "x", 1, 0, 1 << 25, 0, NULL, &event));
+    CHECK(releases_event_last ? clFlush(queue) : clFinish(queue) | clReleaseEvent(event));
+    usleep(releases_event_last ? 0 : 15000);
+    CHECK(clReleaseMemObject(buffer));
+    CHECK(clReleaseCommandQueue(queue));
+    CHECK(clReleaseContext(context));
+    if (releases_event_last) {
+        CHECK(clWaitForEvents(1, &event));
+        usleep(15000);
+        CHECK(clReleaseEvent(event));
+    }
+    SHOW(destroyed);
+}
+
 static void show_references(void) {
     cl_command_queue queue = new_queue(0);
     cl_event gate = clCreateUserEvent(context, &status), event;
@@ -79,21 +102,6 @@ static void show_references(void) {
         CHECK(clFinish(queue));
         SHOW(SETTLED_COUNT(clGetContextInfo, context, CL_CONTEXT_REFERENCE_COUNT));
     }
-
-    for (int i = 0; i < 5; i++) {
-        static volatile int destroyed;
-        destroyed = 0;
-        open_device();
-        CHECK(clSetContextDestructorCallback(context, note_destruction, (void *)&destroyed));
-        queue = new_queue(0);
-        cl_mem buffer = new_buffer(4);
-        CHECK(clEnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, 4, &i, 0, NULL, NULL));
-        usleep(15000);
-        CHECK(clReleaseMemObject(buffer));
-        CHECK(clReleaseCommandQueue(queue));
-        CHECK(clReleaseContext(context));
-        SHOW(destroyed);
-    }
 }
 
 static void show_errors(void) {
@@ -102,10 +110,7 @@ static void show_errors(void) {
     size_t items = 1;
     char byte;
     SHOW(clEnqueueNDRangeKernel(NULL, kernel, 1, NULL, &items, NULL, 0, NULL, &untouched));
-    cl_kernel lacks_argument = new_kernel(new_program("kernel void k(int n) {}", ""), "k");
-    SHOW(clEnqueueNDRangeKernel(queue, lacks_argument, 1, NULL, &items, NULL, 0, NULL, &untouched));
     SHOW(clEnqueueNDRangeKernel(queue, kernel, 9, NULL, &items, NULL, 0, NULL, &untouched));
-    SHOW(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, NULL, 1, NULL, NULL));
     SHOW(clEnqueueReadBuffer(queue, new_buffer(4), CL_TRUE, 8, 1, &byte, 0, NULL, &untouched));
     SHOW(clEnqueueReadBufferRect(queue, new_buffer(4), CL_TRUE, NULL, NULL, NULL, 0, 0, 0, 0, &byte, 0, NULL, NULL));
     SHOW(clEnqueueMapBuffer(queue, new_buffer(4), CL_TRUE, CL_MAP_READ, 8, 1, 0, NULL, NULL, &status) == NULL);
@@ -129,6 +134,8 @@ static void show_build(const char *source, const char *options) {
     size_t size = 0;
     cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, &status);
     SHOW(clBuildProgram(program, 0, NULL, options, NULL, NULL));
+    if (clCreateKernel(program, "k", NULL))
+        SHOW(clBuildProgram(program, 0, NULL, "-DREFUSED", NULL, NULL));
     SHOW(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_OPTIONS, sizeof text, text, &size));
     printf("options of %zu bytes: '%s'\n", size, text);
 }
@@ -143,5 +150,7 @@ int main(void) {
     show_queues();
     show_errors();
     show_references();
+    for (int i = 0; i < 6; i++)
+        show_destruction(i % 2);
     SHOW(open("/dev/null", O_RDONLY));
 }

@@ -1,4 +1,5 @@
 // Every kind of transfer, each of a size of its own, and a wait of a known length.
+#define CL_ENABLE_BETA_EXTENSIONS
 #include "common.h"
 #include <pthread.h>
 
@@ -61,6 +62,17 @@ static SITE void unified_memory(void) {
     CHECK(EXTENSION(clEnqueueMemFillINTEL)(queue, a, PATTERN, 4, 44, 0, NULL, NULL));
 }
 
+static SITE void replay_twice(void) {
+    cl_command_buffer_khr commands = EXTENSION(clCreateCommandBufferKHR)(1, &queue, NULL, &status);
+    CHECK(status);
+    CHECK(EXTENSION(clCommandNDRangeKernelKHR)(commands, NULL, NULL, empty_kernel(), 1, NULL, (size_t[]){1}, NULL, 0, NULL, NULL, NULL));
+    CHECK(EXTENSION(clFinalizeCommandBufferKHR)(commands));
+    for (int i = 0; i < 2; i++) {
+        CHECK(EXTENSION(clEnqueueCommandBufferKHR)(i, i ? &queue : NULL, commands, 0, NULL, NULL));
+        CHECK(clFinish(queue));
+    }
+}
+
 static void *open_gate(void *gate) {
     usleep(300000);
     CHECK(clSetUserEventStatus(gate, CL_COMPLETE));
@@ -83,6 +95,7 @@ int main(void) {
     images();
     shared_virtual_memory();
     unified_memory();
+    replay_twice();
     wait_300_ms();
     CHECK(clFinish(queue));
 }

@@ -22,9 +22,11 @@ fn compare(sandbox: &Sandbox, program: impl AsRef<OsStr>, configure: impl Fn(&mu
     (launches, [stdout(&plain), stdout(&profiled)])
 }
 
-fn compare_python(sandbox: &Sandbox, script: &str, variables: &[(&str, &OsStr)]) -> Folded {
+fn compare_python(sandbox: &Sandbox, script: &str, variables: &[(&str, &str)]) -> Folded {
     let (launches, [plain, profiled]) = compare(sandbox, dependency("python/bin/python"), |command| {
         command.arg(project("tests/programs").join(script)).envs(variables.iter().copied());
+        // For the loader, and for the newer C++ library that PoCL needs.
+        command.env("LD_LIBRARY_PATH", dependency("pocl/lib"));
     });
     assert!(!plain.is_empty() && plain == profiled, "{plain}\n{profiled}");
     assert_eq!(launches.weight_where(|stack| stack.starts_with("python;_start;")), launches.total());
@@ -68,26 +70,14 @@ fn pyopencl() {
 
 #[test]
 fn opencv_dnn() {
-    let loader = dependency("pocl/lib/libOpenCL.so.1");
-    let variables = [
-        ("OPENCV_OPENCL_RUNTIME", loader.as_os_str()),
-        ("OPENCV_OPENCL_DEVICE", ":CPU:".as_ref()),
-        ("OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES", "1".as_ref()),
-    ];
-    assert!(compare_python(&Sandbox::new(Runtime::Intel), "opencv_dnn.py", &variables).total() >= 40);
+    // Not on Intel's runtime, where OpenCV's convolutions give other numbers on every run.
+    let variables = [("OPENCV_OPENCL_DEVICE", ":CPU:"), ("OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES", "1")];
+    assert!(compare_python(&Sandbox::new(Runtime::Pocl), "opencv_dnn.py", &variables).total() >= 40);
 }
 
 #[test]
 fn tinygrad() {
-    let libraries = dependency("pocl/lib");
-    let loader = libraries.join("libOpenCL.so.1");
-    let variables = [
-        ("DEV", "CL".as_ref()),
-        ("CACHELEVEL", "0".as_ref()),
-        ("OPENCL_PATH", loader.as_os_str()),
-        // PoCL needs a newer C++ library than the one that numpy would load first.
-        ("LD_LIBRARY_PATH", libraries.as_os_str()),
-    ];
+    let variables = [("DEV", "CL"), ("CACHELEVEL", "0")];
     let sandbox = Sandbox::new(Runtime::Pocl);
     let launches = compare_python(&sandbox, "tinygrad_train.py", &variables);
     assert_eq!(launches.weight(&["-;[jit]_[G]"]), launches.total(), "a binary was not traced to its source");

@@ -14,7 +14,7 @@ fn shared_data(name: &str) -> Option<PathBuf> {
     if !path.exists() {
         assert!(std::env::var_os("CI").is_none(), "{} is required in CI", path.display());
         // Past the test runner's capture of output.
-        writeln!(std::io::stderr(), "skipped: {} is absent", path.display()).unwrap();
+        let _ = writeln!(std::io::stderr(), "skipped: {} is absent", path.display());
     }
     path.exists().then_some(path)
 }

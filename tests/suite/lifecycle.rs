@@ -41,6 +41,22 @@ fn a_forked_child_does_not_repeat_or_end_its_parents_recording() {
 }
 
 #[test]
+fn a_forked_child_inherits_no_runtime_lock_from_the_collector() {
+    assert_eq!(run_case(Runtime::Intel, "fork-into-runtime").1.total(), 204_700);
+}
+
+#[test]
+fn launches_that_never_run_cost_no_others_their_times() {
+    for (case, finished, unfinished) in [("shared-queue", 4, 1), ("out-of-order", 1, 10_000)] {
+        let (sandbox, launches) = run_case(Runtime::Pocl, case);
+        assert_eq!(
+            (launches.total(), &sandbox.json()["quality"]["untimed_launches"]),
+            (finished + unfinished, &unfinished.into())
+        );
+    }
+}
+
+#[test]
 fn launches_from_an_exit_handler_are_counted_and_timed() {
     for runtime in RUNTIMES {
         let (sandbox, launches) = run_case(runtime, "atexit");

@@ -45,6 +45,12 @@ fn every_transfer_has_its_size_and_direction() {
         assert_eq!((calls("unmap"), calls("migrate")), (3.into(), 1.into()));
         assert_eq!(sandbox.folded("launches").weight(&["wait_300_ms;clEnqueueTask;-;[jit]_[G];empty_[G]"]), 1);
 
+        assert_eq!(
+            sandbox.folded("launches").weight(&["replay_twice;clEnqueueCommandBufferKHR", "[command buffer]_[G]"]),
+            2
+        );
+        assert_eq!(report["quality"]["untimed_launches"], 2);
+
         let wait = sandbox.folded("wait");
         assert!(wait.weight(&["wait_300_ms;clWaitForEvents"]) > 250_000_000, "{wait:#?}");
         assert!(wait.weight(&["buffers;clEnqueueReadBuffer"]) > 0 && wait.weight(&["main;clFinish"]) > 0);
@@ -84,4 +90,15 @@ fn the_users_layers_keep_working_under_both_loaders_and_in_children() {
         let launches = sandbox.folded("launches");
         assert_eq!((launches.weight(&["once"]), launches.weight(&["thrice"])), (1, 3));
     }
+}
+
+#[test]
+fn a_layer_that_the_system_installed_keeps_working() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let layer = sandbox.compile("counting_layer", "layer.so", &["-shared", "-fPIC", "-DPLAIN_CALLS_OTHER"]);
+    std::fs::write(sandbox.path("counting.lay"), format!("{}\n", layer.display())).unwrap();
+    let output =
+        succeed(sandbox.preloaded(sandbox.build("lifecycle")).arg("thrice").env("OPENCL_LAYER_PATH", sandbox.path("")));
+    assert_contains(&stderr(&output), "layer saw 3 launches");
+    assert_eq!((sandbox.folded("launches").total(), &sandbox.json()["quality"]["untimed_launches"]), (3, &0.into()));
 }

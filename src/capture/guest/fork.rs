@@ -19,6 +19,13 @@ pub fn watch() {
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
 }
 
+/// `after` runs in both processes. Registered late, `before` runs ahead of the handlers with which
+/// allocators and runtimes lock themselves, so it may still wait for a thread that needs them.
+pub fn around(before: extern "C" fn(), after: extern "C" fn()) {
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+}
+
 /// How many forks lie between the process that loaded the library and this one.
 #[inline]
 pub fn generation() -> u32 {

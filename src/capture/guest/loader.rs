@@ -27,7 +27,15 @@ impl LoadedModule {
         Self::find(|name, _, _| name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes())))
     }
 
-    fn find(wanted: impl Fn(&Path, u64, &[libc::Elf64_Phdr]) -> bool) -> Option<Self> {
+    /// In the order of loading.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..).map_while(|wanted| {
+            let mut indexes = 0_usize..;
+            Self::find(|_, _, _| indexes.next() == Some(wanted))
+        })
+    }
+
+    fn find(mut wanted: impl FnMut(&Path, u64, &[libc::Elf64_Phdr]) -> bool) -> Option<Self> {
         // Sized beforehand: an allocator that unwinds takes its lock and the loader's the other way round.
         let mut name = Vec::with_capacity(libc::PATH_MAX as usize);
         let mut headers = Vec::with_capacity(MAX_PROGRAM_HEADERS);
@@ -72,15 +80,24 @@ impl LoadedModule {
             .unwrap_or(0..0)
     }
 
-    /// Runs `work` while the module cannot be unloaded. `None` if it has been already.
-    pub fn while_loaded<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        let handle = open_if_loaded(&self.name)?;
-        let unmoved = Self::containing(self.extent_avma().start)
-            .is_some_and(|now| (&now.name, now.bias) == (&self.name, self.bias));
-        let result = unmoved.then(work);
-        // SAFETY: the handle is ours, and is not used again.
-        unsafe { libc::dlclose(handle.as_ptr()) };
-        result
+    /// Keeps the module loaded until the result is dropped. `None` if it is gone already.
+    pub fn hold(&self) -> Option<Held> {
+        let name = CString::new(self.name.as_os_str().as_bytes()).ok()?;
+        // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing new. dlerror clears an
+        // error of ours, which the program must not find.
+        let (handle, _) =
+            unsafe { (libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD), libc::dlerror()) };
+        let held = Held(NonNull::new(handle)?);
+        let now = Self::containing(self.extent_avma().start)?;
+        ((&now.name, now.bias) == (&self.name, self.bias)).then_some(held)
+    }
+
+    /// The address of a symbol that this module itself exports.
+    pub fn export_avma(&self, name: &CStr) -> Option<u64> {
+        let held = self.hold()?;
+        // SAFETY: the handle is open and the name is a C string. dlerror is as in `hold`.
+        let (address, _) = unsafe { (libc::dlsym(held.0.as_ptr(), name.as_ptr()), libc::dlerror()) };
+        Some(address as u64).filter(|avma| self.extent_avma().contains(avma))
     }
 
     /// The module's memory from `avma` to the end of that segment.
@@ -91,6 +108,15 @@ impl LoadedModule {
         let segment = self.segments_avma(libc::PT_LOAD).find(|segment| segment.contains(&avma))?;
         // SAFETY: the range lies in one mapped segment; the caller answers for its lifetime.
         Some(unsafe { std::slice::from_raw_parts(avma as *const u8, (segment.end - avma) as usize) })
+    }
+}
+
+pub struct Held(NonNull<c_void>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and is not used again.
+        unsafe { libc::dlclose(self.0.as_ptr()) };
     }
 }
 
@@ -156,20 +182,4 @@ pub fn program_entry_avma() -> u64 {
 /// The module that holds aiflame's code.
 pub fn own_module() -> Option<LoadedModule> {
     LoadedModule::containing(own_module as *const () as u64)
-}
-
-/// Keeps a loaded library for good, and returns the address of one of its exports.
-pub fn pin(library: &Path, export: &CStr) -> Option<u64> {
-    let handle = open_if_loaded(library)?;
-    // SAFETY: the handle is open and the name is a C string. dlerror clears an error of ours, which
-    // the program must not find.
-    let (address, _) = unsafe { (libc::dlsym(handle.as_ptr(), export.as_ptr()), libc::dlerror()) };
-    (!address.is_null()).then_some(address as u64)
-}
-
-fn open_if_loaded(library: &Path) -> Option<NonNull<c_void>> {
-    let library = CString::new(library.as_os_str().as_bytes()).ok()?;
-    // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing new. dlerror is as in `pin`.
-    let (handle, _) = unsafe { (libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD), libc::dlerror()) };
-    NonNull::new(handle)
 }

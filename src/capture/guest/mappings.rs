@@ -35,6 +35,17 @@ fn parse_line(line: &[u8]) -> Option<Mapping> {
         avma: hex(start)?..hex(end)?,
         file_offset: hex(file_offset)?,
         executable: permissions.contains('x'),
-        path: fields.nth(2).and_then(|name| file_path(name.trim_ascii_start())),
+        path: fields.nth(2).and_then(|name| file_path(&unescape(name.trim_ascii_start()))),
     })
+}
+
+/// The kernel spells a newline in a name as `\012`, and escapes nothing else.
+fn unescape(mut name: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while let Some((&first, rest)) = name.split_first() {
+        let (byte, rest) = name.strip_prefix(br"\012").map_or((first, rest), |rest| (b'\n', rest));
+        bytes.push(byte);
+        name = rest;
+    }
+    bytes
 }

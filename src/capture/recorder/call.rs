@@ -103,9 +103,9 @@ impl Call {
         if queued == WAKE_AT_MESSAGES {
             collector.inspect(|collector| collector.wake());
         } else if queued >= HELP_AT_MESSAGES
-            && let Some(mut ledger) = recorder.ledger_within(Duration::ZERO)
+            && let Some(mut ledger) = recorder.ledger.within(Duration::ZERO)
         {
-            ledger.advance(&recorder.producers);
+            ledger.advance(&recorder.producers, false);
         }
     }
 

@@ -74,11 +74,11 @@ fn collect(recorder: &'static Recorder, process: &Process, finishing: &AtomicBoo
     let (mut pause, mut next_flush) = (FIRST_PAUSE, Instant::now());
     let mut last = false;
     loop {
-        let mut ledger = lock(&recorder.ledger);
+        let mut ledger = recorder.ledger.for_collector();
         if recorder.runtimes_closing.load(Ordering::SeqCst) {
             ledger.receive(&recorder.producers);
         } else {
-            ledger.advance(&recorder.producers);
+            ledger.advance(&recorder.producers, false);
         }
         ledger.attribute(batch.samples, batch.until_ns, batch.dropped, last);
         let changes = (last || Instant::now() >= next_flush).then(|| ledger.take_changes());

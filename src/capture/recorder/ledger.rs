@@ -15,7 +15,7 @@ use crate::attribution::totals::{Row, Totals};
 use crate::capture::guest::clock::{monotonic_ns, raw_to_monotonic_ns};
 use crate::capture::guest::shield::lock;
 use crate::capture::lifecycle::settings;
-use crate::recording::records::{Caller, Key, Loss, NameId, Site, Span, StreamId, Sums};
+use crate::recording::records::{Caller, Key, Loss, NameId, Site, Span, StreamId, Sums, ThreadId};
 use crate::recording::writer::Changes;
 
 /// More launches than this in flight on one stream are counted, but not timed.
@@ -79,7 +79,8 @@ impl Backlog {
 
 #[derive(Default)]
 pub struct Ledger {
-    backlogs: FxHashMap<StreamId, Backlog>,
+    /// By thread too, because only the launches of one thread arrive in the order of their stream.
+    backlogs: FxHashMap<(StreamId, ThreadId), Backlog>,
     books: Books,
     /// Every launch that was submitted before this has been taken from its queue.
     received_until_ns: u64,
@@ -93,17 +94,18 @@ struct Books {
 }
 
 impl Ledger {
-    pub fn advance(&mut self, producers: &Producers) {
+    /// Receives, then polls. The `last` round may have no successor, so it passes over nothing.
+    pub(super) fn advance(&mut self, producers: &Producers, last: bool) {
         self.receive(producers);
         let clocks = Clocks { raw_to_monotonic_ns: raw_to_monotonic_ns() };
         self.backlogs.retain(|_, backlog| {
-            self.books.poll(backlog, &clocks);
+            self.books.poll(backlog, &clocks, if last { usize::MAX } else { MAX_FRUITLESS_POLLS });
             !backlog.launches.is_empty()
         });
     }
 
     /// Counts what the threads have queued, without calling any runtime but to shed an excess.
-    pub fn receive(&mut self, producers: &Producers) {
+    pub(super) fn receive(&mut self, producers: &Producers) {
         self.received_until_ns = monotonic_ns();
         for producer in producers.all() {
             match producer.launching_since_ns.load(Ordering::Acquire) {
@@ -131,7 +133,8 @@ impl Ledger {
             Message::Launch(stream, launch) => {
                 let Some(ticket) = launch.ticket else { return };
                 let empty = || Backlog { stream, launches: VecDeque::new(), last_end_ns: 0 };
-                let backlog = self.backlogs.entry(launch.site.stream).or_insert_with(empty);
+                let backlog =
+                    self.backlogs.entry((launch.site.stream, launch.site.caller.thread)).or_insert_with(empty);
                 if backlog.launches.len() < MAX_UNFINISHED_LAUNCHES {
                     backlog.launches.push_back(Unfinished { ticket, launch, row });
                 } else {
@@ -139,6 +142,10 @@ impl Ledger {
                 }
             }
         }
+    }
+
+    pub fn holds_tickets_of(&self, wanted: StreamId) -> bool {
+        self.backlogs.keys().any(|&(stream, _)| stream == wanted)
     }
 
     pub fn tickets_held(&self, wanted: Ticket) -> usize {
@@ -150,7 +157,7 @@ impl Ledger {
     }
 
     /// Takes the samples up to a time. After the `last` ones, nothing waits any longer.
-    pub fn attribute(&mut self, samples: Vec<Sample>, sampled_until_ns: u64, dropped: u64, last: bool) {
+    pub(super) fn attribute(&mut self, samples: Vec<Sample>, sampled_until_ns: u64, dropped: u64, last: bool) {
         let unfinished = self.backlogs.values().filter_map(Backlog::earliest_start_ns);
         let known_until_ns = if last { u64::MAX } else { unfinished.fold(self.received_until_ns, u64::min) };
         let Books { totals, matcher, .. } = &mut self.books;
@@ -159,7 +166,7 @@ impl Ledger {
     }
 
     /// All but the definitions.
-    pub fn take_changes(&mut self) -> Changes {
+    pub(super) fn take_changes(&mut self) -> Changes {
         let (full_segments, timeline_tail) = self.books.timeline.take_changes();
         Changes {
             totals_pages: self.books.totals.take_changed_pages(),
@@ -171,13 +178,13 @@ impl Ledger {
 }
 
 impl Books {
-    fn poll(&mut self, backlog: &mut Backlog, clocks: &Clocks) {
+    fn poll(&mut self, backlog: &mut Backlog, clocks: &Clocks, max_fruitless: usize) {
         let stream = backlog.stream;
         let mut fruitless = 0;
         for _ in 0..backlog.launches.len() {
             let Some(&Unfinished { ticket, launch, row }) = backlog.launches.front() else { break };
             match stream.poll(ticket, launch.submit_ns, clocks) {
-                Progress::Unfinished if stream.runs_in_order() || fruitless == MAX_FRUITLESS_POLLS => break,
+                Progress::Unfinished if stream.runs_in_order() || fruitless == max_fruitless => break,
                 Progress::Unfinished => {
                     fruitless += 1;
                     backlog.launches.rotate_left(1);

@@ -8,11 +8,14 @@ mod call;
 mod catalog;
 mod collector;
 mod ledger;
+mod ledger_lock;
 pub mod options;
 mod producer;
 
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Submission};
@@ -20,15 +23,15 @@ pub use call::{Call, Submission};
 use self::catalog::Catalog;
 use self::collector::Collector;
 use self::ledger::Ledger;
+use self::ledger_lock::{LedgerGuard, LedgerLock};
 use self::producer::Producers;
-use super::guest::fork::PerProcess;
+use super::guest::fork::{self, PerProcess};
 use super::guest::shield::{contained, lock};
 use super::guest::{exit, log};
 use crate::recording::records::{Entity, Note, StreamId};
 
-/// How long a thread of the program waits for the ledger. Releasing a runtime's object under that
-/// lock can run a callback of the program's, which may in turn be waiting for this thread.
-const LEDGER_PATIENCE: Duration = Duration::from_millis(500);
+/// Longer than a round of polling takes, even with a full backlog.
+const LEDGER_PATIENCE: Duration = Duration::from_secs(1);
 
 static RECORDER: PerProcess<Recorder> = PerProcess::new();
 
@@ -66,7 +69,7 @@ pub trait Stream: Sync {
 pub struct Recorder {
     catalog: Mutex<Catalog>,
     producers: Producers,
-    ledger: Mutex<Ledger>,
+    ledger: LedgerLock,
     /// Started by the first launch. `None` if its thread could not be.
     collector: OnceLock<Option<Collector>>,
     has_host_kernels: AtomicBool,
@@ -95,15 +98,14 @@ impl Recorder {
     }
 
     /// Gives back the ticket of every finished launch, then runs `inspect` while no other can be
-    /// given back. `inspect` can ask how many tickets of some value are still held.
-    pub fn settled<T>(&self, inspect: impl FnOnce(&dyn Fn(Ticket) -> usize) -> T) -> T {
+    /// given back. It gets no ledger if that is out of reach.
+    pub fn settled<T>(&self, inspect: impl FnOnce(Option<&Ledger>) -> T) -> T {
         let ledger = contained(|| {
-            let mut ledger = self.ledger_within(LEDGER_PATIENCE)?;
-            ledger.advance(&self.producers);
+            let mut ledger = self.ledger.within(LEDGER_PATIENCE)?;
+            ledger.advance(&self.producers, self.runtimes_closing.load(Ordering::Relaxed));
             Some(ledger)
         });
-        let ledger = ledger.flatten();
-        inspect(&|ticket| ledger.as_ref().map_or(0, |ledger| ledger.tickets_held(ticket)))
+        inspect(ledger.flatten().as_deref())
     }
 
     /// Writes the rest of the recording. False if that took past the deadline.
@@ -115,24 +117,16 @@ impl Recorder {
     fn ensure_started(&'static self) -> Option<&'static Collector> {
         let collector = self.collector.get_or_init(|| {
             exit::before_runtime_teardown(close_runtimes);
+            // Handlers are inherited, and one pair is enough.
+            static PAUSES_FOR_FORK: AtomicBool = AtomicBool::new(false);
+            if !PAUSES_FOR_FORK.swap(true, Ordering::Relaxed) {
+                fork::around(pause_for_fork, resume_after_fork);
+            }
             Collector::spawn(self)
                 .inspect_err(|error| log::info(format_args!("cannot record: no thread: {error}")))
                 .ok()
         });
         collector.as_ref()
-    }
-
-    fn ledger_within(&self, patience: Duration) -> Option<MutexGuard<'_, Ledger>> {
-        let deadline = Instant::now() + patience;
-        loop {
-            match self.ledger.try_lock() {
-                Ok(ledger) => return Some(ledger),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_micros(20))
-                }
-                Err(_) => return None,
-            }
-        }
     }
 }
 
@@ -142,4 +136,21 @@ extern "C" fn close_runtimes() {
         recorder.runtimes_closing.store(true, Ordering::SeqCst);
         recorder.settled(|_| ());
     }
+}
+
+thread_local! {
+    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<LedgerGuard<'static>>>> = const { Cell::new(None) };
+}
+
+/// A fork while the collector is inside a runtime would leave the child that runtime's locks, held.
+extern "C" fn pause_for_fork() {
+    contained(|| {
+        HELD_OVER_FORK.set(
+            Recorder::started().and_then(|recorder| recorder.ledger.within(LEDGER_PATIENCE)).map(ManuallyDrop::new),
+        )
+    });
+}
+
+extern "C" fn resume_after_fork() {
+    contained(|| drop(HELD_OVER_FORK.take().map(ManuallyDrop::into_inner)));
 }

@@ -152,7 +152,8 @@ fn read_pocl_kernel(path: &Path, file_offset: u64, recorder: &Recorder) -> Optio
 
 fn define_library(avma: u64, recorder: &Recorder) -> Option<(ModuleId, u64)> {
     let module = LoadedModule::containing(avma)?;
-    // SAFETY: the library is read only while it is held open.
-    let description = module.while_loaded(|| unsafe { describe_module(&module) })?;
+    let _held = module.hold()?;
+    // SAFETY: the library is held.
+    let description = unsafe { describe_module(&module) };
     Some((recorder.define(description), module.bias))
 }

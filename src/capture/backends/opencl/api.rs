@@ -11,6 +11,8 @@ pub type Pointer = *mut c_void;
 
 pub const SUCCESS: Status = 0;
 pub const PROFILING_INFO_NOT_AVAILABLE: Status = -7;
+pub const BUILD_PROGRAM_FAILURE: Status = -11;
+pub const COMPILE_PROGRAM_FAILURE: Status = -15;
 pub const INVALID_VALUE: Status = -30;
 /// An event's status counts down to this, and is negative after a failure.
 pub const COMPLETE: i32 = 0;

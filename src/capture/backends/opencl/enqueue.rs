@@ -6,13 +6,17 @@ use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
 use super::hook::hooks;
 use super::programs::Kernel;
 use super::queues::Queue;
+use crate::capture::backends::handle_map::HandleMap;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::contained;
-use crate::capture::recorder::{Call, Recorder, Submission};
+use crate::capture::recorder::{Call, Recorder, Stream, Submission};
 use crate::profile::Transfer::{self, DeviceToDevice, DeviceToHost, Fill, HostToDevice, Map, Migrate, Unmap};
 use crate::recording::records::{Name, Work, WorkId};
 
 static TRANSFERS: PerProcess<[OnceLock<WorkId>; 16]> = PerProcess::new();
+
+/// The first of the queues that each was recorded for.
+static COMMAND_BUFFER_QUEUES: PerProcess<HandleMap<Handle>> = PerProcess::new();
 
 /// Width, height and depth.
 type Region = *const [usize; 3];
@@ -21,8 +25,9 @@ type Region = *const [usize; 3];
 #[derive(Clone, Copy)]
 enum Command {
     Kernel(Handle),
-    /// Code that we cannot look into.
-    Opaque(&'static str),
+    NativeKernel,
+    /// The replay of a command buffer.
+    Replay,
     Bytes(Transfer, usize),
     Rectangle(Transfer, Region),
     Pixels(Transfer, Handle, Region),
@@ -36,7 +41,6 @@ enum Command {
 struct Enqueue {
     cl: &'static Dispatch,
     api: &'static str,
-    /// 0 if only the event will tell.
     queue: Handle,
     command: Command,
     blocking: u32,
@@ -47,34 +51,31 @@ impl Enqueue {
     /// `forward` makes the call with the given place for its event, and says whether it succeeded.
     #[inline]
     fn run(self, forward: impl FnOnce(*mut Handle) -> bool) {
-        let runs_kernels = matches!(self.command, Command::Kernel(_) | Command::Opaque(_));
+        let runs_kernels = matches!(self.command, Command::Kernel(_) | Command::NativeKernel | Command::Replay);
         let Some(call) = contained(|| Call::begin(self.api, runs_kernels)).flatten() else {
             forward(self.event);
             return;
         };
         let mut own_event = 0;
         if forward(if self.event.is_null() { &raw mut own_event } else { self.event }) {
-            contained(|| self.record(call, own_event));
+            let handed_over = contained(|| self.record(call, own_event));
+            if own_event != 0 && handed_over.is_some_and(|handed_over| !handed_over) {
+                contained(|| self.cl.release_event(own_event));
+            }
         }
     }
 
+    /// Whether the recorder took a reference to the event.
     #[inline]
-    fn record(&self, call: Call, own_event: Handle) -> Option<()> {
-        // SAFETY: the runtime has just written the program's event there.
-        let programs_event = unsafe { self.event.as_ref() }.copied();
-        let event = programs_event.unwrap_or(own_event);
-        let queue =
-            if self.queue == 0 { self.cl.info(Query::Event, event, api::EVENT_COMMAND_QUEUE)? } else { self.queue };
-        let stream = Queue::of(self.cl, queue)?;
+    fn record(&self, call: Call, own_event: Handle) -> bool {
+        let Some(stream) = Queue::of(self.cl, self.queue) else { return false };
         let (work, kernel_name, bytes) = match self.command {
             Command::Kernel(kernel) => {
                 let kernel = Kernel::of(self.cl, kernel);
                 (kernel.work, Some(kernel.name), 0)
             }
-            Command::Opaque(name) => {
-                let name = Recorder::get().define(Name(name.into()));
-                (Recorder::get().define(Work::Kernel { name, source: None }), None, 0)
-            }
+            Command::NativeKernel => (opaque_kernel("[native kernel]"), None, 0),
+            Command::Replay => (opaque_kernel("[command buffer]"), None, 0),
             Command::Bytes(kind, bytes) => (transfer(kind), None, bytes),
             Command::Rectangle(kind, region) => (transfer(kind), None, volume(region)),
             Command::Pixels(kind, image, region) => {
@@ -82,16 +83,26 @@ impl Enqueue {
                 (transfer(kind), None, volume(region).saturating_mul(pixel_bytes))
             }
             Command::UnifiedCopy { from, to, bytes } => {
-                let memory = stream.unified_memory().zip(self.cl.info(Query::Queue, queue, api::QUEUE_CONTEXT));
+                let memory = stream.unified_memory().zip(self.cl.info(Query::Queue, self.queue, api::QUEUE_CONTEXT));
                 let kind = memory.map_or(Transfer::Copy, |(memory, context)| {
                     Transfer::copy(memory.is_on_device(context, from), memory.is_on_device(context, to))
                 });
                 (transfer(kind), None, bytes)
             }
         };
-        let ticket = (event != 0 && (programs_event.is_none() || self.cl.retain_event(event))).then_some(event);
+        // SAFETY: the runtime has just written the program's event there.
+        let ticket = match unsafe { self.event.as_ref() } {
+            _ if matches!(self.command, Command::Replay) && stream.runs_on_host() => {
+                Recorder::get().note(
+                    "replays of command buffers are counted but not timed: a CPU runtime's event marks only their end",
+                );
+                None
+            }
+            Some(&programs_event) => self.cl.retain_event(programs_event).then_some(programs_event),
+            None => (own_event != 0).then_some(own_event),
+        };
         call.submitted(Submission { stream, work, kernel_name, bytes: bytes as u64, ticket }, self.blocking != 0);
-        Some(())
+        ticket.is_some()
     }
 
     #[inline]
@@ -116,6 +127,11 @@ impl Enqueue {
 
 fn transfer(kind: Transfer) -> WorkId {
     *TRANSFERS.get()[kind as usize].get_or_init(|| Recorder::get().define(Work::Transfer(kind)))
+}
+
+fn opaque_kernel(name: &str) -> WorkId {
+    let name = Recorder::get().define(Name(name.into()));
+    Recorder::get().define(Work::Kernel { name, source: None })
 }
 
 fn volume(region: Region) -> usize {
@@ -154,7 +170,7 @@ enqueue_hooks! {
     clEnqueueTask(kernel: Handle) => Command::Kernel(kernel);
     #[entry = 61]
     clEnqueueNativeKernel(function: Pointer, arguments: Pointer, size: usize, count: u32, buffers: Pointer, places: Pointer)
-        => Command::Opaque("[native kernel]");
+        => Command::NativeKernel;
 
     #[entry = 48]
     clEnqueueReadBuffer(buffer: Handle, blocking: u32, offset: usize, size: usize, host: Pointer)
@@ -248,8 +264,24 @@ hooks! {
         })
     }
 
-    fn clEnqueueCommandBufferKHR(count: u32, queues: Pointer, buffer: Handle, waits: u32, wait_list: Pointer, event: *mut Handle) -> Status {
-        Enqueue { cl, api, queue: 0, command: Command::Opaque("[command buffer]"), blocking: 0, event }
+    fn clCreateCommandBufferKHR(count: u32, queues: *const Handle, properties: Pointer, status: *mut Status) -> Handle {
+        let buffer = next(count, queues, properties, status);
+        if buffer != 0 {
+            // SAFETY: the runtime has just accepted the list.
+            contained(|| unsafe { queues.as_ref() }.map(|&first| COMMAND_BUFFER_QUEUES.get().insert(buffer, first)));
+        }
+        buffer
+    }
+
+    fn clEnqueueCommandBufferKHR(
+        count: u32, queues: *const Handle, buffer: Handle, waits: u32, wait_list: Pointer, event: *mut Handle,
+    ) -> Status {
+        // SAFETY: the program passes null, or that many queues.
+        let given = unsafe { api::list(queues, count as usize) }.first();
+        let Some(&queue) = given.or_else(|| COMMAND_BUFFER_QUEUES.existing()?.get(buffer)) else {
+            return next(count, queues, buffer, waits, wait_list, event);
+        };
+        Enqueue { cl, api, queue, command: Command::Replay, blocking: 0, event }
             .returning_status(|event| next(count, queues, buffer, waits, wait_list, event))
     }
 

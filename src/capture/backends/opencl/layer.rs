@@ -4,15 +4,16 @@ use std::cell::Cell;
 use std::ffi::{CStr, OsStr, OsString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::api::{self, DISPATCH_ENTRIES, Dispatch, Handle, Status};
 use super::hook::{Hook, hooks};
 use super::{enqueue, programs, queues, references};
+use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::loader::{self, LoadedModule};
-use crate::capture::guest::shield::contained;
+use crate::capture::guest::shield::{contained, lock};
 use crate::capture::guest::{log, process};
 use crate::symbols::elf::map_file;
 
@@ -24,11 +25,12 @@ const LAYER_API_VERSION_100: u32 = 100;
 /// The value that `arm` gave the variable.
 static LAYERS: OnceLock<OsString> = OnceLock::new();
 
+/// The layers that have been given a captured call since a loader last began with the first.
+static REDIRECTED: PerProcess<Mutex<Vec<u64>>> = PerProcess::new();
+
 thread_local! {
     /// A loader asks a layer's version just before it initialises that layer.
     static LOADER_IS_ASKING_US: Cell<bool> = const { Cell::new(false) };
-    /// How many of the listed layers this loader is known to have reached.
-    static LAYERS_REACHED: Cell<usize> = const { Cell::new(0) };
 }
 
 /// A dispatch table, as the layer interface passes it.
@@ -113,13 +115,18 @@ pub unsafe fn init_layer(
 }
 
 fn build_table(below: &[usize]) -> Vec<usize> {
-    LAYERS_REACHED.set(1);
+    // Twice in one chain, we would count every launch twice.
+    if all_hooks().any(|hook| {
+        hook.entry.and_then(|entry| below.get(entry)).is_some_and(|function| (hook.entry_points)().contains(function))
+    }) {
+        return below.to_vec();
+    }
     restore_layers_variable();
     let cl = &*Box::leak(Box::new(Dispatch(std::array::from_fn(|entry| below.get(entry).copied().unwrap_or(0)))));
     // The collector calls through this table, perhaps after the program has closed the loader.
     if let Some(loader) = LoadedModule::containing(cl.0[0] as u64) {
         log::debug(format_args!("joined the OpenCL loader {}", loader.name.display()));
-        loader::pin(&loader.name, c"clGetPlatformIDs");
+        std::mem::forget(loader.hold());
     }
     let mut table = below.to_vec();
     for hook in all_hooks() {
@@ -142,17 +149,24 @@ fn restore_layers_variable() {
 }
 
 /// Layers often implement one of the two entries by calling the other. Being preloaded, we capture
-/// that call. It was meant for the next listed layer that makes such a call at all.
+/// that call. Loaders initialise layers in the order of loading, so it was meant for the next one
+/// that makes such a call at all.
 fn rightful_callee(entry: InitEntry) -> Option<u64> {
     let name = if matches!(entry, InitEntry::Plain) { c"clInitLayer" } else { c"clInitLayerWithProperties" };
-    split(LAYERS.get()?).enumerate().skip(LAYERS_REACHED.get().max(1)).find_map(|(index, layer)| {
-        let function = loader::pin(layer, name)?;
-        let path = LoadedModule::containing(function)?.path();
-        calls_through_the_linker(&path, name)?.then(|| {
-            LAYERS_REACHED.set(index + 1);
-            function
+    let own_bias = loader::own_module()?.bias;
+    let callees: Vec<_> = LoadedModule::all()
+        .filter(|module| module.bias != own_bias)
+        .filter_map(|module| {
+            module.export_avma(name).filter(|_| calls_through_the_linker(&module.path(), name) == Some(true))
         })
-    })
+        .collect();
+    let mut redirected = lock(REDIRECTED.get());
+    if callees.iter().all(|callee| redirected.contains(callee)) {
+        redirected.clear();
+    }
+    let callee = callees.into_iter().find(|callee| !redirected.contains(callee))?;
+    redirected.push(callee);
+    Some(callee)
 }
 
 fn calls_through_the_linker(library: &Path, name: &CStr) -> Option<bool> {

@@ -113,24 +113,31 @@ fn line_table_option(cl: &Dispatch, program: Handle) -> Option<&'static str> {
     let runtime = runtimes.first().filter(|&first| runtimes.iter().all(|runtime| runtime == first))?;
     match (runtime, settings().options.kernel_lines) {
         // PoCL knows no lighter option, and its code is as fast with this one.
-        (Runtime::PoclCpu, KernelLines::Auto | KernelLines::On) => Some(" -g"),
+        (Runtime::PoclCpu, KernelLines::Auto | KernelLines::On) => Some("-g "),
         // Here it halves the speed of kernels with barriers.
-        (Runtime::IntelCpu, KernelLines::On) => Some(" -gline-tables-only"),
+        (Runtime::IntelCpu, KernelLines::On) => Some("-gline-tables-only "),
         _ => None,
     }
 }
 
 fn build(cl: &Dispatch, program: Handle, options: *const c_char, next: impl FnOnce(*const c_char) -> Status) -> Status {
-    let changed = contained(|| {
+    let prepared = contained(|| {
         // SAFETY: build options are null or a C string.
         let asked = if options.is_null() { c"" } else { unsafe { CStr::from_ptr(options) } };
-        let added = program_state(program).compiles_source.then(|| line_table_option(cl, program)).flatten();
+        let before = program_state(program);
+        let added = before.compiles_source.then(|| line_table_option(cl, program)).flatten();
+        // Ahead of the build, whose callback may ask for the options or create kernels.
         edit_program(program, |program| {
             (program.asked_options, program.code_is_copied) = (added.map(|_| asked.into()), false)
         });
-        CString::new([asked.to_bytes(), added?.as_bytes()].concat()).ok()
+        (before, added.and_then(|added| CString::new([added.as_bytes(), asked.to_bytes()].concat()).ok()))
     });
-    next(changed.flatten().as_deref().map_or(options, CStr::as_ptr))
+    let Some((before, changed)) = prepared else { return next(options) };
+    let status = next(changed.as_deref().map_or(options, CStr::as_ptr));
+    if ![api::SUCCESS, api::BUILD_PROGRAM_FAILURE, api::COMPILE_PROGRAM_FAILURE].contains(&status) {
+        contained(|| edit_program(program, |program| *program = before));
+    }
+    status
 }
 
 /// # Safety

@@ -39,6 +39,10 @@ impl Queue {
         QUEUES.get().get(queue).or_else(|| Self::describe(cl, queue, Disguise::default()))
     }
 
+    pub fn known(queue: Handle) -> Option<&'static Self> {
+        QUEUES.existing()?.get(queue)
+    }
+
     #[cold]
     fn describe(cl: &'static Dispatch, queue: Handle, disguise: Disguise) -> Option<&'static Self> {
         let device = cl.info(Query::Queue, queue, api::QUEUE_DEVICE)?;
@@ -107,7 +111,7 @@ impl Stream for Queue {
 }
 
 fn disguise_of(queue: Handle) -> Option<&'static Disguise> {
-    Some(&QUEUES.existing()?.get(queue)?.disguise)
+    Some(&Queue::known(queue)?.disguise)
 }
 
 fn hides_profiling(queue: Handle) -> bool {

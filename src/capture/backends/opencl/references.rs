@@ -2,22 +2,34 @@
 //! event keeps its queue and context.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::FxHashMap;
 
 use super::api::{self, Handle, Pointer, Status};
 use super::hook::hooks;
+use super::queues::Queue;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::Recorder;
+use crate::capture::recorder::{Recorder, Stream};
+use crate::recording::records::StreamId;
 
 /// The program's references to each queue and context beyond the one from creating it.
 static RETAINED: PerProcess<Mutex<FxHashMap<Handle, u64>>> = PerProcess::new();
 
+/// Queues that the program has let go of, and that events of ours may still keep alive.
+static ABANDONED: PerProcess<Mutex<Vec<StreamId>>> = PerProcess::new();
+static ANY_ABANDONED: AtomicBool = AtomicBool::new(false);
+
 pub fn release_finished_events() {
-    if let Some(recorder) = Recorder::started() {
-        recorder.settled(|_| ());
-    }
+    let Some(recorder) = Recorder::started() else { return };
+    recorder.settled(|ledger| {
+        contained(|| {
+            let mut abandoned = lock(ABANDONED.get());
+            abandoned.retain(|&stream| ledger.is_none_or(|ledger| ledger.holds_tickets_of(stream)));
+            ANY_ABANDONED.store(!abandoned.is_empty(), Ordering::Relaxed);
+        })
+    });
 }
 
 fn retain(object: Handle, status: Status) -> Status {
@@ -28,7 +40,7 @@ fn retain(object: Handle, status: Status) -> Status {
 }
 
 /// The program's last release must destroy the object, and run its callbacks, there and then.
-fn release(object: Handle, next: impl FnOnce(Handle) -> Status) -> Status {
+fn release(object: Handle, stream: Option<StreamId>, next: impl FnOnce(Handle) -> Status) -> Status {
     let is_last = contained(|| {
         let mut retained = lock(RETAINED.get());
         let extra = retained.remove(&object);
@@ -36,6 +48,9 @@ fn release(object: Handle, next: impl FnOnce(Handle) -> Status) -> Status {
         extra.is_none()
     });
     if is_last == Some(true) {
+        if Recorder::started().is_some() {
+            contained(|| lock(ABANDONED.get()).extend(stream));
+        }
         release_finished_events();
     }
     next(object)
@@ -51,7 +66,7 @@ hooks! {
 
     #[entry = 7]
     fn clReleaseContext(context: Handle) -> Status {
-        release(context, next)
+        release(context, None, next)
     }
 
     #[entry = 10]
@@ -61,7 +76,15 @@ hooks! {
 
     #[entry = 11]
     fn clReleaseCommandQueue(queue: Handle) -> Status {
-        release(queue, next)
+        release(queue, Queue::known(queue).map(Stream::id), next)
+    }
+
+    #[entry = 44]
+    fn clReleaseEvent(event: Handle) -> Status {
+        if ANY_ABANDONED.load(Ordering::Relaxed) {
+            release_finished_events();
+        }
+        next(event)
     }
 
     #[entry = 8]
@@ -77,11 +100,12 @@ hooks! {
         let Some(recorder) = (name == api::EVENT_REFERENCE_COUNT).then(Recorder::started).flatten() else {
             return next(event, name, size, value, size_out);
         };
-        recorder.settled(|tickets_held| {
+        recorder.settled(|ledger| {
+            let ours = ledger.map_or(0, |ledger| ledger.tickets_held(event)) as u32;
             let status = next(event, name, size, value, size_out);
             if status == api::SUCCESS {
                 // SAFETY: the runtime has just written the count there.
-                unsafe { api::amend(value, |count: u32| count.saturating_sub(tickets_held(event) as u32)) };
+                unsafe { api::amend(value, |count: u32| count.saturating_sub(ours)) };
             }
             status
         })
