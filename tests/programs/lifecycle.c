@@ -25,6 +25,7 @@ static void set_up(void) {
 DEFINE_SITE(once, 1)
 DEFINE_SITE(twice, 2)
 DEFINE_SITE(thrice, 3)
+DEFINE_SITE(burst, 20000)
 
 static int wait_for(pid_t child) {
     int wait_status;
@@ -90,6 +91,14 @@ static void fork_into_the_runtime(void) {
         if (wait_for(child) != 0)
             exit(1);
     }
+}
+
+// The profiler's fork handler, being younger, has run by then, and lets nobody empty the queue.
+static void launch_from_a_fork_handler(void) {
+    pthread_atfork(burst, NULL, NULL);
+    once();
+    if (fork() == 0)
+        _exit(0);
 }
 
 static void behind_a_gate(int launches) {
@@ -194,6 +203,8 @@ int main(int argc, char **argv) {
             once(), run_thread(thrice, 1 << 20), behind_a_gate(1);
         else if (!strcmp(name, "out-of-order"))
             finished_behind_unfinished();
+        else if (!strcmp(name, "full-queue"))
+            launch_from_a_fork_handler();
         else if (!strcmp(name, "deep"))
             recurse(10000);
         else if (!strcmp(name, "fiber"))

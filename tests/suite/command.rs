@@ -51,6 +51,16 @@ fn record_ends_as_its_command_did_and_still_draws() {
 }
 
 #[test]
+fn record_sees_opencl_that_a_librarys_constructor_started() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let early = sandbox.build_with("early", "pocl/lib", &["-shared", "-fPIC"]);
+    let program = sandbox.build_with("lifecycle", "pocl/lib", &["-Wl,--no-as-needed", early.to_str().unwrap()]);
+    succeed(sandbox.recorded(program).arg("thrice"));
+    let launches = sandbox.folded("launches");
+    assert_eq!((launches.weight(&["start_opencl"]), launches.weight(&["main;thrice"])), (1, 3));
+}
+
+#[test]
 fn record_forwards_signals() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     for (signal, name) in [(libc::SIGTERM, "TERM"), (libc::SIGUSR1, "USR1")] {

@@ -57,6 +57,14 @@ fn launches_that_never_run_cost_no_others_their_times() {
 }
 
 #[test]
+fn launches_that_find_the_queue_full_are_still_counted() {
+    let (sandbox, launches) = run_case(Runtime::Pocl, "full-queue");
+    assert_eq!((launches.weight(&["burst"]), launches.total()), (20_000, 20_001));
+    let untimed = sandbox.json()["quality"]["untimed_launches"].as_u64().unwrap();
+    assert!((11_000..12_000).contains(&untimed), "{untimed} launches did not fit a queue of 8,192");
+}
+
+#[test]
 fn launches_from_an_exit_handler_are_counted_and_timed() {
     for runtime in RUNTIMES {
         let (sandbox, launches) = run_case(runtime, "atexit");

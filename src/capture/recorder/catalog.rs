@@ -69,3 +69,25 @@ impl Catalog {
         (std::mem::replace(&mut self.first_unwritten, self.numbers.len() as u32), std::mem::take(&mut self.unwritten))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::stack::NativeFrame;
+    use crate::recording::records::ModuleIdentity;
+
+    #[test]
+    fn past_the_limit_new_stacks_merge_and_known_ones_keep_their_ids() {
+        let module = Arc::new(Module { path: Vec::new(), identity: ModuleIdentity::Unknown, is_program: true });
+        let mut catalog = Catalog::default();
+        let mut define = |svma| {
+            let mut trace = Trace::default();
+            trace.frames.extend((0..1000).map(|_| NativeFrame { module: Arc::clone(&module), svma }));
+            catalog.define_stack(&trace, "launch")
+        };
+        let ids: Vec<_> = (0..1510).map(&mut define).collect();
+        assert!(ids[..1490].is_sorted_by(|a, b| a < b));
+        assert!(ids[1500..].iter().all(|&id| id == ids[1500] && id > ids[1489]));
+        assert_eq!(define(7), ids[7]);
+    }
+}

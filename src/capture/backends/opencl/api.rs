@@ -11,9 +11,8 @@ pub type Pointer = *mut c_void;
 
 pub const SUCCESS: Status = 0;
 pub const PROFILING_INFO_NOT_AVAILABLE: Status = -7;
-pub const BUILD_PROGRAM_FAILURE: Status = -11;
-pub const COMPILE_PROGRAM_FAILURE: Status = -15;
 pub const INVALID_VALUE: Status = -30;
+pub const INVALID_OPERATION: Status = -59;
 /// An event's status counts down to this, and is negative after a failure.
 pub const COMPLETE: i32 = 0;
 
@@ -117,15 +116,10 @@ impl Dispatch {
     }
 
     pub fn info_list<T: Plain>(&self, query: Query, object: Handle, name: u32) -> Option<Vec<T>> {
-        let mut bytes = 0;
-        // SAFETY: every query has this type. The first call asks for the size, and the second
-        // passes that of `list`.
+        // SAFETY: every query has this type, and `query_list` passes sizes that fit its buffers.
         unsafe {
             let get = self.function::<GetInfo>(query as usize)?;
-            get(object, name, 0, std::ptr::null_mut(), &mut bytes);
-            let mut list = vec![T::default(); bytes / size_of::<T>()];
-            (get(object, name, size_of_val(&*list), list.as_mut_ptr().cast(), std::ptr::null_mut()) == SUCCESS)
-                .then_some(list)
+            query_list(|size, value, size_out| get(object, name, size, value, size_out))
         }
     }
 
@@ -178,6 +172,14 @@ impl UnifiedMemory {
         }
         matches!(kind, MEM_TYPE_DEVICE_INTEL | MEM_TYPE_SHARED_INTEL)
     }
+}
+
+/// Asks a `clGet*Info` function for the size of a reply, then for the reply.
+pub fn query_list<T: Plain>(get: impl Fn(usize, Pointer, *mut usize) -> Status) -> Option<Vec<T>> {
+    let mut bytes = 0;
+    get(0, std::ptr::null_mut(), &mut bytes);
+    let mut list = vec![T::default(); bytes / size_of::<T>()];
+    (get(size_of_val(&*list), list.as_mut_ptr().cast(), std::ptr::null_mut()) == SUCCESS).then_some(list)
 }
 
 /// Answers a `clGet*Info` call as the specification has it.

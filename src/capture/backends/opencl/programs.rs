@@ -33,9 +33,24 @@ struct Programs {
 struct Program {
     source: Option<SourceId>,
     compiles_source: bool,
-    /// The program's own build options, if the runtime was given others.
-    asked_options: Option<CString>,
+    added_option: Option<AddedOption>,
     code_is_copied: bool,
+}
+
+/// A build option that we put before the program's own.
+#[derive(Clone, Copy)]
+struct AddedOption {
+    option: &'static str,
+    /// How many times the runtime repeats it when it is asked for the options.
+    echoes: usize,
+}
+
+impl AddedOption {
+    fn removed_from(self, options: &[u8]) -> &[u8] {
+        (0..self.echoes).fold(options, |options, _| {
+            options.strip_prefix(self.option.as_bytes()).map_or(options, |rest| rest.strip_prefix(b" ").unwrap_or(rest))
+        })
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -108,14 +123,14 @@ fn copy_jit_code(cl: &Dispatch, program: Handle) {
     }
 }
 
-fn line_table_option(cl: &Dispatch, program: Handle) -> Option<&'static str> {
+fn line_table_option(cl: &Dispatch, program: Handle) -> Option<AddedOption> {
     let runtimes = sampled_runtimes(cl, program);
     let runtime = runtimes.first().filter(|&first| runtimes.iter().all(|runtime| runtime == first))?;
     match (runtime, settings().options.kernel_lines) {
         // PoCL knows no lighter option, and its code is as fast with this one.
-        (Runtime::PoclCpu, KernelLines::Auto | KernelLines::On) => Some("-g "),
+        (Runtime::PoclCpu, KernelLines::Auto | KernelLines::On) => Some(AddedOption { option: "-g", echoes: 2 }),
         // Here it halves the speed of kernels with barriers.
-        (Runtime::IntelCpu, KernelLines::On) => Some("-gline-tables-only "),
+        (Runtime::IntelCpu, KernelLines::On) => Some(AddedOption { option: "-gline-tables-only", echoes: 1 }),
         _ => None,
     }
 }
@@ -127,14 +142,13 @@ fn build(cl: &Dispatch, program: Handle, options: *const c_char, next: impl FnOn
         let before = program_state(program);
         let added = before.compiles_source.then(|| line_table_option(cl, program)).flatten();
         // Ahead of the build, whose callback may ask for the options or create kernels.
-        edit_program(program, |program| {
-            (program.asked_options, program.code_is_copied) = (added.map(|_| asked.into()), false)
-        });
-        (before, added.and_then(|added| CString::new([added.as_bytes(), asked.to_bytes()].concat()).ok()))
+        edit_program(program, |program| (program.added_option, program.code_is_copied) = (added, false));
+        (before, added.and_then(|added| CString::new([added.option.as_bytes(), b" ", asked.to_bytes()].concat()).ok()))
     });
     let Some((before, changed)) = prepared else { return next(options) };
     let status = next(changed.as_deref().map_or(options, CStr::as_ptr));
-    if ![api::SUCCESS, api::BUILD_PROGRAM_FAILURE, api::COMPILE_PROGRAM_FAILURE].contains(&status) {
+    // The runtime refused to begin, and keeps its earlier build.
+    if status == api::INVALID_OPERATION {
         contained(|| edit_program(program, |program| *program = before));
     }
     status
@@ -252,11 +266,11 @@ hooks! {
     #[entry = 33]
     fn clGetProgramBuildInfo(program: Handle, device: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
         if name == api::PROGRAM_BUILD_OPTIONS
-            && let Some(options) = contained(|| program_state(program).asked_options).flatten()
-            && next(program, device, name, 0, std::ptr::null_mut(), &mut 0) == api::SUCCESS
+            && let Some(added) = contained(|| program_state(program).added_option).flatten()
+            && let Some(options) = api::query_list(|size, value, size_out| next(program, device, name, size, value, size_out))
         {
             // SAFETY: the program's own arguments to a query.
-            return unsafe { api::answer(options.to_bytes_with_nul(), size, value, size_out) };
+            return unsafe { api::answer(added.removed_from(&options), size, value, size_out) };
         }
         next(program, device, name, size, value, size_out)
     }
