@@ -23,7 +23,7 @@ test: build $(POCL)/.done $(CLIENTS)/.done $(DEPS)/python/.done
 	cargo test --locked --package aiflame --lib
 	cargo test --locked --release --test suite -- --test-threads=1
 
-lint: $(DEPS)/python/.done $(DEPS)/oldest-rust/.done
+lint: target/launch_cost $(DEPS)/python/.done $(DEPS)/oldest-rust/.done
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	PATH=$(DEPS)/oldest-rust/bin:$$PATH RUSTC=$(DEPS)/oldest-rust/bin/rustc cargo check --locked --target-dir target/oldest-rust

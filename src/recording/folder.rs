@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::reader::read_head;
 use super::records::Process;
-use super::run::{Run, local_time_name};
+use super::run::{Run, time_name};
 
 pub const RECORDING_EXTENSION: &str = "aiflame";
 pub const SYMBOLS_EXTENSION: &str = "symbols";
@@ -79,7 +79,7 @@ impl RunFolder<'_> {
         if recordings.is_empty() {
             return Ok(());
         }
-        let earlier = self.0.join(format!("earlier-{}", local_time_name(last_written_unix_ns)));
+        let earlier = self.0.join(format!("earlier-{}", time_name(last_written_unix_ns)));
         fs::create_dir_all(&earlier)?;
         let symbols = recordings.iter().map(|path| path.with_extension(SYMBOLS_EXTENSION));
         let graphs = [SVG_NAME, FOLDED_NAME].map(|name| self.0.join(name));

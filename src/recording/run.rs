@@ -34,7 +34,7 @@ impl Run {
 
     pub fn default_folder(&self) -> PathBuf {
         let job_id = JOB_ID_VARIABLES.into_iter().find_map(variable);
-        let name = job_id.map_or_else(|| local_time_name(self.start_unix_ns), |id| id.replace('/', "-"));
+        let name = job_id.map_or_else(|| time_name(self.start_unix_ns), |id| id.replace('/', "-"));
         format!("aiflame-{name}").into()
     }
 }
@@ -61,10 +61,11 @@ pub fn unix_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_nanos() as u64)
 }
 
-/// A moment as part of a file name. Milliseconds keep apart commands started in one second.
-pub fn local_time_name(unix_ns: u64) -> String {
+/// A moment as part of a file name. Milliseconds keep apart commands started in one second. It is in
+/// UTC, because finding the local zone would add a millisecond to every preloaded command.
+pub fn time_name(unix_ns: u64) -> String {
     let moment = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
-    moment.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y%m%d-%H%M%S-%3f").to_string()
+    moment.strftime("%Y%m%d-%H%M%S-%3f").to_string()
 }
 
 pub const NO_LAUNCHES: &str = "no kernel launches were recorded. Check that the program uses OpenCL and finds a \

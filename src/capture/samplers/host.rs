@@ -87,7 +87,8 @@ impl HostSampler {
         let mut happenings: Vec<_> =
             images.into_iter().map(|image| (image.copied_ns, Happening::Compiled(image.bytes))).collect();
         // Listed before the rings are read, so that a thread which is gone has left all its samples.
-        let living = std::mem::take(&mut self.threads_may_have_changed).then(living_tids);
+        let living = self.threads_may_have_changed.then(living_tids).flatten();
+        self.threads_may_have_changed &= living.is_none();
         self.read_rings(&sources, &mut happenings, &mut batch);
         if let Some(living) = &living {
             batch.found_threads = self.follow_new_threads(living, &sources, recorder);
@@ -207,12 +208,12 @@ fn explain(error: &io::Error) -> String {
     }
 }
 
-/// Sorted, and without the calling thread.
-fn living_tids() -> Vec<u32> {
-    let entries = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+/// Sorted, and without the calling thread. `None` while the process is out of descriptors.
+fn living_tids() -> Option<Vec<u32>> {
+    let entries = std::fs::read_dir("/proc/self/task").ok()?.flatten();
     let own_tid = threads::current_tid();
     let mut tids: Vec<u32> =
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&tid| tid != own_tid).collect();
     tids.sort_unstable();
-    tids
+    Some(tids)
 }
