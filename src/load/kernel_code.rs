@@ -16,7 +16,7 @@ use crate::symbols::store::Symbols;
 
 const NO_LINE_TABLE: &str = "some kernels have no line table. `--kernel-lines on` (AIFLAME_KERNEL_LINES=on) builds \
     OpenCL source with one, which on Intel's CPU runtime can slow kernels that use barriers. A kernel from a cached \
-    or precompiled binary has lines only if that was built with them";
+    or precompiled binary has lines only if that was built with them, and PoCL 3.1 gives none: use 7.1";
 
 pub type SiteSamples = BTreeMap<CodeLocation, Vec<(SampleKind, u64)>>;
 

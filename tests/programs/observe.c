@@ -2,6 +2,7 @@
 #include "common.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/prctl.h>
 
 #define SHOW(value) printf("%s = %ld\n", #value, (long)(value))
 
@@ -43,42 +44,52 @@ static void show_queues(void) {
     show_queue("profiled", new_queue(CL_QUEUE_PROFILING_ENABLE));
 }
 
-// Runtimes drop their own references a moment after a command ends, so this waits for the counts to
-// rest. It waits less than the collector's pause, or it would miss a reference of the profiler's.
-#define SETTLED_COUNT(query, object, name)                                      \
-    ({                                                                          \
-        cl_uint count;                                                          \
-        usleep(15000);                                                          \
-        CHECK(query(object, name, sizeof count, &count, NULL));                 \
-        count;                                                                  \
+// Runtimes drop their own references a moment after a command ends, so this is the lowest of several
+// readings. They end before the collector's pause does, or they would miss a reference of the profiler's.
+#define SETTLED_COUNT(query, object, name)                          \
+    ({                                                              \
+        cl_uint lowest = -1, count;                                 \
+        for (int reading = 0; reading < 16; reading++) {            \
+            usleep(2000);                                           \
+            CHECK(query(object, name, sizeof count, &count, NULL)); \
+            lowest = count < lowest ? count : lowest;               \
+        }                                                           \
+        lowest;                                                     \
     })
 
-static void CL_CALLBACK note_destruction(cl_context destroyed, void *flag) {
-    (void)destroyed;
-    *(volatile int *)flag = 1;
+static volatile int destroyed, destroyed_by_the_profiler;
+
+static void CL_CALLBACK note_destruction(cl_context dying, void *unused) {
+    (void)dying, (void)unused;
+    char thread_name[16];
+    prctl(PR_GET_NAME, thread_name);
+    destroyed_by_the_profiler = !strcmp(thread_name, "aiflame");
+    destroyed = 1;
 }
 
-// The context must die with the program's last reference, be that the context's own or an event's.
+// The profiler must not hold the last reference to a context, be the program's last that of the
+// context itself or that of an event.
 static void show_destruction(int releases_event_last) {
-    static volatile int destroyed;
     destroyed = 0;
     open_device();
-    CHECK(clSetContextDestructorCallback(context, note_destruction, (void *)&destroyed));
+    CHECK(clSetContextDestructorCallback(context, note_destruction, NULL));
     cl_command_queue queue = new_queue(0);
     cl_mem buffer = new_buffer(1 << 25);
     cl_event event;
     CHECK(clEnqueueFillBuffer(queue, buffer, "x", 1, 0, 1 << 25, 0, NULL, &event));
-    CHECK(releases_event_last ? clFlush(queue) : clFinish(queue) | clReleaseEvent(event));
-    usleep(releases_event_last ? 0 : 15000);
+    CHECK(releases_event_last ? clFlush(queue) : clFinish(queue));
+    CHECK(releases_event_last ? CL_SUCCESS : clReleaseEvent(event));
     CHECK(clReleaseMemObject(buffer));
     CHECK(clReleaseCommandQueue(queue));
     CHECK(clReleaseContext(context));
     if (releases_event_last) {
         CHECK(clWaitForEvents(1, &event));
-        usleep(15000);
         CHECK(clReleaseEvent(event));
     }
+    for (int waited_ms = 0; !destroyed && waited_ms < 5000; waited_ms++)
+        usleep(1000);
     SHOW(destroyed);
+    SHOW(destroyed_by_the_profiler);
 }
 
 static void show_references(void) {

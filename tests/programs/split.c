@@ -2,7 +2,7 @@
 // Usage: split work|branches|math|two-kernels [out-of-order]
 #include "common.h"
 
-enum { ROUNDS = 100, ITEMS = 4096, STEPS = 2000 };
+enum { ROUNDS = 100, ITEMS = 4096, STEPS = 5000 };
 
 static const char *SOURCE =
     "#line 1 \"split.cl\"\n"
