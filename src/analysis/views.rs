@@ -168,9 +168,10 @@ impl Builder<'_> {
 
     fn host(&mut self, process: usize, stack: StackId) -> Node {
         let stacks = &self.profile.stacks;
-        let to_root = std::iter::successors(Some(stack), |&stack| stacks.caller(stack));
-        let new: Vec<_> = to_root.clone().take_while(|&stack| !self.hosts.contains_key(&(process, stack))).collect();
-        let mut node = match to_root.clone().nth(new.len()) {
+
+        let new: Vec<_> =
+            stacks.with_callers(stack).take_while(|&stack| !self.hosts.contains_key(&(process, stack))).collect();
+        let mut node = match stacks.with_callers(stack).nth(new.len()) {
             Some(known) => self.hosts[&(process, known)],
             None => self.graph.child(None, &self.profile.processes[process].program, Style::Neutral),
         };

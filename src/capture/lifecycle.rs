@@ -30,7 +30,7 @@ pub fn settings() -> &'static Settings {
     SETTINGS.get_or_init(|| {
         let (options, complaints) = Options::from_variables(std::env::var_os);
         let run = Run::inherited().unwrap_or_else(|| Run::begin(Some(std::process::id())));
-        let folder = options.output.clone().unwrap_or_else(|| run.default_folder());
+        let folder = options.run_folder(&run);
         Settings { folder: std::path::absolute(&folder).unwrap_or(folder), options, complaints, run }
     })
 }

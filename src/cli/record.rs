@@ -83,7 +83,7 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
     }
     let library = find_library()?;
     let run = Run::begin(None);
-    let folder = options.output.clone().unwrap_or_else(|| run.default_folder());
+    let folder = options.run_folder(&run);
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(flags.iter().map(|(option, value)| (option.variable, value)));
     command.env(OUTPUT_VARIABLE, std::path::absolute(&folder)?).env(RUN_VARIABLE, run.to_string());

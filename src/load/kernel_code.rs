@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::recording::{LOST, module_name};
+use super::recording::{LOST, module_name, name_text};
 use crate::profile::{Callee, Instruction, InstructionSamples, Kernel, Quality, SourceLine, Work};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, CodeLocation, Key, SampleKind, Source, SourceId, WorkId};
@@ -64,7 +64,7 @@ impl<'a> KernelCode<'a> {
 
     fn symbol_and_source(&self, id: WorkId) -> (&'a str, Option<&SourceText<'a>>) {
         let Some(&records::Work::Kernel { name, source }) = self.recording.get(id) else { return (LOST, None) };
-        (self.recording.get(name).map_or(LOST, |name| &name.0), source.and_then(|source| self.sources.get(&source)))
+        (name_text(self.recording, name), source.and_then(|source| self.sources.get(&source)))
     }
 
     pub fn samples(&mut self, work: WorkId, samples: SiteSamples, quality: &mut Quality) -> Vec<InstructionSamples> {
@@ -105,7 +105,7 @@ impl<'a> KernelCode<'a> {
                     samples.stalls.get_or_insert_default();
                 }
                 SampleKind::Stall(reason) => {
-                    let reason = self.recording.get(reason).map_or(LOST, |name| &name.0);
+                    let reason = name_text(self.recording, reason);
                     samples.stalls.get_or_insert_default().push((reason.into(), count));
                 }
             }

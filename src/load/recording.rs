@@ -10,7 +10,7 @@ use crate::profile::{
     Device, Frame, FrameKind, Launches, Process, Profile, SourceLine, StackId, TimelineWindow, Waits,
 };
 use crate::recording::reader::Recording;
-use crate::recording::records::{self, Key, Loss, ModuleId, Note, Site};
+use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
 use crate::symbols::names::{function_name, is_mangled};
 use crate::symbols::source::base_name;
 use crate::symbols::store::Symbols;
@@ -137,9 +137,9 @@ fn add_stacks(
                 named.entry((module, svma)).or_insert_with(|| native_frames(recording, symbols, module, svma)).clone()
             }
             records::Frame::RuntimeCall(name) => {
-                let name = recording.get(name).map_or(LOST, |name| &name.0);
+                let name = name_text(recording, name);
                 // The loader's function of this name is on the stack too, unless it jumped to us.
-                while let Some(loader) = top.filter(|&top| is_entry_of(stacks.leaf(top), name)) {
+                while let Some(loader) = top.filter(|&top| stacks.leaf(top).name == name) {
                     top = stacks.caller(loader);
                 }
                 vec![Frame::named(name, FrameKind::RuntimeCall)]
@@ -154,11 +154,6 @@ fn add_stacks(
     }
     profile.quality.unresolved_frames += unresolved.len() as u64;
     Ok(loaded)
-}
-
-/// ocl-icd's exports are aliases of functions whose names end in `_hid`.
-fn is_entry_of(frame: &Frame, runtime_call: &str) -> bool {
-    matches!(frame.name.strip_prefix(runtime_call), Some("" | "_hid"))
 }
 
 /// The function at an address, then those inlined there.
@@ -181,6 +176,10 @@ fn native_frames(recording: &Recording, symbols: &Symbols, module_id: ModuleId, 
         in_program,
     });
     frames.collect()
+}
+
+pub fn name_text(recording: &Recording, name: NameId) -> &str {
+    recording.get(name).map_or(LOST, |name| &name.0)
 }
 
 pub fn module_name(recording: &Recording, module: ModuleId) -> String {

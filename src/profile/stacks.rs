@@ -66,7 +66,12 @@ impl Stacks {
         self.nodes.keys()[stack.0]
     }
 
-    pub fn leaf_to_root(&self, stack: StackId) -> impl Iterator<Item = &Frame> + Clone {
-        std::iter::successors(Some(stack), |&stack| self.caller(stack)).map(|stack| self.leaf(stack))
+    /// The stack itself, then its callers' stacks.
+    pub fn with_callers(&self, stack: StackId) -> impl Iterator<Item = StackId> {
+        std::iter::successors(Some(stack), |&stack| self.caller(stack))
+    }
+
+    pub fn leaf_to_root(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
+        self.with_callers(stack).map(|stack| self.leaf(stack))
     }
 }

@@ -70,7 +70,7 @@ impl LoadedModule {
         self.name.is_relative().then(mapped).flatten().unwrap_or_else(|| self.name.clone())
     }
 
-    pub fn segments_avma(&self, kind: u32) -> impl Iterator<Item = Range<u64>> {
+    fn segments_avma(&self, kind: u32) -> impl Iterator<Item = Range<u64>> {
         segments(self.bias, &self.headers, kind)
     }
 
@@ -98,6 +98,17 @@ impl LoadedModule {
         // SAFETY: the handle is open and the name is a C string. dlerror is as in `hold`.
         let (address, _) = unsafe { (libc::dlsym(held.0.as_ptr(), name.as_ptr()), libc::dlerror()) };
         Some(address as u64).filter(|avma| self.extent_avma().contains(avma))
+    }
+
+    /// The memory of each segment of a kind.
+    ///
+    /// # Safety
+    /// The results may be read only while the module is loaded.
+    pub unsafe fn segment_bytes(&self, kind: u32) -> impl Iterator<Item = &'static [u8]> {
+        self.segments_avma(kind).filter_map(|segment| {
+            // SAFETY: passed on to the caller.
+            unsafe { self.bytes_from(segment.start) }?.get(..(segment.end - segment.start) as usize)
+        })
     }
 
     /// The module's memory from `avma` to the end of that segment.

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use crate::capture::guest::log::Level;
+use crate::recording::run::Run;
 
 const MAX_TIMELINE_MB: u64 = 2048;
 
@@ -136,6 +137,10 @@ pub static DECLARATIONS: [Declaration; 6] = [
 ];
 
 impl Options {
+    pub fn run_folder(&self, run: &Run) -> PathBuf {
+        self.output.clone().unwrap_or_else(|| run.default_folder())
+    }
+
     /// A variable with a bad value leaves its option at the default, and gives a complaint.
     pub fn from_variables(value_of: impl Fn(&'static str) -> Option<OsString>) -> (Self, Vec<String>) {
         let (mut options, mut complaints) = (Self::default(), Vec::new());

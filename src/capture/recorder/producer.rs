@@ -38,6 +38,8 @@ pub struct Producer {
     /// Only ever tried, so it never parks, which would not survive a fork. It fails when a signal
     /// handler launches in the middle of a launch.
     stack_reader: parking_lot::Mutex<Option<StackReader>>,
+    /// For that launch. Defined beforehand, as the handler may have interrupted the catalog.
+    unread_stack: StackId,
 }
 
 impl Producer {
@@ -80,7 +82,7 @@ impl Producer {
             Some(mut reader) => reader
                 .get_or_insert_with(StackReader::for_current_thread)
                 .read(runtime_call.as_ptr().addr(), &mut define),
-            None => self.recorder.producers.unread_stack(),
+            None => self.unread_stack,
         };
         Caller { stack, thread: ThreadId(self.thread.load(Ordering::Relaxed)) }
     }
@@ -91,8 +93,6 @@ pub struct Producers {
     all: Mutex<Vec<&'static Producer>>,
     idle: Mutex<Vec<&'static Producer>>,
     threads_seen: AtomicU32,
-    /// Defined beforehand: a signal handler that needs it may have interrupted the catalog.
-    unread_stack: AtomicU32,
 }
 
 impl Producers {
@@ -100,16 +100,11 @@ impl Producers {
         lock(&self.all).clone()
     }
 
-    fn unread_stack(&self) -> StackId {
-        StackId(self.unread_stack.load(Ordering::Relaxed))
-    }
-
     fn take_idle_or_create(&self, recorder: &'static Recorder) -> &'static Producer {
         if let Some(producer) = lock(&self.idle).pop() {
             return producer;
         }
-        let unread_stack = recorder.define(Stack { caller: None, frame: Frame::Truncated });
-        self.unread_stack.store(unread_stack.0, Ordering::Relaxed);
+
         let producer = Box::leak(Box::new(Producer {
             recorder,
             fork_generation: fork::generation(),
@@ -118,6 +113,7 @@ impl Producers {
             launching_since_ns: CachePadded::default(),
             thread: AtomicU32::default(),
             stack_reader: parking_lot::Mutex::default(),
+            unread_stack: recorder.define(Stack { caller: None, frame: Frame::Truncated }),
         }));
         lock(&self.all).push(producer);
         producer

@@ -92,17 +92,15 @@ pub unsafe fn describe_module(module: &LoadedModule) -> Module {
 /// # Safety
 /// The result may be read only while the module is loaded.
 pub unsafe fn eh_frame_hdr(module: &LoadedModule) -> Option<&'static [u8]> {
-    let segment = module.segments_avma(libc::PT_GNU_EH_FRAME).next()?;
     // SAFETY: passed on to the caller.
-    unsafe { module.bytes_from(segment.start) }?.get(..(segment.end - segment.start) as usize)
+    unsafe { module.segment_bytes(libc::PT_GNU_EH_FRAME) }.next()
 }
 
 /// # Safety
 /// The result may be read only while the module is loaded.
 unsafe fn build_id(module: &LoadedModule) -> Option<&'static [u8]> {
-    module.segments_avma(libc::PT_NOTE).find_map(|segment| {
-        // SAFETY: passed on to the caller.
-        let bytes = unsafe { module.bytes_from(segment.start) }?.get(..(segment.end - segment.start) as usize)?;
+    // SAFETY: passed on to the caller.
+    unsafe { module.segment_bytes(libc::PT_NOTE) }.find_map(|bytes| {
         let notes = NoteIterator::<elf::FileHeader64<NativeEndian>>::new(NativeEndian, 4, bytes).ok()?;
         let mut notes = notes.map_while(Result::ok);
         let note =

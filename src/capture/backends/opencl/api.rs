@@ -81,14 +81,8 @@ type GetInfo = unsafe extern "C" fn(Handle, u32, usize, Pointer, *mut usize) -> 
 type GetAllocationInfo = unsafe extern "C" fn(Handle, Pointer, u32, usize, Pointer, *mut usize) -> Status;
 
 /// The layers below ours, and the runtimes behind them.
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct Dispatch(pub [usize; DISPATCH_ENTRIES]);
-
-impl std::hash::Hash for Dispatch {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0[0].hash(state);
-    }
-}
 
 impl Dispatch {
     /// # Safety

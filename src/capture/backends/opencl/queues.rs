@@ -36,7 +36,7 @@ pub struct Queue {
 impl Queue {
     #[inline]
     pub fn of(cl: &'static Dispatch, queue: Handle) -> Option<&'static Self> {
-        QUEUES.get().get(queue).or_else(|| Self::describe(cl, queue, Disguise::default()))
+        Self::known(queue).or_else(|| Self::describe(cl, queue, Disguise::default()))
     }
 
     pub fn known(queue: Handle) -> Option<&'static Self> {
