@@ -29,6 +29,24 @@ fn a_recording_of_format_1_opens_whole() {
 }
 
 #[test]
+fn lines_inlined_frames_and_mnemonics_resolve_from_the_recording_alone() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::write(sandbox.path("run"), fixture()).unwrap();
+    let device_parts = |folded: &str| {
+        let mut parts: Vec<_> = folded.lines().map(|line| line.split_once(";-;").unwrap().1.to_owned()).collect();
+        parts.sort();
+        parts
+    };
+    let resolved = sandbox.report("run", "time", "folded");
+    assert_eq!(
+        device_parts(&resolved),
+        device_parts(&fs::read_to_string(project("tests/fixtures/format-1/time.folded")).unwrap())
+    );
+    assert_contains(&resolved, ";work_[G];inlined:decay_[G];split.cl:2_[G];");
+    assert_eq!(sandbox.json()["quality"]["samples_with_guessed_line"], 7);
+}
+
+#[test]
 fn a_file_that_is_no_recording_is_named_for_what_it_is() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let mut newer = fixture();
