@@ -37,6 +37,27 @@ $(DEPS)/cuda/%/.done: scripts/pins/cuda-%.txt | $(DEPS)/rattler/.done
 	$(DEPS)/rattler/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) --requirement $<
 	touch $@
 
+$(DEPS)/level-zero/1.8/.done: scripts/pins/level-zero-1.8.txt
+	rm -rf $(@D)
+	$(PYTHON) scripts/debian_prefix.py $(@D) $<
+	touch $@
+
+$(DEPS)/level-zero/1.33/.done: scripts/pins/level-zero-1.33.txt | $(DEPS)/rattler/.done
+	rm -rf $(@D)
+	$(DEPS)/rattler/bin/python scripts/conda_prefix.py $(@D) $<
+	touch $@
+
+# bin/ocloc and bin/iga64 run the unpacked programs with the unpacked libraries.
+$(DEPS)/ocloc/.done: scripts/pins/ocloc.txt
+	rm -rf $(@D)
+	$(PYTHON) scripts/debian_prefix.py $(@D) $<
+	mkdir $(@D)/bin
+	for tool in ocloc iga64; do \
+		printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$$@"\n' "$(OCLOC_LIBRARIES)" $(@D)/usr/bin/$$tool > $(@D)/bin/$$tool; done
+	chmod +x $(@D)/bin/*
+	touch $@
+OCLOC_LIBRARIES := $(DEPS)/ocloc/usr/lib/x86_64-linux-gnu
+
 $(DEPS)/%/.done: scripts/pins/%.txt | $(DEPS)/rattler/.done
 	rm -rf $(@D)
 	$(DEPS)/rattler/bin/python scripts/conda_prefix.py $(@D) $<
