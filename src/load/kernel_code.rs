@@ -14,7 +14,8 @@ use crate::recording::records::{self, CodeLocation, Key, SampleKind, Source, Sou
 use crate::symbols::elf::pocl_kernel_name;
 use crate::symbols::names::{function_name, kernel_name, scalar_symbol};
 use crate::symbols::source::{SourceText, real_file_name};
-use crate::symbols::store::{Cubins, Symbols, cubin_lines};
+use crate::symbols::store::{LineTables, Symbols};
+use crate::symbols::zebin_isa::is_xe;
 use crate::text::base_name;
 
 const NO_LINE_TABLE: &str = "some kernels have no line table. `--kernel-lines on` (AIFLAME_KERNEL_LINES=on) builds \
@@ -23,6 +24,9 @@ const NO_LINE_TABLE: &str = "some kernels have no line table. `--kernel-lines on
 
 const NO_CUDA_LINE_TABLE: &str = "some CUDA kernels have no line table. Build your own with `-lineinfo` (nvcc or NVRTC), \
     which does not change their code. Those of PyTorch and NVIDIA's libraries come without one";
+
+const NO_XE_LINE_TABLE: &str = "some Intel GPU kernels have no line table. Build your own with `-gline-tables-only` or \
+    `-g`, and name `-O2` too, as `-g` alone can turn optimisation off";
 
 pub type SiteSamples = BTreeMap<CodeLocation, Vec<(SampleKind, u64)>>;
 
@@ -33,7 +37,7 @@ pub struct KernelCode<'a> {
     sources: FxHashMap<SourceId, SourceText<'a>>,
     /// For a kernel without source, the file that its line table names.
     compiled_from: FxHashMap<WorkId, &'a str>,
-    cubins: Cubins,
+    line_tables: LineTables,
     function_names: RefCell<FxHashMap<&'a str, String>>,
     works: FxHashMap<WorkId, Work>,
     instructions: FxHashMap<(WorkId, CodeLocation), Arc<Instruction>>,
@@ -52,7 +56,7 @@ impl<'a> KernelCode<'a> {
             operators,
             sources: recording.all::<Source>().map(|(id, source)| (id, SourceText::new(&source.0))).collect(),
             compiled_from: files.collect(),
-            cubins: Cubins::default(),
+            line_tables: LineTables::default(),
             function_names: RefCell::default(),
             works: FxHashMap::default(),
             instructions: FxHashMap::default(),
@@ -71,9 +75,9 @@ impl<'a> KernelCode<'a> {
             };
             let mut kernel = Kernel { name: kernel_name(symbol), file: file.into(), binary: None };
             if let Some(&records::Work::CompiledKernel { binary, image, .. }) = self.recording.get(id) {
-                let lines = image.and_then(|image| cubin_lines(self.recording, image, &mut self.cubins));
+                let lines = image.and_then(|image| self.line_tables.get(self.recording, image));
                 if let Some(path) = lines.and_then(|lines| lines.file_of(symbol)) {
-                    kernel.file = real_file_name(path).unwrap_or(Kernel::JIT_FILE).into();
+                    kernel.file = real_file_name(&path).unwrap_or(Kernel::JIT_FILE).into();
                 }
                 kernel.binary = binary;
             } else if let Some(&records::Work::DescribedKernel { file: Some(file), .. }) = self.recording.get(id) {
@@ -104,6 +108,7 @@ impl<'a> KernelCode<'a> {
 
     pub fn samples(&mut self, work: WorkId, samples: SiteSamples, quality: &mut Quality) -> Vec<InstructionSamples> {
         let mut described = Vec::new();
+        let no_line_table = self.no_line_table(work, &samples);
         // Prologues and stubs lack lines even in a kernel that has a table.
         let (mut in_own_code, mut with_line) = (0, 0);
         for (location, counts) in samples {
@@ -130,10 +135,22 @@ impl<'a> KernelCode<'a> {
             described.push(samples);
         }
         if in_own_code >= 10 && with_line == 0 {
-            let is_cuda = matches!(self.recording.get(work), Some(records::Work::CompiledKernel { .. }));
-            quality.note(if is_cuda { NO_CUDA_LINE_TABLE } else { NO_LINE_TABLE });
+            quality.note(no_line_table);
         }
         described
+    }
+
+    /// The advice that fits the device on which the samples were taken.
+    fn no_line_table(&self, work: WorkId, samples: &SiteSamples) -> &'static str {
+        let is_on_xe = |location: &CodeLocation| {
+            let CodeLocation::Function { function, .. } = *location else { return false };
+            self.recording.get(function).is_some_and(|function| is_xe(&function.architecture))
+        };
+        match self.recording.get(work) {
+            _ if samples.keys().any(is_on_xe) => NO_XE_LINE_TABLE,
+            Some(records::Work::CompiledKernel { .. }) => NO_CUDA_LINE_TABLE,
+            _ => NO_LINE_TABLE,
+        }
     }
 
     fn tally(&self, instruction: Arc<Instruction>, counts: &[(SampleKind, u64)]) -> InstructionSamples {

@@ -5,8 +5,11 @@ use iced_x86::{Decoder, DecoderOptions, FormatMnemonicOptions, Formatter, IntelF
 use object::{Architecture, Object};
 use serde::{Deserialize, Serialize};
 
+use super::cubin::{Cubin, CubinLines};
 use super::dwarf::{self, ImageDwarf, Scope};
 use super::elf::{Functions, bytes_at};
+use super::zebin::Zebin;
+use super::zebin_lines::ZebinLines;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instruction {
@@ -36,7 +39,7 @@ impl<'a> DeviceImage<'a> {
         let start_svma = function.map_or(0, |function| function.svma.start);
         let dwarf = self.dwarf.as_ref().filter(|_| function.is_some());
         let (line_svma, line_is_guessed) =
-            dwarf.and_then(|dwarf| nearest_line(dwarf, start_svma, svma)).unwrap_or((svma, false));
+            dwarf.and_then(|dwarf| dwarf::nearest_line(dwarf, start_svma, svma)).unwrap_or((svma, false));
         let frames = dwarf.and_then(|dwarf| dwarf.find_frames(line_svma).skip_all_loads().ok());
         Instruction {
             scopes: dwarf::scopes(frames, function.map(|function| &*function.name)),
@@ -47,15 +50,35 @@ impl<'a> DeviceImage<'a> {
     }
 }
 
-/// The last address up to `svma` that has a line, and whether that is an earlier one. Compilers
-/// give line 0 to code that they merged from several lines, which is common in hot loops.
-fn nearest_line(dwarf: &ImageDwarf, start_svma: u64, svma: u64) -> Option<(u64, bool)> {
-    let has_line = |location: &addr2line::Location| location.line.is_some_and(|line| line > 0);
-    if dwarf.find_location(svma).ok()?.as_ref().is_some_and(has_line) {
-        return Some((svma, false));
+/// The line table of a GPU's image, in which code is found by a function's symbol and an offset.
+pub enum KernelLines {
+    Cubin(CubinLines),
+    Zebin(ZebinLines),
+}
+
+impl KernelLines {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        match Cubin::parse(bytes) {
+            Ok(cubin) => Some(Self::Cubin(cubin.lines())),
+            Err(_) => Some(Self::Zebin(ZebinLines::of(&Zebin::parse(bytes).ok()?))),
+        }
     }
-    let rows = dwarf.find_location_range(start_svma, svma).ok()?;
-    Some((rows.filter(|(_, _, location)| has_line(location)).map(|(row_svma, _, _)| row_svma).max()?, true))
+
+    /// Without its mnemonic.
+    pub fn instruction(&self, function: &str, offset: u64) -> Instruction {
+        match self {
+            Self::Cubin(lines) => lines.instruction(function, offset),
+            Self::Zebin(lines) => lines.instruction(function, offset),
+        }
+    }
+
+    /// The path of the file in which the function itself was written.
+    pub fn file_of(&self, function: &str) -> Option<String> {
+        match self {
+            Self::Cubin(lines) => lines.file_of(function).map(str::to_owned),
+            Self::Zebin(lines) => lines.file_of(function),
+        }
+    }
 }
 
 pub fn mnemonic_at(elf: &object::File, svma: u64) -> Option<String> {

@@ -40,13 +40,30 @@ pub fn scopes<R: gimli::Reader>(frames: Option<FrameIter<R>>, symbol: Option<&st
     scopes
 }
 
+/// The last address up to `svma` that has a line, and whether that is an earlier one. Compilers
+/// give line 0 to code that they merged from several lines, which is common in hot loops.
+pub fn nearest_line(dwarf: &ImageDwarf, start_svma: u64, svma: u64) -> Option<(u64, bool)> {
+    if dwarf.find_location(svma).ok()?.as_ref().is_some_and(has_line) {
+        return Some((svma, false));
+    }
+    let rows = dwarf.find_location_range(start_svma, svma).ok()?;
+    Some((rows.filter(|(_, _, location)| has_line(location)).map(|(row_svma, _, _)| row_svma).max()?, true))
+}
+
+pub fn has_line(location: &addr2line::Location) -> bool {
+    location.line.is_some_and(|line| line > 0)
+}
+
 /// `None` if the image has no line table.
 pub fn of_image(elf: &object::File) -> Option<ImageDwarf> {
     elf.section_by_name(".debug_line")?;
-    let dwarf = gimli::Dwarf::load(|id| {
-        let bytes = elf.section_by_name(id.name()).and_then(|section| relocated(elf, &section));
-        Ok::<_, gimli::Error>(EndianRcSlice::new(Rc::from(bytes.unwrap_or_default()), LittleEndian))
-    });
+    of_sections(|name| elf.section_by_name(name).and_then(|section| relocated(elf, &section)).unwrap_or_default())
+}
+
+/// `section` gives the relocated bytes for a name, or none.
+pub fn of_sections(section: impl Fn(&str) -> Vec<u8>) -> Option<ImageDwarf> {
+    let dwarf =
+        gimli::Dwarf::load(|id| Ok::<_, gimli::Error>(EndianRcSlice::new(Rc::from(section(id.name())), LittleEndian)));
     Context::from_dwarf(dwarf.ok()?).ok()
 }
 

@@ -9,3 +9,6 @@ pub mod names;
 mod nvdisasm;
 pub mod source;
 pub mod store;
+pub mod zebin;
+pub mod zebin_isa;
+mod zebin_lines;

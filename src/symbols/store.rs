@@ -10,11 +10,10 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::cubin::{Cubin, CubinLines};
-use super::device::{DeviceImage, Instruction, x86_mnemonic};
+use super::device::{DeviceImage, Instruction, KernelLines, x86_mnemonic};
 pub use super::dwarf::Scope;
 use super::host::{HostModule, path_of};
-use super::nvdisasm;
+use super::{nvdisasm, zebin_isa};
 use crate::recording::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use crate::recording::folder::{PRIVATE_MODE, replace_file};
 use crate::recording::reader::Recording;
@@ -26,7 +25,14 @@ const NO_NVDISASM: &str = "found no nvdisasm. Install it with `pip install nvidi
     then run `aiflame report` again";
 
 /// The line tables that have been read so far.
-pub type Cubins = FxHashMap<ImageId, Option<CubinLines>>;
+#[derive(Default)]
+pub struct LineTables(FxHashMap<ImageId, Option<KernelLines>>);
+
+impl LineTables {
+    pub fn get(&mut self, recording: &Recording, image: ImageId) -> Option<&KernelLines> {
+        self.0.entry(image).or_insert_with(|| KernelLines::parse(&recording.get(image)?.0)).as_ref()
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Symbols {
@@ -87,7 +93,7 @@ impl Symbols {
             }
         }
 
-        let (mut images, mut cubins) = (FxHashMap::default(), FxHashMap::default());
+        let (mut images, mut functions) = (FxHashMap::default(), FunctionReader::default());
         for (key, _) in &recording.totals {
             let Key::Samples { location, .. } = *key else { continue };
             if self.instructions.contains_key(&location) {
@@ -102,7 +108,7 @@ impl Symbols {
                 CodeLocation::Library { module, svma } => {
                     recording.get(module).and_then(|module| binaries.get(module)).map(|binary| binary.instruction(svma))
                 }
-                CodeLocation::Function { function, offset } => in_function(recording, function, offset, &mut cubins),
+                CodeLocation::Function { function, offset } => functions.instruction(recording, function, offset),
                 CodeLocation::Described(id) => recording.get(id).cloned().map(|described| Instruction {
                     scopes: vec![Scope { symbol: String::new(), line: described.line }],
                     line_is_guessed: false,
@@ -122,6 +128,7 @@ impl Symbols {
             if let CodeLocation::Function { function, offset } = location
                 && let Some(function) = recording.get(function).filter(|function| offset < function.code.len() as u64)
                 && function.architecture != Function::HOST_ARCHITECTURE
+                && !zebin_isa::is_xe(&function.architecture)
             {
                 wanted.entry(&*function.architecture).or_default().push((location, (&*function.code, offset)));
             }
@@ -148,20 +155,29 @@ impl Symbols {
 /// With the function's code and the offset in it.
 pub type Undisassembled<'a> = (CodeLocation, (&'a [u8], u64));
 
-pub fn cubin_lines<'a>(recording: &Recording, image: ImageId, cubins: &'a mut Cubins) -> Option<&'a CubinLines> {
-    cubins.entry(image).or_insert_with(|| Some(Cubin::parse(&recording.get(image)?.0).ok()?.lines())).as_ref()
+/// Reads each line table, and decodes each function of an Intel GPU, once.
+#[derive(Default)]
+struct FunctionReader {
+    line_tables: LineTables,
+    xe_mnemonics: FxHashMap<FunctionId, FxHashMap<u64, &'static str>>,
 }
 
-fn in_function(recording: &Recording, function: FunctionId, offset: u64, cubins: &mut Cubins) -> Option<Instruction> {
-    let function = recording.get(function)?;
-    let symbol = &recording.get(function.name)?.0;
-    Some(match function.image.and_then(|image| cubin_lines(recording, image, cubins)) {
-        Some(lines) => lines.instruction(symbol, offset),
-        None => {
-            let code =
-                function.code.get(offset as usize..).filter(|_| function.architecture == Function::HOST_ARCHITECTURE);
-            let scopes = vec![Scope { symbol: symbol.clone(), line: None }];
-            Instruction { scopes, offset, mnemonic: code.and_then(x86_mnemonic), line_is_guessed: false }
-        }
-    })
+impl FunctionReader {
+    fn instruction(&mut self, recording: &Recording, id: FunctionId, offset: u64) -> Option<Instruction> {
+        let Function { name, architecture, code, image } = recording.get(id)?;
+        let symbol = &recording.get(*name)?.0;
+        let mnemonic = if zebin_isa::is_xe(architecture) {
+            let decode = || zebin_isa::mnemonics(architecture, code).collect();
+            self.xe_mnemonics.entry(id).or_insert_with(decode).get(&offset).map(|&mnemonic| mnemonic.to_owned())
+        } else {
+            code.get(offset as usize..).filter(|_| architecture == Function::HOST_ARCHITECTURE).and_then(x86_mnemonic)
+        };
+        Some(match image.and_then(|image| self.line_tables.get(recording, image)) {
+            Some(lines) => Instruction { mnemonic, ..lines.instruction(symbol, offset) },
+            None => {
+                let scopes = vec![Scope { symbol: symbol.clone(), line: None }];
+                Instruction { scopes, offset, mnemonic, line_is_guessed: false }
+            }
+        })
+    }
 }
