@@ -186,3 +186,7 @@ impl<'a> Names<'a> {
         name?.to_str().ok()
     }
 }
+
+#[cfg(test)]
+#[path = "zebin_tests.rs"]
+mod tests;
