@@ -122,12 +122,18 @@ fn call_site<'a>(leaf_to_root: impl Iterator<Item = &'a Frame>) -> String {
     let frames: Vec<_> = frames.filter(|frame| frame.kind != FrameKind::RuntimeCall).collect();
     // What lies below `main` is the same in every program.
     let frames = &frames[..frames.iter().position(|frame| frame.name == "main").map_or(frames.len(), |main| main + 1)];
-    let own = frames.iter().position(|frame| frame.in_program && frame.is_users()).unwrap_or(0);
+    let own = frames.iter().position(|frame| frame.in_program && frame.is_users());
+    // The line that let deferred work go must not be taken for the one that submitted it.
+    let deferred = frames.iter().any(|frame| frame.name == Frame::DEFERRED).then(|| Frame::DEFERRED.to_owned());
+    if let (Some(deferred), None) = (&deferred, own) {
+        return deferred.clone();
+    }
+    let own = own.unwrap_or(0);
     let is_python = frames.get(own).is_some_and(|frame| frame.in_program && frame.kind == FrameKind::Python);
     let names =
         frames[own..].iter().filter(|frame| frame.in_program || !is_python).take(3).map(|frame| match &frame.line {
             Some(line) if frame.kind != FrameKind::Python => format!("{} ({}:{})", frame.name, line.file, line.number),
             _ => frame.name.clone(),
         });
-    names.collect::<Vec<_>>().join(" < ")
+    deferred.into_iter().chain(names).collect::<Vec<_>>().join(" < ")
 }

@@ -157,8 +157,9 @@ impl Builder<'_> {
             .iter()
             .map(|callee| format!("{}{}", if callee.inlined { "inlined:" } else { "" }, callee.name));
         let line = instruction.line.iter().map(|line| format!("{}:{}", line.file, line.number));
+        let library_call = instruction.library_call.iter().map(|name| format!("inlined:{name}"));
         let mut node = kernel;
-        for name in callees.chain(line) {
+        for name in callees.chain(line).chain(library_call) {
             node = self.graph.child(Some(node), &name, Style::KernelSource);
         }
         for name in [instruction.mnemonic.as_deref(), state].into_iter().flatten() {

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operators::{OperatorNames, OperatorStacks};
 use super::recording::{LOST, module_name, name_text};
+use super::sycl;
 use crate::profile::{Frame, FrameKind, Profile, SourceLine, StackId, Stacks};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, ModuleId, OriginKind, RangeId};
@@ -73,7 +74,12 @@ pub fn add_stacks(
                     .collect()
             }
         };
-        for frame in frames {
+        let is_native = matches!(stack.frame, records::Frame::Native { .. });
+        for mut frame in frames {
+            if is_native && sycl::starts_deferred_work(&frame, top, stacks) {
+                top = Some(stacks.push(top, Frame::named(Frame::DEFERRED, FrameKind::Gap))?);
+            }
+            frame.in_program = frame.in_program && !sycl::is_from_header(&frame, top, stacks);
             top = Some(stacks.push(top, frame)?);
         }
         loaded.extend(top.map(|top| (id, top)));

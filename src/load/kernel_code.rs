@@ -8,11 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::operators::OperatorNames;
 use super::recording::{LOST, module_name, name_text};
+use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
 use crate::profile::{Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, CodeLocation, Key, SampleKind, Source, SourceId, WorkId};
 use crate::symbols::elf::pocl_kernel_name;
-use crate::symbols::names::{function_name, kernel_name, scalar_symbol};
+use crate::symbols::names::{function_name, is_sycl_kernel, kernel_name, scalar_symbol};
 use crate::symbols::source::{SourceText, real_file_name};
 use crate::symbols::store::{LineTables, Symbols};
 use crate::symbols::zebin_isa::is_xe;
@@ -38,6 +39,7 @@ pub struct KernelCode<'a> {
     /// For a kernel without source, the file that its line table names.
     compiled_from: FxHashMap<WorkId, &'a str>,
     line_tables: LineTables,
+    sycl_namesakes: FxHashMap<&'a str, String>,
     function_names: RefCell<FxHashMap<&'a str, String>>,
     works: FxHashMap<WorkId, Work>,
     instructions: FxHashMap<(WorkId, CodeLocation), Arc<Instruction>>,
@@ -45,10 +47,20 @@ pub struct KernelCode<'a> {
 
 impl<'a> KernelCode<'a> {
     pub fn new(recording: &'a Recording, symbols: &'a Symbols, operators: &'a OperatorNames<'a>) -> Self {
+        let symbol_of = |work: &records::Work| match *work {
+            records::Work::Kernel { name, .. } | records::Work::CompiledKernel { name, .. } => {
+                Some(name_text(recording, name))
+            }
+            _ => None,
+        };
         let files = recording.totals.iter().filter_map(|(key, _)| {
             let Key::Samples { site, location, .. } = key else { return None };
-            let mut lines = symbols.instructions.get(location)?.scopes.iter().filter_map(|scope| scope.line.as_ref());
-            Some((site.work, real_file_name(&lines.next()?.0)?))
+            let scopes = &symbols.instructions.get(location)?.scopes;
+            let path = match recording.get(site.work).and_then(symbol_of).filter(|symbol| is_sycl_kernel(symbol)) {
+                Some(kernel) => sycl::file_of_body(kernel, scopes)?,
+                None => &scopes.iter().find_map(|scope| scope.line.as_ref())?.0,
+            };
+            Some((site.work, real_file_name(path)?))
         });
         Self {
             recording,
@@ -57,6 +69,7 @@ impl<'a> KernelCode<'a> {
             sources: recording.all::<Source>().map(|(id, source)| (id, SourceText::new(&source.0))).collect(),
             compiled_from: files.collect(),
             line_tables: LineTables::default(),
+            sycl_namesakes: sycl::namesakes(recording.all().filter_map(|(_, work)| symbol_of(work))),
             function_names: RefCell::default(),
             works: FxHashMap::default(),
             instructions: FxHashMap::default(),
@@ -73,10 +86,14 @@ impl<'a> KernelCode<'a> {
                 Some(source) => source.file_of_kernel(symbol).unwrap_or(Kernel::JIT_FILE),
                 None => self.compiled_from.get(&id).copied().unwrap_or(Kernel::UNKNOWN_FILE),
             };
-            let mut kernel = Kernel { name: kernel_name(symbol), file: file.into(), binary: None };
+            let name = self.sycl_namesakes.get(symbol).cloned().unwrap_or_else(|| kernel_name(symbol));
+            let mut kernel = Kernel { name, file: file.into(), binary: None };
             if let Some(&records::Work::CompiledKernel { binary, image, .. }) = self.recording.get(id) {
                 let lines = image.and_then(|image| self.line_tables.get(self.recording, image));
-                if let Some(path) = lines.and_then(|lines| lines.file_of(symbol)) {
+                let path = lines.and_then(|lines| {
+                    if is_sycl_kernel(symbol) { sycl::file_in_table(symbol, lines) } else { lines.file_of(symbol) }
+                });
+                if let Some(path) = path {
                     kernel.file = real_file_name(&path).unwrap_or(Kernel::JIT_FILE).into();
                 }
                 kernel.binary = binary;
@@ -147,6 +164,7 @@ impl<'a> KernelCode<'a> {
             self.recording.get(function).is_some_and(|function| is_xe(&function.architecture))
         };
         match self.recording.get(work) {
+            _ if is_sycl_kernel(self.symbol_and_source(work).0) => NO_SYCL_LINE_TABLE,
             _ if samples.keys().any(is_on_xe) => NO_XE_LINE_TABLE,
             Some(records::Work::CompiledKernel { .. }) => NO_CUDA_LINE_TABLE,
             _ => NO_LINE_TABLE,
@@ -192,14 +210,20 @@ impl<'a> KernelCode<'a> {
         };
         let inside = scopes.iter().rposition(|scope| is_kernel(&scope.symbol)).map_or(0, |kernel| kernel + 1);
         let callees = scopes.iter().enumerate().skip(inside).filter(|(_, scope)| !scope.symbol.is_empty());
-        let mut callees: Vec<_> = callees
+        let users = match is_sycl_kernel(kernel) {
+            true => UsersScopes::of(kernel, scopes),
+            false => UsersScopes { callees: callees.collect(), innermost: scopes.last(), library_call: None },
+        };
+        let mut callees: Vec<_> = users
+            .callees
+            .into_iter()
             .map(|(depth, scope)| Callee { name: self.function_name(&scope.symbol), inlined: depth > 0 })
             .collect();
         if let (CodeLocation::Library { module, .. }, []) = (location, scopes) {
             callees.push(Callee { name: module_name(self.recording, module), inlined: false });
         }
 
-        let line = scopes.last().and_then(|scope| scope.line.as_ref()).map(|&(ref path, number)| {
+        let line = users.innermost.and_then(|scope| scope.line.as_ref()).map(|&(ref path, number)| {
             let file = real_file_name(path);
             let nameless = if source.is_some() { Kernel::JIT_FILE } else { Kernel::UNKNOWN_FILE };
             SourceLine {
@@ -209,7 +233,9 @@ impl<'a> KernelCode<'a> {
             }
         });
         let mnemonic = resolved.and_then(|resolved| resolved.mnemonic.clone());
-        Instruction { callees, line, mnemonic, offset: resolved.map_or(svma, |resolved| resolved.offset) }
+        let library_call = users.library_call.map(|scope| self.function_name(&scope.symbol));
+        let offset = resolved.map_or(svma, |resolved| resolved.offset);
+        Instruction { callees, line, library_call, mnemonic, offset }
     }
 }
 

@@ -6,6 +6,7 @@ mod kineto;
 mod operators;
 mod recording;
 mod steps;
+mod sycl;
 
 use std::collections::HashSet;
 use std::fs::File;

@@ -121,6 +121,8 @@ pub struct Instruction {
     /// The functions between the kernel and the instruction, outermost first.
     pub callees: Vec<Callee>,
     pub line: Option<SourceLine>,
+    /// The function of SYCL's, inlined at `line`, that the instruction is from.
+    pub library_call: Option<String>,
     pub mnemonic: Option<String>,
     /// From the start of the function that holds the instruction.
     pub offset: u64,

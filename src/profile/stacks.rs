@@ -34,6 +34,8 @@ pub struct Frame {
 
 impl Frame {
     pub const UNKNOWN_CALLER: &str = "[unknown caller]";
+    /// The frames before it only let the work go. The stack that submitted it is missing.
+    pub const DEFERRED: &str = "[deferred by SYCL]";
 
     pub fn python(function: &str, path: &str, number: u32) -> Self {
         let (file, marks) =

@@ -2,13 +2,14 @@
 
 pub mod cubin;
 pub mod device;
-mod dwarf;
+pub mod dwarf;
 pub mod elf;
 pub mod host;
 pub mod names;
 mod nvdisasm;
 pub mod source;
 pub mod store;
+mod sycl_names;
 pub mod zebin;
 pub mod zebin_isa;
 mod zebin_lines;

@@ -2,6 +2,11 @@
 
 use cpp_demangle::DemangleOptions;
 
+use super::sycl_names::{self, Length};
+
+/// Of the function that DPC++ generates to launch a free function as a kernel.
+const FREE_KERNEL_PREFIX: &str = "__sycl_kernel_";
+
 pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
@@ -22,7 +27,8 @@ pub fn function_name(symbol: &str) -> String {
     };
     let stem = symbol.split_once('.').filter(|(_, suffix)| is_clone(suffix)).map_or(symbol, |(stem, _)| stem);
     let stem = scalar_symbol(stem);
-    demangle_cpp(stem).unwrap_or_else(|| stem.to_owned())
+    let name = demangle_cpp(stem).unwrap_or_else(|| stem.to_owned());
+    if sycl_names::mentions_sycl(&name) { sycl_names::function(&name) } else { name }
 }
 
 /// The function of which `symbol` is a vectorised variant, else `symbol`.
@@ -32,10 +38,26 @@ pub fn scalar_symbol(symbol: &str) -> &str {
     variant.and_then(|variant| variant.split_once('_')).map_or(symbol, |(_, scalar)| scalar)
 }
 
-/// SYCL names a kernel by the type information of a class.
+/// SYCL names a kernel by the type information of a class, unless it is a free function.
+pub fn is_sycl_kernel(symbol: &str) -> bool {
+    symbol.starts_with("_ZTS") || symbol.contains(FREE_KERNEL_PREFIX)
+}
+
 pub fn kernel_name(symbol: &str) -> String {
+    kernel_name_at(symbol, Length::Short)
+}
+
+/// For a SYCL kernel whose usual name is another's too.
+pub fn full_kernel_name(symbol: &str) -> String {
+    kernel_name_at(symbol, Length::Full)
+}
+
+fn kernel_name_at(symbol: &str, length: Length) -> String {
     let name = demangle_cpp(symbol).unwrap_or_else(|| symbol.to_owned());
-    name.strip_prefix("typeinfo name for ").unwrap_or(&name).to_owned()
+    match name.strip_prefix("typeinfo name for ") {
+        Some(class) => sycl_names::kernel(class, length),
+        None => name.replacen(FREE_KERNEL_PREFIX, "", 1),
+    }
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {
@@ -65,5 +87,6 @@ mod tests {
     #[test]
     fn a_sycl_kernel_has_the_name_of_its_class() {
         assert_eq!(kernel_name("_ZTS6MatMul"), "MatMul");
+        assert_eq!(kernel_name("_ZN4math19__sycl_kernel_scaleEPf"), "math::scale");
     }
 }
