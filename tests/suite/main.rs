@@ -17,3 +17,4 @@ mod packages;
 mod python;
 mod pytorch;
 mod stacks;
+mod sycl;
