@@ -153,7 +153,7 @@ fn native_frames(recording: &Recording, symbols: &Symbols, module_id: ModuleId, 
             number: *number,
             text: None,
         }),
-        in_program,
+        in_program: in_program && !sycl::has_line_in_header(scope),
     });
     frames.collect()
 }

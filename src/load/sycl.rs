@@ -10,7 +10,8 @@ use crate::symbols::names::{full_kernel_name, is_sycl_kernel, kernel_name, scala
 pub const NO_SYCL_LINE_TABLE: &str = "some SYCL kernels have no line table. Build your own with `icpx -fsycl -O2 -g`. \
     Those of libraries such as dpnp come without one";
 
-const HEADER_FOLDERS: [&str; 3] = ["/include/sycl/", "/include/CL/", "/include/c++/"];
+const SYCL_FOLDER: &str = "/include/sycl/";
+const HEADER_FOLDERS: [&str; 3] = [SYCL_FOLDER, "/include/CL/", "/include/c++/"];
 /// How far into a GPU's kernel its first line of the user's is looked for, and the size of an instruction there.
 const SEARCHED_BYTES: u64 = 16 << 10;
 const INSTRUCTION_BYTES: usize = 16;
@@ -74,6 +75,11 @@ pub fn namesakes<'a>(symbols: impl Iterator<Item = &'a str>) -> FxHashMap<&'a st
     }
     let differ = |kernels: &Vec<(_, String)>| kernels.iter().any(|(_, name)| *name != kernels[0].1);
     by_short_name.into_values().filter(differ).flatten().collect()
+}
+
+/// With `-gline-tables-only`, an inlined function has no namespace to know it by.
+pub fn has_line_in_header(scope: &Scope) -> bool {
+    scope.line.as_ref().is_some_and(|(path, _)| path.contains(SYCL_FOLDER))
 }
 
 /// SYCL's headers are compiled into the program, and so is what they use of the standard library.
