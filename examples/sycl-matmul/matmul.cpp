@@ -1,5 +1,6 @@
 // Three ways to multiply matrices in SYCL. It is an ordinary program that knows nothing of aiflame.
 // Build: icpx -fsycl -O2 -g matmul.cpp -o matmul
+// On Intel's CPU runtime -g slows kernels that have barriers, so compare the versions' speeds without it.
 #include <sycl/sycl.hpp>
 
 #include <algorithm>
