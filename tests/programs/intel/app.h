@@ -19,9 +19,9 @@
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: not so: %s\n", __FILE__, __LINE__, #condition), exit(99)))
 
 #ifdef THROUGH_DLSYM
-#define FUNCTION(name)                                      \
-    ({                                                      \
-        static void *_Atomic found;                         \
+#define FUNCTION(name)                                        \
+    ({                                                        \
+        static void *_Atomic found;                           \
         (__typeof__(name) *)(found ?: (found = need(#name))); \
     })
 #else
@@ -38,14 +38,14 @@
 #define NO_EVENTS NULL, 0, NULL
 
 // Defines a function that launches `dense` with the usual script, each time waiting for its event.
-#define DEFINE_SITE(name)                                 \
-    static SITE void name(List list, int launches) {      \
-        Event done = new_event(PLAIN);                    \
-        for (int i = 0; i < launches; i++) {              \
-            LAUNCH(list, dense, &USUAL, done);            \
-            WAIT(done);                                   \
-            ZE(zeEventHostReset, done);                   \
-        }                                                 \
+#define DEFINE_SITE(name)                            \
+    static SITE void name(List list, int launches) { \
+        Event done = new_event(PLAIN);               \
+        for (int i = 0; i < launches; i++) {         \
+            LAUNCH(list, dense, &USUAL, done);       \
+            WAIT(done);                              \
+            ZE(zeEventHostReset, done);              \
+        }                                            \
     }
 
 typedef ze_command_list_handle_t List;
@@ -59,10 +59,10 @@ typedef struct gpu_script Script;
 // A wait that a profiler has turned into a deadlock fails after this.
 #define PATIENCE_NS (20000 * MILLISECOND)
 // A script without samples, which lasts as long as the program.
-#define LASTING(milliseconds)                                       \
-    ({                                                              \
+#define LASTING(milliseconds)                                                       \
+    ({                                                                              \
         static const Script script = {.duration_ns = (milliseconds) * MILLISECOND}; \
-        &script;                                                    \
+        &script;                                                                    \
     })
 
 // ---- app.c

@@ -42,9 +42,9 @@ CASE(pair) {
     for (int i = 0; i < 3; i++) LAUNCH(list, second, &USUAL, NULL);
 }
 
-#define ON_DEVICE(name)                                                        \
-    static SITE void name(List list, int launches) {                           \
-        for (int i = 0; i < launches; i++) LAUNCH(list, dense, &USUAL, NULL);  \
+#define ON_DEVICE(name)                                                       \
+    static SITE void name(List list, int launches) {                          \
+        for (int i = 0; i < launches; i++) LAUNCH(list, dense, &USUAL, NULL); \
     }
 
 ON_DEVICE(on_device_0)

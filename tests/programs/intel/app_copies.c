@@ -42,7 +42,8 @@ static SITE void from_context(ze_context_handle_t source, const void *memory) {
 // unregistered_to_device 5000, device_to_shared 6000, region_to_device 7000, flat_region_to_host 8000 (with a depth of
 // 0), and from_context 9000 (device to device).
 CASE(copies) {
-    ze_context_handle_t own = context, other = context = new_context();
+    ze_context_handle_t own = context, other = new_context();
+    context = other;
     void *foreign = new_memory(ZE_MEMORY_TYPE_DEVICE, BYTES);
     context = own;
     allocate();

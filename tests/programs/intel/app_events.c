@@ -12,17 +12,17 @@ static void expect_duration(Event event, const char *site, const Script *script)
 }
 
 // The launch is held back, so that an event which is signalled too early shows.
-#define WITH_EVENT(name, kind, milliseconds, timestamps)                    \
-    static SITE void name(List list) {                                      \
-        const Script *script = LASTING(milliseconds);                       \
-        for (int i = 0; i < ROUNDS; i++) {                                  \
-            Event open = new_event(PLAIN), done = new_event(kind);          \
-            LAUNCH_AFTER(list, dense, script, done, 1, &open);              \
+#define WITH_EVENT(name, kind, milliseconds, timestamps)                       \
+    static SITE void name(List list) {                                         \
+        const Script *script = LASTING(milliseconds);                          \
+        for (int i = 0; i < ROUNDS; i++) {                                     \
+            Event open = new_event(PLAIN), done = new_event(kind);             \
+            LAUNCH_AFTER(list, dense, script, done, 1, &open);                 \
             EXPECT(FUNCTION(zeEventQueryStatus)(done) == ZE_RESULT_NOT_READY); \
-            ZE(zeEventHostSignal, open);                                    \
-            WAIT(done);                                                     \
-            if (timestamps) expect_duration(done, __func__, script);        \
-        }                                                                   \
+            ZE(zeEventHostSignal, open);                                       \
+            WAIT(done);                                                        \
+            if (timestamps) expect_duration(done, __func__, script);           \
+        }                                                                      \
     }
 
 static SITE void no_event(List list) {

@@ -17,12 +17,12 @@ static SITE void record_again(List list) {
 }
 
 // Defines a function that runs a list several times, and waits after each.
-#define DEFINE_RUN(name)                                                \
-    static SITE void name(Queue queue, List list, int runs) {           \
-        for (int i = 0; i < runs; i++) {                                \
+#define DEFINE_RUN(name)                                                  \
+    static SITE void name(Queue queue, List list, int runs) {             \
+        for (int i = 0; i < runs; i++) {                                  \
             ZE(zeCommandQueueExecuteCommandLists, queue, 1, &list, NULL); \
-            ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);          \
-        }                                                               \
+            ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);            \
+        }                                                                 \
     }
 
 DEFINE_RUN(run_list)

@@ -16,7 +16,8 @@ static void misuse_handles(List list) {
     drop(gone);
     REFUSED(ERROR_INVALID_ARGUMENT, zeEventQueryStatus, gone);
 
-    ze_context_handle_t own = context, other = context = new_context();
+    ze_context_handle_t own = context, other = new_context();
+    context = other;
     Event foreign = new_event(PLAIN);
     context = own;
     REFUSED_LAUNCH(ERROR_INVALID_SYNCHRONIZATION_OBJECT, list, dense, foreign);

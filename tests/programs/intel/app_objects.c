@@ -185,7 +185,8 @@ void *new_memory(ze_memory_type_t type, size_t bytes) {
 ze_image_handle_t new_image(uint32_t width, uint32_t height) {
     ze_image_handle_t image;
     ze_image_desc_t desc = {.stype = ZE_STRUCTURE_TYPE_IMAGE_DESC, .type = ZE_IMAGE_TYPE_2D,
-                            .format.layout = ZE_IMAGE_FORMAT_LAYOUT_8_8_8_8, .width = width, .height = height, .depth = 1};
+                            .format.layout = ZE_IMAGE_FORMAT_LAYOUT_8_8_8_8, .width = width, .height = height,
+                            .depth = 1};
     ZE(zeImageCreate, context, device, &desc, &image);
     return keep(IMAGE, image, NULL);
 }

@@ -50,7 +50,8 @@ static ze_result_t fill(ON_LIST, void *to, const void *pattern, size_t pattern_b
     return transfer(list_handle, command, signal, wait_count, waits);
 }
 
-CALL(zeCommandListAppendMemoryFill, ON_LIST, void *to, const void *pattern, size_t pattern_bytes, size_t bytes, EVENTS) {
+CALL(zeCommandListAppendMemoryFill, ON_LIST, void *to, const void *pattern, size_t pattern_bytes, size_t bytes,
+     EVENTS) {
     ENTER;
     return fill(list_handle, to, pattern, pattern_bytes, bytes, signal, wait_count, waits);
 }
@@ -95,9 +96,8 @@ static ze_result_t image_rows(Side side, Rows *rows, Command *command) {
                 region->originY + region->height <= whole->height && region->originZ + region->depth <= whole->depth,
             INVALID_ARGUMENT, "the region is empty, or not within the image");
     size_t row_pitch = whole->width * image->pixel_bytes, row_bytes = region->width * image->pixel_bytes;
-    REQUIRE(!command->rows ||
-                (command->row_bytes == row_bytes && command->rows == region->height && command->slices == region->depth),
-            INVALID_ARGUMENT, "the regions differ in size");
+    bool same = command->row_bytes == row_bytes && command->rows == region->height && command->slices == region->depth;
+    REQUIRE(!command->rows || same, INVALID_ARGUMENT, "the regions differ in size");
     ze_copy_region_t origin = {region->originX * image->pixel_bytes, region->originY, region->originZ, 0, 0, 0};
     *rows = region_rows(image->pixels, &origin, row_pitch, row_pitch * whole->height);
     command->row_bytes = row_bytes;

@@ -94,13 +94,13 @@ CALL(zeDeviceGetProperties, ze_device_handle_t handle, ze_device_properties_t *p
 }
 
 // A call whose answer has one structure.
-#define PROPERTIES(name, Type, stype, ...)                     \
-    CALL(name, ze_device_handle_t handle, Type *properties) {  \
-        ENTER;                                                 \
-        GET(Device, device, handle);                           \
-        TYPED(properties, ZE_STRUCTURE_TYPE_##stype);          \
-        FILL(properties, __VA_ARGS__);                         \
-        return ZE_RESULT_SUCCESS;                              \
+#define PROPERTIES(name, Type, stype, ...)                    \
+    CALL(name, ze_device_handle_t handle, Type *properties) { \
+        ENTER;                                                \
+        GET(Device, device, handle);                          \
+        TYPED(properties, ZE_STRUCTURE_TYPE_##stype);         \
+        FILL(properties, __VA_ARGS__);                        \
+        return ZE_RESULT_SUCCESS;                             \
     }
 
 // One whose answer has `available`, with index `i`.

@@ -30,7 +30,8 @@ CALL(zeInitDrivers, uint32_t *count, ze_driver_handle_t *drivers, FlagsDesc *des
 CALL(zeDriverGet, uint32_t *count, ze_driver_handle_t *drivers) {
     ENTER;
     GIVEN(count);
-    REQUIRE(the_driver, UNINITIALIZED, "the driver is not initialised");
+    // No violation: the newer loader asks this early when it has several drivers.
+    if (!the_driver) return ZE_RESULT_ERROR_UNINITIALIZED;
     if (items_wanted(count, drivers, 1)) *drivers = (void *)the_driver;
     return ZE_RESULT_SUCCESS;
 }

@@ -5,7 +5,9 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
-enum { MOST_OVERLAPPING = 64, COPY_OVERHEAD_NS = 8000, SPIRV_KERNEL_NS = 1000000, SLICE_NS = 1000000, MOST_SLICES = 16 };
+enum { MOST_OVERLAPPING = 64, COPY_OVERHEAD_NS = 8000, SPIRV_KERNEL_NS = 1000000 };
+// A kernel's samples are spread evenly over slices of its time.
+enum { SLICE_NS = 1000000, MOST_SLICES = 16 };
 
 typedef struct Job {
     struct Job *next;

@@ -44,6 +44,7 @@ CALL(zeEventPoolCreate, ze_context_handle_t handle, const ze_event_pool_desc_t *
     const FlagsDesc *counter = extension(desc->pNext, STYPE_COUNTER_BASED_POOL);
     bool shared = desc->flags & ZE_EVENT_POOL_FLAG_IPC;
     REQUIRE(!shared || !counter, UNSUPPORTED_FEATURE, "an IPC pool cannot be counter-based");
+    // Later specifications allow this, but the oldest loader's does not.
     REQUIRE(!shared || !(desc->flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP), INVALID_ARGUMENT,
             "an IPC pool cannot have timestamps");
     Pool *pool = CREATE(Pool, context);
@@ -107,7 +108,8 @@ CALL(zeEventCreate, ze_event_pool_handle_t handle, const ze_event_desc_t *desc, 
 }
 
 static ze_result_t create_counter_based(ze_context_handle_t handle, ze_device_handle_t device_handle,
-                                        const CounterEventDesc *desc, ze_structure_type_t type, ze_event_handle_t *out) {
+                                        const CounterEventDesc *desc, ze_structure_type_t type,
+                                        ze_event_handle_t *out) {
     GET(Context, context, handle);
     GET(Device, device, device_handle);
     GIVEN(out);

@@ -4,7 +4,8 @@
 static ze_result_t describe(List *list, ze_kernel_handle_t handle, Command *command) {
     GET(Kernel, kernel, handle);
     REQUIRE(kernel->object.context == list->object.context, INVALID_ARGUMENT, "the kernel is another context's");
-    REQUIRE(kernel->module->device->card == list->stream.device->card, INVALID_ARGUMENT, "the kernel is another card's");
+    REQUIRE(kernel->module->device->card == list->stream.device->card, INVALID_ARGUMENT,
+            "the kernel is another card's");
     REQUIRE(list->ordinal == COMPUTE_ORDINAL, INVALID_COMMAND_LIST_TYPE, "the list can only copy");
     *command = (Command){.action = KERNEL, .module = weak(kernel->module), .code = kernel->code,
                          .script = kernel->script};

@@ -28,7 +28,7 @@
     static __typeof__(name) on_##name;                                                       \
     __attribute__((constructor)) static void offer_##name(void) { offer(#name, on_##name); } \
     static ze_result_t on_##name(__VA_ARGS__)
-#define ENTER                                                                          \
+#define ENTER                                                                              \
     __attribute__((cleanup(leave))) ze_result_t entered = enter(__func__ + strlen("on_")); \
     TRY(entered)
 #define TRY(call)                   \
@@ -38,16 +38,15 @@
     } while (0)
 #define REQUIRE(condition, error, what) TRY((condition) ? ZE_RESULT_SUCCESS : violation(ZE_RESULT_ERROR_##error, what))
 #define GIVEN(pointer) REQUIRE(pointer, INVALID_NULL_POINTER, #pointer " is null")
-#define TYPED(desc, type) \
-    GIVEN(desc);          \
+#define TYPED(desc, type)                                                            \
+    GIVEN(desc);                                                                     \
     REQUIRE((desc)->stype == (type), INVALID_ARGUMENT, #desc " has the wrong stype")
 // Declares `name`, the live object behind a handle.
-#define GET(Type, name, handle)              \
-    Type *name = find(handle, IS_##Type);    \
+#define GET(Type, name, handle)                 \
+    Type *name = find(handle, IS_##Type);       \
     if (!name) return bad_handle(handle, #Type)
 // Sets a structure's fields, apart from stype and pNext.
-#define FILL(properties, ...) \
-    (*(properties) = (__typeof__(*(properties))){.stype = (properties)->stype, .pNext = (properties)->pNext, __VA_ARGS__})
+#define FILL(out, ...) (*(out) = (__typeof__(*(out))){.stype = (out)->stype, .pNext = (out)->pNext, __VA_ARGS__})
 #define UNUSED __attribute__((unused))
 
 extern pthread_mutex_t driver_lock;

@@ -34,9 +34,9 @@ void point_at_tables(Object *object) {
     for (unsigned i = 0; i < 4; i++) object->tables[i] = &families[i];
 }
 
-#define GETTER(name)                                                                                             \
+#define GETTER(name)                                                                                                 \
     __attribute__((visibility("default"))) ze_result_t name##ProcAddrTable(ze_api_version_t version, void **table) { \
-        return fill_table(__func__, version, table);                                                             \
+        return fill_table(__func__, version, table);                                                                 \
     }
 
 // A loader drops a driver that lacks one of these, even where the table stays empty.

@@ -28,7 +28,8 @@ static void add_code(Module *module, const char *name, const uint8_t *instructio
 bool read_zebin(Module *module) {
     const uint8_t *elf = module->binary;
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)elf;
-    if (module->binary_bytes < sizeof *header || memcmp(elf, ELFMAG, SELFMAG) || header->e_machine != MACHINE_INTEL_GT ||
+    if (module->binary_bytes < sizeof *header || memcmp(elf, ELFMAG, SELFMAG) ||
+        header->e_machine != MACHINE_INTEL_GT ||
         header->e_shoff + header->e_shnum * sizeof(Section) > module->binary_bytes)
         return false;
     for (unsigned i = 0; i < header->e_shnum; i++) {
@@ -41,8 +42,8 @@ bool read_zebin(Module *module) {
 
 enum { SPIRV_MAGIC = 0x07230203, SPIRV_HEADER_WORDS = 5, OP_ENTRY_POINT = 15, OP_FUNCTION = 54, OP_PARAMETER = 55 };
 
-#define EACH_OPERATION(at, module)                                                 \
-    for (const uint32_t *at = (const uint32_t *)(module)->binary + SPIRV_HEADER_WORDS; \
+#define EACH_OPERATION(at, module)                                                                      \
+    for (const uint32_t *at = (const uint32_t *)(module)->binary + SPIRV_HEADER_WORDS;                  \
          (const uint8_t *)at < (module)->binary + (module)->binary_bytes && *at >> 16; at += *at >> 16)
 
 static uint32_t parameter_count(const Module *module, uint32_t function_id) {
