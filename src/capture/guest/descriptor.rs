@@ -1,13 +1,15 @@
 //! Descriptors that the program may close, and open again as something else, at any time.
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use crossbeam::atomic::AtomicCell;
+use rustc_hash::FxBuildHasher;
 
 use crate::recording::folder::private_file;
 use crate::recording::writer::Storage;
@@ -15,9 +17,13 @@ use crate::recording::writer::Storage;
 /// Far above the numbers that a program expects its next `open` to return.
 const FIRST_KEPT_FD: RawFd = 700;
 
-/// The recording's descriptor, or -1, for a forked child to close.
-static KEPT_FD: AtomicCell<RawFd> = AtomicCell::new(-1);
-static KEPT_INODE: AtomicCell<u64> = AtomicCell::new(0);
+/// A GPU's stream has the inode of every eventfd. So ours also get a signal for I/O, which no program would choose.
+const MARK: libc::c_int = libc::SIGSTKFLT;
+const F_SETSIG: libc::c_int = 10;
+const F_GETSIG: libc::c_int = 11;
+
+/// Each is a kept descriptor and a hash of what it is, for a forked child to close, or 0.
+static KEPT: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct FileIdentity {
@@ -32,71 +38,105 @@ pub fn identify(fd: RawFd) -> Option<FileIdentity> {
     Some(FileIdentity { device: status.st_dev, inode: status.st_ino })
 }
 
-/// The process's recording, locked for as long as it is being written.
-pub struct KeptFile {
-    path: PathBuf,
+/// A descriptor that is out of the program's way, and that no child inherits.
+pub struct Kept {
     /// Never closed unchecked: the number may be the program's by then.
     file: ManuallyDrop<File>,
     identity: Option<FileIdentity>,
+    /// As in [`KEPT`].
+    entry: u64,
+    slot: Option<&'static AtomicU64>,
 }
 
-impl KeptFile {
-    pub fn create(path: PathBuf) -> io::Result<Self> {
-        let file = keep(private_file().create_new(true).open(&path)?);
-        Ok(Self { path, identity: identify(file.as_raw_fd()), file })
-    }
-
-    fn is_ours(&self) -> bool {
-        identify(self.file.as_raw_fd()) == self.identity
-    }
-}
-
-impl Storage for KeptFile {
-    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        if !self.is_ours() {
-            let file = private_file().open(&self.path)?;
-            if identify(file.as_raw_fd()) != self.identity {
-                return Err(io::Error::other("the file was replaced"));
+impl Kept {
+    pub fn new(file: File) -> Self {
+        // SAFETY: duplicating an open descriptor touches no memory, and the new one has no other owner.
+        let file = unsafe {
+            match libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, FIRST_KEPT_FD) {
+                -1 => {
+                    libc::fcntl(file.as_raw_fd(), libc::F_SETFD, libc::FD_CLOEXEC);
+                    file
+                }
+                moved => File::from_raw_fd(moved),
             }
-            self.file = keep(file);
-        }
-        self.file.write_all_at(bytes, offset)
+        };
+        // SAFETY: it touches no memory, and no signal is sent without O_ASYNC.
+        unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, MARK) };
+        let entry = entry_of(file.as_raw_fd());
+        let slot = KEPT.iter().find(|slot| slot.compare_exchange(0, entry, Ordering::SeqCst, Ordering::SeqCst).is_ok());
+        Self { identity: identify(file.as_raw_fd()), file: ManuallyDrop::new(file), entry, slot }
+    }
+
+    /// `None` once the program has closed it.
+    pub fn file(&self) -> Option<&File> {
+        (entry_of(self.file.as_raw_fd()) == self.entry).then_some(&self.file)
     }
 }
 
-impl Drop for KeptFile {
+impl Drop for Kept {
     fn drop(&mut self) {
-        KEPT_FD.store(-1);
-        if self.is_ours() {
-            // A child between fork and exec shares the lock, so closing alone may not drop it.
-            let _ = self.file.unlock();
+        self.slot.inspect(|slot| slot.store(0, Ordering::SeqCst));
+        if self.file().is_some() {
             // SAFETY: the descriptor is still ours, and `self.file` is not used again.
             unsafe { ManuallyDrop::drop(&mut self.file) };
         }
     }
 }
 
-fn keep(file: File) -> ManuallyDrop<File> {
-    // Without locks, readers take the recording for finished and draw what it has so far.
-    let _ = file.lock();
-    // SAFETY: duplicating an open descriptor touches no memory, and the new one has no other owner.
-    let file = unsafe {
-        match libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, FIRST_KEPT_FD) {
-            -1 => file,
-            moved => File::from_raw_fd(moved),
-        }
-    };
-
-    KEPT_INODE.store(identify(file.as_raw_fd()).map_or(0, |identity| identity.inode));
-    KEPT_FD.store(file.as_raw_fd());
-    ManuallyDrop::new(file)
+fn entry_of(fd: RawFd) -> u64 {
+    // SAFETY: fcntl accepts any number.
+    let mark = unsafe { libc::fcntl(fd, F_GETSIG) };
+    identify(fd).map_or(0, |FileIdentity { device, inode }| {
+        u64::from(FxBuildHasher.hash_one((device, inode, mark)) as u32) << 32 | fd as u64
+    })
 }
 
-/// A child that kept the descriptor would make a dead parent's recording look live.
+/// A child that kept them would make a dead parent's recording look live, and its GPU's counters busy.
 pub(super) fn close_in_forked_child() {
-    let fd = KEPT_FD.swap(-1);
-    if fd >= 0 && identify(fd).is_some_and(|identity| identity.inode == KEPT_INODE.load()) {
-        // SAFETY: the descriptor is the recording's, and the thread that used it is gone.
-        unsafe { libc::close(fd) };
+    for entry in KEPT.iter().map(|slot| slot.swap(0, Ordering::SeqCst)) {
+        if entry != 0 && entry_of(entry as RawFd) == entry {
+            // SAFETY: the descriptor is ours, and the thread that used it is gone.
+            unsafe { libc::close(entry as RawFd) };
+        }
     }
+}
+
+/// The process's recording, locked for as long as it is being written.
+pub struct KeptFile {
+    path: PathBuf,
+    kept: Kept,
+}
+
+impl KeptFile {
+    pub fn create(path: PathBuf) -> io::Result<Self> {
+        Ok(Self { kept: locked(private_file().create_new(true).open(&path)?), path })
+    }
+}
+
+impl Storage for KeptFile {
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        if self.kept.file().is_none() {
+            let file = private_file().open(&self.path)?;
+            if identify(file.as_raw_fd()) != self.kept.identity {
+                return Err(io::Error::other("the file was replaced"));
+            }
+            // The new descriptor may get the old one's number, and must not be closed for it.
+            self.kept.entry = u64::MAX;
+            self.kept = locked(file);
+        }
+        self.kept.file.write_all_at(bytes, offset)
+    }
+}
+
+impl Drop for KeptFile {
+    fn drop(&mut self) {
+        // A child between fork and exec shares the lock, so closing alone may not drop it.
+        self.kept.file().map(File::unlock);
+    }
+}
+
+fn locked(file: File) -> Kept {
+    // Without locks, readers take the recording for finished and draw what it has so far.
+    let _ = file.lock();
+    Kept::new(file)
 }

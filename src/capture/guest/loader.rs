@@ -80,6 +80,15 @@ impl LoadedModule {
         segments(self.bias, &self.headers, kind)
     }
 
+    /// As `mprotect` takes it, for the segment that holds the address.
+    pub fn access_at(&self, avma: u64) -> c_int {
+        let loaded = self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let holder = loaded.zip(self.segments_avma(libc::PT_LOAD)).find(|(_, segment)| segment.contains(&avma));
+        let flags = holder.map_or(0, |(header, _)| header.p_flags);
+        let rights = [(libc::PF_R, libc::PROT_READ), (libc::PF_W, libc::PROT_WRITE), (libc::PF_X, libc::PROT_EXEC)];
+        rights.into_iter().filter(|(flag, _)| flags & flag != 0).map(|(_, right)| right).sum()
+    }
+
     pub fn extent_avma(&self) -> Range<u64> {
         self.segments_avma(libc::PT_LOAD)
             .reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))

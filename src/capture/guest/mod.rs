@@ -2,7 +2,9 @@
 
 pub mod clock;
 pub mod descriptor;
+mod dynamic;
 pub mod exit;
+pub mod exports;
 pub mod fork;
 pub mod imports;
 pub mod loader;

@@ -1,0 +1,96 @@
+//! The tables by which the dynamic loader links a module, as they lie in memory.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use object::NativeEndian;
+use object::elf::{self, Dyn64, FileHeader64, Rela64, Sym64};
+use object::pod::{from_bytes, slice_from_all_bytes, slice_from_bytes};
+use object::read::elf::GnuHashTable;
+
+use super::loader::LoadedModule;
+
+const PAGE_BYTES: u64 = 4096;
+
+pub(super) struct Tables<'a> {
+    module: &'a LoadedModule,
+    dynamic: &'a [Dyn64<NativeEndian>],
+}
+
+impl<'a> Tables<'a> {
+    /// # Safety
+    /// The module must stay loaded while the result lives.
+    pub unsafe fn of(module: &'a LoadedModule) -> Option<Self> {
+        // SAFETY: passed on to the caller.
+        let dynamic = unsafe { module.segment_bytes(libc::PT_DYNAMIC) }.next()?;
+        Some(Self { module, dynamic: slice_from_all_bytes(dynamic).ok()? })
+    }
+
+    fn values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
+        let entries = self.dynamic.iter().filter(move |entry| entry.d_tag.get(NativeEndian) == tag);
+        entries.map(|entry| entry.d_val.get(NativeEndian))
+    }
+
+    /// To the end of its segment.
+    fn table(&self, tag: elf::DynamicTag) -> &'a [u8] {
+        // SAFETY: `of` has been promised that the module stays. glibc has relocated these addresses.
+        self.values(tag).next().and_then(|avma| unsafe { self.module.bytes_from(avma) }).unwrap_or_default()
+    }
+
+    pub fn needs(&self, library: &str) -> bool {
+        let mut names = self.values(elf::DT_NEEDED).filter_map(|name| self.table(elf::DT_STRTAB).get(name as usize..));
+        names.any(|name| name.starts_with(library.as_bytes()))
+    }
+
+    /// The string table from each name on, and the slot that holds its address.
+    pub fn imports(&self) -> impl Iterator<Item = (&'a [u8], u64)> {
+        let (strings, symbols) = (self.table(elf::DT_STRTAB), self.table(elf::DT_SYMTAB));
+        let tables = [(elf::DT_JMPREL, elf::DT_PLTRELSZ), (elf::DT_RELA, elf::DT_RELASZ)];
+        let relocations = tables.into_iter().filter_map(|(start, size)| {
+            let table = self.table(start).get(..self.values(size).next()? as usize)?;
+            slice_from_all_bytes::<Rela64<NativeEndian>>(table).ok()
+        });
+        relocations.flatten().filter_map(move |relocation| {
+            [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT]
+                .contains(&relocation.r_type(NativeEndian, false))
+                .then_some(())?;
+            let symbol_offset = relocation.r_sym(NativeEndian, false) as usize * size_of::<Sym64<NativeEndian>>();
+            let (symbol, _) = from_bytes::<Sym64<NativeEndian>>(symbols.get(symbol_offset..)?).ok()?;
+            let name = strings.get(symbol.st_name.get(NativeEndian) as usize..)?;
+            Some((name, self.module.bias.wrapping_add(relocation.r_offset.get(NativeEndian))))
+        })
+    }
+
+    /// The string table from each name on, and the symbol.
+    pub fn exports(&self) -> impl Iterator<Item = (&'a [u8], &'a Sym64<NativeEndian>)> {
+        let hashes = GnuHashTable::<FileHeader64<NativeEndian>>::parse(NativeEndian, self.table(elf::DT_GNU_HASH)).ok();
+        let hashed = hashes.and_then(|hashes| {
+            let count = hashes.symbol_table_length(NativeEndian)? as usize;
+            let (symbols, _) = slice_from_bytes::<Sym64<NativeEndian>>(self.table(elf::DT_SYMTAB), count).ok()?;
+            symbols.get(hashes.symbol_base() as usize..)
+        });
+        let strings = self.table(elf::DT_STRTAB);
+        let symbols = hashed.unwrap_or_default().iter();
+        symbols.filter_map(move |symbol| Some((strings.get(symbol.st_name.get(NativeEndian) as usize..)?, symbol)))
+    }
+}
+
+/// False if the system forbids it.
+///
+/// # Safety
+/// The address must be that of an aligned word in one of the module's [`Tables`].
+pub(super) unsafe fn overwrite(module: &LoadedModule, word_avma: u64, value: u64) -> bool {
+    let page_of = |avma: u64| avma & !(PAGE_BYTES - 1);
+    let mut sealed = module.segments_avma(libc::PT_GNU_RELRO).map(|avma| page_of(avma.start)..page_of(avma.end));
+    let is_sealed = sealed.any(|pages| pages.contains(&word_avma));
+    let access = if is_sealed { libc::PROT_READ } else { module.access_at(word_avma) };
+    let is_writable = access & libc::PROT_WRITE != 0;
+    // SAFETY: the page is the module's, and gets back the protection that the loader gave it.
+    let protect = |access| unsafe { libc::mprotect(page_of(word_avma) as *mut _, PAGE_BYTES as usize, access) } == 0;
+    if !is_writable && !protect(access | libc::PROT_WRITE) {
+        return false;
+    }
+    // SAFETY: the word is aligned and writable. Other threads read the old value or the new.
+    unsafe { AtomicU64::from_ptr(word_avma as *mut u64) }.store(value, Ordering::Release);
+    _ = is_writable || protect(access);
+    true
+}

@@ -1,0 +1,68 @@
+//! Stands in for functions that a loaded library exports, by changing its table of symbols in memory.
+//! Whoever looks one up from then on gets ours, whether by linking, `dlsym` or `RTLD_NEXT`. Unlike
+//! exporting the functions ourselves, this does not make the library look present where it is absent.
+
+use std::ffi::CStr;
+
+use object::NativeEndian;
+
+use super::dynamic::{Tables, overwrite};
+use super::loader::LoadedModule;
+
+pub struct Exports<'a> {
+    library: &'a LoadedModule,
+    /// The name of each symbol, and the address of its value.
+    symbols: Vec<(&'a [u8], u64)>,
+    /// The library's function, and ours.
+    replaced_avmas: Vec<(u64, u64)>,
+}
+
+impl<'a> Exports<'a> {
+    /// # Safety
+    /// The library must have been relocated, and must stay loaded.
+    pub unsafe fn of(library: &'a LoadedModule) -> Self {
+        // SAFETY: passed on to the caller.
+        let tables = unsafe { Tables::of(library) };
+        let symbols = tables.iter().flat_map(Tables::exports).filter_map(|(name, symbol)| {
+            Some((CStr::from_bytes_until_nul(name).ok()?.to_bytes(), (&raw const symbol.st_value).addr() as u64))
+        });
+        Self { library, symbols: symbols.collect(), replaced_avmas: Vec::new() }
+    }
+
+    fn value_avma(&self, name: &str) -> Option<u64> {
+        self.symbols.iter().find(|(its_name, _)| *its_name == name.as_bytes()).map(|&(_, value_avma)| value_avma)
+    }
+
+    pub fn function_avma(&self, name: &str) -> Option<u64> {
+        // SAFETY: it is a field of the table that `of` has read.
+        let svma = unsafe { *(self.value_avma(name)? as *const object::U64<NativeEndian>) }.get(NativeEndian);
+        Some(self.library.bias.wrapping_add(svma))
+    }
+
+    /// False if the library lacks the function, or the system forbids the change.
+    pub fn replace(&mut self, name: &str, ours_avma: u64) -> bool {
+        let Some((value_avma, its_avma)) = self.value_avma(name).zip(self.function_avma(name)) else { return false };
+        self.replaced_avmas.push((its_avma, ours_avma));
+        // SAFETY: the word is the symbol's value, to which the loader adds the bias.
+        unsafe { overwrite(self.library, value_avma, ours_avma.wrapping_sub(self.library.bias)) }
+    }
+
+    /// For the modules that the loader has bound to the library already. One that is bound to another
+    /// tool's stand-in stays so.
+    ///
+    /// # Safety
+    /// No module may be unloaded meanwhile.
+    pub unsafe fn rebind_importers(&self) {
+        for module in LoadedModule::all().filter(|module| module.bias != self.library.bias) {
+            // SAFETY: passed on to the caller. The loader itself wrote an address to each slot.
+            unsafe {
+                for (_, slot_avma) in Tables::of(&module).iter().flat_map(Tables::imports) {
+                    let bound_avma = *(slot_avma as *const u64);
+                    if let Some(&(_, ours_avma)) = self.replaced_avmas.iter().find(|&&(its, _)| its == bound_avma) {
+                        overwrite(&module, slot_avma, ours_avma);
+                    }
+                }
+            }
+        }
+    }
+}
