@@ -61,7 +61,7 @@ demo: build target/matmul
 		$(BUILD)/aiflame record -o aiflame-demo -- target/matmul examples/matmul/matmul.cl
 
 # The suite runs one test at a time: it asserts how device time divides, and kernels use every core.
-test: build dist $(CPYTHONS) $(addprefix $(DEPS)/,$(addsuffix /.done,pocl clients python server cuda/12 cuda/13 pytorch pytorch-pypi models))
+test: build dist $(CPYTHONS) $(addprefix $(DEPS)/,$(addsuffix /.done,pocl clients python server cuda/12 cuda/13 pytorch pytorch-pypi models sycl ocloc level-zero/1.8 level-zero/1.33))
 	cargo test --locked --package aiflame --lib
 	cargo test --locked --release --test suite -- --test-threads=1
 

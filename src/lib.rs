@@ -6,7 +6,7 @@ mod analysis;
 mod attribution;
 pub mod capture;
 pub mod cli;
-mod load;
+pub mod load;
 pub mod profile;
 pub mod publish;
 pub mod recording;

@@ -21,11 +21,10 @@ const DRAW_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Returns the SVG's path. The caller holds the folder's lock.
 pub fn draw(folder: &Path, profile: &Profile) -> Result<PathBuf> {
-    let mut graph = View::Time.flame_graph(profile)?;
+    let view = View::for_a_run(profile);
+    let mut graph = view.flame_graph(profile)?;
     graph.limit_device_detail();
-    for (name, contents) in
-        [(FOLDED_NAME, folded::render(&graph)), (SVG_NAME, svg::render(profile, View::Time, &graph)?)]
-    {
+    for (name, contents) in [(FOLDED_NAME, folded::render(&graph)), (SVG_NAME, svg::render(profile, view, &graph)?)] {
         replace_file(&folder.join(name), contents.as_bytes(), GRAPH_MODE)
             .with_context(|| format!("cannot write {name}"))?;
     }
@@ -64,7 +63,7 @@ pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
     let drawn = done_within(DRAW_PATIENCE, move || {
         let _lock = RunFolder(&folder).lock()?;
         let profile = load_without_tools(&folder)?;
-        if let Err(error) = View::Time.flame_graph(&profile) {
+        if let Err(error) = View::for_a_run(&profile).flame_graph(&profile) {
             return anyhow::Ok(Err(Refusal::NoData(error.to_string())));
         }
         profile.quality.notes.iter().filter(|note| *note != UNFINISHED).for_each(log::once);

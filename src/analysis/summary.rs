@@ -63,7 +63,7 @@ impl<'a> Summary<'a> {
                     all_kernels.add(launches);
                     cost_of(&mut kernels, &*kernel.name).add(launches);
                     collectives.extend(kernel.is_communication().then_some(&*kernel.name));
-                    for (samples, ns) in instruction_times_ns(launches) {
+                    for (samples, ns) in instruction_times_ns(launches, launches.device_ns) {
                         for (reason, count) in samples.stalls.iter().flatten() {
                             let sum = stalls.entry(&*kernel.name).or_default().entry(&**reason).or_default();
                             *sum = sum.saturating_add(*count);

@@ -58,6 +58,13 @@ impl View {
         }
     }
 
+    /// What a run's own graph shows: time, unless there are only samples.
+    pub fn for_a_run(profile: &Profile) -> Self {
+        let has_stalls = |launches: &Launches| launches.samples.iter().any(|samples| samples.stalls.is_some());
+        let has_times = profile.launches.iter().any(|launches| launches.device_ns > 0);
+        if !has_times && profile.launches.iter().any(has_stalls) { Self::Stalls } else { Self::Time }
+    }
+
     pub fn flame_graph(self, profile: &Profile) -> Result<FlameGraph> {
         self.flame_graph_of(Frames::All, profile)
     }
@@ -88,12 +95,15 @@ impl View {
             _ if profile.launches.is_empty() => {
                 "the input holds no kernel launch or transfer. Profile a run that uses a device"
             }
+            Self::Time if Self::for_a_run(profile) == Self::Stalls => {
+                "no launch could be timed, but some have samples. Try `--view stalls`"
+            }
             Self::Time => {
                 "no launch had finished when the record ended. Let the program wait for its work, or try `--view launches`"
             }
             Self::Stalls => {
-                "they come from an aiflame recording, with sampling on, on an NVIDIA GPU whose counters this user may \
-                 read, or on a processor that offers the perf events stalled-cycles-frontend or \
+                "they come from an aiflame recording, with sampling on, on an NVIDIA or Intel GPU whose counters this \
+                 user may read, or on a processor that offers the perf events stalled-cycles-frontend or \
                  stalled-cycles-backend, which most virtual machines hide. Try `--view time`"
             }
             Self::Launches => "the program made transfers only. Try `--view bytes`",
@@ -105,9 +115,9 @@ impl View {
     }
 }
 
-/// The device time of each sampled instruction. Empty if there are no samples.
-pub fn instruction_times_ns(launches: &Launches) -> impl Iterator<Item = (&InstructionSamples, u64)> {
-    launches.samples.iter().zip(apportion(launches.device_ns, launches.samples.iter().map(|samples| samples.count)))
+/// Each sampled instruction's part of a time. Empty if there are no samples.
+pub fn instruction_times_ns(launches: &Launches, total_ns: u64) -> impl Iterator<Item = (&InstructionSamples, u64)> {
+    launches.samples.iter().zip(apportion(total_ns, launches.samples.iter().map(|samples| samples.count)))
 }
 
 struct Builder<'a> {
@@ -125,8 +135,8 @@ impl Builder<'_> {
 
     fn add_time(&mut self, launches: &Launches) {
         let work = self.work(launches);
-        let mut undivided_ns = launches.device_ns;
-        for (samples, ns) in instruction_times_ns(launches).filter(|&(_, ns)| ns > 0) {
+        let mut undivided_ns = launches.device_ns.saturating_add(launches.estimated_ns);
+        for (samples, ns) in instruction_times_ns(launches, undivided_ns).filter(|&(_, ns)| ns > 0) {
             undivided_ns -= ns;
             let Some(stalls) = &samples.stalls else {
                 self.add_to_instruction(work, &samples.instruction, None, ns);

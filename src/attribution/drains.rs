@@ -31,7 +31,8 @@ pub struct Run {
     pub code: Code,
     pub site: Site,
     pub start_ns: u64,
-    pub end_ns: u64,
+    /// `None` if it has no times. Then it began no earlier than `start_ns`.
+    pub end_ns: Option<u64>,
 }
 
 pub type Counts = FxHashMap<(CodeLocation, SampleKind), u64>;
@@ -39,6 +40,8 @@ pub type Counts = FxHashMap<(CodeLocation, SampleKind), u64>;
 /// What a device's sampler had by `until_ns`, and had not handed over before.
 pub struct Drain {
     pub device: DeviceId,
+    /// Code that has not run since then has no samples here: any at its address are another process's.
+    pub since_ns: u64,
     pub until_ns: u64,
     pub samples: FxHashMap<Code, Counts>,
     /// No later drain has samples of what ran until now, as after an overflow.
@@ -47,7 +50,9 @@ pub struct Drain {
 
 #[derive(Default)]
 struct Shares {
-    device_ns: IndexMap<Site, u64, FxBuildHasher>,
+    by_site: IndexMap<Site, Sums, FxBuildHasher>,
+    last_end_ns: u64,
+
     /// Samples lag, so these stay in force until the kernel runs again.
     were_used: bool,
 }
@@ -66,13 +71,14 @@ impl DrainMatcher {
         if self.runs.len() < MAX_RUNS && self.waiting.iter().any(|drain| drain.device == run.device) {
             self.runs.push(run);
         } else {
-            self.shares.entry((run.device, run.code)).or_default().add(run.site, run.end_ns - run.start_ns);
+            self.shares.entry((run.device, run.code)).or_default().add(&run, u64::MAX);
         }
     }
 
     pub fn add_drain(&mut self, mut drain: Drain) {
         let mut same_device = (0..self.waiting.len()).filter(|&index| self.waiting[index].device == drain.device);
         if let Some(latest) = same_device.nth(MAX_WAITING_DRAINS - 1).and_then(|index| self.waiting.remove(index)) {
+            drain.since_ns = latest.since_ns;
             for (code, counts) in latest.samples {
                 let merged = drain.samples.entry(code).or_default();
                 counts.into_iter().for_each(|(place, count)| *merged.entry(place).or_default() += count);
@@ -89,6 +95,8 @@ impl DrainMatcher {
     pub fn settle(&mut self, known_until_ns: u64, totals: &mut Totals) {
         while let Some(drain) = self.waiting.pop_front_if(|drain| drain.until_ns <= known_until_ns) {
             self.share_out_runs(drain.device, drain.until_ns);
+            self.shares.retain(|&(device, _), shares| device != drain.device || shares.last_end_ns >= drain.since_ns);
+
             for (code, counts) in drain.samples {
                 let sites = self.sites_of(drain.device, code);
                 self.divide(&counts, &sites, totals);
@@ -104,9 +112,9 @@ impl DrainMatcher {
             if run.device != device || run.start_ns >= until_ns {
                 return true;
             }
-            self.shares.entry((device, run.code)).or_default().add(run.site, run.end_ns.min(until_ns) - run.start_ns);
+            self.shares.entry((device, run.code)).or_default().add(run, until_ns);
             run.start_ns = until_ns;
-            run.end_ns > until_ns
+            run.end_ns > Some(until_ns)
         });
     }
 
@@ -116,8 +124,8 @@ impl DrainMatcher {
         let mut sites = Vec::new();
         let mut add = |shares: &mut Shares| {
             shares.were_used = true;
-            for (&site, &device_ns) in &shares.device_ns {
-                sites.push((site, sites.last().map_or(0, |&(_, sum_ns)| sum_ns) + device_ns.max(1)));
+            for (site, weight_ns) in shares.weights_ns() {
+                sites.push((site, sites.last().map_or(0, |&(_, sum_ns)| sum_ns) + weight_ns));
             }
         };
         if let Some(shares) = self.shares.get_mut(&(device, code)) {
@@ -153,11 +161,21 @@ impl DrainMatcher {
 }
 
 impl Shares {
-    fn add(&mut self, site: Site, device_ns: u64) {
+    fn add(&mut self, run: &Run, until_ns: u64) {
         if std::mem::take(&mut self.were_used) {
-            self.device_ns.clear();
+            *self = Self::default();
         }
-        *self.device_ns.entry(site).or_default() += device_ns;
+        let ns = run.end_ns.map(|end_ns| end_ns.min(until_ns) - run.start_ns);
+        *self.by_site.entry(run.site).or_default() +=
+            Sums { count: 1, timed: ns.is_some().into(), ns: ns.unwrap_or(0), bytes: 0 };
+        self.last_end_ns = self.last_end_ns.max(run.end_ns.unwrap_or(u64::MAX));
+    }
+
+    /// A launch without times counts as an average one.
+    fn weights_ns(&self) -> impl Iterator<Item = (Site, u64)> {
+        let (timed, ns) = self.by_site.values().fold((0, 0), |(timed, ns), sums| (timed + sums.timed, ns + sums.ns));
+        let mean_ns = ns.checked_div(timed).unwrap_or(1);
+        self.by_site.iter().map(move |(&site, sums)| (site, (sums.ns + (sums.count - sums.timed) * mean_ns).max(1)))
     }
 }
 
@@ -179,7 +197,7 @@ mod tests {
     }
 
     fn ran(matcher: &mut DrainMatcher, stack: u32, code: Code, start_ns: u64, end_ns: u64) {
-        matcher.add_run(Run { device: DEVICE, code, site: site(stack), start_ns, end_ns });
+        matcher.add_run(Run { device: DEVICE, code, site: site(stack), start_ns, end_ns: Some(end_ns) });
     }
 
     /// `count` samples at each of the first `instructions`.
@@ -187,6 +205,7 @@ mod tests {
         let counts = (0..instructions).map(|offset| ((at(offset), KIND), count)).collect();
         matcher.add_drain(Drain {
             device: DEVICE,
+            since_ns: until_ns.saturating_sub(10_000),
             until_ns,
             samples: [(code, counts)].into_iter().collect(),
             is_last: false,
@@ -241,6 +260,26 @@ mod tests {
         drained(&mut matcher, 103, Code { name: NameId(4), binary: Some(10) }, 1, 1000);
         let (counts, totals) = settled(matcher);
         assert_eq!((counts, totals.get(Key::Loss(Loss::UnmatchedSamples)).count), ([1, 10, 100], 1000));
+    }
+
+    #[test]
+    fn a_launch_without_times_counts_as_an_average_one() {
+        let mut matcher = DrainMatcher::default();
+        (0..3).for_each(|turn| ran(&mut matcher, 0, GEMM, turn * 100, turn * 100 + 100));
+        matcher.add_run(Run { device: DEVICE, code: GEMM, site: site(1), start_ns: 0, end_ns: None });
+        drained(&mut matcher, 500, GEMM, 1000, 1);
+        let ([timed, untimed, _], _) = settled(matcher);
+        assert!(timed + untimed == 1000 && untimed.abs_diff(250) <= 5, "{untimed}");
+    }
+
+    #[test]
+    fn samples_long_after_a_kernel_ended_are_not_its_own() {
+        let mut matcher = DrainMatcher::default();
+        ran(&mut matcher, 0, GEMM, 0, 100);
+        drained(&mut matcher, 10_000, GEMM, 1, 1);
+        drained(&mut matcher, 20_000, GEMM, 1, 10);
+        let (counts, totals) = settled(matcher);
+        assert_eq!((counts[0], totals.get(Key::Loss(Loss::UnmatchedSamples)).count), (1, 10));
     }
 
     #[test]

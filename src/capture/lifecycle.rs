@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::backends::{cuda, opencl};
+use super::backends::{cuda, level_zero, opencl};
 use super::guest::threads::Worker;
 use super::guest::{fork, imports, loader, log, process, shield};
 use super::recorder::Recorder;
@@ -44,6 +44,7 @@ pub fn on_load() {
         match backend {
             Backend::OpenCl => opencl::arm(),
             Backend::Cuda => cuda::arm(),
+            Backend::LevelZero => level_zero::arm(),
             Backend::Cpu => {}
         }
     }
@@ -97,6 +98,7 @@ pub fn on_library_init(code_avma: u64) {
     shield::contained(|| {
         look_for_interpreter();
         let library = loader::LoadedModule::containing(code_avma)?;
+        level_zero::on_library_init(&library);
         torch::on_library_init(&library);
         Some(())
     });

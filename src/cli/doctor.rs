@@ -31,7 +31,7 @@ pub fn run() -> Result<ExitCode> {
     let library = find_library()?;
     tempfile::tempfile().context(NO_SCRATCH)?;
     say(&format!("aiflame {}, with {}", env!("CARGO_PKG_VERSION"), library.display()));
-    for (title, runtime) in [("OpenCL", "opencl"), ("CUDA", "cuda")] {
+    for (title, runtime) in [("OpenCL", "opencl"), ("Level Zero", "level-zero"), ("CUDA", "cuda")] {
         say("");
         say(title);
         match output_of(probe(runtime)?) {
@@ -80,8 +80,9 @@ fn findings(profile: &Profile, runtime: &str) -> Vec<String> {
         profile.launches.iter().flat_map(|launches| &launches.samples).any(wanted)
     };
     let (samples, stalls) = (any_sample(|_| true), any_sample(|samples| samples.stalls.is_some()));
-    // CUDA's lines depend on how each kernel was built, not on the machine.
-    let lines = (runtime != "cuda").then(|| ("source lines", any_sample(|samples| samples.instruction.line.is_some())));
+    // A compiled kernel's lines depend on how it was built, not on the machine.
+    let lines =
+        (runtime == "opencl").then(|| ("source lines", any_sample(|samples| samples.instruction.line.is_some())));
     let abilities = [
         ("stacks", !profile.launches.is_empty() && profile.quality.truncated_stacks == 0),
         ("kernel times", profile.launches.iter().any(|launches| launches.timed > 0)),
@@ -94,8 +95,13 @@ fn findings(profile: &Profile, runtime: &str) -> Vec<String> {
             abilities.into_iter().chain(lines).filter(|&(_, has_it)| has_it == has).map(|(name, _)| name).collect();
         (!names.is_empty()).then(|| format!("{}: {}", if has { "gives" } else { "lacks" }, names.join(", ")))
     };
-    let mut notes: Vec<_> =
-        profile.quality.notes.iter().map(String::as_str).filter(|note| !note.contains("-lineinfo")).collect();
+    let mut notes: Vec<_> = profile
+        .quality
+        .notes
+        .iter()
+        .map(String::as_str)
+        .filter(|note| lines.is_some() || !note.contains("no line table"))
+        .collect();
     notes.extend((!samples && notes.is_empty()).then_some(NO_SAMPLER));
     notes.extend((samples && !stalls).then_some(NO_STALL_EVENTS));
     listed(true).into_iter().chain(listed(false)).chain(notes.into_iter().map(|note| format!("- {note}"))).collect()

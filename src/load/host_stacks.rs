@@ -66,12 +66,13 @@ pub fn add_stacks(
             records::Frame::InRange(range) => {
                 with_ranges(stacks.root_to_leaf(top.take()), range, recording, &loaded, stacks)
             }
-            records::Frame::Origin(OriginKind::GraphCapture, origin) => {
+            records::Frame::Origin(kind, origin) => {
+                let name = match kind {
+                    OriginKind::GraphCapture => "[graph capture]",
+                    OriginKind::CommandList => "[command list]",
+                };
                 let origin = stacks.root_to_leaf(loaded.get(&origin).copied());
-                [Frame::named("[graph capture]", FrameKind::Origin)]
-                    .into_iter()
-                    .chain(origin.into_iter().cloned())
-                    .collect()
+                [Frame::named(name, FrameKind::Origin)].into_iter().chain(origin.into_iter().cloned()).collect()
             }
         };
         let is_native = matches!(stack.frame, records::Frame::Native { .. });

@@ -1,5 +1,6 @@
 //! Turns run folders, recordings and other profilers' exports into one [`Profile`].
 
+mod estimates;
 mod host_stacks;
 mod kernel_code;
 mod kineto;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::estimates::estimate_untimed;
 use super::host_stacks::{MERGED, add_stacks};
 use super::kernel_code::{KernelCode, SiteSamples};
 use super::operators::{OperatorNames, add_memory, add_operators, operator_of};
@@ -39,12 +40,14 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     add_memory(profile, recording, process, &operators);
 
     let mut samples: FxHashMap<Site, SiteSamples> = FxHashMap::default();
+    let mut sampled_untimed = FxHashSet::default();
     for &(key, sums) in &recording.totals {
         let quality = &mut profile.quality;
         match key {
             Key::Samples { site, location, kind } => {
                 samples.entry(site).or_default().entry(location).or_default().push((kind, sums.count))
             }
+            Key::SampledUntimed(site) => _ = sampled_untimed.insert(site),
             Key::Waits(caller) => {
                 profile.waits.push(Waits { process, stack: stack_of(caller.stack), host_ns: sums.ns })
             }
@@ -68,10 +71,12 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
             profile.devices.len() - 1
         })
     };
+    let (first, mut to_estimate) = (profile.launches.len(), Vec::new());
     for &(key, sums) in &recording.totals {
         let (caller, work, device, samples) = match key {
             Key::Launches(site) => {
                 let device = recording.get(site.stream).map(|stream| device_index(profile, stream.device));
+                to_estimate.extend(sampled_untimed.contains(&site).then(|| profile.launches.len() - first));
                 (site.caller, site.work, device, samples.remove(&site))
             }
             Key::Unreported { caller, work } if sums.count > 0 => (caller, work, None, None),
@@ -107,10 +112,13 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
             count,
             timed,
             device_ns,
+            estimated_ns: 0,
             bytes,
             samples,
         });
     }
+    let estimated_ns = estimate_untimed(&mut profile.launches[first..], &to_estimate);
+    profile.quality.estimated_ns = profile.quality.estimated_ns.saturating_add(estimated_ns);
     Ok(())
 }
 

@@ -76,6 +76,8 @@ pub struct Launches {
     /// How many of `count` contributed to `device_ns`.
     pub timed: u64,
     pub device_ns: u64,
+    /// For the others, from their samples. Only the flame graph shows it.
+    pub estimated_ns: u64,
     pub bytes: u64,
     pub samples: Vec<InstructionSamples>,
 }

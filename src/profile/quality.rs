@@ -4,6 +4,7 @@ use serde::Serialize;
 #[derive(Default, Serialize)]
 pub struct Quality {
     pub untimed_launches: u64,
+    pub estimated_ns: u64,
     pub truncated_stacks: u64,
     pub merged_stacks: u64,
     pub unresolved_frames: u64,
@@ -31,6 +32,7 @@ impl Quality {
     pub fn losses(&self) -> impl Iterator<Item = (u64, &'static str)> {
         [
             (self.untimed_launches, "launches and transfers without a device time"),
+            (self.estimated_ns, "nanoseconds that the flame graph gives those, estimated from their samples"),
             (self.truncated_stacks, "launches and transfers with a truncated stack"),
             (self.merged_stacks, "launches and transfers past the limit on distinct stacks"),
             (self.unresolved_frames, "host frames without a name"),

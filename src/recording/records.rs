@@ -165,6 +165,7 @@ pub enum Frame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum OriginKind {
     GraphCapture,
+    CommandList,
 }
 
 /// A framework's operator, as called from one place.
@@ -375,6 +376,8 @@ pub enum Key {
     /// Its bytes are a maximum, not a sum.
     PeakAllocated(MemoryPool),
     PeakReserved(MemoryPool),
+    /// Those of `Launches` that have no times, but a share of their kernel's samples.
+    SampledUntimed(Site),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

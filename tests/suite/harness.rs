@@ -1,6 +1,7 @@
 //! Builds the test programs, runs them under aiflame, and reads its reports.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -28,6 +29,17 @@ pub fn required(path: PathBuf) -> PathBuf {
 
 pub fn dependency(path: &str) -> PathBuf {
     required(project(".deps").join(path))
+}
+
+/// `None`, after saying why, where the data is absent.
+pub fn shared_data(name: &str) -> Option<PathBuf> {
+    let path = project("../shared/data").join(name);
+    if !path.exists() {
+        assert!(std::env::var_os("CI").is_none(), "{} is required in CI", path.display());
+        // Past the test runner's capture of output.
+        let _ = writeln!(std::io::stderr(), "skipped: {} is absent", path.display());
+    }
+    path.exists().then_some(path)
 }
 
 pub fn library() -> PathBuf {

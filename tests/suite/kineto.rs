@@ -1,27 +1,14 @@
 //! PyTorch profiler traces become the same model as our own recordings.
 
 use std::fs;
-use std::io::Write;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use crate::harness::*;
 
-/// `None`, after saying why, where the data is absent.
-fn shared_data(name: &str) -> Option<PathBuf> {
-    let path = project("../shared/data/kineto").join(name);
-    if !path.exists() {
-        assert!(std::env::var_os("CI").is_none(), "{} is required in CI", path.display());
-        // Past the test runner's capture of output.
-        let _ = writeln!(std::io::stderr(), "skipped: {} is absent", path.display());
-    }
-    path.exists().then_some(path)
-}
-
 #[test]
 fn a_trace_from_an_h100_draws_from_python_to_the_kernel() {
-    let Some(trace) = shared_data("h100_bert_stack_memory.json.gz") else { return };
+    let Some(trace) = shared_data("kineto/h100_bert_stack_memory.json.gz") else { return };
     let (sandbox, trace) = (Sandbox::new(Runtime::Pocl), trace.to_str().unwrap());
     let view = |view| Folded::parse(&sandbox.report(trace, view, "folded"));
     let time = view("time");

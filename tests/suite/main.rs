@@ -9,6 +9,7 @@ mod damage;
 mod doctor;
 mod embedding;
 mod harness;
+mod intel;
 mod kineto;
 mod lifecycle;
 mod opencl;

@@ -11,8 +11,8 @@ use crate::capture::guest::shield::lock;
 
 const FIRST_TABLE_BITS: usize = 8;
 
-struct Slot<T: 'static> {
-    /// 0 while the slot is free.
+struct Bucket<T: 'static> {
+    /// 0 while the bucket is free.
     handle: AtomicUsize,
     value: AtomicCell<Option<&'static T>>,
 }
@@ -21,7 +21,7 @@ struct Slot<T: 'static> {
 /// object's entry replaces the old one. Equal values are stored once.
 pub struct HandleMap<T: 'static> {
     /// Each is twice the size of the one before. Old ones stay, as a reader may be in them.
-    tables: [OnceLock<Box<[Slot<T>]>>; 32],
+    tables: [OnceLock<Box<[Bucket<T>]>>; 32],
     current: AtomicUsize,
     writer: Mutex<Writer<T>>,
 }
@@ -41,8 +41,8 @@ impl<T> Default for HandleMap<T> {
 impl<T: Eq + Hash> HandleMap<T> {
     #[inline]
     pub fn get(&self, handle: usize) -> Option<&'static T> {
-        let (slot, found) = probe(self.tables[self.current.load(Ordering::Acquire)].get()?, handle);
-        if found { slot.value.load() } else { None }
+        let (bucket, found) = probe(self.tables[self.current.load(Ordering::Acquire)].get()?, handle);
+        if found { bucket.value.load() } else { None }
     }
 
     pub fn insert(&self, handle: usize, value: T) -> &'static T {
@@ -55,39 +55,77 @@ impl<T: Eq + Hash> HandleMap<T> {
         writer.handles += usize::from(store(table, handle, Some(value)));
         if writer.handles * 2 > table.len() {
             let larger = self.table(level + 1);
-            for slot in table.iter().filter(|slot| slot.handle.load(Ordering::Relaxed) != 0) {
-                store(larger, slot.handle.load(Ordering::Relaxed), slot.value.load());
+            for bucket in table.iter().filter(|bucket| bucket.handle.load(Ordering::Relaxed) != 0) {
+                store(larger, bucket.handle.load(Ordering::Relaxed), bucket.value.load());
             }
             self.current.store(level + 1, Ordering::Release);
         }
         value
     }
 
-    fn table(&self, level: usize) -> &[Slot<T>] {
-        let free = |_| Slot { handle: AtomicUsize::new(0), value: AtomicCell::new(None) };
+    fn table(&self, level: usize) -> &[Bucket<T>] {
+        let free = |_| Bucket { handle: AtomicUsize::new(0), value: AtomicCell::new(None) };
         self.tables[level].get_or_init(|| (0..1_usize << (FIRST_TABLE_BITS + level)).map(free).collect())
     }
 }
 
-/// The handle's slot and true, or the free slot where it belongs and false.
+/// For state that changes. A handle's stays for good, and serves the next object at its address.
+#[derive(Default)]
+pub struct Slots<T: 'static>(HandleMap<Slot<T>>);
+
+pub struct Slot<T> {
+    pub handle: usize,
+    pub value: T,
+}
+
+impl<T: Default> Slots<T> {
+    #[inline]
+    pub fn get(&self, handle: usize) -> Option<&'static Slot<T>> {
+        self.0.get(handle)
+    }
+
+    pub fn get_or_default(&self, handle: usize) -> &'static Slot<T> {
+        self.get(handle).unwrap_or_else(|| self.0.insert(handle, Slot { handle, value: T::default() }))
+    }
+
+    pub fn all(&self) -> Vec<&'static Slot<T>> {
+        lock(&self.0.writer).values.iter().copied().collect()
+    }
+}
+
+impl<T> PartialEq for Slot<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.handle == other.handle
+    }
+}
+
+impl<T> Eq for Slot<T> {}
+
+impl<T> Hash for Slot<T> {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.handle.hash(hasher);
+    }
+}
+
+/// The handle's bucket and true, or the free bucket where it belongs and false.
 #[inline]
-fn probe<T>(table: &[Slot<T>], handle: usize) -> (&Slot<T>, bool) {
+fn probe<T>(table: &[Bucket<T>], handle: usize) -> (&Bucket<T>, bool) {
     let mut index = handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
     loop {
-        let slot = &table[index & (table.len() - 1)];
-        match slot.handle.load(Ordering::Acquire) {
-            0 => return (slot, false),
-            occupant if occupant == handle => return (slot, true),
+        let bucket = &table[index & (table.len() - 1)];
+        match bucket.handle.load(Ordering::Acquire) {
+            0 => return (bucket, false),
+            occupant if occupant == handle => return (bucket, true),
             _ => index += 1,
         }
     }
 }
 
 /// Whether the handle is new.
-fn store<T>(table: &[Slot<T>], handle: usize, value: Option<&'static T>) -> bool {
-    let (slot, found) = probe(table, handle);
-    slot.value.store(value);
-    slot.handle.store(handle, Ordering::Release);
+fn store<T>(table: &[Bucket<T>], handle: usize, value: Option<&'static T>) -> bool {
+    let (bucket, found) = probe(table, handle);
+    bucket.value.store(value);
+    bucket.handle.store(handle, Ordering::Release);
     !found
 }
 

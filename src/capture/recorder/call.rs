@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::ledger::{Launch, Message};
 use super::producer::{Producer, QUEUE_MESSAGES};
 use super::reports::{Issue, Issued};
-use super::{Recorder, Stream, Ticket, window};
+use super::{Recorder, SampledBy, Stream, Ticket, window};
+use crate::attribution::drains::Code;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::shield::{self, lock};
 use crate::recording::records::{
-    Caller, CodeLocation, Key, Loss, NameId, SampleKind, Site, StackId, StreamId, Sums, WorkId,
+    Caller, CodeLocation, Frame, Key, Loss, OriginKind, SampleKind, Site, StackId, StreamId, Sums, WorkId,
 };
 
 /// With this many messages queued, the collector is woken ahead of its time. Each round finds its caches cold.
@@ -44,7 +45,7 @@ pub struct Submission {
     pub stream: &'static dyn Stream,
     pub work: WorkId,
     /// For matching samples by address. `None` for a transfer, or a batch of unknown kernels.
-    pub kernel_name: Option<NameId>,
+    pub code: Option<&'static Code>,
     pub bytes: u64,
     /// `None` if the runtime gave nothing to time the launch by.
     pub ticket: Option<Ticket>,
@@ -104,22 +105,37 @@ impl Call {
 
     /// The runtime accepted work, and if `blocked`, the call also waited for it.
     #[inline]
-    pub fn submitted(self, submission: Submission, blocked: bool) {
+    pub fn submitted(self, submissions: impl IntoIterator<Item = Submission>, blocked: bool) {
         let end_ns = blocked.then(monotonic_ns);
         let caller = self.producer.caller(self.name);
-        let Submission { stream, work, kernel_name, bytes, ticket } = submission;
-        let site = Site { caller, stream: stream.id(), work };
-        let is_sampled = self.runs_kernels && stream.runs_on_host();
-        let recorder = self.producer.recorder;
-        recorder.prepare_to_poll();
-        if is_sampled {
-            recorder.sample_host();
-        }
-        let launch = Launch { site, kernel_name, is_sampled, submit_ns: self.start_ns, bytes, ticket };
-        self.producer.send(Message::Launch(stream, launch));
+        submissions.into_iter().for_each(|submission| self.send_launch(caller, submission));
         if let Some(end_ns) = end_ns {
             self.send_wait(caller, end_ns);
         }
+    }
+
+    /// The same for work that other stacks had prepared.
+    pub fn replayed(self, submissions: impl Iterator<Item = (Submission, OriginKind, StackId)>, blocked: bool) {
+        let end_ns = blocked.then(monotonic_ns);
+        let caller = self.producer.caller(self.name);
+        for (submission, kind, origin) in submissions {
+            let stack = self.producer.extended(caller.stack, Frame::Origin(kind, origin));
+            self.send_launch(Caller { stack, ..caller }, submission);
+        }
+        if let Some(end_ns) = end_ns {
+            self.send_wait(caller, end_ns);
+        }
+    }
+
+    #[inline]
+    fn send_launch(&self, caller: Caller, Submission { stream, work, code, bytes, ticket }: Submission) {
+        let Self { producer, runs_kernels, start_ns: submit_ns, .. } = *self;
+        producer.recorder.prepare_to_poll();
+        if runs_kernels && stream.sampled_by() == SampledBy::Host {
+            producer.recorder.sample_host();
+        }
+        let site = Site { caller, stream: stream.id(), work };
+        producer.send(Message::Launch(stream, Launch { site, code, runs_kernels, submit_ns, bytes, ticket }));
     }
 
     /// The runtime accepted a launch, and may describe it further by its site.

@@ -98,11 +98,11 @@ impl Rounds {
             self.take_requests();
             window::follow_schedule(self.recorder);
             let found_threads = self.batch.found_threads;
-            self.round(false);
+            let is_pressed = self.round(false);
 
             let is_asleep = self.is_settled && !window::is_open_or_due();
             let longest = if is_asleep { SLEEPING_PAUSE } else { STEADY_PAUSE };
-            pause = if found_threads { FIRST_PAUSE } else { (pause * 2).min(longest) };
+            pause = if found_threads || is_pressed { FIRST_PAUSE } else { (pause * 2).min(longest) };
             if !is_finishing() {
                 std::thread::park_timeout(if self.requests.any_waiting() { FIRST_PAUSE } else { pause });
             }
@@ -131,13 +131,17 @@ impl Rounds {
         }
     }
 
-    /// Nothing waits beyond the `last` round of a recording.
-    fn round(&mut self, last: bool) {
+    /// Nothing waits beyond the `last` round of a recording. True if the next is to come soon.
+    fn round(&mut self, last: bool) -> bool {
         let recorder = self.recorder;
         let mut reports = Reports::default();
-        recorder.tracers().iter().for_each(|tracer| tracer.collect(&mut reports, self.requests.any_waiting()));
+        let is_urgent = last || self.requests.any_waiting();
+        recorder.tracers().iter().for_each(|tracer| tracer.collect(&mut reports, is_urgent));
+        let is_pressed = reports.is_pressed;
 
         let mut ledger = recorder.ledger.for_collector();
+        ledger.await_runs(std::mem::take(&mut reports.drains));
+
         if recorder.runtimes_closing.load(Ordering::SeqCst) {
             ledger.receive(&recorder.producers);
         } else {
@@ -157,6 +161,7 @@ impl Rounds {
             self.output.write(changes, recorder, last);
             self.requests.answer(self.output.outcome(), self.output.mailbox.as_ref());
         }
+        is_pressed
     }
 }
 

@@ -9,17 +9,15 @@ use rustc_hash::FxHashMap;
 use super::options::Sampling;
 use super::producer::Producers;
 use super::reports::{Correlator, Issue, Reports};
-use super::{Clocks, Progress, Recorder, Stream, Ticket};
-use crate::attribution::drains::DrainMatcher;
+use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket};
+use crate::attribution::drains::{Code, Drain, DrainMatcher, Run};
 use crate::attribution::samples::{Execution, Running, Sample, SampleMatcher};
 use crate::attribution::timeline::Timeline;
 use crate::attribution::totals::{Row, Totals};
 use crate::capture::guest::clock::{monotonic_ns, raw_to_monotonic_ns};
 use crate::capture::guest::shield::lock;
 use crate::capture::settings::settings;
-use crate::recording::records::{
-    Caller, Key, Loss, MemoryChange, NameId, OperatorCall, Site, Span, StreamId, Sums, ThreadId,
-};
+use crate::recording::records::{Caller, Key, Loss, MemoryChange, OperatorCall, Site, Span, StreamId, Sums, ThreadId};
 use crate::recording::writer::Changes;
 
 /// More launches than this in flight on one stream are counted, but not timed.
@@ -30,8 +28,8 @@ const MAX_FRUITLESS_POLLS: usize = 4096;
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub site: Site,
-    pub kernel_name: Option<NameId>,
-    pub is_sampled: bool,
+    pub code: Option<&'static Code>,
+    pub runs_kernels: bool,
     pub submit_ns: u64,
     pub bytes: u64,
     pub ticket: Option<Ticket>,
@@ -115,7 +113,7 @@ impl Backlog {
             .launches
             .iter()
             .map(|unfinished| unfinished.launch)
-            .filter(|launch| launch.is_sampled)
+            .filter(|launch| launch.runs_kernels)
             .map(|launch| launch.submit_ns);
         if self.stream.runs_in_order() { Some(submits_ns.min()?.max(self.last_end_ns)) } else { submits_ns.min() }
     }
@@ -196,7 +194,7 @@ impl Ledger {
             }
             Message::Issue(issue) => self.correlator.issued(issue, &mut self.books),
             Message::Launch(stream, launch) => {
-                let Some((ticket, row)) = launch.ticket.zip(row) else { return };
+                let Some((ticket, row)) = launch.ticket.zip(row) else { return self.books.untimed(stream, &launch) };
                 let empty = || Backlog { stream, launches: VecDeque::new(), last_end_ns: 0 };
                 let backlog =
                     self.backlogs.entry((launch.site.stream, launch.site.caller.thread)).or_insert_with(empty);
@@ -204,6 +202,7 @@ impl Ledger {
                     backlog.launches.push_back(Unfinished { ticket, launch, row });
                 } else {
                     stream.release(ticket);
+                    self.books.untimed(stream, &launch);
                 }
             }
         }
@@ -223,16 +222,28 @@ impl Ledger {
 
     /// Takes the samples up to a time. After the `last` ones, nothing waits any longer.
     pub(super) fn attribute(&mut self, samples: Vec<Sample>, sampled_until_ns: u64, dropped: u64, last: bool) {
-        let unfinished = self.backlogs.values().filter_map(Backlog::earliest_start_ns);
-        let known_until_ns = if last { u64::MAX } else { unfinished.fold(self.received_until_ns, u64::min) };
+        let known_until_ns = if last { u64::MAX } else { self.known_until_ns(|by| by == SampledBy::Host) };
         let Books { totals, matcher, .. } = &mut self.books;
         matcher.settle(samples, sampled_until_ns, known_until_ns, totals);
         totals.count_loss(Loss::DroppedSamples, dropped);
     }
 
+    /// On the wanted streams, every kernel that began before this has been entered with its times.
+    fn known_until_ns(&self, wanted: fn(SampledBy) -> bool) -> u64 {
+        let backlogs = self.backlogs.values().filter(|backlog| wanted(backlog.stream.sampled_by()));
+        backlogs.filter_map(Backlog::earliest_start_ns).fold(self.received_until_ns, u64::min)
+    }
+
+    /// Ahead of the runs that they cover, so that those are cut at their ends.
+    pub(super) fn await_runs(&mut self, drains: Vec<Drain>) {
+        drains.into_iter().for_each(|drain| self.books.drains.add_drain(drain));
+    }
+
     /// Takes what tracers have reported. Whatever was issued before that must have been received.
     pub(super) fn correlate(&mut self, reports: Reports, recorder: &Recorder, last: bool) {
-        self.correlator.correlate(reports, recorder, &mut self.books, last);
+        let reported_until_ns = self.correlator.correlate(reports, recorder, &mut self.books, last);
+        let known_until_ns = reported_until_ns.min(self.known_until_ns(|by| matches!(by, SampledBy::Drains(_))));
+        self.books.drains.settle(if last { u64::MAX } else { known_until_ns }, &mut self.books.totals);
     }
 
     /// Whether any launch or sample has yet to reach the totals in full.
@@ -278,23 +289,36 @@ impl Books {
                 }
                 Progress::Ran { start_ns, end_ns } => {
                     backlog.last_end_ns = end_ns;
-                    self.ran(&launch, row, start_ns, end_ns);
+                    self.ran(stream, &launch, row, start_ns, end_ns);
                 }
-                Progress::Untimed => {}
+                Progress::Untimed => self.untimed(stream, &launch),
             }
             backlog.launches.pop_front();
             stream.release(ticket);
         }
     }
 
-    fn ran(&mut self, launch: &Launch, row: Row, start_ns: u64, end_ns: u64) {
-        let &Launch { site, kernel_name, submit_ns, bytes, .. } = launch;
+    fn ran(&mut self, stream: &dyn Stream, launch: &Launch, row: Row, start_ns: u64, end_ns: u64) {
+        let &Launch { site, code, submit_ns, bytes, .. } = launch;
         let duration_ns = end_ns - start_ns;
         self.totals.add_to(row, Sums { timed: 1, ns: duration_ns, ..Sums::default() });
         self.log(&Span::Launch { site, submit_ns, delay_ns: start_ns.saturating_sub(submit_ns), duration_ns, bytes });
-        if launch.is_sampled {
-            let what = kernel_name.map_or(Running::Batch, Running::Kernel);
-            self.expect_samples(Execution { site, what, start_ns, end_ns });
+        match (stream.sampled_by(), code) {
+            (SampledBy::Host, _) if launch.runs_kernels => {
+                let what = code.map_or(Running::Batch, |code| Running::Kernel(code.name));
+                self.expect_samples(Execution { site, what, start_ns, end_ns });
+            }
+            (SampledBy::Drains(device), Some(&code)) => {
+                self.drains.add_run(Run { device, code, site, start_ns, end_ns: Some(end_ns) })
+            }
+            _ => {}
+        }
+    }
+
+    fn untimed(&mut self, stream: &dyn Stream, &Launch { site, code, submit_ns, .. }: &Launch) {
+        if let (SampledBy::Drains(device), Some(&code)) = (stream.sampled_by(), code) {
+            self.totals.add(Key::SampledUntimed(site), Sums::count(1));
+            self.drains.add_run(Run { device, code, site, start_ns: submit_ns, end_ns: None });
         }
     }
 

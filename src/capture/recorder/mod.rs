@@ -42,7 +42,7 @@ use super::guest::shield::{contained, lock, lock_within};
 use super::guest::{exit, log};
 use crate::attribution::totals::Mark;
 use crate::recording::reader::Recording;
-use crate::recording::records::{Entity, NameId, Note, StreamId};
+use crate::recording::records::{DeviceId, Entity, NameId, Note, StreamId};
 
 /// Longer than a round of polling takes, even with a full backlog.
 const LEDGER_PATIENCE: Duration = Duration::from_secs(1);
@@ -68,12 +68,20 @@ pub struct Clocks {
     pub raw_to_monotonic_ns: i64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SampledBy {
+    Nothing,
+    /// Its kernels run on threads of this process.
+    Host,
+    /// A [`Tracer`] reports the drains of its GPU, under this id.
+    Drains(DeviceId),
+}
+
 /// A device queue, as its backend presents it.
 pub trait Stream: Sync {
     fn id(&self) -> StreamId;
     fn runs_in_order(&self) -> bool;
-    /// Whether its kernels run on threads of this process, where they can be sampled.
-    fn runs_on_host(&self) -> bool;
+    fn sampled_by(&self) -> SampledBy;
     fn poll(&self, ticket: Ticket, submit_ns: u64, clocks: &Clocks) -> Progress;
     /// Called once for each ticket, which is not used again.
     fn release(&self, ticket: Ticket);

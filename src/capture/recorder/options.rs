@@ -39,9 +39,11 @@ pub enum Backend {
     Cuda,
     /// Where it is not named, it is on if there is no accelerator.
     Cpu,
+    LevelZero,
 }
 
-const BACKENDS: [(&str, Backend); 3] = [("opencl", Backend::OpenCl), ("cuda", Backend::Cuda), ("cpu", Backend::Cpu)];
+const BACKENDS: [(&str, Backend); 4] =
+    [("opencl", Backend::OpenCl), ("cuda", Backend::Cuda), ("cpu", Backend::Cpu), ("level-zero", Backend::LevelZero)];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PyTorch {
@@ -147,7 +149,7 @@ pub static DECLARATIONS: [Declaration; 11] = [
         short_flag: None,
         variable: "AIFLAME_BACKENDS",
         value_name: "LIST",
-        help: "The runtimes to record, separated by commas: opencl, cuda, cpu [default: all, but cpu only without an accelerator]",
+        help: "The runtimes to record, separated by commas: opencl, level-zero, cuda, cpu [default: all, but cpu only without an accelerator]",
         set: |options, value| {
             let names = value.to_string_lossy();
             let backends: Result<_, _> = names.split(',').map(|name| one_of(name.as_ref(), &BACKENDS)).collect();

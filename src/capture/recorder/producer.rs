@@ -10,6 +10,7 @@ use crossbeam::utils::CachePadded;
 use rustc_hash::FxHashMap;
 
 use super::Recorder;
+use super::catalog::Catalog;
 use super::ledger::Message;
 use super::operators::ThreadOperators;
 use super::ranges::ThreadRanges;
@@ -53,6 +54,19 @@ pub struct Producer {
 struct Namer {
     reader: StackReader,
     extended: FxHashMap<(StackId, Frame), StackId>,
+}
+
+impl Namer {
+    fn for_current_thread() -> Self {
+        Self { reader: StackReader::for_current_thread(), extended: FxHashMap::default() }
+    }
+
+    fn extend(&mut self, stack: StackId, frame: Frame, catalog: &Mutex<Catalog>) -> StackId {
+        if self.extended.len() > MAX_REMEMBERED_EXTENSIONS {
+            self.extended.clear();
+        }
+        *self.extended.entry((stack, frame)).or_insert_with(|| lock(catalog).extend_stack(stack, frame))
+    }
 }
 
 impl Producer {
@@ -116,17 +130,18 @@ impl Producer {
         runtime_call: &'static str,
     ) -> StackId {
         let Some(mut namer) = self.stack_reader.try_lock() else { return self.unread_stack };
-        let Namer { reader, extended } = namer
-            .get_or_insert_with(|| Namer { reader: StackReader::for_current_thread(), extended: FxHashMap::default() });
+        let namer = namer.get_or_insert_with(Namer::for_current_thread);
+
         let catalog = &self.recorder.catalog;
         let mut define = |entries: &[Entry]| lock(catalog).define_stack(entries, runtime_call);
-        let stack = reader.read(runtime_call.as_ptr().addr(), &mut define);
-        range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator)).fold(stack, |stack, frame| {
-            if extended.len() > MAX_REMEMBERED_EXTENSIONS {
-                extended.clear();
-            }
-            *extended.entry((stack, frame)).or_insert_with(|| lock(catalog).extend_stack(stack, frame))
-        })
+        let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
+        let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
+        context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))
+    }
+
+    pub fn extended(&self, stack: StackId, frame: Frame) -> StackId {
+        let Some(mut namer) = self.stack_reader.try_lock() else { return stack };
+        namer.get_or_insert_with(Namer::for_current_thread).extend(stack, frame, &self.recorder.catalog)
     }
 }
 

@@ -88,6 +88,8 @@ pub struct Reports {
     pub dropped_samples: u64,
     /// In code of which the runtime gives no account.
     pub unmatched_samples: u64,
+    /// The next round is to come soon, or samples will be lost.
+    pub is_pressed: bool,
 }
 
 impl Reports {
@@ -97,6 +99,7 @@ impl Reports {
         self.dropped_records += other.dropped_records;
         self.dropped_samples += other.dropped_samples;
         self.unmatched_samples += other.unmatched_samples;
+        self.is_pressed |= other.is_pressed;
     }
 }
 
@@ -144,12 +147,13 @@ impl Correlator {
             .any(|pending| pending.unreported.is_some() || pending.touched_ns == pending.issue.submit_ns)
     }
 
-    pub(super) fn correlate(&mut self, reports: Reports, recorder: &Recorder, books: &mut Books, last: bool) {
+    /// Every run that began before the returned time has been reported.
+    pub(super) fn correlate(&mut self, reports: Reports, recorder: &Recorder, books: &mut Books, last: bool) -> u64 {
         let now_ns = monotonic_ns();
         if !reports.activities.is_empty() {
             self.launches_since_report = 0;
         }
-        reports.drains.into_iter().for_each(|drain| books.drains.add_drain(drain));
+
         let orphans = std::mem::take(&mut self.orphans);
         for (activity, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
             match self.claim(activity.correlation, now_ns, books) {
@@ -173,9 +177,7 @@ impl Correlator {
         }
 
         // A report that was lost must not hold samples back for good.
-        let known_until_ns =
-            earliest_ns.min(now_ns - STRAGGLING_NS).max(self.latest_start_ns.saturating_sub(OVERTAKING_NS));
-        books.drains.settle(if last { u64::MAX } else { known_until_ns }, &mut books.totals);
+        earliest_ns.min(now_ns - STRAGGLING_NS).max(self.latest_start_ns.saturating_sub(OVERTAKING_NS))
     }
 
     fn claim(&mut self, correlation: u32, now_ns: u64, books: &mut Books) -> Option<Issue> {
@@ -219,7 +221,13 @@ impl Correlator {
                 if let Some(row) = self.shape_row(activity.device, work, shape, recorder, books) {
                     books.totals.add_to(row, sums);
                 }
-                books.drains.add_run(Run { device: activity.device, code: kernel.code, site, start_ns, end_ns });
+                books.drains.add_run(Run {
+                    device: activity.device,
+                    code: kernel.code,
+                    site,
+                    start_ns,
+                    end_ns: Some(end_ns),
+                });
             }
             // An asynchronous copy to pageable memory returns only when it has run.
             Ran::Transfer { transfer: Transfer::DeviceToHost, .. } if start_ns < issue.returned_ns => {

@@ -1,6 +1,7 @@
 //! Sources of instruction samples that more than one backend can use.
 
 mod code_map;
+pub mod eu_stall;
 pub mod host;
 pub mod host_code;
 pub mod jit;

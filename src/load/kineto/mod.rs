@@ -47,6 +47,7 @@ pub fn add(profile: &mut Profile, bytes: impl Read, file_name: &str) -> Result<(
                 count: 0,
                 timed: 0,
                 device_ns: 0,
+                estimated_ns: 0,
                 bytes: 0,
                 samples: Vec::new(),
             }

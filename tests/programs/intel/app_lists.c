@@ -63,8 +63,15 @@ static SITE void resubmit(Queue queue, List list, int runs) {
     for (int i = 0; i < runs; i++) ZE(zeCommandQueueExecuteCommandLists, queue, 1, &list, NULL);
 }
 
+DEFINE_SITE(measured)
+
 // As `regular`, but `resubmit` submits all 10 runs before the first can start. A wait between them is a deadlock.
+// With an argument, `measured` first launches `dense` 4 times.
 CASE(resubmitted) {
+    if (arguments[0]) {
+        measured(new_immediate_list(IN_ORDER), 4);
+        usleep(200000);
+    }
     List list = new_list(0, NULL);
     Queue queue = new_queue();
     Event open = new_event(PLAIN);

@@ -134,6 +134,7 @@ static void set_up(void) {
         .driver = driver,
         .is_xe = driver == XE || driver == XE_OLD,
         .is_paranoid = is_set("TEST_DRM_PARANOID"),
+        .is_virtual = is_set("TEST_DRM_VIRTUAL"),
         .denies_nodes = is_set("TEST_DRM_NODE_DENIED"),
         .hides_nodes = is_set("TEST_DRM_NO_NODE"),
         .is_busy = is_set("TEST_DRM_BUSY"),

@@ -4,6 +4,7 @@
 //   TEST_DRM_ROOT          a folder for its files (required)
 //   TEST_DRM_DRIVER        xe (default), xe-old (before Linux 6.15), i915-prelim, or i915 (upstream)
 //   TEST_DRM_PARANOID=1    the driver's sysctl forbids sampling
+//   TEST_DRM_VIRTUAL=1     xe only: the cards are virtual functions
 //   TEST_DRM_NODE_DENIED=1 render nodes cannot be opened
 //   TEST_DRM_NO_NODE=1     sysfs lists the cards but /dev/dri is absent, as in a container
 //   TEST_DRM_BUSY=1        another client has every stream
@@ -58,7 +59,7 @@ struct machine {
     const char *root, *log;
     const struct gpu_platform *platform;
     enum driver driver;
-    bool is_xe, is_paranoid, denies_nodes, hides_nodes, is_busy;
+    bool is_xe, is_paranoid, is_virtual, denies_nodes, hides_nodes, is_busy;
     unsigned cards, tiles, cores, ring_records, tick_hz, reset_after_records;
     struct file_id nodes[GPU_MAX_CARDS], streams[GPU_MAX_CARDS][GPU_MAX_TILES];
 };

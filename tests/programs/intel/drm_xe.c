@@ -38,7 +38,7 @@ enum { OBSERVE_OA, OBSERVE_EU_STALL };
 enum { PROPERTY_GT_ID = 1, PROPERTY_RATE, PROPERTY_WAKE_RECORDS };
 enum { RING_BYTES = 512 << 10, MAX_PROPERTIES = 5, TIMER_MS = 5 };
 
-static bool has_sampling(void) { return machine()->platform->layout != GPU_NO_SAMPLING; }
+static bool has_sampling(void) { return machine()->platform->layout != GPU_NO_SAMPLING && !machine()->is_virtual; }
 
 // Older parts have neither a version register nor a GT for media.
 static struct gt_list list_gts(void) {

@@ -18,8 +18,10 @@ pub const COMPLETE: i32 = 0;
 
 pub const PLATFORM_NAME: u32 = 0x0902;
 pub const DEVICE_TYPE: u32 = 0x1000;
+pub const DEVICE_VENDOR_ID: u32 = 0x1001;
 pub const DEVICE_NAME: u32 = 0x102b;
 pub const DEVICE_PLATFORM: u32 = 0x1031;
+pub const DEVICE_UUID: u32 = 0x106a;
 pub const CONTEXT_REFERENCE_COUNT: u32 = 0x1080;
 pub const QUEUE_CONTEXT: u32 = 0x1090;
 pub const QUEUE_DEVICE: u32 = 0x1091;
@@ -39,8 +41,12 @@ pub const EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11d3;
 pub const PROFILING_COMMAND_QUEUED: u32 = 0x1280;
 pub const PROFILING_COMMAND_START: u32 = 0x1282;
 pub const PROFILING_COMMAND_END: u32 = 0x1283;
+pub const DEVICE_PCI_BUS_INFO: u32 = 0x410f;
+pub const DEVICE_ID_INTEL: u32 = 0x4251;
+pub const KERNEL_GPU_ADDRESS_INTEL: u32 = 0x1_0010;
 
 pub const DEVICE_TYPE_CPU: u64 = 1 << 1;
+pub const DEVICE_TYPE_GPU: u64 = 1 << 2;
 pub const QUEUE_OUT_OF_ORDER: u64 = 1 << 0;
 pub const QUEUE_PROFILING: u64 = 1 << 1;
 pub const QUEUE_ON_DEVICE: u64 = 1 << 2;
@@ -76,6 +82,8 @@ impl Plain for i32 {}
 impl Plain for u32 {}
 impl Plain for u64 {}
 impl Plain for usize {}
+impl Plain for [u8; 16] {}
+impl Plain for [u32; 4] {}
 
 type GetInfo = unsafe extern "C" fn(Handle, u32, usize, Pointer, *mut usize) -> Status;
 type GetAllocationInfo = unsafe extern "C" fn(Handle, Pointer, u32, usize, Pointer, *mut usize) -> Status;
@@ -120,6 +128,19 @@ impl Dispatch {
     pub fn info_text(&self, query: Query, object: Handle, name: u32) -> Option<String> {
         let bytes = self.info_list::<u8>(query, object, name)?;
         Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().trim().to_owned())
+    }
+
+    /// That of the program's first device.
+    pub fn program_binary(&self, program: Handle) -> Option<Vec<u8>> {
+        let sizes = self.info_list::<usize>(Query::Program, program, PROGRAM_BINARY_SIZES)?;
+        let mut binaries: Vec<_> = sizes.into_iter().map(|bytes| vec![0_u8; bytes]).collect();
+        let mut places: Vec<_> = binaries.iter_mut().map(Vec::as_mut_ptr).collect();
+        // SAFETY: every query has this type, and each place has the room that the runtime has asked for.
+        let status = unsafe {
+            let get = self.function::<GetInfo>(Query::Program as usize)?;
+            get(program, PROGRAM_BINARIES, size_of_val(&*places), places.as_mut_ptr().cast(), std::ptr::null_mut())
+        };
+        binaries.into_iter().next().filter(|_| status == SUCCESS)
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use super::api::{self, Dispatch, Handle, Query};
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::Recorder;
+use crate::capture::samplers::eu_stall::{Gpu, INTEL_VENDOR_ID, PciAddress};
 use crate::recording::records::{Device, DeviceId};
 
 static DEVICES: PerProcess<Mutex<IndexSet<Handle>>> = PerProcess::new();
@@ -18,15 +19,19 @@ pub enum Runtime {
     PoclCpu,
     /// Stamps events with `CLOCK_MONOTONIC`, and compiles kernels into anonymous memory.
     IntelCpu,
+    /// Has a clock of its own, and stall counters.
+    IntelGpu(Gpu),
     /// Its clock is unknown, and its kernels are timed but not sampled.
     Other,
 }
 
 impl Runtime {
     pub fn of(cl: &Dispatch, device: Handle) -> Self {
-        let is_cpu = cl
-            .info::<u64>(Query::Device, device, api::DEVICE_TYPE)
-            .is_some_and(|kind| kind & api::DEVICE_TYPE_CPU != 0);
+        let kind = cl.info::<u64>(Query::Device, device, api::DEVICE_TYPE).unwrap_or(0);
+        if kind & api::DEVICE_TYPE_GPU != 0 {
+            return intel_gpu(cl, device).map_or(Self::Other, Self::IntelGpu);
+        }
+        let is_cpu = kind & api::DEVICE_TYPE_CPU != 0;
         let name =
             platform_of(cl, device).and_then(|platform| cl.info_text(Query::Platform, platform, api::PLATFORM_NAME));
         match name.filter(|_| is_cpu) {
@@ -35,6 +40,13 @@ impl Runtime {
             _ => Self::Other,
         }
     }
+}
+
+fn intel_gpu(cl: &Dispatch, device: Handle) -> Option<Gpu> {
+    cl.info::<u32>(Query::Device, device, api::DEVICE_VENDOR_ID).filter(|&vendor| vendor == INTEL_VENDOR_ID)?;
+    let pci = PciAddress(cl.info(Query::Device, device, api::DEVICE_PCI_BUS_INFO)?);
+    let uuid = cl.info(Query::Device, device, api::DEVICE_UUID).unwrap_or_default();
+    Some(Gpu::at(pci, cl.info(Query::Device, device, api::DEVICE_ID_INTEL)?, uuid, define(cl, device)))
 }
 
 pub fn platform_of(cl: &Dispatch, device: Handle) -> Option<Handle> {

@@ -1,20 +1,17 @@
 //! The calls that submit work, and those that wait for it.
 
-use std::sync::OnceLock;
-
 use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
 use super::hook::hooks;
 use super::programs::Kernel;
 use super::queues::Queue;
 use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::backends::transfer_work;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::contained;
 use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::{Call, Recorder, Stream, Submission, window};
+use crate::capture::recorder::{Call, Recorder, SampledBy, Stream, Submission, window};
 use crate::profile::Transfer::{self, DeviceToDevice, DeviceToHost, Fill, HostToDevice, Map, Migrate, Unmap};
 use crate::recording::records::{Name, Work, WorkId};
-
-static TRANSFERS: PerProcess<[OnceLock<WorkId>; 16]> = PerProcess::new();
 
 /// The first of the queues that each was recorded for.
 static COMMAND_BUFFER_QUEUES: PerProcess<HandleMap<Handle>> = PerProcess::new();
@@ -53,7 +50,11 @@ impl Enqueue {
     #[inline]
     fn run(self, forward: impl FnOnce(*mut Handle) -> bool) {
         let runs_kernels = matches!(self.command, Command::Kernel(_) | Command::NativeKernel | Command::Replay);
-        let begin = || Call::begin(self.api, runs_kernels).filter(|_| window::records(Backend::OpenCl));
+        let begin = || {
+            let call = Call::begin(self.api, runs_kernels).filter(|_| window::records(Backend::OpenCl))?;
+            Queue::known(self.queue).filter(|_| runs_kernels).inspect(|queue| queue.before_kernel());
+            Some(call)
+        };
         let Some(call) = contained(begin).flatten() else {
             forward(self.event);
             return;
@@ -71,30 +72,30 @@ impl Enqueue {
     #[inline]
     fn record(&self, call: Call, own_event: Handle) -> bool {
         let Some(stream) = Queue::of(self.cl, self.queue) else { return false };
-        let (work, kernel_name, bytes) = match self.command {
+        let (work, code, bytes) = match self.command {
             Command::Kernel(kernel) => {
                 let kernel = Kernel::of(self.cl, kernel);
-                (kernel.work, Some(kernel.name), 0)
+                (kernel.work, Some(&kernel.code), 0)
             }
             Command::NativeKernel => (opaque_kernel("[native kernel]"), None, 0),
             Command::Replay => (opaque_kernel("[command buffer]"), None, 0),
-            Command::Bytes(kind, bytes) => (transfer(kind), None, bytes),
-            Command::Rectangle(kind, region) => (transfer(kind), None, volume(region)),
+            Command::Bytes(kind, bytes) => (transfer_work(kind), None, bytes),
+            Command::Rectangle(kind, region) => (transfer_work(kind), None, volume(region)),
             Command::Pixels(kind, image, region) => {
                 let pixel_bytes = self.cl.info::<usize>(Query::Image, image, api::IMAGE_ELEMENT_SIZE).unwrap_or(0);
-                (transfer(kind), None, volume(region).saturating_mul(pixel_bytes))
+                (transfer_work(kind), None, volume(region).saturating_mul(pixel_bytes))
             }
             Command::UnifiedCopy { from, to, bytes } => {
                 let memory = stream.unified_memory().zip(self.cl.info(Query::Queue, self.queue, api::QUEUE_CONTEXT));
                 let kind = memory.map_or(Transfer::Copy, |(memory, context)| {
                     Transfer::copy(memory.is_on_device(context, from), memory.is_on_device(context, to))
                 });
-                (transfer(kind), None, bytes)
+                (transfer_work(kind), None, bytes)
             }
         };
         // SAFETY: the runtime has just written the program's event there.
         let ticket = match unsafe { self.event.as_ref() } {
-            _ if matches!(self.command, Command::Replay) && stream.runs_on_host() => {
+            _ if matches!(self.command, Command::Replay) && stream.sampled_by() == SampledBy::Host => {
                 Recorder::get().note(
                     "replays of command buffers are counted but not timed: a CPU runtime's event marks only their end",
                 );
@@ -103,7 +104,7 @@ impl Enqueue {
             Some(&programs_event) => self.cl.retain_event(programs_event).then_some(programs_event),
             None => (own_event != 0).then_some(own_event),
         };
-        call.submitted(Submission { stream, work, kernel_name, bytes: bytes as u64, ticket }, self.blocking != 0);
+        call.submitted([Submission { stream, work, code, bytes: bytes as u64, ticket }], self.blocking != 0);
         ticket.is_some()
     }
 
@@ -125,10 +126,6 @@ impl Enqueue {
         });
         mapped
     }
-}
-
-fn transfer(kind: Transfer) -> WorkId {
-    *TRANSFERS.get()[kind as usize].get_or_init(|| Recorder::get().define(Work::Transfer(kind)))
 }
 
 fn opaque_kernel(name: &str) -> WorkId {

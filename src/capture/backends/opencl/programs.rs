@@ -1,7 +1,7 @@
 //! Programs and kernels: their names, their source, their line tables and their compiled code.
 
 use std::ffi::{CStr, CString, c_char};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
@@ -9,14 +9,17 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
 use super::devices::Runtime;
 use super::hook::hooks;
+use crate::attribution::drains::Code;
 use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
 use crate::capture::recorder::Recorder;
 use crate::capture::recorder::options::{KernelLines, Sampling};
+use crate::capture::samplers::eu_stall::{Binary, Gpu};
 use crate::capture::samplers::jit::JitList;
 use crate::capture::settings::settings;
-use crate::recording::records::{Name, NameId, Source, SourceId, Work, WorkId};
+use crate::recording::records::{Name, Source, SourceId, Work, WorkId};
 
 static KERNELS: PerProcess<HandleMap<Kernel>> = PerProcess::new();
 static PROGRAMS: PerProcess<Mutex<Programs>> = PerProcess::new();
@@ -35,6 +38,8 @@ struct Program {
     compiles_source: bool,
     added_option: Option<AddedOption>,
     code_is_copied: bool,
+    /// That of its first device, if that is an Intel GPU.
+    zebin: Option<(Gpu, Arc<Binary>)>,
 }
 
 /// A build option that we put before the program's own.
@@ -56,7 +61,7 @@ impl AddedOption {
 #[derive(PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub work: WorkId,
-    pub name: NameId,
+    pub code: Code,
 }
 
 impl Kernel {
@@ -69,15 +74,25 @@ impl Kernel {
     fn describe(cl: &Dispatch, kernel: Handle) -> &'static Self {
         let name = cl.info_text(Query::Kernel, kernel, api::KERNEL_FUNCTION_NAME).unwrap_or_default();
         let program = cl.info(Query::Kernel, kernel, api::KERNEL_PROGRAM).unwrap_or(0);
-        let known = program_state(program);
-        if !known.code_is_copied {
+        if !program_state(program).code_is_copied {
             copy_jit_code(cl, program);
-            edit_program(program, |program| program.code_is_copied = true);
+            let zebin = zebin_of(cl, program);
+            edit_program(program, |program| (program.code_is_copied, program.zebin) = (true, zebin));
         }
+        let Program { source, zebin, .. } = program_state(program);
+        let placed = zebin.as_ref().and_then(|(gpu, binary)| {
+            let gpu_address = cl.info(Query::Kernel, kernel, api::KERNEL_GPU_ADDRESS_INTEL)?;
+            Some(gpu.loaded(binary.place(&name, gpu_address, gpu_address)?, monotonic_ns()))
+        });
         let name = Recorder::get().define(Name(name));
-        KERNELS
-            .get()
-            .insert(kernel, Self { work: Recorder::get().define(Work::Kernel { name, source: known.source }), name })
+        let work = match zebin.filter(|_| source.is_none()) {
+            Some((_, binary)) => Work::CompiledKernel { name, binary: Some(binary.checksum), image: binary.image },
+            None => Work::Kernel { name, source },
+        };
+        KERNELS.get().insert(
+            kernel,
+            Self { work: Recorder::get().define(work), code: placed.unwrap_or(Code { name, binary: None }) },
+        )
     }
 }
 
@@ -123,6 +138,11 @@ fn copy_jit_code(cl: &Dispatch, program: Handle) {
     }
 }
 
+fn zebin_of(cl: &Dispatch, program: Handle) -> Option<(Gpu, Arc<Binary>)> {
+    let &Runtime::IntelGpu(gpu) = sampled_runtimes(cl, program).first()? else { return None };
+    Some((gpu, Arc::new(Binary::new(cl.program_binary(program)?)?)))
+}
+
 fn line_table_option(cl: &Dispatch, program: Handle) -> Option<AddedOption> {
     let runtimes = sampled_runtimes(cl, program);
     let runtime = runtimes.first().filter(|&first| runtimes.iter().all(|runtime| runtime == first))?;
@@ -131,6 +151,7 @@ fn line_table_option(cl: &Dispatch, program: Handle) -> Option<AddedOption> {
         (Runtime::PoclCpu, KernelLines::Auto | KernelLines::On) => Some(AddedOption { option: "-g", echoes: 2 }),
         // Here it halves the speed of kernels with barriers.
         (Runtime::IntelCpu, KernelLines::On) => Some(AddedOption { option: "-gline-tables-only", echoes: 1 }),
+        (Runtime::IntelGpu(_), KernelLines::On) => Some(AddedOption { option: "-gline-tables-only", echoes: 1 }),
         _ => None,
     }
 }

@@ -10,7 +10,7 @@ use super::hook::hooks;
 use crate::capture::backends::handle_map::HandleMap;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::{Clocks, Progress, Recorder, Stream, Ticket, window};
+use crate::capture::recorder::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, window};
 use crate::recording::records::{self, StreamId};
 
 static QUEUES: PerProcess<HandleMap<Queue>> = PerProcess::new();
@@ -40,7 +40,7 @@ impl Queue {
     }
 
     pub fn known(queue: Handle) -> Option<&'static Self> {
-        QUEUES.existing()?.get(queue)
+        QUEUES.existing().filter(|_| queue != 0)?.get(queue)
     }
 
     #[cold]
@@ -59,6 +59,13 @@ impl Queue {
         Some(QUEUES.get().insert(queue, description))
     }
 
+    #[inline]
+    pub fn before_kernel(&self) {
+        if let Runtime::IntelGpu(gpu) = self.runtime {
+            gpu.before_launch();
+        }
+    }
+
     pub fn unified_memory(&self) -> Option<UnifiedMemory> {
         self.unified_memory
     }
@@ -68,7 +75,7 @@ impl Queue {
             Runtime::PoclCpu => start_ns.checked_add_signed(clocks.raw_to_monotonic_ns),
             Runtime::IntelCpu => Some(start_ns),
             // The command was queued during the call, which ties the device's clock to ours.
-            Runtime::Other => {
+            Runtime::IntelGpu(_) | Runtime::Other => {
                 let queued_ns = self.cl.info(Query::Profiling, event, api::PROFILING_COMMAND_QUEUED)?;
                 submit_ns.checked_add(start_ns.saturating_sub(queued_ns))
             }
@@ -85,8 +92,12 @@ impl Stream for Queue {
         self.in_order
     }
 
-    fn runs_on_host(&self) -> bool {
-        self.runtime != Runtime::Other
+    fn sampled_by(&self) -> SampledBy {
+        match self.runtime {
+            Runtime::PoclCpu | Runtime::IntelCpu => SampledBy::Host,
+            Runtime::IntelGpu(gpu) => gpu.sampled_by(),
+            Runtime::Other => SampledBy::Nothing,
+        }
     }
 
     fn poll(&self, event: Ticket, submit_ns: u64, clocks: &Clocks) -> Progress {

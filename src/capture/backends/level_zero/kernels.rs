@@ -1,0 +1,126 @@
+//! Modules and kernels. A module's code is fetched when the first of its kernels is launched or recorded.
+
+use std::ffi::CStr;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustc_hash::FxHashMap;
+
+use super::api::{Handle, KernelDescription, Typed, ze};
+use super::devices::Device;
+use super::hook::{hooks, noting};
+use crate::attribution::drains::Code;
+use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::guest::clock::monotonic_ns;
+use crate::capture::guest::fork::PerProcess;
+use crate::capture::guest::shield::{contained, lock};
+use crate::capture::recorder::Recorder;
+use crate::capture::samplers::eu_stall::{Binary, NO_SAMPLES};
+use crate::recording::records::{Name, Work, WorkId};
+use crate::symbols::zebin::Zebin;
+
+/// Holds the functions that a module's kernels share.
+const SHARED_FUNCTIONS: &str = "Intel_Symbol_Table_Void_Program";
+
+/// `None` until the kernel's first launch.
+static KERNELS: PerProcess<HandleMap<Option<Kernel>>> = PerProcess::new();
+static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
+static LAST_UNLOAD_NS: AtomicU64 = AtomicU64::new(0);
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub work: WorkId,
+    pub code: Code,
+}
+
+#[derive(Default)]
+struct Registry {
+    /// With its module and name.
+    unlaunched: FxHashMap<Handle, (Handle, String)>,
+    modules: FxHashMap<Handle, Option<Module>>,
+}
+
+struct Module {
+    binary: Binary,
+    gpu_addresses: FxHashMap<String, u64>,
+}
+
+impl Kernel {
+    /// It does not hand the kernel to the driver, which may yet refuse it.
+    #[inline]
+    pub fn announced(handle: Handle, device: &Device) -> Option<&'static Self> {
+        KERNELS.existing().filter(|_| handle != 0)?.get(handle)?.as_ref().or_else(|| Self::describe(handle, device))
+    }
+
+    /// For one that the driver has accepted.
+    #[inline]
+    pub fn of(handle: Handle, device: Option<&Device>) -> &'static Self {
+        let known =
+            device.map_or_else(|| KERNELS.get().get(handle)?.as_ref(), |device| Self::announced(handle, device));
+        known.unwrap_or_else(|| Self::remember(handle, &ze().kernel_name(handle).unwrap_or_default(), None, None))
+    }
+
+    #[cold]
+    fn describe(handle: Handle, device: &Device) -> Option<&'static Self> {
+        let Registry { unlaunched, modules } = &mut *lock(REGISTRY.get());
+        // Another thread may have been first.
+        let Some((module, name)) = unlaunched.remove(&handle) else { return KERNELS.get().get(handle)?.as_ref() };
+        let module = modules.entry(module).or_insert_with(|| Module::fetch(module, device)).as_ref();
+        let code = module.and_then(|module| module.place(&name, device));
+        if code.is_none() && device.gpu.is_some() {
+            Recorder::get()
+                .note(&format!("some {NO_SAMPLES}: the driver does not tell where their code is. Update it"));
+        }
+        Some(Self::remember(handle, &name, module.map(|module| &module.binary), code))
+    }
+
+    fn remember(handle: Handle, name: &str, binary: Option<&Binary>, code: Option<Code>) -> &'static Self {
+        let name = Recorder::get().define(Name(name.into()));
+        let (binary, image) = (binary.map(|binary| binary.checksum), binary.and_then(|binary| binary.image));
+        let work = Recorder::get().define(Work::CompiledKernel { name, binary, image });
+        let kernel = Self { work, code: code.unwrap_or(Code { name, binary }) };
+        KERNELS.get().insert(handle, Some(kernel)).as_ref().expect("it has just been stored")
+    }
+}
+
+impl Module {
+    fn fetch(handle: Handle, device: &Device) -> Option<Self> {
+        device.gpu?;
+        let binary = Binary::new(ze().native_binary(handle)?)?;
+        let loaded = ze().loaded_binary(handle).unwrap_or_default();
+        let kernels = Zebin::parse(&loaded).ok().into_iter().flat_map(|zebin| zebin.kernels().collect::<Vec<_>>());
+        let gpu_addresses = kernels.filter_map(|kernel| Some((kernel.name.into(), kernel.gpu_address?))).collect();
+        let module = Self { binary, gpu_addresses };
+        module.place(SHARED_FUNCTIONS, device);
+        Some(module)
+    }
+
+    fn place(&self, name: &str, device: &Device) -> Option<Code> {
+        let instance = *self.gpu_addresses.values().min()?;
+        let placed = self.binary.place(name, *self.gpu_addresses.get(name)?, instance)?;
+        Some(device.gpu?.loaded(placed, LAST_UNLOAD_NS.load(Ordering::Relaxed)))
+    }
+}
+
+hooks! {
+    HOOKS, |next, api|
+
+    fn zeKernelCreate(module: Handle, description: *const Typed<KernelDescription>, kernel: *mut Handle) {
+        noting(next(module, description, kernel), || {
+            // SAFETY: the driver has just read the one and written the other.
+            let (kernel, name) = unsafe { (*kernel, CStr::from_ptr((*description).fields.name)) };
+            lock(REGISTRY.get()).unlaunched.insert(kernel, (module, name.to_string_lossy().into()));
+            KERNELS.get().insert(kernel, None)
+        })
+    }
+
+    fn zeKernelDestroy(kernel: Handle) {
+        contained(|| lock(REGISTRY.get()).unlaunched.remove(&kernel));
+        next(kernel)
+    }
+
+    fn zeModuleDestroy(module: Handle) {
+                contained(|| lock(REGISTRY.get()).modules.remove(&module).map(|_| LAST_UNLOAD_NS.store(monotonic_ns(), Ordering::Relaxed)));
+        next(module)
+    }
+}

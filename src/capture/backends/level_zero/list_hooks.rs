@@ -1,0 +1,156 @@
+//! The calls that create, change and run lists, and those that wait for them.
+
+use super::api::{self, Handle, ListDescription, Pointer, QueueDescription, Status, Typed};
+use super::graphs;
+use super::hook::{hooks, noting};
+use super::kernels::Kernel;
+use super::lists::{Effect, List, Step, replay};
+use super::queues::Queue;
+use crate::capture::guest::shield::contained;
+use crate::capture::recorder::options::Backend;
+use crate::capture::recorder::{Call, window};
+
+fn run_lists(
+    api: &'static str,
+    queue: Handle,
+    (lists, count): (*const Handle, u32),
+    event: Handle,
+    next: impl FnOnce() -> Status,
+) -> Status {
+    let visit = |show: &mut dyn FnMut(&Step)| {
+        // SAFETY: the program passes null, or that many.
+        for &list in unsafe { api::list(lists, count) } {
+            List::with(list, |list| list.steps.iter().for_each(&mut *show));
+        }
+        show(&Step::signalling(event));
+    };
+    replay(api, queue, visit, next)
+}
+
+fn change_step(list: Handle, id: u64, change: impl FnOnce(&mut Step)) {
+    List::with(list, |list| list.steps.iter_mut().find(|step| step.mutable_id == Some(id)).map(change));
+}
+
+/// With a timeout of 0, a call only asks.
+#[inline]
+fn wait(api: &'static str, timeout_ns: u64, next: impl FnOnce() -> Status) -> Status {
+    if timeout_ns == 0 || window::is_asleep() {
+        return next();
+    }
+    let call = contained(|| Call::begin_wait(api).filter(|_| window::records(Backend::LevelZero))).flatten();
+    let status = next();
+    contained(|| call.map(Call::waited));
+    status
+}
+
+hooks! {
+    HOOKS, |next, api|
+
+    fn zeCommandQueueCreate(context: Handle, device: Handle, description: *const Typed<QueueDescription>, queue: *mut Handle) {
+        noting(next(context, device, description, queue), || {
+            // SAFETY: the driver has just read the one and written the other.
+            let (queue, description) = unsafe { (*queue, (*description).fields) };
+            // The commands of its lists may run in any order.
+            Queue::created(queue, device, QueueDescription { flags: 0, ..description })
+        })
+    }
+
+    fn zeCommandListCreateImmediate(context: Handle, device: Handle, description: *const Typed<QueueDescription>, list: *mut Handle) {
+        noting(next(context, device, description, list), || {
+            // SAFETY: the driver has just read the one and written the other.
+            let (list, description) = unsafe { (*list, (*description).fields) };
+            let (queue, in_order) = (Queue::created(list, device, description), description.flags & api::QUEUE_IN_ORDER != 0);
+            List::set(list, Some(List::new(context, device, in_order, Some(queue))))
+        })
+    }
+
+    fn zeCommandListCreate(context: Handle, device: Handle, description: *const Typed<ListDescription>, list: *mut Handle) {
+        noting(next(context, device, description, list), || {
+            // SAFETY: the driver has just read the one and written the other.
+            let (list, flags) = unsafe { (*list, (*description).fields.flags) };
+            List::set(list, Some(List::new(context, device, flags & api::LIST_IN_ORDER != 0, None)))
+        })
+    }
+
+    fn zeCommandListCreateCloneExp(list: Handle, clone: *mut Handle) {
+        // SAFETY: the driver has just written it.
+        noting(next(list, clone), || List::set(unsafe { *clone }, List::with(list, |list| list.clone())))
+    }
+
+    fn zeCommandListReset(list: Handle) {
+        noting(next(list), || List::with(list, |list| (list.steps, list.next_mutable_id) = (Vec::new(), None)))
+    }
+
+    fn zeCommandListDestroy(list: Handle) {
+        // Its address may be another list's as soon as the driver has let go of it, but its events are free only then.
+        let known = contained(|| (list != 0).then(|| List::set(list, None))).flatten().flatten();
+        let status = next(list);
+        contained(|| match status {
+            api::SUCCESS => graphs::end_capture(list, None),
+            _ => _ = known.map(|known| List::set(list, Some(known))),
+        });
+        status
+    }
+
+    fn zeCommandListGetNextCommandIdExp(list: Handle, description: Pointer, id: *mut u64) {
+        // SAFETY: the driver has just written it.
+        noting(next(list, description, id), || List::with(list, |list| list.next_mutable_id = Some(unsafe { *id })))
+    }
+
+    fn zeCommandListGetNextCommandIdWithKernelsExp(list: Handle, description: Pointer, count: u32, kernels: Pointer, id: *mut u64) {
+        let status = next(list, description, count, kernels, id);
+        // SAFETY: the driver has just written it.
+        noting(status, || List::with(list, |list| list.next_mutable_id = Some(unsafe { *id })))
+    }
+
+    fn zeCommandListUpdateMutableCommandKernelsExp(list: Handle, count: u32, ids: *const u64, kernels: *const Handle) {
+        noting(next(list, count, ids, kernels), || {
+            let device = List::with(list, |list| list.traits.device);
+            // SAFETY: the driver has just accepted both lists.
+            for (&id, &kernel) in unsafe { api::list(ids, count).iter().zip(api::list(kernels, count)) } {
+                let kernel = Kernel::of(kernel, device);
+                change_step(list, id, |step| step.command.iter_mut().for_each(|(command, ..)| *command = kernel.into()));
+            }
+        })
+    }
+
+    fn zeCommandListUpdateMutableCommandSignalEventExp(list: Handle, id: u64, event: Handle) {
+        noting(next(list, id, event), || change_step(list, id, |step| step.effect = Effect::signalling(event)))
+    }
+
+    fn zeCommandQueueExecuteCommandLists(queue: Handle, count: u32, lists: *const Handle, fence: Handle) {
+        run_lists(api, queue, (lists, count), 0, || next(queue, count, lists, fence))
+    }
+
+    fn zeCommandListImmediateAppendCommandListsExp(
+        list: Handle, count: u32, lists: *const Handle, event: Handle, waits: u32, wait_list: Pointer,
+    ) {
+        run_lists(api, list, (lists, count), event, || next(list, count, lists, event, waits, wait_list))
+    }
+
+    fn zeCommandListImmediateAppendCommandListsWithParameters(
+        list: Handle, count: u32, lists: *const Handle, more: Pointer, event: Handle, waits: u32, wait_list: Pointer,
+    ) {
+        run_lists(api, list, (lists, count), event, || next(list, count, lists, more, event, waits, wait_list))
+    }
+
+    fn zeCommandQueueSynchronize(queue: Handle, timeout_ns: u64) {
+        wait(api, timeout_ns, || next(queue, timeout_ns))
+    }
+
+    fn zeCommandListHostSynchronize(list: Handle, timeout_ns: u64) {
+        wait(api, timeout_ns, || next(list, timeout_ns))
+    }
+
+    fn zeEventHostSynchronize(event: Handle, timeout_ns: u64) {
+        wait(api, timeout_ns, || next(event, timeout_ns))
+    }
+
+    fn zeFenceHostSynchronize(fence: Handle, timeout_ns: u64) {
+        wait(api, timeout_ns, || next(fence, timeout_ns))
+    }
+
+    fn zeDeviceSynchronize(device: Handle) {
+        wait(api, u64::MAX, || next(device))
+    }
+}

@@ -1,0 +1,19 @@
+//! Level Zero, by standing in for its loader's functions: that sees programs that link them and those that look them up.
+
+mod api;
+mod append;
+mod append_hooks;
+mod attach;
+mod devices;
+mod event_hooks;
+mod events;
+mod graphs;
+mod hook;
+mod kernels;
+mod lender;
+mod list_hooks;
+mod lists;
+mod memory;
+mod queues;
+
+pub use attach::{LOADER_NAME, arm, complain_if_missed, on_library_init};

@@ -1,0 +1,109 @@
+//! A GPU's render node, and what its two drivers have in common.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+const VERSION: u32 = 0xc040_6400;
+const ENABLE_STREAM: u32 = 0x6900;
+
+/// Domain, bus, device and function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PciAddress(pub [u32; 4]);
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let [domain, bus, device, function] = self.0;
+        write!(formatter, "{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
+    }
+}
+
+pub struct RenderNode(File);
+
+impl RenderNode {
+    /// The error is a reason for the user.
+    pub fn open(pci: PciAddress) -> Result<Self, String> {
+        let folder = format!("/sys/bus/pci/devices/{pci}/drm");
+        let mut names = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let name = names
+            .find(|name| name.as_encoded_bytes().starts_with(b"renderD"))
+            .ok_or_else(|| format!("{folder} names no render node. WSL has none, and a container needs /sys"))?;
+        let path = format!("/dev/dri/{}", name.display());
+        File::options().read(true).write(true).open(&path).map(Self).map_err(|error| {
+            format!(
+                "cannot open {path}: {error}. Join the group that owns it, and give a container `--device /dev/dri`"
+            )
+        })
+    }
+
+    pub fn driver_name(&self) -> io::Result<String> {
+        let mut name = [0_u8; 32];
+        let mut version = [0, 0, name.len() as u64, address_of(&mut name), 0, 0, 0, 0];
+        // SAFETY: this is the request's structure, and `name` has the room that it states.
+        unsafe { self.request(VERSION, &mut version) }?;
+        Ok(String::from_utf8_lossy(&name[..name.len().min(version[2] as usize)]).into())
+    }
+
+    /// # Safety
+    /// `argument` must be the request's structure, and the addresses in it valid for what the driver does there.
+    pub unsafe fn request<T>(&self, request: u32, argument: &mut T) -> io::Result<i32> {
+        // SAFETY: passed on to the caller.
+        unsafe { control(&self.0, request, std::ptr::from_mut(argument).cast()) }
+    }
+
+    /// # Safety
+    /// As for [`Self::request`], which must be one that returns a descriptor.
+    pub unsafe fn open_stream<T>(&self, request: u32, argument: &mut T) -> io::Result<File> {
+        // SAFETY: passed on to the caller. The descriptor is new, and has no other owner.
+        let stream = unsafe { File::from_raw_fd(self.request(request, argument)?) };
+        // SAFETY: neither call touches memory.
+        unsafe {
+            if libc::fcntl(stream.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            control(&stream, ENABLE_STREAM, std::ptr::null_mut())?;
+        }
+        Ok(stream)
+    }
+}
+
+/// For a field of a request.
+pub fn address_of<T: ?Sized>(place: &mut T) -> u64 {
+    std::ptr::from_mut(place).expose_provenance() as u64
+}
+
+/// # Safety
+/// As for [`RenderNode::request`].
+unsafe fn control(file: &File, request: u32, argument: *mut c_void) -> io::Result<i32> {
+    loop {
+        // SAFETY: passed on to the caller.
+        match (unsafe { libc::ioctl(file.as_raw_fd(), request.into(), argument) }, io::Error::last_os_error()) {
+            (-1, error) if error.kind() == io::ErrorKind::Interrupted => {}
+            (-1, error) => return Err(error),
+            (result, _) => return Ok(result),
+        }
+    }
+}
+
+/// Why a stream did not open, with the remedy. `paranoid` is the driver's switch for unprivileged users.
+pub fn explain_refusal(error: &io::Error, paranoid: &str) -> String {
+    match error.raw_os_error() {
+        Some(libc::EACCES) => {
+            format!(
+                "this user may not read the GPU's counters (EACCES). Run `sysctl {paranoid}=0`, or with CAP_PERFMON"
+            )
+        }
+        Some(libc::EBUSY) => {
+            "another process is sampling this GPU (EBUSY), and each tile serves only one. Stop VTune, \
+            unitrace or another aiflame; of the processes that share a tile, the first to launch gets the samples"
+                .into()
+        }
+        Some(libc::ENODEV | libc::EPERM) => format!(
+            "the kernel offers no stall sampling on this GPU: {error}. A virtual function (SR-IOV) has none: use the whole \
+             GPU, and a recent kernel"
+        ),
+        _ => format!("the kernel refused: {error}"),
+    }
+}

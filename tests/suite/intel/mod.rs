@@ -1,0 +1,10 @@
+//! Intel GPUs, on the test drivers and the simulated device in `tests/programs/intel`, under the real Level Zero and
+//! OpenCL loaders. A case is a function of its `app`, whose comment has the numbers.
+
+mod clients;
+mod events;
+mod launches;
+mod lists;
+mod machine;
+mod refusals;
+mod samples;

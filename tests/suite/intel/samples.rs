@@ -1,0 +1,162 @@
+//! From the kernel's records to counts by instruction, reason and stack.
+
+use std::collections::BTreeMap;
+
+use super::machine::*;
+use crate::harness::*;
+
+/// In the order of the simulated device's.
+const STATES: [&str; 10] =
+    ["active", "tdr", "other", "control", "pipestall", "send", "dist_acc", "sbid", "sync", "inst_fetch"];
+const LAYOUTS: [(&str, &str); 4] = [("pvc", "xe"), ("pvc", "i915-prelim"), ("bmg", "xe"), ("ptl", "xe")];
+
+type Spots = BTreeMap<u64, [u64; STATES.len()]>;
+
+fn write_spots(machine: &Machine, name: &str, spots: &Spots) {
+    let line =
+        |(offset, counts): (_, &[u64; 10])| format!("{offset} {}\n", counts.map(|count| count.to_string()).join(" "));
+    std::fs::write(machine.path(name), spots.iter().map(line).collect::<String>()).unwrap();
+}
+
+fn recorded_spots(machine: &Machine) -> Spots {
+    let mut spots = Spots::new();
+    let profile = aiflame_core::load::load(&[machine.path("run")]).unwrap();
+    for samples in profile.launches.iter().flat_map(|launches| &launches.samples) {
+        let counts = spots.entry(samples.instruction.offset).or_default();
+        counts[0] += samples.count;
+        for (reason, count) in samples.stalls.as_ref().unwrap() {
+            counts[STATES.iter().position(|state| state == reason).unwrap()] += count;
+            counts[0] -= count;
+        }
+    }
+    spots
+}
+
+fn replayed(platform: &'static str, driver: &'static str, spots: &Spots) -> Spots {
+    let machine = Machine::new().with(&[("TEST_GPU_PLATFORM", platform), ("TEST_DRM_DRIVER", driver)]);
+    write_spots(&machine, "spots", spots);
+    let machine = machine.run("replay spots 200 varied reals");
+    assert_eq!((machine.quality("dropped_samples"), machine.quality("unmatched_samples")), (0, 0));
+    recorded_spots(&machine)
+}
+
+#[test]
+fn the_samples_of_a_real_gpu_come_out_as_they_went_in() {
+    let Some(path) = shared_data("intel/samples.csv") else { return };
+    let text = std::fs::read_to_string(path).unwrap();
+    let spots = text.lines().skip(1).map(|line| {
+        let fields: Vec<_> = line.split(',').collect();
+        let [active, sbid, pipestall, inst_fetch, other] =
+            [7, 8, 9, 10, 11].map(|column| fields[column].parse().unwrap());
+        (u64::from_str_radix(&fields[1][2..], 16).unwrap(), [active, 0, other, 0, pipestall, 0, 0, sbid, 0, inst_fetch])
+    });
+    let spots: Spots = spots.collect();
+    assert_eq!((spots.len(), spots.values().flatten().sum::<u64>()), (77, 521_533));
+    for (platform, driver) in LAYOUTS {
+        assert_eq!(replayed(platform, driver, &spots), spots, "{platform} {driver}");
+    }
+}
+
+#[test]
+fn each_counter_of_a_record_has_its_own_reason() {
+    for (platform, driver) in LAYOUTS {
+        let tdr = if platform == "pvc" { 0 } else { 254 };
+        let spots = Spots::from([(0x10, [255, tdr, 3, 129, 5, 170, 85, 8, 64, 1])]);
+        assert_eq!(replayed(platform, driver, &spots), spots, "{platform} {driver}");
+    }
+}
+
+#[test]
+fn samples_go_to_the_stack_that_was_running_the_kernel_then() {
+    let time = Machine::new().run("phases").folded("time");
+    assert_eq!(time.weight(&["waits_on_memory", "stall:sbid_[g]"]), 160 * MILLISECOND);
+    assert_eq!(time.weight(&["computes", "active_[g]"]), 40 * MILLISECOND);
+}
+
+#[test]
+fn each_tile_that_is_used_has_one_stream_and_its_own_samples() {
+    for driver in ["xe", "i915-prelim"] {
+        let machine = || Machine::new().with(&[("TEST_DRM_DRIVER", driver), ("TEST_GPU_TILES", "2")]);
+        let cards = [("TEST_GPU_CARDS", "2")];
+        let flat = [("TEST_ZE_FLAT", "1")];
+        for (machine, devices, streams) in [
+            (machine().with(&cards).run("root_devices"), 2, 4),
+            (machine().with(&cards).with(&flat).run("root_devices"), 4, 4),
+            (machine().run("sub_devices"), 2, 2),
+        ] {
+            let stalls = machine.folded("stalls");
+            let found: Vec<_> = (0..devices).map(|device| stalls.weight(&[&format!("on_device_{device}")])).collect();
+            assert_eq!(found, Vec::from_iter((1..=devices).map(|tens| 10 * tens * USUAL_STALLS)));
+            assert_eq!((machine.log("drm.log", "open").len(), machine.quality("apportioned_samples")), (streams, 0));
+        }
+        // The other tile is left to the process that uses it.
+        assert_eq!(machine().with(&flat).run("destroys_nothing").log("drm.log", "open").len(), 1);
+    }
+}
+
+#[test]
+fn code_at_the_address_of_a_destroyed_module_gets_none_of_its_samples() {
+    // Here the last samples of the old code are read longest after it ran.
+    let machine = Machine::new().with(&[("TEST_DRM_HZ", "100"), ("TEST_ZE_REUSE_HANDLES", "1")]).run("reused_address");
+    let stalls = machine.folded("stalls");
+    let found = [["old_module", DENSE], ["new_in_its_place", SCALE]].map(|frames| stalls.weight(&frames));
+    assert_eq!((found, machine.quality("unmatched_samples")), ([3 * USUAL_STALLS, 2 * USUAL_STALLS], 0));
+}
+
+#[test]
+fn kernels_without_lines_have_mnemonics_and_a_note() {
+    let machine = Machine::new().run("pair");
+    let stalls = machine.folded("stalls");
+    let hottest = |kernel| stalls.weight(&[&format!("[unknown file]_[G];{kernel}_[G];mov_[g];stall:sbid_[g];0x0_[g]")]);
+    assert_eq!(["first", "second"].map(hottest), [60, 180]);
+    assert_contains(&machine.notes(), "-gline-tables-only");
+}
+
+#[test]
+fn addresses_outside_our_kernels_are_unmatched() {
+    let machine = Machine::new().run("stray_samples");
+    assert_eq!((machine.folded("stalls").total(), machine.quality("unmatched_samples")), (USUAL_STALLS, 50));
+}
+
+#[test]
+fn an_overflow_is_reported_and_sampling_goes_on() {
+    for driver in ["xe", "i915-prelim"] {
+        let small = [("TEST_DRM_DRIVER", driver), ("TEST_DRM_CORES", "1"), ("TEST_DRM_RING_RECORDS", "16")];
+        let machine = Machine::new().with(&small).run("split");
+        assert!(machine.quality("dropped_samples") > 0);
+        assert_contains(&machine.notes(), "sample buffer overflowed");
+        machine.assert_sites(&[("heavy", 80, 80), ("light", 20, 20)]);
+        let read =
+            machine.log("drm.log", "exit")[0].split(' ').find_map(|field| field.strip_prefix("read=")?.parse().ok());
+        let recorded: u64 = recorded_spots(&machine).values().flatten().sum();
+        assert!(recorded > 1000 && Some(recorded) == read, "{recorded} of {read:?}");
+    }
+}
+
+#[test]
+fn opencl_on_an_intel_gpu_has_the_same_samples() {
+    let zebin = |name: &str| built(&format!("{name}.zebin"));
+    let spots = Spots::from([(0x2e8, [10, 0, 0, 0, 0, 0, 0, 90, 0, 0])]);
+    let machine = Machine::new();
+    write_spots(&machine, "spots", &spots);
+    obeying(machine.profiled(built("cl_app")).args(["split", "0"]).arg(zebin("dense")).args(["dense", "spots"]));
+    machine.assert_sites(&[("heavy", 8, 160), ("light", 2, 40)]);
+    let hottest =
+        format!("{DENSE};inlined:dot_row_[G];inlined:weigh_[G];dense.cl:5_[G];mad_[g];stall:sbid_[g];0x2e8_[g]");
+    assert_eq!(machine.folded("stalls").weight(&["clEnqueueNDRangeKernel", &hottest]), 900);
+
+    let machine = Machine::new().with(&[("TEST_GPU_TILES", "2")]);
+    write_spots(&machine, "spots", &Spots::from([(0x10, spots[&0x2e8])]));
+    let mut reuse = machine.profiled(built("cl_app"));
+    obeying(
+        reuse
+            .args(["reuse", "1"])
+            .arg(zebin("dense"))
+            .args(["dense", "spots"])
+            .arg(zebin("scale"))
+            .args(["scale", "spots"]),
+    );
+    let stalls = machine.folded("stalls");
+    assert_eq!([["heavy", DENSE], ["light", SCALE]].map(|frames| stalls.weight(&frames)), [720, 180]);
+    assert_contains(&machine.log("drm.log", "open").concat(), "tile=1");
+}
