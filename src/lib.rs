@@ -10,6 +10,7 @@ pub mod load;
 pub mod profile;
 pub mod publish;
 pub mod recording;
+mod recurring;
 mod render;
 mod symbols;
 mod text;

@@ -1,9 +1,7 @@
 //! Whole-run totals, in pages so that a flush writes only what changed.
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
 use crate::recording::records::{Key, Loss, Sums};
+use crate::recurring::Recurring;
 
 const PAGE_ROWS: usize = 256;
 /// Past this many rows, samples at a new place are dropped. Launches are always counted.
@@ -11,7 +9,7 @@ const MAX_ROWS_FOR_SAMPLES: usize = 400_000;
 
 #[derive(Default)]
 pub struct Totals {
-    rows: IndexMap<Key, Sums, FxBuildHasher>,
+    rows: Recurring<Key, Sums>,
     page_changed: Vec<bool>,
     pub at_reset: Mark,
 }
@@ -25,18 +23,26 @@ pub struct Mark(Vec<Sums>);
 pub struct Row(u32);
 
 impl Totals {
+    #[inline]
     pub fn add(&mut self, key: Key, sums: Sums) -> Row {
         let is_excess = matches!(key, Key::Samples { .. })
             && self.rows.len() >= MAX_ROWS_FOR_SAMPLES
-            && !self.rows.contains_key(&key);
-        let entry = self.rows.entry(if is_excess { Key::Loss(Loss::DroppedSamples) } else { key });
-        let row = Row(entry.index() as u32);
-        entry.or_default();
-        self.page_changed.resize(self.rows.len().div_ceil(PAGE_ROWS), true);
+            && self.rows.peek(&key).is_none();
+        let row = self.row(if is_excess { &Key::Loss(Loss::DroppedSamples) } else { &key });
         self.add_to(row, sums);
         row
     }
 
+    #[inline]
+    fn row(&mut self, key: &Key) -> Row {
+        let index = self.rows.index_of(key, Sums::default);
+        if index == self.page_changed.len() * PAGE_ROWS {
+            self.page_changed.push(true);
+        }
+        Row(index as u32)
+    }
+
+    #[inline]
     pub fn add_to(&mut self, Row(index): Row, sums: Sums) {
         self.rows[index as usize] += sums;
         self.page_changed[index as usize / PAGE_ROWS] = true;
@@ -44,7 +50,7 @@ impl Totals {
 
     /// For a row whose bytes are a maximum.
     pub fn raise(&mut self, key: Key, bytes: u64) {
-        let peak_bytes = self.rows.get(&key).map_or(0, |sums| sums.bytes);
+        let peak_bytes = self.rows.peek(&key).map_or(0, |sums| sums.bytes);
         if bytes > peak_bytes {
             self.add(key, Sums { bytes: bytes - peak_bytes, ..Sums::default() });
         }
@@ -66,7 +72,7 @@ impl Totals {
         let mut pages = Vec::new();
         for (page, changed) in self.page_changed.iter_mut().enumerate() {
             if std::mem::take(changed) {
-                let rows = self.rows.as_slice()[page * PAGE_ROWS..].iter().take(PAGE_ROWS);
+                let rows = self.rows.iter_from(page * PAGE_ROWS).take(PAGE_ROWS);
                 pages.push((page as u32, rows.map(|(&key, &sums)| (key, sums)).collect()));
             }
         }
@@ -76,15 +82,18 @@ impl Totals {
     /// The rows that have grown since the last reset, by how much, and the mark for a reset to now.
     pub fn since_reset(&self) -> (Vec<(Key, Sums)>, Mark) {
         let before = self.at_reset.0.iter().copied().chain(std::iter::repeat(Sums::default()));
-        let grown = self.rows.iter().zip(before).map(|((&key, &now), before)| match key {
+        let grown = self.rows.iter_from(0).zip(before).map(|((&key, &now), before)| match key {
             Key::PeakAllocated(_) | Key::PeakReserved(_) => (key, now),
             _ => (key, now.beyond(before)),
         });
-        (grown.filter(|&(_, sums)| sums != Sums::default()).collect(), Mark(self.rows.values().copied().collect()))
+        (
+            grown.filter(|&(_, sums)| sums != Sums::default()).collect(),
+            Mark(self.rows.iter_from(0).map(|(_, &sums)| sums).collect()),
+        )
     }
 
     #[cfg(test)]
     pub fn get(&self, key: Key) -> Sums {
-        self.rows.get(&key).copied().unwrap_or_default()
+        self.rows.peek(&key).copied().unwrap_or_default()
     }
 }

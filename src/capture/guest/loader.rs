@@ -7,8 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 const MAX_PROGRAM_HEADERS: usize = 64;
+
+static KEPT_BIASES: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 
 /// A module as the loader mapped it.
 pub struct LoadedModule {
@@ -105,6 +108,18 @@ impl LoadedModule {
         let held = Held(NonNull::new(handle)?);
         let now = Self::containing(self.extent_avma().start)?;
         ((&now.name, now.bias) == (&self.name, self.bias)).then_some(held)
+    }
+
+    pub fn keep_for_good(&self) {
+        if !self.is_kept_for_good() && self.hold().map(std::mem::forget).is_some() {
+            let claim = |slot: &AtomicU64| slot.compare_exchange(0, self.bias, Ordering::Relaxed, Ordering::Relaxed);
+            KEPT_BIASES.iter().any(|slot| claim(slot).is_ok());
+        }
+    }
+
+    /// It may say no for one that is.
+    pub fn is_kept_for_good(&self) -> bool {
+        self.bias != 0 && KEPT_BIASES.iter().any(|slot| slot.load(Ordering::Relaxed) == self.bias)
     }
 
     /// The address of a symbol that this module itself exports.

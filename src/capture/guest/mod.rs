@@ -14,3 +14,4 @@ pub mod memory;
 pub mod process;
 pub mod shield;
 pub mod threads;
+pub mod unshared;

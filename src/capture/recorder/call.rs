@@ -20,7 +20,6 @@ const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 4;
 /// With this many, it is stuck or starved, and the launching thread does its work.
 const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
 
-/// A look at the queue's length takes a cache line from the collector.
 const MESSAGES_BETWEEN_LOOKS: usize = 64;
 
 /// Not per process: a forked worker belongs to its parent's run.
@@ -171,16 +170,21 @@ impl Call {
 impl Producer {
     #[inline]
     pub(super) fn send(&self, message: Message) {
-        let Self { recorder, queue, .. } = self;
-        let collector = recorder.ensure_started();
-        if let Err(message) = queue.push(message) {
+        self.recorder.ensure_started();
+        let queued = self.push(message, MESSAGES_BETWEEN_LOOKS).unwrap_or_else(|| {
             self.count_without_queue(message);
+            QUEUE_MESSAGES
+        });
+        if queued >= WAKE_AT_MESSAGES {
+            self.make_room(queued);
         }
-        let sent = self.sent.load(Ordering::Relaxed).wrapping_add(1);
-        self.sent.store(sent, Ordering::Relaxed);
-        let queued = if sent.is_multiple_of(MESSAGES_BETWEEN_LOOKS) { queue.len() } else { 0 };
+    }
+
+    #[cold]
+    fn make_room(&self, queued: usize) {
+        let recorder = self.recorder;
         if (WAKE_AT_MESSAGES..WAKE_AT_MESSAGES + MESSAGES_BETWEEN_LOOKS).contains(&queued) {
-            collector.inspect(|collector| collector.wake());
+            recorder.ensure_started().inspect(|collector| collector.wake());
         } else if queued >= HELP_AT_MESSAGES
             && let Some(mut ledger) = recorder.ledger.within(Duration::ZERO)
         {
@@ -194,7 +198,7 @@ impl Producer {
             stream.release(ticket);
         }
         let mut overflow = lock(&self.overflow);
-        if let Some((key, sums)) = message.total() {
+        for (key, sums) in message.total().into_iter().chain(message.kernel_total()) {
             *overflow.entry(key).or_default() += sums;
         }
         *overflow.entry(Key::Loss(Loss::DroppedRecords)).or_default() += Sums::count(1);

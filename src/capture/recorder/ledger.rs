@@ -24,6 +24,8 @@ use crate::recording::writer::Changes;
 const MAX_UNFINISHED_LAUNCHES: usize = 1 << 20;
 /// A round of polling leaves an out-of-order stream after this many launches that are still to run.
 const MAX_FRUITLESS_POLLS: usize = 4096;
+/// The thread gets its room back this many at a time.
+const CHUNK_MESSAGES: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Launch {
@@ -36,6 +38,14 @@ pub struct Launch {
 }
 
 #[derive(Clone, Copy)]
+pub struct Stretch {
+    pub site: Site,
+    pub tid: u32,
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+#[derive(Clone, Copy)]
 pub enum Message {
     Launch(&'static dyn Stream, Launch),
     Issue(Issue),
@@ -44,13 +54,14 @@ pub enum Message {
         start_ns: u64,
         duration_ns: u64,
     },
-    /// A stretch of an operator that is a kernel. Its last stretch counts the call.
-    Computed {
-        site: Site,
-        tid: u32,
-        start_ns: u64,
-        end_ns: u64,
-        calls: u64,
+    /// An operator that is a kernel has paused, to call another.
+    Computed(Stretch),
+    /// It has ended, with a last stretch.
+    Ended {
+        call: OperatorCall,
+        stretch: Stretch,
+        /// Of all its stretches.
+        kernel_ns: u64,
     },
     Add(Key, u64),
     Log(Span),
@@ -63,12 +74,14 @@ pub enum Message {
 
 impl Message {
     /// What the message adds to the totals at once. Issued work is counted by its report.
+    #[inline(always)]
     pub fn total(&self) -> Option<(Key, Sums)> {
         match *self {
             Self::Launch(_, launch) => {
                 Some((Key::Launches(launch.site), Sums { bytes: launch.bytes, ..Sums::count(1) }))
             }
-            Self::Log(Span::Operator(OperatorCall { operator, thread, duration_ns, only_forwards, .. })) => {
+            Self::Log(Span::Operator(call)) | Self::Ended { call, .. } => {
+                let OperatorCall { operator, thread, duration_ns, only_forwards, .. } = call;
                 let count = u64::from(!only_forwards);
                 Some((Key::Operators { operator, thread }, Sums { count, timed: count, ns: duration_ns, bytes: 0 }))
             }
@@ -76,16 +89,21 @@ impl Message {
                 let key = if bytes < 0 { Key::Frees(pool, operator) } else { Key::Allocations(pool, operator) };
                 Some((key, Sums { bytes: bytes.unsigned_abs(), ..Sums::count(1) }))
             }
-            Self::Issue(_) | Self::Log(_) => None,
-            Self::Computed { site, start_ns, end_ns, calls, .. } => {
-                Some((Key::Launches(site), Sums { count: calls, timed: calls, ns: end_ns - start_ns, bytes: 0 }))
-            }
+            Self::Issue(_) | Self::Log(_) | Self::Computed(_) => None,
             Self::Ran { site, duration_ns, .. } => {
                 Some((Key::Launches(site), Sums { timed: 1, ns: duration_ns, ..Sums::default() }))
             }
             Self::Add(key, count) => Some((key, Sums::count(count))),
             Self::Wait { caller, duration_ns, .. } => Some(wait_total(caller, duration_ns)),
         }
+    }
+
+    /// What an operator adds besides, as a kernel.
+    #[inline(always)]
+    pub fn kernel_total(&self) -> Option<(Key, Sums)> {
+        let &Self::Ended { call, stretch, kernel_ns } = self else { return None };
+        let count = u64::from(!call.only_forwards);
+        Some((Key::Launches(stretch.site), Sums { count, timed: count, ns: kernel_ns, bytes: 0 }))
     }
 }
 
@@ -157,13 +175,17 @@ impl Ledger {
             (options.timeline_mb > 0, options.sampling != Sampling::Off);
         self.received_until_ns = monotonic_ns();
         for producer in producers.all() {
-            match producer.launching_since_ns.load(Ordering::Acquire) {
-                0 => {}
-                since_ns => self.received_until_ns = self.received_until_ns.min(since_ns),
-            }
+            let marks = [&*producer.launching_since_ns, &producer.operators.computing_since_ns];
+            let marks_ns = marks.into_iter().map(|mark| mark.load(Ordering::Acquire)).filter(|&since_ns| since_ns != 0);
+            self.received_until_ns = marks_ns.fold(self.received_until_ns, u64::min);
             // Only what is there now, or a thread that keeps launching would keep us here.
-            for message in std::iter::from_fn(|| producer.queue.pop()).take(producer.queue.len()) {
-                self.enter(message);
+            let inbox = &mut *lock(&producer.inbox);
+            let mut remaining = inbox.slots();
+            while let Some(chunk) = inbox.read_chunk(remaining.min(CHUNK_MESSAGES)).ok().filter(|_| remaining > 0) {
+                remaining -= chunk.len();
+                let (before_wrap, after_wrap) = chunk.as_slices();
+                before_wrap.iter().chain(after_wrap).for_each(|message| self.enter(message));
+                chunk.commit_all();
             }
             let overflow = std::mem::take(&mut *lock(&producer.overflow));
             for (key, sums) in overflow {
@@ -172,9 +194,9 @@ impl Ledger {
         }
     }
 
-    fn enter(&mut self, message: Message) {
+    fn enter(&mut self, message: &Message) {
         let row = message.total().map(|(key, sums)| self.books.totals.add(key, sums));
-        match message {
+        match *message {
             Message::Add(..) => {}
             Message::Log(span) => {
                 if let Span::Memory(change @ MemoryChange { bytes: 1.., .. }) = span {
@@ -183,8 +205,11 @@ impl Ledger {
                 }
                 self.books.log(&span)
             }
-            Message::Computed { site, tid, start_ns, end_ns, .. } => {
-                self.books.expect_samples(Execution { site, what: Running::Operator { tid }, start_ns, end_ns })
+            Message::Computed(stretch) => self.books.computed(stretch),
+            Message::Ended { call, stretch, .. } => {
+                message.kernel_total().map(|(key, sums)| self.books.totals.add(key, sums));
+                self.books.computed(stretch);
+                self.books.log(&Span::Operator(call));
             }
             Message::Ran { site, start_ns, duration_ns } => {
                 self.books.log(&Span::Launch { site, submit_ns: start_ns, delay_ns: 0, duration_ns, bytes: 0 })
@@ -320,6 +345,10 @@ impl Books {
             self.totals.add(Key::SampledUntimed(site), Sums::count(1));
             self.drains.add_run(Run { device, code, site, start_ns: submit_ns, end_ns: None });
         }
+    }
+
+    fn computed(&mut self, Stretch { site, tid, start_ns, end_ns }: Stretch) {
+        self.expect_samples(Execution { site, what: Running::Operator { tid }, start_ns, end_ns });
     }
 
     fn expect_samples(&mut self, execution: Execution) {

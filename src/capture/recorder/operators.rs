@@ -2,25 +2,27 @@
 //! neither allocates nor waits for a lock.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Recorder;
 use super::catalog::MAX_DEFINITIONS_FOR_STACKS;
-use super::ledger::Message;
-use super::producer::{OPENING_CALL, Producer};
+use super::ledger::{Message, Stretch};
+use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::shield::lock;
 use crate::capture::guest::threads;
+use crate::capture::guest::unshared::Unshared;
 use crate::capture::stack::python;
 use crate::profile::{Inputs, MemoryPool};
 use crate::recording::records::{
     Backward, Caller, Frame, InputsId, MemoryChange, Name, NameId, Operator, OperatorCall, OperatorId, RangeId, Site,
     Span, Stack, StackId, StreamId, Work, WorkId,
 };
+use crate::recurring::Recurring;
 
 /// Deeper operators count as time of their callers.
 const MAX_DEPTH: usize = 1024;
@@ -88,6 +90,8 @@ struct Open {
     /// The Python frame and the range that it began in.
     context: (Option<u64>, Option<RangeId>),
     start_ns: u64,
+    /// Of its stretches so far, as a kernel.
+    kernel_ns: u64,
     /// Whether it has called others, and if so, whether that was one of its own name.
     only_forwards: Option<bool>,
 }
@@ -98,26 +102,33 @@ struct State {
     /// Since when the innermost has been that.
     resumed_ns: u64,
     /// By the hash of the identity. A large operator empties the caches, so a lookup's cost is in its bytes.
-    defined: FxHashMap<u64, Option<Defined>>,
+    defined: Recurring<u64, Option<Defined>>,
 }
 
-#[derive(Default)]
 pub(super) struct ThreadOperators {
-    /// Only ever tried, like the thread's stack reader.
-    state: parking_lot::Mutex<Option<State>>,
-    /// One more than the id, or 0.
-    innermost: AtomicU32,
+    state: Unshared<Option<State>>,
+    innermost: Innermost,
+    /// When the stretch began that has not been reported yet, or 0. Samples from then on wait for it.
+    pub computing_since_ns: AtomicU64,
 }
 
 impl ThreadOperators {
+    /// # Safety
+    /// As for [`Unshared::new`].
+    pub unsafe fn new() -> Self {
+        // SAFETY: passed on to the caller.
+        Self { state: unsafe { Unshared::new(None) }, innermost: Innermost::default(), computing_since_ns: 0.into() }
+    }
+
     #[inline]
     pub fn innermost(&self) -> Option<OperatorId> {
-        self.innermost.load(Ordering::Relaxed).checked_sub(1).map(OperatorId)
+        self.innermost.get()
     }
 
     pub fn clear(&self) {
-        self.state.try_lock().map(|mut state| state.take());
-        self.innermost.store(0, Ordering::Relaxed);
+        self.state.with(Option::take);
+        self.innermost.set(None::<OperatorId>);
+        self.computing_since_ns.store(0, Ordering::Release);
     }
 }
 
@@ -132,82 +143,19 @@ pub fn current_stack() -> StackId {
 
 pub fn begin(beginning: &Beginning) -> Option<OperatorId> {
     let producer = Producer::current();
-    let mut state = producer.operators.state.try_lock()?;
-    let state = state.get_or_insert_with(|| State {
-        tid: threads::current_tid(),
-        open: Vec::new(),
-        resumed_ns: 0,
-        defined: FxHashMap::default(),
-    });
-    (state.open.len() < MAX_DEPTH).then_some(())?;
-    // What we do from here on is no kernel's time.
-    let paused_ns = if state.is_computing() { monotonic_ns() } else { 0 };
-
-    let context = (python::current_frames().map(python::Frames::top_avma), producer.ranges.innermost());
-    let parent = state.open.last();
-    let identity = Identity {
-        parent: parent.map(|parent| parent.defined.id),
-        name_hash: beginning.name.map_or(0, xxh3_64),
-        inputs_hash: beginning.inputs.map_or(0, |inputs| FxBuildHasher.hash_one(inputs)),
-        called_by: match parent {
-            Some(parent) if parent.context == context => parent.identity.called_by,
-            _ => producer.stack_in(context.1, None, OPENING_CALL),
-        },
-        backward: beginning.backward,
-    };
-    let defined = state.remembered(identity, || define(identity, beginning, producer.recorder))?;
-    if let Role::Kernel(_) = beginning.role {
-        producer.recorder.sample_host();
-    }
-
-    if let Some(parent) = state.open.last_mut() {
-        parent.only_forwards = Some(parent.only_forwards.is_none() && parent.identity.name_hash == identity.name_hash);
-    }
-    state.report_stretch(paused_ns, 0, producer);
-    let (&Beginning { key, role, .. }, start_ns) = (beginning, monotonic_ns());
-    state.open.push(Open { key, identity, defined, role, context, start_ns, only_forwards: None });
-    state.resume(start_ns, producer);
-    Some(defined.id)
+    let new = || State { tid: threads::current_tid(), open: Vec::new(), resumed_ns: 0, defined: Recurring::default() };
+    producer.operators.state.with(|state| state.get_or_insert_with(new).begin(beginning, producer))?
 }
 
 /// If the innermost operator is a part of a backward pass, says what caused it after all.
 pub fn trace_back(forward: OperatorId) -> Option<()> {
     let producer = Producer::current();
-    let mut state = producer.operators.state.try_lock()?;
-    let state = state.as_mut()?;
-    let open = state.open.last().filter(|open| open.identity.backward.is_some())?;
-    let backward = Some(Backward::Of(forward));
-    let (identity, Defined { name, inputs, .. }) = (Identity { backward, ..open.identity }, open.defined);
-    let operator = Operator { parent: identity.parent, name, inputs, called_by: identity.called_by, backward };
-    let defined = state.remembered(identity, || complete(operator, MAX_DEFINITIONS_FOR_STACKS, producer.recorder))?;
-    let open = state.open.last_mut()?;
-    (open.identity, open.defined) = (identity, defined);
-    Some(())
+    producer.operators.state.with(|state| state.as_mut()?.trace_back(forward, producer.recorder))?
 }
 
 pub fn end(key: u64, is_recorded: bool) -> Option<()> {
     let producer = Producer::existing()?;
-    let mut state = producer.operators.state.try_lock()?;
-    let (state, end_ns) = (state.as_mut()?, monotonic_ns());
-    // Any above it were left by a switch of fibers, or a jump.
-    let depth = state.open.iter().rposition(|open| open.key == key)?;
-    state.open.truncate(depth + 1);
-    let &Open { defined, role, start_ns, only_forwards, .. } = &state.open[depth];
-    if is_recorded && role != Role::Unreported {
-        let only_forwards = only_forwards == Some(true);
-        state.report_stretch(end_ns, u64::from(!only_forwards), producer);
-        producer.send(Message::Log(Span::Operator(OperatorCall {
-            operator: defined.id,
-            thread: producer.thread(),
-            start_ns,
-            duration_ns: end_ns - start_ns,
-            only_forwards,
-            is_kernel: role != Role::Host,
-        })));
-    }
-    state.open.pop();
-    state.resume(if state.is_computing() { monotonic_ns() } else { end_ns }, producer);
-    Some(())
+    producer.operators.state.with(|state| state.as_mut()?.end(key, is_recorded, producer))?
 }
 
 /// `bytes` is negative for a free.
@@ -220,11 +168,72 @@ pub fn memory_changed(pool: MemoryPool, address: u64, bytes: i64, allocated_byte
 
 impl State {
     #[inline]
-    fn remembered(&mut self, identity: Identity, define: impl FnOnce() -> Option<Defined>) -> Option<Defined> {
-        if self.defined.len() > MAX_REMEMBERED {
-            self.defined.clear();
+    fn begin(&mut self, beginning: &Beginning, producer: &Producer) -> Option<OperatorId> {
+        (self.open.len() < MAX_DEPTH).then_some(())?;
+        // What we do from here on is no kernel's time.
+        let paused_ns = if self.is_computing() { monotonic_ns() } else { 0 };
+
+        let context = (python::current_frames().map(python::Frames::top_avma), producer.ranges.innermost());
+        let parent = self.open.last();
+        let identity = Identity {
+            parent: parent.map(|parent| parent.defined.id),
+            name_hash: beginning.name.map_or(0, xxh3_64),
+            inputs_hash: beginning.inputs.map_or(0, |inputs| FxBuildHasher.hash_one(inputs)),
+            called_by: match parent {
+                Some(parent) if parent.context == context => parent.identity.called_by,
+                _ => producer.stack_in(context.1, None, OPENING_CALL),
+            },
+            backward: beginning.backward,
+        };
+        let defined = self
+            .defined
+            .remembered(identity.hash(), MAX_REMEMBERED, || define(identity, beginning, producer.recorder))?;
+        if let Role::Kernel(_) = beginning.role {
+            producer.recorder.sample_host();
         }
-        *self.defined.entry(identity.hash()).or_insert_with(define)
+
+        if let Some(parent) = self.open.last_mut() {
+            parent.only_forwards =
+                Some(parent.only_forwards.is_none() && parent.identity.name_hash == identity.name_hash);
+        }
+        self.end_stretch(paused_ns, producer).inspect(|&stretch| producer.send(Message::Computed(stretch)));
+        let (&Beginning { key, role, .. }, start_ns) = (beginning, monotonic_ns());
+        self.open.push(Open { key, identity, defined, role, context, start_ns, kernel_ns: 0, only_forwards: None });
+        self.resume(start_ns, producer);
+        Some(defined.id)
+    }
+
+    fn trace_back(&mut self, forward: OperatorId, recorder: &Recorder) -> Option<()> {
+        let open = self.open.last_mut().filter(|open| open.identity.backward.is_some())?;
+        let backward = Some(Backward::Of(forward));
+        let (identity, Defined { name, inputs, .. }) = (Identity { backward, ..open.identity }, open.defined);
+        let operator = Operator { parent: identity.parent, name, inputs, called_by: identity.called_by, backward };
+        let define = || complete(operator, MAX_DEFINITIONS_FOR_STACKS, recorder);
+        (open.identity, open.defined) = (identity, self.defined.remembered(identity.hash(), MAX_REMEMBERED, define)?);
+        Some(())
+    }
+
+    #[inline]
+    fn end(&mut self, key: u64, is_recorded: bool, producer: &Producer) -> Option<()> {
+        let end_ns = monotonic_ns();
+        // Any above it were left by a switch of fibers, or a jump.
+        self.open.truncate(self.open.iter().rposition(|open| open.key == key)? + 1);
+        let stretch = self.end_stretch(end_ns, producer);
+        let Open { defined, role, start_ns, kernel_ns, only_forwards, .. } = self.open.pop()?;
+        if is_recorded && role != Role::Unreported {
+            let call = OperatorCall {
+                operator: defined.id,
+                thread: producer.thread(),
+                start_ns,
+                duration_ns: end_ns - start_ns,
+                only_forwards: only_forwards == Some(true),
+                is_kernel: stretch.is_some(),
+            };
+            let as_kernel = |stretch| Message::Ended { call, stretch, kernel_ns };
+            producer.send(stretch.map_or(Message::Log(Span::Operator(call)), as_kernel));
+        }
+        self.resume(end_ns, producer);
+        Some(())
     }
 
     #[inline]
@@ -232,22 +241,24 @@ impl State {
         self.open.last().is_some_and(|open| matches!(open.role, Role::Kernel(_)))
     }
 
-    /// The innermost operator has been computing until now.
+    /// `None` unless the innermost operator is a kernel.
     #[inline]
-    fn report_stretch(&self, end_ns: u64, calls: u64, producer: &Producer) {
-        if let Some(&Open { defined: Defined { stack, work, .. }, role: Role::Kernel(stream), .. }) = self.open.last() {
-            let site = Site { caller: Caller { stack, thread: producer.thread() }, stream, work };
-            producer.send(Message::Computed { site, tid: self.tid, start_ns: self.resumed_ns, end_ns, calls });
-        }
+    fn end_stretch(&mut self, end_ns: u64, producer: &Producer) -> Option<Stretch> {
+        let Open { defined: Defined { stack, work, .. }, role: Role::Kernel(stream), kernel_ns, .. } =
+            self.open.last_mut()?
+        else {
+            return None;
+        };
+        *kernel_ns += end_ns - self.resumed_ns;
+        let site = Site { caller: Caller { stack: *stack, thread: producer.thread() }, stream: *stream, work: *work };
+        Some(Stretch { site, tid: self.tid, start_ns: self.resumed_ns, end_ns })
     }
 
     #[inline]
     fn resume(&mut self, now_ns: u64, producer: &Producer) {
-        let innermost = self.open.last();
         self.resumed_ns = now_ns;
-        producer.operators.innermost.store(innermost.map_or(0, |open| open.defined.id.0 + 1), Ordering::Relaxed);
-        // Samples from now on wait for the report of this stretch.
-        producer.launching_since_ns.store(if self.is_computing() { now_ns } else { 0 }, Ordering::Release);
+        producer.operators.innermost.set(self.open.last().map(|open| open.defined.id));
+        producer.operators.computing_since_ns.store(if self.is_computing() { now_ns } else { 0 }, Ordering::Release);
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use crossbeam::queue::ArrayQueue;
 use crossbeam::utils::CachePadded;
 use rustc_hash::FxHashMap;
 
@@ -17,8 +16,13 @@ use super::ranges::ThreadRanges;
 use crate::capture::guest::fork;
 use crate::capture::guest::shield::{contained, lock};
 use crate::capture::guest::threads::{self, ThreadExitHook};
+use crate::capture::guest::unshared::Unshared;
 use crate::capture::stack::{Entry, StackReader};
-use crate::recording::records::{Caller, Frame, Key, OperatorId, RangeId, Stack, StackId, Sums, Thread, ThreadId};
+use crate::recording::records::{
+    Caller, EntityId, Frame, Key, OperatorId, RangeId, Stack, StackId, Sums, Thread, ThreadId,
+};
+
+use crate::recurring::Recurring;
 
 pub const QUEUE_MESSAGES: usize = 16_384;
 /// Later threads are recorded as one, so that totals stay bounded in a server that churns them.
@@ -35,8 +39,9 @@ thread_local! {
 pub struct Producer {
     pub recorder: &'static Recorder,
     fork_generation: u32,
-    pub queue: ArrayQueue<Message>,
-    pub sent: AtomicUsize,
+    outbox: Unshared<Outbox>,
+    /// For whoever holds the ledger.
+    pub inbox: CachePadded<Mutex<rtrb::Consumer<Message>>>,
     /// Sums of the messages that found the queue full.
     pub overflow: Mutex<FxHashMap<Key, Sums>>,
     /// When the thread entered a kernel launch that is not on the queue yet, or 0.
@@ -44,28 +49,45 @@ pub struct Producer {
     pub ranges: ThreadRanges,
     pub operators: ThreadOperators,
     thread: AtomicU32,
-    /// Only ever tried, so it never parks, which would not survive a fork. It fails when a signal
-    /// handler launches in the middle of a launch.
-    stack_reader: parking_lot::Mutex<Option<Namer>>,
+    /// Out of reach when a signal handler launches in the middle of a launch.
+    namer: Unshared<Option<Namer>>,
     /// For that launch. Defined beforehand, as the handler may have interrupted the catalog.
     unread_stack: StackId,
 }
 
+/// The id of a thread's innermost range or operator, if it is in any.
+#[derive(Default)]
+pub struct Innermost(AtomicU32);
+
+impl Innermost {
+    #[inline]
+    pub fn get<Id: EntityId>(&self) -> Option<Id> {
+        self.0.load(Ordering::Relaxed).checked_sub(1).map(Id::from_number)
+    }
+
+    #[inline]
+    pub fn set(&self, id: Option<impl EntityId>) {
+        self.0.store(id.map_or(0, |id| id.number() + 1), Ordering::Relaxed);
+    }
+}
+
+struct Outbox {
+    queue: rtrb::Producer<Message>,
+    sent: usize,
+}
+
 struct Namer {
     reader: StackReader,
-    extended: FxHashMap<(StackId, Frame), StackId>,
+    extended: Recurring<(StackId, Frame), StackId>,
 }
 
 impl Namer {
     fn for_current_thread() -> Self {
-        Self { reader: StackReader::for_current_thread(), extended: FxHashMap::default() }
+        Self { reader: StackReader::for_current_thread(), extended: Recurring::default() }
     }
 
     fn extend(&mut self, stack: StackId, frame: Frame, catalog: &Mutex<Catalog>) -> StackId {
-        if self.extended.len() > MAX_REMEMBERED_EXTENSIONS {
-            self.extended.clear();
-        }
-        *self.extended.entry((stack, frame)).or_insert_with(|| lock(catalog).extend_stack(stack, frame))
+        self.extended.remembered((stack, frame), MAX_REMEMBERED_EXTENSIONS, || lock(catalog).extend_stack(stack, frame))
     }
 }
 
@@ -101,7 +123,7 @@ impl Producer {
     extern "C" fn abandon(_: *mut c_void) {
         contained(|| {
             let producer = CURRENT.take().filter(|producer| producer.fork_generation == fork::generation())?;
-            *producer.stack_reader.try_lock()? = None;
+            producer.namer.with(Option::take)?;
             producer.ranges.clear();
             producer.operators.clear();
             producer.launching_since_ns.store(0, Ordering::Release);
@@ -129,19 +151,34 @@ impl Producer {
         operator: Option<OperatorId>,
         runtime_call: &'static str,
     ) -> StackId {
-        let Some(mut namer) = self.stack_reader.try_lock() else { return self.unread_stack };
-        let namer = namer.get_or_insert_with(Namer::for_current_thread);
-
         let catalog = &self.recorder.catalog;
-        let mut define = |entries: &[Entry]| lock(catalog).define_stack(entries, runtime_call);
-        let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
-        let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
-        context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))
+        let read = self.with_namer(|namer| {
+            let mut define = |entries: &[Entry]| lock(catalog).define_stack(entries, runtime_call);
+            let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
+            let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
+            context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))
+        });
+        read.unwrap_or(self.unread_stack)
     }
 
     pub fn extended(&self, stack: StackId, frame: Frame) -> StackId {
-        let Some(mut namer) = self.stack_reader.try_lock() else { return stack };
-        namer.get_or_insert_with(Namer::for_current_thread).extend(stack, frame, &self.recorder.catalog)
+        self.with_namer(|namer| namer.extend(stack, frame, &self.recorder.catalog)).unwrap_or(stack)
+    }
+
+    #[inline]
+    fn with_namer<T>(&self, work: impl FnOnce(&mut Namer) -> T) -> Option<T> {
+        self.namer.with(|namer| work(namer.get_or_insert_with(Namer::for_current_thread)))
+    }
+
+    /// `None` if the message found no room. Every `look_every` messages it gives how many are queued, else 0: a look
+    /// takes a cache line from the collector.
+    #[inline]
+    pub fn push(&self, message: Message, look_every: usize) -> Option<usize> {
+        self.outbox.with(|Outbox { queue, sent }| {
+            queue.push(message).ok()?;
+            *sent = sent.wrapping_add(1);
+            Some(if sent.is_multiple_of(look_every) { QUEUE_MESSAGES - queue.slots() } else { 0 })
+        })?
     }
 }
 
@@ -162,17 +199,21 @@ impl Producers {
             return producer;
         }
 
+        let (queue, inbox) = rtrb::RingBuffer::new(QUEUE_MESSAGES);
+        // SAFETY: other threads see a producer only for its inbox, overflow, marks and ranges, until it is idle.
+        let (outbox, namer, operators) =
+            unsafe { (Unshared::new(Outbox { queue, sent: 0 }), Unshared::new(None), ThreadOperators::new()) };
         let producer = Box::leak(Box::new(Producer {
             recorder,
             fork_generation: fork::generation(),
-            queue: ArrayQueue::new(QUEUE_MESSAGES),
-            sent: AtomicUsize::default(),
+            outbox,
+            inbox: CachePadded::new(Mutex::new(inbox)),
             overflow: Mutex::default(),
             launching_since_ns: CachePadded::default(),
             ranges: ThreadRanges::default(),
-            operators: ThreadOperators::default(),
+            operators,
             thread: AtomicU32::default(),
-            stack_reader: parking_lot::Mutex::default(),
+            namer,
             unread_stack: recorder.define(Stack { caller: None, frame: Frame::Truncated }),
         }));
         lock(&self.all).push(producer);

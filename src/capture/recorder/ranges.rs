@@ -2,19 +2,19 @@
 //! still be open when it begins.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Recorder;
 use super::ledger::Message;
-use super::producer::{OPENING_CALL, Producer};
+use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::fork;
 use crate::capture::guest::shield::lock;
 use crate::recording::records::{NameId, Range, RangeId, Span, StackId, ThreadId};
+use crate::recurring::Recurring;
 
 /// Deeper ranges are matched with their ends, but not shown.
 const MAX_DEPTH: usize = 128;
@@ -50,15 +50,14 @@ struct State {
     open: Vec<Open>,
     unshown_pushes: usize,
     /// These spare a thread in a steady loop the lock that all threads share.
-    names: FxHashMap<u64, NameId>,
-    ranges: FxHashMap<Range, Option<RangeId>>,
+    names: Recurring<u64, NameId>,
+    ranges: Recurring<Range, Option<RangeId>>,
 }
 
 #[derive(Default)]
 pub(super) struct ThreadRanges {
     state: Mutex<State>,
-    /// One more than the id, or 0.
-    innermost: AtomicU32,
+    innermost: Innermost,
 }
 
 /// Opens a range on this thread, and returns how many of the domain were open before.
@@ -135,9 +134,7 @@ fn open(closer: Closer, names: impl FnOnce(&mut State, &Recorder) -> Names) -> u
         state.unshown_pushes += usize::from(matches!(closer, Closer::Pop { .. }));
         return depth;
     }
-    if state.ranges.len() > MAX_REMEMBERED {
-        state.ranges.clear();
-    }
+
     let (position, names) = (state.open.len(), names(&mut state, recorder));
     state.open.push(Open { closer, names, opened_by, range: None });
     ranges.link_from(position, &mut state, recorder);
@@ -146,11 +143,8 @@ fn open(closer: Closer, names: impl FnOnce(&mut State, &Recorder) -> Names) -> u
 
 impl State {
     fn name(&mut self, name: &[u8], recorder: &Recorder) -> NameId {
-        if self.names.len() > MAX_REMEMBERED {
-            self.names.clear();
-        }
         let name = &name[..name.len().min(MAX_NAME_BYTES)];
-        *self.names.entry(xxh3_64(name)).or_insert_with(|| lock(&recorder.range_names).name(name, recorder))
+        self.names.remembered(xxh3_64(name), MAX_REMEMBERED, || lock(&recorder.range_names).name(name, recorder))
     }
 
     fn depth(&self, closer: Closer) -> usize {
@@ -161,12 +155,12 @@ impl State {
 impl ThreadRanges {
     #[inline]
     pub fn innermost(&self) -> Option<RangeId> {
-        self.innermost.load(Ordering::Relaxed).checked_sub(1).map(RangeId)
+        self.innermost.get()
     }
 
     pub fn clear(&self) {
         *lock(&self.state) = State::default();
-        self.innermost.store(0, Ordering::Relaxed);
+        self.innermost.set(None::<RangeId>);
     }
 
     fn close(&self, closer: Closer, recorder: &Recorder) -> Option<usize> {
@@ -191,10 +185,11 @@ impl ThreadRanges {
             };
             for &name in names {
                 let range = Range { parent, name, opened_by: open.opened_by };
-                parent = *ranges.entry(range).or_insert_with(|| lock(&recorder.range_names).range(range, recorder));
+                parent =
+                    ranges.remembered(range, MAX_REMEMBERED, || lock(&recorder.range_names).range(range, recorder));
             }
             open.range = parent;
         }
-        self.innermost.store(parent.map_or(0, |range| range.0 + 1), Ordering::Relaxed);
+        self.innermost.set(parent);
     }
 }

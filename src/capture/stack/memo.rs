@@ -24,12 +24,16 @@ pub struct Start {
     pub label: usize,
 }
 
+/// A path to try first, for a caller that knows better.
+#[derive(Clone, Copy)]
+pub struct Guess(usize);
+
 struct Path<T> {
     entry: Start,
     /// Into `slots` and `values`.
     checks: Range<usize>,
     last_slot: Slot,
-    witnesses: Box<[Witness]>,
+    witnesses: Range<usize>,
     stack: T,
     /// The path that was taken after this one, last time.
     successor: usize,
@@ -39,6 +43,7 @@ pub struct Memo<T> {
     paths: Vec<Path<T>>,
     slots: Vec<Slot>,
     values: Vec<u64>,
+    witnesses: Vec<Witness>,
     roots: FxHashMap<Start, usize>,
     /// From a check that failed, and the value found instead, to the path that expects that value.
     branches: FxHashMap<(usize, u64), usize>,
@@ -47,25 +52,32 @@ pub struct Memo<T> {
 
 impl<T> Default for Memo<T> {
     fn default() -> Self {
-        let (paths, slots, values, roots, branches) = Default::default();
-        Self { paths, slots, values, roots, branches, last_path: 0 }
+        let (paths, slots, values, witnesses, roots, branches) = Default::default();
+        Self { paths, slots, values, witnesses, roots, branches, last_path: 0 }
     }
 }
 
 impl<T: Copy> Memo<T> {
     #[inline]
-    pub fn recall(&mut self, entry: Start, window: &StackWindow) -> Option<T> {
-        let guess = self.paths.get(self.last_path)?.successor;
+    pub fn recall(&mut self, entry: Start, window: &StackWindow, guess: Option<Guess>) -> Option<T> {
+        let guess = match guess {
+            Some(Guess(path)) if path < self.paths.len() => path,
+            _ => self.paths.get(self.last_path)?.successor,
+        };
         let Path { entry: guessed_entry, checks, last_slot, .. } = &self.paths[guess];
         // SAFETY: `last_slot` is the greatest of the path's slots.
         let holds = || unsafe { window.holds(&self.slots[checks.clone()], *last_slot, &self.values[checks.clone()]) };
         let path = if *guessed_entry == entry && holds() { guess } else { self.search(entry, window)? };
-        if !self.paths[path].witnesses.iter().all(Witness::holds) {
+        if !self.witnesses[self.paths[path].witnesses.clone()].iter().all(Witness::holds) {
             *self = Self::default();
             return None;
         }
         self.take(path);
         Some(self.paths[path].stack)
+    }
+
+    pub fn last(&self) -> Guess {
+        Guess(self.last_path)
     }
 
     fn search(&self, entry: Start, window: &StackWindow) -> Option<usize> {
@@ -98,7 +110,8 @@ impl<T: Copy> Memo<T> {
         let start = self.slots.len();
         self.slots.extend(trace.checks.iter().map(|check| check.slot));
         self.values.extend(trace.checks.iter().map(|check| check.value));
-        let witnesses = trace.witnesses.as_slice().into();
+        let witnesses = self.witnesses.len()..self.witnesses.len() + trace.witnesses.len();
+        self.witnesses.extend(&trace.witnesses);
         let last_slot = self.slots[start..].iter().copied().max().unwrap_or(0);
         self.paths.push(Path {
             entry,

@@ -10,12 +10,10 @@ mod window;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use rustc_hash::FxHashMap;
-
 pub use modules::describe_module;
 pub use unwinder::{NativeFrame, Trace, hide_module};
 
-use self::memo::{Memo, Start};
+use self::memo::{Guess, Memo, Start};
 use self::python::{Frames, PythonFrame};
 use self::unwinder::Unwinder;
 use self::window::{Registers, StackWindow};
@@ -23,6 +21,7 @@ use super::guest::fork::PerProcess;
 use super::guest::shield::lock;
 use super::guest::{memory, threads};
 use crate::recording::records::StackId;
+use crate::recurring::Recurring;
 
 /// A first unwind needs about 26 KB of stack, which a thread or fiber of the program's may not have.
 const SCRATCH_STACK_BYTES: usize = 512 << 10;
@@ -67,7 +66,7 @@ struct UnderPython {
     memo: Memo<usize>,
     traces: Vec<Trace>,
     /// By trace and fingerprint.
-    stacks: FxHashMap<(usize, u64), StackId>,
+    stacks: Recurring<(usize, u64), (StackId, Guess)>,
 }
 
 impl StackReader {
@@ -91,7 +90,7 @@ impl StackReader {
         if let Some(python) = python {
             return self.under_python.read(start, registers, &window, python, name);
         }
-        self.memo.recall(start, &window).unwrap_or_else(|| {
+        self.memo.recall(start, &window, None).unwrap_or_else(|| {
             let trace = unwind(registers, &window);
             let stack = name(&trace.entries());
             self.memo.remember(start, &trace, stack);
@@ -112,15 +111,20 @@ impl UnderPython {
         if self.traces.len() > MAX_PYTHON_TRACES || self.stacks.len() > MAX_PYTHON_STACKS {
             *self = Self::default();
         }
-        let index = self.memo.recall(start, window).unwrap_or_else(|| {
+        let fingerprint = python.fingerprint();
+        // The Python stack says more about what comes next than the native one, which many share.
+        let expected = self.stacks.expected().find(|&(_, &(_, its), _)| its == fingerprint);
+        let guess = expected.map(|(.., &(_, guess))| guess);
+        let index = self.memo.recall(start, window, guess).unwrap_or_else(|| {
             let mut trace = unwind(registers, window);
             self.memo.remember(start, &trace, self.traces.len());
             (trace.checks, trace.witnesses) = Default::default();
             self.traces.push(trace);
             self.traces.len() - 1
         });
-        let stack = self.stacks.entry((index, python.fingerprint()));
-        *stack.or_insert_with(|| name(&python::interleave(&self.traces[index], &python.decode())))
+        let join = || (name(&python::interleave(&self.traces[index], &python.decode())), self.memo.last());
+        let joined = self.stacks.index_of(&(index, fingerprint), join);
+        self.stacks[joined].0
     }
 }
 

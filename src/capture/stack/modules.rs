@@ -33,7 +33,10 @@ impl Witness {
     pub unsafe fn of(module: &LoadedModule, unload_count: u64) -> Option<Self> {
         let extent = module.extent_avma();
         let permanent = [Self::holds as *const (), libc::gnu_get_libc_version as *const ()];
-        if module.is_program() || permanent.iter().any(|&code| extent.contains(&(code as u64))) {
+        if module.is_program()
+            || module.is_kept_for_good()
+            || permanent.iter().any(|&code| extent.contains(&(code as u64)))
+        {
             return None;
         }
         let by_build_id = || {

@@ -59,6 +59,8 @@ pub fn on_library_init(library: &LoadedModule) {
     let file_name = library.file_name();
     if DEPENDENTS.contains(&&*file_name) {
         attach();
+        // Its frames then need no check that it is still there.
+        library.keep_for_good();
     } else if is_inductor_output(&file_name) && torch().is_some() {
         // SAFETY: it is about to run its constructors.
         unsafe { cpu::watch_generated_kernel(library) };
@@ -76,6 +78,7 @@ pub fn attach() -> Option<()> {
             log::info(format_args!("this PyTorch {cause}, so its operators show only as native frames"));
         });
         let torch = TORCH.get_or_init(|| torch.ok()).as_ref()?;
+        core.keep_for_good();
         observer::observe_ranges(&torch.api);
         exit::before_runtime_teardown(stop_switching);
         // SAFETY: the library is open for good.

@@ -67,7 +67,7 @@ fn attach(library: &LoadedModule) {
         }
         return;
     }
-    std::mem::forget(library.hold());
+    library.keep_for_good();
     for hook in all_hooks() {
         if let Some(ours_avma) = exports.function_avma(hook.name).and_then(|avma| hook.wrap(avma))
             && !exports.replace(hook.name, ours_avma)

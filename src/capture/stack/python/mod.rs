@@ -80,7 +80,7 @@ impl Interpreter {
         let this_thread_state = global_symbol_avma(c"PyGILState_GetThisThreadState")?;
         let module = LoadedModule::containing(own_avma)?;
         // We call it from now on, though the program may close it.
-        std::mem::forget(module.hold());
+        module.keep_for_good();
         Some(Self {
             layout_index: Layout::index_of(major, minor, is_free_threaded)?,
             // SAFETY: CPython exports the function with this signature.
