@@ -82,6 +82,15 @@ impl<'a> Zebin<'a> {
         self.section(".debug_line").is_some_and(|(_, table)| !table.is_empty())
     }
 
+    /// Whether the kernel has a buffer for `printf`. The compiler writes its YAML with one key a line.
+    pub fn prints(&self, kernel: &str) -> bool {
+        let text = String::from_utf8_lossy(self.section(".ze_info").map_or(&[], |(_, text)| text));
+        let mut entries = text.split("\n  - name:").skip(1);
+        let entry =
+            entries.find(|entry| entry.lines().next().is_some_and(|name| name.trim().trim_matches('\'') == kernel));
+        entry.is_some_and(|entry| entry.contains("printf_buffer"))
+    }
+
     /// Functions that kernels share are in a section that looks like a kernel, `Intel_Symbol_Table_Void_Program`.
     pub fn kernels(&self) -> impl Iterator<Item = ZebinKernel<'a>> {
         self.placed_kernels().map(|(_, kernel)| kernel)

@@ -43,7 +43,7 @@ pub(super) fn opened_ns() -> u64 {
     OPENED_NS.load(Ordering::Relaxed)
 }
 
-pub(super) fn has_been_open() -> bool {
+pub fn has_been_open() -> bool {
     opened_ns() != 0
 }
 

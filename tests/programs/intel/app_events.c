@@ -169,3 +169,13 @@ CASE(overlap) {
     overtakes(list, passed);
     drain(list);
 }
+
+// On an in-order list, each for 1 ms and with a counter-based event: `quiet` once, and `talks` once.
+CASE(printing) {
+    List list = new_immediate_list(IN_ORDER);
+    Module module = new_module("printing");
+    Event done = new_event(POOL_COUNTER);
+    LAUNCH(list, new_kernel(module, "quiet"), LASTING(1), done);
+    LAUNCH(list, new_kernel(module, "talks"), LASTING(1), done);
+    WAIT(done);
+}

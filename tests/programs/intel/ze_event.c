@@ -179,10 +179,20 @@ CALL(zeEventHostSignal, ze_event_handle_t handle) {
     return ZE_RESULT_SUCCESS;
 }
 
+// The first call to find it signalled writes to its list's queue in Intel's driver.
+static ze_result_t await_event(Event *event, uint64_t timeout_ns) {
+    Weak list = event->signalled_on, self = weak(event);
+    TRY(await_signal(event->signal, timeout_ns));
+    if (list.handle && !upgrade(list, IS_List)) violation(ZE_RESULT_SUCCESS, "the event's list has been freed");
+    if (upgrade(self, IS_Event)) event->signalled_on = weak(NULL);
+    return ZE_RESULT_SUCCESS;
+}
+
 CALL(zeEventQueryStatus, ze_event_handle_t handle) {
     ENTER;
-    GET(Event, event, handle);
-    return await_signal(event->signal, 0);
+        GET(Event, event, handle);
+    if (event->spins && !event->signal->signalled) log_call("spin", 0);
+    return await_event(event, 0);
 }
 
 CALL(zeEventHostSynchronize, ze_event_handle_t handle, uint64_t timeout_ns) {
@@ -191,7 +201,7 @@ CALL(zeEventHostSynchronize, ze_event_handle_t handle, uint64_t timeout_ns) {
     const Graph *graph = upgrade(event->graph, IS_Graph);
     if (graph && !graph->closed) return violation(RESULT_GRAPH_CAPTURE_UNSUPPORTED, "the event is being captured");
     if (timeout_ns) log_call("block", 0);
-    return await_signal(event->signal, timeout_ns);
+    return await_event(event, timeout_ns);
 }
 
 CALL(zeEventQueryKernelTimestamp, ze_event_handle_t handle, ze_kernel_timestamp_result_t *result) {

@@ -37,6 +37,10 @@ static ze_result_t is_capturing(ON_LIST) {
     return list->capture ? RESULT_QUERY_TRUE : RESULT_QUERY_FALSE;
 }
 
+static ze_result_t as_experimental(ze_result_t answer) {
+    return answer == RESULT_QUERY_TRUE ? 0x7fff0000 : answer == RESULT_QUERY_FALSE ? 0x7fff0001 : answer;
+}
+
 static ze_result_t instantiate(ze_graph_handle_t handle, ze_executable_graph_handle_t *out) {
     GET(Graph, graph, handle);
     GIVEN(out);
@@ -86,7 +90,7 @@ FORWARD(zeCommandListBeginGraphCaptureExp, begin(list_handle, NULL), ON_LIST, OL
 FORWARD(zeCommandListBeginCaptureIntoGraphExt, begin(list_handle, graph), ON_LIST, ze_graph_handle_t graph, NEXT)
 FORWARD(zeCommandListBeginCaptureIntoGraphExp, begin(list_handle, graph), ON_LIST, ze_graph_handle_t graph, OLD_NEXT)
 FORWARD(zeCommandListIsGraphCaptureEnabledExt, is_capturing(list_handle), ON_LIST)
-FORWARD(zeCommandListIsGraphCaptureEnabledExp, is_capturing(list_handle), ON_LIST)
+FORWARD(zeCommandListIsGraphCaptureEnabledExp, as_experimental(is_capturing(list_handle)), ON_LIST)
 FORWARD(zeCommandListEndGraphCaptureExt, end(list_handle, out), ON_LIST, NEXT, ze_graph_handle_t *out)
 FORWARD(zeCommandListEndGraphCaptureExp, end(list_handle, out), ON_LIST, ze_graph_handle_t *out, OLD_NEXT)
 FORWARD(zeGraphInstantiateExt, instantiate(graph, out), ze_graph_handle_t graph, NEXT,

@@ -122,6 +122,7 @@ CALL(zeCommandListAppendEventReset, ON_LIST, ze_event_handle_t handle) {
     GET(List, list, list_handle);
     GET(Event, event, handle);
     REQUIRE(!event->counter_flags, INVALID_ARGUMENT, "a counter-based event cannot be reset");
+    event->stays_plain = true;
     return append_with_subjects(list, (Command){.action = RESET}, 1, &handle, NULL, 0, NULL);
 }
 

@@ -151,7 +151,13 @@ ze_result_t append_with_subjects(List *list, Command command, uint32_t count, ze
     command.after_earlier |= list->in_order;
     command.before_later |= list->in_order;
     Event *event = (Event *)signal;
-    if (event) event->graph = weak(list->capture);
+        if (event) {
+        event->graph = weak(list->capture);
+        event->stays_plain |= !list->immediate || !list->in_order;
+        bool counts = event->counter_flags || !event->stays_plain;
+        event->spins = counts && event->timestamps && command.action == KERNEL;
+        event->signalled_on = weak(list->immediate ? list : NULL);
+    }
     if (list->immediate && !list->capture) {
         submit(&list->stream, &command, NULL, NULL);
         return set_going(list);

@@ -185,7 +185,11 @@ typedef struct {
     Object object;
     Pool *pool;
     uint32_t index, counter_flags;
-    bool timestamps;
+        bool timestamps;
+    // Intel's driver makes a plain event counter-based on an in-order immediate list, unless it `stays_plain`. Asked
+    // about such an event of a running kernel, it `spins` if the event has timestamps. Here that is a line in the log.
+    bool stays_plain, spins;
+    Weak signalled_on;
     Signal *signal;
     Weak graph; // whose capture signalled it
 } Event;

@@ -3,10 +3,17 @@
 use super::machine::*;
 use crate::harness::*;
 
-/// The calls that can order commands or block the host, as the driver received them.
+/// The calls that can order commands or hold up the host, as the driver received them from the program's lists.
 fn orderings(machine: &Machine) -> Vec<String> {
-    let lines = ["order", "block"].into_iter().flat_map(|word| machine.log("ze.log", word));
-    lines.map(|line| line.split(' ').nth(1).unwrap().into()).collect()
+    let lines = ["order", "block", "spin"].into_iter().flat_map(|word| machine.log("ze.log", word));
+    let calls = lines.map(|line| line.split(' ').take(2).collect::<String>());
+    // Our own events are reset in a list that never runs, and a list is waited for as it is destroyed.
+    calls.filter(|call| !call.ends_with("AppendEventReset") && !call.ends_with("ListHostSynchronize")).collect()
+}
+
+/// On an in-order list, a signal orders nothing that was not in order.
+fn without_signals(calls: Vec<String>) -> Vec<String> {
+    calls.into_iter().filter(|call| !call.ends_with("AppendSignalEvent")).collect()
 }
 
 fn bare_orderings(case: &str) -> Vec<String> {
@@ -39,13 +46,31 @@ fn on_a_list_without_order_nothing_is_added_and_what_cannot_be_timed_says_so() {
 #[test]
 fn on_a_list_in_order_an_event_without_timestamps_is_signalled_after_ours() {
     let machine = Machine::new().run("events in-order");
-    let time = machine.folded("time");
-    assert_eq!(time.weight(&["ipc_event"]), 16 * MILLISECOND);
-    // The first is reset by the device before we can read it. Its successors are given events of ours.
-    assert!([21, 28].contains(&(time.weight(&["reset_on_device"]) / MILLISECOND)), "{time:#?}");
-    let others =
-        |calls: Vec<String>| calls.into_iter().filter(|call| !call.ends_with("AppendSignalEvent")).collect::<Vec<_>>();
-    assert_eq!(others(orderings(&machine)), others(bare_orderings("events in-order")));
+    let sites = [
+        "no_event",
+        "plain_event",
+        "timestamp_event",
+        "ipc_event",
+        "device_only_event",
+        "reset_on_host",
+        "reset_on_device",
+        "destroyed_at_once",
+    ];
+    machine.assert_sites(&Vec::from_iter(sites.into_iter().zip(1..).map(|(site, ms)| (site, 4, 4 * ms))));
+    assert_eq!(without_signals(orderings(&machine)), bare_orderings("events in-order"));
+}
+
+#[test]
+fn asleep_the_timestamps_that_we_gave_an_event_cost_its_owner_no_wait() {
+    let machine = Machine::new().with(&[("AIFLAME_START", "manual")]).run("events in-order");
+    assert_eq!(without_signals(orderings(&machine)), bare_orderings("events in-order"));
+}
+
+#[test]
+fn a_kernel_that_prints_keeps_its_event() {
+    let machine = Machine::new().run("printing");
+    machine.assert_sites(&[("quiet_[G]", 1, 1), ("talks_[G]", 1, 0)]);
+    assert_eq!(orderings(&machine).iter().filter(|call| call.ends_with("AppendSignalEvent")).count(), 1);
 }
 
 #[test]
@@ -64,6 +89,7 @@ fn counter_based_events_are_timed_though_the_program_takes_them_again() {
         assert!([4., 8., 12., 16.].contains(&reused) && [10., 15., 20.].contains(&destroyed), "{time:#?}");
         assert_eq!(machine.quality("untimed_launches") as f64, 8. - reused / 4. - destroyed / 5.);
         assert_eq!(machine.folded("launches").total(), 20);
+        assert_eq!(without_signals(orderings(&machine)), bare_orderings(&format!("counter_events {maker}")));
     }
 }
 
@@ -71,7 +97,7 @@ fn counter_based_events_are_timed_though_the_program_takes_them_again() {
 fn a_later_launch_still_overtakes_an_earlier_one() {
     let machine = Machine::new().run("ordering");
     machine.assert_sites(&[("held_back", 4, 8), ("overtakes", 4, 4)]);
-    assert_eq!(orderings(&machine), bare_orderings("ordering"));
+    assert_eq!(without_signals(orderings(&machine)), bare_orderings("ordering"));
 
     let machine = Machine::new().run("overlap");
     machine.assert_sites(&[("long_one", 1, 300), ("overtakes", 1, 1)]);

@@ -50,8 +50,8 @@ fn a_list_that_is_submitted_while_it_runs_is_weighed_by_its_samples() {
 
 #[test]
 fn a_graph_counts_when_it_is_replayed_and_not_when_it_is_captured() {
-    for case in ["graph", "experimental_graph"] {
-        let machine = Machine::new().run(case);
+    for (case, lacking) in [("graph", ""), ("experimental_graph", "zeCommandListIsGraphCaptureEnabledExt")] {
+        let machine = Machine::new().with(&[("TEST_ZE_HIDE", lacking)]).run(case);
         machine.assert_sites(&[("after_capture", 2, 6), ("replay_graph", 10, 0)]);
         let frames = ["replay_graph", "[graph capture]", "capture"];
         assert_eq!(machine.folded("launches").weight(&[&frames[..], &[SCALE]].concat()), 5);

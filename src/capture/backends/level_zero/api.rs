@@ -11,7 +11,8 @@ pub type Pointer = *const c_void;
 
 pub const SUCCESS: Status = 0;
 pub const NOT_READY: Status = 1;
-pub const QUERY_TRUE: Status = 0x7800_0022;
+const QUERY_TRUE: Status = 0x7800_0022;
+const QUERY_FALSE: Status = 0x7800_0023;
 const UNSUPPORTED_FEATURE: Status = 0x7800_0003;
 
 pub const QUEUE_IN_ORDER: u32 = 1 << 1;
@@ -24,13 +25,14 @@ pub const POOL_MAPPED_TIMESTAMPS: u32 = 1 << 3;
 pub const COUNTER_ANY_TIMESTAMPS: u32 = 1 << 4 | 1 << 5;
 pub const COUNTER_POOL_TYPE: u32 = 0x2_0014;
 
+const LIST_TYPE: u32 = 0xf;
 const EVENT_POOL_TYPE: u32 = 0x10;
 const EVENT_TYPE: u32 = 0x11;
 const ALLOCATION_PROPERTIES_TYPE: u32 = 0x17;
 const PCI_PROPERTIES_TYPE: u32 = 0x1_0008;
 /// With this one, the timer's resolution is in ticks a second.
 const DEVICE_PROPERTIES_1_2_TYPE: u32 = 0x2_0006;
-const SCOPE_HOST: u32 = 1 << 2;
+
 const MEMORY_DEVICE: u32 = 2;
 const MEMORY_SHARED: u32 = 3;
 const DEBUG_INFO_ELF: u32 = 0;
@@ -49,7 +51,7 @@ fn typed<T>(kind: u32, fields: T) -> Typed<T> {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct QueueDescription {
     pub group: u32,
     pub index: u32,
@@ -156,6 +158,10 @@ functions! {
     zeEventHostReset(event: Handle);
     zeEventQueryStatus(event: Handle);
     zeEventQueryKernelTimestamp(event: Handle, global_and_context: &mut [Ticks; 2]);
+        zeCommandListCreate(context: Handle, device: Handle, description: &Typed<ListDescription>, list: &mut Handle);
+    zeCommandListDestroy(list: Handle);
+    zeCommandListHostSynchronize(list: Handle, timeout_ns: u64);
+    zeCommandListAppendEventReset(list: Handle, event: Handle);
     zeCommandListAppendSignalEvent(list: Handle, event: Handle);
     zeCommandListIsGraphCaptureEnabledExt(list: Handle);
     zeMemGetAllocProperties(context: Handle, memory: Pointer, properties: &mut Typed<[u32; 6]>, device: &mut Handle);
@@ -196,7 +202,26 @@ impl Loader {
     }
 
     pub fn create_event(&self, pool: Handle, index: u32) -> Result<Handle, Status> {
-        created(|event| self.zeEventCreate(pool, &typed(EVENT_TYPE, [index, SCOPE_HOST, 0]), event))
+        // With any scope, some GPUs would flush their caches after each kernel.
+        created(|event| self.zeEventCreate(pool, &typed(EVENT_TYPE, [index, 0, 0]), event))
+    }
+
+    /// In a list that is destroyed unused.
+    pub fn record_resets(
+        &self,
+        context: Handle,
+        device: Handle,
+        mut events: impl Iterator<Item = Handle>,
+    ) -> Result<(), Status> {
+        let description = typed(LIST_TYPE, ListDescription { group: 0, flags: 0 });
+        let list = created(|list| self.zeCommandListCreate(context, device, &description, list))?;
+        let recorded = events.try_for_each(|event| checked(self.zeCommandListAppendEventReset(list, event)));
+        self.zeCommandListDestroy(list);
+        recorded
+    }
+
+    pub fn wait_for_list(&self, list: Handle) {
+        self.zeCommandListHostSynchronize(list, u64::MAX);
     }
 
     pub fn destroy_pool(&self, pool: Handle) {
@@ -213,7 +238,7 @@ impl Loader {
 
     #[inline]
     pub fn ticks_of(&self, event: Handle) -> Result<Ticks, Status> {
-        // Asked for its times too early, a counter-based event spins for up to 5 seconds.
+        // The question for its times does not ask this of every kind of event.
         checked(self.zeEventQueryStatus(event))?;
         let mut ticks = [[0; 2]; 2];
         checked(self.zeEventQueryKernelTimestamp(event, &mut ticks)).map(|()| ticks[0])
@@ -223,8 +248,10 @@ impl Loader {
         self.zeCommandListAppendSignalEvent(list, event)
     }
 
-    pub fn is_capturing(&self, list: Handle) -> bool {
-        self.zeCommandListIsGraphCaptureEnabledExt(list) == QUERY_TRUE
+    /// `None` if the loader or the driver cannot say.
+    pub fn is_capturing(&self, list: Handle) -> Option<bool> {
+        let answer = self.zeCommandListIsGraphCaptureEnabledExt(list);
+        [QUERY_TRUE, QUERY_FALSE].contains(&answer).then_some(answer == QUERY_TRUE)
     }
 
     /// Shared allocations migrate to the device, and count as its memory.

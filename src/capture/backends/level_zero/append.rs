@@ -1,8 +1,4 @@
-//! One call that appends to a command list, and the choice of the event that times it.
-//!
-//! A command without an event is lent one of ours. One with the program's is timed by that, if it has timestamps.
-//! Otherwise, on an in-order list, ours takes its place and a signal of the program's follows. On any other list that
-//! would take a barrier, so the command goes untimed.
+//! One call that appends to a command list.
 
 use std::sync::Arc;
 
@@ -13,6 +9,7 @@ use super::kernels::Kernel;
 use super::lists::{Command, Effect, List, Step, Traits, begin_call};
 use super::memory::Movement;
 use super::queues::Queue;
+use super::timing::Timing;
 use crate::capture::guest::shield::{contained, has_failed};
 use crate::capture::recorder::{Call, Ticket};
 use crate::recording::records::OriginKind;
@@ -39,8 +36,8 @@ pub struct Append<'a> {
 
 struct Plan {
     traits: Option<Traits>,
-    /// To be signalled in place of the program's event.
-    ours: Option<Event>,
+    /// The event that the call is given, and one to signal after it. Either may be 0.
+    events: [Handle; 2],
     route: Route,
 }
 
@@ -58,21 +55,29 @@ impl Append<'_> {
     /// `forward` makes the call with the given event.
     #[inline]
     pub fn run(self, forward: impl FnOnce(Handle) -> Status) -> Status {
-        let Some(plan) = contained(|| self.plan()) else { return forward(self.event) };
-        let status = forward(plan.ours.map_or(self.event, Event::handle));
-        let owes_signal = status == SUCCESS && plan.ours.is_some() && self.event != 0;
-        let last_status = if owes_signal { ze().append_signal(self.list, self.event) } else { status };
-        contained(|| match (status, plan.route) {
-            (SUCCESS, route) => self.accepted(plan.traits, route),
-            (_, Route::Runs(_, Some(ticket))) => Event::release(ticket, true),
-            _ => {}
+        let Some(Plan { traits, events: [given, following], mut route }) = contained(|| self.plan()) else {
+            return forward(self.event);
+        };
+        let status = forward(given);
+        let signalled =
+            if status == SUCCESS && following != 0 { ze().append_signal(self.list, following) } else { status };
+        let is_marker_lost = following != self.event && signalled != status;
+        contained(|| {
+            if let Route::Runs(_, ticket) = &mut route
+                && let Some(ticket) = ticket.take_if(|_| status != SUCCESS || is_marker_lost)
+            {
+                Event::release(ticket, status != SUCCESS);
+            }
+            if status == SUCCESS {
+                self.accepted(traits, route);
+            }
         });
-        last_status
+        if is_marker_lost { status } else { signalled }
     }
 
     #[inline]
     fn plan(&self) -> Plan {
-        let traits = List::with(self.list, |list| list.traits);
+        let (traits, as_asked) = (List::with(self.list, |list| list.traits), [self.event, 0]);
         if let Some(traits @ Traits { queue: None, .. }) = traits {
             return self.plan_recording(traits);
         }
@@ -82,31 +87,55 @@ impl Append<'_> {
             self.kernels().iter().for_each(|&kernel| _ = Kernel::announced(kernel, device));
             queue.before_kernel();
         }
-        if graphs::any_capture() {
-            self.effect().begin(false);
-            return Plan { traits, ours: None, route: Route::MayBeCaptured(call) };
-        }
+        let Some(list) = traits.filter(|_| self.can_be_timed() && !graphs::any_capture()) else {
+            let in_order = traits.is_some_and(|list| list.in_order);
+            if in_order && self.is_work() { self.effect().blind() } else { self.effect() }.begin(false);
+            let route = if graphs::any_capture() { Route::MayBeCaptured(call) } else { Route::Runs(call, None) };
+            return Plan { traits, events: as_asked, route };
+        };
 
-        let timing = traits.filter(|_| call.is_some() && self.can_be_timed());
-        let watched = self.effect().begin(timing.is_some());
-        let lender = timing.filter(|&traits| watched.is_none() && self.may_lend(traits)).map(|traits| traits.lender);
-        let lent = lender.and_then(|lender| lender.lend().map(|event| (event, event.watch_once(lender))));
-        Plan {
-            traits,
-            ours: lent.map(|(event, _)| event),
-            route: Route::Runs(call, watched.or(lent.map(|(_, ticket)| ticket))),
-        }
+        let theirs = Event::known(self.event);
+        let has_our_timestamps =
+            || theirs.and_then(Event::traits).is_some_and(|its| its.timestamps == Timestamps::Ours);
+        let lend = || call.as_ref().and_then(|_| list.lender.lend_for_one_signal());
+        let (events, ticket) =
+            match Timing::of(list, self.event, || self.prints(list, call.is_some() || has_our_timestamps())) {
+                Timing::Theirs => (as_asked, self.effect().begin(call.is_some())),
+                Timing::Ours => {
+                    self.effect().begin(false);
+                    match lend() {
+                        Some((ours, ticket)) => ([ours, self.event], Some(ticket)),
+                        // Else the timestamps that we gave it would make the program's own questions spin.
+                        None if has_our_timestamps() => ([0, self.event], None),
+                        None => (as_asked, None),
+                    }
+                }
+                Timing::Marked | Timing::Blind => {
+                    let watched = theirs.and_then(|theirs| theirs.watch_behind(lend()));
+                    ([self.event, watched.map_or(0, |(marker, _)| marker)], watched.map(|(_, ticket)| ticket))
+                }
+            };
+        Plan { traits, events, route: Route::Runs(call, ticket) }
     }
 
-    fn plan_recording(&self, traits: Traits) -> Plan {
+    fn plan_recording(&self, list: Traits) -> Plan {
         let is_launch = !self.kernels().is_empty();
         let mutable_id = List::with(self.list, |list| list.next_mutable_id.take_if(|_| is_launch)).flatten();
+        let timing = self.is_work().then(|| Timing::of(list, self.event, || self.prints(list, true)));
         // A later change of its event would replace ours, and leave the signal of the old one.
-        let may_lend = self.can_be_timed() && self.may_lend(traits) && (mutable_id.is_none() || self.event == 0);
-        let loan = (may_lend && !has_failed()).then(|| traits.lender.lend_to_list()).flatten();
-        let ours = loan.as_ref().map(|loan| loan.event);
-        let effect = loan.map_or_else(|| self.effect(), |loan| Effect::SignalsOurs(Arc::new(loan)));
-        Plan { traits: Some(traits), ours, route: Route::Recorded { effect, mutable_id } }
+        let may_lend = timing == Some(Timing::Ours) && self.can_be_timed() && (mutable_id.is_none() || self.event == 0);
+        let (events, effect) = match (may_lend && !has_failed()).then(|| list.lender.lend_to_list()).flatten() {
+            Some(loan) => ([loan.event.handle(), self.event], Effect::SignalsOurs(Arc::new(loan))),
+            None if timing == Some(Timing::Blind) => ([self.event, 0], self.effect().blind()),
+            None => ([self.event, 0], self.effect()),
+        };
+        Plan { traits: Some(list), events, route: Route::Recorded { effect, mutable_id } }
+    }
+
+    /// Finding out fetches the kernel's module, which is done only if the answer `matters`.
+    fn prints(&self, list: Traits, matters: bool) -> bool {
+        let prints = |&kernel| Kernel::announced(kernel, list.device).is_none_or(|kernel| kernel.prints);
+        matters && self.kernels().iter().any(prints)
     }
 
     #[inline]
@@ -168,12 +197,6 @@ impl Append<'_> {
 
     fn can_be_timed(&self) -> bool {
         matches!(self.what, What::Kernel(_) | What::Transfer(_))
-    }
-
-    #[inline]
-    fn may_lend(&self, list: Traits) -> bool {
-        let traits = || Event::known(self.event)?.traits();
-        self.event == 0 || (list.in_order && traits().is_some_and(|event| event.timestamps != Timestamps::Programs))
     }
 
     #[inline]

@@ -44,12 +44,23 @@ struct State {
     /// To whom it goes back after this watch.
     lender: Option<&'static Lender>,
     /// Of the watches that have ended, and whose tickets are still out.
-    readings: VecDeque<(u16, Option<Ticks>)>,
+    readings: VecDeque<Reading>,
+    /// Asking the driver about it could take as long as its kernel does.
+    must_not_ask: bool,
+    /// The watch on an event of ours that is signalled after it.
+    marker: Option<Ticket>,
+
     is_signal_due: bool,
     /// It was used again before it had been signalled, so its times could be those of either command.
     is_tangled: bool,
     /// It shows these until the device gets to its reset, or to its next signal.
     stale: Option<Ticks>,
+}
+
+struct Reading {
+    serial: u16,
+    ticks: Option<Ticks>,
+    marker: Option<Ticket>,
 }
 
 #[derive(Clone, Copy)]
@@ -94,13 +105,22 @@ impl Event {
 
     pub fn destroying(self) -> Option<Traits> {
         self.with(|state| {
+            // Only a counter-based event may be destroyed while its command runs.
+            state.must_not_ask &= state.traits.is_some_and(|traits| traits.is_counter_based);
             state.end_watch(self.handle());
             state.traits.take()
         })
     }
 
+    /// The program has seen it signalled.
+    pub fn seen_done(self) {
+        self.with(|state| state.must_not_ask = false)
+    }
+
     pub fn host_resetting(self) {
         self.with(|state| {
+            state.must_not_ask = false;
+
             state.end_watch(self.handle());
             state.clear();
         })
@@ -118,6 +138,20 @@ impl Event {
             state.change(self.handle(), true);
             (state.has_timestamps() && !state.is_tangled).then(|| self.begin_watch(state))
         })
+    }
+
+    /// The same for one that must not be asked before a `marker` of ours has been signalled. Gives the marker's handle
+    /// too, if it is needed.
+    pub fn watch_behind(self, marker: Option<(Handle, Ticket)>) -> Option<(Handle, Ticket)> {
+        let watched = self.with(|state| {
+            state.change(self.handle(), true);
+            state.must_not_ask = true;
+            let (handle, ticket) = marker.filter(|_| state.has_timestamps() && !state.is_tangled)?;
+            state.marker = Some(ticket);
+            Some((handle, self.begin_watch(state)))
+        });
+        marker.filter(|_| watched.is_none()).inspect(|&(_, ticket)| Self::release(ticket, true));
+        watched
     }
 
     /// For a fresh event of the lender's, which gets it back.
@@ -182,7 +216,7 @@ impl Event {
         let (event, serial) = Self::of_ticket(ticket);
         event.with(|state| match state.is_watched && state.serial == serial {
             true => Some(state.look(event.handle())).filter(|looked| *looked != Err(NOT_READY)).map(Result::ok),
-            false => Some(state.readings.iter().find(|(its, _)| *its == serial).and_then(|&(_, ticks)| ticks)),
+            false => Some(state.readings.iter().find(|its| its.serial == serial).and_then(|its| its.ticks)),
         })
     }
 
@@ -190,16 +224,16 @@ impl Event {
     #[inline]
     pub fn release(ticket: Ticket, was_refused: bool) {
         let (event, serial) = Self::of_ticket(ticket);
-        let lender = event.with(|state| {
+        let (lender, marker) = event.with(|state| {
             if state.is_watched && state.serial == serial {
                 state.is_watched = false;
                 state.is_signal_due &= !was_refused;
-                return state.lender.take();
+                return (state.lender.take(), state.marker.take());
             }
-            let reading = state.readings.iter().position(|(its, _)| *its == serial);
-            reading.and_then(|index| state.readings.remove(index));
-            None
+            let reading = state.readings.iter().position(|its| its.serial == serial);
+            (None, reading.and_then(|index| state.readings.remove(index)?.marker))
         });
+        marker.inspect(|&marker| Self::release(marker, was_refused));
         lender.inspect(|lender| lender.take_back(event, false));
     }
 }
@@ -210,7 +244,7 @@ impl State {
     }
 
     fn clear(&mut self) {
-        (self.is_signal_due, self.is_tangled, self.stale) = (false, false, None);
+        (self.is_signal_due, self.is_tangled, self.must_not_ask, self.stale) = (false, false, false, None);
     }
 
     /// The times of the latest signal.
@@ -218,6 +252,9 @@ impl State {
     fn look(&mut self, handle: Handle) -> Result<Ticks, Status> {
         if !self.is_signal_due || !self.has_timestamps() {
             return self.stale.filter(|_| !self.is_signal_due).ok_or(Status::MAX);
+        }
+        if self.must_not_ask {
+            self.marker.map_or(Some(None), Event::poll).ok_or(NOT_READY)?.ok_or(Status::MAX)?;
         }
         let ticks = ze().ticks_of(handle)?;
         if self.stale.replace(ticks) == Some(ticks) {
@@ -230,7 +267,7 @@ impl State {
     fn end_watch(&mut self, handle: Handle) {
         if std::mem::take(&mut self.is_watched) {
             let ticks = self.look(handle).ok();
-            self.readings.push_back((self.serial, ticks));
+            self.readings.push_back(Reading { serial: self.serial, ticks, marker: self.marker.take() });
         }
     }
 
@@ -240,6 +277,6 @@ impl State {
         if self.is_signal_due && self.has_timestamps() && self.traits.is_some_and(|traits| !traits.is_counter_based) {
             self.is_tangled = self.is_tangled || self.look(handle).is_err();
         }
-        self.is_signal_due = is_signal;
+        (self.is_signal_due, self.must_not_ask) = (is_signal, false);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::api::{Handle, Pointer, QUERY_TRUE, Status, ze};
+use super::api::{Handle, Pointer, Status, ze};
 use super::hook::{hooks, noting};
 use super::lists::{Step, replay};
 use crate::capture::guest::fork::PerProcess;
@@ -42,15 +42,11 @@ pub fn any_capture() -> bool {
 }
 
 pub fn is_capturing(list: Handle) -> bool {
-    let is_first = lock(GRAPHS.get()).captures.iter().any(|capture| capture.first_list == list);
-    is_first
-        || match IS_CAPTURING_EXP.get() {
-            // SAFETY: the driver gave this address for the function, and has just accepted the list.
-            Some(&Some(avma)) => unsafe {
-                std::mem::transmute::<u64, unsafe extern "C" fn(Handle) -> Status>(avma)(list) == QUERY_TRUE
-            },
-            _ => ze().is_capturing(list),
-        }
+    const QUERY_TRUE_EXP: Status = 0x7fff_0000;
+    // SAFETY: the driver gave this address for the function, and has just accepted the list.
+    let ask = |avma| unsafe { std::mem::transmute::<u64, unsafe extern "C" fn(Handle) -> Status>(avma)(list) };
+    let answer = ze().is_capturing(list).or_else(|| Some(ask((*IS_CAPTURING_EXP.get()?)?) == QUERY_TRUE_EXP));
+    answer.unwrap_or_else(|| lock(GRAPHS.get()).captures.iter().any(|capture| capture.first_list == list))
 }
 
 /// A list that began no capture has joined the latest.

@@ -31,6 +31,7 @@ static LAST_UNLOAD_NS: AtomicU64 = AtomicU64::new(0);
 pub struct Kernel {
     pub work: WorkId,
     pub code: Code,
+    pub prints: bool,
 }
 
 #[derive(Default)]
@@ -75,10 +76,11 @@ impl Kernel {
     }
 
     fn remember(handle: Handle, name: &str, binary: Option<&Binary>, code: Option<Code>) -> &'static Self {
+        let prints = binary.is_some_and(|binary| binary.prints(name));
         let name = Recorder::get().define(Name(name.into()));
         let (binary, image) = (binary.map(|binary| binary.checksum), binary.and_then(|binary| binary.image));
         let work = Recorder::get().define(Work::CompiledKernel { name, binary, image });
-        let kernel = Self { work, code: code.unwrap_or(Code { name, binary }) };
+        let kernel = Self { work, code: code.unwrap_or(Code { name, binary }), prints };
         KERNELS.get().insert(handle, Some(kernel)).as_ref().expect("it has just been stored")
     }
 }

@@ -1,4 +1,7 @@
 //! Events of our own, for launches whose times the program's events would not give.
+//!
+//! On an in-order list Intel's driver makes an event counter-based, and then spins when it is asked about it. It leaves
+//! alone one whose reset has ever been appended to a list, so each of ours is appended to one that never runs.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -10,9 +13,9 @@ use super::devices::Device;
 use super::events::{Event, Timestamps, Traits};
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
-use crate::capture::recorder::Recorder;
+use crate::capture::recorder::{Recorder, Ticket};
 
-const POOL_EVENTS: usize = 256;
+const POOL_EVENTS: u32 = 128;
 /// For each context and device, in flight and in command lists.
 const MAX_EVENTS: usize = 1 << 16;
 const EXHAUSTED: &str =
@@ -71,9 +74,14 @@ impl Lender {
     }
 
     #[inline]
-    pub fn lend(&self) -> Option<Event> {
+    fn lend(&self) -> Option<Event> {
         let mut stock = lock(&self.stock);
         stock.free.pop().or_else(|| self.restock(&mut stock))
+    }
+
+    #[inline]
+    pub fn lend_for_one_signal(&'static self) -> Option<(Handle, Ticket)> {
+        self.lend().map(|event| (event.handle(), event.watch_once(self)))
     }
 
     pub fn lend_to_list(&'static self) -> Option<Loan> {
@@ -88,36 +96,50 @@ impl Lender {
         }
     }
 
-    #[cold]
-    fn restock(&self, stock: &mut Stock) -> Option<Event> {
-        if let Some(oldest) = stock.running.pop_front() {
-            if oldest.recycle(false) {
-                return Some(oldest);
-            }
-            stock.running.push_back(oldest);
-        }
-        if stock.cannot_grow {
-            return None;
-        }
-        let created = self.create(stock).inspect_err(|status| {
-            Recorder::get()
-                .note(&format!("some Level Zero commands are not timed: the driver refused an event ({status:#x})"))
-        });
-        stock.all.extend(created.ok());
-        stock.cannot_grow = created.is_err() || stock.all.len() == MAX_EVENTS;
-        if stock.all.len() == MAX_EVENTS {
-            Recorder::get().note(EXHAUSTED);
-        }
-        created.ok()
+    /// Takes back those that the device has signalled since they were given up.
+    pub fn reclaim(&self) {
+        let Stock { free, running, .. } = &mut *lock(&self.stock);
+        let (done, rest): (Vec<_>, Vec<_>) = running.drain(..).partition(|event| event.recycle(false));
+        free.extend(done);
+        running.extend(rest);
     }
 
-    fn create(&self, stock: &mut Stock) -> Result<Event, Status> {
-        let (pool_index, index) = (stock.all.len() / POOL_EVENTS, stock.all.len() % POOL_EVENTS);
-        if pool_index == stock.pools.len() {
-            stock.pools.push(ze().create_timing_pool(self.context, self.device.handle, POOL_EVENTS as u32)?);
+    #[cold]
+    fn restock(&self, stock: &mut Stock) -> Option<Event> {
+        if stock.cannot_grow {
+            // A launch looks at one only, as thousands may be running.
+            let oldest = stock.running.pop_front()?;
+            let is_free = oldest.recycle(false);
+            stock.running.extend((!is_free).then_some(oldest));
+            return is_free.then_some(oldest);
         }
-        let (context, pool) = (self.context, stock.pools[pool_index]);
+        while let Some(event) = stock.running.pop_front_if(|event| event.recycle(false)) {
+            stock.free.push(event);
+        }
+        if stock.free.is_empty() {
+            let grown = self.add_pool(stock).inspect_err(|status| {
+                Recorder::get()
+                    .note(&format!("some Level Zero commands are not timed: the driver refused an event ({status:#x})"))
+            });
+            stock.cannot_grow = grown.is_err() || stock.all.len() >= MAX_EVENTS;
+            if stock.all.len() >= MAX_EVENTS {
+                Recorder::get().note(EXHAUSTED);
+            }
+        }
+        stock.free.pop()
+    }
+
+    fn add_pool(&self, stock: &mut Stock) -> Result<(), Status> {
+        let (context, first) = (self.context, stock.all.len());
+        let pool = ze().create_timing_pool(context, self.device.handle, POOL_EVENTS)?;
+        stock.pools.push(pool);
         let traits = Traits { context, pool, timestamps: Timestamps::Ours, is_counter_based: false };
-        Ok(Event::created(ze().create_event(pool, index as u32)?, Some(traits)))
+        for index in 0..POOL_EVENTS {
+            stock.all.push(Event::created(ze().create_event(pool, index)?, Some(traits)));
+        }
+        let new = &stock.all[first..];
+        ze().record_resets(context, self.device.handle, new.iter().map(|event| event.handle()))?;
+        stock.free.extend(new);
+        Ok(())
     }
 }

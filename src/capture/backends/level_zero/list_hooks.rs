@@ -1,6 +1,7 @@
 //! The calls that create, change and run lists, and those that wait for them.
 
-use super::api::{self, Handle, ListDescription, Pointer, QueueDescription, Status, Typed};
+use super::api::{self, Handle, ListDescription, Pointer, QueueDescription, Status, Typed, ze};
+use super::events::Event;
 use super::graphs;
 use super::hook::{hooks, noting};
 use super::kernels::Kernel;
@@ -8,7 +9,7 @@ use super::lists::{Effect, List, Step, replay};
 use super::queues::Queue;
 use crate::capture::guest::shield::contained;
 use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::{Call, window};
+use crate::capture::recorder::{Call, Recorder, window};
 
 fn run_lists(
     api: &'static str,
@@ -29,6 +30,16 @@ fn run_lists(
 
 fn change_step(list: Handle, id: u64, change: impl FnOnce(&mut Step)) {
     List::with(list, |list| list.steps.iter_mut().find(|step| step.mutable_id == Some(id)).map(change));
+}
+
+/// The first question that finds an event done makes Intel's driver write to the list that signalled it, even if that
+/// has been freed. Destroying the list would wait for it too.
+fn settle(handle: Handle, list: &List) {
+    if let Some(recorder) = Recorder::started().filter(|_| window::has_been_open()) {
+        ze().wait_for_list(handle);
+        recorder.settled(|_| ());
+        list.traits.lender.reclaim();
+    }
 }
 
 /// With a timeout of 0, a call only asks.
@@ -58,7 +69,7 @@ hooks! {
     fn zeCommandListCreateImmediate(context: Handle, device: Handle, description: *const Typed<QueueDescription>, list: *mut Handle) {
         noting(next(context, device, description, list), || {
             // SAFETY: the driver has just read the one and written the other.
-            let (list, description) = unsafe { (*list, (*description).fields) };
+            let (list, description) = unsafe { (*list, description.as_ref().map(|typed| typed.fields).unwrap_or_default()) };
             let (queue, in_order) = (Queue::created(list, device, description), description.flags & api::QUEUE_IN_ORDER != 0);
             List::set(list, Some(List::new(context, device, in_order, Some(queue))))
         })
@@ -84,6 +95,7 @@ hooks! {
     fn zeCommandListDestroy(list: Handle) {
         // Its address may be another list's as soon as the driver has let go of it, but its events are free only then.
         let known = contained(|| (list != 0).then(|| List::set(list, None))).flatten().flatten();
+                contained(|| known.as_ref().filter(|known| known.traits.queue.is_some()).map(|known| settle(list, known)));
         let status = next(list);
         contained(|| match status {
             api::SUCCESS => graphs::end_capture(list, None),
@@ -143,7 +155,11 @@ hooks! {
     }
 
     fn zeEventHostSynchronize(event: Handle, timeout_ns: u64) {
-        wait(api, timeout_ns, || next(event, timeout_ns))
+                noting(wait(api, timeout_ns, || next(event, timeout_ns)), || Event::known(event).map(Event::seen_done))
+    }
+
+    fn zeEventQueryStatus(event: Handle) {
+        noting(next(event), || Event::known(event).map(Event::seen_done))
     }
 
     fn zeFenceHostSynchronize(fence: Handle, timeout_ns: u64) {

@@ -57,6 +57,8 @@ pub struct Step {
 pub enum Effect {
     None,
     Signals(Event),
+    /// One that must not be asked until it is known to be done.
+    SignalsBlindly(Event),
     SignalsOurs(Arc<Loan>),
     Resets(Event),
 }
@@ -102,6 +104,10 @@ impl Effect {
         Event::known(event).map_or(Self::None, Self::Signals)
     }
 
+    pub fn blind(self) -> Self {
+        if let Self::Signals(event) = self { Self::SignalsBlindly(event) } else { self }
+    }
+
     /// The command is about to be submitted. Gives a ticket only if one `is_wanted`.
     #[inline]
     pub fn begin(&self, is_wanted: bool) -> Option<Ticket> {
@@ -109,6 +115,7 @@ impl Effect {
             Self::None => {}
             Self::Signals(event) if is_wanted => return event.watch(),
             Self::Signals(event) => event.changing(true),
+            Self::SignalsBlindly(event) => _ = event.watch_behind(None),
             Self::SignalsOurs(loan) if is_wanted => return loan.event.watch_again(),
             Self::SignalsOurs(loan) => loan.event.run_unwatched(),
             Self::Resets(event) => event.changing(false),

@@ -15,5 +15,6 @@ mod list_hooks;
 mod lists;
 mod memory;
 mod queues;
+mod timing;
 
 pub use attach::{LOADER_NAME, arm, complain_if_missed, on_library_init};

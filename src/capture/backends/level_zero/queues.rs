@@ -48,7 +48,7 @@ impl Queue {
     #[cold]
     pub fn unannounced(handle: Handle) -> &'static Self {
         Recorder::get().note(UNANNOUNCED);
-        Self::created(handle, 0, QueueDescription { group: 0, index: 0, flags: 0, mode: 0 })
+        Self::created(handle, 0, QueueDescription::default())
     }
 
     #[inline]

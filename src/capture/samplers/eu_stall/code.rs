@@ -30,6 +30,10 @@ impl Binary {
         Some(Self { checksum: xxh3_64(&bytes), image, bytes })
     }
 
+    pub fn prints(&self, kernel: &str) -> bool {
+        Zebin::parse(&self.bytes).is_ok_and(|zebin| zebin.prints(kernel))
+    }
+
     /// `instance` tells this loading of the module from others, as on another tile.
     pub fn place(&self, name: &str, gpu_address: u64, instance: u64) -> Option<PlacedCode> {
         let zebin = Zebin::parse(&self.bytes).ok()?;
