@@ -145,6 +145,24 @@ def cupy():
     say(x.get().size)
 
 
+def add_often(total, ones):
+    for _ in range(100):
+        total += ones
+    say(float(total[0]))
+
+
+def dpnp():
+    import dpnp
+
+    add_often(*(dpnp.ones(1 << 25, dtype="float32") for _ in range(2)))
+
+
+def xpu():
+    import torch
+
+    add_often(*(torch.ones(1 << 25, device="xpu") for _ in range(2)))
+
+
 def late(library):
     import cupy
 

@@ -3,6 +3,7 @@
 
 mod clients;
 mod events;
+mod gpu_check;
 mod launches;
 mod lists;
 mod machine;

@@ -1,0 +1,240 @@
+"""The checks for an NVIDIA GPU. They need nvcc, and a Python with PyTorch, Triton, JAX and CuPy."""
+
+import contextlib
+import ctypes
+import gzip
+import os
+import select
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import overhead
+from bench import HERE, PATIENCE_SECONDS, Bench, Run, marked_line
+
+VENDOR = "NVIDIA"
+
+
+def gpu_name() -> str | None:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    if cuda.cuInit(0):
+        return None
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    cuda.cuDeviceGet(ctypes.byref(device), 0)
+    cuda.cuDeviceGetName(name, len(name), device)
+    return name.value.decode() or "an NVIDIA GPU"
+
+
+def samples_a_second(run: Run) -> int:
+    """Of kernel time, on one multiprocessor."""
+    return round(run.samples_a_second() / run.json["devices"][0]["capabilities"]["multiprocessors"])
+
+
+def program(bench: Bench, name: str) -> Path:
+    built = bench.work / name
+    if not built.exists():
+        # From a copy, so that a saved cubin does not name the checkout.
+        for source in (f"{name}.cu", "support.cuh"):
+            shutil.copy(HERE / source, bench.work)
+        flags = ["-O2", "-lineinfo", "-arch=native", "-Xcompiler=-fno-optimize-sibling-calls"]
+        subprocess.run(["nvcc", *flags, f"{name}.cu", "-o", built, "-ldl"], cwd=bench.work, check=True)
+    return built
+
+
+@contextlib.contextmanager
+def service(bench: Bench, name: str, **variables: str) -> Iterator[Path]:
+    """Runs service.cu for as long as the block does."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([program(bench, "service")], env=bench.preloaded(name, **variables), **pipes) as process:
+        try:
+            select.select([process.stdout], [], [], 20)
+            time.sleep(0.3)
+            yield bench.work / name
+            process.communicate(timeout=15)
+        finally:
+            process.kill()
+            bench.equal(
+                "the service's exit status", process.wait() and (process.returncode, process.communicate()[1]), 0
+            )
+
+
+def check_cpp(bench: Bench) -> None:
+    run, eager_ns = bench.profile("cpp", program(bench, "kernels"))
+    calls = {kernel["name"]: kernel["calls"] for kernel in run.json["kernels"]}
+    bench.equal("launches", calls, {"compute_bound": 60, "memory_bound": 40, "cooperative": 1, "extended": 1})
+    sites = ["heavy_site", "light_site", "chase_pointers"]
+    heavy, light, chase = (run.weight("time", f";main;{site};") for site in sites)
+    bench.expect(abs(heavy / (heavy + light) - 0.8) < 0.01, "the 4:1 split", f"{heavy / (heavy + light):.1%}")
+    ratio = (heavy + light + chase) / eager_ns
+    bench.expect(0.98 < ratio <= 1.001, "eager time against the program's events", f"{ratio:.4f}")
+    [shape] = run.kernel("extended")["shapes"]
+    bench.equal("shape", [shape["grid"], shape["block"], shape["shared_memory_bytes"]], [[1, 2, 3], [64, 1, 1], 4096])
+    print("         device:", run.json["devices"][0]["name"], run.json["devices"][0]["capabilities"])
+
+    replayed = [";replays;replay;", ";cuGraphLaunch;[graph capture];", ";capture;captured range;chase_pointers;"]
+    bench.equal("replays with both stacks and their ranges", run.weight("launches", *replayed), 20)
+    bench.equal("bytes set by the graph", run.weight("bytes", *replayed[:2], ";capture;", "fill"), 20 * 512)
+    bench.equal(
+        "bytes copied", [run.weight("bytes", "copy_back", way) for way in ("to host", "to device")], [4096, 2048]
+    )
+    bench.at_least("wait in the copy to pageable memory", run.weight("wait", "copy_back", "Async") / eager_ns, 0.9)
+
+    stalls = {name: run.kernel(name)["stalls"] or {"none": 0} for name in ("memory_bound", "compute_bound")}
+    memory, compute = (max(reasons, key=reasons.get) for reasons in stalls.values())
+    bench.expect(memory in ("long_scoreboard", "lg_throttle"), "top stall of the memory-bound kernel", memory)
+    bench.expect(
+        compute in ("math_pipe_throttle", "not_selected", "wait", "dispatch_stall"), "and of the other", compute
+    )
+    line = marked_line("kernels.cu", "the memory-bound line")
+    for how, stack in [("eager", ";main;chase_pointers;"), ("replayed", replayed[1])]:
+        bench.at_least(
+            f"{how} memory-bound time on its line", run.share("time", [stack, "memory_bound_[G]"], [line]), 0.9
+        )
+    inlined = ["inlined:polynomial_[G]" + marked_line("kernels.cu", "the compute-bound line") + "FFMA_[g]"]
+    bench.at_least("compute-bound time in the inlined FFMA", run.share("time", ["compute_bound_[G]"], inlined), 0.8)
+    lost = run.quality["unmatched_samples"] + run.quality["dropped_samples"]
+    bench.expect(
+        lost < run.samples() / 20,
+        "samples in the driver's code, unmatched or dropped",
+        f"{lost} beside {run.samples()}",
+    )
+
+
+def check_windows(bench: Bench) -> None:
+    with service(bench, "windows", AIFLAME_START="manual") as folder:
+        for _ in range(5):
+            bench.aiflame("start", folder)
+            time.sleep(0.5)
+            bench.aiflame("stop", folder)
+    run = Run(bench, folder)
+    launches, nested = run.weight("launches"), run.weight("launches", "[graph capture]", ";nest_in_another;")
+    fresh = run.weight("launches", "[graph capture]", ";main;capture;")
+    bench.expect(
+        launches > 600 and abs(fresh - launches / 12) <= 6, "replays with their capture", f"{fresh} of {launches}"
+    )
+    bench.expect(abs(nested - fresh) <= 5, "and those of a child graph from before the first window", nested)
+    raced = run.quality["untimed_launches"] + run.quality["truncated_stacks"]
+    bench.expect(raced <= 10, "launches that raced with a start or stop", raced)
+    bench.expect(samples_a_second(run) > 500, "samples a second and multiprocessor", samples_a_second(run))
+    bench.equal("notes", run.quality["notes"], [])
+
+
+def check_sharing(bench: Bench) -> None:
+    """Two processes want the counters of one GPU."""
+    with service(bench, "first") as folder:
+        second, _ = bench.profile("second", program(bench, "kernels"))
+    for name, run in [("first", Run(bench, folder)), ("second", second)]:
+        notes = [note for note in run.quality["notes"] if "samples" in note]
+        bench.expect(
+            bool(run.samples()) != (len(notes) == 1), f"the {name} has samples, or says why not", (run.samples(), notes)
+        )
+    bench.equal("launches of the second", second.weight("launches"), 102)
+
+
+def check_doctor(bench: Bench) -> None:
+    said = bench.aiflame("doctor").split("CUDA\n")[1]
+    bench.expect(
+        "gives: stacks, kernel times, instruction samples, mnemonics, stall reasons" in said,
+        "doctor",
+        " ".join(said.split()),
+    )
+
+
+def check_pytorch(bench: Bench) -> None:
+    caches = {name: str(bench.work / "caches") for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    run, theirs = bench.workload("pytorch", TORCHINDUCTOR_COMPILE_THREADS="1", **caches)
+    bench.at_least("training time divided among instructions", run.share("time", [";training;"], ["_[g];0x"]), 0.9)
+    replays = run.weight("launches", "py::pytorch", ";replays;", "[graph capture]", "py::pytorch", ";captured;")
+    bench.expect(replays >= 60 and replays % 30 == 0, "kernels of 30 replays, with the capturing stack", replays)
+    calls = sorted(kernel["calls"] for kernel in run.json["kernels"] if kernel["name"].startswith("scale [binary"))
+    bench.equal("launches of two Triton binaries with one name", calls, [10, 30])
+    bench.at_least("Triton time on a line", run.share("time", [";triton;"], [";triton_kernel.py:"]), 0.95)
+    loop = [marked_line("triton_kernel.py", mark) for mark in ("the loop", "its body")]
+    bench.at_least("and in the loop", sum(run.share("time", [";triton;"], [line]) for line in loop), 0.6)
+    bench.equal("launches by torch.compile", run.weight("launches", ";compiled;", ";triton_poi_fused"), 500)
+    fused = run.weight("launches", ";compiled;", ";fused: ", "aten.tanh", ";triton_poi_fused")
+    bench.equal("and those with the operators that they were made from", fused, 500)
+    training = [";training;"]
+    bench.at_least("training time in an operator", run.share("time", training, [";aten::"]), 0.99)
+    backward = run.weight("time", "[backward];", *training)
+    linked = run.weight("time", "[backward];", *training, ";nn.Module: ", ";aten::", "Backward")
+    bench.at_least("training time in the backward pass", backward / run.weight("time", *training), 0.5)
+    bench.at_least("backward time under its forward module", linked / max(backward, 1), 0.8)
+    bench.equal("steps after the first", len(run.json["steps"] or []), 9)
+    [peak] = [peak["allocated_bytes"] for peak in run.json["memory"]["peaks"] if peak["device"] == "cuda:0"]
+    bench.equal("peak of allocated memory", peak, theirs["peak_bytes"])
+    bench.equal("operators that count as kernels", run.weight("launches", "[cpu]"), 0)
+    bench.equal("kernels seen by torch.profiler, started beside us", theirs["kernels"], 7)
+    bench.equal("notes about that", sum("torch.profiler" in note for note in run.quality["notes"]), 1)
+
+
+def check_jax(bench: Bench) -> None:
+    run, _ = bench.workload("jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    repeated = [kernel["name"][:40] for kernel in run.json["kernels"] if kernel["calls"] >= 301]
+    bench.expect(len(repeated) >= 2, "kernels that ran in every call", repeated)
+    bench.at_least("time divided among instructions", run.share("time", [], ["_[g];0x"]), 0.8)
+
+
+def check_cupy(bench: Bench) -> None:
+    run, _ = bench.workload("cupy", CUPY_CACHE_DIR=str(bench.work / "caches"))
+    bench.equal("launches", run.kernel("halve")["calls"], 100)
+    bench.at_least("time on the kernel's line", run.share("time", ["halve_[G]"], [":2_[G];"]), 0.9)
+
+
+def check_late(bench: Bench) -> None:
+    """The library is opened when CUDA is in use already."""
+    command = [sys.executable, HERE / "workloads.py", "late", bench.build / "libaiflame.so"]
+    subprocess.run(
+        command, env=os.environ | {"AIFLAME_OUTPUT": bench.work / "late"}, check=True, timeout=PATIENCE_SECONDS
+    )
+    run = Run(bench, bench.work / "late")
+    bench.expect_whole(run)
+    bench.equal("launches", run.weight("launches"), 10)
+
+
+def check_overhead(bench: Bench) -> None:
+    answers = overhead.measure(bench.preloaded)
+    for size, rounds in answers.items():
+        overhead.print_table(size, rounds)
+    mean, margin = overhead.slowdown(answers["large"], "aiflame, sampling on")
+    verdict = "met" if mean + margin <= 1.03 else "missed" if mean - margin > 1.03 else "unresolved"
+    print(f"         the target of 1.03x on large batches with sampling on: {verdict}")
+
+    run = Run(bench, bench.work / "aiflame, sampling on")
+    bench.expect_whole(run)
+    theirs = [answer for rounds in answers.values() for answer in rounds["torch.profiler"]]
+    launches = sum(kernel["calls"] for kernel in run.json["kernels"])
+    bench.equal("launches, as torch.profiler counts", launches, sum(answer["kernels"] for answer in theirs))
+    ratio = sum(kernel["total_ns"] for kernel in run.json["kernels"]) / sum(answer["kernel_ns"] for answer in theirs)
+    bench.expect(abs(ratio - 1) < 0.01, "kernel time against torch.profiler's", f"{ratio:.4f}")
+    bench.at_least("time divided among instructions", run.share("time", [], ["_[g];0x"]), 0.9)
+    print(f"         samples: {run.samples()}, or {samples_a_second(run)} Hz;", end=" ")
+    print({name: count for name, count in run.quality.items() if name.endswith("_samples")})
+
+
+def save_fixture(bench: Bench, folder: Path) -> None:
+    """What CUPTI delivered for kernels.cu, for the ordinary tests to replay."""
+    toolkit = Path(shutil.which("nvcc")).resolve().parent.parent
+    places = [toolkit, *map(Path, sys.path)]
+    patterns = ["extras/CUPTI/lib64/libcupti.so.??", "lib64/libcupti.so.??", "nvidia/*/lib/libcupti.so.??"]
+    cupti = next(found for place in places for pattern in patterns for found in place.glob(pattern))
+    includes = [f"-I{toolkit}/include", f"-I{cupti.parent.parent}/include"]
+    tap, raw = bench.work / "tap.so", bench.work / "raw"
+    linked = [cupti, f"-Wl,-rpath,{cupti.parent}", "-ldl"]
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", *includes, HERE / "tap.c", "-o", tap, *linked], check=True)
+    raw.mkdir()
+    bench.profile("tapped", program(bench, "kernels"), AIFLAME_CUPTI=str(tap), TAP_FOLDER=str(raw))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "stream.gz").write_bytes(gzip.compress((raw / "stream").read_bytes(), mtime=0))
+    marks = {mark: marked_line("kernels.cu", mark) for mark in ("the memory-bound line", "the compute-bound line")}
+    (folder / "lines.tsv").write_text("".join(f"{mark}\t{frame.strip(';')}\n" for mark, frame in marks.items()))
+    for stale in folder.glob("*.cubin"):
+        stale.unlink()
+    for cubin in raw.glob("*.cubin"):
+        shutil.copy(cubin, folder)
