@@ -1,4 +1,4 @@
-.PHONY: build install dist header demo test test-gpu lint bench bench-python bench-pytorch
+.PHONY: build install dist header demo demo-sycl test test-gpu lint bench bench-python bench-pytorch bench-stalls
 .DELETE_ON_ERROR:
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -60,6 +60,14 @@ demo: build target/matmul
 	OCL_ICD_VENDORS=$(POCL)/etc/OpenCL/vendors POCL_CACHE_DIR=$(DEPS)/kernel-cache \
 		$(BUILD)/aiflame record -o aiflame-demo -- target/matmul examples/matmul/matmul.cl
 
+SYCL := $(DEPS)/sycl
+target/sycl-matmul: examples/sycl-matmul/matmul.cpp $(SYCL)/.done
+	mkdir -p $(@D)
+	$(SYCL)/bin/icpx -fsycl -O2 -g $< -o $@ -Wl,-rpath,$(SYCL)/lib
+
+demo-sycl: build target/sycl-matmul
+	$(BUILD)/aiflame record -o aiflame-demo -- target/sycl-matmul
+
 # The suite runs one test at a time: it asserts how device time divides, and kernels use every core.
 test: build dist $(CPYTHONS) $(addprefix $(DEPS)/,$(addsuffix /.done,pocl clients python server cuda/12 cuda/13 pytorch pytorch-pypi models sycl ocloc level-zero/1.8 level-zero/1.33))
 	cargo test --locked --package aiflame --lib
@@ -111,3 +119,6 @@ bench-python: build target/python_cost.so $(CPYTHONS)
 bench-pytorch: build $(DEPS)/pytorch/.done $(DEPS)/models/.done
 	HF_HUB_CACHE=$(DEPS)/models HF_HUB_OFFLINE=1 \
 		$(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/python/bin/py-spy $(ARGS)
+
+bench-stalls:
+	cargo bench --locked --bench stall_decoding

@@ -4,7 +4,7 @@ pub mod backends;
 pub mod guest;
 pub mod lifecycle;
 pub mod recorder;
-mod samplers;
+pub mod samplers;
 pub mod session;
 pub mod settings;
 pub mod stack;

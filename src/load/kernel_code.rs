@@ -27,7 +27,7 @@ const NO_CUDA_LINE_TABLE: &str = "some CUDA kernels have no line table. Build yo
     which does not change their code. Those of PyTorch and NVIDIA's libraries come without one";
 
 const NO_XE_LINE_TABLE: &str = "some Intel GPU kernels have no line table. Build your own with `-gline-tables-only` or \
-    `-g`, and name `-O2` too, as `-g` alone can turn optimisation off";
+    `-g`, and name `-O2` too, as `-g` alone can turn optimisation off. For OpenCL source, use `--kernel-lines on`";
 
 pub type SiteSamples = BTreeMap<CodeLocation, Vec<(SampleKind, u64)>>;
 

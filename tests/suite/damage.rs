@@ -40,6 +40,13 @@ fn a_recording_of_format_1_opens_whole() {
 }
 
 #[test]
+fn a_recording_of_format_1_with_a_command_list_and_an_estimate_opens_whole() {
+    let (sandbox, folded) = run_of_fixture("level-zero");
+    assert_eq!(sandbox.report("run", "time", "folded"), folded);
+    assert_eq!(Folded::parse(&folded).weight(&["[command list]", "dense_[G]"]), 10_000_000);
+}
+
+#[test]
 fn a_recording_of_format_1_from_a_gpu_opens_whole() {
     let (sandbox, folded) = run_of_fixture("h200");
     assert_eq!(sandbox.report("run", "time", "folded"), folded);
