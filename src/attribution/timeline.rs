@@ -1,6 +1,6 @@
 //! Single events on their way to the recording's ring.
 
-use crate::recording::records::Span;
+use crate::recording::records::{OperatorCall, Site, Span, encode};
 use crate::recording::writer::{SEGMENT_BYTES, Segment};
 
 /// No span encodes to more than this.
@@ -15,27 +15,6 @@ pub struct Timeline {
     tail_changed: bool,
 }
 
-/// A field has a byte or a few, for which the call to `memcpy` of postcard's own writers is most of the cost.
-struct ByteByByte<'a> {
-    bytes: &'a mut [u8; MAX_SPAN_BYTES],
-    length: usize,
-}
-
-impl postcard::ser_flavors::Flavor for ByteByByte<'_> {
-    type Output = usize;
-
-    #[inline(always)]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        *self.bytes.get_mut(self.length).ok_or(postcard::Error::SerializeBufferFull)? = byte;
-        self.length += 1;
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<usize> {
-        Ok(self.length)
-    }
-}
-
 impl Timeline {
     /// False if there was no room for the span.
     #[must_use]
@@ -47,9 +26,7 @@ impl Timeline {
             let next = Segment { number: self.tail.number + 1, spans: Vec::with_capacity(SEGMENT_BYTES) };
             self.full.push(std::mem::replace(&mut self.tail, next));
         }
-        let mut bytes = [0; MAX_SPAN_BYTES];
-        let length = postcard::serialize_with_flavor(span, ByteByByte { bytes: &mut bytes, length: 0 });
-        self.tail.spans.extend_from_slice(&bytes[..length.expect("every span fits")]);
+        append(span, &mut self.tail.spans);
         self.tail_changed = true;
         true
     }
@@ -57,5 +34,64 @@ impl Timeline {
     /// The segments that filled up, and the tail if it grew.
     pub fn take_changes(&mut self) -> (Vec<Segment>, Option<Segment>) {
         (std::mem::take(&mut self.full), std::mem::take(&mut self.tail_changed).then(|| self.tail.clone()))
+    }
+}
+
+/// As [`encode`] does. That calls `memcpy` for each field, so the two commonest spans, which are only numbers, go
+/// without it.
+#[inline]
+fn append(span: &Span, payload: &mut Vec<u8>) {
+    match *span {
+        Span::Launch { site: Site { caller, stream, work }, submit_ns, delay_ns, duration_ns, bytes } => {
+            let [stack, thread, stream, work] = [caller.stack.0, caller.thread.0, stream.0, work.0].map(u64::from);
+            append_numbers([0, stack, thread, stream, work, submit_ns, delay_ns, duration_ns, bytes], payload)
+        }
+        Span::Operator(OperatorCall { operator, thread, start_ns, duration_ns, only_forwards, is_kernel }) => {
+            let [operator, thread] = [operator.0, thread.0].map(u64::from);
+            append_numbers(
+                [4, operator, thread, start_ns, duration_ns, only_forwards.into(), is_kernel.into()],
+                payload,
+            )
+        }
+        _ => encode(span, payload),
+    }
+}
+
+#[inline(always)]
+fn append_numbers<const N: usize>(numbers: [u64; N], payload: &mut Vec<u8>) {
+    let mut end = payload.len();
+    payload.extend_from_slice(&[0; MAX_SPAN_BYTES]);
+    let room = &mut payload[..];
+    for mut number in numbers {
+        while number >= 0x80 {
+            (room[end], number, end) = (number as u8 | 0x80, number >> 7, end + 1);
+        }
+        (room[end], end) = (number as u8, end + 1);
+    }
+    payload.truncate(end);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::recording::records::{Caller, OperatorId, StackId, StreamId, ThreadId, WorkId};
+
+    proptest! {
+        #[test]
+        fn spans_are_written_as_the_format_has_them(numbers in any::<[(u64, u8); 8]>(), flags in any::<[bool; 2]>()) {
+            let [a, b, c, d, start_ns, delay_ns, duration_ns, bytes] = numbers.map(|(number, shift)| number >> (shift % 64));
+            let (thread, [only_forwards, is_kernel]) = (ThreadId(b as u32), flags);
+            let caller = Caller { stack: StackId(a as u32), thread };
+            let site = Site { caller, stream: StreamId(c as u32), work: WorkId(d as u32) };
+            let call = OperatorCall { operator: OperatorId(a as u32), thread, start_ns, duration_ns, only_forwards, is_kernel };
+            let (mut ours, mut postcards) = (Vec::new(), Vec::new());
+            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, Span::Operator(call)] {
+                append(&span, &mut ours);
+                encode(&span, &mut postcards);
+            }
+            prop_assert_eq!(ours, postcards);
+        }
     }
 }
