@@ -1,7 +1,9 @@
 """What each profiler costs while distilgpt2 generates 64 tokens in PyTorch.
 
-Each variant has a long-lived process, and they take turns. One process can be luckier than another, so every few
-rounds all are replaced. The first generation in a process is cold, and is reported apart from the rounds.
+Each variant has a long-lived process, and in a round each generates once. A machine's speed drifts from one second to
+the next, so they run in turns of a tenth of a second; only py-spy, which makes up for a pause, has its turn whole. One
+process can be luckier than another, so every few rounds all are replaced. The first generation in a process is cold,
+is run whole, and is reported apart from the rounds.
 """
 
 import argparse
@@ -9,13 +11,14 @@ import contextlib
 import json
 import math
 import os
+import select
 import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,9 +29,8 @@ OUTPUTS = {AIFLAME: "flamegraph.svg", TORCH: "trace.json", PY_SPY: "flamegraph.s
 WORKER = Path(__file__).with_name("generation_worker.py")
 
 MAX_RATIO, MAX_RECORDING_MB, MAX_READY_SECONDS, MIN_SHARE = 1.05, 20, 3, 0.95
-MIN_ROUNDS, ROUNDS_IN_A_PROCESS = 20, 6
-# Long enough for the collector to finish with a turn's events and write them.
-COLLECTOR_SECONDS = 0.6
+MIN_ROUNDS, ROUNDS_IN_A_PROCESS = 20, 4
+SLICE_SECONDS = 0.1
 EXIT_SECONDS = 120
 LOSSES = ["dropped_records", "dropped_samples", "untimed_launches", "truncated_stacks", "merged_stacks"]
 # Student's t for a 95% interval, by degrees of freedom. One between two entries takes the wider.
@@ -55,8 +57,6 @@ class Turn:
 class Results:
     cold: dict[str, list[Turn]]
     steady: dict[str, list[Turn]]
-    # The CPU time of processes that were waiting for their turn.
-    bystander_seconds: float = 0
     recorded: Counter[str] = field(default_factory=Counter)
 
 
@@ -107,18 +107,38 @@ class Worker:
     def cpu_seconds(self) -> float:
         return sum(cpu_seconds(pid) for pid in {self.pid, self.process.pid})
 
-    def generate(self) -> Turn:
+    def begin(self) -> None:
+        self.slices: list[tuple[float, float]] = []
+        self.collector_seconds = cpu_seconds(self.pid, "aiflame")
         self.requests.write(b"\n")
-        times = self.answer()
-        return Turn(times["ended"] - times["began"], times["generated"] - times["began"], times["generated"], 0)
 
-    def take_turn(self) -> Turn:
-        self.resume()
-        before = cpu_seconds(self.pid, "aiflame")
+    def run_slice(self) -> Turn | None:
+        """What the collector has left when a generation ends, it does during the next."""
+        began = time.time()
+        self.signal(signal.SIGCONT)
+        has_ended = select.select([self.answers], [], [], SLICE_SECONDS)[0]
+        self.signal(signal.SIGSTOP)
+        self.slices.append((began, time.time()))
+        return self.end() if has_ended else None
+
+    def end(self) -> Turn:
+        times = self.answer()
+        seconds, generating_seconds = (
+            sum(max(0, min(end, times[until]) - max(start, times["began"])) for start, end in self.slices)
+            for until in ("ended", "generated")
+        )
+        collector_seconds = cpu_seconds(self.pid, "aiflame") - self.collector_seconds
+        return Turn(seconds, generating_seconds, times["generated"], collector_seconds)
+
+    def generate(self) -> Turn:
+        self.begin()
+        self.slices.append((0, math.inf))
+        return self.end()
+
+    def take_whole_turn(self) -> Turn:
+        self.signal(signal.SIGCONT)
+        self.await_calm()
         turn = self.generate()
-        if self.variant == AIFLAME:
-            time.sleep(COLLECTOR_SECONDS)
-        turn.collector_seconds = cpu_seconds(self.pid, "aiflame") - before
         self.pause()
         return turn
 
@@ -130,10 +150,6 @@ class Worker:
         if self.variant == PY_SPY:
             self.await_calm()
         self.signal(signal.SIGSTOP)
-
-    def resume(self) -> None:
-        self.signal(signal.SIGCONT)
-        self.await_calm()
 
     def await_calm(self) -> None:
         """py-spy makes up at full speed for samples that it missed, which must not count against it."""
@@ -185,11 +201,20 @@ def measure(variants: list[str], tools: Tools, rounds: int) -> Results:
 
     def play_round(workers: list[Worker], turns: dict[str, list[Turn]]) -> None:
         first = len(turns[BASELINE]) % len(workers)
-        for worker in workers[first:] + workers[:first]:
-            others = [other for other in workers if other is not worker]
-            before = sum(other.cpu_seconds() for other in others)
-            turns[worker.variant].append(worker.take_turn())
-            results.bystander_seconds += sum(other.cpu_seconds() for other in others) - before
+        workers = workers[first:] + workers[:first]
+        # Pauses would shorten the time for which aiflame samples new code at its full rate.
+        whole = [worker for worker in workers if worker.variant == PY_SPY or turns is results.cold]
+        waiting = deque(worker for worker in workers if worker not in whole)
+        for worker in waiting:
+            worker.begin()
+        while waiting:
+            worker = waiting.popleft()
+            if turn := worker.run_slice():
+                turns[worker.variant].append(turn)
+            else:
+                waiting.append(worker)
+        for worker in whole:
+            turns[worker.variant].append(worker.take_whole_turn())
         label = "cold" if turns is results.cold else f"round {len(turns[BASELINE])} of {rounds}"
         print(f"{label}:", ", ".join(f"{name} {turns[name][-1].seconds:.2f} s" for name in turns), file=sys.stderr)
 
@@ -255,7 +280,6 @@ def judge(results: Results, ratios: dict[str, Ratio]) -> str:
 def show_rounds(results: Results) -> None:
     show_ratios("The first generation in a process", results.cold)
     ratios = show_ratios("Later generations", results.steady)
-    print(f"CPU time of processes that were waiting for their turn: {results.bystander_seconds:.2f} s in all")
     if AIFLAME in ratios:
         counts = (f"{name.replace('_', ' ')} {results.recorded[name]:,}" for name in ["launches", *LOSSES])
         print("Recorded:", ", ".join(counts))

@@ -25,7 +25,7 @@ static void set_up(void) {
 DEFINE_SITE(once, 1)
 DEFINE_SITE(twice, 2)
 DEFINE_SITE(thrice, 3)
-DEFINE_SITE(burst, 20000)
+DEFINE_SITE(burst, 36000)
 
 static int wait_for(pid_t child) {
     int wait_status;

@@ -89,6 +89,18 @@ def scheduled_steps():
             profile.step()
 
 
+def steady():
+    torch.set_num_threads(1)
+    x = torch.ones(500, 500)
+    began, until = time.thread_time(), time.monotonic() + 6
+    while time.monotonic() < until:
+        x @ x
+    computed = time.thread_time() - began
+    x.sin()
+    time.sleep(0.5)
+    return computed
+
+
 def computing():
     torch.set_num_threads(2)
     x, image, convolution = torch.ones(700, 700), torch.ones(8, 32, 64, 64), torch.nn.Conv2d(32, 32, 3)

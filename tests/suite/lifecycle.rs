@@ -59,9 +59,9 @@ fn launches_that_never_run_cost_no_others_their_times() {
 #[test]
 fn launches_that_find_the_queue_full_are_still_counted() {
     let (sandbox, launches) = run_case(Runtime::Pocl, "full-queue");
-    assert_eq!((launches.weight(&["burst"]), launches.total()), (20_000, 20_001));
+    assert_eq!((launches.weight(&["burst"]), launches.total()), (36_000, 36_001));
     let untimed = sandbox.json()["quality"]["untimed_launches"].as_u64().unwrap();
-    assert!((3_000..4_000).contains(&untimed), "{untimed} launches did not fit a queue of 16,384");
+    assert!((3_000..4_000).contains(&untimed), "{untimed} launches did not fit a queue of 32,768");
 }
 
 #[test]

@@ -118,6 +118,19 @@ fn profiler_steps_come_before_the_optimizers_and_share_one_frame() {
 }
 
 #[test]
+fn a_steady_loop_is_sampled_less_often_with_the_same_weight_until_new_code_runs() {
+    let sandbox = sandbox();
+    let output = succeed(case(&sandbox, "pytorch", "steady").env("AIFLAME_LOG", "debug"));
+    let messages = stderr(&output);
+    let strides: Vec<_> = messages.lines().filter_map(|line| Some(line.split_once("now stands for ")?.1)).collect();
+    assert!(strides.windows(2).any(|pair| pair == ["8", "1"]), "{messages}");
+    let report = sandbox.json();
+    let samples = report["kernels"].as_array().unwrap().iter().find(|kernel| kernel["name"] == "aten::mm").unwrap();
+    let share = samples["samples"].as_f64().unwrap() / (1000.0 * answer(&output).as_f64().unwrap());
+    assert!((0.7..1.2).contains(&share), "{share}");
+}
+
+#[test]
 fn samples_of_the_caller_and_the_pool_name_the_functions_inside_operators() {
     for release in RELEASES {
         let sandbox = sandbox();

@@ -16,7 +16,7 @@ use crate::recording::records::{
 };
 
 /// With this many messages queued, the collector is woken ahead of its time. Each round finds its caches cold.
-const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 4;
+const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
 /// With this many, it is stuck or starved, and the launching thread does its work.
 const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
 
@@ -168,7 +168,7 @@ impl Call {
 }
 
 impl Producer {
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&self, message: Message) {
         self.recorder.ensure_started();
         let queued = self.push(message, MESSAGES_BETWEEN_LOOKS).unwrap_or_else(|| {

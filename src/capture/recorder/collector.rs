@@ -19,7 +19,7 @@ use crate::recording::records::Process;
 /// Rounds begin this close together, while runtimes start the threads that are to be sampled.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const STEADY_PAUSE: Duration = Duration::from_millis(50);
-const SLEEPING_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// With the time that samples may wait, this keeps what a killed process loses under a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
 /// A hung filesystem holds up a call of the C API for no longer.
@@ -101,7 +101,8 @@ impl Rounds {
             let is_pressed = self.round(false);
 
             let is_asleep = self.is_settled && !window::is_open_or_due();
-            let longest = if is_asleep { SLEEPING_PAUSE } else { STEADY_PAUSE };
+            // Operators need no polling, and each round finds its caches cold.
+            let longest = if is_asleep || self.sampler.is_steady { LONGEST_PAUSE } else { STEADY_PAUSE };
             pause = if found_threads || is_pressed { FIRST_PAUSE } else { (pause * 2).min(longest) };
             if !is_finishing() {
                 std::thread::park_timeout(if self.requests.any_waiting() { FIRST_PAUSE } else { pause });

@@ -23,7 +23,7 @@ pub mod window;
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -107,6 +107,7 @@ pub struct Recorder {
     /// Started by the first launch or request. `None` if its thread could not be.
     collector: OnceLock<Option<Collector>>,
     has_host_kernels: AtomicBool,
+    latest_operator_ns: AtomicU64,
     polls_runtimes: AtomicBool,
     is_finishing: AtomicBool,
     recording_number: AtomicU16,
@@ -191,6 +192,11 @@ impl Recorder {
     /// How often the process has gone on to a new recording, wrapping.
     pub fn recording_number(&self) -> u16 {
         self.recording_number.load(Ordering::Relaxed)
+    }
+
+    /// When the window opened, or a thread last called an operator from a new place.
+    pub fn latest_novelty_ns(&self) -> u64 {
+        self.latest_operator_ns.load(Ordering::Relaxed).max(window::opened_ns())
     }
 
     pub fn mark_drawn(&self) {

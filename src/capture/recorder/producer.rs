@@ -24,7 +24,7 @@ use crate::recording::records::{
 
 use crate::recurring::Recurring;
 
-pub const QUEUE_MESSAGES: usize = 16_384;
+pub const QUEUE_MESSAGES: usize = 32_768;
 /// Later threads are recorded as one, so that totals stay bounded in a server that churns them.
 const MAX_DISTINCT_THREADS: u32 = 1024;
 const MAX_REMEMBERED_EXTENSIONS: usize = 1 << 16;
@@ -172,7 +172,7 @@ impl Producer {
 
     /// `None` if the message found no room. Every `look_every` messages it gives how many are queued, else 0: a look
     /// takes a cache line from the collector.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, message: Message, look_every: usize) -> Option<usize> {
         self.outbox.with(|Outbox { queue, sent }| {
             queue.push(message).ok()?;

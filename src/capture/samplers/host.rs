@@ -16,12 +16,16 @@ use crate::capture::backends::cpu;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::mappings::{self, Mapping};
 use crate::capture::guest::{log, threads};
-use crate::capture::recorder::Recorder;
 use crate::capture::recorder::options::Sampling;
+use crate::capture::recorder::{Recorder, uses_device};
 use crate::recording::records::{Name, SampleKind};
 
 /// Not a round number, so that samples do not fall in step with a periodic program.
 const LOW_PERIOD_NS: u64 = 1_009_000;
+/// Once a program has called no new operator for this long, its samples only refine what is known. Each then stands
+/// for several, as an interrupt on one thread holds up the whole pool.
+const STEADY_AFTER_NS: u64 = 2_000_000_000;
+const STEADY_STRIDE: u64 = 8;
 /// Holds about a second of samples. Rings count against the limit on locked memory.
 const LOW_RING_BYTES: usize = 32 << 10;
 /// Turns a period in time into one in cycles. Only the sampling rate depends on its being right.
@@ -78,10 +82,12 @@ enum Happening {
 #[derive(Default)]
 pub struct HostSampler {
     rate: Sampling,
+    pub is_steady: bool,
     /// Chosen by the first drain. Empty if sampling is off or denied.
     sources: Option<Vec<Source>>,
     threads: FxHashMap<u32, SampledThread>,
     threads_may_have_changed: bool,
+    mappings_may_have_changed: bool,
     has_complained: bool,
     code: CodeMap,
     host_code: HostCode,
@@ -95,6 +101,36 @@ impl HostSampler {
     }
 
     pub fn drain(&mut self, rate: Sampling, recorder: &Recorder) -> Batch {
+        let mut batch = self.drain_rings(rate, recorder);
+        let has_settled = recorder.latest_novelty_ns() + STEADY_AFTER_NS < batch.until_ns;
+        let is_steady = has_settled && rate == Sampling::Low && cpu::is_on() && !uses_device();
+        if std::mem::replace(&mut self.is_steady, is_steady) != is_steady {
+            log::debug(format_args!("each sample of an operator now stands for {}", self.stride()));
+            self.threads.values_mut().for_each(|thread| thread.rings.clear());
+            let sources = self.sources.clone().unwrap_or_default();
+            let reopened: Vec<_> = self.threads.keys().map(|&tid| (tid, self.open_rings(tid, &sources))).collect();
+            for (tid, rings) in reopened {
+                self.threads.entry(tid).and_modify(|thread| thread.rings = rings.unwrap_or_default());
+            }
+            // No ring told what was started or mapped in between.
+            (self.threads_may_have_changed, self.mappings_may_have_changed, batch.found_threads) = (true, true, true);
+        }
+        batch
+    }
+
+    fn stride(&self) -> u64 {
+        if self.is_steady { STEADY_STRIDE } else { 1 }
+    }
+
+    fn open_rings(&self, tid: u32, sources: &[Source]) -> io::Result<Vec<Ring>> {
+        let ring_bytes = if self.rate == Sampling::High { LOW_RING_BYTES * 4 } else { LOW_RING_BYTES };
+        let open = |(index, source): (usize, &Source)| {
+            Ring::open(tid, source.event, source.period * self.stride(), ring_bytes, index == 0)
+        };
+        sources.iter().enumerate().map(open).collect()
+    }
+
+    fn drain_rings(&mut self, rate: Sampling, recorder: &Recorder) -> Batch {
         if self.sources.is_none() || rate != self.rate {
             (self.rate, self.sources) = (rate, None);
             self.pause();
@@ -114,14 +150,14 @@ impl HostSampler {
         if let Some(living) = &living {
             batch.found_threads = self.follow_new_threads(living, &sources, recorder);
         }
-        if batch.found_threads || batch.dropped > 0 {
+        if std::mem::take(&mut self.mappings_may_have_changed) || batch.found_threads || batch.dropped > 0 {
             // No ring told what those threads started or mapped before they had one.
             self.threads_may_have_changed = true;
             let executable = mappings::read().into_iter().filter(|mapping| mapping.executable);
             happenings.extend(executable.map(|mapping| (batch.until_ns, Happening::Mapped(mapping))));
         }
 
-        let samples_operators = cpu::is_on();
+        let (samples_operators, count) = (cpu::is_on(), self.stride());
 
         happenings.sort_by_key(|&(time_ns, _)| time_ns);
         for (time_ns, happening) in happenings {
@@ -152,7 +188,7 @@ impl HostSampler {
                         location,
                         kind,
                         owner,
-                        count: 1,
+                        count,
                     }));
                 }
             }
@@ -182,22 +218,19 @@ impl HostSampler {
 
     /// Whether there were any.
     fn follow_new_threads(&mut self, living: &[u32], sources: &[Source], recorder: &Recorder) -> bool {
-        let ring_bytes = if self.rate == Sampling::High { LOW_RING_BYTES * 4 } else { LOW_RING_BYTES };
         let known = self.threads.len();
         for &tid in living {
-            self.threads.entry(tid).or_insert_with(|| {
-                let open = |(index, source): (usize, &Source)| {
-                    Ring::open(tid, source.event, source.period, ring_bytes, index == 0)
-                };
-                let rings = sources.iter().enumerate().map(open).collect::<io::Result<_>>().unwrap_or_else(|error| {
-                    let has_ended = error.raw_os_error() == Some(libc::ESRCH);
-                    if !has_ended && !std::mem::replace(&mut self.has_complained, true) {
-                        recorder.note(&format!("some threads are not sampled: {}", explain(&error)));
-                    }
-                    Vec::new()
-                });
-                SampledThread { rings, ..SampledThread::default() }
+            if self.threads.contains_key(&tid) {
+                continue;
+            }
+            let rings = self.open_rings(tid, sources).unwrap_or_else(|error| {
+                let has_ended = error.raw_os_error() == Some(libc::ESRCH);
+                if !has_ended && !std::mem::replace(&mut self.has_complained, true) {
+                    recorder.note(&format!("some threads are not sampled: {}", explain(&error)));
+                }
+                Vec::new()
             });
+            self.threads.insert(tid, SampledThread { rings, ..SampledThread::default() });
         }
         self.threads.len() > known
     }

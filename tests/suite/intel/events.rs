@@ -120,6 +120,6 @@ fn a_flood_of_launches_is_counted_and_timed_but_for_those_that_find_the_queue_fu
             (machine.folded("launches").total(), machine.quality("untimed_launches")),
             (60_000, machine.quality("dropped_records"))
         );
-        assert!(machine.quality("untimed_launches") <= 60_000 - 16_384);
+        assert!(machine.quality("untimed_launches") <= 60_000 - 32_768);
     }
 }
