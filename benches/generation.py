@@ -290,11 +290,11 @@ def megabytes(folder: Path, pattern: str) -> float:
     return sum(file.stat().st_size for file in folder.rglob(pattern) if file.is_file()) / 1e6
 
 
-def shares_of_operator_time(tools: Tools, folder: Path) -> dict[str, float]:
+def shares_of_operator_time(tools: Tools, folder: Path, under: str) -> dict[str, float]:
     folded = subprocess.check_output([tools.aiflame, "report", str(folder), "--format", "folded"], text=True)
     shown: Counter[str] = Counter()
     total_ns = 0
-    for line in folded.splitlines():
+    for line in filter(lambda line: under in line, folded.splitlines()):
         stack, weight = line.rsplit(" ", 1)
         host, device = stack.split(";-;")
         # After the file and the operator. Without a name, the library stands for the function.
@@ -324,9 +324,11 @@ def show_whole_runs(variants: list[str], tools: Tools) -> None:
                 print(f"  {'  its recording':20}{size:12.2f}")
                 verdicts.append((f"A recording under {MAX_RECORDING_MB} MB", size < MAX_RECORDING_MB))
                 verdicts.append((f"The graph within {MAX_READY_SECONDS} s", ready <= MAX_READY_SECONDS))
-                shares = shares_of_operator_time(tools, worker.folder)
-                print("    operator time with", ", ".join(f"{what} {share:.1%}" for what, share in shares.items()))
-                verdicts.append((f"All three for {MIN_SHARE:.0%} of operator time", shares["all three"] >= MIN_SHARE))
+                for part, frame in [("the whole run", ""), ("generating", "py::Workload.generate ")]:
+                    shares = shares_of_operator_time(tools, worker.folder, frame)
+                    print(f"    {part}:", ", ".join(f"{what} {share:.1%}" for what, share in shares.items()))
+                    target = f"All three for {MIN_SHARE:.0%} of operator time, {part}"
+                    verdicts.append((target, shares["all three"] >= MIN_SHARE))
     for target, is_met in verdicts:
         print(f"{target}: {'met' if is_met else 'missed'}")
 

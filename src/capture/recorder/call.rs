@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::ledger::{Launch, Message};
+use super::messages::{Launch, Message};
 use super::producer::{Producer, QUEUE_MESSAGES};
 use super::reports::{Issue, Issued};
 use super::{Recorder, SampledBy, Stream, Ticket, window};

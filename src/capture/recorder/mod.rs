@@ -10,6 +10,7 @@ mod catalog;
 mod collector;
 mod ledger;
 mod ledger_lock;
+mod messages;
 pub mod operators;
 pub mod options;
 mod output;

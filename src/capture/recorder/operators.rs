@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Recorder;
 use super::catalog::MAX_DEFINITIONS_FOR_STACKS;
-use super::ledger::{Message, Stretch};
+use super::messages::{Message, Stretch};
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
 use crate::capture::guest::clock::monotonic_ns;

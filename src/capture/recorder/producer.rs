@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Recorder;
 use super::catalog::Catalog;
-use super::ledger::Message;
+use super::messages::Message;
 use super::operators::ThreadOperators;
 use super::ranges::ThreadRanges;
 use crate::capture::guest::fork;

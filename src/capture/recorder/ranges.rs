@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Recorder;
-use super::ledger::Message;
+use super::messages::Message;
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
 use crate::capture::guest::clock::monotonic_ns;

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::ledger::Message;
+use super::messages::Message;
 use super::producer::Producer;
 use super::window::{self, Listener};
 use crate::capture::guest::clock::monotonic_ns;

@@ -49,7 +49,6 @@ struct State {
     must_not_ask: bool,
     /// The watch on an event of ours that is signalled after it.
     marker: Option<Ticket>,
-
     is_signal_due: bool,
     /// It was used again before it had been signalled, so its times could be those of either command.
     is_tangled: bool,
@@ -120,7 +119,6 @@ impl Event {
     pub fn host_resetting(self) {
         self.with(|state| {
             state.must_not_ask = false;
-
             state.end_watch(self.handle());
             state.clear();
         })
