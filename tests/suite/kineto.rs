@@ -37,7 +37,7 @@ fn traces_of_other_years_and_vendors_count_every_kernel() {
     for name in
         ["v100_resnet50_workers0.pt.trace.json.gz", "mi300_sglang_graph_decode.json.gz", "mi210_gpu_only.json.gz"]
     {
-        let Some(trace) = shared_data(name) else { return };
+        let Some(trace) = shared_data(&format!("kineto/{name}")) else { return };
         let raw: Value = serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(
             fs::File::open(&trace).unwrap(),
         )))
