@@ -6,23 +6,24 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::analysis::views::View;
+use crate::analysis::study::Study;
+use crate::analysis::views::{Frames, View};
 use crate::capture::guest::log;
 use crate::capture::guest::threads::done_within;
 use crate::capture::session::{self, Refusal};
 use crate::load::{UNFINISHED, load_from_memory, load_without_tools};
-use crate::profile::Profile;
 use crate::recording::folder::{FOLDED_NAME, RunFolder, SVG_NAME, is_being_written, replace_file};
-use crate::render::{Format, folded, svg};
+use crate::render::{Format, Report, folded, svg};
 
 /// Less the umask, as for any file that a program writes.
 const GRAPH_MODE: u32 = 0o666;
 const DRAW_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Returns the SVG's path. The caller holds the folder's lock.
-pub fn draw(folder: &Path, profile: &Profile) -> Result<PathBuf> {
+pub(crate) fn draw(folder: &Path, study: &Study) -> Result<PathBuf> {
+    let profile = &study.profile;
     let view = View::for_a_run(profile);
-    let mut graph = view.flame_graph(profile)?;
+    let mut graph = view.flame_graph(Frames::All, study)?;
     graph.limit_device_detail();
     for (name, contents) in [(FOLDED_NAME, folded::render(&graph)), (SVG_NAME, svg::render(profile, view, &graph)?)] {
         replace_file(&folder.join(name), contents.as_bytes(), GRAPH_MODE)
@@ -43,9 +44,9 @@ pub fn draw_if_last(folder: &Path) {
         {
             return Ok(());
         }
-        let profile = load_without_tools(folder)?;
-        profile.quality.notes.iter().for_each(log::once);
-        log::info(format_args!("wrote {}", draw(folder, &profile)?.display()));
+        let study = Study::whole(load_without_tools(folder)?);
+        study.profile.quality.notes.iter().for_each(log::once);
+        log::info(format_args!("wrote {}", draw(folder, &study)?.display()));
         Ok(())
     };
     // Without a folder there is no recording, and the collector has said why.
@@ -62,12 +63,12 @@ pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
     let folder = folder.to_owned();
     let drawn = done_within(DRAW_PATIENCE, move || {
         let _lock = RunFolder(&folder).lock()?;
-        let profile = load_without_tools(&folder)?;
-        if let Err(error) = View::for_a_run(&profile).flame_graph(&profile) {
+        let study = Study::whole(load_without_tools(&folder)?);
+        if let Err(error) = View::for_a_run(&study.profile).flame_graph(Frames::All, &study) {
             return anyhow::Ok(Err(Refusal::NoData(error.to_string())));
         }
-        profile.quality.notes.iter().filter(|note| *note != UNFINISHED).for_each(log::once);
-        draw(&folder, &profile).map(Ok)
+        study.profile.quality.notes.iter().filter(|note| *note != UNFINISHED).for_each(log::once);
+        draw(&folder, &study).map(Ok)
     });
     drawn
         .and_then(|drawn| drawn.map_err(|error| format!("{error:#}")))
@@ -75,14 +76,16 @@ pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
 }
 
 /// This process's profile since the last `reset`.
-pub fn report_now(view: &str, format: &str, reset: bool) -> Result<String, Refusal> {
+pub fn report_now(view: &str, format: &str, reset: bool) -> Result<Vec<u8>, Refusal> {
     let (view, format): (View, Format) = (choice("view", view)?, choice("format", format)?);
     let failed = |error: anyhow::Error| Refusal::Internal(format!("{error:#}"));
     session::with_snapshot(reset, |recording| {
         let rendered = done_within(DRAW_PATIENCE, move || {
-            let profile = load_from_memory(&recording).map_err(failed)?;
-            let graph = view.flame_graph(&profile).map_err(|error| Refusal::NoData(error.to_string()))?;
-            format.render(&profile, view, &graph).map_err(failed)
+            let study = Study::whole(load_from_memory(&recording).map_err(failed)?);
+            let graph = view.flame_graph(Frames::All, &study).map_err(|error| Refusal::NoData(error.to_string()))?;
+            let mut report = Vec::new();
+            format.write(Report { study: &study, view, graph: &graph }, &mut report).map_err(failed)?;
+            Ok(report)
         });
         rendered.map_err(|cause| Refusal::Internal(format!("no report: {cause}")))?
     })

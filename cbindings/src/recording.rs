@@ -128,7 +128,7 @@ pub unsafe extern "C-unwind" fn aiflame_report(
     argument: *mut c_void,
 ) -> c_int {
     let Some(callback) = callback else { return entry(|| Err(invalid("callback is NULL"))) };
-    let mut report = String::new();
+    let mut report = Vec::new();
     let code = entry(|| {
         if flags & !AIFLAME_REPORT_RESET != 0 {
             return Err(invalid(format!("flags has unknown bits: {flags:#x}")));
@@ -137,7 +137,8 @@ pub unsafe extern "C-unwind" fn aiflame_report(
             // SAFETY: each is null or a C string.
             String::from_utf8_lossy(unsafe { optional_text(pointer) }.unwrap_or(default.as_bytes()))
         };
-        report = publish::report_now(&text(view, "time"), &text(format, "svg"), flags != 0)? + "\0";
+        report = publish::report_now(&text(view, "time"), &text(format, "svg"), flags != 0)?;
+        report.push(0);
         Ok(())
     });
     if code == AIFLAME_OK {

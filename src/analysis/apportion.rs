@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use crate::profile::InstructionSamples;
+
 /// By largest remainder. Empty if the weights are all zero.
 pub fn apportion(total: u64, weights: impl Iterator<Item = u64> + Clone) -> Vec<u64> {
     let sum: u128 = weights.clone().map(u128::from).sum();
@@ -17,6 +19,23 @@ pub fn apportion(total: u64, weights: impl Iterator<Item = u64> + Clone) -> Vec<
         parts[index] += 1;
     }
     parts
+}
+
+/// The samples of launches that took `whole_ns`, as those that took `part_ns` of it would have had.
+pub fn scaled(samples: &[InstructionSamples], part_ns: u64, whole_ns: u64) -> Vec<InstructionSamples> {
+    let part_of = |counts: &[u64]| {
+        let sum: u128 = counts.iter().copied().map(u128::from).sum();
+        let total = (sum as f64 * part_ns.min(whole_ns) as f64 / whole_ns.max(1) as f64).round() as u64;
+        apportion(total.max(u64::from(part_ns > 0)), counts.iter().copied()).into_iter().chain(std::iter::repeat(0))
+    };
+    let stalls = samples.iter().flat_map(|samples| samples.stalls.iter().flatten());
+    let mut stall_counts = part_of(&Vec::from_iter(stalls.map(|(_, count)| *count)));
+    let counts = part_of(&Vec::from_iter(samples.iter().map(|samples| samples.count)));
+    let scaled = samples.iter().cloned().zip(counts).map(|(mut samples, count)| {
+        samples.stalls.iter_mut().flatten().zip(&mut stall_counts).for_each(|((_, count), part)| *count = part);
+        InstructionSamples { count, ..samples }
+    });
+    scaled.filter(|samples| samples.count > 0 || samples.stalls.iter().flatten().any(|(_, count)| *count > 0)).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,16 @@
-//! Figures from a profile. Nothing here knows a vendor or an output format.
+//! Figures from a profile. Nothing here knows an output format.
 
 mod apportion;
+pub mod cover;
+pub mod devices;
+mod filter;
 pub mod flame_graph;
+mod graph_builder;
+pub mod idle;
 pub mod operators;
+pub mod selection;
+pub mod spread;
+pub mod steps;
+pub mod study;
 pub mod summary;
 pub mod views;

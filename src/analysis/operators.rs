@@ -54,10 +54,10 @@ fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> 
 }
 
 /// For each of the profile's operators.
-fn costs(profile: &Profile) -> Vec<OperatorCost> {
-    let own = |&Operator { calls, host_ns, .. }| OperatorCost {
+pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
+    let own = |&Operator { calls, host_ns, runtime_ns, .. }| OperatorCost {
         calls,
-        self_host_ns: host_ns,
+        self_host_ns: host_ns.saturating_sub(runtime_ns),
         total_host_ns: host_ns,
         ..OperatorCost::default()
     };

@@ -76,7 +76,7 @@ impl<'a> Summary<'a> {
             }
         }
         let mut shapes = BTreeMap::<_, BTreeMap<_, Cost>>::new();
-        for shaped in &profile.shapes {
+        for shaped in profile.shapes.iter().filter(|shaped| shaped.count > 0) {
             let Work::Kernel(kernel) = &shaped.work else { continue };
             let cost = cost_of(shapes.entry(&*kernel.name).or_default(), shaped.shape);
             cost.calls = cost.calls.saturating_add(shaped.count);

@@ -4,6 +4,7 @@ mod child;
 mod control;
 mod doctor;
 mod library;
+mod output;
 mod probes;
 mod record;
 mod report;
@@ -72,7 +73,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "aiflame", &mut script);
-            report::print(&script).map(|()| ExitCode::SUCCESS)
+            output::print(&script).map(|()| ExitCode::SUCCESS)
         }
         Err(error) => {
             let message = error.to_string();

@@ -12,6 +12,7 @@ use clap::{Arg, ArgMatches};
 
 use super::library::{find_library, preload};
 use super::{BAD_USAGE, child, tell};
+use crate::analysis::study::Study;
 use crate::capture::guest::log::Level;
 use crate::capture::lifecycle::no_launches;
 use crate::capture::recorder::options::{DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
@@ -123,10 +124,10 @@ pub(super) fn draw(folder: &Path) -> Vec<String> {
 
 fn summarise_and_draw(folder: &Path, messages: &mut Vec<String>) -> Result<()> {
     let _lock = RunFolder(folder).lock()?;
-    let profile = load(&[folder])?;
-    messages.extend(text::summary(&profile, SUMMARY_ROWS));
+    let study = Study::whole(load(&[folder])?);
+    messages.extend(text::summary(&study, SUMMARY_ROWS));
     messages.push(String::new());
-    messages.extend(profile.quality.notes.iter().cloned());
-    messages.push(format!("wrote {}", publish::draw(folder, &profile)?.display()));
+    messages.extend(study.profile.quality.notes.iter().cloned());
+    messages.push(format!("wrote {}", publish::draw(folder, &study)?.display()));
     Ok(())
 }

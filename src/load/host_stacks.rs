@@ -28,7 +28,7 @@ pub fn add_stacks(
     recording: &Recording,
     symbols: &Symbols,
     names: &OperatorNames,
-) -> Result<Loaded> {
+) -> Result<(Loaded, FxHashMap<records::OperatorId, StackId>)> {
     let stacks = &mut profile.stacks;
     let mut loaded = Loaded::default();
     let mut named = FxHashMap::default();
@@ -86,7 +86,7 @@ pub fn add_stacks(
         loaded.extend(top.map(|top| (id, top)));
     }
     profile.quality.unresolved_frames += unresolved.len() as u64;
-    Ok(loaded)
+    Ok((loaded, operators.shown))
 }
 
 /// Takes what is only the runtime's inside off `top`, and returns the frames that replace it.

@@ -11,7 +11,6 @@ use crate::profile::{self, Allocations, Frame, FrameKind, MemoryPeak, Profile, S
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, Backward, GeneratedCall, Key, NameId, Operator, OperatorId, Stack};
 
-const BACKWARD: &str = "[backward]";
 const UNNAMED_KERNEL: &str = "[compiled kernel]";
 
 /// From a recording's operator to its index in the profile.
@@ -63,7 +62,7 @@ pub struct OperatorStacks<'a> {
     recording: &'a Recording,
     names: &'a OperatorNames<'a>,
     /// Each ends with the operator's own frame.
-    shown: FxHashMap<OperatorId, StackId>,
+    pub shown: FxHashMap<OperatorId, StackId>,
 }
 
 impl<'a> OperatorStacks<'a> {
@@ -103,8 +102,8 @@ impl<'a> OperatorStacks<'a> {
             (None, None) => return Ok(called_by),
         };
         // The origin may be in a backward pass itself, as a recomputed forward operator is.
-        let frames = stacks.root_to_leaf(origin).into_iter().filter(|frame| frame.name != BACKWARD).cloned();
-        let frames: Vec<_> = [Frame::named(BACKWARD, FrameKind::Origin)].into_iter().chain(frames).collect();
+        let frames = stacks.root_to_leaf(origin).into_iter().filter(|frame| frame.name != Frame::BACKWARD).cloned();
+        let frames: Vec<_> = [Frame::named(Frame::BACKWARD, FrameKind::Origin)].into_iter().chain(frames).collect();
         frames.into_iter().try_fold(None, |top, frame| stacks.push(top, frame).map(Some))
     }
 }
@@ -125,13 +124,28 @@ fn frames_beyond(stack: Option<StackId>, called_by: Option<StackId>, stacks: &St
     frames.cloned().collect()
 }
 
-pub fn add_operators(profile: &mut Profile, recording: &Recording, names: &OperatorNames) -> Indexes {
+pub fn add_operators(
+    profile: &mut Profile,
+    recording: &Recording,
+    process: usize,
+    names: &OperatorNames,
+    stack_of: impl Fn(OperatorId) -> StackId,
+) -> Indexes {
     let mut indexes = Indexes::default();
     for (id, operator) in recording.all::<Operator>() {
         let parent = operator.parent.and_then(|parent| indexes.get(&parent).copied());
         let (name, inputs) = (names.name(id).into(), operator.inputs.and_then(|inputs| recording.get(inputs).cloned()));
         indexes.insert(id, profile.operators.len());
-        profile.operators.push(profile::Operator { parent, name, inputs, calls: 0, host_ns: 0 });
+        profile.operators.push(profile::Operator {
+            process,
+            stack: stack_of(id),
+            parent,
+            name,
+            inputs,
+            calls: 0,
+            host_ns: 0,
+            runtime_ns: 0,
+        });
     }
     for (key, sums) in &recording.totals {
         if let Key::Operators { operator, .. } = key

@@ -9,7 +9,6 @@ use super::estimates::estimate_untimed;
 use super::host_stacks::{MERGED, add_stacks};
 use super::kernel_code::{KernelCode, SiteSamples};
 use super::operators::{OperatorNames, add_memory, add_operators, operator_of};
-use super::steps::steps_of;
 use crate::profile::{Device, Frame, FrameKind, Launches, Process, Profile, ShapedLaunches, TimelineWindow, Waits};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, DeviceCapabilities, DeviceId, Key, Loss, ModuleId, NameId, Note, Site};
@@ -23,7 +22,7 @@ pub const UNFINISHED: &str =
 
 pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> Result<()> {
     let names = OperatorNames::of(recording);
-    let stacks = add_stacks(profile, recording, symbols, &names)?;
+    let (stacks, operator_stacks) = add_stacks(profile, recording, symbols, &names)?;
     let lost_stack = profile.stacks.push(None, Frame::named(LOST, FrameKind::Gap))?;
     let stack_of = |id| stacks.get(&id).copied().unwrap_or(lost_stack);
 
@@ -36,7 +35,9 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
         profile.quality.note(note);
     }
 
-    let operators = add_operators(profile, recording, &names);
+    let operators = add_operators(profile, recording, process, &names, |id| {
+        operator_stacks.get(&id).copied().unwrap_or(lost_stack)
+    });
     add_memory(profile, recording, process, &operators);
 
     let mut samples: FxHashMap<Site, SiteSamples> = FxHashMap::default();
@@ -49,7 +50,7 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
             }
             Key::SampledUntimed(site) => _ = sampled_untimed.insert(site),
             Key::Waits(caller) => {
-                profile.waits.push(Waits { process, stack: stack_of(caller.stack), host_ns: sums.ns })
+                profile.waits.push(Waits { process, thread: None, stack: stack_of(caller.stack), host_ns: sums.ns })
             }
             Key::Loss(Loss::DroppedRecords) => quality.dropped_records += sums.count,
             Key::Loss(Loss::DroppedSamples) => quality.dropped_samples += sums.count,
@@ -61,13 +62,17 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     }
 
     let mut code = KernelCode::new(recording, symbols, &names);
-    profile.steps.extend(steps_of(recording, process, &mut code));
     let mut devices = BTreeMap::new();
     let mut device_index = |profile: &mut Profile, id: DeviceId| {
         *devices.entry(id).or_insert_with(|| {
             let name = recording.get(id).map_or(LOST, |device| &device.name).into();
             let described = recording.all::<DeviceCapabilities>().find(|(_, described)| described.0 == id);
-            profile.devices.push(Device { process, name, capabilities: described.map(|(_, described)| described.1) });
+            profile.devices.push(Device {
+                process,
+                ordinal: recording.get(id).map_or(0, |device| device.ordinal),
+                name,
+                capabilities: described.map(|(_, described)| described.1),
+            });
             profile.devices.len() - 1
         })
     };
@@ -83,7 +88,15 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
             Key::Shapes { device, work, shape } => {
                 let Some(&shape) = recording.get(shape) else { continue };
                 let (device, work) = (device_index(profile, device), code.work(work));
-                profile.shapes.push(ShapedLaunches { device, work, shape, count: sums.count, device_ns: sums.ns });
+                profile.shapes.push(ShapedLaunches {
+                    device,
+                    work,
+                    shape,
+                    blocks_per_multiprocessor: None,
+                    occupancy: None,
+                    count: sums.count,
+                    device_ns: sums.ns,
+                });
                 continue;
             }
             _ => continue,
@@ -105,7 +118,9 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
         let records::Sums { count, timed, ns: device_ns, bytes } = sums;
         profile.launches.push(Launches {
             process,
+            thread: None,
             device,
+            stream: None,
             stack,
             operator: operator_of(recording, caller.stack).and_then(|operator| operators.get(&operator).copied()),
             work: code.work(work),
@@ -134,7 +149,9 @@ fn describe_process(recording: &Recording) -> Process {
         host: Some(process.host.clone()),
         pid: Some(process.pid),
         complete: Some(recording.finished && recording.damage.is_none()),
-        timeline: windows.reduce(|all, next| TimelineWindow {
+        rank: None,
+        timeline: Default::default(),
+        window: windows.reduce(|all, next| TimelineWindow {
             start_ns: all.start_ns.min(next.start_ns),
             end_ns: all.end_ns.max(next.end_ns),
             events: all.events + 1,

@@ -3,13 +3,18 @@
 mod hardware;
 mod operators;
 mod quality;
+mod recount;
 mod stacks;
+mod timeline;
 mod transfer;
 
 pub use hardware::{Capabilities, Shape};
 pub use operators::{Allocations, Input, Inputs, MemoryPeak, MemoryPool, Operator};
 pub use quality::Quality;
-pub use stacks::{Frame, FrameKind, StackId, Stacks};
+pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
+pub use timeline::{
+    Collective, HostEvent, HostKind, Interval, MemoryChange, Moment, StepMark, StepSource, Timeline, WorkEvent,
+};
 pub use transfer::Transfer;
 
 use std::sync::Arc;
@@ -17,12 +22,12 @@ use std::sync::Arc;
 #[derive(Default)]
 pub struct Profile {
     pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
     pub devices: Vec<Device>,
     pub stacks: Stacks,
     pub launches: Vec<Launches>,
     pub shapes: Vec<ShapedLaunches>,
     pub waits: Vec<Waits>,
-    pub steps: Vec<Step>,
     pub operators: Vec<Operator>,
     pub allocations: Vec<Allocations>,
     pub memory_peaks: Vec<MemoryPeak>,
@@ -33,22 +38,34 @@ pub struct Process {
     pub program: String,
     pub host: Option<String>,
     pub pid: Option<u32>,
+    pub rank: Option<u32>,
     /// Whether the record reaches the process's exit. Imports do not say.
     pub complete: Option<bool>,
-    pub timeline: Option<TimelineWindow>,
+    pub window: Option<TimelineWindow>,
+    pub timeline: Timeline,
 }
 
-/// The part of a run for which single events were kept, in time since the first launch.
+/// The part of a run for which single events were kept, in time since the first launch, or since a trace began.
 pub struct TimelineWindow {
     pub start_ns: u64,
     pub end_ns: u64,
     pub events: u64,
 }
 
+pub struct Thread {
+    /// Index into [`Profile::processes`].
+    pub process: usize,
+    pub tid: Option<u64>,
+    pub name: Option<String>,
+}
+
 pub struct Device {
     /// Index into [`Profile::processes`].
     pub process: usize,
+    /// Its number in that process.
+    pub ordinal: u32,
     pub name: String,
+    /// A figure that a trace does not give is 0.
     pub capabilities: Option<Capabilities>,
 }
 
@@ -57,7 +74,12 @@ pub struct ShapedLaunches {
     /// Index into [`Profile::devices`].
     pub device: usize,
     pub work: Work,
+    /// With no registers if a trace gives neither those nor the shared memory.
     pub shape: Shape,
+    /// Blocks in the grid for each multiprocessor of the device.
+    pub blocks_per_multiprocessor: Option<f64>,
+    /// The share of a multiprocessor's threads that the launch can keep resident.
+    pub occupancy: Option<f64>,
     pub count: u64,
     pub device_ns: u64,
 }
@@ -66,8 +88,12 @@ pub struct ShapedLaunches {
 pub struct Launches {
     /// Index into [`Profile::processes`].
     pub process: usize,
+    /// Index into [`Profile::threads`].
+    pub thread: Option<usize>,
     /// Index into [`Profile::devices`].
     pub device: Option<usize>,
+    /// Its number on that device.
+    pub stream: Option<u64>,
     pub stack: StackId,
     /// The innermost, as an index into [`Profile::operators`].
     pub operator: Option<usize>,
@@ -86,6 +112,15 @@ pub struct Launches {
 pub enum Work {
     Kernel(Arc<Kernel>),
     Transfer(Transfer),
+}
+
+impl Work {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Kernel(kernel) => &kernel.name,
+            Self::Transfer(transfer) => transfer.name(),
+        }
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -110,6 +145,7 @@ impl Kernel {
     }
 }
 
+#[derive(Clone)]
 pub struct InstructionSamples {
     pub instruction: Arc<Instruction>,
     /// Samples that stand for time spent here, stalled or not.
@@ -146,20 +182,8 @@ pub struct SourceLine {
 pub struct Waits {
     /// Index into [`Profile::processes`].
     pub process: usize,
+    /// Index into [`Profile::threads`].
+    pub thread: Option<usize>,
     pub stack: StackId,
     pub host_ns: u64,
-}
-
-/// Each instant of a step counts for the first of the four kinds of device work that is under way.
-pub struct Step {
-    /// Index into [`Profile::processes`].
-    pub process: usize,
-    pub number: u64,
-    pub total_ns: u64,
-    pub kernel_ns: u64,
-    pub memcpy_ns: u64,
-    pub memset_ns: u64,
-    pub communication_ns: u64,
-    /// In a data loader, while none of those was. `None` where no framework says.
-    pub dataloader_ns: Option<u64>,
 }

@@ -2,8 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::StackId;
+
 /// The calls of one operator from one place.
 pub struct Operator {
+    /// Index into [`super::Profile::processes`].
+    pub process: usize,
+    /// It ends with the operator's own frame.
+    pub stack: StackId,
     /// The operator that called it, as an earlier index into [`super::Profile::operators`].
     pub parent: Option<usize>,
     pub name: String,
@@ -11,6 +17,8 @@ pub struct Operator {
     pub calls: u64,
     /// With that of the operators that it called.
     pub host_ns: u64,
+    /// The part of that in its own calls of the runtime. A recording times only those that wait.
+    pub runtime_ns: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 use super::SourceLine;
 use crate::text::{base_name, is_inductor_output};
 
-const MAX_DEPTH: usize = 32_768;
+const MAX_DEPTH: u32 = 32_768;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
@@ -36,6 +36,9 @@ impl Frame {
     pub const UNKNOWN_CALLER: &str = "[unknown caller]";
     /// The frames before it only let the work go. The stack that submitted it is missing.
     pub const DEFERRED: &str = "[deferred by SYCL]";
+    /// What follows it is the stack of the forward pass.
+    pub const BACKWARD: &str = "[backward]";
+    pub const MODULE_PREFIX: &str = "nn.Module: ";
 
     pub fn python(function: &str, path: &str, number: u32) -> Self {
         let (file, marks) =
@@ -52,7 +55,11 @@ impl Frame {
     }
 
     pub fn module(class: &str) -> Self {
-        Self::named(format!("nn.Module: {class}"), FrameKind::Annotation)
+        Self::named(format!("{}{class}", Self::MODULE_PREFIX), FrameKind::Annotation)
+    }
+
+    pub fn module_name(&self) -> Option<&str> {
+        self.name.strip_prefix(Self::MODULE_PREFIX).filter(|_| self.kind == FrameKind::Annotation)
     }
 
     /// False for the insides of libraries and runtimes.
@@ -75,35 +82,68 @@ impl Frame {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct StackId(usize);
+/// A stack's is greater than its caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct StackId(u32);
+
+impl StackId {
+    /// Its place in what [`Stacks::fold`] returns.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FrameId(u32);
 
 /// Host stacks, as a tree that shares their roots.
 #[derive(Default)]
 pub struct Stacks {
     frames: IndexSet<Frame, FxBuildHasher>,
-    /// From a caller and an index into `frames`, to the depth.
-    nodes: IndexMap<(Option<StackId>, usize), usize, FxBuildHasher>,
+    /// From a caller and a frame, to the depth.
+    nodes: IndexMap<(Option<StackId>, FrameId), u32, FxBuildHasher>,
 }
 
 impl Stacks {
     pub fn push(&mut self, caller: Option<StackId>, frame: Frame) -> Result<StackId> {
-        let depth = caller.map_or(1, |caller| self.nodes[caller.0] + 1);
+        let frame = self.intern(frame);
+        self.push_interned(caller, frame)
+    }
+
+    pub fn intern(&mut self, frame: Frame) -> FrameId {
+        FrameId(self.frames.insert_full(frame).0 as u32)
+    }
+
+    pub fn push_interned(&mut self, caller: Option<StackId>, frame: FrameId) -> Result<StackId> {
+        let depth = caller.map_or(1, |caller| self.nodes[caller.index()] + 1);
         ensure!(depth <= MAX_DEPTH, "a stack is deeper than the limit of {MAX_DEPTH} frames");
-        let (frame, _) = self.frames.insert_full(frame);
-        Ok(StackId(self.nodes.insert_full((caller, frame), depth).0))
+        Ok(StackId(self.nodes.insert_full((caller, frame), depth).0 as u32))
     }
 
     pub fn caller(&self, stack: StackId) -> Option<StackId> {
-        self.node(stack).0
+        self.nodes.keys()[stack.index()].0
     }
 
     pub fn leaf(&self, stack: StackId) -> &Frame {
-        &self.frames[self.node(stack).1]
+        self.frame(self.leaf_id(stack))
     }
 
-    fn node(&self, stack: StackId) -> (Option<StackId>, usize) {
-        self.nodes.keys()[stack.0]
+    pub fn leaf_id(&self, stack: StackId) -> FrameId {
+        self.nodes.keys()[stack.index()].1
+    }
+
+    pub fn frame(&self, frame: FrameId) -> &Frame {
+        &self.frames[frame.0 as usize]
+    }
+
+    /// A value for every stack, from that of its caller.
+    pub fn fold<T>(&self, mut value_of: impl FnMut(Option<&T>, StackId) -> T) -> Vec<T> {
+        let mut values = Vec::with_capacity(self.nodes.len());
+        for (index, &(caller, _)) in self.nodes.keys().enumerate() {
+            let value = value_of(caller.map(|caller| &values[caller.index()]), StackId(index as u32));
+            values.push(value);
+        }
+        values
     }
 
     /// The stack itself, then its callers' stacks.

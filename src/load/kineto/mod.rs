@@ -33,13 +33,15 @@ pub fn add(profile: &mut Profile, bytes: impl Read, file_name: &str) -> Result<(
         let device = *devices.entry(event.pid).or_insert_with(|| {
             let name =
                 name_of(&trace.device_names, event.pid).unwrap_or_else(|| format!("device {}", trace.ids[event.pid]));
-            profile.devices.push(Device { process, name, capabilities: None });
+            profile.devices.push(Device { process, ordinal: 0, name, capabilities: None });
             profile.devices.len() - 1
         });
         let row = rows.entry((stack, device, event.name)).or_insert_with(|| {
             let work = work(event.category, &trace.names[event.name]);
             Launches {
                 process,
+                thread: None,
+                stream: None,
                 device: Some(device),
                 stack,
                 operator: None,
@@ -74,7 +76,9 @@ fn describe_process(trace: &Trace, host: &[&Event]) -> Process {
         host: None,
         pid: pid.and_then(|pid| trace.ids[pid].parse().ok()),
         complete: None,
-        timeline: None,
+        rank: None,
+        window: None,
+        timeline: Default::default(),
     }
 }
 
@@ -112,7 +116,7 @@ fn nest(profile: &mut Profile, process: usize, trace: &Trace, host: &mut [&Event
             }
         }
     }
-    profile.waits.extend(waits.into_iter().map(|(stack, host_ns)| Waits { process, stack, host_ns }));
+    profile.waits.extend(waits.into_iter().map(|(stack, host_ns)| Waits { process, thread: None, stack, host_ns }));
     Ok(launch_stacks)
 }
 

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::analysis::flame_graph::FlameGraph;
+use super::Report;
 use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs, memory_by_operator};
 use crate::analysis::summary::Summary;
-use crate::analysis::views::View;
 use crate::profile::{Inputs, Profile};
 
-pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
+pub fn document(Report { study, view, graph }: Report) -> Value {
+    let profile = &study.profile;
     let summary = Summary::of(profile);
     let processes = profile.processes.iter().map(|process| {
-        let timeline = process.timeline.as_ref().map(|window| json!({"start_ns": window.start_ns, "end_ns": window.end_ns, "events": window.events}));
-        json!({"program": process.program, "host": process.host, "pid": process.pid, "complete": process.complete, "timeline": timeline})
+        let timeline = process.window.as_ref().map(|window| json!({"start_ns": window.start_ns, "end_ns": window.end_ns, "events": window.events}));
+        json!({"program": process.program, "host": process.host, "pid": process.pid, "rank": process.rank, "complete": process.complete, "timeline": timeline})
     });
-    let devices = profile.devices.iter().map(|device| {
-        json!({"name": device.name, "process": device.process, "capabilities": device.capabilities, "utilisation": null, "sm_efficiency": null, "occupancy": null})
+    let devices = study.devices.iter().map(|used| {
+        let device = &profile.devices[used.device];
+        json!({"name": device.name, "process": device.process, "device": device.ordinal, "capabilities": device.capabilities, "utilisation": used.utilisation, "sm_efficiency": used.sm_efficiency, "occupancy": used.occupancy})
     });
     let kernels = summary.kernels.iter().map(|(name, cost)| {
         let shapes = summary.shapes.get(name).map(|shapes| {
@@ -43,22 +44,10 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
     let lines = summary.lines.iter().map(|((kernel, line), cost)| {
         json!({"kernel": kernel, "file": line.file, "line": line.number, "text": line.text, "samples": cost.samples, "total_ns": cost.device_ns})
     });
-    let steps = profile.steps.iter().map(|step| {
-        json!({
-            "process": step.process,
-            "step": step.number,
-            "total_ns": step.total_ns,
-            "kernel_ns": step.kernel_ns,
-            "memcpy_ns": step.memcpy_ns,
-            "memset_ns": step.memset_ns,
-            "communication_ns": step.communication_ns,
-            "runtime_ns": null,
-            "dataloader_ns": step.dataloader_ns,
-            "cpu_exec_ns": null,
-            "other_ns": null,
-        })
+    let steps = study.steps.iter().map(|step| {
+        joined(json!({"process": step.process, "step": step.mark.number, "launches": step.launches}), step.breakdown)
     });
-    let report = json!({
+    json!({
         "schema": 1,
         "processes": Value::from_iter(processes),
         "devices": Value::from_iter(devices),
@@ -73,8 +62,15 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
         "memory": memory(profile),
         "distributed": null,
         "advice": null,
-    });
-    format!("{report:#}\n")
+    })
+}
+
+/// One object with the fields of both.
+fn joined(mut first: Value, second: impl serde::Serialize) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, json!(second)) {
+        first.extend(second);
+    }
+    first
 }
 
 fn operators(profile: &Profile) -> Option<Value> {

@@ -1,20 +1,21 @@
 //! Tables for a terminal.
 
+pub mod table;
+
+use self::table::table;
+use super::Report;
 use super::units::{grouped, percent, quantity};
-use crate::analysis::flame_graph::FlameGraph;
 use crate::analysis::operators;
+use crate::analysis::study::Study;
 use crate::analysis::summary::{Cost, Summary};
-use crate::analysis::views::{Unit, View};
-use crate::profile::Profile;
+use crate::analysis::views::Unit;
 use crate::text::printable;
 
 const REPORT_ROWS: usize = 15;
 const FRAME_ROWS: usize = 50;
-/// Template names run to thousands of characters. The other formats have them whole.
-const MAX_NAME_CHARACTERS: usize = 160;
 
-pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
-    let mut lines = summary(profile, REPORT_ROWS);
+pub fn render(Report { study, view, graph }: Report) -> String {
+    let mut lines = summary(study, REPORT_ROWS);
     let (unit, total) = (view.unit(), graph.total());
     let mut frames = graph.frame_totals();
     // A deep stack fills the table with callers, so the frames heaviest on their own follow those.
@@ -28,7 +29,7 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
     let heading = format!("Frames by {} ({})", view.measure(), quantity(total, unit));
     lines.extend(table(&heading, &["self", "", "total", "", "frame"], frames, by_total + by_own));
 
-    let quality = &profile.quality;
+    let quality = &study.profile.quality;
     let losses = quality.losses().map(|(count, what)| format!("  {what}: {}", grouped(count)));
     let remarks: Vec<_> =
         losses.chain(quality.notes.iter().map(|note| format!("  note: {}", printable(note)))).collect();
@@ -39,7 +40,8 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> String {
 }
 
 /// The totals, and the hottest call sites, kernels, transfers and lines.
-pub fn summary(profile: &Profile, rows: usize) -> Vec<String> {
+pub fn summary(study: &Study, rows: usize) -> Vec<String> {
+    let profile = &study.profile;
     let summary = Summary::of(profile);
     let total_ns = summary.device_ns();
     let row = |cost: &Cost, rest: &[String]| {
@@ -89,42 +91,13 @@ pub fn summary(profile: &Profile, rows: usize) -> Vec<String> {
         row(cost, &[grouped(cost.samples), line.text.as_ref().map_or(place.clone(), |text| format!("{place}: {text}"))])
     });
     lines.extend(table("Kernel lines, estimated from samples", &["time", "", "samples", "line"], source_lines, rows));
-    let mut steps: Vec<_> = profile.steps.iter().collect();
-    steps.sort_by_key(|step| std::cmp::Reverse(step.total_ns));
-    let steps = steps.into_iter().map(|step| {
+    let mut steps: Vec<_> = study.steps.iter().map(|step| (step.mark.number, step.breakdown)).collect();
+    steps.sort_by_key(|(_, step)| std::cmp::Reverse(step.total_ns));
+    let steps = steps.into_iter().map(|(number, step)| {
         let shares = [step.kernel_ns, step.memcpy_ns + step.memset_ns, step.communication_ns]
             .map(|ns| percent(ns, step.total_ns));
-        [&[quantity(step.total_ns, Unit::Ns)][..], &shares, &[step.number.to_string()]].concat()
+        [&[quantity(step.total_ns, Unit::Ns)][..], &shares, &[number.to_string()]].concat()
     });
     lines.extend(table("Slowest steps", &["time", "kernels", "transfers", "communication", "step"], steps, rows));
     lines
-}
-
-/// Numbers, then one column of text. Nothing if there are no rows.
-fn table(
-    heading: &str,
-    columns: &[&str],
-    rows: impl ExactSizeIterator<Item = Vec<String>>,
-    limit: usize,
-) -> Vec<String> {
-    if rows.len() == 0 {
-        return Vec::new();
-    }
-    let left_out = rows.len().saturating_sub(limit);
-    let header = columns.iter().map(|&column| column.to_owned()).collect();
-    let rows: Vec<Vec<String>> = std::iter::once(header).chain(rows.take(limit)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..columns.len() - 1).map(width).collect();
-
-    let mut lines = vec![String::new(), heading.into()];
-    for row in &rows {
-        let numbers: String = row.iter().zip(&widths).map(|(cell, &width)| format!("  {cell:>width$}")).collect();
-        lines.push(format!("{numbers}  {}", shortened(&printable(&row[widths.len()]))));
-    }
-    lines.extend((left_out > 0).then(|| format!("  and {} more", grouped(left_out as u64))));
-    lines
-}
-
-fn shortened(name: &str) -> String {
-    name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name.into(), |(end, _)| format!("{}…", &name[..end]))
 }

@@ -1,0 +1,74 @@
+//! How busy each device was.
+
+use super::cover::Cover;
+use crate::profile::{Interval, Profile, ShapedLaunches, Work, WorkEvent};
+
+/// Shares of its process's period.
+pub struct DeviceUse {
+    /// Index into [`Profile::devices`].
+    pub device: usize,
+    /// With a kernel running.
+    pub utilisation: Option<f64>,
+    /// The mean share of its multiprocessors that had a block to run.
+    pub sm_efficiency: Option<f64>,
+    /// The mean of its kernels' occupancy, weighted by their time.
+    pub occupancy: Option<f64>,
+}
+
+impl DeviceUse {
+    /// `work` is the device's.
+    pub fn of(profile: &Profile, device: usize, work: &[&WorkEvent], period: &Cover) -> Self {
+        let is_kernel = |event: &&&WorkEvent| matches!(profile.launches[event.launches as usize].work, Work::Kernel(_));
+        let running: Cover = work.iter().filter(is_kernel).map(|event| event.span).collect();
+        let share = |ns: f64| (period.total_ns() > 0).then(|| (ns / period.total_ns() as f64).min(1.0));
+        let running_ns = running.parts().map(|part| period.within_ns(part)).sum::<u64>();
+
+        let filled = filled_shares(profile, work);
+        let filled_ns = filled.iter().map(|&(span, share)| period.within_ns(span) as f64 * share).sum();
+        let occupancies = figures(profile, work, |shape| shape.occupancy);
+        let (occupied_ns, kernel_ns) = occupancies.fold((0.0, 0.0), |(occupied_ns, kernel_ns), (span, occupancy)| {
+            let ns = period.within_ns(span) as f64;
+            (occupied_ns + ns * occupancy, kernel_ns + ns)
+        });
+        Self {
+            device,
+            utilisation: share(running_ns as f64).filter(|_| !work.is_empty()),
+            sm_efficiency: share(filled_ns).filter(|_| !filled.is_empty()),
+            occupancy: (kernel_ns > 0.0).then(|| occupied_ns / kernel_ns),
+        }
+    }
+}
+
+fn figures(
+    profile: &Profile,
+    work: &[&WorkEvent],
+    figure: impl Fn(&ShapedLaunches) -> Option<f64>,
+) -> impl Iterator<Item = (Interval, f64)> {
+    work.iter().filter_map(move |event| Some((event.span, figure(&profile.shapes[event.shape? as usize])?)))
+}
+
+/// The share of a device's multiprocessors that its work gave a block, wherever that is above 0, in order.
+pub fn filled_shares(profile: &Profile, work: &[&WorkEvent]) -> Vec<(Interval, f64)> {
+    // In whole numbers, so that what a kernel's start adds, its end takes away exactly.
+    const FULL: f64 = (1_u64 << 32) as f64;
+    let blocks = figures(profile, work, |shape| shape.blocks_per_multiprocessor);
+    let blocks = blocks.map(|(span, blocks)| (span, (blocks.clamp(0.0, 1.0) * FULL) as i64));
+    let mut edges: Vec<_> = blocks.flat_map(|(span, share)| [(span.start_ns, share), (span.end_ns, -share)]).collect();
+    edges.sort_unstable();
+    let shares = edges.windows(2).scan(0, |sum, pair| {
+        *sum += pair[0].1;
+        Some((Interval::between(pair[0].0, pair[1].0), (*sum as f64 / FULL).min(1.0)))
+    });
+    shares.filter(|&(span, share)| span.duration_ns() > 0 && share > 0.0).collect()
+}
+
+/// For each of the profile's devices, by start.
+pub fn work_by_device(profile: &Profile) -> Vec<Vec<&WorkEvent>> {
+    let mut work = vec![Vec::new(); profile.devices.len()];
+    for event in profile.processes.iter().flat_map(|process| &process.timeline.work) {
+        if let Some(device) = profile.launches[event.launches as usize].device {
+            work[device].push(event);
+        }
+    }
+    work
+}

@@ -1,0 +1,290 @@
+//! Turns the rows of a study into the stacks of a flame graph.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::apportion::{apportion, scaled};
+use super::flame_graph::{FlameGraph, Node, Style};
+use super::selection::Root;
+use super::steps::Owners;
+use super::study::Study;
+use super::views::{Frames, View, instruction_times_ns};
+use crate::profile::{
+    FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline, Work,
+};
+
+const NO_LAUNCH_FOLLOWED: &str = "[after the last launch]";
+
+pub(super) fn build(view: View, frames: Frames, study: &Study) -> FlameGraph {
+    let mut builder = Builder {
+        study,
+        frames,
+        graph: FlameGraph::default(),
+        programs: FxHashMap::default(),
+        hosts: FxHashMap::default(),
+    };
+    match view {
+        View::Time if study.profile.devices.is_empty() && study.profile.launches.is_empty() => builder.add_operators(),
+        View::Idle => builder.add_idle(),
+        View::Wait => builder.add_waits(),
+        _ => builder.add_launches(view),
+    }
+    builder.graph
+}
+
+/// What `--by` can tell apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Place {
+    process: usize,
+    thread: Option<usize>,
+    device: Option<usize>,
+    stream: Option<u64>,
+    step: Option<u64>,
+}
+
+struct Builder<'a> {
+    study: &'a Study,
+    frames: Frames,
+    graph: FlameGraph,
+    programs: FxHashMap<Place, Node>,
+    /// By the node of the program.
+    hosts: FxHashMap<(Node, StackId), Node>,
+}
+
+impl Builder<'_> {
+    fn add_launches(&mut self, view: View) {
+        let weight_of = |work: &Work, count, ns, bytes| match (view, work) {
+            (View::Time | View::Stalls, _) => ns,
+            (View::Launches, Work::Kernel(_)) => count,
+            (View::Bytes, Work::Transfer(_)) => bytes,
+            _ => 0,
+        };
+        let profile = &self.study.profile;
+        let mut by_step = BTreeMap::<_, u64>::new();
+        self.for_each_timeline(|timeline, step_of| {
+            for event in &timeline.work {
+                let row = &profile.launches[event.launches as usize];
+                if let Some(step) = event.submit_ns.and_then(|ns| step_of(ns, row.thread.map(|thread| thread as u32))) {
+                    let sum = by_step.entry((event.launches as usize, step)).or_default();
+                    *sum = sum.saturating_add(weight_of(&row.work, 1, event.device_ns(), event.bytes));
+                }
+            }
+        });
+        for (index, row) in profile.launches.iter().enumerate() {
+            let whole = weight_of(&row.work, row.count, row.device_ns.saturating_add(row.estimated_ns), row.bytes);
+            let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, part));
+            for (step, weight) in with_the_rest(steps, whole) {
+                let Launches { process, thread, device, stream, .. } = *row;
+                let host = self.host(Place { process, thread, device, stream, step }, row.stack);
+                let work = self.work(host, &row.work);
+                match view {
+                    View::Time => self.add_time(work, row, weight),
+                    View::Stalls if weight == whole => self.add_stalls(work, &row.samples),
+                    View::Stalls => self.add_stalls(work, &scaled(&row.samples, weight, whole)),
+                    _ => self.graph.add_weight(work, weight),
+                }
+            }
+        }
+    }
+
+    fn add_waits(&mut self) {
+        let mut by_step = BTreeMap::<_, u64>::new();
+        self.for_each_timeline(|timeline, step_of| {
+            for event in
+                timeline.host.iter().filter(|event| matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. }))
+            {
+                if let Some(step) = step_of(event.span.start_ns, Some(event.thread)) {
+                    let sum = by_step.entry(((Some(event.thread as usize), event.stack), step)).or_default();
+                    *sum = sum.saturating_add(event.span.duration_ns());
+                }
+            }
+        });
+        for row in &self.study.profile.waits {
+            let key = (row.thread, row.stack);
+            let steps = by_step.extract_if((key, 0)..=(key, u64::MAX), |_, _| true).map(|((_, step), ns)| (step, ns));
+            for (step, ns) in with_the_rest(steps, row.host_ns) {
+                let host =
+                    self.host(Place { process: row.process, thread: row.thread, step, ..Place::default() }, row.stack);
+                self.graph.add_weight(host, ns);
+            }
+        }
+    }
+
+    /// In a trace without a device the operators are the kernels, as under the `cpu` backend.
+    fn add_operators(&mut self) {
+        let profile = &self.study.profile;
+        let mut self_ns = BTreeMap::<_, i128>::new();
+        self.for_each_timeline(|timeline, step_of| {
+            for event in &timeline.host {
+                let HostKind::Operator { operator, .. } = event.kind else { continue };
+                let place = (step_of(event.span.start_ns, Some(event.thread)), Some(event.thread as usize));
+                let ns = i128::from(event.span.duration_ns());
+                *self_ns.entry((operator as usize, place)).or_default() += ns;
+                profile.operators[operator as usize]
+                    .parent
+                    .into_iter()
+                    .for_each(|parent| *self_ns.entry((parent, place)).or_default() -= ns);
+            }
+        });
+        for ((operator, (step, thread)), ns) in self_ns.into_iter().filter(|&(_, ns)| ns > 0) {
+            let operator = &profile.operators[operator];
+            let host = self.host(Place { process: operator.process, thread, step, ..Place::default() }, operator.stack);
+            let work = self.kernel(host, Kernel::CPU_FILE, &operator.name);
+            self.graph.add_weight(work, ns.try_into().unwrap_or(u64::MAX));
+        }
+    }
+
+    fn add_idle(&mut self) {
+        for idle in &self.study.idle {
+            let place = Place {
+                process: self.study.profile.devices[idle.device].process,
+                thread: idle.thread,
+                device: Some(idle.device),
+                stream: idle.next.as_ref().and_then(|&(_, stream)| stream),
+                step: idle.step,
+            };
+            let node = match (idle.stack, idle.next.as_ref().filter(|_| idle.is_at_launch)) {
+                (Some(stack), Some((work, _))) => {
+                    let host = self.host(place, stack);
+                    self.work(host, work)
+                }
+                (Some(stack), None) => self.host(place, stack),
+                (None, _) => {
+                    let program = self.program(place);
+                    self.graph.child(Some(program), NO_LAUNCH_FOLLOWED, Style::Neutral)
+                }
+            };
+            self.graph.add_weight(node, idle.ns);
+        }
+    }
+
+    /// With a function from a time and a thread to the number of their step, which finds none without `--by step`.
+    fn for_each_timeline(&self, mut visit: impl FnMut(&Timeline, &dyn Fn(u64, Option<u32>) -> Option<u64>)) {
+        for timeline in self.study.profile.processes.iter().map(|process| &process.timeline) {
+            let owners = self.study.selection.by.contains(&Root::Step).then(|| Owners::of(&timeline.steps));
+            visit(timeline, &|time_ns, thread| Some(timeline.steps[owners.as_ref()?.at(time_ns, thread)?].number));
+        }
+    }
+
+    fn add_time(&mut self, work: Node, launches: &Launches, total_ns: u64) {
+        let mut undivided_ns = total_ns;
+        for (samples, ns) in instruction_times_ns(launches, undivided_ns).filter(|&(_, ns)| ns > 0) {
+            undivided_ns -= ns;
+            let Some(stalls) = &samples.stalls else {
+                self.add_to_instruction(work, &samples.instruction, None, ns);
+                continue;
+            };
+            let stalled = stalls.iter().fold(0, |sum: u64, (_, count)| sum.saturating_add(*count));
+            let mut states: Vec<_> = stalls.iter().map(|(reason, count)| (format!("stall:{reason}"), *count)).collect();
+            states.push(("active".into(), samples.count.saturating_sub(stalled)));
+            for ((state, _), ns) in states.iter().zip(apportion(ns, states.iter().map(|(_, count)| *count))) {
+                self.add_to_instruction(work, &samples.instruction, Some(state), ns);
+            }
+        }
+        self.graph.add_weight(work, undivided_ns);
+    }
+
+    fn add_stalls(&mut self, work: Node, samples: &[InstructionSamples]) {
+        for samples in samples {
+            for (reason, count) in samples.stalls.iter().flatten() {
+                self.add_to_instruction(work, &samples.instruction, Some(&format!("stall:{reason}")), *count);
+            }
+        }
+    }
+
+    fn add_to_instruction(&mut self, kernel: Node, instruction: &Instruction, state: Option<&str>, weight: u64) {
+        let callees = instruction
+            .callees
+            .iter()
+            .map(|callee| format!("{}{}", if callee.inlined { "inlined:" } else { "" }, callee.name));
+        let line = instruction.line.iter().map(|line| format!("{}:{}", line.file, line.number));
+        let library_call = instruction.library_call.iter().map(|name| format!("inlined:{name}"));
+        let mut node = kernel;
+        for name in callees.chain(line).chain(library_call) {
+            node = self.graph.child(Some(node), &name, Style::KernelSource);
+        }
+        for name in [instruction.mnemonic.as_deref(), state].into_iter().flatten() {
+            node = self.graph.child(Some(node), name, Style::Instruction);
+        }
+        let offset = self.graph.child(Some(node), &format!("{:#x}", instruction.offset), Style::Offset);
+        self.graph.add_weight(offset, weight);
+    }
+
+    fn work(&mut self, host: Node, work: &Work) -> Node {
+        match work {
+            Work::Kernel(kernel) => self.kernel(host, &kernel.file, &kernel.name),
+            Work::Transfer(transfer) => self.kernel(host, "[transfer]", transfer.name()),
+        }
+    }
+
+    fn kernel(&mut self, host: Node, file: &str, name: &str) -> Node {
+        let boundary = self.graph.child(Some(host), "-", Style::Neutral);
+        let file = self.graph.child(Some(boundary), file, Style::KernelSource);
+        self.graph.child(Some(file), name, Style::KernelSource)
+    }
+
+    fn program(&mut self, place: Place) -> Node {
+        *self.programs.entry(place).or_insert_with(|| {
+            let profile = &self.study.profile;
+            let roots = self.study.selection.by.iter().map(|&root| root_name(root, place, profile));
+            let parent = roots.fold(None, |parent, name| Some(self.graph.child(parent, &name, Style::Neutral)));
+            self.graph.child(parent, &profile.processes[place.process].program, Style::Neutral)
+        })
+    }
+
+    fn host(&mut self, place: Place, stack: StackId) -> Node {
+        let (stacks, program) = (&self.study.profile.stacks, self.program(place));
+        let new: Vec<_> =
+            stacks.with_callers(stack).take_while(|&stack| !self.hosts.contains_key(&(program, stack))).collect();
+        let mut node = stacks.with_callers(stack).nth(new.len()).map_or(program, |known| self.hosts[&(program, known)]);
+        for stack in new.into_iter().rev() {
+            let frame = stacks.leaf(stack);
+            let style = match frame.kind {
+                FrameKind::C | FrameKind::RuntimeCall => Style::C,
+                FrameKind::Cpp => Style::Cpp,
+                FrameKind::Python => Style::Python,
+                FrameKind::Annotation => Style::Annotation,
+                FrameKind::Gap | FrameKind::Origin => Style::Neutral,
+            };
+            if self.frames == Frames::All || frame.is_users() {
+                node = self.graph.child(Some(node), &frame.name, style);
+            }
+            self.hosts.insert((program, stack), node);
+        }
+        node
+    }
+}
+
+/// The parts of `whole` in steps, then what is in none, as far as the timeline says.
+fn with_the_rest(steps: impl Iterator<Item = (u64, u64)>, whole: u64) -> Vec<(Option<u64>, u64)> {
+    let mut rest = whole;
+    let mut parts = Vec::from_iter(steps.map(|(step, part)| {
+        let part = part.min(rest);
+        rest -= part;
+        (Some(step), part)
+    }));
+    parts.extend((rest > 0 || parts.is_empty()).then_some((None, rest)));
+    parts
+}
+
+fn root_name(root: Root, place: Place, profile: &Profile) -> String {
+    let process = &profile.processes[place.process];
+    let with_name =
+        |number: String, name: Option<&String>| name.map_or(number.clone(), |name| format!("{number} ({name})"));
+    let (kind, which) = match root {
+        Root::Rank => ("rank", process.rank.map(|rank| rank.to_string())),
+        Root::Process => ("process", process.pid.map(|pid| with_name(pid.to_string(), process.host.as_ref()))),
+        Root::Thread => {
+            let thread = place.thread.map(|thread| &profile.threads[thread]);
+            ("thread", thread.and_then(|thread| Some(with_name(thread.tid?.to_string(), thread.name.as_ref()))))
+        }
+        Root::Device => {
+            let device = place.device.map(|device| &profile.devices[device]);
+            ("device", device.map(|device| with_name(device.ordinal.to_string(), Some(&device.name))))
+        }
+        Root::Stream => ("stream", place.stream.map(|stream| stream.to_string())),
+        Root::Step => ("step", place.step.map(|step| step.to_string())),
+    };
+    which.map_or_else(|| format!("[no {kind}]"), |which| format!("{kind} {which}"))
+}

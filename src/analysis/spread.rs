@@ -1,0 +1,31 @@
+//! How the durations of one thing vary.
+
+use serde::Serialize;
+
+/// Percentiles are by nearest rank, so each is a duration that occurred.
+#[derive(Clone, Copy, Serialize)]
+pub struct Spread {
+    pub count: u64,
+    pub mean_ns: u64,
+    pub min_ns: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub max_ns: u64,
+}
+
+impl Spread {
+    pub fn of(mut durations_ns: Vec<u64>) -> Option<Self> {
+        durations_ns.sort_unstable();
+        let (count, &max_ns) = (durations_ns.len(), durations_ns.last()?);
+        let percentile = |percent: usize| durations_ns[(count * percent).div_ceil(100) - 1];
+        let mean_ns = (durations_ns.iter().copied().map(u128::from).sum::<u128>() / count as u128) as u64;
+        Some(Self {
+            count: count as u64,
+            mean_ns,
+            min_ns: durations_ns[0],
+            p50_ns: percentile(50),
+            p99_ns: percentile(99),
+            max_ns,
+        })
+    }
+}

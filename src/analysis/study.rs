@@ -1,0 +1,82 @@
+//! A profile, narrowed to what was asked for, with the figures that need its neighbours too.
+
+use anyhow::Result;
+
+use super::cover::Cover;
+use super::devices::{DeviceUse, work_by_device};
+use super::idle::{Idle, idle_of};
+use super::selection::{Root, Selection};
+use super::steps::{Activity, Breakdown, Class, Step, steps_of};
+use crate::profile::{HostKind, Interval, Profile, Timeline};
+
+/// Steps, devices and gaps are worked out before anything is left out: a device that runs a kernel which was not asked
+/// for is not idle.
+pub struct Study {
+    pub profile: Profile,
+    pub selection: Selection,
+    /// By process, then by time.
+    pub steps: Vec<Step>,
+    /// For each process.
+    pub periods: Vec<Period>,
+    pub devices: Vec<DeviceUse>,
+    pub idle: Vec<Idle>,
+}
+
+/// From the start of a process's first step to the end of its last, else all of its timeline; without the pauses.
+pub struct Period {
+    pub cover: Cover,
+    pub breakdown: Breakdown,
+}
+
+impl Study {
+    pub fn whole(profile: Profile) -> Self {
+        Self::unfiltered(profile, Selection::default())
+    }
+
+    pub fn of(mut profile: Profile, selection: Selection) -> Result<Self> {
+        selection.mark_steps(&mut profile)?;
+        let mut study = Self::unfiltered(profile, selection);
+        study.filter()?;
+        Ok(study)
+    }
+
+    fn unfiltered(profile: Profile, selection: Selection) -> Self {
+        let classes: Vec<_> = profile.launches.iter().map(|launches| Class::of_work(&launches.work)).collect();
+        let (mut steps, mut periods) = (Vec::new(), Vec::new());
+        for (process, times) in selection.times(&profile).into_iter().enumerate() {
+            let timeline = &profile.processes[process].timeline;
+            let activity = Activity::of(timeline, &classes);
+            let mut own_steps = steps_of(&profile, process, &activity);
+            own_steps.retain(|step| selection.has_step(step.mark.number));
+            let stepped = own_steps.iter().map(|step| step.span).reduce(Interval::hull);
+            let span = if selection.step.is_some() { stepped } else { stepped.or_else(|| extent(timeline)) };
+            let pauses = timeline.pauses.iter().copied().collect();
+            let cover = Cover::from_iter(span.map(|span| span.within(times))).without(&pauses);
+            periods.push(Period { breakdown: cover.parts().map(|part| activity.breakdown(part)).sum(), cover });
+            steps.extend(own_steps.into_iter().filter(|step| times.contains(step.mark.span.start_ns)));
+        }
+
+        let mut study = Self { profile, selection, steps, periods, devices: Vec::new(), idle: Vec::new() };
+        for (device, work) in work_by_device(&study.profile).into_iter().enumerate() {
+            let process = study.profile.devices[device].process;
+            let period = &study.periods[process].cover;
+            let steps = if study.selection.by.contains(&Root::Step) { study.steps_of(process) } else { &[] };
+            study.idle.extend(idle_of(&study.profile, device, &work, period, steps));
+            study.devices.push(DeviceUse::of(&study.profile, device, &work, period));
+        }
+        study
+    }
+
+    pub fn steps_of(&self, process: usize) -> &[Step] {
+        let first = self.steps.partition_point(|step| step.process < process);
+        &self.steps[first..self.steps.partition_point(|step| step.process <= process)]
+    }
+}
+
+fn extent(timeline: &Timeline) -> Option<Interval> {
+    let work = timeline.work.iter().map(|event| {
+        Interval::between(event.submit_ns.unwrap_or(u64::MAX).min(event.span.start_ns), event.span.end_ns)
+    });
+    let operators = timeline.host.iter().filter(|event| matches!(event.kind, HostKind::Operator { .. }));
+    work.chain(operators.map(|event| event.span)).reduce(Interval::hull)
+}

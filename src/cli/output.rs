@@ -1,0 +1,52 @@
+//! Where a report goes.
+
+use std::fs::File;
+use std::io::{BufWriter, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+/// `format` if there is one, else the one that the file's extension names. The error is the user's, of usage.
+pub fn format_for<F: ValueEnum>(format: Option<F>, file: Option<&Path>, inputs: &[PathBuf]) -> Result<F, String> {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    if file.and_then(identity).is_some_and(|output| inputs.iter().any(|path| identity(path) == Some(output))) {
+        return Err("the output file is also an input".into());
+    }
+    let extension = file.and_then(Path::extension).map(|extension| extension.to_string_lossy().to_lowercase());
+    let name = extension.as_deref().filter(|&extension| extension != "txt").unwrap_or("text");
+    format.map_or_else(|| F::from_str(name, true), Ok).map_err(|_| {
+        let names = F::value_variants().iter().filter_map(F::to_possible_value);
+        let extensions: Vec<_> = names.map(|name| format!(".{}", name.get_name().replace("text", "txt"))).collect();
+        format!("no format has the extension .{name}; use {}, or pass --format", extensions.join(", "))
+    })
+}
+
+/// To stdout without a file. A reader that has seen enough is no error.
+pub fn write_to(file: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let buffered = |output: &mut dyn Write| {
+        let mut output = BufWriter::with_capacity(1 << 16, output);
+        write(&mut output)?;
+        Ok(output.flush()?)
+    };
+    let Some(path) = file else {
+        let is_closed = |error: &anyhow::Error| {
+            error
+                .chain()
+                .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+                .any(|cause| cause.kind() == ErrorKind::BrokenPipe)
+        };
+        return match buffered(&mut std::io::stdout().lock()) {
+            Err(error) if is_closed(&error) => Ok(()),
+            written => written.context("cannot write to stdout"),
+        };
+    };
+    let written = File::create(path).map_err(anyhow::Error::from).and_then(|mut file| buffered(&mut file));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn print(output: &[u8]) -> Result<()> {
+    write_to(None, |stdout| Ok(stdout.write_all(output)?))
+}

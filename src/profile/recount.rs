@@ -1,0 +1,95 @@
+//! Totals from single events: for an import, which has only those, and for a part of a run.
+
+use std::collections::BTreeMap;
+
+use super::{Allocations, HostKind, MemoryPeak, Profile, Waits};
+
+impl Profile {
+    /// Replaces every total but the samples with the sum of the timelines' events.
+    pub fn recount(&mut self) {
+        for row in &mut self.launches {
+            (row.count, row.timed, row.device_ns, row.estimated_ns, row.bytes) = (0, 0, 0, 0, 0);
+        }
+        for event in self.processes.iter().flat_map(|process| &process.timeline.work) {
+            let row = &mut self.launches[event.launches as usize];
+            (row.count, row.timed) = (row.count + 1, row.timed + 1);
+            row.device_ns = row.device_ns.saturating_add(event.device_ns());
+            row.bytes = row.bytes.saturating_add(event.bytes);
+        }
+        self.recount_shapes();
+        self.recount_host();
+        self.recount_memory();
+    }
+
+    pub fn recount_shapes(&mut self) {
+        self.shapes.iter_mut().for_each(|row| (row.count, row.device_ns) = (0, 0));
+        for event in self.processes.iter().flat_map(|process| &process.timeline.work) {
+            if let Some(row) = event.shape.map(|shape| &mut self.shapes[shape as usize]) {
+                (row.count, row.device_ns) = (row.count + 1, row.device_ns.saturating_add(event.device_ns()));
+            }
+        }
+    }
+
+    fn recount_host(&mut self) {
+        self.operators.iter_mut().for_each(|row| (row.calls, row.host_ns, row.runtime_ns) = (0, 0, 0));
+        let mut waits = BTreeMap::<_, u64>::new();
+        for (process, timeline) in self.processes.iter().map(|process| &process.timeline).enumerate() {
+            for thread in timeline.threads() {
+                // The runtime calls the driver, and both may be in a trace.
+                let (mut in_runtime_until_ns, mut waiting_until_ns) = (0, 0);
+                for event in thread {
+                    let add_new_part = |sum_ns: &mut u64, until_ns: &mut u64| {
+                        let new_ns = event.span.end_ns.saturating_sub(event.span.start_ns.max(*until_ns));
+                        (*sum_ns, *until_ns) = (sum_ns.saturating_add(new_ns), event.span.end_ns.max(*until_ns));
+                    };
+                    match event.kind {
+                        HostKind::Operator { operator, is_call } => {
+                            let row = &mut self.operators[operator as usize];
+                            row.calls += u64::from(is_call);
+                            row.host_ns = row.host_ns.saturating_add(event.span.duration_ns());
+                        }
+                        HostKind::RuntimeCall { operator, is_wait } => {
+                            if let Some(operator) = operator {
+                                add_new_part(
+                                    &mut self.operators[operator as usize].runtime_ns,
+                                    &mut in_runtime_until_ns,
+                                );
+                            }
+                            if is_wait {
+                                add_new_part(
+                                    waits.entry((process, event.thread, event.stack)).or_default(),
+                                    &mut waiting_until_ns,
+                                );
+                            }
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+        let row =
+            |((process, thread, stack), host_ns)| Waits { process, thread: Some(thread as usize), stack, host_ns };
+        self.waits = waits.into_iter().map(row).collect();
+    }
+
+    fn recount_memory(&mut self) {
+        let (mut allocations, mut peaks) = (BTreeMap::new(), BTreeMap::new());
+        for (process, timeline) in self.processes.iter().map(|process| &process.timeline).enumerate() {
+            for change in &timeline.memory {
+                let (pool, operator) = (change.pool, change.operator.map(|operator| operator as usize));
+                let empty = Allocations { pool, operator, count: 0, allocated_bytes: 0, freed_bytes: 0 };
+                let row = allocations.entry((pool, operator)).or_insert(empty);
+                row.count += u64::from(change.bytes > 0);
+                let sum_bytes = if change.bytes > 0 { &mut row.allocated_bytes } else { &mut row.freed_bytes };
+                *sum_bytes = sum_bytes.saturating_add(change.bytes.unsigned_abs());
+                if let Some(allocated_bytes) = change.allocated_bytes {
+                    let empty = MemoryPeak { process, pool, allocated_bytes, reserved_bytes: None };
+                    let peak = peaks.entry((process, pool)).or_insert(empty);
+                    peak.allocated_bytes = peak.allocated_bytes.max(allocated_bytes);
+                    peak.reserved_bytes = peak.reserved_bytes.max(change.reserved_bytes);
+                }
+            }
+        }
+        (self.allocations, self.memory_peaks) = (allocations.into_values().collect(), peaks.into_values().collect());
+    }
+}

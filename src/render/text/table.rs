@@ -1,0 +1,36 @@
+//! Columns for a terminal.
+
+use crate::render::units::grouped;
+use crate::text::printable;
+
+/// Template names run to thousands of characters. The other formats have them whole.
+const MAX_NAME_CHARACTERS: usize = 160;
+
+/// Numbers, then one column of text. Nothing if there are no rows.
+pub fn table(
+    heading: &str,
+    columns: &[&str],
+    rows: impl ExactSizeIterator<Item = Vec<String>>,
+    limit: usize,
+) -> Vec<String> {
+    if rows.len() == 0 {
+        return Vec::new();
+    }
+    let left_out = rows.len().saturating_sub(limit);
+    let header = columns.iter().map(|&column| column.to_owned()).collect();
+    let rows: Vec<Vec<String>> = std::iter::once(header).chain(rows.take(limit)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..columns.len() - 1).map(width).collect();
+
+    let mut lines = vec![String::new(), heading.into()];
+    for row in &rows {
+        let numbers: String = row.iter().zip(&widths).map(|(cell, &width)| format!("  {cell:>width$}")).collect();
+        lines.push(format!("{numbers}  {}", shortened(&printable(&row[widths.len()]))));
+    }
+    lines.extend((left_out > 0).then(|| format!("  and {} more", grouped(left_out as u64))));
+    lines
+}
+
+fn shortened(name: &str) -> String {
+    name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name.into(), |(end, _)| format!("{}…", &name[..end]))
+}
