@@ -49,7 +49,7 @@ enum Command {
     Record(record::Arguments),
     /// Show run folders, recordings or PyTorch profiler traces
     #[command(after_help = REPORT_EXAMPLES)]
-    Report(report::Arguments),
+    Report(Box<report::Arguments>),
     /// Begin recording in the running processes of a run folder
     #[command(after_help = CONTROL_EXAMPLES)]
     Start(control::Arguments),

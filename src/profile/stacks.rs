@@ -151,6 +151,11 @@ impl Stacks {
         std::iter::successors(Some(stack), |&stack| self.caller(stack))
     }
 
+    /// The innermost frame of the program's own code that has a line.
+    pub fn users_line(&self, stack: StackId) -> Option<&Frame> {
+        self.leaf_to_root(stack).find(|frame| frame.in_program && frame.is_users() && frame.line.is_some())
+    }
+
     pub fn root_to_leaf(&self, stack: Option<StackId>) -> Vec<&Frame> {
         let mut frames: Vec<_> = stack.into_iter().flat_map(|stack| self.leaf_to_root(stack)).collect();
         frames.reverse();
