@@ -7,6 +7,7 @@ mod filter;
 pub mod flame_graph;
 mod graph_builder;
 pub mod idle;
+pub mod memory;
 pub mod operators;
 pub mod selection;
 pub mod spread;

@@ -1,9 +1,9 @@
-//! Time and memory by operator.
+//! Time by operator.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::profile::{Inputs, MemoryPool, Operator, Profile};
+use crate::profile::{Inputs, Operator, Profile};
 
 /// A total counts an operator that is inside another of its group once.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -13,13 +13,6 @@ pub struct OperatorCost {
     pub total_host_ns: u64,
     pub self_device_ns: u64,
     pub total_device_ns: u64,
-}
-
-#[derive(Default)]
-pub struct MemoryCost {
-    pub count: u64,
-    pub allocated_bytes: u64,
-    pub freed_bytes: u64,
 }
 
 /// Most device time first.
@@ -76,21 +69,6 @@ pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
         }
     }
     costs
-}
-
-/// Most allocated first. No name stands for what happened outside operators.
-pub fn memory_by_operator(profile: &Profile) -> Vec<((MemoryPool, Option<&str>), MemoryCost)> {
-    let mut groups = BTreeMap::<_, MemoryCost>::new();
-    for allocations in &profile.allocations {
-        let name = allocations.operator.map(|operator| &*profile.operators[operator].name);
-        let group = groups.entry((allocations.pool, name)).or_default();
-        add(&mut group.count, allocations.count);
-        add(&mut group.allocated_bytes, allocations.allocated_bytes);
-        add(&mut group.freed_bytes, allocations.freed_bytes);
-    }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, cost)| Reverse(cost.allocated_bytes));
-    groups
 }
 
 fn add(sum: &mut u64, more: u64) {

@@ -1,11 +1,13 @@
 //! The report as JSON. `docs/report.schema.json` describes it, and scripts depend on that.
 
+mod memory;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs, memory_by_operator};
+use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs};
 use crate::analysis::summary::Summary;
 use crate::profile::{Inputs, Profile};
 
@@ -59,7 +61,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         "operators": operators(profile),
         "steps": (steps.len() > 0).then(|| Value::from_iter(steps)),
         "modules": null,
-        "memory": memory(profile),
+        "memory": memory::section(study),
         "distributed": null,
         "advice": null,
     })
@@ -94,14 +96,4 @@ fn operators(profile: &Profile) -> Option<Value> {
         entry
     });
     (operators.len() > 0).then(|| Value::from_iter(operators))
-}
-
-fn memory(profile: &Profile) -> Option<Value> {
-    let peaks = profile.memory_peaks.iter().map(|peak| {
-        json!({"process": peak.process, "device": peak.pool.name(), "allocated_bytes": peak.allocated_bytes, "reserved_bytes": peak.reserved_bytes})
-    });
-    let operators = memory_by_operator(profile).into_iter().map(|((pool, name), cost)| {
-        json!({"name": name, "device": pool.name(), "allocations": cost.count, "allocated_bytes": cost.allocated_bytes, "freed_bytes": cost.freed_bytes})
-    });
-    (operators.len() > 0).then(|| json!({"peaks": Value::from_iter(peaks), "operators": Value::from_iter(operators)}))
 }
