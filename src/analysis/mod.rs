@@ -9,6 +9,7 @@ mod graph_builder;
 pub mod idle;
 pub mod memory;
 pub mod operators;
+pub mod precision;
 pub mod selection;
 pub mod spread;
 pub mod steps;
