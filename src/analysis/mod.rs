@@ -3,6 +3,7 @@
 mod apportion;
 pub mod cover;
 pub mod devices;
+pub mod distributed;
 mod filter;
 pub mod flame_graph;
 mod graph_builder;

@@ -10,6 +10,11 @@ pub fn quantity(value: u64, unit: Unit) -> String {
     }
 }
 
+/// A dash for what was not measured.
+pub fn measured(value: Option<u64>, unit: Unit) -> String {
+    value.map_or("-".into(), |value| quantity(value, unit))
+}
+
 pub fn grouped(value: u64) -> String {
     match value {
         ..1000 => value.to_string(),

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::Report;
+use crate::analysis::distributed::Distributed;
 use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs};
 use crate::analysis::summary::Summary;
 use crate::profile::{Inputs, Profile};
@@ -62,7 +63,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         "steps": (steps.len() > 0).then(|| Value::from_iter(steps)),
         "modules": null,
         "memory": memory::section(study),
-        "distributed": null,
+        "distributed": Distributed::of(study),
         "advice": null,
     })
 }

@@ -1,5 +1,6 @@
 //! Tables for a terminal.
 
+mod distributed;
 pub mod table;
 
 use self::table::table;
@@ -16,6 +17,7 @@ const FRAME_ROWS: usize = 50;
 
 pub fn render(Report { study, view, graph }: Report) -> String {
     let mut lines = summary(study, REPORT_ROWS);
+    lines.extend(distributed::section(study, REPORT_ROWS));
     let (unit, total) = (view.unit(), graph.total());
     let mut frames = graph.frame_totals();
     // A deep stack fills the table with callers, so the frames heaviest on their own follow those.

@@ -1,0 +1,186 @@
+//! What the ranks of a run spent on computing, on communicating and on waiting for each other.
+
+mod lateness;
+mod matching;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+pub use self::lateness::{LateRank, Lateness};
+use self::matching::Match;
+use super::steps::{Breakdown, Owners};
+use super::study::Study;
+use crate::profile::{Collective, StepMark};
+
+#[derive(Serialize)]
+pub struct Distributed<'a> {
+    pub ranks: Vec<Rank<'a>>,
+    /// By rank, then by time.
+    pub steps: Vec<RankStep>,
+    /// By rank, then most time first.
+    pub collectives: Vec<RankCollective<'a>>,
+    pub late_rank: Option<LateRank>,
+}
+
+#[derive(Serialize)]
+pub struct Rank<'a> {
+    /// `None` for the processes that have collectives and no rank.
+    pub rank: Option<u32>,
+    pub host: Option<&'a str>,
+    pub devices: BTreeSet<RankDevice<'a>>,
+    #[serde(flatten)]
+    pub time: Split,
+    #[serde(flatten)]
+    pub exchanges: Exchanges,
+    #[serde(flatten)]
+    pub lateness: Lateness,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct RankDevice<'a> {
+    /// Its number in the process.
+    pub device: u32,
+    pub name: &'a str,
+}
+
+#[derive(Serialize)]
+pub struct RankStep {
+    pub rank: Option<u32>,
+    pub step: u64,
+    #[serde(flatten)]
+    pub time: Split,
+    #[serde(flatten)]
+    pub exchanges: Exchanges,
+}
+
+#[derive(Serialize)]
+pub struct RankCollective<'a> {
+    pub rank: Option<u32>,
+    pub name: &'a str,
+    #[serde(flatten)]
+    pub exchanges: Exchanges,
+}
+
+/// The four parts add up to the total.
+#[derive(Clone, Copy, Serialize)]
+pub struct Split {
+    pub total_ns: u64,
+    pub compute_ns: u64,
+    pub overlap_ns: u64,
+    pub communication_ns: u64,
+    pub other_ns: u64,
+}
+
+impl From<Breakdown> for Split {
+    fn from(Breakdown { total_ns, kernel_ns, overlap_ns, communication_ns, .. }: Breakdown) -> Self {
+        let other_ns = total_ns.saturating_sub(kernel_ns).saturating_sub(communication_ns);
+        Self { total_ns, compute_ns: kernel_ns.saturating_sub(overlap_ns), overlap_ns, communication_ns, other_ns }
+    }
+}
+
+/// Sums over some collectives of one rank. Transfer and waiting divide the time of those that were matched.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Exchanges {
+    pub calls: u64,
+    pub unmatched_calls: u64,
+    pub bytes: Option<u64>,
+    pub collective_ns: u64,
+    pub transfer_ns: Option<u64>,
+    pub waiting_ns: Option<u64>,
+}
+
+impl Exchanges {
+    pub fn matched_calls(&self) -> u64 {
+        self.calls - self.unmatched_calls
+    }
+
+    fn add(&mut self, collective: &Collective, found: Option<Match>) {
+        let add = |sum: &mut Option<u64>, more| *sum = sum.iter().copied().chain(more).reduce(u64::saturating_add);
+        let duration_ns = collective.span.duration_ns();
+        self.calls += 1;
+        self.unmatched_calls += u64::from(found.is_none());
+        self.collective_ns = self.collective_ns.saturating_add(duration_ns);
+        add(&mut self.bytes, collective.bytes);
+        add(&mut self.transfer_ns, found.map(|found| found.transfer_ns));
+        add(&mut self.waiting_ns, found.map(|found| duration_ns - found.transfer_ns));
+    }
+}
+
+impl<'a> Distributed<'a> {
+    /// `None` if no process has a rank or a collective.
+    pub fn of(study: &'a Study) -> Option<Self> {
+        let profile = &study.profile;
+        let members = processes_by_rank(study);
+        let matches = matching::matches(study, &members);
+        let mut devices = vec![Vec::new(); profile.processes.len()];
+        for device in study.devices.iter().map(|used| &profile.devices[used.device]) {
+            devices[device.process].push(device);
+        }
+
+        let (mut ranks, mut steps, mut collectives) = (Vec::new(), Vec::new(), Vec::new());
+        for (&rank, processes) in &members {
+            let (mut exchanges, mut by_name) = (Exchanges::default(), BTreeMap::<_, Exchanges>::new());
+            let mut lateness = Lateness::default();
+            for &process in processes {
+                let own = &profile.processes[process].timeline.collectives;
+                for (collective, &found) in own.iter().zip(&matches[process]) {
+                    exchanges.add(collective, found);
+                    by_name.entry(&*collective.name).or_default().add(collective, found);
+                }
+                lateness.add(own, &matches[process]);
+                steps.extend(steps_of(study, process, &matches[process]));
+            }
+            collectives.extend(by_name.into_iter().map(|(name, exchanges)| RankCollective { rank, name, exchanges }));
+            let devices = processes.iter().flat_map(|&process| &devices[process]);
+            ranks.push(Rank {
+                rank,
+                host: processes.iter().find_map(|&process| profile.processes[process].host.as_deref()),
+                devices: devices.map(|device| RankDevice { device: device.ordinal, name: &device.name }).collect(),
+                time: processes.iter().map(|&process| study.periods[process].breakdown).sum::<Breakdown>().into(),
+                exchanges,
+                lateness,
+            });
+        }
+        collectives.sort_by_key(|row| (row.rank, Reverse(row.exchanges.collective_ns)));
+        (!ranks.is_empty()).then(|| Self { late_rank: LateRank::among(&ranks), ranks, steps, collectives })
+    }
+}
+
+/// Each rank's, earliest first. Its helpers, such as a DataLoader's workers, inherit the rank and are left out.
+fn processes_by_rank(study: &Study) -> BTreeMap<Option<u32>, Vec<usize>> {
+    let processes = &study.profile.processes;
+    let communicates = |process: usize| !processes[process].timeline.collectives.is_empty();
+    let takes_part = |&process: &usize| communicates(process) || !study.steps_of(process).is_empty();
+    let mut members = BTreeMap::<_, Vec<_>>::new();
+    for process in (0..processes.len()).filter(|&process| processes[process].rank.is_some() || communicates(process)) {
+        members.entry(processes[process].rank).or_default().push(process);
+    }
+    for own in members.values_mut() {
+        if own.iter().any(takes_part) {
+            own.retain(takes_part);
+        }
+        own.sort_by_key(|&process| processes[process].timeline.origin_unix_ns);
+    }
+    members
+}
+
+fn steps_of(study: &Study, process: usize, matches: &[Option<Match>]) -> Vec<RankStep> {
+    let (steps, process) = (study.steps_of(process), &study.profile.processes[process]);
+    let rows = steps.iter().map(|step| RankStep {
+        rank: process.rank,
+        step: step.mark.number,
+        time: step.breakdown.into(),
+        exchanges: Exchanges::default(),
+    });
+    let mut rows: Vec<_> = rows.collect();
+    // A collective has no thread.
+    let owners = Owners::of(&Vec::from_iter(steps.iter().map(|step| StepMark { thread: None, ..step.mark })));
+    for (collective, &found) in process.timeline.collectives.iter().zip(matches) {
+        if let Some(step) = owners.at(collective.call_ns, None) {
+            rows[step].exchanges.add(collective, found);
+        }
+    }
+    rows
+}
