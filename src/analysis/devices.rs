@@ -1,6 +1,7 @@
 //! How busy each device was.
 
 use super::cover::Cover;
+use super::idle::Idle;
 use crate::profile::{Interval, Profile, ShapedLaunches, Work, WorkEvent};
 
 /// Shares of its process's period.
@@ -13,11 +14,13 @@ pub struct DeviceUse {
     pub sm_efficiency: Option<f64>,
     /// The mean of its kernels' occupancy, weighted by their time.
     pub occupancy: Option<f64>,
+    /// With no kernel or transfer running.
+    pub idle_ns: Option<u64>,
 }
 
 impl DeviceUse {
     /// `work` is the device's.
-    pub fn of(profile: &Profile, device: usize, work: &[&WorkEvent], period: &Cover) -> Self {
+    pub fn of(profile: &Profile, device: usize, work: &[&WorkEvent], period: &Cover, idle: &[Idle]) -> Self {
         let is_kernel = |event: &&&WorkEvent| matches!(profile.launches[event.launches as usize].work, Work::Kernel(_));
         let running: Cover = work.iter().filter(is_kernel).map(|event| event.span).collect();
         let share = |ns: f64| (period.total_ns() > 0).then(|| (ns / period.total_ns() as f64).min(1.0));
@@ -34,6 +37,7 @@ impl DeviceUse {
             device,
             utilisation: share(running_ns as f64).filter(|_| !work.is_empty()),
             sm_efficiency: share(filled_ns).filter(|_| !filled.is_empty()),
+            idle_ns: (!work.is_empty()).then(|| idle.iter().map(|idle| idle.ns).sum()),
             occupancy: (kernel_ns > 0.0).then(|| occupied_ns / kernel_ns),
         }
     }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::apportion::{apportion, scaled};
 use super::flame_graph::{FlameGraph, Node, Style};
+use super::idle::NO_LAUNCH_FOLLOWED;
 use super::selection::Root;
 use super::steps::Owners;
 use super::study::Study;
@@ -13,8 +14,6 @@ use super::views::{Frames, View, instruction_times_ns};
 use crate::profile::{
     FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline, Work,
 };
-
-const NO_LAUNCH_FOLLOWED: &str = "[after the last launch]";
 
 pub(super) fn build(view: View, frames: Frames, study: &Study) -> FlameGraph {
     let mut builder = Builder {

@@ -1,13 +1,19 @@
 //! What the host was doing while a device had no work.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::cover::Cover;
 use super::steps::Step;
-use crate::profile::{HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
+use super::study::Study;
+use super::summary::call_site;
+use crate::profile::{FrameKind, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
 
-#[derive(Clone)]
+pub const NO_LAUNCH_FOLLOWED: &str = "[after the last launch]";
+
 pub struct Idle {
     /// Index into [`Profile::devices`].
     pub device: usize,
@@ -87,6 +93,38 @@ pub fn idle_of(profile: &Profile, device: usize, work: &[&WorkEvent], period: &C
         Idle { device, thread, step, stack, next, is_at_launch, is_latency, ns }
     });
     rows.collect()
+}
+
+/// Idle time by the user's line, with the range, operator or call in which it was spent. The longest first.
+pub fn by_place(study: &Study) -> Vec<(String, u64)> {
+    let stacks = &study.profile.stacks;
+    let mut by_stack = FxHashMap::<_, u64>::default();
+    for idle in &study.idle {
+        let sum_ns = by_stack.entry((idle.stack, idle.is_latency)).or_default();
+        *sum_ns = sum_ns.saturating_add(idle.ns);
+    }
+    let mut places = BTreeMap::<_, u64>::new();
+    for ((stack, is_latency), ns) in by_stack {
+        let place = match stack {
+            _ if is_latency => "[work was on its way to the device]".into(),
+            None => NO_LAUNCH_FOLLOWED.into(),
+            Some(stack) => {
+                let site = call_site(stacks.leaf_to_root(stack));
+                let inside = stacks.leaf_to_root(stack).take_while(|frame| !frame.in_program);
+                let outermost = inside.filter(|frame| frame.kind == FrameKind::Annotation).last();
+                match outermost.filter(|_| stacks.users_line(stack).is_some()) {
+                    Some(frame) => format!("{} < {site}", frame.name),
+                    None if site.is_empty() => stacks.leaf(stack).name.clone(),
+                    None => site,
+                }
+            }
+        };
+        let sum_ns = places.entry(place).or_default();
+        *sum_ns = sum_ns.saturating_add(ns);
+    }
+    let mut places = Vec::from_iter(places);
+    places.sort_by_key(|&(_, ns)| Reverse(ns));
+    places
 }
 
 /// The latest step to have begun, if it is under way, and when that may change.

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::profile::{Inputs, Operator, Profile};
+use rustc_hash::FxHashMap;
+
+use crate::profile::{Inputs, Operator, Profile, StackId};
 
 /// A total counts an operator that is inside another of its group once.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -22,6 +24,17 @@ pub fn by_name(profile: &Profile) -> Vec<(&str, OperatorCost)> {
 
 pub fn by_name_and_inputs(profile: &Profile) -> Vec<((&str, Option<&Inputs>), OperatorCost)> {
     grouped(profile, |operator| (&*operator.name, operator.inputs.as_ref()))
+}
+
+/// Stacks that differ only in the frames of libraries are one, and one of them stands for all.
+pub fn by_name_and_stack(profile: &Profile) -> Vec<((&str, StackId), OperatorCost)> {
+    let (stacks, mut firsts) = (&profile.stacks, FxHashMap::default());
+    let alike = stacks.fold(|caller: Option<&Option<StackId>>, stack| {
+        let caller = caller.copied().flatten();
+        let first = || *firsts.entry((caller, stacks.leaf_id(stack))).or_insert(stack);
+        stacks.leaf(stack).is_users().then(first).or(caller)
+    });
+    grouped(profile, |operator| (&*operator.name, alike[operator.stack.index()].unwrap_or(operator.stack)))
 }
 
 fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> K) -> Vec<(K, OperatorCost)> {

@@ -38,6 +38,22 @@ pub struct Breakdown {
     pub overlap_ns: u64,
 }
 
+impl Breakdown {
+    /// In words, in their order.
+    pub fn classes(self) -> [(&'static str, Option<u64>); CLASSES + 1] {
+        [
+            ("kernels", Some(self.kernel_ns)),
+            ("copies", Some(self.memcpy_ns)),
+            ("fills", Some(self.memset_ns)),
+            ("communication", Some(self.communication_ns)),
+            ("calls of the runtime", Some(self.runtime_ns)),
+            ("data loader", self.dataloader_ns),
+            ("operators and ranges on the host", self.cpu_exec_ns),
+            ("other", Some(self.other_ns)),
+        ]
+    }
+}
+
 impl std::iter::Sum for Breakdown {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         let measured = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);

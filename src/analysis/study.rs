@@ -6,8 +6,9 @@ use super::cover::Cover;
 use super::devices::{DeviceUse, work_by_device};
 use super::idle::{Idle, idle_of};
 use super::selection::{Root, Selection};
+use super::spread::Spread;
 use super::steps::{Activity, Breakdown, Class, Step, steps_of};
-use crate::profile::{HostKind, Interval, Profile, Timeline};
+use crate::profile::{HostKind, Interval, Profile, StepSource, Timeline};
 
 /// Steps, devices and gaps are worked out before anything is left out: a device that runs a kernel which was not asked
 /// for is not idle.
@@ -61,10 +62,22 @@ impl Study {
             let process = study.profile.devices[device].process;
             let period = &study.periods[process].cover;
             let steps = if study.selection.by.contains(&Root::Step) { study.steps_of(process) } else { &[] };
-            study.idle.extend(idle_of(&study.profile, device, &work, period, steps));
-            study.devices.push(DeviceUse::of(&study.profile, device, &work, period));
+            let idle = idle_of(&study.profile, device, &work, period, steps);
+            study.devices.push(DeviceUse::of(&study.profile, device, &work, period, &idle));
+            study.idle.extend(idle);
         }
         study
+    }
+
+    /// False for a trace whose one step only stands for all of it.
+    pub fn has_steps(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| self.profile.processes[step.process].timeline.step_source != StepSource::WholeTrace)
+    }
+
+    pub fn step_times(&self) -> Option<Spread> {
+        Spread::of(self.steps.iter().map(|step| step.breakdown.total_ns).collect())
     }
 
     pub fn steps_of(&self, process: usize) -> &[Step] {

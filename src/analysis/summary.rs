@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::views::instruction_times_ns;
-use crate::profile::{Frame, FrameKind, Launches, Profile, Shape, SourceLine, Work};
+use crate::profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
@@ -38,8 +38,6 @@ pub struct Summary<'a> {
     pub kernels: Vec<(&'a str, Cost)>,
     /// The names of those that are communication.
     pub collectives: BTreeSet<&'a str>,
-    /// By kernel.
-    pub shapes: BTreeMap<&'a str, Vec<(Shape, Cost)>>,
     /// By kernel: stall samples by reason, most first.
     pub stalls: BTreeMap<&'a str, Vec<(&'a str, u64)>>,
     pub transfers: Vec<(&'static str, Cost)>,
@@ -75,13 +73,6 @@ impl<'a> Summary<'a> {
                 }
             }
         }
-        let mut shapes = BTreeMap::<_, BTreeMap<_, Cost>>::new();
-        for shaped in profile.shapes.iter().filter(|shaped| shaped.count > 0) {
-            let Work::Kernel(kernel) = &shaped.work else { continue };
-            let cost = cost_of(shapes.entry(&*kernel.name).or_default(), shaped.shape);
-            cost.calls = cost.calls.saturating_add(shaped.count);
-            cost.add_time(shaped.device_ns, 0);
-        }
         let most_first = |counts: BTreeMap<_, u64>| {
             let mut counts = Vec::from_iter(counts);
             counts.sort_by_key(|&(_, count)| Reverse(count));
@@ -89,7 +80,6 @@ impl<'a> Summary<'a> {
         };
         Self {
             collectives,
-            shapes: shapes.into_iter().map(|(kernel, costs)| (kernel, ranked(costs))).collect(),
             stalls: stalls.into_iter().map(|(kernel, counts)| (kernel, most_first(counts))).collect(),
             all_kernels,
             all_transfers,
@@ -117,7 +107,7 @@ fn ranked<K>(costs: BTreeMap<K, Cost>) -> Vec<(K, Cost)> {
 
 /// Where the program's own code last was, else the caller of the runtime. Two callers follow,
 /// because launches tend to go through one helper.
-fn call_site<'a>(leaf_to_root: impl Iterator<Item = &'a Frame>) -> String {
+pub fn call_site<'a>(leaf_to_root: impl Iterator<Item = &'a Frame>) -> String {
     let frames = leaf_to_root.take_while(|frame| frame.kind != FrameKind::Origin);
     let frames: Vec<_> = frames.filter(|frame| frame.kind != FrameKind::RuntimeCall).collect();
     // What lies below `main` is the same in every program.

@@ -10,7 +10,8 @@ use crate::analysis::selection::Selection;
 use crate::analysis::study::Study;
 use crate::analysis::views::{Frames, View};
 use crate::load::load_where;
-use crate::render::{Format, Report};
+use crate::render::tables::Table;
+use crate::render::{Format, Report, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,6 +27,9 @@ pub struct Arguments {
     /// [default: by the extension of FILE, else text]
     #[arg(long, value_enum)]
     format: Option<Format>,
+    /// Print one list of the JSON report whole, as text or CSV: steps, operators.inputs, kernels.shapes...
+    #[arg(long, value_name = "NAME", value_parser = Table::named)]
+    table: Option<Table>,
     /// Write here instead of to stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -36,15 +40,31 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (file, view) = (arguments.output.as_deref(), arguments.view);
     let format = output::format_for(arguments.format, file, &arguments.paths);
+    let format = format.and_then(|format| match (format, &arguments.table) {
+        (Format::Text | Format::Csv, _) | (_, None) => Ok(format),
+        _ => Err("--table goes with the formats text and csv".into()),
+    });
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
 
     let study = study(&arguments.paths, &arguments.selection)?;
     let graph = view.flame_graph(arguments.frames, &study);
-    if format != Format::Text || file.is_some() || graph.is_err() {
+    if format != Format::Text || file.is_some() || arguments.table.is_some() || graph.is_err() {
         study.profile.quality.notes.iter().for_each(tell);
     }
     let report = Report { study: &study, view, graph: &graph? };
-    output::write_to(file, |output| format.write(report, output))?;
+    match &arguments.table {
+        Some(table) => {
+            let document = json::document(report);
+            ensure!(
+                !table.rows(&document).is_empty(),
+                "there is no data for the table {}. {}",
+                table.name,
+                table.description
+            );
+            output::write_to(file, |output| format.write_table(table, &document, output))?
+        }
+        None => output::write_to(file, |output| format.write(report, output))?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,8 +1,10 @@
 //! Output formats.
 
+pub mod csv;
 pub mod folded;
 pub mod json;
 pub mod svg;
+pub mod tables;
 pub mod text;
 mod units;
 
@@ -10,6 +12,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use self::tables::Table;
 use crate::analysis::flame_graph::FlameGraph;
 use crate::analysis::study::Study;
 use crate::analysis::views::View;
@@ -20,6 +23,7 @@ pub enum Format {
     Folded,
     Svg,
     Json,
+    Csv,
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +41,21 @@ impl Format {
             Self::Folded => output.write_all(folded::render(graph).as_bytes())?,
             Self::Svg => output.write_all(svg::render(&study.profile, view, graph)?.as_bytes())?,
             Self::Json => writeln!(output, "{:#}", json::document(report))?,
+            Self::Csv => {
+                let name = if study.profile.launches.is_empty() { "operators" } else { "kernels" };
+                let table = Table::named(name).map_err(anyhow::Error::msg)?;
+                self.write_table(&table, &json::document(report), output)?
+            }
         }
         Ok(())
+    }
+
+    /// As text, unless this is CSV.
+    pub fn write_table(self, table: &Table, document: &serde_json::Value, output: &mut dyn Write) -> Result<()> {
+        let rows = table.rows(document);
+        match self {
+            Self::Csv => csv::write(table.columns.iter().map(|column| &*column.name), &rows, output),
+            _ => Ok(output.write_all(text::any_table::render(table, &rows).as_bytes())?),
+        }
     }
 }

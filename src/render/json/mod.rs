@@ -1,16 +1,16 @@
 //! The report as JSON. `docs/report.schema.json` describes it, and scripts depend on that.
 
+mod kernels;
 mod memory;
-
-use std::collections::BTreeMap;
+mod operators;
+mod time;
 
 use serde_json::{Value, json};
 
 use super::Report;
 use crate::analysis::distributed::Distributed;
-use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs};
+use crate::analysis::spread::Spread;
 use crate::analysis::summary::Summary;
-use crate::profile::{Inputs, Profile};
 
 pub fn document(Report { study, view, graph }: Report) -> Value {
     let profile = &study.profile;
@@ -19,52 +19,45 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         let timeline = process.window.as_ref().map(|window| json!({"start_ns": window.start_ns, "end_ns": window.end_ns, "events": window.events}));
         json!({"program": process.program, "host": process.host, "pid": process.pid, "rank": process.rank, "complete": process.complete, "timeline": timeline})
     });
-    let devices = study.devices.iter().map(|used| {
-        let device = &profile.devices[used.device];
-        json!({"name": device.name, "process": device.process, "device": device.ordinal, "capabilities": device.capabilities, "utilisation": used.utilisation, "sm_efficiency": used.sm_efficiency, "occupancy": used.occupancy})
-    });
-    let kernels = summary.kernels.iter().map(|(name, cost)| {
-        let shapes = summary.shapes.get(name).map(|shapes| {
-            Value::from_iter(shapes.iter().map(|(shape, cost)| {
-                let mut entry = json!(shape);
-                (entry["calls"], entry["total_ns"]) = (cost.calls.into(), cost.device_ns.into());
-                entry
-            }))
-        });
-        json!({
-            "name": name,
-            "calls": cost.calls,
-            "total_ns": cost.device_ns,
-            "samples": (cost.samples > 0).then_some(cost.samples),
-            "stalls": summary.stalls.get(name).map(|stalls| Value::from_iter(stalls.iter().copied())),
-            "communication": summary.collectives.contains(name),
-            "shapes": shapes,
-        })
-    });
     let transfers = summary.transfers.iter().map(
         |(name, cost)| json!({"name": name, "calls": cost.calls, "total_ns": cost.device_ns, "bytes": cost.bytes}),
     );
     let lines = summary.lines.iter().map(|((kernel, line), cost)| {
         json!({"kernel": kernel, "file": line.file, "line": line.number, "text": line.text, "samples": cost.samples, "total_ns": cost.device_ns})
     });
-    let steps = study.steps.iter().map(|step| {
-        joined(json!({"process": step.process, "step": step.mark.number, "launches": step.launches}), step.breakdown)
-    });
     json!({
         "schema": 1,
         "processes": Value::from_iter(processes),
-        "devices": Value::from_iter(devices),
+        "devices": time::devices(study),
         "quality": profile.quality,
         "view": {"name": view, "unit": view.unit(), "total": graph.total(), "frames": graph.frame_totals()},
-        "kernels": Value::from_iter(kernels),
+        "kernels": kernels::kernels(profile, &summary),
         "transfers": Value::from_iter(transfers),
         "lines": Value::from_iter(lines),
-        "operators": operators(profile),
-        "steps": (steps.len() > 0).then(|| Value::from_iter(steps)),
+        "operators": operators::operators(profile),
+        "ranges": time::ranges(study),
+        "steps": time::steps(study),
+        "step_times": time::step_times(study),
+        "periods": time::periods(study),
         "modules": null,
         "memory": memory::section(study),
         "distributed": Distributed::of(study),
         "advice": null,
+    })
+}
+
+fn unless_empty(items: impl Iterator<Item = Value>) -> Value {
+    Some(Vec::from_iter(items)).filter(|items| !items.is_empty()).into()
+}
+
+fn spread(spread: Option<Spread>) -> Value {
+    let ns = |figure: fn(Spread) -> u64| spread.map(figure);
+    json!({
+        "mean_ns": ns(|of| of.mean_ns),
+        "min_ns": ns(|of| of.min_ns),
+        "p50_ns": ns(|of| of.p50_ns),
+        "p99_ns": ns(|of| of.p99_ns),
+        "max_ns": ns(|of| of.max_ns),
     })
 }
 
@@ -74,27 +67,4 @@ fn joined(mut first: Value, second: impl serde::Serialize) -> Value {
         first.extend(second);
     }
     first
-}
-
-fn operators(profile: &Profile) -> Option<Value> {
-    let has_times = profile.launches.iter().any(|launches| launches.timed > 0);
-    let costs = |cost: &OperatorCost, mut entry: Value| {
-        entry["calls"] = cost.calls.into();
-        (entry["self_host_ns"], entry["total_host_ns"]) = (cost.self_host_ns.into(), cost.total_host_ns.into());
-        entry["self_device_ns"] = has_times.then_some(cost.self_device_ns).into();
-        entry["total_device_ns"] = has_times.then_some(cost.total_device_ns).into();
-        entry
-    };
-    let mut by_inputs = BTreeMap::<_, Vec<_>>::new();
-    for ((name, inputs), cost) in by_name_and_inputs(profile) {
-        let Some(Inputs(inputs)) = inputs else { continue };
-        let (types, shapes): (Vec<_>, Vec<_>) = inputs.iter().map(|input| (&input.type_name, &input.shape)).unzip();
-        by_inputs.entry(name).or_default().push(costs(&cost, json!({"types": types, "shapes": shapes})));
-    }
-    let operators = by_name(profile).into_iter().map(|(name, cost)| {
-        let mut entry = costs(&cost, json!({"name": name}));
-        entry["inputs"] = by_inputs.remove(name).into();
-        entry
-    });
-    (operators.len() > 0).then(|| Value::from_iter(operators))
 }

@@ -31,6 +31,6 @@ pub fn table(
     lines
 }
 
-fn shortened(name: &str) -> String {
+pub fn shortened(name: &str) -> String {
     name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name.into(), |(end, _)| format!("{}…", &name[..end]))
 }

@@ -1,3 +1,7 @@
 //! Tests of the analyses and their outputs, most of them on traces whose figures are known beforehand.
 
+mod expected;
+mod selection;
+mod steps;
+mod tables;
 pub mod traces;

@@ -1,0 +1,58 @@
+//! The `kernels` of the report.
+
+use serde_json::{Value, json};
+
+use super::{joined, spread, unless_empty};
+use crate::analysis::kernels::{Fill, details};
+use crate::analysis::precision::uses_tensor_cores;
+use crate::analysis::spread::Spread;
+use crate::analysis::summary::Summary;
+use crate::profile::{Profile, Shape};
+
+pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
+    let details = details(profile);
+    let kernels = summary.kernels.iter().map(|(name, cost)| {
+        let detail = &details[name];
+        let shapes = detail.shapes.iter().map(|&(shape, fill)| launches(Some(shape), fill));
+        let operators = detail
+            .by_operator
+            .iter()
+            .map(|&((operator, shape), fill)| joined(json!({"operator": operator}), launches(shape, fill)));
+        let latency = |ns: fn(Spread) -> u64| detail.latencies.map(ns);
+        let kernel = json!({
+            "name": name,
+            "calls": cost.calls,
+            "total_ns": cost.device_ns,
+            "samples": (cost.samples > 0).then_some(cost.samples),
+            "stalls": summary.stalls.get(name).map(|stalls| Value::from_iter(stalls.iter().copied())),
+            "communication": summary.collectives.contains(name),
+            "tensor_cores": uses_tensor_cores(name),
+            "data_type": detail.data_type,
+            "blocks_per_multiprocessor": detail.fill.blocks_per_multiprocessor.get(),
+            "occupancy": detail.fill.occupancy.get(),
+        });
+        let rest = json!({
+            "latency_p50_ns": latency(|spread| spread.p50_ns),
+            "latency_p99_ns": latency(|spread| spread.p99_ns),
+            "latency_max_ns": latency(|spread| spread.max_ns),
+            "shapes": unless_empty(shapes),
+            "operators": unless_empty(operators),
+        });
+        joined(joined(kernel, spread(detail.durations)), rest)
+    });
+    kernels.collect()
+}
+
+fn launches(shape: Option<Shape>, fill: Fill) -> Value {
+    let with_resources = shape.filter(|shape| shape.registers_per_thread > 0);
+    json!({
+        "grid": shape.map(|shape| shape.grid),
+        "block": shape.map(|shape| shape.block),
+        "registers_per_thread": with_resources.map(|shape| shape.registers_per_thread),
+        "shared_memory_bytes": with_resources.map(|shape| shape.shared_memory_bytes),
+        "calls": fill.calls,
+        "total_ns": fill.device_ns,
+        "blocks_per_multiprocessor": fill.blocks_per_multiprocessor.get(),
+        "occupancy": fill.occupancy.get(),
+    })
+}

@@ -1,0 +1,42 @@
+//! The `operators` of the report.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{joined, unless_empty};
+use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
+use crate::profile::{Inputs, Profile};
+
+/// For each operator. A model calls `aten::empty` from thousands.
+const MAX_STACKS: usize = 20;
+
+pub fn operators(profile: &Profile) -> Value {
+    let has_times = profile.launches.iter().any(|launches| launches.timed > 0);
+    let costs = |cost: OperatorCost| {
+        json!({
+            "calls": cost.calls,
+            "self_host_ns": cost.self_host_ns,
+            "total_host_ns": cost.total_host_ns,
+            "self_device_ns": has_times.then_some(cost.self_device_ns),
+            "total_device_ns": has_times.then_some(cost.total_device_ns),
+        })
+    };
+    let (mut by_inputs, mut by_stack) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for ((name, inputs), cost) in by_name_and_inputs(profile) {
+        let Some(Inputs(inputs)) = inputs else { continue };
+        let (types, shapes): (Vec<_>, Vec<_>) = inputs.iter().map(|input| (&input.type_name, &input.shape)).unzip();
+        by_inputs.entry(name).or_default().push(joined(json!({"types": types, "shapes": shapes}), costs(cost)));
+    }
+    for ((name, stack), cost) in by_name_and_stack(profile) {
+        let stacks = by_stack.entry(name).or_default();
+        if stacks.len() < MAX_STACKS {
+            let frames = profile.stacks.root_to_leaf(Some(stack)).into_iter().filter(|frame| frame.is_users());
+            stacks.push(joined(json!({"frames": Value::from_iter(frames.map(|frame| &*frame.name))}), costs(cost)));
+        }
+    }
+    unless_empty(by_name(profile).into_iter().map(|(name, cost)| {
+        let rest = json!({"inputs": by_inputs.remove(name), "stacks": by_stack.remove(name)});
+        joined(joined(json!({"name": name}), costs(cost)), rest)
+    }))
+}

@@ -1,0 +1,49 @@
+//! The parts of the report that say where the wall clock's time went: steps, devices and ranges.
+
+use serde_json::{Value, json};
+
+use super::{joined, spread, unless_empty};
+use crate::analysis::ranges;
+use crate::analysis::study::Study;
+
+pub fn steps(study: &Study) -> Value {
+    unless_empty(study.steps.iter().map(|step| {
+        let which = json!({"process": step.process, "step": step.mark.number});
+        joined(joined(which, step.breakdown), json!({"launches": step.launches, "start_ns": step.span.start_ns}))
+    }))
+}
+
+pub fn step_times(study: &Study) -> Value {
+    study.step_times().map_or(Value::Null, |times| joined(json!({"steps": times.count}), spread(Some(times))))
+}
+
+pub fn periods(study: &Study) -> Value {
+    let periods = study.periods.iter().enumerate().filter(|(_, period)| period.breakdown.total_ns > 0);
+    unless_empty(periods.map(|(process, period)| joined(json!({"process": process}), period.breakdown)))
+}
+
+pub fn devices(study: &Study) -> Value {
+    let devices = study.devices.iter().map(|used| {
+        let device = &study.profile.devices[used.device];
+        let mut capabilities = json!(device.capabilities);
+        capabilities.as_object_mut().into_iter().for_each(|figures| figures.retain(|_, figure| *figure != 0));
+        json!({
+            "name": device.name,
+            "process": device.process,
+            "device": device.ordinal,
+            "capabilities": capabilities,
+            "utilisation": used.utilisation,
+            "sm_efficiency": used.sm_efficiency,
+            "occupancy": used.occupancy,
+            "idle_ns": used.idle_ns,
+        })
+    });
+    devices.collect()
+}
+
+pub fn ranges(study: &Study) -> Value {
+    unless_empty(ranges::by_name(&study.profile).into_iter().map(|range| {
+        let sums = json!({"name": range.name, "calls": range.durations.count, "total_host_ns": range.host_ns, "total_device_ns": range.device_ns});
+        joined(sums, spread(Some(range.durations)))
+    }))
+}

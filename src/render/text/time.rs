@@ -1,0 +1,102 @@
+//! Where the wall clock's time went: steps, devices, gaps and ranges.
+
+use std::cmp::Reverse;
+
+use super::table::table;
+use crate::analysis::idle::by_place;
+use crate::analysis::ranges;
+use crate::analysis::spread::Spread;
+use crate::analysis::steps::Breakdown;
+use crate::analysis::study::Study;
+use crate::analysis::views::Unit;
+use crate::render::units::{grouped, percent, quantity};
+
+pub fn time(ns: Option<u64>) -> String {
+    ns.map_or("-".into(), |ns| quantity(ns, Unit::Ns))
+}
+
+/// p50, p99 and max.
+pub fn percentiles(spread: Option<Spread>) -> [String; 3] {
+    [spread.map(|of| of.p50_ns), spread.map(|of| of.p99_ns), spread.map(|of| of.max_ns)].map(time)
+}
+
+fn share(share: Option<f64>) -> String {
+    share.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share))
+}
+
+/// What the mean step, or else the whole timeline, was spent on.
+pub fn breakdown(study: &Study) -> Vec<String> {
+    let (heading, count, sum): (_, _, Breakdown) = match study.step_times().filter(|_| study.has_steps()) {
+        Some(times) => {
+            let [p50, p99, max] = percentiles(Some(times));
+            let heading = format!(
+                "The mean of {} steps: {} (p50 {p50}, p99 {p99}, max {max})",
+                grouped(times.count),
+                time(Some(times.mean_ns))
+            );
+            (heading, times.count, study.steps.iter().map(|step| step.breakdown).sum())
+        }
+        None => {
+            let periods = study.periods.iter().map(|period| period.breakdown).filter(|period| period.total_ns > 0);
+            let (count, sum) = (periods.clone().count() as u64, periods.sum::<Breakdown>());
+            let whose = if count > 1 { "a process's mean" } else { "the" };
+            (format!("Wall time, over {whose} {}", time(sum.total_ns.checked_div(count))), count, sum)
+        }
+    };
+    let rows = sum.classes().into_iter().filter_map(|(name, ns)| {
+        let ns = ns.filter(|&ns| ns > 0)?;
+        Some(vec![time(Some(ns / count)), percent(ns, sum.total_ns), name.into()])
+    });
+    table(&heading, &["time", "", "the first of these under way"], Vec::from_iter(rows).into_iter(), usize::MAX)
+}
+
+pub fn slowest_steps(study: &Study, rows: usize) -> Vec<String> {
+    let mut steps: Vec<_> = study.steps.iter().filter(|_| study.has_steps()).collect();
+    steps.sort_by_key(|step| Reverse(step.breakdown.total_ns));
+    let steps = steps.into_iter().map(|step| {
+        let Breakdown { total_ns, kernel_ns, memcpy_ns, memset_ns, communication_ns, dataloader_ns, .. } =
+            step.breakdown;
+        let parts_ns = [Some(kernel_ns), Some(memcpy_ns + memset_ns), Some(communication_ns), dataloader_ns];
+        let shares = parts_ns.map(|ns| ns.map_or("-".into(), |ns| percent(ns, total_ns)));
+        [&[time(Some(total_ns))][..], &shares, &[format!("{}{}", step.mark.number, of_process(study, step.process))]]
+            .concat()
+    });
+    table("Slowest steps", &["time", "kernels", "transfers", "communication", "loader", "step"], steps, rows)
+}
+
+/// Least busy first.
+pub fn devices(study: &Study, rows: usize) -> Vec<String> {
+    let mut devices: Vec<_> = study.devices.iter().filter_map(|used| Some((used.utilisation?, used))).collect();
+    devices.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let devices = devices.into_iter().map(|(_, used)| {
+        let device = &study.profile.devices[used.device];
+        let name = format!("{} ({}){}", device.ordinal, device.name, of_process(study, device.process));
+        [&[used.utilisation, used.sm_efficiency, used.occupancy].map(share)[..], &[time(used.idle_ns), name]].concat()
+    });
+    table("Devices", &["utilisation", "SM efficiency", "occupancy", "idle", "device"], devices, rows)
+}
+
+pub fn idle(study: &Study, rows: usize) -> Vec<String> {
+    let total_ns = study.idle.iter().map(|idle| idle.ns).fold(0, u64::saturating_add);
+    let places = by_place(study).into_iter().map(|(place, ns)| vec![time(Some(ns)), percent(ns, total_ns), place]);
+    table("What the host did while a device had no work", &["idle", "", "function < its callers"], places, rows)
+}
+
+pub fn ranges(study: &Study, rows: usize) -> Vec<String> {
+    let ranges = ranges::by_name(&study.profile).into_iter().map(|range| {
+        let sums = [time(Some(range.host_ns)), time(range.device_ns), grouped(range.durations.count)];
+        [&sums[..], &percentiles(Some(range.durations)), &[range.name.into()]].concat()
+    });
+    table("Ranges", &["host", "device", "calls", "p50", "p99", "max", "range"], ranges, rows)
+}
+
+/// Nothing where there is only one.
+fn of_process(study: &Study, process: usize) -> String {
+    let processes = &study.profile.processes;
+    match (processes[process].rank, processes[process].pid) {
+        _ if processes.len() == 1 => String::new(),
+        (Some(rank), _) => format!(" of rank {rank}"),
+        (None, Some(pid)) => format!(" of process {pid}"),
+        (None, None) => format!(" of input {process}"),
+    }
+}

@@ -1,0 +1,130 @@
+//! Real traces give the figures of PyTorch's TensorBoard plugin, wherever that is right.
+
+use std::fs;
+
+use serde_json::Value;
+
+use super::traces::json_report;
+use crate::harness::*;
+
+/// Their runtime calls name operators that do not hold them, or none, and the plugin goes by that.
+const WRONG_EXTERNAL_IDS: [&str; 4] = [
+    "a100_alexnet_sync.json.gz",
+    "a100_async_flows_rank3.json.gz",
+    "two_ranks/rank0.json.gz",
+    "two_ranks/rank1.json.gz",
+];
+/// The plugin gives it a step of negative length.
+const WITHOUT_HOST_EVENTS: &str = "mi210_gpu_only.json.gz";
+const CLASSES: [&str; 9] =
+    ["kernel", "memcpy", "memset", "communication", "runtime", "dataloader", "cpu_exec", "other", "total"];
+
+#[derive(Default)]
+struct Comparison {
+    compared: usize,
+    misses: Vec<String>,
+}
+
+impl Comparison {
+    /// Within 0.1%, or the rounding of the expected figure.
+    fn check(&mut self, what: String, ours: Option<f64>, theirs: &Value, rounding: f64) {
+        let (ours, theirs) = (ours.unwrap_or(0.0), theirs.as_f64().unwrap_or(0.0));
+        self.compared += 1;
+        if (ours - theirs).abs() > (theirs.abs() * 0.001).max(rounding) {
+            self.misses.push(format!("{what}: {ours}, not {theirs}"));
+        }
+    }
+
+    fn check_time(&mut self, what: String, ours_ns: &Value, theirs_us: &Value) {
+        self.check(what, ours_ns.as_f64().map(|ns| ns / 1000.0), theirs_us, 0.002)
+    }
+
+    fn steps(&mut self, file: &str, report: &Value, expected: &Value) {
+        let (steps, plugin) = (list(&report["steps"]), &expected["plugin_normalised"]);
+        assert_eq!(Value::from_iter(steps.iter().map(|step| step["step"].to_string())), plugin["step_names"], "{file}");
+        let mean = |key: &str| {
+            Some(steps.iter().filter_map(|step| step[key].as_f64()).sum::<f64>() / 1000.0 / steps.len() as f64)
+        };
+        let by_name = &expected["nccl_by_name"];
+        for class in CLASSES {
+            let key = format!("{class}_ns");
+            if let Some(mean_us) = by_name["mean_step_us"].get(class) {
+                self.check(format!("{file}: mean {class}"), mean(&key), mean_us, 0.002);
+                continue;
+            }
+            for (step, theirs) in steps.iter().zip(list(&plugin["per_step_us"])) {
+                self.check_time(format!("{file}: step {} {class}", step["step"]), &step[&key], &theirs[class]);
+            }
+        }
+        if by_name.is_object() {
+            self.check(format!("{file}: overlap"), mean("overlap_ns"), &by_name["mean_overlap_us"], 0.002);
+        }
+    }
+
+    fn devices(&mut self, file: &str, report: &Value, plugin: &Value) {
+        for (number, theirs) in plugin["devices"].as_object().into_iter().flatten() {
+            let ours = list(&report["devices"]).iter().find(|device| device["device"].to_string() == *number).unwrap();
+            for key in ["utilisation", "sm_efficiency"] {
+                self.check(format!("{file}: {key}"), ours[key].as_f64(), &theirs[key], 1e-6);
+            }
+            let occupancy_percent = ours["occupancy"].as_f64().map(|share| share * 100.0);
+            self.check(format!("{file}: occupancy"), occupancy_percent, &theirs["occupancy_percent"], 1e-4);
+        }
+    }
+
+    /// By rank, as our names leave out the return type and the parameters.
+    fn kernels(&mut self, file: &str, report: &Value, plugin: &Value) {
+        for (index, theirs) in list(&plugin["top_kernels"]).iter().enumerate() {
+            let (ours, name) = (&report["kernels"][index], theirs["name"].as_str().unwrap());
+            self.check(format!("{file}: calls of {name}"), ours["calls"].as_f64(), &theirs["calls"], 0.0);
+            self.check_time(format!("{file}: time of {name}"), &ours["total_ns"], &theirs["total_us"]);
+        }
+    }
+
+    fn operators(&mut self, file: &str, report: &Value, plugin: &Value) {
+        let times = ["total_host", "self_host", "self_device", "total_device"];
+        let times = if WRONG_EXTERNAL_IDS.contains(&file) { &times[..1] } else { &times };
+        for theirs in
+            ["top_operators_by_self_device", "top_operators_by_self_host"].iter().flat_map(|key| list(&plugin[key]))
+        {
+            let name = &theirs["name"];
+            let ours =
+                list(&report["operators"]).iter().find(|operator| operator["name"] == *name).unwrap_or(&Value::Null);
+            self.check(format!("{file}: calls of {name}"), ours["calls"].as_f64(), &theirs["calls"], 0.0);
+            for time in times {
+                self.check_time(
+                    format!("{file}: {time} of {name}"),
+                    &ours[format!("{time}_ns")],
+                    &theirs[format!("{time}_us")],
+                );
+            }
+        }
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[test]
+fn steps_devices_kernels_and_operators_match_the_plugins_on_every_trace() {
+    let Some(folder) = shared_data("kineto") else { return };
+    let expected: Value = serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let (sandbox, mut comparison) = (Sandbox::new(Runtime::Pocl), Comparison::default());
+    for (file, expected) in expected["traces"].as_object().unwrap() {
+        let (report, plugin) =
+            (json_report(&sandbox, &[folder.join(file).to_str().unwrap()]), &expected["plugin_normalised"]);
+        fs::write(sandbox.path("report.json"), report.to_string()).unwrap();
+        sandbox.assert_fits_schema("report.json");
+        comparison.kernels(file, &report, plugin);
+        if file == WITHOUT_HOST_EVENTS {
+            assert!(report["steps"].is_null() && report["devices"][0]["utilisation"].as_f64() > Some(0.0));
+            continue;
+        }
+        comparison.steps(file, &report, expected);
+        comparison.devices(file, &report, plugin);
+        comparison.operators(file, &report, plugin);
+    }
+    assert!(comparison.misses.is_empty(), "of {}:\n{}", comparison.compared, comparison.misses.join("\n"));
+    assert!(comparison.compared > 1000, "only {} figures were compared", comparison.compared);
+}

@@ -1,0 +1,83 @@
+//! The lists of the report, as CSV and as text.
+
+use serde_json::json;
+
+use super::steps::training;
+use super::traces::*;
+use crate::harness::*;
+
+fn column(text: &str, name: &str) -> Vec<String> {
+    let mut reader = csv::Reader::from_reader(text.as_bytes());
+    let column = reader.headers().unwrap().iter().position(|heading| heading == name).expect(name);
+    reader.records().map(|record| record.unwrap()[column].to_owned()).collect()
+}
+
+#[test]
+fn csv_has_the_kernels_or_the_table_that_is_named() {
+    let sandbox = training().saved();
+    report(&sandbox, &["trace.json", "-o", "kernels.csv"]);
+    let kernels = std::fs::read_to_string(sandbox.path("kernels.csv")).unwrap();
+    assert_eq!(column(&kernels, "total_ns"), ["600000", "400000"]);
+    assert_eq!(column(&kernels, "samples"), ["", ""]);
+    let table = |name| report(&sandbox, &["trace.json", "--format", "csv", "--table", name]);
+    assert_eq!(column(&table("steps"), "dataloader_ns"), ["300000", "300000"]);
+    assert_eq!(column(&table("kernels.operators"), "kernels.name"), ["gemm", "ncclDevKernel_AllReduce"]);
+    assert_eq!(column(&table("kernels.operators"), "operator"), ["aten::mm", ""]);
+}
+
+#[test]
+fn operators_are_told_apart_by_their_shapes_and_their_stacks() {
+    let mut trace = Trace::new();
+    for (start, caller, rows) in [(0, "a.py(1): f", 8), (100, "a.py(1): f", 16), (200, "a.py(5): g", 16)] {
+        trace.python(caller, start, 90);
+        trace.python(&format!("torch/nn/functional.py({rows}): linear"), start + 1, 80);
+        *trace.operator("aten::mm", start + 10, 50) =
+            json!({"Input Dims": [[rows, 4]], "Input type": ["c10::BFloat16"]});
+        trace.kernel("k", start + 20, start + 30, rows);
+    }
+    let sandbox = trace.saved();
+    let table = |name, format| report(&sandbox, &["trace.json", "--table", name, "--format", format]);
+    let inputs = table("operators.inputs", "csv");
+    assert_eq!(
+        [column(&inputs, "shapes"), column(&inputs, "self_device_ns")],
+        [["[[16,4]]", "[[8,4]]"], ["32000", "8000"]]
+    );
+    assert_eq!(column(&table("operators.stacks", "csv"), "self_device_ns"), ["24000", "16000"]);
+    let first_row =
+        table("operators.stacks", "text").lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(first_row, "2 98.00 µs 100.00 µs 24.00 µs 24.00 µs aten::mm aten::mm < py::f (a.py:1)");
+    assert_eq!(column(&table("kernels", "csv"), "data_type"), ["bf16"]);
+}
+
+#[test]
+fn no_name_becomes_a_formula_or_steers_a_terminal() {
+    let names = [
+        ("=1+1", "'=1+1"),
+        ("@SUM(A1)", "'@SUM(A1)"),
+        ("+a,\"b\"", "'+a,\"b\""),
+        ("x\t-2", "x -2"),
+        ("x;=1", "x;'=1"),
+        ("\u{1b}[2J\r\n=1", " [2J  =1"),
+        ("\t-2", "' -2"),
+    ];
+    let mut trace = Trace::new();
+    for (index, (name, _)) in (0..).zip(names) {
+        trace.operator(name, index * 100, 90 - index);
+    }
+    let sandbox = trace.saved();
+    assert_eq!(column(&report(&sandbox, &["trace.json", "--format", "csv"]), "name"), names.map(|(_, cell)| cell));
+    let text = report(&sandbox, &["trace.json", "--table", "operators"]);
+    assert!(text.lines().count() == 1 + names.len() && !text.contains(['\u{1b}', '\t', '\r']), "{text}");
+}
+
+#[test]
+fn a_table_that_is_unknown_or_empty_is_refused_with_the_reason() {
+    let sandbox = training().saved();
+    for (flags, status, message) in [
+        (&["--table", "kernel"][..], 2, "kernels.shapes"),
+        (&["--table", "steps", "--format", "svg"], 2, "text and csv"),
+        (&["--table", "operators.inputs"], 1, "`--pytorch shapes`"),
+    ] {
+        assert_contains(&refusal(sandbox.aiflame(&["report", "trace.json"]).args(flags), status), message);
+    }
+}
