@@ -63,7 +63,10 @@ impl Comparison {
 
     fn devices(&mut self, file: &str, report: &Value, plugin: &Value) {
         for (number, theirs) in plugin["devices"].as_object().into_iter().flatten() {
-            let ours = list(&report["devices"]).iter().find(|device| device["device"].to_string() == *number).unwrap();
+            let ours = list(&report["devices"])
+                .iter()
+                .find(|device| device["device"].as_u64() == number.parse().ok())
+                .unwrap();
             for key in ["utilisation", "sm_efficiency"] {
                 self.check(format!("{file}: {key}"), ours[key].as_f64(), &theirs[key], 1e-6);
             }
