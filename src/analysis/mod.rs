@@ -10,6 +10,7 @@ mod graph_builder;
 pub mod idle;
 pub mod kernels;
 pub mod memory;
+pub mod modules;
 pub mod operators;
 pub mod precision;
 pub mod ranges;

@@ -1,32 +1,86 @@
-//! What PyTorch's allocators gave out.
+//! What PyTorch's allocators gave out, for how long, and to whom.
+
+mod blocks;
+mod curve;
+pub mod operators;
+mod sites;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::profile::{MemoryPool, Profile};
+use serde::Serialize;
 
-#[derive(Default)]
-pub struct MemoryCost {
-    pub count: u64,
-    pub allocated_bytes: u64,
-    pub freed_bytes: u64,
+pub use self::blocks::{Block, Holder, HolderKind, Lifetimes};
+use self::blocks::{Blocks, LifetimesByOperator};
+pub use self::curve::Point;
+pub use self::sites::Site;
+use self::sites::Sites;
+use crate::profile::{MemoryChange, MemoryPool, Profile};
+
+const LARGEST_BLOCKS: usize = 100;
+
+/// What the timelines say. [`Profile::memory_peaks`] and [`operators`] cover the whole run.
+pub struct Memory<'a> {
+    /// By process, then by pool.
+    pub pools: Vec<Pool<'a>>,
+    /// Most bytes first.
+    pub lifetimes: Vec<Lifetimes<'a>>,
+    pub largest_blocks: Vec<(Place, Block<'a>)>,
 }
 
-/// Most allocated first. No name stands for what happened outside operators.
-pub fn memory_by_operator(profile: &Profile) -> Vec<((MemoryPool, Option<&str>), MemoryCost)> {
-    let mut groups = BTreeMap::<_, MemoryCost>::new();
-    for allocations in &profile.allocations {
-        let name = allocations.operator.map(|operator| &*profile.operators[operator].name);
-        let group = groups.entry((allocations.pool, name)).or_default();
-        add(&mut group.count, allocations.count);
-        add(&mut group.allocated_bytes, allocations.allocated_bytes);
-        add(&mut group.freed_bytes, allocations.freed_bytes);
+/// One pool of one process.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Place {
+    /// Index into [`Profile::processes`].
+    pub process: usize,
+    #[serde(rename = "device", serialize_with = "by_name")]
+    pub pool: MemoryPool,
+}
+
+pub struct Pool<'a> {
+    pub place: Place,
+    /// Empty if the allocator gave no totals.
+    pub curve: Vec<Point>,
+    /// The first point with the most allocated.
+    pub peak: Option<Point>,
+    /// They add up to the peak, most first. Empty if the allocator gave no addresses.
+    pub holders: Vec<Holder<'a>>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        let mut changes = BTreeMap::<_, Vec<&MemoryChange>>::new();
+        for (process, timeline) in profile.processes.iter().map(|process| &process.timeline).enumerate() {
+            for change in &timeline.memory {
+                changes.entry(Place { process, pool: change.pool }).or_default().push(change);
+            }
+        }
+        let (mut sites, mut lifetimes) = (Sites::of(profile), LifetimesByOperator::default());
+        let (mut pools, mut largest_blocks) = (Vec::new(), Vec::new());
+        for (&place, own) in &changes {
+            let peak = own.iter().enumerate().filter_map(|(index, change)| Some((index, Point::after(change)?)));
+            let peak = peak.min_by_key(|(_, point)| Reverse(point.allocated_bytes));
+            let blocks = Blocks::of(own, &mut sites);
+            lifetimes.add(place.pool, &blocks, &sites);
+            largest_blocks.extend(blocks.largest(LARGEST_BLOCKS, &sites).map(|block| (place, block)));
+            let holders = peak.filter(|&(index, _)| own[index].address.is_some());
+            pools.push(Pool {
+                place,
+                curve: curve::thinned(own, changes.len()),
+                peak: peak.map(|(_, point)| point),
+                holders: holders.map_or(Vec::new(), |(at, point)| blocks.holders(at, point.allocated_bytes, &sites)),
+            });
+        }
+        largest_blocks.sort_by_key(|(_, block)| Reverse(block.bytes));
+        largest_blocks.truncate(LARGEST_BLOCKS);
+        Self { pools, lifetimes: lifetimes.finish(), largest_blocks }
     }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, cost)| Reverse(cost.allocated_bytes));
-    groups
+
+    pub fn pool(&self, process: usize, pool: MemoryPool) -> Option<&Pool<'a>> {
+        Some(&self.pools[self.pools.binary_search_by_key(&Place { process, pool }, |pool| pool.place).ok()?])
+    }
 }
 
-fn add(sum: &mut u64, more: u64) {
-    *sum = sum.saturating_add(more);
+fn by_name<S: serde::Serializer>(pool: &MemoryPool, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&pool.name())
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::Report;
 use crate::analysis::distributed::Distributed;
+use crate::analysis::modules::modules;
 use crate::analysis::spread::Spread;
 use crate::analysis::summary::Summary;
 
@@ -39,7 +40,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         "steps": time::steps(study),
         "step_times": time::step_times(study),
         "periods": time::periods(study),
-        "modules": null,
+        "modules": Some(modules(profile)).filter(|modules| !modules.is_empty()),
         "memory": memory::section(study),
         "distributed": Distributed::of(study),
         "advice": null,

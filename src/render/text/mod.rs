@@ -2,6 +2,8 @@
 
 pub(super) mod any_table;
 mod distributed;
+mod memory;
+mod modules;
 pub mod table;
 mod time;
 mod work;
@@ -35,6 +37,8 @@ pub fn render(report: Report) -> String {
         work.transfers(),
         work.lines(),
         time::ranges(study, REPORT_ROWS),
+        modules::section(study, REPORT_ROWS),
+        memory::section(study, FEW_ROWS),
         distributed::section(study, REPORT_ROWS),
         frames(report),
         quality(&study.profile.quality),

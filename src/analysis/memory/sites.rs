@@ -1,0 +1,61 @@
+//! Who asked for a block.
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::Serialize;
+
+use crate::profile::{Frame, MemoryChange, Profile, StackId};
+
+/// Other operators get their results through these, so their names say nothing of what a block is for.
+const ALLOCATORS: [&str; 4] = ["aten::empty", "aten::new_empty", "aten::resize_", "aten::resize_as_"];
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Site<'a> {
+    pub operator: Option<&'a str>,
+    pub module: Option<&'a str>,
+    /// With `line`, the user's.
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    /// If so, the module and line are those of the forward operator.
+    pub backward: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SiteId(u32);
+
+pub struct Sites<'a> {
+    profile: &'a Profile,
+    distinct: IndexSet<Site<'a>, FxBuildHasher>,
+    known: FxHashMap<(Option<u32>, Option<StackId>), SiteId>,
+}
+
+impl<'a> Sites<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        Self { profile, distinct: IndexSet::default(), known: FxHashMap::default() }
+    }
+
+    pub fn id_of(&mut self, change: &MemoryChange) -> SiteId {
+        let insert = || SiteId(self.distinct.insert_full(site_of(change, self.profile)).0 as u32);
+        *self.known.entry((change.operator, change.stack)).or_insert_with(insert)
+    }
+
+    pub fn get(&self, id: SiteId) -> Site<'a> {
+        self.distinct[id.0 as usize]
+    }
+}
+
+fn site_of<'a>(change: &MemoryChange, Profile { operators, stacks, .. }: &'a Profile) -> Site<'a> {
+    let innermost = change.operator.map(|operator| &operators[operator as usize]);
+    let mut outwards = std::iter::successors(innermost, |operator| Some(&operators[operator.parent?]));
+    let user = outwards.find(|operator| !ALLOCATORS.iter().any(|allocator| operator.name.starts_with(allocator)));
+    let stack = change.stack.or(innermost.map(|operator| operator.stack));
+    let frames = || stack.into_iter().flat_map(|stack| stacks.leaf_to_root(stack));
+    let line = stack.and_then(|stack| stacks.users_line(stack)?.line.as_ref());
+    Site {
+        operator: user.or(innermost).map(|operator| &*operator.name),
+        module: frames().find_map(Frame::module_name),
+        file: line.map(|line| &*line.file),
+        line: line.map(|line| line.number),
+        backward: frames().any(|frame| frame.name == Frame::BACKWARD),
+    }
+}

@@ -1,0 +1,212 @@
+//! The tree of `nn.Module`s, from the frames that name them.
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use serde::Serialize;
+
+use crate::profile::{Frame, FrameKind, HostEvent, HostKind, Operator, Profile, StackId, Stacks};
+
+/// The calls of one module through one chain of modules, in all processes.
+#[derive(Serialize)]
+pub struct Module<'a> {
+    pub name: &'a str,
+    /// An earlier index into the same list.
+    pub parent: Option<usize>,
+    pub depth: usize,
+    /// `None`, like the self host time, where modules are only frames and not events, as in a recording.
+    pub calls: Option<u64>,
+    /// Those that it called itself.
+    pub operators: u64,
+    pub operator_host_ns: u64,
+    /// Outside its operators and modules.
+    pub self_host_ns: Option<u64>,
+    /// Without events, that of its operators and those of its modules.
+    pub total_host_ns: u64,
+    pub self_device_ns: Option<u64>,
+    pub total_device_ns: Option<u64>,
+    /// With that of its modules. The other figures are of the forward pass alone.
+    pub backward_device_ns: Option<u64>,
+}
+
+impl Module<'_> {
+    /// Its device time in both passes, then its host time.
+    pub fn weight(&self) -> (u64, u64) {
+        (self.total_device_ns.unwrap_or(0).saturating_add(self.backward_device_ns.unwrap_or(0)), self.total_host_ns)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Cost {
+    calls: u64,
+    operators: u64,
+    operator_host_ns: u64,
+    total_operator_host_ns: u64,
+    self_host_ns: u64,
+    total_host_ns: u64,
+    self_device_ns: u64,
+    total_device_ns: u64,
+    backward_device_ns: u64,
+}
+
+/// Each is followed by those that it called, most time first.
+pub fn modules(profile: &Profile) -> Vec<Module<'_>> {
+    let tree = Tree::of(&profile.stacks);
+    if tree.nodes.is_empty() {
+        return Vec::new();
+    }
+    let mut costs = vec![Cost::default(); tree.nodes.len()];
+    add_operators(&mut costs, &tree, &profile.operators);
+    for thread in profile.processes.iter().flat_map(|process| process.timeline.threads()) {
+        add_calls(&mut costs, &tree, thread);
+    }
+    for launches in &profile.launches {
+        if let Position { module: Some(module), is_backward, .. } = tree.positions[launches.stack.index()] {
+            let Cost { self_device_ns, backward_device_ns, .. } = &mut costs[module as usize];
+            add(if is_backward { backward_device_ns } else { self_device_ns }, launches.device_ns);
+        }
+    }
+    let has_times = profile.launches.iter().any(|launches| launches.timed > 0);
+    let has_backward = costs.iter().any(|cost| cost.backward_device_ns > 0);
+    let (roots, children) = sum_up(&mut costs, &tree);
+    let heaviest_last = |nodes: &[usize], parent: Option<(usize, usize)>| {
+        let siblings = nodes.iter().map(|&node| {
+            let cost = costs[node];
+            let module = Module {
+                name: tree.nodes[node].1,
+                parent: parent.map(|(index, _)| index),
+                depth: parent.map_or(0, |(_, depth)| depth + 1),
+                calls: (cost.calls > 0).then_some(cost.calls),
+                operators: cost.operators,
+                operator_host_ns: cost.operator_host_ns,
+                self_host_ns: (cost.calls > 0).then_some(cost.self_host_ns),
+                total_host_ns: if cost.calls > 0 { cost.total_host_ns } else { cost.total_operator_host_ns },
+                self_device_ns: has_times.then_some(cost.self_device_ns),
+                total_device_ns: has_times.then_some(cost.total_device_ns),
+                backward_device_ns: has_backward.then_some(cost.backward_device_ns),
+            };
+            (node, module)
+        });
+        let mut siblings: Vec<_> = siblings.collect();
+        siblings.sort_by_key(|(_, module)| module.weight());
+        siblings
+    };
+    let (mut modules, mut pending) = (Vec::new(), heaviest_last(&roots, None));
+    while let Some((node, module)) = pending.pop() {
+        pending.extend(heaviest_last(&children[node], Some((modules.len(), module.depth))));
+        modules.push(module);
+    }
+    modules
+}
+
+struct Tree<'a> {
+    /// Each one's parent, which is earlier, and its name.
+    nodes: IndexSet<(Option<u32>, &'a str), FxBuildHasher>,
+    /// For each stack.
+    positions: Vec<Position>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Position {
+    /// The innermost.
+    module: Option<u32>,
+    /// That of the next module. An origin's stack begins again from the root.
+    parent: Option<u32>,
+    is_backward: bool,
+}
+
+impl<'a> Tree<'a> {
+    fn of(stacks: &'a Stacks) -> Self {
+        let mut nodes = IndexSet::default();
+        let positions = stacks.fold(|caller: Option<&Position>, stack| {
+            let (caller, frame) = (caller.copied().unwrap_or_default(), stacks.leaf(stack));
+            match frame.module_name() {
+                Some(name) => {
+                    // Checkpointing calls modules again from within the backward pass, which adds nothing to the tree.
+                    let key = (caller.parent, name);
+                    let node =
+                        if caller.is_backward { nodes.get_index_of(&key) } else { Some(nodes.insert_full(key).0) };
+                    let module = node.map(|node| node as u32);
+                    if module.is_some() { Position { module, parent: module, ..caller } } else { caller }
+                }
+                None if frame.name == Frame::BACKWARD => Position { is_backward: true, ..Position::default() },
+                None if frame.kind == FrameKind::Origin => Position { parent: None, ..caller },
+                None => caller,
+            }
+        });
+        Self { nodes, positions }
+    }
+
+    fn forward_module(&self, stack: StackId) -> Option<usize> {
+        let Position { module, is_backward, .. } = self.positions[stack.index()];
+        module.filter(|_| !is_backward).map(|module| module as usize)
+    }
+}
+
+fn add_operators(costs: &mut [Cost], tree: &Tree, operators: &[Operator]) {
+    let mut is_direct = Vec::<bool>::with_capacity(operators.len());
+    // An operator that calls modules, as a checkpoint does, leaves their operators' time to them.
+    let mut nested_ns = vec![0; costs.len()];
+    for operator in operators {
+        let module = tree.forward_module(operator.stack);
+        let callers_module = operator.parent.and_then(|parent| tree.forward_module(operators[parent].stack));
+        let is_forwarded_to = |parent: usize| {
+            is_direct[parent] && operators[parent].calls == 0 && operators[parent].name == operator.name
+        };
+        let is_own = module != callers_module || operator.parent.is_some_and(is_forwarded_to);
+        is_direct.push(is_own);
+        let Some(cost) = module.filter(|_| is_own).map(|module| &mut costs[module]) else { continue };
+        add(&mut cost.operators, operator.calls);
+        add(&mut cost.operator_host_ns, operator.host_ns);
+        if let Some(callers_module) = callers_module {
+            add(&mut nested_ns[callers_module], operator.host_ns);
+        }
+    }
+    for (cost, nested_ns) in costs.iter_mut().zip(nested_ns) {
+        cost.operator_host_ns = cost.operator_host_ns.saturating_sub(nested_ns);
+    }
+}
+
+fn add_calls(costs: &mut [Cost], tree: &Tree, thread: &[HostEvent]) {
+    // The end of each operator or module that is under way, and which module it is.
+    let mut open = Vec::<(u64, Option<usize>)>::new();
+    for event in thread.iter().filter(|event| matches!(event.kind, HostKind::Module | HostKind::Operator { .. })) {
+        while open.pop_if(|&mut (end_ns, _)| end_ns <= event.span.start_ns).is_some() {}
+        let end_ns = open.last().map_or(event.span.end_ns, |&(end_ns, _)| end_ns.min(event.span.end_ns));
+        if let Some(&(_, Some(caller))) = open.last() {
+            costs[caller].self_host_ns = costs[caller].self_host_ns.saturating_sub(end_ns - event.span.start_ns);
+        }
+        let module = tree.forward_module(event.stack).filter(|_| event.kind == HostKind::Module);
+        if let Some(cost) = module.map(|module| &mut costs[module]) {
+            cost.calls += 1;
+            add(&mut cost.self_host_ns, end_ns - event.span.start_ns);
+            add(&mut cost.total_host_ns, end_ns - event.span.start_ns);
+        }
+        open.push((end_ns, module));
+    }
+}
+
+/// Completes the totals. Returns the roots and each node's children, without those in which nothing was counted.
+fn sum_up(costs: &mut [Cost], tree: &Tree) -> (Vec<usize>, Vec<Vec<usize>>) {
+    let (mut roots, mut children) = (Vec::new(), vec![Vec::new(); costs.len()]);
+    for (node, &(parent, _)) in tree.nodes.iter().enumerate().rev() {
+        let cost = &mut costs[node];
+        add(&mut cost.total_device_ns, cost.self_device_ns);
+        add(&mut cost.total_operator_host_ns, cost.operator_host_ns);
+        let cost = *cost;
+        match parent.map(|parent| parent as usize) {
+            _ if cost == Cost::default() && children[node].is_empty() => {}
+            None => roots.push(node),
+            Some(parent) => {
+                children[parent].push(node);
+                add(&mut costs[parent].total_device_ns, cost.total_device_ns);
+                add(&mut costs[parent].total_operator_host_ns, cost.total_operator_host_ns);
+                add(&mut costs[parent].backward_device_ns, cost.backward_device_ns);
+            }
+        }
+    }
+    (roots, children)
+}
+
+fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}

@@ -1,0 +1,75 @@
+//! Peaks of memory, who holds the highest, and the operators that allocate most.
+
+use std::cmp::Reverse;
+
+use super::table::table;
+use crate::analysis::memory::operators::{self, OperatorMemory};
+use crate::analysis::memory::{Holder, HolderKind, Memory, Site};
+use crate::analysis::study::Study;
+use crate::analysis::views::Unit;
+use crate::profile::{MemoryPeak, MemoryPool, Profile};
+use crate::render::units::{grouped, measured, percent, quantity};
+
+const OUTSIDE_OPERATORS: &str = "[outside operators]";
+
+pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
+    // A device's memory runs out long before the host's.
+    let mut peaks: Vec<_> = profile.memory_peaks.iter().collect();
+    peaks.sort_by_key(|peak| (peak.pool == MemoryPool::HOST, Reverse(peak.allocated_bytes)));
+    let peak_rows = peaks.iter().map(|peak| {
+        let sizes = [Some(peak.allocated_bytes), peak.reserved_bytes].map(|bytes| measured(bytes, Unit::Bytes));
+        [&sizes[..], &[pool_name(peak, profile)]].concat()
+    });
+    let mut lines = table("Peak memory", &["allocated", "reserved", "device"], peak_rows, rows);
+    lines.extend(peaks.first().and_then(|peak| holders(peak, profile, rows)).into_iter().flatten());
+
+    let mut operators = operators::by_name(profile);
+    operators.sort_by_key(|operator| Reverse(operator.total.allocated_bytes));
+    let operators = operators.into_iter().map(|OperatorMemory { pool, name, own, total }| {
+        let sizes = [total, own].map(|cost| [quantity(cost.allocated_bytes, Unit::Bytes), signed(cost.net_bytes())]);
+        [sizes.as_flattened(), &[grouped(total.count), pool.name(), name.unwrap_or(OUTSIDE_OPERATORS).into()]].concat()
+    });
+    let columns = ["allocated", "net", "self", "net", "blocks", "device", "operator"];
+    lines.extend(table("Memory by operator", &columns, operators, rows));
+    lines
+}
+
+fn holders(peak: &MemoryPeak, profile: &Profile, rows: usize) -> Option<Vec<String>> {
+    let memory = Memory::of(profile);
+    let pool = memory.pool(peak.process, peak.pool)?;
+    let held_bytes = pool.peak?.allocated_bytes;
+    let which = if held_bytes == peak.allocated_bytes { "the peak" } else { "the timeline's peak" };
+    let heading = format!("Held at {which} of {} ({})", pool_name(peak, profile), quantity(held_bytes, Unit::Bytes));
+    let holders = pool.holders.iter().map(|&Holder { kind, bytes, blocks, site }| {
+        let share = u64::try_from(bytes).map_or("-".into(), |bytes| percent(bytes, held_bytes));
+        let name = match kind {
+            HolderKind::Recorded => site_name(site),
+            HolderKind::Earlier => "[allocated before the timeline began]".into(),
+            HolderKind::UnseenFrees => "[freed unseen]".into(),
+        };
+        vec![signed(bytes), share, measured(blocks, Unit::Count), name]
+    });
+    Some(table(&heading, &["size", "", "blocks", "allocated by"], holders, rows))
+}
+
+fn site_name(Site { operator, module, file, line, backward }: Site) -> String {
+    let parts = [
+        Some(operator.unwrap_or(OUTSIDE_OPERATORS).into()),
+        backward.then(|| "(backward)".into()),
+        module.map(|module| format!("in {module}")),
+        file.zip(line).map(|(file, line)| format!("at {file}:{line}")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
+}
+
+fn pool_name(peak: &MemoryPeak, profile: &Profile) -> String {
+    match (&profile.processes[..], profile.processes[peak.process].rank) {
+        ([_], _) => peak.pool.name(),
+        (_, Some(rank)) => format!("{} in rank {rank}", peak.pool.name()),
+        (_, None) => format!("{} in process {}", peak.pool.name(), peak.process),
+    }
+}
+
+fn signed(bytes: i64) -> String {
+    format!("{}{}", if bytes < 0 { "-" } else { "" }, quantity(bytes.unsigned_abs(), Unit::Bytes))
+}
