@@ -8,7 +8,7 @@ use super::recording::{LOST, module_name, name_text};
 use super::sycl;
 use crate::profile::{Frame, FrameKind, Profile, SourceLine, StackId, Stacks};
 use crate::recording::reader::Recording;
-use crate::recording::records::{self, ModuleId, OriginKind, RangeId};
+use crate::recording::records::{self, ModuleId, OperatorId, OriginKind, RangeId};
 use crate::symbols::names::{function_name, is_mangled};
 use crate::symbols::store::Symbols;
 use crate::text::base_name;
@@ -23,12 +23,30 @@ const OBSERVING_SYMBOLS: [&str; 4] =
 
 pub type Loaded = FxHashMap<records::StackId, StackId>;
 
+/// A recording's stacks, as the profile has them.
+pub struct LoadedStacks {
+    stacks: Loaded,
+    operators: FxHashMap<OperatorId, StackId>,
+    lost: StackId,
+}
+
+impl LoadedStacks {
+    pub fn get(&self, id: records::StackId) -> StackId {
+        self.stacks.get(&id).copied().unwrap_or(self.lost)
+    }
+
+    /// It ends with the operator's own frame.
+    pub fn of_operator(&self, id: OperatorId) -> StackId {
+        self.operators.get(&id).copied().unwrap_or(self.lost)
+    }
+}
+
 pub fn add_stacks(
     profile: &mut Profile,
     recording: &Recording,
     symbols: &Symbols,
     names: &OperatorNames,
-) -> Result<(Loaded, FxHashMap<records::OperatorId, StackId>)> {
+) -> Result<LoadedStacks> {
     let stacks = &mut profile.stacks;
     let mut loaded = Loaded::default();
     let mut named = FxHashMap::default();
@@ -86,7 +104,8 @@ pub fn add_stacks(
         loaded.extend(top.map(|top| (id, top)));
     }
     profile.quality.unresolved_frames += unresolved.len() as u64;
-    Ok((loaded, operators.shown))
+    let lost = stacks.push(None, Frame::named(LOST, FrameKind::Gap))?;
+    Ok(LoadedStacks { stacks: loaded, operators: operators.shown, lost })
 }
 
 /// Takes what is only the runtime's inside off `top`, and returns the frames that replace it.

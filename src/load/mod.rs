@@ -6,7 +6,10 @@ mod kernel_code;
 mod kineto;
 mod operators;
 mod recording;
+mod rows;
+mod steps;
 mod sycl;
+mod timeline;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -36,7 +39,7 @@ pub fn load_where(paths: &[impl AsRef<Path>], _wanted: &(dyn Fn(&Process) -> boo
     load(paths)
 }
 
-/// For use inside a profiled program, which must not find that it has had a child.
+/// For use inside a profiled program, which must not find that it has had a child. It reads no timeline.
 pub fn load_without_tools(folder: &Path) -> Result<Profile> {
     load_with(Loader::default(), &[folder])
 }
@@ -104,7 +107,8 @@ impl Loader {
             bail!("this file only holds names for the .{RECORDING_EXTENSION} file beside it; pass that, or the folder");
         } else if start.starts_with(MAGIC) || path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION)
         {
-            self.add_recording(path, &Recording::read(file, file_bytes)?)
+            let recording = Recording::read(file, file_bytes)?;
+            self.add_recording(path, &if self.may_run_tools { recording } else { recording.without_timeline() })
         } else if start.starts_with(GZIP_MAGIC) {
             kineto::add(&mut self.profile, MultiGzDecoder::new(file), &file_name(path))
         } else {

@@ -80,6 +80,11 @@ impl Recording {
         Self { process, finished: true, totals, damage: None, definitions, timeline_segments, timeline_is_whole }
     }
 
+    /// For a reader that needs only the totals.
+    pub fn without_timeline(self) -> Self {
+        Self { timeline_segments: Vec::new(), timeline_is_whole: false, ..self }
+    }
+
     /// `None` if the definition was in a damaged part of the file.
     pub fn get<Id: EntityId>(&self, id: Id) -> Option<&Id::Entity> {
         Entity::from_definition(self.definitions.get(&id.number())?)

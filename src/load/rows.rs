@@ -1,0 +1,64 @@
+//! Where the things that a recording names by number are in the profile.
+
+use rustc_hash::FxHashMap;
+
+use super::host_stacks::LoadedStacks;
+use super::operators::{Indexes, operator_of};
+use super::recording::LOST;
+use crate::profile::{Device, Profile, Thread};
+use crate::recording::reader::Recording;
+use crate::recording::records::{self, DeviceCapabilities, DeviceId, OperatorId, ShapeId, Site, ThreadId, WorkId};
+
+/// The values are indexes into the profile's lists of the same names.
+pub struct Rows<'a> {
+    pub recording: &'a Recording,
+    pub process: usize,
+    pub stacks: LoadedStacks,
+    pub operators: Indexes,
+    pub launches: FxHashMap<Site, u32>,
+    /// Those of the launches that are operators on the processor.
+    pub operator_launches: FxHashMap<(OperatorId, ThreadId), u32>,
+    pub shapes: FxHashMap<(usize, WorkId, ShapeId), u32>,
+    threads: FxHashMap<ThreadId, u32>,
+    devices: FxHashMap<DeviceId, usize>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(recording: &'a Recording, process: usize, stacks: LoadedStacks, operators: Indexes) -> Self {
+        let (launches, operator_launches, shapes, threads, devices) = Default::default();
+        Self { recording, process, stacks, operators, launches, operator_launches, shapes, threads, devices }
+    }
+
+    /// Adds it to the profile at its first use.
+    pub fn thread(&mut self, id: ThreadId, profile: &mut Profile) -> u32 {
+        *self.threads.entry(id).or_insert_with(|| {
+            let thread = self.recording.get(id);
+            profile.threads.push(Thread {
+                process: self.process,
+                tid: thread.and_then(|thread| thread.tid).map(u64::from),
+                name: Some(thread.map_or(LOST, |thread| &thread.name).into()),
+            });
+            profile.threads.len() as u32 - 1
+        })
+    }
+
+    /// Adds it to the profile at its first use.
+    pub fn device(&mut self, id: DeviceId, profile: &mut Profile) -> usize {
+        *self.devices.entry(id).or_insert_with(|| {
+            let device = self.recording.get(id);
+            let described = self.recording.all::<DeviceCapabilities>().find(|(_, described)| described.0 == id);
+            profile.devices.push(Device {
+                process: self.process,
+                ordinal: device.map_or(0, |device| device.ordinal),
+                name: device.map_or(LOST, |device| &device.name).into(),
+                capabilities: described.map(|(_, described)| described.1),
+            });
+            profile.devices.len() - 1
+        })
+    }
+
+    /// The innermost in which a stack ran.
+    pub fn operator_of(&self, stack: records::StackId) -> Option<usize> {
+        self.operators.get(&operator_of(self.recording, stack)?).copied()
+    }
+}

@@ -1,0 +1,202 @@
+//! The single events of a recording, in the terms of the profile's rows.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::recording::name_text;
+use super::rows::Rows;
+use super::steps::Marks;
+use crate::profile::{
+    self, Frame, FrameKind, HostEvent, HostKind, Interval, Moment, Profile, StackId, StepMark, Timeline,
+    TimelineWindow, WorkEvent,
+};
+use crate::recording::records::{
+    Backward, Key, Loss, MemoryChange, NameId, Operator, OperatorCall, OperatorId, Span, ThreadId,
+};
+
+pub fn add_timeline(profile: &mut Profile, rows: Rows) -> Result<()> {
+    let (recording, process) = (rows.recording, rows.process);
+    let mut events = Events::new(rows, profile);
+    for span in recording.timeline() {
+        events.add(span)?;
+    }
+    let (timeline, window) = events.finish();
+    (profile.processes[process].timeline, profile.processes[process].window) = (timeline, window);
+    Ok(())
+}
+
+/// Its times are on the recording's own clock until it is finished.
+struct Events<'a> {
+    rows: Rows<'a>,
+    profile: &'a mut Profile,
+    timeline: Timeline,
+    marks: Marks,
+    /// Of all events, and their number.
+    extent: Option<(Interval, u64)>,
+    /// What began before the first event ended may have lost a part to the ring.
+    first_end_ns: Option<u64>,
+    range_stacks: FxHashMap<NameId, (StackId, HostKind)>,
+    /// The calls on each thread whose caller has yet to end, as indexes of work events.
+    uncalled: FxHashMap<ThreadId, Vec<usize>>,
+    latest_operator_work: FxHashMap<ThreadId, usize>,
+}
+
+impl<'a> Events<'a> {
+    fn new(rows: Rows<'a>, profile: &'a mut Profile) -> Self {
+        let (timeline, marks, extent, first_end_ns, range_stacks, uncalled, latest_operator_work) = Default::default();
+        Self { rows, profile, timeline, marks, extent, first_end_ns, range_stacks, uncalled, latest_operator_work }
+    }
+
+    fn add(&mut self, event: Span) -> Result<()> {
+        let (start_ns, end_ns) = event.start_and_end_ns();
+        let span = Interval { start_ns, end_ns };
+        self.extent = Some(self.extent.map_or((span, 1), |(all, count)| (all.hull(span), count + 1)));
+        self.first_end_ns.get_or_insert(end_ns);
+        match event {
+            Span::Launch { site, submit_ns, duration_ns, bytes, .. } => {
+                let Some(&launches) = self.rows.launches.get(&site) else { return Ok(()) };
+                let (span, submit_ns) = (Interval::between(end_ns - duration_ns, end_ns), Some(submit_ns));
+                self.timeline.work.push(WorkEvent { span, submit_ns, nested_ns: 0, bytes, launches, shape: None });
+            }
+            Span::Wait { caller, .. } => {
+                let operator = self.rows.operator_of(caller.stack).map(|operator| operator as u32);
+                let kind = HostKind::RuntimeCall { operator, is_wait: true };
+                self.add_host(span, self.rows.stacks.get(caller.stack), caller.thread, kind);
+            }
+            Span::Step { number, .. } => self.marks.programs.push(StepMark { number, span, thread: None }),
+            Span::InferredStep { number, .. } => self.marks.inferred.push(StepMark { number, span, thread: None }),
+            Span::Operator(call) => {
+                self.add_operator(call, span);
+                if call.is_kernel {
+                    let nested_ns = self.take_callees_ns(call.thread, span);
+                    if let Some(index) = self.add_operator_work(call, span, nested_ns) {
+                        self.uncalled.entry(call.thread).or_default().push(index);
+                    }
+                }
+            }
+            Span::Range { name, thread, .. } => {
+                if !self.range_stacks.contains_key(&name) {
+                    let text = name_text(self.rows.recording, name);
+                    let stack = self.profile.stacks.push(None, Frame::named(text, FrameKind::Annotation))?;
+                    self.range_stacks.insert(name, (stack, HostKind::of_range(text)));
+                }
+                let (stack, kind) = self.range_stacks[&name];
+                if self.rows.recording.timeline_is_whole || Some(start_ns) >= self.first_end_ns {
+                    self.add_host(span, stack, thread, kind);
+                }
+            }
+            Span::Memory(change) => self.add_memory(change),
+        }
+        Ok(())
+    }
+
+    fn add_host(&mut self, span: Interval, stack: StackId, thread: ThreadId, kind: HostKind) {
+        let thread = self.rows.thread(thread, self.profile);
+        self.timeline.host.push(HostEvent { span, stack, thread, kind });
+    }
+
+    fn add_operator(&mut self, call: OperatorCall, span: Interval) {
+        if let Some(&operator) = self.rows.operators.get(&call.operator) {
+            let kind = HostKind::Operator { operator: operator as u32, is_call: !call.only_forwards };
+            self.add_host(span, self.profile.operators[operator].stack, call.thread, kind);
+        }
+    }
+
+    /// A thread's calls come in the order of their ends.
+    fn take_callees_ns(&mut self, thread: ThreadId, span: Interval) -> u64 {
+        let (calls, work) = (self.uncalled.entry(thread).or_default(), &self.timeline.work);
+        let callees = std::iter::from_fn(|| calls.pop_if(|&mut index| work[index].span.start_ns >= span.start_ns));
+        callees.fold(0, |sum_ns, index| work[index].span.duration_ns().saturating_add(sum_ns))
+    }
+
+    /// An operator that only forwards to its namesake is one event with it. Returns the event's index.
+    fn add_operator_work(&mut self, call: OperatorCall, span: Interval, nested_ns: u64) -> Option<usize> {
+        let &launches = self.rows.operator_launches.get(&(call.operator, call.thread))?;
+        let event = WorkEvent { span, submit_ns: Some(span.start_ns), nested_ns, bytes: 0, launches, shape: None };
+        let work = &mut self.timeline.work;
+        if !call.only_forwards {
+            self.latest_operator_work.insert(call.thread, work.len());
+            work.push(event);
+            return Some(work.len() - 1);
+        }
+        let index = self.latest_operator_work.get(&call.thread).copied()?;
+        let callee = Some(&mut work[index]).filter(|callee| callee.span.start_ns >= span.start_ns)?;
+        let nested_ns = nested_ns.saturating_sub(callee.device_ns());
+        *callee = WorkEvent { nested_ns, launches: callee.launches, ..event };
+        Some(index)
+    }
+
+    fn add_memory(&mut self, change: MemoryChange) {
+        let operator = change.operator.and_then(|operator| self.rows.operators.get(&operator).copied());
+        self.timeline.memory.push(profile::MemoryChange {
+            time_ns: change.time_ns,
+            pool: change.pool,
+            operator: operator.map(|operator| operator as u32),
+            stack: operator.map(|operator| self.profile.operators[operator].stack),
+            address: Some(change.address),
+            bytes: change.bytes,
+            allocated_bytes: Some(change.allocated_bytes),
+            reserved_bytes: (change.reserved_bytes > 0).then_some(change.reserved_bytes),
+        });
+    }
+
+    fn finish(self) -> (Timeline, Option<TimelineWindow>) {
+        let Self { rows, mut timeline, marks, extent, .. } = self;
+        let (recording, first_launch_ns) = (rows.recording, rows.recording.process.start_monotonic_ns);
+        timeline.steps = marks.chosen(&timeline, recording.timeline_is_whole);
+
+        // A step or range may have begun before the first launch.
+        let origin_ns = extent.map_or(first_launch_ns, |(span, _)| span.start_ns.min(first_launch_ns));
+        count_from(origin_ns, &mut timeline);
+        timeline.origin_unix_ns = recording.process.start_unix_ns.saturating_sub(first_launch_ns - origin_ns);
+        timeline.is_whole = recording.timeline_is_whole
+            && recording.damage.is_none()
+            && recording.totals.iter().all(|(key, _)| *key != Key::Loss(Loss::DroppedRecords));
+        timeline.sort();
+        timeline.backward_links = backward_links(&timeline, &rows);
+
+        let window = extent.map(|(span, events)| TimelineWindow {
+            start_ns: span.start_ns.saturating_sub(first_launch_ns),
+            end_ns: span.end_ns.saturating_sub(first_launch_ns),
+            events,
+        });
+        (timeline, window)
+    }
+}
+
+fn count_from(origin_ns: u64, timeline: &mut Timeline) {
+    let Timeline { pauses, host, work, steps, memory, .. } = timeline;
+    let shift = |time_ns: &mut u64| *time_ns = time_ns.saturating_sub(origin_ns);
+    work.iter_mut().filter_map(|event| event.submit_ns.as_mut()).for_each(shift);
+    memory.iter_mut().for_each(|change| shift(&mut change.time_ns));
+    let spans = (host.iter_mut().map(|event| &mut event.span))
+        .chain(work.iter_mut().map(|event| &mut event.span))
+        .chain(steps.iter_mut().map(|step| &mut step.span))
+        .chain(pauses);
+    spans.flat_map(|span| [&mut span.start_ns, &mut span.end_ns]).for_each(shift);
+}
+
+/// A backward pass undoes the calls from one place in reverse, so a node belongs to the latest without one.
+fn backward_links(timeline: &Timeline, rows: &Rows) -> Vec<(Moment, Moment)> {
+    let index = |id: OperatorId| rows.operators.get(&id).map(|&index| index as u32);
+    let forwards = rows.recording.all::<Operator>().filter_map(|(id, operator)| match operator.backward? {
+        Backward::Of(forward) => index(id).zip(index(forward)),
+        Backward::StartedBy(_) => None,
+    });
+    let forwards: FxHashMap<u32, u32> = forwards.collect();
+    let mut unpaired: FxHashMap<u32, Vec<Moment>> = forwards.values().map(|&forward| (forward, Vec::new())).collect();
+
+    let calls = timeline.host.iter().filter_map(|event| match event.kind {
+        HostKind::Operator { operator, .. } if forwards.contains_key(&operator) || unpaired.contains_key(&operator) => {
+            Some((operator, Moment { thread: event.thread, time_ns: event.span.start_ns }))
+        }
+        _ => None,
+    });
+    let mut calls: Vec<_> = calls.collect();
+    calls.sort_by_key(|(_, start)| start.time_ns);
+    let links = calls.into_iter().filter_map(|(operator, start)| {
+        unpaired.entry(operator).and_modify(|starts| starts.push(start));
+        Some((unpaired.get_mut(forwards.get(&operator)?)?.pop()?, start))
+    });
+    links.collect()
+}
