@@ -160,7 +160,8 @@ typedef struct aiflame_config {
 } aiflame_config;
 
 /**
- * Receives a whole report: `length` bytes of UTF-8 and a terminating zero, good until it returns.
+ * Receives a whole report: `length` bytes and a terminating zero, good until it returns.
+ * They are UTF-8, except in the format "pprof", which is binary and may hold zeros.
  */
 typedef void (*aiflame_report_callback)(const char *text, size_t length, void *argument);
 
@@ -244,7 +245,8 @@ int aiflame_flush(void);
  * Hands this process's profile so far to `callback`: once, on this thread, and only on success.
  * `view` and `format` are those of `aiflame report`; NULL means "time" and "svg". `flags` is 0 or
  * AIFLAME_REPORT_RESET. It works during and after a recording, covers the present run folder's
- * windows, and has no timeline.
+ * windows, and has no timeline: there are no steps, the view "idle" has no data, and the format
+ * "chrome" is refused.
  */
 int aiflame_report(const char *view,
                    const char *format,

@@ -1,7 +1,8 @@
 //! Draws flame graphs for a run folder, and for the program that is being profiled.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -12,12 +13,16 @@ use crate::capture::guest::log;
 use crate::capture::guest::threads::done_within;
 use crate::capture::session::{self, Refusal};
 use crate::load::{UNFINISHED, load_from_memory, load_without_tools};
+use crate::profile::Interval;
 use crate::recording::folder::{FOLDED_NAME, RunFolder, SVG_NAME, is_being_written, replace_file};
-use crate::render::{Format, Report, folded, svg};
+use crate::render::{Format, Report, folded, pprof, svg};
 
 /// Less the umask, as for any file that a program writes.
 const GRAPH_MODE: u32 = 0o666;
 const DRAW_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Where the next report begins, if that is after the first launch.
+static RESET_UNIX_NS: AtomicU64 = AtomicU64::new(0);
 
 /// Returns the SVG's path. The caller holds the folder's lock.
 pub(crate) fn draw(folder: &Path, study: &Study) -> Result<PathBuf> {
@@ -78,16 +83,31 @@ pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
 /// This process's profile since the last `reset`.
 pub fn report_now(view: &str, format: &str, reset: bool) -> Result<Vec<u8>, Refusal> {
     let (view, format): (View, Format) = (choice("view", view)?, choice("format", format)?);
+    if format == Format::Chrome {
+        let reason =
+            "the format chrome needs the timeline, which only the run folder has: run `aiflame report` on that";
+        return Err(Refusal::InvalidArgument(reason.into()));
+    }
     let failed = |error: anyhow::Error| Refusal::Internal(format!("{error:#}"));
     session::with_snapshot(reset, |recording| {
+        let now_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
+        let start_ns = recording.process.start_unix_ns.max(RESET_UNIX_NS.load(Ordering::Relaxed));
         let rendered = done_within(DRAW_PATIENCE, move || {
             let study = Study::whole(load_from_memory(&recording).map_err(failed)?);
             let graph = view.flame_graph(Frames::All, &study).map_err(|error| Refusal::NoData(error.to_string()))?;
-            let mut report = Vec::new();
-            format.write(Report { study: &study, view, graph: &graph }, &mut report).map_err(failed)?;
-            Ok(report)
+            let (report, mut bytes) = (Report { study: &study, view, graph: &graph }, Vec::new());
+            match format {
+                Format::Pprof => pprof::write(report, Interval::between(start_ns, now_ns), &mut bytes),
+                _ => format.write(report, &mut bytes),
+            }
+            .map_err(failed)?;
+            Ok(bytes)
         });
-        rendered.map_err(|cause| Refusal::Internal(format!("no report: {cause}")))?
+        let bytes = rendered.map_err(|cause| Refusal::Internal(format!("no report: {cause}")))??;
+        if reset {
+            RESET_UNIX_NS.store(now_ns, Ordering::Relaxed);
+        }
+        Ok(bytes)
     })
 }
 

@@ -44,7 +44,8 @@ pub struct Config {
     pub pytorch: *const c_char,
 }
 
-/// Receives a whole report: `length` bytes of UTF-8 and a terminating zero, good until it returns.
+/// Receives a whole report: `length` bytes and a terminating zero, good until it returns.
+/// They are UTF-8, except in the format "pprof", which is binary and may hold zeros.
 pub type ReportCallback =
     Option<unsafe extern "C-unwind" fn(text: *const c_char, length: usize, argument: *mut c_void)>;
 
@@ -118,7 +119,8 @@ fn draw(folder: &std::path::Path) -> Result<(), Refusal> {
 /// Hands this process's profile so far to `callback`: once, on this thread, and only on success.
 /// `view` and `format` are those of `aiflame report`; NULL means "time" and "svg". `flags` is 0 or
 /// AIFLAME_REPORT_RESET. It works during and after a recording, covers the present run folder's
-/// windows, and has no timeline.
+/// windows, and has no timeline: there are no steps, the view "idle" has no data, and the format
+/// "chrome" is refused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn aiflame_report(
     view: *const c_char,

@@ -1,9 +1,10 @@
 //! Weighted stacks of labelled frames: what every flame graph format draws.
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
+use crate::profile::SourceLine;
 use crate::text::printable;
 
 /// Each costs a folded line of its own, which under PyTorch has 5 to 10 KB.
@@ -48,6 +49,25 @@ impl<'a> Label<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Node(usize);
 
+impl Node {
+    /// Its place among [`FlameGraph::frames`].
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// One frame of one stack.
+#[derive(Clone, Copy)]
+pub struct GraphFrame<'a> {
+    /// An earlier index into [`FlameGraph::frames`].
+    pub parent: Option<usize>,
+    pub label: Label<'a>,
+    /// With the number 0 if the frame stands for several lines.
+    pub line: Option<&'a SourceLine>,
+    /// Without its children's.
+    pub weight: u64,
+}
+
 #[derive(Serialize)]
 pub struct FrameTotal<'a> {
     pub name: &'a str,
@@ -61,6 +81,9 @@ pub struct FlameGraph {
     labels: IndexMap<String, Style, FxBuildHasher>,
     /// From a parent and an index into `labels`, to the node's own weight.
     nodes: IndexMap<(Option<Node>, usize), u64, FxBuildHasher>,
+    lines: IndexSet<SourceLine, FxBuildHasher>,
+    /// To an index into `lines`.
+    node_lines: FxHashMap<Node, usize>,
 }
 
 impl FlameGraph {
@@ -73,6 +96,15 @@ impl FlameGraph {
         let index = node.index();
         node.or_default();
         Node(index)
+    }
+
+    pub fn set_line(&mut self, node: Node, line: &SourceLine) {
+        let mut index = self.lines.get_index_of(line).unwrap_or_else(|| self.lines.insert_full(line.clone()).0);
+        if let Some(&earlier) = self.node_lines.get(&node).filter(|&&earlier| earlier != index) {
+            index =
+                self.lines.insert_full(SourceLine { file: self.lines[earlier].file.clone(), number: 0, text: None }).0;
+        }
+        self.node_lines.insert(node, index);
     }
 
     pub fn add_weight(&mut self, node: Node, weight: u64) {
@@ -115,6 +147,17 @@ impl FlameGraph {
 
     pub fn labels(&self) -> impl Iterator<Item = Label<'_>> {
         self.labels.iter().map(|(folded, &style)| Label { folded, style })
+    }
+
+    /// With those that have no weight in or under them.
+    pub fn frames(&self) -> impl ExactSizeIterator<Item = GraphFrame<'_>> + DoubleEndedIterator {
+        let labels: Vec<_> = self.labels().collect();
+        self.nodes.iter().enumerate().map(move |(index, (&(parent, label), &weight))| GraphFrame {
+            parent: parent.map(Node::index),
+            label: labels[label],
+            line: self.node_lines.get(&Node(index)).map(|&line| &self.lines[line]),
+            weight,
+        })
     }
 
     /// Every stack that has a weight, root first, as indexes into [`Self::labels`].

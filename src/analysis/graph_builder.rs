@@ -197,11 +197,13 @@ impl Builder<'_> {
             .callees
             .iter()
             .map(|callee| format!("{}{}", if callee.inlined { "inlined:" } else { "" }, callee.name));
-        let line = instruction.line.iter().map(|line| format!("{}:{}", line.file, line.number));
-        let library_call = instruction.library_call.iter().map(|name| format!("inlined:{name}"));
-        let mut node = kernel;
-        for name in callees.chain(line).chain(library_call) {
-            node = self.graph.child(Some(node), &name, Style::KernelSource);
+        let mut node = callees.fold(kernel, |node, name| self.graph.child(Some(node), &name, Style::KernelSource));
+        if let Some(line) = &instruction.line {
+            node = self.graph.child(Some(node), &format!("{}:{}", line.file, line.number), Style::KernelSource);
+            self.graph.set_line(node, line);
+        }
+        if let Some(name) = &instruction.library_call {
+            node = self.graph.child(Some(node), &format!("inlined:{name}"), Style::KernelSource);
         }
         for name in [instruction.mnemonic.as_deref(), state].into_iter().flatten() {
             node = self.graph.child(Some(node), name, Style::Instruction);
@@ -248,6 +250,7 @@ impl Builder<'_> {
             };
             if self.frames == Frames::All || frame.is_users() {
                 node = self.graph.child(Some(node), &frame.name, style);
+                frame.line.iter().for_each(|line| self.graph.set_line(node, line));
             }
             self.hosts.insert((program, stack), node);
         }

@@ -8,6 +8,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+/// Beside each format's own name.
+const ENDINGS: [(&str, &str); 7] = [
+    (".txt", "text"),
+    (".pb", "pprof"),
+    (".pb.gz", "pprof"),
+    (".pprof.gz", "pprof"),
+    (".trace.json", "chrome"),
+    (".trace.json.gz", "chrome"),
+    (".chrome.json", "chrome"),
+];
+
 /// `format` if there is one, else the one that the file's extension names. The error is the user's, of usage.
 pub fn format_for<F: ValueEnum>(format: Option<F>, file: Option<&Path>, inputs: &[PathBuf]) -> Result<F, String> {
     let identity =
@@ -16,8 +27,11 @@ pub fn format_for<F: ValueEnum>(format: Option<F>, file: Option<&Path>, inputs: 
         return Err("the output file is also an input".into());
     }
     let extension = file.and_then(Path::extension).map(|extension| extension.to_string_lossy().to_lowercase());
-    let name = extension.as_deref().filter(|&extension| extension != "txt").unwrap_or("text");
-    format.map_or_else(|| F::from_str(name, true), Ok).map_err(|_| {
+    let name = extension.as_deref().unwrap_or("text");
+    let path = file.map_or_else(String::new, |file| file.to_string_lossy().to_lowercase());
+    let by_ending =
+        ENDINGS.iter().filter(|(ending, _)| path.ends_with(ending)).find_map(|(_, name)| F::from_str(name, true).ok());
+    format.or(by_ending).map_or_else(|| F::from_str(name, true), Ok).map_err(|_| {
         let names = F::value_variants().iter().filter_map(F::to_possible_value);
         let extensions: Vec<_> = names.map(|name| format!(".{}", name.get_name().replace("text", "txt"))).collect();
         format!("no format has the extension .{name}; use {}, or pass --format", extensions.join(", "))

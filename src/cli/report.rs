@@ -1,17 +1,21 @@
 //! `aiflame report`.
 
-use std::path::PathBuf;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 use super::{BAD_USAGE, output, tell};
 use crate::analysis::selection::Selection;
 use crate::analysis::study::Study;
 use crate::analysis::views::{Frames, View};
 use crate::load::load_where;
+use crate::profile::Profile;
 use crate::render::tables::Table;
-use crate::render::{Format, Report, json};
+use crate::render::{Format, Report, chrome, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -46,7 +50,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     });
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
 
-    let study = study(&arguments.paths, &arguments.selection)?;
+    let study = Study::of(profile(&arguments.paths, &arguments.selection)?, arguments.selection.clone())?;
+    if format == Format::Chrome {
+        return write_timeline(&study, file).map(|()| ExitCode::SUCCESS);
+    }
     let graph = view.flame_graph(arguments.frames, &study);
     if format != Format::Text || file.is_some() || arguments.table.is_some() || graph.is_err() {
         study.profile.quality.notes.iter().for_each(tell);
@@ -68,8 +75,27 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) fn study(paths: &[PathBuf], selection: &Selection) -> Result<Study> {
+/// It needs no flame graph, so no view can lack data.
+fn write_timeline(study: &Study, file: Option<&Path>) -> Result<()> {
+    study.profile.quality.notes.iter().for_each(tell);
+    chrome::check(study)?;
+    if study.profile.processes.iter().any(|process| !process.timeline.is_whole) {
+        tell("the timeline holds only a part of the run. `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more");
+    }
+    output::write_to(file, |output| {
+        if file.and_then(Path::extension).is_none_or(|extension| !extension.eq_ignore_ascii_case("gz")) {
+            return chrome::write(study, output);
+        }
+        let mut gzip = BufWriter::new(GzEncoder::new(output, Compression::fast()));
+        chrome::write(study, &mut gzip)?;
+        gzip.into_inner().map_err(|error| error.into_error())?.finish()?;
+        Ok(())
+    })
+}
+
+/// Of the chosen ranks.
+pub(super) fn profile(paths: &[PathBuf], selection: &Selection) -> Result<Profile> {
     let profile = load_where(paths, &|process| selection.has_rank(process.rank))?;
     ensure!(!profile.processes.is_empty(), "--rank matches no process. `--table processes` lists their ranks");
-    Study::of(profile, selection.clone())
+    Ok(profile)
 }

@@ -1,8 +1,10 @@
 //! Output formats.
 
+pub mod chrome;
 pub mod csv;
 pub mod folded;
 pub mod json;
+pub mod pprof;
 pub mod svg;
 pub mod tables;
 pub mod text;
@@ -24,6 +26,8 @@ pub enum Format {
     Svg,
     Json,
     Csv,
+    Pprof,
+    Chrome,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +45,8 @@ impl Format {
             Self::Folded => output.write_all(folded::render(graph).as_bytes())?,
             Self::Svg => output.write_all(svg::render(&study.profile, view, graph)?.as_bytes())?,
             Self::Json => writeln!(output, "{:#}", json::document(report))?,
+            Self::Pprof => pprof::write(report, pprof::unix_span(study), output)?,
+            Self::Chrome => chrome::write(study, output)?,
             Self::Csv => {
                 let name = if study.profile.launches.is_empty() { "operators" } else { "kernels" };
                 let table = Table::named(name).map_err(anyhow::Error::msg)?;

@@ -1,0 +1,66 @@
+//! The calls that submitted a process's work, each with the correlation id that ties the two together.
+
+use rustc_hash::FxHashMap;
+
+use super::events::Events;
+use crate::profile::{FrameKind, Profile, StackId, Timeline, WorkEvent};
+
+/// For an operator on the processor, and work that the program described itself.
+const NO_RUNTIME: &str = "[launch]";
+
+pub struct Call<'a> {
+    pub thread: u32,
+    pub start_ns: u64,
+    pub name: &'a str,
+    pub correlation: u64,
+    /// Whether a host event stands for it. A recording has one only for a call that waits.
+    pub has_event: bool,
+}
+
+/// By thread, then by start.
+pub struct Calls<'a>(Vec<Call<'a>>);
+
+impl<'a> Calls<'a> {
+    pub fn of(profile: &'a Profile, timeline: &Timeline, events: &mut Events) -> Self {
+        let mut names = FxHashMap::default();
+        let calls = timeline.work.iter().filter_map(|event| {
+            let ((thread, start_ns), stack) = (key(profile, event)?, profile.launches[event.launches as usize].stack);
+            let name = *names.entry(stack).or_insert_with(|| call_name(profile, stack));
+            Some(Call { thread, start_ns, name, correlation: 0, has_event: false })
+        });
+        let mut calls: Vec<_> = calls.collect();
+        calls.sort_by_key(|call| (call.thread, call.start_ns));
+        // One call launches a whole graph or command list.
+        calls.dedup_by_key(|call| (call.thread, call.start_ns));
+        (events.flow_ids(calls.len())..).zip(&mut calls).for_each(|(id, call)| call.correlation = id);
+        Self(calls)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = u32> {
+        self.0.chunk_by(|a, b| a.thread == b.thread).map(|calls| calls[0].thread)
+    }
+
+    pub fn on_thread(&mut self, thread: u32) -> &mut [Call<'a>] {
+        let first = self.0.partition_point(|call| call.thread < thread);
+        let end = self.0.partition_point(|call| call.thread <= thread);
+        &mut self.0[first..end]
+    }
+
+    pub fn correlation(&self, profile: &Profile, event: &WorkEvent) -> Option<u64> {
+        let index = self.0.binary_search_by_key(&key(profile, event)?, |call| (call.thread, call.start_ns));
+        Some(self.0[index.ok()?].correlation)
+    }
+}
+
+fn key(profile: &Profile, event: &WorkEvent) -> Option<(u32, u64)> {
+    Some((profile.launches[event.launches as usize].thread? as u32, event.submit_ns?))
+}
+
+/// A replayed graph's stack goes on to where the graph was captured.
+fn call_name(profile: &Profile, stack: StackId) -> &str {
+    let frames = profile.stacks.root_to_leaf(Some(stack));
+    let replay =
+        frames.windows(2).find(|pair| [pair[0].kind, pair[1].kind] == [FrameKind::RuntimeCall, FrameKind::Origin]);
+    let call = replay.map(|pair| pair[0]).or(frames.last().copied());
+    call.filter(|frame| frame.kind == FrameKind::RuntimeCall).map_or(NO_RUNTIME, |frame| &frame.name)
+}

@@ -1,0 +1,110 @@
+//! The flame graph as a gzipped pprof profile, with one location for each frame of the folded output.
+
+mod messages;
+
+use std::io::Write;
+
+use anyhow::Result;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indexmap::IndexSet;
+use prost::Message;
+
+use self::messages::{Function, Line, Location, Mapping, Sample, ValueType};
+use super::Report;
+use crate::analysis::flame_graph::{GraphFrame, Style};
+use crate::analysis::study::Study;
+use crate::analysis::views::View;
+use crate::profile::Interval;
+use crate::text::printable;
+
+/// Parca refuses a profile whose ids are not 1, 2, 3 and so on.
+const FIRST_ID: u64 = 1;
+
+/// `unix_span` is the time that the graph covers.
+pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, output: &mut dyn Write) -> Result<()> {
+    let mut strings = IndexSet::from([String::new()]);
+    let mut string = |text: &str| strings.insert_full(printable(text)).0 as i64;
+    let id = |(index, _is_new): (usize, bool)| FIRST_ID + index as u64;
+    let signed = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
+
+    let (mut functions, mut locations) = (IndexSet::new(), IndexSet::new());
+    let (mut tree, mut sample) = (Vec::<(Option<usize>, u64)>::new(), Vec::new());
+    for frame in graph.frames() {
+        let (file, line) = frame.line.map_or(("", 0), |line| (&*line.file, line.number));
+        let function = id(functions.insert_full((string(function_name(frame)), string(file))));
+        let leaf = (frame.parent, id(locations.insert_full((function, line))));
+        if frame.weight > 0 {
+            let to_root = std::iter::successors(Some(leaf), |&(parent, _)| Some(tree[parent?]));
+            sample.push(Sample { location_id: to_root.map(|(_, id)| id).collect(), value: vec![signed(frame.weight)] });
+        }
+        tree.push(leaf);
+    }
+
+    let (name, unit) = sample_type(view);
+    let value_type = ValueType { name: string(name), unit: string(unit) };
+    // It tells readers that there is nothing left to look up in a binary.
+    let mapping = Mapping {
+        id: FIRST_ID,
+        filename: study.profile.processes.first().map_or(0, |process| string(&process.program)),
+        has_functions: true,
+        has_filenames: true,
+        has_line_numbers: true,
+    };
+    let location = |(id, (function_id, line))| Location {
+        id,
+        mapping_id: FIRST_ID,
+        line: vec![Line { function_id, line: i64::from(line) }],
+    };
+    let profile = messages::Profile {
+        sample_type: vec![value_type],
+        sample,
+        mapping: vec![mapping],
+        location: (FIRST_ID..).zip(locations).map(location).collect(),
+        function: (FIRST_ID..).zip(functions).map(|(id, (name, filename))| Function { id, name, filename }).collect(),
+        time_nanos: signed(unix_span.start_ns),
+        duration_nanos: signed(unix_span.duration_ns()),
+        // Pyroscope and Parca make it part of the profile type's name.
+        period_type: Some(value_type),
+        period: 1,
+        comment: study.profile.quality.notes.iter().map(|note| string(note)).collect(),
+        string_table: Vec::from_iter(strings),
+    };
+    let mut gzip = GzEncoder::new(output, Compression::default());
+    gzip.write_all(&profile.encode_to_vec())?;
+    gzip.finish()?;
+    Ok(())
+}
+
+/// Pyroscope refuses a name with `-`, and takes one with `cpu` or `block_` for Go's.
+fn sample_type(view: View) -> (&'static str, &'static str) {
+    match view {
+        View::Time => ("device_time", "nanoseconds"),
+        View::Stalls => ("stall_samples", "count"),
+        View::Launches => ("launches", "count"),
+        View::Idle => ("device_idle", "nanoseconds"),
+        View::Wait => ("host_wait", "nanoseconds"),
+        View::Bytes => ("transferred", "bytes"),
+    }
+}
+
+fn function_name(frame: GraphFrame<'_>) -> &str {
+    let name = frame.label.folded;
+    let place = frame.line.filter(|_| frame.label.style == Style::Python);
+    place.and_then(|line| name.strip_suffix(&format!(" ({}:{})", line.file, line.number))).unwrap_or(name)
+}
+
+/// What the totals cover, on the wall clock. Without a timeline only its start is known.
+pub fn unix_span(study: &Study) -> Interval {
+    let spans = study.profile.processes.iter().zip(&study.periods).filter_map(|(process, period)| {
+        let stepped = period.cover.parts().reduce(Interval::hull);
+        let span = if study.selection.narrows_time() {
+            stepped?
+        } else {
+            let whole = Interval::between(0, process.window.as_ref().map_or(0, |window| window.end_ns));
+            whole.hull(stepped.unwrap_or_default())
+        };
+        Some(Interval::lasting(process.timeline.origin_unix_ns.saturating_add(span.start_ns), span.duration_ns()))
+    });
+    spans.reduce(Interval::hull).unwrap_or_default()
+}
