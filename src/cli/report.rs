@@ -12,7 +12,7 @@ use super::{BAD_USAGE, output, tell};
 use crate::analysis::selection::Selection;
 use crate::analysis::study::Study;
 use crate::analysis::views::{Frames, View};
-use crate::load::load_where;
+use crate::load::load_ranks;
 use crate::profile::Profile;
 use crate::render::tables::Table;
 use crate::render::{Format, Report, chrome, json};
@@ -95,7 +95,7 @@ fn write_timeline(study: &Study, file: Option<&Path>) -> Result<()> {
 
 /// Of the chosen ranks.
 pub(super) fn profile(paths: &[PathBuf], selection: &Selection) -> Result<Profile> {
-    let profile = load_where(paths, &|process| selection.has_rank(process.rank))?;
+    let profile = load_ranks(paths, &|rank| selection.has_rank(rank))?;
     ensure!(!profile.processes.is_empty(), "--rank matches no process. `--table processes` lists their ranks");
     Ok(profile)
 }

@@ -1,10 +1,13 @@
 //! Turns run folders, recordings and other profilers' exports into one [`Profile`].
 
 mod estimates;
+mod files;
 mod host_stacks;
 mod kernel_code;
 mod kineto;
 mod operators;
+mod parallel;
+mod progress;
 mod recording;
 mod rows;
 mod steps;
@@ -12,36 +15,36 @@ mod sycl;
 mod timeline;
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use flate2::bufread::MultiGzDecoder;
+use anyhow::{Context, Error, Result, bail};
 
+use self::files::{Contents, file_name};
+use self::kineto::{Imports, NoTrace};
+use self::progress::Progress;
 pub use self::recording::UNFINISHED;
-use crate::profile::{Process, Profile};
-use crate::recording::blocks::MAGIC;
-use crate::recording::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
+use crate::profile::Profile;
+use crate::recording::folder::SYMBOLS_EXTENSION;
 use crate::recording::reader::Recording;
-use crate::recording::run::NO_LAUNCHES;
 use crate::symbols::store::{Binaries, Symbols};
 use crate::text::shell_word;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// Each holds a file's events until they are merged.
+const MAX_THREADS: usize = 16;
+
+type WantsRank<'a> = &'a (dyn Fn(Option<u32>) -> bool + Sync);
 
 pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
-    load_with(Loader { may_run_tools: true, ..Loader::default() }, paths)
+    load_ranks(paths, &|_| true)
 }
 
-/// Only the processes that are `wanted`.
-pub fn load_where(paths: &[impl AsRef<Path>], _wanted: &(dyn Fn(&Process) -> bool + Sync)) -> Result<Profile> {
-    load(paths)
+pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
+    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank)
 }
 
 /// For use inside a profiled program, which must not find that it has had a child. It reads no timeline.
 pub fn load_without_tools(folder: &Path) -> Result<Profile> {
-    load_with(Loader::default(), &[folder])
+    Loader::default().load(&[folder], &|_| true)
 }
 
 /// For a recording that has no file. It runs no tool either.
@@ -52,24 +55,58 @@ pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
     Ok(loader.finish())
 }
 
-fn load_with(mut loader: Loader, paths: &[impl AsRef<Path>]) -> Result<Profile> {
+struct Input<'a> {
+    path: PathBuf,
+    /// If that was named, and not the file.
+    folder: Option<&'a Path>,
+    is_folders_last: bool,
+}
+
+fn inputs(paths: &[impl AsRef<Path>]) -> Result<Vec<Input<'_>>> {
+    let mut inputs = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
-        if path.is_dir() { loader.add_folder(path) } else { loader.add_file(path) }
-            .with_context(|| path.display().to_string())?;
+        if path.is_dir() {
+            let files = files::of_folder(path).with_context(|| path.display().to_string())?;
+            let last = files.len() - 1;
+            let input = |(index, file)| Input { path: file, folder: Some(path), is_folders_last: index == last };
+            inputs.extend(files.into_iter().enumerate().map(input));
+        } else {
+            inputs.push(Input { path: path.into(), folder: None, is_folders_last: false });
+        }
     }
-    Ok(loader.finish())
+    Ok(inputs)
 }
 
 #[derive(Default)]
 struct Loader {
     profile: Profile,
     binaries: Binaries,
+    /// Inside a profiled program it starts no thread and draws no bar either.
     may_run_tools: bool,
     /// A recording that is named twice, or by its folder too, counts once.
     processes: HashSet<(String, u32, u64)>,
+    imports: Imports,
+    /// Of the folder that is being read.
+    folder_errors: Vec<Error>,
+    folder_has_input: bool,
 }
 
 impl Loader {
+    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
+        let inputs = inputs(paths)?;
+        let total_bytes = || inputs.iter().filter_map(|input| Some(input.path.metadata().ok()?.len())).sum();
+        let progress = Progress::new(self.may_run_tools.then(total_bytes));
+        let cores = self.may_run_tools.then(std::thread::available_parallelism).and_then(Result::ok);
+        parallel::in_order(
+            &inputs,
+            cores.map_or(1, |cores| cores.get().min(MAX_THREADS)),
+            |input| files::read(&input.path, wants_rank, &progress),
+            |input, contents| self.add_input(input, contents).inspect_err(|_| progress.cancel()),
+        )?;
+        self.imports.note_missing_ranks(&mut self.profile, wants_rank);
+        Ok(self.finish())
+    }
+
     fn finish(mut self) -> Profile {
         for complaint in self.binaries.complaints() {
             self.profile.quality.note(complaint);
@@ -78,42 +115,36 @@ impl Loader {
         self.profile
     }
 
-    /// One process's unreadable recording does not hide those of the others.
-    fn add_folder(&mut self, folder: &Path) -> Result<()> {
-        let recordings = RunFolder(folder).recordings()?;
-        if recordings.is_empty() {
-            bail!("the folder has no .{RECORDING_EXTENSION} file: {NO_LAUNCHES}");
-        }
-        let add = |path: &Path| self.add_file(path).with_context(|| file_name(path)).err();
-        let mut errors: Vec<_> = recordings.iter().map(AsRef::as_ref).filter_map(add).collect();
-        if errors.len() == recordings.len() {
+    /// In a folder, one process's unreadable file does not hide those of the others.
+    fn add_input(&mut self, input: &Input, contents: Result<Contents>) -> Result<()> {
+        let outcome = contents.and_then(|contents| self.add_contents(&input.path, contents));
+        let Some(folder) = input.folder else { return outcome.with_context(|| input.path.display().to_string()) };
+        self.folder_has_input |= outcome.is_ok();
+        self.folder_errors.extend(outcome.with_context(|| file_name(&input.path)).err());
+        if input.is_folders_last { self.end_folder().with_context(|| folder.display().to_string()) } else { Ok(()) }
+    }
+
+    fn end_folder(&mut self) -> Result<()> {
+        let mut errors = std::mem::take(&mut self.folder_errors);
+        errors.sort_by_key(Error::is::<NoTrace>);
+        if !std::mem::take(&mut self.folder_has_input) {
             return Err(errors.remove(0));
         }
         for error in errors {
-            self.profile.quality.damaged_blocks += 1;
+            self.profile.quality.damaged_blocks += u64::from(!error.is::<NoTrace>());
             self.profile.quality.note(format!("left out {error:#}"));
         }
         Ok(())
     }
 
-    fn add_file(&mut self, path: &Path) -> Result<()> {
-        let file = File::open(path)?;
-        let file_bytes = file.metadata()?.len();
-        let mut file = BufReader::new(file);
-        let start = file.fill_buf()?;
-        if start.is_empty() {
-            bail!("the file is empty");
-        } else if path.extension().is_some_and(|extension| extension == SYMBOLS_EXTENSION) {
-            bail!("this file only holds names for the .{RECORDING_EXTENSION} file beside it; pass that, or the folder");
-        } else if start.starts_with(MAGIC) || path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION)
-        {
-            let recording = Recording::read(file, file_bytes)?;
-            self.add_recording(path, &if self.may_run_tools { recording } else { recording.without_timeline() })
-        } else if start.starts_with(GZIP_MAGIC) {
-            kineto::add(&mut self.profile, MultiGzDecoder::new(file), &file_name(path))
-        } else {
-            kineto::add(&mut self.profile, file, &file_name(path))
+    fn add_contents(&mut self, path: &Path, contents: Contents) -> Result<()> {
+        match contents {
+            Contents::Recording(recording) if self.may_run_tools => self.add_recording(path, &recording)?,
+            Contents::Recording(recording) => self.add_recording(path, &recording.without_timeline())?,
+            Contents::Trace(import) => self.imports.add(&mut self.profile, *import, &file_name(path)),
+            Contents::UnwantedRank => {}
         }
+        Ok(())
     }
 
     fn add_recording(&mut self, path: &Path, recording: &Recording) -> Result<()> {
@@ -152,8 +183,4 @@ impl Loader {
         }
         recording::add(&mut self.profile, recording, &symbols)
     }
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -1,6 +1,7 @@
 //! The model that every recording and import becomes, and that every output reads.
 
 mod hardware;
+mod merge;
 mod occupancy;
 mod operators;
 mod quality;

@@ -120,6 +120,17 @@ impl Stacks {
         Ok(StackId(self.nodes.insert_full((caller, frame), depth).0 as u32))
     }
 
+    /// Returns what each of the other's stacks became, by its index.
+    pub fn absorb(&mut self, other: Self) -> Vec<StackId> {
+        let frames: Vec<_> = other.frames.into_iter().map(|frame| self.intern(frame)).collect();
+        let mut stacks: Vec<StackId> = Vec::with_capacity(other.nodes.len());
+        for ((caller, frame), depth) in other.nodes {
+            let node = (caller.map(|caller| stacks[caller.index()]), frames[frame.0 as usize]);
+            stacks.push(StackId(self.nodes.insert_full(node, depth).0 as u32));
+        }
+        stacks
+    }
+
     pub fn caller(&self, stack: StackId) -> Option<StackId> {
         self.nodes.keys()[stack.index()].0
     }

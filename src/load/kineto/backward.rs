@@ -1,0 +1,104 @@
+//! Finds the nodes of the backward pass, and the forward operator that made each.
+
+use rustc_hash::FxHashMap;
+
+use super::trace::{FlowEnd, HostCategory, HostRecord, Trace};
+
+/// Since PyTorch 1.10 it holds a node, and the accumulation of the node's results.
+const WRAPPER_PREFIX: &str = "autograd::engine::evaluate_function: ";
+/// Threads whose sequence numbers are told apart when they coincide.
+const MAX_CANDIDATES: usize = 16;
+
+/// From a node, with its wrapper if it has one, to its forward operator. Both are indexes into [`Trace::host`].
+pub type Nodes = FxHashMap<usize, Option<usize>>;
+
+/// The trace's host records and flows must be in the order of time.
+pub fn nodes(trace: &Trace) -> Nodes {
+    let mut finder = Finder {
+        trace,
+        nodes: Nodes::default(),
+        open: vec![Vec::new(); trace.threads.len()],
+        numbered: FxHashMap::default(),
+        forward_threads: FxHashMap::default(),
+        flow_starts: FxHashMap::default(),
+    };
+    let mut flows = trace.flows.iter().peekable();
+    for (index, record) in trace.host.iter().enumerate().filter(|(_, record)| record.category == HostCategory::Operator)
+    {
+        while let Some(flow) = flows.next_if(|flow| flow.time_ns < record.start_ns) {
+            finder.follow(flow);
+        }
+        finder.add(index, record);
+    }
+    flows.for_each(|flow| finder.follow(flow));
+    finder.nodes
+}
+
+struct Finder<'a> {
+    trace: &'a Trace,
+    nodes: Nodes,
+    /// For each thread, the operators that it is in.
+    open: Vec<Vec<usize>>,
+    /// For a sequence number, the last operator of each thread to begin with it, which is the one that made the node.
+    numbered: FxHashMap<u64, Vec<usize>>,
+    /// From PyTorch's number for a thread to ours.
+    forward_threads: FxHashMap<u16, u32>,
+    flow_starts: FxHashMap<u64, usize>,
+}
+
+impl Finder<'_> {
+    fn is_wrapper(&self, index: usize) -> bool {
+        self.trace.names[self.trace.host[index].name].starts_with(WRAPPER_PREFIX)
+    }
+
+    fn innermost(&mut self, thread: u32, time_ns: i64) -> Option<usize> {
+        let open = &mut self.open[thread as usize];
+        while open.pop_if(|&mut index| self.trace.host[index].end_ns <= time_ns).is_some() {}
+        open.last().copied()
+    }
+
+    fn add(&mut self, index: usize, record: &HostRecord) {
+        let parent = self.innermost(record.thread, record.start_ns);
+        self.open[record.thread as usize].push(index);
+        let is_node = record.forward_thread != 0 || self.trace.names[record.name] == "torch::autograd::AccumulateGrad";
+        if self.is_wrapper(index) || is_node {
+            let wrapper = parent.filter(|&parent| !self.is_wrapper(index) && self.is_wrapper(parent));
+            let forward = self.forward_by_number(record);
+            let known = self.nodes.entry(wrapper.unwrap_or(index)).or_default();
+            *known = known.or(forward);
+        } else if let Some(number) = record.link {
+            let candidates = self.numbered.entry(number).or_default();
+            candidates.retain(|&other| self.trace.host[other].thread != record.thread);
+            candidates.truncate(MAX_CANDIDATES - 1);
+            candidates.insert(0, index);
+        }
+    }
+
+    /// Each thread counts for itself, and a trace does not say which thread has which of PyTorch's numbers.
+    fn forward_by_number(&mut self, node: &HostRecord) -> Option<usize> {
+        let (candidates, host) = (self.numbered.get(&node.link?)?, &self.trace.host);
+        if let [only] = candidates[..] {
+            self.forward_threads.insert(node.forward_thread, host[only].thread);
+        }
+        let thread = self.forward_threads.get(&node.forward_thread);
+        candidates.iter().find(|&&index| Some(&host[index].thread) == thread).or(candidates.first()).copied()
+    }
+
+    fn follow(&mut self, flow: &FlowEnd) {
+        let (Some(innermost), host) = (self.innermost(flow.thread, flow.time_ns), &self.trace.host) else { return };
+        // With whole microseconds, the operator's first children seem to begin with it.
+        let outwards = self.open[flow.thread as usize].iter().rev().copied();
+        let mut begun = outwards.clone().take_while(|&index| host[index].start_ns == flow.time_ns);
+        let operator = begun.find(|&index| host[index].link.is_some()).unwrap_or(innermost);
+        if flow.is_forward {
+            self.flow_starts.insert(flow.id, operator);
+        } else if let Some(&forward) = self.flow_starts.get(&flow.id) {
+            let parent = outwards.skip_while(|&index| index != operator).nth(1);
+            let node =
+                parent.filter(|&parent| !self.is_wrapper(operator) && self.is_wrapper(parent)).unwrap_or(operator);
+            if forward < node {
+                self.nodes.insert(node, Some(forward));
+            }
+        }
+    }
+}

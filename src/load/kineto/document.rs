@@ -1,0 +1,142 @@
+//! Walks the top level of a trace: its header and its list of events.
+
+use std::io::Read;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::fields::{DeviceProperties, DistributedInfo, Event, Raw};
+use super::text::{CutOff, Text, first_value};
+use super::trace::Trace;
+use crate::load::WantsRank;
+use crate::profile::Capabilities;
+
+/// The error for a file that shows no sign of being a trace.
+#[derive(Debug)]
+pub struct NoTrace;
+
+impl std::fmt::Display for NoTrace {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("this is neither an aiflame recording nor a PyTorch profiler trace")
+    }
+}
+
+/// `None` as soon as the header names a rank that is not wanted.
+pub fn read(source: &mut dyn Read, wants_rank: WantsRank) -> Result<Option<Trace>> {
+    let mut document = Document { text: Text::new(source), trace: Trace::default(), is_trace: false, wants_rank };
+    let outcome = document.read();
+    if document.is_unwanted() {
+        return Ok(None);
+    }
+    let Document { text, mut trace, is_trace, .. } = document;
+    trace.checksum = text.checksum();
+    let position = text.position();
+    match outcome {
+        Ok(()) if is_trace => {}
+        Ok(()) => return Err(anyhow!("it is JSON without `traceEvents`").context(NoTrace)),
+        Err(error) if error.is::<CutOff>() && trace.events > 0 => trace.cut_off = Some(position),
+        Err(error) if error.is::<CutOff>() && is_trace => {
+            bail!("the file is truncated before its first event, at {position}")
+        }
+        Err(error) if error.is::<std::io::Error>() => {
+            bail!("the file is corrupt or unreadable after {position}: {error}")
+        }
+        Err(error) if is_trace => bail!("the trace is corrupt or too large: {error} at {position}"),
+        Err(error) => return Err(anyhow!("{error} at {position}").context(NoTrace)),
+    }
+    Ok(Some(trace))
+}
+
+struct Document<'a> {
+    text: Text<'a>,
+    trace: Trace,
+    is_trace: bool,
+    wants_rank: WantsRank<'a>,
+}
+
+impl Document<'_> {
+    fn is_unwanted(&self) -> bool {
+        self.trace.rank.is_some() && !(self.wants_rank)(self.trace.rank)
+    }
+
+    fn read(&mut self) -> Result<()> {
+        match self.text.peek()? {
+            b'[' => self.read_events()?,
+            _ => self.read_list([b'{', b'}'], Self::read_member)?,
+        }
+        match self.text.peek() {
+            Ok(_) => bail!("more text follows the end"),
+            Err(error) if error.is::<CutOff>() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A comma may follow the last item.
+    fn read_list(&mut self, [open, close]: [u8; 2], read_item: fn(&mut Self) -> Result<()>) -> Result<()> {
+        self.text.expect(open)?;
+        while !self.text.take_if(close)? {
+            read_item(self)?;
+            if self.text.peek()? != close {
+                self.text.expect(b',')?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_member(&mut self) -> Result<()> {
+        let key: String = self.text.take(|text| first_value(text).map(|(key, length)| (Ok(key), length)))?;
+        self.text.expect(b':')?;
+        if key == "traceEvents" {
+            ensure!(!self.is_unwanted());
+            self.is_trace = true;
+            return self.read_events();
+        }
+        self.text.take(|text| {
+            let (value, length) = first_value(text)?;
+            add_to_header(&mut self.trace, &key, value);
+            Ok((Ok(()), length))
+        })
+    }
+
+    fn read_events(&mut self) -> Result<()> {
+        self.read_list([b'[', b']'], |Self { text, trace, is_trace, .. }| {
+            let mut add = |event: &Event| {
+                *is_trace |= event.phase.given().is_some();
+                ensure!(*is_trace, "the list does not begin with an event");
+                trace.add(event)
+            };
+            text.take(|text| first_value(text).map(|(event, length)| (add(&event), length)))
+        })
+    }
+}
+
+fn add_to_header(trace: &mut Trace, key: &str, value: Raw) {
+    match key {
+        "baseTimeNanoseconds" => trace.base_ns = value.whole().unwrap_or(0),
+        "host_name" => trace.host_name = value.given().map(|name| name.text().into()),
+        "distributedInfo" => {
+            let info: DistributedInfo = value.parsed().unwrap_or_default();
+            (trace.rank, trace.world_size) = (info.rank.whole(), info.world_size.whole());
+        }
+        "deviceProperties" => {
+            for device in value.parsed::<Vec<DeviceProperties>>().unwrap_or_default() {
+                let id = trace.id(device.id);
+                trace.devices.insert(id, (device.name.text().into(), capabilities(&device)));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn capabilities(device: &DeviceProperties) -> Capabilities {
+    let count = |figure: Raw| figure.whole().unwrap_or(0);
+    Capabilities {
+        compute_capability: [count(device.major), count(device.minor)],
+        memory_bytes: device.memory.whole().unwrap_or(0),
+        multiprocessors: count(device.multiprocessors),
+        warp_threads: count(device.warp_threads),
+        threads_per_multiprocessor: count(device.threads),
+        blocks_per_multiprocessor: count(device.blocks),
+        registers_per_multiprocessor: count(device.registers),
+        shared_memory_bytes_per_multiprocessor: count(device.shared_memory),
+    }
+}

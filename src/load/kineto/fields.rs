@@ -1,0 +1,161 @@
+//! The fields of an event, as pieces of the text. Their types vary with the year and the vendor, so each is
+//! interpreted only where it is used.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// The text of a JSON value. It is empty for one that is absent or null.
+#[derive(Clone, Copy, Default)]
+pub struct Raw<'a>(pub &'a str);
+
+impl<'de> Deserialize<'de> for Raw<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = <&RawValue>::deserialize(deserializer)?.get();
+        Ok(Self(if text == "null" { "" } else { text }))
+    }
+}
+
+impl<'a> Raw<'a> {
+    pub fn given(self) -> Option<Self> {
+        (!self.0.is_empty()).then_some(self)
+    }
+
+    /// Without quotes, but with any escapes.
+    pub fn word(self) -> &'a str {
+        self.0.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(self.0)
+    }
+
+    pub fn text(self) -> Cow<'a, str> {
+        let unescaped = self.0.contains('\\').then(|| serde_json::from_str(self.0).ok()).flatten();
+        unescaped.map_or(Cow::Borrowed(self.word()), Cow::Owned)
+    }
+
+    /// ROCm writes sizes as strings, and tools that rewrite a trace give whole numbers a point.
+    pub fn whole<T: FromStr + TryFrom<i128>>(self) -> Option<T> {
+        self.given()?.word().parse().ok().or_else(|| (self.real()? as i128).try_into().ok())
+    }
+
+    pub fn real(self) -> Option<f64> {
+        self.word().parse().ok().filter(|number: &f64| number.is_finite())
+    }
+
+    /// From microseconds, digit by digit: a double cannot hold the nanoseconds since 1970. It saturates.
+    pub fn nanoseconds(self) -> Option<i64> {
+        let exact = || {
+            let (whole, fraction) = self.word().split_once('.').unwrap_or((self.word(), ""));
+            let digit = |place| fraction.as_bytes().get(place).map_or(0, |digit| i64::from(digit - b'0'));
+            let whole_us = whole.parse::<u64>().ok().filter(|_| fraction.bytes().all(|byte| byte.is_ascii_digit()))?;
+            let fraction_ns = digit(0) * 100 + digit(1) * 10 + digit(2) + i64::from(digit(3) >= 5);
+            i64::try_from(whole_us).ok()?.checked_mul(1000)?.checked_add(fraction_ns)
+        };
+        exact().or_else(|| Some((self.real()? * 1000.0).round() as i64))
+    }
+
+    pub fn parsed<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.given()?.0).ok()
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Unlike serde's derive, this lets a key appear twice, as Kineto's can.
+macro_rules! object {
+    ($name:ident, $expected:literal { $($field:ident: $type:ident = $key:pat,)* }) => {
+        #[derive(Default)]
+        pub struct $name<'a> { $(pub $field: $type<'a>,)* }
+
+        impl<'de> Deserialize<'de> for $name<'de> {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct Fields;
+                impl<'de> Visitor<'de> for Fields {
+                    type Value = $name<'de>;
+
+                    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                        formatter.write_str($expected)
+                    }
+
+                    fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
+                        Ok($name::default())
+                    }
+
+                    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                        let mut object = $name::default();
+                        while let Some(Key(key)) = map.next_key()? {
+                            match &*key {
+                                $($key => object.$field = map.next_value()?,)*
+                                _ => _ = map.next_value::<IgnoredAny>()?,
+                            }
+                        }
+                        Ok(object)
+                    }
+                }
+                deserializer.deserialize_any(Fields)
+            }
+        }
+    };
+}
+
+object!(Event, "an event" {
+    phase: Raw = "ph",
+    category: Raw = "cat",
+    name: Raw = "name",
+    pid: Raw = "pid",
+    tid: Raw = "tid",
+    start: Raw = "ts",
+    duration: Raw = "dur",
+    id: Raw = "id",
+    arguments: Arguments = "args",
+});
+
+object!(Arguments, "an event's arguments" {
+    name: Raw = "name",
+    correlation: Raw = "correlation",
+    external_id: Raw = "External id",
+    sequence_number: Raw = "Sequence number",
+    forward_thread: Raw = "Fwd thread id",
+    input_shapes: Raw = "Input Dims" | "Input dims",
+    input_types: Raw = "Input type",
+    call_stack: Raw = "Call stack",
+    device: Raw = "device",
+    stream: Raw = "stream",
+    bytes: Raw = "bytes" | "Bytes",
+    grid: Raw = "grid",
+    block: Raw = "block",
+    registers: Raw = "registers per thread",
+    shared_memory: Raw = "shared memory",
+    blocks_per_multiprocessor: Raw = "blocks per SM",
+    occupancy_percent: Raw = "est. achieved occupancy %",
+    device_type: Raw = "Device Type",
+    device_index: Raw = "Device Id",
+    address: Raw = "Addr",
+    allocated: Raw = "Total Allocated",
+    reserved: Raw = "Total Reserved",
+    collective: Raw = "Collective name",
+    group: Raw = "Process Group Name",
+    elements: Raw = "In msg nelems",
+    element_type: Raw = "dtype",
+});
+
+object!(DeviceProperties, "a device's properties" {
+    id: Raw = "id",
+    name: Raw = "name",
+    major: Raw = "computeMajor",
+    minor: Raw = "computeMinor",
+    memory: Raw = "totalGlobalMem",
+    multiprocessors: Raw = "numSms",
+    warp_threads: Raw = "warpSize",
+    threads: Raw = "maxThreadsPerMultiprocessor",
+    blocks: Raw = "maxBlocksPerMultiProcessor",
+    registers: Raw = "regsPerMultiprocessor",
+    shared_memory: Raw = "sharedMemPerMultiprocessor" | "maxSharedMemoryPerMultiProcessor",
+});
+
+object!(DistributedInfo, "a process's place in its job" {
+    rank: Raw = "rank",
+    world_size: Raw = "world_size",
+});

@@ -1,0 +1,241 @@
+//! Nests the host's events by time into stacks and operators.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::backward::{self, Nodes};
+use super::clock::Clock;
+use super::collectives::describes_exchange;
+use super::names::{self, Role};
+use super::open::{Entry, Open, Place};
+use super::trace::{HostCategory, HostRecord, MemoryRecord, Trace};
+use crate::profile::{
+    Frame, FrameId, FrameKind, HostEvent, HostKind, Interval, MemoryChange, Moment, Operator, Profile, StackId,
+    StepMark, Timeline,
+};
+
+/// A call of the runtime. The indexes are into [`Trace::host`] and, until that is tidied, [`Timeline::host`].
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub index: u32,
+    pub exchange: Option<u32>,
+}
+
+/// By correlation id.
+pub type Calls = FxHashMap<u64, Call>;
+
+/// Gives the timeline one event for each of the trace's host records, which must be in the order of time.
+pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock: Clock) -> Result<Calls> {
+    timeline.host.reserve_exact(trace.host.len());
+    let mut nester = Nester {
+        profile,
+        timeline,
+        trace,
+        clock,
+        nodes: backward::nodes(trace),
+        has_python_events: trace.host.iter().any(|record| record.category == HostCategory::Python),
+        threads: trace.threads.iter().map(|_| Thread::default()).collect(),
+        has_child: vec![false; trace.host.len()],
+        backward_calls: Vec::new(),
+        meanings: FxHashMap::default(),
+        operators: FxHashMap::default(),
+        backward_stacks: FxHashMap::default(),
+        calls: Calls::default(),
+    };
+    let mut changes = trace.memory.iter().peekable();
+    for (index, record) in trace.host.iter().enumerate() {
+        while let Some(change) = changes.next_if(|change| change.time_ns < record.start_ns) {
+            nester.add_memory(change)?;
+        }
+        nester.add_event(index, record)?;
+    }
+    changes.try_for_each(|change| nester.add_memory(change))?;
+    Ok(nester.calls)
+}
+
+#[derive(Default)]
+struct Thread {
+    open: Open,
+    /// The last call of the runtime that was inside no other.
+    call: Option<HostEvent>,
+    /// Whether its first operator was a backward node.
+    is_autograds: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+struct Meaning {
+    role: Role,
+    frame: FrameId,
+}
+
+struct Nester<'a> {
+    profile: &'a mut Profile,
+    timeline: &'a mut Timeline,
+    trace: &'a Trace,
+    clock: Clock,
+    nodes: Nodes,
+    has_python_events: bool,
+    threads: Vec<Thread>,
+    /// For each record, whether an operator has been called from it.
+    has_child: Vec<bool>,
+    /// Calls of `backward()` that may not have returned.
+    backward_calls: Vec<HostEvent>,
+    meanings: FxHashMap<(u32, u8), Meaning>,
+    /// From a parent, a stack and inputs to the row.
+    operators: FxHashMap<(Option<u32>, StackId, Option<u32>), u32>,
+    /// From a stack to the same on `[backward]`.
+    backward_stacks: FxHashMap<StackId, StackId>,
+    calls: Calls,
+}
+
+impl Nester<'_> {
+    fn meaning(&mut self, category: HostCategory, name: u32) -> Meaning {
+        *self.meanings.entry((name, category as u8)).or_insert_with(|| {
+            let name = &self.trace.names[name];
+            Meaning {
+                role: names::role(category, name),
+                frame: self.profile.stacks.intern(names::frame(category, name)),
+            }
+        })
+    }
+
+    fn row_of(&self, operator: Option<u32>) -> Option<u32> {
+        match self.timeline.host[operator? as usize].kind {
+            HostKind::Operator { operator, .. } => Some(operator),
+            _ => None,
+        }
+    }
+
+    fn add_event(&mut self, index: usize, record: &HostRecord) -> Result<()> {
+        let Meaning { role, frame } = self.meaning(record.category, record.name);
+        let (thread, mut span) = (record.thread, self.clock.span(record.start_ns, record.end_ns));
+        let open = &mut self.threads[thread as usize].open;
+        open.advance(span.start_ns, &mut self.profile.stacks)?;
+        let (depth, base) = open.base(span.start_ns + span.duration_ns() / 2);
+        let mut own = Place::default();
+        let kind = match role {
+            Role::RuntimeCall { is_wait } => return self.add_call(index, span, frame, base, is_wait),
+            Role::Operator => {
+                // Rounding can make it outlast its caller.
+                span = base.operator.map_or(span, |parent| span.within(self.timeline.host[parent as usize].span));
+                let caller = self.caller_of_operator(index, base)?;
+                let stack = self.profile.stacks.push_interned(caller, frame)?;
+                (own.stack, own.operator) = ((caller != base.stack).then_some(stack), Some(index as u32));
+                HostKind::Operator { operator: self.add_operator(record, stack, base.operator), is_call: true }
+            }
+            Role::Step(number) => {
+                self.timeline.steps.push(StepMark { number, span, thread: Some(thread) });
+                HostKind::Range
+            }
+            Role::BackwardCall => HostKind::Function,
+            Role::Plain(kind) => kind,
+        };
+        own.exchange = describes_exchange(self.trace, record, base.exchange).then_some(index as u32);
+        let entry = Entry { end_ns: span.end_ns, frame, own };
+        let stack = self.threads[thread as usize].open.insert(depth, entry, &mut self.profile.stacks)?;
+        let event = HostEvent { span, stack, thread, kind };
+        self.backward_calls.extend((role == Role::BackwardCall).then_some(event));
+        self.timeline.host.push(event);
+        Ok(())
+    }
+
+    fn add_call(&mut self, index: usize, span: Interval, frame: FrameId, base: Place, is_wait: bool) -> Result<()> {
+        let record = &self.trace.host[index];
+        let kind = HostKind::RuntimeCall { operator: self.row_of(base.operator), is_wait };
+        let last = &mut self.threads[record.thread as usize].call;
+        // The runtime calls the driver.
+        let outer = last.filter(|outer| outer.span.contains(span.start_ns) && span.end_ns <= outer.span.end_ns);
+        let outer = outer.filter(|outer| self.profile.stacks.caller(outer.stack) == base.stack);
+        let stack = self.profile.stacks.push_interned(outer.map(|outer| outer.stack).or(base.stack), frame)?;
+        let event = HostEvent { span, stack, thread: record.thread, kind };
+        *last = outer.or(Some(event));
+        self.timeline.host.push(event);
+        self.calls.extend(record.link.map(|id| (id, Call { index: index as u32, exchange: base.exchange })));
+        Ok(())
+    }
+
+    fn add_operator(&mut self, record: &HostRecord, stack: StackId, parent: Option<u32>) -> u32 {
+        if let Some(parent) = parent.map(|parent| parent as usize)
+            && let HostKind::Operator { is_call, .. } = &mut self.timeline.host[parent].kind
+        {
+            let is_first_child = !std::mem::replace(&mut self.has_child[parent], true);
+            *is_call = !(is_first_child && self.trace.host[parent].name == record.name);
+        }
+        let (parent, inputs) = (self.row_of(parent), self.trace.details[record.details].inputs);
+        *self.operators.entry((parent, stack, inputs)).or_insert_with(|| {
+            self.profile.operators.push(Operator {
+                process: 0,
+                stack,
+                parent: parent.map(|parent| parent as usize),
+                name: self.trace.names[record.name].clone(),
+                inputs: inputs.map(|inputs| self.trace.inputs[inputs].clone()),
+                calls: 0,
+                host_ns: 0,
+                runtime_ns: 0,
+            });
+            self.profile.operators.len() as u32 - 1
+        })
+    }
+
+    fn caller_of_operator(&mut self, index: usize, base: Place) -> Result<Option<StackId>> {
+        let (record, node) = (&self.trace.host[index], self.nodes.get(&index).copied());
+        let is_autograds = *self.threads[record.thread as usize].is_autograds.get_or_insert(node.is_some());
+        let time_ns = self.clock.time_ns(record.start_ns);
+        let origin = match node {
+            Some(Some(forward)) => {
+                let forward = self.timeline.host[forward];
+                let from = Moment { thread: forward.thread, time_ns: forward.span.start_ns };
+                self.timeline.backward_links.push((from, Moment { thread: record.thread, time_ns }));
+                Some(forward.stack)
+            }
+            // Old versions add up gradients between the nodes.
+            None if !is_autograds || base.stack.is_some() || record.link.is_some() => {
+                return self.with_call_stack(record, base);
+            }
+            _ => {
+                while self.backward_calls.pop_if(|call| call.span.end_ns <= time_ns).is_some() {}
+                self.backward_calls.last().map(|call| call.stack).or(base.stack)
+            }
+        };
+        self.on_backward(origin).map(Some)
+    }
+
+    /// The origin may be in a backward pass itself, as a recomputed forward operator is.
+    fn on_backward(&mut self, origin: Option<StackId>) -> Result<StackId> {
+        if let Some(&known) = origin.and_then(|origin| self.backward_stacks.get(&origin)) {
+            return Ok(known);
+        }
+        let stacks = &mut self.profile.stacks;
+        let root = stacks.push(None, Frame::named(Frame::BACKWARD, FrameKind::Origin))?;
+        let Some(origin) = origin else { return Ok(root) };
+        let frames: Vec<_> =
+            stacks.with_callers(origin).filter(|&stack| stack != root).map(|stack| stacks.leaf_id(stack)).collect();
+        let stack = frames.into_iter().rev().try_fold(root, |top, frame| stacks.push_interned(Some(top), frame))?;
+        self.backward_stacks.insert(origin, stack);
+        Ok(stack)
+    }
+
+    /// Old traces give each operator the whole of Python's stack, of which its parent's has the beginning.
+    fn with_call_stack(&mut self, record: &HostRecord, base: Place) -> Result<Option<StackId>> {
+        let trace = self.trace;
+        let frames_of = |record: &HostRecord| Some(&trace.call_stacks[trace.details[record.details].call_stack?][..]);
+        let Some(frames) = frames_of(record).filter(|_| !self.has_python_events) else { return Ok(base.stack) };
+        let parents = base.operator.and_then(|parent| frames_of(&trace.host[parent as usize])).unwrap_or_default();
+        let shared = frames.iter().zip(parents).take_while(|(own, parents)| own == parents).count();
+        frames[shared..].iter().try_fold(base.stack, |top, &name| {
+            let frame = self.meaning(HostCategory::Python, name).frame;
+            self.profile.stacks.push_interned(top, frame).map(Some)
+        })
+    }
+
+    fn add_memory(&mut self, record: &MemoryRecord) -> Result<()> {
+        let &MemoryRecord { pool, address, bytes, allocated_bytes, reserved_bytes, .. } = record;
+        let (time_ns, open) = (self.clock.time_ns(record.time_ns), &mut self.threads[record.thread as usize].open);
+        open.advance(time_ns, &mut self.profile.stacks)?;
+        let Place { stack, operator, .. } = open.innermost();
+        let operator = self.row_of(operator);
+        let change = MemoryChange { time_ns, pool, operator, stack, address, bytes, allocated_bytes, reserved_bytes };
+        self.timeline.memory.push(change);
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! Several traces as one job: each counts once, and the ranks that have none are named.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use crate::load::WantsRank;
+use crate::profile::Profile;
+
+const MAX_RANKS_NAMED: usize = 8;
+/// No job has more, so a greater `world_size` says nothing.
+const MAX_WORLD_SIZE: u32 = 1 << 20;
+
+pub struct Import {
+    /// It has one process.
+    pub(super) profile: Profile,
+    pub(super) checksum: u64,
+    pub(super) world_size: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Imports {
+    /// From a rank and a checksum to the file's name.
+    files: FxHashMap<(Option<u32>, u64), String>,
+    world_size: u32,
+}
+
+impl Imports {
+    pub fn add(&mut self, profile: &mut Profile, import: Import, file_name: &str) {
+        let key = (import.profile.processes[0].rank, import.checksum);
+        match self.files.get(&key) {
+            Some(first) if first == file_name => {}
+            Some(first) => profile.quality.note(format!("left out {file_name}: it is a copy of {first}")),
+            None => {
+                self.files.insert(key, file_name.into());
+                self.world_size =
+                    self.world_size.max(import.world_size.filter(|&size| size <= MAX_WORLD_SIZE).unwrap_or(0));
+                profile.absorb(import.profile);
+            }
+        }
+    }
+
+    /// Nobody takes one rank's trace for the whole job's.
+    pub fn note_missing_ranks(&self, profile: &mut Profile, wants_rank: WantsRank) {
+        let present: BTreeSet<_> = profile.processes.iter().filter_map(|process| process.rank).collect();
+        let is_missing = |rank: &u32| !present.contains(rank) && wants_rank(Some(*rank));
+        let missing: Vec<_> = (0..self.world_size).filter(is_missing).collect();
+        if present.len() < 2 || missing.is_empty() {
+            return;
+        }
+        let mut named: Vec<_> = missing.iter().take(MAX_RANKS_NAMED).map(u32::to_string).collect();
+        named.extend((missing.len() > MAX_RANKS_NAMED).then(|| "...".into()));
+        profile.quality.note(format!(
+            "there is no trace for {} of the job's {} ranks ({}), so waiting and lateness are only among the others",
+            missing.len(),
+            self.world_size,
+            named.join(", ")
+        ));
+    }
+}

@@ -1,0 +1,121 @@
+//! What the names of events say.
+
+use std::sync::Arc;
+
+use super::trace::{HostCategory, WorkCategory};
+use crate::profile::{Frame, FrameKind, HostKind, Kernel, Transfer, Work};
+use crate::symbols::names::kernel_name;
+
+/// A trace gives paths from `sys.path` on, so only their names tell libraries from the user's code.
+const KNOWN_LIBRARIES: &str = "torch torchvision torchaudio triton transformers accelerate diffusers deepspeed lightning \
+    pytorch_lightning vllm numpy tqdm asyncio concurrent contextlib functools importlib multiprocessing runpy threading";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Step(u64),
+    Operator,
+    RuntimeCall {
+        is_wait: bool,
+    },
+    /// The Python function in which a thread waits for the backward pass.
+    BackwardCall,
+    Plain(HostKind),
+}
+
+pub fn role(category: HostCategory, name: &str) -> Role {
+    match (category, step_number(name)) {
+        (HostCategory::Python, _) if name.starts_with(Frame::MODULE_PREFIX) => Role::Plain(HostKind::Module),
+        (HostCategory::Python, _) if starts_backward(name) => Role::BackwardCall,
+        (HostCategory::Python, _) => Role::Plain(HostKind::Function),
+        (HostCategory::Runtime, _) => Role::RuntimeCall { is_wait: is_wait(name) },
+        (_, Some(number)) => Role::Step(number),
+        (HostCategory::Operator, _) if !is_pytorchs_range(name) => Role::Operator,
+        _ => Role::Plain(HostKind::of_range(name)),
+    }
+}
+
+/// As in `rank-34.pt.trace.json` or `trace_rank3.json`.
+pub fn rank_in(file_name: &str) -> Option<u32> {
+    let name = file_name.to_ascii_lowercase();
+    let mut words = name.match_indices("rank").filter(|&(at, _)| !name[..at].ends_with(char::is_alphabetic));
+    words.find_map(|(at, word)| {
+        let rest = name[at + word.len()..].trim_start_matches(['-', '_']);
+        rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+    })
+}
+
+fn step_number(name: &str) -> Option<u64> {
+    name.strip_prefix("ProfilerStep#")?.parse().ok()
+}
+
+fn is_pytorchs_range(name: &str) -> bool {
+    let is_collective = |library| name.strip_prefix(library).is_some_and(|rest| !rest.starts_with(':'));
+    ["nccl:", "gloo:", "mpi:"].into_iter().any(is_collective)
+        || name.starts_with("enumerate(Data")
+        || name.starts_with("Optimizer.")
+        || name.ends_with("DataParallel.forward")
+}
+
+fn starts_backward(name: &str) -> bool {
+    let is_entry = name.ends_with("): backward") || name.ends_with("): grad");
+    (is_entry && name.contains("torch/autograd/__init__.py"))
+        || name.ends_with("): _engine_run_backward")
+        || name.starts_with("<built-in method run_backward ")
+}
+
+fn is_wait(call: &str) -> bool {
+    let is_blocking_copy = call.contains("Memcpy") && !call.contains("Async") && !call.contains("Graph");
+    is_blocking_copy || call.contains("ynchronize") || ["urQueueFinish", "urEventWait"].contains(&call)
+}
+
+pub fn frame(category: HostCategory, name: &str) -> Frame {
+    match category {
+        HostCategory::Python => python_frame(name),
+        HostCategory::Runtime => Frame::named(name, FrameKind::RuntimeCall),
+        // Every step would be a tower of its own.
+        _ if name.starts_with("ProfilerStep#") => Frame::named("ProfilerStep", FrameKind::Annotation),
+        _ => Frame::named(name, FrameKind::Annotation),
+    }
+}
+
+/// `file.py(12): function`, `nn.Module: Linear_0`, or `<built-in method x of T object at 0x7f00>`.
+fn python_frame(name: &str) -> Frame {
+    if name.starts_with(Frame::MODULE_PREFIX) {
+        return Frame::named(name, FrameKind::Annotation);
+    }
+    let parsed = name.rsplit_once("): ").and_then(|(place, function)| {
+        let (path, number) = place.rsplit_once('(')?;
+        Some((path, number.parse().ok()?, function))
+    });
+    let Some((file, number, function)) = parsed else {
+        let name = name.rsplit_once(" at 0x").map_or(name.into(), |(stable, _)| format!("{stable}>"));
+        return Frame::named(format!("py::{name}"), FrameKind::Python);
+    };
+    let frame = Frame::python(function, file, number);
+    let top = file.split('/').next().unwrap_or(file).trim_end_matches(".py");
+    Frame { in_program: frame.in_program && !KNOWN_LIBRARIES.split(' ').any(|library| library == top), ..frame }
+}
+
+pub fn work(category: WorkCategory, name: &str) -> Work {
+    let directions = [
+        ("HtoD", Transfer::HostToDevice),
+        ("DtoH", Transfer::DeviceToHost),
+        ("DtoD", Transfer::DeviceToDevice),
+        ("PtoP", Transfer::DeviceToDevice),
+        ("HtoH", Transfer::HostToHost),
+    ];
+    match category {
+        WorkCategory::Fill => Work::Transfer(Transfer::Fill),
+        WorkCategory::Copy => Work::Transfer(
+            directions.iter().find(|(word, _)| name.contains(word)).map_or(Transfer::Copy, |&(_, kind)| kind),
+        ),
+        WorkCategory::Kernel => {
+            Work::Kernel(Arc::new(Kernel { name: kernel_name(name), file: Kernel::UNKNOWN_FILE.into(), binary: None }))
+        }
+    }
+}
+
+/// Even an asynchronous call returns only once such a copy is done.
+pub fn is_copy_to_pageable_memory(name: &str) -> bool {
+    name.ends_with("(Device -> Pageable)")
+}

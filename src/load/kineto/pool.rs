@@ -1,0 +1,46 @@
+//! Values that many events spell alike, each interpreted and stored once.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::fields::Raw;
+
+pub struct Pool<T> {
+    values: IndexMap<Box<str>, T, FxBuildHasher>,
+    spelling: String,
+}
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self { values: IndexMap::default(), spelling: String::new() }
+    }
+}
+
+impl<T> Pool<T> {
+    pub fn intern(&mut self, spelling: &str, interpret: impl FnOnce() -> T) -> u32 {
+        let known = self.values.get_index_of(spelling);
+        known.unwrap_or_else(|| self.values.insert_full(spelling.into(), interpret()).0) as u32
+    }
+
+    /// For a value that is made from several fields.
+    pub fn intern_fields(&mut self, fields: &[Raw], interpret: impl FnOnce() -> T) -> u32 {
+        let mut spelling = std::mem::take(&mut self.spelling);
+        spelling.clear();
+        spelling.extend(fields.iter().flat_map(|field| [field.0, "\0"]));
+        let index = self.intern(&spelling, interpret);
+        self.spelling = spelling;
+        index
+    }
+
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &T> {
+        self.values.values()
+    }
+}
+
+impl<T> std::ops::Index<u32> for Pool<T> {
+    type Output = T;
+
+    fn index(&self, index: u32) -> &T {
+        &self.values[index as usize]
+    }
+}

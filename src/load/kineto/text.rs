@@ -1,0 +1,165 @@
+//! JSON text of any length, taken a value at a time from a window that slides over it.
+
+use std::io::{ErrorKind, Read};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::repair::repair;
+
+/// After decompression.
+pub const MAX_TEXT_BYTES: u64 = 16 << 30;
+pub const TOO_LONG: &str = "the trace is longer than the limit of 16 GiB";
+const MAX_VALUE_BYTES: usize = 64 << 20;
+const CHUNK_BYTES: usize = 128 << 10;
+/// So much is in view when a value begins. Most fit, and no number is taken for whole when it is not.
+const LOOKAHEAD_BYTES: usize = 4 << 10;
+
+/// The error for text that ends where more must follow.
+#[derive(Debug)]
+pub struct CutOff;
+
+impl std::fmt::Display for CutOff {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the text ends")
+    }
+}
+
+impl std::error::Error for CutOff {}
+
+pub struct Text<'a> {
+    source: &'a mut dyn Read,
+    decoder: encoding_rs::Decoder,
+    chunk: Vec<u8>,
+    read_bytes: u64,
+    hasher: Xxh3Default,
+    has_ended: bool,
+    window: String,
+    /// How much of the window has been taken.
+    taken: usize,
+    window_start: Position,
+}
+
+#[derive(Clone, Copy)]
+struct Position {
+    line: usize,
+    column: usize,
+}
+
+impl Position {
+    fn after(self, text: &str) -> Self {
+        let line = self.line + memchr::memchr_iter(b'\n', text.as_bytes()).count();
+        let column = memchr::memrchr(b'\n', text.as_bytes()).map_or(self.column + text.len(), |at| text.len() - at);
+        Self { line, column }
+    }
+}
+
+/// The value with which `text` begins, and its length.
+pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next().unwrap_or_else(|| serde_json::from_str(""))?;
+    Ok((value, values.byte_offset()))
+}
+
+impl<'a> Text<'a> {
+    /// UTF-8, unless a byte-order mark says otherwise.
+    pub fn new(source: &'a mut dyn Read) -> Self {
+        Self {
+            source,
+            decoder: encoding_rs::UTF_8.new_decoder(),
+            chunk: Vec::with_capacity(CHUNK_BYTES),
+            read_bytes: 0,
+            hasher: Xxh3Default::new(),
+            has_ended: false,
+            window: String::new(),
+            taken: 0,
+            window_start: Position { line: 1, column: 1 },
+        }
+    }
+
+    pub fn position(&self) -> String {
+        let Position { line, column } = self.window_start.after(&self.window[..self.taken]);
+        format!("line {line} column {column}")
+    }
+
+    pub fn checksum(&self) -> u64 {
+        self.hasher.digest()
+    }
+
+    fn rest(&self) -> &str {
+        &self.window[self.taken..]
+    }
+
+    /// The next byte that is not white space.
+    pub fn peek(&mut self) -> Result<u8> {
+        loop {
+            let rest = self.rest().trim_ascii_start();
+            let (next, rest_bytes) = (rest.bytes().next(), rest.len());
+            self.taken = self.window.len() - rest_bytes;
+            if rest_bytes >= LOOKAHEAD_BYTES || self.has_ended {
+                return next.ok_or_else(|| CutOff.into());
+            }
+            self.slide()?;
+        }
+    }
+
+    pub fn take_if(&mut self, punctuation: u8) -> Result<bool> {
+        let is_next = self.peek()? == punctuation;
+        self.taken += usize::from(is_next);
+        Ok(is_next)
+    }
+
+    pub fn expect(&mut self, punctuation: u8) -> Result<()> {
+        ensure!(self.take_if(punctuation)?, "expected `{}`", punctuation as char);
+        Ok(())
+    }
+
+    /// Takes the next value with `parse`, which returns what [`first_value`] does. After an error, the position is
+    /// that of the value.
+    pub fn take<T>(&mut self, mut parse: impl FnMut(&str) -> serde_json::Result<(Result<T>, usize)>) -> Result<T> {
+        self.peek()?;
+        let (value, length) = loop {
+            if let Ok(parsed) = parse(self.rest()) {
+                break parsed;
+            }
+            let (repaired, length) = repair(self.rest());
+            match (parse(&repaired), length) {
+                (Ok((value, _)), Some(length)) => break (value, length),
+                (Err(error), Some(_)) => return Err(without_position(&error)),
+                (Err(error), None) if !error.is_eof() => return Err(without_position(&error)),
+                _ if self.has_ended => bail!(CutOff),
+                _ => ensure!(self.rest().len() < MAX_VALUE_BYTES, "one value is longer than the limit of 64 MiB"),
+            }
+            self.slide()?;
+        };
+        let value = value?;
+        self.taken += length;
+        Ok(value)
+    }
+
+    /// Drops what was taken. What is left doubles, so that a long value is not parsed often.
+    fn slide(&mut self) -> Result<()> {
+        self.window_start = self.window_start.after(&self.window[..self.taken]);
+        self.window.drain(..std::mem::take(&mut self.taken));
+        let wanted = self.window.len().min(MAX_VALUE_BYTES.saturating_sub(self.window.len())).max(CHUNK_BYTES);
+        self.chunk.clear();
+        match self.source.take(wanted as u64).read_to_end(&mut self.chunk) {
+            Ok(bytes) => self.has_ended = bytes < wanted,
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.has_ended = true,
+            Err(error) => return Err(error.into()),
+        }
+        self.read_bytes += self.chunk.len() as u64;
+        self.hasher.update(&self.chunk);
+        ensure!(self.read_bytes <= MAX_TEXT_BYTES, TOO_LONG);
+        self.window.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());
+        _ = self.decoder.decode_to_string(&self.chunk, &mut self.window, self.has_ended);
+        Ok(())
+    }
+}
+
+/// The parser's own position counts from the value.
+fn without_position(error: &serde_json::Error) -> anyhow::Error {
+    let message = error.to_string();
+    anyhow!("{}, in the value", message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))
+}

@@ -1,0 +1,182 @@
+//! Joins the devices' events to the calls that submitted them, by correlation id.
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::clock::Clock;
+use super::collectives::Exchange;
+use super::host::{Call, Calls};
+use super::names;
+use super::trace::{Trace, UNFINISHED, WorkCategory, WorkRecord};
+use crate::profile::{
+    Collective, Device, Frame, FrameKind, HostEvent, HostKind, Launches, Profile, ShapedLaunches, StackId, Timeline,
+    Work, WorkEvent,
+};
+
+/// Returns the work that never ended, which is on no timeline.
+pub fn add(
+    profile: &mut Profile,
+    timeline: &mut Timeline,
+    trace: &Trace,
+    clock: Clock,
+    calls: &Calls,
+) -> Result<Vec<WorkEvent>> {
+    let mut rows = Rows {
+        unknown_stack: profile.stacks.push(None, Frame::named(Frame::UNKNOWN_CALLER, FrameKind::Gap))?,
+        devices: add_devices(profile, trace),
+        profile,
+        trace,
+        works: IndexSet::default(),
+        named: FxHashMap::default(),
+        launches: FxHashMap::default(),
+        shapes: FxHashMap::default(),
+    };
+    let mut untimed = Vec::new();
+    timeline.work.reserve_exact(trace.work.len());
+    for record in &trace.work {
+        let call = record.correlation.and_then(|id| calls.get(&id));
+        let caller = call.map(|call| &mut timeline.host[call.index as usize]);
+        let event = rows.event(record, caller.as_deref(), clock);
+        if let Some(HostEvent { kind: HostKind::RuntimeCall { is_wait, .. }, .. }) = caller {
+            *is_wait |=
+                record.category == WorkCategory::Copy && names::is_copy_to_pageable_memory(&trace.names[record.name]);
+        }
+        if record.end_ns == UNFINISHED {
+            untimed.push(event);
+            continue;
+        }
+        timeline.collectives.extend(rows.collective(record, &event, call));
+        timeline.work.push(event);
+    }
+    // A kernel whose call is missing was not asked for later than the next.
+    let mut next_call_ns = u64::MAX;
+    for collective in timeline.collectives.iter_mut().rev() {
+        if collective.stack.is_none() {
+            collective.call_ns = collective.call_ns.min(next_call_ns);
+        }
+        next_call_ns = collective.call_ns;
+    }
+    Ok(untimed)
+}
+
+/// Those that did anything, by their numbers. Returns the index of each id.
+fn add_devices(profile: &mut Profile, trace: &Trace) -> FxHashMap<u32, usize> {
+    let mut ids: IndexSet<_, FxBuildHasher> = trace.work.iter().map(|record| record.device).collect();
+    let ordinal = |id: u32| trace.ids[id].parse().unwrap_or(0);
+    ids.sort_by_key(|&id| ordinal(id));
+    profile.devices.extend(ids.iter().map(|&id| {
+        let described = trace.devices.get(&id);
+        let name = described.map(|(name, _)| name.clone()).filter(|name| !name.is_empty());
+        Device {
+            process: 0,
+            ordinal: ordinal(id),
+            name: name.unwrap_or_else(|| format!("device {}", trace.ids[id])),
+            capabilities: described.map(|&(_, capabilities)| capabilities),
+        }
+    }));
+    ids.into_iter().zip(0..).collect()
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Site {
+    thread: Option<u32>,
+    operator: Option<u32>,
+    stack: StackId,
+    device: usize,
+    stream: Option<u64>,
+    work: usize,
+}
+
+struct Rows<'a> {
+    profile: &'a mut Profile,
+    trace: &'a Trace,
+    unknown_stack: StackId,
+    devices: FxHashMap<u32, usize>,
+    works: IndexSet<Work, FxBuildHasher>,
+    /// To an index into `works`.
+    named: FxHashMap<(WorkCategory, u32), usize>,
+    launches: FxHashMap<Site, u32>,
+    /// From a device, a work and an index into [`Trace::launches`].
+    shapes: FxHashMap<(usize, usize, u32), u32>,
+}
+
+impl Rows<'_> {
+    fn event(&mut self, record: &WorkRecord, caller: Option<&HostEvent>, clock: Clock) -> WorkEvent {
+        let work = *self
+            .named
+            .entry((record.category, record.name))
+            .or_insert_with(|| self.works.insert_full(names::work(record.category, &self.trace.names[record.name])).0);
+        let device = self.devices[&record.device];
+        let site = Site {
+            thread: caller.map(|call| call.thread),
+            operator: caller.and_then(|call| match call.kind {
+                HostKind::RuntimeCall { operator, .. } => operator,
+                _ => None,
+            }),
+            stack: caller.map_or(self.unknown_stack, |call| call.stack),
+            device,
+            stream: record.stream,
+            work,
+        };
+        self.profile.quality.truncated_stacks += u64::from(caller.is_none());
+        WorkEvent {
+            span: clock.span(record.start_ns, record.end_ns),
+            submit_ns: caller.map(|call| call.span.start_ns),
+            nested_ns: 0,
+            bytes: record.bytes,
+            launches: self.launches_row(site),
+            shape: self.shape_row(record, device, work),
+        }
+    }
+
+    fn launches_row(&mut self, site: Site) -> u32 {
+        *self.launches.entry(site).or_insert_with_key(|site| {
+            self.profile.launches.push(Launches {
+                process: 0,
+                thread: site.thread.map(|thread| thread as usize),
+                device: Some(site.device),
+                stream: site.stream,
+                stack: site.stack,
+                operator: site.operator.map(|operator| operator as usize),
+                work: self.works[site.work].clone(),
+                count: 0,
+                timed: 0,
+                device_ns: 0,
+                estimated_ns: 0,
+                bytes: 0,
+                samples: Vec::new(),
+            });
+            self.profile.launches.len() as u32 - 1
+        })
+    }
+
+    fn shape_row(&mut self, record: &WorkRecord, device: usize, work: usize) -> Option<u32> {
+        let launch = &self.trace.launches[record.launch];
+        let shape = launch.shape.filter(|_| record.category == WorkCategory::Kernel)?;
+        Some(*self.shapes.entry((device, work, record.launch)).or_insert_with(|| {
+            self.profile.shapes.push(ShapedLaunches {
+                device,
+                work: self.works[work].clone(),
+                shape,
+                blocks_per_multiprocessor: launch.blocks_per_multiprocessor,
+                occupancy: launch.occupancy,
+                count: 0,
+                device_ns: 0,
+            });
+            self.profile.shapes.len() as u32 - 1
+        }))
+    }
+
+    fn collective(&self, record: &WorkRecord, event: &WorkEvent, call: Option<&Call>) -> Option<Collective> {
+        let (trace, row) = (self.trace, &self.profile.launches[event.launches as usize]);
+        if !matches!(&row.work, Work::Kernel(kernel) if kernel.is_communication()) {
+            return None;
+        }
+        let of_caller = || Some(Exchange::of_record(trace, &trace.host[call?.exchange? as usize]));
+        let described = trace.launches[record.launch].exchange.as_deref().cloned().or_else(of_caller);
+        let Exchange { name, group, bytes } = described.unwrap_or_else(|| Exchange::of_kernel(row.work.name()));
+        let call_ns = event.submit_ns.unwrap_or(event.span.start_ns);
+        Some(Collective { name, group, bytes, stack: call.map(|_| row.stack), call_ns, span: event.span })
+    }
+}

@@ -1,0 +1,67 @@
+//! A bar on the terminal while reading takes long, and a way to stop the readers.
+
+use std::io::{self, Read};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+const PATIENCE: Duration = Duration::from_millis(500);
+const TEMPLATE: &str = "aiflame: reading {wide_bar} {bytes} of {total_bytes}";
+
+pub struct Progress {
+    /// `None` if no bar is to be drawn.
+    total_bytes: Option<u64>,
+    read_bytes: AtomicU64,
+    start: Instant,
+    /// It draws only on a terminal, and clears itself when it is dropped.
+    bar: OnceLock<ProgressBar>,
+    is_cancelled: AtomicBool,
+}
+
+impl Progress {
+    pub fn new(total_bytes: Option<u64>) -> Self {
+        Self {
+            total_bytes,
+            read_bytes: 0.into(),
+            start: Instant::now(),
+            bar: OnceLock::new(),
+            is_cancelled: false.into(),
+        }
+    }
+
+    pub fn watch<R>(&self, source: R) -> Watched<'_, R> {
+        Watched { source, progress: self }
+    }
+
+    /// Every further read fails.
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+
+    fn advance(&self, bytes: u64) {
+        let read_bytes = self.read_bytes.fetch_add(bytes, Relaxed) + bytes;
+        let Some(total_bytes) = self.total_bytes.filter(|_| self.start.elapsed() > PATIENCE) else { return };
+        let new_bar = || {
+            let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
+            ProgressBar::new(total_bytes).with_style(style)
+        };
+        self.bar.get_or_init(new_bar).set_position(read_bytes);
+    }
+}
+
+pub struct Watched<'a, R> {
+    source: R,
+    progress: &'a Progress,
+}
+
+impl<R: Read> Read for Watched<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.progress.is_cancelled.load(Relaxed) {
+            return Err(io::Error::other("reading was cancelled"));
+        }
+        self.source.read(buffer).inspect(|&bytes| self.progress.advance(bytes as u64))
+    }
+}
