@@ -1,5 +1,6 @@
 //! Figures from a profile. Nothing here knows an output format.
 
+pub mod advice;
 mod apportion;
 pub mod cover;
 pub mod devices;
@@ -9,6 +10,7 @@ pub mod flame_graph;
 mod graph_builder;
 pub mod idle;
 pub mod kernels;
+pub mod listing;
 pub mod memory;
 pub mod modules;
 pub mod operators;
@@ -16,7 +18,9 @@ pub mod precision;
 pub mod ranges;
 pub mod selection;
 pub mod spread;
+pub mod stall_reasons;
 pub mod steps;
 pub mod study;
 pub mod summary;
+pub mod tensor_cores;
 pub mod views;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::tensor_cores::TensorCores;
 use crate::profile::{Inputs, Operator, Profile, StackId};
 
 /// A total counts an operator that is inside another of its group once.
@@ -15,6 +16,11 @@ pub struct OperatorCost {
     pub total_host_ns: u64,
     pub self_device_ns: u64,
     pub total_device_ns: u64,
+    /// Whether any of the calls could use tensor cores.
+    pub is_eligible: bool,
+    /// The parts of the device times in kernels that do.
+    pub self_tensor_core_ns: u64,
+    pub total_tensor_core_ns: u64,
 }
 
 /// Most device time first.
@@ -48,7 +54,10 @@ fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> 
         add(&mut group.calls, cost.calls);
         add(&mut group.self_host_ns, cost.self_host_ns);
         add(&mut group.self_device_ns, cost.self_device_ns);
+        add(&mut group.self_tensor_core_ns, cost.self_tensor_core_ns);
+        group.is_eligible |= cost.is_eligible;
         if is_outermost {
+            add(&mut group.total_tensor_core_ns, cost.total_tensor_core_ns);
             add(&mut group.total_host_ns, cost.total_host_ns);
             add(&mut group.total_device_ns, cost.total_device_ns);
         }
@@ -61,17 +70,23 @@ fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> 
 
 /// For each of the profile's operators.
 pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
-    let own = |&Operator { calls, host_ns, runtime_ns, .. }| OperatorCost {
+    let tensor_cores = TensorCores::of(profile);
+    let own = |(&Operator { calls, host_ns, runtime_ns, .. }, &is_eligible)| OperatorCost {
         calls,
+        is_eligible,
         self_host_ns: host_ns.saturating_sub(runtime_ns),
         total_host_ns: host_ns,
         ..OperatorCost::default()
     };
-    let mut costs: Vec<_> = profile.operators.iter().map(own).collect();
+    let mut costs: Vec<_> = profile.operators.iter().zip(&tensor_cores.is_eligible).map(own).collect();
     for launches in &profile.launches {
         if let Some(cost) = launches.operator.map(|operator| &mut costs[operator]) {
             add(&mut cost.self_device_ns, launches.device_ns);
             add(&mut cost.total_device_ns, launches.device_ns);
+            if tensor_cores.are_used_by(launches.work.name()) {
+                add(&mut cost.self_tensor_core_ns, launches.device_ns);
+                add(&mut cost.total_tensor_core_ns, launches.device_ns);
+            }
         }
     }
     for (index, operator) in profile.operators.iter().enumerate().rev() {
@@ -79,6 +94,7 @@ pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
         if let Some(parent) = operator.parent.map(|parent| &mut costs[parent]) {
             parent.self_host_ns = parent.self_host_ns.saturating_sub(child.total_host_ns);
             add(&mut parent.total_device_ns, child.total_device_ns);
+            add(&mut parent.total_tensor_core_ns, child.total_tensor_core_ns);
         }
     }
     costs

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::operators::OperatorNames;
 use super::recording::{LOST, module_name, name_text};
 use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
-use crate::profile::{Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
+use crate::profile::{self, Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, CodeLocation, Key, SampleKind, Source, SourceId, WorkId};
 use crate::symbols::elf::pocl_kernel_name;
@@ -36,6 +36,7 @@ pub struct KernelCode<'a> {
     symbols: &'a Symbols,
     operators: &'a OperatorNames<'a>,
     sources: FxHashMap<SourceId, SourceText<'a>>,
+    whole_sources: FxHashMap<SourceId, Arc<str>>,
     /// For a kernel without source, the file that its line table names.
     compiled_from: FxHashMap<WorkId, &'a str>,
     line_tables: LineTables,
@@ -67,6 +68,7 @@ impl<'a> KernelCode<'a> {
             symbols,
             operators,
             sources: recording.all::<Source>().map(|(id, source)| (id, SourceText::new(&source.0))).collect(),
+            whole_sources: recording.all::<Source>().map(|(id, source)| (id, Arc::from(&*source.0))).collect(),
             compiled_from: files.collect(),
             line_tables: LineTables::default(),
             sycl_namesakes: sycl::namesakes(recording.all().filter_map(|(_, work)| symbol_of(work))),
@@ -235,7 +237,15 @@ impl<'a> KernelCode<'a> {
         let mnemonic = resolved.and_then(|resolved| resolved.mnemonic.clone());
         let library_call = users.library_call.map(|scope| self.function_name(&scope.symbol));
         let offset = resolved.map_or(svma, |resolved| resolved.offset);
-        Instruction { callees, line, library_call, mnemonic, offset }
+        let text = resolved.and_then(|resolved| resolved.text.clone());
+        let source = users.innermost.and_then(|scope| scope.line.as_ref()).map(|(path, _)| {
+            let whole = match self.recording.get(work) {
+                Some(records::Work::Kernel { source: Some(id), .. }) => self.whole_sources.get(id),
+                _ => None,
+            };
+            whole.cloned().map_or_else(|| profile::Source::Path(path.clone()), profile::Source::Text)
+        });
+        Instruction { callees, line, library_call, mnemonic, text, source, offset }
     }
 }
 

@@ -164,8 +164,20 @@ pub struct Instruction {
     /// The function of SYCL's, inlined at `line`, that the instruction is from.
     pub library_call: Option<String>,
     pub mnemonic: Option<String>,
+    /// With its operands.
+    pub text: Option<String>,
+    /// What `line` is a line of.
+    pub source: Option<Source>,
     /// From the start of the function that holds the instruction.
     pub offset: u64,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Source {
+    /// As the program handed it to the runtime.
+    Text(Arc<str>),
+    /// Where the compiler read it.
+    Path(String),
 }
 
 pub struct Callee {

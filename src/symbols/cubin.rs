@@ -293,7 +293,7 @@ impl CubinLines {
         scopes.push(scope(symbol, line));
         scopes.reverse();
         let line_is_guessed = row.is_some_and(|row| row.guessed_from_address.is_some());
-        Instruction { scopes, line_is_guessed, mnemonic: None, offset }
+        Instruction { scopes, line_is_guessed, offset, ..Instruction::default() }
     }
 
     /// The path of the file in which the function itself was written.

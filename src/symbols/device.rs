@@ -20,6 +20,9 @@ pub struct Instruction {
     pub mnemonic: Option<String>,
     /// From the start of the function.
     pub offset: u64,
+    /// With its operands. Older files of symbols lack it, so it is stored after the rest.
+    #[serde(skip)]
+    pub text: Option<String>,
 }
 
 pub struct DeviceImage<'a> {
@@ -41,12 +44,8 @@ impl<'a> DeviceImage<'a> {
         let (line_svma, line_is_guessed) =
             dwarf.and_then(|dwarf| dwarf::nearest_line(dwarf, start_svma, svma)).unwrap_or((svma, false));
         let frames = dwarf.and_then(|dwarf| dwarf.find_frames(line_svma).skip_all_loads().ok());
-        Instruction {
-            scopes: dwarf::scopes(frames, function.map(|function| &*function.name)),
-            line_is_guessed,
-            mnemonic: mnemonic_at(&self.elf, svma),
-            offset: svma - start_svma,
-        }
+        let scopes = dwarf::scopes(frames, function.map(|function| &*function.name));
+        Instruction { scopes, line_is_guessed, ..instruction_at(&self.elf, svma, svma - start_svma) }
     }
 }
 
@@ -81,15 +80,26 @@ impl KernelLines {
     }
 }
 
-pub fn mnemonic_at(elf: &object::File, svma: u64) -> Option<String> {
-    x86_mnemonic(bytes_at(elf, svma).filter(|_| elf.architecture() == Architecture::X86_64)?)
+/// Without its scopes, as is the next.
+pub fn instruction_at(elf: &object::File, svma: u64, offset: u64) -> Instruction {
+    x86_instruction(bytes_at(elf, svma).filter(|_| elf.architecture() == Architecture::X86_64), offset)
 }
 
-pub fn x86_mnemonic(code: &[u8]) -> Option<String> {
-    let instruction = Decoder::new(64, code, DecoderOptions::NONE).decode();
-    (!instruction.is_invalid()).then(|| {
-        let mut mnemonic = String::new();
-        IntelFormatter::new().format_mnemonic_options(&instruction, &mut mnemonic, FormatMnemonicOptions::NO_PREFIXES);
-        mnemonic
-    })
+/// `code` begins with the instruction. A branch's target is given as an offset too.
+pub fn x86_instruction(code: Option<&[u8]>, offset: u64) -> Instruction {
+    let decoded = Decoder::with_ip(64, code.unwrap_or_default(), offset, DecoderOptions::NONE).decode();
+    if decoded.is_invalid() {
+        return Instruction { offset, ..Instruction::default() };
+    }
+    let (mut formatter, mut mnemonic, mut text) = (IntelFormatter::new(), String::new(), String::new());
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_rip_relative_addresses(true);
+    options.set_space_after_operand_separator(true);
+    formatter.format_mnemonic_options(&decoded, &mut mnemonic, FormatMnemonicOptions::NO_PREFIXES);
+    formatter.format(&decoded, &mut text);
+    Instruction { mnemonic: Some(mnemonic), text: Some(text), offset, ..Instruction::default() }
 }

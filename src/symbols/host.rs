@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use memmap2::Mmap;
 use object::Object;
 
-use super::device::{Instruction, mnemonic_at};
+use super::device::{Instruction, instruction_at};
 use super::dwarf::{self, Scope};
 use super::elf::{Functions, bytes_at, map_file};
 use crate::recording::records::{Module, ModuleIdentity};
@@ -53,11 +53,12 @@ impl HostModule {
     /// A kernel's author has no use for the lines of a math library, so only the function is named.
     pub fn instruction(&self, svma: u64) -> Instruction {
         let function = self.functions.containing(svma);
+        let offset = svma - function.map_or(0, |function| function.svma.start);
+        let decoded = object::File::parse(&*self.file).map(|elf| instruction_at(&elf, svma, offset));
         Instruction {
             scopes: function.map(|function| Scope { symbol: function.name.clone(), line: None }).into_iter().collect(),
-            line_is_guessed: false,
-            mnemonic: object::File::parse(&*self.file).ok().and_then(|elf| mnemonic_at(&elf, svma)),
-            offset: svma - function.map_or(0, |function| function.svma.start),
+            offset,
+            ..decoded.unwrap_or_default()
         }
     }
 }

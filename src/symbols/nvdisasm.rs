@@ -1,4 +1,4 @@
-//! Mnemonics of NVIDIA's instructions. Their encoding is not published, so NVIDIA's disassembler reads them.
+//! NVIDIA's instructions as text. Their encoding is not published, so NVIDIA's disassembler reads them.
 
 use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
@@ -47,17 +47,17 @@ fn children(directory: &Path, prefix: &str) -> Vec<PathBuf> {
     children
 }
 
-/// For each function's bytes and offset in them, the mnemonic without predicate or modifiers.
+/// For each function's bytes and offset in them, the instruction with its predicate and operands.
 /// `None` where no instruction starts, or where nvdisasm does not know it. An error if it knows none.
-pub fn mnemonics(nvdisasm: &Path, architecture: &str, wanted: &[(&[u8], u64)]) -> Result<Vec<Option<String>>> {
+pub fn texts(nvdisasm: &Path, architecture: &str, wanted: &[(&[u8], u64)]) -> Result<Vec<Option<String>>> {
     ensure!(is_architecture(architecture), "{architecture:?} is not an architecture with 16-byte instructions");
     // Raw mode reads each instruction on its own, and does not mind where a branch leads.
     let mut distinct = IndexSet::new();
     let indices: Vec<_> =
         wanted.iter().map(|&(code, offset)| Some(distinct.insert_full(encoding_at(code, offset)?).0)).collect();
     let disassembler = Disassembler { nvdisasm, architecture, deadline: Instant::now() + TIMEOUT };
-    let mnemonics = disassembler.mnemonics(&Vec::from_iter(distinct))?;
-    Ok(indices.into_iter().map(|index| mnemonics.get(index?)?.clone()).collect())
+    let texts = disassembler.texts(&Vec::from_iter(distinct))?;
+    Ok(indices.into_iter().map(|index| texts.get(index?)?.clone()).collect())
 }
 
 fn is_architecture(name: &str) -> bool {
@@ -82,8 +82,8 @@ struct Disassembler<'a> {
 impl Disassembler<'_> {
     /// One run, or two if some instructions are bad: its complaints give their offsets. Where they
     /// do not, as after a crash, halving finds them.
-    fn mnemonics(&self, encodings: &[Encoding]) -> Result<Vec<Option<String>>> {
-        let mut mnemonics = vec![None; encodings.len()];
+    fn texts(&self, encodings: &[Encoding]) -> Result<Vec<Option<String>>> {
+        let mut texts = vec![None; encodings.len()];
         let mut batches = vec![Vec::from_iter(0..encodings.len())];
         let mut first_complaint = None;
         for _ in 0..MAX_RUNS {
@@ -91,9 +91,9 @@ impl Disassembler<'_> {
             let Some(batch) = batches.pop() else { break };
             match self.run(&Vec::from_iter(batch.iter().map(|&index| encodings[index])))? {
                 Ok(listing) => {
-                    for (position, mnemonic) in listing.lines().filter_map(parse_instruction) {
+                    for (position, text) in listing.lines().filter_map(parse_instruction) {
                         if let Some(&index) = batch.get(position) {
-                            mnemonics[index] = Some(mnemonic.to_owned());
+                            texts[index] = Some(text);
                         }
                     }
                 }
@@ -115,9 +115,9 @@ impl Disassembler<'_> {
                 }
             }
         }
-        match first_complaint.filter(|_| mnemonics.iter().all(Option::is_none)) {
+        match first_complaint.filter(|_| texts.iter().all(Option::is_none)) {
             Some(complaint) => bail!("{} read no instruction: {complaint}", self.nvdisasm.display()),
-            None => Ok(mnemonics),
+            None => Ok(texts),
         }
     }
 
@@ -157,12 +157,24 @@ fn read_back(mut file: fs::File) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The position and mnemonic in `/*0040*/ @!P0 LDG.E R3, desc[UR6][R6.64] ;`.
-fn parse_instruction(line: &str) -> Option<(usize, &str)> {
-    let (offset, text) = line.trim_start().strip_prefix("/*")?.split_once("*/")?;
+/// The position and text in `/*0040*/ @!P0 LDG.E R3, desc[UR6][R6.64] ;`.
+fn parse_instruction(line: &str) -> Option<(usize, String)> {
+    let (offset, rest) = line.trim_start().strip_prefix("/*")?.split_once("*/")?;
+    let mut text = rest.split(';').next()?.split_whitespace().collect::<Vec<_>>().join(" ");
+    // Each instruction is read out of its place, so a branch's target would be wrong.
+    if ["BRA", "BRX", "BSSY", "CALL", "RET", "WARPSYNC", "LEPC"].contains(&mnemonic(&text)?)
+        && let Some((before, _)) =
+            text.rsplit_once(' ').filter(|(_, last)| last.trim_start_matches('-').starts_with("0x"))
+    {
+        text = format!("{before} …");
+    }
+    Some((usize::from_str_radix(offset, 16).ok()? / INSTRUCTION_BYTES, text))
+}
+
+/// Without predicate or modifiers.
+pub fn mnemonic(text: &str) -> Option<&str> {
     let word = text.split_whitespace().find(|word| !word.starts_with('@'))?;
-    let mnemonic = word.split(['.', ';']).next().filter(|word| word.starts_with(|c: char| c.is_ascii_uppercase()))?;
-    Some((usize::from_str_radix(offset, 16).ok()? / INSTRUCTION_BYTES, mnemonic))
+    word.split('.').next().filter(|word| word.starts_with(|c: char| c.is_ascii_uppercase()))
 }
 
 /// The position in `nvdisasm error : Unrecognized operation ... at address 0x00000050`.
@@ -177,7 +189,8 @@ mod tests {
     use super::super::cubin::tests::{CUDA, Tools, instructions_of, stdout_of};
     use super::*;
 
-    /// `LDC R1, c[0x0][0x28]` on sm_90.
+    const LDC_TEXT: &str = "LDC R1, c[0x0][0x28]";
+    /// On sm_90.
     const LDC: Encoding = 0x000fe20000000800_00000a00ff017b82_u128.to_le_bytes();
 
     fn nvdisasm() -> PathBuf {
@@ -210,7 +223,14 @@ mod tests {
             let (wanted, expected): (Vec<_>, Vec<_>) =
                 instructions.map(|(name, code, offset)| ((code, offset), listed(name, offset))).unzip();
             assert!(["MUFU", "LDG", "BAR", "CALL"].iter().all(|&mnemonic| expected.contains(&Some(mnemonic.into()))));
-            assert_eq!(mnemonics(&nvdisasm(), &cubin.architecture(), &wanted).unwrap(), expected, "{options}");
+            let found = texts(&nvdisasm(), &cubin.architecture(), &wanted).unwrap();
+            let mnemonics = found.iter().map(|text| mnemonic(text.as_ref()?).map(str::to_owned));
+            assert_eq!(Vec::from_iter(mnemonics), expected, "{options}");
+            // Branches, and operands that a linker fills in, are listed with labels.
+            let whole = listing.split_whitespace().collect::<Vec<_>>().join(" ");
+            let differs = |text: &&String| !whole.contains(text.trim_end_matches('…'));
+            let different: Vec<_> = found.iter().flatten().filter(differs).collect();
+            assert!(different.is_empty() || options.contains("-rdc"), "{options}: {different:?}");
         }
     }
 
@@ -218,23 +238,23 @@ mod tests {
     fn a_bad_instruction_costs_only_itself() {
         let code = [[0xff; 16], LDC, [0; 16], [0x55; 16]].concat();
         let wanted = [0, 16, 32, 48, 17, 64, u64::MAX - 15, 16].map(|offset| (&*code, offset));
-        let found = mnemonics(&nvdisasm(), "SM90", &wanted).unwrap();
+        let found = texts(&nvdisasm(), "SM90", &wanted).unwrap();
         let found: Vec<_> = found.iter().map(Option::as_deref).collect();
-        assert_eq!(found, [None, Some("LDC"), None, None, None, None, None, Some("LDC")]);
+        assert_eq!(found, [None, Some(LDC_TEXT), None, None, None, None, None, Some(LDC_TEXT)]);
 
         // Zeros stand in for any instruction that fails without an offset.
         let deadline = Instant::now() + TIMEOUT;
         let disassembler = Disassembler { nvdisasm: &nvdisasm(), architecture: "SM90", deadline };
-        assert_eq!(disassembler.mnemonics(&[[0; 16], LDC]).unwrap(), [None, Some("LDC".into())]);
+        assert_eq!(disassembler.texts(&[[0; 16], LDC]).unwrap(), [None, Some(LDC_TEXT.into())]);
     }
 
     #[test]
     fn refuses_other_architectures() {
         for name in ["", "SM", "SM61", "SM+90", "SM90 -o x", "--help", "SM90aa", "SM0090"] {
-            assert!(mnemonics(Path::new("/absent"), name, &[]).is_err(), "{name}");
+            assert!(texts(Path::new("/absent"), name, &[]).is_err(), "{name}");
         }
-        assert_eq!(mnemonics(Path::new("/absent"), "SM90a", &[]).unwrap(), []);
-        let error = mnemonics(&nvdisasm(), "SM999", &[(&LDC, 0)]).unwrap_err();
+        assert_eq!(texts(Path::new("/absent"), "SM90a", &[]).unwrap(), []);
+        let error = texts(&nvdisasm(), "SM999", &[(&LDC, 0)]).unwrap_err();
         assert!(error.to_string().contains("SM999"), "{error}");
     }
 
@@ -244,7 +264,7 @@ mod tests {
         let nvdisasm = &directory.path().join("nvdisasm");
         write_script(nvdisasm, "exec sleep 60");
         let deadline = Instant::now() + Duration::from_millis(50);
-        let error = Disassembler { nvdisasm, architecture: "SM90", deadline }.mnemonics(&[LDC]).unwrap_err();
+        let error = Disassembler { nvdisasm, architecture: "SM90", deadline }.texts(&[LDC]).unwrap_err();
         assert!(error.to_string().contains("in time"), "{error}");
     }
 

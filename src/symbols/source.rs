@@ -26,7 +26,11 @@ impl<'a> SourceText<'a> {
     }
 
     pub fn line(&self, file: Option<&str>, number: u32) -> Option<String> {
-        self.by_place.get(&(file, number)).map(|line| line.trim().to_owned())
+        self.indented_line(file, number).map(|line| line.trim().to_owned())
+    }
+
+    pub fn indented_line(&self, file: Option<&str>, number: u32) -> Option<&'a str> {
+        self.by_place.get(&(file, number)).copied()
     }
 
     /// The file in which the kernel's name first comes before a parenthesis. A macro may have made

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::device::{DeviceImage, Instruction, KernelLines, x86_mnemonic};
+use super::device::{DeviceImage, Instruction, KernelLines, x86_instruction};
 pub use super::dwarf::Scope;
 use super::host::{HostModule, path_of};
 use super::{nvdisasm, zebin_isa};
@@ -66,8 +66,10 @@ impl Symbols {
     pub fn load(path: &Path, process: &Process) -> Self {
         let read = || {
             let bytes = super::elf::map_file(path).ok()?;
-            let (owner, symbols): (Process, Self) =
-                postcard::from_bytes(Blocks::scan(&bytes).ok()?.only(Kind::SYMBOLS)?).ok()?;
+            let ((owner, mut symbols), rest): ((Process, Self), _) =
+                postcard::take_from_bytes(Blocks::scan(&bytes).ok()?.only(Kind::SYMBOLS)?).ok()?;
+            let texts: Vec<Option<String>> = postcard::from_bytes(rest).unwrap_or_default();
+            symbols.instructions.values_mut().zip(texts).for_each(|(instruction, text)| instruction.text = text);
             (owner == *process).then_some(symbols)
         };
         read().unwrap_or_default()
@@ -75,7 +77,8 @@ impl Symbols {
 
     pub fn save(&self, path: &Path, process: &Process) -> io::Result<()> {
         let mut payload = Vec::new();
-        encode(&(process, self), &mut payload);
+        let texts: Vec<_> = self.instructions.values().map(|instruction| &instruction.text).collect();
+        encode(&(process, self, texts), &mut payload);
         let block =
             encode_block(BlockName::only(Kind::SYMBOLS), 0, payload.len().next_multiple_of(HEADER_BYTES), &payload);
         replace_file(path, &[&file_header()[..], &block].concat(), PRIVATE_MODE)
@@ -114,6 +117,7 @@ impl Symbols {
                     line_is_guessed: false,
                     mnemonic: described.mnemonic,
                     offset: described.offset,
+                    text: None,
                 }),
             };
             self.instructions.extend(instruction.map(|instruction| (location, instruction)));
@@ -142,10 +146,10 @@ impl Symbols {
         for (architecture, wanted) in self.undisassembled(recording) {
             let nvdisasm = nvdisasm::find().context(NO_NVDISASM)?;
             let (locations, code): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
-            for (location, mnemonic) in locations.into_iter().zip(nvdisasm::mnemonics(&nvdisasm, architecture, &code)?)
-            {
+            for (location, text) in locations.into_iter().zip(nvdisasm::texts(&nvdisasm, architecture, &code)?) {
+                let mnemonic = text.as_deref().and_then(nvdisasm::mnemonic).map(str::to_owned);
                 has_added |= mnemonic.is_some();
-                self.instructions.entry(location).and_modify(|instruction| instruction.mnemonic = mnemonic);
+                self.instructions.entry(location).and_modify(|known| (known.mnemonic, known.text) = (mnemonic, text));
             }
         }
         Ok(has_added)
@@ -166,18 +170,19 @@ impl FunctionReader {
     fn instruction(&mut self, recording: &Recording, id: FunctionId, offset: u64) -> Option<Instruction> {
         let Function { name, architecture, code, image } = recording.get(id)?;
         let symbol = &recording.get(*name)?.0;
-        let mnemonic = if zebin_isa::is_xe(architecture) {
+        let decoded = if zebin_isa::is_xe(architecture) {
             let decode = || zebin_isa::mnemonics(architecture, code).collect();
-            self.xe_mnemonics.entry(id).or_insert_with(decode).get(&offset).map(|&mnemonic| mnemonic.to_owned())
+            let mnemonic = self.xe_mnemonics.entry(id).or_insert_with(decode).get(&offset);
+            Instruction { mnemonic: mnemonic.map(|&mnemonic| mnemonic.to_owned()), offset, ..Instruction::default() }
         } else {
-            code.get(offset as usize..).filter(|_| architecture == Function::HOST_ARCHITECTURE).and_then(x86_mnemonic)
+            x86_instruction(code.get(offset as usize..).filter(|_| architecture == Function::HOST_ARCHITECTURE), offset)
         };
         Some(match image.and_then(|image| self.line_tables.get(recording, image)) {
-            Some(lines) => Instruction { mnemonic, ..lines.instruction(symbol, offset) },
-            None => {
-                let scopes = vec![Scope { symbol: symbol.clone(), line: None }];
-                Instruction { scopes, offset, mnemonic, line_is_guessed: false }
+            Some(lines) => {
+                let Instruction { scopes, line_is_guessed, .. } = lines.instruction(symbol, offset);
+                Instruction { scopes, line_is_guessed, ..decoded }
             }
+            None => Instruction { scopes: vec![Scope { symbol: symbol.clone(), line: None }], ..decoded },
         })
     }
 }

@@ -44,7 +44,7 @@ impl ZebinLines {
     pub fn instruction(&self, kernel: &str, offset: u64) -> Instruction {
         let bare = || (vec![Scope { symbol: kernel.into(), line: None }], false);
         let (scopes, line_is_guessed) = self.scopes(kernel, offset).unwrap_or_else(bare);
-        Instruction { scopes, line_is_guessed, mnemonic: None, offset }
+        Instruction { scopes, line_is_guessed, offset, ..Instruction::default() }
     }
 
     /// The path of the file in which the kernel itself was written.

@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::{joined, spread, unless_empty};
 use crate::analysis::kernels::{Fill, details};
-use crate::analysis::precision::uses_tensor_cores;
 use crate::analysis::spread::Spread;
 use crate::analysis::summary::Summary;
+use crate::analysis::tensor_cores::TensorCores;
 use crate::profile::{Profile, Shape};
 
 pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
-    let details = details(profile);
+    let (details, tensor_cores) = (details(profile), TensorCores::of(profile));
     let kernels = summary.kernels.iter().map(|(name, cost)| {
         let detail = &details[name];
         let shapes = detail.shapes.iter().map(|&(shape, fill)| launches(Some(shape), fill));
@@ -26,7 +26,7 @@ pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
             "samples": (cost.samples > 0).then_some(cost.samples),
             "stalls": summary.stalls.get(name).map(|stalls| Value::from_iter(stalls.iter().copied())),
             "communication": summary.collectives.contains(name),
-            "tensor_cores": uses_tensor_cores(name),
+            "tensor_cores": tensor_cores.are_used_by(name),
             "data_type": detail.data_type,
             "blocks_per_multiprocessor": detail.fill.blocks_per_multiprocessor.get(),
             "occupancy": detail.fill.occupancy.get(),

@@ -8,10 +8,12 @@ mod time;
 use serde_json::{Value, json};
 
 use super::Report;
+use crate::analysis::advice::advice;
 use crate::analysis::distributed::Distributed;
 use crate::analysis::modules::modules;
 use crate::analysis::spread::Spread;
 use crate::analysis::summary::Summary;
+use crate::analysis::tensor_cores::TensorCores;
 
 pub fn document(Report { study, view, graph }: Report) -> Value {
     let profile = &study.profile;
@@ -33,6 +35,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         "quality": profile.quality,
         "view": {"name": view, "unit": view.unit(), "total": graph.total(), "frames": graph.frame_totals()},
         "kernels": kernels::kernels(profile, &summary),
+        "tensor_cores": TensorCores::of(profile).shares(profile),
         "transfers": Value::from_iter(transfers),
         "lines": Value::from_iter(lines),
         "operators": operators::operators(profile),
@@ -43,7 +46,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         "modules": Some(modules(profile)).filter(|modules| !modules.is_empty()),
         "memory": memory::section(study),
         "distributed": Distributed::of(study),
-        "advice": null,
+        "advice": advice(study),
     })
 }
 

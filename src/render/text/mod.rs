@@ -1,7 +1,9 @@
 //! Tables for a terminal.
 
+mod advice;
 pub(super) mod any_table;
 mod distributed;
+mod listing;
 mod memory;
 mod modules;
 pub mod table;
@@ -26,6 +28,8 @@ pub fn render(report: Report) -> String {
     let work = WorkTables::of(&study.profile, REPORT_ROWS);
     let sections = [
         vec![work.headline()],
+        advice::section(study),
+        listing::section(study, FEW_ROWS),
         time::breakdown(study),
         time::slowest_steps(study, FEW_ROWS),
         time::devices(study, REPORT_ROWS),

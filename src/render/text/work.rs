@@ -4,8 +4,8 @@ use super::table::table;
 use super::time::{percentiles, time};
 use crate::analysis::kernels::details;
 use crate::analysis::operators;
-use crate::analysis::precision::uses_tensor_cores;
 use crate::analysis::summary::{Cost, Summary};
+use crate::analysis::tensor_cores::TensorCores;
 use crate::analysis::views::Unit;
 use crate::profile::Profile;
 use crate::render::units::{grouped, percent, quantity};
@@ -52,15 +52,19 @@ impl<'a> WorkTables<'a> {
     }
 
     pub fn kernels_in_detail(&self) -> Vec<String> {
-        let details = details(self.profile);
+        let (details, tensor_cores) = (details(self.profile), TensorCores::of(self.profile));
         let kernels = self.summary.kernels.iter().map(|&(name, ref cost)| {
             let detail = &details[name];
             let arithmetic: Vec<_> =
-                detail.data_type.into_iter().chain(uses_tensor_cores(name).then_some("TC")).collect();
+                detail.data_type.into_iter().chain(tensor_cores.are_used_by(name).then_some("TC")).collect();
             let rest = [time(detail.latencies.map(|spread| spread.p50_ns)), arithmetic.join(" "), name.into()];
             self.row(cost, &[&[grouped(cost.calls)][..], &percentiles(detail.durations), &rest].concat())
         });
-        table("Kernels", &["time", "", "calls", "p50", "p99", "max", "latency", "", "kernel"], kernels, self.rows)
+        let share = tensor_cores.shares(self.profile).map(|shares| shares.share).filter(|&share| share > 0.0);
+        let heading = share.map_or("Kernels".into(), |share| {
+            format!("Kernels, {:.1}% of their time on tensor cores (TC)", 100.0 * share)
+        });
+        table(&heading, &["time", "", "calls", "p50", "p99", "max", "latency", "", "kernel"], kernels, self.rows)
     }
 
     pub fn operators(&self) -> Vec<String> {
@@ -68,9 +72,14 @@ impl<'a> WorkTables<'a> {
         let operators = operators::by_name(self.profile).into_iter().map(|(name, cost)| {
             let device = [cost.total_device_ns, cost.self_device_ns].map(|ns| time(has_times.then_some(ns)));
             let host = [cost.total_host_ns, cost.self_host_ns].map(|ns| time(Some(ns)));
-            [device, host, [grouped(cost.calls), name.into()]].concat()
+            let on_tensor_cores = match cost {
+                _ if !cost.is_eligible => String::new(),
+                _ if cost.total_device_ns == 0 => "-".into(),
+                _ => percent(cost.total_tensor_core_ns, cost.total_device_ns),
+            };
+            [&device[..], &[on_tensor_cores], &host, &[grouped(cost.calls), name.into()]].concat()
         });
-        table("Operators", &["device", "self", "host", "self", "calls", "operator"], operators, self.rows)
+        table("Operators", &["device", "self", "on TC", "host", "self", "calls", "operator"], operators, self.rows)
     }
 
     pub fn stalls(&self) -> Vec<String> {

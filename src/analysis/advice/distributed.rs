@@ -1,0 +1,63 @@
+//! Several devices or ranks that work together.
+
+use super::Figure::{Count, Ns};
+use super::subject::Subject;
+use super::{Advice, percent};
+use crate::profile::{HostEvent, HostKind, Work};
+
+const MAX_COMMUNICATION_SHARE: f64 = 0.1;
+const FIRST_CAPABILITY_WITH_NCCL: [u32; 2] = [3, 5];
+
+pub fn advise(subject: &Subject) -> Vec<Advice> {
+    [communication(subject), data_parallel(subject), nccl_backend(subject)].into_iter().flatten().collect()
+}
+
+fn events_named<'a>(subject: &'a Subject, name: &'a str) -> impl Iterator<Item = &'a HostEvent> {
+    let is_named = move |event: &&HostEvent| {
+        (event.kind.is_range() || matches!(event.kind, HostKind::Operator { .. })) && subject.name_of(event) == name
+    };
+    subject.timeline.host.iter().filter(is_named)
+}
+
+fn communication(subject: &Subject) -> Option<Advice> {
+    let breakdown = &subject.period.breakdown;
+    let share = Some(subject.share(breakdown.communication_ns)).filter(|&share| share > MAX_COMMUNICATION_SHARE)?;
+    let finding = format!(
+        "Exchanging data with other ranks, or waiting for them, takes {} of the time with no computing beside it.",
+        percent(share)
+    );
+    let action = "Do more work for each exchange, with a larger batch or by accumulating gradients under `no_sync()`, or \
+        send less, for example gradients in 16 bits. If one rank is late, mend that first.";
+    let item = Advice::new("communication", finding, action).saving(breakdown.communication_ns);
+    Some(item.with("communication_ns", Ns(breakdown.communication_ns)).with("overlap_ns", Ns(breakdown.overlap_ns)))
+}
+
+fn data_parallel(subject: &Subject) -> Option<Advice> {
+    let devices = Some(subject.accelerators.len()).filter(|&devices| devices > 1)?;
+    let calls = || events_named(subject, "DataParallel.forward");
+    calls().next()?;
+    let finding = "`DataParallel` drives all GPUs from one Python process, and copies the model to each in every step.";
+    let action = "Use `DistributedDataParallel`, with one process for each GPU, started by `torchrun`.";
+    let item = Advice::new("data-parallel", finding.into(), action).at(subject.blame(calls()).line);
+    Some(item.with("devices", Count(devices as u64)))
+}
+
+fn nccl_backend(subject: &Subject) -> Option<Advice> {
+    let mut capabilities = subject.accelerators.iter().filter_map(|used| used.device.capabilities);
+    capabilities.find(|has| has.compute_capability >= FIRST_CAPABILITY_WITH_NCCL)?;
+    let mut work = subject.accelerators.iter().flat_map(|used| &used.work).map(|event| &subject.row(event).work);
+    let has_nccl = work.any(|work| matches!(work, Work::Kernel(kernel) if kernel.is_communication()));
+    let is_reduction =
+        |event: &&HostEvent| event.kind == HostKind::Communication && subject.name_of(event).ends_with(":all_reduce");
+    let reductions = subject.timeline.host.iter().filter(is_reduction).count();
+    if has_nccl || reductions == 0 {
+        return None;
+    }
+    events_named(subject, "DistributedDataParallel.forward").next()?;
+    let finding = "`DistributedDataParallel` exchanges the GPUs' gradients through the host, without NCCL.";
+    let action = "Pass `backend=\"nccl\"` to `init_process_group`, so that the GPUs exchange them directly.";
+    let communication_ns = subject.period.breakdown.communication_ns;
+    // Its copies to the host and back would go too, and they cannot be told from others.
+    let item = Advice::new("nccl-backend", finding.into(), action).with("host_reductions", Count(reductions as u64));
+    Some(item.with("communication_ns", Ns(communication_ns)))
+}

@@ -1,0 +1,134 @@
+//! A device that the host does not keep busy.
+
+use rustc_hash::FxHashMap;
+
+use super::Figure::{Count, Name, Ns, Share};
+use super::subject::{Accelerator, Blame, Subject};
+use super::{Advice, percent, quoted, share};
+use crate::analysis::cover::Cover;
+use crate::profile::{FrameKind, HostKind, Interval};
+
+const MAX_LOADER_SHARE: f64 = 0.05;
+const MIN_UTILISATION: f64 = 0.5;
+const MIN_LAUNCH_BOUND_SHARE: f64 = 0.25;
+const MIN_LATE_LAUNCHES: u64 = 20;
+/// In a longer gap, the host does more than prepare a launch.
+pub const MAX_LAUNCH_GAP_NS: u64 = 500_000;
+
+pub fn advise(subject: &Subject) -> Vec<Advice> {
+    let worst = |rule: fn(&Subject, &Accelerator) -> Option<Advice>| {
+        subject.accelerators.iter().filter_map(|used| rule(subject, used)).max_by_key(|item| item.saving_ns)
+    };
+    [data_loader(subject), worst(launch_bound), worst(low_utilisation)].into_iter().flatten().collect()
+}
+
+fn data_loader(subject: &Subject) -> Option<Advice> {
+    let loader_ns = subject.period.breakdown.dataloader_ns.filter(|&ns| subject.share(ns) > MAX_LOADER_SHARE)?;
+    let loading = || subject.timeline.host.iter().filter(|event| event.kind == HostKind::DataLoader);
+    let action = if loading().any(|event| subject.name_of(event).contains("MultiProcessing")) {
+        "The DataLoader's workers do not keep up. Raise `num_workers`, set `persistent_workers=True`, or do less for \
+         each sample, for example by decoding the data once, beforehand."
+    } else {
+        "Set the DataLoader's `num_workers` above 0, so that other processes prepare batches while the model runs."
+    };
+    let finding =
+        format!("The program waits for its next batch of data {} of the time.", percent(subject.share(loader_ns)));
+    let item = Advice::new("data-loader", finding, action).saving(loader_ns).at(subject.blame(loading()).line);
+    Some(item.with("dataloader_ns", Ns(loader_ns)).with("period_ns", Ns(subject.period_ns())))
+}
+
+fn launch_bound(subject: &Subject, used: &Accelerator) -> Option<Advice> {
+    // Other rules answer for these.
+    let excused = subject.timeline.host.iter().filter(|event| {
+        matches!(
+            event.kind,
+            HostKind::DataLoader | HostKind::Communication | HostKind::RuntimeCall { is_wait: true, .. }
+        )
+    });
+    let excused: Cover = excused.map(|event| event.span).collect();
+    let (mut blame, mut late_launches, mut gaps_ns, mut kernel_ns) = (Blame::default(), 0, 0, 0_u64);
+    let mut free_ns = used.work.first()?.span.end_ns;
+    for event in &used.work {
+        let gap = Interval::between(free_ns, event.span.start_ns);
+        let is_late = event.submit_ns.is_some_and(|submit_ns| submit_ns > free_ns);
+        free_ns = free_ns.max(event.span.end_ns);
+        if is_late && subject.is_kernel(event) && gap.duration_ns() <= MAX_LAUNCH_GAP_NS && excused.within_ns(gap) == 0
+        {
+            let gap_ns = subject.period.cover.within_ns(gap);
+            (late_launches, gaps_ns) = (late_launches + 1, gaps_ns + gap_ns);
+            kernel_ns = kernel_ns.saturating_add(event.device_ns());
+            blame.add(subject.row(event).stack, gap_ns);
+        }
+    }
+    if late_launches < MIN_LATE_LAUNCHES || subject.share(gaps_ns) < MIN_LAUNCH_BOUND_SHARE {
+        return None;
+    }
+    let culprit = blame.culprit(&subject.profile.stacks);
+    let finding = format!(
+        "The device finishes its kernels faster than the host launches them, and waits for the next one {} of the time{}.",
+        percent(subject.share(gaps_ns)),
+        culprit.mostly_in()
+    );
+    let action = if used.work.iter().any(|event| subject.row(event).operator.is_some()) {
+        "Launch fewer and larger kernels: use a larger batch, or replay the launches from a graph, as \
+         `torch.compile(mode=\"reduce-overhead\")` does."
+    } else {
+        "Launch fewer and larger kernels, or record the launches once in a graph or command list and replay that."
+    };
+    let item = Advice::new("launch-bound", finding, action).saving(gaps_ns).at(culprit.line);
+    Some(
+        item.with("late_launches", Count(late_launches))
+            .with("mean_kernel_ns", Ns(kernel_ns / late_launches))
+            .with("mean_gap_ns", Ns(gaps_ns / late_launches)),
+    )
+}
+
+fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
+    let utilisation = used.utilisation.filter(|&utilisation| utilisation < MIN_UTILISATION)?;
+    used.work.iter().find(|event| subject.is_kernel(event))?;
+    let stacks = &subject.profile.stacks;
+    let (mut blame, mut calls) = (Blame::default(), FxHashMap::<&str, u64>::default());
+    let (mut idle_ns, mut latency_ns) = (0, 0);
+    for idle in &used.idle {
+        idle_ns += idle.ns;
+        latency_ns += if idle.is_latency { idle.ns } else { 0 };
+        let Some(stack) = idle.stack else { continue };
+        blame.add(stack, idle.ns);
+        if !idle.is_at_launch && stacks.leaf(stack).kind == FrameKind::RuntimeCall {
+            *calls.entry(&stacks.leaf(stack).name).or_default() += idle.ns;
+        }
+    }
+    let culprit = blame.culprit(stacks);
+    let kernel_ns = (utilisation * subject.period_ns() as f64).round() as u64;
+    let transfer_ns = subject.period_ns().saturating_sub(kernel_ns).saturating_sub(idle_ns);
+    let is_most = |ns: u64| share(ns, idle_ns + transfer_ns) > 0.5;
+    let slow_call = calls.into_iter().find(|&(_, ns)| is_most(ns));
+    let (cause, action) = match slow_call {
+        _ if is_most(transfer_ns) => (
+            ", and spends most of the rest copying data".into(),
+            "Keep data on the device between kernels, or copy on another stream while kernels run.",
+        ),
+        _ if is_most(latency_ns) => (
+            "; for most of the rest, work had been submitted but had not begun".into(),
+            "A runtime compiles or loads a kernel at its first launch, so measure after a warm-up. If it stays, look for \
+             another process on the device, or for work that waits for an event.",
+        ),
+        Some((call, _)) => (
+            format!("; for most of the rest, the host is in the runtime's {}", quoted(call)),
+            "If that is start-up, measure after a warm-up. If not, take the call out of the loop.",
+        ),
+        None => (
+            culprit.name.map_or(String::new(), |name| format!(", and is idle mostly during {}", quoted(name))),
+            "Give it more work at a time, with a larger batch, or shorten what the host does meanwhile, which \
+             `--view idle` shows. A server that waits for requests needs neither.",
+        ),
+    };
+    let finding = format!("The device runs kernels {} of the time{cause}.", percent(utilisation));
+    let item = Advice::new("low-utilisation", finding, action).saving(idle_ns + transfer_ns);
+    Some(
+        item.at(culprit.line.filter(|_| !is_most(transfer_ns)))
+            .with("utilisation", Share(utilisation))
+            .with("idle_ns", Ns(idle_ns))
+            .with("device", Name(used.device.name.clone())),
+    )
+}

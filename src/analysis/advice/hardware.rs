@@ -1,0 +1,70 @@
+//! A GPU's tensor cores and memory.
+
+use rustc_hash::FxHashMap;
+
+use super::Figure::{Bytes, Name, Ns};
+use super::subject::{Accelerator, Blame, Subject};
+use super::{Advice, percent, share};
+use crate::analysis::cover::Cover;
+use crate::analysis::precision::data_type;
+use crate::profile::{Launches, MemoryPool};
+
+const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
+const MIN_SINGLE_PRECISION_SHARE: f64 = 0.05;
+const MAX_MEMORY_SHARE: f64 = 0.9;
+
+pub fn advise(subject: &Subject) -> Vec<Advice> {
+    let precision = subject.accelerators.iter().filter_map(|used| mixed_precision(subject, used));
+    precision.max_by_key(|item| item.saving_ns).into_iter().chain(memory_pressure(subject)).collect()
+}
+
+fn mixed_precision(subject: &Subject, used: &Accelerator) -> Option<Advice> {
+    used.device.capabilities.filter(|has| has.compute_capability[0] >= FIRST_MAJOR_WITH_TENSOR_CORES)?;
+    let (mut verdicts, mut blame, mut spans) = (FxHashMap::default(), Blame::default(), Vec::new());
+    for event in used.work.iter().filter(|event| subject.is_kernel(event)) {
+        let row = subject.row(event);
+        if *verdicts.entry(event.launches).or_insert_with(|| is_single_precision_product(subject, row)) {
+            blame.add(row.stack, event.device_ns());
+            spans.push(event.span);
+        }
+    }
+    let products_ns = Cover::from_iter(spans).parts().map(|part| subject.period.cover.within_ns(part)).sum();
+    if subject.share(products_ns) < MIN_SINGLE_PRECISION_SHARE {
+        return None;
+    }
+    let finding = format!(
+        "Matrix products and convolutions in 32-bit floats take {} of the time, and leave the GPU's tensor cores unused.",
+        percent(subject.share(products_ns))
+    );
+    let action = "Run the model under `torch.autocast`, in 16 bits. From NVIDIA's A100 on, \
+        `torch.set_float32_matmul_precision(\"high\")` is a smaller step. Both round more, so check the results.";
+    let item = Advice::new("mixed-precision", finding, action).saving(products_ns);
+    let item = item.at(blame.culprit(&subject.profile.stacks).line);
+    Some(item.with("fp32_products_ns", Ns(products_ns)).with("period_ns", Ns(subject.period_ns())))
+}
+
+fn is_single_precision_product(subject: &Subject, row: &Launches) -> bool {
+    let inputs = row.operator.and_then(|operator| subject.profile.operators[operator].inputs.as_ref());
+    subject.tensor_cores.could_serve(row)
+        && !subject.tensor_cores.are_used_by(row.work.name())
+        && data_type(row.work.name(), inputs) == Some("fp32")
+        // A product of narrower tensors may have helpers that name the type of its sums.
+        && data_type("", inputs).is_none_or(|operands| operands == "fp32")
+}
+
+fn memory_pressure(subject: &Subject) -> Option<Advice> {
+    let peaks = subject.memory_peaks.iter().filter(|peak| peak.pool.device_type != MemoryPool::HOST.device_type);
+    let fills = peaks.filter_map(|peak| {
+        let ordinal = u32::try_from(peak.pool.device_index).ok()?;
+        let device = subject.devices.iter().find(|device| device.ordinal == ordinal)?;
+        let memory_bytes = Some(device.capabilities?.memory_bytes).filter(|&bytes| bytes > 0)?;
+        Some((share(peak.allocated_bytes, memory_bytes), peak, memory_bytes))
+    });
+    let (fill, peak, memory_bytes) =
+        fills.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|fill| fill.0 > MAX_MEMORY_SHARE)?;
+    let finding = format!("At their peak, tensors fill {} of the GPU's memory.", percent(fill));
+    let action = "For room to spare or for a larger batch, recompute activations instead of keeping them \
+        (`torch.utils.checkpoint`), or hold them in 16 bits (`torch.autocast`).";
+    let item = Advice::new("memory-pressure", finding, action).with("peak_bytes", Bytes(peak.allocated_bytes));
+    Some(item.with("memory_bytes", Bytes(memory_bytes)).with("device", Name(peak.pool.name())))
+}

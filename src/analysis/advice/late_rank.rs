@@ -1,0 +1,71 @@
+//! The rank that the others wait for, and what it does meanwhile.
+
+use std::collections::BTreeMap;
+
+use super::Figure::{Count, Ns};
+use super::subject::Culprit;
+use super::{Advice, share};
+use crate::analysis::distributed::{Distributed, LateRank};
+use crate::analysis::steps::Breakdown;
+use crate::analysis::study::Study;
+use crate::profile::{HostKind, StackId};
+
+pub fn advise(study: &Study) -> Option<Advice> {
+    let run = Distributed::of(study)?;
+    let LateRank { rank, late_calls, matched_calls, delay_ns } = run.late_rank?;
+    let total_ns = run.ranks.iter().find(|late| late.rank == Some(rank))?.time.total_ns;
+    let others = run.ranks.iter().filter(|other| other.rank != Some(rank));
+    let earliest = others.max_by_key(|other| other.exchanges.waiting_ns)?.rank;
+    let [late, early] = [Some(rank), earliest].map(|rank| processes_of(study, rank));
+
+    let explains = |late_ns: u64, early_ns: u64| late_ns.saturating_sub(early_ns) > delay_ns / 2;
+    let [late_time, early_time] =
+        [&late, &early].map(|own| own.iter().map(|&process| study.periods[process].breakdown).sum::<Breakdown>());
+    let [late_stacks, early_stacks] = [&late, &early].map(|own| host_ns_by_stack(study, own));
+    let innermost = late_stacks.iter().rfind(|&(stack, &ns)| explains(ns, *early_stacks.get(stack).unwrap_or(&0)));
+    let culprit = innermost.map(|(&stack, _)| Culprit::at(&study.profile.stacks, stack)).unwrap_or_default();
+
+    let (cause, action) = if explains(late_time.kernel_ns, early_time.kernel_ns) {
+        (
+            " Its kernels take longer than theirs".into(),
+            "Give the ranks equal work, such as batches of equal length. If they have that, see whether its device is \
+             shared or throttled.",
+        )
+    } else {
+        (
+            culprit.name.map_or(" It loses the time on the host".into(), |name| {
+                format!(" It spends longer than they do in {}", super::quoted(name))
+            }),
+            "Look for work that only this rank does, such as logging or saving, and for slower data or a busier host. \
+             `--view idle --by rank` shows the ranks side by side.",
+        )
+    };
+    let finding = format!("The other ranks wait for rank {rank} at their collectives.{cause}.");
+    let item = Advice::new("late-rank", finding, action).saving(delay_ns).at(culprit.line);
+    let item = Advice { process: *late.first()?, saving_share: Some(share(delay_ns, total_ns)), ..item };
+    Some(
+        item.with("rank", Count(rank.into()))
+            .with("late_calls", Count(late_calls))
+            .with("matched_calls", Count(matched_calls))
+            .with("period_ns", Ns(total_ns)),
+    )
+}
+
+fn processes_of(study: &Study, rank: Option<u32>) -> Vec<usize> {
+    let processes = study.profile.processes.iter().enumerate();
+    let own = processes.filter(|(_, process)| process.rank == rank && !process.timeline.collectives.is_empty());
+    own.map(|(index, _)| index).collect()
+}
+
+/// With the time of what is inside.
+fn host_ns_by_stack(study: &Study, processes: &[usize]) -> BTreeMap<StackId, u64> {
+    let mut sums_ns = BTreeMap::<_, u64>::new();
+    for &process in processes {
+        let events = study.profile.processes[process].timeline.host.iter();
+        for event in events.filter(|event| event.kind != HostKind::Communication) {
+            let sum_ns = sums_ns.entry(event.stack).or_default();
+            *sum_ns = sum_ns.saturating_add(study.periods[process].cover.within_ns(event.span));
+        }
+    }
+    sums_ns
+}

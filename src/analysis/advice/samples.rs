@@ -1,0 +1,100 @@
+//! What the samples inside kernels show. They have no times, so the whole run's stand for the period's.
+
+use super::Figure::{Count, Name, Ns, Share};
+use super::subject::{Blame, Subject};
+use super::{Advice, percent, quoted, share};
+use crate::analysis::listing::{KernelRows, Listing, Site, kernel_rows};
+use crate::analysis::stall_reasons::explain;
+use crate::analysis::tensor_cores::is_on_host;
+use crate::analysis::views::instruction_times_ns;
+use crate::profile::{Instruction, Work};
+
+/// With fewer, a share is noise.
+const MIN_SAMPLES: u64 = 100;
+const MIN_KERNEL_SHARE: f64 = 0.1;
+const MIN_STALL_SHARE: f64 = 0.3;
+const MIN_POOL_SHARE: f64 = 0.2;
+/// The waiting loops of GNU's, LLVM's and Intel's OpenMP. A stripped library gives only its own name.
+const POOL_WAITS: [&str; 9] = [
+    "libgomp",
+    "gomp_barrier",
+    "gomp_team_barrier",
+    "libomp",
+    "libiomp",
+    "kmp_flag",
+    "__kmp_wait",
+    "_barrier_gather",
+    "__kmp_join_barrier",
+];
+
+pub fn advise(subject: &Subject) -> Vec<Advice> {
+    if subject.launches.iter().all(|(row, _)| row.samples.is_empty()) {
+        return Vec::new();
+    }
+    let kernels = kernel_rows(subject.launches.iter().copied());
+    let total = |of: fn(&KernelRows) -> u64| kernels.iter().map(of).fold(0, u64::saturating_add);
+    let weight: fn(&KernelRows) -> u64 =
+        if total(|kernel| kernel.device_ns) > 0 { |kernel| kernel.device_ns } else { |kernel| kernel.samples };
+    let all = total(weight);
+    let heavy = kernels.iter().filter(|kernel| share(weight(kernel), all) >= MIN_KERNEL_SHARE);
+    heavy.filter_map(dominant_stall).chain(spinning_pool(subject)).collect()
+}
+
+fn dominant_stall(kernel: &KernelRows) -> Option<Advice> {
+    // A collective's threads wait for other ranks, whatever the hardware calls it.
+    if kernel.samples < MIN_SAMPLES || matches!(&kernel.rows[0].work, Work::Kernel(it) if it.is_communication()) {
+        return None;
+    }
+    let listing = Listing::of(kernel);
+    let &(name, count) = listing.tally.ranked_stalls().first()?;
+    let stall_share = Some(share(count, kernel.samples)).filter(|&share| share >= MIN_STALL_SHARE)?;
+    let reason = explain(name)?;
+    let finding = format!(
+        "In {} of the samples of {}, its threads were {}.",
+        percent(stall_share),
+        quoted(kernel.name),
+        reason.meaning
+    );
+    let mut item = Advice::new("stall", finding, reason.remedy?).about(kernel.name.into());
+    let worst = listing.places.iter().max_by_key(|place| place.tally.stalls.get(name));
+    if let Some(Site::Line { file, number }) = worst.map(|place| place.site) {
+        (item.file, item.line) = (Some(file.into()), Some(number));
+    }
+    item.saving_ns = (kernel.device_ns > 0).then(|| (kernel.device_ns as f64 * stall_share).round() as u64);
+    Some(
+        item.with("reason", Name(name.into()))
+            .with("stall_share", Share(stall_share))
+            .with("samples", Count(kernel.samples)),
+    )
+}
+
+/// A helper that spins between operators is not sampled into any. This is an operator's own thread, waiting for them.
+fn spinning_pool(subject: &Subject) -> Option<Advice> {
+    let is_pool_wait = |instruction: &Instruction| {
+        instruction.callees.last().is_some_and(|callee| POOL_WAITS.iter().any(|name| callee.name.contains(name)))
+    };
+    let mut blame = Blame::default();
+    let (mut operators_ns, mut spinning_ns, mut spinning_samples) = (0_u64, 0_u64, 0_u64);
+    for &(row, row_ns) in subject.launches.iter().filter(|(row, _)| is_on_host(&row.work)) {
+        operators_ns = operators_ns.saturating_add(row_ns);
+        for (samples, ns) in instruction_times_ns(row, row_ns).filter(|(at, _)| is_pool_wait(&at.instruction)) {
+            (spinning_ns, spinning_samples) =
+                (spinning_ns.saturating_add(ns), spinning_samples.saturating_add(samples.count));
+            blame.add(row.stack, ns);
+        }
+    }
+    let spinning_share = share(spinning_ns, operators_ns);
+    if spinning_samples < MIN_SAMPLES || spinning_share < MIN_POOL_SHARE {
+        return None;
+    }
+    let culprit = blame.culprit(&subject.profile.stacks);
+    let finding = format!(
+        "For {} of the operators' time, a core only spins until the other threads of the OpenMP pool have finished{}.",
+        percent(spinning_share),
+        culprit.mostly_in()
+    );
+    let action = "Those threads have too little to do, or no core to themselves. Lower `OMP_NUM_THREADS` or \
+        `torch.set_num_threads`, so that all processes together have no more threads than there are free cores.";
+    let item = Advice::new("spinning-pool", finding, action).saving(spinning_ns).at(culprit.line);
+    Some(item.with("operators_ns", Ns(operators_ns)).with("samples", Count(spinning_samples)))
+}

@@ -1,0 +1,166 @@
+//! What the rules know of one process, and how they find the code to blame.
+
+use std::collections::BTreeMap;
+
+use super::{quoted, share};
+use crate::analysis::cover::Cover;
+use crate::analysis::idle::Idle;
+use crate::analysis::study::{Period, Study};
+use crate::analysis::tensor_cores::{TensorCores, is_on_host};
+use crate::profile::{
+    Device, FrameKind, HostEvent, HostKind, Launches, MemoryPeak, Profile, SourceLine, StackId, Stacks, StepSource,
+    Timeline, Work, WorkEvent,
+};
+
+pub struct Subject<'a> {
+    pub profile: &'a Profile,
+    pub tensor_cores: &'a TensorCores<'a>,
+    pub process: usize,
+    pub timeline: &'a Timeline,
+    pub period: &'a Period,
+    pub devices: Vec<&'a Device>,
+    /// The devices that had work in the period. The processor is none.
+    pub accelerators: Vec<Accelerator<'a>>,
+    /// When any of them had work.
+    pub busy: Cover,
+    /// By thread, then by start. A wait inside another is left out.
+    pub waits: Vec<&'a HostEvent>,
+    pub memory_peaks: Vec<&'a MemoryPeak>,
+    /// Each with its device time in the period, or with all of it if there is no timeline.
+    pub launches: Vec<(&'a Launches, u64)>,
+}
+
+pub struct Accelerator<'a> {
+    pub device: &'a Device,
+    pub utilisation: Option<f64>,
+    /// What ran in the period, by start.
+    pub work: Vec<&'a WorkEvent>,
+    pub idle: Vec<&'a Idle>,
+}
+
+pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Iterator<Item = Subject<'a>> {
+    let profile = &study.profile;
+    let unused = |device| Accelerator { device, utilisation: None, work: Vec::new(), idle: Vec::new() };
+    let mut devices: Vec<_> = profile.devices.iter().map(unused).collect();
+    study.devices.iter().for_each(|used| devices[used.device].utilisation = used.utilisation);
+    study.idle.iter().for_each(|idle| devices[idle.device].idle.push(idle));
+    let mut rows_ns = vec![0_u64; profile.launches.len()];
+    for (process, period) in profile.processes.iter().zip(&study.periods) {
+        for event in process.timeline.work.iter().filter(|event| period.cover.within_ns(event.span) > 0) {
+            let (row, row_ns) = (&profile.launches[event.launches as usize], &mut rows_ns[event.launches as usize]);
+            *row_ns = row_ns.saturating_add(event.device_ns().min(period.cover.within_ns(event.span)));
+            row.device
+                .filter(|_| !is_on_host(&row.work))
+                .into_iter()
+                .for_each(|device| devices[device].work.push(event));
+        }
+    }
+    let mut parts: Vec<(Vec<_>, Vec<_>, Vec<_>, Vec<_>)> =
+        profile.processes.iter().map(|_| Default::default()).collect();
+    devices.into_iter().filter(|used| !used.work.is_empty()).for_each(|used| parts[used.device.process].0.push(used));
+    profile.memory_peaks.iter().for_each(|peak| parts[peak.process].1.push(peak));
+    profile.devices.iter().for_each(|device| parts[device.process].2.push(device));
+    for (row, ns) in profile.launches.iter().zip(rows_ns) {
+        let has_timeline = study.periods[row.process].cover.total_ns() > 0;
+        parts[row.process].3.push((row, if has_timeline { ns } else { row.device_ns }));
+    }
+
+    parts.into_iter().enumerate().map(move |(process, (accelerators, memory_peaks, devices, launches))| {
+        let timeline = &profile.processes[process].timeline;
+        let is_wait = |event: &&HostEvent| matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. });
+        let mut waits: Vec<_> = timeline.host.iter().filter(is_wait).collect();
+        waits.dedup_by(|next, last| next.thread == last.thread && next.span.end_ns <= last.span.end_ns);
+        let busy = accelerators.iter().flat_map(|used| &used.work).map(|event| event.span).collect();
+        let period = &study.periods[process];
+        Subject {
+            profile,
+            tensor_cores,
+            process,
+            timeline,
+            period,
+            devices,
+            accelerators,
+            busy,
+            waits,
+            memory_peaks,
+            launches,
+        }
+    })
+}
+
+impl<'a> Subject<'a> {
+    pub fn period_ns(&self) -> u64 {
+        self.period.cover.total_ns()
+    }
+
+    pub fn share(&self, ns: u64) -> f64 {
+        share(ns, self.period_ns())
+    }
+
+    pub fn row(&self, event: &WorkEvent) -> &'a Launches {
+        &self.profile.launches[event.launches as usize]
+    }
+
+    pub fn is_kernel(&self, event: &WorkEvent) -> bool {
+        matches!(self.row(event).work, Work::Kernel(_))
+    }
+
+    pub fn has_steps(&self) -> bool {
+        !self.timeline.steps.is_empty() && self.timeline.step_source != StepSource::WholeTrace
+    }
+
+    pub fn name_of(&self, event: &HostEvent) -> &'a str {
+        &self.profile.stacks.leaf(event.stack).name
+    }
+
+    /// Each stack is weighted by its time in the period.
+    pub fn blame<'e>(&self, events: impl Iterator<Item = &'e HostEvent>) -> Culprit<'a> {
+        let mut blame = Blame::default();
+        events.for_each(|event| blame.add(event.stack, self.period.cover.within_ns(event.span)));
+        blame.culprit(&self.profile.stacks)
+    }
+}
+
+/// A cost, by the stacks that caused it.
+#[derive(Default)]
+pub struct Blame(BTreeMap<StackId, u64>);
+
+/// The innermost code that is behind more than half of a cost.
+#[derive(Default)]
+pub struct Culprit<'a> {
+    pub line: Option<&'a SourceLine>,
+    /// A range, module or operator.
+    pub name: Option<&'a str>,
+}
+
+impl Blame {
+    pub fn add(&mut self, stack: StackId, ns: u64) {
+        let sum_ns = self.0.entry(stack).or_default();
+        *sum_ns = sum_ns.saturating_add(ns);
+    }
+
+    pub fn culprit(mut self, stacks: &Stacks) -> Culprit<'_> {
+        let total_ns = self.0.values().copied().fold(0, u64::saturating_add);
+        // A stack comes after its caller, so each has its callees' cost by the time that it is the last.
+        while let Some((stack, ns)) = self.0.pop_last() {
+            if ns > total_ns / 2 {
+                return Culprit::at(stacks, stack);
+            }
+            stacks.caller(stack).into_iter().for_each(|caller| self.add(caller, ns));
+        }
+        Culprit::default()
+    }
+}
+
+impl<'a> Culprit<'a> {
+    pub fn at(stacks: &'a Stacks, stack: StackId) -> Self {
+        let named = stacks.leaf_to_root(stack).filter(|frame| frame.kind == FrameKind::Annotation);
+        let name = named.map(|frame| &*frame.name).find(|name| !name.starts_with("ProfilerStep"));
+        Self { line: stacks.users_line(stack).and_then(|frame| frame.line.as_ref()), name }
+    }
+
+    /// For the end of a sentence.
+    pub fn mostly_in(&self) -> String {
+        self.name.map_or(String::new(), |name| format!(", mostly in {}", quoted(name)))
+    }
+}

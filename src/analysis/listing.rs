@@ -1,0 +1,179 @@
+//! A kernel's samples, laid out along its source and its instructions.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fs;
+
+use indexmap::IndexMap;
+
+use crate::profile::{Instruction, InstructionSamples, Kernel, Launches, Source, SourceLine, Work};
+use crate::symbols::source::SourceText;
+
+/// Shown before and after each sampled line.
+const CONTEXT_LINES: u32 = 2;
+const MAX_SOURCE_BYTES: u64 = 16 << 20;
+
+pub struct Listing<'a> {
+    pub tally: Tally<'a>,
+    /// Lines in the order of their source, then the functions without lines, most samples first.
+    pub places: Vec<Place<'a>>,
+    /// The files whose text is today's, and need not be what was compiled.
+    pub files_read: Vec<&'a str>,
+}
+
+pub struct Place<'a> {
+    pub site: Site<'a>,
+    /// With its indentation.
+    pub text: Option<String>,
+    source: Option<&'a Source>,
+    /// Empty for a line that is only context.
+    pub tally: Tally<'a>,
+    /// By offset.
+    pub instructions: Vec<ListedInstruction<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Site<'a> {
+    Line {
+        file: &'a str,
+        number: u32,
+    },
+    /// Code without a line, in a function that the kernel calls or else in the kernel itself.
+    Function(Option<&'a str>),
+}
+
+pub struct ListedInstruction<'a> {
+    /// What the offset counts from, if that is not the kernel.
+    pub function: Option<&'a str>,
+    pub offset: u64,
+    /// The mnemonic alone where operands are unknown.
+    pub text: Option<&'a str>,
+    pub tally: Tally<'a>,
+}
+
+#[derive(Default)]
+pub struct Tally<'a> {
+    pub samples: u64,
+    pub stalls: BTreeMap<&'a str, u64>,
+}
+
+impl<'a> Tally<'a> {
+    fn add(&mut self, samples: &'a InstructionSamples) {
+        self.samples = self.samples.saturating_add(samples.count);
+        for (reason, count) in samples.stalls.iter().flatten() {
+            let sum = self.stalls.entry(reason).or_default();
+            *sum = sum.saturating_add(*count);
+        }
+    }
+
+    /// Most samples first.
+    pub fn ranked_stalls(&self) -> Vec<(&'a str, u64)> {
+        let mut stalls: Vec<_> = self.stalls.iter().map(|(&reason, &count)| (reason, count)).collect();
+        stalls.sort_by_key(|&(_, count)| Reverse(count));
+        stalls
+    }
+}
+
+/// The launches of the kernels of one name.
+pub struct KernelRows<'a> {
+    pub name: &'a str,
+    pub device_ns: u64,
+    pub samples: u64,
+    pub rows: Vec<&'a Launches>,
+}
+
+/// Each row comes with the device time to count for it. Most of that first, then most samples.
+pub fn kernel_rows<'a>(rows: impl Iterator<Item = (&'a Launches, u64)>) -> Vec<KernelRows<'a>> {
+    let mut kernels = IndexMap::<_, _, rustc_hash::FxBuildHasher>::default();
+    for (row, ns) in rows.filter(|(row, _)| matches!(row.work, Work::Kernel(_))) {
+        let name = row.work.name();
+        let kernel = kernels.entry(name).or_insert(KernelRows { name, device_ns: 0, samples: 0, rows: Vec::new() });
+        kernel.device_ns = kernel.device_ns.saturating_add(ns);
+        kernel.samples = row.samples.iter().fold(kernel.samples, |sum, samples| sum.saturating_add(samples.count));
+        kernel.rows.push(row);
+    }
+    let mut kernels: Vec<_> = kernels.into_values().collect();
+    kernels.sort_by_key(|kernel| Reverse((kernel.device_ns, kernel.samples)));
+    kernels
+}
+
+impl<'a> Listing<'a> {
+    /// Without the text of its lines.
+    pub fn of(kernel: &KernelRows<'a>) -> Self {
+        let mut tally = Tally::default();
+        let mut sites = BTreeMap::<Site, (&Instruction, Tally, BTreeMap<_, Tally>)>::new();
+        for samples in kernel.rows.iter().flat_map(|row| &row.samples) {
+            let instruction = &*samples.instruction;
+            let function = instruction.callees.iter().rfind(|callee| !callee.inlined).map(|callee| &*callee.name);
+            let site = match &instruction.line {
+                Some(SourceLine { file, number, .. }) => Site::Line { file, number: *number },
+                None => Site::Function(function),
+            };
+            let text = instruction.text.as_deref().or(instruction.mnemonic.as_deref());
+            let (_, at_site, instructions) =
+                sites.entry(site).or_insert_with(|| (instruction, Tally::default(), BTreeMap::new()));
+            for tally in [&mut tally, at_site, instructions.entry((function, instruction.offset, text)).or_default()] {
+                tally.add(samples);
+            }
+        }
+
+        let places = sites.into_iter().map(|(site, (first, tally, instructions))| {
+            let listed = |((function, offset, text), tally)| ListedInstruction { function, offset, text, tally };
+            let instructions = instructions.into_iter().map(listed).collect();
+            Place { site, text: None, source: first.source.as_ref(), tally, instructions }
+        });
+        let mut listing = Self { tally, places: places.collect(), files_read: Vec::new() };
+        listing.sort();
+        listing
+    }
+
+    /// Adds the text of the sampled lines, and the lines around them.
+    pub fn with_source(mut self) -> Self {
+        let mut sources: Vec<_> = self.places.iter().filter_map(|place| place.source).collect();
+        sources.dedup();
+        let mut context = BTreeMap::new();
+        for source in sources {
+            let read;
+            let (text, is_a_file) = match source {
+                Source::Text(text) => (SourceText::new(text), false),
+                Source::Path(path) => {
+                    let Some(contents) = read_source(path) else { continue };
+                    self.files_read.push(path);
+                    read = contents;
+                    (SourceText::new(&read), true)
+                }
+            };
+            let text_of = |file, number| {
+                let name = (file != Kernel::JIT_FILE && !is_a_file).then_some(file);
+                text.indented_line(name, number).map(str::to_owned)
+            };
+            for place in self.places.iter_mut().filter(|place| place.source == Some(source)) {
+                let Site::Line { file, number } = place.site else { continue };
+                place.text = text_of(file, number);
+                let around = number.saturating_sub(CONTEXT_LINES)..=number.saturating_add(CONTEXT_LINES);
+                context.extend(around.filter_map(|number| Some((Site::Line { file, number }, text_of(file, number)?))));
+            }
+        }
+        self.places.iter().for_each(|place| _ = context.remove(&place.site));
+        self.places.extend(context.into_iter().map(|(site, text)| Place {
+            site,
+            text: Some(text),
+            source: None,
+            tally: Tally::default(),
+            instructions: Vec::new(),
+        }));
+        self.sort();
+        self
+    }
+
+    fn sort(&mut self) {
+        let order = |place: &Place<'a>| matches!(place.site, Site::Function(_)).then_some(Reverse(place.tally.samples));
+        self.places.sort_by_key(|place| (order(place), place.site));
+    }
+}
+
+/// The path is a recording's, and may name a pipe or a device here.
+fn read_source(path: &str) -> Option<String> {
+    fs::metadata(path).ok().filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,93 @@
+//! Which kernels use tensor cores, and which operators could.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::precision::{is_eligible, is_matrix_instruction, uses_tensor_cores};
+use crate::profile::{Kernel, Launches, Profile, Work};
+
+/// A kernel that multiplies on tensor cores is found doing so long before this.
+const SAMPLES_THAT_RULE_OUT: u64 = 10_000;
+
+pub struct TensorCores<'a> {
+    by_kernel: FxHashMap<&'a str, bool>,
+    /// For each of the profile's operators: by its name, by a kernel of its own, or by an operator that it called.
+    pub is_eligible: Vec<bool>,
+    /// For each of the profile's operators: whether it is, or is inside, an innermost eligible one.
+    is_in_product: Vec<bool>,
+}
+
+#[derive(Serialize)]
+pub struct Shares {
+    /// Of all kernel time.
+    pub share: f64,
+    /// Of the device time under operators.
+    pub eligible_share: Option<f64>,
+}
+
+impl<'a> TensorCores<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        let mut found = Self { by_kernel: by_kernel(profile), is_eligible: Vec::new(), is_in_product: Vec::new() };
+        let mut eligible: Vec<_> = profile.operators.iter().map(|operator| is_eligible(&operator.name)).collect();
+        for launches in profile.launches.iter().filter(|launches| found.are_used_by(launches.work.name())) {
+            launches.operator.into_iter().for_each(|operator| eligible[operator] = true);
+        }
+        let mut is_in_product = eligible.clone();
+        for (index, operator) in profile.operators.iter().enumerate().rev() {
+            if let Some(parent) = operator.parent.filter(|_| eligible[index]) {
+                (eligible[parent], is_in_product[parent]) = (true, false);
+            }
+        }
+        for (index, operator) in profile.operators.iter().enumerate() {
+            is_in_product[index] |= operator.parent.is_some_and(|parent| is_in_product[parent]);
+        }
+        (found.is_eligible, found.is_in_product) = (eligible, is_in_product);
+        found
+    }
+
+    pub fn are_used_by(&self, kernel_name: &str) -> bool {
+        self.by_kernel.get(kernel_name) == Some(&true)
+    }
+
+    /// Whether the work is part of a matrix product, a convolution or the like.
+    pub fn could_serve(&self, launches: &Launches) -> bool {
+        launches.operator.is_some_and(|operator| self.is_in_product[operator])
+    }
+
+    /// `None` if no kernel was timed on an accelerator.
+    pub fn shares(&self, profile: &Profile) -> Option<Shares> {
+        let share = |is_counted: &dyn Fn(&Launches) -> bool, is_part: &dyn Fn(&Launches) -> bool| {
+            let rows = profile.launches.iter().filter(|row| is_counted(row) && !is_on_host(&row.work));
+            let whole_ns: f64 = rows.clone().map(|row| row.device_ns as f64).sum();
+            let part_ns = rows.filter(|row| is_part(row)).fold(0.0, |sum, row| sum + row.device_ns as f64);
+            (whole_ns > 0.0).then(|| part_ns / whole_ns)
+        };
+        Some(Shares {
+            share: share(&|row| matches!(row.work, Work::Kernel(_)), &|row| self.are_used_by(row.work.name()))?,
+            eligible_share: share(&|row| row.operator.is_some(), &|row| self.could_serve(row)),
+        })
+    }
+}
+
+/// Whether it is an operator that ran on the processor.
+pub fn is_on_host(work: &Work) -> bool {
+    matches!(work, Work::Kernel(kernel) if kernel.file == Kernel::CPU_FILE)
+}
+
+/// Sampled instructions overrule the name.
+fn by_kernel(profile: &Profile) -> FxHashMap<&str, bool> {
+    let mut sampled = FxHashMap::<&str, (bool, u64)>::default();
+    for launches in &profile.launches {
+        let Work::Kernel(kernel) = &launches.work else { continue };
+        let (has_matrix_instruction, count) = sampled.entry(&kernel.name).or_default();
+        for samples in &launches.samples {
+            let Some(mnemonic) = &samples.instruction.mnemonic else { continue };
+            *has_matrix_instruction |= is_matrix_instruction(mnemonic);
+            *count = count.saturating_add(samples.count);
+        }
+    }
+    let verdicts = sampled.into_iter().map(|(name, (has_matrix_instruction, count))| {
+        (name, has_matrix_instruction || (count < SAMPLES_THAT_RULE_OUT && uses_tensor_cores(name)))
+    });
+    verdicts.collect()
+}

@@ -1,0 +1,56 @@
+//! What to change.
+
+use crate::analysis::advice::{Advice, Figure, advice};
+use crate::analysis::study::Study;
+use crate::analysis::views::Unit;
+use crate::render::units::{grouped, quantity};
+use crate::text::printable;
+
+const COLUMNS: usize = 110;
+
+pub fn section(study: &Study) -> Vec<String> {
+    let items = advice(study).unwrap_or_default();
+    let heading = match items.iter().filter(|item| item.saving_ns.is_some()).count() {
+        0 | 1 => "Advice",
+        _ => "Advice, largest saving first; the savings may overlap",
+    };
+    let heading = (!items.is_empty()).then(|| [String::new(), heading.into()]);
+    heading.into_iter().flatten().chain(items.iter().flat_map(|item| lines(study, item))).collect()
+}
+
+fn lines(study: &Study, item: &Advice) -> Vec<String> {
+    let share = item.saving_share.map_or(String::new(), |share| format!(" ({:.1}%)", 100.0 * share));
+    let saving = item.saving_ns.map(|ns| format!(": saves at most {}{share}", quantity(ns, Unit::Ns)));
+    let place = item.file.as_ref().zip(item.line).map(|(file, line)| format!(", at {file}:{line}"));
+    let title: String = [Some(item.rule.into()), saving, place, whose(study, item)].into_iter().flatten().collect();
+    let evidence: Vec<_> = item.evidence.iter().map(|(name, figure)| evidence(name, figure)).collect();
+
+    let options = textwrap::Options::new(COLUMNS).initial_indent("    ").subsequent_indent("    ");
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false);
+    let paragraphs = [format!("{} {}", item.finding, item.action), format!("Evidence: {}.", evidence.join(", "))];
+    let paragraphs = paragraphs.map(|paragraph| printable(&paragraph));
+    let wrapped = paragraphs.iter().flat_map(|paragraph| textwrap::wrap(paragraph, &options)).map(String::from);
+    std::iter::once(format!("  {}", printable(&title))).chain(wrapped).collect()
+}
+
+fn whose(study: &Study, item: &Advice) -> Option<String> {
+    let process = Some(&study.profile.processes[item.process]).filter(|_| study.profile.processes.len() > 1)?;
+    let name = match (process.rank, process.pid) {
+        (Some(rank), _) => format!("rank {rank}"),
+        (None, Some(pid)) => format!("process {pid}"),
+        (None, None) => process.program.clone(),
+    };
+    let others = (item.processes > 1).then(|| format!(", the worst of {}", item.processes));
+    Some(format!(", in {name}{}", others.unwrap_or_default()))
+}
+
+fn evidence(name: &str, figure: &Figure) -> String {
+    let value = match figure {
+        Figure::Ns(ns) => quantity(*ns, Unit::Ns),
+        Figure::Bytes(bytes) => quantity(*bytes, Unit::Bytes),
+        Figure::Count(count) => grouped(*count),
+        Figure::Share(share) => format!("{:.1}%", 100.0 * share),
+        Figure::Name(name) => name.clone(),
+    };
+    format!("{} {value}", name.trim_end_matches("_ns").trim_end_matches("_bytes").replace('_', " "))
+}

@@ -1,0 +1,127 @@
+//! The annotated source and disassembly of the kernels that `--kernel` chose.
+
+use super::table::shortened;
+use crate::analysis::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
+use crate::analysis::stall_reasons::explain;
+use crate::analysis::study::Study;
+use crate::analysis::views::Unit;
+use crate::render::units::{grouped, percent, quantity};
+use crate::text::printable;
+
+/// An instruction or function is listed if it has one in so many of its kernel's samples.
+const RAREST_LISTED: u64 = 500;
+const STALLS_OF_A_ROW: usize = 2;
+
+pub fn section(study: &Study, limit: usize) -> Vec<String> {
+    if study.selection.kernel.is_none() {
+        return Vec::new();
+    }
+    let mut kernels = kernel_rows(study.profile.launches.iter().map(|row| (row, row.device_ns)));
+    let has_kernels = !kernels.is_empty();
+    kernels.retain(|kernel| kernel.samples > 0);
+    let remark = match kernels.len() {
+        0 if has_kernels => Some(
+            "No source or instructions: these kernels have no samples. A PyTorch trace has none, and `aiflame doctor` \
+             says what a recording needs."
+                .into(),
+        ),
+        count => (count > limit).then(|| format!("Sampled kernels that are not listed: {}.", count - limit)),
+    };
+    let remark = remark.into_iter().flat_map(|remark| [String::new(), remark]);
+    kernels.iter().take(limit).flat_map(of_kernel).chain(remark).collect()
+}
+
+fn of_kernel(kernel: &KernelRows) -> Vec<String> {
+    let listing = Listing::of(kernel).with_source();
+    let time = Some(kernel.device_ns).filter(|&ns| ns > 0).map(|ns| format!(" in {}", quantity(ns, Unit::Ns)));
+    let (name, samples) = (shortened(&printable(kernel.name)), grouped(kernel.samples));
+    let mut lines = vec![String::new(), format!("Listing of {name}: {samples} samples{}", time.unwrap_or_default())];
+    for (reason, count) in listing.tally.ranked_stalls() {
+        let meaning = explain(reason).map_or(String::new(), |reason| format!(": {}", reason.meaning));
+        lines.push(format!("  {:>6}  {}{meaning}", percent(count, kernel.samples), printable(reason)));
+    }
+    lines.extend(listing.files_read.iter().map(|path| format!("  source: {}, as it is now", printable(path))));
+
+    let mut rows = Rows { all_samples: kernel.samples, rows: Vec::new() };
+    let (mut previous, mut in_rare_functions) = (None, 0);
+    for place in &listing.places {
+        match (previous.replace(place.site), place.site) {
+            (_, Site::Function(_)) if rows.is_rare(&place.tally) => {
+                in_rare_functions += place.tally.samples;
+                continue;
+            }
+            (Some(Site::Line { file: last_file, number: last }), Site::Line { file, number }) if last_file == file => {
+                rows.rows.extend((number - last > 1).then(|| unmeasured("    ⋮")));
+            }
+            (_, Site::Line { file, .. }) => rows.rows.push(unmeasured(file)),
+            (_, Site::Function(_)) => {}
+        }
+        rows.add_place(place);
+    }
+    rows.add_rest(in_rare_functions, "other functions");
+    lines.extend(rows.aligned(!listing.tally.stalls.is_empty()));
+    lines
+}
+
+/// Samples, their share, stalls and code.
+type Row = [String; 4];
+
+fn unmeasured(code: &str) -> Row {
+    [String::new(), String::new(), String::new(), code.into()]
+}
+
+struct Rows {
+    all_samples: u64,
+    rows: Vec<Row>,
+}
+
+impl Rows {
+    fn is_rare(&self, tally: &Tally) -> bool {
+        tally.samples < self.all_samples / RAREST_LISTED
+    }
+
+    fn add(&mut self, tally: &Tally, code: String) {
+        let stalls = tally.ranked_stalls().into_iter().take(STALLS_OF_A_ROW);
+        let stalls: Vec<_> = stalls.map(|(reason, count)| format!("{reason} {}", grouped(count))).collect();
+        self.rows.push(match tally.samples {
+            0 => unmeasured(&code),
+            samples => [grouped(samples), percent(samples, self.all_samples), stalls.join(", "), code],
+        });
+    }
+
+    fn add_rest(&mut self, samples: u64, what: &str) {
+        if samples > 0 {
+            self.add(&Tally { samples, ..Tally::default() }, what.into());
+        }
+    }
+
+    fn add_place(&mut self, place: &Place) {
+        let code = match place.site {
+            Site::Line { number, .. } => {
+                format!("{number:>5} | {}", place.text.as_deref().unwrap_or_default().replace('\t', "    "))
+            }
+            Site::Function(function) => format!("{}, without a line", function.unwrap_or("the kernel")),
+        };
+        self.add(&place.tally, code);
+        let (rare, listed): (Vec<_>, Vec<_>) = place.instructions.iter().partition(|it| self.is_rare(&it.tally));
+        for instruction in &listed {
+            let function = instruction.function.filter(|_| matches!(place.site, Site::Line { .. }));
+            let function = function.map_or(String::new(), |name| format!("  (in {name})"));
+            let (offset, text) = (format!("{:#x}", instruction.offset), instruction.text.unwrap_or_default());
+            self.add(&instruction.tally, format!("{offset:>16}  {text}{function}"));
+        }
+        if !listed.is_empty() {
+            self.add_rest(rare.iter().map(|it| it.tally.samples).sum(), &format!("{:>16}", "others"));
+        }
+    }
+
+    fn aligned(self, has_stalls: bool) -> impl Iterator<Item = String> {
+        let header = ["samples", "", if has_stalls { "stalls" } else { "" }, "line or instruction"].map(String::from);
+        let rows: Vec<_> = std::iter::once(header).chain(self.rows).collect();
+        let [a, b, c] = [0, 1, 2].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+        rows.into_iter().map(move |[samples, share, stalls, code]| {
+            let line = format!("  {samples:>a$}  {share:>b$}  {stalls:<c$}  {}", shortened(&code));
+            printable(&line).trim_end().to_owned()
+        })
+    }
+}
