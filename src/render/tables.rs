@@ -107,6 +107,9 @@ fn properties(schema: &'static Value) -> Vec<(&'static str, &'static Value)> {
     properties.map(|(key, schema)| (key.as_str(), schema)).collect()
 }
 
-fn with_referred(schema: &'static Value) -> impl Iterator<Item = &'static Value> {
-    std::iter::successors(Some(schema), |schema| SCHEMA.pointer(schema["$ref"].as_str()?.strip_prefix('#')?))
+/// The schema, and all that it includes.
+fn with_referred(schema: &'static Value) -> std::vec::IntoIter<&'static Value> {
+    let referred = schema["$ref"].as_str().and_then(|to| SCHEMA.pointer(to.strip_prefix('#')?));
+    let included = referred.into_iter().chain(schema["allOf"].as_array().into_iter().flatten());
+    Vec::from_iter([schema].into_iter().chain(included.flat_map(with_referred))).into_iter()
 }

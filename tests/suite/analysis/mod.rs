@@ -1,7 +1,10 @@
 //! Tests of the analyses and their outputs, most of them on traces whose figures are known beforehand.
 
 mod advice;
+mod distributed;
 mod expected;
+mod memory;
+mod modules;
 mod selection;
 mod steps;
 mod tables;

@@ -1,6 +1,6 @@
 //! The lists of the report, as CSV and as text.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::steps::training;
 use super::traces::*;
@@ -23,6 +23,41 @@ fn csv_has_the_kernels_or_the_table_that_is_named() {
     assert_eq!(column(&table("steps"), "dataloader_ns"), ["300000", "300000"]);
     assert_eq!(column(&table("kernels.operators"), "kernels.name"), ["gemm", "ncclDevKernel_AllReduce"]);
     assert_eq!(column(&table("kernels.operators"), "operator"), ["aten::mm", ""]);
+}
+
+/// `rows` are those of the table `name`.
+fn assert_has_all_fields(sandbox: &Sandbox, name: &str, rows: Vec<&Value>) -> usize {
+    let is_table = |value: &Value| value[0].is_object();
+    let csv = report(sandbox, &["trace.json", "--format", "csv", "--table", name]);
+    let headings: Vec<_> = csv.lines().next().unwrap().split(',').collect();
+    assert_eq!(column(&csv, headings[0]).len(), rows.len(), "{name}");
+    let fields = rows[0].as_object().unwrap().iter().filter(|(_, value)| !value.is_null() && !value.is_object());
+    let tables = fields.map(|(key, value)| {
+        if !is_table(value) {
+            assert!(*value == json!([]) || headings.contains(&&**key), "{name} has no column {key}");
+            return 0;
+        }
+        let inner = rows.iter().filter_map(|row| row[key].as_array()).flatten();
+        assert_has_all_fields(sandbox, &format!("{name}.{key}"), inner.collect())
+    });
+    1 + tables.sum::<usize>()
+}
+
+#[test]
+fn every_list_of_the_json_is_a_table_with_all_its_fields() {
+    let mut trace = Trace { header: Trace::of_rank(0).header, ..training() };
+    trace.python("nn.Module: Linear_0", 395, 50);
+    super::memory::change(&mut trace, 405, 0x100, 64, 64);
+    let sandbox = trace.saved();
+    let document = json_report(&sandbox, &["trace.json"]);
+    let sections = document.as_object().unwrap().iter().flat_map(|(key, value)| match value.as_object() {
+        Some(fields) => fields.iter().map(|(field, value)| (format!("{key}.{field}"), value)).collect(),
+        None => vec![(key.clone(), value)],
+    });
+    let lists = sections.filter(|(_, value)| value[0].is_object());
+    let tables =
+        lists.map(|(name, rows)| assert_has_all_fields(&sandbox, &name, rows.as_array().unwrap().iter().collect()));
+    assert!(tables.sum::<usize>() >= 20);
 }
 
 #[test]

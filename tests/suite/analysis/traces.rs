@@ -1,6 +1,7 @@
 //! Writes small PyTorch profiler traces, and reads reports of them. Times are in microseconds.
 
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
@@ -93,7 +94,21 @@ pub fn report(sandbox: &Sandbox, arguments: &[&str]) -> String {
     stdout(&succeed(sandbox.aiflame(&["report"]).args(arguments)))
 }
 
+/// These fields of each row.
+#[track_caller]
+pub fn columns(rows: &Value, keys: &[&str]) -> Value {
+    let field = |row: &Value, key: &&str| row.get(key).unwrap_or_else(|| panic!("no {key} in {row}")).clone();
+    rows.as_array().unwrap().iter().map(|row| Value::from_iter(keys.iter().map(|key| field(row, key)))).collect()
+}
+
 #[track_caller]
 pub fn json_report(sandbox: &Sandbox, arguments: &[&str]) -> Value {
     serde_json::from_str(&report(sandbox, &[arguments, &["--format", "json"]].concat())).unwrap()
+}
+
+/// The folder of real traces, and what other tools found in them.
+pub fn expected_figures() -> Option<(PathBuf, Value)> {
+    let folder = shared_data("kineto")?;
+    let expected = serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    Some((folder, expected))
 }
