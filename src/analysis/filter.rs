@@ -9,7 +9,7 @@ use crate::profile::{FrameKind, Profile, Work};
 
 const SAMPLES_ARE_SCALED: &str =
     "samples have no times, so those of a part of the run are the whole run's, in proportion to device time";
-const TIMELINE_IS_PARTIAL: &str = "--step and --time see only what the timeline holds, which is the end of the run. \
+pub(super) const TIMELINE_IS_PARTIAL: &str = "--step and --time see only what the timeline holds, which is the end of the run. \
     `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
 
 impl Study {

@@ -4,6 +4,7 @@ pub mod advice;
 mod apportion;
 pub mod cover;
 pub mod devices;
+pub mod diff;
 pub mod distributed;
 mod filter;
 pub mod flame_graph;

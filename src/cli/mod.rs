@@ -2,6 +2,7 @@
 
 mod child;
 mod control;
+mod diff;
 mod doctor;
 mod library;
 mod output;
@@ -33,6 +34,10 @@ const REPORT_EXAMPLES: &str = "Examples:
   aiflame report run
   aiflame report run --view stalls -o stalls.svg
   aiflame report trace.json.gz --format folded";
+const DIFF_EXAMPLES: &str = "Examples:
+  aiflame diff old-run new-run
+  aiflame diff old-run new-run --frames user -o diff.svg
+  aiflame diff main.json.gz branch.json.gz --step 5.. --fail-above 3";
 const CONTROL_EXAMPLES: &str = "Example:
   aiflame record -o run --start manual -- ./server &
   aiflame start run; sleep 10; aiflame stop run";
@@ -50,6 +55,9 @@ enum Command {
     /// Show run folders, recordings or PyTorch profiler traces
     #[command(after_help = REPORT_EXAMPLES)]
     Report(Box<report::Arguments>),
+    /// Compare two runs, per step if both have steps
+    #[command(after_help = DIFF_EXAMPLES)]
+    Diff(Box<diff::Arguments>),
     /// Begin recording in the running processes of a run folder
     #[command(after_help = CONTROL_EXAMPLES)]
     Start(control::Arguments),
@@ -67,6 +75,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Record(arguments)) => record::run(arguments),
         Ok(Command::Report(arguments)) => report::run(&arguments),
+        Ok(Command::Diff(arguments)) => diff::run(&arguments),
         Ok(Command::Start(arguments)) => control::run(&arguments, Order::Start),
         Ok(Command::Stop(arguments)) => control::run(&arguments, Order::Stop),
         Ok(Command::Doctor) => doctor::run(),

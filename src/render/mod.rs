@@ -2,6 +2,7 @@
 
 pub mod chrome;
 pub mod csv;
+pub mod diff;
 pub mod folded;
 pub mod json;
 pub mod pprof;

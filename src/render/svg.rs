@@ -37,19 +37,26 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> Result<Strin
     let (count_name, factor) = tooltip_unit(view, graph.total());
     let mut options = Options::default();
     options.title = title(profile, view, graph);
-    // An empty subtitle makes room for the legend.
-    options.subtitle = Some(" ".into());
     options.count_name = count_name.into();
     options.factor = factor;
+    options.palette_map = Some(&mut palette);
+
+    let keys = LEGEND.into_iter().filter(|&(style, _)| graph.labels().any(|label| label.style == style));
+    draw(options, &folded::lines(graph, spell), &legend(keys.map(|(style, name)| (Some(colour(style, 16)), name))))
+}
+
+/// With what all our graphs have in common.
+pub(super) fn draw(mut options: Options, folded_lines: &[String], legend: &str) -> Result<String> {
+    // An empty subtitle makes room for the legend.
+    options.subtitle = Some(" ".into());
     options.name_type = "Frame:".into();
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 250 }));
     options.text_truncate_direction = TextTruncateDirection::Right;
-    options.palette_map = Some(&mut palette);
 
     let mut svg = Vec::new();
-    flamegraph::from_lines(&mut options, folded::lines(graph, spell).iter().map(String::as_str), &mut svg)?;
+    flamegraph::from_lines(&mut options, folded_lines.iter().map(String::as_str), &mut svg)?;
     let mut svg = String::from_utf8(svg)?;
-    svg.insert_str(svg.rfind("</svg>").context("inferno drew no SVG")?, &legend(graph));
+    svg.insert_str(svg.rfind("</svg>").context("inferno drew no SVG")?, legend);
     Ok(svg)
 }
 
@@ -101,18 +108,16 @@ fn tooltip_unit(view: View, total: u64) -> (&'static str, f64) {
     }
 }
 
-fn legend(graph: &FlameGraph) -> String {
+pub(super) fn legend(keys: impl Iterator<Item = (Option<Color>, &'static str)>) -> String {
     const CHARACTER_PX: usize = 8;
     // inferno draws its search button too faint to be found.
     let mut legend = String::from(r#"<style>#search { opacity: 0.7 }</style><g id="legend">"#);
     let mut x = 10;
-    for (style, name) in LEGEND.into_iter().filter(|&(style, _)| graph.labels().any(|label| label.style == style)) {
-        let Color { r, g, b } = colour(style, 16);
-        let _ = write!(
-            legend,
-            r#"<rect x="{x}" y="38" width="12" height="12" fill="rgb({r},{g},{b})"/><text x="{}" y="48">{name}</text>"#,
-            x + 17
-        );
+    for (colour, name) in keys {
+        if let Some(Color { r, g, b }) = colour {
+            let _ = write!(legend, r#"<rect x="{x}" y="38" width="12" height="12" fill="rgb({r},{g},{b})"/>"#);
+        }
+        let _ = write!(legend, r#"<text x="{}" y="48">{name}</text>"#, x + 17);
         x += 34 + name.len() * CHARACTER_PX;
     }
     legend + "</g>"

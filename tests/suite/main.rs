@@ -8,6 +8,7 @@ mod command;
 mod control;
 mod cuda;
 mod damage;
+mod diff;
 mod doctor;
 mod embedding;
 mod harness;

@@ -1,0 +1,138 @@
+//! Narrows two runs to what can be compared: their whole steps if both have some, else everything.
+
+use std::collections::BTreeSet;
+use std::ops::Bound::Unbounded;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::{Change, SIDES};
+use crate::analysis::filter::TIMELINE_IS_PARTIAL;
+use crate::analysis::selection::{Root, Selection};
+use crate::analysis::spread::Spread;
+use crate::analysis::study::Study;
+use crate::analysis::views::View;
+use crate::profile::{Profile, StepMark, StepSource};
+
+/// A first step that takes this many times the median is taken for a warm-up.
+const WARM_UP_FACTOR: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// Means over the steps of all processes, of only what was submitted in those.
+    Step,
+    /// Sums over all processes.
+    Run,
+}
+
+#[derive(Serialize)]
+pub struct Run {
+    pub programs: BTreeSet<String>,
+    pub processes: usize,
+    /// Those compared, of all processes together.
+    pub steps: Option<u64>,
+    /// Device time outside those steps or the selection.
+    pub left_out_ns: u64,
+}
+
+pub(super) struct Side {
+    pub study: Study,
+    pub run: Run,
+}
+
+/// From each side's sum.
+pub(super) fn change(sides: &[Side; 2], sums: [u64; 2]) -> Change {
+    let [before, after] = [0, 1].map(|side| sums[side] as f64 / sides[side].run.steps.unwrap_or(1) as f64);
+    Change { before, after }
+}
+
+/// With notes for the user.
+pub(super) fn sides(
+    mut profiles: [Profile; 2],
+    selection: &Selection,
+    view: View,
+) -> Result<(Basis, [Side; 2], Vec<String>)> {
+    for (profile, name) in profiles.iter_mut().zip(SIDES) {
+        selection.mark_steps(profile).context(name)?;
+    }
+    let selection = &Selection { step_on: None, ..selection.clone() };
+    let marks = profiles.each_ref().map(|profile| real_steps(profile, selection));
+    let has_steps = marks.each_ref().map(|marks| marks.iter().any(|marks| !marks.is_empty()));
+    let basis = if has_steps == [true; 2] { Basis::Step } else { Basis::Run };
+
+    let narrowed = |profile: Profile, marks| {
+        let whole_ns = device_ns(&profile);
+        let study = match basis {
+            Basis::Step => study_of_steps(profile, marks, selection, view)?,
+            Basis::Run => Study::of(profile, selection.clone())?,
+        };
+        let processes = &study.profile.processes;
+        let run = Run {
+            programs: processes.iter().map(|process| process.program.clone()).collect(),
+            processes: processes.len(),
+            steps: (basis == Basis::Step).then_some(study.steps.len() as u64),
+            left_out_ns: whole_ns.saturating_sub(device_ns(&study.profile)),
+        };
+        anyhow::Ok(Side { study, run })
+    };
+    let ([before, after], [marks_before, marks_after]) = (profiles, marks);
+    let sides = [narrowed(before, marks_before).context(SIDES[0])?, narrowed(after, marks_after).context(SIDES[1])?];
+
+    let mut notes = Vec::new();
+    for ((side, name), has_steps) in sides.iter().zip(SIDES).zip(has_steps) {
+        let mut own = caveats(&side.study, basis, view);
+        own.extend((has_steps && basis == Basis::Run).then(|| "only it has steps, so whole runs are compared".into()));
+        notes.extend(own.into_iter().map(|note| format!("{name}: {note}")));
+    }
+    Ok((basis, sides, notes))
+}
+
+fn device_ns(profile: &Profile) -> u64 {
+    profile.launches.iter().fold(0, |sum_ns, row| sum_ns.saturating_add(row.device_ns))
+}
+
+/// For each process, those that begin in the chosen seconds.
+fn real_steps(profile: &Profile, selection: &Selection) -> Vec<Vec<StepMark>> {
+    let marks = profile.processes.iter().zip(selection.times(profile)).map(|(process, times)| {
+        let marks = process.timeline.steps.iter().filter(|_| process.timeline.step_source != StepSource::WholeTrace);
+        marks.filter(|mark| times.contains(mark.span.start_ns)).copied().collect()
+    });
+    marks.collect()
+}
+
+fn study_of_steps(mut profile: Profile, marks: Vec<Vec<StepMark>>, selection: &Selection, view: View) -> Result<Study> {
+    profile.processes.iter_mut().zip(marks).for_each(|(process, marks)| process.timeline.steps = marks);
+    // `--time` would cut the work of its last step short, and leave the step to be counted.
+    let mut of_steps =
+        Selection { time: None, step: selection.step.or(Some((Unbounded, Unbounded))), ..selection.clone() };
+    // Only then is the idle time in steps told from that between them.
+    of_steps.by.extend((view == View::Idle).then_some(Root::Step));
+    let mut study = Study::of(profile, of_steps)?;
+    study.selection.by.clone_from(&selection.by);
+    study.idle.retain(|idle| idle.step.is_some());
+    Ok(study)
+}
+
+fn caveats(study: &Study, basis: Basis, view: View) -> Vec<String> {
+    let profile = &study.profile;
+    let mut notes = profile.quality.notes.clone();
+    if profile.processes.iter().any(|process| !process.timeline.is_whole)
+        && (basis == Basis::Step || view == View::Idle)
+    {
+        notes.retain(|note| note != TIMELINE_IS_PARTIAL);
+        notes.push("its timeline holds only a part of the run, and that part is compared".into());
+    }
+    if profile.quality.untimed_launches > 0 {
+        notes.push(format!("launches and transfers without a device time: {}", profile.quality.untimed_launches));
+    }
+    let spread = Spread::of(study.steps.iter().map(|step| step.breakdown.total_ns).collect());
+    if let (Basis::Step, Some(first), Some(spread)) = (basis, study.steps.first(), spread)
+        && first.breakdown.total_ns / WARM_UP_FACTOR > spread.p50_ns
+    {
+        let next = first.mark.number.saturating_add(1);
+        notes
+            .push(format!("its first step looks like a warm-up, and is in the means. `--step {next}..` leaves it out"));
+    }
+    notes
+}

@@ -1,0 +1,123 @@
+//! What changed between two runs. Wherever there are two of something, the run before comes first.
+
+mod basis;
+mod graph;
+mod names;
+mod rows;
+mod volatile;
+
+use std::ops::AddAssign;
+
+use anyhow::{Context, Result};
+
+pub use self::basis::{Basis, Run};
+pub use self::graph::{DiffFrame, DiffGraph};
+pub use self::rows::{FrameChange, KernelChange, OperatorChange, StepChange};
+
+use self::basis::Side;
+use self::names::Names;
+use super::flame_graph::FlameGraph;
+use super::graph_builder::build;
+use super::selection::Selection;
+use super::study::Study;
+use super::views::{Frames, View};
+use crate::profile::Profile;
+
+pub const SIDES: [&str; 2] = ["before", "after"];
+
+/// One figure of both runs, on the diff's basis.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Change {
+    pub before: f64,
+    pub after: f64,
+}
+
+impl Change {
+    pub fn growth(self) -> f64 {
+        self.after - self.before
+    }
+
+    /// As a multiple of the figure before. `None` if that was 0.
+    pub fn relative_growth(self) -> Option<f64> {
+        (self.before > 0.0).then(|| self.growth() / self.before)
+    }
+
+    pub fn grew_by_more_than(self, percent: f64) -> bool {
+        // Means are rounded, and growth of exactly the limit must pass.
+        const ROUNDING: f64 = 1e-12;
+        self.growth() > self.before * (percent / 100.0 + ROUNDING)
+    }
+
+    pub fn larger(self) -> f64 {
+        self.before.max(self.after)
+    }
+}
+
+impl AddAssign for Change {
+    fn add_assign(&mut self, other: Self) {
+        (self.before, self.after) = (self.before + other.before, self.after + other.after);
+    }
+}
+
+/// Each list has the largest change first, whichever its direction.
+pub struct Diff {
+    pub view: View,
+    pub basis: Basis,
+    pub runs: [Run; 2],
+    /// The view's.
+    pub total: Change,
+    /// Only per step.
+    pub step: Option<StepChange>,
+    /// With transfers.
+    pub kernels: Vec<KernelChange>,
+    pub operators: Vec<OperatorChange>,
+    pub frames: Vec<FrameChange>,
+    pub graph: DiffGraph,
+    /// Sentences for the user.
+    pub notes: Vec<String>,
+}
+
+impl Diff {
+    pub fn of(profiles: [Profile; 2], selection: &Selection, view: View, frames: Frames) -> Result<Self> {
+        let (basis, sides, notes) = basis::sides(profiles, selection, view)?;
+        let users_graphs = users_graphs(&sides, basis, view)?;
+        let names = Names::of(sides.each_ref().map(|side| &side.study.profile), &users_graphs);
+        let users_graph = DiffGraph::of(&users_graphs, &sides, &names);
+        let operators = rows::operators(&sides, &names);
+        Ok(Self {
+            view,
+            basis,
+            total: basis::change(&sides, users_graphs.each_ref().map(FlameGraph::total)),
+            step: (basis == Basis::Step).then(|| rows::step(&sides)),
+            kernels: rows::kernels(&sides, &names),
+            frames: rows::frames(&users_graph, &operators),
+            operators,
+            graph: match frames {
+                Frames::User => users_graph,
+                Frames::All => {
+                    DiffGraph::of(&sides.each_ref().map(|side| build(view, frames, &side.study)), &sides, &names)
+                }
+            },
+            runs: sides.map(|side| side.run),
+            notes,
+        })
+    }
+}
+
+/// A run that lacks the view's data is refused, unless it was seen to have none: a failed run is no improvement.
+fn users_graphs(sides: &[Side; 2], basis: Basis, view: View) -> Result<[FlameGraph; 2]> {
+    let has_measured_none = |study: &Study| match view {
+        View::Wait | View::Bytes => !study.profile.launches.is_empty(),
+        View::Idle => study.devices.iter().any(|device| device.utilisation.is_some()),
+        View::Time | View::Stalls | View::Launches => false,
+    };
+    let graphs = sides.each_ref().map(|side| view.flame_graph(Frames::User, &side.study));
+    let any_has_data = graphs.iter().any(Result::is_ok);
+    let checked = |graph: Result<FlameGraph>, side: usize| match graph {
+        Err(_) if any_has_data && has_measured_none(&sides[side].study) => Ok(FlameGraph::default()),
+        graph if basis == Basis::Step => graph.with_context(|| format!("{}, within its steps", SIDES[side])),
+        graph => graph.context(SIDES[side]),
+    };
+    let [before, after] = graphs;
+    Ok([checked(before, 0)?, checked(after, 1)?])
+}

@@ -1,0 +1,69 @@
+//! `aiflame diff`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{BAD_USAGE, output, report, tell};
+use crate::analysis::diff::Diff;
+use crate::analysis::selection::Selection;
+use crate::analysis::views::{Frames, Unit, View};
+use crate::render::diff::{Format, from_to, measure};
+
+const REGRESSION: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A run folder, a recording, a PyTorch profiler trace or a folder of those
+    before: PathBuf,
+    /// The same, of the run to judge
+    after: PathBuf,
+    /// What to compare [default: time]
+    #[arg(long, value_enum)]
+    view: Option<View>,
+    /// Which host frames the graph shows
+    #[arg(long, value_enum, default_value_t = Frames::All)]
+    frames: Frames,
+    /// [default: by the extension of FILE, else text]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Write here instead of to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Exit with 3 if the view's total grew by more; without --view, also if the median step did
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_hyphen_values = true)]
+    fail_above: Option<f64>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    percent.filter(|percent| (0.0..f64::INFINITY).contains(percent)).ok_or("expected a percentage from 0 up, such as 5")
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (file, selection) = (arguments.output.as_deref(), &arguments.selection);
+    let paths = [arguments.before.clone(), arguments.after.clone()];
+    let format = output::format_for(arguments.format, file, &paths);
+    let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
+
+    let profiles = [report::profile(&paths[..1], selection)?, report::profile(&paths[1..], selection)?];
+    let diff = Diff::of(profiles, selection, arguments.view.unwrap_or(View::Time), arguments.frames)?;
+    if format != Format::Text || file.is_some() {
+        diff.notes.iter().for_each(tell);
+    }
+    output::write_to(file, |output| format.write(&diff, output))?;
+
+    let Some(percent) = arguments.fail_above else { return Ok(ExitCode::SUCCESS) };
+    // A slower step is a regression even if the device is not to blame, unless the question was narrower.
+    let step = diff.step.as_ref().filter(|_| arguments.view.is_none() && !selection.narrows_work());
+    let step = step.map(|step| ("the median step".into(), step.median_ns, Unit::Ns));
+    let mut judged = [(measure(&diff), diff.total, diff.view.unit())].into_iter().chain(step);
+    let Some((what, change, unit)) = judged.find(|(_, change, _)| change.grew_by_more_than(percent)) else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    tell(format_args!("{what} grew by more than {percent}%: {}", from_to(change, unit)));
+    Ok(ExitCode::from(REGRESSION))
+}
