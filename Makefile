@@ -69,7 +69,7 @@ demo-sycl: build target/sycl-matmul
 	$(BUILD)/aiflame record -o aiflame-demo -- target/sycl-matmul
 
 # The suite runs one test at a time: it asserts how device time divides, and kernels use every core.
-test: build dist $(CPYTHONS) $(addprefix $(DEPS)/,$(addsuffix /.done,pocl clients python server cuda/12 cuda/13 pytorch pytorch-pypi models sycl ocloc level-zero/1.8 level-zero/1.33))
+test: build dist $(CPYTHONS) $(addprefix $(DEPS)/,$(addsuffix /.done,pocl clients python server cuda/12 cuda/13 pytorch pytorch-pypi models readers readers-pypi sycl ocloc level-zero/1.8 level-zero/1.33))
 	cargo test --locked --package aiflame --lib
 	cargo test --locked --release --test suite -- --test-threads=1
 

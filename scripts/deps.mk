@@ -17,6 +17,11 @@ $(DEPS)/pytorch-pypi/.done: scripts/pins/pytorch-pypi.txt
 	$(@D)/bin/pip install --no-compile --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
+$(DEPS)/readers-pypi/.done: scripts/pins/readers-pypi.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --no-compile --quiet --disable-pip-version-check --no-deps --requirement $<
+	touch $@
+
 $(DEPS)/models/.done: | $(DEPS)/python/.done
 	$(DEPS)/python/bin/hf download --quiet --cache-dir $(@D) distilbert/distilgpt2 \
 		config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json
