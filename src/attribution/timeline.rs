@@ -37,7 +37,7 @@ impl Timeline {
     }
 }
 
-/// As [`encode`] does. That calls `memcpy` for each field, so the two commonest spans, which are only numbers, go
+/// As [`encode`] does. That calls `memcpy` for each field, so the commonest spans, which are only numbers, go
 /// without it.
 #[inline]
 fn append(span: &Span, payload: &mut Vec<u8>) {
@@ -45,6 +45,10 @@ fn append(span: &Span, payload: &mut Vec<u8>) {
         Span::Launch { site: Site { caller, stream, work }, submit_ns, delay_ns, duration_ns, bytes } => {
             let [stack, thread, stream, work] = [caller.stack.0, caller.thread.0, stream.0, work.0].map(u64::from);
             append_numbers([0, stack, thread, stream, work, submit_ns, delay_ns, duration_ns, bytes], payload)
+        }
+        Span::ShapedLaunch { site: Site { caller, stream, work }, shape, submit_ns, delay_ns, duration_ns } => {
+            let [stack, thread, stream, work] = [caller.stack.0, caller.thread.0, stream.0, work.0].map(u64::from);
+            append_numbers([10, stack, thread, stream, work, shape.0.into(), submit_ns, delay_ns, duration_ns], payload)
         }
         Span::Operator(OperatorCall { operator, thread, start_ns, duration_ns, only_forwards, is_kernel }) => {
             let [operator, thread] = [operator.0, thread.0].map(u64::from);
@@ -76,7 +80,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::recording::records::{Caller, OperatorId, StackId, StreamId, ThreadId, WorkId};
+    use crate::recording::records::{Caller, OperatorId, ShapeId, StackId, StreamId, ThreadId, WorkId};
 
     proptest! {
         #[test]
@@ -87,7 +91,8 @@ mod tests {
             let site = Site { caller, stream: StreamId(c as u32), work: WorkId(d as u32) };
             let call = OperatorCall { operator: OperatorId(a as u32), thread, start_ns, duration_ns, only_forwards, is_kernel };
             let (mut ours, mut postcards) = (Vec::new(), Vec::new());
-            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, Span::Operator(call)] {
+            let shaped = Span::ShapedLaunch { site, shape: ShapeId(bytes as u32), submit_ns: start_ns, delay_ns, duration_ns };
+            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, shaped, Span::Operator(call)] {
                 append(&span, &mut ours);
                 encode(&span, &mut postcards);
             }

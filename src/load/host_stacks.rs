@@ -4,11 +4,12 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::operators::{OperatorNames, OperatorStacks};
+use super::ranges::{range_stacks, with_ranges};
 use super::recording::{LOST, module_name, name_text};
 use super::sycl;
 use crate::profile::{Frame, FrameKind, Profile, SourceLine, StackId, Stacks};
 use crate::recording::reader::Recording;
-use crate::recording::records::{self, ModuleId, OperatorId, OriginKind, RangeId};
+use crate::recording::records::{self, ModuleId, OperatorId, OriginKind, RangeSiteId};
 use crate::symbols::names::{function_name, is_mangled};
 use crate::symbols::store::Symbols;
 use crate::text::base_name;
@@ -27,6 +28,7 @@ pub type Loaded = FxHashMap<records::StackId, StackId>;
 pub struct LoadedStacks {
     stacks: Loaded,
     operators: FxHashMap<OperatorId, StackId>,
+    ranges: FxHashMap<RangeSiteId, StackId>,
     lost: StackId,
 }
 
@@ -38,6 +40,11 @@ impl LoadedStacks {
     /// It ends with the operator's own frame.
     pub fn of_operator(&self, id: OperatorId) -> StackId {
         self.operators.get(&id).copied().unwrap_or(self.lost)
+    }
+
+    /// It ends with the range's own frame.
+    pub fn of_range(&self, id: RangeSiteId) -> Option<StackId> {
+        self.ranges.get(&id).copied()
     }
 }
 
@@ -82,7 +89,8 @@ pub fn add_stacks(
             records::Frame::Merged => vec![Frame::named(MERGED, FrameKind::Gap)],
             records::Frame::UnknownCaller => vec![Frame::named(Frame::UNKNOWN_CALLER, FrameKind::Gap)],
             records::Frame::InRange(range) => {
-                with_ranges(stacks.root_to_leaf(top.take()), range, recording, &loaded, stacks)
+                let frames = stacks.root_to_leaf(top.take());
+                with_ranges(&frames, frames.len().saturating_sub(1), Some(range), recording, &loaded, stacks)
             }
             records::Frame::Origin(kind, origin) => {
                 let name = match kind {
@@ -105,7 +113,8 @@ pub fn add_stacks(
     }
     profile.quality.unresolved_frames += unresolved.len() as u64;
     let lost = stacks.push(None, Frame::named(LOST, FrameKind::Gap))?;
-    Ok(LoadedStacks { stacks: loaded, operators: operators.shown, lost })
+    let ranges = range_stacks(recording, &loaded, &mut operators, stacks)?;
+    Ok(LoadedStacks { stacks: loaded, operators: operators.shown, ranges, lost })
 }
 
 /// Takes what is only the runtime's inside off `top`, and returns the frames that replace it.
@@ -124,27 +133,6 @@ fn runtime_call(name: &str, top: &mut Option<StackId>, stacks: &Stacks) -> Vec<F
     let entry = callers.take(MAX_RUNTIME_FRAMES).find(is_entry).inspect(|&entry| *top = stacks.caller(entry));
     let names = entry.map(|entry| &*stacks.leaf(entry).name).into_iter().chain([name]);
     names.map(|name| Frame::named(name, FrameKind::RuntimeCall)).collect()
-}
-
-/// A range goes after the last function that the stack shares with the one that opened the range.
-fn with_ranges(
-    frames: Vec<&Frame>,
-    innermost: RangeId,
-    recording: &Recording,
-    loaded: &Loaded,
-    stacks: &Stacks,
-) -> Vec<Frame> {
-    let mut merged: Vec<_> = frames.iter().copied().cloned().collect();
-    let mut place = frames.len().saturating_sub(1);
-    // A parent is always defined earlier, so a damaged file cannot make this loop.
-    let parent_of = |&id: &RangeId| recording.get(id)?.parent.filter(|&parent| parent < id);
-    for range in std::iter::successors(Some(innermost), parent_of).filter_map(|id| recording.get(id)) {
-        let opener = stacks.root_to_leaf(loaded.get(&range.opened_by).copied());
-        place = place
-            .min(frames.iter().zip(opener).take_while(|(ours, theirs)| ours.function() == theirs.function()).count());
-        merged.insert(place, Frame::named(name_text(recording, range.name), FrameKind::Annotation));
-    }
-    merged
 }
 
 /// The function at an address, then those inlined there.

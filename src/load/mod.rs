@@ -1,5 +1,6 @@
 //! Turns run folders, recordings and other profilers' exports into one [`Profile`].
 
+mod collectives;
 mod estimates;
 mod files;
 mod host_stacks;
@@ -8,6 +9,7 @@ mod kineto;
 mod operators;
 mod parallel;
 mod progress;
+mod ranges;
 mod recording;
 mod rows;
 mod steps;

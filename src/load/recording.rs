@@ -11,7 +11,7 @@ use super::rows::Rows;
 use super::timeline::add_timeline;
 use crate::profile::{FrameKind, Launches, Process, Profile, Quality, ShapedLaunches, Waits};
 use crate::recording::reader::Recording;
-use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
+use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Rank, Site};
 use crate::symbols::store::Symbols;
 use crate::text::base_name;
 
@@ -45,7 +45,7 @@ pub fn describe_process(recording: &Recording) -> Process {
         host: Some(process.host.clone()),
         pid: Some(process.pid),
         complete: Some(recording.finished && recording.damage.is_none()),
-        rank: None,
+        rank: recording.all::<Rank>().next().map(|(_, rank)| rank.0),
         timeline: Default::default(),
         window: None,
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::collectives::Exchanges;
 use super::recording::name_text;
 use super::rows::Rows;
 use super::steps::Marks;
@@ -11,7 +12,8 @@ use crate::profile::{
     TimelineWindow, WorkEvent,
 };
 use crate::recording::records::{
-    Backward, Key, Loss, MemoryChange, NameId, Operator, OperatorCall, OperatorId, Span, ThreadId,
+    Backward, Key, Loss, MemoryChange, NameId, Operator, OperatorCall, OperatorId, RangeCall, ShapeId, Site, Span,
+    ThreadId,
 };
 
 pub fn add_timeline(profile: &mut Profile, rows: Rows) -> Result<()> {
@@ -35,7 +37,9 @@ struct Events<'a> {
     extent: Option<(Interval, u64)>,
     /// What began before the first event ended may have lost a part to the ring.
     first_end_ns: Option<u64>,
-    range_stacks: FxHashMap<NameId, (StackId, HostKind)>,
+    /// For the ranges of older recordings, which have only names.
+    range_stacks: FxHashMap<NameId, StackId>,
+    exchanges: Exchanges,
     /// The calls on each thread whose caller has yet to end, as indexes of work events.
     uncalled: FxHashMap<ThreadId, Vec<usize>>,
     latest_operator_work: FxHashMap<ThreadId, usize>,
@@ -43,8 +47,20 @@ struct Events<'a> {
 
 impl<'a> Events<'a> {
     fn new(rows: Rows<'a>, profile: &'a mut Profile) -> Self {
-        let (timeline, marks, extent, first_end_ns, range_stacks, uncalled, latest_operator_work) = Default::default();
-        Self { rows, profile, timeline, marks, extent, first_end_ns, range_stacks, uncalled, latest_operator_work }
+        let (timeline, marks, extent, first_end_ns) = Default::default();
+        let (range_stacks, exchanges, uncalled, latest_operator_work) = Default::default();
+        Self {
+            rows,
+            profile,
+            timeline,
+            marks,
+            extent,
+            first_end_ns,
+            range_stacks,
+            exchanges,
+            uncalled,
+            latest_operator_work,
+        }
     }
 
     fn add(&mut self, event: Span) -> Result<()> {
@@ -53,10 +69,9 @@ impl<'a> Events<'a> {
         self.extent = Some(self.extent.map_or((span, 1), |(all, count)| (all.hull(span), count + 1)));
         self.first_end_ns.get_or_insert(end_ns);
         match event {
-            Span::Launch { site, submit_ns, duration_ns, bytes, .. } => {
-                let Some(&launches) = self.rows.launches.get(&site) else { return Ok(()) };
-                let (span, submit_ns) = (Interval::between(end_ns - duration_ns, end_ns), Some(submit_ns));
-                self.timeline.work.push(WorkEvent { span, submit_ns, nested_ns: 0, bytes, launches, shape: None });
+            Span::Launch { site, duration_ns, bytes, .. } => self.add_launch(site, span, duration_ns, bytes, None),
+            Span::ShapedLaunch { site, shape, duration_ns, .. } => {
+                self.add_launch(site, span, duration_ns, 0, Some(shape))
             }
             Span::Wait { caller, .. } => {
                 let operator = self.rows.operator_of(caller.stack).map(|operator| operator as u32);
@@ -65,6 +80,8 @@ impl<'a> Events<'a> {
             }
             Span::Step { number, .. } => self.marks.programs.push(StepMark { number, span, thread: None }),
             Span::InferredStep { number, .. } => self.marks.inferred.push(StepMark { number, span, thread: None }),
+            Span::ProfilerStep { number, .. } => self.marks.profilers.push(StepMark { number, span, thread: None }),
+            Span::Pause { .. } => self.timeline.pauses.push(span),
             Span::Operator(call) => {
                 self.add_operator(call, span);
                 if call.is_kernel {
@@ -76,18 +93,38 @@ impl<'a> Events<'a> {
             }
             Span::Range { name, thread, .. } => {
                 if !self.range_stacks.contains_key(&name) {
-                    let text = name_text(self.rows.recording, name);
-                    let stack = self.profile.stacks.push(None, Frame::named(text, FrameKind::Annotation))?;
-                    self.range_stacks.insert(name, (stack, HostKind::of_range(text)));
+                    let frame = Frame::named(name_text(self.rows.recording, name), FrameKind::Annotation);
+                    self.range_stacks.insert(name, self.profile.stacks.push(None, frame)?);
                 }
-                let (stack, kind) = self.range_stacks[&name];
-                if self.rows.recording.timeline_is_whole || Some(start_ns) >= self.first_end_ns {
-                    self.add_host(span, stack, thread, kind);
+                self.add_range(span, self.range_stacks[&name], thread, None);
+            }
+            Span::RangeCall(RangeCall { site, thread, bytes, .. }) => {
+                if let Some(stack) = self.rows.stacks.of_range(site) {
+                    self.add_range(span, stack, thread, bytes);
                 }
             }
             Span::Memory(change) => self.add_memory(change),
         }
         Ok(())
+    }
+
+    /// `span` begins with its submission.
+    fn add_launch(&mut self, site: Site, span: Interval, duration_ns: u64, bytes: u64, shape: Option<ShapeId>) {
+        let Some(&launches) = self.rows.launches.get(&site) else { return };
+        let device = self.profile.launches[launches as usize].device;
+        let shape = shape.and_then(|shape| self.rows.shapes.get(&(device?, site.work, shape)).copied());
+        let (submit_ns, span) = (Some(span.start_ns), Interval::between(span.end_ns - duration_ns, span.end_ns));
+        self.timeline.work.push(WorkEvent { span, submit_ns, nested_ns: 0, bytes, launches, shape });
+    }
+
+    fn add_range(&mut self, span: Interval, stack: StackId, thread: ThreadId, bytes: Option<u64>) {
+        if self.rows.recording.timeline_is_whole || Some(span.start_ns) >= self.first_end_ns {
+            let thread = self.rows.thread(thread, self.profile);
+            let name = &self.profile.stacks.leaf(stack).name;
+            let event = HostEvent { span, stack, thread, kind: HostKind::of_range(name) };
+            self.exchanges.add_range(event, name, bytes);
+            self.timeline.host.push(event);
+        }
     }
 
     fn add_host(&mut self, span: Interval, stack: StackId, thread: ThreadId, kind: HostKind) {
@@ -141,9 +178,10 @@ impl<'a> Events<'a> {
     }
 
     fn finish(self) -> (Timeline, Option<TimelineWindow>) {
-        let Self { rows, mut timeline, marks, extent, .. } = self;
+        let Self { rows, profile, mut timeline, marks, extent, exchanges, .. } = self;
         let (recording, first_launch_ns) = (rows.recording, rows.recording.process.start_monotonic_ns);
         timeline.steps = marks.chosen(&timeline, recording.timeline_is_whole);
+        timeline.collectives = exchanges.collectives(&timeline.work, profile);
 
         // A step or range may have begun before the first launch.
         let origin_ns = extent.map_or(first_launch_ns, |(span, _)| span.start_ns.min(first_launch_ns));
@@ -165,13 +203,15 @@ impl<'a> Events<'a> {
 }
 
 fn count_from(origin_ns: u64, timeline: &mut Timeline) {
-    let Timeline { pauses, host, work, steps, memory, .. } = timeline;
+    let Timeline { pauses, host, work, steps, memory, collectives, .. } = timeline;
     let shift = |time_ns: &mut u64| *time_ns = time_ns.saturating_sub(origin_ns);
     work.iter_mut().filter_map(|event| event.submit_ns.as_mut()).for_each(shift);
     memory.iter_mut().for_each(|change| shift(&mut change.time_ns));
+    collectives.iter_mut().for_each(|collective| shift(&mut collective.call_ns));
     let spans = (host.iter_mut().map(|event| &mut event.span))
         .chain(work.iter_mut().map(|event| &mut event.span))
         .chain(steps.iter_mut().map(|step| &mut step.span))
+        .chain(collectives.iter_mut().map(|collective| &mut collective.span))
         .chain(pauses);
     spans.flat_map(|span| [&mut span.start_ns, &mut span.end_ns]).for_each(shift);
 }

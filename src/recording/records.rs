@@ -98,6 +98,8 @@ entities! {
     Operator: OperatorId,
     Inputs: InputsId,
     GeneratedCall: GeneratedCallId,
+    RangeSite: RangeSiteId,
+    Rank: RankId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -206,6 +208,20 @@ pub struct Range {
     /// Tells where among the frames of a stack the range belongs.
     pub opened_by: StackId,
 }
+
+/// Where a range lies among the frames: after the last function that both opened and closed it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RangeSite {
+    pub range: RangeId,
+    /// The innermost when it was opened.
+    pub operator: Option<OperatorId>,
+    /// The first stack to do so. `None` if that was another thread's.
+    pub closed_by: Option<StackId>,
+}
+
+/// The process's number in its job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rank(pub u32);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
@@ -433,13 +449,14 @@ pub enum Span {
         start_ns: u64,
         duration_ns: u64,
     },
-    /// As the framework's optimizer or profiler marked it. These count only if the program marks no step itself.
+    /// As the framework's optimizer marked it, or in an older recording its profiler.
     InferredStep {
         number: u64,
         start_ns: u64,
         duration_ns: u64,
     },
     Operator(OperatorCall),
+    /// Older recordings have these in place of [`Span::RangeCall`].
     Range {
         name: NameId,
         thread: ThreadId,
@@ -447,6 +464,37 @@ pub enum Span {
         duration_ns: u64,
     },
     Memory(MemoryChange),
+    RangeCall(RangeCall),
+    /// With the number that the framework's profiler gave it.
+    ProfilerStep {
+        number: u64,
+        start_ns: u64,
+        duration_ns: u64,
+    },
+    /// From a stop to the next start.
+    Pause {
+        start_ns: u64,
+        duration_ns: u64,
+    },
+    /// In place of [`Span::Launch`], for a kernel whose shape is known.
+    ShapedLaunch {
+        site: Site,
+        shape: ShapeId,
+        submit_ns: u64,
+        delay_ns: u64,
+        duration_ns: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RangeCall {
+    pub site: RangeSiteId,
+    /// The one that opened it.
+    pub thread: ThreadId,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    /// Of a collective's input.
+    pub bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -477,12 +525,16 @@ pub struct MemoryChange {
 impl Span {
     pub fn start_and_end_ns(&self) -> (u64, u64) {
         match *self {
-            Self::Launch { submit_ns, delay_ns, duration_ns, .. } => {
+            Self::Launch { submit_ns, delay_ns, duration_ns, .. }
+            | Self::ShapedLaunch { submit_ns, delay_ns, duration_ns, .. } => {
                 (submit_ns, submit_ns.saturating_add(delay_ns).saturating_add(duration_ns))
             }
             Self::Wait { start_ns, duration_ns, .. }
             | Self::Step { start_ns, duration_ns, .. }
             | Self::InferredStep { start_ns, duration_ns, .. }
+            | Self::ProfilerStep { start_ns, duration_ns, .. }
+            | Self::Pause { start_ns, duration_ns }
+            | Self::RangeCall(RangeCall { start_ns, duration_ns, .. })
             | Self::Operator(OperatorCall { start_ns, duration_ns, .. })
             | Self::Range { start_ns, duration_ns, .. } => (start_ns, start_ns.saturating_add(duration_ns)),
             Self::Memory(change) => (change.time_ns, change.time_ns),

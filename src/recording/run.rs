@@ -4,9 +4,22 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::records::Rank;
+
 /// Hands the run down to child processes. Its value is private to one build of aiflame.
 pub const RUN_VARIABLE: &str = "AIFLAME_INTERNAL_RUN";
 const JOB_ID_VARIABLES: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
+/// Each with one that must be set beside it. A launcher comes before those that may have started it.
+const RANK_VARIABLES: [(&str, Option<&str>); 6] = [
+    // Alone, so plain a name could mean anything.
+    ("RANK", Some("WORLD_SIZE")),
+    ("OMPI_COMM_WORLD_RANK", None),
+    ("PMI_RANK", None),
+    ("PMIX_RANK", None),
+    ("PALS_RANKID", None),
+    // A batch script has the first too, but is no task of a step.
+    ("SLURM_PROCID", Some("SLURM_STEP_ID")),
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
@@ -51,6 +64,12 @@ fn parallel_step() -> Option<String> {
     let (job, step) = (variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?);
     let restarts = variable("SLURM_RESTART_COUNT").unwrap_or_default();
     (variable("SLURM_STEP_NUM_TASKS").as_deref() != Some("1")).then(|| format!("slurm-{job}.{step}.{restarts}"))
+}
+
+/// As the launcher of the job gave it.
+pub fn rank() -> Option<Rank> {
+    let mut names = RANK_VARIABLES.into_iter().filter(|(_, beside)| beside.is_none_or(|name| variable(name).is_some()));
+    names.find_map(|(name, _)| variable(name)?.parse().ok()).map(Rank)
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -10,11 +10,13 @@ use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
 use super::{Recorder, window};
 use crate::capture::guest::log;
+use crate::capture::guest::shield::lock;
 use crate::capture::guest::threads::Worker;
 use crate::capture::samplers::host::{Batch, HostSampler};
 use crate::capture::settings::settings;
 use crate::capture::stack::python;
 use crate::recording::records::Process;
+use crate::recording::run::rank;
 
 /// Rounds begin this close together, while runtimes start the threads that are to be sampled.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -38,6 +40,8 @@ impl Collector {
     pub fn spawn(recorder: &'static Recorder) -> io::Result<Self> {
         let (process, (requests, inbox)) = (describe_process(), mpsc::channel());
         let (pid, finishing) = (process.pid, &recorder.is_finishing);
+        // Not on the new thread, under which the program may be changing its environment.
+        rank().map(|rank| recorder.define(rank));
         let worker = Worker::spawn(move || Rounds::new(recorder, &process, inbox).run())?;
         Ok(Self { pid, worker, requests, finishing })
     }
@@ -121,6 +125,7 @@ impl Rounds {
             if request == Request::Open && !self.output.is_current() {
                 self.round(true);
                 self.recorder.ledger.for_collector().start_afresh();
+                *lock(&self.recorder.pauses) = window::Pauses::default();
                 self.recorder.recording_number.fetch_add(1, Ordering::Relaxed);
                 self.output.close();
                 self.output = Output::create(&describe_process());
@@ -149,6 +154,7 @@ impl Rounds {
             ledger.advance(&recorder.producers, false);
         }
         ledger.correlate(reports, recorder, last);
+        std::mem::take(&mut lock(&recorder.pauses).unlogged).iter().for_each(|pause| ledger.log(pause));
         let batch = std::mem::replace(&mut self.batch, Batch::empty());
         ledger.attribute(batch.samples, batch.until_ns, batch.dropped, last);
         self.is_settled = !ledger.awaits_anything();

@@ -193,6 +193,10 @@ impl Ledger {
         !self.backlogs.is_empty() || self.correlator.awaits_reports() || self.books.drains.has_waiting()
     }
 
+    pub(super) fn log(&mut self, span: &Span) {
+        self.books.log(span);
+    }
+
     pub(super) fn totals(&mut self) -> &mut Totals {
         &mut self.books.totals
     }

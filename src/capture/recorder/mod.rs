@@ -16,6 +16,7 @@ pub mod options;
 mod output;
 mod producer;
 mod range_names;
+pub mod range_timer;
 pub mod ranges;
 pub mod reports;
 pub mod requests;
@@ -103,6 +104,7 @@ pub struct Recorder {
     tracers: Mutex<Vec<&'static dyn Tracer>>,
     /// Held while the window opens or closes.
     switching: Mutex<()>,
+    pauses: Mutex<window::Pauses>,
     producers: Producers,
     ledger: LedgerLock,
     /// Started by the first launch or request. `None` if its thread could not be.

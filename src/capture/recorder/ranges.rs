@@ -6,19 +6,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Recorder;
-use super::messages::Message;
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
-use crate::capture::guest::clock::monotonic_ns;
+use super::range_timer::{Opening, Sites, Timer};
+use super::{Recorder, window};
 use crate::capture::guest::fork;
 use crate::capture::guest::shield::lock;
-use crate::recording::records::{NameId, Range, RangeId, Span, StackId, ThreadId};
+use crate::profile::Interval;
+use crate::recording::records::{NameId, Range, RangeId, StackId};
 use crate::recurring::Recurring;
 
 /// Deeper ranges are matched with their ends, but not shown.
 const MAX_DEPTH: usize = 128;
-const MAX_REMEMBERED: usize = 8192;
+pub(super) const MAX_REMEMBERED: usize = 8192;
 const NO_RANGES: u64 = 0;
 
 /// What ends a range.
@@ -38,6 +38,8 @@ struct Open {
     opened_by: StackId,
     /// With those before it as its parents.
     range: Option<RangeId>,
+    /// `None` if it is not timed. An adopted range is timed where it was first opened.
+    opening: Option<Opening>,
 }
 
 enum Names {
@@ -58,6 +60,7 @@ struct State {
 pub(super) struct ThreadRanges {
     state: Mutex<State>,
     innermost: Innermost,
+    pub sites: Mutex<Sites>,
 }
 
 /// Opens a range on this thread, and returns how many of the domain were open before.
@@ -68,7 +71,9 @@ pub fn push(domain: u64, name: &[u8]) -> usize {
 /// How many of the domain stay open. `None` if there was none to close.
 pub fn pop(domain: u64) -> Option<usize> {
     let producer = Producer::current();
-    producer.ranges.close(Closer::Pop { domain }, producer.recorder)
+    let (depth, timer) = producer.ranges.close(Closer::Pop { domain }, producer.recorder)?;
+    timer.and_then(|timer| timer.log(None));
+    Some(depth)
 }
 
 /// Opens a range on this thread that any thread may [`end`], in any order.
@@ -79,31 +84,23 @@ pub fn start(name: &[u8]) -> u64 {
     ticket
 }
 
-pub fn end(ticket: u64) {
+/// Returns its span, if that was recorded.
+pub fn end(ticket: u64) -> Option<Interval> {
     let own = Producer::current();
     let close = |producer: &Producer| producer.ranges.close(Closer::Ticket(ticket), producer.recorder);
-    close(own).or_else(|| own.recorder.producers.all().into_iter().find_map(close));
+    let (_, timer) = close(own).or_else(|| own.recorder.producers.all().into_iter().find_map(close))?;
+    timer?.log(None)
 }
 
-/// A range's entry in the timeline.
-pub struct Timer {
-    name: NameId,
-    thread: ThreadId,
-    start_ns: u64,
-}
-
-impl Timer {
-    pub fn start(name: &[u8]) -> Self {
-        let producer = Producer::current();
-        let name = lock(&producer.ranges.state).name(name, producer.recorder);
-        Self { name, thread: producer.thread(), start_ns: monotonic_ns() }
-    }
-
-    pub fn log(self) {
-        let Self { name, thread, start_ns } = self;
-        let duration_ns = monotonic_ns() - start_ns;
-        Producer::current().send(Message::Log(Span::Range { name, thread, start_ns, duration_ns }));
-    }
+/// Times a range that is no frame, because what the thread does meanwhile is no part of it.
+pub fn start_detached(name: &[u8]) -> Option<Timer> {
+    (!window::is_asleep()).then_some(())?;
+    let producer = Producer::current();
+    let (opened_by, parent) = (producer.stack_in(None, None, OPENING_CALL), producer.ranges.innermost());
+    let mut state = lock(&producer.ranges.state);
+    let range = Range { parent, name: state.name(name, producer.recorder), opened_by };
+    let range = id_of(range, &mut state.ranges, producer.recorder);
+    Timer::of(range, parent, Opening::now(producer))
 }
 
 /// A number for this thread's open ranges, which any thread may [`adopt`] at any later time.
@@ -136,9 +133,14 @@ fn open(closer: Closer, names: impl FnOnce(&mut State, &Recorder) -> Names) -> u
     }
 
     let (position, names) = (state.open.len(), names(&mut state, recorder));
-    state.open.push(Open { closer, names, opened_by, range: None });
+    let opening = if let Names::One(_) = names { Opening::now(producer) } else { None };
+    state.open.push(Open { closer, names, opened_by, range: None, opening });
     ranges.link_from(position, &mut state, recorder);
     depth
+}
+
+fn id_of(range: Range, known: &mut Recurring<Range, Option<RangeId>>, recorder: &Recorder) -> Option<RangeId> {
+    known.remembered(range, MAX_REMEMBERED, || lock(&recorder.range_names).range(range, recorder))
 }
 
 impl State {
@@ -163,16 +165,19 @@ impl ThreadRanges {
         self.innermost.set(None::<RangeId>);
     }
 
-    fn close(&self, closer: Closer, recorder: &Recorder) -> Option<usize> {
+    /// Returns how many stay open for that closer, and what is to be logged once the lock is free.
+    fn close(&self, closer: Closer, recorder: &Recorder) -> Option<(usize, Option<Timer>)> {
         let mut state = lock(&self.state);
-        if state.unshown_pushes > 0 && matches!(closer, Closer::Pop { .. }) {
+        let timer = if state.unshown_pushes > 0 && matches!(closer, Closer::Pop { .. }) {
             state.unshown_pushes -= 1;
+            None
         } else {
             let position = state.open.iter().rposition(|open| open.closer == closer)?;
-            state.open.remove(position);
+            let Open { range, opening, .. } = state.open.remove(position);
             self.link_from(position, &mut state, recorder);
-        }
-        Some(state.depth(closer))
+            Timer::of(range, state.open[..position].last().and_then(|parent| parent.range), opening)
+        };
+        Some((state.depth(closer), timer))
     }
 
     fn link_from(&self, position: usize, State { open, ranges, .. }: &mut State, recorder: &Recorder) {
@@ -184,9 +189,7 @@ impl ThreadRanges {
                 Names::Adopted(names) => &names[..names.len().min(MAX_DEPTH)],
             };
             for &name in names {
-                let range = Range { parent, name, opened_by: open.opened_by };
-                parent =
-                    ranges.remembered(range, MAX_REMEMBERED, || lock(&recorder.range_names).range(range, recorder));
+                parent = id_of(Range { parent, name, opened_by: open.opened_by }, ranges, recorder);
             }
             open.range = parent;
         }

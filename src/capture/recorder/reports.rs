@@ -119,7 +119,7 @@ pub struct Correlator {
     latest_start_ns: u64,
     with_origins: FxHashMap<(StackId, StackId), StackId>,
     transfers: FxHashMap<Transfer, WorkId>,
-    shapes: FxHashMap<(DeviceId, WorkId, Shape), Row>,
+    shapes: FxHashMap<(DeviceId, WorkId, Shape), (ShapeId, Row)>,
     has_too_many_shapes: bool,
 }
 
@@ -215,12 +215,19 @@ impl Correlator {
         let Some((start_ns, end_ns)) = activity.times_ns else { return };
         self.latest_start_ns = self.latest_start_ns.max(start_ns);
         let (submit_ns, delay_ns) = (issue.submit_ns, start_ns.saturating_sub(issue.submit_ns));
-        books.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns: sums.ns, bytes });
+        let shaped = match what {
+            Ran::Kernel { shape, .. } => self.shape_row(activity.device, work, shape, recorder, books),
+            Ran::Transfer { .. } => None,
+        };
+        match shaped {
+            Some((shape, row)) => {
+                books.totals.add_to(row, sums);
+                books.log(&Span::ShapedLaunch { site, shape, submit_ns, delay_ns, duration_ns: sums.ns });
+            }
+            None => books.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns: sums.ns, bytes }),
+        }
         match what {
-            Ran::Kernel { kernel, shape } => {
-                if let Some(row) = self.shape_row(activity.device, work, shape, recorder, books) {
-                    books.totals.add_to(row, sums);
-                }
+            Ran::Kernel { kernel, .. } => {
                 books.drains.add_run(Run {
                     device: activity.device,
                     code: kernel.code,
@@ -253,7 +260,7 @@ impl Correlator {
         shape: Shape,
         recorder: &Recorder,
         books: &mut Books,
-    ) -> Option<Row> {
+    ) -> Option<(ShapeId, Row)> {
         if self.shapes.len() >= MAX_SHAPE_ROWS && !self.shapes.contains_key(&(device, work, shape)) {
             if !std::mem::replace(&mut self.has_too_many_shapes, true) {
                 recorder.note(TOO_MANY_SHAPES);
@@ -261,8 +268,8 @@ impl Correlator {
             return None;
         }
         Some(*self.shapes.entry((device, work, shape)).or_insert_with(|| {
-            let shape: ShapeId = recorder.define(shape);
-            books.totals.add(Key::Shapes { device, work, shape }, Sums::default())
+            let shape = recorder.define(shape);
+            (shape, books.totals.add(Key::Shapes { device, work, shape }, Sums::default()))
         }))
     }
 }

@@ -7,6 +7,7 @@ use super::messages::Message;
 use super::producer::Producer;
 use super::window::{self, Listener};
 use crate::capture::guest::clock::monotonic_ns;
+use crate::profile::Interval;
 use crate::recording::records::Span;
 
 static MARKED: Series = Series::new();
@@ -37,6 +38,12 @@ pub fn end_step() {
     if is_recorded {
         Producer::current().send(Message::Log(Span::Step { number, start_ns, duration_ns }));
     }
+}
+
+/// The framework's profiler says so, of a range that has been recorded.
+pub fn log_profiler_step(number: u64, span: Interval) {
+    let step = Span::ProfilerStep { number, start_ns: span.start_ns, duration_ns: span.duration_ns() };
+    Producer::current().send(Message::Log(step));
 }
 
 /// What preceded the first step, such as loading a model, is no part of it.

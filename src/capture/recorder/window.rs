@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::Recorder;
 use super::options::Backend;
 use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::shield::lock_within;
+use crate::capture::guest::shield::{lock, lock_within};
 use crate::capture::settings::settings;
+use crate::recording::records::Span;
 use crate::recording::run::unix_ns;
 
 const NEVER: u64 = u64::MAX;
@@ -20,6 +21,8 @@ static IS_OPEN: AtomicBool = AtomicBool::new(false);
 static BACKENDS: AtomicU64 = AtomicU64::new(0);
 /// When it last opened, or 0.
 static OPENED_NS: AtomicU64 = AtomicU64::new(0);
+/// Since when no launch has been missed. It is 0 if the window opened before the first.
+static UNBROKEN_SINCE_NS: AtomicU64 = AtomicU64::new(0);
 /// A bit for each [`Listener`].
 static LISTENERS: AtomicU64 = AtomicU64::new(0);
 static OPENS_UNIX_NS: AtomicU64 = AtomicU64::new(NEVER);
@@ -45,6 +48,26 @@ pub(super) fn opened_ns() -> u64 {
 
 pub fn has_been_open() -> bool {
     opened_ns() != 0
+}
+
+/// Whether there is a recording, and it has all that happened from then until now.
+#[inline]
+pub(super) fn has_covered(start_ns: u64) -> bool {
+    is_open() && start_ns >= UNBROKEN_SINCE_NS.load(Ordering::Relaxed) && Recorder::started().is_some()
+}
+
+/// The times between the windows of one process.
+#[derive(Default)]
+pub(super) struct Pauses {
+    closed_ns: Option<u64>,
+    pub unlogged: Vec<Span>,
+}
+
+impl Pauses {
+    fn end(&mut self, now_ns: u64) {
+        let pause = self.closed_ns.take().map(|start_ns| Span::Pause { start_ns, duration_ns: now_ns - start_ns });
+        self.unlogged.extend(pause);
+    }
 }
 
 /// Who has asked for a recording.
@@ -114,9 +137,15 @@ pub fn follow_schedule(recorder: &Recorder) {
             settings().options.backends.iter().fold(0, |bits, &backend| bits | 1 << backend as u32),
             Ordering::Relaxed,
         );
-        OPENED_NS.store(monotonic_ns(), Ordering::Relaxed);
+        let now_ns = monotonic_ns();
+        OPENED_NS.store(now_ns, Ordering::Relaxed);
+        UNBROKEN_SINCE_NS.store(if Recorder::started().is_some() { now_ns } else { 0 }, Ordering::Relaxed);
+        lock(&recorder.pauses).end(now_ns);
         IS_OPEN.store(true, Ordering::SeqCst);
     }
     recorder.tracers().iter().for_each(|tracer| tracer.set_tracing(wanted));
     IS_OPEN.store(wanted, Ordering::SeqCst);
+    if !wanted {
+        lock(&recorder.pauses).closed_ns = Some(monotonic_ns());
+    }
 }

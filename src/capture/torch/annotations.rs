@@ -1,4 +1,4 @@
-//! `record_function` ranges, among them those of data loaders and optimizers, and the steps that they mark.
+//! `record_function` ranges, among them those of data loaders, optimizers and collectives, and the steps that they mark.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
@@ -9,8 +9,8 @@ use super::api::Record;
 use super::{Torch, is_recording};
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
-use crate::capture::recorder::ranges::{self, Timer};
-use crate::capture::recorder::steps;
+use crate::capture::recorder::range_timer::Timer;
+use crate::capture::recorder::{ranges, steps};
 
 /// A program may begin ranges that it never ends.
 const MAX_OPEN: usize = 1 << 16;
@@ -30,9 +30,20 @@ struct Ranges {
 }
 
 struct Open {
-    ticket: Option<u64>,
-    timer: Timer,
+    timing: Timing,
     is_step: bool,
+    profiler_step: Option<u64>,
+}
+
+enum Timing {
+    Frame {
+        ticket: u64,
+    },
+    /// What the thread does while asynchronous work goes on is no part of that. Collectives are such work.
+    Detached {
+        timer: Option<Timer>,
+        bytes: Option<u64>,
+    },
 }
 
 pub fn begin(record: Record, torch: &Torch) {
@@ -41,34 +52,43 @@ pub fn begin(record: Record, torch: &Torch) {
     }
     let name = torch.api.name(&record);
     let is_profiler_step = name.starts_with(PROFILER_STEP);
+    let profiler_step = name.strip_prefix(PROFILER_STEP).and_then(|number| str::from_utf8(number).ok()?.parse().ok());
     let (is_step, may_begin_step) =
         (is_profiler_step || name.starts_with(OPTIMIZER_STEP), is_profiler_step || name.starts_with(DATA_LOADER));
     // With its number, every step would be a tower of its own.
     let name = if is_profiler_step { b"ProfilerStep" } else { name };
-    // What this thread does while asynchronous work goes on is no part of that.
-    let ticket = (!torch.api.is_async(record)).then(|| ranges::start(name));
+    let timing = if torch.api.is_async(record) {
+        let timer = ranges::start_detached(name);
+        let sizes = torch.tensor_sizes.as_ref().filter(|_| timer.is_some());
+        Timing::Detached { timer, bytes: sizes.and_then(|sizes| sizes.input_bytes(record, torch.fields)) }
+    } else {
+        Timing::Frame { ticket: ranges::start(name) }
+    };
 
     let mut all = lock(RANGES.get());
     if may_begin_step && !std::mem::replace(&mut all.has_seen_a_step_begin, true) {
         steps::begin_inferred_steps();
     }
     all.open_steps += u32::from(is_step);
-    all.open.insert(record.avma(), Open { ticket, timer: Timer::start(name), is_step });
+    all.open.insert(record.avma(), Open { timing, is_step, profiler_step });
 }
 
 pub fn end(record: Record) {
     let mut all = lock(RANGES.get());
-    let Some(Open { ticket, timer, is_step }) = all.open.remove(&record.avma()) else { return };
+    let Some(Open { timing, is_step, profiler_step }) = all.open.remove(&record.avma()) else { return };
     all.open_steps -= u32::from(is_step);
     let ends_step = is_step && all.open_steps == 0;
     drop(all);
 
-    ticket.inspect(|&ticket| ranges::end(ticket));
     let is_recorded = is_recording();
-    if is_recorded {
-        timer.log();
+    let span = match timing {
+        Timing::Frame { ticket } => ranges::end(ticket),
+        Timing::Detached { timer, bytes } => timer.and_then(|timer| timer.log(bytes)),
+    };
+    if let Some((number, span)) = profiler_step.zip(span) {
+        steps::log_profiler_step(number, span);
     }
     if ends_step {
-        steps::end_inferred_step(is_recorded);
+        steps::end_inferred_step(is_recorded && profiler_step.is_none());
     }
 }

@@ -31,9 +31,23 @@ struct CppString {
 
 /// `c10::IValue`. A tensor's payload is its `TensorImpl`.
 #[repr(C)]
-struct Value {
+pub struct Value {
     payload: *const i64,
     tag: u32,
+}
+
+impl Value {
+    pub fn is_tensor(&self) -> bool {
+        self.tag == TENSOR_TAG
+    }
+
+    /// Only in a start callback. `count` is PyTorch's own, which confirms that they are where we expect them.
+    pub fn inputs_of(record: &Record, count: usize, fields: Fields) -> Option<&[Self]> {
+        let [values_avma, own_count] = [1, 2].map(|word| record.word(fields.sequence_number + word));
+        // SAFETY: the inputs follow the sequence number, as their count confirms, and last for the callback.
+        let values = || unsafe { std::slice::from_raw_parts(values_avma as *const Self, count) };
+        (own_count == count as u64).then(|| if count == 0 { &[] } else { values() })
+    }
 }
 
 type Delete = unsafe extern "C" fn(*mut u8);
@@ -62,13 +76,10 @@ impl InputReader {
     /// Only in a start callback that has asked for inputs.
     pub fn read(&self, record: Record, fields: Fields) -> Option<Inputs> {
         let types = self.types(record);
-        let [values_avma, count] = [1, 2].map(|word| record.word(fields.sequence_number + word));
-        (count == types.len() as u64).then_some(())?;
-        let inputs = types.into_iter().enumerate().map(|(index, type_name)| {
-            // SAFETY: the inputs follow the sequence number, as their count has just confirmed.
-            let value = unsafe { &*(values_avma as *const Value).add(index) };
+        let values = Value::inputs_of(&record, types.len(), fields)?;
+        let inputs = types.into_iter().zip(values).map(|(type_name, value)| {
             // Other values have names such as Int, and undefined tensors none.
-            let is_tensor = value.tag == TENSOR_TAG && type_name.starts_with(|c: char| c.is_ascii_lowercase());
+            let is_tensor = value.is_tensor() && type_name.starts_with(|c: char| c.is_ascii_lowercase());
             // SAFETY: both the tag and PyTorch say that it is a tensor, and the caller of the operator holds it.
             Input { type_name, shape: if is_tensor { unsafe { self.shape(value.payload) } } else { Vec::new() } }
         });

@@ -8,6 +8,7 @@ mod inputs;
 mod memory;
 mod observer;
 mod self_test;
+mod tensor_sizes;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -16,6 +17,7 @@ use std::time::Duration;
 use self::api::Api;
 use self::inputs::InputReader;
 use self::self_test::Fields;
+use self::tensor_sizes::TensorSizes;
 use super::backends::cpu;
 use super::guest::fork::PerProcess;
 use super::guest::loader::{Library, LoadedModule};
@@ -41,6 +43,7 @@ static FOLLOWER: PerProcess<Follower> = PerProcess::new();
 struct Torch {
     api: Api,
     fields: Fields,
+    tensor_sizes: Option<TensorSizes>,
     /// Made when inputs are first asked for.
     input_reader: OnceLock<Option<InputReader>>,
     /// Those of the callbacks for operators, or 0 while there are none. A forked child inherits them.
@@ -113,7 +116,8 @@ impl Torch {
         let api = Api::of(library).map_err(|symbol| format!("lacks {symbol}"))?;
         let fields = self_test::run(&api)?;
         let (input_reader, operator_callbacks, wants_inputs) = Default::default();
-        Ok(Self { api, fields, input_reader, operator_callbacks, wants_inputs, is_wanted: AtomicBool::new(true) })
+        let (tensor_sizes, is_wanted) = (TensorSizes::of(library), AtomicBool::new(true));
+        Ok(Self { api, fields, tensor_sizes, input_reader, operator_callbacks, wants_inputs, is_wanted })
     }
 }
 

@@ -2,22 +2,8 @@
 
 use super::fields::Arguments;
 use super::trace::{HostCategory, HostRecord, Trace};
+use crate::load::collectives::{name_of_range, plain_name};
 use crate::profile::{Collective, HostKind, Input, Timeline};
-
-/// By their letters, as libraries spell them. One whose name holds another's comes first.
-const NAMES: [&str; 11] = [
-    "all_reduce",
-    "all_gather",
-    "all_to_all",
-    "reduce_scatter",
-    "broadcast",
-    "barrier",
-    "send_recv",
-    "reduce",
-    "gather",
-    "scatter",
-    "recv",
-];
 
 #[derive(Clone)]
 pub struct Exchange {
@@ -44,7 +30,7 @@ impl Exchange {
             let inputs = details.inputs.map(|inputs| &trace.inputs[inputs].0).filter(|inputs| !inputs.is_empty());
             let add = |sum: u64, input| sum.checked_add(tensor_bytes(input)?);
             Self {
-                name: plain_name(name.split_once(':').map_or(name, |(_, name)| name)),
+                name: name_of_range(name),
                 group: None,
                 bytes: inputs.and_then(|inputs| inputs.iter().try_fold(0, add)),
             }
@@ -71,12 +57,6 @@ pub fn add_of_host(timeline: &mut Timeline, trace: &Trace) {
         let Exchange { name, group, bytes } = Exchange::of_record(trace, record);
         Collective { name, group, bytes, stack: Some(event.stack), call_ns: event.span.start_ns, span: event.span }
     }));
-}
-
-fn plain_name(name: &str) -> String {
-    let letters = |name: &str| name.replace('_', "").to_ascii_lowercase();
-    let spelled = letters(name);
-    NAMES.into_iter().find(|known| spelled.contains(&letters(known))).unwrap_or(name).into()
 }
 
 fn tensor_bytes(input: &Input) -> Option<u64> {
