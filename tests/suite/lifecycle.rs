@@ -1,5 +1,6 @@
 //! Processes, threads, exits and run folders.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
@@ -71,6 +72,40 @@ fn launches_from_an_exit_handler_are_counted_and_timed() {
         assert_eq!((launches.weight(&["exit", "twice"]), launches.total()), (2, 3));
         assert_eq!(sandbox.json()["quality"]["untimed_launches"], 0);
     }
+}
+
+/// Runs a case of the `exiting` program, whose library must be constructed only once.
+#[track_caller]
+pub fn run_in_destructor(sandbox: &Sandbox, case: &str, variables: &[(&str, &OsStr)]) -> String {
+    // By its name it is a math library, whose samples are kept.
+    let library = sandbox.compile("exiting", "libsleef_exiting.so", &["-DLIBRARY", "-shared", "-fPIC"]);
+    let program = sandbox.build_with("exiting", "pocl/lib", &[library.to_str().unwrap()]);
+    let output = succeed(sandbox.preloaded(program).arg(case).envs(variables.iter().copied()));
+    assert_eq!(stdout(&output), "constructed\ndestructed\n");
+    stderr(&output)
+}
+
+#[test]
+fn a_library_that_is_first_sampled_in_its_destructor_is_not_constructed_again() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    run_in_destructor(&sandbox, "compute", &[]);
+    assert_contains(&String::from_utf8_lossy(&fs::read(&sandbox.recordings()[0]).unwrap()), "libsleef_exiting.so");
+}
+
+#[test]
+fn a_library_that_starts_a_recording_in_its_destructor_is_not_constructed_again() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    run_in_destructor(&sandbox, "start", &[]);
+    assert_eq!(sandbox.recordings().len(), 1);
+}
+
+#[test]
+fn a_library_that_starts_opencl_in_its_destructor_is_not_constructed_again() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    // Its one entry calls the other, which we then look for in every module.
+    let layer = sandbox.compile("counting_layer", "layer.so", &["-shared", "-fPIC", "-DPLAIN_CALLS_OTHER"]);
+    run_in_destructor(&sandbox, "opencl", &[("OPENCL_LAYERS", layer.as_ref())]);
+    assert_eq!(sandbox.folded("launches").total(), 1);
 }
 
 #[test]

@@ -94,11 +94,18 @@ fn the_users_layers_keep_working_under_both_loaders_and_in_children() {
 
 #[test]
 fn a_layer_that_the_system_installed_keeps_working() {
-    let sandbox = Sandbox::new(Runtime::Pocl);
-    let layer = sandbox.compile("counting_layer", "layer.so", &["-shared", "-fPIC", "-DPLAIN_CALLS_OTHER"]);
-    std::fs::write(sandbox.path("counting.lay"), format!("{}\n", layer.display())).unwrap();
-    let output =
-        succeed(sandbox.preloaded(sandbox.build("lifecycle")).arg("thrice").env("OPENCL_LAYER_PATH", sandbox.path("")));
-    assert_contains(&stderr(&output), "layer saw 3 launches");
-    assert_eq!((sandbox.folded("launches").total(), &sandbox.json()["quality"]["untimed_launches"]), (3, &0.into()));
+    for hash_table in ["-Wl,--hash-style=gnu", "-Wl,--hash-style=sysv"] {
+        let sandbox = Sandbox::new(Runtime::Pocl);
+        let layer =
+            sandbox.compile("counting_layer", "layer.so", &["-shared", "-fPIC", "-DPLAIN_CALLS_OTHER", hash_table]);
+        std::fs::write(sandbox.path("counting.lay"), format!("{}\n", layer.display())).unwrap();
+        let output = succeed(
+            sandbox.preloaded(sandbox.build("lifecycle")).arg("thrice").env("OPENCL_LAYER_PATH", sandbox.path("")),
+        );
+        assert_contains(&stderr(&output), "layer saw 3 launches");
+        assert_eq!(
+            (sandbox.folded("launches").total(), &sandbox.json()["quality"]["untimed_launches"]),
+            (3, &0.into())
+        );
+    }
 }

@@ -1,11 +1,13 @@
 //! The tables by which the dynamic loader links a module, as they lie in memory.
 
+use std::ffi::CStr;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use object::NativeEndian;
 use object::elf::{self, Dyn64, FileHeader64, Rela64, Sym64};
 use object::pod::{from_bytes, slice_from_all_bytes, slice_from_bytes};
-use object::read::elf::GnuHashTable;
+use object::read::elf::{GnuHashTable, Sym};
 
 use super::loader::LoadedModule;
 
@@ -71,6 +73,33 @@ impl<'a> Tables<'a> {
         let strings = self.table(elf::DT_STRTAB);
         let symbols = hashed.unwrap_or_default().iter();
         symbols.filter_map(move |symbol| Some((strings.get(symbol.st_name.get(NativeEndian) as usize..)?, symbol)))
+    }
+
+    /// The value of a symbol that the module defines.
+    pub fn definition_svma(&self, name: &CStr) -> Option<u64> {
+        let (strings, symbols) = (self.table(elf::DT_STRTAB), self.table(elf::DT_SYMTAB));
+        self.candidates(name)?.find_map(|index| {
+            let offset = index * size_of::<Sym64<NativeEndian>>();
+            let (symbol, _) = from_bytes::<Sym64<NativeEndian>>(symbols.get(offset..)?).ok()?;
+            let its_name = strings.get(symbol.st_name.get(NativeEndian) as usize..)?;
+            (its_name.starts_with(name.to_bytes_with_nul()) && !symbol.is_undefined(NativeEndian))
+                .then(|| symbol.st_value.get(NativeEndian))
+        })
+    }
+
+    /// The indexes of the symbols in the name's bucket, or of all where there is only the older kind of hash table.
+    fn candidates(&self, name: &CStr) -> Option<Range<usize>> {
+        let word = |table: &[u8], index: usize| Some(u32::from_ne_bytes(*table.as_chunks().0.get(index)?) as usize);
+        let table = self.table(elf::DT_GNU_HASH);
+        if table.is_empty() {
+            return Some(0..word(self.table(elf::DT_HASH), 1)?);
+        }
+        let (bucket_count, first_hashed, buckets) = (word(table, 0)?, word(table, 1)?, 4 + 2 * word(table, 2)?);
+        let first = word(table, buckets + (elf::gnu_hash(name.to_bytes()) as usize).checked_rem(bucket_count)?)?;
+        let chain = buckets + bucket_count + first.checked_sub(first_hashed).filter(|_| first != 0)?;
+        // The lowest bit of a hash ends its bucket.
+        let last = (chain..).map_while(|index| word(table, index)).position(|hash| hash & 1 != 0)?;
+        Some(first..first + last + 1)
     }
 }
 

@@ -9,6 +9,13 @@ use object::NativeEndian;
 use super::dynamic::{Tables, overwrite};
 use super::loader::LoadedModule;
 
+/// The address of a function that this module itself exports.
+pub fn function_avma(module: &LoadedModule, name: &CStr) -> Option<u64> {
+    // SAFETY: the module stays loaded meanwhile.
+    let svma = module.while_loaded(|| unsafe { Tables::of(module) }?.definition_svma(name))??;
+    Some(module.bias.wrapping_add(svma))
+}
+
 pub struct Exports<'a> {
     library: &'a LoadedModule,
     /// The name of each symbol, and the address of its value.
@@ -63,6 +70,20 @@ impl<'a> Exports<'a> {
                     }
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::loader::global_symbol_avma;
+    use super::*;
+
+    #[test]
+    fn a_function_is_where_the_loader_finds_it_and_only_in_the_module_that_defines_it() {
+        for name in [c"getpid", c"qsort", c"mprotect", c"on_exit", c"gnu_get_libc_version", c"getpi", c"getpid_"] {
+            let found: Vec<_> = LoadedModule::all().filter_map(|module| function_avma(&module, name)).collect();
+            assert_eq!(found, global_symbol_avma(name).as_slice(), "{name:?}");
         }
     }
 }

@@ -12,13 +12,12 @@ pub type Redirection<'a> = (&'a CStr, usize);
 /// In each loaded module that is linked to a library whose name begins with `library`.
 pub fn redirect(library: &str, redirections: &[Redirection]) {
     for module in LoadedModule::all() {
-        let Some(_held) = module.hold() else { continue };
-        // SAFETY: the module is held.
-        unsafe {
+        // SAFETY: the module has been relocated, and stays loaded meanwhile.
+        module.while_relocated(|| unsafe {
             if Tables::of(&module).is_some_and(|tables| tables.needs(library)) {
                 redirect_in(&module, redirections);
             }
-        }
+        });
     }
 }
 

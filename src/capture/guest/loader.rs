@@ -1,11 +1,14 @@
 //! Questions to the dynamic loader.
+//!
+//! While the program exits, `dlopen` runs the constructors of a library whose destructors have begun, even with
+//! RTLD_NOLOAD. Any thread may be exiting at any time, so a module is never opened just to be read.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
-use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -45,17 +48,10 @@ impl LoadedModule {
         let mut headers = Vec::with_capacity(MAX_PROGRAM_HEADERS);
         let mut bias = None;
         visit_modules(&mut |module| {
-            // SAFETY: the loader's record has a C string and `dlpi_phnum` headers, while it is visited.
-            let (its_name, its_headers) = unsafe {
-                (
-                    CStr::from_ptr(module.dlpi_name).to_bytes(),
-                    std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()),
-                )
-            };
-            if wanted(Path::new(OsStr::from_bytes(its_name)), module.dlpi_addr, its_headers) {
-                name.extend(its_name.iter().take(name.capacity()));
-                headers.extend(its_headers.iter().take(MAX_PROGRAM_HEADERS));
-                bias = Some(module.dlpi_addr);
+            if wanted(module.name, module.bias, module.headers) {
+                name.extend(module.name.as_os_str().as_bytes().iter().take(name.capacity()));
+                headers.extend(module.headers.iter().take(MAX_PROGRAM_HEADERS));
+                bias = Some(module.bias);
             }
             bias.is_some()
         });
@@ -98,35 +94,57 @@ impl LoadedModule {
             .unwrap_or(0..0)
     }
 
-    /// Keeps the module loaded until the result is dropped. `None` if it is gone already.
-    pub fn hold(&self) -> Option<Held> {
-        let name = CString::new(self.name.as_os_str().as_bytes()).ok()?;
-        // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing new. dlerror clears an
-        // error of ours, which the program must not find.
-        let (handle, _) =
-            unsafe { (libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD), libc::dlerror()) };
-        let held = Held(NonNull::new(handle)?);
-        let now = Self::containing(self.extent_avma().start)?;
-        ((&now.name, now.bias) == (&self.name, self.bias)).then_some(held)
+    /// Runs `read` while nothing can be unloaded. `None` if the module is gone already. `read` is under a lock of the
+    /// loader's, so it must neither allocate nor call the loader.
+    pub fn while_loaded<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        self.visit(|_| read())
     }
 
+    /// As [`Self::while_loaded`], but it first waits for a `dlopen` that may still be relocating the module.
+    pub fn while_relocated<T>(&self, mut change: impl FnMut() -> T) -> Option<T> {
+        loop {
+            let load_count = self.visit(|module| module.load_count)?;
+            // Any lookup waits for every `dlopen` under way.
+            global_symbol_avma(c"dlopen");
+            if let Some(result) = self.visit(|module| (module.load_count == load_count).then(&mut change))? {
+                return Some(result);
+            }
+        }
+    }
+
+    fn visit<T>(&self, work: impl FnOnce(&Visited) -> T) -> Option<T> {
+        let layout = |header: &libc::Elf64_Phdr| (header.p_type, header.p_vaddr, header.p_memsz);
+        let (mut work, mut outcome) = (Some(work), None);
+        visit_modules(&mut |module| {
+            let is_this = (module.bias, module.name) == (self.bias, &self.name)
+                && module.headers.iter().take(MAX_PROGRAM_HEADERS).map(layout).eq(self.headers.iter().map(layout));
+            // A panic cannot pass through the loader.
+            outcome = work.take_if(|_| is_this).map(|work| catch_unwind(AssertUnwindSafe(|| work(module))));
+            is_this
+        });
+        Some(outcome?.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+
+    /// It opens the module, so it is only for one that is being initialised, or that the program is using.
     pub fn keep_for_good(&self) {
-        if !self.is_kept_for_good() && self.hold().map(std::mem::forget).is_some() {
+        if !self.is_kept_for_good() && self.open_again().is_some() {
             let claim = |slot: &AtomicU64| slot.compare_exchange(0, self.bias, Ordering::Relaxed, Ordering::Relaxed);
             KEPT_BIASES.iter().any(|slot| claim(slot).is_ok());
         }
     }
 
+    fn open_again(&self) -> Option<()> {
+        let name = CString::new(self.name.as_os_str().as_bytes()).ok()?;
+        // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing new. dlerror clears an
+        // error of ours, which the program must not find.
+        let (handle, _) =
+            unsafe { (libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD), libc::dlerror()) };
+        self.while_loaded(|| ()).filter(|()| !handle.is_null())
+    }
+
     /// It may say no for one that is.
     pub fn is_kept_for_good(&self) -> bool {
         self.bias != 0 && KEPT_BIASES.iter().any(|slot| slot.load(Ordering::Relaxed) == self.bias)
-    }
-
-    /// The address of a symbol that this module itself exports.
-    pub fn export_avma(&self, name: &CStr) -> Option<u64> {
-        let held = self.hold()?;
-        // SAFETY: the handle is open.
-        unsafe { look_up(held.0.as_ptr(), name) }.filter(|avma| self.extent_avma().contains(avma))
     }
 
     /// The memory of each segment of a kind.
@@ -156,7 +174,7 @@ impl LoadedModule {
 pub struct Library(usize);
 
 impl Library {
-    /// The error is the loader's own.
+    /// Only inside a call by which the program starts to use it or us. The error is the loader's own.
     pub fn open(name: &Path) -> Result<Self, String> {
         let name = CString::new(name.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: the name is a C string. dlerror describes this thread's failure, and clears it.
@@ -178,15 +196,6 @@ impl Library {
     }
 }
 
-pub struct Held(NonNull<c_void>);
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours, and is not used again.
-        unsafe { libc::dlclose(self.0.as_ptr()) };
-    }
-}
-
 fn segments(bias: u64, headers: &[libc::Elf64_Phdr], kind: u32) -> impl Iterator<Item = Range<u64>> {
     headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
         let start = bias.wrapping_add(header.p_vaddr);
@@ -194,13 +203,32 @@ fn segments(bias: u64, headers: &[libc::Elf64_Phdr], kind: u32) -> impl Iterator
     })
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
+struct Visited<'a> {
+    name: &'a Path,
+    bias: u64,
+    headers: &'a [libc::Elf64_Phdr],
+    /// Of all modules, so far.
+    load_count: u64,
+    unload_count: u64,
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&Visited) -> bool;
 
 /// Stops when `visit` returns true. It runs under a lock of the loader's, which glibc does not reset in a forked child.
 fn visit_modules(mut visit: Visitor) {
     unsafe extern "C" fn callback(module: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
-        // SAFETY: `visit` is the argument given below, and the loader passes a valid record.
-        unsafe { (*visit.cast::<Visitor>())(&*module) }.into()
+        // SAFETY: `visit` is the argument given below. The loader's record has a C string and `dlpi_phnum` headers.
+        unsafe {
+            let module = &*module;
+            (*visit.cast::<Visitor>())(&Visited {
+                name: OsStr::from_bytes(CStr::from_ptr(module.dlpi_name).to_bytes()).as_ref(),
+                bias: module.dlpi_addr,
+                headers: std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()),
+                load_count: module.dlpi_adds,
+                unload_count: module.dlpi_subs,
+            })
+            .into()
+        }
     }
     // SAFETY: `visit` outlives the call.
     super::fork::guarded(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) });
@@ -210,7 +238,7 @@ fn visit_modules(mut visit: Visitor) {
 pub fn unload_count() -> u64 {
     let mut count = 0;
     visit_modules(&mut |module| {
-        count = module.dlpi_subs;
+        count = module.unload_count;
         true
     });
     count
@@ -268,6 +296,17 @@ mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
     use super::*;
+
+    #[test]
+    fn a_module_is_read_only_until_it_is_unloaded() {
+        // SAFETY: the library is glibc's, and nothing else here uses it.
+        let handle = unsafe { libc::dlopen(c"libBrokenLocale.so.1".as_ptr(), libc::RTLD_LAZY) };
+        let module = LoadedModule::with_file_name_prefix("libBrokenLocale").unwrap();
+        assert_eq!((module.while_loaded(|| 1), module.while_relocated(|| 2)), (Some(1), Some(2)));
+        // SAFETY: the handle is open.
+        unsafe { libc::dlclose(handle) };
+        assert_eq!((module.while_loaded(|| 1), module.while_relocated(|| 2)), (None, None));
+    }
 
     #[test]
     fn a_child_that_is_forked_during_a_visit_can_make_its_own() {

@@ -8,12 +8,11 @@ use std::rc::Rc;
 
 use object::{Object, ObjectSection, ObjectSegment, SectionKind};
 
-use super::host_code::define_module;
 use crate::attribution::samples::Owner;
 use crate::capture::guest::loader::LoadedModule;
 use crate::capture::guest::mappings::Mapping;
 use crate::capture::recorder::Recorder;
-
+use crate::capture::stack::describe_module;
 use crate::recording::records::{CodeLocation, Image, ImageId, ModuleId, Name, NameId};
 use crate::symbols::elf::{Functions, pocl_kernel_name};
 use crate::symbols::names::scalar_symbol;
@@ -153,5 +152,5 @@ fn read_pocl_kernel(path: &Path, file_offset: u64, recorder: &Recorder) -> Optio
 
 fn define_library(avma: u64, recorder: &Recorder) -> Option<(ModuleId, u64)> {
     let module = LoadedModule::containing(avma)?;
-    Some((define_module(&module, recorder)?, module.bias))
+    Some((recorder.define(describe_module(&module)?), module.bias))
 }

@@ -127,7 +127,7 @@ impl HostCode {
         let contents = match () {
             () if extent_avma.contains(&(generated as *const () as u64)) => Contents::Ours,
             () if is_among(&["linux-vdso"]) => Contents::Vdso,
-            () => Contents::File { module: define_module(&module, recorder)?, bias: module.bias },
+            () => Contents::File { module: recorder.define(describe_module(&module)?), bias: module.bias },
         };
         self.modules.push(Known { extent_avma, contents, purpose });
         Some(self.modules.len() - 1)
@@ -160,11 +160,4 @@ impl HostCode {
         let (name, architecture) = (recorder.define(Name(name.into())), Function::HOST_ARCHITECTURE.into());
         recorder.define(Function { name, architecture, code, image: None })
     }
-}
-
-/// `None` if it has been unloaded.
-pub(super) fn define_module(module: &LoadedModule, recorder: &Recorder) -> Option<ModuleId> {
-    let _held = module.hold()?;
-    // SAFETY: the module is held.
-    Some(recorder.define(unsafe { describe_module(module) }))
 }

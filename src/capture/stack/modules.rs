@@ -73,12 +73,17 @@ impl Witness {
     }
 }
 
-/// # Safety
-/// The module must be loaded.
-pub unsafe fn describe_module(module: &LoadedModule) -> Module {
-    // SAFETY: the caller keeps the module loaded.
-    let identity = match unsafe { (build_id(module), eh_frame_hdr(module)) } {
-        (Some(id), _) => ModuleIdentity::BuildId(id.to_vec()),
+/// `None` if it has been unloaded.
+pub fn describe_module(module: &LoadedModule) -> Option<Module> {
+    let path = module.path().into_os_string().into_vec();
+    // Sized beforehand, as nothing may be allocated while the module is being read.
+    let mut id = Vec::with_capacity(module.segments_avma(libc::PT_NOTE).map(|notes| notes.count()).sum());
+    // SAFETY: the module stays loaded meanwhile.
+    let identity = module.while_loaded(|| match unsafe { (build_id(module), eh_frame_hdr(module)) } {
+        (Some(its_id), _) => {
+            id.extend_from_slice(its_id);
+            ModuleIdentity::BuildId(std::mem::take(&mut id))
+        }
         (None, Some(table)) => {
             let table = &table[..table.len().min(HASHED_TABLE_BYTES)];
             ModuleIdentity::FunctionTable {
@@ -88,8 +93,8 @@ pub unsafe fn describe_module(module: &LoadedModule) -> Module {
             }
         }
         (None, None) => ModuleIdentity::Unknown,
-    };
-    Module { path: module.path().into_os_string().into_vec(), identity, is_program: module.is_program() }
+    })?;
+    Some(Module { path, identity, is_program: module.is_program() })
 }
 
 /// # Safety

@@ -174,13 +174,13 @@ impl Unwinder {
 
     fn learn_module(&mut self, avma: u64) -> Option<usize> {
         let module = LoadedModule::containing(avma)?;
-        let extent_avma = module.extent_avma();
+        let (extent_avma, description) = (module.extent_avma(), describe_module(&module)?);
         // SAFETY: the module has a frame on this thread's stack, so it is loaded. Its tables are
         // read again only for such a frame, and after a check that nothing has been unloaded.
-        let (description, witness, tables) = unsafe {
+        let (witness, tables) = unsafe {
             let tables =
                 eh_frame_hdr(&module).and_then(|header| UnwindTables::new(header, |avma| module.bytes_from(avma)));
-            (describe_module(&module), Witness::of(&module, self.unload_count), tables)
+            (Witness::of(&module, self.unload_count), tables)
         };
         if let Some(tables) = &tables {
             let svma_of = |bytes: &[u8]| {

@@ -35,6 +35,7 @@ const BINDINGS_LIBRARY: &str = "libtorch_python.so";
 /// Once one of these is being initialised, the core is ready.
 const DEPENDENTS: [&str; 2] = ["libtorch.so", BINDINGS_LIBRARY];
 
+static CORE: OnceLock<Library> = OnceLock::new();
 /// Holds `None` if PyTorch has failed its test.
 static TORCH: OnceLock<Option<Torch>> = OnceLock::new();
 static IS_ATTACHING: AtomicBool = AtomicBool::new(false);
@@ -74,8 +75,9 @@ pub fn on_library_init(library: &LoadedModule) {
 pub fn attach() -> Option<()> {
     (settings().options.pytorch != PyTorch::Off).then_some(())?;
     let core = LoadedModule::with_file_name_prefix(CORE_LIBRARY)?;
-    // This waits for a `dlopen` that is still relocating it, and keeps it for good.
-    let library = Library::open(&core.name).ok()?;
+    // This waits for a `dlopen` that is still relocating it, and keeps it for good. A later call may come at exit.
+    let library = CORE.get().copied().or_else(|| Library::open(&core.name).ok())?;
+    let _ = CORE.set(library);
     if !IS_ATTACHING.swap(true, Ordering::SeqCst) {
         let torch = Torch::of(library).inspect_err(|cause| {
             log::info(format_args!("this PyTorch {cause}, so its operators show only as native frames"));

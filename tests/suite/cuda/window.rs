@@ -87,3 +87,13 @@ fn delay_and_duration_bound_the_window() {
     assert_eq!(by_site(&sandbox, "stalls"), [0, 2 * USUAL_STALLS, 0]);
     assert_eq!(losses(&sandbox), []);
 }
+
+#[test]
+fn a_library_that_starts_cuda_in_its_destructor_is_not_constructed_again() {
+    let search_path = std::env::join_paths([built(""), built("cupti")]).unwrap();
+    let variables = [("LD_LIBRARY_PATH", &*search_path), ("AIFLAME_LOG", "debug".as_ref())];
+    assert_contains(
+        &crate::lifecycle::run_in_destructor(&sandbox(), "cuda", &variables),
+        "libcupti.so.13, API version",
+    );
+}

@@ -15,7 +15,7 @@ use super::{enqueue, programs, queues, references};
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::loader::{self, LoadedModule};
 use crate::capture::guest::shield::{contained, lock};
-use crate::capture::guest::{log, process};
+use crate::capture::guest::{exports, log, process};
 use crate::symbols::elf::map_file;
 
 pub const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
@@ -75,7 +75,7 @@ pub fn was_missed() -> bool {
         let name = module.name.file_name().map_or(&[][..], OsStr::as_bytes);
         !name.is_empty()
             && !name.starts_with(b"libOpenCL")
-            && module.export_avma(c"clGetExtensionFunctionAddress").is_some()
+            && exports::function_avma(&module, c"clGetExtensionFunctionAddress").is_some()
     };
     let has_joined = || HAS_JOINED.load(Ordering::Relaxed);
     // Another thread may be in the loader now, between its drivers and its layers.
@@ -146,7 +146,7 @@ fn build_table(below: &[usize]) -> Vec<usize> {
     // The collector calls through this table, perhaps after the program has closed the loader.
     if let Some(loader) = LoadedModule::containing(cl.0[0] as u64) {
         log::debug(format_args!("joined the OpenCL loader {}", loader.name.display()));
-        std::mem::forget(loader.hold());
+        loader.keep_for_good();
     }
     let mut table = below.to_vec();
     for hook in all_hooks() {
@@ -177,7 +177,8 @@ fn rightful_callee(entry: InitEntry) -> Option<u64> {
     let callees: Vec<_> = LoadedModule::all()
         .filter(|module| module.bias != own_bias)
         .filter_map(|module| {
-            module.export_avma(name).filter(|_| calls_through_the_linker(&module.path(), name) == Some(true))
+            exports::function_avma(&module, name)
+                .filter(|_| calls_through_the_linker(&module.path(), name) == Some(true))
         })
         .collect();
     let mut redirected = lock(REDIRECTED.get());
