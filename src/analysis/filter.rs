@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 
 use super::apportion::scaled;
+use super::cover::Cover;
 use super::steps::Owners;
 use super::study::Study;
-use crate::profile::{FrameKind, Profile, Work};
+use crate::profile::{Collective, FrameKind, Interval, Profile, Work};
 
 const SAMPLES_ARE_SCALED: &str =
     "samples have no times, so those of a part of the run are the whole run's, in proportion to device time";
@@ -37,8 +38,9 @@ impl Study {
 
         for (process, times) in self.selection.times(&self.profile).into_iter().enumerate() {
             let mut timeline = std::mem::take(&mut self.profile.processes[process].timeline);
-            timeline.steps = self.steps_of(process).iter().map(|step| step.mark).collect();
-            let owners = self.selection.step.map(|_| Owners::of(&timeline.steps));
+            let marks: Vec<_> = self.steps_of(process).iter().map(|step| step.mark).collect();
+            let owners = self.selection.step.map(|_| Owners::among(&marks, &timeline.steps));
+            timeline.steps = marks;
             let is_chosen = |time_ns, thread| {
                 times.contains(time_ns) && owners.as_ref().is_none_or(|owners| owners.at(time_ns, thread).is_some())
             };
@@ -52,7 +54,10 @@ impl Study {
                 .retain(|(from, to)| [from, to].iter().all(|at| is_chosen(at.time_ns, Some(at.thread))));
             let span = self.periods[process].cover.parts().reduce(|all, part| all.hull(part)).unwrap_or_default();
             let span = if owners.is_some() { span } else { times };
-            timeline.collectives.retain(|collective| is_chosen(collective.call_ns, None));
+            let in_steps: Cover = timeline.steps.iter().map(|mark| mark.span).collect();
+            timeline.collectives.retain(|&Collective { call_ns, .. }| {
+                times.contains(call_ns) && (owners.is_none() || in_steps.within_ns(Interval::lasting(call_ns, 1)) > 0)
+            });
             timeline.memory.retain(|change| span.contains(change.time_ns));
             if !timeline.is_whole {
                 self.profile.quality.note(TIMELINE_IS_PARTIAL);

@@ -65,7 +65,11 @@ pub fn is_matrix_instruction(mnemonic: &str) -> bool {
 /// Of its operands.
 pub fn data_type(kernel_name: &str, operator_inputs: Option<&Inputs>) -> Option<&'static str> {
     let first_tensor = || operator_inputs?.0.iter().find_map(|input| element_type(&input.type_name));
-    type_in_name(kernel_name).or_else(first_tensor)
+    match type_in_name(kernel_name) {
+        // That may be only what it sums in: Composable Kernel spells bf16 operands as `unsigned short`.
+        Some("fp32") if uses_tensor_cores(kernel_name) => first_tensor().or(Some("fp32")),
+        named => named.or_else(first_tensor),
+    }
 }
 
 fn type_in_name(name: &str) -> Option<&'static str> {
@@ -147,6 +151,7 @@ mod tests {
         let inputs = Inputs(vec![input("Scalar"), input("c10::BFloat16"), input("float")]);
         assert_eq!(data_type("triton_poi_fused_add_0", Some(&inputs)), Some("bf16"));
         assert_eq!(data_type("ampere_sgemm_64x64_nn", Some(&inputs)), Some("fp32"));
+        assert_eq!(data_type("gemm_xdlops<unsigned short, float>", Some(&inputs)), Some("bf16"));
     }
 
     #[test]

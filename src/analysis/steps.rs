@@ -169,9 +169,14 @@ pub struct Owners {
 
 impl Owners {
     pub fn of(marks: &[StepMark]) -> Self {
+        Self::among(marks, marks)
+    }
+
+    /// A step that was chosen from `all` still leaves the work of other threads to the steps beside it.
+    pub fn among(marks: &[StepMark], all: &[StepMark]) -> Self {
         let overlap =
             |pair: &[StepMark]| pair[0].thread != pair[1].thread && pair[1].span.start_ns < pair[0].span.end_ns;
-        let side_by_side = marks.windows(2).any(overlap);
+        let side_by_side = all.windows(2).any(overlap);
         let mut spans = FxHashMap::<_, Vec<_>>::default();
         for (index, mark) in marks.iter().enumerate() {
             spans.entry(mark.thread.filter(|_| side_by_side)).or_default().push((mark.span, index));

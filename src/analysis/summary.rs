@@ -11,14 +11,17 @@ pub struct Cost {
     pub calls: u64,
     /// `None` if none of the calls was timed.
     pub device_ns: Option<u64>,
-    pub bytes: u64,
+    pub bytes: Option<u64>,
     pub samples: u64,
 }
 
 impl Cost {
     fn add(&mut self, launches: &Launches) {
         self.calls = self.calls.saturating_add(launches.count);
-        self.bytes = self.bytes.saturating_add(launches.bytes);
+        // ROCm's traces give fills no size.
+        if launches.bytes > 0 {
+            self.bytes = Some(self.bytes.unwrap_or(0).saturating_add(launches.bytes));
+        }
         if launches.timed > 0 || launches.device_ns > 0 {
             self.add_time(launches.device_ns, launches.samples.iter().map(|samples| samples.count).sum());
         }

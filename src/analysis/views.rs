@@ -69,8 +69,13 @@ impl View {
         if !has_times && profile.launches.iter().any(has_stalls) { Self::Stalls } else { Self::Time }
     }
 
+    /// It may be empty.
+    pub fn any_graph(self, frames: Frames, study: &Study) -> FlameGraph {
+        build(self, frames, study)
+    }
+
     pub fn flame_graph(self, frames: Frames, study: &Study) -> Result<FlameGraph> {
-        let graph = build(self, frames, study);
+        let graph = self.any_graph(frames, study);
         if graph.total() == 0 {
             bail!("there is no data for a graph of {}: {}", self.measure(), self.what_provides_it(study));
         }

@@ -33,7 +33,8 @@ const RECORD_EXAMPLES: &str = "Examples:
 const REPORT_EXAMPLES: &str = "Examples:
   aiflame report run
   aiflame report run --view stalls -o stalls.svg
-  aiflame report trace.json.gz --format folded";
+  aiflame report run --step-on decode --step 100.. --view idle -o idle.svg
+  aiflame report traces/ --rank 0 --table operators.inputs -o operators.csv";
 const DIFF_EXAMPLES: &str = "Examples:
   aiflame diff old-run new-run
   aiflame diff old-run new-run --frames user -o diff.svg

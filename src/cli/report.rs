@@ -54,7 +54,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if format == Format::Chrome {
         return write_timeline(&study, file).map(|()| ExitCode::SUCCESS);
     }
-    let graph = view.flame_graph(arguments.frames, &study);
+    let graph = match &arguments.table {
+        Some(table) if !table.name.starts_with("view.") => Ok(view.any_graph(arguments.frames, &study)),
+        _ => view.flame_graph(arguments.frames, &study),
+    };
     if format != Format::Text || file.is_some() || arguments.table.is_some() || graph.is_err() {
         study.profile.quality.notes.iter().for_each(tell);
     }

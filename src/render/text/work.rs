@@ -8,7 +8,7 @@ use crate::analysis::summary::{Cost, Summary};
 use crate::analysis::tensor_cores::TensorCores;
 use crate::analysis::views::Unit;
 use crate::profile::Profile;
-use crate::render::units::{grouped, percent, quantity};
+use crate::render::units::{grouped, measured, percent, quantity};
 
 pub struct WorkTables<'a> {
     profile: &'a Profile,
@@ -95,7 +95,7 @@ impl<'a> WorkTables<'a> {
 
     pub fn transfers(&self) -> Vec<String> {
         let transfers = self.summary.transfers.iter().map(|&(name, ref cost)| {
-            self.row(cost, &[grouped(cost.calls), quantity(cost.bytes, Unit::Bytes), name.into()])
+            self.row(cost, &[grouped(cost.calls), measured(cost.bytes, Unit::Bytes), name.into()])
         });
         table("Transfers", &["time", "", "calls", "size", "kind"], transfers, self.rows)
     }

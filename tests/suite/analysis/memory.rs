@@ -25,6 +25,7 @@ fn layers() -> Trace {
     change(&mut trace, 120, 0xb0, 600, 1400);
     change(&mut trace, 130, 0xc0, 400, 1800);
     change(&mut trace, 150, 0xb0, -600, 1200);
+    trace.kernel("softmax", 158, 160, 10);
     change(&mut trace, 160, 0xb0, 100, 1300);
     change(&mut trace, 210, 0xa0, -300, 1000);
     trace

@@ -32,6 +32,15 @@ fn a_module_has_its_own_time_its_childrens_and_that_of_its_backward_pass() {
     );
 }
 
+/// The plugin gives a trace's first module every call of the runtime that has no `External id`, even from outside it.
+/// These are the µs of all such calls, on the host and on the device.
+const STRAY_CALLS: [(&str, f64, f64); 4] = [
+    ("GptOssForCausalLM_0", 40.954, 5.088),
+    ("BertLMHeadModel_0", 11.91, 0.0),
+    ("DistributedDataParallel_0", 37_881.601, 0.0),
+    ("Sampler_0", 1608.072, 9673.987),
+];
+
 #[test]
 fn the_outermost_modules_of_real_traces_have_the_plugins_figures() {
     let Some((folder, expected)) = expected_figures() else { return };
@@ -47,11 +56,14 @@ fn the_outermost_modules_of_real_traces_have_the_plugins_figures() {
             let is_same = |ours: &&Value| ours["name"] == theirs["name"] && ours["parent"].is_null();
             let ours = modules.as_array().unwrap().iter().find(is_same).unwrap();
             assert_eq!([&ours["calls"], &ours["operators"]], [&theirs["occurrences"], &theirs["operators"]], "{ours}");
-            for time in ["total_host", "self_host", "total_device", "self_device"] {
-                let theirs_us = theirs[format!("{time}_us")].as_f64().unwrap();
+            let strays = STRAY_CALLS.iter().find(|(name, ..)| theirs["name"] == *name);
+            let (host_us, device_us) = strays.map_or((0.0, 0.0), |&(_, host_us, device_us)| (host_us, device_us));
+            for (time, stray_us) in
+                [("total_host", 0.0), ("self_host", -host_us), ("total_device", device_us), ("self_device", device_us)]
+            {
+                let right_us = theirs[format!("{time}_us")].as_f64().unwrap() - stray_us;
                 let ours_us = ours[format!("{time}_ns")].as_f64().unwrap() / 1000.0;
-                // No time is negative, though some of the plugin's are.
-                assert!(theirs_us < 0.0 || (ours_us - theirs_us).abs() <= theirs_us * 0.001, "{time}: {ours} {theirs}");
+                assert!((ours_us - right_us).abs() <= right_us * 0.001, "{time}: {ours} {theirs}");
                 compared += 1;
             }
         }

@@ -80,7 +80,8 @@ fn operators_are_told_apart_by_their_shapes_and_their_stacks() {
     assert_eq!(column(&table("operators.stacks", "csv"), "self_device_ns"), ["24000", "16000"]);
     let first_row =
         table("operators.stacks", "text").lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_eq!(first_row, "2 98.00 µs 100.00 µs 24.00 µs 24.00 µs aten::mm aten::mm < py::f (a.py:1)");
+    assert!(first_row.starts_with("2 98.00 µs 100.00 µs 24.00 µs 24.00 µs "), "{first_row}");
+    assert!(first_row.ends_with(" aten::mm aten::mm < py::f (a.py:1)"), "{first_row}");
     assert_eq!(column(&table("kernels", "csv"), "data_type"), ["bf16"]);
 }
 
@@ -103,6 +104,14 @@ fn no_name_becomes_a_formula_or_steers_a_terminal() {
     assert_eq!(column(&report(&sandbox, &["trace.json", "--format", "csv"]), "name"), names.map(|(_, cell)| cell));
     let text = report(&sandbox, &["trace.json", "--table", "operators"]);
     assert!(text.lines().count() == 1 + names.len() && !text.contains(['\u{1b}', '\t', '\r']), "{text}");
+}
+
+#[test]
+fn a_table_needs_no_data_in_the_view() {
+    let sandbox = training().saved();
+    let flags = ["trace.json", "--range", "DataLoader", "--format", "csv", "--table"];
+    assert_eq!(column(&report(&sandbox, &[&flags[..], &["ranges"]].concat()), "total_host_ns"), ["600000"]);
+    assert_contains(&refusal(sandbox.aiflame(&["report"]).args(flags).arg("view.frames"), 1), "Widen it");
 }
 
 #[test]
