@@ -27,6 +27,10 @@ fn share(share: Option<f64>) -> String {
 /// What the mean step, or else the whole timeline, was spent on.
 pub fn breakdown(study: &Study) -> Vec<String> {
     let (heading, count, sum): (_, _, Breakdown) = match study.step_times().filter(|_| study.has_steps()) {
+        Some(Spread { count: 1, max_ns, .. }) => {
+            let step = &study.steps[0];
+            (format!("Step {}: {}", step.mark.number, time(Some(max_ns))), 1, step.breakdown)
+        }
         Some(times) => {
             let [p50, p99, max] = percentiles(Some(times));
             let heading = format!(

@@ -94,7 +94,7 @@ fn one_rank_alone_cannot_tell_transfer_from_waiting() {
 }
 
 #[test]
-fn real_ranks_overlap_as_their_kernels_names_say() {
+fn real_ranks_have_the_expected_overlap_and_sizes() {
     let Some((folder, expected)) = expected_figures() else { return };
     let run = &json_report(&Sandbox::new(Runtime::Pocl), &[folder.join("two_ranks").to_str().unwrap()])["distributed"];
     for rank in 0..2 {
@@ -107,5 +107,9 @@ fn real_ranks_overlap_as_their_kernels_names_say() {
             columns(&run["ranks"], &["rank", "compute_ns", "overlap_ns", "communication_ns"])[rank],
             json!([rank, kernel_ns - overlap_ns, overlap_ns, communication_ns])
         );
+        let theirs = &expected["two_ranks_distributed_view"]["ops"][format!("rank{rank}")]["rows"][0];
+        let collectives = columns(&run["collectives"], &["rank", "name", "calls", "bytes"]);
+        let all_reduce = json!([rank, "all_reduce", theirs[1], theirs[2]]);
+        assert!(collectives.as_array().unwrap().contains(&all_reduce), "{collectives}");
     }
 }

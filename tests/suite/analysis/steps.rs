@@ -47,6 +47,13 @@ fn each_instant_of_a_step_counts_once() {
 }
 
 #[test]
+fn the_text_has_the_mean_step_or_the_only_one() {
+    let sandbox = training().saved();
+    assert_contains(&report(&sandbox, &["trace.json"]), "\nThe mean of 2 steps: 1.00 ms (p50 1.00 ms");
+    assert_contains(&report(&sandbox, &["trace.json", "--step", "6"]), "\nStep 6: 1.00 ms\n");
+}
+
+#[test]
 fn a_step_lasts_until_its_work_has_run_and_one_that_was_cut_short_is_dropped() {
     let mut trace = Trace::new();
     for (number, kernels) in [(0, 5), (1, 5), (2, 3), (3, 0)] {
