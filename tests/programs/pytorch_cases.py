@@ -89,6 +89,59 @@ def scheduled_steps():
             profile.step()
 
 
+def traced():
+    """Steps 2 to 5 of a training loop are in both the recording and trace.json."""
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.Flatten(), Block())
+    optimizer, library = torch.optim.AdamW(model.parameters()), ctypes.CDLL(None)
+    batches = iter(torch.utils.data.DataLoader(torch.ones(12, 3, 4, 4), batch_size=2))
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=4, repeat=1)
+    with torch.profiler.profile(schedule=schedule, profile_memory=True) as profile:
+        for step in range(6):
+            optimizer.zero_grad()
+            with record_function("forward"):
+                loss = model(next(batches)).square().mean()
+            loss.backward()
+            optimizer.step()
+            if step == 4:
+                ballast = torch.ones(1 << 20)  # holds the peak
+                del ballast
+            if step == 1:
+                assert library.aiflame_start(None) == 0
+            profile.step()
+        assert library.aiflame_stop() == 0
+    profile.export_chrome_trace("trace.json")
+
+
+def two_ranks():
+    """Under torchrun. Rank 1 takes 100 ms longer over each step."""
+    torch.distributed.init_process_group("gloo")
+    rank, model = torch.distributed.get_rank(), torch.nn.parallel.DistributedDataParallel(Block())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(2):
+        model(torch.ones(8, 16)).sum().backward()
+    with window():
+        for _ in range(6):
+            time.sleep(0.1 * rank)
+            model(torch.ones(8, 16)).sum().backward()
+            optimizer.step()
+        torch.distributed.broadcast(torch.ones(1000, dtype=torch.float64), src=0)
+        torch.distributed.all_gather([torch.ones(5).half() for _ in range(2)], torch.ones(5).half())
+        torch.distributed.barrier()
+        if rank == 1:
+            torch.ones(1).erf()
+    torch.distributed.destroy_process_group()
+
+
+def as_nccl_does(process_group):
+    ctypes.CDLL("libtorch_cpu.so", ctypes.RTLD_GLOBAL)
+    library = ctypes.CDLL(process_group)
+    tensors = torch.ones(300, dtype=torch.bfloat16), torch.ones(0), torch.ones(10, dtype=torch.int64)
+    handles = (ctypes.c_void_p * 3)(*(tensor._cdata for tensor in tensors))
+    library.exchange(b"nccl:_reduce_scatter_base", handles, 3, b"ncclDevKernel_Generic")
+    library.exchange(b"nccl:all_reduce", handles, 1, b"ncclDevKernel_Generic")
+    library.exchange(None, handles, 0, b"ncclDevKernel_AllGather_RING_LL")
+
+
 def steady():
     torch.set_num_threads(1)
     x = torch.ones(500, 500)

@@ -14,6 +14,33 @@ void report_blocks(void) {
     report((void *)512, -1000, 3000, 8192, SECOND_GPU);
 }
 
+#elif defined(PROCESS_GROUP)
+
+#include <aiflame.h>
+#include <time.h>
+
+// std::optional<std::vector<at::Tensor>>
+typedef struct {
+    void **start, **end, **capacity_end;
+    _Bool is_present;
+} Tensors;
+
+void construct_work(void *work, int rank, uint8_t operation, const char *title, const Tensors *inputs)
+    __asm__("_ZN4c10d4WorkC1EiNS_6OpTypeEPKcRKSt8optionalISt6vectorIN2at6TensorESaIS7_EEE");
+void finish_work(void *work, void **exception) __asm__("_ZN4c10d4Work6finishENSt15__exception_ptr13exception_ptrE");
+
+// As PyTorch's group for NCCL does, it launches its kernel while a real c10d::Work is under way. The kernel takes 1 ms.
+void exchange(const char *title, void **tensors, int count, const char *kernel) {
+    uint64_t work[128], ticket;
+    construct_work(work, 0, 0, title, &(Tensors){tensors, tensors + count, tensors + count, 1});
+    aiflame_add_launch(&(aiflame_launch){.size = sizeof(aiflame_launch), .kernel = kernel}, &ticket);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    uint64_t now_ns = now.tv_sec * 1000000000ull + now.tv_nsec;
+    aiflame_add_times(ticket, now_ns, now_ns + 1000000);
+    finish_work(work, &(void *){NULL});
+}
+
 #elif defined(SILENT_CORE)
 
 // It has every symbol, and never calls back.

@@ -5,9 +5,13 @@ use std::process::{Command, Output};
 use crate::harness::*;
 
 fn build(sandbox: &Sandbox) -> std::path::PathBuf {
+    build_linked(sandbox, "embed")
+}
+
+pub fn build_linked(sandbox: &Sandbox, program: &str) -> std::path::PathBuf {
     let (include, library) = (format!("-I{}", project("include").display()), library());
     let search_path = format!("-Wl,-rpath,{}", library.parent().unwrap().display());
-    sandbox.build_with("embed", "pocl/lib", &[&include, library.to_str().unwrap(), &search_path])
+    sandbox.build_with(program, "pocl/lib", &[&include, library.to_str().unwrap(), &search_path])
 }
 
 fn linked(sandbox: &Sandbox, program: &str) -> Output {

@@ -8,19 +8,19 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const CASES: &str = "tests/programs/pytorch_cases.py";
-const RELEASES: [&str; 2] = ["pytorch", "pytorch-pypi"];
+pub const CASES: &str = "tests/programs/pytorch_cases.py";
+pub const RELEASES: [&str; 2] = ["pytorch", "pytorch-pypi"];
 
-fn sandbox() -> Sandbox {
+pub fn sandbox() -> Sandbox {
     Sandbox::new(Runtime::Pocl)
 }
 
-fn python(release: &str) -> PathBuf {
+pub fn python(release: &str) -> PathBuf {
     dependency(&format!("{release}/bin/python"))
 }
 
 /// As on a machine without a GPU, whatever this one has.
-fn case(sandbox: &Sandbox, release: &str, name: &str) -> Command {
+pub fn case(sandbox: &Sandbox, release: &str, name: &str) -> Command {
     let mut command = sandbox.recorded(python(release));
     command.arg(project(CASES)).args(name.split(' ')).env("CUDA_VISIBLE_DEVICES", "");
     command
@@ -31,7 +31,7 @@ fn answer(output: &Output) -> Value {
 }
 
 /// The frame of the line with that comment.
-fn line(function: &str, comment: &str) -> String {
+pub fn line(function: &str, comment: &str) -> String {
     let source = std::fs::read_to_string(project(CASES)).unwrap();
     let index = source.lines().position(|line| line.ends_with(&format!("# {comment}"))).unwrap();
     format!("py::{function} (pytorch_cases.py:{})", index + 1)
@@ -42,11 +42,11 @@ fn users_frames(sandbox: &Sandbox, view: &str) -> Folded {
     Folded::parse(&stdout(&succeed(&mut sandbox.aiflame(&arguments))))
 }
 
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     list.as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap_or(&Value::Null)
 }
 
-fn calls(report: &Value) -> Value {
+pub fn calls(report: &Value) -> Value {
     let operators = report["operators"].as_array().unwrap().iter();
     json!(
         operators.map(|operator| (operator["name"].as_str().unwrap(), &operator["calls"])).collect::<BTreeMap<_, _>>()

@@ -164,6 +164,17 @@ SITE void shapes(void) {
     CHECK(cuCtxSynchronize());
 }
 
+// On 132 multiprocessors: a grid that fills them, one for a quarter of them, and a copy.
+SITE void filling(void) {
+    open_device(0);
+    for (int i = 0; i < 2; i++) {
+        CHECK(cuLaunchKernel(work, 132, 8, 1, 256, 1, 1, 0, NULL, ARGUMENTS(&(Behaviour){.ns = 10 * MILLISECOND}), NULL));
+        CHECK(cuLaunchKernel(work, 33, 1, 1, 128, 1, 1, 0, NULL, ARGUMENTS(&(Behaviour){.ns = 30 * MILLISECOND}), NULL));
+        CHECK(cuMemcpyHtoDAsync(0, "", 10 * MILLISECOND, NULL));
+    }
+    CHECK(cuCtxSynchronize());
+}
+
 // Thread N makes 1000 * N launches, which fills several buffers.
 static SITE void *worker(void *number) {
     CUstream own;

@@ -5,6 +5,8 @@ mod distributed;
 mod expected;
 mod memory;
 mod modules;
+mod recorded;
+mod recorded_pytorch;
 mod selection;
 mod steps;
 mod tables;

@@ -176,6 +176,24 @@ fn json_has_shapes_stalls_collectives_and_capabilities() {
 }
 
 #[test]
+fn utilisation_sm_efficiency_and_occupancy_follow_each_launchs_shape() {
+    let report = run("filling").json();
+    let period_ms = report["periods"][0]["total_ns"].as_f64().unwrap() / 1e6;
+    assert!(period_ms > 99.9, "{period_ms}");
+    // Registers leave room for 6 of the large grid's blocks, of 256 threads. The small one has 33 of 128.
+    let occupancies = [6.0 * 256.0 / 2048.0, 33.0 / 132.0 * 128.0 / 2048.0];
+    let expected = [
+        ("utilisation", 80.0 / period_ms),
+        ("sm_efficiency", (20.0 + 60.0 / 4.0) / period_ms),
+        ("occupancy", (20.0 * occupancies[0] + 60.0 * occupancies[1]) / 80.0),
+    ];
+    for (name, share) in expected {
+        let found = report["devices"][0][name].as_f64().unwrap();
+        assert!((found / share - 1.0).abs() < 0.01, "{name}: {found} against {share}");
+    }
+}
+
+#[test]
 fn eight_threads_lose_nothing() {
     let sandbox = run("threads");
     let weight = |view| sandbox.folded(view).weight(&["worker;cuLaunchKernel", WORK]);

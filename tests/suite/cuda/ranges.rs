@@ -1,9 +1,10 @@
 //! NVTX ranges. The program itself checks what NVTX's functions return.
 
 use super::driver::*;
+use crate::pytorch::named;
 
 #[test]
-fn every_kind_of_range_is_a_frame() {
+fn every_kind_of_range_is_a_frame_and_is_timed() {
     let expected = [
         ("outer;", 1),
         ("outer;wide é世;", 2),
@@ -14,10 +15,21 @@ fn every_kind_of_range_is_a_frame() {
         ("started in a domain;", 7),
         ("", 8),
     ];
+    let sandbox = run("range_kinds");
     assert_stacks(
-        &run("range_kinds").folded("launches"),
+        &sandbox.folded("launches"),
         &expected.map(|(ranges, count)| (format!("range_kinds;{ranges}step;cuLaunchKernel;{WORK}"), count)),
     );
+
+    let report = sandbox.json();
+    assert_eq!(report["ranges"].as_array().unwrap().len(), 6);
+    let names = ["outer", "wide é世", "a;b\nc", "registered", "started", "started in a domain"];
+    for (name, launches) in names.into_iter().zip([1 + 2 + 3 + 4, 2, 3, 4 + 5, 6, 7]) {
+        let [calls, device_ns, host_ns] =
+            ["calls", "total_device_ns", "total_host_ns"].map(|field| named(&report["ranges"], name)[field].as_u64());
+        assert_eq!((calls, device_ns), (Some(1), Some(launches * USUAL_NS)), "{name}");
+        assert!(host_ns >= device_ns, "{name}");
+    }
 }
 
 #[test]
