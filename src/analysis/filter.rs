@@ -165,7 +165,7 @@ impl Study {
                 .map_or(selection.range.is_none(), |operator| in_range[profile.operators[operator].stack.index()])
         });
         for operator in profile.operators.iter_mut().filter(|operator| !in_range[operator.stack.index()]) {
-            (operator.calls, operator.host_ns, operator.runtime_ns) = (0, 0, 0);
+            (operator.calls, operator.host_ns, operator.delegated_ns) = (0, 0, 0);
         }
         for process in &mut profile.processes {
             process.timeline.host.retain(|event| in_range[event.stack.index()]);

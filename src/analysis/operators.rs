@@ -71,10 +71,10 @@ fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> 
 /// For each of the profile's operators.
 pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
     let tensor_cores = TensorCores::of(profile);
-    let own = |(&Operator { calls, host_ns, runtime_ns, .. }, &is_eligible)| OperatorCost {
+    let own = |(&Operator { calls, host_ns, delegated_ns, .. }, &is_eligible)| OperatorCost {
         calls,
         is_eligible,
-        self_host_ns: host_ns.saturating_sub(runtime_ns),
+        self_host_ns: host_ns.saturating_sub(delegated_ns),
         total_host_ns: host_ns,
         ..OperatorCost::default()
     };

@@ -144,7 +144,7 @@ pub fn add_operators(
             inputs,
             calls: 0,
             host_ns: 0,
-            runtime_ns: 0,
+            delegated_ns: 0,
         });
     }
     for (key, sums) in &recording.totals {

@@ -155,7 +155,7 @@ fn add_waits(profile: &mut Profile, rows: &mut Rows) {
         let (thread, stack) = (Some(rows.thread(caller.thread, profile) as usize), rows.stacks.get(caller.stack));
         profile.waits.push(Waits { process: rows.process, thread, stack, host_ns: sums.ns });
         if let Some(operator) = rows.operator_of(caller.stack).map(|operator| &mut profile.operators[operator]) {
-            operator.runtime_ns = operator.runtime_ns.saturating_add(sums.ns);
+            operator.delegated_ns = operator.delegated_ns.saturating_add(sums.ns);
         }
     }
 }

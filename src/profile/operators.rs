@@ -17,8 +17,9 @@ pub struct Operator {
     pub calls: u64,
     /// With that of the operators that it called.
     pub host_ns: u64,
-    /// The part of that in its own calls of the runtime. A recording times only those that wait.
-    pub runtime_ns: u64,
+    /// The part of that, outside those operators, in calls of the runtime, ranges and modules. A recording's totals
+    /// have only the calls that wait.
+    pub delegated_ns: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

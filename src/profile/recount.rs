@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Allocations, HostKind, MemoryPeak, Profile, Waits};
+use super::{Allocations, HostEvent, HostKind, Interval, MemoryPeak, Operator, Profile, Waits};
 
 impl Profile {
     /// Replaces every total but the samples with the sum of the timelines' events.
@@ -31,38 +31,16 @@ impl Profile {
     }
 
     fn recount_host(&mut self) {
-        self.operators.iter_mut().for_each(|row| (row.calls, row.host_ns, row.runtime_ns) = (0, 0, 0));
+        self.operators.iter_mut().for_each(|row| (row.calls, row.host_ns, row.delegated_ns) = (0, 0, 0));
         let mut waits = BTreeMap::<_, u64>::new();
         for (process, timeline) in self.processes.iter().map(|process| &process.timeline).enumerate() {
             for thread in timeline.threads() {
-                // The runtime calls the driver, and both may be in a trace.
-                let (mut in_runtime_until_ns, mut waiting_until_ns) = (0, 0);
+                recount_operators(&mut self.operators, thread);
+                let mut waiting_until_ns = 0;
                 for event in thread {
-                    let add_new_part = |sum_ns: &mut u64, until_ns: &mut u64| {
-                        let new_ns = event.span.end_ns.saturating_sub(event.span.start_ns.max(*until_ns));
-                        (*sum_ns, *until_ns) = (sum_ns.saturating_add(new_ns), event.span.end_ns.max(*until_ns));
-                    };
-                    match event.kind {
-                        HostKind::Operator { operator, is_call } => {
-                            let row = &mut self.operators[operator as usize];
-                            row.calls += u64::from(is_call);
-                            row.host_ns = row.host_ns.saturating_add(event.span.duration_ns());
-                        }
-                        HostKind::RuntimeCall { operator, is_wait } => {
-                            if let Some(operator) = operator {
-                                add_new_part(
-                                    &mut self.operators[operator as usize].runtime_ns,
-                                    &mut in_runtime_until_ns,
-                                );
-                            }
-                            if is_wait {
-                                add_new_part(
-                                    waits.entry((process, event.thread, event.stack)).or_default(),
-                                    &mut waiting_until_ns,
-                                );
-                            }
-                        }
-                        _ => {}
+                    if let HostKind::RuntimeCall { is_wait: true, .. } = event.kind {
+                        let sum_ns = waits.entry((process, event.thread, event.stack)).or_default();
+                        add_new_part(sum_ns, event.span, &mut waiting_until_ns);
                     }
                 }
             }
@@ -92,4 +70,46 @@ impl Profile {
         }
         (self.allocations, self.memory_peaks) = (allocations.into_values().collect(), peaks.into_values().collect());
     }
+}
+
+/// An operator that a thread is in.
+struct Open {
+    row: usize,
+    span: Interval,
+    /// The end of what has been counted as delegated.
+    until_ns: u64,
+}
+
+fn recount_operators(rows: &mut [Operator], thread: &[HostEvent]) {
+    let (mut open, mut outside_until_ns) = (Vec::<Open>::new(), 0);
+    for &HostEvent { span, kind, .. } in thread {
+        while open.pop_if(|outer| outer.span.end_ns <= span.start_ns).is_some() {}
+        match (kind, open.last_mut()) {
+            (HostKind::Operator { operator, is_call }, outer) => {
+                if let Some(outer) = outer {
+                    let in_range_ns = span.within(Interval::between(0, outer.until_ns)).duration_ns();
+                    rows[outer.row].delegated_ns = rows[outer.row].delegated_ns.saturating_sub(in_range_ns);
+                }
+                let row = &mut rows[operator as usize];
+                row.calls += u64::from(is_call);
+                row.host_ns = row.host_ns.saturating_add(span.duration_ns());
+                open.push(Open { row: operator as usize, span, until_ns: 0 });
+            }
+            (HostKind::RuntimeCall { operator: Some(operator), .. }, outer) => {
+                let until_ns = outer.map_or(&mut outside_until_ns, |outer| &mut outer.until_ns);
+                add_new_part(&mut rows[operator as usize].delegated_ns, span, until_ns);
+            }
+            // A range that an operator only opens is no part of it.
+            (_, Some(outer)) if (kind.is_range() || kind == HostKind::Module) && span.end_ns <= outer.span.end_ns => {
+                add_new_part(&mut rows[outer.row].delegated_ns, span, &mut outer.until_ns)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Spans nest: the runtime calls the driver, and both may be in a trace.
+fn add_new_part(sum_ns: &mut u64, span: Interval, until_ns: &mut u64) {
+    *sum_ns = sum_ns.saturating_add(span.end_ns.saturating_sub(span.start_ns.max(*until_ns)));
+    *until_ns = span.end_ns.max(*until_ns);
 }

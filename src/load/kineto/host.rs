@@ -171,7 +171,7 @@ impl Nester<'_> {
                 inputs: inputs.map(|inputs| self.trace.inputs[inputs].clone()),
                 calls: 0,
                 host_ns: 0,
-                runtime_ns: 0,
+                delegated_ns: 0,
             });
             self.profile.operators.len() as u32 - 1
         })

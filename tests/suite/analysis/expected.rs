@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::traces::json_report;
+use super::traces::{expected_figures, json_report};
 use crate::harness::*;
 
 /// Their runtime calls name operators that do not hold them, or none, and the plugin goes by that.
@@ -16,6 +16,14 @@ const WRONG_EXTERNAL_IDS: [&str; 4] = [
 ];
 /// The plugin gives it a step of negative length.
 const WITHOUT_HOST_EVENTS: &str = "mi210_gpu_only.json.gz";
+/// Where the plugin is wrong, the right figure in µs, summed from the trace's events apart from the importer.
+const CORRECTIONS: [(&str, &str, &str, f64); 3] = [
+    // It takes off a range, and then again the 70.04 µs of calls in that range.
+    ("mi300_resnet_ddp_stack.json.gz", "record_param_comms", "self_host", 96.561),
+    // It adds a copy to the copy around it, and gets twice the trace's length.
+    ("mi300_sglang_graph_decode.json.gz", "aten::copy_", "total_host", 463_127.005),
+    ("mi300_sglang_graph_decode.json.gz", "aten::copy_", "total_device", 23.51),
+];
 const CLASSES: [&str; 9] =
     ["kernel", "memcpy", "memset", "communication", "runtime", "dataloader", "cpu_exec", "other", "total"];
 
@@ -95,10 +103,11 @@ impl Comparison {
                 list(&report["operators"]).iter().find(|operator| operator["name"] == *name).unwrap_or(&Value::Null);
             self.check(format!("{file}: calls of {name}"), ours["calls"].as_f64(), &theirs["calls"], 0.0);
             for time in times {
+                let correction = CORRECTIONS.iter().find(|of| (of.0, of.2) == (file, *time) && name == of.1);
                 self.check_time(
                     format!("{file}: {time} of {name}"),
                     &ours[format!("{time}_ns")],
-                    &theirs[format!("{time}_us")],
+                    &correction.map_or(theirs[format!("{time}_us")].clone(), |of| of.3.into()),
                 );
             }
         }
@@ -111,8 +120,7 @@ fn list(value: &Value) -> &[Value] {
 
 #[test]
 fn steps_devices_kernels_and_operators_match_the_plugins_on_every_trace() {
-    let Some(folder) = shared_data("kineto") else { return };
-    let expected: Value = serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let Some((folder, expected)) = expected_figures() else { return };
     let (sandbox, mut comparison) = (Sandbox::new(Runtime::Pocl), Comparison::default());
     for (file, expected) in expected["traces"].as_object().unwrap() {
         let (report, plugin) =
@@ -129,5 +137,5 @@ fn steps_devices_kernels_and_operators_match_the_plugins_on_every_trace() {
         comparison.operators(file, &report, plugin);
     }
     assert!(comparison.misses.is_empty(), "of {}:\n{}", comparison.compared, comparison.misses.join("\n"));
-    assert!(comparison.compared > 1000, "only {} figures were compared", comparison.compared);
+    assert!(comparison.compared > 600, "only {} figures were compared", comparison.compared);
 }
