@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use flate2::bufread::MultiGzDecoder;
 
 use super::kineto::{self, Import};
 use super::progress::Progress;
@@ -16,7 +15,6 @@ use crate::recording::reader::Recording;
 use crate::recording::run::NO_LAUNCHES;
 use crate::text::shell_word;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub enum Contents {
@@ -71,11 +69,7 @@ pub fn read(path: &Path, wants_rank: WantsRank, progress: &Progress) -> Result<C
         let recording = Recording::read(file, file_bytes)?;
         wants_rank(recording::describe_process(&recording).rank).then(|| Contents::Recording(recording.into()))
     } else {
-        ensure!(file_bytes <= kineto::MAX_TEXT_BYTES, kineto::TOO_LONG);
-        let import = match start.starts_with(GZIP_MAGIC) {
-            true => kineto::load(&mut MultiGzDecoder::new(file), &file_name(path), wants_rank)?,
-            false => kineto::load(&mut file, &file_name(path), wants_rank)?,
-        };
+        let import = kineto::load(&mut file, file_bytes, &file_name(path), wants_rank)?;
         import.map(|import| Contents::Trace(import.into()))
     };
     Ok(contents.unwrap_or(Contents::UnwantedRank))

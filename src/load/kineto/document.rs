@@ -1,10 +1,10 @@
 //! Walks the top level of a trace: its header and its list of events.
 
-use std::io::Read;
-
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::fields::{DeviceProperties, DistributedInfo, Event, Raw};
+use super::limits;
+use super::source::Source;
 use super::text::{CutOff, Text, first_value};
 use super::trace::Trace;
 use crate::load::WantsRank;
@@ -21,7 +21,7 @@ impl std::fmt::Display for NoTrace {
 }
 
 /// `None` as soon as the header names a rank that is not wanted.
-pub fn read(source: &mut dyn Read, wants_rank: WantsRank) -> Result<Option<Trace>> {
+pub fn read<'a>(source: Source<'a>, wants_rank: WantsRank<'a>) -> Result<Option<Trace>> {
     let mut document = Document { text: Text::new(source), trace: Trace::default(), is_trace: false, wants_rank };
     let outcome = document.read();
     if document.is_unwanted() {
@@ -99,6 +99,7 @@ impl Document<'_> {
 
     fn read_events(&mut self) -> Result<()> {
         self.read_list([b'[', b']'], |Self { text, trace, is_trace, .. }| {
+            limits::EVENTS.check_rate(trace.events + 1, |events| text.source().projected(events))?;
             let mut add = |event: &Event| {
                 *is_trace |= event.phase.given().is_some();
                 ensure!(*is_trace, "the list does not begin with an event");

@@ -8,16 +8,18 @@ mod document;
 mod fields;
 mod host;
 mod imports;
+mod limits;
 mod names;
 mod open;
 mod pool;
 mod repair;
+mod source;
 mod text;
 mod trace;
 mod work;
 
 use std::cmp::Reverse;
-use std::io::Read;
+use std::io::BufRead;
 
 use anyhow::Result;
 
@@ -25,14 +27,15 @@ use self::clock::Clock;
 pub use self::document::NoTrace;
 pub use self::imports::{Import, Imports};
 use self::names::Role;
-pub use self::text::{MAX_TEXT_BYTES, TOO_LONG};
+use self::source::Source;
 use self::trace::{HostCategory, Trace, UNFINISHED};
 use super::WantsRank;
 use crate::profile::{HostKind, Interval, Process, Profile, StepMark, StepSource, Thread, Timeline, TimelineWindow};
 
 /// `None` for a rank that is not wanted.
-pub fn load(text: &mut dyn Read, file_name: &str, wants_rank: WantsRank) -> Result<Option<Import>> {
-    let Some(mut trace) = document::read(text, wants_rank)? else { return Ok(None) };
+pub fn load(file: &mut dyn BufRead, file_bytes: u64, file_name: &str, wants_rank: WantsRank) -> Result<Option<Import>> {
+    limits::TEXT_BYTES.check(file_bytes)?;
+    let Some(mut trace) = document::read(Source::new(file, file_bytes)?, wants_rank)? else { return Ok(None) };
     trace.rank = trace.rank.or_else(|| names::rank_in(file_name));
     if !wants_rank(trace.rank) {
         return Ok(None);
@@ -97,6 +100,12 @@ fn note_losses(profile: &mut Profile, timeline: &Timeline, trace: &Trace, file_n
         profile.quality.damaged_blocks += 1;
         profile.quality.note(format!(
             "{file_name} is truncated at {position}, after {} events; only its intact part is shown",
+            trace.events
+        ));
+    }
+    if trace.host.is_empty() && trace.work.is_empty() && trace.memory.is_empty() {
+        profile.quality.note(format!(
+            "none of the {} events of {file_name} is an operator, range, call or kernel of PyTorch's profiler",
             trace.events
         ));
     }

@@ -3,11 +3,10 @@
 //! They need not nest: a range begins in the function that opens it, and ends in another. So an event stands on
 //! those that last through its middle, and one that outlives its base is put on what is left.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
+use super::limits;
 use crate::profile::{FrameId, StackId, Stacks};
-
-const MAX_NESTING: usize = 4096;
 
 /// What an event passes on to those inside it. The indexes are into [`super::trace::Trace::host`].
 #[derive(Clone, Copy, Default)]
@@ -58,7 +57,7 @@ impl Open {
 
     /// Returns the event's stack.
     pub fn insert(&mut self, depth: usize, entry: Entry, stacks: &mut Stacks) -> Result<StackId> {
-        ensure!(self.0.len() < MAX_NESTING, "events nest deeper than the limit of {MAX_NESTING}");
+        limits::NESTING.check(self.0.len() as u64 + 1)?;
         let lifted = self.0.split_off(depth);
         let stack = self.push(entry, stacks)?;
         lifted.into_iter().try_for_each(|level| self.push(level.entry, stacks).map(drop))?;
@@ -68,6 +67,7 @@ impl Open {
     fn push(&mut self, entry: Entry, stacks: &mut Stacks) -> Result<StackId> {
         let (base, own) = (self.innermost(), entry.own);
         let stack = own.stack.map_or_else(|| stacks.push_interned(base.stack, entry.frame), Ok)?;
+        limits::STACKS.check(stack.index() as u64)?;
         let place = Place {
             stack: Some(stack),
             operator: own.operator.or(base.operator),

@@ -13,6 +13,10 @@ pub fn repair(text: &str) -> (String, Option<usize>) {
             b'"' => copy_string(rest, &mut json),
             _ if is_separator(next) => {
                 depth = (depth + usize::from(b"{[".contains(&next))).saturating_sub(usize::from(b"}]".contains(&next)));
+                // It writes nothing at all for an empty description of a process group.
+                if b",}".contains(&next) && json.trim_ascii_end().ends_with(':') {
+                    json.push_str("null");
+                }
                 json.push(next.into());
                 Some(1)
             }

@@ -6,12 +6,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::limits;
 use super::repair::repair;
+use super::source::Source;
 
-/// After decompression.
-pub const MAX_TEXT_BYTES: u64 = 16 << 30;
-pub const TOO_LONG: &str = "the trace is longer than the limit of 16 GiB";
-const MAX_VALUE_BYTES: usize = 64 << 20;
 const CHUNK_BYTES: usize = 128 << 10;
 /// So much is in view when a value begins. Most fit, and no number is taken for whole when it is not.
 const LOOKAHEAD_BYTES: usize = 4 << 10;
@@ -29,7 +27,7 @@ impl std::fmt::Display for CutOff {
 impl std::error::Error for CutOff {}
 
 pub struct Text<'a> {
-    source: &'a mut dyn Read,
+    source: Source<'a>,
     decoder: encoding_rs::Decoder,
     chunk: Vec<u8>,
     read_bytes: u64,
@@ -64,7 +62,7 @@ pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<
 
 impl<'a> Text<'a> {
     /// UTF-8, unless a byte-order mark says otherwise.
-    pub fn new(source: &'a mut dyn Read) -> Self {
+    pub fn new(source: Source<'a>) -> Self {
         Self {
             source,
             decoder: encoding_rs::UTF_8.new_decoder(),
@@ -83,6 +81,10 @@ impl<'a> Text<'a> {
         format!("line {line} column {column}")
     }
 
+    pub fn source(&self) -> &Source<'a> {
+        &self.source
+    }
+
     pub fn checksum(&self) -> u64 {
         self.hasher.digest()
     }
@@ -91,15 +93,17 @@ impl<'a> Text<'a> {
         &self.window[self.taken..]
     }
 
-    /// The next byte that is not white space.
+    /// The next byte that is not white space. After a crash, a file system leaves zeros for what was not yet written.
     pub fn peek(&mut self) -> Result<u8> {
+        let read_before_bytes = self.read_bytes;
         loop {
             let rest = self.rest().trim_ascii_start();
             let (next, rest_bytes) = (rest.bytes().next(), rest.len());
             self.taken = self.window.len() - rest_bytes;
             if rest_bytes >= LOOKAHEAD_BYTES || self.has_ended {
-                return next.ok_or_else(|| CutOff.into());
+                return next.filter(|&byte| byte != 0).ok_or_else(|| CutOff.into());
             }
+            limits::BLANK_BYTES.check(self.read_bytes - read_before_bytes)?;
             self.slide()?;
         }
     }
@@ -129,7 +133,7 @@ impl<'a> Text<'a> {
                 (Err(error), Some(_)) => return Err(without_position(&error)),
                 (Err(error), None) if !error.is_eof() => return Err(without_position(&error)),
                 _ if self.has_ended => bail!(CutOff),
-                _ => ensure!(self.rest().len() < MAX_VALUE_BYTES, "one value is longer than the limit of 64 MiB"),
+                _ => limits::VALUE_BYTES.check(self.rest().len() as u64)?,
             }
             self.slide()?;
         };
@@ -142,16 +146,17 @@ impl<'a> Text<'a> {
     fn slide(&mut self) -> Result<()> {
         self.window_start = self.window_start.after(&self.window[..self.taken]);
         self.window.drain(..std::mem::take(&mut self.taken));
-        let wanted = self.window.len().min(MAX_VALUE_BYTES.saturating_sub(self.window.len())).max(CHUNK_BYTES);
+        let room = (limits::VALUE_BYTES.most as usize).saturating_sub(self.window.len());
+        let wanted = self.window.len().min(room).max(CHUNK_BYTES);
         self.chunk.clear();
-        match self.source.take(wanted as u64).read_to_end(&mut self.chunk) {
+        match self.source.by_ref().take(wanted as u64).read_to_end(&mut self.chunk) {
             Ok(bytes) => self.has_ended = bytes < wanted,
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.has_ended = true,
             Err(error) => return Err(error.into()),
         }
         self.read_bytes += self.chunk.len() as u64;
         self.hasher.update(&self.chunk);
-        ensure!(self.read_bytes <= MAX_TEXT_BYTES, TOO_LONG);
+        limits::TEXT_BYTES.check_rate(self.read_bytes, |bytes| self.source.projected(bytes))?;
         self.window.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());
         _ = self.decoder.decode_to_string(&self.chunk, &mut self.window, self.has_ended);
         Ok(())

@@ -6,12 +6,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::collectives::Exchange;
 use super::fields::{Arguments, Event, Raw};
+use super::limits;
 use super::pool::Pool;
 use crate::profile::{Capabilities, Input, Inputs, MemoryPool, Shape};
 
-const MAX_EVENTS: u64 = 100_000_000;
-/// Both keep sums of nanoseconds far from overflowing: about 11 days, and the year 2255.
-const MAX_DURATION_NS: i64 = 1_000_000_000_000_000;
+/// The year 2255. With the longest duration, it still fits.
 const MAX_TIMESTAMP_NS: u64 = 9_000_000_000_000_000_000;
 /// The end of an event that had not ended when the trace did.
 pub const UNFINISHED: i64 = i64::MAX;
@@ -138,11 +137,13 @@ pub struct Trace {
 impl Trace {
     pub fn add(&mut self, event: &Event) -> Result<()> {
         self.events += 1;
-        ensure!(self.events <= MAX_EVENTS, "there are more events than the limit of 100 million");
+        limits::NAME_BYTES.check(event.name.0.len() as u64)?;
         match (event.phase.word(), event.category.word()) {
             ("X", "python_function") => self.add_host(HostCategory::Python, event)?,
             ("X", "user_annotation") => self.add_host(HostCategory::Range, event)?,
             ("X", "cpu_op" | "Operator") => self.add_host(HostCategory::Operator, event)?,
+            // As `torch.autograd.profiler` writes them without Kineto.
+            ("X", "") if event.pid.word() == "CPU functions" => self.add_host(HostCategory::Operator, event)?,
             ("X", "kernel" | "Kernel") => self.add_work(WorkCategory::Kernel, event)?,
             ("X", "gpu_memcpy" | "Memcpy") => self.add_work(WorkCategory::Copy, event)?,
             ("X", "gpu_memset" | "Memset") => self.add_work(WorkCategory::Fill, event)?,
@@ -266,7 +267,7 @@ fn start_ns(event: &Event) -> Result<i64> {
 fn span_ns(event: &Event) -> Result<(i64, i64)> {
     let (start_ns, duration_ns) = (start_ns(event)?, event.duration.nanoseconds());
     ensure!(duration_ns.is_some() || event.duration.given().is_none(), "`dur` is not a number, in the event");
-    ensure!(duration_ns <= Some(MAX_DURATION_NS), "`dur` is past the limit of 11 days, in the event");
+    limits::DURATION_NS.check(duration_ns.unwrap_or(0).max(0) as u64)?;
     Ok((start_ns, duration_ns.filter(|&ns| ns >= 0).map_or(UNFINISHED, |ns| start_ns + ns)))
 }
 

@@ -1,5 +1,9 @@
 //! PyTorch profiler traces become the same model as our own recordings.
 
+mod folders;
+mod model;
+mod reading;
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -54,59 +58,4 @@ fn traces_of_other_years_and_vendors_count_every_kernel() {
 
 pub fn event(category: &str, name: &str, start_us: f64, duration_us: f64, correlation: u64) -> Value {
     json!({"ph": "X", "cat": category, "name": name, "pid": 1, "tid": 1, "ts": start_us, "dur": duration_us, "args": {"correlation": correlation}})
-}
-
-fn small_trace() -> String {
-    let events = [
-        event("python_function", "src/train.py(7): step", 0.0, 100.0, 0),
-        // A range opens inside one function and outlives it.
-        event("python_function", "profiler.py(3): __enter__", 1.0, 2.0, 0),
-        event("user_annotation", "förward", 2.0, 48.0, 0),
-        event("cuda_runtime", "cudaLaunchKernel", 10.0, 1.0, 1),
-        event("cuda_runtime", "cudaGraphLaunch", 60.0, 1.0, 2),
-        event("kernel", "gemm", 20.0, 1.5, 1),
-        event("kernel", "gemm", 70.0, 2.0, 2),
-        event("kernel", "relu", 80.0, 3.0, 2),
-        event("kernel", "orphan", 90.0, 4.0, 3),
-    ];
-    format!("{:#}", json!({"traceEvents": events}))
-}
-
-const SMALL_TRACE_FOLDED: &str = "\
-python;[unknown caller];-;[unknown file]_[G];orphan_[G] 4000
-python;py::step (train.py:7);cudaGraphLaunch;-;[unknown file]_[G];gemm_[G] 2000
-python;py::step (train.py:7);cudaGraphLaunch;-;[unknown file]_[G];relu_[G] 3000
-python;py::step (train.py:7);förward;cudaLaunchKernel;-;[unknown file]_[G];gemm_[G] 1500
-";
-
-#[test]
-fn a_trace_reads_the_same_however_it_was_saved() {
-    let (sandbox, text) = (Sandbox::new(Runtime::Pocl), small_trace());
-    let with_mark = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let utf16: Vec<_> = with_mark.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [text.as_bytes(), with_mark.as_bytes(), &utf16] {
-        fs::write(sandbox.path("trace"), bytes).unwrap();
-        assert_eq!(sandbox.report("trace", "time", "folded"), SMALL_TRACE_FOLDED);
-    }
-}
-
-#[test]
-fn a_trace_that_was_cut_off_gives_its_intact_part() {
-    let (sandbox, text) = (Sandbox::new(Runtime::Pocl), small_trace());
-    fs::write(sandbox.path("trace.json"), &text[..text.find("orphan").unwrap()]).unwrap();
-    let output = succeed(&mut sandbox.aiflame(&["report", "trace.json", "--format", "folded"]));
-    assert_eq!(stdout(&output), SMALL_TRACE_FOLDED.split_once('\n').unwrap().1);
-    assert_contains(&stderr(&output), "trace.json is truncated");
-}
-
-#[test]
-fn a_trace_past_the_limits_is_refused() {
-    let sandbox = Sandbox::new(Runtime::Pocl);
-    let nested = (0..5000).map(|depth| event("cpu_op", "op", depth.into(), f64::from(20_000 - 2 * depth), 0)).collect();
-    for (events, limit) in
-        [(nested, "deeper than the limit of 4096"), (vec![event("kernel", "k", 0.0, 1e300, 0)], "limit of 11 days")]
-    {
-        fs::write(sandbox.path("trace.json"), json!({"traceEvents": events}).to_string()).unwrap();
-        assert_contains(&refusal(&mut sandbox.aiflame(&["report", "trace.json"]), 1), limit);
-    }
 }
