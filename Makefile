@@ -1,4 +1,4 @@
-.PHONY: build install dist header demo demo-sycl test test-gpu lint bench bench-python bench-pytorch bench-stalls
+.PHONY: build install dist header demo demo-sycl test test-gpu lint bench bench-python bench-pytorch bench-stalls bench-traces
 .DELETE_ON_ERROR:
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -85,7 +85,7 @@ lint: target/launch_cost target/armed_cost target/python_cost.so $(CBINDGEN) $(a
 	$(DEPS)/python/bin/ruff check
 	$(DEPS)/python/bin/ruff format --check
 	$(DEPS)/python/bin/mypy --strict scripts cbindings/packaging cbindings/python/aiflame \
-		benches/generation.py benches/python_cost.py examples/tinygrad-gpt2
+		benches/generation.py benches/python_cost.py benches/traces*.py examples/tinygrad-gpt2
 	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
 		benches/generation_worker.py examples/pytorch-training
 
@@ -122,3 +122,6 @@ bench-pytorch: build $(DEPS)/pytorch/.done $(DEPS)/models/.done
 
 bench-stalls:
 	cargo bench --locked --bench stall_decoding
+
+bench-traces: build $(DEPS)/trace-tools/.done
+	$(PYTHON) benches/traces.py $(BUILD)/aiflame $(DEPS)/trace-tools/bin/python ../shared/data/kineto $(ARGS)

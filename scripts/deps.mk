@@ -22,6 +22,11 @@ $(DEPS)/readers-pypi/.done: scripts/pins/readers-pypi.txt
 	$(@D)/bin/pip install --no-compile --quiet --disable-pip-version-check --no-deps --requirement $<
 	touch $@
 
+$(DEPS)/trace-tools/.done: scripts/pins/trace-tools.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --requirement $<
+	touch $@
+
 $(DEPS)/models/.done: | $(DEPS)/python/.done
 	$(DEPS)/python/bin/hf download --quiet --cache-dir $(@D) distilbert/distilgpt2 \
 		config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json
