@@ -21,7 +21,7 @@ pub struct TensorCores<'a> {
 pub struct Shares {
     /// Of all kernel time.
     pub share: f64,
-    /// Of the device time under operators.
+    /// Of the kernel time under operators.
     pub eligible_share: Option<f64>,
 }
 
@@ -57,13 +57,14 @@ impl<'a> TensorCores<'a> {
     /// `None` if no kernel was timed on an accelerator.
     pub fn shares(&self, profile: &Profile) -> Option<Shares> {
         let share = |is_counted: &dyn Fn(&Launches) -> bool, is_part: &dyn Fn(&Launches) -> bool| {
-            let rows = profile.launches.iter().filter(|row| is_counted(row) && !is_on_host(&row.work));
+            let kernels = profile.launches.iter().filter(|row| matches!(row.work, Work::Kernel(_)));
+            let rows = kernels.filter(|row| is_counted(row) && !is_on_host(&row.work));
             let whole_ns: f64 = rows.clone().map(|row| row.device_ns as f64).sum();
             let part_ns = rows.filter(|row| is_part(row)).fold(0.0, |sum, row| sum + row.device_ns as f64);
             (whole_ns > 0.0).then(|| part_ns / whole_ns)
         };
         Some(Shares {
-            share: share(&|row| matches!(row.work, Work::Kernel(_)), &|row| self.are_used_by(row.work.name()))?,
+            share: share(&|_| true, &|row| self.are_used_by(row.work.name()))?,
             eligible_share: share(&|row| row.operator.is_some(), &|row| self.could_serve(row)),
         })
     }

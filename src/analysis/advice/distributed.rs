@@ -3,6 +3,7 @@
 use super::Figure::{Count, Ns};
 use super::subject::Subject;
 use super::{Advice, percent};
+use crate::analysis::cover::Cover;
 use crate::profile::{HostEvent, HostKind, Work};
 
 const MAX_COMMUNICATION_SHARE: f64 = 0.1;
@@ -21,15 +22,33 @@ fn events_named<'a>(subject: &'a Subject, name: &'a str) -> impl Iterator<Item =
 
 fn communication(subject: &Subject) -> Option<Advice> {
     let breakdown = &subject.period.breakdown;
-    let share = Some(subject.share(breakdown.communication_ns)).filter(|&share| share > MAX_COMMUNICATION_SHARE)?;
+    let exposed_ns =
+        if subject.timeline.work.is_empty() { beside_no_operator_ns(subject) } else { breakdown.communication_ns };
+    let share = Some(subject.share(exposed_ns)).filter(|&share| share > MAX_COMMUNICATION_SHARE)?;
     let finding = format!(
         "Exchanging data with other ranks, or waiting for them, takes {} of the time with no computing beside it.",
         percent(share)
     );
-    let action = "Do more work for each exchange, with a larger batch or by accumulating gradients under `no_sync()`, or \
-        send less, for example gradients in 16 bits. If one rank is late, mend that first.";
-    let item = Advice::new("communication", finding, action).saving(breakdown.communication_ns);
-    Some(item.with("communication_ns", Ns(breakdown.communication_ns)).with("overlap_ns", Ns(breakdown.overlap_ns)))
+    let action = if subject.is_training() {
+        "Do more work for each exchange, with a larger batch or by accumulating gradients, or send less, for example in \
+         16 bits."
+    } else {
+        "Send less, in fewer and larger exchanges, or compute meanwhile, with `async_op=True`."
+    };
+    let is_alone = subject.profile.processes.len() == 1;
+    let hint = if is_alone { " A report on all ranks together shows whether one of them is late." } else { "" };
+    let item = Advice::new("communication", finding, format!("{action}{hint}")).saving(exposed_ns);
+    let overlap_ns = breakdown.overlap_ns + (breakdown.communication_ns - exposed_ns);
+    Some(item.with("communication_ns", Ns(exposed_ns)).with("overlap_ns", Ns(overlap_ns)))
+}
+
+/// In a trace without a device, the operators are the computing.
+fn beside_no_operator_ns(subject: &Subject) -> u64 {
+    let exchanges = subject.timeline.host.iter().filter(|event| event.kind == HostKind::Communication);
+    let computing = subject.operators().filter(|event| subject.name_of(event).starts_with("aten::"));
+    let exposed =
+        Cover::from_iter(exchanges.map(|event| event.span)).without(&computing.map(|event| event.span).collect());
+    exposed.parts().map(|part| subject.period.cover.within_ns(part)).sum()
 }
 
 fn data_parallel(subject: &Subject) -> Option<Advice> {

@@ -1,8 +1,8 @@
 //! A device that the host does not keep busy.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Figure::{Count, Name, Ns, Share};
+use super::Figure::{Count, Ns, Share};
 use super::subject::{Accelerator, Blame, Subject};
 use super::{Advice, percent, quoted, share};
 use crate::analysis::cover::Cover;
@@ -33,7 +33,14 @@ fn data_loader(subject: &Subject) -> Option<Advice> {
     };
     let finding =
         format!("The program waits for its next batch of data {} of the time.", percent(subject.share(loader_ns)));
-    let item = Advice::new("data-loader", finding, action).saving(loader_ns).at(subject.blame(loading()).line);
+    // In older traces only operators have Python frames.
+    let line = subject.blame(loading()).line.or_else(|| {
+        let stacks = &subject.profile.stacks;
+        let loaders: FxHashSet<_> = loading().map(|event| event.stack).collect();
+        let is_inside = stacks.fold(|caller, stack| caller == Some(&true) || loaders.contains(&stack));
+        subject.blame(subject.operators().filter(|event| is_inside[event.stack.index()])).line
+    });
+    let item = Advice::new("data-loader", finding, action).saving(loader_ns).at(line);
     Some(item.with("dataloader_ns", Ns(loader_ns)).with("period_ns", Ns(subject.period_ns())))
 }
 
@@ -75,7 +82,10 @@ fn launch_bound(subject: &Subject, used: &Accelerator) -> Option<Advice> {
     } else {
         "Launch fewer and larger kernels, or record the launches once in a graph or command list and replay that."
     };
-    let item = Advice::new("launch-bound", finding, action).saving(gaps_ns).at(culprit.line);
+    let is_traced = subject.timeline.host.iter().any(|event| event.kind == HostKind::Function);
+    let caveat =
+        if is_traced { " Tracing Python's calls slows the host, so confirm this without `with_stack`." } else { "" };
+    let item = Advice::new("launch-bound", finding, format!("{action}{caveat}")).saving(gaps_ns).at(culprit.line);
     Some(
         item.with("late_launches", Count(late_launches))
             .with("mean_kernel_ns", Ns(kernel_ns / late_launches))
@@ -110,12 +120,12 @@ fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
         ),
         _ if is_most(latency_ns) => (
             "; for most of the rest, work had been submitted but had not begun".into(),
-            "A runtime compiles or loads a kernel at its first launch, so measure after a warm-up. If it stays, look for \
-             another process on the device, or for work that waits for an event.",
+            "Look for work that waits for an event or for another stream, for another process on the device, or for \
+             kernels that the input leaves out.",
         ),
         Some((call, _)) => (
             format!("; for most of the rest, the host is in the runtime's {}", quoted(call)),
-            "If that is start-up, measure after a warm-up. If not, take the call out of the loop.",
+            "Take that call out of the loop, for example by keeping what it creates.",
         ),
         None => (
             culprit.name.map_or(String::new(), |name| format!(", and is idle mostly during {}", quoted(name))),
@@ -123,12 +133,24 @@ fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
              `--view idle` shows. A server that waits for requests needs neither.",
         ),
     };
-    let finding = format!("The device runs kernels {} of the time{cause}.", percent(utilisation));
+    let mut finding = format!("The device runs kernels {} of the time{cause}.", percent(utilisation));
+    let busy: Cover = used.work.iter().map(|event| event.span).collect();
+    let longest = subject.period.cover.parts().flat_map(|part| busy.gaps(part)).max_by_key(|gap| gap.duration_ns());
+    let is_followed = |gap: &Interval| used.work.last().is_some_and(|last| last.span.start_ns >= gap.end_ns);
+    let action = match longest.filter(|gap| is_most(gap.duration_ns()) && is_followed(gap)) {
+        Some(gap) => {
+            finding.push_str(" Most of that is one gap.");
+            let from = subject.seconds_of_run(gap.end_ns);
+            format!("If it is start-up or compiling, look at what follows, with `--time {from}..`. Otherwise: {action}")
+        }
+        None => action.into(),
+    };
     let item = Advice::new("low-utilisation", finding, action).saving(idle_ns + transfer_ns);
     Some(
-        item.at(culprit.line.filter(|_| !is_most(transfer_ns)))
+        item.at(culprit.line.filter(|_| !is_most(transfer_ns) && !is_most(latency_ns)))
+            .with("device", Count(used.device.ordinal.into()))
             .with("utilisation", Share(utilisation))
             .with("idle_ns", Ns(idle_ns))
-            .with("device", Name(used.device.name.clone())),
+            .with("longest_gap_ns", Ns(longest.map_or(0, Interval::duration_ns))),
     )
 }

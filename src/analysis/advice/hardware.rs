@@ -10,7 +10,10 @@ use crate::analysis::precision::data_type;
 use crate::profile::{Launches, MemoryPool};
 
 const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
+const FIRST_MAJOR_WITH_TF32: u32 = 8;
 const MIN_SINGLE_PRECISION_SHARE: f64 = 0.05;
+/// Beside the time of those in single precision. With more, the model is narrow already, and they are meant.
+const MAX_NARROW_SHARE: f64 = 0.1;
 const MAX_MEMORY_SHARE: f64 = 0.9;
 
 pub fn advise(subject: &Subject) -> Vec<Advice> {
@@ -19,37 +22,64 @@ pub fn advise(subject: &Subject) -> Vec<Advice> {
 }
 
 fn mixed_precision(subject: &Subject, used: &Accelerator) -> Option<Advice> {
-    used.device.capabilities.filter(|has| has.compute_capability[0] >= FIRST_MAJOR_WITH_TENSOR_CORES)?;
+    let major = Some(used.device.capabilities?.compute_capability[0])
+        .filter(|&major| major >= FIRST_MAJOR_WITH_TENSOR_CORES)?;
     let (mut verdicts, mut blame, mut spans) = (FxHashMap::default(), Blame::default(), Vec::new());
+    let mut narrow_ns = 0_u64;
     for event in used.work.iter().filter(|event| subject.is_kernel(event)) {
         let row = subject.row(event);
-        if *verdicts.entry(event.launches).or_insert_with(|| is_single_precision_product(subject, row)) {
-            blame.add(row.stack, event.device_ns());
-            spans.push(event.span);
+        match *verdicts.entry(event.launches).or_insert_with(|| product(subject, row)) {
+            Product::Single => {
+                blame.add(row.stack, event.device_ns());
+                spans.push(event.span);
+            }
+            Product::Narrow => narrow_ns = narrow_ns.saturating_add(event.device_ns()),
+            Product::Other => {}
         }
     }
     let products_ns = Cover::from_iter(spans).parts().map(|part| subject.period.cover.within_ns(part)).sum();
-    if subject.share(products_ns) < MIN_SINGLE_PRECISION_SHARE {
+    if subject.share(products_ns) < MIN_SINGLE_PRECISION_SHARE || share(narrow_ns, products_ns) > MAX_NARROW_SHARE {
         return None;
     }
     let finding = format!(
         "Matrix products and convolutions in 32-bit floats take {} of the time, and leave the GPU's tensor cores unused.",
         percent(subject.share(products_ns))
     );
-    let action = "Run the model under `torch.autocast`, in 16 bits. From NVIDIA's A100 on, \
-        `torch.set_float32_matmul_precision(\"high\")` is a smaller step. Both round more, so check the results.";
+    let action = if major >= FIRST_MAJOR_WITH_TF32 && used.device.name.contains("NVIDIA") {
+        "Run the model under `torch.autocast`, in 16 bits, or as a smaller step allow TF32, with \
+         `torch.set_float32_matmul_precision(\"high\")`. Both round more, so check the results."
+    } else {
+        "Run the model under `torch.autocast`, in 16 bits. That rounds more, so check the results."
+    };
     let item = Advice::new("mixed-precision", finding, action).saving(products_ns);
     let item = item.at(blame.culprit(&subject.profile.stacks).line);
     Some(item.with("fp32_products_ns", Ns(products_ns)).with("period_ns", Ns(subject.period_ns())))
 }
 
-fn is_single_precision_product(subject: &Subject, row: &Launches) -> bool {
+#[derive(Clone, Copy)]
+enum Product {
+    /// In 32 bits, and not on tensor cores.
+    Single,
+    /// In 16 bits or fewer.
+    Narrow,
+    Other,
+}
+
+fn product(subject: &Subject, row: &Launches) -> Product {
     let inputs = row.operator.and_then(|operator| subject.profile.operators[operator].inputs.as_ref());
-    subject.tensor_cores.could_serve(row)
-        && !subject.tensor_cores.are_used_by(row.work.name())
-        && data_type(row.work.name(), inputs) == Some("fp32")
-        // A product of narrower tensors may have helpers that name the type of its sums.
-        && data_type("", inputs).is_none_or(|operands| operands == "fp32")
+    let is_on_tensor_cores = subject.tensor_cores.are_used_by(row.work.name());
+    if !is_on_tensor_cores && !subject.tensor_cores.could_serve(row) {
+        return Product::Other;
+    }
+    // A product of narrow tensors may have helpers that name the type of its sums.
+    let types = [data_type("", inputs), data_type(row.work.name(), inputs)];
+    match types {
+        _ if types.iter().flatten().any(|name| ["bf16", "fp16", "fp8", "fp4", "int8"].contains(name)) => {
+            Product::Narrow
+        }
+        [None | Some("fp32"), Some("fp32")] if !is_on_tensor_cores => Product::Single,
+        _ => Product::Other,
+    }
 }
 
 fn memory_pressure(subject: &Subject) -> Option<Advice> {
@@ -63,8 +93,13 @@ fn memory_pressure(subject: &Subject) -> Option<Advice> {
     let (fill, peak, memory_bytes) =
         fills.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|fill| fill.0 > MAX_MEMORY_SHARE)?;
     let finding = format!("At their peak, tensors fill {} of the GPU's memory.", percent(fill));
-    let action = "For room to spare or for a larger batch, recompute activations instead of keeping them \
-        (`torch.utils.checkpoint`), or hold them in 16 bits (`torch.autocast`).";
+    let action = if subject.is_training() {
+        "For room to spare or for a larger batch, recompute activations instead of keeping them \
+         (`torch.utils.checkpoint`). If they have 32 bits, `torch.autocast` halves them."
+    } else {
+        "A larger input may not fit. Use a smaller batch or a narrower type, unless a server filled it with its cache \
+         on purpose."
+    };
     let item = Advice::new("memory-pressure", finding, action).with("peak_bytes", Bytes(peak.allocated_bytes));
     Some(item.with("memory_bytes", Bytes(memory_bytes)).with("device", Name(peak.pool.name())))
 }

@@ -10,6 +10,8 @@ use crate::profile::{Interval, Transfer, Work, WorkEvent};
 const MAX_TINY_KERNEL_NS: u64 = 10_000;
 const MAX_SMALL_COPY_BYTES: u64 = 64 << 10;
 const MIN_RUN_LENGTH: usize = 8;
+/// In all runs together.
+const MIN_EVENTS: u64 = 20;
 const MIN_SHARE: f64 = 0.05;
 
 pub fn advise(subject: &Subject) -> Vec<Advice> {
@@ -112,6 +114,6 @@ impl Runs {
             (runs.count, runs.events) = (runs.count + 1, runs.events + run.len() as u64);
             runs.saving_ns += run_ns.saturating_sub(longest_ns);
         }
-        (subject.share(runs.saving_ns) >= MIN_SHARE).then_some(runs)
+        (runs.events >= MIN_EVENTS && subject.share(runs.saving_ns) >= MIN_SHARE).then_some(runs)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use super::{quoted, share};
 use crate::analysis::cover::Cover;
 use crate::analysis::idle::Idle;
@@ -9,7 +11,7 @@ use crate::analysis::study::{Period, Study};
 use crate::analysis::tensor_cores::{TensorCores, is_on_host};
 use crate::profile::{
     Device, FrameKind, HostEvent, HostKind, Launches, MemoryPeak, Profile, SourceLine, StackId, Stacks, StepSource,
-    Timeline, Work, WorkEvent,
+    Timeline, Transfer, Work, WorkEvent,
 };
 
 pub struct Subject<'a> {
@@ -67,9 +69,7 @@ pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Ite
 
     parts.into_iter().enumerate().map(move |(process, (accelerators, memory_peaks, devices, launches))| {
         let timeline = &profile.processes[process].timeline;
-        let is_wait = |event: &&HostEvent| matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. });
-        let mut waits: Vec<_> = timeline.host.iter().filter(is_wait).collect();
-        waits.dedup_by(|next, last| next.thread == last.thread && next.span.end_ns <= last.span.end_ns);
+        let waits = waits(profile, timeline);
         let busy = accelerators.iter().flat_map(|used| &used.work).map(|event| event.span).collect();
         let period = &study.periods[process];
         Subject {
@@ -86,6 +86,23 @@ pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Ite
             launches,
         }
     })
+}
+
+fn waits<'a>(profile: &Profile, timeline: &'a Timeline) -> Vec<&'a HostEvent> {
+    // A copy to ordinary host memory blocks, although the call has `Async` in its name.
+    let reads = timeline.work.iter().filter_map(|event| {
+        let row = Some(&profile.launches[event.launches as usize])
+            .filter(|row| row.work == Work::Transfer(Transfer::DeviceToHost))?;
+        Some(((row.thread?, event.submit_ns?), event.span.end_ns))
+    });
+    let ends_ns: FxHashMap<_, _> = reads.collect();
+    let outlasts_its_read = |call: &HostEvent| {
+        ends_ns.get(&(call.thread as usize, call.span.start_ns)).is_some_and(|&end_ns| end_ns <= call.span.end_ns)
+    };
+    let blocks = |event: &&HostEvent| matches!(event.kind, HostKind::RuntimeCall { is_wait, .. } if is_wait || outlasts_its_read(event));
+    let mut waits: Vec<_> = timeline.host.iter().filter(blocks).collect();
+    waits.dedup_by(|next, last| next.thread == last.thread && next.span.end_ns <= last.span.end_ns);
+    waits
 }
 
 impl<'a> Subject<'a> {
@@ -107,6 +124,22 @@ impl<'a> Subject<'a> {
 
     pub fn has_steps(&self) -> bool {
         !self.timeline.steps.is_empty() && self.timeline.step_source != StepSource::WholeTrace
+    }
+
+    pub fn operators(&self) -> impl Iterator<Item = &'a HostEvent> {
+        self.timeline.host.iter().filter(|event| matches!(event.kind, HostKind::Operator { .. }))
+    }
+
+    pub fn is_training(&self) -> bool {
+        self.operators().any(|event| self.name_of(event).contains("Backward"))
+    }
+
+    /// As `--time` counts them, rounded down.
+    pub fn seconds_of_run(&self, time_ns: u64) -> String {
+        let origins_ns = self.profile.processes.iter().map(|process| process.timeline.origin_unix_ns);
+        let late_ns = self.timeline.origin_unix_ns - origins_ns.min().unwrap_or(0);
+        let microseconds = time_ns.saturating_add(late_ns) / 1000;
+        format!("{}.{:06}", microseconds / 1_000_000, microseconds % 1_000_000)
     }
 
     pub fn name_of(&self, event: &HostEvent) -> &'a str {

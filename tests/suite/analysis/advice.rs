@@ -83,6 +83,18 @@ fn a_device_that_is_mostly_idle() {
 }
 
 #[test]
+fn one_long_gap_is_taken_for_start_up_and_the_flag_that_skips_it_works() {
+    let mut trace = step(10_000);
+    trace.host("cuda_runtime", "cuModuleLoad", 0, 8990);
+    trace.kernel("k", 8995, 9000, 1000);
+    let sandbox = trace.saved();
+    let words = words(&advice_in(&sandbox, &["trace.json"])[0]);
+    assert_contains(&words, "in the runtime's `cuModuleLoad`. Most of that is one gap.");
+    assert_contains(&words, "`--time 0.009000..`");
+    assert_eq!(advice_in(&sandbox, &["trace.json", "--time", "0.009000.."]), [] as [Value; 0]);
+}
+
+#[test]
 fn a_host_that_launches_too_slowly() {
     let trace = |kernel: u64| {
         let mut trace = step(9900 + kernel);
@@ -150,6 +162,22 @@ fn a_wait_in_the_middle_of_a_step() {
 }
 
 #[test]
+fn a_copy_that_blocks_in_spite_of_its_name() {
+    let trace = |call: u64| {
+        let mut trace = step(2000);
+        trace.kernel("forward", 0, 0, 900);
+        trace.operator("aten::to", 5, call + 10);
+        trace.copy("DtoH", 4, 10, 900, 2);
+        let index = trace.events.len() - 2;
+        trace.events[index]["dur"] = call.into();
+        trace.kernel("backward", 1100, 1100, 900);
+        trace
+    };
+    let item = only("synchronisation", trace(895), trace(5));
+    assert_eq!(json!([item["saving_ns"], item["evidence"]["call"]]), json!([198_000, "aten::to"]));
+}
+
+#[test]
 fn a_core_that_spins_in_a_long_wait() {
     let trace = |waited: u64| {
         let mut trace = step(2_000_000);
@@ -185,6 +213,10 @@ fn single_precision_products_but_no_others() {
     ] {
         assert_eq!(advice(&multiplying(8, kernel, element)), [] as [Value; 0], "{kernel}");
     }
+    // A model in 16 bits keeps some products in 32 on purpose.
+    let mut mixed = single(8);
+    mixed.kernel("nvjet_tst_128x256_64x4_2x1_v_bz_TNT", 70, 1000, 100);
+    assert_eq!(advice(&mixed), [] as [Value; 0]);
 }
 
 #[test]
@@ -238,6 +270,19 @@ fn communication_that_nothing_hides() {
         trace
     };
     assert_eq!(only("communication", trace(700), trace(450))["saving_ns"], 300_000);
+}
+
+#[test]
+fn without_a_device_operators_hide_communication() {
+    let trace = |computing: u64| {
+        let mut trace = step(1000);
+        trace.operator("aten::mm", 0, computing);
+        trace.tid += 1;
+        trace.range("gloo:all_reduce", 600, 400);
+        trace
+    };
+    let item = only("communication", trace(700), trace(950));
+    assert_eq!(item["evidence"], json!({"communication_ns": 300_000, "overlap_ns": 100_000}));
 }
 
 #[test]
@@ -317,4 +362,59 @@ fn advice_opens_the_text_is_a_table_and_needs_all_the_work() {
     sandbox.assert_fits_schema("report.json");
     assert_eq!(advice_in(&sandbox, &["ranks", "--rank", "0", "--step", "1"])[0]["saving_ns"], 200_000);
     assert_eq!(json_report(&sandbox, &["ranks", "--kernel", "k"])["advice"], Value::Null);
+}
+
+/// Beside each trace, our rules. The plugin's are in `expected.json`.
+const REAL_TRACES: [(&str, &[&str]); 12] = [
+    ("a100_alexnet_sync.json.gz", &["low-utilisation"]),
+    ("a100_async_flows_rank3.json.gz", &["communication"]),
+    ("a100_triton_driver_launch.json.gz", &["low-utilisation"]),
+    ("b200_llm_eager_stack.json.gz", &["launch-bound"]),
+    ("cpu_only_gloo.json.gz", &["communication"]),
+    ("h100_bert_stack_memory.json.gz", &["launch-bound"]),
+    ("mi210_gpu_only.json.gz", &["tiny-kernels"]),
+    ("mi300_resnet_ddp_stack.json.gz", &["communication"]),
+    ("mi300_sglang_graph_decode.json.gz", &["low-utilisation"]),
+    ("mtia_inference.json.gz", &[]),
+    ("two_ranks/rank0.json.gz", &["low-utilisation", "communication"]),
+    ("v100_resnet50_workers0.pt.trace.json.gz", &["mixed-precision", "data-loader"]),
+];
+
+#[test]
+fn real_traces_get_the_plugins_advice_and_tensor_core_shares_wherever_those_are_right() {
+    let Some(folder) = shared_data("kineto") else { return };
+    let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    for (file, expected_rules) in REAL_TRACES {
+        let report = json_report(&sandbox, &[folder.join(file).to_str().unwrap()]);
+        let (items, plugin) = (report["advice"].as_array().unwrap(), &expected["traces"][file]["plugin_normalised"]);
+        assert_eq!(rules(items), expected_rules, "{file}");
+        let starts = |starts: &[&str]| starts.iter().any(|start| file.starts_with(start));
+        for theirs in plugin["recommendations"].as_array().unwrap() {
+            let ours: &[&str] = match theirs.as_str().unwrap() {
+                // These models are in 16 bits or fewer, and that device is busy 89% of the time.
+                "mixed_precision" if starts(&["b200", "mi300"]) => continue,
+                "low_gpu_utilisation" if starts(&["mi210"]) => continue,
+                "low_gpu_utilisation" => &["low-utilisation", "launch-bound"],
+                "mixed_precision" => &["mixed-precision"],
+                "dataloader" => &["data-loader"],
+                other => &[other],
+            };
+            assert!(ours.iter().any(|rule| expected_rules.contains(rule)), "{file}: {theirs}");
+        }
+
+        let [ours, theirs] =
+            [&report["tensor_cores"]["share"], &plugin["tensor_core_share_kernel_view"]].map(Value::as_f64);
+        // The plugin does not know the names of their kernels.
+        if starts(&["a100_alexnet", "b200", "h100", "mi"]) {
+            assert!(ours > theirs, "{file}");
+        } else {
+            assert_eq!(ours.map(|share| (share * 1e6).round() / 1e6), theirs, "{file}");
+        }
+        if starts(&["v100"]) {
+            let [ours, theirs] = [&report["tensor_cores"]["eligible_share"], &plugin["tensor_core_eligible_share"]];
+            assert!((ours.as_f64().unwrap() / theirs.as_f64().unwrap() - 1.0).abs() < 0.001, "{ours}, not {theirs}");
+            assert_eq!(saving_and_place(&items[1]), json!([355_571_000, "resnet50_profiler_api.py", 42]));
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod advice;
 mod distributed;
 mod expected;
+mod listing;
 mod memory;
 mod modules;
 mod recorded;

@@ -6,6 +6,6 @@ mod events;
 mod gpu_check;
 mod launches;
 mod lists;
-mod machine;
+pub mod machine;
 mod refusals;
 mod samples;
