@@ -25,7 +25,14 @@ pub fn advise(subject: &Subject) -> Vec<Advice> {
 fn data_loader(subject: &Subject) -> Option<Advice> {
     let loader_ns = subject.period.breakdown.dataloader_ns.filter(|&ns| subject.share(ns) > MAX_LOADER_SHARE)?;
     let loading = || subject.timeline.host.iter().filter(|event| event.kind == HostKind::DataLoader);
-    let action = if loading().any(|event| subject.name_of(event).contains("MultiProcessing")) {
+    let has_workers = loading().any(|event| subject.name_of(event).contains("MultiProcessing"));
+    // Workers have had no time to prepare the first batch.
+    let first = loading().next().filter(|_| has_workers && loading().nth(1).is_some());
+    let first_ns = first.map_or(0, |first| subject.period.cover.within_ns(first.span));
+    if subject.share(loader_ns.saturating_sub(first_ns)) <= MAX_LOADER_SHARE {
+        return None;
+    }
+    let action = if has_workers {
         "The DataLoader's workers do not keep up. Raise `num_workers`, set `persistent_workers=True`, or do less for \
          each sample, for example by decoding the data once, beforehand."
     } else {
@@ -139,9 +146,9 @@ fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
     let is_followed = |gap: &Interval| used.work.last().is_some_and(|last| last.span.start_ns >= gap.end_ns);
     let action = match longest.filter(|gap| is_most(gap.duration_ns()) && is_followed(gap)) {
         Some(gap) => {
-            finding.push_str(" Most of that is one gap.");
+            finding.push_str(" Most of its idle time is one gap.");
             let from = subject.seconds_of_run(gap.end_ns);
-            format!("If it is start-up or compiling, look at what follows, with `--time {from}..`. Otherwise: {action}")
+            format!("{action} But if the gap is start-up or compiling, look at what follows it: `--time {from}..`.")
         }
         None => action.into(),
     };

@@ -14,18 +14,8 @@ const MIN_SAMPLES: u64 = 100;
 const MIN_KERNEL_SHARE: f64 = 0.1;
 const MIN_STALL_SHARE: f64 = 0.3;
 const MIN_POOL_SHARE: f64 = 0.2;
-/// The waiting loops of GNU's, LLVM's and Intel's OpenMP. A stripped library gives only its own name.
-const POOL_WAITS: [&str; 9] = [
-    "libgomp",
-    "gomp_barrier",
-    "gomp_team_barrier",
-    "libomp",
-    "libiomp",
-    "kmp_flag",
-    "__kmp_wait",
-    "_barrier_gather",
-    "__kmp_join_barrier",
-];
+/// In the functions of GNU's, LLVM's and Intel's OpenMP, and what they spin on. A stripped one gives only its own name.
+const POOL_MARKS: [&str; 7] = ["gomp_", "libgomp", "__kmp_", "kmp_flag", "libomp", "libiomp", "sched_yield"];
 
 pub fn advise(subject: &Subject) -> Vec<Advice> {
     if subject.launches.iter().all(|(row, _)| row.samples.is_empty()) {
@@ -46,6 +36,11 @@ fn dominant_stall(kernel: &KernelRows) -> Option<Advice> {
         return None;
     }
     let listing = Listing::of(kernel);
+    // If more threads are ready than issue, the schedulers are full already, and no stall costs anything.
+    let issued = listing.tally.stalls.values().fold(kernel.samples, |rest, &count| rest.saturating_sub(count));
+    if listing.tally.stalls.get("not_selected").is_some_and(|&ready| ready > issued) {
+        return None;
+    }
     let &(name, count) = listing.tally.ranked_stalls().first()?;
     let stall_share = Some(share(count, kernel.samples)).filter(|&share| share >= MIN_STALL_SHARE)?;
     let reason = explain(name)?;
@@ -71,7 +66,7 @@ fn dominant_stall(kernel: &KernelRows) -> Option<Advice> {
 /// A helper that spins between operators is not sampled into any. This is an operator's own thread, waiting for them.
 fn spinning_pool(subject: &Subject) -> Option<Advice> {
     let is_pool_wait = |instruction: &Instruction| {
-        instruction.callees.last().is_some_and(|callee| POOL_WAITS.iter().any(|name| callee.name.contains(name)))
+        instruction.callees.last().is_some_and(|callee| POOL_MARKS.iter().any(|name| callee.name.contains(name)))
     };
     let mut blame = Blame::default();
     let (mut operators_ns, mut spinning_ns, mut spinning_samples) = (0_u64, 0_u64, 0_u64);
@@ -89,7 +84,7 @@ fn spinning_pool(subject: &Subject) -> Option<Advice> {
     }
     let culprit = blame.culprit(&subject.profile.stacks);
     let finding = format!(
-        "For {} of the operators' time, a core only spins until the other threads of the OpenMP pool have finished{}.",
+        "For {} of the operators' time, a core only starts the threads of the OpenMP pool or spins until they have finished{}.",
         percent(spinning_share),
         culprit.mostly_in()
     );

@@ -9,7 +9,7 @@ use crate::render::units::{grouped, percent, quantity};
 use crate::text::printable;
 
 /// An instruction or function is listed if it has one in so many of its kernel's samples.
-const RAREST_LISTED: u64 = 500;
+const RAREST_LISTED: u64 = 200;
 const STALLS_OF_A_ROW: usize = 2;
 
 pub fn section(study: &Study, limit: usize) -> Vec<String> {

@@ -70,6 +70,18 @@ fn a_slow_data_loader() {
 }
 
 #[test]
+fn workers_may_be_slow_with_their_first_batch() {
+    let trace = |second_wait: u64| {
+        let (mut trace, loader) = (step(1000), LOADER.replace("SingleProcess", "MultiProcessing"));
+        trace.range(&loader, 0, 200);
+        trace.range(&loader, 200, second_wait);
+        trace.kernel("k", 300, 310, 690);
+        trace
+    };
+    assert_eq!(only("data-loader", trace(60), trace(40))["saving_ns"], 260_000);
+}
+
+#[test]
 fn a_device_that_is_mostly_idle() {
     let trace = |busy: u64| {
         let mut trace = step(10_000);
@@ -89,7 +101,7 @@ fn one_long_gap_is_taken_for_start_up_and_the_flag_that_skips_it_works() {
     trace.kernel("k", 8995, 9000, 1000);
     let sandbox = trace.saved();
     let words = words(&advice_in(&sandbox, &["trace.json"])[0]);
-    assert_contains(&words, "in the runtime's `cuModuleLoad`. Most of that is one gap.");
+    assert_contains(&words, "in the runtime's `cuModuleLoad`. Most of its idle time is one gap.");
     assert_contains(&words, "`--time 0.009000..`");
     assert_eq!(advice_in(&sandbox, &["trace.json", "--time", "0.009000.."]), [] as [Value; 0]);
 }
@@ -417,4 +429,26 @@ fn real_traces_get_the_plugins_advice_and_tensor_core_shares_wherever_those_are_
             assert_eq!(saving_and_place(&items[1]), json!([355_571_000, "resnet50_profiler_api.py", 42]));
         }
     }
+}
+
+#[test]
+fn a_pool_with_more_threads_than_cores() {
+    // The pool is made first, as OpenMP spins less if it knows that it lacks cores.
+    let program = "import os, sys, time, torch
+torch.set_num_threads(int(sys.argv[1]))
+x = torch.ones(100_000).add_(1)
+core = [min(os.sched_getaffinity(0))]
+for thread in os.listdir('/proc/self/task'): os.sched_setaffinity(int(thread), core)
+end = time.thread_time() + 1.5
+while time.thread_time() < end: x.add_(1)";
+    let spinning = |threads: &str| {
+        let sandbox = Sandbox::new(Runtime::Pocl);
+        let mut python = sandbox.recorded(dependency("pytorch-pypi/bin/python"));
+        python.args(["-c", program, threads]).env("CUDA_VISIBLE_DEVICES", "").env("OMP_WAIT_POLICY", "active");
+        succeed(python.env("GOMP_SPINCOUNT", "infinite"));
+        advice_in(&sandbox, &["run"])
+    };
+    let items = spinning("2");
+    assert_eq!((rules(&items), &items[0]["line"]), (vec!["spinning-pool"], &json!(7)));
+    assert_eq!(spinning("1"), [] as [Value; 0]);
 }

@@ -87,6 +87,21 @@ fn an_intel_kernel_that_stalls_gets_advice_and_one_that_computes_gets_none() {
 }
 
 #[test]
+fn on_a_real_h200_the_stalls_of_a_kernel_that_fills_its_schedulers_get_no_advice() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    for name in ["h200.aiflame", "h200.symbols"] {
+        std::fs::copy(project("tests/fixtures/format-1").join(name), sandbox.path(name)).unwrap();
+    }
+    let report = json_report(&sandbox, &["h200.aiflame"]);
+    let [item] = &report["advice"].as_array().unwrap()[..] else { panic!("{:#}", report["advice"]) };
+    assert_contains(item["finding"].as_str().unwrap(), "`memory_bound`, its threads were waiting for data");
+    assert_eq!(item["line"], 22);
+    // Half of its samples wait for arithmetic.
+    assert_eq!(report["kernels"][0]["name"], "compute_bound");
+    assert!(report["kernels"][0]["stalls"]["wait"].as_u64() > Some(8000));
+}
+
+#[test]
 fn a_kernel_without_samples_says_why_it_has_no_listing() {
     let mut trace = Trace::new();
     trace.kernel("gemm", 0, 5, 10);
