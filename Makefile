@@ -1,4 +1,5 @@
-.PHONY: build install dist header demo demo-sycl test test-gpu lint bench bench-python bench-pytorch bench-stalls bench-traces
+.PHONY: build install dist dist-build header demo demo-sycl test test-runtimes test-build test-gpu
+.PHONY: lint lint-rust lint-oldest-rust lint-header lint-python bench bench-python bench-pytorch bench-stalls bench-traces
 .DELETE_ON_ERROR:
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -34,14 +35,16 @@ install: $(if $(shell command -v cargo),build)
 	$(call install_files,$(BUILD),$(DESTDIR)$(PREFIX))
 
 RELEASE := aiflame-$(VERSION)-x86_64-linux
-OLD_GLIBC := $(DEPS)/old-glibc
-dist: $(OLD_GLIBC)/.done $(DEPS)/python/.done
-	CARGO_PROFILE_RELEASE_STRIP=true cargo build --release --locked --target x86_64-unknown-linux-gnu --target-dir target/old-glibc \
-		--config 'target.x86_64-unknown-linux-gnu.linker="$(OLD_GLIBC)/bin/x86_64-conda-linux-gnu-gcc"'
+DIST_BUILD := target/old-glibc/release
+dist-build: $(call installed,old-glibc)
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
+		CARGO_PROFILE_RELEASE_STRIP=true $(MAKE) build CARGO_TARGET_DIR=target/old-glibc BUILD=$(DIST_BUILD)
+
+dist: dist-build $(call installed,python)
 	rm -rf target/dist
-	$(call install_files,target/old-glibc/x86_64-unknown-linux-gnu/release,target/dist/$(RELEASE))
+	$(call install_files,$(DIST_BUILD),target/dist/$(RELEASE))
 	tar -C target/dist --owner=0 --group=0 --remove-files -czf target/dist/$(RELEASE).tar.gz $(RELEASE)
-	AIFLAME_WHEEL_BUILD=target/old-glibc/x86_64-unknown-linux-gnu/release AIFLAME_WHEEL_PLATFORM=manylinux_2_17_x86_64 \
+	AIFLAME_WHEEL_BUILD=$(DIST_BUILD) AIFLAME_WHEEL_PLATFORM=manylinux_2_17_x86_64 \
 		$(DEPS)/python/bin/hatchling build --target wheel --directory target/dist
 
 CBINDGEN := $(DEPS)/cbindgen-0.29.4/bin/cbindgen
@@ -68,20 +71,39 @@ target/sycl-matmul: examples/sycl-matmul/matmul.cpp $(SYCL)/.done
 demo-sycl: build target/sycl-matmul
 	$(BUILD)/aiflame record -o aiflame-demo -- target/sycl-matmul
 
-# The suite runs one test at a time: it asserts how device time divides, and kernels use every core.
-test: build dist $(CPYTHONS) $(addprefix $(DEPS)/,$(addsuffix /.done,pocl clients python server cuda/12 cuda/13 pytorch pytorch-pypi models readers readers-pypi sycl ocloc level-zero/1.8 level-zero/1.33))
-	cargo test --locked --package aiflame --lib
-	cargo test --locked --release --test suite -- --test-threads=1
+# The suite runs the files that `make dist` packs, so its own code needs no optimising.
+CARGO_TEST := SUITE_COMMAND=$(CURDIR)/$(DIST_BUILD)/aiflame cargo test --locked --package aiflame
+CONCURRENT_TESTS := $(shell grep '^[a-z]' tests/suite/concurrent.txt)
+
+test: test-runtimes test-build dist
+	$(CARGO_TEST) --lib
+	$(CARGO_TEST) --test suite -- --test-threads=2 $(CONCURRENT_TESTS)
+	$(CARGO_TEST) --test suite -- --test-threads=1 $(addprefix --skip=,$(CONCURRENT_TESTS))
+
+test-runtimes: $(call installed,pytorch-pypi python pytorch sycl pocl clients server cuda/12 cuda/13 ocloc level-zero/1.8)
+test-runtimes: $(call installed,level-zero/1.33 readers readers-pypi models) $(CPYTHONS)
+
+# A + lets cargo share the jobs of `make -j`.
+test-build:
+	+$(CARGO_TEST) --lib --test suite --no-run
 
 # It builds nothing, so that it runs on a GPU machine without Rust. ARGS=--help lists its options.
 test-gpu:
 	$(PYTHON) tests/gpu/check.py $(BUILD) $(ARGS)
 
-lint: target/launch_cost target/armed_cost target/python_cost.so $(CBINDGEN) $(addprefix $(DEPS)/,$(addsuffix /.done,python pytorch oldest-rust))
+lint: lint-rust lint-oldest-rust lint-header lint-python target/launch_cost target/armed_cost target/python_cost.so
+
+lint-rust:
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
-	PATH=$(DEPS)/oldest-rust/bin:$$PATH RUSTC=$(DEPS)/oldest-rust/bin/rustc cargo check --locked --target-dir target/oldest-rust
+	+cargo clippy --locked --all-targets -- -D warnings
+
+lint-oldest-rust: $(call installed,oldest-rust)
+	+PATH=$(DEPS)/oldest-rust/bin:$$PATH RUSTC=$(DEPS)/oldest-rust/bin/rustc cargo check --locked --target-dir target/oldest-rust
+
+lint-header: $(CBINDGEN)
 	$(CBINDGEN) --quiet --config cbindings/cbindgen.toml cbindings/src/lib.rs | diff include/aiflame.h -
+
+lint-python: $(call installed,python pytorch)
 	$(DEPS)/python/bin/ruff check
 	$(DEPS)/python/bin/ruff format --check
 	$(DEPS)/python/bin/mypy --strict scripts cbindings/packaging cbindings/python/aiflame \

@@ -1,6 +1,7 @@
 # What the demo, the tests and the benchmark need, installed under .deps/ without root.
 DEPS := $(CURDIR)/.deps
 PYTHON ?= python3
+installed = $(patsubst %,$(DEPS)/%/.done,$(1))
 
 $(DEPS)/rattler/.done: scripts/pins/python.txt
 	$(PYTHON) -m venv --clear $(@D)
@@ -9,7 +10,7 @@ $(DEPS)/rattler/.done: scripts/pins/python.txt
 
 $(DEPS)/python/.done: scripts/pins/python.txt
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	$(@D)/bin/pip install --no-compile --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
 $(DEPS)/pytorch-pypi/.done: scripts/pins/pytorch-pypi.txt
@@ -33,7 +34,7 @@ $(DEPS)/models/.done: | $(DEPS)/python/.done
 	touch $@
 
 $(DEPS)/cbindgen-%/bin/cbindgen:
-	cargo install --quiet --locked --debug --no-track --root $(DEPS)/cbindgen-$* cbindgen@$*
+	+CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --no-track --root $(DEPS)/cbindgen-$* cbindgen@$*
 
 # One interpreter for each line of the list: its name, then its version and build.
 CPYTHONS := $(shell sed -n 's|^\([0-9][^ ]*\) .*|$(DEPS)/cpython/\1/.done|p' scripts/pins/cpython.txt)

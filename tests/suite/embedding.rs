@@ -1,14 +1,15 @@
 //! The C API, from programs that link the library.
 
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use crate::harness::*;
 
-fn build(sandbox: &Sandbox) -> std::path::PathBuf {
+fn build(sandbox: &Sandbox) -> PathBuf {
     build_linked(sandbox, "embed")
 }
 
-pub fn build_linked(sandbox: &Sandbox, program: &str) -> std::path::PathBuf {
+pub fn build_linked(sandbox: &Sandbox, program: &str) -> PathBuf {
     let (include, library) = (format!("-I{}", project("include").display()), library());
     let search_path = format!("-Wl,-rpath,{}", library.parent().unwrap().display());
     sandbox.build_with(program, "pocl/lib", &[&include, library.to_str().unwrap(), &search_path])
@@ -155,6 +156,10 @@ fn a_linked_program_takes_over_from_a_preload_that_is_awake_or_asleep() {
 
 #[test]
 fn the_library_exports_its_header_and_the_runtimes_entries_under_its_soname() {
+    assert_exports(&library());
+}
+
+pub fn assert_exports(library: &Path) {
     let header = std::fs::read_to_string(project("include/aiflame.h")).unwrap();
     let declarations =
         header.lines().filter(|line| line.starts_with("int ") || line.starts_with("const char *aiflame_"));
@@ -170,7 +175,7 @@ fn the_library_exports_its_header_and_the_runtimes_entries_under_its_soname() {
     ]);
     intended.sort_unstable();
     let exports =
-        stdout(&succeed(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(library()).env("LC_ALL", "C")));
+        stdout(&succeed(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(library).env("LC_ALL", "C")));
     assert_eq!(exports.lines().collect::<Vec<_>>(), intended);
-    assert_contains(&stdout(&succeed(Command::new("readelf").arg("-d").arg(library()))), "soname: [libaiflame.so.1]");
+    assert_contains(&stdout(&succeed(Command::new("readelf").arg("-d").arg(library))), "soname: [libaiflame.so.1]");
 }

@@ -8,7 +8,11 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const AIFLAME: &str = env!("CARGO_BIN_EXE_aiflame");
+/// `make test` names the command that `make dist` has built. The library is beside it.
+pub const AIFLAME: &str = match option_env!("SUITE_COMMAND") {
+    Some(command) => command,
+    None => env!("CARGO_BIN_EXE_aiflame"),
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Runtime {

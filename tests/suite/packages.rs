@@ -69,6 +69,8 @@ fn pip_builds_it_from_git() {
     let sandbox = Sandbox::new(Runtime::Intel);
     pip_install(&sandbox, format!("git+file://{}", project("").display()));
     assert_wheel_works(&sandbox);
+    // The other tests see only what the release's linker makes.
+    crate::embedding::assert_exports(&project("target/installs/release/libaiflame.so"));
 }
 
 #[test]
