@@ -111,7 +111,8 @@ pub fn by_place(study: &Study) -> Vec<(String, u64)> {
             Some(stack) => {
                 let site = call_site(stacks.leaf_to_root(stack));
                 let inside = stacks.leaf_to_root(stack).take_while(|frame| !frame.in_program);
-                let outermost = inside.filter(|frame| frame.kind == FrameKind::Annotation).last();
+                let outermost =
+                    inside.filter(|frame| frame.kind == FrameKind::Annotation && frame.name != "ProfilerStep").last();
                 match outermost.filter(|_| stacks.users_line(stack).is_some()) {
                     Some(frame) => format!("{} < {site}", frame.name),
                     None if site.is_empty() => stacks.leaf(stack).name.clone(),
