@@ -10,7 +10,7 @@ use super::cover::Cover;
 use super::steps::Step;
 use super::study::Study;
 use super::summary::call_site;
-use crate::profile::{FrameKind, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
+use crate::profile::{Frame, FrameKind, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
 
 pub const NO_LAUNCH_FOLLOWED: &str = "[after the last launch]";
 
@@ -111,8 +111,9 @@ pub fn by_place(study: &Study) -> Vec<(String, u64)> {
             Some(stack) => {
                 let site = call_site(stacks.leaf_to_root(stack));
                 let inside = stacks.leaf_to_root(stack).take_while(|frame| !frame.in_program);
-                let outermost =
-                    inside.filter(|frame| frame.kind == FrameKind::Annotation && frame.name != "ProfilerStep").last();
+                let outermost = inside
+                    .filter(|frame| frame.kind == FrameKind::Annotation && frame.name != Frame::PROFILER_STEP)
+                    .last();
                 match outermost.filter(|_| stacks.users_line(stack).is_some()) {
                     Some(frame) => format!("{} < {site}", frame.name),
                     None if site.is_empty() => stacks.leaf(stack).name.clone(),

@@ -118,7 +118,9 @@ impl<'a> Events<'a> {
     }
 
     fn add_range(&mut self, span: Interval, stack: StackId, thread: ThreadId, bytes: Option<u64>) {
-        if self.rows.recording.timeline_is_whole || Some(span.start_ns) >= self.first_end_ns {
+        let is_whole = self.rows.recording.timeline_is_whole || Some(span.start_ns) >= self.first_end_ns;
+        // A step has a mark of its own. As a range, it would pass for what the host was doing.
+        if is_whole && self.profile.stacks.leaf(stack).name != Frame::PROFILER_STEP {
             let thread = self.rows.thread(thread, self.profile);
             let name = &self.profile.stacks.leaf(stack).name;
             let event = HostEvent { span, stack, thread, kind: HostKind::of_range(name) };

@@ -38,6 +38,8 @@ impl Frame {
     pub const DEFERRED: &str = "[deferred by SYCL]";
     /// What follows it is the stack of the forward pass.
     pub const BACKWARD: &str = "[backward]";
+    /// The range around each step of PyTorch's profiler, without its number.
+    pub const PROFILER_STEP: &str = "ProfilerStep";
     pub const MODULE_PREFIX: &str = "nn.Module: ";
 
     pub fn python(function: &str, path: &str, number: u32) -> Self {

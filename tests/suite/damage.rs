@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use serde_json::json;
+
+use crate::analysis::recorded::column;
 use crate::harness::*;
 
 fn fixture() -> Vec<u8> {
@@ -65,8 +68,24 @@ fn a_recording_of_format_1_under_pytorch_opens_whole() {
     assert_eq!(stdout(&succeed(&mut sandbox.aiflame(&launches))), folded);
     let report = sandbox.json();
     assert_eq!((&report["quality"]["damaged_blocks"], report["steps"].as_array().unwrap().len()), (&0.into(), 4));
+    assert_eq!(report["ranges"][0]["name"], "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__");
     assert_eq!(report["memory"]["peaks"][0]["allocated_bytes"].as_u64().unwrap() >> 20, 5);
     assert!(report["operators"].as_array().unwrap().iter().any(|operator| operator["inputs"][0]["shapes"][1][1] == 16));
+}
+
+/// Of PyTorch on the CUDA test driver, with a window around each of its profiler's steps 1 and 3.
+#[test]
+fn a_recording_of_format_1_with_a_rank_ranges_shapes_and_a_pause_opens_whole() {
+    let (sandbox, folded) = run_of_fixture("timeline");
+    assert_eq!(sandbox.report("run", "idle", "folded"), folded);
+    let report = sandbox.json();
+    assert_eq!(json!([report["quality"]["damaged_blocks"], report["processes"][0]["rank"]]), json!([0, 3]));
+    assert_eq!(column(&report["steps"], "step"), json!([1, 3]));
+    assert_eq!(column(&report["ranges"], "name"), json!(["forward", "gloo:all_reduce"]));
+    assert_eq!(column(&report["distributed"]["collectives"], "bytes"), json!([2 * 400]));
+    assert_eq!(report["devices"][0]["occupancy"], 33.0 / 132.0 * 128.0 / 2048.0);
+    // The windows lie 4 seconds apart.
+    assert_eq!(report["periods"][0]["total_ns"].as_u64().unwrap() / 1_000_000, 54);
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod expected;
 mod listing;
 mod memory;
 mod modules;
-mod recorded;
+pub mod recorded;
 mod recorded_pytorch;
 mod selection;
 mod steps;

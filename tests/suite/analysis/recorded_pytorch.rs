@@ -48,6 +48,7 @@ fn a_recording_and_torch_profilers_trace_of_one_run_agree() {
             assert_eq!(json!([holder["operator"], holder["bytes"]]), json!(["aten::ones", 4 << 20]), "{release}");
         }
         assert_eq!(calls(&ours), calls(&theirs), "{release}");
+        assert_eq!(rows(&ours["ranges"], &["name", "calls"]), rows(&theirs["ranges"], &["name", "calls"]), "{release}");
         for flags in [["--step", "4"], ["--step-on", "forward"]] {
             let [ours, theirs] = ["run", "trace.json"].map(|path| json_report(&sandbox, &[path, flags[0], flags[1]]));
             assert_eq!(column(&ours["steps"], "step"), column(&theirs["steps"], "step"), "{release} {flags:?}");
