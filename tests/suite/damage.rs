@@ -77,7 +77,8 @@ fn a_recording_of_format_1_under_pytorch_opens_whole() {
 #[test]
 fn a_recording_of_format_1_with_a_rank_ranges_shapes_and_a_pause_opens_whole() {
     let (sandbox, folded) = run_of_fixture("timeline");
-    assert_eq!(sandbox.report("run", "idle", "folded"), folded);
+    assert_eq!(sandbox.report("run", "time", "folded"), folded);
+    assert!(sandbox.folded("idle").weight(&["py::<module> (steps.py:17);ProfilerStep;forward"]) > 0);
     let report = sandbox.json();
     assert_eq!(json!([report["quality"]["damaged_blocks"], report["processes"][0]["rank"]]), json!([0, 3]));
     assert_eq!(column(&report["steps"], "step"), json!([1, 3]));

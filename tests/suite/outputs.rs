@@ -185,9 +185,11 @@ fn json_follows_its_schema() {
         sandbox.assert_fits_schema("report.json");
     }
     let report: serde_json::Value = serde_json::from_slice(&fs::read(sandbox.path("report.json")).unwrap()).unwrap();
-    let unfinished = report["kernels"].as_array().unwrap().last().unwrap();
+    let mut unfinished = report["kernels"].as_array().unwrap().last().unwrap().as_object().unwrap().clone();
+    assert!(["total_ns", "samples", "stalls", "shapes"].iter().all(|field| unfinished.contains_key(*field)));
+    unfinished.retain(|_, value| !value.is_null());
     assert_eq!(
-        *unfinished,
-        json!({"name": "unfinished", "calls": 1, "total_ns": null, "samples": null, "stalls": null, "communication": false, "shapes": null})
+        json!(unfinished),
+        json!({"name": "unfinished", "calls": 1, "communication": false, "tensor_cores": false})
     );
 }

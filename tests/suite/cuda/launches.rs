@@ -154,10 +154,18 @@ fn only_calls_that_block_are_waits() {
 
 #[test]
 fn json_has_shapes_stalls_collectives_and_capabilities() {
-    let report = run("shapes").json();
+    let mut report = run("shapes").json();
+    let rounded = |share: f64| (share * 1e9).round();
+    for shape in report["kernels"][0]["shapes"].as_array_mut().unwrap() {
+        for share in ["blocks_per_multiprocessor", "occupancy"] {
+            shape[share] = rounded(shape[share].as_f64().unwrap()).into();
+        }
+    }
     let shape = |grid: [u32; 3], block: [u32; 3], shared: u32, calls: u64| {
+        let [blocks, threads] = [grid, block].map(|sizes| f64::from(sizes.iter().product::<u32>()));
         json!({"grid": grid, "block": block, "registers_per_thread": 40, "shared_memory_bytes": shared,
-            "calls": calls, "total_ns": calls * USUAL_NS})
+            "calls": calls, "total_ns": calls * USUAL_NS, "blocks_per_multiprocessor": rounded(blocks / 132.0),
+            "occupancy": rounded(blocks / 132.0 * threads / 2048.0)})
     };
     let [work, collective] = &report["kernels"].as_array().unwrap()[..] else { panic!("{report:#}") };
     assert_eq!(work["shapes"], json!([shape([2, 3, 4], [5, 6, 7], 1536, 3), shape([1, 1, 1], [32, 1, 1], 512, 1)]));
