@@ -33,7 +33,7 @@ const COMPUTE_LESS: &str = "The kernel is limited by arithmetic: do less of it, 
 const FEED_MATRIX_UNITS: &str = "The kernel is limited by its matrix products, as a good one is. Only less work or a \
     narrower type makes it faster.";
 
-pub const STALL_REASONS: &[StallReason] = &[
+const STALL_REASONS: &[StallReason] = &[
     // NVIDIA.
     reason("long_scoreboard", "waiting for data from the GPU's main memory", READ_LESS),
     reason(

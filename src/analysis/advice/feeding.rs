@@ -13,7 +13,7 @@ const MIN_UTILISATION: f64 = 0.5;
 const MIN_LAUNCH_BOUND_SHARE: f64 = 0.25;
 const MIN_LATE_LAUNCHES: u64 = 20;
 /// In a longer gap, the host does more than prepare a launch.
-pub const MAX_LAUNCH_GAP_NS: u64 = 500_000;
+pub(super) const MAX_LAUNCH_GAP_NS: u64 = 500_000;
 
 pub fn advise(subject: &Subject) -> Vec<Advice> {
     let worst = |rule: fn(&Subject, &Accelerator) -> Option<Advice>| {

@@ -41,7 +41,7 @@ pub fn advise(study: &Study) -> Option<Advice> {
         )
     };
     let finding = format!("The other ranks wait for rank {rank} at their collectives.{cause}.");
-    let item = Advice::new("late-rank", finding, action).saving(delay_ns).at(culprit.line);
+    let item = Advice::new("late-rank", finding, action).saving(delay_ns.min(total_ns)).at(culprit.line);
     let item = Advice { process: *late.first()?, saving_share: Some(share(delay_ns, total_ns)), ..item };
     Some(
         item.with("rank", Count(rank.into()))
