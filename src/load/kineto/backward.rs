@@ -63,8 +63,10 @@ impl Finder<'_> {
         let is_node = record.forward_thread != 0 || self.trace.names[record.name] == "torch::autograd::AccumulateGrad";
         if self.is_wrapper(index) || is_node {
             let wrapper = parent.filter(|&parent| !self.is_wrapper(index) && self.is_wrapper(parent));
-            let forward = self.forward_by_number(record);
-            let known = self.nodes.entry(wrapper.unwrap_or(index)).or_default();
+            let node = wrapper.unwrap_or(index);
+            // An operator that a hook called inside the wrapper may have the node's number.
+            let forward = self.forward_by_number(record).filter(|&forward| forward < node);
+            let known = self.nodes.entry(node).or_default();
             *known = known.or(forward);
         } else if let Some(number) = record.link {
             let candidates = self.numbered.entry(number).or_default();

@@ -66,6 +66,20 @@ fn backward_work_stands_on_its_forward_operator_by_flow() {
 }
 
 #[test]
+fn an_operator_inside_a_nodes_wrapper_is_not_its_origin() {
+    let mut trace = Trace::new();
+    trace.operator("autograd::engine::evaluate_function: MmBackward0", 0, 100);
+    *trace.operator("aten::add", 10, 10) = json!({"Sequence number": 4, "Fwd thread id": 0});
+    *trace.operator("MmBackward0", 30, 50) = json!({"Sequence number": 4, "Fwd thread id": 1});
+    trace.kernel("gemm", 40, 50, 5);
+    let stacks = folded(&trace);
+    assert!(
+        stacks[0].contains("[backward];autograd::engine::evaluate_function: MmBackward0;MmBackward0;"),
+        "{stacks:?}"
+    );
+}
+
+#[test]
 fn the_spellings_of_2021_give_stacks_steps_and_streams() {
     let mut trace = Trace::new();
     let mut add = |category, name, tid, start: u64, duration: u64, arguments| {
