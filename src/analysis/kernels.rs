@@ -79,7 +79,7 @@ pub fn details(profile: &Profile) -> FxHashMap<&str, KernelDetail<'_>> {
         let Work::Kernel(kernel) = &row.work else { return None };
         let entry = kernels.entry(&kernel.name);
         let (index, inputs) =
-            (entry.index(), row.operator.and_then(|operator| profile.operators[operator].inputs.as_ref()));
+            (entry.index(), row.operator.and_then(|operator| profile.operators[operator].inputs.as_deref()));
         let gathered = entry.or_default();
         if let Some(data_type) = *data_types.entry((index, inputs)).or_insert_with(|| data_type(&kernel.name, inputs)) {
             let sum_ns = gathered.data_types_ns.entry(data_type).or_default();

@@ -29,7 +29,7 @@ pub fn by_name(profile: &Profile) -> Vec<(&str, OperatorCost)> {
 }
 
 pub fn by_name_and_inputs(profile: &Profile) -> Vec<((&str, Option<&Inputs>), OperatorCost)> {
-    grouped(profile, |operator| (&*operator.name, operator.inputs.as_ref()))
+    grouped(profile, |operator| (&*operator.name, operator.inputs.as_deref()))
 }
 
 /// Stacks that differ only in the frames of libraries are one, and one of them stands for all.

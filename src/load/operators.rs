@@ -134,7 +134,8 @@ pub fn add_operators(
     let mut indexes = Indexes::default();
     for (id, operator) in recording.all::<Operator>() {
         let parent = operator.parent.and_then(|parent| indexes.get(&parent).copied());
-        let (name, inputs) = (names.name(id).into(), operator.inputs.and_then(|inputs| recording.get(inputs).cloned()));
+        let (name, inputs) =
+            (names.name(id).into(), operator.inputs.and_then(|inputs| recording.get(inputs).cloned().map(Into::into)));
         indexes.insert(id, profile.operators.len());
         profile.operators.push(profile::Operator {
             process,

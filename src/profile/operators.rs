@@ -1,5 +1,7 @@
 //! What a framework says of its operators and its memory.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::StackId;
@@ -13,7 +15,7 @@ pub struct Operator {
     /// The operator that called it, as an earlier index into [`super::Profile::operators`].
     pub parent: Option<usize>,
     pub name: String,
-    pub inputs: Option<Inputs>,
+    pub inputs: Option<Arc<Inputs>>,
     pub calls: u64,
     /// With that of the operators that it called.
     pub host_ns: u64,

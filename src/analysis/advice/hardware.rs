@@ -66,7 +66,7 @@ enum Product {
 }
 
 fn product(subject: &Subject, row: &Launches) -> Product {
-    let inputs = row.operator.and_then(|operator| subject.profile.operators[operator].inputs.as_ref());
+    let inputs = row.operator.and_then(|operator| subject.profile.operators[operator].inputs.as_deref());
     let is_on_tensor_cores = subject.tensor_cores.are_used_by(row.work.name());
     if !is_on_tensor_cores && !subject.tensor_cores.could_serve(row) {
         return Product::Other;

@@ -39,6 +39,10 @@ impl<'a> Raw<'a> {
         self.given()?.word().parse().ok().or_else(|| (self.real()? as i128).try_into().ok())
     }
 
+    pub fn wholes<T: FromStr + TryFrom<i128>>(self) -> Option<Vec<T>> {
+        self.parsed::<Vec<Raw>>()?.into_iter().map(Raw::whole).collect()
+    }
+
     pub fn real(self) -> Option<f64> {
         self.word().parse().ok().filter(|number: &f64| number.is_finite())
     }

@@ -21,9 +21,10 @@ pub const NAME_BYTES: Limit = Limit { most: 1 << 20, complaint: "a name is longe
 pub const DURATION_NS: Limit =
     Limit { most: 1_000_000_000_000_000, complaint: "`dur` is past the limit of 11 days, in the event" };
 pub const NESTING: Limit = Limit { most: 4096, complaint: "events nest deeper than the limit of 4096" };
-/// Events that overlap without nesting make many for each.
-pub const STACKS: Limit =
-    Limit { most: 10_000_000, complaint: "the events make more distinct stacks than the limit of 10 million" };
+/// An event that outlives its base is moved to a new stack. Each event of a thread pays for some of those moves.
+pub const UNPAID_MOVES: Limit =
+    Limit { most: 1_000_000, complaint: "events overlap without nesting more often than the limit of 16 times each" };
+pub const MOVES_FOR_AN_EVENT: u64 = 16;
 
 impl Limit {
     pub fn check(&self, count: u64) -> Result<()> {

@@ -103,6 +103,12 @@ fn note_losses(profile: &mut Profile, timeline: &Timeline, trace: &Trace, file_n
             trace.events
         ));
     }
+    if trace.timeless_events > 0 {
+        profile.quality.dropped_records += trace.timeless_events;
+        profile
+            .quality
+            .note(format!("left out {} of the events of {file_name} for having no `ts`", trace.timeless_events));
+    }
     if trace.host.is_empty() && trace.work.is_empty() && trace.memory.is_empty() {
         profile.quality.note(format!(
             "none of the {} events of {file_name} is an operator, range, call or kernel of PyTorch's profiler",

@@ -33,48 +33,57 @@ struct Level {
 }
 
 #[derive(Default)]
-pub struct Open(Vec<Level>);
+pub struct Open {
+    levels: Vec<Level>,
+    unpaid_moves: u64,
+}
 
 impl Open {
     pub fn innermost(&self) -> Place {
-        self.0.last().map_or(Place::default(), |level| level.place)
+        self.levels.last().map_or(Place::default(), |level| level.place)
     }
 
     /// Leaves the events that have ended by then.
     pub fn advance(&mut self, time_ns: u64, stacks: &mut Stacks) -> Result<()> {
         let mut survivors = Vec::new();
-        while let Some(level) = self.0.pop_if(|level| level.first_end_ns <= time_ns) {
+        while let Some(level) = self.levels.pop_if(|level| level.first_end_ns <= time_ns) {
             survivors.extend((level.entry.end_ns > time_ns).then_some(level.entry));
         }
-        survivors.into_iter().rev().try_for_each(|entry| self.push(entry, stacks).map(drop))
+        survivors.into_iter().rev().try_for_each(|entry| self.put_back(entry, stacks))
     }
 
     /// How many levels are under an event whose middle is at this time, and the place that they make.
     pub fn base(&self, middle_ns: u64) -> (usize, Place) {
-        let top = self.0.iter().rposition(|level| level.entry.end_ns > middle_ns);
-        top.map_or((0, Place::default()), |top| (top + 1, self.0[top].place))
+        let top = self.levels.iter().rposition(|level| level.entry.end_ns > middle_ns);
+        top.map_or((0, Place::default()), |top| (top + 1, self.levels[top].place))
     }
 
     /// Returns the event's stack.
     pub fn insert(&mut self, depth: usize, entry: Entry, stacks: &mut Stacks) -> Result<StackId> {
-        limits::NESTING.check(self.0.len() as u64 + 1)?;
-        let lifted = self.0.split_off(depth);
+        limits::NESTING.check(self.levels.len() as u64 + 1)?;
+        self.unpaid_moves = self.unpaid_moves.saturating_sub(limits::MOVES_FOR_AN_EVENT);
+        let lifted = self.levels.split_off(depth);
         let stack = self.push(entry, stacks)?;
-        lifted.into_iter().try_for_each(|level| self.push(level.entry, stacks).map(drop))?;
+        lifted.into_iter().try_for_each(|level| self.put_back(level.entry, stacks))?;
         Ok(stack)
+    }
+
+    fn put_back(&mut self, entry: Entry, stacks: &mut Stacks) -> Result<()> {
+        self.unpaid_moves += 1;
+        limits::UNPAID_MOVES.check(self.unpaid_moves)?;
+        self.push(entry, stacks).map(drop)
     }
 
     fn push(&mut self, entry: Entry, stacks: &mut Stacks) -> Result<StackId> {
         let (base, own) = (self.innermost(), entry.own);
         let stack = own.stack.map_or_else(|| stacks.push_interned(base.stack, entry.frame), Ok)?;
-        limits::STACKS.check(stack.index() as u64)?;
         let place = Place {
             stack: Some(stack),
             operator: own.operator.or(base.operator),
             exchange: own.exchange.or(base.exchange),
         };
-        let first_end_ns = self.0.last().map_or(entry.end_ns, |level| level.first_end_ns.min(entry.end_ns));
-        self.0.push(Level { entry, place, first_end_ns });
+        let first_end_ns = self.levels.last().map_or(entry.end_ns, |level| level.first_end_ns.min(entry.end_ns));
+        self.levels.push(Level { entry, place, first_end_ns });
         Ok(stack)
     }
 }

@@ -124,17 +124,20 @@ impl<'a> Text<'a> {
     pub fn take<T>(&mut self, mut parse: impl FnMut(&str) -> serde_json::Result<(Result<T>, usize)>) -> Result<T> {
         self.peek()?;
         let (value, length) = loop {
-            if let Ok(parsed) = parse(self.rest()) {
-                break parsed;
+            match parse(self.rest()) {
+                Ok(parsed) => break parsed,
+                Err(error) if error.is_eof() => {}
+                Err(_) => {
+                    let (repaired, length) = repair(self.rest());
+                    match (parse(&repaired), length) {
+                        (Ok((value, _)), Some(length)) => break (value, length),
+                        (Err(error), _) if length.is_some() || !error.is_eof() => bail!(without_position(&error)),
+                        _ => {}
+                    }
+                }
             }
-            let (repaired, length) = repair(self.rest());
-            match (parse(&repaired), length) {
-                (Ok((value, _)), Some(length)) => break (value, length),
-                (Err(error), Some(_)) => return Err(without_position(&error)),
-                (Err(error), None) if !error.is_eof() => return Err(without_position(&error)),
-                _ if self.has_ended => bail!(CutOff),
-                _ => limits::VALUE_BYTES.check(self.rest().len() as u64)?,
-            }
+            ensure!(!self.has_ended, CutOff);
+            limits::VALUE_BYTES.check(self.rest().len() as u64)?;
             self.slide()?;
         };
         let value = value?;

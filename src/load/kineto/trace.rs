@@ -1,5 +1,7 @@
 //! What is kept of a trace's events while it is read. Times are on the trace's own clock.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -105,6 +107,7 @@ pub struct FlowEnd {
 pub struct Trace {
     /// Of any kind, kept or not.
     pub events: u64,
+    pub timeless_events: u64,
     pub host: Vec<HostRecord>,
     pub work: Vec<WorkRecord>,
     pub memory: Vec<MemoryRecord>,
@@ -115,7 +118,7 @@ pub struct Trace {
     /// Each is a process's and a thread's index into `ids`.
     pub threads: IndexSet<(u32, u32), FxBuildHasher>,
     pub details: Pool<Details>,
-    pub inputs: Pool<Inputs>,
+    pub inputs: Pool<Arc<Inputs>>,
     /// Python's frames from the root, as indexes into `names`.
     pub call_stacks: Pool<Vec<u32>>,
     pub launches: Pool<Launch>,
@@ -139,6 +142,7 @@ impl Trace {
         self.events += 1;
         limits::NAME_BYTES.check(event.name.0.len() as u64)?;
         match (event.phase.word(), event.category.word()) {
+            ("X" | "i" | "I" | "s" | "f", _) if event.start.given().is_none() => self.timeless_events += 1,
             ("X", "python_function") => self.add_host(HostCategory::Python, event)?,
             ("X", "user_annotation") => self.add_host(HostCategory::Range, event)?,
             ("X", "cpu_op" | "Operator") => self.add_host(HostCategory::Operator, event)?,
@@ -204,7 +208,7 @@ impl Trace {
             arguments;
         let fields = [input_shapes, input_types, call_stack, collective, group, elements, element_type];
         self.details.intern_fields(&fields, || Details {
-            inputs: input_shapes.given().map(|_| self.inputs.intern_fields(&fields[..2], || inputs(arguments))),
+            inputs: input_shapes.given().map(|_| self.inputs.intern_fields(&fields[..2], || inputs(arguments).into())),
             call_stack: Some(call_stack.text()).filter(|text| !text.is_empty()).map(|text| {
                 let frames = text.rsplit(';').filter(|frame| !frame.is_empty());
                 let name = |frame: &str| self.names.intern(frame, || frame.into());
@@ -261,7 +265,7 @@ impl Trace {
 
 fn start_ns(event: &Event) -> Result<i64> {
     let start_ns = event.start.nanoseconds().filter(|ns| ns.unsigned_abs() <= MAX_TIMESTAMP_NS);
-    start_ns.context("`ts` is missing or out of range, in the event")
+    start_ns.context("`ts` is not a number or is out of range, in the event")
 }
 
 fn span_ns(event: &Event) -> Result<(i64, i64)> {
@@ -277,7 +281,7 @@ fn inputs(arguments: &Arguments) -> Inputs {
     let mut types = list(arguments.input_types);
     let input = |shape: Raw| Input {
         type_name: types.next().unwrap_or_default().text().into(),
-        shape: shape.parsed().unwrap_or_default(),
+        shape: shape.wholes().unwrap_or_default(),
     };
     Inputs(list(arguments.input_shapes).map(input).collect())
 }
@@ -289,9 +293,10 @@ fn launch(arguments: &Arguments) -> Launch {
         registers_per_thread: arguments.registers.whole().unwrap_or(0),
         shared_memory_bytes: arguments.shared_memory.whole().unwrap_or(0),
     };
+    let extent = |list: Raw| list.wholes()?.try_into().ok();
     let occupancy = arguments.occupancy_percent.real().map(|percent| percent / 100.0);
     Launch {
-        shape: arguments.grid.parsed().zip(arguments.block.parsed()).map(shape),
+        shape: extent(arguments.grid).zip(extent(arguments.block)).map(shape),
         blocks_per_multiprocessor: arguments.blocks_per_multiprocessor.real().filter(|&blocks| blocks > 0.0),
         occupancy: occupancy.filter(|share| (0.0..=1.0).contains(share)),
         exchange: Exchange::of_arguments(arguments).map(Box::new),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{joined, spread, unless_empty};
+use super::{joined, object, spread, unless_empty};
 use crate::analysis::kernels::{Fill, details};
 use crate::analysis::spread::Spread;
 use crate::analysis::summary::Summary;
@@ -18,7 +18,7 @@ pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
             .by_operator
             .iter()
             .map(|&((operator, shape), fill)| joined(json!({"operator": operator}), launches(shape, fill)));
-        let latency = |ns: fn(Spread) -> u64| detail.latencies.map(ns);
+        let latency = |ns: fn(Spread) -> u64| json!(detail.latencies.map(ns));
         let kernel = json!({
             "name": name,
             "calls": cost.calls,
@@ -31,13 +31,13 @@ pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
             "blocks_per_multiprocessor": detail.fill.blocks_per_multiprocessor.get(),
             "occupancy": detail.fill.occupancy.get(),
         });
-        let rest = json!({
-            "latency_p50_ns": latency(|spread| spread.p50_ns),
-            "latency_p99_ns": latency(|spread| spread.p99_ns),
-            "latency_max_ns": latency(|spread| spread.max_ns),
-            "shapes": unless_empty(shapes),
-            "operators": unless_empty(operators),
-        });
+        let rest = object([
+            ("latency_p50_ns", latency(|spread| spread.p50_ns)),
+            ("latency_p99_ns", latency(|spread| spread.p99_ns)),
+            ("latency_max_ns", latency(|spread| spread.max_ns)),
+            ("shapes", unless_empty(shapes)),
+            ("operators", unless_empty(operators)),
+        ]);
         joined(joined(kernel, spread(detail.durations)), rest)
     });
     kernels.collect()

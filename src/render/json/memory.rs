@@ -16,10 +16,10 @@ pub fn section(Study { profile, .. }: &Study) -> Option<Value> {
     let pools = memory.pools.iter();
     let holders = pools.clone().filter_map(|pool| Some((pool, pool.peak?))).flat_map(|(pool, peak)| {
         let shared = joined(json!(pool.place), json!({"time_ns": peak.time_ns, "peak_bytes": peak.allocated_bytes}));
-        pool.holders.iter().map(move |holder| joined(shared.clone(), holder))
+        pool.holders.iter().map(move |holder| joined(shared.clone(), json!(holder)))
     });
-    let curves = pools.flat_map(|pool| pool.curve.iter().map(|point| joined(json!(pool.place), point)));
-    let blocks = memory.largest_blocks.iter().map(|(place, block)| joined(json!(place), block));
+    let curves = pools.flat_map(|pool| pool.curve.iter().map(|point| joined(json!(pool.place), json!(point))));
+    let blocks = memory.largest_blocks.iter().map(|(place, block)| joined(json!(place), json!(block)));
     let sections = [
         ("peaks", Some(Value::from_iter(peaks))),
         ("operators", Some(operators)),

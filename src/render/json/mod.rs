@@ -28,26 +28,31 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
     let lines = summary.lines.iter().map(|((kernel, line), cost)| {
         json!({"kernel": kernel, "file": line.file, "line": line.number, "text": line.text, "samples": cost.samples, "total_ns": cost.device_ns})
     });
-    json!({
-        "schema": 1,
-        "processes": Value::from_iter(processes),
-        "devices": time::devices(study),
-        "quality": profile.quality,
-        "view": {"name": view, "unit": view.unit(), "total": graph.total(), "frames": graph.frame_totals()},
-        "kernels": kernels::kernels(profile, &summary),
-        "tensor_cores": TensorCores::of(profile).shares(profile),
-        "transfers": Value::from_iter(transfers),
-        "lines": Value::from_iter(lines),
-        "operators": operators::operators(profile),
-        "ranges": time::ranges(study),
-        "steps": time::steps(study),
-        "step_times": time::step_times(study),
-        "periods": time::periods(study),
-        "modules": Some(modules(profile)).filter(|modules| !modules.is_empty()),
-        "memory": memory::section(study),
-        "distributed": Distributed::of(study),
-        "advice": advice(study),
-    })
+    object([
+        ("schema", json!(1)),
+        ("processes", Value::from_iter(processes)),
+        ("devices", time::devices(study)),
+        ("quality", json!(profile.quality)),
+        ("view", json!({"name": view, "unit": view.unit(), "total": graph.total(), "frames": graph.frame_totals()})),
+        ("kernels", kernels::kernels(profile, &summary)),
+        ("tensor_cores", json!(TensorCores::of(profile).shares(profile))),
+        ("transfers", Value::from_iter(transfers)),
+        ("lines", Value::from_iter(lines)),
+        ("operators", operators::operators(profile)),
+        ("ranges", time::ranges(study)),
+        ("steps", time::steps(study)),
+        ("step_times", time::step_times(study)),
+        ("periods", time::periods(study)),
+        ("modules", json!(Some(modules(profile)).filter(|modules| !modules.is_empty()))),
+        ("memory", memory::section(study).into()),
+        ("distributed", json!(Distributed::of(study))),
+        ("advice", json!(advice(study))),
+    ])
+}
+
+/// Unlike `json!`, it does not copy values that are built already.
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    Value::from_iter(fields)
 }
 
 fn unless_empty(items: impl Iterator<Item = Value>) -> Value {
@@ -66,8 +71,8 @@ fn spread(spread: Option<Spread>) -> Value {
 }
 
 /// One object with the fields of both.
-fn joined(mut first: Value, second: impl serde::Serialize) -> Value {
-    if let (Value::Object(first), Value::Object(second)) = (&mut first, json!(second)) {
+fn joined(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
         first.extend(second);
     }
     first

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{joined, unless_empty};
+use super::{joined, object, unless_empty};
 use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
 use crate::profile::{Inputs, Profile};
 
@@ -35,11 +35,11 @@ pub fn operators(profile: &Profile) -> Value {
         let stacks = by_stack.entry(name).or_default();
         if stacks.len() < MAX_STACKS {
             let frames = profile.stacks.root_to_leaf(Some(stack)).into_iter().filter(|frame| frame.is_users());
-            stacks.push(joined(json!({"frames": Value::from_iter(frames.map(|frame| &*frame.name))}), costs(cost)));
+            stacks.push(joined(object([("frames", frames.map(|frame| &*frame.name).collect())]), costs(cost)));
         }
     }
     unless_empty(by_name(profile).into_iter().map(|(name, cost)| {
-        let rest = json!({"inputs": by_inputs.remove(name), "stacks": by_stack.remove(name)});
+        let rest = object([("inputs", by_inputs.remove(name).into()), ("stacks", by_stack.remove(name).into())]);
         joined(joined(json!({"name": name}), costs(cost)), rest)
     }))
 }

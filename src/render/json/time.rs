@@ -9,7 +9,7 @@ use crate::analysis::study::Study;
 pub fn steps(study: &Study) -> Value {
     unless_empty(study.steps.iter().map(|step| {
         let which = json!({"process": step.process, "step": step.mark.number});
-        joined(joined(which, step.breakdown), json!({"launches": step.launches, "start_ns": step.span.start_ns}))
+        joined(joined(which, json!(step.breakdown)), json!({"launches": step.launches, "start_ns": step.span.start_ns}))
     }))
 }
 
@@ -19,7 +19,7 @@ pub fn step_times(study: &Study) -> Value {
 
 pub fn periods(study: &Study) -> Value {
     let periods = study.periods.iter().enumerate().filter(|(_, period)| period.breakdown.total_ns > 0);
-    unless_empty(periods.map(|(process, period)| joined(json!({"process": process}), period.breakdown)))
+    unless_empty(periods.map(|(process, period)| joined(json!({"process": process}), json!(period.breakdown))))
 }
 
 pub fn devices(study: &Study) -> Value {

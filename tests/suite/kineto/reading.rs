@@ -99,6 +99,26 @@ fn a_name_survives_control_characters_and_bytes_that_are_no_text() {
 }
 
 #[test]
+fn numbers_may_have_a_point_or_be_text() {
+    for numbers in [json!([8, 2, 1]), json!([8.0, 2.0, 1.0]), json!(["8", "2", "1"])] {
+        let (mut kernel, mut operator) = (event("kernel", "k", 0.0, 1.0, 0), event("cpu_op", "op", 0.0, 1.0, 0));
+        kernel["args"] = json!({"grid": numbers, "block": numbers, "registers per thread": numbers[0]});
+        operator["args"] = json!({"Input Dims": [numbers]});
+        let report = json_report(&saved(document(&[kernel, operator])), &["trace.json"]);
+        let shapes = columns(&report["kernels"][0]["shapes"], &["grid", "block", "registers_per_thread"]);
+        assert_eq!(shapes, json!([[[8, 2, 1], [8, 2, 1], 8]]));
+        assert_eq!(report["operators"][0]["inputs"][0]["shapes"], json!([[8, 2, 1]]));
+    }
+}
+
+#[test]
+fn an_event_without_a_time_is_left_out_and_counted() {
+    let (folded, message) = read(small_trace().replace("90.0", "N/A"));
+    assert_eq!(folded, SMALL_TRACE_FOLDED.split_once('\n').unwrap().1);
+    assert_eq!(message, "aiflame: left out 1 of the events of trace.json for having no `ts`\n");
+}
+
+#[test]
 fn times_since_1970_keep_their_nanoseconds() {
     let kernel =
         |ts| format!(r#"{{"ph": "X", "cat": "kernel", "name": "k", "ts": 1700000000000000.{ts}, "dur": 0.002}}"#);
@@ -134,7 +154,10 @@ fn other_damage_is_refused_with_the_file_and_the_position() {
     *wrong_checksum.iter_mut().nth_back(5).unwrap() ^= 1;
     let cases: [(Vec<u8>, _); _] = [
         (text.replace("\"relu\"", "relu").into(), "expected value, in the value at line 87 column 5"),
-        (text.replace("\"ts\": 80.0,", "").into(), "`ts` is missing or out of range, in the event at line 87 column 5"),
+        (
+            text.replace("80.0", "1e30").into(),
+            "`ts` is not a number or is out of range, in the event at line 87 column 5",
+        ),
         (text.replace("\"dur\": 3.0", "\"dur\": \"3 ms\"").into(), "`dur` is not a number, in the event at line 87"),
         (text.replacen("},\n    {", "}\n    {", 1).into(), "expected `,` at line 15 column 5"),
         (text.repeat(2).into(), "more text follows the end at line 112 column 2"),
@@ -161,7 +184,9 @@ fn a_trace_past_the_limits_is_refused() {
     let bomb =
         |start: &str, piece: &str, copies| [gzip(start.as_bytes()), gzip(piece.as_bytes()).repeat(copies)].concat();
     let (start, mebibyte) = ("{\"traceEvents\": [", |letter: &str| letter.repeat(1 << 20));
+    let overlapping = Vec::from_iter((0..3000).map(|start| event("user_annotation", "r", start.into(), 1000.0, 0)));
     let cases = [
+        (document(&overlapping).into(), "events overlap without nesting more often than the limit"),
         (nested(4097).into(), "deeper than the limit of 4096"),
         (document(&[event("kernel", "k", 0.0, 1e300, 0)]).into(), "limit of 11 days"),
         (document(&[event("kernel", &mebibyte("k"), 0.0, 1.0, 0)]).into(), "a name is longer than the limit of 1 MiB"),
