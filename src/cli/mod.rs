@@ -9,6 +9,7 @@ mod output;
 mod probes;
 mod record;
 mod report;
+mod timeline;
 
 use std::fmt::Display;
 use std::io::Write;

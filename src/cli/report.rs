@@ -1,21 +1,18 @@
 //! `aiflame report`.
 
-use std::io::BufWriter;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 
-use super::{BAD_USAGE, output, tell};
+use super::{BAD_USAGE, output, tell, timeline};
 use crate::analysis::selection::Selection;
 use crate::analysis::study::Study;
 use crate::analysis::views::{Frames, View};
 use crate::load::load_ranks;
 use crate::profile::Profile;
 use crate::render::tables::Table;
-use crate::render::{Format, Report, chrome, json};
+use crate::render::{Format, Report, json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,7 +31,7 @@ pub struct Arguments {
     /// Print one list of the JSON report whole, as text or CSV: steps, operators.inputs, kernels.shapes...
     #[arg(long, value_name = "NAME", value_parser = Table::named)]
     table: Option<Table>,
-    /// Write here instead of to stdout
+    /// Write here instead of to stdout; in the format chrome, DIR/ gets a file for each process
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -52,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let study = Study::of(profile(&arguments.paths, &arguments.selection)?, arguments.selection.clone())?;
     if format == Format::Chrome {
-        return write_timeline(&study, file).map(|()| ExitCode::SUCCESS);
+        return timeline::write(&study, file).map(|()| ExitCode::SUCCESS);
     }
     let graph = match &arguments.table {
         Some(table) if !table.name.starts_with("view.") => Ok(view.any_graph(arguments.frames, &study)),
@@ -76,24 +73,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         None => output::write_to(file, |output| format.write(report, output))?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// It needs no flame graph, so no view can lack data.
-fn write_timeline(study: &Study, file: Option<&Path>) -> Result<()> {
-    study.profile.quality.notes.iter().for_each(tell);
-    chrome::check(study)?;
-    if study.profile.processes.iter().any(|process| !process.timeline.is_whole) {
-        tell("the timeline holds only a part of the run. `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more");
-    }
-    output::write_to(file, |output| {
-        if file.and_then(Path::extension).is_none_or(|extension| !extension.eq_ignore_ascii_case("gz")) {
-            return chrome::write(study, output);
-        }
-        let mut gzip = BufWriter::new(GzEncoder::new(output, Compression::fast()));
-        chrome::write(study, &mut gzip)?;
-        gzip.into_inner().map_err(|error| error.into_error())?.finish()?;
-        Ok(())
-    })
 }
 
 /// Of the chosen ranks.

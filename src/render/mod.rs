@@ -47,7 +47,10 @@ impl Format {
             Self::Svg => output.write_all(svg::render(&study.profile, view, graph)?.as_bytes())?,
             Self::Json => writeln!(output, "{:#}", json::document(report))?,
             Self::Pprof => pprof::write(report, pprof::unix_span(study), output)?,
-            Self::Chrome => chrome::write(study, output)?,
+            Self::Chrome => {
+                let export = chrome::Export::of(&study.profile)?;
+                export.write(&export.processes, output)?
+            }
             Self::Csv => {
                 let name = if study.profile.launches.is_empty() { "operators" } else { "kernels" };
                 let table = Table::named(name).map_err(anyhow::Error::msg)?;

@@ -132,6 +132,23 @@ static void reports(void) {
     OK(aiflame_report("launches", "folded", 0, print_report, "since"));
 }
 
+static void save_report(const char *bytes, size_t length, void *path) {
+    FILE *file = fopen(path, "w");
+    EXPECT(fwrite(bytes, 1, length, file) == length && !fclose(file), 1);
+}
+
+static void exports(void) {
+    set_up();
+    OK(aiflame_start(NULL));
+    before(queue, 2);
+    OK(aiflame_report("launches", "pprof", AIFLAME_REPORT_RESET, save_report, "first.pb.gz"));
+    inside(queue, 3);
+    CHECK(clFinish(queue));
+    REFUSED(aiflame_report(NULL, "chrome", AIFLAME_REPORT_RESET, save_report, "none"), INVALID_ARGUMENT, "timeline");
+    OK(aiflame_report("launches", "pprof", 0, save_report, "second.pb.gz"));
+    OK(aiflame_report(NULL, "csv", 0, save_report, "second.csv"));
+}
+
 static void misuse(void) {
     uint64_t number;
     errno = EDOM;
@@ -345,5 +362,6 @@ int main(int, char **arguments) {
 #define PROGRAM(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     PROGRAM(armed) PROGRAM(cycles) PROGRAM(folders) PROGRAM(reports) PROGRAM(misuse) PROGRAM(contention)
     PROGRAM(ranges) PROGRAM(own_runtime) PROGRAM(forked) PROGRAM(workers) PROGRAM(restarts) PROGRAM(preloaded)
+    PROGRAM(exports)
     return 97;
 }

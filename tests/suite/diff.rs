@@ -219,6 +219,25 @@ fn whole_runs_are_compared_unless_both_have_steps() {
 }
 
 #[test]
+fn a_slow_first_step_is_pointed_out_and_does_not_move_the_median() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    for (name, warm_up) in [("before", 3000), ("after", 4500)] {
+        let mut trace = Trace::new();
+        trace.step(0, 5000 - warm_up, warm_up);
+        trace.kernel("gemm", 4000, 4010, 200);
+        for step in 1..5 {
+            trace.step(step, 4000 + 1000 * step, 1000);
+            trace.kernel("gemm", 4010 + 1000 * step, 4020 + 1000 * step, 200);
+        }
+        trace.save(&sandbox, name);
+    }
+    let document = json_diff(&sandbox, "--fail-above 0");
+    assert_eq!([&document["step"]["p50_ns"], &document["step"]["total_ns"]], [&us(1000, 1000), &us(1400, 1700)]);
+    let note = "both: the first step looks like a warm-up, and is in the means. `--step 1..` leaves it out";
+    assert_eq!(document["notes"], json!([note]));
+}
+
+#[test]
 fn the_graph_shows_what_came_and_went_and_names_stay_text() {
     let (gone, new) = ("=1+1 <b>&\"\u{1}7\u{1b}[2J", "# new\t12");
     let sandbox = saved(Version { only: Some(gone), ..OLD }, Version { gemm: 150, only: Some(new), ..MOVED });

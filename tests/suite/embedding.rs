@@ -15,7 +15,7 @@ pub fn build_linked(sandbox: &Sandbox, program: &str) -> PathBuf {
     sandbox.build_with(program, "pocl/lib", &[&include, library.to_str().unwrap(), &search_path])
 }
 
-fn linked(sandbox: &Sandbox, program: &str) -> Output {
+pub fn linked(sandbox: &Sandbox, program: &str) -> Output {
     succeed(sandbox.command(build(sandbox)).arg(program).env("AIFLAME_OUTPUT", "run"))
 }
 

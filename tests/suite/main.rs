@@ -11,6 +11,7 @@ mod damage;
 mod diff;
 mod doctor;
 mod embedding;
+mod exports;
 mod harness;
 mod intel;
 mod kineto;

@@ -29,6 +29,7 @@ pub enum Basis {
 #[derive(Serialize)]
 pub struct Run {
     pub programs: BTreeSet<String>,
+    /// Per step, those that have steps.
     pub processes: usize,
     /// Those compared, of all processes together.
     pub steps: Option<u64>,
@@ -70,7 +71,10 @@ pub(super) fn sides(
         let processes = &study.profile.processes;
         let run = Run {
             programs: processes.iter().map(|process| process.program.clone()).collect(),
-            processes: processes.len(),
+            processes: match basis {
+                Basis::Step => study.steps.chunk_by(|a, b| a.process == b.process).count(),
+                Basis::Run => processes.len(),
+            },
             steps: (basis == Basis::Step).then_some(study.steps.len() as u64),
             left_out_ns: whole_ns.saturating_sub(device_ns(&study.profile)),
         };
@@ -79,12 +83,15 @@ pub(super) fn sides(
     let ([before, after], [marks_before, marks_after]) = (profiles, marks);
     let sides = [narrowed(before, marks_before).context(SIDES[0])?, narrowed(after, marks_after).context(SIDES[1])?];
 
-    let mut notes = Vec::new();
-    for ((side, name), has_steps) in sides.iter().zip(SIDES).zip(has_steps) {
-        let mut own = caveats(&side.study, basis, view);
-        own.extend((has_steps && basis == Basis::Run).then(|| "only it has steps, so whole runs are compared".into()));
-        notes.extend(own.into_iter().map(|note| format!("{name}: {note}")));
-    }
+    let [before, after] = [0, 1].map(|side| {
+        let mut notes = caveats(&sides[side].study, basis, view);
+        let is_alone = has_steps[side] && basis == Basis::Run;
+        notes.extend(is_alone.then(|| "only it has steps, so whole runs are compared".into()));
+        notes
+    });
+    let of_before = before.iter().map(|note| (if after.contains(note) { "both" } else { SIDES[0] }, note));
+    let of_after = after.iter().filter(|note| !before.contains(note)).map(|note| (SIDES[1], note));
+    let notes = of_before.chain(of_after).map(|(side, note)| format!("{side}: {note}")).collect();
     Ok((basis, sides, notes))
 }
 
@@ -121,7 +128,7 @@ fn caveats(study: &Study, basis: Basis, view: View) -> Vec<String> {
         && (basis == Basis::Step || view == View::Idle)
     {
         notes.retain(|note| note != TIMELINE_IS_PARTIAL);
-        notes.push("its timeline holds only a part of the run, and that part is compared".into());
+        notes.push("the timeline holds only a part of the run, and that part is compared".into());
     }
     if profile.quality.untimed_launches > 0 {
         notes.push(format!("launches and transfers without a device time: {}", profile.quality.untimed_launches));
@@ -132,7 +139,7 @@ fn caveats(study: &Study, basis: Basis, view: View) -> Vec<String> {
     {
         let next = first.mark.number.saturating_add(1);
         notes
-            .push(format!("its first step looks like a warm-up, and is in the means. `--step {next}..` leaves it out"));
+            .push(format!("the first step looks like a warm-up, and is in the means. `--step {next}..` leaves it out"));
     }
     notes
 }

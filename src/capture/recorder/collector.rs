@@ -39,6 +39,7 @@ pub struct Collector {
 impl Collector {
     pub fn spawn(recorder: &'static Recorder) -> io::Result<Self> {
         let (process, (requests, inbox)) = (describe_process(), mpsc::channel());
+        recorder.start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
         let (pid, finishing) = (process.pid, &recorder.is_finishing);
         // Not on the new thread, under which the program may be changing its environment.
         rank().map(|rank| recorder.define(rank));
@@ -128,7 +129,9 @@ impl Rounds {
                 *lock(&self.recorder.pauses) = window::Pauses::default();
                 self.recorder.recording_number.fetch_add(1, Ordering::Relaxed);
                 self.output.close();
-                self.output = Output::create(&describe_process());
+                let process = describe_process();
+                self.recorder.start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
+                self.output = Output::create(&process);
             }
             self.requests.add(request, reply);
         }

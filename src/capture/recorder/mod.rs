@@ -114,6 +114,8 @@ pub struct Recorder {
     polls_runtimes: AtomicBool,
     is_finishing: AtomicBool,
     recording_number: AtomicU16,
+    /// Of the present recording.
+    start_unix_ns: AtomicU64,
     /// The program has drawn the graph, and nothing has been written since.
     is_drawn: AtomicBool,
     /// The process is exiting, and runtimes may be gone. Only a thread that is calling one knows better.
@@ -183,7 +185,9 @@ impl Recorder {
         let _ = self.ask(Request::Flush);
         let (totals, mark) = self.ledger.within(LEDGER_PATIENCE).ok_or("the recorder is busy")?.totals().since_reset();
         let definitions = lock(&self.catalog).blocks_from(0);
-        Ok((Recording::in_memory(output::describe_process(), &definitions, totals), mark))
+        let mut process = output::describe_process();
+        process.start_unix_ns = self.start_unix_ns.load(Ordering::Relaxed);
+        Ok((Recording::in_memory(process, &definitions, totals), mark))
     }
 
     pub(super) fn reset_to(&self, mark: Mark) {

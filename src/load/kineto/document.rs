@@ -114,6 +114,8 @@ fn add_to_header(trace: &mut Trace, key: &str, value: Raw) {
     match key {
         "baseTimeNanoseconds" => trace.base_ns = value.whole().unwrap_or(0),
         "host_name" => trace.host_name = value.given().map(|name| name.text().into()),
+        "stepsAreWhole" => trace.has_whole_steps = value.word() == "true",
+        "processCount" => trace.has_several_processes = true,
         "distributedInfo" => {
             let info: DistributedInfo = value.parsed().unwrap_or_default();
             (trace.rank, trace.world_size) = (info.rank.whole(), info.world_size.whole());
@@ -121,7 +123,9 @@ fn add_to_header(trace: &mut Trace, key: &str, value: Raw) {
         "deviceProperties" => {
             for device in value.parsed::<Vec<DeviceProperties>>().unwrap_or_default() {
                 let id = trace.id(device.id);
-                trace.devices.insert(id, (device.name.text().into(), capabilities(&device)));
+                trace
+                    .devices
+                    .insert(id, (device.name.text().into(), device.major.given().map(|_| capabilities(&device))));
             }
         }
         _ => {}

@@ -143,6 +143,9 @@ object!(Arguments, "an event's arguments" {
     group: Raw = "Process Group Name",
     elements: Raw = "In msg nelems",
     element_type: Raw = "dtype",
+    // Only our own exports have these two.
+    nested_ns: Raw = "nested ns",
+    waits: Raw = "waits",
 });
 
 object!(DeviceProperties, "a device's properties" {

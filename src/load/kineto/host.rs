@@ -141,7 +141,8 @@ impl Nester<'_> {
 
     fn add_call(&mut self, index: usize, span: Interval, frame: FrameId, base: Place, is_wait: bool) -> Result<()> {
         let record = &self.trace.host[index];
-        let kind = HostKind::RuntimeCall { operator: self.row_of(base.operator), is_wait };
+        let kind =
+            HostKind::RuntimeCall { operator: self.row_of(base.operator), is_wait: is_wait || record.says_it_waits };
         let last = &mut self.threads[record.thread as usize].call;
         // The runtime calls the driver.
         let outer = last.filter(|outer| outer.span.contains(span.start_ns) && span.end_ns <= outer.span.end_ns);

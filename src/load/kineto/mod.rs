@@ -21,7 +21,7 @@ mod work;
 use std::cmp::Reverse;
 use std::io::BufRead;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::clock::Clock;
 pub use self::document::NoTrace;
@@ -36,6 +36,10 @@ use crate::profile::{HostKind, Interval, Process, Profile, StepMark, StepSource,
 pub fn load(file: &mut dyn BufRead, file_bytes: u64, file_name: &str, wants_rank: WantsRank) -> Result<Option<Import>> {
     limits::TEXT_BYTES.check(file_bytes)?;
     let Some(mut trace) = document::read(Source::new(file, file_bytes)?, wants_rank)? else { return Ok(None) };
+    ensure!(
+        !trace.has_several_processes,
+        "this export holds several processes, and is for viewers. `--format chrome -o DIR/` writes a file for each"
+    );
     trace.rank = trace.rank.or_else(|| names::rank_in(file_name));
     if !wants_rank(trace.rank) {
         return Ok(None);
@@ -80,14 +84,14 @@ fn put_in_order(trace: &mut Trace) {
 
 /// Leaves the profiler's steps only as marks, or makes one mark if it has none.
 fn settle_steps(timeline: &mut Timeline, trace: &Trace) {
-    if timeline.steps.is_empty() {
+    if timeline.steps.is_empty() && !trace.has_whole_steps {
         let operators = timeline.host.iter().filter(|event| matches!(event.kind, HostKind::Operator { .. }));
         let span = operators.map(|event| event.span).reduce(Interval::hull);
         timeline.steps.extend(span.map(|span| StepMark { number: 0, span, thread: None }));
         timeline.step_source = StepSource::WholeTrace;
         return;
     }
-    timeline.step_source = StepSource::Profiler;
+    timeline.step_source = if trace.has_whole_steps { StepSource::Program } else { StepSource::Profiler };
     let mut records = trace.host.iter();
     timeline.host.retain(|event| {
         let range = records.next().filter(|_| event.kind == HostKind::Range);

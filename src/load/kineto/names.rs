@@ -8,7 +8,8 @@ use crate::symbols::names::kernel_name;
 
 /// A trace gives paths from `sys.path` on, so only their names tell libraries from the user's code.
 const KNOWN_LIBRARIES: &str = "torch torchvision torchaudio triton transformers accelerate diffusers deepspeed lightning \
-    pytorch_lightning vllm numpy tqdm asyncio concurrent contextlib functools importlib multiprocessing runpy threading";
+    pytorch_lightning vllm numpy tqdm asyncio concurrent contextlib functools importlib multiprocessing runpy threading \
+    [library]";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -103,6 +104,9 @@ pub fn work(category: WorkCategory, name: &str) -> Work {
         ("DtoD", Transfer::DeviceToDevice),
         ("PtoP", Transfer::DeviceToDevice),
         ("HtoH", Transfer::HostToHost),
+        ("(map)", Transfer::Map),
+        ("(unmap)", Transfer::Unmap),
+        ("(migrate)", Transfer::Migrate),
     ];
     match category {
         WorkCategory::Fill => Work::Transfer(Transfer::Fill),

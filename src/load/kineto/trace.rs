@@ -43,6 +43,7 @@ pub struct HostRecord {
     pub external_id: u32,
     /// Index into [`Trace::details`].
     pub details: u32,
+    pub says_it_waits: bool,
 }
 
 /// What an operator or a range says of itself.
@@ -73,6 +74,7 @@ pub struct WorkRecord {
     pub stream: Option<u64>,
     pub correlation: Option<u64>,
     pub bytes: u64,
+    pub nested_ns: u64,
     /// Index into [`Trace::launches`].
     pub launch: u32,
 }
@@ -125,12 +127,15 @@ pub struct Trace {
     /// The keys of these three are indexes into `ids`.
     pub process_names: FxHashMap<u32, String>,
     pub thread_names: FxHashMap<(u32, u32), String>,
-    pub devices: FxHashMap<u32, (String, Capabilities)>,
+    pub devices: FxHashMap<u32, (String, Option<Capabilities>)>,
     /// When the trace's clock read 0, since 1970.
     pub base_ns: i64,
     pub host_name: Option<String>,
     pub rank: Option<u32>,
     pub world_size: Option<u32>,
+    /// Only our own exports say these two.
+    pub has_whole_steps: bool,
+    pub has_several_processes: bool,
     /// Of the text, after decompression.
     pub checksum: u64,
     /// Where the intact part ends, if the file ended early.
@@ -198,6 +203,7 @@ impl Trace {
             forward_thread: arguments.forward_thread.whole().unwrap_or(0),
             external_id: arguments.external_id.whole().unwrap_or(0),
             details: self.details(arguments),
+            says_it_waits: arguments.waits.word() == "true",
         };
         self.host.push(record);
         Ok(())
@@ -234,6 +240,7 @@ impl Trace {
             stream: arguments.stream.whole().or_else(|| event.tid.word().trim_start_matches("stream ").parse().ok()),
             correlation: arguments.correlation.whole(),
             bytes: arguments.bytes.whole().unwrap_or(0),
+            nested_ns: arguments.nested_ns.whole().unwrap_or(0),
             launch: self.launches.intern_fields(&fields, || launch(arguments)),
         };
         self.work.push(record);

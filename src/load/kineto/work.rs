@@ -72,7 +72,7 @@ fn add_devices(profile: &mut Profile, trace: &Trace) -> FxHashMap<u32, usize> {
             process: 0,
             ordinal: ordinal(id),
             name: name.unwrap_or_else(|| format!("device {}", trace.ids[id])),
-            capabilities: described.map(|&(_, capabilities)| capabilities),
+            capabilities: described.and_then(|&(_, capabilities)| capabilities),
         }
     }));
     ids.into_iter().zip(0..).collect()
@@ -123,7 +123,7 @@ impl Rows<'_> {
         WorkEvent {
             span: clock.span(record.start_ns, record.end_ns),
             submit_ns: caller.map(|call| call.span.start_ns),
-            nested_ns: 0,
+            nested_ns: record.nested_ns,
             bytes: record.bytes,
             launches: self.launches_row(site),
             shape: self.shape_row(record, device, work),

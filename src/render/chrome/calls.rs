@@ -12,6 +12,8 @@ pub struct Call<'a> {
     pub thread: u32,
     pub start_ns: u64,
     pub name: &'a str,
+    pub stack: StackId,
+    pub is_in_operator: bool,
     pub correlation: u64,
     /// Whether a host event stands for it. A recording has one only for a call that waits.
     pub has_event: bool,
@@ -24,9 +26,10 @@ impl<'a> Calls<'a> {
     pub fn of(profile: &'a Profile, timeline: &Timeline, events: &mut Events) -> Self {
         let mut names = FxHashMap::default();
         let calls = timeline.work.iter().filter_map(|event| {
-            let ((thread, start_ns), stack) = (key(profile, event)?, profile.launches[event.launches as usize].stack);
+            let ((thread, start_ns), row) = (key(profile, event)?, &profile.launches[event.launches as usize]);
+            let (stack, is_in_operator) = (row.stack, row.operator.is_some());
             let name = *names.entry(stack).or_insert_with(|| call_name(profile, stack));
-            Some(Call { thread, start_ns, name, correlation: 0, has_event: false })
+            Some(Call { thread, start_ns, name, stack, is_in_operator, correlation: 0, has_event: false })
         });
         let mut calls: Vec<_> = calls.collect();
         calls.sort_by_key(|call| (call.thread, call.start_ns));

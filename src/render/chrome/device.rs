@@ -8,11 +8,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::calls::Calls;
+use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
 use super::labels;
 use super::lanes::lanes;
 use crate::analysis::cover::Cover;
 use crate::analysis::devices::filled_shares;
+use crate::analysis::steps::Class;
 use crate::profile::{Device, Interval, Profile, ShapedLaunches, Transfer, Work, WorkEvent};
 
 /// About one for each pixel. At any instant utilisation is 0 or 1, which the streams show already.
@@ -20,7 +22,7 @@ const UTILISATION_POINTS: u64 = 2000;
 const MIN_UTILISATION_PERIOD_NS: u64 = 1000;
 
 #[derive(Serialize)]
-struct Arguments {
+struct Arguments<'a> {
     device: u32,
     stream: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,6 +36,8 @@ struct Arguments {
     nested_ns: Option<u64>,
     #[serde(flatten)]
     launch: Option<Launch>,
+    #[serde(flatten)]
+    exchange: Option<Exchange<'a>>,
 }
 
 #[derive(Serialize)]
@@ -70,10 +74,13 @@ pub fn write(
     device: &Device,
     work: &[&WorkEvent],
     calls: &Calls,
+    collectives: &Collectives,
     events: &mut Events,
 ) -> Result<()> {
-    let name = format!("device {}: {}", device.ordinal, device.name);
-    let pid = events.group(Some(device.ordinal), &name, &labels(&profile.processes[device.process]))?;
+    let (process, number) = (&profile.processes[device.process], format!("device {}", device.ordinal));
+    let rank = process.rank.map_or(String::new(), |rank| format!("rank {rank}, "));
+    let model = if device.name == number { String::new() } else { format!(": {}", device.name) };
+    let pid = events.group(Some(device.ordinal), &format!("{rank}{number}{model}"), &labels(process))?;
     let mut streams = BTreeMap::<_, Vec<&WorkEvent>>::new();
     for event in work {
         streams.entry(profile.launches[event.launches as usize].stream.unwrap_or(0)).or_default().push(event);
@@ -97,6 +104,7 @@ pub fn write(
                 bytes_per_ns: bytes.filter(|_| ns > 0).map(|bytes| bytes as f64 / ns as f64),
                 nested_ns: Some(event.nested_ns).filter(|&ns| ns > 0),
                 launch: event.shape.map(|shape| Launch::of(&profile.shapes[shape as usize])),
+                exchange: collectives.during(event.span).filter(|_| Class::of_work(work) == Class::Communication),
             };
             let (category, name) = spelling(work);
             events.slice(track, category, name, event.span, &arguments)?;

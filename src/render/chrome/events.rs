@@ -67,7 +67,13 @@ impl<'a> Events<'a> {
         self.end(args)
     }
 
-    /// It binds to the innermost slice under way on the track, which must have been written already.
+    pub fn instant(&mut self, track: Track, name: &str, time_ns: u64, args: impl Serialize) -> Result<()> {
+        self.begin('i', name, track, time_ns)?;
+        self.output.write_all(br#","s":"t","cat":"cpu_instant_event""#)?;
+        self.end(args)
+    }
+
+    /// It binds to the innermost slice under way on the track; to one of no length, only if that was written earlier.
     pub fn flow(&mut self, end: FlowEnd, kind: &str, id: u64, track: Track, time_ns: u64) -> Result<()> {
         let (phase, binding) = match end {
             FlowEnd::From => ('s', ""),

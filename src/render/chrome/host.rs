@@ -1,21 +1,24 @@
-//! The tracks of a process's threads, and of its memory.
+//! The tracks of a process's threads.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Result;
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
-use serde_json::json;
 
 use super::calls::{Call, Calls};
+use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
-use super::labels;
 use super::lanes::lanes;
-use crate::profile::{Frame, HostEvent, HostKind, Interval, Process, Profile, StepMark, StepSource, Timeline};
+use super::{labels, memory};
+use crate::profile::{Frame, HostEvent, HostKind, Interval, Moment, Process, Profile, StackId, StepMark, StepSource};
 
 /// The name that loaders give a range which they took for a step.
 const STEP_RANGE: &str = "ProfilerStep";
+/// Each event repeats its stack.
+const CALL_STACK_FRAMES: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Slice<'a> {
@@ -48,6 +51,20 @@ impl Slice<'_> {
             },
         }
     }
+
+    /// Of an operator or call that is inside no operator.
+    fn stack_if_outermost(self, profile: &Profile) -> Option<StackId> {
+        match self {
+            Self::Step(_) => None,
+            Self::Call(call) => (!call.is_in_operator).then_some(call.stack),
+            Self::Event(event) => match event.kind {
+                HostKind::Operator { operator, .. } => profile.operators[operator as usize].parent.is_none(),
+                HostKind::RuntimeCall { operator, .. } => operator.is_none(),
+                _ => false,
+            }
+            .then_some(event.stack),
+        }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -58,41 +75,65 @@ struct Arguments<'a> {
     shapes: Option<Vec<&'a [i64]>>,
     #[serde(rename = "Input type", skip_serializing_if = "Option::is_none")]
     types: Option<Vec<&'a str>>,
+    #[serde(rename = "Call stack", skip_serializing_if = "str::is_empty")]
+    call_stack: &'a str,
+    /// Ours: names do not tell which calls block.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    waits: bool,
+    #[serde(flatten)]
+    exchange: Option<Exchange<'a>>,
 }
 
-pub fn write(profile: &Profile, process: &Process, calls: &mut Calls, events: &mut Events) -> Result<()> {
+/// A thread's.
+#[derive(Default)]
+struct Contents<'a> {
+    host: &'a [HostEvent],
+    steps: Vec<&'a StepMark>,
+    /// Each with its id and time.
+    backward_links: Vec<(FlowEnd, u64, u64)>,
+}
+
+pub fn write(
+    profile: &Profile,
+    process: &Process,
+    calls: &mut Calls,
+    collectives: &Collectives,
+    events: &mut Events,
+) -> Result<()> {
     let timeline = &process.timeline;
     let pid = events.group(process.pid, &process.program, &labels(process))?;
-    let mut threads = BTreeMap::<u32, (&[HostEvent], Vec<&StepMark>)>::new();
-    threads.extend(calls.threads().map(|thread| (thread, Default::default())));
-    threads.extend(timeline.threads().map(|events| (events[0].thread, (events, Vec::new()))));
+    let mut threads = BTreeMap::<u32, Contents>::new();
+    threads.extend(calls.threads().map(|thread| (thread, Contents::default())));
+    threads.extend(timeline.threads().map(|host| (host[0].thread, Contents { host, ..Contents::default() })));
     let is_main = |&thread: &u32| profile.threads[thread as usize].tid == process.pid.map(u64::from);
     let main = threads.keys().copied().find(is_main).or(threads.keys().copied().next());
     for mark in timeline.steps.iter().filter(|_| timeline.step_source != StepSource::WholeTrace) {
-        mark.thread.or(main).into_iter().for_each(|thread| threads.entry(thread).or_default().1.push(mark));
+        mark.thread.or(main).into_iter().for_each(|thread| threads.entry(thread).or_default().steps.push(mark));
+    }
+    for &(forward, backward) in &timeline.backward_links {
+        if threads.contains_key(&forward.thread) && threads.contains_key(&backward.thread) {
+            let id = events.flow_ids(1);
+            for (end, Moment { thread, time_ns }) in [(FlowEnd::From, forward), (FlowEnd::To, backward)] {
+                threads.entry(thread).or_default().backward_links.push((end, id, time_ns));
+            }
+        }
     }
 
     let mut tracks = BTreeMap::new();
-    for (thread, (host, steps)) in threads {
-        let track = write_thread(profile, (pid, thread), host, &steps, calls.on_thread(thread), events)?;
+    for (thread, contents) in threads {
+        let track = write_thread(profile, (pid, thread), contents, calls.on_thread(thread), collectives, events)?;
         tracks.insert(thread, track);
     }
-    for (forward, backward) in &timeline.backward_links {
-        let (Some(&from), Some(&to)) = (tracks.get(&forward.thread), tracks.get(&backward.thread)) else { continue };
-        let id = events.flow_ids(1);
-        events.flow(FlowEnd::From, "fwdbwd", id, from, forward.time_ns)?;
-        events.flow(FlowEnd::To, "fwdbwd", id, to, backward.time_ns)?;
-    }
-    tracks.values().next().map_or(Ok(()), |&track| write_memory(timeline, track, events))
+    memory::write(timeline, &tracks, events)
 }
 
 /// Returns the thread's own track.
 fn write_thread(
     profile: &Profile,
     (pid, thread): (u32, u32),
-    host: &[HostEvent],
-    steps: &[&StepMark],
+    Contents { host, steps, backward_links }: Contents,
     calls: &mut [Call],
+    collectives: &Collectives,
     events: &mut Events,
 ) -> Result<Track> {
     let frame_of = |event: &HostEvent| profile.stacks.leaf(event.stack);
@@ -105,7 +146,7 @@ fn write_thread(
         call_of(event, calls).into_iter().for_each(|index| calls[index].has_event = true);
     }
     let is_step = |event: &HostEvent| event.kind == HostKind::Range && frame_of(event).name.starts_with(STEP_RANGE);
-    let mut slices: Vec<_> = (steps.iter().copied().map(Slice::Step))
+    let mut slices: Vec<_> = (steps.into_iter().map(Slice::Step))
         .chain(host.iter().filter(|event| !is_step(event)).map(Slice::Event))
         .chain(calls.iter().filter(|call| !call.has_event).map(Slice::Call))
         .collect();
@@ -115,8 +156,17 @@ fn write_thread(
     let thread = &profile.threads[thread as usize];
     let name = thread.name.clone().or(thread.tid.map(|tid| format!("thread {tid}"))).unwrap_or("thread".into());
     let tracks = lane_tracks(events, pid, thread.tid, &name, &lanes)?;
+    // Before the slices: Perfetto would bind them to the launch of no length with which an operator on the processor begins.
+    for (end, id, time_ns) in backward_links {
+        events.flow(end, "fwdbwd", id, tracks[0], time_ns)?;
+    }
+    let has_functions = host.iter().any(|event| event.kind == HostKind::Function);
+    let mut call_stacks = FxHashMap::default();
     for (slice, lane) in slices.into_iter().zip(lanes) {
         let (track, span, mut arguments) = (tracks[lane as usize], slice.place().0, Arguments::default());
+        if let Some(stack) = slice.stack_if_outermost(profile).filter(|_| !has_functions) {
+            arguments.call_stack = call_stacks.entry(stack).or_insert_with(|| call_stack(profile, stack));
+        }
         let (category, name): (_, Cow<str>) = match slice {
             Slice::Step(mark) => ("user_annotation", format!("{STEP_RANGE}#{}", mark.number).into()),
             Slice::Call(call) => {
@@ -125,6 +175,8 @@ fn write_thread(
             }
             Slice::Event(event) => {
                 arguments.correlation = call_of(event, calls).map(|index| calls[index].correlation);
+                arguments.waits = matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. });
+                arguments.exchange = collectives.during(span).filter(|_| event.kind == HostKind::Communication);
                 if let HostKind::Operator { operator, .. } = event.kind
                     && let Some(inputs) = &profile.operators[operator as usize].inputs
                 {
@@ -148,29 +200,23 @@ fn spelling(kind: HostKind, frame: &Frame) -> (&'static str, Cow<'_, str>) {
         HostKind::RuntimeCall { .. } => ("cuda_runtime", name),
         HostKind::Range | HostKind::DataLoader | HostKind::Communication => ("user_annotation", name),
         HostKind::Module => ("python_function", name),
-        HostKind::Function => {
-            let function = frame.name.strip_prefix("py::").unwrap_or(&frame.name);
-            let with_place = frame.line.as_ref().and_then(|line| {
-                let function = function.strip_suffix(&format!(" ({}:{})", line.file, line.number))?;
-                Some(format!("{}({}): {function}", line.file, line.number))
-            });
-            ("python_function", with_place.map_or(function.into(), Cow::from))
-        }
+        HostKind::Function => ("python_function", function_name(frame)),
     }
 }
 
-fn write_memory(timeline: &Timeline, track: Track, events: &mut Events) -> Result<()> {
-    let mut pools = BTreeMap::new();
-    for change in &timeline.memory {
-        let (name, net_bytes) =
-            pools.entry(change.pool).or_insert_with(|| (format!("{} memory", change.pool.name()), 0_i64));
-        *net_bytes = net_bytes.saturating_add(change.bytes);
-        let value = match (change.allocated_bytes, change.reserved_bytes) {
-            (Some(allocated), Some(reserved)) => json!({"allocated bytes": allocated, "reserved bytes": reserved}),
-            (Some(allocated), None) => json!({"allocated bytes": allocated}),
-            (None, _) => json!({"bytes gained": net_bytes}),
-        };
-        events.counter(track, name, change.time_ns, value)?;
-    }
-    Ok(())
+/// As in `train.py(7): step`. The profile keeps no file's folder, only whether it is the program's.
+fn function_name(frame: &Frame) -> Cow<'_, str> {
+    let function = frame.name.strip_prefix("py::").unwrap_or(&frame.name);
+    let folder = if frame.in_program { "" } else { "[library]/" };
+    let with_place = frame.line.as_ref().and_then(|line| {
+        let function = function.strip_suffix(&format!(" ({}:{})", line.file, line.number))?;
+        Some(format!("{folder}{}({}): {function}", line.file, line.number))
+    });
+    with_place.map_or(function.into(), Cow::from)
+}
+
+/// The program's own functions, innermost first.
+fn call_stack(profile: &Profile, stack: StackId) -> String {
+    let frames = profile.stacks.leaf_to_root(stack).filter(|frame| frame.in_program && frame.is_users());
+    Vec::from_iter(frames.take(CALL_STACK_FRAMES).map(function_name)).join(";")
 }

@@ -1,81 +1,91 @@
 //! The timeline in Chrome's trace format, spelled as PyTorch's profiler spells it.
 
 mod calls;
+mod collectives;
 mod device;
 mod events;
 mod host;
 mod lanes;
+mod memory;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use self::calls::Calls;
+use self::collectives::Collectives;
 use self::events::Events;
 use crate::analysis::devices::work_by_device;
-use crate::analysis::study::Study;
-use crate::profile::{Device, Process, Profile, StepSource};
+use crate::profile::{Device, Process, Profile, StepSource, WorkEvent};
 
-/// Says why, if there is nothing to write.
-pub fn check(study: &Study) -> Result<()> {
-    let processes = &study.profile.processes;
-    ensure!(
-        processes.iter().any(|process| process.window.is_some()),
-        "the chrome format needs a timeline, and the input has none. Record with `--timeline-mb` above 0"
-    );
-    ensure!(processes.iter().any(has_events), "the timeline has no timed launch or host event in the selection");
-    Ok(())
+pub struct Export<'a> {
+    profile: &'a Profile,
+    /// Those with events, as indexes into [`Profile::processes`].
+    pub processes: Vec<usize>,
+    /// The same in all files, which Holistic Trace Analysis aligns by their events' times alone.
+    base_unix_ns: u64,
+    /// For each process, those that worked.
+    devices: Vec<Vec<(&'a Device, Vec<&'a WorkEvent>)>>,
 }
 
-fn has_events(process: &Process) -> bool {
-    !(process.timeline.work.is_empty() && process.timeline.host.is_empty())
-}
-
-pub fn write(study: &Study, output: &mut dyn Write) -> Result<()> {
-    check(study)?;
-    let profile = &study.profile;
-    let processes = profile.processes.iter().enumerate().filter(|(_, process)| has_events(process));
-    let base_ns = processes.clone().map(|(_, process)| process.timeline.origin_unix_ns).min().unwrap_or(0);
-    // Holistic Trace Analysis looks for `"rank": N`, with the space.
-    let header = format!("{:#}", header(profile, base_ns));
-    write!(output, "{},\n  \"traceEvents\": [", header.strip_suffix("\n}").unwrap_or(&header))?;
-
-    let mut devices = vec![Vec::new(); profile.processes.len()];
-    for (device, work) in profile.devices.iter().zip(work_by_device(profile)).filter(|(_, work)| !work.is_empty()) {
-        devices[device.process].push((device, work));
-    }
-    let mut events = Events::new(output);
-    for (index, process) in processes {
-        events.offset_ns = process.timeline.origin_unix_ns - base_ns;
-        let mut calls = Calls::of(profile, &process.timeline, &mut events);
-        host::write(profile, process, &mut calls, &mut events)?;
-        for (device, work) in &devices[index] {
-            device::write(profile, device, work, &calls, &mut events)?;
+impl<'a> Export<'a> {
+    /// Says why, if there is nothing to write.
+    pub fn of(profile: &'a Profile) -> Result<Self> {
+        ensure!(
+            profile.processes.iter().any(|process| process.window.is_some()),
+            "the chrome format needs a timeline, and the input has none. Record with `--timeline-mb` above 0"
+        );
+        let timeline = |process: usize| &profile.processes[process].timeline;
+        let has_events = |&process: &usize| !(timeline(process).work.is_empty() && timeline(process).host.is_empty());
+        let processes = Vec::from_iter((0..profile.processes.len()).filter(has_events));
+        let base_unix_ns = processes.iter().map(|&process| timeline(process).origin_unix_ns).min();
+        let base_unix_ns = base_unix_ns.context("the timeline has no timed launch or host event in the selection")?;
+        let mut devices = vec![Vec::new(); profile.processes.len()];
+        for (device, work) in profile.devices.iter().zip(work_by_device(profile)).filter(|(_, work)| !work.is_empty()) {
+            devices[device.process].push((device, work));
         }
+        Ok(Self { profile, processes, base_unix_ns, devices })
     }
-    Ok(output.write_all(b"\n]}\n")?)
-}
 
-fn header(profile: &Profile, base_ns: u64) -> Value {
-    let mut header = json!({"schemaVersion": 1});
-    let ranks = BTreeSet::from_iter(profile.processes.iter().map(|process| process.rank));
-    if let (1, Some(Some(rank))) = (ranks.len(), ranks.first()) {
-        header["distributedInfo"] = json!({"rank": rank});
+    /// One file, of some of [`Self::processes`].
+    pub fn write(&self, processes: &[usize], output: &mut dyn Write) -> Result<()> {
+        // Holistic Trace Analysis looks for `"rank": N`, with the space.
+        let header = format!("{:#}", self.header(processes));
+        write!(output, "{},\n  \"traceEvents\": [", header.strip_suffix("\n}").unwrap_or(&header))?;
+        let (profile, mut events) = (self.profile, Events::new(output));
+        for &index in processes {
+            let process = &profile.processes[index];
+            events.offset_ns = process.timeline.origin_unix_ns - self.base_unix_ns;
+            let mut calls = Calls::of(profile, &process.timeline, &mut events);
+            let collectives = Collectives::of(&process.timeline);
+            host::write(profile, process, &mut calls, &collectives, &mut events)?;
+            for (device, work) in &self.devices[index] {
+                device::write(profile, device, work, &calls, &collectives, &mut events)?;
+            }
+        }
+        Ok(output.write_all(b"\n]}\n")?)
     }
-    let hosts = BTreeSet::from_iter(profile.processes.iter().map(|process| process.host.as_deref()));
-    if let (1, Some(Some(host))) = (hosts.len(), hosts.first()) {
-        header["host_name"] = json!(host);
+
+    fn header(&self, indexes: &[usize]) -> Value {
+        let mut header = json!({"schemaVersion": 1});
+        let mut processes = indexes.iter().map(|&index| &self.profile.processes[index]);
+        if let [index] = *indexes {
+            let Process { rank, host, .. } = &self.profile.processes[index];
+            rank.iter().for_each(|rank| header["distributedInfo"] = json!({"rank": rank}));
+            host.iter().for_each(|host| header["host_name"] = json!(host));
+            header["deviceProperties"] = self.devices[index].iter().map(|(device, _)| properties(device)).collect();
+        } else {
+            // Ours: an analysis would take them for the threads of one process.
+            header["processCount"] = indexes.len().into();
+        }
+        // Ours: a reader need not suspect that the last step was cut short.
+        if processes.all(|process| process.timeline.step_source == StepSource::Program) {
+            header["stepsAreWhole"] = true.into();
+        }
+        (header["displayTimeUnit"], header["baseTimeNanoseconds"]) = ("ms".into(), self.base_unix_ns.into());
+        header
     }
-    let devices = BTreeMap::from_iter(profile.devices.iter().map(|device| (device.ordinal, device)));
-    header["deviceProperties"] = devices.into_values().map(properties).collect();
-    // A reader need not suspect that the last step was cut short.
-    if profile.processes.iter().all(|process| process.timeline.step_source == StepSource::Program) {
-        header["stepsAreWhole"] = true.into();
-    }
-    (header["displayTimeUnit"], header["baseTimeNanoseconds"]) = ("ms".into(), base_ns.into());
-    header
 }
 
 fn properties(device: &Device) -> Value {
@@ -89,6 +99,7 @@ fn properties(device: &Device) -> Value {
         "numSms": has.multiprocessors,
         "warpSize": has.warp_threads,
         "maxThreadsPerMultiprocessor": has.threads_per_multiprocessor,
+        "maxBlocksPerMultiProcessor": has.blocks_per_multiprocessor,
         "regsPerMultiprocessor": has.registers_per_multiprocessor,
         "sharedMemPerMultiprocessor": has.shared_memory_bytes_per_multiprocessor,
     })

@@ -1,0 +1,77 @@
+//! `aiflame report --format chrome`. It needs no flame graph, so no view can lack data.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::BufWriter;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::{output, tell};
+use crate::analysis::study::Study;
+use crate::profile::{Profile, StepSource};
+use crate::render::chrome::Export;
+
+/// A folder gets a file for each process.
+pub fn write(study: &Study, path: Option<&Path>) -> Result<()> {
+    let profile = &study.profile;
+    profile.quality.notes.iter().for_each(tell);
+    let export = Export::of(profile)?;
+    if profile.processes.iter().any(|process| !process.timeline.is_whole) {
+        tell("the timeline holds only a part of the run. `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more");
+    }
+    let Some(folder) = path.filter(|path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")) else {
+        if export.processes.len() > 1 {
+            tell(
+                "a file of several processes is for viewers. For other readers, `--format chrome -o DIR/` writes one each",
+            );
+        }
+        return write_file(&export, &export.processes, path);
+    };
+    let files =
+        Vec::from_iter(file_names(profile, &export.processes).map(|(process, name)| (process, folder.join(name))));
+    // The folder may be the input, and a trace holds more than its export does.
+    if let Some((_, file)) = files.iter().find(|(_, file)| file.exists()) {
+        bail!("{} exists; name another folder, or empty this one", file.display());
+    }
+    files.iter().try_for_each(|(process, file)| {
+        let folder = file.parent().unwrap_or(folder);
+        fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        write_file(&export, &[*process], Some(file))
+    })
+}
+
+/// Holistic Trace Analysis reads any one of a folder's files for each rank, so the likes of a data loader's workers,
+/// which inherit their parent's, go below.
+fn file_names(profile: &Profile, processes: &[usize]) -> impl Iterator<Item = (usize, String)> {
+    let mut processes = processes.to_vec();
+    processes.sort_by_cached_key(|&process| {
+        let timeline = &profile.processes[process].timeline;
+        let has_steps = !timeline.steps.is_empty() && timeline.step_source != StepSource::WholeTrace;
+        Reverse((has_steps, timeline.work.iter().map(|event| u128::from(event.device_ns())).sum::<u128>()))
+    });
+    let mut ranks = BTreeSet::new();
+    processes.into_iter().map(move |process| {
+        let stem = match profile.processes[process].rank {
+            rank if !ranks.insert(rank) => format!("others/process{process}"),
+            Some(rank) => format!("rank{rank}"),
+            None => "main".into(),
+        };
+        (process, stem + ".trace.json.gz")
+    })
+}
+
+fn write_file(export: &Export, processes: &[usize], file: Option<&Path>) -> Result<()> {
+    output::write_to(file, |output| {
+        if file.and_then(Path::extension).is_none_or(|extension| !extension.eq_ignore_ascii_case("gz")) {
+            return export.write(processes, output);
+        }
+        let mut gzip = BufWriter::new(GzEncoder::new(output, Compression::fast()));
+        export.write(processes, &mut gzip)?;
+        gzip.into_inner().map_err(|error| error.into_error())?.finish()?;
+        Ok(())
+    })
+}
