@@ -71,6 +71,11 @@ pub struct Device {
     pub capabilities: Option<Capabilities>,
 }
 
+impl Device {
+    /// Older traces give only a number.
+    pub const UNNAMED: &str = "unnamed";
+}
+
 /// The launches of one kernel that had one shape. [`Profile::launches`] counts them too.
 pub struct ShapedLaunches {
     /// Index into [`Profile::devices`].

@@ -1,6 +1,5 @@
 //! Tests of the built command and library, on real OpenCL runtimes. `make test` sets those up.
 
-#[allow(dead_code)]
 mod analysis;
 mod attribution;
 mod clients;

@@ -71,7 +71,7 @@ fn add_devices(profile: &mut Profile, trace: &Trace) -> FxHashMap<u32, usize> {
         Device {
             process: 0,
             ordinal: ordinal(id),
-            name: name.unwrap_or_else(|| format!("device {}", trace.ids[id])),
+            name: name.unwrap_or_else(|| Device::UNNAMED.into()),
             capabilities: described.and_then(|&(_, capabilities)| capabilities),
         }
     }));

@@ -77,10 +77,10 @@ pub fn write(
     collectives: &Collectives,
     events: &mut Events,
 ) -> Result<()> {
-    let (process, number) = (&profile.processes[device.process], format!("device {}", device.ordinal));
+    let (process, ordinal) = (&profile.processes[device.process], device.ordinal);
     let rank = process.rank.map_or(String::new(), |rank| format!("rank {rank}, "));
-    let model = if device.name == number { String::new() } else { format!(": {}", device.name) };
-    let pid = events.group(Some(device.ordinal), &format!("{rank}{number}{model}"), &labels(process))?;
+    let model = if device.name == Device::UNNAMED { String::new() } else { format!(": {}", device.name) };
+    let pid = events.group(Some(ordinal), &format!("{rank}device {ordinal}{model}"), &labels(process))?;
     let mut streams = BTreeMap::<_, Vec<&WorkEvent>>::new();
     for event in work {
         streams.entry(profile.launches[event.launches as usize].stream.unwrap_or(0)).or_default().push(event);

@@ -63,7 +63,7 @@ fn the_tables_follow_the_selection() {
 fn roots_divide_every_view_without_changing_its_total() {
     let sandbox = two_ranks();
     let all = folded(&sandbox, "--by rank,process,thread,device,stream,step");
-    assert_eq!(all.weight(&["rank 1;process 100;thread 9;device 3 (device 3);stream 7;step 6;python"]), 7000);
+    assert_eq!(all.weight(&["rank 1;process 100;thread 9;device 3 (unnamed);stream 7;step 6;python"]), 7000);
     assert_eq!(all.weight(&["rank 0", "stream 8;step 5"]), 200_000);
     for view in ["time", "launches", "idle", "wait", "bytes"] {
         let [whole, by_step] = ["", "--by step"].map(|by| folded(&sandbox, &format!("--rank 0 --view {view} {by}")));
