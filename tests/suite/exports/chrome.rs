@@ -189,8 +189,17 @@ for batch in torch.utils.data.DataLoader([torch.ones(256)] * 192, batch_size=64,
     let again = json_report(&sandbox, &["out", "out/others"]);
     assert_eq!((list(&again["processes"]).len(), list(&again["steps"]).len()), (2, 3));
     // Modules are only in a recording's stacks, times count from another origin, and operators have gained launches.
-    let left_out =
-        ["samples", "stacks", "module", "time_ns", "latency_p50_ns", "latency_p99_ns", "latency_max_ns", "inputs"];
+    let left_out = [
+        "samples",
+        "stacks",
+        "module",
+        "time_ns",
+        "start_ns",
+        "latency_p50_ns",
+        "latency_p99_ns",
+        "latency_max_ns",
+        "inputs",
+    ];
     assert_same_as_recorded(
         &original,
         &again,
