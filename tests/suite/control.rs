@@ -91,8 +91,8 @@ fn a_command_in_someone_elses_file_is_not_obeyed() {
 fn delay_and_duration_cut_out_a_stretch_of_the_run() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let program = sandbox.build("service");
-    // Fills the kernel cache, so that the first launch comes well before the delay is over.
-    succeed(sandbox.command("sh").args(["-c", "echo 1 0 0 | ./service"]));
+    // Fills the kernel cache, whose key has our build options, so that the first launch comes well within the delay.
+    succeed(&mut sandbox.aiflame(&["record", "-o", "warm", "--", "sh", "-c", "echo 1 0 0 | ./service"]));
     let began = Instant::now();
     let mut service =
         Service::spawn(sandbox.aiflame(&["record", "-o", "run", "--delay", "3", "--duration", "3"]).arg(program));
