@@ -86,8 +86,10 @@ fn time_in_a_math_library_belongs_to_the_kernel_that_called_it() {
     let sandbox = Sandbox::new(Runtime::Intel);
     let [_, second_ns] = run_split(&sandbox, &["math"]);
     let time = sandbox.folded("time");
+    // Both kernels call the library to convert their ids to floats.
+    let is_tangent = |frames: &str| frames.contains("svml") && !frames.contains("cvtu64");
     let in_library = |kernel: &str| {
-        time.weight_where(|stack| stack.split_once(kernel).is_some_and(|(_, inside)| inside.contains("svml")))
+        time.weight_where(|stack| stack.split_once(kernel).is_some_and(|(_, inside)| is_tangent(inside)))
     };
     assert!(percent(in_library(";other_[G];"), second_ns) > 50.0, "{time:#?}");
     assert_eq!(in_library(";work_[G];"), 0);
