@@ -66,9 +66,13 @@ fn the_example_has_three_towers_as_wide_as_its_event_times_and_down_to_its_lines
     }
     assert_eq!(launches.total(), 36);
 
-    let product = *lines_between(EXAMPLE, "sum += a[row][k]", "").start();
-    let in_accessor = format!("Basic_[G];matmul.cpp:{product}_[G];inlined:sycl::");
-    assert!(time.weight_where(|stack| stack.contains(&in_accessor) && stack.contains("operator[]_[G]")) > 0);
+    // Which of the headers' functions keep instructions of their own depends on the processor.
+    let inlined_ns = |line| {
+        let caller = format!(";matmul.cpp:{line}_[G];inlined:sycl::");
+        time.weight_where(|stack| stack.contains(&caller))
+    };
+    let kernels = lines_between(EXAMPLE, "<class Basic>", "c[top + y]");
+    assert!(kernels.map(inlined_ns).sum::<u64>() > 0, "{time:#?}");
 }
 
 #[test]
