@@ -38,6 +38,7 @@ RELEASE := aiflame-$(VERSION)-x86_64-linux
 DIST_BUILD := target/old-glibc/release
 dist-build: $(call installed,old-glibc)
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
+		CC_x86_64_unknown_linux_gnu=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
 		CARGO_PROFILE_RELEASE_STRIP=true $(MAKE) build CARGO_TARGET_DIR=target/old-glibc BUILD=$(DIST_BUILD)
 
 dist: dist-build $(call installed,python)
@@ -147,3 +148,5 @@ bench-stalls:
 
 bench-traces: build $(DEPS)/trace-tools/.done
 	$(PYTHON) benches/traces.py $(BUILD)/aiflame $(DEPS)/trace-tools/bin/python ../shared/data/kineto $(ARGS)
+
+include $(wildcard scripts/aarch64.mk scripts/report.mk)

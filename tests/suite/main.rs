@@ -1,6 +1,8 @@
 //! Tests of the built command and library, on real OpenCL runtimes. `make test` sets those up.
 
+mod aarch64;
 mod analysis;
+mod ascend;
 mod attribution;
 mod clients;
 mod command;
@@ -12,9 +14,11 @@ mod doctor;
 mod embedding;
 mod exports;
 mod harness;
+mod html;
 mod intel;
 mod kineto;
 mod lifecycle;
+mod msprof;
 mod opencl;
 mod outputs;
 mod packages;

@@ -1,0 +1,1 @@
+//! The library built for aarch64, under qemu-user.

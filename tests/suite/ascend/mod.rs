@@ -1,0 +1,1 @@
+//! The Ascend backend, on a test library.

@@ -1,0 +1,1 @@
+//! The output of msprof and of torch_npu's profiler.
