@@ -170,6 +170,9 @@ impl Study {
         for process in &mut profile.processes {
             process.timeline.host.retain(|event| in_range[event.stack.index()]);
         }
+        if selection.range.is_some() {
+            profile.recount_api_calls();
+        }
         Ok(())
     }
 }

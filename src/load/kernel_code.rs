@@ -89,7 +89,7 @@ impl<'a> KernelCode<'a> {
                 None => self.compiled_from.get(&id).copied().unwrap_or(Kernel::UNKNOWN_FILE),
             };
             let name = self.sycl_namesakes.get(symbol).cloned().unwrap_or_else(|| kernel_name(symbol));
-            let mut kernel = Kernel { name, file: file.into(), binary: None };
+            let mut kernel = Kernel { name, file: file.into(), ..Kernel::default() };
             if let Some(&records::Work::CompiledKernel { binary, image, .. }) = self.recording.get(id) {
                 let lines = image.and_then(|image| self.line_tables.get(self.recording, image));
                 let path = lines.and_then(|lines| {
@@ -262,7 +262,7 @@ pub fn tell_namesakes_apart(profile: &mut Profile) {
     for kernel in kernels {
         if let Some(binary) = kernel.binary.filter(|_| binaries[&kernel.name].len() > 1) {
             let name = format!("{} [binary {:08x}]", kernel.name, binary as u32);
-            *kernel = Arc::new(Kernel { name, file: kernel.file.clone(), binary: kernel.binary });
+            *kernel = Arc::new(Kernel { name, ..Kernel::clone(kernel) });
         }
     }
 }

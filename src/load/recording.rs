@@ -123,6 +123,7 @@ fn add_launches(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) {
             estimated_ns: 0,
             bytes,
             samples: code.samples(work, samples.unwrap_or_default(), &mut profile.quality),
+            pipes: Vec::new(),
         };
         profile.launches.push(launches);
     }

@@ -27,6 +27,7 @@ impl Profile {
         other.processes.iter_mut().for_each(|process| shift.apply(&mut process.timeline));
         other.threads.iter_mut().for_each(|row| row.process += processes);
         other.devices.iter_mut().for_each(|row| row.process += processes);
+        other.api_calls.iter_mut().for_each(|row| row.process += processes);
         other.memory_peaks.iter_mut().for_each(|row| row.process += processes);
         other.shapes.iter_mut().for_each(|row| row.device += devices);
         other.allocations.iter_mut().for_each(|row| row.operator = by(row.operator, operators));
@@ -49,6 +50,7 @@ impl Profile {
         self.launches.extend(other.launches);
         self.shapes.extend(other.shapes);
         self.waits.extend(other.waits);
+        self.api_calls.extend(other.api_calls);
         self.operators.extend(other.operators);
         self.allocations.extend(other.allocations);
         self.memory_peaks.extend(other.memory_peaks);

@@ -30,6 +30,8 @@ pub struct Profile {
     pub launches: Vec<Launches>,
     pub shapes: Vec<ShapedLaunches>,
     pub waits: Vec<Waits>,
+    /// Older recordings have none.
+    pub api_calls: Vec<ApiCalls>,
     pub operators: Vec<Operator>,
     pub allocations: Vec<Allocations>,
     pub memory_peaks: Vec<MemoryPeak>,
@@ -113,6 +115,17 @@ pub struct Launches {
     pub estimated_ns: u64,
     pub bytes: u64,
     pub samples: Vec<InstructionSamples>,
+    /// Empty where the hardware's counters were not read.
+    pub pipes: Vec<PipeUse>,
+}
+
+/// One of the units of a core that work side by side, so that the shares of a kernel's pipes can add up to more than 1.
+#[derive(Clone)]
+pub struct PipeUse {
+    /// The vendor's, as in `aic_mte2`.
+    pub name: Arc<str>,
+    /// Of the launches' time.
+    pub busy_share: f64,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -130,12 +143,16 @@ impl Work {
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub name: String,
     pub file: String,
     /// The checksum of the binary that it came from, where the runtime has one.
     pub binary: Option<u64>,
+    /// The vendor's word for what ran it, on a device with several kinds of core: `AI_CORE`, `AI_CPU`.
+    pub core_type: Option<String>,
+    /// What it computes, where the vendor says: `MatMulV2`.
+    pub operator_type: Option<String>,
 }
 
 impl Kernel {
@@ -144,11 +161,15 @@ impl Kernel {
     pub const UNKNOWN_FILE: &str = "[unknown file]";
     /// The file of an operator that ran on the processor.
     pub const CPU_FILE: &str = "[cpu]";
+    /// The core type of a collective, whatever its name.
+    pub const COMMUNICATION_CORE: &str = "COMMUNICATION";
 
     /// Whether it exchanges data between devices for a library of collectives.
     pub fn is_communication(&self) -> bool {
         let name = self.name.strip_prefix("void ").unwrap_or(&self.name);
-        ["nccl", "rccl", "mscclKernel", "nvshmem"].iter().any(|library| name.starts_with(library))
+        let libraries = ["nccl", "rccl", "mscclKernel", "nvshmem", "hcom_", "Hcom", "Hccl", "Lccl"];
+        libraries.iter().any(|library| name.starts_with(library))
+            || self.core_type.as_deref() == Some(Self::COMMUNICATION_CORE)
     }
 }
 
@@ -205,4 +226,15 @@ pub struct Waits {
     pub thread: Option<usize>,
     pub stack: StackId,
     pub host_ns: u64,
+}
+
+/// The calls that one process made of one function of the runtime. A call's time includes that of the calls inside it.
+pub struct ApiCalls {
+    /// Index into [`Profile::processes`].
+    pub process: usize,
+    pub name: String,
+    pub count: u64,
+    pub host_ns: Option<u64>,
+    pub shortest_ns: Option<u64>,
+    pub longest_ns: Option<u64>,
 }

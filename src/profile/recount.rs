@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Allocations, HostEvent, HostKind, Interval, MemoryPeak, Operator, Profile, Waits};
+use rustc_hash::FxHashMap;
+
+use super::{Allocations, ApiCalls, HostEvent, HostKind, Interval, MemoryPeak, Operator, Profile, Waits};
 
 impl Profile {
     /// Replaces every total but the samples with the sum of the timelines' events.
@@ -18,6 +20,7 @@ impl Profile {
         }
         self.recount_shapes();
         self.recount_host();
+        self.recount_api_calls();
         self.recount_memory();
     }
 
@@ -26,6 +29,27 @@ impl Profile {
         for event in self.processes.iter().flat_map(|process| &process.timeline.work) {
             if let Some(row) = event.shape.map(|shape| &mut self.shapes[shape as usize]) {
                 (row.count, row.device_ns) = (row.count + 1, row.device_ns.saturating_add(event.device_ns()));
+            }
+        }
+    }
+
+    /// A process whose timeline has only the calls that wait is left with no rows.
+    pub fn recount_api_calls(&mut self) {
+        self.api_calls.clear();
+        let timelines = self.processes.iter().map(|process| &process.timeline).enumerate();
+        for (process, timeline) in timelines.filter(|(_, timeline)| timeline.has_every_call) {
+            let mut rows = FxHashMap::default();
+            for event in timeline.host.iter().filter(|event| matches!(event.kind, HostKind::RuntimeCall { .. })) {
+                let ns = event.span.duration_ns();
+                let row = *rows.entry(self.stacks.leaf_id(event.stack)).or_insert_with(|| {
+                    let (name, first_ns) = (self.stacks.leaf(event.stack).name.clone(), Some(ns));
+                    let (host_ns, shortest_ns, longest_ns) = (Some(0), first_ns, first_ns);
+                    self.api_calls.push(ApiCalls { process, name, count: 0, host_ns, shortest_ns, longest_ns });
+                    self.api_calls.len() - 1
+                });
+                let row = &mut self.api_calls[row];
+                (row.count, row.host_ns) = (row.count + 1, row.host_ns.map(|sum_ns| sum_ns.saturating_add(ns)));
+                (row.shortest_ns, row.longest_ns) = (row.shortest_ns.min(Some(ns)), row.longest_ns.max(Some(ns)));
             }
         }
     }

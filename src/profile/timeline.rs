@@ -9,6 +9,8 @@ pub struct Timeline {
     pub origin_unix_ns: u64,
     /// Whether it holds every event that the totals count.
     pub is_whole: bool,
+    /// Whether `host` has the runtime's calls that do not wait too.
+    pub has_every_call: bool,
     /// When nothing was recorded, between a stop and the next start.
     pub pauses: Vec<Interval>,
     /// By thread, then by start, an outer event before those inside it.

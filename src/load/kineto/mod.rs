@@ -51,8 +51,12 @@ pub fn load(file: &mut dyn BufRead, file_bytes: u64, file_name: &str, wants_rank
 fn profile(mut trace: Trace, file_name: &str) -> Result<Profile> {
     put_in_order(&mut trace);
     let (clock, mut profile) = (Clock::of(&trace), Profile::default());
-    let mut timeline =
-        Timeline { origin_unix_ns: clock.origin_unix_ns(trace.base_ns), is_whole: true, ..Timeline::default() };
+    let mut timeline = Timeline {
+        origin_unix_ns: clock.origin_unix_ns(trace.base_ns),
+        is_whole: true,
+        has_every_call: true,
+        ..Timeline::default()
+    };
     let calls = host::add(&mut profile, &mut timeline, &trace, clock)?;
     let untimed = work::add(&mut profile, &mut timeline, &trace, clock, &calls)?;
     collectives::add_of_host(&mut timeline, &trace);

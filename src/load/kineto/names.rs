@@ -113,9 +113,11 @@ pub fn work(category: WorkCategory, name: &str) -> Work {
         WorkCategory::Copy => Work::Transfer(
             directions.iter().find(|(word, _)| name.contains(word)).map_or(Transfer::Copy, |&(_, kind)| kind),
         ),
-        WorkCategory::Kernel => {
-            Work::Kernel(Arc::new(Kernel { name: kernel_name(name), file: Kernel::UNKNOWN_FILE.into(), binary: None }))
-        }
+        WorkCategory::Kernel => Work::Kernel(Arc::new(Kernel {
+            name: kernel_name(name),
+            file: Kernel::UNKNOWN_FILE.into(),
+            ..Kernel::default()
+        })),
     }
 }
 

@@ -146,6 +146,7 @@ impl Rows<'_> {
                 estimated_ns: 0,
                 bytes: 0,
                 samples: Vec::new(),
+                pipes: Vec::new(),
             });
             self.profile.launches.len() as u32 - 1
         })
