@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::apportion::{apportion, scaled};
 use super::flame_graph::{FlameGraph, Node, Style};
-use super::idle::NO_LAUNCH_FOLLOWED;
+use super::idle::{Idle, NO_LAUNCH_FOLLOWED};
 use super::selection::Root;
 use super::steps::Owners;
 use super::study::Study;
@@ -136,25 +136,29 @@ impl Builder<'_> {
 
     fn add_idle(&mut self) {
         for idle in &self.study.idle {
-            let place = Place {
-                process: self.study.profile.devices[idle.device].process,
-                thread: idle.thread,
-                device: Some(idle.device),
-                stream: idle.next.as_ref().and_then(|&(_, stream)| stream),
-                step: idle.step,
-            };
-            let node = match (idle.stack, idle.next.as_ref().filter(|_| idle.is_at_launch)) {
-                (Some(stack), Some((work, _))) => {
-                    let host = self.host(place, stack);
-                    self.work(host, work)
-                }
-                (Some(stack), None) => self.host(place, stack),
-                (None, _) => {
-                    let program = self.program(place);
-                    self.graph.child(Some(program), NO_LAUNCH_FOLLOWED, Style::Neutral)
-                }
-            };
+            let node = self.charged_for(idle);
             self.graph.add_weight(node, idle.ns);
+        }
+    }
+
+    fn charged_for(&mut self, idle: &Idle) -> Node {
+        let place = Place {
+            process: self.study.profile.devices[idle.device].process,
+            thread: idle.thread,
+            device: Some(idle.device),
+            stream: idle.next.as_ref().and_then(|&(_, stream)| stream),
+            step: idle.step,
+        };
+        match (idle.stack, idle.next.as_ref().filter(|_| idle.is_at_launch)) {
+            (Some(stack), Some((work, _))) => {
+                let host = self.host(place, stack);
+                self.work(host, work)
+            }
+            (Some(stack), None) => self.host(place, stack),
+            (None, _) => {
+                let program = self.program(place);
+                self.graph.child(Some(program), NO_LAUNCH_FOLLOWED, Style::Neutral)
+            }
         }
     }
 

@@ -7,7 +7,6 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::cover::Cover;
-use super::steps::Step;
 use super::study::Study;
 use super::summary::call_site;
 use crate::profile::{Frame, FrameKind, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
@@ -39,8 +38,14 @@ enum Charge {
     Latency,
 }
 
-/// `work` is the device's. `steps` are its process's, and may be left empty.
-pub fn idle_of(profile: &Profile, device: usize, work: &[&WorkEvent], period: &Cover, steps: &[Step]) -> Vec<Idle> {
+/// `work` is the device's. `steps` are numbered spans of its process, by start, and may be left empty.
+pub fn idle_of(
+    profile: &Profile,
+    device: usize,
+    work: &[&WorkEvent],
+    period: &Cover,
+    steps: &[(Interval, u64)],
+) -> Vec<Idle> {
     let timeline = &profile.processes[profile.devices[device].process].timeline;
     let mut threads: FxHashMap<_, _> =
         timeline.threads().map(|events| (events[0].thread as usize, Cursor::new(events))).collect();
@@ -130,11 +135,11 @@ pub fn by_place(study: &Study) -> Vec<(String, u64)> {
 }
 
 /// The latest step to have begun, if it is under way, and when that may change.
-fn step_at(steps: &[Step], time_ns: u64) -> (Option<u64>, u64) {
-    let after = steps.partition_point(|step| step.span.start_ns <= time_ns);
-    let next_ns = steps.get(after).map_or(u64::MAX, |next| next.span.start_ns);
-    match steps[..after].last().filter(|step| step.span.contains(time_ns)) {
-        Some(step) => (Some(step.mark.number), step.span.end_ns.min(next_ns)),
+fn step_at(steps: &[(Interval, u64)], time_ns: u64) -> (Option<u64>, u64) {
+    let after = steps.partition_point(|(span, _)| span.start_ns <= time_ns);
+    let next_ns = steps.get(after).map_or(u64::MAX, |(next, _)| next.start_ns);
+    match steps[..after].last().filter(|(span, _)| span.contains(time_ns)) {
+        Some(&(span, number)) => (Some(number), span.end_ns.min(next_ns)),
         None => (None, next_ns),
     }
 }

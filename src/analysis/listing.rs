@@ -128,7 +128,11 @@ impl<'a> Listing<'a> {
     }
 
     /// Adds the text of the sampled lines, and the lines around them.
-    pub fn with_source(mut self) -> Self {
+    pub fn with_source(self) -> Self {
+        self.with_source_from(read_source)
+    }
+
+    pub fn with_source_from(mut self, mut read_source: impl FnMut(&str) -> Option<String>) -> Self {
         let mut sources: Vec<_> = self.places.iter().filter_map(|place| place.source).collect();
         sources.dedup();
         let mut context = BTreeMap::new();
@@ -173,7 +177,7 @@ impl<'a> Listing<'a> {
 }
 
 /// The path is a recording's, and may name a pipe or a device here.
-fn read_source(path: &str) -> Option<String> {
+pub(super) fn read_source(path: &str) -> Option<String> {
     fs::metadata(path).ok().filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim_start_matches('\u{feff}').to_owned())
 }

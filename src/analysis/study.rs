@@ -62,7 +62,8 @@ impl Study {
             let process = study.profile.devices[device].process;
             let period = &study.periods[process].cover;
             let steps = if study.selection.by.contains(&Root::Step) { study.steps_of(process) } else { &[] };
-            let idle = idle_of(&study.profile, device, &work, period, steps);
+            let steps = Vec::from_iter(steps.iter().map(|step| (step.span, step.mark.number)));
+            let idle = idle_of(&study.profile, device, &work, period, &steps);
             study.devices.push(DeviceUse::of(&study.profile, device, &work, period, &idle));
             study.idle.extend(idle);
         }

@@ -82,7 +82,7 @@ impl View {
         Ok(graph)
     }
 
-    fn what_provides_it(self, study: &Study) -> &'static str {
+    pub fn what_provides_it(self, study: &Study) -> &'static str {
         let (profile, selection) = (&study.profile, &study.selection);
         match self {
             _ if profile.launches.is_empty() && (selection.narrows_time() || selection.narrows_work()) => {

@@ -161,6 +161,7 @@ fn native_frames(recording: &Recording, symbols: &Symbols, module_id: ModuleId, 
             number: *number,
             text: None,
         }),
+        path: scope.line.as_ref().map(|(file, _)| file.as_str().into()),
         in_program: in_program && !sycl::has_line_in_header(scope),
     });
     frames.collect()

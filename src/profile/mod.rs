@@ -182,7 +182,7 @@ pub struct InstructionSamples {
     pub stalls: Option<Vec<(String, u64)>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Instruction {
     /// The functions between the kernel and the instruction, outermost first.
     pub callees: Vec<Callee>,
@@ -206,6 +206,7 @@ pub enum Source {
     Path(String),
 }
 
+#[derive(Clone)]
 pub struct Callee {
     pub name: String,
     pub inlined: bool,

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
@@ -28,6 +30,8 @@ pub struct Frame {
     pub kind: FrameKind,
     /// The line being executed.
     pub line: Option<SourceLine>,
+    /// Of that line's file, as the input gives it.
+    pub path: Option<Arc<str>>,
     /// The program's own code, as opposed to a library's.
     pub in_program: bool,
 }
@@ -52,6 +56,7 @@ impl Frame {
             name: format!("py::{function} ({file}:{number})"),
             kind: FrameKind::Python,
             line: Some(SourceLine { file: file.into(), number, text: None }),
+            path: Some(path.into()),
             in_program: !is_library,
         }
     }
@@ -80,7 +85,7 @@ impl Frame {
     }
 
     pub fn named(name: impl Into<String>, kind: FrameKind) -> Self {
-        Self { name: name.into(), kind, line: None, in_program: false }
+        Self { name: name.into(), kind, line: None, path: None, in_program: false }
     }
 }
 

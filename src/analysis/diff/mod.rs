@@ -6,6 +6,7 @@ mod names;
 mod rows;
 mod volatile;
 
+use std::collections::HashSet;
 use std::ops::AddAssign;
 
 use anyhow::{Context, Result};
@@ -73,6 +74,8 @@ pub struct Diff {
     pub operators: Vec<OperatorChange>,
     pub frames: Vec<FrameChange>,
     pub graph: DiffGraph,
+    /// The folded labels of the frames that `--frames user` keeps.
+    pub users_labels: HashSet<String>,
     /// Sentences for the user.
     pub notes: Vec<String>,
 }
@@ -92,6 +95,7 @@ impl Diff {
             kernels: rows::kernels(&sides, &names),
             frames: rows::frames(&users_graph, &operators),
             operators,
+            users_labels: users_graph.frames().iter().map(|frame| frame.label.folded.to_owned()).collect(),
             graph: match frames {
                 Frames::User => users_graph,
                 Frames::All => {

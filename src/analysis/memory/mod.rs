@@ -49,6 +49,10 @@ pub struct Pool<'a> {
 
 impl<'a> Memory<'a> {
     pub fn of(profile: &'a Profile) -> Self {
+        Self::with_blocks(profile, LARGEST_BLOCKS)
+    }
+
+    pub fn with_blocks(profile: &'a Profile, block_count: usize) -> Self {
         let mut changes = BTreeMap::<_, Vec<&MemoryChange>>::new();
         for (process, timeline) in profile.processes.iter().map(|process| &process.timeline).enumerate() {
             for change in &timeline.memory {
@@ -62,7 +66,7 @@ impl<'a> Memory<'a> {
             let peak = peak.min_by_key(|(_, point)| Reverse(point.allocated_bytes));
             let blocks = Blocks::of(own, &mut sites);
             lifetimes.add(place.pool, &blocks, &sites);
-            largest_blocks.extend(blocks.largest(LARGEST_BLOCKS, &sites).map(|block| (place, block)));
+            largest_blocks.extend(blocks.largest(block_count, &sites).map(|block| (place, block)));
             let holders = peak.filter(|&(index, _)| own[index].address.is_some());
             pools.push(Pool {
                 place,
@@ -72,7 +76,7 @@ impl<'a> Memory<'a> {
             });
         }
         largest_blocks.sort_by_key(|(_, block)| Reverse(block.bytes));
-        largest_blocks.truncate(LARGEST_BLOCKS);
+        largest_blocks.truncate(block_count);
         Self { pools, lifetimes: lifetimes.finish(), largest_blocks }
     }
 
