@@ -157,6 +157,10 @@ typedef struct aiflame_config {
    * "on", "off" or "shapes".
    */
   const char *pytorch;
+  /**
+   * "auto" or "off". It counts only before the first launch on an Ascend device.
+   */
+  const char *mspti;
 } aiflame_config;
 
 /**

@@ -42,6 +42,8 @@ pub struct Config {
     pub log: *const c_char,
     /// "on", "off" or "shapes".
     pub pytorch: *const c_char,
+    /// "auto" or "off". It counts only before the first launch on an Ascend device.
+    pub mspti: *const c_char,
 }
 
 /// Receives a whole report: `length` bytes and a terminating zero, good until it returns.
@@ -66,9 +68,10 @@ impl Config {
             timeline_mb,
             log,
             pytorch,
+            mspti,
         } = self;
         let fields: [_; DECLARATIONS.len()] =
-            [output, start, delay, duration, backends, cupti, sampling, kernel_lines, timeline_mb, log, pytorch];
+            [output, start, delay, duration, backends, cupti, sampling, kernel_lines, timeline_mb, log, pytorch, mspti];
         // The call itself is the start that AIFLAME_START=manual waits for.
         let mut options = Options { start: None, ..options_from_environment() };
         for (declaration, field) in DECLARATIONS.iter().zip(fields) {

@@ -56,6 +56,15 @@ impl Totals {
         }
     }
 
+    /// For a row whose time is a minimum or a maximum.
+    pub fn keep_extreme(&mut self, key: Key, ns: u64, extreme: fn(u64, u64) -> u64) {
+        let known_ns = self.rows.peek(&key).map(|sums| sums.ns);
+        if known_ns.is_none_or(|known_ns| extreme(known_ns, ns) != known_ns) {
+            let Row(index) = self.add(key, Sums::default());
+            self.rows[index as usize].ns = ns;
+        }
+    }
+
     /// Takes back one that was counted provisionally.
     pub fn withdraw(&mut self, Row(index): Row) {
         self.rows[index as usize].count -= 1;
@@ -83,7 +92,7 @@ impl Totals {
     pub fn since_reset(&self) -> (Vec<(Key, Sums)>, Mark) {
         let before = self.at_reset.0.iter().copied().chain(std::iter::repeat(Sums::default()));
         let grown = self.rows.iter_from(0).zip(before).map(|((&key, &now), before)| match key {
-            Key::PeakAllocated(_) | Key::PeakReserved(_) => (key, now),
+            Key::PeakAllocated(_) | Key::PeakReserved(_) | Key::ShortestCall(_) | Key::LongestCall(_) => (key, now),
             _ => (key, now.beyond(before)),
         });
         (

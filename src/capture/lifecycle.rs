@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::backends::{cuda, level_zero, opencl};
+use super::backends::{ascend, cuda, level_zero, opencl};
 use super::guest::threads::Worker;
 use super::guest::{fork, imports, loader, log, process, shield};
 use super::recorder::Recorder;
@@ -45,6 +45,7 @@ pub fn on_load() {
             Backend::OpenCl => opencl::arm(),
             Backend::Cuda => cuda::arm(),
             Backend::LevelZero => level_zero::arm(),
+            Backend::Ascend => ascend::arm(),
             Backend::Cpu => {}
         }
     }
@@ -99,6 +100,7 @@ pub fn on_library_init(code_avma: u64) {
         look_for_interpreter();
         let library = loader::LoadedModule::containing(code_avma)?;
         level_zero::on_library_init(&library);
+        ascend::on_library_init(&library);
         torch::on_library_init(&library);
         Some(())
     });

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::backends::{cuda, level_zero, opencl};
+use super::backends::{ascend, cuda, level_zero, opencl};
 use super::guest::fork::PerProcess;
 use super::guest::log;
 use super::guest::shield::{has_failed, lock};
@@ -81,8 +81,8 @@ fn check_backends(options: &Options) -> Result<(), Refusal> {
     let armed = options_from_environment().backends;
     for backend in &options.backends {
         let missed = match backend {
-            // Level Zero says for itself that it was missed: a program need not expect a refusal on its account.
-            Backend::Cpu | Backend::LevelZero => None,
+            // These say for themselves that they were missed: a program need not expect a refusal on their account.
+            Backend::Cpu | Backend::LevelZero | Backend::Ascend => None,
             _ if !armed.contains(backend) => Some("AIFLAME_BACKENDS left it out when the library was loaded"),
             Backend::OpenCl => opencl::was_missed().then_some(
                 "the program used it before aiflame was loaded, or its loader has no layers (ocl-icd has from 2.3 on). \
@@ -102,6 +102,9 @@ fn check_backends(options: &Options) -> Result<(), Refusal> {
     }
     if options.backends.contains(&Backend::LevelZero) {
         level_zero::complain_if_missed();
+    }
+    if options.backends.contains(&Backend::Ascend) {
+        ascend::complain_if_missed();
     }
     Ok(())
 }

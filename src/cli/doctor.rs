@@ -31,7 +31,8 @@ pub fn run() -> Result<ExitCode> {
     let library = find_library()?;
     tempfile::tempfile().context(NO_SCRATCH)?;
     say(&format!("aiflame {}, with {}", env!("CARGO_PKG_VERSION"), library.display()));
-    for (title, runtime) in [("OpenCL", "opencl"), ("Level Zero", "level-zero"), ("CUDA", "cuda")] {
+    for (title, runtime) in [("OpenCL", "opencl"), ("Level Zero", "level-zero"), ("CUDA", "cuda"), ("Ascend", "ascend")]
+    {
         say("");
         say(title);
         match output_of(probe(runtime)?) {

@@ -68,7 +68,7 @@ impl Exchanges {
             let call_ns = event.submit_ns?;
             let range = row.thread.and_then(|thread| range_at(thread, call_ns));
             let name = range.map_or_else(|| plain_name(row.work.name()), |range| range.name.clone());
-            let bytes = range.and_then(|range| range.bytes);
+            let bytes = range.and_then(|range| range.bytes).or((event.bytes > 0).then_some(event.bytes));
             Some(Collective { name, group: None, bytes, stack: Some(row.stack), call_ns, span: event.span })
         }));
         collectives

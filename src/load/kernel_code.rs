@@ -101,6 +101,8 @@ impl<'a> KernelCode<'a> {
                 kernel.binary = binary;
             } else if let Some(&records::Work::DescribedKernel { file: Some(file), .. }) = self.recording.get(id) {
                 kernel.file = base_name(name_text(self.recording, file)).into();
+            } else if let Some(&records::Work::KernelOnCore { core, .. }) = self.recording.get(id) {
+                kernel.core_type = Some(name_text(self.recording, core).into());
             } else if self.is_operator(id) {
                 kernel.file = Kernel::CPU_FILE.into();
             }
@@ -116,9 +118,11 @@ impl<'a> KernelCode<'a> {
     fn symbol_and_source(&self, id: WorkId) -> (&'a str, Option<&SourceText<'a>>) {
         let (name, source) = match self.recording.get(id) {
             Some(&records::Work::Kernel { name, source }) => (name, source),
-            Some(&(records::Work::CompiledKernel { name, .. } | records::Work::DescribedKernel { name, .. })) => {
-                (name, None)
-            }
+            Some(
+                &(records::Work::CompiledKernel { name, .. }
+                | records::Work::DescribedKernel { name, .. }
+                | records::Work::KernelOnCore { name, .. }),
+            ) => (name, None),
             Some(&records::Work::Operator(operator)) => return (self.operators.name(operator), None),
             _ => return (LOST, None),
         };

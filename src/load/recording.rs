@@ -9,7 +9,7 @@ use super::kernel_code::{KernelCode, SiteSamples};
 use super::operators::{OperatorNames, add_memory, add_operators};
 use super::rows::Rows;
 use super::timeline::add_timeline;
-use crate::profile::{FrameKind, Launches, Process, Profile, Quality, ShapedLaunches, Waits};
+use crate::profile::{ApiCalls, FrameKind, Launches, Process, Profile, Quality, ShapedLaunches, Waits};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Rank, Site};
 use crate::symbols::store::Symbols;
@@ -34,6 +34,7 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     add_launches(profile, &mut rows, &mut code);
     add_shapes(profile, &mut rows, &mut code);
     add_waits(profile, &mut rows);
+    add_api_calls(profile, recording, process);
     add_timeline(profile, rows)
 }
 
@@ -159,6 +160,23 @@ fn add_waits(profile: &mut Profile, rows: &mut Rows) {
             operator.delegated_ns = operator.delegated_ns.saturating_add(sums.ns);
         }
     }
+}
+
+fn add_api_calls(profile: &mut Profile, recording: &Recording, process: usize) {
+    let is_extreme = |key: &Key| matches!(key, Key::ShortestCall(_) | Key::LongestCall(_));
+    let extremes = recording.totals.iter().filter(|(key, _)| is_extreme(key));
+    let extremes_ns: FxHashMap<_, _> = extremes.map(|&(key, sums)| (key, sums.ns)).collect();
+    profile.api_calls.extend(recording.totals.iter().filter_map(|&(key, sums)| {
+        let Key::Calls(name) = key else { return None };
+        Some(ApiCalls {
+            process,
+            name: name_text(recording, name).into(),
+            count: sums.count,
+            host_ns: Some(sums.ns),
+            shortest_ns: extremes_ns.get(&Key::ShortestCall(name)).copied(),
+            longest_ns: extremes_ns.get(&Key::LongestCall(name)).copied(),
+        })
+    }));
 }
 
 pub fn name_text(recording: &Recording, name: NameId) -> &str {

@@ -271,6 +271,11 @@ pub enum Work {
     },
     /// On the processor. Its time is that outside the operators that it calls.
     Operator(OperatorId),
+    /// On a device that has several kinds of core.
+    KernelOnCore {
+        name: NameId,
+        core: NameId,
+    },
 }
 
 /// As a runtime described it through the C API.
@@ -394,6 +399,11 @@ pub enum Key {
     PeakReserved(MemoryPool),
     /// Those of `Launches` that have no times, but a share of their kernel's samples.
     SampledUntimed(Site),
+    /// Host time in one function of a runtime.
+    Calls(NameId),
+    /// Its time is that of one such call, not a sum.
+    ShortestCall(NameId),
+    LongestCall(NameId),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

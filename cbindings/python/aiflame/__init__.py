@@ -43,7 +43,7 @@ def _open_library() -> ctypes.CDLL:
 class _Config(ctypes.Structure):
     _fields_ = [("size", ctypes.c_size_t)] + [
         (option, ctypes.c_char_p)
-        for option in "output start delay duration backends cupti sampling kernel_lines timeline_mb log pytorch".split()  # noqa: SIM905
+        for option in "output start delay duration backends cupti sampling kernel_lines timeline_mb log pytorch mspti".split()  # noqa: SIM905
     ]
 
 
@@ -78,6 +78,7 @@ def profile(
     timeline_mb: int | None = None,
     log: Literal["quiet", "info", "debug"] | None = None,
     pytorch: Literal["on", "off", "shapes"] | None = None,
+    mspti: Literal["auto", "off"] | None = None,
 ) -> Iterator[None]:
     """Records the block, and draws flamegraph.svg in the folder `output`.
 
@@ -86,7 +87,7 @@ def profile(
     """
     if backends is not None and not isinstance(backends, str):
         backends = ",".join(backends)
-    options = output, start, delay, duration, backends, cupti, sampling, kernel_lines, timeline_mb, log, pytorch
+    options = output, start, delay, duration, backends, cupti, sampling, kernel_lines, timeline_mb, log, pytorch, mspti
     config = _Config(ctypes.sizeof(_Config), *(None if value is None else _option_text(value) for value in options))
     _check(_library.aiflame_start(ctypes.byref(config)))
     try:

@@ -1,9 +1,11 @@
 //! One folder a runtime. Each turns its runtime's calls into reports to the recorder.
 
+pub mod ascend;
 pub mod cpu;
 pub mod cuda;
 pub mod described;
 mod handle_map;
+mod hook;
 pub mod level_zero;
 pub mod nvtx;
 pub mod opencl;

@@ -5,6 +5,7 @@
 use std::ffi::CStr;
 
 use object::NativeEndian;
+use rustc_hash::FxHashMap;
 
 use super::dynamic::{Tables, overwrite};
 use super::loader::LoadedModule;
@@ -18,10 +19,10 @@ pub fn function_avma(module: &LoadedModule, name: &CStr) -> Option<u64> {
 
 pub struct Exports<'a> {
     library: &'a LoadedModule,
-    /// The name of each symbol, and the address of its value.
-    symbols: Vec<(&'a [u8], u64)>,
-    /// The library's function, and ours.
-    replaced_avmas: Vec<(u64, u64)>,
+    /// From the name of each symbol to the address of its value.
+    symbols: FxHashMap<&'a [u8], u64>,
+    /// From the library's function to ours.
+    replaced_avmas: FxHashMap<u64, u64>,
 }
 
 impl<'a> Exports<'a> {
@@ -33,11 +34,15 @@ impl<'a> Exports<'a> {
         let symbols = tables.iter().flat_map(Tables::exports).filter_map(|(name, symbol)| {
             Some((CStr::from_bytes_until_nul(name).ok()?.to_bytes(), (&raw const symbol.st_value).addr() as u64))
         });
-        Self { library, symbols: symbols.collect(), replaced_avmas: Vec::new() }
+        Self { library, symbols: symbols.collect(), replaced_avmas: FxHashMap::default() }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.symbols.keys().filter_map(|name| str::from_utf8(name).ok())
     }
 
     fn value_avma(&self, name: &str) -> Option<u64> {
-        self.symbols.iter().find(|(its_name, _)| *its_name == name.as_bytes()).map(|&(_, value_avma)| value_avma)
+        self.symbols.get(name.as_bytes()).copied()
     }
 
     pub fn function_avma(&self, name: &str) -> Option<u64> {
@@ -49,7 +54,7 @@ impl<'a> Exports<'a> {
     /// False if the library lacks the function, or the system forbids the change.
     pub fn replace(&mut self, name: &str, ours_avma: u64) -> bool {
         let Some((value_avma, its_avma)) = self.value_avma(name).zip(self.function_avma(name)) else { return false };
-        self.replaced_avmas.push((its_avma, ours_avma));
+        self.replaced_avmas.insert(its_avma, ours_avma);
         // SAFETY: the word is the symbol's value, to which the loader adds the bias.
         unsafe { overwrite(self.library, value_avma, ours_avma.wrapping_sub(self.library.bias)) }
     }
@@ -65,7 +70,7 @@ impl<'a> Exports<'a> {
             unsafe {
                 for (_, slot_avma) in Tables::of(&module).iter().flat_map(Tables::imports) {
                     let bound_avma = *(slot_avma as *const u64);
-                    if let Some(&(_, ours_avma)) = self.replaced_avmas.iter().find(|&&(its, _)| its == bound_avma) {
+                    if let Some(&ours_avma) = self.replaced_avmas.get(&bound_avma) {
                         overwrite(&module, slot_avma, ours_avma);
                     }
                 }

@@ -12,7 +12,8 @@ use crate::attribution::drains::Code;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::shield::{self, lock};
 use crate::recording::records::{
-    Caller, CodeLocation, Frame, Key, Loss, OriginKind, SampleKind, Site, StackId, StreamId, Sums, WorkId,
+    Caller, CodeLocation, Frame, Key, Loss, OperatorId, OriginKind, SampleKind, Site, StackId, StreamId, Sums,
+    ThreadId, WorkId,
 };
 
 /// With this many messages queued, the collector is woken ahead of its time. Each round finds its caches cold.
@@ -48,6 +49,28 @@ pub struct Submission {
     pub bytes: u64,
     /// `None` if the runtime gave nothing to time the launch by.
     pub ticket: Option<Ticket>,
+}
+
+/// Whom work is charged to, and since when it has been waiting.
+#[derive(Clone, Copy)]
+pub struct Submitter {
+    pub caller: Caller,
+    pub submit_ns: u64,
+}
+
+/// An operator that left its launch to another thread.
+#[derive(Clone, Copy)]
+pub struct Handover {
+    pub operator: OperatorId,
+    pub thread: ThreadId,
+    pub time_ns: u64,
+}
+
+impl Handover {
+    /// By this thread, now.
+    pub fn of(operator: OperatorId) -> Self {
+        Self { operator, thread: Producer::current().thread(), time_ns: monotonic_ns() }
+    }
 }
 
 /// One call of the program's into a runtime. It begins before the call is forwarded.
@@ -92,43 +115,81 @@ impl Call {
     /// call also waited for it.
     #[inline]
     pub fn issued(self, correlation: u32, what: Issued, blocked: bool) {
+        let (end_ns, submitter) = (self.returned(), self.submitter());
         let may_have_blocked = matches!(what, Issued::Transfer) && !blocked;
-        let end_ns = (blocked || may_have_blocked).then(monotonic_ns);
-        let caller = self.producer.caller(self.name);
-        let returned_ns = end_ns.filter(|_| may_have_blocked).unwrap_or(0);
-        self.producer.send(Message::Issue(Issue { correlation, caller, what, submit_ns: self.start_ns, returned_ns }));
-        if let Some(end_ns) = end_ns.filter(|_| blocked) {
-            self.send_wait(caller, end_ns);
+        self.send_issue(submitter, correlation, what, if may_have_blocked { end_ns } else { 0 });
+        if blocked {
+            self.send_wait(submitter.caller, end_ns);
         }
     }
 
     /// The runtime accepted work, and if `blocked`, the call also waited for it.
     #[inline]
     pub fn submitted(self, submissions: impl IntoIterator<Item = Submission>, blocked: bool) {
-        let end_ns = blocked.then(monotonic_ns);
-        let caller = self.producer.caller(self.name);
-        submissions.into_iter().for_each(|submission| self.send_launch(caller, submission));
-        if let Some(end_ns) = end_ns {
-            self.send_wait(caller, end_ns);
+        let (end_ns, submitter) = (self.returned(), self.submitter());
+        submissions.into_iter().for_each(|submission| self.send_launch(submitter, submission));
+        if blocked {
+            self.send_wait(submitter.caller, end_ns);
         }
     }
 
     /// The same for work that other stacks had prepared.
     pub fn replayed(self, submissions: impl Iterator<Item = (Submission, OriginKind, StackId)>, blocked: bool) {
-        let end_ns = blocked.then(monotonic_ns);
-        let caller = self.producer.caller(self.name);
+        let (end_ns, Submitter { caller, submit_ns }) = (self.returned(), self.submitter());
         for (submission, kind, origin) in submissions {
             let stack = self.producer.extended(caller.stack, Frame::Origin(kind, origin));
-            self.send_launch(Caller { stack, ..caller }, submission);
+            self.send_launch(Submitter { caller: Caller { stack, ..caller }, submit_ns }, submission);
         }
-        if let Some(end_ns) = end_ns {
+        if blocked {
             self.send_wait(caller, end_ns);
         }
     }
 
+    /// For a backend that has work of its own to do before it forwards the call.
+    pub fn restart(&mut self) {
+        self.start_ns = monotonic_ns();
+    }
+
+    pub fn start_ns(&self) -> u64 {
+        self.start_ns
+    }
+
+    /// Counts the call among those of its function, and returns the time. The steps that follow are for a backend
+    /// that needs them apart.
     #[inline]
-    fn send_launch(&self, caller: Caller, Submission { stream, work, code, bytes, ticket }: Submission) {
-        let Self { producer, runs_kernels, start_ns: submit_ns, .. } = *self;
+    pub fn returned(&self) -> u64 {
+        let end_ns = monotonic_ns();
+        self.producer.add_call_time(self.name, end_ns - self.start_ns);
+        end_ns
+    }
+
+    #[inline]
+    pub fn submitter(&self) -> Submitter {
+        Submitter { caller: self.producer.caller(self.name), submit_ns: self.start_ns }
+    }
+
+    /// The operator, then the frames of `route`, then this call.
+    pub fn submitter_behind(&self, Handover { operator, thread, time_ns }: Handover, route: StackId) -> Submitter {
+        let call = self.producer.call_times.name_id(self.name, self.producer.recorder).map(Frame::RuntimeCall);
+        let frames = call.into_iter().chain([Frame::InOperator(operator)]);
+        let stack = frames.fold(route, |stack, frame| self.producer.extended(stack, frame));
+        Submitter { caller: Caller { stack, thread }, submit_ns: time_ns }
+    }
+
+    #[inline]
+    pub fn send_issue(
+        &self,
+        Submitter { caller, submit_ns }: Submitter,
+        correlation: u32,
+        what: Issued,
+        returned_ns: u64,
+    ) {
+        self.producer.send(Message::Issue(Issue { correlation, caller, what, submit_ns, returned_ns }));
+    }
+
+    #[inline]
+    pub fn send_launch(&self, submitter: Submitter, Submission { stream, work, code, bytes, ticket }: Submission) {
+        let (&Self { producer, runs_kernels, .. }, Submitter { caller, submit_ns }) = (self, submitter);
         producer.recorder.prepare_to_poll();
         if runs_kernels && stream.sampled_by() == SampledBy::Host {
             producer.recorder.sample_host();
@@ -153,11 +214,11 @@ impl Call {
     }
 
     pub fn waited(self) {
-        let end_ns = monotonic_ns();
+        let end_ns = self.returned();
         self.send_wait(self.producer.caller(self.name), end_ns);
     }
 
-    fn send_wait(&self, caller: Caller, end_ns: u64) {
+    pub fn send_wait(&self, caller: Caller, end_ns: u64) {
         self.producer.send(Message::Wait { caller, start_ns: self.start_ns, duration_ns: end_ns - self.start_ns });
         let recorder = self.producer.recorder;
         if recorder.runtimes_closing.load(Ordering::Relaxed) {

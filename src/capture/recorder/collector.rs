@@ -125,7 +125,7 @@ impl Rounds {
         while let Ok((request, reply)) = self.inbox.try_recv() {
             if request == Request::Open && !self.output.is_current() {
                 self.round(true);
-                self.recorder.ledger.for_collector().start_afresh();
+                self.recorder.ledger.for_collector().start_afresh(&self.recorder.producers);
                 *lock(&self.recorder.pauses) = window::Pauses::default();
                 self.recorder.recording_number.fetch_add(1, Ordering::Relaxed);
                 self.output.close();

@@ -108,6 +108,7 @@ impl Ledger {
             for (key, sums) in overflow {
                 self.books.totals.add(key, sums);
             }
+            producer.call_times.enter(&mut self.books.totals);
         }
     }
 
@@ -202,7 +203,8 @@ impl Ledger {
     }
 
     /// For another recording. Launches that are still running stay untimed in the one before.
-    pub(super) fn start_afresh(&mut self) {
+    pub(super) fn start_afresh(&mut self, producers: &Producers) {
+        producers.all().iter().for_each(|producer| producer.call_times.forget_extremes());
         for backlog in std::mem::take(self).backlogs.into_values() {
             backlog.launches.into_iter().for_each(|unfinished| backlog.stream.release(unfinished.ticket));
         }

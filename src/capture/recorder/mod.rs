@@ -6,6 +6,7 @@
 //! activity is a [`Tracer`] instead of a set of streams.
 
 mod call;
+mod call_times;
 mod catalog;
 mod collector;
 mod ledger;
@@ -29,7 +30,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-pub use call::{Call, Submission, note_device_use, uses_device};
+pub use call::{Call, Handover, Submission, Submitter, note_device_use, uses_device};
 
 use self::catalog::Catalog;
 use self::collector::Collector;

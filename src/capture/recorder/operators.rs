@@ -132,8 +132,9 @@ impl ThreadOperators {
     }
 }
 
-pub fn is_in_any() -> bool {
-    Producer::existing().is_some_and(|producer| producer.operators.innermost().is_some())
+#[inline]
+pub fn innermost() -> Option<OperatorId> {
+    Producer::existing()?.operators.innermost()
 }
 
 /// The present stack, with its ranges and operators.

@@ -40,10 +40,16 @@ pub enum Backend {
     /// Where it is not named, it is on if there is no accelerator.
     Cpu,
     LevelZero,
+    Ascend,
 }
 
-const BACKENDS: [(&str, Backend); 4] =
-    [("opencl", Backend::OpenCl), ("cuda", Backend::Cuda), ("cpu", Backend::Cpu), ("level-zero", Backend::LevelZero)];
+const BACKENDS: [(&str, Backend); 5] = [
+    ("opencl", Backend::OpenCl),
+    ("cuda", Backend::Cuda),
+    ("cpu", Backend::Cpu),
+    ("level-zero", Backend::LevelZero),
+    ("ascend", Backend::Ascend),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PyTorch {
@@ -73,6 +79,7 @@ pub struct Options {
     pub timeline_mb: u64,
     pub log: Level,
     pub pytorch: PyTorch,
+    pub uses_mspti: bool,
 }
 
 impl Default for Options {
@@ -90,6 +97,7 @@ impl Default for Options {
             timeline_mb: 64,
             log: Level::Info,
             pytorch: PyTorch::On,
+            uses_mspti: true,
         }
     }
 }
@@ -106,7 +114,7 @@ pub struct Declaration {
 
 pub const OUTPUT_VARIABLE: &str = "AIFLAME_OUTPUT";
 
-pub static DECLARATIONS: [Declaration; 11] = [
+pub static DECLARATIONS: [Declaration; 12] = [
     Declaration {
         flag: "output",
         short_flag: Some('o'),
@@ -149,7 +157,7 @@ pub static DECLARATIONS: [Declaration; 11] = [
         short_flag: None,
         variable: "AIFLAME_BACKENDS",
         value_name: "LIST",
-        help: "The runtimes to record, separated by commas: opencl, level-zero, cuda, cpu [default: all, but cpu only without an accelerator]",
+        help: "The runtimes to record, separated by commas: opencl, level-zero, cuda, ascend, cpu [default: all, but cpu only without an accelerator]",
         set: |options, value| {
             let names = value.to_string_lossy();
             let backends: Result<_, _> = names.split(',').map(|name| one_of(name.as_ref(), &BACKENDS)).collect();
@@ -221,6 +229,14 @@ pub static DECLARATIONS: [Declaration; 11] = [
             let choices = [("on", PyTorch::On), ("off", PyTorch::Off), ("shapes", PyTorch::Shapes)];
             one_of(value, &choices).map(|choice| options.pytorch = choice)
         },
+    },
+    Declaration {
+        flag: "mspti",
+        short_flag: None,
+        variable: "AIFLAME_MSPTI",
+        value_name: "WHEN",
+        help: "Time Ascend's kernels with MSPTI: auto for wherever it works, or off to time each call with events [default: auto]",
+        set: |options, value| one_of(value, &[("auto", true), ("off", false)]).map(|uses| options.uses_mspti = uses),
     },
 ];
 

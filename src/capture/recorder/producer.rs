@@ -9,6 +9,7 @@ use crossbeam::utils::CachePadded;
 use rustc_hash::FxHashMap;
 
 use super::Recorder;
+use super::call_times::CallTimes;
 use super::catalog::Catalog;
 use super::messages::Message;
 use super::operators::ThreadOperators;
@@ -48,6 +49,7 @@ pub struct Producer {
     pub launching_since_ns: CachePadded<AtomicU64>,
     pub ranges: ThreadRanges,
     pub operators: ThreadOperators,
+    pub call_times: CallTimes,
     thread: AtomicU32,
     /// Out of reach when a signal handler launches in the middle of a launch.
     namer: Unshared<Option<Namer>>,
@@ -161,6 +163,12 @@ impl Producer {
         read.unwrap_or(self.unread_stack)
     }
 
+    /// Under the namer's guard, because a new name needs the catalog.
+    #[inline]
+    pub fn add_call_time(&self, name: &'static str, duration_ns: u64) {
+        self.namer.with(|_| self.call_times.add(name, duration_ns, self.recorder));
+    }
+
     pub fn extended(&self, stack: StackId, frame: Frame) -> StackId {
         self.with_namer(|namer| namer.extend(stack, frame, &self.recorder.catalog)).unwrap_or(stack)
     }
@@ -200,9 +208,10 @@ impl Producers {
         }
 
         let (queue, inbox) = rtrb::RingBuffer::new(QUEUE_MESSAGES);
-        // SAFETY: other threads see a producer only for its inbox, overflow, marks and ranges, until it is idle.
-        let (outbox, namer, operators) =
-            unsafe { (Unshared::new(Outbox { queue, sent: 0 }), Unshared::new(None), ThreadOperators::new()) };
+        // SAFETY: other threads see a producer only for its inbox, overflow, marks, ranges and times, until it is idle.
+        let (outbox, namer, operators, call_times) = unsafe {
+            (Unshared::new(Outbox { queue, sent: 0 }), Unshared::new(None), ThreadOperators::new(), CallTimes::new())
+        };
         let producer = Box::leak(Box::new(Producer {
             recorder,
             fork_generation: fork::generation(),
@@ -212,6 +221,7 @@ impl Producers {
             launching_since_ns: CachePadded::default(),
             ranges: ThreadRanges::default(),
             operators,
+            call_times,
             thread: AtomicU32::default(),
             namer,
             unread_stack: recorder.define(Stack { caller: None, frame: Frame::Truncated }),

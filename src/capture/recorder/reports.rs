@@ -22,6 +22,8 @@ const SECOND_NS: u64 = 1_000_000_000;
 const MAX_PENDING: usize = 1 << 18;
 /// How long a call that can have many reports is remembered after its latest.
 const LINGER_NS: u64 = 30 * SECOND_NS;
+/// The same for a few kernels in a row. Every launch of a program may be such a call, and each round looks at them all.
+const BRIEF_LINGER_NS: u64 = 5 * SECOND_NS;
 /// A report can overtake its call, whose thread has yet to return from the runtime.
 const OVERTAKING_NS: u64 = SECOND_NS;
 /// The reports of one call may come in two rounds.
@@ -49,6 +51,8 @@ pub enum Issued {
     Kernel(Kernel),
     /// Any number of kernels and transfers. The work stands for them until the first report.
     Batch(WorkId),
+    /// A few kernels that run one after another. With no work to stand for them, there may be none.
+    Few(Option<WorkId>),
     Transfer,
 }
 
@@ -64,8 +68,19 @@ pub struct Issue {
 
 #[derive(Clone, Copy)]
 pub enum Ran {
-    Kernel { kernel: Kernel, shape: Shape },
-    Transfer { transfer: Transfer, bytes: u64 },
+    Kernel {
+        kernel: Kernel,
+        shape: Shape,
+    },
+    Transfer {
+        transfer: Transfer,
+        bytes: u64,
+    },
+    /// A kernel of which nothing more is known. It has bytes if it exchanges them with other ranks.
+    Plain {
+        work: WorkId,
+        bytes: u64,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +125,17 @@ struct Pending {
     touched_ns: u64,
 }
 
+impl Pending {
+    fn has_report(&self) -> bool {
+        self.unreported.is_none() && self.touched_ns != self.issue.submit_ns
+    }
+
+    fn expiry_ns(&self) -> u64 {
+        let is_nearly_done = matches!(self.issue.what, Issued::Few(_)) && self.has_report();
+        self.touched_ns + if is_nearly_done { BRIEF_LINGER_NS } else { LINGER_NS }
+    }
+}
+
 #[derive(Default)]
 pub struct Correlator {
     pending: FxHashMap<u32, Pending>,
@@ -126,12 +152,12 @@ pub struct Correlator {
 impl Correlator {
     pub(super) fn issued(&mut self, issue: Issue, books: &mut Books) {
         let unreported = match issue.what {
-            Issued::Kernel(Kernel { work, .. }) | Issued::Batch(work) => {
+            Issued::Kernel(Kernel { work, .. }) | Issued::Batch(work) | Issued::Few(Some(work)) => {
                 self.launches_since_report += 1;
                 Some(books.totals.add(Key::Unreported { caller: issue.caller, work }, Sums::count(1)))
             }
             // An empty copy, or one within the host, has no report.
-            Issued::Transfer => None,
+            Issued::Transfer | Issued::Few(None) => None,
         };
         if self.pending.len() >= MAX_PENDING {
             let mut times_ns: Vec<_> = self.pending.values().map(|pending| pending.touched_ns).collect();
@@ -142,9 +168,8 @@ impl Correlator {
     }
 
     pub(super) fn awaits_reports(&self) -> bool {
-        self.pending
-            .values()
-            .any(|pending| pending.unreported.is_some() || pending.touched_ns == pending.issue.submit_ns)
+        let is_expected = |pending: &&Pending| !matches!(pending.issue.what, Issued::Few(None));
+        self.pending.values().filter(is_expected).any(|pending| !pending.has_report())
     }
 
     /// Every run that began before the returned time has been reported.
@@ -166,7 +191,7 @@ impl Correlator {
         books.totals.count_loss(Loss::DroppedSamples, reports.dropped_samples);
         books.totals.count_loss(Loss::UnmatchedSamples, reports.unmatched_samples);
 
-        self.pending.retain(|_, pending| pending.unreported.is_some() || pending.touched_ns + LINGER_NS > now_ns);
+        self.pending.retain(|_, pending| pending.unreported.is_some() || pending.expiry_ns() > now_ns);
         let unreported = || self.pending.values().filter(|pending| pending.unreported.is_some());
         let earliest_ns = unreported().map(|pending| pending.issue.submit_ns).min().unwrap_or(now_ns);
         let is_silent =
@@ -202,6 +227,7 @@ impl Correlator {
         }
         let (work, bytes) = match what {
             Ran::Kernel { kernel, .. } => (kernel.work, 0),
+            Ran::Plain { work, bytes } => (work, bytes),
             Ran::Transfer { transfer, bytes } => {
                 (*self.transfers.entry(transfer).or_insert_with(|| recorder.define(Work::Transfer(transfer))), bytes)
             }
@@ -217,7 +243,7 @@ impl Correlator {
         let (submit_ns, delay_ns) = (issue.submit_ns, start_ns.saturating_sub(issue.submit_ns));
         let shaped = match what {
             Ran::Kernel { shape, .. } => self.shape_row(activity.device, work, shape, recorder, books),
-            Ran::Transfer { .. } => None,
+            Ran::Transfer { .. } | Ran::Plain { .. } => None,
         };
         match shaped {
             Some((shape, row)) => {
@@ -240,7 +266,7 @@ impl Correlator {
             Ran::Transfer { transfer: Transfer::DeviceToHost, .. } if start_ns < issue.returned_ns => {
                 books.waited(issue.caller, submit_ns, issue.returned_ns - submit_ns);
             }
-            Ran::Transfer { .. } => {}
+            Ran::Transfer { .. } | Ran::Plain { .. } => {}
         }
     }
 

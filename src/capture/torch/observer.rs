@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::api::{Api, Callbacks, Record, Scope};
 use super::{Torch, annotations, backward, follow_window, torch};
-use crate::capture::backends::cpu;
+use crate::capture::backends::{ascend, cpu};
 use crate::capture::guest::shield::{contained, has_failed};
 use crate::capture::recorder::operators::{self, Beginning};
 use crate::capture::recorder::window;
@@ -57,7 +57,8 @@ extern "C" fn on_function(context: &mut usize, record: Record) -> &mut usize {
 #[inline]
 fn begin_function(record: Record, torch: &Torch) -> Option<()> {
     follow_window();
-    let is_outermost = !operators::is_in_any();
+    let parent = operators::innermost();
+    let is_outermost = parent.is_none();
     // On a thread of the pool, it is a piece of the operator that the pool works for.
     (!is_outermost || !torch.api.in_parallel_region()).then_some(())?;
     let (role, name) = (cpu::role()?, torch.api.name(&record));
@@ -67,6 +68,7 @@ fn begin_function(record: Record, torch: &Torch) -> Option<()> {
     let operator =
         operators::begin(&Beginning { key: record.avma(), name: Some(name), inputs: inputs.as_ref(), backward, role })?;
     backward::remember_forward(record, operator, torch);
+    ascend::on_operator(name, operator, parent);
     Some(())
 }
 

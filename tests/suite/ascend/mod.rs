@@ -1,1 +1,7 @@
-//! The Ascend backend, on a test library.
+//! The Ascend backend, on test libraries that stand in for CANN's.
+
+mod life;
+mod models;
+mod queue;
+pub mod toolkit;
+pub mod work;

@@ -6,10 +6,9 @@ use std::sync::OnceLock;
 /// Any Level Zero object. The functions below take only handles that the driver has accepted or returned, and that
 /// the program has not destroyed since.
 pub type Handle = usize;
-pub type Status = u32;
+pub use crate::capture::backends::hook::{SUCCESS, Status};
 pub type Pointer = *const c_void;
 
-pub const SUCCESS: Status = 0;
 pub const NOT_READY: Status = 1;
 const QUERY_TRUE: Status = 0x7800_0022;
 const QUERY_FALSE: Status = 0x7800_0023;

@@ -3,8 +3,8 @@
 use super::api::{self, Handle, Pointer, Region, Sides};
 use super::append::Append;
 use super::append::What::{Kernel, Kernels, Other, Reset, Transfer};
-use super::hook::hooks;
 use super::memory::Movement::{BetweenImages, Copy, Fill, ImageAndMemory, Rectangle};
+use crate::capture::backends::hook::hooks;
 
 /// Each of these begins with a list and has an event, which a wait list may follow.
 macro_rules! append_hooks {

@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::api::{Handle, LOADER, Loader, SUCCESS};
-use super::hook::{Hook, hooks, noting};
 use super::{append_hooks, event_hooks, graphs, kernels, list_hooks, memory};
+use crate::capture::backends::hook::{Hook, hooks, noting};
 use crate::capture::guest::exports::Exports;
 use crate::capture::guest::loader::LoadedModule;
 use crate::capture::guest::{imports, log};

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::api::{self, Handle, Pointer, PoolDescription, SUCCESS, Typed};
 use super::events::{Event, Timestamps, Traits};
-use super::hook::{hooks, noting};
 use super::lender::Lender;
+use crate::capture::backends::hook::{hooks, noting};
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
 

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rustc_hash::FxHashMap;
 
 use super::api::{Handle, Pointer, Status, ze};
-use super::hook::{hooks, noting};
 use super::lists::{Step, replay};
+use crate::capture::backends::hook::{hooks, noting};
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
 

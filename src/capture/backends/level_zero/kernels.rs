@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::api::{Handle, KernelDescription, Typed, ze};
 use super::devices::Device;
-use super::hook::{hooks, noting};
 use crate::attribution::drains::Code;
 use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::backends::hook::{hooks, noting};
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};

@@ -3,10 +3,10 @@
 use super::api::{self, Handle, ListDescription, Pointer, QueueDescription, Status, Typed, ze};
 use super::events::Event;
 use super::graphs;
-use super::hook::{hooks, noting};
 use super::kernels::Kernel;
 use super::lists::{Effect, List, Step, replay};
 use super::queues::Queue;
+use crate::capture::backends::hook::{hooks, noting};
 use crate::capture::guest::shield::contained;
 use crate::capture::recorder::options::Backend;
 use crate::capture::recorder::{Call, Recorder, window};

@@ -1,9 +1,9 @@
 //! The direction and size of each copy and fill.
 
 use super::api::{Handle, ImageDescription, Pointer, Region, Typed, ze};
-use super::hook::{hooks, noting};
 use super::lists::Command;
 use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::backends::hook::{hooks, noting};
 use crate::capture::backends::transfer_work;
 use crate::capture::guest::fork::PerProcess;
 use crate::profile::Transfer;

@@ -8,7 +8,6 @@ mod devices;
 mod event_hooks;
 mod events;
 mod graphs;
-mod hook;
 mod kernels;
 mod lender;
 mod list_hooks;

@@ -2,8 +2,11 @@
 
 use std::sync::OnceLock;
 
-use super::api::{SUCCESS, Status};
 use crate::capture::guest::shield::contained;
+
+/// What each function of these runtimes returns.
+pub type Status = u32;
+pub const SUCCESS: Status = 0;
 
 pub struct Hook {
     pub name: &'static str,
@@ -31,8 +34,8 @@ pub fn noting<T>(status: Status, note: impl FnOnce() -> T) -> Status {
 /// and its name.
 macro_rules! hooks {
     ($list:ident, |$next:ident, $api:ident| $(fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $body:block)*) => {
-        pub(super) static $list: &[$crate::capture::backends::level_zero::hook::Hook] = &[$({
-            use $crate::capture::backends::level_zero::api::Status;
+        pub static $list: &[$crate::capture::backends::hook::Hook] = &[$({
+            use $crate::capture::backends::hook::Status;
 
             static TARGET: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
 
@@ -47,7 +50,7 @@ macro_rules! hooks {
                 $body
             }
 
-            $crate::capture::backends::level_zero::hook::Hook {
+            $crate::capture::backends::hook::Hook {
                 name: stringify!($name),
                 target: &TARGET,
                 entry_point: || entry_point as *const () as u64,

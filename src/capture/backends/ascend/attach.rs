@@ -1,0 +1,123 @@
+//! Puts the hooks in place as each of CANN's libraries appears.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{aclnn, api, collective_hooks, copy_hooks, launch_hooks, memory, model_hooks, mspti, stream_hooks};
+use crate::capture::backends::hook::Hook;
+use crate::capture::guest::exports::Exports;
+use crate::capture::guest::loader::LoadedModule;
+use crate::capture::guest::shield::lock;
+use crate::capture::guest::{imports, log};
+
+pub const LIBRARY_NAME: &str = "libascendcl.so";
+const RUNTIME_PREFIXES: [&str; 5] = [LIBRARY_NAME, "libacl_", "libruntime.so", "libhccl.so", "libhcomm.so"];
+const PROFILER_PREFIXES: [&str; 2] = ["libmsprofiler.so", mspti::LIBRARY_NAME];
+const CAME_LATE: &str = "the program opened Ascend's libraries before aiflame was loaded, so its launches may go unseen. \
+    Preload, link or import aiflame first";
+const UNSEEN: &str = "Ascend is not recorded: aiflame did not learn of its loading. Open aiflame with RTLD_GLOBAL, and \
+    build the program without -pg";
+const FORBIDDEN: &str = "Ascend is not recorded: the system forbids changing its libraries' symbols in memory";
+
+static IS_ARMED: AtomicBool = AtomicBool::new(false);
+static CAME_AFTER_LOOKUPS: AtomicBool = AtomicBool::new(false);
+/// Ours can be constructed ahead of a library, which then comes here a second time.
+static ATTACHED_BIASES: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Runtime,
+    Operators,
+    /// MSPTI also has stand-ins of its own for the runtime's functions, which lead to ours.
+    Profiler,
+}
+
+impl Kind {
+    fn of(library: &LoadedModule) -> Option<Self> {
+        let name = library.file_name();
+        let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        match () {
+            () if is_among(&RUNTIME_PREFIXES) => Some(Self::Runtime),
+            () if is_among(&PROFILER_PREFIXES) => Some(Self::Profiler),
+            () => (name.contains("opapi") || is_among(&["libaclnn"])).then_some(Self::Operators),
+        }
+    }
+
+    fn hooks(self) -> Vec<&'static Hook> {
+        match self {
+            Self::Runtime => {
+                let work = [launch_hooks::HOOKS, copy_hooks::HOOKS, collective_hooks::HOOKS, model_hooks::HOOKS];
+                work.into_iter().chain([stream_hooks::HOOKS, memory::HOOKS]).flatten().collect()
+            }
+            Self::Operators => Vec::new(),
+            Self::Profiler => mspti::HOOKS.iter().collect(),
+        }
+    }
+}
+
+/// Only from the library's constructor.
+pub fn arm() {
+    IS_ARMED.store(true, Ordering::Relaxed);
+    if LoadedModule::with_file_name_prefix(RUNTIME_PREFIXES[2]).is_none() {
+        return;
+    }
+    // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
+    let is_linked = unsafe { imports::is_linked_to(LIBRARY_NAME) || imports::is_linked_to("libacl_rt.so") };
+    // Whoever opened it has the addresses of its functions where we cannot find them, as PyTorch's plug-in has of most.
+    let has_plug_in = LoadedModule::with_file_name_prefix("libtorch_npu.so").is_some();
+    let is_opened = LoadedModule::with_file_name_prefix(LIBRARY_NAME).is_some() && !is_linked;
+    CAME_AFTER_LOOKUPS.store(is_opened || has_plug_in, Ordering::Relaxed);
+    // Of two libraries with one function, the later is the one that the other leads to.
+    LoadedModule::all().collect::<Vec<_>>().iter().rev().for_each(on_library_init);
+}
+
+pub fn on_library_init(library: &LoadedModule) {
+    if IS_ARMED.load(Ordering::Relaxed)
+        && let Some(kind) = Kind::of(library)
+        && !lock(&ATTACHED_BIASES).contains(&library.bias)
+    {
+        attach(library, kind);
+    }
+}
+
+#[inline]
+pub fn is_attached() -> bool {
+    api::runtime_avma().is_some()
+}
+
+pub fn complain_if_missed() {
+    if CAME_AFTER_LOOKUPS.load(Ordering::Relaxed) {
+        log::info(CAME_LATE);
+    } else if IS_ARMED.load(Ordering::Relaxed)
+        && !is_attached()
+        && LoadedModule::with_file_name_prefix(LIBRARY_NAME).is_some()
+    {
+        log::info(UNSEEN);
+    }
+}
+
+fn attach(library: &LoadedModule, kind: Kind) {
+    // SAFETY: constructors are running, so the library has been relocated. It is held below if we keep any of it.
+    let mut exports = unsafe { Exports::of(library) };
+    let has_news = match kind {
+        Kind::Runtime => api::learn(|name| exports.function_avma(name)),
+        Kind::Profiler => mspti::learn(|name| exports.function_avma(name)),
+        Kind::Operators => false,
+    };
+    let wrapped = |hook: &Hook| Some((hook.name, hook.wrap(exports.function_avma(hook.name)?)?));
+    let mut replacements: Vec<_> = kind.hooks().into_iter().filter_map(wrapped).collect();
+    if kind == Kind::Operators {
+        replacements = aclnn::wrap_all(&exports);
+    }
+    // A name such as `libruntime.so` may be anybody's.
+    if !has_news && replacements.is_empty() {
+        return;
+    }
+    library.keep_for_good();
+    lock(&ATTACHED_BIASES).push(library.bias);
+    if !replacements.into_iter().all(|(name, ours_avma)| exports.replace(name, ours_avma)) {
+        return log::info(FORBIDDEN);
+    }
+    // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
+    unsafe { exports.rebind_importers() };
+}

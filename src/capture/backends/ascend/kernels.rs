@@ -1,0 +1,49 @@
+//! The names of kernels.
+
+use std::sync::{PoisonError, RwLock};
+
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::api::{self, Handle};
+use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::guest::fork::PerProcess;
+use crate::capture::recorder::Recorder;
+use crate::recording::records::{Name, Work, WorkId};
+
+static WORKS: PerProcess<RwLock<FxHashMap<u64, WorkId>>> = PerProcess::new();
+static REGISTERED: PerProcess<HandleMap<Box<[u8]>>> = PerProcess::new();
+
+/// Where a launch's name is to be found.
+#[derive(Clone, Copy)]
+pub enum Naming<'a> {
+    Text(&'a [u8]),
+    Function(Handle),
+    /// What the program registered a kernel under.
+    Stub(Handle),
+}
+
+impl Naming<'_> {
+    pub fn with_name<T>(self, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        match self {
+            Self::Text(name) => Some(read(name)),
+            Self::Function(function) => api::with_function_name(function, read),
+            Self::Stub(stub) => REGISTERED.get().get(stub).map(|name| read(name)),
+        }
+    }
+}
+
+pub fn register(stub: Handle, name: &[u8]) {
+    REGISTERED.get().insert(stub, name.into());
+}
+
+pub fn work_named(name: &[u8]) -> WorkId {
+    let hash = xxh3_64(name);
+    let known = WORKS.get().read().unwrap_or_else(PoisonError::into_inner).get(&hash).copied();
+    known.unwrap_or_else(|| {
+        let name = Recorder::get().define(Name(String::from_utf8_lossy(name).into()));
+        let work = Recorder::get().define(Work::DescribedKernel { name, file: None });
+        WORKS.get().write().unwrap_or_else(PoisonError::into_inner).insert(hash, work);
+        work
+    })
+}

@@ -1,0 +1,96 @@
+//! Device memory, as the runtime hands it out. A framework's cache takes it in large pieces.
+
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+
+use super::api::{self, Handle, Pointer, Status};
+use super::submit::{is_recorded, without_work};
+use crate::capture::backends::hook::{hooks, noting};
+use crate::capture::guest::fork::PerProcess;
+use crate::capture::guest::shield::{contained, lock};
+use crate::capture::recorder::operators;
+use crate::profile::MemoryPool;
+
+/// PyTorch's number for the one kind of device that a plug-in may add.
+const DEVICE_TYPE: i8 = 20;
+
+/// Kept outside the window too, so that totals are right inside it.
+static BLOCKS: PerProcess<Mutex<Blocks>> = PerProcess::new();
+
+#[derive(Default)]
+struct Blocks {
+    /// By address, or by the handle of physical memory.
+    live: FxHashMap<Pointer, (MemoryPool, i64)>,
+    total_bytes: FxHashMap<MemoryPool, u64>,
+}
+
+fn changed(pool: MemoryPool, block: Pointer, bytes: i64) {
+    let total_bytes = {
+        let mut blocks = lock(BLOCKS.get());
+        let total_bytes = blocks.total_bytes.entry(pool).or_default();
+        *total_bytes = total_bytes.saturating_add_signed(bytes);
+        *total_bytes
+    };
+    if is_recorded() {
+        operators::memory_changed(pool, block as u64, bytes, total_bytes, 0);
+    }
+}
+
+fn allocate(api: &'static str, block: *const Pointer, bytes: usize, next: impl FnOnce() -> Status) -> Status {
+    noting(without_work(api, next), || {
+        let pool = MemoryPool { device_type: DEVICE_TYPE, device_index: api::current_device()? as i8 };
+        // SAFETY: CANN has just written it.
+        let (block, bytes) = (unsafe { *block }, bytes as i64);
+        // A reset of the device frees its blocks without a word.
+        let stale = lock(BLOCKS.get()).live.insert(block, (pool, bytes));
+        stale.inspect(|&(pool, bytes)| changed(pool, block, -bytes));
+        changed(pool, block, bytes);
+        Some(())
+    })
+}
+
+/// Noted beforehand, since another thread may get the same address at once.
+fn free(api: &'static str, block: Pointer, next: impl FnOnce() -> Status) -> Status {
+    contained(|| {
+        let freed = lock(BLOCKS.get()).live.remove(&block);
+        freed.map(|(pool, bytes)| changed(pool, block, -bytes))
+    });
+    without_work(api, next)
+}
+
+hooks! {
+    HOOKS, |next, api|
+
+    fn aclrtMalloc(block: *mut Pointer, bytes: usize, policy: u32) {
+        allocate(api, block, bytes, || next(block, bytes, policy))
+    }
+
+    fn aclrtMallocAlign32(block: *mut Pointer, bytes: usize, policy: u32) {
+        allocate(api, block, bytes, || next(block, bytes, policy))
+    }
+
+    fn aclrtMallocCached(block: *mut Pointer, bytes: usize, policy: u32) {
+        allocate(api, block, bytes, || next(block, bytes, policy))
+    }
+
+    fn aclrtMallocWithCfg(block: *mut Pointer, bytes: usize, policy: u32, options: Pointer) {
+        allocate(api, block, bytes, || next(block, bytes, policy, options))
+    }
+
+    fn aclrtMallocPhysical(block: *mut Handle, bytes: usize, properties: Pointer, flags: u64) {
+        allocate(api, block, bytes, || next(block, bytes, properties, flags))
+    }
+
+    fn aclrtFree(block: Pointer) {
+        free(api, block, || next(block))
+    }
+
+    fn aclrtFreeWithDevSync(block: Pointer) {
+        free(api, block, || next(block))
+    }
+
+    fn aclrtFreePhysical(block: Handle) {
+        free(api, block, || next(block))
+    }
+}

@@ -1,0 +1,150 @@
+//! The life of models and graphs.
+
+use std::ffi::c_char;
+
+use super::api::{self, Handle, Pointer, SUCCESS, Status};
+use super::launch_hooks::text;
+use super::models::{Key, Model, UNNAMED_MODEL};
+use super::mspti::{self, Owner};
+use super::streams::Stream;
+use super::submit::{Request, What, submit, without_work};
+use crate::capture::backends::hook::{hooks, noting};
+use crate::capture::guest::shield::contained;
+use crate::text::base_name;
+
+fn load(api: &'static str, path: *const c_char, id: *const u32, next: impl FnOnce() -> Status) -> Status {
+    let loading = contained(|| {
+        mspti::join();
+        let model = Model::begin(base_name(&text(path).map_or(UNNAMED_MODEL.into(), String::from_utf8_lossy)));
+        let tag = mspti::tag(None, Owner::of_model(&model, None, false));
+        (model, tag)
+    });
+    noting(without_work(api, next), || {
+        // SAFETY: CANN has just written it.
+        loading.map(|(model, _tag)| model.register(Key::Offline(unsafe { *id })).finish())
+    })
+}
+
+fn bind(status: Status, stream: Handle) -> Status {
+    noting(status, || Stream::set_is_bound(stream, true))
+}
+
+fn unbind(status: Status, stream: Handle) -> Status {
+    noting(status, || Stream::set_is_bound(stream, false))
+}
+
+fn offline(id: u32) -> What<'static> {
+    What::Model(Key::Offline(id))
+}
+
+hooks! {
+    HOOKS, |next, api|
+
+    fn aclmdlLoadFromFile(path: *const c_char, id: *mut u32) {
+        load(api, path, id, || next(path, id))
+    }
+
+    fn aclmdlLoadFromFileWithMem(
+        path: *const c_char, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
+    ) {
+        load(api, path, id, || next(path, id, work, work_bytes, weights, weight_bytes))
+    }
+
+    fn aclmdlLoadFromMem(data: Pointer, bytes: usize, id: *mut u32) {
+        load(api, std::ptr::null(), id, || next(data, bytes, id))
+    }
+
+    fn aclmdlLoadFromMemWithMem(
+        data: Pointer, bytes: usize, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
+    ) {
+        load(api, std::ptr::null(), id, || next(data, bytes, id, work, work_bytes, weights, weight_bytes))
+    }
+
+    fn aclmdlLoadWithConfig(options: Handle, id: *mut u32) {
+        load(api, std::ptr::null(), id, || next(options, id))
+    }
+
+    fn aclmdlUnload(id: u32) {
+        noting(without_work(api, || next(id)), || Model::forget(Key::Offline(id)))
+    }
+
+    fn aclmdlExecute(id: u32, inputs: Handle, outputs: Handle) {
+        submit(Request::blocking(api, offline(id)), || next(id, inputs, outputs))
+    }
+
+    fn aclmdlExecuteV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
+        submit(Request::blocking(api, offline(id)), || next(id, inputs, outputs, stream, options))
+    }
+
+    fn aclmdlExecuteAsync(id: u32, inputs: Handle, outputs: Handle, stream: Handle) {
+        submit(Request::on(stream, api, offline(id)), || next(id, inputs, outputs, stream))
+    }
+
+    fn aclmdlExecuteAsyncV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
+        submit(Request::on(stream, api, offline(id)), || next(id, inputs, outputs, stream, options))
+    }
+
+    fn aclmdlRICaptureBegin(stream: Handle, mode: u32) {
+        noting(next(stream, mode), || api::capturing_graph(stream).map(Model::begin_graph))
+    }
+
+    fn aclmdlRICaptureEnd(stream: Handle, graph: *mut Handle) {
+        // SAFETY: CANN has just written it, unless it is null.
+        noting(next(stream, graph), || unsafe { graph.as_ref() }.map(|&graph| Model::of(Key::Graph(graph)).finish()))
+    }
+
+    // In between, launches replace those of a graph, and an event is an error.
+    fn aclmdlRICaptureTaskUpdateBegin(stream: Handle, tasks: Handle) {
+        bind(next(stream, tasks), stream)
+    }
+
+    fn aclmdlRICaptureTaskUpdateEnd(stream: Handle) {
+        let status = next(stream);
+        unbind(SUCCESS, stream);
+        status
+    }
+
+    fn aclmdlRIBindStream(graph: Handle, stream: Handle, flags: u32) {
+        bind(next(graph, stream, flags), stream)
+    }
+
+    fn rtModelBindStream(graph: Handle, stream: Handle, flags: u32) {
+        bind(next(graph, stream, flags), stream)
+    }
+
+    fn rtsModelBindStream(graph: Handle, stream: Handle, flags: u32) {
+        bind(next(graph, stream, flags), stream)
+    }
+
+    fn aclmdlRIUnbindStream(graph: Handle, stream: Handle) {
+        unbind(next(graph, stream), stream)
+    }
+
+    fn rtModelUnbindStream(graph: Handle, stream: Handle) {
+        unbind(next(graph, stream), stream)
+    }
+
+    fn rtsModelUnbindStream(graph: Handle, stream: Handle) {
+        unbind(next(graph, stream), stream)
+    }
+
+    fn aclmdlRIExecute(graph: Handle, timeout_ms: i32) {
+        submit(Request::blocking(api, What::Model(Key::Graph(graph))), || next(graph, timeout_ms))
+    }
+
+    fn aclmdlRIExecuteAsync(graph: Handle, stream: Handle) {
+        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), || next(graph, stream))
+    }
+
+    fn rtModelExecute(graph: Handle, stream: Handle, flags: u32) {
+        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), || next(graph, stream, flags))
+    }
+
+    fn aclmdlRIDestroy(graph: Handle) {
+        noting(next(graph), || Model::forget(Key::Graph(graph)))
+    }
+
+    fn rtModelDestroy(graph: Handle) {
+        noting(next(graph), || Model::forget(Key::Graph(graph)))
+    }
+}

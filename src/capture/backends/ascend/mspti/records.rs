@@ -1,0 +1,253 @@
+//! MSPTI's buffers, and the records in them.
+
+use std::ffi::{CStr, c_char};
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+
+use super::super::collective_hooks::bytes_of;
+use super::super::streams::{Place, Stream};
+use super::api::{self, Mspti, OUR_ID_KINDS};
+use super::tags::{self, Member, OwnerKind};
+use crate::capture::guest::clock::offset_to_monotonic_ns;
+use crate::capture::guest::fork::PerProcess;
+use crate::capture::guest::shield::{contained, lock};
+use crate::capture::recorder::Recorder;
+use crate::capture::recorder::reports::{Activity, Ran, Reports};
+use crate::profile;
+use crate::recording::records::{Name, Work, WorkId};
+use crate::recording::run::unix_ns;
+
+/// The least that MSPTI takes without a warning.
+const BUFFER_BYTES: usize = 2 << 20;
+/// Past this many that wait for a stuck collector, a buffer's records are dropped.
+const MAX_FULL_BUFFERS: usize = 16;
+/// A kernel's two records.
+const BYTES_PER_KERNEL: usize = 80;
+/// Past this many launches that may yet be reported, the older half is forgotten.
+const MAX_AWAITED: usize = 1 << 18;
+/// No call has it.
+const UNKNOWN_CORRELATION: u32 = 0;
+const UNNAMED: &[u8] = b"[unnamed kernel]";
+
+static BUFFERS: PerProcess<Mutex<Buffers>> = PerProcess::new();
+
+type Buffer = Box<[u8; BUFFER_BYTES]>;
+
+#[derive(Default)]
+struct Buffers {
+    empty: Vec<Buffer>,
+    full: Vec<(Buffer, usize)>,
+    dropped_records: u64,
+}
+
+#[repr(C, packed)]
+struct ExternalId {
+    kind: u32,
+    id_kind: u32,
+    id: u64,
+    correlation: u64,
+}
+
+#[repr(C, packed)]
+struct Kernel {
+    kind: u32,
+    unix_ns: [u64; 2],
+    place: [u32; 2],
+    correlation: u64,
+    core: *const c_char,
+    name: *const c_char,
+}
+
+#[repr(C, packed)]
+struct Communication {
+    kind: u32,
+    element_type: u32,
+    count: u64,
+    place: [u32; 2],
+    unix_ns: [u64; 2],
+    algorithm: *const c_char,
+    name: *const c_char,
+    group: *const c_char,
+    correlation: u64,
+}
+
+/// # Safety
+/// For MSPTI only.
+pub unsafe extern "C" fn on_request(buffer: *mut *mut u8, bytes: *mut usize, most_records: *mut usize) {
+    let new = || vec![0; BUFFER_BYTES].into_boxed_slice().try_into().ok();
+    let ours = contained(|| lock(BUFFERS.get()).empty.pop().or_else(new)).flatten();
+    // SAFETY: MSPTI gives places for all three.
+    unsafe {
+        (*buffer, *bytes, *most_records) =
+            ours.map_or((std::ptr::null_mut(), 0, 0), |ours| (Box::into_raw(ours).cast(), BUFFER_BYTES, 0))
+    };
+}
+
+/// It may hold up every launch, so the records are read later.
+///
+/// # Safety
+/// For MSPTI only.
+pub unsafe extern "C" fn on_complete(buffer: *mut u8, _: usize, used_bytes: usize) {
+    contained(|| {
+        // SAFETY: it is one from `on_request`, and MSPTI is done with it.
+        let buffer: Buffer = (!buffer.is_null()).then(|| unsafe { Box::from_raw(buffer.cast()) })?;
+        let mut buffers = lock(BUFFERS.get());
+        if buffers.full.len() < MAX_FULL_BUFFERS {
+            buffers.full.push((buffer, used_bytes.min(BUFFER_BYTES)));
+        } else {
+            buffers.dropped_records += (used_bytes / BYTES_PER_KERNEL) as u64;
+            buffers.empty.push(buffer);
+        }
+        Some(())
+    });
+}
+
+#[derive(Default)]
+pub struct Reader {
+    pub has_seen_a_launch: bool,
+    /// By set.
+    members: Vec<Member>,
+    /// By MSPTI's correlation id. A model's kernel stays, since it keeps its id in every run.
+    awaited: FxHashMap<u64, Vec<Member>>,
+    /// How many of those are not forgotten with age.
+    lasting: usize,
+    /// By the addresses of name and core, which MSPTI keeps for good.
+    works: FxHashMap<[usize; 2], WorkId>,
+}
+
+impl Reader {
+    pub fn read(&mut self, mspti: &Mspti, reports: &mut Reports) {
+        let oldest_set = tags::latest_set();
+        mspti.flush();
+        let (full, dropped_records) = {
+            let buffers = &mut *lock(BUFFERS.get());
+            (std::mem::take(&mut buffers.full), std::mem::take(&mut buffers.dropped_records))
+        };
+        reports.dropped_records += dropped_records;
+        tags::take_members(&mut self.members);
+
+        let records: Vec<_> =
+            full.iter().flat_map(|(buffer, used_bytes)| mspti.records(&buffer[..*used_bytes])).collect();
+        let offset_ns = offset_to_monotonic_ns(unix_ns);
+        // SAFETY: each record begins with its kind, which gives its layout. Its strings are null or last.
+        unsafe {
+            let of_kind = |kind| records.iter().filter(move |record| record.cast::<u32>().read_unaligned() == kind);
+            // Buffers come in any order.
+            of_kind(api::EXTERNAL_ID).for_each(|record| self.await_launch(&*record.cast()));
+            for record in &records {
+                reports.activities.extend(match record.cast::<u32>().read_unaligned() {
+                    api::KERNEL => {
+                        let &Kernel { unix_ns, place, correlation, core, name, .. } = &*record.cast();
+                        let what = Ran::Plain { work: self.work(name, core), bytes: 0 };
+                        self.activity(
+                            what,
+                            false,
+                            correlation,
+                            place,
+                            unix_ns.map(|ns| ns.saturating_add_signed(offset_ns)),
+                        )
+                    }
+                    api::COMMUNICATION => {
+                        let &Communication { element_type, count, place, unix_ns, name, correlation, .. } =
+                            &*record.cast();
+                        let what = Ran::Plain {
+                            work: self.work(name, std::ptr::null()),
+                            bytes: bytes_of(count, element_type),
+                        };
+                        self.activity(
+                            what,
+                            true,
+                            correlation,
+                            place,
+                            unix_ns.map(|ns| ns.saturating_add_signed(offset_ns)),
+                        )
+                    }
+                    _ => None,
+                });
+            }
+        }
+        lock(BUFFERS.get()).empty.extend(full.into_iter().map(|(buffer, _)| buffer).take(2));
+        self.members.retain(|member| member.set >= oldest_set);
+        self.forget_the_oldest();
+    }
+
+    fn await_launch(&mut self, &ExternalId { id_kind, id, correlation, .. }: &ExternalId) {
+        let first = self.members.partition_point(|member| member.set < id);
+        let set: Vec<_> = self.members[first..].iter().take_while(|member| member.set == id).cloned().collect();
+        if OUR_ID_KINDS.contains(&id_kind) && !set.is_empty() {
+            self.has_seen_a_launch = true;
+            self.awaited.insert(correlation, set);
+        }
+    }
+
+    fn forget_the_oldest(&mut self) {
+        if self.awaited.len() > self.lasting + MAX_AWAITED {
+            let oldest = self.awaited.keys().max().map_or(0, |latest| latest.saturating_sub(MAX_AWAITED as u64 / 2));
+            self.awaited
+                .retain(|&correlation, set| correlation >= oldest || set.iter().any(|member| member.owner.lasts()));
+            self.lasting = self.awaited.keys().filter(|&&correlation| correlation < oldest).count();
+        }
+    }
+
+    /// `None` for work that is counted in another way.
+    fn activity(
+        &mut self,
+        what: Ran,
+        is_exchange: bool,
+        id: u64,
+        place: [u32; 2],
+        [start_ns, end_ns]: [u64; 2],
+    ) -> Option<Activity> {
+        let place = Place { device: place[0], stream: place[1] };
+        let (correlation, origin) = match self.awaited.remove(&id) {
+            Some(mut set) => {
+                let mut member = set.swap_remove(tags::pick(&set, place)?);
+                let account = member.owner.account_for(start_ns).filter(|_| is_exchange || !member.owner.is_collective);
+                if !matches!(member.owner.kind, OwnerKind::Call(_)) {
+                    self.awaited.insert(id, vec![member]);
+                }
+                account?
+            }
+            None => (None, None),
+        };
+        let correlation = correlation.unwrap_or(UNKNOWN_CORRELATION);
+        let stream = Stream::at(place);
+        let times_ns = (start_ns <= end_ns).then_some((start_ns, end_ns));
+        Some(Activity { correlation, device: stream.device.id, stream: stream.id, what, origin, times_ns })
+    }
+
+    /// An exchange has no core.
+    ///
+    /// # Safety
+    /// Each must be null or a C string.
+    unsafe fn work(&mut self, name: *const c_char, core: *const c_char) -> WorkId {
+        *self.works.entry([name.addr(), core.addr()]).or_insert_with(|| {
+            // SAFETY: passed on to the caller.
+            let [name, core] =
+                [name, core].map(|text| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes()));
+            let name = name.filter(|name| !name.is_empty()).unwrap_or(UNNAMED);
+            let (name, recorder) = (String::from_utf8_lossy(name), Recorder::get());
+            let (name, core) = match core {
+                Some(core) => (&*name, core_name(core).unwrap_or("unknown")),
+                // An exchange's name may end with numbers that are its own.
+                None => (
+                    name.split("__").next().unwrap_or(&name).trim_end_matches('_'),
+                    profile::Kernel::COMMUNICATION_CORE,
+                ),
+            };
+            let [name, core] = [name, core].map(|text| recorder.define(Name(text.into())));
+            recorder.define(Work::KernelOnCore { name, core })
+        })
+    }
+}
+
+/// As msprof has it.
+fn core_name(task_type: &[u8]) -> Option<&str> {
+    Some(match str::from_utf8(task_type).ok()?.strip_prefix("KERNEL_")? {
+        "AICORE" => "AI_CORE",
+        "AIVEC" => "AI_VECTOR_CORE",
+        "AICPU" => "AI_CPU",
+        other => other,
+    })
+}

@@ -1,0 +1,243 @@
+//! Our subscription to MSPTI. While it lasts, CANN's reports reach no other profiler, so it ends when one appears.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+
+use super::super::api::{Handle, Pointer, Status};
+use super::super::streams::chip_name;
+use super::api::{COMMUNICATION, EXTERNAL_ID, KERNEL, Mspti};
+use super::records::{self, Reader};
+use super::tags::{Owner, Tag};
+use crate::capture::backends::hook::hooks;
+use crate::capture::guest::fork::PerProcess;
+use crate::capture::guest::shield::{contained, lock_within};
+use crate::capture::guest::{exit, log};
+use crate::capture::recorder::options::Backend;
+use crate::capture::recorder::reports::Reports;
+use crate::capture::recorder::window::{self, Listener};
+use crate::capture::recorder::{Recorder, Tracer};
+use crate::capture::settings::settings;
+
+/// A thread of the program's may hold a lock of the runtime's that the collector is waiting for.
+const PATIENCE: Duration = Duration::from_secs(2);
+const COLLECT_INTERVAL: Duration = Duration::from_millis(90);
+/// It notes our id during each launch, so after this many without a word it is not working.
+const SILENT_LAUNCHES: u64 = 100;
+/// By which msprof, or the user, has switched on CANN's own profiler.
+const RIVAL_VARIABLES: [&str; 2] = ["PROFILER_SAMPLECONFIG", "PROFILING_MODE"];
+const BY_EVENTS: &str = "each Ascend call was timed as a whole, between two events, and its kernels are not told apart";
+const HAS_RIVAL: &str = "the program has another profiler, and MSPTI would take its data";
+
+static SUBSCRIPTION: PerProcess<Subscription> = PerProcess::new();
+/// By another profiler, or by us in this process or its parent.
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+#[derive(Default)]
+struct Subscription {
+    has_tried: AtomicBool,
+    joining: Mutex<()>,
+    mspti: OnceLock<&'static Mspti>,
+    /// From before it is switched on until after it is switched off, so that no kernel goes without a tag.
+    is_tagging: AtomicBool,
+    /// Odd while it is tracing.
+    stretch: AtomicU32,
+    has_collectives: AtomicBool,
+    launches: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    subscriber: Option<Handle>,
+    reader: Reader,
+    ready: Reports,
+    read_at: Option<Instant>,
+}
+
+/// Numbers the present stretch of tracing, if there is one.
+pub fn stretch() -> Option<u32> {
+    Some(SUBSCRIPTION.existing()?.stretch.load(Ordering::SeqCst)).filter(|stretch| stretch % 2 == 1)
+}
+
+pub(super) fn tracing() -> Option<&'static Mspti> {
+    SUBSCRIPTION.existing().filter(|ours| ours.is_tagging.load(Ordering::SeqCst))?.mspti.get().copied()
+}
+
+pub fn has_collectives() -> bool {
+    SUBSCRIPTION.get().has_collectives.load(Ordering::Relaxed)
+}
+
+/// Subscribes, the first time that anyone wants a recording. Only on a thread that has a device.
+#[inline]
+pub fn join() {
+    let is_wanted =
+        || window::is_open_or_due() || [Listener::Environment, Listener::Program].into_iter().any(window::has_listener);
+    let ours = SUBSCRIPTION.get();
+    if !ours.has_tried.load(Ordering::Acquire) && is_wanted() {
+        ours.join();
+    }
+}
+
+/// Parts of MSPTI are made when first used, and our handler has to run before they are destroyed.
+pub fn after_launch() {
+    if SUBSCRIPTION.get().launches.fetch_add(1, Ordering::Relaxed) == 0 {
+        exit::before_runtime_teardown(on_exit);
+    }
+}
+
+/// Takes the records that the driver holds, before a device is closed.
+pub fn drain() {
+    if let Some((ours, mspti, mut state)) = subscribed().filter(|_| stretch().is_some()) {
+        ours.switch_off(mspti, &mut state);
+        ours.switch_on(mspti, &mut state);
+    }
+}
+
+/// Events time what follows.
+pub fn leave() -> Option<()> {
+    subscribed().map(|(ours, mspti, mut state)| ours.leave(mspti, &mut state))
+}
+
+extern "C" fn on_exit() {
+    contained(leave);
+}
+
+fn subscribed() -> Option<(&'static Subscription, &'static Mspti, MutexGuard<'static, State>)> {
+    let ours = SUBSCRIPTION.existing()?;
+    Some((ours, *ours.mspti.get()?, lock_within(&ours.state, PATIENCE).filter(|state| state.subscriber.is_some())?))
+}
+
+fn note_events(cause: &str) {
+    Recorder::get().note(&format!("{BY_EVENTS}: {cause}"));
+}
+
+/// On any other, it accepts every call and reports nothing. `Ascend910B` without a number is an older chip.
+fn knows_chip(name: &str) -> bool {
+    name.strip_prefix("Ascend910B").is_some_and(|rest| !rest.is_empty())
+        || ["Ascend910_9", "Ascend310B", "Ascend950"].iter().any(|family| name.starts_with(family))
+}
+
+impl Subscription {
+    #[cold]
+    fn join(&'static self) {
+        let _joining = lock_within(&self.joining, PATIENCE);
+        let options = &settings().options;
+        if self.has_tried.load(Ordering::Acquire) || !options.backends.contains(&Backend::Ascend) {
+            return;
+        }
+        match options.uses_mspti.then(|| self.subscribe()) {
+            Some(Ok(())) => {
+                exit::before_runtime_teardown(on_exit);
+                Recorder::get().add_tracer(self);
+            }
+            Some(Err(cause)) => note_events(&cause),
+            None => log::debug(BY_EVENTS),
+        }
+        self.has_tried.store(true, Ordering::Release);
+    }
+
+    fn subscribe(&self) -> Result<(), String> {
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "false");
+        if IS_TAKEN.swap(true, Ordering::SeqCst) || RIVAL_VARIABLES.into_iter().any(is_set) {
+            return Err(HAS_RIVAL.into());
+        } else if !knows_chip(chip_name()) {
+            return Err(format!("MSPTI does not support the {}", chip_name()));
+        }
+        let mspti =
+            Mspti::open().map_err(|cause| format!("MSPTI, a part of CANN's toolkit, could not be opened ({cause})"))?;
+        let mut state = lock_within(&self.state, PATIENCE).ok_or("MSPTI is busy")?;
+        state.subscriber = Some(mspti.subscribe(records::on_request, records::on_complete).map_err(refusal)?);
+        self.mspti.get_or_init(|| mspti);
+        Ok(())
+    }
+
+    fn switch_on(&self, mspti: &'static Mspti, state: &mut State) {
+        self.is_tagging.store(true, Ordering::SeqCst);
+        // The runtime now names the kernels of all its models at once, without saying whose each is.
+        let tag = Tag::new(mspti, None, Owner::NOBODY);
+        let outcome = mspti.switch(EXTERNAL_ID, true).and_then(|()| mspti.switch(KERNEL, true));
+        self.has_collectives.store(outcome.and_then(|()| mspti.switch(COMMUNICATION, true)).is_ok(), Ordering::Relaxed);
+        drop(tag);
+        self.stretch.fetch_add(1, Ordering::SeqCst);
+        if let Err(status) = outcome {
+            note_events(&refusal(status));
+            self.leave(mspti, state);
+        }
+    }
+
+    fn switch_off(&self, mspti: &Mspti, state: &mut State) {
+        if stretch().is_some() {
+            self.stretch.fetch_add(1, Ordering::SeqCst);
+            let kinds = has_collectives().then_some(COMMUNICATION).into_iter().chain([KERNEL, EXTERNAL_ID]);
+            kinds.for_each(|kind| _ = mspti.switch(kind, false));
+            self.is_tagging.store(false, Ordering::SeqCst);
+            state.reader.read(mspti, &mut state.ready);
+        }
+    }
+
+    fn leave(&self, mspti: &Mspti, state: &mut State) {
+        self.switch_off(mspti, state);
+        state.subscriber.take().inspect(|&subscriber| mspti.unsubscribe(subscriber));
+    }
+}
+
+fn refusal(status: Status) -> String {
+    format!("MSPTI refused with error {status}")
+}
+
+impl Tracer for Subscription {
+    fn set_tracing(&self, on: bool) {
+        let Some((_, mspti, mut state)) = subscribed() else { return };
+        if !on {
+            self.switch_off(mspti, &mut state);
+        } else if stretch().is_none() && window::records(Backend::Ascend) {
+            self.switch_on(mspti, &mut state);
+        }
+    }
+
+    fn collect(&self, reports: &mut Reports, is_urgent: bool) {
+        let Some((mspti, mut state)) = self.mspti.get().zip(lock_within(&self.state, PATIENCE)) else { return };
+        let state = &mut *state;
+        if stretch().is_some() && (is_urgent || state.read_at.is_none_or(|time| time.elapsed() > COLLECT_INTERVAL)) {
+            let launches = self.launches.load(Ordering::Relaxed);
+            state.reader.read(mspti, &mut state.ready);
+            state.read_at = Some(Instant::now());
+            if launches >= SILENT_LAUNCHES && !state.reader.has_seen_a_launch {
+                note_events("MSPTI reported nothing of the first launches, which are counted but not timed");
+                self.leave(mspti, state);
+            }
+        }
+        reports.absorb(std::mem::take(&mut state.ready));
+    }
+}
+
+fn give_way(next: impl FnOnce() -> Status) -> Status {
+    IS_TAKEN.store(true, Ordering::SeqCst);
+    contained(|| leave().map(|()| Recorder::get().note(&format!("from some point on, {BY_EVENTS}: {HAS_RIVAL}"))));
+    next()
+}
+
+hooks! {
+    HOOKS, |next, api|
+
+    fn msptiSubscribe(subscriber: Pointer, callback: Pointer, argument: Pointer) {
+        give_way(|| next(subscriber, callback, argument))
+    }
+
+    fn msptiActivityRegisterCallbacks(request: Pointer, complete: Pointer) {
+        give_way(|| next(request, complete))
+    }
+
+    fn msptiActivityEnable(kind: u32) {
+        give_way(|| next(kind))
+    }
+
+    fn aclprofInit(path: Pointer, bytes: usize) {
+        give_way(|| next(path, bytes))
+    }
+
+    fn aclprofModelSubscribe(model: u32, options: Pointer) {
+        give_way(|| next(model, options))
+    }
+}

@@ -1,0 +1,121 @@
+//! The life of devices, contexts and streams, and the waits for them.
+
+use super::api::{Handle, Pointer, SUCCESS, Status};
+use super::streams::Stream;
+use super::submit::{is_blocking_already, is_recorded};
+use super::{events, mspti, task_queue};
+use crate::capture::backends::hook::{hooks, noting};
+use crate::capture::guest::shield::contained;
+use crate::capture::recorder::{Call, Recorder, note_device_use, window};
+
+fn device_opened(status: Status) -> Status {
+    noting(status, || {
+        note_device_use();
+        // So that `aiflame start` can reach a server before its first request.
+        _ = !window::is_open_or_due() && window::admits_call();
+        mspti::join();
+    })
+}
+
+/// CANN counts the users of a device, so it may live on.
+fn tear_down(is_ending: impl Fn(Handle, Option<i32>) -> bool, next: impl FnOnce() -> Status) -> Status {
+    contained(|| {
+        mspti::drain();
+        events::retire(is_ending);
+    });
+    noting(next(), Stream::forget_places)
+}
+
+fn destroy_stream(stream: Handle, next: impl FnOnce() -> Status) -> Status {
+    // An event that has not been seen to happen is asked about through its stream.
+    contained(|| Recorder::started().map(|recorder| recorder.settled(|_| ())));
+    noting(next(), || Stream::forget(stream))
+}
+
+fn wait(api: &'static str, next: impl FnOnce() -> Status) -> Status {
+    let call = contained(|| (!is_blocking_already() && is_recorded()).then(|| Call::begin_wait(api))?).flatten();
+    let status = next();
+    if status == SUCCESS {
+        contained(|| call.map(Call::waited));
+    }
+    status
+}
+
+fn wait_for_stream(api: &'static str, next: impl FnOnce() -> Status) -> Status {
+    contained(|| task_queue::has_run_dry(false));
+    wait(api, next)
+}
+
+fn wait_for_device(api: &'static str, next: impl FnOnce() -> Status) -> Status {
+    contained(|| task_queue::has_run_dry(true));
+    wait(api, next)
+}
+
+hooks! {
+    HOOKS, |next, api|
+
+    fn aclrtSetDevice(device: i32) {
+        device_opened(next(device))
+    }
+
+    fn aclrtCreateContext(context: Pointer, device: i32) {
+        device_opened(next(context, device))
+    }
+
+    fn aclrtDestroyContext(context: Handle) {
+        tear_down(|its, _| its == context, || next(context))
+    }
+
+    fn aclrtResetDevice(device: i32) {
+        tear_down(|_, its| its == Some(device), || next(device))
+    }
+
+    fn aclrtResetDeviceForce(device: i32) {
+        tear_down(|_, its| its == Some(device), || next(device))
+    }
+
+    fn aclFinalize() {
+        contained(mspti::leave);
+        tear_down(|_, _| true, next)
+    }
+
+    fn aclFinalizeReference(users: Pointer) {
+        tear_down(|_, _| true, || next(users))
+    }
+
+    fn aclrtDestroyStream(stream: Handle) {
+        destroy_stream(stream, || next(stream))
+    }
+
+    fn aclrtDestroyStreamForce(stream: Handle) {
+        destroy_stream(stream, || next(stream))
+    }
+
+    fn rtStreamDestroy(stream: Handle) {
+        noting(next(stream), || Stream::forget(stream))
+    }
+
+    fn aclrtSynchronizeStream(stream: Handle) {
+        wait_for_stream(api, || next(stream))
+    }
+
+    fn aclrtSynchronizeStreamWithTimeout(stream: Handle, timeout_ms: i32) {
+        wait_for_stream(api, || next(stream, timeout_ms))
+    }
+
+    fn aclrtSynchronizeEvent(event: Handle) {
+        wait(api, || next(event))
+    }
+
+    fn aclrtSynchronizeEventWithTimeout(event: Handle, timeout_ms: i32) {
+        wait(api, || next(event, timeout_ms))
+    }
+
+    fn aclrtSynchronizeDevice() {
+        wait_for_device(api, next)
+    }
+
+    fn aclrtSynchronizeDeviceWithTimeout(timeout_ms: i32) {
+        wait_for_device(api, || next(timeout_ms))
+    }
+}
