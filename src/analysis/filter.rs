@@ -10,6 +10,8 @@ use crate::profile::{Collective, FrameKind, Interval, Profile, Work};
 
 const SAMPLES_ARE_SCALED: &str =
     "samples have no times, so those of a part of the run are the whole run's, in proportion to device time";
+const PIPES_ARE_MEANS: &str =
+    "the shares of a kernel's pipes are means over the whole run, for each stack that launched it";
 pub(super) const TIMELINE_IS_PARTIAL: &str = "--step and --time see only what the timeline holds, which is the end of the run. \
     `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
 
@@ -39,7 +41,7 @@ impl Study {
         for (process, times) in self.selection.times(&self.profile).into_iter().enumerate() {
             let mut timeline = std::mem::take(&mut self.profile.processes[process].timeline);
             let marks: Vec<_> = self.steps_of(process).iter().map(|step| step.mark).collect();
-            let owners = self.selection.step.map(|_| Owners::among(&marks, &timeline.steps));
+            let owners = self.selection.step.map(|_| Owners::of_steps(self.steps_of(process), &timeline));
             timeline.steps = marks;
             let is_chosen = |time_ns, thread| {
                 times.contains(time_ns) && owners.as_ref().is_none_or(|owners| owners.at(time_ns, thread).is_some())
@@ -68,10 +70,19 @@ impl Study {
         let profile = &mut self.profile;
         let wholes_ns: Vec<_> =
             profile.launches.iter().map(|row| row.device_ns.saturating_add(row.estimated_ns)).collect();
+        let counts: Vec<_> = profile.launches.iter().map(|row| row.count).collect();
         profile.recount();
         for (row, whole_ns) in profile.launches.iter_mut().zip(wholes_ns).filter(|(row, _)| !row.samples.is_empty()) {
             row.samples = scaled(&row.samples, row.device_ns, whole_ns);
             profile.quality.note(SAMPLES_ARE_SCALED);
+        }
+        if profile
+            .launches
+            .iter()
+            .zip(&counts)
+            .any(|(row, &all)| !row.pipes.is_empty() && (1..all).contains(&row.count))
+        {
+            profile.quality.note(PIPES_ARE_MEANS);
         }
         let is_kept: Vec<_> = profile.launches.iter().map(|row| row.count > 0).collect();
         retain_launches(profile, &is_kept);
@@ -152,6 +163,7 @@ impl Study {
         for row in profile.shapes.iter_mut().filter(|row| !has_device[row.device] || !has_work(&row.work)) {
             (row.count, row.device_ns) = (0, 0);
         }
+        self.overlaps.retain(|row| selection.device.is_empty() || selection.device.contains(&row.device));
         self.devices.retain(|used| has_device[used.device]);
         self.idle.retain(|idle| {
             has_device[idle.device]

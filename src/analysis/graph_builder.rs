@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::apportion::{apportion, scaled};
+use super::cores::pipe_times_ns;
 use super::flame_graph::{FlameGraph, Node, Style};
 use super::idle::{Idle, NO_LAUNCH_FOLLOWED};
 use super::selection::Root;
@@ -61,15 +62,16 @@ impl Builder<'_> {
         };
         let profile = &self.study.profile;
         let mut by_step = BTreeMap::<_, u64>::new();
-        self.for_each_timeline(|timeline, step_of| {
-            for event in &timeline.work {
+        let timelines = profile.processes.iter().map(|process| &process.timeline);
+        for timeline in timelines.filter(|_| self.study.selection.by.contains(&Root::Step)) {
+            let owners = Owners::of_timeline(timeline);
+            for (event, step) in timeline.work.iter().filter_map(|event| Some((event, owners.of_work(event, profile)?)))
+            {
                 let row = &profile.launches[event.launches as usize];
-                if let Some(step) = event.submit_ns.and_then(|ns| step_of(ns, row.thread.map(|thread| thread as u32))) {
-                    let sum = by_step.entry((event.launches as usize, step)).or_default();
-                    *sum = sum.saturating_add(weight_of(&row.work, 1, event.device_ns(), event.bytes));
-                }
+                let sum = by_step.entry((event.launches as usize, timeline.steps[step].number)).or_default();
+                *sum = sum.saturating_add(weight_of(&row.work, 1, event.device_ns(), event.bytes));
             }
-        });
+        }
         for (index, row) in profile.launches.iter().enumerate() {
             let whole = weight_of(&row.work, row.count, row.device_ns.saturating_add(row.estimated_ns), row.bytes);
             let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, part));
@@ -184,6 +186,11 @@ impl Builder<'_> {
             for ((state, _), ns) in states.iter().zip(apportion(ns, states.iter().map(|(_, count)| *count))) {
                 self.add_to_instruction(work, &samples.instruction, Some(state), ns);
             }
+        }
+        for (pipe, ns) in pipe_times_ns(launches, undivided_ns).filter(|&(_, ns)| ns > 0) {
+            undivided_ns -= ns;
+            let pipe = self.graph.child(Some(work), &format!("pipe:{pipe}"), Style::Instruction);
+            self.graph.add_weight(pipe, ns);
         }
         self.graph.add_weight(work, undivided_ns);
     }

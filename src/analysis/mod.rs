@@ -1,7 +1,9 @@
 //! Figures from a profile. Nothing here knows an output format.
 
 pub mod advice;
+pub mod api_calls;
 mod apportion;
+pub mod cores;
 pub mod cover;
 pub mod devices;
 pub mod diff;
@@ -10,11 +12,13 @@ mod filter;
 pub mod flame_graph;
 mod graph_builder;
 pub mod idle;
+pub mod iterations;
 pub mod kernels;
 pub mod listing;
 pub mod memory;
 pub mod modules;
 pub mod operators;
+pub mod overlap;
 pub mod precision;
 pub mod ranges;
 pub mod selection;

@@ -20,6 +20,17 @@ pub struct Step {
     pub breakdown: Breakdown,
 }
 
+impl Step {
+    /// Whether it is the next, on the same thread and with no pause between them.
+    pub fn follows(&self, previous: &Self, timeline: &Timeline) -> bool {
+        let (own, previous) = (self.mark, previous.mark);
+        let between = Interval::between(previous.span.start_ns, own.span.start_ns);
+        previous.number.checked_add(1) == Some(own.number)
+            && previous.thread == own.thread
+            && !timeline.pauses.iter().any(|pause| between.contains(pause.start_ns))
+    }
+}
+
 /// Each instant counts for the first of these, after the total, that is under way on any thread or stream.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Breakdown {
@@ -165,15 +176,24 @@ pub struct Owners {
     /// Each with its index among the marks. The key is the thread where steps run side by side.
     spans: FxHashMap<Option<u32>, Vec<(Interval, usize)>>,
     side_by_side: bool,
+    are_on_device: bool,
 }
 
 impl Owners {
     pub fn of(marks: &[StepMark]) -> Self {
-        Self::among(marks, marks)
+        Self::among(marks, marks, StepSource::Program)
+    }
+
+    pub fn of_timeline(timeline: &Timeline) -> Self {
+        Self::among(&timeline.steps, &timeline.steps, timeline.step_source)
+    }
+
+    pub fn of_steps(steps: &[Step], timeline: &Timeline) -> Self {
+        Self::among(&Vec::from_iter(steps.iter().map(|step| step.mark)), &timeline.steps, timeline.step_source)
     }
 
     /// A step that was chosen from `all` still leaves the work of other threads to the steps beside it.
-    pub fn among(marks: &[StepMark], all: &[StepMark]) -> Self {
+    fn among(marks: &[StepMark], all: &[StepMark], source: StepSource) -> Self {
         let overlap =
             |pair: &[StepMark]| pair[0].thread != pair[1].thread && pair[1].span.start_ns < pair[0].span.end_ns;
         let side_by_side = all.windows(2).any(overlap);
@@ -181,7 +201,7 @@ impl Owners {
         for (index, mark) in marks.iter().enumerate() {
             spans.entry(mark.thread.filter(|_| side_by_side)).or_default().push((mark.span, index));
         }
-        Self { spans, side_by_side }
+        Self { spans, side_by_side, are_on_device: source == StepSource::Device }
     }
 
     pub fn at(&self, time_ns: u64, thread: Option<u32>) -> Option<usize> {
@@ -191,13 +211,14 @@ impl Owners {
     }
 
     pub fn of_work(&self, event: &WorkEvent, profile: &Profile) -> Option<usize> {
-        self.at(event.submit_ns?, profile.launches[event.launches as usize].thread.map(|thread| thread as u32))
+        let time_ns = if self.are_on_device { event.span.start_ns } else { event.submit_ns? };
+        self.at(time_ns, profile.launches[event.launches as usize].thread.map(|thread| thread as u32))
     }
 }
 
 pub fn steps_of(profile: &Profile, process: usize, activity: &Activity) -> Vec<Step> {
     let timeline = &profile.processes[process].timeline;
-    let owners = Owners::of(&timeline.steps);
+    let owners = Owners::of_timeline(timeline);
     let unsettled =
         |&mark: &StepMark| Step { process, mark, span: mark.span, launches: 0, breakdown: Breakdown::default() };
     let mut steps: Vec<_> = timeline.steps.iter().map(unsettled).collect();

@@ -5,6 +5,8 @@ use anyhow::Result;
 use super::cover::Cover;
 use super::devices::{DeviceUse, work_by_device};
 use super::idle::{Idle, idle_of};
+use super::iterations::{self, IterationTime};
+use super::overlap::{self, Overlap};
 use super::selection::{Root, Selection};
 use super::spread::Spread;
 use super::steps::{Activity, Breakdown, Class, Step, steps_of};
@@ -21,6 +23,9 @@ pub struct Study {
     pub periods: Vec<Period>,
     pub devices: Vec<DeviceUse>,
     pub idle: Vec<Idle>,
+    /// Both are by process.
+    pub iterations: Vec<IterationTime>,
+    pub overlaps: Vec<Overlap>,
 }
 
 /// From the start of a process's first step to the end of its last, else all of its timeline; without the pauses.
@@ -44,10 +49,19 @@ impl Study {
     fn unfiltered(profile: Profile, selection: Selection) -> Self {
         let classes: Vec<_> = profile.launches.iter().map(|launches| Class::of_work(&launches.work)).collect();
         let (mut steps, mut periods) = (Vec::new(), Vec::new());
+        let (mut iterations, mut overlaps) = (Vec::new(), Vec::new());
+        let is_backward = iterations::backward_stacks(&profile);
         for (process, times) in selection.times(&profile).into_iter().enumerate() {
             let timeline = &profile.processes[process].timeline;
             let activity = Activity::of(timeline, &classes);
             let mut own_steps = steps_of(&profile, process, &activity);
+            let own_iterations = iterations::of(&profile, process, &own_steps, &is_backward).into_iter();
+            iterations
+                .extend(own_iterations.filter(|row| selection.has_step(row.iteration) && times.contains(row.start_ns)));
+            overlaps.extend(overlap::of(&profile, process, &own_steps, times).into_iter().filter(|row| {
+                row.step.map_or(selection.step.is_none(), |step| selection.has_step(step))
+                    && times.contains(row.host_start_ns)
+            }));
             own_steps.retain(|step| selection.has_step(step.mark.number));
             let stepped = own_steps.iter().map(|step| step.span).reduce(Interval::hull);
             let span = if selection.step.is_some() { stepped } else { stepped.or_else(|| extent(timeline)) };
@@ -57,7 +71,10 @@ impl Study {
             steps.extend(own_steps.into_iter().filter(|step| times.contains(step.mark.span.start_ns)));
         }
 
-        let mut study = Self { profile, selection, steps, periods, devices: Vec::new(), idle: Vec::new() };
+        iterations.iter_mut().rev().max_by_key(|row| row.total_ns).into_iter().for_each(|row| row.slowest = true);
+
+        let mut study =
+            Self { profile, selection, steps, periods, iterations, overlaps, devices: Vec::new(), idle: Vec::new() };
         for (device, work) in work_by_device(&study.profile).into_iter().enumerate() {
             let process = study.profile.devices[device].process;
             let period = &study.periods[process].cover;

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::cores::kernel_of;
 use super::precision::{is_eligible, is_matrix_instruction, uses_tensor_cores};
 use crate::profile::{Kernel, Launches, Profile, Work};
 
@@ -75,12 +76,19 @@ pub fn is_on_host(work: &Work) -> bool {
     matches!(work, Work::Kernel(kernel) if kernel.file == Kernel::CPU_FILE)
 }
 
-/// Sampled instructions overrule the name.
+/// Sampled instructions and counted pipes overrule the name.
 fn by_kernel(profile: &Profile) -> FxHashMap<&str, bool> {
+    // Where an NPU has no separate vector cores, its AI Cores do both kinds of work.
+    let mut kernels = profile.launches.iter().filter_map(kernel_of);
+    let has_vector_cores = kernels.any(|kernel| kernel.core_type.as_deref() == Some("AI_VECTOR_CORE"));
     let mut sampled = FxHashMap::<&str, (bool, u64)>::default();
     for launches in &profile.launches {
         let Work::Kernel(kernel) = &launches.work else { continue };
         let (has_matrix_instruction, count) = sampled.entry(&kernel.name).or_default();
+        *has_matrix_instruction |= match &launches.pipes[..] {
+            [] => has_vector_cores && matches!(kernel.core_type.as_deref(), Some("AI_CORE" | "MIX_AIC")),
+            pipes => pipes.iter().any(|pipe| pipe.name.ends_with("mac")),
+        };
         for samples in &launches.samples {
             let Some(mnemonic) = &samples.instruction.mnemonic else { continue };
             *has_matrix_instruction |= is_matrix_instruction(mnemonic);

@@ -97,6 +97,9 @@ impl View {
             Self::Time => {
                 "no launch had finished when the record ended. Let the program wait for its work, or try `--view launches`"
             }
+            Self::Stalls if profile.launches.iter().any(|launches| !launches.pipes.is_empty()) => {
+                "an Ascend profile counts how busy each pipe was, which says nothing of stalls. `--view time` has the pipes"
+            }
             Self::Stalls => {
                 "they come from an aiflame recording, with sampling on, on an NVIDIA or Intel GPU whose counters this \
                  user may read, or on a processor that offers the perf events stalled-cycles-frontend or \

@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::kineto::{self, Import};
+use super::msprof::{self, Activity, Export};
 use super::progress::Progress;
+use super::source::{Source, unpacked_start};
+use super::trace::records::Trace;
+use super::trace::{self, Import};
 use super::{WantsRank, recording};
 use crate::recording::blocks::MAGIC;
 use crate::recording::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
@@ -15,7 +18,28 @@ use crate::recording::reader::Recording;
 use crate::recording::run::NO_LAUNCHES;
 use crate::text::shell_word;
 
-const BUFFER_BYTES: usize = 64 << 10;
+/// What becomes one process.
+pub enum Item {
+    File(PathBuf),
+    Ascend(Export),
+}
+
+impl Item {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::File(path) => path,
+            Self::Ascend(export) => &export.path,
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let bytes = |path: &Path| path.metadata().map_or(0, |file| file.len());
+        match self {
+            Self::File(path) => bytes(path),
+            Self::Ascend(export) => export.files().map(bytes).sum(),
+        }
+    }
+}
 
 pub enum Contents {
     Recording(Box<Recording>),
@@ -23,23 +47,38 @@ pub enum Contents {
     UnwantedRank,
 }
 
-/// A folder's recordings, or else what may be traces. Beside recordings, those would be exports of the same run.
-pub fn of_folder(folder: &Path) -> Result<Vec<PathBuf>> {
+/// A folder's recordings, or else other profilers' files. Beside recordings, those would be exports of the same run.
+pub fn of_folder(folder: &Path) -> Result<Vec<Item>> {
     let recordings = RunFolder(folder).recordings()?;
-    let files = if recordings.is_empty() { json_files(folder)? } else { recordings };
-    if files.is_empty() {
+    if !recordings.is_empty() {
+        return Ok(recordings.into_iter().map(Item::File).collect());
+    }
+    let own = msprof::exports(folder)?;
+    if !own.is_empty() {
+        return Ok(own.into_iter().map(Item::Ascend).collect());
+    }
+    let items = traces_and_ranks(folder)?;
+    if items.is_empty() {
         // TensorBoard's log folder has one for each run, and runs are not to be mixed.
-        let has_traces = |inner: &PathBuf| json_files(inner).is_ok_and(|files| !files.is_empty());
+        let has_traces = |inner: &PathBuf| traces_and_ranks(inner).is_ok_and(|items| !items.is_empty());
         if let Some(inner) = entries(folder)?.into_iter().find(has_traces) {
             bail!("the folder has no trace of its own. Name one run's folder, such as {}", shell_word(inner.display()));
         }
         bail!("the folder has no .{RECORDING_EXTENSION} file and no .json or .json.gz trace: {NO_LAUNCHES}");
     }
-    Ok(files)
+    Ok(items)
 }
 
-fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+/// Ascend's profilers make a folder for each rank.
+fn traces_and_ranks(folder: &Path) -> io::Result<Vec<Item>> {
+    let ranks = entries(folder)?.into_iter().flat_map(|inner| msprof::exports(&inner).unwrap_or_default());
+    Ok(json_files(folder)?.into_iter().map(Item::File).chain(ranks.map(Item::Ascend)).collect())
+}
+
+/// In order. macOS leaves `._NAME` beside each file in an archive, so hidden ones are left out.
+pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| !file_name(path).starts_with('.'));
     paths.sort();
     Ok(paths)
 }
@@ -48,31 +87,67 @@ fn json_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = entries(folder)?;
     paths.retain(|path| {
         let name = file_name(path).to_ascii_lowercase();
-        // macOS leaves `._NAME` beside each file in an archive.
-        !name.starts_with('.') && (name.ends_with(".json") || name.ends_with(".json.gz")) && !path.is_dir()
+        (name.ends_with(".json") || name.ends_with(".json.gz")) && !path.is_dir()
     });
     Ok(paths)
 }
 
-pub fn read(path: &Path, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {
-    let file = File::open(path)?;
-    let file_bytes = file.metadata()?.len();
-    let mut file = BufReader::with_capacity(BUFFER_BYTES, progress.watch(file));
-    let start = file.fill_buf()?;
-    let has_extension = |extension| path.extension().is_some_and(|own| own == extension);
-    ensure!(!start.is_empty(), "the file is empty");
+pub fn read(item: &Item, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {
+    let path = match item {
+        Item::File(path) => path,
+        Item::Ascend(export) => return read_export(export, wants_rank, progress),
+    };
+    let (mut file, file_bytes) = open(path, progress)?;
+    let (start, has_extension) = (file.fill_buf()?, |extension| path.extension().is_some_and(|own| own == extension));
     ensure!(
         !has_extension(SYMBOLS_EXTENSION),
         "this file only holds names for the .{RECORDING_EXTENSION} file beside it; pass that, or the folder"
     );
-    let contents = if start.starts_with(MAGIC) || has_extension(RECORDING_EXTENSION) {
+    if start.starts_with(MAGIC) || has_extension(RECORDING_EXTENSION) {
         let recording = Recording::read(file, file_bytes)?;
-        wants_rank(recording::describe_process(&recording).rank).then(|| Contents::Recording(recording.into()))
+        let is_wanted = wants_rank(recording::describe_process(&recording).rank);
+        return Ok(if is_wanted { Contents::Recording(recording.into()) } else { Contents::UnwantedRank });
+    }
+    if let Some(export) = Export::of_file(path, &unpacked_start(start))? {
+        return read_export(&export, wants_rank, progress);
+    }
+    let (mut trace, mut activity, name) = (Trace::default(), Activity::default(), file_name(path));
+    activity.read_timeline(Source::new(&mut file, file_bytes)?, &name, wants_rank, &mut trace)?;
+    ensure!(
+        !trace.has_several_processes,
+        "this export holds several processes, and is for viewers. `--format chrome -o DIR/` writes a file for each"
+    );
+    trace.rank = trace.rank.or_else(|| trace::rank_in(&name));
+    if !activity.is_empty() {
+        trace.rank = trace.rank.or_else(|| msprof::rank_beside(path));
+        activity.finish(&mut trace);
+    }
+    Ok(if wants_rank(trace.rank) {
+        Contents::Trace(trace::import(trace, &name)?.into())
     } else {
-        let import = kineto::load(&mut file, file_bytes, &file_name(path), wants_rank)?;
-        import.map(|import| Contents::Trace(import.into()))
-    };
-    Ok(contents.unwrap_or(Contents::UnwantedRank))
+        Contents::UnwantedRank
+    })
+}
+
+fn read_export(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {
+    Ok(msprof::load(export, wants_rank, progress)?
+        .map_or(Contents::UnwantedRank, |import| Contents::Trace(import.into())))
+}
+
+/// It reaches no importer, so those and SQLite stay out of the library that is loaded into programs.
+pub fn read_recording(item: &Item, _: WantsRank, progress: &Progress) -> Result<Contents> {
+    let (file, file_bytes) = open(item.path(), progress)?;
+    Ok(Contents::Recording(Recording::read(file, file_bytes)?.into()))
+}
+
+/// With its size.
+pub fn open(path: &Path, progress: &Progress) -> Result<(impl BufRead, u64)> {
+    const BUFFER_BYTES: usize = 64 << 10;
+    let file = File::open(path)?;
+    let file_bytes = file.metadata()?.len();
+    let mut file = BufReader::with_capacity(BUFFER_BYTES, progress.watch(file));
+    ensure!(!file.fill_buf()?.is_empty(), "the file is empty");
+    Ok((file, file_bytes))
 }
 
 pub fn file_name(path: &Path) -> String {

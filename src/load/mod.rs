@@ -4,27 +4,33 @@ mod collectives;
 mod estimates;
 mod files;
 mod host_stacks;
+mod json;
 mod kernel_code;
 mod kineto;
+mod limits;
+mod msprof;
 mod operators;
 mod parallel;
 mod progress;
 mod ranges;
 mod recording;
 mod rows;
+mod source;
 mod steps;
 mod sycl;
 mod timeline;
+mod trace;
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Error, Result, bail};
 
-use self::files::{Contents, file_name};
-use self::kineto::{Imports, NoTrace};
+use self::files::{Contents, Item, file_name};
+use self::json::NoTrace;
 use self::progress::Progress;
 pub use self::recording::UNFINISHED;
+use self::trace::Imports;
 use crate::profile::Profile;
 use crate::recording::folder::SYMBOLS_EXTENSION;
 use crate::recording::reader::Recording;
@@ -35,18 +41,19 @@ use crate::text::shell_word;
 const MAX_THREADS: usize = 16;
 
 type WantsRank<'a> = &'a (dyn Fn(Option<u32>) -> bool + Sync);
+type Reader = fn(&Item, WantsRank, &Progress) -> Result<Contents>;
 
 pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
     load_ranks(paths, &|_| true)
 }
 
 pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
-    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank)
+    Loader { may_run_tools: true, ..Loader::default() }.load(paths, files::read, wants_rank)
 }
 
 /// For use inside a profiled program, which must not find that it has had a child. It reads no timeline.
 pub fn load_without_tools(folder: &Path) -> Result<Profile> {
-    Loader::default().load(&[folder], &|_| true)
+    Loader::default().load(&[folder], files::read_recording, &|_| true)
 }
 
 /// For a recording that has no file. It runs no tool either.
@@ -58,7 +65,7 @@ pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
 }
 
 struct Input<'a> {
-    path: PathBuf,
+    item: Item,
     /// If that was named, and not the file.
     folder: Option<&'a Path>,
     is_folders_last: bool,
@@ -70,10 +77,14 @@ fn inputs(paths: &[impl AsRef<Path>]) -> Result<Vec<Input<'_>>> {
         if path.is_dir() {
             let files = files::of_folder(path).with_context(|| path.display().to_string())?;
             let last = files.len() - 1;
-            let input = |(index, file)| Input { path: file, folder: Some(path), is_folders_last: index == last };
+            let input = |(index, item): (_, Item)| Input {
+                folder: Some(path).filter(|&path| path != item.path()),
+                item,
+                is_folders_last: index == last,
+            };
             inputs.extend(files.into_iter().enumerate().map(input));
         } else {
-            inputs.push(Input { path: path.into(), folder: None, is_folders_last: false });
+            inputs.push(Input { item: Item::File(path.into()), folder: None, is_folders_last: false });
         }
     }
     Ok(inputs)
@@ -94,15 +105,15 @@ struct Loader {
 }
 
 impl Loader {
-    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
+    fn load(mut self, paths: &[impl AsRef<Path>], read: Reader, wants_rank: WantsRank) -> Result<Profile> {
         let inputs = inputs(paths)?;
-        let total_bytes = || inputs.iter().filter_map(|input| Some(input.path.metadata().ok()?.len())).sum();
+        let total_bytes = || inputs.iter().map(|input| input.item.bytes()).sum();
         let progress = Progress::new(self.may_run_tools.then(total_bytes));
         let cores = self.may_run_tools.then(std::thread::available_parallelism).and_then(Result::ok);
         parallel::in_order(
             &inputs,
             cores.map_or(1, |cores| cores.get().min(MAX_THREADS)),
-            |input| files::read(&input.path, wants_rank, &progress),
+            |input| read(&input.item, wants_rank, &progress),
             |input, contents| self.add_input(input, contents).inspect_err(|_| progress.cancel()),
         )?;
         self.imports.note_missing_ranks(&mut self.profile, wants_rank);
@@ -119,10 +130,11 @@ impl Loader {
 
     /// In a folder, one process's unreadable file does not hide those of the others.
     fn add_input(&mut self, input: &Input, contents: Result<Contents>) -> Result<()> {
-        let outcome = contents.and_then(|contents| self.add_contents(&input.path, contents));
-        let Some(folder) = input.folder else { return outcome.with_context(|| input.path.display().to_string()) };
+        let path = input.item.path();
+        let outcome = contents.and_then(|contents| self.add_contents(path, contents));
+        let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
         self.folder_has_input |= outcome.is_ok();
-        self.folder_errors.extend(outcome.with_context(|| file_name(&input.path)).err());
+        self.folder_errors.extend(outcome.with_context(|| file_name(path)).err());
         if input.is_folders_last { self.end_folder().with_context(|| folder.display().to_string()) } else { Ok(()) }
     }
 

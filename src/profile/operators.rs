@@ -43,6 +43,9 @@ pub struct MemoryPool {
 
 impl MemoryPool {
     pub const HOST: Self = Self { device_type: 0, device_index: -1 };
+    /// PyTorch has no numbers for these: torch_npu's allocator, and CANN's own for operators' workspaces.
+    pub const NPU_TYPE: i8 = -1;
+    pub const NPU_WORKSPACE_TYPE: i8 = -2;
 
     pub fn name(self) -> String {
         let index = self.device_index;
@@ -51,6 +54,8 @@ impl MemoryPool {
             1 => format!("cuda:{index}"),
             6 => format!("hip:{index}"),
             12 => format!("xpu:{index}"),
+            Self::NPU_TYPE => format!("npu:{index}"),
+            Self::NPU_WORKSPACE_TYPE => format!("npu:{index} (CANN)"),
             other => format!("device type {other}:{index}"),
         }
     }

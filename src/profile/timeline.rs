@@ -20,6 +20,8 @@ pub struct Timeline {
     /// By start.
     pub steps: Vec<StepMark>,
     pub step_source: StepSource,
+    /// Those that a device marked itself. Each device's and model's are in order.
+    pub iterations: Vec<Iteration>,
     /// By time.
     pub memory: Vec<MemoryChange>,
     /// In the order of their calls.
@@ -166,8 +168,22 @@ pub enum StepSource {
     Program,
     /// PyTorch's profiler, which may have stopped before the last steps' work had run.
     Profiler,
+    /// Each mark is on the device, and owns the work that began in it.
+    Device,
     /// A trace without steps has one mark, over all of its operators.
     WholeTrace,
+}
+
+/// One run of a model, on the device.
+#[derive(Clone, Copy, Default)]
+pub struct Iteration {
+    pub number: u64,
+    /// The device's number in its process.
+    pub device: Option<u32>,
+    pub model: Option<u32>,
+    pub span: Interval,
+    /// From the start of the forward pass to the end of the backward pass.
+    pub passes: Option<Interval>,
 }
 
 #[derive(Clone, Copy)]

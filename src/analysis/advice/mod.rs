@@ -1,5 +1,6 @@
 //! What to change, each with its evidence. `docs/advice.md` has every rule's trigger and bound.
 
+mod cores;
 mod distributed;
 mod feeding;
 mod hardware;
@@ -26,7 +27,15 @@ const MAX_NAME_CHARACTERS: usize = 80;
 const CAUSES: [(&str, &[&str]); 2] = [
     (
         "low-utilisation",
-        &["data-loader", "launch-bound", "synchronisation", "small-copies", "communication", "late-rank"],
+        &[
+            "data-loader",
+            "launch-bound",
+            "synchronisation",
+            "small-copies",
+            "communication",
+            "late-rank",
+            "operator-compilation",
+        ],
     ),
     ("communication", &["late-rank"]),
 ];
@@ -134,8 +143,15 @@ pub fn advice(study: &Study) -> Option<Vec<Advice>> {
 }
 
 fn of_process(subject: &Subject) -> Vec<Advice> {
-    let families =
-        [feeding::advise, runs::advise, waits::advise, hardware::advise, samples::advise, distributed::advise];
+    let families = [
+        feeding::advise,
+        runs::advise,
+        waits::advise,
+        hardware::advise,
+        samples::advise,
+        cores::advise,
+        distributed::advise,
+    ];
     let items: Vec<_> = families.into_iter().flat_map(|advise| advise(subject)).collect();
     let all = Vec::from_iter(&items);
     let are_needed: Vec<_> = items.iter().map(|item| !item.is_explained_by(&all)).collect();

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{joined, object, spread, unless_empty};
+use super::{cores, joined, object, spread, unless_empty};
+use crate::analysis::cores::{CoreUse, by_kernel};
 use crate::analysis::kernels::{Fill, details};
 use crate::analysis::spread::Spread;
 use crate::analysis::summary::Summary;
@@ -11,6 +12,7 @@ use crate::profile::{Profile, Shape};
 
 pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
     let (details, tensor_cores) = (details(profile), TensorCores::of(profile));
+    let core_uses = by_kernel(profile.launches.iter());
     let kernels = summary.kernels.iter().map(|(name, cost)| {
         let detail = &details[name];
         let shapes = detail.shapes.iter().map(|&(shape, fill)| launches(Some(shape), fill));
@@ -38,7 +40,8 @@ pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
             ("shapes", unless_empty(shapes)),
             ("operators", unless_empty(operators)),
         ]);
-        joined(joined(kernel, spread(detail.durations)), rest)
+        let of_cores = cores::of_kernel(core_uses.get(name).unwrap_or(&CoreUse::default()));
+        [spread(detail.durations), rest, of_cores].into_iter().fold(kernel, joined)
     });
     kernels.collect()
 }

@@ -1,5 +1,6 @@
 //! The report as JSON. `docs/report.schema.json` describes it, and scripts depend on that.
 
+mod cores;
 mod kernels;
 mod memory;
 mod operators;
@@ -36,12 +37,17 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         ("view", json!({"name": view, "unit": view.unit(), "total": graph.total(), "frames": graph.frame_totals()})),
         ("kernels", kernels::kernels(profile, &summary)),
         ("tensor_cores", json!(TensorCores::of(profile).shares(profile))),
+        ("core_types", cores::core_types(profile)),
+        ("operator_types", cores::operator_types(profile)),
         ("transfers", Value::from_iter(transfers)),
         ("lines", Value::from_iter(lines)),
         ("operators", operators::operators(profile)),
         ("ranges", time::ranges(study)),
+        ("api_calls", time::api_calls(study)),
         ("steps", time::steps(study)),
         ("step_times", time::step_times(study)),
+        ("iterations", unless_empty(study.iterations.iter().map(|row| json!(row)))),
+        ("overlap", unless_empty(study.overlaps.iter().map(|row| json!(row)))),
         ("periods", time::periods(study)),
         ("modules", json!(Some(modules(profile)).filter(|modules| !modules.is_empty()))),
         ("memory", memory::section(study).into()),

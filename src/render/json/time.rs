@@ -1,10 +1,10 @@
-//! The parts of the report that say where the wall clock's time went: steps, devices and ranges.
+//! The parts of the report that say where the wall clock's time went: steps, devices, ranges and calls.
 
 use serde_json::{Value, json};
 
 use super::{joined, spread, unless_empty};
-use crate::analysis::ranges;
 use crate::analysis::study::Study;
+use crate::analysis::{api_calls, ranges};
 
 pub fn steps(study: &Study) -> Value {
     unless_empty(study.steps.iter().map(|step| {
@@ -45,5 +45,20 @@ pub fn ranges(study: &Study) -> Value {
     unless_empty(ranges::by_name(&study.profile).into_iter().map(|range| {
         let sums = json!({"name": range.name, "calls": range.durations.count, "total_host_ns": range.host_ns, "total_device_ns": range.device_ns});
         joined(sums, spread(Some(range.durations)))
+    }))
+}
+
+pub fn api_calls(study: &Study) -> Value {
+    unless_empty(api_calls::by_name(&study.profile).into_iter().map(|(name, cost)| {
+        json!({
+            "name": name,
+            "calls": cost.calls,
+            "total_ns": cost.host_ns,
+            "mean_ns": cost.mean_ns(),
+            "min_ns": cost.shortest_ns,
+            "max_ns": cost.longest_ns,
+            "launches": cost.launches,
+            "waited_ns": cost.waited_ns,
+        })
     }))
 }

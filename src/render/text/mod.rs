@@ -2,6 +2,7 @@
 
 mod advice;
 pub(super) mod any_table;
+mod cores;
 mod distributed;
 mod listing;
 mod memory;
@@ -32,15 +33,19 @@ pub fn render(report: Report) -> String {
         listing::section(study, FEW_ROWS),
         time::breakdown(study),
         time::slowest_steps(study, FEW_ROWS),
+        time::iterations(study, FEW_ROWS),
+        time::overlap(study, FEW_ROWS),
         time::devices(study, REPORT_ROWS),
         time::idle(study, FEW_ROWS),
         work.call_sites(),
         work.kernels_in_detail(),
+        cores::section(&study.profile, REPORT_ROWS),
         work.operators(),
         work.stalls(),
         work.transfers(),
         work.lines(),
         time::ranges(study, REPORT_ROWS),
+        time::api_calls(study, REPORT_ROWS),
         modules::section(study, REPORT_ROWS),
         memory::section(study, FEW_ROWS),
         distributed::section(study, REPORT_ROWS),

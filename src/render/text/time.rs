@@ -1,15 +1,16 @@
-//! Where the wall clock's time went: steps, devices, gaps and ranges.
+//! Where the wall clock's time went: steps, devices, gaps, ranges and calls.
 
 use std::cmp::Reverse;
 
 use super::table::table;
+use crate::analysis::cores::kernel_of;
 use crate::analysis::idle::by_place;
-use crate::analysis::ranges;
 use crate::analysis::spread::Spread;
 use crate::analysis::steps::Breakdown;
 use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
-use crate::render::units::{grouped, percent, quantity};
+use crate::analysis::{api_calls, ranges};
+use crate::render::units::{grouped, measured, percent, quantity};
 
 pub fn time(ns: Option<u64>) -> String {
     ns.map_or("-".into(), |ns| quantity(ns, Unit::Ns))
@@ -20,7 +21,7 @@ pub fn percentiles(spread: Option<Spread>) -> [String; 3] {
     [spread.map(|of| of.p50_ns), spread.map(|of| of.p99_ns), spread.map(|of| of.max_ns)].map(time)
 }
 
-fn share(share: Option<f64>) -> String {
+pub fn share(share: Option<f64>) -> String {
     share.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share))
 }
 
@@ -66,6 +67,59 @@ pub fn slowest_steps(study: &Study, rows: usize) -> Vec<String> {
             .concat()
     });
     table("Slowest steps", &["time", "kernels", "transfers", "communication", "loader", "step"], steps, rows)
+}
+
+pub fn iterations(study: &Study, rows: usize) -> Vec<String> {
+    let mut iterations = Vec::from_iter(&study.iterations);
+    iterations.sort_by_key(|row| Reverse(row.total_ns));
+    let iterations = Vec::from_iter(iterations.into_iter().map(|row| {
+        let of = |what, number: Option<u32>| number.map_or(String::new(), |number| format!(" {what} {number}"));
+        let name = [
+            row.iteration.to_string(),
+            of("of model", row.model),
+            of("on device", row.device),
+            of_process(study, row.process),
+        ];
+        let times = [Some(row.total_ns), row.data_gap_ns, row.forward_backward_ns, row.refresh_ns].map(time);
+        [&times[..], &[name.concat()]].concat()
+    }));
+    let heading = match &iterations[..] {
+        [slowest, _, ..] => {
+            format!("Iterations on the device: the slowest of {} is {}", grouped(iterations.len() as u64), slowest[4])
+        }
+        _ => "Iterations on the device".into(),
+    };
+    table(&heading, &["time", "data gap", "forward and backward", "refresh", "iteration"], iterations.into_iter(), rows)
+}
+
+/// Only where devices communicate or are NPUs: elsewhere it repeats their utilisation.
+pub fn overlap(study: &Study, rows: usize) -> Vec<String> {
+    let is_wanted = |row| kernel_of(row).is_some_and(|kernel| kernel.is_communication() || kernel.core_type.is_some());
+    let mut overlaps = Vec::from_iter(&study.overlaps);
+    overlaps.truncate(if study.profile.launches.iter().any(is_wanted) { usize::MAX } else { 0 });
+    overlaps.sort_by_key(|row| Reverse(row.total_ns));
+    let overlaps = overlaps.into_iter().map(|row| {
+        let step = row.step.map_or(String::new(), |step| format!("step {step} on "));
+        let times = [row.total_ns, row.computing_ns, row.communication_ns, row.overlap_ns, row.free_ns]
+            .map(|ns| time(Some(ns)));
+        [&times[..], &[format!("{step}device {}{}", row.device, of_process(study, row.process))]].concat()
+    });
+    let columns = ["time", "computing", "communication", "both", "neither", "where"];
+    table("Computing and communication, from the first kernel on", &columns, overlaps, rows)
+}
+
+pub fn api_calls(study: &Study, rows: usize) -> Vec<String> {
+    let calls = api_calls::by_name(&study.profile).into_iter().map(|(name, cost)| {
+        let durations = [cost.shortest_ns, cost.mean_ns(), cost.longest_ns, cost.waited_ns].map(time);
+        let sums = [time(cost.host_ns), measured(cost.calls, Unit::Count)];
+        [&sums[..], &durations, &[grouped(cost.launches), name.into()]].concat()
+    });
+    table(
+        "Calls of the runtime",
+        &["host", "calls", "min", "mean", "max", "waited", "launches", "function"],
+        calls,
+        rows,
+    )
 }
 
 /// Least busy first.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::trace::{FlowEnd, HostCategory, HostRecord, Trace};
+use super::records::{FlowEnd, HostCategory, HostRecord, Trace};
 
 /// Since PyTorch 1.10 it holds a node, and the accumulation of the node's results.
 const WRAPPER_PREFIX: &str = "autograd::engine::evaluate_function: ";

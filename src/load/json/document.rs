@@ -3,11 +3,11 @@
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::fields::{DeviceProperties, DistributedInfo, Event, Raw};
-use super::limits;
-use super::source::Source;
 use super::text::{CutOff, Text, first_value};
-use super::trace::Trace;
 use crate::load::WantsRank;
+use crate::load::limits;
+use crate::load::source::Source;
+use crate::load::trace::records::Trace;
 use crate::profile::Capabilities;
 
 /// The error for a file that shows no sign of being a trace.
@@ -20,20 +20,28 @@ impl std::fmt::Display for NoTrace {
     }
 }
 
-/// `None` as soon as the header names a rank that is not wanted.
-pub fn read<'a>(source: Source<'a>, wants_rank: WantsRank<'a>) -> Result<Option<Trace>> {
-    let mut document = Document { text: Text::new(source), trace: Trace::default(), is_trace: false, wants_rank };
+type AddEvent<'a> = &'a mut dyn FnMut(&mut Trace, &Event) -> Result<()>;
+
+/// Stops as soon as the header names a rank that is not wanted.
+pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut Trace, add: AddEvent) -> Result<()> {
+    let earlier_events = trace.events;
+    let mut document = Document { text: Text::new(source), trace, add, is_trace: false, wants_rank };
     let outcome = document.read();
     if document.is_unwanted() {
-        return Ok(None);
+        return Ok(());
     }
-    let Document { text, mut trace, is_trace, .. } = document;
+    let Document { text, trace, is_trace, .. } = document;
     trace.checksum = text.checksum();
-    let position = text.position();
+    let (position, events) = (text.position(), trace.events - earlier_events);
     match outcome {
         Ok(()) if is_trace => {}
         Ok(()) => return Err(anyhow!("it is JSON without `traceEvents`").context(NoTrace)),
-        Err(error) if error.is::<CutOff>() && trace.events > 0 => trace.cut_off = Some(position),
+        Err(error) if error.is::<CutOff>() && events > 0 => {
+            trace.quality.damaged_blocks += 1;
+            trace.quality.note(format!(
+                "{file_name} is truncated at {position}, after {events} events; only its intact part is shown"
+            ));
+        }
         Err(error) if error.is::<CutOff>() && is_trace => {
             bail!("the file is truncated before its first event, at {position}")
         }
@@ -43,17 +51,18 @@ pub fn read<'a>(source: Source<'a>, wants_rank: WantsRank<'a>) -> Result<Option<
         Err(error) if is_trace => bail!("the trace is corrupt or too large: {error} at {position}"),
         Err(error) => return Err(anyhow!("{error} at {position}").context(NoTrace)),
     }
-    Ok(Some(trace))
+    Ok(())
 }
 
-struct Document<'a> {
-    text: Text<'a>,
-    trace: Trace,
+struct Document<'a, 's> {
+    text: Text<'s>,
+    trace: &'a mut Trace,
+    add: AddEvent<'a>,
     is_trace: bool,
     wants_rank: WantsRank<'a>,
 }
 
-impl Document<'_> {
+impl Document<'_, '_> {
     fn is_unwanted(&self) -> bool {
         self.trace.rank.is_some() && !(self.wants_rank)(self.trace.rank)
     }
@@ -92,18 +101,18 @@ impl Document<'_> {
         }
         self.text.take(|text| {
             let (value, length) = first_value(text)?;
-            add_to_header(&mut self.trace, &key, value);
+            add_to_header(self.trace, &key, value);
             Ok((Ok(()), length))
         })
     }
 
     fn read_events(&mut self) -> Result<()> {
-        self.read_list([b'[', b']'], |Self { text, trace, is_trace, .. }| {
+        self.read_list([b'[', b']'], |Self { text, trace, add, is_trace, .. }| {
             limits::EVENTS.check_rate(trace.events + 1, |events| text.source().projected(events))?;
             let mut add = |event: &Event| {
                 *is_trace |= event.phase.given().is_some();
                 ensure!(*is_trace, "the list does not begin with an event");
-                trace.add(event)
+                add(trace, event)
             };
             text.take(|text| first_value(text).map(|(event, length)| (add(&event), length)))
         })

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::trace::{HostCategory, WorkCategory};
+use super::records::{HostCategory, WorkCategory};
 use crate::profile::{Frame, FrameKind, HostKind, Kernel, Transfer, Work};
 use crate::symbols::names::kernel_name;
 
 /// A trace gives paths from `sys.path` on, so only their names tell libraries from the user's code.
-const KNOWN_LIBRARIES: &str = "torch torchvision torchaudio triton transformers accelerate diffusers deepspeed lightning \
+const KNOWN_LIBRARIES: &str = "torch torch_npu torchvision torchaudio triton transformers accelerate diffusers deepspeed lightning \
     pytorch_lightning vllm numpy tqdm asyncio concurrent contextlib functools importlib multiprocessing runpy threading \
     [library]";
 
@@ -29,6 +29,7 @@ pub fn role(category: HostCategory, name: &str) -> Role {
         (HostCategory::Python, _) if starts_backward(name) => Role::BackwardCall,
         (HostCategory::Python, _) => Role::Plain(HostKind::Function),
         (HostCategory::Runtime, _) => Role::RuntimeCall { is_wait: is_wait(name) },
+        (HostCategory::Submission, _) => Role::RuntimeCall { is_wait: false },
         (_, Some(number)) => Role::Step(number),
         (HostCategory::Operator, _) if !is_pytorchs_range(name) => Role::Operator,
         _ => Role::Plain(HostKind::of_range(name)),
@@ -97,7 +98,8 @@ fn python_frame(name: &str) -> Frame {
     Frame { in_program: frame.in_program && !KNOWN_LIBRARIES.split(' ').any(|library| library == top), ..frame }
 }
 
-pub fn work(category: WorkCategory, name: &str) -> Work {
+/// `kernel` has what else is known, if it is one.
+pub fn work(category: WorkCategory, name: &str, kernel: Kernel) -> Work {
     let directions = [
         ("HtoD", Transfer::HostToDevice),
         ("DtoH", Transfer::DeviceToHost),
@@ -113,11 +115,9 @@ pub fn work(category: WorkCategory, name: &str) -> Work {
         WorkCategory::Copy => Work::Transfer(
             directions.iter().find(|(word, _)| name.contains(word)).map_or(Transfer::Copy, |&(_, kind)| kind),
         ),
-        WorkCategory::Kernel => Work::Kernel(Arc::new(Kernel {
-            name: kernel_name(name),
-            file: Kernel::UNKNOWN_FILE.into(),
-            ..Kernel::default()
-        })),
+        WorkCategory::Kernel => {
+            Work::Kernel(Arc::new(Kernel { name: kernel_name(name), file: Kernel::UNKNOWN_FILE.into(), ..kernel }))
+        }
     }
 }
 

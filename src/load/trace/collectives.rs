@@ -1,8 +1,8 @@
 //! What a trace says of exchanges between ranks.
 
-use super::fields::Arguments;
-use super::trace::{HostCategory, HostRecord, Trace};
+use super::records::{HostCategory, HostRecord, Trace};
 use crate::load::collectives::{name_of_range, plain_name};
+use crate::load::json::{Arguments, Raw};
 use crate::profile::{Collective, HostKind, Input, Timeline};
 
 #[derive(Clone)]
@@ -15,12 +15,8 @@ pub struct Exchange {
 impl Exchange {
     /// Those of a kernel, or of `record_param_comms`.
     pub fn of_arguments(arguments: &Arguments) -> Option<Self> {
-        let sizes = arguments.elements.whole::<u64>().zip(element_bytes(arguments.element_type.word()));
-        Some(Self {
-            name: plain_name(&arguments.collective.given()?.text()),
-            group: arguments.group.given().map(|group| group.text().into()),
-            bytes: sizes.and_then(|(elements, bytes)| elements.checked_mul(bytes)),
-        })
+        let (name, group) = (arguments.collective.given()?.text(), arguments.group.given().map(Raw::text));
+        Some(Self::sized(&name, group.as_deref(), arguments.elements.whole(), arguments.element_type.word()))
     }
 
     /// A range such as `nccl:all_reduce` has the tensors as its inputs.
@@ -35,6 +31,11 @@ impl Exchange {
                 bytes: inputs.and_then(|inputs| inputs.iter().try_fold(0, add)),
             }
         })
+    }
+
+    pub fn sized(name: &str, group: Option<&str>, elements: Option<u64>, element_type: &str) -> Self {
+        let bytes = elements.and_then(|elements| elements.checked_mul(element_bytes(element_type)?));
+        Self { name: plain_name(name), group: group.map(String::from), bytes }
     }
 
     pub fn of_kernel(name: &str) -> Self {
@@ -64,11 +65,16 @@ fn tensor_bytes(input: &Input) -> Option<u64> {
     input.shape.iter().try_fold(element_bytes(&input.type_name)?, times)
 }
 
-/// By PyTorch's name for the type, or C++'s.
+/// By PyTorch's name for the type, or C++'s or HCCL's.
 fn element_bytes(type_name: &str) -> Option<u64> {
     Some(match &*type_name.trim_start_matches("c10::").to_ascii_lowercase() {
         "bool" | "byte" | "char" | "signed char" | "unsigned char" => 1,
-        name if name.starts_with("float8") => 1,
+        "int8" | "uint8" | "hif8" => 1,
+        name if name.starts_with("float8") || name.starts_with("fp8") => 1,
+        "int16" | "fp16" | "bfp16" => 2,
+        "int32" | "fp32" => 4,
+        "int64" | "fp64" => 8,
+        "int128" => 16,
         "half" | "bfloat16" | "short" | "short int" | "uint16" | "short unsigned int" => 2,
         "float" | "int" | "uint32" | "unsigned int" => 4,
         "double" | "long" | "long int" | "long long" | "uint64" | "long unsigned int" => 8,

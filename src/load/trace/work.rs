@@ -8,10 +8,10 @@ use super::clock::Clock;
 use super::collectives::Exchange;
 use super::host::{Call, Calls};
 use super::names;
-use super::trace::{Trace, UNFINISHED, WorkCategory, WorkRecord};
+use super::records::{Launch, Trace, UNFINISHED, WorkCategory, WorkRecord};
 use crate::profile::{
-    Collective, Device, Frame, FrameKind, HostEvent, HostKind, Launches, Profile, ShapedLaunches, StackId, Timeline,
-    Work, WorkEvent,
+    Collective, Device, Frame, FrameKind, HostEvent, HostKind, Kernel, Launches, PipeUse, Profile, ShapedLaunches,
+    StackId, Timeline, Work, WorkEvent,
 };
 
 /// Returns the work that never ended, which is on no timeline.
@@ -29,6 +29,7 @@ pub fn add(
         trace,
         works: IndexSet::default(),
         named: FxHashMap::default(),
+        counted_ns: FxHashMap::default(),
         launches: FxHashMap::default(),
         shapes: FxHashMap::default(),
     };
@@ -46,6 +47,7 @@ pub fn add(
             untimed.push(event);
             continue;
         }
+        rows.add_pipes(&event, &trace.launches[record.launch].pipes);
         timeline.collectives.extend(rows.collective(record, &event, call));
         timeline.work.push(event);
     }
@@ -95,7 +97,9 @@ struct Rows<'a> {
     devices: FxHashMap<u32, usize>,
     works: IndexSet<Work, FxBuildHasher>,
     /// To an index into `works`.
-    named: FxHashMap<(WorkCategory, u32), usize>,
+    named: FxHashMap<(WorkCategory, u32, Option<u32>, Option<u32>), usize>,
+    /// For each row of launches, the time for which its pipes were counted.
+    counted_ns: FxHashMap<u32, f64>,
     launches: FxHashMap<Site, u32>,
     /// From a device, a work and an index into [`Trace::launches`].
     shapes: FxHashMap<(usize, usize, u32), u32>,
@@ -103,10 +107,13 @@ struct Rows<'a> {
 
 impl Rows<'_> {
     fn event(&mut self, record: &WorkRecord, caller: Option<&HostEvent>, clock: Clock) -> WorkEvent {
-        let work = *self
-            .named
-            .entry((record.category, record.name))
-            .or_insert_with(|| self.works.insert_full(names::work(record.category, &self.trace.names[record.name])).0);
+        let &Launch { core_type, operator_type, .. } = &self.trace.launches[record.launch];
+        let work = *self.named.entry((record.category, record.name, core_type, operator_type)).or_insert_with(|| {
+            let [core_type, operator_type] =
+                [core_type, operator_type].map(|name| Some(self.trace.names[name?].clone()));
+            let kernel = Kernel { core_type, operator_type, ..Kernel::default() };
+            self.works.insert_full(names::work(record.category, &self.trace.names[record.name], kernel)).0
+        });
         let device = self.devices[&record.device];
         let site = Site {
             thread: caller.map(|call| call.thread),
@@ -119,7 +126,7 @@ impl Rows<'_> {
             stream: record.stream,
             work,
         };
-        self.profile.quality.truncated_stacks += u64::from(caller.is_none());
+        self.profile.quality.truncated_stacks += u64::from(site.stack == self.unknown_stack);
         WorkEvent {
             span: clock.span(record.start_ns, record.end_ns),
             submit_ns: caller.map(|call| call.span.start_ns),
@@ -127,6 +134,23 @@ impl Rows<'_> {
             bytes: record.bytes,
             launches: self.launches_row(site),
             shape: self.shape_row(record, device, work),
+        }
+    }
+
+    /// Keeps the row's shares the means over its launches' time.
+    fn add_pipes(&mut self, event: &WorkEvent, pipes: &[PipeUse]) {
+        if pipes.is_empty() || event.device_ns() == 0 {
+            return;
+        }
+        let (ns, counted_ns) = (event.device_ns() as f64, self.counted_ns.entry(event.launches).or_default());
+        *counted_ns += ns;
+        let (weight, means) = (ns / *counted_ns, &mut self.profile.launches[event.launches as usize].pipes);
+        means.iter_mut().for_each(|mean| mean.busy_share *= 1.0 - weight);
+        for pipe in pipes {
+            match means.iter_mut().find(|mean| mean.name == pipe.name) {
+                Some(mean) => mean.busy_share += weight * pipe.busy_share,
+                None => means.push(PipeUse { name: pipe.name.clone(), busy_share: weight * pipe.busy_share }),
+            }
         }
     }
 

@@ -5,10 +5,10 @@
 
 use anyhow::Result;
 
-use super::limits;
+use crate::load::limits;
 use crate::profile::{FrameId, StackId, Stacks};
 
-/// What an event passes on to those inside it. The indexes are into [`super::trace::Trace::host`].
+/// What an event passes on to those inside it. The indexes are into [`super::records::Trace::host`].
 #[derive(Clone, Copy, Default)]
 pub struct Place {
     pub stack: Option<StackId>,

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::fields::Raw;
+use crate::load::json::Raw;
 
 pub struct Pool<T> {
     values: IndexMap<Box<str>, T, FxBuildHasher>,
@@ -24,12 +24,14 @@ impl<T> Pool<T> {
 
     /// For a value that is made from several fields.
     pub fn intern_fields(&mut self, fields: &[Raw], interpret: impl FnOnce() -> T) -> u32 {
-        let mut spelling = std::mem::take(&mut self.spelling);
-        spelling.clear();
-        spelling.extend(fields.iter().flat_map(|field| [field.0, "\0"]));
-        let index = self.intern(&spelling, interpret);
-        self.spelling = spelling;
-        index
+        let known = self.find_fields(fields);
+        known.unwrap_or_else(|| self.values.insert_full(self.spelling.as_str().into(), interpret()).0 as u32)
+    }
+
+    pub fn find_fields(&mut self, fields: &[Raw]) -> Option<u32> {
+        self.spelling.clear();
+        self.spelling.extend(fields.iter().flat_map(|field| [field.0, "\0"]));
+        self.values.get_index_of(&*self.spelling).map(|index| index as u32)
     }
 
     pub fn values(&self) -> impl ExactSizeIterator<Item = &T> {

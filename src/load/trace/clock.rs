@@ -1,6 +1,6 @@
 //! From a trace's times to a timeline's.
 
-use super::trace::{Trace, UNFINISHED};
+use super::records::{Trace, UNFINISHED};
 use crate::profile::Interval;
 
 #[derive(Clone, Copy)]
@@ -13,7 +13,8 @@ impl Clock {
     pub fn of(trace: &Trace) -> Self {
         let host = trace.host.iter().flat_map(|record| [record.start_ns, record.end_ns]);
         let work = trace.work.iter().flat_map(|record| [record.start_ns, record.end_ns]);
-        let times = host.chain(work).chain(trace.memory.iter().map(|record| record.time_ns));
+        let iterations = trace.iterations.iter().flat_map(|record| [record.start_ns, record.end_ns]);
+        let times = host.chain(work).chain(iterations).chain(trace.memory.iter().map(|record| record.time_ns));
         let clocks = times.filter(|&ns| ns != UNFINISHED).map(|ns| Self { first_ns: ns, last_ns: ns });
         let both = |a: Self, b: Self| Self { first_ns: a.first_ns.min(b.first_ns), last_ns: a.last_ns.max(b.last_ns) };
         clocks.reduce(both).unwrap_or(Self { first_ns: 0, last_ns: 0 })

@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::limits;
 use super::repair::repair;
-use super::source::Source;
+use crate::load::limits;
+use crate::load::source::Source;
 
 const CHUNK_BYTES: usize = 128 << 10;
 /// So much is in view when a value begins. Most fit, and no number is taken for whole when it is not.

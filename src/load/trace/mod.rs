@@ -1,56 +1,41 @@
-//! Makes a profile of a PyTorch profiler (Kineto) trace. The text is read once, into small records. Then host
-//! events nest by time into stacks, and device events find the calls that submitted them.
+//! Makes a profile of another profiler's trace, once that has been read into small records. Host events nest by time
+//! into stacks, and device events find the calls that submitted them.
 
 mod backward;
 mod clock;
 mod collectives;
-mod document;
-mod fields;
 mod host;
 mod imports;
-mod limits;
+mod lines;
 mod names;
 mod open;
 mod pool;
-mod repair;
-mod source;
-mod text;
-mod trace;
+pub mod records;
 mod work;
 
 use std::cmp::Reverse;
-use std::io::BufRead;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use self::clock::Clock;
-pub use self::document::NoTrace;
+pub use self::collectives::Exchange;
 pub use self::imports::{Import, Imports};
 use self::names::Role;
-use self::source::Source;
-use self::trace::{HostCategory, Trace, UNFINISHED};
-use super::WantsRank;
-use crate::profile::{HostKind, Interval, Process, Profile, StepMark, StepSource, Thread, Timeline, TimelineWindow};
+pub use self::names::rank_in;
+use self::records::{HostCategory, Trace, UNFINISHED};
+use crate::profile::{
+    HostKind, Interval, Iteration, Process, Profile, StepMark, StepSource, Thread, Timeline, TimelineWindow,
+};
 
-/// `None` for a rank that is not wanted.
-pub fn load(file: &mut dyn BufRead, file_bytes: u64, file_name: &str, wants_rank: WantsRank) -> Result<Option<Import>> {
-    limits::TEXT_BYTES.check(file_bytes)?;
-    let Some(mut trace) = document::read(Source::new(file, file_bytes)?, wants_rank)? else { return Ok(None) };
-    ensure!(
-        !trace.has_several_processes,
-        "this export holds several processes, and is for viewers. `--format chrome -o DIR/` writes a file for each"
-    );
-    trace.rank = trace.rank.or_else(|| names::rank_in(file_name));
-    if !wants_rank(trace.rank) {
-        return Ok(None);
-    }
+pub fn import(trace: Trace, file_name: &str) -> Result<Import> {
     let (checksum, world_size) = (trace.checksum, trace.world_size);
-    Ok(Some(Import { profile: profile(trace, file_name)?, checksum, world_size }))
+    Ok(Import { profile: profile(trace, file_name)?, checksum, world_size })
 }
 
 fn profile(mut trace: Trace, file_name: &str) -> Result<Profile> {
     put_in_order(&mut trace);
-    let (clock, mut profile) = (Clock::of(&trace), Profile::default());
+    let (clock, mut profile) =
+        (Clock::of(&trace), Profile { quality: std::mem::take(&mut trace.quality), ..Profile::default() });
     let mut timeline = Timeline {
         origin_unix_ns: clock.origin_unix_ns(trace.base_ns),
         is_whole: true,
@@ -60,7 +45,8 @@ fn profile(mut trace: Trace, file_name: &str) -> Result<Profile> {
     let calls = host::add(&mut profile, &mut timeline, &trace, clock)?;
     let untimed = work::add(&mut profile, &mut timeline, &trace, clock, &calls)?;
     collectives::add_of_host(&mut timeline, &trace);
-    settle_steps(&mut timeline, &trace);
+    keep_only_events(&mut timeline, &trace);
+    settle_steps(&mut timeline, &trace, clock);
     note_losses(&mut profile, &timeline, &trace, file_name);
     profile.threads = threads(&trace);
     profile.processes.push(process(&trace, clock, timeline));
@@ -86,38 +72,50 @@ fn put_in_order(trace: &mut Trace) {
     trace.flows.sort_by_key(|flow| (flow.time_ns, !flow.is_forward));
 }
 
-/// Leaves the profiler's steps only as marks, or makes one mark if it has none.
-fn settle_steps(timeline: &mut Timeline, trace: &Trace) {
-    if timeline.steps.is_empty() && !trace.has_whole_steps {
-        let operators = timeline.host.iter().filter(|event| matches!(event.kind, HostKind::Operator { .. }));
-        let span = operators.map(|event| event.span).reduce(Interval::hull);
-        timeline.steps.extend(span.map(|span| StepMark { number: 0, span, thread: None }));
-        timeline.step_source = StepSource::WholeTrace;
-        return;
-    }
-    timeline.step_source = if trace.has_whole_steps { StepSource::Program } else { StepSource::Profiler };
+/// Leaves the profiler's steps only as marks. Until now the timeline has had an event for each host record.
+fn keep_only_events(timeline: &mut Timeline, trace: &Trace) {
     let mut records = trace.host.iter();
     timeline.host.retain(|event| {
-        let range = records.next().filter(|_| event.kind == HostKind::Range);
-        !range.is_some_and(|range| matches!(names::role(range.category, &trace.names[range.name]), Role::Step(_)))
+        !records.next().is_some_and(|record| {
+            let is_step = || matches!(names::role(record.category, &trace.names[record.name]), Role::Step(_));
+            record.category == HostCategory::Submission || (event.kind == HostKind::Range && is_step())
+        })
     });
 }
 
+/// The host's steps, else the device's, else one mark for all.
+fn settle_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
+    timeline.iterations.extend(trace.iterations.iter().map(|record| Iteration {
+        span: clock.span(record.start_ns, record.end_ns),
+        passes: record.passes_ns.map(|(start_ns, end_ns)| clock.span(start_ns, end_ns)),
+        ..record.iteration
+    }));
+    timeline.step_source = if trace.has_whole_steps {
+        StepSource::Program
+    } else if !timeline.steps.is_empty() {
+        StepSource::Profiler
+    } else if !trace.device_steps.is_empty() {
+        let mark = |&(number, start_ns, end_ns)| StepMark { number, span: clock.span(start_ns, end_ns), thread: None };
+        timeline.steps.extend(trace.device_steps.iter().map(mark));
+        // One call may submit many steps.
+        timeline.collectives.iter_mut().for_each(|collective| collective.call_ns = collective.span.start_ns);
+        StepSource::Device
+    } else {
+        let operators = timeline.host.iter().filter(|event| matches!(event.kind, HostKind::Operator { .. }));
+        let span = operators.map(|event| event.span).reduce(Interval::hull);
+        timeline.steps.extend(span.map(|span| StepMark { number: 0, span, thread: None }));
+        StepSource::WholeTrace
+    };
+}
+
 fn note_losses(profile: &mut Profile, timeline: &Timeline, trace: &Trace, file_name: &str) {
-    if let Some(position) = &trace.cut_off {
-        profile.quality.damaged_blocks += 1;
-        profile.quality.note(format!(
-            "{file_name} is truncated at {position}, after {} events; only its intact part is shown",
-            trace.events
-        ));
-    }
     if trace.timeless_events > 0 {
         profile.quality.dropped_records += trace.timeless_events;
         profile
             .quality
             .note(format!("left out {} of the events of {file_name} for having no `ts`", trace.timeless_events));
     }
-    if trace.host.is_empty() && trace.work.is_empty() && trace.memory.is_empty() {
+    if trace.host.is_empty() && trace.work.is_empty() && trace.memory.is_empty() && trace.iterations.is_empty() {
         profile.quality.note(format!(
             "none of the {} events of {file_name} is an operator, range, call or kernel of PyTorch's profiler",
             trace.events
@@ -145,9 +143,12 @@ fn threads(trace: &Trace) -> Vec<Thread> {
 
 fn process(trace: &Trace, clock: Clock, timeline: Timeline) -> Process {
     let pid = trace.threads.first().map(|&(pid, _)| pid);
-    let events = (timeline.host.len() + timeline.work.len()) as u64;
+    let events = (timeline.host.len() + timeline.work.len() + timeline.iterations.len()) as u64;
     Process {
-        program: pid.and_then(|pid| trace.process_names.get(&pid).cloned()).unwrap_or_else(|| "python".into()),
+        program: pid
+            .and_then(|pid| trace.process_names.get(&pid).cloned())
+            .or_else(|| trace.program.map(String::from))
+            .unwrap_or_else(|| "python".into()),
         host: trace.host_name.clone(),
         pid: pid.and_then(|pid| trace.ids[pid].parse().ok()),
         rank: trace.rank,

@@ -6,13 +6,19 @@ use rustc_hash::FxHashMap;
 use super::backward::{self, Nodes};
 use super::clock::Clock;
 use super::collectives::describes_exchange;
+use super::lines::Lines;
 use super::names::{self, Role};
 use super::open::{Entry, Open, Place};
-use super::trace::{HostCategory, HostRecord, MemoryRecord, Trace};
+use super::records::{HostCategory, HostRecord, MemoryOwner, MemoryRecord, Trace};
 use crate::profile::{
     Frame, FrameId, FrameKind, HostEvent, HostKind, Interval, MemoryChange, Moment, Operator, Profile, StackId,
     StepMark, Timeline,
 };
+
+/// `backward()` reaches the engine through so many functions that count as its call.
+const CALLS_OF_A_PASS: usize = 3;
+/// Threads that are asked whether a change of memory was theirs.
+const MAX_OPERATOR_THREADS: usize = 64;
 
 /// A call of the runtime. The indexes are into [`Trace::host`] and, until that is tidied, [`Timeline::host`].
 #[derive(Clone, Copy)]
@@ -37,6 +43,9 @@ pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock:
         threads: trace.threads.iter().map(|_| Thread::default()).collect(),
         has_child: vec![false; trace.host.len()],
         backward_calls: Vec::new(),
+        backward_call_stack: None,
+        lines: Lines::default(),
+        operator_threads: Vec::new(),
         meanings: FxHashMap::default(),
         operators: FxHashMap::default(),
         backward_stacks: FxHashMap::default(),
@@ -80,6 +89,10 @@ struct Nester<'a> {
     has_child: Vec<bool>,
     /// Calls of `backward()` that may not have returned.
     backward_calls: Vec<HostEvent>,
+    /// Of the latest operator that one of those called on its own thread.
+    backward_call_stack: Option<u32>,
+    lines: Lines,
+    operator_threads: Vec<u32>,
     meanings: FxHashMap<(u32, u8), Meaning>,
     /// From a parent, a stack and inputs to the row.
     operators: FxHashMap<(Option<u32>, StackId, Option<u32>), u32>,
@@ -128,6 +141,12 @@ impl Nester<'_> {
                 HostKind::Range
             }
             Role::BackwardCall => HostKind::Function,
+            Role::Plain(kind) if record.category == HostCategory::Operator => {
+                if let Some(caller) = self.with_executing_lines(record, base)? {
+                    own.stack = Some(self.profile.stacks.push_interned(Some(caller), frame)?);
+                }
+                kind
+            }
             Role::Plain(kind) => kind,
         };
         own.exchange = describes_exchange(self.trace, record, base.exchange).then_some(index as u32);
@@ -147,9 +166,15 @@ impl Nester<'_> {
         // The runtime calls the driver.
         let outer = last.filter(|outer| outer.span.contains(span.start_ns) && span.end_ns <= outer.span.end_ns);
         let outer = outer.filter(|outer| self.profile.stacks.caller(outer.stack) == base.stack);
-        let stack = self.profile.stacks.push_interned(outer.map(|outer| outer.stack).or(base.stack), frame)?;
+        let (caller, stacks) = (outer.map(|outer| outer.stack).or(base.stack), &mut self.profile.stacks);
+        let stack = match record.category {
+            HostCategory::Submission => {
+                caller.map_or_else(|| stacks.push(None, Frame::named(Frame::UNKNOWN_CALLER, FrameKind::Gap)), Ok)?
+            }
+            _ => stacks.push_interned(caller, frame)?,
+        };
         let event = HostEvent { span, stack, thread: record.thread, kind };
-        *last = outer.or(Some(event));
+        *last = outer.or((record.category == HostCategory::Runtime).then_some(event));
         self.timeline.host.push(event);
         self.calls.extend(record.link.map(|id| (id, Call { index: index as u32, exchange: base.exchange })));
         Ok(())
@@ -180,7 +205,10 @@ impl Nester<'_> {
 
     fn caller_of_operator(&mut self, index: usize, base: Place) -> Result<Option<StackId>> {
         let (record, node) = (&self.trace.host[index], self.nodes.get(&index).copied());
-        let is_autograds = *self.threads[record.thread as usize].is_autograds.get_or_insert(node.is_some());
+        let is_autograds = *self.threads[record.thread as usize].is_autograds.get_or_insert_with(|| {
+            self.operator_threads.extend((self.operator_threads.len() < MAX_OPERATOR_THREADS).then_some(record.thread));
+            node.is_some()
+        });
         let time_ns = self.clock.time_ns(record.start_ns);
         let origin = match node {
             Some(Some(forward)) => {
@@ -195,7 +223,12 @@ impl Nester<'_> {
             }
             _ => {
                 while self.backward_calls.pop_if(|call| call.span.end_ns <= time_ns).is_some() {}
-                self.backward_calls.last().map(|call| call.stack).or(base.stack)
+                match (self.backward_calls.last(), self.backward_call_stack) {
+                    (Some(call), Some(lines)) => {
+                        Some(self.lines.executing(call.stack, lines, self.trace, &mut self.profile.stacks)?)
+                    }
+                    (call, _) => call.map(|call| call.stack).or(base.stack),
+                }
             }
         };
         self.on_backward(origin).map(Some)
@@ -216,9 +249,28 @@ impl Nester<'_> {
         Ok(stack)
     }
 
+    /// `None` where the trace has no better lines than its base's.
+    fn with_executing_lines(&mut self, record: &HostRecord, base: Place) -> Result<Option<StackId>> {
+        let lines = self.trace.details[record.details].call_stack;
+        let Some((stack, lines)) =
+            base.stack.zip(lines).filter(|_| self.trace.has_executing_lines && self.has_python_events)
+        else {
+            return Ok(None);
+        };
+        let time_ns = self.clock.time_ns(record.start_ns);
+        let is_in = |call: &HostEvent| call.thread == record.thread && call.span.contains(time_ns);
+        if self.backward_calls.iter().rev().take(CALLS_OF_A_PASS).any(is_in) {
+            self.backward_call_stack = Some(lines);
+        }
+        self.lines.executing(stack, lines, self.trace, &mut self.profile.stacks).map(Some)
+    }
+
     /// Old traces give each operator the whole of Python's stack, of which its parent's has the beginning.
     fn with_call_stack(&mut self, record: &HostRecord, base: Place) -> Result<Option<StackId>> {
         let trace = self.trace;
+        if let Some(stack) = self.with_executing_lines(record, base)? {
+            return Ok(Some(stack));
+        }
         let frames_of = |record: &HostRecord| Some(&trace.call_stacks[trace.details[record.details].call_stack?][..]);
         let Some(frames) = frames_of(record).filter(|_| !self.has_python_events) else { return Ok(base.stack) };
         let parents = base.operator.and_then(|parent| frames_of(&trace.host[parent as usize])).unwrap_or_default();
@@ -229,11 +281,34 @@ impl Nester<'_> {
         })
     }
 
+    fn place_at(&mut self, thread: u32, time_ns: u64) -> Result<Place> {
+        let open = &mut self.threads[thread as usize].open;
+        open.advance(time_ns, &mut self.profile.stacks)?;
+        Ok(open.innermost())
+    }
+
+    /// Of the thread whose operator, or its caller, has the name; else of the one whose operator began last.
+    fn place_in_operator(&mut self, name: Option<u32>, time_ns: u64) -> Result<Place> {
+        let (mut best, wanted) = (None, name.map(|name| &self.trace.names[name]));
+        for index in 0..self.operator_threads.len() {
+            let place = self.place_at(self.operator_threads[index], time_ns)?;
+            let row = self.row_of(place.operator).map(|row| &self.profile.operators[row as usize]);
+            let rows = row.into_iter().chain(row.and_then(|row| Some(&self.profile.operators[row.parent?])));
+            let fit =
+                (rows.map(|row| &row.name).any(|name| Some(name) == wanted), place.operator, place.stack.is_some());
+            best = best.filter(|&(best_fit, _)| best_fit >= fit).or(Some((fit, place)));
+        }
+        Ok(best.map_or(Place::default(), |(_, place)| place))
+    }
+
     fn add_memory(&mut self, record: &MemoryRecord) -> Result<()> {
         let &MemoryRecord { pool, address, bytes, allocated_bytes, reserved_bytes, .. } = record;
-        let (time_ns, open) = (self.clock.time_ns(record.time_ns), &mut self.threads[record.thread as usize].open);
-        open.advance(time_ns, &mut self.profile.stacks)?;
-        let Place { stack, operator, .. } = open.innermost();
+        let time_ns = self.clock.time_ns(record.time_ns);
+        let Place { stack, operator, .. } = match record.owner {
+            MemoryOwner::Thread(thread) => self.place_at(thread, time_ns)?,
+            MemoryOwner::Operator(name) => self.place_in_operator(name, time_ns)?,
+            MemoryOwner::Nobody => Place::default(),
+        };
         let operator = self.row_of(operator);
         let change = MemoryChange { time_ns, pool, operator, stack, address, bytes, allocated_bytes, reserved_bytes };
         self.timeline.memory.push(change);

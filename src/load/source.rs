@@ -4,6 +4,8 @@ use std::io::{self, BufRead, Read, Take};
 
 use flate2::bufread::MultiGzDecoder;
 
+use super::limits;
+
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// Its limit counts down the bytes that were taken.
@@ -21,7 +23,8 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(file: &'a mut dyn BufRead, file_bytes: u64) -> io::Result<Self> {
+    pub fn new(file: &'a mut dyn BufRead, file_bytes: u64) -> anyhow::Result<Self> {
+        limits::TEXT_BYTES.check(file_bytes)?;
         let is_gzip = file.fill_buf()?.starts_with(GZIP_MAGIC);
         let file = file.take(u64::MAX);
         let stream = if is_gzip { Stream::Gzip(MultiGzDecoder::new(file).into()) } else { Stream::Plain(file) };
@@ -45,5 +48,33 @@ impl Read for Source<'_> {
             Stream::Plain(file) => file.read(buffer),
             Stream::Gzip(decoder) => decoder.read(buffer),
         }
+    }
+}
+
+/// Enough of a file's contents to tell its format, from its first bytes.
+pub fn unpacked_start(mut start: &[u8]) -> Vec<u8> {
+    let mut unpacked = Vec::new();
+    // The format's own reader reports any damage.
+    _ = Source::new(&mut start, 0).map(|source| source.take(16).read_to_end(&mut unpacked));
+    unpacked
+}
+
+/// Fails once the bytes that it has given are on course to pass their limit.
+pub struct Limited<'a> {
+    source: Source<'a>,
+    read_bytes: u64,
+}
+
+impl<'a> From<Source<'a>> for Limited<'a> {
+    fn from(source: Source<'a>) -> Self {
+        Self { source, read_bytes: 0 }
+    }
+}
+
+impl Read for Limited<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let within = limits::TEXT_BYTES.check_rate(self.read_bytes, |bytes| self.source.projected(bytes));
+        within.map_err(|error| io::Error::other(format!("{error} after {} bytes", self.read_bytes)))?;
+        self.source.read(buffer).inspect(|&bytes| self.read_bytes += bytes as u64)
     }
 }

@@ -1,0 +1,200 @@
+//! What CANN and the device did, whichever form said so, until it joins the host's records.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
+
+use super::kernel_table::{self, KernelRow};
+use super::links::Links;
+use crate::load::json::Raw;
+use crate::load::trace::Exchange;
+use crate::load::trace::records::{Launch, Trace, WorkCategory, WorkRecord};
+use crate::profile::{Kernel, PipeUse};
+
+/// The tasks with which a collective runs on the device's own cores.
+const COLLECTIVE_SUFFIXES: [&str; 2] = ["AicpuKernel", "AivKernel"];
+const DEVICE_NAME: &str = "Ascend";
+
+#[derive(Default)]
+pub struct Activity {
+    pub(super) tasks: Vec<Task>,
+    pub(super) kernel_rows: Vec<KernelRow>,
+    pub(super) links: Links,
+    /// From a timeline's process, as an index into [`Trace::ids`].
+    pub(super) lane_devices: FxHashMap<u32, u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum TaskKind {
+    Kernel,
+    Collective,
+    Copy,
+    Fill,
+    /// A wait, a signal or the like, unless a table lists it as a kernel.
+    #[default]
+    Other,
+}
+
+#[derive(Default)]
+pub struct Task {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub kind: TaskKind,
+    /// Index into [`Trace::names`].
+    pub name: u32,
+    pub device: u32,
+    /// A timeline's process and thread, as indexes into [`Trace::ids`].
+    pub lane: Option<(u32, u32)>,
+    pub stream: Option<u64>,
+    /// Its number in the stream.
+    pub number: Option<u32>,
+    /// Shared with the call that launched it.
+    pub connection: Option<u64>,
+    /// A collective's are its elements, until it is described.
+    pub bytes: Option<u64>,
+    /// Index into [`Trace::names`].
+    pub element_type: Option<u32>,
+    pub facts: Facts,
+}
+
+/// What only the higher levels of profiling say of a kernel. The types are indexes into [`Trace::names`].
+#[derive(Clone, Default)]
+pub struct Facts {
+    pub core_type: Option<u32>,
+    pub operator_type: Option<u32>,
+    pub pipes: Vec<PipeUse>,
+}
+
+impl TaskKind {
+    pub fn of(name: &str, task_type: &str) -> Self {
+        let cores = ["AI_", "MIX_", "KERNEL_", "DSA", "DVPP", "FFTS"];
+        match name {
+            _ if name.starts_with("MEMCPY") => Self::Copy,
+            _ if name.starts_with("MEMSET") => Self::Fill,
+            _ if cores.iter().any(|core| task_type.starts_with(core)) => Self::Kernel,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// As the other profilers' names of copies spell it.
+pub fn copy_name(direction: &str) -> &'static str {
+    let directions = [
+        ("host to device", "HtoD"),
+        ("device to host", "DtoH"),
+        ("device to device", "DtoD"),
+        ("host to host", "HtoH"),
+    ];
+    directions.into_iter().find(|(words, _)| direction.contains(words)).map_or("copy", |(_, name)| name)
+}
+
+pub fn is_inside_collective(name: &str) -> bool {
+    COLLECTIVE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+}
+
+impl Activity {
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty() && self.links.is_empty()
+    }
+
+    pub fn finish(mut self, trace: &mut Trace) {
+        for task in &mut self.tasks {
+            task.device = task.lane.and_then(|(pid, _)| self.lane_devices.get(&pid).copied()).unwrap_or(task.device);
+        }
+        self.drop_insides_of_collectives(trace);
+        super::iterations::mark_steps(trace);
+        kernel_table::join(self.kernel_rows, &mut self.tasks, trace);
+        self.tasks.retain(|task| task.kind != TaskKind::Other);
+        self.tasks.sort_by_key(|task| task.start_ns);
+        note_gaps(&self.tasks, trace);
+
+        let submissions = self.links.resolve(&self.tasks, trace);
+        for (task, correlation) in self.tasks.iter().zip(submissions) {
+            let record = record(task, correlation, trace);
+            trace.devices.entry(record.device).or_insert_with(|| (DEVICE_NAME.into(), None));
+            trace.work.push(record);
+        }
+        trace.process_names.retain(|_, name| name != "Python" && name != "CANN");
+        trace.has_executing_lines = true;
+        // The text and the database of one run are the same profile.
+        let mut hasher = FxHasher::default();
+        self.tasks.iter().filter(|task| task.kind == TaskKind::Kernel).for_each(|task| task.start_ns.hash(&mut hasher));
+        trace.iterations.iter().filter(|_| self.tasks.is_empty()).for_each(|record| record.end_ns.hash(&mut hasher));
+        trace.checksum = if hasher.finish() == 0 { trace.checksum } else { hasher.finish() };
+    }
+
+    /// A collective's time holds that of its tasks, which give only its stream.
+    fn drop_insides_of_collectives(&mut self, trace: &Trace) {
+        let collectives = self.tasks.iter().filter(|task| task.kind == TaskKind::Collective);
+        // All of a replayed graph's tasks share one connection, so its kernels are told by their own names.
+        let connections: FxHashSet<_> = collectives.filter_map(|task| task.connection).collect();
+        let mut streams = FxHashMap::default();
+        self.tasks.retain(|task| {
+            let name = &trace.names[task.name];
+            let connection = task.connection.filter(|connection| connections.contains(connection));
+            let is_inside = match task.kind {
+                TaskKind::Collective => false,
+                TaskKind::Kernel => is_inside_collective(name) || name.starts_with("hcom_"),
+                _ => connection.is_some(),
+            };
+            if let Some(connection) = connection.filter(|_| is_inside) {
+                streams.entry(connection).or_insert(task.stream);
+            }
+            !is_inside
+        });
+        for task in self.tasks.iter_mut().filter(|task| task.kind == TaskKind::Collective) {
+            task.stream = task.connection.and_then(|connection| *streams.get(&connection)?);
+        }
+    }
+}
+
+fn note_gaps(tasks: &[Task], trace: &mut Trace) {
+    let kernels = || tasks.iter().filter(|task| task.kind == TaskKind::Kernel);
+    if kernels().next().is_some() && kernels().all(|task| task.facts.operator_type.is_none()) {
+        trace.quality.note(
+            "core types, operator types and pipes need the kernel table beside the timeline, \
+             from torch_npu's `profiler_level` Level1 or msprof's `--task-time=l1`",
+        );
+    }
+}
+
+fn record(task: &Task, correlation: Option<u64>, trace: &mut Trace) -> WorkRecord {
+    let (category, (name, launch)) = match task.kind {
+        TaskKind::Collective => (WorkCategory::Kernel, collective(task, trace)),
+        TaskKind::Copy => (WorkCategory::Copy, (task.name, launch(&Facts::default(), trace))),
+        TaskKind::Fill => (WorkCategory::Fill, (task.name, launch(&Facts::default(), trace))),
+        _ => (WorkCategory::Kernel, (task.name, launch(&task.facts, trace))),
+    };
+    let bytes = task.bytes.filter(|_| category != WorkCategory::Kernel).unwrap_or(0);
+    let (&Task { start_ns, end_ns, stream, .. }, device) = (task, trace.number_id(task.device));
+    WorkRecord { start_ns, end_ns, category, name, device, stream, correlation, bytes, nested_ns: 0, launch }
+}
+
+fn launch(Facts { core_type, operator_type, pipes }: &Facts, trace: &mut Trace) -> u32 {
+    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+    pipes.iter().for_each(|pipe| (&pipe.name, pipe.busy_share.to_bits()).hash(&mut hasher));
+    let spelling = format!("{core_type:?} {operator_type:?} {:x}", hasher.digest128());
+    let (core_type, operator_type) = (*core_type, *operator_type);
+    trace.launches.intern(&spelling, || Launch { core_type, operator_type, pipes: pipes.clone(), ..Launch::default() })
+}
+
+/// In `hcom_allReduce__271_0_1`, 271 stands for the group, alike in each of its ranks, and the rest counts calls.
+fn collective(task: &Task, trace: &mut Trace) -> (u32, u32) {
+    let whole = trace.names[task.name].clone();
+    let numbered = whole.split_once("__").filter(|_| whole.starts_with("hcom_"));
+    let (name, group) = numbered.map_or((&*whole, None), |(name, numbers)| (name, numbers.split('_').next()));
+    let operator_type =
+        task.facts.operator_type.map_or(name, |known| &trace.names[known]).trim_end_matches('_').to_owned();
+    let operation = operator_type.to_ascii_lowercase().replace("receive", "recv");
+    let operation = operation.trim_start_matches("hcom").trim_start_matches('_');
+    let element_type = task.element_type.map_or("", |element_type| &trace.names[element_type]);
+    let exchange = Exchange::sized(operation, group, task.bytes.filter(|&elements| elements > 0), element_type);
+    let spelling = format!("{group:?} {:?}", exchange.bytes);
+    let launch = Launch {
+        core_type: Some(trace.name(Kernel::COMMUNICATION_CORE)),
+        operator_type: Some(trace.name(&operator_type)),
+        exchange: Some(exchange.into()),
+        ..Launch::default()
+    };
+    (trace.name(name), trace.launches.intern_fields(&[Raw(&operator_type), Raw(&spelling)], || launch))
+}

@@ -1,0 +1,183 @@
+//! The SQLite form: what msprof puts in it. Most of its text is ids into one table of strings.
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::activity::{Activity, Facts, Task, TaskKind, copy_name};
+use super::links::Place;
+use super::sqlite::{Cell, Database};
+use super::{database_host, pipes};
+use crate::load::limits;
+use crate::load::trace::records::{Trace, checked_span};
+
+/// A table of ids and their text.
+#[derive(Default)]
+pub struct Strings(FxHashMap<i64, String>);
+
+impl Strings {
+    fn read(database: &Database, table: &str, column: &str) -> Result<Self> {
+        let mut strings = Self::default();
+        database.scan(table, ["id", column], |[id, text]| {
+            limits::NAME_BYTES.check(text.text().len() as u64)?;
+            strings.0.extend(id.whole().map(|id| (id, text.text().into())));
+            Ok(())
+        })?;
+        Ok(strings)
+    }
+
+    pub fn get(&self, id: Cell) -> Option<&str> {
+        self.0.get(&id.whole()?).map(String::as_str).filter(|&text| text != "N/A")
+    }
+
+    /// As an index into [`Trace::names`].
+    pub fn name(&self, id: Cell, trace: &mut Trace) -> u32 {
+        trace.name(self.get(id).unwrap_or_default())
+    }
+}
+
+pub fn span(start: Cell, end: Cell) -> Result<(i64, i64)> {
+    checked_span(start.whole().context("the start is not a number")?, end.whole().unwrap_or(i64::MIN))
+}
+
+/// The pid is in the upper half.
+pub fn place(global_tid: Cell, trace: &mut Trace) -> Place {
+    let ids = global_tid.whole().unwrap_or(0_u64);
+    Place { pid: Some(ids >> 32), tid: trace.number_id(ids as u32) }
+}
+
+pub fn read(database: &Database, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
+    ensure!(
+        database.has("STRING_IDS")?
+            && (database.has("TASK")? || database.has("PYTORCH_API")? || database.has("CANN_API")?),
+        "it lacks the tables of an Ascend profile. Name ascend_pytorch_profiler*.db, msprof_*.db or their folder"
+    );
+    let strings = Strings::read(database, "STRING_IDS", "value")?;
+    read_machine(database, trace)?;
+    database_host::read(database, &strings, trace, &mut activity.links)?;
+    read_calls(database, &strings, trace, activity)?;
+    read_tasks(database, &strings, trace, activity)?;
+    read_collectives(database, &strings, trace, activity)
+}
+
+fn read_machine(database: &Database, trace: &mut Trace) -> Result<()> {
+    database.scan("HOST_INFO", ["hostName?"], |[name]| {
+        trace.host_name = Some(name.text().into()).filter(|name: &String| !name.is_empty());
+        Ok(())
+    })?;
+    database.scan("RANK_DEVICE_MAP", ["rankId?"], |[rank]| {
+        trace.rank = rank.whole().or(trace.rank);
+        Ok(())
+    })?;
+    database.scan("NPU_INFO", ["id", "name"], |[id, name]| {
+        let id = trace.number_id(id.whole().unwrap_or(0_u32));
+        trace.devices.insert(id, (name.text().into(), None));
+        Ok(())
+    })
+}
+
+fn read_calls(database: &Database, strings: &Strings, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
+    let levels = Strings::read(database, "ENUM_API_TYPE", "name")?;
+    let columns = ["startNs", "endNs", "type", "globalTid", "connectionId", "name"];
+    database.scan("CANN_API", columns, |[start, end, level, thread, connection, name]| {
+        // As the timeline spells them.
+        let prefix = match levels.get(level) {
+            Some("runtime") => "Runtime@",
+            Some("node") => "Node@",
+            Some("model") => "Model@",
+            Some("hccl") => "Hccl@",
+            Some("communication") => "Communication@",
+            _ => "",
+        };
+        let name = trace.name(&format!("{prefix}{}", strings.get(name).unwrap_or_default()));
+        activity.links.add_call(place(thread, trace), span(start, end)?, name, connection.whole());
+        Ok(())
+    })?;
+    database.scan("MSTX_EVENTS", ["startNs", "endNs", "globalTid", "message"], |[start, end, thread, message]| {
+        let (start_ns, end_ns) = span(start, end)?;
+        if end_ns > start_ns && end.whole::<i64>() == Some(end_ns) {
+            let name = strings.name(message, trace);
+            activity.links.add_range(place(thread, trace), (start_ns, end_ns), name);
+        }
+        Ok(())
+    })
+}
+
+fn read_tasks(database: &Database, strings: &Strings, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
+    let mut kernels = FxHashMap::<Option<i64>, (u32, Facts)>::default();
+    database.scan(
+        "COMPUTE_TASK_INFO",
+        ["globalTaskId", "name", "taskType?", "opType?"],
+        |[id, name, core, operator]| {
+            let [core_type, operator_type] = [core, operator].map(|id| strings.get(id).map(|text| trace.name(text)));
+            kernels
+                .insert(id.whole(), (strings.name(name, trace), Facts { core_type, operator_type, pipes: Vec::new() }));
+            Ok(())
+        },
+    )?;
+    let mut counters = FxHashMap::default();
+    database.scan("TASK_PMU_INFO", ["globalTaskId", "name", "value"], |[id, name, ratio]| {
+        let pipe = counters.entry(name.whole::<i64>()).or_insert_with(|| pipes::of_counter(strings.get(name)?));
+        if let (Some(pipe), Some((_, facts))) = (pipe, kernels.get_mut(&id.whole()))
+            && facts.pipes.iter().all(|known| known.name != *pipe)
+        {
+            facts.pipes.extend(ratio.real().and_then(|ratio| pipes::used(pipe, ratio)));
+        }
+        Ok(())
+    })?;
+    let (mut copies, directions) = (FxHashMap::default(), Strings::read(database, "ENUM_MEMCPY_OPERATION", "name")?);
+    database.scan("MEMCPY_INFO", ["globalTaskId", "size?", "memcpyOperation?"], |[id, size, direction]| {
+        copies.insert(id.whole::<i64>(), (size.whole(), directions.get(direction)));
+        Ok(())
+    })?;
+
+    let columns = ["startNs", "endNs", "globalTaskId", "taskType", "deviceId?", "streamId?", "connectionId?"];
+    database.scan("TASK", columns, |[start, end, id, task_type, device, stream, connection]| {
+        let (start_ns, end_ns) = span(start, end)?;
+        let (bytes, direction) = copies.get(&id.whole()).copied().unwrap_or_default();
+        let (kind, (name, facts)) = match kernels.get(&id.whole()) {
+            Some(kernel) => (TaskKind::Kernel, kernel.clone()),
+            None => {
+                let kind = TaskKind::of(strings.get(task_type).unwrap_or_default(), "");
+                (kind, (trace.name(copy_name(direction.unwrap_or_default())), Facts::default()))
+            }
+        };
+        let (device, stream, connection) = (device.whole().unwrap_or(0), stream.whole(), connection.whole());
+        activity.tasks.push(Task {
+            start_ns,
+            end_ns,
+            kind,
+            name,
+            device,
+            stream,
+            connection,
+            bytes,
+            facts,
+            ..Task::default()
+        });
+        Ok(())
+    })
+}
+
+fn read_collectives(database: &Database, strings: &Strings, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
+    let element_types = Strings::read(database, "ENUM_HCCL_DATA_TYPE", "name")?;
+    // Older releases say only on which device its tasks ran.
+    let devices: FxHashMap<_, _> = activity.tasks.iter().map(|task| (task.connection, task.device)).collect();
+    let any_device = activity.tasks.first().map_or(0, |task| task.device);
+    let columns = ["startNs", "endNs", "opName", "opType?", "connectionId?", "deviceId?", "count?", "dataType?"];
+    database.scan("COMMUNICATION_OP", columns, |[start, end, name, operator, connection, device, count, element]| {
+        let ((start_ns, end_ns), connection) = (span(start, end)?, connection.whole());
+        activity.tasks.push(Task {
+            start_ns,
+            end_ns,
+            kind: TaskKind::Collective,
+            name: strings.name(name, trace),
+            device: device.whole().or(devices.get(&connection).copied()).unwrap_or(any_device),
+            connection,
+            bytes: count.whole(),
+            element_type: Some(element_types.name(element, trace)),
+            facts: Facts { operator_type: strings.get(operator).map(|text| trace.name(text)), ..Facts::default() },
+            ..Task::default()
+        });
+        Ok(())
+    })
+}

@@ -1,0 +1,124 @@
+//! The SQLite form: what torch_npu adds to it.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::database::{Strings, place, span};
+use super::links::Links;
+use super::memory::{Block, Change};
+use super::sqlite::{Cell, Database};
+use crate::load::trace::records::{Details, HostCategory, HostRecord, Trace, checked_span, listed_inputs};
+
+/// The values of `PYTORCH_API.type`, but for operators'.
+const QUEUE_TYPE: i64 = 50_002;
+const PYTHON_TYPE: i64 = 50_003;
+const MARK_TYPE: i64 = 50_004;
+
+pub fn read(database: &Database, strings: &Strings, trace: &mut Trace, links: &mut Links) -> Result<()> {
+    let call_stacks = call_stacks(database, strings, trace)?;
+    let mut queue_entries = FxHashMap::default();
+    database.scan("CONNECTION_IDS", ["id", "connectionId"], |[id, entry]| {
+        queue_entries.extend(id.whole::<i64>().zip(entry.whole::<u64>()));
+        Ok(())
+    })?;
+
+    let mut known_details = FxHashMap::default();
+    let columns = [
+        "startNs",
+        "endNs",
+        "globalTid",
+        "name",
+        "type",
+        "connectionId?",
+        "sequenceNumber?",
+        "fwdThreadId?",
+        "inputShapes?",
+        "inputDtypes?",
+        "callchainId?",
+    ];
+    database.scan("PYTORCH_API", columns, |cells| {
+        let [start, end, thread, name, kind, connection, sequence, forward_thread, shapes, types, call_stack] = cells;
+        let (span, place) = (span(start, end)?, place(thread, trace));
+        let pid = trace.number_id(place.pid.unwrap_or(0));
+        let (thread, entry) = (trace.thread(pid, place.tid), || queue_entries.get(&connection.whole()?).copied());
+        match kind.whole() {
+            Some(QUEUE_TYPE) if strings.get(name).is_some_and(|name| name.starts_with("Dequeue")) => {
+                links.add_dequeue(place.tid, span, entry())
+            }
+            Some(QUEUE_TYPE) => links.add_enqueue(thread, span, entry(), trace),
+            Some(MARK_TYPE) => {}
+            kind => {
+                let ids = [shapes, types, call_stack].map(Cell::whole::<i64>);
+                let details = *known_details.entry(ids).or_insert_with(|| {
+                    let (shapes, types) = (strings.get(shapes), strings.get(types).unwrap_or_default());
+                    let spelling = format!("{:?}", &ids[..2]);
+                    let inputs =
+                        shapes.map(|shapes| trace.inputs.intern(&spelling, || listed_inputs(shapes, types).into()));
+                    let call_stack = ids[2].and_then(|id| call_stacks.get(&id).copied());
+                    trace.details.intern(&format!("{ids:?}"), || Details { inputs, call_stack, exchange: None })
+                });
+                let record = HostRecord {
+                    start_ns: span.0,
+                    end_ns: span.1,
+                    category: if kind == Some(PYTHON_TYPE) { HostCategory::Python } else { HostCategory::Operator },
+                    name: strings.name(name, trace),
+                    thread,
+                    link: sequence.whole(),
+                    forward_thread: forward_thread.whole().unwrap_or(0),
+                    details,
+                    ..HostRecord::default()
+                };
+                trace.host.push(record);
+            }
+        }
+        Ok(())
+    })?;
+    read_memory(database, strings, trace)
+}
+
+/// To indexes into [`Trace::call_stacks`].
+fn call_stacks(database: &Database, strings: &Strings, trace: &mut Trace) -> Result<FxHashMap<i64, u32>> {
+    let mut frames = Vec::<(i64, i64, u32)>::new();
+    database.scan("PYTORCH_CALLCHAINS", ["id", "stackDepth", "stack"], |[id, depth, frame]| {
+        if let (Some(id), Some(depth), Some(frame)) = (id.whole(), depth.whole(), strings.get(frame)) {
+            frames.push((id, depth, trace.name(frame.trim())));
+        }
+        Ok(())
+    })?;
+    frames.sort_unstable();
+    let stacks = frames.chunk_by(|a, b| a.0 == b.0).map(|frames| {
+        let from_root: Vec<_> = frames.iter().rev().map(|&(_, _, name)| name).collect();
+        (frames[0].0, trace.call_stacks.intern(&format!("{from_root:?}"), || from_root))
+    });
+    Ok(stacks.collect())
+}
+
+fn read_memory(database: &Database, strings: &Strings, trace: &mut Trace) -> Result<()> {
+    let columns = [
+        "name",
+        "size",
+        "deviceId?",
+        "allocationTime",
+        "allocationTotalAllocated?",
+        "allocationTotalReserved?",
+        "releaseTime?",
+        "releaseTotalAllocated?",
+        "releaseTotalReserved?",
+    ];
+    database.scan("OP_MEMORY", columns, |[name, size, device, changes @ ..]| {
+        let change = |cells: &[Cell]| {
+            let time_ns = cells[0].whole().map(|ns| checked_span(ns, ns)).transpose()?;
+            let (allocated_bytes, reserved_bytes) = (cells[1].whole(), cells[2].whole());
+            anyhow::Ok(time_ns.map(|(time_ns, _)| Change { time_ns, allocated_bytes, reserved_bytes }))
+        };
+        let block = Block {
+            name: strings.get(name).unwrap_or_default().into(),
+            device: device.whole().unwrap_or(0),
+            bytes: size.whole().map_or(0, i64::saturating_abs),
+            allocation: change(&changes[..3])?,
+            release: change(&changes[3..])?,
+        };
+        block.add_to(trace);
+        Ok(())
+    })
+}

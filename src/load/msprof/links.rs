@@ -1,0 +1,161 @@
+//! Finds where the program submitted each task, by ids alone.
+//!
+//! A task shares a connection id with the call of CANN that launched it, or has a flow from it. torch_npu makes that
+//! call on a thread of its own, inside a `Dequeue` that shares an id with the program's `Enqueue`.
+
+use rustc_hash::FxHashMap;
+
+use super::activity::Task;
+use crate::load::trace::records::{HostCategory, HostRecord, Trace};
+
+type Span = (i64, i64);
+
+/// A thread, as CANN knows it.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub pid: Option<u64>,
+    /// Index into [`Trace::ids`].
+    pub tid: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FlowKind {
+    FromLaunch,
+    FromOperator,
+}
+
+struct Call {
+    place: Place,
+    span: Span,
+    category: HostCategory,
+    name: u32,
+    connection: Option<u64>,
+}
+
+/// Its indexes into [`Trace::host`] hold until that is sorted.
+#[derive(Default)]
+pub struct Links {
+    calls: Vec<Call>,
+    /// From an entry of the queue to its index.
+    enqueues: FxHashMap<u64, usize>,
+    /// By tid, each with its entry.
+    dequeues: FxHashMap<u32, Vec<(Span, Option<u64>)>>,
+    flow_starts: FxHashMap<(FlowKind, u128), (Place, i64)>,
+    /// By lane and time.
+    flow_ends: FxHashMap<(FlowKind, (u32, u32), i64), u128>,
+}
+
+impl Links {
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty() && self.enqueues.is_empty()
+    }
+
+    pub fn add_call(&mut self, place: Place, span: Span, name: u32, connection: Option<u64>) {
+        self.calls.push(Call { place, span, category: HostCategory::Runtime, name, connection });
+    }
+
+    pub fn add_range(&mut self, place: Place, span: Span, name: u32) {
+        self.calls.push(Call { place, span, category: HostCategory::Range, name, connection: None });
+    }
+
+    pub fn add_enqueue(&mut self, thread: u32, span: Span, entry: Option<u64>, trace: &mut Trace) {
+        let name = trace.name("Enqueue");
+        let index = add_record(trace, HostCategory::Runtime, thread, span, name);
+        self.enqueues.extend(entry.map(|entry| (entry, index)));
+    }
+
+    pub fn add_dequeue(&mut self, tid: u32, span: Span, entry: Option<u64>) {
+        self.dequeues.entry(tid).or_default().push((span, entry));
+    }
+
+    pub fn add_flow_start(&mut self, kind: FlowKind, id: u128, place: Place, time_ns: i64) {
+        self.flow_starts.insert((kind, id), (place, time_ns));
+    }
+
+    pub fn add_flow_end(&mut self, kind: FlowKind, id: u128, lane: (u32, u32), time_ns: i64) {
+        self.flow_ends.insert((kind, lane, time_ns), id);
+    }
+
+    /// Adds CANN's calls to the trace. Returns each task's correlation id.
+    pub fn resolve(mut self, tasks: &[Task], trace: &mut Trace) -> Vec<Option<u64>> {
+        let mut threads = Threads::of(trace);
+        self.dequeues.values_mut().for_each(|dequeues| dequeues.sort_unstable());
+        // Of calls with one span, the outer has the lower id.
+        self.calls.sort_by_key(|call| call.connection);
+        let mut connected = FxHashMap::default();
+        for call in std::mem::take(&mut self.calls) {
+            let thread = threads.get(call.place, trace);
+            let index = add_record(trace, call.category, thread, call.span, call.name);
+            connected.extend(call.connection.map(|connection| (connection, (call.place, call.span.0, Some(index)))));
+        }
+
+        let correlations = tasks.iter().map(|task| {
+            let launch = task.connection.and_then(|connection| connected.get(&connection).copied());
+            let launch =
+                launch.or_else(|| self.flow_to(task, FlowKind::FromLaunch).map(|(place, ns)| (place, ns, None)));
+            let entry = launch.and_then(|(place, time_ns, _)| self.entry_at(place.tid, time_ns));
+            let mut instant = |(place, time_ns)| {
+                let (thread, name) = (threads.get(place, trace), trace.name(""));
+                add_record(trace, HostCategory::Submission, thread, (time_ns, time_ns), name)
+            };
+            let of_operator = self.flow_to(task, FlowKind::FromOperator);
+            let index = match (entry.and_then(|entry| self.enqueues.get(&entry)), launch) {
+                (Some(&enqueue), _) => enqueue,
+                // The queue's own thread says nothing of the program: the task was enqueued before the profile began.
+                (None, Some((place, time_ns, call))) if !self.dequeues.contains_key(&place.tid) => {
+                    call.unwrap_or_else(|| instant((place, time_ns)))
+                }
+                _ => instant(of_operator?),
+            };
+            trace.host[index].link = Some(index as u64);
+            trace.host[index].link
+        });
+        let correlations = correlations.collect();
+        for &(pid, tid) in &trace.threads {
+            let name = self.dequeues.contains_key(&tid).then(|| "task queue".into());
+            // The timeline's own names only repeat the ids.
+            trace.thread_names.remove(&(pid, tid));
+            trace.thread_names.extend(name.map(|name| ((pid, tid), name)));
+        }
+        correlations
+    }
+
+    fn flow_to(&self, task: &Task, kind: FlowKind) -> Option<(Place, i64)> {
+        let &id = self.flow_ends.get(&(kind, task.lane?, task.start_ns))?;
+        self.flow_starts.get(&(kind, id)).copied()
+    }
+
+    fn entry_at(&self, tid: u32, time_ns: i64) -> Option<u64> {
+        let dequeues = self.dequeues.get(&tid)?;
+        let &((_, end_ns), entry) =
+            dequeues[..dequeues.partition_point(|&((start_ns, _), _)| start_ns <= time_ns)].last()?;
+        entry.filter(|_| time_ns <= end_ns)
+    }
+}
+
+/// CANN's lanes have pids of their own, but are the program's threads.
+struct Threads {
+    /// Index into [`Trace::ids`].
+    pid: Option<u32>,
+}
+
+impl Threads {
+    fn of(trace: &mut Trace) -> Self {
+        if trace.threads.is_empty() {
+            trace.program = Some("[unknown program]");
+        }
+        Self { pid: trace.threads.first().map(|&(pid, _)| pid) }
+    }
+
+    fn get(&mut self, place: Place, trace: &mut Trace) -> u32 {
+        let own = || place.pid.map_or(String::new(), |pid| pid.to_string());
+        let pid = *self.pid.get_or_insert_with(|| trace.number_id(own()));
+        trace.thread(pid, place.tid)
+    }
+}
+
+fn add_record(trace: &mut Trace, category: HostCategory, thread: u32, (start_ns, end_ns): Span, name: u32) -> usize {
+    let details = trace.no_details();
+    trace.host.push(HostRecord { start_ns, end_ns, category, name, thread, details, ..HostRecord::default() });
+    trace.host.len() - 1
+}

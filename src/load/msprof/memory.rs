@@ -1,0 +1,83 @@
+//! `operator_memory`: a row for each block, with its allocation and its release.
+
+use anyhow::Result;
+
+use super::table::{Row, Table};
+use crate::load::trace::records::{MemoryOwner, MemoryRecord, Trace};
+use crate::profile::MemoryPool;
+
+/// torch_npu marks so the blocks of CANN's own allocator. msprof lists no others.
+const WORKSPACE_PREFIX: &str = "cann::";
+
+pub struct Block {
+    /// Of its operator.
+    pub name: String,
+    pub device: i8,
+    pub bytes: i64,
+    pub allocation: Option<Change>,
+    pub release: Option<Change>,
+}
+
+/// With the allocator's totals afterwards.
+pub struct Change {
+    pub time_ns: i64,
+    pub allocated_bytes: Option<u64>,
+    pub reserved_bytes: Option<u64>,
+}
+
+impl Block {
+    pub fn add_to(self, trace: &mut Trace) {
+        let is_workspace = self.name.starts_with(WORKSPACE_PREFIX);
+        let device_type = if is_workspace { MemoryPool::NPU_WORKSPACE_TYPE } else { MemoryPool::NPU_TYPE };
+        let pool = MemoryPool { device_type, device_index: self.device };
+        // The export has paired them already, and kept no address.
+        let (address, name) = (Some(trace.memory.len() as u64), trace.name(&self.name));
+        for (change, bytes, name) in
+            [(self.allocation, self.bytes, Some(name)), (self.release, self.bytes.saturating_neg(), None)]
+        {
+            let Some(Change { time_ns, allocated_bytes, reserved_bytes }) = change else { continue };
+            let owner = if is_workspace { MemoryOwner::Nobody } else { MemoryOwner::Operator(name) };
+            trace.memory.push(MemoryRecord { time_ns, owner, pool, address, bytes, allocated_bytes, reserved_bytes });
+        }
+    }
+}
+
+pub fn fits(table: &Table) -> bool {
+    table.column(&["Allocation Time(us)"]).is_some()
+}
+
+pub fn read(table: Table, trace: &mut Trace) -> Result<()> {
+    let (size, allocated) = (table.required(&["Size(KB)"])?, table.required(&["Allocation Time(us)"])?);
+    let [name, released, duration, device] =
+        [&["Name"][..], &["Release Time(us)"], &["Duration(us)"], &["Device Type", "Device"]]
+            .map(|names| table.column(names));
+    let is_msprofs = table.column(&["Allocation Total Allocated(KB)"]).is_some();
+    let (unit, unit_bytes, prefix) = if is_msprofs { ("KB", 1 << 10, WORKSPACE_PREFIX) } else { ("MB", 1 << 20, "") };
+    let [after_allocation, after_release] = ["Allocation", "Release"].map(|change| {
+        ["Allocated", "Reserved"].map(|total| table.column(&[&format!("{change} Total {total}({unit})")]))
+    });
+
+    let blocks = table.read(|row: &Row| {
+        let change = |time_ns: Option<i64>, [allocated, reserved]: [_; 2]| -> Result<_> {
+            let bytes = |column| {
+                Ok::<_, anyhow::Error>(row.real(column)?.map(|size| (size * f64::from(unit_bytes)).round() as u64))
+            };
+            let (allocated_bytes, reserved_bytes) = (bytes(allocated)?, bytes(reserved)?);
+            Ok(time_ns.map(|time_ns| Change { time_ns, allocated_bytes, reserved_bytes }))
+        };
+        let allocated_ns = row.time_ns(allocated)?;
+        let released_ns = match released {
+            Some(_) => row.time_ns(released)?,
+            None => allocated_ns.zip(row.duration_ns(duration)?).map(|(start_ns, duration_ns)| start_ns + duration_ns),
+        };
+        Ok(Block {
+            name: format!("{prefix}{}", row.text(name).unwrap_or_default()),
+            device: row.text(device).and_then(|device| device.rsplit(':').next()?.parse().ok()).unwrap_or(0),
+            bytes: (row.require(size, row.real(size)?)?.abs() * 1024.0).round() as i64,
+            allocation: change(allocated_ns, after_allocation)?,
+            release: change(released_ns, after_release)?,
+        })
+    })?;
+    blocks.into_iter().for_each(|block| block.add_to(trace));
+    Ok(())
+}

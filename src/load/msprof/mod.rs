@@ -1,0 +1,85 @@
+//! What Ascend's profilers export: msprof, and torch_npu's, which adds the host's side to msprof's.
+//!
+//! Each form is read into one [`Activity`], which then completes a trace like any other profiler's.
+
+mod activity;
+mod database;
+mod database_host;
+mod events;
+mod export;
+mod iterations;
+mod kernel_table;
+mod links;
+mod memory;
+mod pipes;
+mod sqlite;
+mod table;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+pub use self::activity::Activity;
+use self::export::Kind;
+pub use self::export::{Export, exports, rank_beside};
+use self::table::Table;
+use super::WantsRank;
+use super::files::{self, file_name};
+use super::progress::Progress;
+use super::source::Source;
+use super::trace::records::Trace;
+use super::trace::{self, Import};
+
+/// `None` for a rank that is not wanted.
+pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Option<Import>> {
+    if export.rank.is_some() && !wants_rank(export.rank) {
+        return Ok(None);
+    }
+    if let Some(problem) = &export.problem {
+        bail!("{problem}");
+    }
+    let (mut trace, mut activity) = (Trace { rank: export.rank, ..Trace::default() }, Activity::default());
+    export.notes.iter().for_each(|note| trace.quality.note(note));
+    for (kind, path) in &export.parts {
+        let outcome = read(*kind, path, progress, &mut trace, &mut activity);
+        match outcome.map_err(|error| if *path == export.path { error } else { error.context(file_name(path)) }) {
+            // A table only adds to a timeline.
+            Err(error) if *kind != Kind::Timeline && export.parts[0].0 == Kind::Timeline => {
+                trace.quality.damaged_blocks += 1;
+                trace.quality.note(format!("in {}, left out {error:#}", file_name(&export.path)));
+            }
+            outcome => outcome?,
+        }
+    }
+    if !wants_rank(trace.rank) {
+        return Ok(None);
+    }
+    activity.finish(&mut trace);
+    trace::import(trace, &file_name(&export.path)).map(Some)
+}
+
+fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
+    let (mut file, file_bytes) = files::open(path, progress)?;
+    match kind {
+        Kind::Timeline => {
+            activity.read_timeline(Source::new(&mut file, file_bytes)?, &file_name(path), &|_| true, trace)
+        }
+        Kind::Database => {
+            let database = sqlite::Database::open(path, &mut file, file_bytes)?;
+            database::read(&database, trace, activity).context("cannot read the database")
+        }
+        Kind::Table => {
+            let table = Table::open(Source::new(&mut file, file_bytes)?)?;
+            if kernel_table::fits(&table) {
+                activity.kernel_rows.extend(kernel_table::read(table, activity.tasks.is_empty(), trace)?);
+            } else if iterations::fits(&table) {
+                trace.iterations.extend(iterations::read(table)?);
+            } else if memory::fits(&table) {
+                memory::read(table, trace)?;
+            } else {
+                bail!("{}", table.complaint());
+            }
+            Ok(())
+        }
+    }
+}

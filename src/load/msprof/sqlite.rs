@@ -1,0 +1,116 @@
+//! A database from anywhere. It is never written, and only its stored columns are scanned, so none of its own SQL runs.
+
+use std::fmt::Write;
+use std::io::{self, BufRead};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rusqlite::config::DbConfig;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+use tempfile::NamedTempFile;
+
+use crate::load::limits;
+use crate::load::source::{Limited, Source, unpacked_start};
+
+pub const MAGIC: &[u8] = b"SQLite format 3";
+
+pub struct Database {
+    connection: Connection,
+    _unpacked: Option<NamedTempFile>,
+}
+
+impl Database {
+    /// `file` is at the start of `path`.
+    pub fn open(path: &Path, file: &mut dyn BufRead, file_bytes: u64) -> Result<Self> {
+        let start = file.fill_buf()?;
+        ensure!(unpacked_start(start).starts_with(MAGIC), "this is not an SQLite database");
+        let mut unpacked = None;
+        if !start.starts_with(MAGIC) {
+            let copy = unpacked.insert(NamedTempFile::new().context("cannot make a temporary file to unpack it into")?);
+            io::copy(&mut Limited::from(Source::new(file, file_bytes)?), copy).context("cannot unpack the database")?;
+        }
+        let path = std::path::absolute(unpacked.as_ref().map_or(path, NamedTempFile::path))?;
+        let mut uri = String::from("file:");
+        path.as_os_str().as_bytes().iter().try_for_each(|byte| write!(uri, "%{byte:02x}"))?;
+        // Immutable, it takes no lock and leaves no file beside itself, but would not see a log that is yet to be merged.
+        let has_log = path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() > 0);
+        uri.push_str(if has_log { "" } else { "?immutable=1" });
+
+        let connection =
+            Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
+        connection.execute_batch("PRAGMA cell_size_check = ON").context("the database is corrupt or cut off")?;
+        Ok(Self { connection, _unpacked: unpacked })
+    }
+
+    /// Empty if there is no such table. Views, virtual tables and computed columns count as absent.
+    fn stored_columns(&self, table: &str) -> Result<Vec<String>> {
+        let sql = "SELECT c.name FROM sqlite_schema t, pragma_table_xinfo(t.name) c \
+                   WHERE t.name = ?1 AND t.type = 'table' AND t.rootpage > 0 AND c.hidden = 0";
+        let mut statement = self.connection.prepare(sql).context("the database is corrupt or cut off")?;
+        Ok(statement.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    pub fn has(&self, table: &str) -> Result<bool> {
+        Ok(!self.stored_columns(table)?.is_empty())
+    }
+
+    /// Releases differ in their tables and columns, and in `camelCase` or `snake_case`. An absent table has no rows.
+    /// An absent column is null if its name ends with `?`, and otherwise an error.
+    pub fn scan<const N: usize>(
+        &self,
+        table: &str,
+        columns: [&str; N],
+        mut visit: impl FnMut([Cell; N]) -> Result<()>,
+    ) -> Result<()> {
+        let stored = self.stored_columns(table)?;
+        if stored.is_empty() {
+            return Ok(());
+        }
+        let selected = columns.iter().map(|wanted| {
+            let name = wanted.trim_end_matches('?');
+            match stored.iter().find(|own| own.replace('_', "").eq_ignore_ascii_case(name)) {
+                Some(own) => Ok(format!("\"{own}\"")),
+                None if wanted.ends_with('?') => Ok("NULL".into()),
+                None => Err(anyhow!("the table {table} has no column {name}")),
+            }
+        });
+        let sql = format!("SELECT {} FROM {table} NOT INDEXED", selected.collect::<Result<Vec<_>>>()?.join(", "));
+        let mut statement = self.connection.prepare(&sql)?;
+        let (mut rows, mut count) = (statement.query([])?, 0);
+        while let Some(row) = rows.next().with_context(|| format!("the table {table} is corrupt"))? {
+            count += 1;
+            limits::EVENTS.check(count)?;
+            let cells = std::array::from_fn(|column| Cell(row.get_ref(column).unwrap_or(ValueRef::Null)));
+            visit(cells).map_err(|error| anyhow!("{error}, in row {count} of {table}"))?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Cell<'a>(ValueRef<'a>);
+
+impl<'a> Cell<'a> {
+    /// Some releases store times as text.
+    pub fn whole<T: TryFrom<i64>>(self) -> Option<T> {
+        let number = match self.0 {
+            ValueRef::Integer(number) => number,
+            ValueRef::Real(number) => number as i64,
+            _ => self.0.as_str().ok()?.parse().ok()?,
+        };
+        number.try_into().ok()
+    }
+
+    pub fn real(self) -> Option<f64> {
+        self.0.as_f64().ok().or_else(|| self.whole().map(|number: i64| number as f64))
+    }
+
+    pub fn text(self) -> std::borrow::Cow<'a, str> {
+        String::from_utf8_lossy(self.0.as_bytes().unwrap_or_default())
+    }
+}

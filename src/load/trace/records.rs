@@ -1,0 +1,224 @@
+//! What is kept of another profiler's events while they are read. Times are on the trace's own clock.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::collectives::Exchange;
+use super::pool::Pool;
+use crate::load::json::Raw;
+use crate::load::limits;
+use crate::profile::{Capabilities, Input, Inputs, Iteration, MemoryPool, PipeUse, Quality, Shape};
+
+/// The year 2255. With the longest duration, it still fits.
+pub const MAX_TIMESTAMP_NS: u64 = 9_000_000_000_000_000_000;
+/// The end of an event that had not ended when the trace did.
+pub const UNFINISHED: i64 = i64::MAX;
+
+/// Of two host events with the same span, the earlier category holds the later.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HostCategory {
+    #[default]
+    Python,
+    Range,
+    /// Old traces give ranges this category too.
+    Operator,
+    Runtime,
+    /// The instant at which work was submitted, where the trace lacks the call. It has no frame.
+    Submission,
+}
+
+#[derive(Default)]
+pub struct HostRecord {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub category: HostCategory,
+    /// Index into [`Trace::names`].
+    pub name: u32,
+    /// Index into [`Trace::threads`].
+    pub thread: u32,
+    /// A runtime call's correlation id, or an operator's sequence number.
+    pub link: Option<u64>,
+    /// PyTorch's number for the thread that made a backward node. Anything else has 0.
+    pub forward_thread: u16,
+    /// It rises from each operator to the next that begins.
+    pub external_id: u32,
+    /// Index into [`Trace::details`].
+    pub details: u32,
+    pub says_it_waits: bool,
+}
+
+/// What an operator or a range says of itself.
+#[derive(Default)]
+pub struct Details {
+    /// Index into [`Trace::inputs`].
+    pub inputs: Option<u32>,
+    /// Index into [`Trace::call_stacks`].
+    pub call_stack: Option<u32>,
+    pub exchange: Option<Box<Exchange>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum WorkCategory {
+    Kernel,
+    Copy,
+    Fill,
+}
+
+pub struct WorkRecord {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub category: WorkCategory,
+    /// Index into [`Trace::names`].
+    pub name: u32,
+    /// Index into [`Trace::ids`].
+    pub device: u32,
+    pub stream: Option<u64>,
+    pub correlation: Option<u64>,
+    pub bytes: u64,
+    pub nested_ns: u64,
+    /// Index into [`Trace::launches`].
+    pub launch: u32,
+}
+
+/// What a kernel says of its launch.
+#[derive(Default)]
+pub struct Launch {
+    pub shape: Option<Shape>,
+    pub blocks_per_multiprocessor: Option<f64>,
+    pub occupancy: Option<f64>,
+    /// These two are indexes into [`Trace::names`].
+    pub core_type: Option<u32>,
+    pub operator_type: Option<u32>,
+    pub pipes: Vec<PipeUse>,
+    pub exchange: Option<Box<Exchange>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum MemoryOwner {
+    Thread(u32),
+    /// Whichever thread was in an operator: one of this name, as an index into [`Trace::names`], or else any.
+    Operator(Option<u32>),
+    Nobody,
+}
+
+pub struct MemoryRecord {
+    pub time_ns: i64,
+    pub owner: MemoryOwner,
+    pub pool: MemoryPool,
+    pub address: Option<u64>,
+    pub bytes: i64,
+    pub allocated_bytes: Option<u64>,
+    pub reserved_bytes: Option<u64>,
+}
+
+/// One end of an arrow from a forward operator to its backward node.
+pub struct FlowEnd {
+    pub time_ns: i64,
+    pub thread: u32,
+    pub id: u64,
+    pub is_forward: bool,
+}
+
+/// An iteration as the device saw it.
+pub struct IterationRecord {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    /// From the start of the forward pass to the end of the backward pass.
+    pub passes_ns: Option<(i64, i64)>,
+    /// Its spans are yet to be filled in.
+    pub iteration: Iteration,
+}
+
+#[derive(Default)]
+pub struct Trace {
+    /// Of any kind, kept or not.
+    pub events: u64,
+    pub timeless_events: u64,
+    pub host: Vec<HostRecord>,
+    pub work: Vec<WorkRecord>,
+    pub memory: Vec<MemoryRecord>,
+    pub flows: Vec<FlowEnd>,
+    pub iterations: Vec<IterationRecord>,
+    /// By number, for a trace that has none on the host.
+    pub device_steps: Vec<(u64, i64, i64)>,
+    pub names: Pool<String>,
+    /// Of processes, threads and devices. Old traces spell them as strings.
+    pub ids: Pool<String>,
+    /// Each is a process's and a thread's index into `ids`.
+    pub threads: IndexSet<(u32, u32), FxBuildHasher>,
+    pub details: Pool<Details>,
+    pub inputs: Pool<Arc<Inputs>>,
+    /// Python's frames from the root, as indexes into `names`.
+    pub call_stacks: Pool<Vec<u32>>,
+    pub launches: Pool<Launch>,
+    /// The keys of these three are indexes into `ids`.
+    pub process_names: FxHashMap<u32, String>,
+    pub thread_names: FxHashMap<(u32, u32), String>,
+    pub devices: FxHashMap<u32, (String, Option<Capabilities>)>,
+    /// When the trace's clock read 0, since 1970.
+    pub base_ns: i64,
+    /// For a trace that names none and need not be Python's.
+    pub program: Option<&'static str>,
+    pub host_name: Option<String>,
+    pub rank: Option<u32>,
+    pub world_size: Option<u32>,
+    /// Only our own exports say these two.
+    pub has_whole_steps: bool,
+    pub has_several_processes: bool,
+    /// Of the text, after decompression.
+    pub checksum: u64,
+    /// Whether operators' call stacks come beside Python's events, whose lines are only where functions begin.
+    pub has_executing_lines: bool,
+    pub quality: Quality,
+}
+
+impl Trace {
+    pub fn id(&mut self, id: Raw) -> u32 {
+        self.ids.intern(id.word(), || id.text().into())
+    }
+
+    pub fn number_id(&mut self, number: impl ToString) -> u32 {
+        self.id(Raw(&number.to_string()))
+    }
+
+    pub fn thread(&mut self, pid: u32, tid: u32) -> u32 {
+        self.threads.insert_full((pid, tid)).0 as u32
+    }
+
+    /// A name that is spelled like JSON's string is still not that string.
+    pub fn name(&mut self, name: &str) -> u32 {
+        self.names.intern_fields(&[Raw(name)], || name.into())
+    }
+
+    pub fn no_details(&mut self) -> u32 {
+        self.details.intern("", Details::default)
+    }
+
+    /// From Python's frames, innermost first, with `;` between them.
+    pub fn call_stack(&mut self, text: &str) -> Option<u32> {
+        let frames = text.rsplit(';').map(str::trim).filter(|frame| !frame.is_empty());
+        let name = |frame: &str| self.names.intern(frame, || frame.into());
+        (!text.is_empty()).then(|| self.call_stacks.intern(text, || frames.map(name).collect()))
+    }
+}
+
+/// As torch_npu lists them: `;` between inputs, and `,` between a shape's lengths.
+pub fn listed_inputs(shapes: &str, types: &str) -> Inputs {
+    let mut types = types.split(';').map(str::trim);
+    let input = |shape: &str| Input {
+        type_name: types.next().unwrap_or_default().into(),
+        shape: shape.split(',').map(|length| length.trim().parse().ok()).collect::<Option<_>>().unwrap_or_default(),
+    };
+    Inputs(shapes.split(';').map(input).collect())
+}
+
+/// The span of something that a table or a database gives by its ends.
+pub fn checked_span(start_ns: i64, end_ns: i64) -> Result<(i64, i64)> {
+    ensure!(start_ns.unsigned_abs() <= MAX_TIMESTAMP_NS, "a time is out of range");
+    let duration_ns = end_ns.saturating_sub(start_ns);
+    ensure!(duration_ns <= limits::DURATION_NS.most as i64, "a duration is past the limit of 11 days");
+    Ok((start_ns, if duration_ns < 0 { UNFINISHED } else { end_ns }))
+}

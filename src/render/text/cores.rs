@@ -1,0 +1,44 @@
+//! Kernel time by type of operator and core, and the pipe that bounds each kernel.
+
+use std::cmp::Reverse;
+
+use super::table::table;
+use super::time::{share, time};
+use crate::analysis::cores::{CoreUse, TypeCost, by_core_type, by_kernel, by_operator_type, explain};
+use crate::profile::Profile;
+use crate::render::units::grouped;
+
+pub fn section(profile: &Profile, rows: usize) -> Vec<String> {
+    let sums = |cost: &TypeCost| vec![time(Some(cost.device_ns)), share(cost.share), grouped(cost.calls)];
+    let (cores, operators) = (by_core_type(profile), by_operator_type(profile));
+    // Collectives have types even where nothing else has.
+    if cores.iter().all(|(_, cost)| cost.share.is_none()) {
+        return pipes(profile, rows);
+    }
+    let cores = cores.iter().map(|&(name, ref cost)| [sums(cost), vec![name.into()]].concat());
+    let operators = operators.iter().map(|&((name, core_type), ref cost)| {
+        let durations = cost.durations.map_or([None; 3], |of| [of.min_ns, of.mean_ns, of.max_ns].map(Some));
+        let name = core_type.map_or(name.into(), |core_type| format!("{name} on {core_type}"));
+        [sums(cost), durations.map(time).into(), vec![name]].concat()
+    });
+    let sections = [
+        table("Core types", &["time", "of computing", "calls", "core"], cores, rows),
+        table("Operator types", &["time", "of computing", "calls", "min", "mean", "max", "type"], operators, rows),
+        pipes(profile, rows),
+    ];
+    sections.concat()
+}
+
+fn pipes(profile: &Profile, rows: usize) -> Vec<String> {
+    let device_ns =
+        |used: &CoreUse| used.pipes.iter().fold(0, |sum_ns: u64, pipe| sum_ns.saturating_add(pipe.device_ns));
+    let mut kernels =
+        Vec::from_iter(by_kernel(profile.launches.iter()).into_iter().filter(|(_, used)| !used.pipes.is_empty()));
+    kernels.sort_by_key(|(_, used)| Reverse(device_ns(used)));
+    let kernels = kernels.iter().map(|&(name, ref used)| {
+        let pipe = &used.pipes[0];
+        let work = explain(pipe.name).map_or("", |(work, _)| work);
+        vec![time(Some(device_ns(used))), share(Some(pipe.busy_share)), pipe.name.into(), work.into(), name.into()]
+    });
+    table("The busiest pipe of each kernel", &["time", "busy", "pipe", "", "kernel"], kernels, rows)
+}
