@@ -88,6 +88,9 @@ impl View {
             _ if profile.launches.is_empty() && (selection.narrows_time() || selection.narrows_work()) => {
                 "no kernel launch or transfer is in the selection. Widen it"
             }
+            _ if profile.launches.is_empty() && !study.iterations.is_empty() => {
+                "the input has only the times of iterations. Try `--table iterations`, or name its folder"
+            }
             _ if profile.launches.is_empty() => {
                 "the input holds no kernel launch or transfer. Profile a run that uses a device"
             }

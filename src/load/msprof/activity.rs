@@ -126,16 +126,30 @@ impl Activity {
     /// A collective's time holds that of its tasks, which give only its stream.
     fn drop_insides_of_collectives(&mut self, trace: &Trace) {
         let collectives = self.tasks.iter().filter(|task| task.kind == TaskKind::Collective);
-        // All of a replayed graph's tasks share one connection, so its kernels are told by their own names.
-        let connections: FxHashSet<_> = collectives.filter_map(|task| task.connection).collect();
+        let mut spans: Vec<_> =
+            collectives.filter_map(|task| Some((task.connection?, task.start_ns, task.end_ns))).collect();
+        spans.sort_unstable();
+        let connections: FxHashSet<_> = spans.iter().map(|&(connection, ..)| connection).collect();
+        let computes = |task: &Task| {
+            let name = &trace.names[task.name];
+            task.kind == TaskKind::Kernel && !is_inside_collective(name) && !name.starts_with("hcom_")
+        };
+        // All of a replayed graph's tasks share one connection, so there the times must agree too.
+        let graphs: FxHashSet<_> =
+            self.tasks.iter().filter(|task| computes(task)).filter_map(|task| task.connection).collect();
+        let is_during_one = |connection, task: &Task| {
+            let begun =
+                &spans[..spans.partition_point(|&(its, start_ns, _)| (its, start_ns) < (connection, task.end_ns))];
+            begun.last().is_some_and(|&(its, _, end_ns)| its == connection && task.start_ns < end_ns)
+        };
         let mut streams = FxHashMap::default();
         self.tasks.retain(|task| {
-            let name = &trace.names[task.name];
             let connection = task.connection.filter(|connection| connections.contains(connection));
             let is_inside = match task.kind {
                 TaskKind::Collective => false,
-                TaskKind::Kernel => is_inside_collective(name) || name.starts_with("hcom_"),
-                _ => connection.is_some(),
+                TaskKind::Kernel => !computes(task),
+                _ => connection
+                    .is_some_and(|connection| !graphs.contains(&connection) || is_during_one(connection, task)),
             };
             if let Some(connection) = connection.filter(|_| is_inside) {
                 streams.entry(connection).or_insert(task.stream);

@@ -98,6 +98,7 @@ fn read_memory(database: &Database, strings: &Strings, trace: &mut Trace) -> Res
         "name",
         "size",
         "deviceId?",
+        "streamPtr?",
         "allocationTime",
         "allocationTotalAllocated?",
         "allocationTotalReserved?",
@@ -105,20 +106,28 @@ fn read_memory(database: &Database, strings: &Strings, trace: &mut Trace) -> Res
         "releaseTotalAllocated?",
         "releaseTotalReserved?",
     ];
-    database.scan("OP_MEMORY", columns, |[name, size, device, changes @ ..]| {
+    let mut blocks = Vec::new();
+    database.scan("OP_MEMORY", columns, |[name, size, device, stream, changes @ ..]| {
         let change = |cells: &[Cell]| {
             let time_ns = cells[0].whole().map(|ns| checked_span(ns, ns)).transpose()?;
             let (allocated_bytes, reserved_bytes) = (cells[1].whole(), cells[2].whole());
             anyhow::Ok(time_ns.map(|(time_ns, _)| Change { time_ns, allocated_bytes, reserved_bytes }))
         };
         let block = Block {
+            is_workspace: stream.whole::<i64>().is_none(),
             name: strings.get(name).unwrap_or_default().into(),
             device: device.whole().unwrap_or(0),
             bytes: size.whole().map_or(0, i64::saturating_abs),
             allocation: change(&changes[..3])?,
             release: change(&changes[3..])?,
         };
-        block.add_to(trace);
+        blocks.push(block);
         Ok(())
-    })
+    })?;
+    // Only PyTorch's blocks have streams, and in older releases none has.
+    let has_streams = blocks.iter().any(|block| !block.is_workspace);
+    blocks
+        .into_iter()
+        .for_each(|block| Block { is_workspace: block.is_workspace && has_streams, ..block }.add_to(trace));
+    Ok(())
 }

@@ -36,7 +36,9 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
     let [core_type, operator_type, step, device, stream, number] =
         [CORE_TYPE, &["Type", "OP Type"], &["Step Id"], &["Device_id"], &["Stream ID"], &["Task ID"]]
             .map(|names| table.column(names));
-    let counter = |(column, heading): (_, &str)| Some((column, pipes::of_counter(&heading.to_ascii_lowercase())?));
+    let counter = |(column, heading): (_, &str)| {
+        Some((column, pipes::of_counter(&heading.to_ascii_lowercase().replace([' ', '-'], "_"))?))
+    };
     let mut counters: Vec<_> = table.columns().filter_map(counter).collect();
     counters.sort_by(|a, b| a.1.cmp(&b.1));
     counters.dedup_by(|a, b| a.1 == b.1);

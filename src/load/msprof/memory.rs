@@ -12,6 +12,8 @@ const WORKSPACE_PREFIX: &str = "cann::";
 pub struct Block {
     /// Of its operator.
     pub name: String,
+    /// Whether it is from CANN's own allocator, and not PyTorch's.
+    pub is_workspace: bool,
     pub device: i8,
     pub bytes: i64,
     pub allocation: Option<Change>,
@@ -27,7 +29,7 @@ pub struct Change {
 
 impl Block {
     pub fn add_to(self, trace: &mut Trace) {
-        let is_workspace = self.name.starts_with(WORKSPACE_PREFIX);
+        let is_workspace = self.is_workspace;
         let device_type = if is_workspace { MemoryPool::NPU_WORKSPACE_TYPE } else { MemoryPool::NPU_TYPE };
         let pool = MemoryPool { device_type, device_index: self.device };
         // The export has paired them already, and kept no address.
@@ -52,7 +54,7 @@ pub fn read(table: Table, trace: &mut Trace) -> Result<()> {
         [&["Name"][..], &["Release Time(us)"], &["Duration(us)"], &["Device Type", "Device"]]
             .map(|names| table.column(names));
     let is_msprofs = table.column(&["Allocation Total Allocated(KB)"]).is_some();
-    let (unit, unit_bytes, prefix) = if is_msprofs { ("KB", 1 << 10, WORKSPACE_PREFIX) } else { ("MB", 1 << 20, "") };
+    let (unit, unit_bytes) = if is_msprofs { ("KB", 1 << 10) } else { ("MB", 1 << 20) };
     let [after_allocation, after_release] = ["Allocation", "Release"].map(|change| {
         ["Allocated", "Reserved"].map(|total| table.column(&[&format!("{change} Total {total}({unit})")]))
     });
@@ -71,7 +73,8 @@ pub fn read(table: Table, trace: &mut Trace) -> Result<()> {
             None => allocated_ns.zip(row.duration_ns(duration)?).map(|(start_ns, duration_ns)| start_ns + duration_ns),
         };
         Ok(Block {
-            name: format!("{prefix}{}", row.text(name).unwrap_or_default()),
+            name: row.text(name).unwrap_or_default().into(),
+            is_workspace: is_msprofs || row.text(name).is_some_and(|name| name.starts_with(WORKSPACE_PREFIX)),
             device: row.text(device).and_then(|device| device.rsplit(':').next()?.parse().ok()).unwrap_or(0),
             bytes: (row.require(size, row.real(size)?)?.abs() * 1024.0).round() as i64,
             allocation: change(allocated_ns, after_allocation)?,

@@ -8,6 +8,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+pub use self::reading::gzip;
 use crate::harness::*;
 
 #[test]

@@ -1,1 +1,8 @@
 //! The output of msprof and of torch_npu's profiler.
+
+mod database;
+mod folders;
+mod made;
+mod reports;
+mod tables;
+mod vendor;
