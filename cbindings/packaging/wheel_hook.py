@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,7 +18,7 @@ class WheelHook(BuildHookInterface[Any]):
         # `make dist` has built them against an old C library, and names the platform that this makes.
         built = Path(os.environ.get("AIFLAME_WHEEL_BUILD") or self.build_with_cargo())
         build_data["pure_python"] = False
-        build_data["tag"] = "py3-none-" + os.environ.get("AIFLAME_WHEEL_PLATFORM", "linux_x86_64")
+        build_data["tag"] = "py3-none-" + os.environ.get("AIFLAME_WHEEL_PLATFORM", f"linux_{platform.machine()}")
         build_data["force_include"][str(built / "libaiflame.so")] = "aiflame/libaiflame.so"
         build_data["shared_scripts"][str(built / "aiflame")] = "aiflame"
 

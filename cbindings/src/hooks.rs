@@ -26,7 +26,7 @@ pub extern "C" fn __gmon_start__() {
     extern "C" fn called_from(return_avma: u64) {
         lifecycle::on_library_init(return_avma);
     }
-    std::arch::naked_asm!("mov rdi, [rsp]", "jmp {}", sym called_from)
+    aiflame_core::jump_with_return_address!(called_from)
 }
 
 extern "C" fn on_exit(_status: c_int, _: *mut c_void) {

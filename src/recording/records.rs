@@ -298,7 +298,10 @@ pub struct Function {
 }
 
 impl Function {
-    pub const HOST_ARCHITECTURE: &str = "x86-64";
+    pub const X86_64: &str = "x86-64";
+    pub const AARCH64: &str = "aarch64";
+    /// Of the process that records. Its recording may be read on another.
+    pub const HOST_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { Self::AARCH64 } else { Self::X86_64 };
 }
 
 /// An ELF file of compiled kernels.

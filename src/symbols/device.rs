@@ -1,13 +1,12 @@
 //! Resolves sampled addresses in an image of compiled kernels.
 
 use anyhow::Result;
-use iced_x86::{Decoder, DecoderOptions, FormatMnemonicOptions, Formatter, IntelFormatter};
-use object::{Architecture, Object};
 use serde::{Deserialize, Serialize};
 
 use super::cubin::{Cubin, CubinLines};
 use super::dwarf::{self, ImageDwarf, Scope};
 use super::elf::{Functions, bytes_at};
+use super::processor::Processor;
 use super::zebin::Zebin;
 use super::zebin_lines::ZebinLines;
 
@@ -80,26 +79,9 @@ impl KernelLines {
     }
 }
 
-/// Without its scopes, as is the next.
+/// Without its scopes.
 pub fn instruction_at(elf: &object::File, svma: u64, offset: u64) -> Instruction {
-    x86_instruction(bytes_at(elf, svma).filter(|_| elf.architecture() == Architecture::X86_64), offset)
-}
-
-/// `code` begins with the instruction. A branch's target is given as an offset too.
-pub fn x86_instruction(code: Option<&[u8]>, offset: u64) -> Instruction {
-    let decoded = Decoder::with_ip(64, code.unwrap_or_default(), offset, DecoderOptions::NONE).decode();
-    if decoded.is_invalid() {
-        return Instruction { offset, ..Instruction::default() };
-    }
-    let (mut formatter, mut mnemonic, mut text) = (IntelFormatter::new(), String::new(), String::new());
-    let options = formatter.options_mut();
-    options.set_hex_prefix("0x");
-    options.set_hex_suffix("");
-    options.set_uppercase_hex(false);
-    options.set_branch_leading_zeros(false);
-    options.set_rip_relative_addresses(true);
-    options.set_space_after_operand_separator(true);
-    formatter.format_mnemonic_options(&decoded, &mut mnemonic, FormatMnemonicOptions::NO_PREFIXES);
-    formatter.format(&decoded, &mut text);
-    Instruction { mnemonic: Some(mnemonic), text: Some(text), offset, ..Instruction::default() }
+    Processor::of_file(elf).map_or(Instruction { offset, ..Instruction::default() }, |processor| {
+        processor.instruction(bytes_at(elf, svma).unwrap_or_default(), offset)
+    })
 }

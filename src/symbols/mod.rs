@@ -7,6 +7,7 @@ pub mod elf;
 pub mod host;
 pub mod names;
 mod nvdisasm;
+mod processor;
 pub mod source;
 pub mod store;
 mod sycl_names;

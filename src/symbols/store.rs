@@ -10,9 +10,10 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::device::{DeviceImage, Instruction, KernelLines, x86_instruction};
+use super::device::{DeviceImage, Instruction, KernelLines};
 pub use super::dwarf::Scope;
 use super::host::{HostModule, path_of};
+use super::processor::Processor;
 use super::{nvdisasm, zebin_isa};
 use crate::recording::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use crate::recording::folder::{PRIVATE_MODE, replace_file};
@@ -131,7 +132,7 @@ impl Symbols {
         for (&location, _) in self.instructions.iter().filter(|(_, instruction)| instruction.mnemonic.is_none()) {
             if let CodeLocation::Function { function, offset } = location
                 && let Some(function) = recording.get(function).filter(|function| offset < function.code.len() as u64)
-                && function.architecture != Function::HOST_ARCHITECTURE
+                && Processor::named(&function.architecture).is_none()
                 && !zebin_isa::is_xe(&function.architecture)
             {
                 wanted.entry(&*function.architecture).or_default().push((location, (&*function.code, offset)));
@@ -174,8 +175,10 @@ impl FunctionReader {
             let decode = || zebin_isa::mnemonics(architecture, code).collect();
             let mnemonic = self.xe_mnemonics.entry(id).or_insert_with(decode).get(&offset);
             Instruction { mnemonic: mnemonic.map(|&mnemonic| mnemonic.to_owned()), offset, ..Instruction::default() }
+        } else if let Some(processor) = Processor::named(architecture) {
+            processor.instruction(code.get(offset as usize..).unwrap_or_default(), offset)
         } else {
-            x86_instruction(code.get(offset as usize..).filter(|_| architecture == Function::HOST_ARCHITECTURE), offset)
+            Instruction { offset, ..Instruction::default() }
         };
         Some(match image.and_then(|image| self.line_tables.get(recording, image)) {
             Some(lines) => {

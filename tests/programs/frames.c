@@ -3,6 +3,7 @@
 #include <alloca.h>
 #include <signal.h>
 #include <stddef.h>
+#include <ucontext.h>
 
 #define FRAME __attribute__((noipa, optimize("no-optimize-sibling-calls")))
 #define KEEP(pointer) __asm__ volatile("" : : "r"(pointer) : "memory")
@@ -48,6 +49,15 @@ static FRAME void realigned(const struct walk *walk, size_t at) {
     descend(walk, at);
 }
 
+#ifdef __aarch64__
+// GCC would change x29 without saving it.
+void frame_pointer_as_scratch(const struct walk *walk, size_t at);
+__asm__(".text\n.type frame_pointer_as_scratch, @function\nframe_pointer_as_scratch: .cfi_startproc\n"
+        "stp x29, x30, [sp, #-16]!\n.cfi_def_cfa_offset 16\n.cfi_offset x29, -16\n.cfi_offset x30, -8\n"
+        "mrs x29, cntvct_el0\nbl descend\nldp x29, x30, [sp], #16\nret\n"
+        ".cfi_endproc\n.size frame_pointer_as_scratch, . - frame_pointer_as_scratch\n");
+#define CALL_DESCEND "str x30, [sp, #-16]!\nbl descend\nldr x30, [sp], #16\nret\n"
+#else
 static FRAME void frame_pointer_as_scratch(const struct walk *walk, size_t at) {
     static long counter;
     register long scratch __asm__("rbp") = counter++;
@@ -55,6 +65,8 @@ static FRAME void frame_pointer_as_scratch(const struct walk *walk, size_t at) {
     descend(walk, at);
     __asm__ volatile("" : "+r"(scratch));
 }
+#define CALL_DESCEND "push %rax\ncall descend\npop %rax\nret\n"
+#endif
 
 static const struct walk *interrupted_walk;
 static size_t interrupted_at;
@@ -74,7 +86,38 @@ static FRAME void signalled(const struct walk *walk, size_t at) {
 
 // No unwind table covers it, and it keeps no frame pointer.
 void undescribed(const struct walk *walk, size_t at);
-__asm__(".text\n.type undescribed, @function\nundescribed: push %rax\ncall descend\npop %rax\nret\n");
+__asm__(".text\n.type undescribed, @function\nundescribed: " CALL_DESCEND ".size undescribed, . - undescribed\n");
+
+#ifdef __aarch64__
+static FRAME void skipping_handler(int signal, siginfo_t *details, void *context) {
+    (void)signal, (void)details;
+    descend(interrupted_walk, interrupted_at);
+    ((ucontext_t *)context)->uc_mcontext.pc += 4;
+}
+
+// It has no frame, and its return address is in no place but the link register.
+static FRAME void trapping_leaf(void) {
+    __asm__ volatile("udf #0" : : : "memory");
+}
+
+// It has a frame, and still never saves its return address.
+static FRAME void trapping_leaf_with_frame(void) {
+    char buffer[PAD];
+    __asm__ volatile("udf #0" : : "r"(buffer) : "memory");
+}
+
+// The two callers differ, to an unwinder, only in what the link register holds.
+#define TRAPPED(name)                                                                                            \
+    static FRAME void name(const struct walk *walk, size_t at, void (*leaf)(void)) {                             \
+        interrupted_walk = walk;                                                                                 \
+        interrupted_at = at;                                                                                     \
+        sigaction(SIGILL, &(struct sigaction){.sa_sigaction = skipping_handler, .sa_flags = SA_NODEFER | SA_SIGINFO}, \
+                  NULL);                                                                                         \
+        leaf();                                                                                                  \
+    }
+TRAPPED(trapped)
+TRAPPED(twin_of_trapped)
+#endif
 
 FRAME void descend(const struct walk *walk, size_t at) {
     if (at == walk->length) {
@@ -91,6 +134,11 @@ FRAME void descend(const struct walk *walk, size_t at) {
     case 5: signalled(walk, at); break;
     case 6: walk->other_library(walk, at); break;
     case 7: undescribed(walk, at); break;
+#ifdef __aarch64__
+    case 20: trapped(walk, at, trapping_leaf); break;
+    case 21: twin_of_trapped(walk, at, trapping_leaf); break;
+    case 22: trapped(walk, at, trapping_leaf_with_frame); break;
+#endif
     default: allocating(walk, at, (shape - 8) * 16);
     }
 }

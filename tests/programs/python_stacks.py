@@ -11,6 +11,7 @@ import traceback
 
 library, libc = ctypes.CDLL(None), ctypes.CDLL("libc.so.6")
 expected = []
+rounds = int(sys.argv[1]) if sys.argv[1:] else 300
 
 
 class Launch(ctypes.Structure):
@@ -63,7 +64,7 @@ def recurse(depth, kernel):
 
 def steady():
     # Often enough for the interpreter to specialise the calls.
-    for _ in range(300):
+    for _ in range(rounds):
         model = Model()
         _ = model.größe
         model.前向()

@@ -13,8 +13,8 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::harness::*;
 
-const OTHER_LIBRARY: u8 = 6;
-const UNDESCRIBED: u8 = 7;
+pub const OTHER_LIBRARY: u8 = 6;
+pub const UNDESCRIBED: u8 = 7;
 
 type Descend = unsafe extern "C" fn(*const Walk, usize);
 
@@ -110,16 +110,14 @@ extern "C" fn observe(observer: &mut Observer) {
 }
 
 #[derive(Clone, Debug)]
-enum Step {
+pub enum Step {
     Descend(Vec<u8>),
     Reload(usize),
 }
 
 /// Few scripts, in many orders: shuffling one keeps the stack pointer at its leaf and changes what
 /// lies above, which is what could fool a memo.
-fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let shape =
-        prop_oneof![6 => 0..3_u8, 6 => 8..20_u8, 3 => Just(OTHER_LIBRARY), 3 => 3..6_u8, 1 => Just(UNDESCRIBED)];
+pub fn steps_of(shape: impl Strategy<Value = u8>) -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(shape, 0..9).prop_flat_map(|script| {
         let step = prop_oneof![
             3 => Just(script.clone()).prop_map(Step::Descend),
@@ -155,7 +153,9 @@ fn a_remembered_stack_is_the_one_that_a_full_unwind_finds() {
     let reloads_in_place = std::cell::Cell::new(0);
 
     let config = Config { cases: 1500, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
-    let outcome = TestRunner::new(config).run(&steps(), |steps| {
+    let shape =
+        prop_oneof![6 => 0..3_u8, 6 => 8..20_u8, 3 => Just(OTHER_LIBRARY), 3 => 3..6_u8, 1 => Just(UNDESCRIBED)];
+    let outcome = TestRunner::new(config).run(&steps_of(shape), |steps| {
         let observer = &mut *observer.borrow_mut();
         let mut plugin = Library::open(&plugins[0]);
         for step in steps {

@@ -9,9 +9,9 @@ use object::elf::{self, Dyn64, FileHeader64, Rela64, Sym64};
 use object::pod::{from_bytes, slice_from_all_bytes, slice_from_bytes};
 use object::read::elf::{GnuHashTable, Sym};
 
+use super::arch::linking::{IMPORT_RELOCATIONS, code_guard};
 use super::loader::LoadedModule;
-
-const PAGE_BYTES: u64 = 4096;
+use super::memory;
 
 pub(super) struct Tables<'a> {
     module: &'a LoadedModule,
@@ -52,9 +52,7 @@ impl<'a> Tables<'a> {
             slice_from_all_bytes::<Rela64<NativeEndian>>(table).ok()
         });
         relocations.flatten().filter_map(move |relocation| {
-            [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT]
-                .contains(&relocation.r_type(NativeEndian, false))
-                .then_some(())?;
+            IMPORT_RELOCATIONS.contains(&relocation.r_type(NativeEndian, false)).then_some(())?;
             let symbol_offset = relocation.r_sym(NativeEndian, false) as usize * size_of::<Sym64<NativeEndian>>();
             let (symbol, _) = from_bytes::<Sym64<NativeEndian>>(symbols.get(symbol_offset..)?).ok()?;
             let name = strings.get(symbol.st_name.get(NativeEndian) as usize..)?;
@@ -64,14 +62,17 @@ impl<'a> Tables<'a> {
 
     /// The string table from each name on, and the symbol.
     pub fn exports(&self) -> impl Iterator<Item = (&'a [u8], &'a Sym64<NativeEndian>)> {
-        let hashes = GnuHashTable::<FileHeader64<NativeEndian>>::parse(NativeEndian, self.table(elf::DT_GNU_HASH)).ok();
-        let hashed = hashes.and_then(|hashes| {
-            let count = hashes.symbol_table_length(NativeEndian)? as usize;
-            let (symbols, _) = slice_from_bytes::<Sym64<NativeEndian>>(self.table(elf::DT_SYMTAB), count).ok()?;
-            symbols.get(hashes.symbol_base() as usize..)
-        });
-        let strings = self.table(elf::DT_STRTAB);
-        let symbols = hashed.unwrap_or_default().iter();
+        let (strings, gnu_hashes) = (self.table(elf::DT_STRTAB), self.table(elf::DT_GNU_HASH));
+        let hashed = || {
+            let (first, count) = if gnu_hashes.is_empty() {
+                (0, word(self.table(elf::DT_HASH), 1)?)
+            } else {
+                let hashes = GnuHashTable::<FileHeader64<NativeEndian>>::parse(NativeEndian, gnu_hashes).ok()?;
+                (hashes.symbol_base() as usize, hashes.symbol_table_length(NativeEndian)? as usize)
+            };
+            slice_from_bytes::<Sym64<NativeEndian>>(self.table(elf::DT_SYMTAB), count).ok()?.0.get(first..)
+        };
+        let symbols = hashed().unwrap_or_default().iter().filter(|symbol| !symbol.is_undefined(NativeEndian));
         symbols.filter_map(move |symbol| Some((strings.get(symbol.st_name.get(NativeEndian) as usize..)?, symbol)))
     }
 
@@ -89,7 +90,6 @@ impl<'a> Tables<'a> {
 
     /// The indexes of the symbols in the name's bucket, or of all where there is only the older kind of hash table.
     fn candidates(&self, name: &CStr) -> Option<Range<usize>> {
-        let word = |table: &[u8], index: usize| Some(u32::from_ne_bytes(*table.as_chunks().0.get(index)?) as usize);
         let table = self.table(elf::DT_GNU_HASH);
         if table.is_empty() {
             return Some(0..word(self.table(elf::DT_HASH), 1)?);
@@ -103,18 +103,28 @@ impl<'a> Tables<'a> {
     }
 }
 
+/// Of a hash table.
+fn word(table: &[u8], index: usize) -> Option<usize> {
+    Some(u32::from_ne_bytes(*table.as_chunks().0.get(index)?) as usize)
+}
+
 /// False if the system forbids it.
 ///
 /// # Safety
 /// The address must be that of an aligned word in one of the module's [`Tables`].
 pub(super) unsafe fn overwrite(module: &LoadedModule, word_avma: u64, value: u64) -> bool {
-    let page_of = |avma: u64| avma & !(PAGE_BYTES - 1);
+    let page_bytes = memory::page_bytes();
+    let page_of = |avma: u64| avma & !(page_bytes as u64 - 1);
     let mut sealed = module.segments_avma(libc::PT_GNU_RELRO).map(|avma| page_of(avma.start)..page_of(avma.end));
     let is_sealed = sealed.any(|pages| pages.contains(&word_avma));
-    let access = if is_sealed { libc::PROT_READ } else { module.access_at(word_avma) };
+    let mut access = if is_sealed { libc::PROT_READ } else { module.access_at(word_avma) };
+    if access & libc::PROT_EXEC != 0 {
+        // SAFETY: the caller has the module's tables, so it is loaded.
+        access |= unsafe { module.segment_bytes(elf::PT_GNU_PROPERTY.0) }.next().map_or(0, code_guard);
+    }
     let is_writable = access & libc::PROT_WRITE != 0;
     // SAFETY: the page is the module's, and gets back the protection that the loader gave it.
-    let protect = |access| unsafe { libc::mprotect(page_of(word_avma) as *mut _, PAGE_BYTES as usize, access) } == 0;
+    let protect = |access| unsafe { libc::mprotect(page_of(word_avma) as *mut _, page_bytes, access) } == 0;
     if !is_writable && !protect(access | libc::PROT_WRITE) {
         return false;
     }

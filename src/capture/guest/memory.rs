@@ -1,5 +1,11 @@
 //! Reads of this process's memory that fail instead of faulting.
 
+/// On aarch64, a kernel is built for pages of 4, 16 or 64 KiB.
+pub fn page_bytes() -> usize {
+    // SAFETY: sysconf touches no memory of ours.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Fills `buffer` from `avma` on, as far as memory is readable, and returns how many bytes that is.
 pub fn read_prefix(avma: u64, buffer: &mut [u8]) -> usize {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };

@@ -1,5 +1,6 @@
 //! The tricks of living in someone else's process. No other module plays any.
 
+pub mod arch;
 pub mod clock;
 pub mod descriptor;
 mod dynamic;

@@ -28,9 +28,10 @@ static LISTENERS: AtomicU64 = AtomicU64::new(0);
 static OPENS_UNIX_NS: AtomicU64 = AtomicU64::new(NEVER);
 static CLOSES_UNIX_NS: AtomicU64 = AtomicU64::new(NEVER);
 
+/// After a yes, the backends and times above are those of this opening, on a processor that reorders loads too.
 #[inline]
 pub fn is_open() -> bool {
-    IS_OPEN.load(Ordering::Relaxed)
+    IS_OPEN.load(Ordering::Acquire)
 }
 
 #[inline]

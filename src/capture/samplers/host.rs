@@ -272,6 +272,9 @@ fn choose_sources(rate: Sampling, recorder: &Recorder) -> Vec<Source> {
 fn explain(error: &io::Error) -> String {
     if error.kind() == io::ErrorKind::OutOfMemory {
         format!("cannot map a sample buffer: {error}. Raise `ulimit -l` or `sysctl kernel.perf_event_mlock_kb`")
+    } else if error.raw_os_error() == Some(libc::ENOSYS) {
+        "perf_event_open does not exist here: an emulator or a sandbox hides it, or the kernel was built without it"
+            .into()
     } else {
         format!(
             "perf_event_open failed: {error}. Allow it with `sysctl kernel.perf_event_paranoid=2`; a container also \

@@ -17,7 +17,8 @@ use crate::recording::records::{CodeLocation, Function, FunctionId, ModuleId, Na
 use crate::text::is_inductor_output;
 
 const POOL_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
-const COMPUTING_LIBRARIES: [&str; 5] = ["libtorch_cpu", "libmkl", "libdnnl", "libopenblas", "libblis"];
+const COMPUTING_LIBRARIES: [&str; 8] =
+    ["libtorch_cpu", "libmkl", "libdnnl", "libopenblas", "libblis", "libarm_compute", "libarmpl", "libnvpl"];
 const MAX_INSTRUCTION_BYTES: usize = 15;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 /// Of generated code that the recording keeps.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use perf_event_open_sys::bindings as perf;
 
 use crate::capture::guest::mappings::{Mapping, file_path};
+use crate::capture::guest::memory;
 
 const HEADER_BYTES: usize = 8;
 
@@ -84,8 +85,7 @@ impl Ring {
                 descriptor => OwnedFd::from_raw_fd(descriptor),
             }
         };
-        // SAFETY: sysconf touches no memory of ours.
-        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page_bytes = memory::page_bytes();
         let data_bytes = data_bytes.max(page_bytes);
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping, at an address of the kernel's choice.

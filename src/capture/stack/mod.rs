@@ -16,7 +16,9 @@ pub use unwinder::{NativeFrame, Trace, hide_module};
 use self::memo::{Guess, Memo, Start};
 use self::python::{Frames, PythonFrame};
 use self::unwinder::Unwinder;
-use self::window::{Registers, StackWindow};
+use self::window::StackWindow;
+use super::guest::arch::Registers;
+use super::guest::arch::frames::registers_here;
 use super::guest::fork::PerProcess;
 use super::guest::shield::lock;
 use super::guest::{memory, threads};
@@ -77,7 +79,7 @@ impl StackReader {
     /// The id that `name` gave, now or earlier, to the present stack under the same `label`.
     #[inline(never)]
     pub fn read(&mut self, label: usize, name: Name) -> StackId {
-        let registers = Registers::here();
+        let registers = registers_here();
         // Through memory, so that the frame pointer is a slot of the stack like any other.
         let registers = std::hint::black_box(&registers);
         let python = python::current_frames();

@@ -8,7 +8,7 @@ use object::{NativeEndian, elf};
 use crate::capture::guest::loader::{self, LoadedModule};
 use crate::recording::records::{Module, ModuleIdentity};
 
-const PAGE_BYTES: u64 = 4096;
+const SMALLEST_PAGE_BYTES: u64 = 4096;
 const HASHED_TABLE_BYTES: usize = 256 << 10;
 
 /// Evidence that a return address still means what it meant. After `dlclose`, another library can
@@ -45,7 +45,7 @@ impl Witness {
             let id = unsafe { build_id(module) }?;
             let (id_avma, id_prefix) = (id.as_ptr() as u64, u64::from_ne_bytes(*id.first_chunk()?));
             let witness = Self::BuildId { mapping_start_avma, id_avma, id_prefix, code_avma: extent.start };
-            (id_avma + 8 <= mapping_start_avma + PAGE_BYTES).then_some(witness)
+            (id_avma + 8 <= mapping_start_avma + SMALLEST_PAGE_BYTES).then_some(witness)
         };
         Some(by_build_id().unwrap_or(Self::UnloadCount(unload_count)))
     }

@@ -1,13 +1,15 @@
-//! What the unwind tables say about a frame, as far as framehop does not tell.
+//! What the unwind tables say about a frame, in the few forms that compilers give it.
 //!
-//! framehop guesses from the frame pointer, without a word, where it has no rule or cannot follow
-//! one, and it does not say whether a step depended on the frame pointer. A guess can skip frames,
-//! and the memo must know every dependence, so each address is classified here first.
+//! The memo must know every slot that a step depends on, and a guess from the frame pointer can skip frames. So
+//! an address whose rule has another form gets none.
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, Operation, ParsedEhFrameHdr, Register,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, X86_64,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
 };
+
+use crate::capture::guest::arch::SignalFrame;
+use crate::capture::guest::arch::frames::{DWARF_VENDOR, FRAME_POINTER, HAS_LINK_REGISTER, STACK_POINTER};
 
 type Bytes = EndianSlice<'static, NativeEndian>;
 
@@ -15,36 +17,56 @@ type Bytes = EndianSlice<'static, NativeEndian>;
 #[derive(Clone, Copy)]
 pub enum Place {
     Sp(i64),
-    Bp(i64),
+    Fp(i64),
     Cfa(i64),
 }
 
 #[derive(Clone, Copy)]
-pub enum CallerBp {
-    Unchanged,
+pub enum Cfa {
+    Is(Place),
+    /// In a signal frame, or one that the compiler realigned.
+    SavedAt(Place),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy)]
+pub enum Kept {
+    InRegister,
     SavedAt(Place),
     Lost,
 }
 
 #[derive(Clone, Copy)]
-pub enum Step {
-    /// The entry of a thread.
-    Outermost,
-    /// One that framehop takes.
-    Plain { from_bp: bool },
-    /// The CFA is stored in the frame: a signal frame, or one that the compiler realigned.
-    Indirect { cfa_at: Place, return_address_at: Place, interrupts_caller: bool },
+pub struct Step {
+    pub cfa: Cfa,
+    pub return_address: Kept,
+    pub frame_pointer: Kept,
+    /// Only a signal keeps it: a call overwrites it.
+    pub link_register_at: Option<Place>,
+    pub interrupts_caller: bool,
 }
 
 #[derive(Clone, Copy)]
-pub struct Rule {
-    pub step: Step,
-    pub caller_bp: CallerBp,
+pub enum Rule {
+    /// The entry of a thread.
+    Outermost,
+    Step(Step),
+}
+
+impl From<SignalFrame> for Rule {
+    fn from(frame: SignalFrame) -> Self {
+        Self::Step(Step {
+            cfa: Cfa::SavedAt(Place::Sp(frame.sp)),
+            return_address: Kept::SavedAt(Place::Sp(frame.ip)),
+            frame_pointer: Kept::SavedAt(Place::Sp(frame.fp)),
+            link_register_at: Some(Place::Sp(frame.link_register)),
+            interrupts_caller: true,
+        })
+    }
 }
 
 pub struct UnwindTables {
-    pub header_bytes: &'static [u8],
-    pub frame_bytes: &'static [u8],
+    frame_bytes: &'static [u8],
     header: ParsedEhFrameHdr<Bytes>,
     bases: BaseAddresses,
 }
@@ -55,17 +77,13 @@ impl UnwindTables {
         let bases = BaseAddresses::default().set_eh_frame_hdr(header_bytes.as_ptr() as u64);
         let header = EhFrameHdr::new(header_bytes, NativeEndian).parse(&bases, 8).ok()?;
         let frames_avma = header.eh_frame_ptr().direct().ok()?;
-        Some(Self {
-            header_bytes,
-            frame_bytes: bytes_from(frames_avma)?,
-            header,
-            bases: bases.set_eh_frame(frames_avma),
-        })
+        Some(Self { frame_bytes: bytes_from(frames_avma)?, header, bases: bases.set_eh_frame(frames_avma) })
     }
 
     pub fn rule_at(&self, avma: u64) -> Option<Rule> {
         let context = &mut UnwindContext::new();
-        let frames = EhFrame::new(self.frame_bytes, NativeEndian);
+        let mut frames = EhFrame::new(self.frame_bytes, NativeEndian);
+        frames.set_vendor(DWARF_VENDOR);
         let function =
             self.header.table()?.fde_for_address(&frames, &self.bases, avma, EhFrame::cie_from_offset).ok()?;
         let row = function.unwind_info_for_address(&frames, &self.bases, context, avma).ok()?;
@@ -76,36 +94,37 @@ impl UnwindTables {
             let rest: Vec<_> = std::iter::from_fn(|| operations.next().transpose()).collect::<Result<_, _>>().ok()?;
             (rest == then).then(|| place_from(register, offset))?
         };
-        let saved_at = |rule: RegisterRule<usize>| match rule {
-            RegisterRule::Offset(offset) => Some(Place::Cfa(offset)),
-            RegisterRule::Expression(expression) => place_of(&expression, &[]),
-            _ => None,
+        let kept = |rule: Option<RegisterRule<usize>>| match rule {
+            None | Some(RegisterRule::SameValue) => Kept::InRegister,
+            Some(RegisterRule::Offset(offset)) => Kept::SavedAt(Place::Cfa(offset)),
+            Some(RegisterRule::Expression(expression)) => place_of(&expression, &[]).map_or(Kept::Lost, Kept::SavedAt),
+            _ => Kept::Lost,
         };
 
-        let caller_bp = match row.register(X86_64::RBP) {
-            None | Some(RegisterRule::SameValue) => CallerBp::Unchanged,
-            Some(rule) => saved_at(rule).map_or(CallerBp::Lost, CallerBp::SavedAt),
+        let return_address = match row.register(function.cie().return_address_register()) {
+            Some(RegisterRule::Undefined) => return Some(Rule::Outermost),
+            None if !HAS_LINK_REGISTER => return Some(Rule::Outermost),
+            rule => kept(rule),
         };
-        let step = match (row.cfa(), row.register(X86_64::RA)) {
-            (_, None | Some(RegisterRule::Undefined)) => Step::Outermost,
-            (&CfaRule::RegisterAndOffset { register, offset }, Some(RegisterRule::Offset(-8))) => {
-                Step::Plain { from_bp: matches!(place_from(register, offset)?, Place::Bp(_)) }
-            }
-            (CfaRule::Expression(cfa), Some(return_address)) => Step::Indirect {
-                cfa_at: place_of(cfa, &[Operation::Deref { base_type: gimli::UnitOffset(0), size: 8, space: false }])?,
-                return_address_at: saved_at(return_address)?,
-                interrupts_caller: function.is_signal_trampoline(),
-            },
-            _ => return None,
+        let load = Operation::Deref { base_type: gimli::UnitOffset(0), size: 8, space: false };
+        let cfa = match row.cfa() {
+            &CfaRule::RegisterAndOffset { register, offset } => Cfa::Is(place_from(register, offset)?),
+            CfaRule::Expression(cfa) => Cfa::SavedAt(place_of(cfa, &[load])?),
         };
-        Some(Rule { step, caller_bp })
+        Some(Rule::Step(Step {
+            cfa,
+            return_address,
+            frame_pointer: kept(row.register(FRAME_POINTER)),
+            link_register_at: None,
+            interrupts_caller: function.is_signal_trampoline(),
+        }))
     }
 }
 
 fn place_from(register: Register, offset: i64) -> Option<Place> {
     match register {
-        X86_64::RSP => Some(Place::Sp(offset)),
-        X86_64::RBP => Some(Place::Bp(offset)),
+        STACK_POINTER => Some(Place::Sp(offset)),
+        FRAME_POINTER => Some(Place::Fp(offset)),
         _ => None,
     }
 }

@@ -3,21 +3,19 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 use rustc_hash::FxHashMap;
 
 use super::Entry;
 use super::modules::{Witness, describe_module, eh_frame_hdr};
-use super::rules::{CallerBp, Place, Rule, Step, UnwindTables};
-use super::window::{Registers, Slot, StackWindow};
+use super::rules::{Cfa, Kept, Place, Rule, Step, UnwindTables};
+use super::window::{Slot, StackWindow};
+use crate::capture::guest::arch::Registers;
+use crate::capture::guest::arch::frames::{ENTRY_CODE_BYTES, RETURN_TO_CALL_BYTES, signal_frame, without_signature};
 use crate::capture::guest::loader::{self, LoadedModule};
 use crate::recording::records::Module;
 
 /// A deeper stack keeps this many frames, counted from the leaf.
 const MAX_FRAMES: usize = 1024;
-/// `_start` makes its one call within this many bytes.
-const ENTRY_CODE_BYTES: u64 = 48;
 
 /// An address in each library that only passes calls on to us.
 static HIDDEN_AVMAS: [OnceLock<u64>; 4] = [const { OnceLock::new() }; 4];
@@ -62,8 +60,8 @@ impl Trace {
 }
 
 struct KnownModule {
+    loaded: LoadedModule,
     extent_avma: Range<u64>,
-    bias: u64,
     description: Arc<Module>,
     is_hidden: bool,
     witness: Option<Witness>,
@@ -77,8 +75,6 @@ pub struct Unwinder {
     modules: Vec<KnownModule>,
     /// By address: an index into `modules`, and the rule if there is one that we can follow.
     rules: FxHashMap<u64, (usize, Option<Rule>)>,
-    framehop: UnwinderX86_64<&'static [u8]>,
-    cache: CacheX86_64,
 }
 
 impl Unwinder {
@@ -90,9 +86,10 @@ impl Unwinder {
         }
         let mut walk = Walk {
             window,
-            address: FrameAddress::InstructionPointer(registers.ip),
+            avma: registers.ip,
             sp: registers.sp,
-            bp: Bp::Unread { saved_at_avma: &raw const registers.bp as u64 },
+            fp: Fp::Unread { saved_at_avma: &raw const registers.fp as u64 },
+            link_register_avma: None,
             trace: Trace::default(),
         };
         walk.trace.complete = self.walk_to_root(&mut walk).is_some();
@@ -102,11 +99,13 @@ impl Unwinder {
     fn walk_to_root(&mut self, walk: &mut Walk) -> Option<()> {
         let mut witnessed = Vec::new();
         while walk.trace.frames.len() < MAX_FRAMES {
-            let avma = walk.address.address_for_lookup();
+            let avma = walk.avma;
             let (index, rule) = self.rule_at(avma)?;
             let module = &self.modules[index];
-            if !module.is_hidden {
-                let svma = avma.wrapping_sub(module.bias);
+            // The kernel's own return from a handler has no file to give it a name.
+            let is_kernels = matches!(rule, Some(Rule::Step(Step { link_register_at: Some(_), .. })));
+            if !module.is_hidden && !is_kernels {
+                let svma = avma.wrapping_sub(module.loaded.bias);
                 walk.trace.frames.push(NativeFrame {
                     module: Arc::clone(&module.description),
                     svma,
@@ -119,43 +118,12 @@ impl Unwinder {
                 walk.trace.witnesses.push(witness.through(avma));
             }
 
-            let rule = rule?;
-            let (cfa, caller) = match rule.step {
-                Step::Outermost => return Some(()),
-                Step::Plain { from_bp } => self.plain_step(walk, from_bp)?,
-                Step::Indirect { cfa_at, return_address_at, interrupts_caller } => {
-                    let cfa = walk.depend_on_place(cfa_at, None)?;
-                    let ip = walk.depend_on_place(return_address_at, Some(cfa))?;
-                    let exact = interrupts_caller.then_some(FrameAddress::InstructionPointer(ip));
-                    (cfa, exact.or(FrameAddress::from_return_address(ip))?)
-                }
-            };
-            if cfa <= walk.sp {
-                return None;
+            match rule? {
+                Rule::Outermost => return Some(()),
+                Rule::Step(step) => walk.take(step)?,
             }
-            walk.bp = match rule.caller_bp {
-                CallerBp::Unchanged => walk.bp,
-                CallerBp::SavedAt(place) => Bp::Unread { saved_at_avma: walk.locate(place, Some(cfa))? },
-                CallerBp::Lost => Bp::Lost,
-            };
-            (walk.sp, walk.address) = (cfa, caller);
         }
         None
-    }
-
-    fn plain_step(&mut self, walk: &mut Walk, from_bp: bool) -> Option<(u64, FrameAddress)> {
-        // A frame that does not use the frame pointer gets none, so that a guess from it fails.
-        let bp = if from_bp { walk.depend_on_bp()? } else { 0 };
-        let mut registers = UnwindRegsX86_64::new(walk.address.address(), walk.sp, bp);
-        let mut last_read_avma = None;
-        let mut read = |avma| {
-            last_read_avma = Some(avma);
-            walk.window.read_at(avma).map(|(_, value)| value).ok_or(())
-        };
-        let stepped = self.framehop.unwind_frame(walk.address, &mut registers, &mut self.cache, &mut read);
-        // The return address is read last. Even a step that failed on it depended on it.
-        walk.depend_on(last_read_avma?)?;
-        Some((registers.sp(), FrameAddress::from_return_address(stepped.ok()??)?))
     }
 
     fn rule_at(&mut self, avma: u64) -> Option<(usize, Option<Rule>)> {
@@ -164,10 +132,16 @@ impl Unwinder {
         }
         let index = self.modules.iter().position(|module| module.extent_avma.contains(&avma));
         let index = index.or_else(|| self.learn_module(avma))?;
-        let rule = self.modules[index].tables.as_ref().and_then(|tables| tables.rule_at(avma));
+        let KnownModule { loaded, tables, .. } = &self.modules[index];
+        let code_returned_to = || {
+            let return_avma = avma + RETURN_TO_CALL_BYTES;
+            // SAFETY: the module has a frame on this thread's stack, so it is loaded.
+            (loaded.access_at(return_avma) & libc::PROT_READ != 0).then(|| unsafe { loaded.bytes_from(return_avma) })?
+        };
+        let rule = signal_frame(code_returned_to).map(Rule::from).or_else(|| tables.as_ref()?.rule_at(avma));
         // Older C libraries give the program's entry no unwind table.
         let is_entry = avma.checked_sub(loader::program_entry_avma()).is_some_and(|offset| offset < ENTRY_CODE_BYTES);
-        let rule = rule.or(is_entry.then_some(Rule { step: Step::Outermost, caller_bp: CallerBp::Lost }));
+        let rule = rule.or(is_entry.then_some(Rule::Outermost));
         self.rules.insert(avma, (index, rule));
         Some((index, rule))
     }
@@ -182,32 +156,12 @@ impl Unwinder {
                 eh_frame_hdr(&module).and_then(|header| UnwindTables::new(header, |avma| module.bytes_from(avma)));
             (Witness::of(&module, self.unload_count), tables)
         };
-        if let Some(tables) = &tables {
-            let svma_of = |bytes: &[u8]| {
-                let start = (bytes.as_ptr() as u64).wrapping_sub(module.bias);
-                Some(start..start + bytes.len() as u64)
-            };
-            let sections = ExplicitModuleSectionInfo {
-                base_svma: extent_avma.start.wrapping_sub(module.bias),
-                eh_frame_hdr_svma: svma_of(tables.header_bytes),
-                eh_frame_hdr: Some(tables.header_bytes),
-                eh_frame_svma: svma_of(tables.frame_bytes),
-                eh_frame: Some(tables.frame_bytes),
-                ..Default::default()
-            };
-            self.framehop.add_module(framehop::Module::new(
-                String::new(),
-                extent_avma.clone(),
-                extent_avma.start,
-                sections,
-            ));
-        }
         let own_avma = Self::trace as *const () as u64;
         let mut hidden = HIDDEN_AVMAS.iter().filter_map(OnceLock::get).chain([&own_avma]);
         self.modules.push(KnownModule {
             is_hidden: !module.is_program() && hidden.any(|avma| extent_avma.contains(avma)),
             extent_avma,
-            bias: module.bias,
+            loaded: module,
             description: Arc::new(description),
             witness,
             tables,
@@ -219,7 +173,7 @@ impl Unwinder {
 /// Optimised code keeps anything in the frame pointer, so its saved value becomes a check only
 /// when a frame is located by it.
 #[derive(Clone, Copy)]
-enum Bp {
+enum Fp {
     Unread { saved_at_avma: u64 },
     Checked(u64),
     Lost,
@@ -227,26 +181,54 @@ enum Bp {
 
 struct Walk<'a> {
     window: &'a StackWindow<'a>,
-    address: FrameAddress,
+    /// In the frame's call, or at the instruction that a signal interrupted.
+    avma: u64,
     sp: u64,
-    bp: Bp,
+    fp: Fp,
+    /// Where it was saved, if a signal interrupted this frame.
+    link_register_avma: Option<u64>,
     trace: Trace,
 }
 
 impl Walk<'_> {
+    fn take(&mut self, step: Step) -> Option<()> {
+        let cfa = match step.cfa {
+            Cfa::Is(place) => self.locate(place, None)?,
+            Cfa::SavedAt(place) => self.depend_on_place(place, None)?,
+        };
+        // Only a function that has yet to save its return address can have no frame.
+        let (return_address, least_frame_bytes) = match step.return_address {
+            Kept::SavedAt(place) => (self.depend_on_place(place, Some(cfa))?, 1),
+            Kept::InRegister => (self.depend_on(self.link_register_avma?)?, 0),
+            Kept::Lost => return None,
+        };
+        if cfa < self.sp + least_frame_bytes {
+            return None;
+        }
+        self.link_register_avma = step.link_register_at.and_then(|place| self.locate(place, Some(cfa)));
+        self.fp = match step.frame_pointer {
+            Kept::InRegister => self.fp,
+            Kept::SavedAt(place) => Fp::Unread { saved_at_avma: self.locate(place, Some(cfa))? },
+            Kept::Lost => Fp::Lost,
+        };
+        let to_call_bytes = if step.interrupts_caller { 0 } else { RETURN_TO_CALL_BYTES };
+        (self.sp, self.avma) = (cfa, without_signature(return_address).checked_sub(to_call_bytes)?);
+        Some(())
+    }
+
     fn depend_on(&mut self, avma: u64) -> Option<u64> {
         let (slot, value) = self.window.read_at(avma)?;
         self.trace.checks.push(Check { slot, value });
         Some(value)
     }
 
-    fn depend_on_bp(&mut self) -> Option<u64> {
-        let value = match self.bp {
-            Bp::Unread { saved_at_avma } => self.depend_on(saved_at_avma)?,
-            Bp::Checked(value) => value,
-            Bp::Lost => return None,
+    fn depend_on_fp(&mut self) -> Option<u64> {
+        let value = match self.fp {
+            Fp::Unread { saved_at_avma } => self.depend_on(saved_at_avma)?,
+            Fp::Checked(value) => value,
+            Fp::Lost => return None,
         };
-        self.bp = Bp::Checked(value);
+        self.fp = Fp::Checked(value);
         Some(value)
     }
 
@@ -258,7 +240,7 @@ impl Walk<'_> {
     fn locate(&mut self, place: Place, cfa: Option<u64>) -> Option<u64> {
         match place {
             Place::Sp(offset) => self.sp.checked_add_signed(offset),
-            Place::Bp(offset) => self.depend_on_bp()?.checked_add_signed(offset),
+            Place::Fp(offset) => self.depend_on_fp()?.checked_add_signed(offset),
             Place::Cfa(offset) => cfa?.checked_add_signed(offset),
         }
     }

@@ -1,29 +1,7 @@
-//! The registers and stack memory that an unwind starts from.
+//! The stack memory that an unwind reads.
 
 use std::marker::PhantomData;
 use std::ops::Range;
-
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("aiflame unwinds stacks on x86-64 Linux only");
-
-pub struct Registers {
-    pub ip: u64,
-    pub sp: u64,
-    pub bp: u64,
-}
-
-impl Registers {
-    /// Good for as long as the calling function has not returned.
-    #[inline(always)]
-    pub fn here() -> Self {
-        let (ip, sp, bp);
-        // SAFETY: it only copies registers.
-        unsafe {
-            std::arch::asm!("lea {}, [rip]", "mov {}, rsp", "mov {}, rbp", out(reg) ip, out(reg) sp, out(reg) bp)
-        };
-        Self { ip, sp, bp }
-    }
-}
 
 /// A word of the stack, counted from the stack pointer towards the root.
 pub type Slot = u32;

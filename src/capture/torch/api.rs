@@ -9,8 +9,19 @@ use crate::capture::guest::loader::Library;
 #[repr(transparent)]
 pub struct Record(u64);
 
-/// It returns a `unique_ptr`, through the hidden first argument.
-pub type StartCallback = extern "C" fn(&mut usize, Record) -> &mut usize;
+/// It returns a `unique_ptr`, which C++ does in memory. Made by [`start_callback`].
+#[repr(transparent)]
+pub struct StartCallback(pub(super) *const ());
+
+/// From a function that takes the place for its result first, and returns it.
+macro_rules! start_callback {
+    ($function:path) => {{
+        let _: extern "C" fn(&mut usize, Record) -> &mut usize = $function;
+        super::api::StartCallback(crate::returning_in_memory!($function))
+    }};
+}
+pub(super) use start_callback;
+
 pub type EndCallback = extern "C" fn(Record, usize);
 
 /// `at::RecordScope`.

@@ -22,8 +22,12 @@ const EVALUATION: &[u8] = b"autograd::engine::evaluate_function: ";
 const EXECUTE: &std::ffi::CStr =
     c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_";
 
-/// The place for the result, the engine, and its six arguments.
-type Execute = unsafe extern "C-unwind" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
+/// The engine, and its six arguments.
+type Execute = unsafe extern "C-unwind" fn(u64, u64, u64, u64, u64, u64, u64) -> Gradients;
+
+/// A `std::vector`, which may be moved. With three words, C returns it in memory just as C++ does.
+#[repr(C)]
+struct Gradients([u64; 3]);
 
 static PASSES: PerProcess<Passes> = PerProcess::new();
 static REAL_EXECUTE: OnceLock<Execute> = OnceLock::new();
@@ -113,8 +117,8 @@ impl Drop for Waiting {
     }
 }
 
-unsafe extern "C-unwind" fn execute(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64) -> u64 {
+unsafe extern "C-unwind" fn execute(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64) -> Gradients {
     let _waiting = contained(Waiting::begin);
     // SAFETY: the caller's own arguments.
-    unsafe { REAL_EXECUTE.get().expect("it is set before the redirection")(a, b, c, d, e, f, g, h) }
+    unsafe { REAL_EXECUTE.get().expect("it is set before the redirection")(a, b, c, d, e, f, g) }
 }

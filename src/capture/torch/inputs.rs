@@ -3,8 +3,6 @@
 //! Shapes are read from the tensors' memory. PyTorch's own function for them throws on symbolic sizes,
 //! and runs the Python of tensor subclasses.
 
-use std::mem::MaybeUninit;
-
 use super::api::{Record, function};
 use super::self_test::Fields;
 use crate::capture::guest::loader::{Library, global_symbol_avma};
@@ -53,7 +51,7 @@ impl Value {
 type Delete = unsafe extern "C" fn(*mut u8);
 
 pub struct InputReader {
-    types: unsafe extern "C" fn(*mut CppStrings, Record),
+    types: unsafe extern "C" fn(Record) -> CppStrings,
     delete: Delete,
     /// The word of a `TensorImpl` that counts its dimensions. The sizes follow, or a pointer to them.
     dimensions_index: usize,
@@ -99,11 +97,9 @@ impl InputReader {
     }
 
     fn types(&self, record: Record) -> Vec<String> {
-        let mut names = MaybeUninit::uninit();
-        // SAFETY: the record lives during its callback. The function fills its result, which is then ours to free.
+        // SAFETY: the record lives during its callback. The result is ours to free.
         unsafe {
-            (self.types)(names.as_mut_ptr(), record);
-            let CppStrings { start, end, .. } = names.assume_init();
+            let CppStrings { start, end, .. } = (self.types)(record);
             let take = |index| {
                 let name = &*start.add(index);
                 let text = String::from_utf8_lossy(std::slice::from_raw_parts(name.text, name.length)).into_owned();

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::api::{Api, Callbacks, Record, Scope};
+use super::api::{Api, Callbacks, Record, Scope, start_callback};
 use super::{Torch, annotations, backward, follow_window, torch};
 use crate::capture::backends::{ascend, cpu};
 use crate::capture::guest::shield::{contained, has_failed};
@@ -10,14 +10,19 @@ use crate::capture::recorder::operators::{self, Beginning};
 use crate::capture::recorder::window;
 
 pub fn observe_ranges(api: &Api) {
-    api.add_global_callback(Callbacks::new(&[Scope::User, Scope::TorchScriptFunction], on_range, on_range_end, false));
+    api.add_global_callback(Callbacks::new(
+        &[Scope::User, Scope::TorchScriptFunction],
+        start_callback!(on_range),
+        on_range_end,
+        false,
+    ));
 }
 
 /// Returns the handles.
 pub fn observe_operators(api: &Api, needs_inputs: bool) -> [u64; 2] {
     [
-        Callbacks::new(&[Scope::Function], on_function, on_function_end, needs_inputs),
-        Callbacks::new(&[Scope::BackwardFunction], on_backward_node, on_function_end, false),
+        Callbacks::new(&[Scope::Function], start_callback!(on_function), on_function_end, needs_inputs),
+        Callbacks::new(&[Scope::BackwardFunction], start_callback!(on_backward_node), on_function_end, false),
     ]
     .map(|callbacks| api.add_global_callback(callbacks))
 }

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 
-use super::api::{Api, Callbacks, Record, Scope};
+use super::api::{Api, Callbacks, Record, Scope, start_callback};
 
 const NAME: &CStr = c"aiflame's test of this interface";
 const SEQUENCE_NUMBER: i64 = 0x0a1f_1a3e_5e9e_0001;
@@ -29,7 +29,7 @@ pub struct Fields {
 pub fn run(api: &Api) -> Result<Fields, &'static str> {
     UNDER_TEST.set(Some(api));
     let calls_back = SCOPES.into_iter().all(|observed| {
-        let handle = api.add_thread_callback(Callbacks::new(&[observed], on_start, on_end, false));
+        let handle = api.add_thread_callback(Callbacks::new(&[observed], start_callback!(on_start), on_end, false));
         let calls = SCOPES.map(|scope| {
             api.make_record(scope, NAME, -1);
             CALLS.take()
@@ -37,7 +37,7 @@ pub fn run(api: &Api) -> Result<Fields, &'static str> {
         api.remove_callback(handle);
         calls == SCOPES.map(|scope| if scope == observed { (1, 1) } else { (0, 0) })
     });
-    let handle = api.add_thread_callback(Callbacks::new(&[Scope::Function], on_start, on_end, false));
+    let handle = api.add_thread_callback(Callbacks::new(&[Scope::Function], start_callback!(on_start), on_end, false));
     let [begun, marked] = api.make_record(Scope::Function, NAME, SEQUENCE_NUMBER);
     api.remove_callback(handle);
     UNDER_TEST.set(None);

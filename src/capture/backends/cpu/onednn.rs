@@ -51,14 +51,7 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
 /// It jumps, because the real one searches by its return address.
 #[unsafe(naked)]
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    std::arch::naked_asm!(
-        "cmp rdi, [rip + {own_handle}]",
-        "je {ours}",
-        "jmp [rip + {real}@GOTPCREL]",
-        own_handle = sym OWN_HANDLE,
-        ours = sym collector_function,
-        real = sym libc::dlsym,
-    )
+    crate::jump_by_first_argument!(OWN_HANDLE, collector_function, libc::dlsym)
 }
 
 unsafe extern "C" fn collector_function(_: *mut c_void, name: *const c_char) -> *const () {

@@ -1,4 +1,4 @@
-//! Where CPython keeps things, in bytes from the start of each object, for x86-64.
+//! Where CPython keeps things, in bytes from the start of each object, on x86-64 and aarch64 alike.
 
 /// How the frames of one call of the evaluation loop are told from those of the next. Each such call
 /// has an object on the C stack.

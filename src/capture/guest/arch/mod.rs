@@ -1,0 +1,30 @@
+//! All that depends on the processor. Each architecture has the same files, with the same items.
+
+#[cfg(not(all(target_os = "linux", target_endian = "little", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("aiflame runs on x86-64 and aarch64 Linux only");
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/frames.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/frames.rs")]
+pub mod frames;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/linking.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/linking.rs")]
+pub mod linking;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/stubs.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/stubs.rs")]
+mod stubs;
+
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    /// The frame pointer, or whatever else the code keeps in its register.
+    pub fp: u64,
+}
+
+/// Where the kernel has saved the registers of the code that a signal interrupted, in bytes from the stack
+/// pointer with which the handler returns.
+pub struct SignalFrame {
+    pub ip: i64,
+    pub sp: i64,
+    pub fp: i64,
+    pub link_register: i64,
+}

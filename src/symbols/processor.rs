@@ -1,0 +1,125 @@
+//! The instructions of processors. The code says which it is for, so a recording reads the same on any machine.
+
+use iced_x86::{DecoderOptions, FormatMnemonicOptions, Formatter, IntelFormatter};
+use object::{Architecture, Object};
+use yaxpeax_arch::{Decoder, U8Reader};
+use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
+
+use super::device::Instruction;
+use crate::recording::records::Function;
+
+#[derive(Clone, Copy)]
+pub enum Processor {
+    X86_64,
+    Aarch64,
+}
+
+impl Processor {
+    pub fn of_file(elf: &object::File) -> Option<Self> {
+        match elf.architecture() {
+            Architecture::X86_64 => Some(Self::X86_64),
+            Architecture::Aarch64 => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
+    /// By the architecture of a recorded function.
+    pub fn named(architecture: &str) -> Option<Self> {
+        match architecture {
+            Function::X86_64 => Some(Self::X86_64),
+            Function::AARCH64 => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
+    /// Without its scopes. `code` begins with the instruction. A branch's target is given as an offset too.
+    pub fn instruction(self, code: &[u8], offset: u64) -> Instruction {
+        let decoded = match self {
+            Self::X86_64 => x86_64_mnemonic_and_text(code, offset),
+            Self::Aarch64 => aarch64_mnemonic_and_text(code, offset),
+        };
+        let (mnemonic, text) = decoded.unzip();
+        Instruction { mnemonic, text, offset, ..Instruction::default() }
+    }
+}
+
+fn x86_64_mnemonic_and_text(code: &[u8], offset: u64) -> Option<(String, String)> {
+    let decoded = iced_x86::Decoder::with_ip(64, code, offset, DecoderOptions::NONE).decode();
+    if decoded.is_invalid() {
+        return None;
+    }
+    let (mut formatter, mut mnemonic, mut text) = (IntelFormatter::new(), String::new(), String::new());
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_rip_relative_addresses(true);
+    options.set_space_after_operand_separator(true);
+    formatter.format_mnemonic_options(&decoded, &mut mnemonic, FormatMnemonicOptions::NO_PREFIXES);
+    formatter.format(&decoded, &mut text);
+    Some((mnemonic, text))
+}
+
+fn aarch64_mnemonic_and_text(code: &[u8], offset: u64) -> Option<(String, String)> {
+    let decoded = InstDecoder::default().decode(&mut U8Reader::new(code)).ok()?;
+    let mut text = decoded.to_string();
+    // `adrp` counts from the instruction's page, of which an offset says nothing.
+    for operand in decoded.operands.iter().filter(|_| decoded.opcode != Opcode::ADRP) {
+        if let Operand::PCOffset(distance) = *operand {
+            text = text.replace(&operand.to_string(), &format!("{:#x}", offset.wrapping_add_signed(distance)));
+        }
+    }
+    // Only the text has the usual aliases, such as `mov` for `orr`.
+    Some((text.split(' ').next()?.to_owned(), text))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::path::Path;
+    use std::process::Command;
+
+    use super::super::device::DeviceImage;
+    use super::*;
+
+    #[test]
+    fn a_recorded_function_is_read_for_the_processor_that_it_names() {
+        let text = |architecture, code: &[u8]| Processor::named(architecture)?.instruction(code, 0).text;
+        let code = 0x4e22_cc20_u32.to_le_bytes();
+        assert_eq!(text("aarch64", &code).unwrap(), "fmla v0.4s, v1.4s, v2.4s");
+        assert_eq!(text("x86-64", &code).unwrap(), "and ah, cl");
+        assert_eq!((text("SM90", &code), text("aarch64", &code[..3])), (None, None));
+    }
+
+    #[test]
+    fn aarch64_mnemonics_and_branch_targets_are_those_of_objdump() {
+        let toolchain = Path::new(env!("CARGO_MANIFEST_DIR")).join(".deps/aarch64-toolchain");
+        let path = toolchain.join("aarch64-conda-linux-gnu/sysroot/lib64/libm.so.6");
+        let mut objdump = Command::new(toolchain.join("bin/aarch64-conda-linux-gnu-objdump"));
+        let listing =
+            String::from_utf8(objdump.args(["-d", "--no-show-raw-insn"]).arg(&path).output().unwrap().stdout).unwrap();
+        let bytes = std::fs::read(path).unwrap();
+        let image = DeviceImage::parse(&bytes).unwrap();
+        let (mut equal, mut branches, mut unequal) = (0, 0, BTreeMap::<_, u32>::new());
+        for line in listing.lines() {
+            let [address, theirs, operands] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
+            let svma = u64::from_str_radix(address.trim_matches([' ', ':']), 16).unwrap();
+            let ours = image.instruction(svma);
+            // Two conditions have two names each.
+            if ours.mnemonic == Some(theirs.replace("b.cc", "b.lo").replace("b.cs", "b.hs")) {
+                equal += 1;
+            } else if !theirs.starts_with('.') {
+                *unequal.entry((theirs, ours.mnemonic)).or_default() += 1;
+            }
+            let target =
+                (theirs == "b.ne").then(|| u64::from_str_radix(operands.split(' ').next().unwrap(), 16).unwrap());
+            if let Some(target_offset) = target.and_then(|target| target.checked_sub(svma - ours.offset)) {
+                assert_eq!(ours.text.unwrap(), format!("b.ne {target_offset:#x}"));
+                branches += 1;
+            }
+        }
+        println!("{equal} equal, {branches} branches, and {unequal:?}");
+        assert!(equal > 50_000 && branches > 100 && unequal.is_empty(), "{unequal:?}");
+    }
+}
