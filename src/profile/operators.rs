@@ -43,9 +43,10 @@ pub struct MemoryPool {
 
 impl MemoryPool {
     pub const HOST: Self = Self { device_type: 0, device_index: -1 };
-    /// PyTorch has no numbers for these: torch_npu's allocator, and CANN's own for operators' workspaces.
-    pub const NPU_TYPE: i8 = -1;
-    pub const NPU_WORKSPACE_TYPE: i8 = -2;
+    /// PyTorch's slot for a device from outside its tree, which torch_npu takes.
+    pub const NPU_TYPE: i8 = 20;
+    /// CANN's own allocator, for operators' workspaces. PyTorch has no number for it.
+    pub const NPU_WORKSPACE_TYPE: i8 = -1;
 
     pub fn name(self) -> String {
         let index = self.device_index;
