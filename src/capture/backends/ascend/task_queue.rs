@@ -7,6 +7,7 @@ use std::hash::Hasher;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 
+use arc_swap::ArcSwapOption;
 use rustc_hash::{FxHashSet, FxHasher};
 
 use super::attach::is_attached;
@@ -31,8 +32,8 @@ const UNMATCHED: &str = "some launches from torch_npu's queue thread could not b
 
 static TASKS: PerProcess<Mutex<Tasks>> = PerProcess::new();
 static CONSUMERS: PerProcess<AtomicU32> = PerProcess::new();
-/// The aclnn operators that we see called.
-static EXPECTED: Mutex<Option<FxHashSet<TaskName>>> = Mutex::new(None);
+/// The aclnn operators that we see called. It has no lock, which a loader's forked worker could inherit held.
+static EXPECTED: ArcSwapOption<FxHashSet<TaskName>> = ArcSwapOption::const_empty();
 
 thread_local! {
     static IS_CONSUMER: Cell<Option<bool>> = const { Cell::new(None) };
@@ -81,8 +82,11 @@ pub struct Claim {
     is_by_order: bool,
 }
 
+/// Only while a library is being loaded, which one thread does at a time.
 pub fn expect_calls_of<'a>(operators: impl Iterator<Item = &'a str>) {
-    lock(&EXPECTED).get_or_insert_default().extend(operators.map(|name| TaskName::of(name.as_bytes())));
+    let mut all = EXPECTED.load().as_deref().cloned().unwrap_or_default();
+    all.extend(operators.map(|name| TaskName::of(name.as_bytes())));
+    EXPECTED.store(Some(all.into()));
 }
 
 /// PyTorch has opened a record, inside `parent`.
@@ -102,7 +106,7 @@ fn hand_over(name: &[u8], operator: OperatorId, parent: Option<OperatorId>) {
     let (is_collective, task_name) =
         (name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"hccl")), TaskName::of(name));
     let is_predictable =
-        is_collective || name.starts_with(COPY) || lock(&EXPECTED).as_ref().is_some_and(|all| all.contains(&task_name));
+        is_collective || name.starts_with(COPY) || EXPECTED.load().as_ref().is_some_and(|all| all.contains(&task_name));
     let handover = Handover::of(operator);
     let number = lock(TASKS.get()).push(task_name, is_predictable, handover);
     LATEST.set(Some((number, handover)));
