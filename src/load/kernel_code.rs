@@ -103,6 +103,9 @@ impl<'a> KernelCode<'a> {
                 kernel.file = base_name(name_text(self.recording, file)).into();
             } else if let Some(&records::Work::KernelOnCore { core, .. }) = self.recording.get(id) {
                 kernel.core_type = Some(name_text(self.recording, core).into());
+                // CANN's own kernels are named after their operator's type, then the variant.
+                let operator_type = symbol.split('_').next().filter(|start| start.starts_with(char::is_uppercase));
+                kernel.operator_type = operator_type.map(Into::into);
             } else if self.is_operator(id) {
                 kernel.file = Kernel::CPU_FILE.into();
             }

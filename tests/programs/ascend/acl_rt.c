@@ -150,12 +150,15 @@ int aclrtLaunchSIMTKernelWithArgsArray(const Kernel *kernel, Dimensions grid, Di
 int aclmdlRICaptureBegin(Stream *stream, int mode) {
     LOCKED;
     REQUIRE(stream && sim_resolve(stream) && !stream->capture, INVALID);
-    return stream->capture = sim_new_graph(), 0;
+    stream->capture = sim_new_graph();
+    stream->capture->is_captured = true;
+    return stream->capture->stream = sim_new_stream(stream->context), 0;
 }
 
 int aclmdlRICaptureGetInfo(Stream *stream, int *status, Graph **graph) {
     LOCKED;
     REQUIRE(stream && stream->is_live, INVALID);
+    REQUIRE(!getenv("SIM_CHIP"), UNSUPPORTED);
     return *status = stream->capture != NULL, *graph = stream->capture, 0;
 }
 
@@ -171,5 +174,13 @@ int aclmdlRICaptureEnd(Stream *stream, Graph **graph) {
 int aclmdlRICaptureTaskUpdateBegin(Stream *stream, void *tasks) { return stream->is_updating = true, 0; }
 int aclmdlRICaptureTaskUpdateEnd(Stream *stream) { return stream->is_updating = false, 0; }
 int aclmdlRIExecuteAsync(Graph *graph, Stream *stream) { return rtModelExecute(graph, stream, 0); }
-int aclmdlRIDestroy(Graph *graph) { return graph->is_live = false, 0; }
+int aclmdlRIDestroy(Graph *graph) { return graph->is_live = graph->stream->is_live = false, 0; }
+
+#ifndef NO_GRAPH_STREAMS
+int aclmdlRIGetStreams(Graph *graph, Stream **streams, uint32_t *count) {
+    REQUIRE(graph && graph->is_live && (!streams || *count > 0), INVALID);
+    if (streams) *streams = graph->stream;
+    return *count = 1, 0;
+}
+#endif
 #endif

@@ -1,5 +1,6 @@
 // Threads, the ends of streams and devices, and other profilers.
 #include <pthread.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "app.h"
@@ -43,6 +44,14 @@ SITE once(void) { multiply(stream), finish(); }
 SITE at_exit(void) { atexit(once); }
 SITE linger(void) { usleep(400000); }
 SITE refused(void) { expected_failures++; }
+
+SITE unwatched(void) { REQUIRE(!FUNCTION(sim_has_subscriber)()); }
+
+SITE forks(void) {
+    int status = -1;
+    if (fork() == 0) exit(0);
+    REQUIRE(wait(&status) > 0 && status == 0);
+}
 
 SITE vendor_profiler(void) {
     REQUIRE(((__typeof__(&aclprofInit))look_up("aclprofInit"))("out", 3) == 0);

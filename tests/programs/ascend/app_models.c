@@ -1,4 +1,6 @@
 // Offline models and graphs.
+#include <pthread.h>
+
 #include "app.h"
 
 static Graph *graph;
@@ -45,6 +47,20 @@ SITE capture(void) {
     CALL(aclrtStreamWaitEvent, joining, event);
     add(joining);
     CALL(aclmdlRICaptureEnd, stream, &graph);
+}
+
+static void *capture_for(void *context) {
+    CALL(aclrtSetCurrentContext, context);
+    return capture(), NULL;
+}
+
+// As torch_npu's queue thread does.
+SITE capture_elsewhere(void) {
+    Context *context;
+    pthread_t thread;
+    CALL(aclrtGetCurrentContext, &context);
+    pthread_create(&thread, NULL, capture_for, context);
+    pthread_join(thread, NULL);
 }
 
 SITE decode(void) { CALL(aclmdlRIExecuteAsync, graph, stream); }

@@ -110,3 +110,4 @@ int msptiSubscribe(void **subscriber, void *callback, void *argument);
 // Not CANN's. Every call that failed, whoever made it, and every report that reached CANN's own profiler.
 int sim_failures(void);
 int sim_vendor_reports(void);
+int sim_has_subscriber(void);

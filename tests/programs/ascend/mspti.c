@@ -1,8 +1,9 @@
-// libmspti. As the real one does, it needs a subscriber, has one stack of ids for the whole process, names a graph's kernels
-// only once, and leaves finished tasks with the driver until there are enough or their kind is switched off.
+// libmspti. As the real one does, it needs a subscriber, has one stack of ids for the whole process, mixes up the correlation
+// ids of a graph that another thread made, and leaves finished tasks with the driver until there are enough or their kind is switched off.
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "sim.h"
 
@@ -35,10 +36,11 @@ static const size_t SIZES[KINDS] = {[KERNEL] = 56, [EXTERNAL] = 24, [COMMUNICATI
 _Static_assert(sizeof(KernelRecord) == 56 && sizeof(ExternalRecord) == 24 && sizeof(CommunicationRecord) == 72, "");
 
 static void (*request)(uint8_t **, size_t *, size_t *), (*complete)(uint8_t *, size_t, size_t);
-static bool is_subscribed, is_on[KINDS];
+static bool is_subscribed, is_on[KINDS], is_named[MOST_TASKS], is_destroyed;
+static pid_t owner;
 static uint8_t *buffer;
 static size_t buffer_bytes, used_bytes;
-static uint64_t ids[ID_KINDS][16], next_correlation = 1, correlations[MOST_TASKS];
+static uint64_t ids[ID_KINDS][16], next_correlation = 1, correlations[MOST_TASKS], latest_of_thread[64];
 static int depths[ID_KINDS], driver_count;
 static CommunicationRecord in_driver[DRIVER_BATCH];
 
@@ -64,17 +66,20 @@ static void empty_driver(void) {
 }
 
 static void submitted(const Task *task) {
+    if (task->exchange && task->is_in_graph) return;
     if (getenv("SIM_MSPTI_SILENT") || !(task->exchange ? is_on[COMMUNICATION] : task->kernel.core && is_on[KERNEL])) return;
     uint64_t correlation = next_correlation++;
     for (int kind = 0; kind < ID_KINDS; kind++)
         if (depths[kind]) record(&(ExternalRecord){EXTERNAL, kind, ids[kind][depths[kind] - 1], correlation});
-    if (!correlations[task->id]) correlations[task->id] = correlation;
+    latest_of_thread[task->thread] = correlation;
+    if (!is_named[task->id]) correlations[task->id] = latest_of_thread[sim_thread()];
+    is_named[task->id] = true;
 }
 
 static void ran(const Task *task, uint64_t start_ns, uint64_t end_ns) {
     uint64_t correlation = correlations[task->id];
     // It has no channel to an older chip.
-    if (!correlation || getenv("SIM_CHIP")) return;
+    if (!is_named[task->id] || getenv("SIM_CHIP")) return;
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
     static uint64_t ahead_ns;
@@ -93,6 +98,7 @@ int msptiSubscribe(void **subscriber, void *callback, void *argument) {
     LOCKED;
     REQUIRE(!is_subscribed, TAKEN);
     is_subscribed = true;
+    owner = getpid();
     sim_observe(&OURS);
     return *subscriber = &is_subscribed, 0;
 }
@@ -106,7 +112,13 @@ int msptiUnsubscribe(void *subscriber) {
 
 // The real one's threads would still be running.
 __attribute__((destructor)) static void tear_down(void) {
-    if (is_on[KERNEL]) abort();
+    if (is_subscribed && getpid() == owner) abort();
+}
+
+// The real one would wait for those threads in a forked child.
+static void destroy_parts(void) {
+    if (getpid() != owner) abort();
+    is_destroyed = true;
 }
 
 int msptiActivityRegisterCallbacks(void *its_request, void *its_complete) {
@@ -119,7 +131,7 @@ int msptiActivityEnable(uint32_t kind) {
     if (kind == COMMUNICATION && getenv("SIM_MSPTI_OLD")) return BAD_PARAMETER;
     REQUIRE(kind < 4 || kind > 7, NOT_PRELOADED);
     is_on[kind] = true;
-    if (kind == KERNEL || kind == COMMUNICATION) sim_report_graphs();
+    if (kind == KERNEL) sim_report_built_graphs();
     return 0;
 }
 
@@ -136,6 +148,9 @@ int msptiActivityFlushAll(uint32_t flags) {
 
 int msptiActivityGetNextRecord(uint8_t *its_buffer, size_t bytes, uint8_t **next) {
     static __thread size_t position;
+    static bool has_parts;
+    if (is_destroyed) abort();
+    if (!has_parts) has_parts = !atexit(destroy_parts);
     if (position >= bytes) return position = 0, END;
     *next = its_buffer + position;
     position += SIZES[*(uint32_t *)*next];

@@ -36,6 +36,7 @@ int sim_fail(int status, const char *what) {
 
 int sim_failures(void) { return failures; }
 int sim_vendor_reports(void) { return vendor_reports; }
+int sim_has_subscriber(void) { return observer != NULL; }
 void sim_start_vendor_profiler(void) { has_vendor_profiler = true; }
 void sim_observe(const Observer *its) { observer = its; }
 Context **sim_current(void) { return &current; }
@@ -59,7 +60,7 @@ Stream *sim_new_stream(Context *context) {
 Graph *sim_new_graph(void) {
     Graph *graph = graphs;
     while (graph->is_live) graph++;
-    *graph = (Graph){.is_live = true, .stream = 1000 + (graph - graphs)};
+    *graph = (Graph){.is_live = true};
     return graph;
 }
 
@@ -89,9 +90,20 @@ static void report(const Task *task) {
     else vendor_reports += has_vendor_profiler;
 }
 
-void sim_report_graphs(void) {
+static void report_graph(Graph *graph) {
+    for (Task *task = graph->first; task; task = task->next) report(task);
+    graph->is_named = true;
+}
+
+void sim_report_built_graphs(void) {
     for (Graph *graph = graphs; graph < graphs + MOST; graph++)
-        for (Task *task = graph->is_live ? graph->first : NULL; task; task = task->next) report(task);
+        if (graph->is_live && !graph->is_captured) report_graph(graph);
+}
+
+uint32_t sim_thread(void) {
+    static uint32_t count;
+    static __thread uint32_t number;
+    return number ? number : (number = __atomic_add_fetch(&count, 1, __ATOMIC_RELAXED));
 }
 
 static void run_stream(Stream *stream, uint64_t from_ns);
@@ -131,13 +143,14 @@ int sim_submit(Stream *handle, Task given) {
     Task *task = malloc(sizeof *task);
     *task = given;
     task->device = stream->context->device + HIDDEN_DEVICES;
-    task->stream = graph ? graph->stream : stream->number;
+    task->stream = stream->capture ? graph->stream->number : stream->number;
+    task->thread = sim_thread();
     task->id = next_task++;
     task->is_in_graph = graph;
     Task **first = graph ? &graph->first : &stream->first, **last = graph ? &graph->last : &stream->last;
     *(*first ? &(*last)->next : first) = task;
     *last = task;
-    report(task);
+    if (!stream->capture) report(task);
     if (!graph && getenv("SIM_EAGER")) run_stream(stream, sim_now_ns());
     return 0;
 }
@@ -201,6 +214,8 @@ int rtModelBindStream(Graph *graph, Stream *stream, uint32_t flags) {
 }
 
 int rtModelExecute(Graph *graph, Stream *stream, uint32_t flags) {
+    LOCKED;
     REQUIRE(graph && graph->is_live, INVALID);
+    if (graph->is_captured && !graph->is_named && observer) report_graph(graph);
     return sim_submit(stream, (Task){.runs = graph});
 }

@@ -23,6 +23,8 @@ typedef struct Task {
     // Where MSPTI finds it. A graph's task keeps its id in every run.
     uint32_t device, stream;
     uint64_t id;
+    // The thread that submitted it.
+    uint32_t thread;
     bool is_in_graph;
 } Task;
 
@@ -51,8 +53,9 @@ struct Event {
 };
 
 struct Graph {
-    bool is_live;
-    uint32_t stream;
+    // One that was captured has its kernels named at its first run under a profiler, and any other as it is built.
+    bool is_live, is_captured, is_named;
+    Stream *stream;
     Task *first, *last;
 };
 
@@ -84,6 +87,8 @@ int sim_submit(Stream *stream, Task task);
 int sim_wait(Stream *stream);
 int sim_wait_for_device(void);
 Graph *sim_new_graph(void);
+// The thread's own number, from 1.
+uint32_t sim_thread(void);
 void sim_observe(const Observer *observer);
-void sim_report_graphs(void);
+void sim_report_built_graphs(void);
 void sim_start_vendor_profiler(void);

@@ -43,6 +43,10 @@ static void run(const char *task) {
     if (!strcmp(task, "unannounced")) RUN(aclnnAddmm, stream);
     if (!strcmp(task, "HcclAllreduce")) CALL(HcclAllReduce, NULL, NULL, 250000, HCCL_FLOAT, 0, data, stream);
     if (!strcmp(task, "acl_memcpy_host_to_device")) CALL(aclrtMemcpyAsync, data, 800, data, 800, HOST_TO_DEVICE, stream);
+    if (!strcmp(task, "triton_fused")) {
+        CALL(rtFunctionRegister, NULL, &ATTENTION, "triton_fused_0", "triton_fused", 0);
+        CALL(rtKernelLaunch, &ATTENTION, 1, NULL, 0, NULL, stream);
+    }
     if (!strcmp(task, "PagedAttentionOperation"))
         for (int part = 0; part < 2; part++) CALL(aclrtLaunchKernel, &ATTENTION, 1, NULL, 0, stream);
 }

@@ -35,6 +35,9 @@ class Block(torch.nn.Module):
 
 
 def attend():
+    launch("triton_fused")  # fused
+    launch("aclnnAdd")  # bias
+    launch("empty_tensor", None)
     launch("PagedAttentionOperation")  # attention
 
 

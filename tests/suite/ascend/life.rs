@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use aiflame_core::recording::folder::is_being_written;
 
+use super::models::replayed_kernels;
 use super::toolkit::*;
 use crate::harness::*;
 
@@ -51,6 +52,12 @@ fn a_launch_from_an_exit_handler_is_timed() {
         let sandbox = run("at_exit once", variables);
         assert_eq!((sandbox.folded("time").total(), losses(&sandbox)), (2 * MATMUL_NS, Vec::new()));
     }
+}
+
+#[test]
+fn msptis_parts_outlast_a_forked_child_and_our_exit_handler() {
+    let twice = ONCE_BY_MSPTI.map(|(stack, name, _, ns)| (stack, name, 2, ns));
+    assert_work(&run("once linger forks once", &[]), &twice);
 }
 
 #[test]
@@ -102,7 +109,7 @@ fn a_backend_that_is_left_out_records_nothing() {
 #[test]
 fn start_and_stop_reach_a_server_whose_graph_was_captured_asleep() {
     let sandbox = sandbox();
-    let cases = "capture operators pause_here replay once pause_here operators pause_here once pause_here";
+    let cases = "capture_elsewhere replay unwatched pause_here replay once pause_here unwatched operators pause_here once pause_here";
     let mut command = current().app(&sandbox, "dlsym", cases);
     let mut server =
         command.env("AIFLAME_START", "manual").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -118,12 +125,8 @@ fn start_and_stop_reach_a_server_whose_graph_was_captured_asleep() {
         writeln!(input).unwrap();
     }
     assert!(server.wait().unwrap().success());
-    let whole_ns = MATMUL_NS + 200_000 + ADD_NS;
-    let replays = [
-        ("replay;decode;aclmdlRIExecuteAsync", "[graph]", 3, whole_ns),
-        ("replay;verify;aclmdlRIExecuteAsync", "[graph]", 1, whole_ns),
-    ];
-    assert_work(&sandbox, &[replays, ONCE_BY_MSPTI.map(|(stack, name, _, ns)| (stack, name, 2, ns))].concat());
+    let twice = ONCE_BY_MSPTI.map(|(stack, name, _, ns)| (stack, name, 2, ns));
+    assert_work(&sandbox, &[&replayed_kernels(1)[..], &twice].concat());
 }
 
 #[test]

@@ -1,8 +1,19 @@
 //! Offline models and graphs. The test library fails any event of ours on a stream that is not running its work.
 
 use super::toolkit::*;
+use crate::harness::*;
 
 const GRAPH_NS: u64 = MATMUL_NS + 200_000 + ADD_NS;
+const DECODE: &str = "replay;decode;aclmdlRIExecuteAsync";
+const VERIFY: &str = "replay;verify;aclmdlRIExecuteAsync";
+const WHOLE_REPLAYS: [(&str, &str, u64, u64); 2] = [(DECODE, "[graph]", 3, GRAPH_NS), (VERIFY, "[graph]", 1, GRAPH_NS)];
+
+/// Of so many times the case `replay`. Of an exchange in a graph, MSPTI has only the kernel.
+pub fn replayed_kernels(times: u64) -> Vec<(&'static str, &'static str, u64, u64)> {
+    let kernels =
+        [("TransData", LAYOUT_NS), ("MatMulV2", PRODUCT_NS), ("RunAicpuRpcSrvLaunch", 100_000), ("Add", ADD_NS)];
+    [(DECODE, 3), (VERIFY, 1)].map(|(stack, count)| kernels.map(|(name, ns)| (stack, name, count * times, ns))).concat()
+}
 
 #[test]
 fn a_run_of_a_model_is_one_launch_by_events() {
@@ -36,35 +47,36 @@ fn a_run_that_blocks_is_one_launch_and_one_wait() {
 
 #[test]
 fn launches_into_a_model_do_not_count_until_it_runs() {
-    for variables in [BY_EVENTS, &[]] {
-        assert_work(&run("built", variables), &[("built;rtModelExecute", "[graph]", 1, ADD_NS + MATMUL_NS)]);
-    }
+    let stack = "built;rtModelExecute";
+    assert_work(&run("built", BY_EVENTS), &[(stack, "[graph]", 1, ADD_NS + MATMUL_NS)]);
+    assert_work(
+        &run("built", &[]),
+        &[(stack, "Add", 1, ADD_NS), (stack, "TransData", 1, LAYOUT_NS), (stack, "MatMulV2", 1, PRODUCT_NS)],
+    );
 }
 
 #[test]
 fn a_replay_is_one_launch_by_events_and_neither_capture_nor_update_is_touched() {
-    let expected = [
-        ("replay;decode;aclmdlRIExecuteAsync", "[graph]", 3, GRAPH_NS),
-        ("replay;verify;aclmdlRIExecuteAsync", "[graph]", 1, GRAPH_NS),
-    ];
-    assert_work(&run("capture replay destroy", BY_EVENTS), &expected);
+    assert_work(&run("capture replay destroy", BY_EVENTS), &WHOLE_REPLAYS);
 }
 
 #[test]
-fn mspti_puts_a_graphs_kernels_under_their_replay_and_their_capture() {
-    let nodes = [
-        ("multiply;aclnnMatmul", "TransData", LAYOUT_NS),
-        ("multiply;aclnnMatmul", "MatMulV2", PRODUCT_NS),
-        ("reduce;HcclAllReduce", "hcom_allReduce", 200_000),
-        ("add;aclnnAdd", "Add", ADD_NS),
+fn mspti_puts_a_graphs_kernels_under_each_replay_whichever_thread_captured_it() {
+    // The second graph has the first one's handle and stream, and a later stream has that number too.
+    let sandbox = run("capture replay destroy capture_elsewhere replay destroy ordered", &[]);
+    let eager = [
+        ("ordered;multiply;aclnnMatmul", "TransData", 100, LAYOUT_NS),
+        ("ordered;multiply;aclnnMatmul", "MatMulV2", 100, PRODUCT_NS),
+        ("ordered;add;aclnnAdd", "Add", 1, ADD_NS),
     ];
-    let stacks = [("decode", 6), ("verify", 2)].map(|(site, count)| {
-        nodes.map(|(node, name, ns)| {
-            (format!("replay;{site};aclmdlRIExecuteAsync;[graph capture];capture;{node}"), name, count, ns)
-        })
-    });
-    let expected: Vec<_> =
-        stacks.as_flattened().iter().map(|(stack, name, count, ns)| (&**stack, *name, *count, *ns)).collect();
-    // The second graph has the first one's handle.
-    assert_work(&run("capture replay destroy capture replay destroy", &[]), &expected);
+    assert_work(&sandbox, &[&replayed_kernels(2)[..], &eager].concat());
+}
+
+#[test]
+fn events_take_over_where_cann_does_not_tell_a_graphs_streams() {
+    let (sandbox, runtime) = (sandbox(), current().0.join("no-graph-streams/libacl_rt.so"));
+    let preload = format!("{} {}", library().display(), runtime.display());
+    let output = succeed(current().app(&sandbox, "lazy", "capture_elsewhere replay").env("LD_PRELOAD", preload));
+    assert_contains(&stderr(&output), "CANN does not say which streams");
+    assert_work(&sandbox, &WHOLE_REPLAYS);
 }

@@ -31,6 +31,8 @@ fn assert_lines(time: &Folded) -> u64 {
         ("Block.forward", "second sum", ADD_NS),
         ("Product.forward", "forward product", MATMUL_NS),
         ("Product.backward", "backward product", MATMUL_NS),
+        ("attend", "fused", 70_000),
+        ("attend", "bias", ADD_NS),
         ("attend", "attention", 140_000),
         ("<module>", "exchange", 1_000_000),
         ("mismatch", "duplicate", 20_000),

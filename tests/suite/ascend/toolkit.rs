@@ -53,6 +53,10 @@ impl Toolkit {
             ["-lascendcl", "-lruntime"]
         } else {
             library("acl_rt", &["acl_rt", "acl_rt_events"], &["-Wl,-Bsymbolic,-z,now", "-lruntime"]);
+            fs::create_dir_all(folder.join("no-graph-streams")).unwrap();
+            let flags =
+                ["-shared", "-fPIC", "-DNO_GRAPH_STREAMS", "-Wl,-soname,libacl_rt.so,-rpath,$ORIGIN/..", "-lruntime"];
+            cc("no-graph-streams/libacl_rt.so", &["acl_rt", "acl_rt_events"], &flags);
             library("ascendcl", &["ascendcl"], &["-lacl_rt", "-lruntime"]);
             library("mspti", &["mspti"], &["-lruntime"]);
             library("msprofiler", &["msprofiler"], &["-lruntime"]);

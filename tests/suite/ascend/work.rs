@@ -91,6 +91,7 @@ fn kernels_have_their_cores_and_devices() {
     let report = run("operators search", &[]).json();
     let cores = ["Add", "MatMulV2", "NonZero"].map(|name| row(&report, "kernels", name)["core_type"].clone());
     assert_eq!(cores, ["AI_VECTOR_CORE", "AI_CORE", "AI_CPU"]);
+    assert_eq!(row(&report, "operator_types", "MatMulV2")["total_ns"], 4 * PRODUCT_NS);
     assert_eq!(
         report["devices"].as_array().unwrap().iter().map(|device| &device["name"]).collect::<Vec<_>>(),
         ["Ascend910B4"]

@@ -50,6 +50,7 @@ functions! {
     aclrtGetSocName() -> *const c_char;
     rtGetStreamId(stream: Handle, number: &mut i32) -> Status;
     aclmdlRICaptureGetInfo(stream: Handle, status: &mut u32, graph: &mut Handle) -> Status;
+    aclmdlRIGetStreams(graph: Handle, streams: *mut Handle, count: &mut u32) -> Status;
     aclrtGetFunctionName(function: Handle, room_bytes: u32, name: *mut u8) -> Status;
     aclrtPointerGetAttributes(memory: Pointer, attributes: &mut [u32; 7]) -> Status;
     aclrtCreateEventExWithFlag(event: &mut Handle, flags: u32) -> Status;
@@ -98,12 +99,16 @@ pub fn stream_number(stream: Handle) -> Option<u32> {
     answer(|number| rtGetStreamId(stream, number)).map(i32::cast_unsigned)
 }
 
-/// The graph into which a stream's work goes. One whose capture has failed may be 0.
-pub fn capturing_graph(stream: Handle) -> Option<Handle> {
-    // The default stream cannot be captured, and to ask about it is an error.
-    (stream != 0).then_some(())?;
-    let (status, graph) = answer(|(status, graph)| aclmdlRICaptureGetInfo(stream, status, graph))?;
-    (status != NOT_CAPTURING).then_some(graph)
+/// To ask is an error for the default stream, and on a chip that has no graphs.
+pub fn is_capturing(stream: Handle) -> bool {
+    answer(|(status, graph)| aclmdlRICaptureGetInfo(stream, status, graph))
+        .is_some_and(|(status, _)| status != NOT_CAPTURING)
+}
+
+pub fn streams_of(graph: Handle) -> Option<Vec<Handle>> {
+    let mut count = answer(|count| aclmdlRIGetStreams(graph, std::ptr::null_mut(), count))?;
+    let mut streams = vec![0; count as usize];
+    (aclmdlRIGetStreams(graph, streams.as_mut_ptr(), &mut count)? == SUCCESS).then_some(streams)
 }
 
 pub fn with_function_name<T>(function: Handle, read: impl FnOnce(&[u8]) -> T) -> Option<T> {

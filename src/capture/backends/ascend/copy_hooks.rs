@@ -131,6 +131,14 @@ hooks! {
         submit(Request::blocking(api, fill(bytes)), || next(memory, room_bytes, value, bytes))
     }
 
+    fn aclrtMemsetD32(memory: Pointer, room_bytes: usize, value: u32, count: usize) {
+        submit(Request::blocking(api, fill(count.saturating_mul(4))), || next(memory, room_bytes, value, count))
+    }
+
+    fn aclrtMemsetD32Async(memory: Pointer, room_bytes: usize, value: u32, count: usize, stream: Handle) {
+        submit(Request::on(stream, api, fill(count.saturating_mul(4))), || next(memory, room_bytes, value, count, stream))
+    }
+
     fn aclrtMemsetAsync(memory: Pointer, room_bytes: usize, value: i32, bytes: usize, stream: Handle) {
         submit(Request::on(stream, api, fill(bytes)), || next(memory, room_bytes, value, bytes, stream))
     }

@@ -106,6 +106,49 @@ hooks! {
         kernel(stream, api, text(name).map(Naming::Text), || next(kind, name, blocks, arguments, shared, stream, flags))
     }
 
+    fn rtCpuKernelLaunchWithFlag(
+        library: Pointer, name: *const c_char, blocks: u32, arguments: Pointer, shared: Pointer, stream: Handle, flags: u32,
+    ) {
+        kernel(stream, api, text(name).map(Naming::Text), || next(library, name, blocks, arguments, shared, stream, flags))
+    }
+
+    fn rtLaunchKernelByFuncHandle(function: Handle, blocks: u32, arguments: Handle, stream: Handle) {
+        kernel(stream, api, Some(Naming::Function(function)), || next(function, blocks, arguments, stream))
+    }
+
+    fn rtLaunchKernelByFuncHandleV2(function: Handle, blocks: u32, arguments: Handle, stream: Handle, options: Pointer) {
+        kernel(stream, api, Some(Naming::Function(function)), || next(function, blocks, arguments, stream, options))
+    }
+
+    fn rtLaunchKernelByFuncHandleV3(function: Handle, blocks: u32, arguments: Pointer, stream: Handle, options: Pointer) {
+        kernel(stream, api, Some(Naming::Function(function)), || next(function, blocks, arguments, stream, options))
+    }
+
+    fn rtsLaunchCpuKernel(function: Handle, blocks: u32, stream: Handle, options: Pointer, arguments: Pointer) {
+        kernel(stream, api, Some(Naming::Function(function)), || next(function, blocks, stream, options, arguments))
+    }
+
+    fn rtsLaunchKernelWithConfig(
+        function: Handle, blocks: u32, stream: Handle, options: Pointer, arguments: Handle, reserved: Pointer,
+    ) {
+        kernel(stream, api, Some(Naming::Function(function)), || next(function, blocks, stream, options, arguments, reserved))
+    }
+
+    fn rtsLaunchKernelWithDevArgs(
+        function: Handle, blocks: u32, stream: Handle, options: Pointer, arguments: Pointer, bytes: u32, reserved: Pointer,
+    ) {
+        let next = || next(function, blocks, stream, options, arguments, bytes, reserved);
+        kernel(stream, api, Some(Naming::Function(function)), next)
+    }
+
+    fn rtsLaunchKernelWithHostArgs(
+        function: Handle, blocks: u32, stream: Handle, options: Pointer, arguments: Pointer, bytes: u32, holes: Pointer,
+        hole_count: u32,
+    ) {
+        let next = || next(function, blocks, stream, options, arguments, bytes, holes, hole_count);
+        kernel(stream, api, Some(Naming::Function(function)), next)
+    }
+
     fn rtFusionLaunch(fusion: Pointer, stream: Handle, arguments: Pointer) {
         kernel(stream, api, None, || next(fusion, stream, arguments))
     }

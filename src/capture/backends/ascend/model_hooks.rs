@@ -1,8 +1,11 @@
 //! The life of models and graphs.
 
+use std::cell::Cell;
 use std::ffi::c_char;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
-use super::api::{self, Handle, Pointer, SUCCESS, Status};
+use super::api::{Handle, Pointer, SUCCESS, Status};
 use super::launch_hooks::text;
 use super::models::{Key, Model, UNNAMED_MODEL};
 use super::mspti::{self, Owner};
@@ -12,21 +15,36 @@ use crate::capture::backends::hook::{hooks, noting};
 use crate::capture::guest::shield::contained;
 use crate::text::base_name;
 
+thread_local! {
+    /// The offline model that this thread is loading.
+    static LOADING: Cell<Option<ManuallyDrop<Arc<Model>>>> = const { Cell::new(None) };
+}
+
 fn load(api: &'static str, path: *const c_char, id: *const u32, next: impl FnOnce() -> Status) -> Status {
-    let loading = contained(|| {
+    let tag = contained(|| {
         mspti::join();
-        let model = Model::begin(base_name(&text(path).map_or(UNNAMED_MODEL.into(), String::from_utf8_lossy)));
-        let tag = mspti::tag(None, Owner::of_model(&model, None, false));
-        (model, tag)
+        let model = Model::loading(base_name(&text(path).map_or(UNNAMED_MODEL.into(), String::from_utf8_lossy)));
+        LOADING.set(Some(ManuallyDrop::new(Arc::clone(&model))));
+        mspti::tag(None, Owner { names: Some(model), ..Owner::default() })
     });
-    noting(without_work(api, next), || {
-        // SAFETY: CANN has just written it.
-        loading.map(|(model, _tag)| model.register(Key::Offline(unsafe { *id })).finish())
+    let status = without_work(api, next);
+    contained(|| drop(tag));
+    let model = LOADING.take().map(ManuallyDrop::into_inner);
+    // SAFETY: CANN has just written it.
+    noting(status, || model.map(|model| model.register(Key::Offline(unsafe { *id }))))
+}
+
+fn bind(status: Status, graph: Handle, stream: Handle) -> Status {
+    noting(status, || {
+        Stream::set_is_bound(stream, true);
+        let loading = LOADING.take();
+        loading.as_deref().map_or_else(|| Model::of(Key::Graph(graph)), Arc::clone).add_stream(stream);
+        LOADING.set(loading);
     })
 }
 
-fn bind(status: Status, stream: Handle) -> Status {
-    noting(status, || Stream::set_is_bound(stream, true))
+fn begin_capture(next: impl FnOnce() -> Status) -> Status {
+    noting(next(), Stream::expect_captures)
 }
 
 fn unbind(status: Status, stream: Handle) -> Status {
@@ -85,17 +103,20 @@ hooks! {
     }
 
     fn aclmdlRICaptureBegin(stream: Handle, mode: u32) {
-        noting(next(stream, mode), || api::capturing_graph(stream).map(Model::begin_graph))
+        begin_capture(|| next(stream, mode))
     }
 
-    fn aclmdlRICaptureEnd(stream: Handle, graph: *mut Handle) {
-        // SAFETY: CANN has just written it, unless it is null.
-        noting(next(stream, graph), || unsafe { graph.as_ref() }.map(|&graph| Model::of(Key::Graph(graph)).finish()))
+    fn rtStreamBeginCapture(stream: Handle, mode: u32) {
+        begin_capture(|| next(stream, mode))
+    }
+
+    fn rtStreamBeginCaptureToModel(stream: Handle, graph: Handle, mode: u32) {
+        begin_capture(|| next(stream, graph, mode))
     }
 
     // In between, launches replace those of a graph, and an event is an error.
     fn aclmdlRICaptureTaskUpdateBegin(stream: Handle, tasks: Handle) {
-        bind(next(stream, tasks), stream)
+        noting(next(stream, tasks), || Stream::set_is_bound(stream, true))
     }
 
     fn aclmdlRICaptureTaskUpdateEnd(stream: Handle) {
@@ -105,15 +126,15 @@ hooks! {
     }
 
     fn aclmdlRIBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(next(graph, stream, flags), stream)
+        bind(next(graph, stream, flags), graph, stream)
     }
 
     fn rtModelBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(next(graph, stream, flags), stream)
+        bind(next(graph, stream, flags), graph, stream)
     }
 
     fn rtsModelBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(next(graph, stream, flags), stream)
+        bind(next(graph, stream, flags), graph, stream)
     }
 
     fn aclmdlRIUnbindStream(graph: Handle, stream: Handle) {

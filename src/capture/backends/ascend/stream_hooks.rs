@@ -1,6 +1,7 @@
 //! The life of devices, contexts and streams, and the waits for them.
 
-use super::api::{Handle, Pointer, SUCCESS, Status};
+use super::api::{self, Handle, Pointer, SUCCESS, Status};
+use super::models::Model;
 use super::streams::Stream;
 use super::submit::{is_blocking_already, is_recorded};
 use super::{events, mspti, task_queue};
@@ -20,7 +21,7 @@ fn device_opened(status: Status) -> Status {
 /// CANN counts the users of a device, so it may live on.
 fn tear_down(is_ending: impl Fn(Handle, Option<i32>) -> bool, next: impl FnOnce() -> Status) -> Status {
     contained(|| {
-        mspti::drain();
+        mspti::pause();
         events::retire(is_ending);
     });
     noting(next(), Stream::forget_places)
@@ -71,7 +72,8 @@ hooks! {
     }
 
     fn aclrtResetDeviceForce(device: i32) {
-        tear_down(|_, its| its == Some(device), || next(device))
+        let in_driver = api::number_in_driver(device);
+        noting(tear_down(|_, its| its == Some(device), || next(device)), || Model::forget_those_on(in_driver))
     }
 
     fn aclFinalize() {

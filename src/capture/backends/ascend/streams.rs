@@ -21,6 +21,7 @@ const TIMED_ON_HOST: Ticket = 1;
 
 /// A context's handle stands for its default stream.
 static HANDLES: PerProcess<Slots<Known>> = PerProcess::new();
+static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
 static PLACES: PerProcess<Mutex<Places>> = PerProcess::new();
 
 #[derive(Default)]
@@ -71,6 +72,11 @@ impl Stream {
         })
     }
 
+    /// For one of the runtime's own, whose end we do not see.
+    pub fn place_of(handle: Handle) -> Option<Place> {
+        Some(Place { device: api::number_in_driver(api::current_device()?), stream: api::stream_number(handle)? })
+    }
+
     pub fn at(place: Place) -> &'static Self {
         let (Places { devices, streams, .. }, recorder) = (&mut *lock(PLACES.get()), Recorder::get());
         streams.entry(place).or_insert_with(|| {
@@ -91,8 +97,14 @@ impl Stream {
         }
     }
 
-    pub fn is_bound(handle: Handle) -> bool {
-        handle != 0 && HANDLES.get().get(handle).is_some_and(|known| known.value.is_bound.load(Ordering::Relaxed))
+    /// A capture has begun, which any stream may join.
+    pub fn expect_captures() {
+        HAS_CAPTURED.store(true, Ordering::SeqCst);
+    }
+
+    pub fn only_prepares(handle: Handle) -> bool {
+        let is_bound = || HANDLES.get().get(handle).is_some_and(|known| known.value.is_bound.load(Ordering::Relaxed));
+        handle != 0 && (is_bound() || (HAS_CAPTURED.load(Ordering::SeqCst) && api::is_capturing(handle)))
     }
 
     pub fn forget(handle: Handle) {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::api::{self, Handle, SUCCESS, Status};
+use super::api::{Handle, SUCCESS, Status};
 use super::copy_hooks::Direction;
 use super::events::Bracket;
 use super::kernels::{Naming, work_named};
@@ -152,9 +152,9 @@ impl<'a> Plan<'a> {
         mspti::join();
 
         let model = if let What::Model(key) = what { Some(Model::of(key)) } else { None };
-        let named = |name: &[u8]| (work_named(name), TaskName::of(name));
+        let named = |name: &[u8]| (work_named(name), TaskName::of_launch(name));
         let (work, task) = match (what, &model) {
-            (What::Transfer(direction, _), _) => (transfer_work(direction.transfer()), TaskName::of_copy()),
+            (What::Transfer(direction, _), _) => (transfer_work(direction.transfer()), [TaskName::of_copy(); 2]),
             (_, Some(model)) => named(model.name.as_bytes()),
             (What::Operator(Some(naming)) | What::Kernel(Some(naming)), _) => {
                 naming.with_name(named).unwrap_or_else(|| named(api.as_bytes()))
@@ -165,21 +165,22 @@ impl<'a> Plan<'a> {
         let submitter = task_queue::submitter(&call, claim);
 
         let is_collective = matches!(what, What::Collective(_));
-        let is_reported = !matches!(what, What::Transfer(..)) && model.as_ref().is_none_or(|model| model.is_traced());
-        let (timing, owner) = if handle.is_some_and(Stream::is_bound) {
-            (Timing::Later, Owner::NOBODY)
-        } else if let Some(graph) = handle.and_then(api::capturing_graph) {
-            let graph = Model::of(Key::Graph(graph));
-            (Timing::Later, Owner::of_model(&graph, Some(submitter.caller.stack), is_collective))
-        } else if let Some(stretch) =
-            mspti::stretch().filter(|_| is_reported && (!is_collective || mspti::has_collectives()))
+        if let (What::Model(key), Some(model), Some(_)) = (what, &model, mspti::stretch())
+            && !model.find_streams(key)
         {
+            mspti::give_up("CANN does not say which streams are a graph's or a model's");
+        }
+        let is_reported = !matches!(what, What::Transfer(..)) && (!is_collective || mspti::has_collectives());
+        let (timing, owner) = if handle.is_some_and(Stream::only_prepares) {
+            (Timing::Later, Owner::default())
+        } else if let Some(stretch) = mspti::stretch().filter(|_| is_reported) {
             let run = Run { correlation: mspti::next_correlation(), submit_ns: submitter.submit_ns };
             model.iter().for_each(|model| model.add_run(run, stretch));
-            let owner = Owner::of_call(run, model.as_ref(), is_collective);
-            (Timing::Traced(run.correlation, model), owner)
+            // An offline model's were named when it was loaded. Any that it submits now are its own.
+            let names = model.clone().filter(|_| matches!(what, What::Model(Key::Graph(_))));
+            (Timing::Traced(run.correlation, model), Owner { call: Some(run.correlation), names, is_collective })
         } else {
-            (handle.map_or(Timing::Host, |handle| Timing::Events(Bracket::open(handle))), Owner::NOBODY)
+            (handle.map_or(Timing::Host, |handle| Timing::Events(Bracket::open(handle))), Owner::default())
         };
         // Its first kernels are reported long before it returns.
         if let (Timing::Traced(correlation, _), None) = (&timing, handle) {

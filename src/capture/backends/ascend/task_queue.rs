@@ -24,8 +24,17 @@ const MAX_TASKS: usize = 8192;
 const MAX_SKIPPED: usize = 16;
 const COPY: &[u8] = b"acl_memcpy";
 /// The beginnings of records that hand over no launch.
-const NO_LAUNCH: [&[u8]; 6] =
-    [b"record_event", b"wait_event", b"destroy_event", b"contiguous_", b"cached_contiguous_", b"format_"];
+const NO_LAUNCH: [&str; 9] = [
+    "empty_",
+    "record_event",
+    "wait_event",
+    "destroy_event",
+    "contiguous_",
+    "cached_contiguous_",
+    "format_",
+    "LazyInit",
+    "InitAclops",
+];
 const ROUTES: [&str; 2] = ["[task queue]", "[task queue, by order]"];
 const UNMATCHED: &str = "some launches from torch_npu's queue thread could not be matched to their operators, and stand on \
     that thread's stack. TASK_QUEUE_ENABLE=0 makes each on its caller's thread";
@@ -54,6 +63,12 @@ impl TaskName {
             .iter()
             .for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
         Self(hasher.finish())
+    }
+
+    /// As it is, and without a number at its end. Triton registers a kernel with one, and enqueues it without.
+    pub fn of_launch(name: &[u8]) -> [Self; 2] {
+        let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+        [name, name[..name.len() - digits].strip_suffix(b"_").unwrap_or(name)].map(Self::of)
     }
 
     pub fn of_copy() -> Self {
@@ -100,7 +115,7 @@ pub fn on_operator(name: &[u8], operator: OperatorId, parent: Option<OperatorId>
 fn hand_over(name: &[u8], operator: OperatorId, parent: Option<OperatorId>) {
     // The record around a hand-over has none inside it.
     withdraw(parent);
-    if name.contains(&b':') || NO_LAUNCH.iter().any(|start| name.starts_with(start)) || is_consumer() {
+    if name.contains(&b':') || NO_LAUNCH.iter().any(|start| name.starts_with(start.as_bytes())) || is_consumer() {
         return;
     }
     let (is_collective, task_name) =
@@ -135,13 +150,13 @@ fn has_one_queue() -> bool {
 }
 
 /// Who handed over the call that this thread is making, if anyone did.
-pub fn claim(name: TaskName) -> Option<Claim> {
+pub fn claim(names: [TaskName; 2]) -> Option<Claim> {
     if !is_consumer() {
         withdraw(operators::innermost());
         return None;
     }
     let mut tasks = lock(TASKS.get());
-    let by_name = tasks.take_named(name, has_one_queue());
+    let by_name = names.into_iter().find_map(|name| tasks.take_named(name, has_one_queue()));
     let task = by_name.or_else(|| tasks.waiting.pop_front_if(|task| !task.is_predictable));
     drop(tasks);
     if let Some(task) = task {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::super::api::{Handle, SUCCESS, Status, runtime_avma};
+use crate::capture::guest::imports;
 use crate::capture::guest::loader::{Library, LoadedModule};
 
 pub const LIBRARY_NAME: &str = "libmspti.so";
@@ -63,6 +64,18 @@ impl Mspti {
         // Its loading has gone unseen if we are not in the program's global scope.
         learn(|name| library.symbol_avma(name).map(|avma| avma as u64));
         MSPTI.get().ok_or_else(|| "it is too old".into())
+    }
+
+    /// Its parts are made when first used, so some would be destroyed before our exit handler uses them. In a forked child,
+    /// destroying them would wait for threads that are not there.
+    pub fn keep_past_exit(&self) {
+        extern "C" fn ignore() -> i32 {
+            0
+        }
+        if let Some(library) = LoadedModule::containing(self.flush as usize as u64) {
+            // SAFETY: it is open for good. Its calls' arguments can go unread.
+            unsafe { imports::redirect_in(&library, &[(c"__cxa_atexit", ignore as *const () as usize)]) };
+        }
     }
 
     /// It reports nothing without a subscriber, even one with no callback.

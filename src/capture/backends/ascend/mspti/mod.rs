@@ -8,4 +8,4 @@ mod tracer;
 pub use api::{LIBRARY_NAME, learn};
 pub use tags::{Owner, Tag, next_correlation, tag};
 
-pub use tracer::{HOOKS, after_launch, drain, has_collectives, join, leave, stretch};
+pub use tracer::{HOOKS, after_launch, give_up, has_collectives, join, leave, pause, stretch};

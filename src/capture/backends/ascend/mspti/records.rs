@@ -6,9 +6,10 @@ use std::sync::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::super::collective_hooks::bytes_of;
+use super::super::models::Model;
 use super::super::streams::{Place, Stream};
 use super::api::{self, Mspti, OUR_ID_KINDS};
-use super::tags::{self, Member, OwnerKind};
+use super::tags::{self, Member, Owner};
 use crate::capture::guest::clock::offset_to_monotonic_ns;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
@@ -108,10 +109,8 @@ pub struct Reader {
     pub has_seen_a_launch: bool,
     /// By set.
     members: Vec<Member>,
-    /// By MSPTI's correlation id. A model's kernel stays, since it keeps its id in every run.
+    /// By MSPTI's correlation id.
     awaited: FxHashMap<u64, Vec<Member>>,
-    /// How many of those are not forgotten with age.
-    lasting: usize,
     /// By the addresses of name and core, which MSPTI keeps for good.
     works: FxHashMap<[usize; 2], WorkId>,
 }
@@ -175,18 +174,20 @@ impl Reader {
     fn await_launch(&mut self, &ExternalId { id_kind, id, correlation, .. }: &ExternalId) {
         let first = self.members.partition_point(|member| member.set < id);
         let set: Vec<_> = self.members[first..].iter().take_while(|member| member.set == id).cloned().collect();
-        if OUR_ID_KINDS.contains(&id_kind) && !set.is_empty() {
+        // While one id takes another's place, a kernel has both.
+        if OUR_ID_KINDS.contains(&id_kind) && !set.is_empty() && !self.awaited.contains_key(&correlation) {
             self.has_seen_a_launch = true;
+            if let [Member { first_set, owner: Owner { names: Some(model), .. }, .. }] = &set[..] {
+                model.count_kernel(*first_set);
+            }
             self.awaited.insert(correlation, set);
         }
     }
 
     fn forget_the_oldest(&mut self) {
-        if self.awaited.len() > self.lasting + MAX_AWAITED {
+        if self.awaited.len() > MAX_AWAITED {
             let oldest = self.awaited.keys().max().map_or(0, |latest| latest.saturating_sub(MAX_AWAITED as u64 / 2));
-            self.awaited
-                .retain(|&correlation, set| correlation >= oldest || set.iter().any(|member| member.owner.lasts()));
-            self.lasting = self.awaited.keys().filter(|&&correlation| correlation < oldest).count();
+            self.awaited.retain(|&correlation, _| correlation >= oldest);
         }
     }
 
@@ -200,21 +201,18 @@ impl Reader {
         [start_ns, end_ns]: [u64; 2],
     ) -> Option<Activity> {
         let place = Place { device: place[0], stream: place[1] };
-        let (correlation, origin) = match self.awaited.remove(&id) {
-            Some(mut set) => {
-                let mut member = set.swap_remove(tags::pick(&set, place)?);
-                let account = member.owner.account_for(start_ns).filter(|_| is_exchange || !member.owner.is_collective);
-                if !matches!(member.owner.kind, OwnerKind::Call(_)) {
-                    self.awaited.insert(id, vec![member]);
-                }
-                account?
-            }
-            None => (None, None),
+        let correlation = if let Some(model) = Model::at(place, start_ns) {
+            // Where an exchange in a model has a record, its kernels have theirs too.
+            (!is_exchange).then(|| model.run_of(start_ns, end_ns))?.map_or(UNKNOWN_CORRELATION, |run| run.correlation)
+        } else if let Some(set) = self.awaited.remove(&id) {
+            let owner = &tags::pick(&set, place)?.owner;
+            owner.call.filter(|_| is_exchange || !owner.is_collective)?
+        } else {
+            UNKNOWN_CORRELATION
         };
-        let correlation = correlation.unwrap_or(UNKNOWN_CORRELATION);
         let stream = Stream::at(place);
         let times_ns = (start_ns <= end_ns).then_some((start_ns, end_ns));
-        Some(Activity { correlation, device: stream.device.id, stream: stream.id, what, origin, times_ns })
+        Some(Activity { correlation, device: stream.device.id, stream: stream.id, what, origin: None, times_ns })
     }
 
     /// An exchange has no core.

@@ -8,7 +8,6 @@ use super::super::api::{Handle, Pointer, Status};
 use super::super::streams::chip_name;
 use super::api::{COMMUNICATION, EXTERNAL_ID, KERNEL, Mspti};
 use super::records::{self, Reader};
-use super::tags::{Owner, Tag};
 use crate::capture::backends::hook::hooks;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock_within};
@@ -42,6 +41,7 @@ struct Subscription {
     is_tagging: AtomicBool,
     /// Odd while it is tracing.
     stretch: AtomicU32,
+    is_paused: AtomicBool,
     has_collectives: AtomicBool,
     launches: AtomicU64,
     state: Mutex<State>,
@@ -49,7 +49,9 @@ struct Subscription {
 
 #[derive(Default)]
 struct State {
+    /// Only while it is tracing: the runtime and the device report for as long as there is one.
     subscriber: Option<Handle>,
+    has_left: bool,
     reader: Reader,
     ready: Reports,
     read_at: Option<Instant>,
@@ -68,7 +70,7 @@ pub fn has_collectives() -> bool {
     SUBSCRIPTION.get().has_collectives.load(Ordering::Relaxed)
 }
 
-/// Subscribes, the first time that anyone wants a recording. Only on a thread that has a device.
+/// Opens MSPTI, the first time that anyone wants a recording, or goes on after a [`pause`]. Only on a thread that has a device.
 #[inline]
 pub fn join() {
     let is_wanted =
@@ -76,10 +78,14 @@ pub fn join() {
     let ours = SUBSCRIPTION.get();
     if !ours.has_tried.load(Ordering::Acquire) && is_wanted() {
         ours.join();
+    } else if ours.is_paused.load(Ordering::Relaxed) && ours.is_paused.swap(false, Ordering::SeqCst) {
+        ours.set_tracing(window::is_open());
+        // The window may have closed meanwhile.
+        ours.set_tracing(window::is_open());
     }
 }
 
-/// Parts of MSPTI are made when first used, and our handler has to run before they are destroyed.
+/// Parts of the runtime are made at its first launch, and our handler has to run before they are destroyed.
 pub fn after_launch() {
     if SUBSCRIPTION.get().launches.fetch_add(1, Ordering::Relaxed) == 0 {
         exit::before_runtime_teardown(on_exit);
@@ -87,25 +93,29 @@ pub fn after_launch() {
 }
 
 /// Takes the records that the driver holds, before a device is closed.
-pub fn drain() {
-    if let Some((ours, mspti, mut state)) = subscribed().filter(|_| stretch().is_some()) {
+pub fn pause() {
+    if let Some((ours, mspti, mut state)) = joined() {
         ours.switch_off(mspti, &mut state);
-        ours.switch_on(mspti, &mut state);
+        ours.is_paused.store(true, Ordering::SeqCst);
     }
 }
 
 /// Events time what follows.
 pub fn leave() -> Option<()> {
-    subscribed().map(|(ours, mspti, mut state)| ours.leave(mspti, &mut state))
+    joined().map(|(ours, mspti, mut state)| ours.leave(mspti, &mut state))
+}
+
+pub fn give_up(cause: &str) {
+    leave().inspect(|()| Recorder::get().note(&format!("from some point on, {BY_EVENTS}: {cause}")));
 }
 
 extern "C" fn on_exit() {
     contained(leave);
 }
 
-fn subscribed() -> Option<(&'static Subscription, &'static Mspti, MutexGuard<'static, State>)> {
+fn joined() -> Option<(&'static Subscription, &'static Mspti, MutexGuard<'static, State>)> {
     let ours = SUBSCRIPTION.existing()?;
-    Some((ours, *ours.mspti.get()?, lock_within(&ours.state, PATIENCE).filter(|state| state.subscriber.is_some())?))
+    Some((ours, *ours.mspti.get()?, lock_within(&ours.state, PATIENCE).filter(|state| !state.has_left)?))
 }
 
 fn note_events(cause: &str) {
@@ -126,7 +136,7 @@ impl Subscription {
         if self.has_tried.load(Ordering::Acquire) || !options.backends.contains(&Backend::Ascend) {
             return;
         }
-        match options.uses_mspti.then(|| self.subscribe()) {
+        match options.uses_mspti.then(|| self.open()) {
             Some(Ok(())) => {
                 exit::before_runtime_teardown(on_exit);
                 Recorder::get().add_tracer(self);
@@ -137,7 +147,7 @@ impl Subscription {
         self.has_tried.store(true, Ordering::Release);
     }
 
-    fn subscribe(&self) -> Result<(), String> {
+    fn open(&self) -> Result<(), String> {
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "false");
         if IS_TAKEN.swap(true, Ordering::SeqCst) || RIVAL_VARIABLES.into_iter().any(is_set) {
             return Err(HAS_RIVAL.into());
@@ -146,53 +156,47 @@ impl Subscription {
         }
         let mspti =
             Mspti::open().map_err(|cause| format!("MSPTI, a part of CANN's toolkit, could not be opened ({cause})"))?;
-        let mut state = lock_within(&self.state, PATIENCE).ok_or("MSPTI is busy")?;
-        state.subscriber = Some(mspti.subscribe(records::on_request, records::on_complete).map_err(refusal)?);
-        self.mspti.get_or_init(|| mspti);
+        self.mspti.get_or_init(|| mspti).keep_past_exit();
         Ok(())
     }
 
-    fn switch_on(&self, mspti: &'static Mspti, state: &mut State) {
+    fn switch_on(&self, mspti: &Mspti, state: &mut State) -> Result<(), Status> {
+        state.subscriber = Some(mspti.subscribe(records::on_request, records::on_complete)?);
         self.is_tagging.store(true, Ordering::SeqCst);
-        // The runtime now names the kernels of all its models at once, without saying whose each is.
-        let tag = Tag::new(mspti, None, Owner::NOBODY);
-        let outcome = mspti.switch(EXTERNAL_ID, true).and_then(|()| mspti.switch(KERNEL, true));
-        self.has_collectives.store(outcome.and_then(|()| mspti.switch(COMMUNICATION, true)).is_ok(), Ordering::Relaxed);
-        drop(tag);
+        [EXTERNAL_ID, KERNEL].into_iter().try_for_each(|kind| mspti.switch(kind, true))?;
+        self.has_collectives.store(mspti.switch(COMMUNICATION, true).is_ok(), Ordering::Relaxed);
         self.stretch.fetch_add(1, Ordering::SeqCst);
-        if let Err(status) = outcome {
-            note_events(&refusal(status));
-            self.leave(mspti, state);
-        }
+        Ok(())
     }
 
     fn switch_off(&self, mspti: &Mspti, state: &mut State) {
-        if stretch().is_some() {
-            self.stretch.fetch_add(1, Ordering::SeqCst);
-            let kinds = has_collectives().then_some(COMMUNICATION).into_iter().chain([KERNEL, EXTERNAL_ID]);
-            kinds.for_each(|kind| _ = mspti.switch(kind, false));
-            self.is_tagging.store(false, Ordering::SeqCst);
-            state.reader.read(mspti, &mut state.ready);
-        }
+        let Some(subscriber) = state.subscriber.take() else { return };
+        self.stretch.fetch_add(stretch().is_some().into(), Ordering::SeqCst);
+        let kinds = has_collectives().then_some(COMMUNICATION).into_iter().chain([KERNEL, EXTERNAL_ID]);
+        kinds.for_each(|kind| _ = mspti.switch(kind, false));
+        self.is_tagging.store(false, Ordering::SeqCst);
+        state.reader.read(mspti, &mut state.ready);
+        mspti.unsubscribe(subscriber);
     }
 
     fn leave(&self, mspti: &Mspti, state: &mut State) {
         self.switch_off(mspti, state);
-        state.subscriber.take().inspect(|&subscriber| mspti.unsubscribe(subscriber));
+        state.has_left = true;
     }
-}
-
-fn refusal(status: Status) -> String {
-    format!("MSPTI refused with error {status}")
 }
 
 impl Tracer for Subscription {
     fn set_tracing(&self, on: bool) {
-        let Some((_, mspti, mut state)) = subscribed() else { return };
+        let Some((_, mspti, mut state)) = joined() else { return };
         if !on {
             self.switch_off(mspti, &mut state);
-        } else if stretch().is_none() && window::records(Backend::Ascend) {
-            self.switch_on(mspti, &mut state);
+        } else if state.subscriber.is_none()
+            && !self.is_paused.load(Ordering::SeqCst)
+            && window::records(Backend::Ascend)
+            && let Err(status) = self.switch_on(mspti, &mut state)
+        {
+            note_events(&format!("MSPTI refused with error {status}"));
+            self.leave(mspti, &mut state);
         }
     }
 
@@ -214,7 +218,7 @@ impl Tracer for Subscription {
 
 fn give_way(next: impl FnOnce() -> Status) -> Status {
     IS_TAKEN.store(true, Ordering::SeqCst);
-    contained(|| leave().map(|()| Recorder::get().note(&format!("from some point on, {BY_EVENTS}: {HAS_RIVAL}"))));
+    contained(|| give_up(HAS_RIVAL));
     next()
 }
 
