@@ -63,4 +63,5 @@ SITE other_subscriber(void) {
     void *subscriber;
     REQUIRE(((__typeof__(&msptiSubscribe))look_up("msptiSubscribe"))(&subscriber, NULL, NULL) == 0);
     add(stream), finish();
+    REQUIRE(((__typeof__(&msptiUnsubscribe))look_up("msptiUnsubscribe"))(subscriber) == 0);
 }

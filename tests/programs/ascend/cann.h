@@ -106,6 +106,7 @@ int HcclGroupEnd(void);
 
 int aclprofInit(const char *path, size_t length);
 int msptiSubscribe(void **subscriber, void *callback, void *argument);
+int msptiUnsubscribe(void *subscriber);
 
 // Not CANN's. Every call that failed, whoever made it, and every report that reached CANN's own profiler.
 int sim_failures(void);
