@@ -1,5 +1,7 @@
 //! Turns the rows of a study into the stacks of a flame graph.
 
+pub mod sliced;
+
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;

@@ -22,15 +22,18 @@ pub struct Arguments {
     /// What to compare [default: time]
     #[arg(long, value_enum)]
     view: Option<View>,
-    /// Which host frames the graph shows
-    #[arg(long, value_enum, default_value_t = Frames::All)]
-    frames: Frames,
+    /// Which host frames the graph shows [default: all]
+    #[arg(long, value_enum)]
+    frames: Option<Frames>,
     /// [default: by the extension of FILE, else text]
     #[arg(long, value_enum)]
     format: Option<Format>,
     /// Write here instead of to stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Leave out all source text
+    #[arg(long)]
+    no_source: bool,
     /// Exit with 3 if the view's total grew by more; without --view, also if the median step did
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_hyphen_values = true)]
     fail_above: Option<f64>,
@@ -49,12 +52,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let format = output::format_for(arguments.format, file, &paths);
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
 
-    let profiles = [report::profile(&paths[..1], selection)?, report::profile(&paths[1..], selection)?];
-    let diff = Diff::of(profiles, selection, arguments.view.unwrap_or(View::Time), arguments.frames)?;
+    let profile = |paths| report::profile(paths, selection, arguments.no_source);
+    let profiles = [profile(&paths[..1])?, profile(&paths[1..])?];
+    // A page has them all, and hides some.
+    let frames = arguments.frames.filter(|_| format != Format::Html).unwrap_or(Frames::All);
+    let diff = Diff::of(profiles, selection, arguments.view.unwrap_or(View::Time), frames)?;
     if format != Format::Text || file.is_some() {
         diff.notes.iter().for_each(tell);
     }
-    output::write_to(file, |output| format.write(&diff, output))?;
+    output::write_to(file, |output| format.write(&diff, arguments.frames, output))?;
 
     let Some(percent) = arguments.fail_above else { return Ok(ExitCode::SUCCESS) };
     // A slower step is a regression even if the device is not to blame, unless the question was narrower.

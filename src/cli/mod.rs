@@ -33,12 +33,13 @@ const RECORD_EXAMPLES: &str = "Examples:
   aiflame record -o run --start manual -- ./server";
 const REPORT_EXAMPLES: &str = "Examples:
   aiflame report run
+  aiflame report run -o report.html
   aiflame report run --view stalls -o stalls.svg
   aiflame report run --step-on decode --step 100.. --view idle -o idle.svg
   aiflame report traces/ --rank 0 --table operators.inputs -o operators.csv";
 const DIFF_EXAMPLES: &str = "Examples:
   aiflame diff old-run new-run
-  aiflame diff old-run new-run --frames user -o diff.svg
+  aiflame diff old-run new-run -o diff.html
   aiflame diff main.json.gz branch.json.gz --step 5.. --fail-above 3";
 const CONTROL_EXAMPLES: &str = "Example:
   aiflame record -o run --start manual -- ./server &

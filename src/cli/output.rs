@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 /// Beside each format's own name.
-const ENDINGS: [(&str, &str); 7] = [
+const ENDINGS: [(&str, &str); 8] = [
+    (".htm", "html"),
     (".txt", "text"),
     (".pb", "pprof"),
     (".pb.gz", "pprof"),

@@ -7,24 +7,27 @@ use anyhow::{Result, ensure};
 
 use super::{BAD_USAGE, output, tell, timeline};
 use crate::analysis::selection::Selection;
+use crate::analysis::source_files::forget_kernel_source;
 use crate::analysis::study::Study;
 use crate::analysis::views::{Frames, View};
 use crate::load::load_ranks;
 use crate::profile::Profile;
+use crate::render::html::{self, Page, Source};
 use crate::render::tables::Table;
 use crate::render::{Format, Report, json};
+use crate::text::shell_word;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Run folders, recordings, PyTorch profiler traces or folders of those; several are merged
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// What the width of the graph measures
-    #[arg(long, value_enum, default_value_t = View::Time)]
-    view: View,
-    /// Which host frames to show
-    #[arg(long, value_enum, default_value_t = Frames::All)]
-    frames: Frames,
+    /// What the width of the graph measures [default: time]
+    #[arg(long, value_enum)]
+    view: Option<View>,
+    /// Which host frames to show [default: all]
+    #[arg(long, value_enum)]
+    frames: Option<Frames>,
     /// [default: by the extension of FILE, else text]
     #[arg(long, value_enum)]
     format: Option<Format>,
@@ -34,12 +37,16 @@ pub struct Arguments {
     /// Write here instead of to stdout; in the format chrome, DIR/ gets a file for each process
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Leave out all source text, and the operands of instructions
+    #[arg(long)]
+    no_source: bool,
     #[command(flatten)]
     selection: Selection,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (file, view) = (arguments.output.as_deref(), arguments.view);
+    let file = arguments.output.as_deref();
+    let (view, frames) = (arguments.view.unwrap_or(View::Time), arguments.frames.unwrap_or(Frames::All));
     let format = output::format_for(arguments.format, file, &arguments.paths);
     let format = format.and_then(|format| match (format, &arguments.table) {
         (Format::Text | Format::Csv, _) | (_, None) => Ok(format),
@@ -47,13 +54,17 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     });
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
 
-    let study = Study::of(profile(&arguments.paths, &arguments.selection)?, arguments.selection.clone())?;
+    let profile = profile(&arguments.paths, &arguments.selection, arguments.no_source)?;
+    let study = Study::of(profile, arguments.selection.clone())?;
+    if format == Format::Html {
+        return write_page(&study, arguments).map(|()| ExitCode::SUCCESS);
+    }
     if format == Format::Chrome {
         return timeline::write(&study, file).map(|()| ExitCode::SUCCESS);
     }
     let graph = match &arguments.table {
-        Some(table) if !table.name.starts_with("view.") => Ok(view.any_graph(arguments.frames, &study)),
-        _ => view.flame_graph(arguments.frames, &study),
+        Some(table) if !table.name.starts_with("view.") => Ok(view.any_graph(frames, &study)),
+        _ => view.flame_graph(frames, &study),
     };
     if format != Format::Text || file.is_some() || arguments.table.is_some() || graph.is_err() {
         study.profile.quality.notes.iter().for_each(tell);
@@ -75,9 +86,26 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn write_page(study: &Study, arguments: &Arguments) -> Result<()> {
+    study.profile.quality.notes.iter().for_each(tell);
+    let inputs = arguments.paths.iter().map(|path| shell_word(path.display()));
+    let (view, frames, inputs) = (arguments.view, arguments.frames, inputs.collect());
+    let source = if arguments.no_source { Source::LeftOut } else { Source::FromFiles };
+    let page = Page::of(study, &html::Options { view, frames, source, inputs })?;
+    output::write_to(arguments.output.as_deref(), |output| page.write(output))?;
+    if let count @ 1.. = page.files_read {
+        let files = if count == 1 { "1 source file".into() } else { format!("{count} source files") };
+        tell(format_args!("the report holds lines of {files}, which its overview lists. --no-source leaves them out"));
+    }
+    Ok(())
+}
+
 /// Of the chosen ranks.
-pub(super) fn profile(paths: &[PathBuf], selection: &Selection) -> Result<Profile> {
-    let profile = load_ranks(paths, &|rank| selection.has_rank(rank))?;
+pub(super) fn profile(paths: &[PathBuf], selection: &Selection, no_source: bool) -> Result<Profile> {
+    let mut profile = load_ranks(paths, &|rank| selection.has_rank(rank))?;
     ensure!(!profile.processes.is_empty(), "--rank matches no process. `--table processes` lists their ranks");
+    if no_source {
+        forget_kernel_source(&mut profile);
+    }
     Ok(profile)
 }

@@ -4,6 +4,7 @@ pub mod chrome;
 pub mod csv;
 pub mod diff;
 pub mod folded;
+pub mod html;
 pub mod json;
 pub mod pprof;
 pub mod svg;
@@ -25,6 +26,7 @@ pub enum Format {
     Text,
     Folded,
     Svg,
+    Html,
     Json,
     Csv,
     Pprof,
@@ -45,6 +47,7 @@ impl Format {
             Self::Text => output.write_all(text::render(report).as_bytes())?,
             Self::Folded => output.write_all(folded::render(graph).as_bytes())?,
             Self::Svg => output.write_all(svg::render(&study.profile, view, graph)?.as_bytes())?,
+            Self::Html => html::Page::of(study, &html::Options::for_a_program(view))?.write(output)?,
             Self::Json => writeln!(output, "{:#}", json::document(report))?,
             Self::Pprof => pprof::write(report, pprof::unix_span(study), output)?,
             Self::Chrome => {

@@ -1,6 +1,6 @@
 //! The formats of a comparison of two runs.
 
-mod data;
+pub(super) mod data;
 mod graphs;
 mod text;
 
@@ -8,9 +8,10 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::html;
 use super::units::quantity;
 use crate::analysis::diff::{Basis, Change, Diff};
-use crate::analysis::views::Unit;
+use crate::analysis::views::{Frames, Unit};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -19,14 +20,17 @@ pub enum Format {
     Svg,
     Json,
     Csv,
+    Html,
 }
 
 impl Format {
-    pub fn write(self, diff: &Diff, output: &mut dyn Write) -> Result<()> {
+    /// `frames` are those that a page opens with, if the user chose.
+    pub fn write(self, diff: &Diff, frames: Option<Frames>, output: &mut dyn Write) -> Result<()> {
         match self {
             Self::Text => output.write_all(text::render(diff).as_bytes())?,
             Self::Folded => output.write_all(graphs::folded(diff).as_bytes())?,
             Self::Svg => output.write_all(graphs::svg(diff)?.as_bytes())?,
+            Self::Html => html::Page::of_diff(diff, frames).write(output)?,
             Self::Json => writeln!(output, "{:#}", data::document(diff))?,
             Self::Csv => data::write_csv(diff, output)?,
         }

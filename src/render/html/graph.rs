@@ -1,0 +1,121 @@
+//! The weights of the flame graph, and the heat map that narrows them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::ValueEnum;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use serde_json::{Value, json};
+
+use super::columns::Columns;
+use crate::analysis::heat::{FULL, Grid, ROWS};
+use crate::analysis::sliced::SlicedGraph;
+use crate::analysis::study::Study;
+use crate::analysis::views::View;
+
+const HOT_LINES: usize = 6;
+
+pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Value {
+    let mut packed_amounts = BTreeMap::new();
+    let views = View::value_variants().iter().map(|&view| {
+        let layer = sliced.layers.iter().find(|layer| layer.view == view).map(|layer| {
+            let (series, measure) = (&sliced.series[layer.series], layer.measure);
+            let amounts = packed_amounts
+                .entry((layer.series, measure))
+                .or_insert_with(|| columns.amounts(series.slices.iter().flatten().map(|slice| slice.amounts[measure])));
+            json!({
+                "series": layer.series,
+                "amounts": amounts,
+                "wholes": columns.amounts(series.rows.iter().map(|row| row.whole[measure])),
+                "row": columns.indexes(layer.shares.iter().map(|share| share.row)),
+                "node": columns.indexes(layer.shares.iter().map(|share| share.node)),
+                "weight": columns.amounts(layer.shares.iter().map(|share| share.weight)),
+            })
+        });
+        let missing = layer.is_none().then(|| view.what_provides_it(study));
+        json!({"name": view, "unit": view.unit(), "measure": view.measure(), "layer": layer, "missing": missing})
+    });
+    views.collect()
+}
+
+/// A slice's step is its place in `steps`, from 1.
+pub fn series(sliced: &SlicedGraph, steps: &[u64], columns: &mut Columns) -> Value {
+    let place = |step: Option<u64>| step.and_then(|step| steps.binary_search(&step).ok()).map_or(0, |index| index + 1);
+    let series = sliced.series.iter().map(|series| {
+        let slices = series.slices.as_ref().map(|slices| {
+            json!({
+                "cell": columns.indexes(slices.iter().map(|slice| slice.cell as usize)),
+                "step": columns.indexes(slices.iter().map(|slice| place(slice.step))),
+                "row": columns.indexes(slices.iter().map(|slice| slice.row)),
+            })
+        });
+        json!({"process": columns.indexes(series.rows.iter().map(|row| row.process)), "slices": slices})
+    });
+    series.collect()
+}
+
+/// Of the steps that the graph can be narrowed to: those that the grid holds whole, in every process.
+pub fn step_numbers(study: &Study, grid: Option<&Grid>) -> Vec<u64> {
+    let Some(grid) = grid.filter(|_| study.has_steps()) else { return Vec::new() };
+    let mut numbers = BTreeSet::from_iter(study.steps.iter().map(|step| step.mark.number));
+    let cut = study.steps.iter().filter(|step| grid.cell_at(step.process, step.mark.span.start_ns).is_none());
+    cut.for_each(|step| _ = numbers.remove(&step.mark.number));
+    numbers.into_iter().collect()
+}
+
+pub fn heat(study: &Study, grid: &Grid, columns: &mut Columns) -> Value {
+    let (processes, busy): (Vec<_>, Vec<_>) = grid.busy(&study.profile).into_iter().unzip();
+    json!({
+        "startNs": grid.start_ns,
+        "cellNs": grid.cell_ns,
+        "cells": grid.cells,
+        "rows": ROWS,
+        "isCut": grid.is_cut,
+        "isWhole": study.profile.processes.iter().all(|process| process.timeline.is_whole),
+        "processes": processes,
+        "full": FULL,
+        "busy": columns.amounts(busy.into_iter().flatten()),
+    })
+}
+
+/// The flags by which the command has narrowed the report.
+pub fn selection(Study { selection, .. }: &Study) -> Vec<&'static str> {
+    let flags = [
+        (selection.step.is_some(), "--step"),
+        (selection.time.is_some(), "--time"),
+        (selection.range.is_some(), "--range"),
+        (selection.kernel.is_some(), "--kernel"),
+        (!selection.rank.is_empty(), "--rank"),
+        (!selection.device.is_empty(), "--device"),
+    ];
+    flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag)).collect()
+}
+
+/// The innermost lines of the program's own code, heaviest first, each with its heaviest node.
+pub fn hot_lines(study: &Study, sliced: &SlicedGraph, view: View) -> Value {
+    let mut innermost = Vec::<Option<usize>>::new();
+    for (node, (frame, host)) in sliced.tree.frames().zip(&sliced.host_frames).enumerate() {
+        let is_own_line = host.is_some_and(|host| host.in_program && host.is_users() && host.line.is_some());
+        innermost.push(is_own_line.then_some(node).or(frame.parent.and_then(|parent| innermost[parent])));
+    }
+    let mut lines = IndexMap::<_, BTreeMap<usize, u64>, FxBuildHasher>::default();
+    for layer in sliced.layers.iter().filter(|layer| layer.view == view) {
+        for (node, share) in layer.shares.iter().filter_map(|share| Some((innermost[share.node]?, share))) {
+            let stack = sliced.series[layer.series].rows[share.row].stack;
+            let frame = stack.and_then(|stack| study.profile.stacks.users_line(stack)).or(sliced.host_frames[node]);
+            let weight = lines.entry(frame).or_default().entry(node).or_default();
+            *weight = weight.saturating_add(share.weight);
+        }
+    }
+    let lines = lines.into_iter().filter_map(|(frame, nodes)| {
+        let (&heaviest, _) = nodes.iter().max_by_key(|&(_, weight)| weight)?;
+        Some((nodes.into_values().fold(0, u64::saturating_add), heaviest, frame?, frame?.line.as_ref()?))
+    });
+    let mut lines = Vec::from_iter(lines);
+    lines.sort_by_key(|&(weight, ..)| Reverse(weight));
+    let lines = lines.into_iter().take(HOT_LINES).map(|(weight, node, frame, line)| {
+        json!({"weight": weight, "node": node, "name": frame.name, "file": line.file, "line": line.number, "path": frame.path.as_deref()})
+    });
+    lines.collect()
+}

@@ -1,0 +1,77 @@
+//! Each sampled kernel's source and instructions.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::sources::{Sources, clipped};
+use crate::analysis::cores;
+use crate::analysis::listing::{KernelRows, Listing, Site, Tally, kernel_rows};
+use crate::analysis::stall_reasons::explain;
+use crate::profile::Profile;
+
+const MAX_KERNELS: usize = 200;
+/// Of one kernel. Those with the most samples are kept.
+const MAX_INSTRUCTIONS: usize = 1000;
+
+pub fn listings(profile: &Profile, sources: &mut Sources) -> Value {
+    let kernels = kernel_rows(profile.launches.iter().map(|row| (row, row.device_ns)));
+    kernels
+        .iter()
+        .filter(|kernel| kernel.samples > 0)
+        .take(MAX_KERNELS)
+        .map(|kernel| listing(kernel, sources))
+        .collect()
+}
+
+fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
+    let listing = Listing::of(kernel).with_source_from(|path| sources.read(path));
+    let places = listing.places.iter().map(|place| {
+        let (file, line, function) = match place.site {
+            Site::Line { file, number } => (Some(file), Some(number), None),
+            Site::Function(function) => (None, None, function),
+        };
+        let text = place.text.as_deref().map(clipped);
+        tallied(json!({"file": file, "line": line, "function": function, "text": text}), &place.tally)
+    });
+    let instructions = listing
+        .places
+        .iter()
+        .enumerate()
+        .flat_map(|(index, place)| place.instructions.iter().map(move |it| (index, it)));
+    let mut instructions = Vec::from_iter(instructions);
+    let left_out = instructions.len().saturating_sub(MAX_INSTRUCTIONS);
+    instructions.sort_by_key(|(_, instruction)| Reverse(instruction.tally.samples));
+    instructions.truncate(MAX_INSTRUCTIONS);
+    instructions.sort_by_key(|(_, instruction)| (instruction.function, instruction.offset));
+    let instructions = instructions.into_iter().map(|(place, it)| {
+        tallied(
+            json!({"place": place, "function": it.function, "offset": format!("{:#x}", it.offset), "text": it.text}),
+            &it.tally,
+        )
+    });
+    let mut whole = json!({"kernel": kernel.name, "filesRead": listing.files_read, "instructionsLeftOut": left_out});
+    (whole["places"], whole["instructions"]) = (places.collect(), instructions.collect());
+    tallied(whole, &listing.tally)
+}
+
+fn tallied(mut object: Value, tally: &Tally) -> Value {
+    (object["samples"], object["stalls"]) = (tally.samples.into(), json!(tally.ranked_stalls()));
+    object
+}
+
+/// Those that were sampled.
+pub fn stall_reasons(profile: &Profile) -> Value {
+    let stalls =
+        profile.launches.iter().flat_map(|row| &row.samples).flat_map(|samples| samples.stalls.iter().flatten());
+    let reasons = BTreeSet::from_iter(stalls.map(|(name, _)| name)).into_iter().filter_map(|name| explain(name));
+    reasons.map(|reason| json!({"name": reason.name, "meaning": reason.meaning, "remedy": reason.remedy})).collect()
+}
+
+/// Those that were measured.
+pub fn pipes(profile: &Profile) -> Value {
+    let names = BTreeSet::from_iter(profile.launches.iter().flat_map(|row| &row.pipes).map(|pipe| &*pipe.name));
+    let explained = names.into_iter().filter_map(|name| Some((name, cores::explain(name)?)));
+    explained.map(|(name, (work, remedy))| json!({"name": name, "work": work, "remedy": remedy})).collect()
+}

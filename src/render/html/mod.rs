@@ -1,0 +1,142 @@
+//! One HTML file that needs nothing else. `page/` draws what is computed here, and `page/types.d.ts` describes that.
+
+mod blocks;
+mod columns;
+mod file;
+mod graph;
+mod listings;
+mod sources;
+mod tree;
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use self::columns::Columns;
+use self::sources::Sources;
+use self::tree::{Tree, TreeFrame};
+use super::{Report, diff, json};
+use crate::analysis::diff::Diff;
+use crate::analysis::flame_graph::FlameGraph;
+use crate::analysis::heat::Grid;
+use crate::analysis::sliced::SlicedGraph;
+use crate::analysis::study::Study;
+use crate::analysis::views::{Frames, View};
+
+pub struct Options {
+    /// What the page opens with, if the user chose.
+    pub view: Option<View>,
+    pub frames: Option<Frames>,
+    pub source: Source,
+    /// As a shell takes them, for the commands that the page suggests.
+    pub inputs: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    LeftOut,
+    /// Only the kernels' text that the input holds.
+    FromInput,
+    FromFiles,
+}
+
+impl Options {
+    /// A server may hand its report to anyone who asks, so it reads no file.
+    pub fn for_a_program(view: View) -> Self {
+        Self { view: Some(view), frames: None, source: Source::FromInput, inputs: Vec::new() }
+    }
+}
+
+pub struct Page {
+    data: Value,
+    columns: Columns,
+    /// How many it holds lines of.
+    pub files_read: usize,
+}
+
+impl Page {
+    pub fn of(study: &Study, options: &Options) -> Result<Self> {
+        let grid = Grid::of(&study.profile);
+        let sliced = SlicedGraph::of(study, grid.as_ref());
+        let mut views = sliced.layers.iter().map(|layer| layer.view);
+        let view = match views.find(|&view| options.view.is_none_or(|chosen| chosen == view)) {
+            Some(view) => view,
+            // An input may have only the times of iterations.
+            None if options.view.is_none() && !study.iterations.is_empty() => View::Time,
+            None => {
+                let view = options.view.unwrap_or(View::Time);
+                view.flame_graph(Frames::All, study).map(|_| view)?
+            }
+        };
+
+        let (mut columns, mut sources) = (Columns::default(), Sources::new(options.source));
+        let frames = sliced.tree.frames().zip(&sliced.host_frames).map(|(frame, &host)| TreeFrame {
+            parent: frame.parent,
+            label: frame.label,
+            is_users: host.is_none_or(|host| host.is_users()),
+            line: frame.line,
+            path: host.filter(|host| Sources::shows(host)).and_then(|host| host.path.as_deref()),
+        });
+        let tree = Tree::of(frames);
+        let steps = graph::step_numbers(study, grid.as_ref());
+        let mut data = json!({
+            "kind": "report",
+            "inputs": options.inputs,
+            "selection": graph::selection(study),
+            "view": view,
+            "frames": options.frames.map(name_of),
+            "source": options.source,
+            "hasSteps": study.has_steps(),
+            "losses": Value::from_iter(study.profile.quality.losses().map(|loss| json!(loss))),
+            "hotLines": graph::hot_lines(study, &sliced, view),
+        });
+        data["tree"] = tree.to_json(&mut columns);
+        data["views"] = graph::views(study, &sliced, &mut columns);
+        data["series"] = graph::series(&sliced, &steps, &mut columns);
+        data["heat"] = grid.map(|grid| graph::heat(study, &grid, &mut columns)).into();
+        data["steps"] = steps.into();
+        data["listings"] = listings::listings(&study.profile, &mut sources);
+        data["stallReasons"] = listings::stall_reasons(&study.profile);
+        data["pipes"] = listings::pipes(&study.profile);
+        data["excerpts"] = sources.excerpts(&sliced.distinct_frames);
+        data["blocks"] = blocks::blocks(&study.profile, &mut columns);
+        let files_read = sources.into_paths();
+        data["filesRead"] = json!(files_read);
+        // The page has the graph itself, and needs no list of its frames.
+        data["report"] = json::document(Report { study, view, graph: &FlameGraph::default() });
+        Ok(Self { data, columns, files_read: files_read.len() })
+    }
+
+    /// The diff's graph has all frames.
+    pub fn of_diff(diff: &Diff, frames: Option<Frames>) -> Self {
+        let (mut columns, all) = (Columns::default(), diff.graph.frames());
+        let tree = Tree::of(all.iter().map(|frame| TreeFrame {
+            parent: frame.parent,
+            label: frame.label,
+            is_users: diff.users_labels.contains(frame.label.folded),
+            line: None,
+            path: None,
+        }));
+        let mut data = json!({
+            "kind": "diff",
+            "frames": frames.map(name_of),
+            "measure": diff::measure(diff),
+            "before": columns.fractions(all.iter().map(|frame| frame.own.before)),
+            "after": columns.fractions(all.iter().map(|frame| frame.own.after)),
+        });
+        data["tree"] = tree.to_json(&mut columns);
+        data["diff"] = diff::data::document(diff);
+        Self { data, columns, files_read: 0 }
+    }
+
+    pub fn write(&self, output: &mut dyn Write) -> Result<()> {
+        file::write(&self.data, self.columns.bytes(), output)
+    }
+}
+
+fn name_of(frames: Frames) -> Option<String> {
+    Some(frames.to_possible_value()?.get_name().into())
+}

@@ -1,0 +1,299 @@
+// What changed between two runs.
+
+import { stepParts } from "./breakdown.js";
+import { partsTip, stack, swatch, tile } from "./charts.js";
+import { column, largest } from "./data.js";
+import { card, el, link, nothingHere, prose, withTip } from "./dom.js";
+import { flameGraph } from "./flame.js";
+import { weigh } from "./frames.js";
+import { literally, pageAddress } from "./state.js";
+import { table } from "./table.js";
+import { capitalised, counted, quantity, relativeChange, signed } from "./units.js";
+
+/** @import { Frame, Frames } from "./frames.js" */
+
+const SIDES = /** @type {const} */ (["before", "after"]);
+const TOP_CHANGES = 6;
+
+/** @type {Page<DiffData>[]} */
+export const DIFF_PAGES = [
+  { id: "overview", title: "Overview", draw: diffOverview },
+  { id: "flame", title: "Flame graph", draw: diffFlame },
+  {
+    id: "frames",
+    title: "Your code",
+    draw: (data) => changeTable(data, frameChanges(data)),
+    hasData: ({ diff }) => !!diff.frames,
+  },
+  {
+    id: "kernels",
+    title: "Kernels",
+    draw: (data) => changeTable(data, kernelChanges(data)),
+    hasData: ({ diff }) => !!diff.kernels,
+  },
+  {
+    id: "operators",
+    title: "Operators",
+    draw: (data) => changeTable(data, operatorChanges(data)),
+    hasData: ({ diff }) => !!diff.operators,
+  },
+];
+
+/**
+ * @typedef {object} ChangeList
+ * @property {string} id
+ * @property {string} title
+ * @property {string} measure
+ * @property {Unit} unit
+ * @property {string} remedy What would provide rows.
+ * @property {{name: string, figure: Change | null, calls?: Change | null, beside?: Change | null}[] | undefined} rows
+ * @property {string} [beside] The title of the rows' second figure.
+ */
+
+/** A mean count need not be whole. @param {Unit} unit @returns {Unit} */
+function meanUnit(unit) {
+  return unit === "count" || unit === "samples" ? "ratio" : unit;
+}
+
+/** @param {DiffData} data @returns {ChangeList} */
+function frameChanges({ diff }) {
+  const rows = diff.frames?.map((row) => ({ name: row.name, figure: row.self, beside: row.total }));
+  const remedy = "Your functions, modules and ranges come from recordings, or from traces made `with_stack=True`.";
+  const measure = "What each caused itself, outside your other functions, modules and ranges";
+  return {
+    id: "frames",
+    title: "Your code",
+    measure,
+    unit: meanUnit(diff.view.unit),
+    rows,
+    remedy,
+    beside: "Change with callees",
+  };
+}
+
+/** @param {DiffData} data @returns {ChangeList} */
+function kernelChanges({ diff }) {
+  const rows = diff.kernels?.map((row) => ({ ...row, figure: row.total_ns }));
+  return {
+    id: "kernels",
+    title: "Kernels and transfers",
+    measure: "Device time",
+    unit: "ns",
+    rows,
+    remedy: "They come from runs that use a device.",
+  };
+}
+
+/** @param {DiffData} data @returns {ChangeList} */
+function operatorChanges({ diff }) {
+  const isOnDevice = diff.operators?.some((row) => row.self_device_ns);
+  const rows = diff.operators?.map((row) => ({
+    ...row,
+    figure: isOnDevice ? row.self_device_ns : row.self_host_ns,
+    beside: isOnDevice ? row.self_host_ns : null,
+  }));
+  const [measure, remedy] = [
+    `Own ${isOnDevice ? "device" : "host"} time`,
+    "They are compared if both runs are of PyTorch.",
+  ];
+  return { id: "operators", title: "Operators", measure, unit: "ns", rows, remedy, beside: "Change on the host" };
+}
+
+/** @param {number | undefined} change @param {Child} text */
+function toned(change, text) {
+  return el("span", !change ? "muted" : change > 0 ? "worse" : "better", text);
+}
+
+/** @param {DiffData} data @param {ChangeList} list */
+function perWhat({ diff }, { measure }) {
+  return `${measure}, ${diff.basis === "step" ? "per step" : "over the whole run"}.`;
+}
+
+/** @param {string} frame */
+function frameSearch(frame) {
+  return pageAddress("flame", { search: `^${literally(frame.replaceAll(";", ",").slice(0, 200))}` });
+}
+
+/** Bars to the left of the middle shrank, and those to the right grew. @param {ChangeList} list */
+function changeBars({ rows = [], unit }) {
+  const changes = rows
+    .flatMap(({ name, figure }) => (figure?.change ? [{ name, ...figure }] : []))
+    .slice(0, TOP_CHANGES);
+  const most = largest(changes, ({ change }) => Math.abs(change));
+  const bars = changes.map(({ name, change }) => [
+    link(frameSearch(name), el("span", { class: "name", title: name }, name.replace(/^py::/, ""))),
+    el("b", "number", toned(change, signed(change, unit))),
+    el("span", { class: `diverging ${change > 0 ? "worse" : "better"}`, "--size": Math.abs(change) / most }),
+  ]);
+  return bars.length ? el("div", "bars changes", bars) : el("p", "note", "Nothing changed.");
+}
+
+/** @param {DiffData} data @param {ChangeList} list */
+function changeTable(data, list) {
+  const { id, title, unit, rows, remedy, beside = "" } = list;
+  if (!rows) return nothingHere(`Nothing to compare`, remedy);
+  return table({
+    id,
+    title,
+    note: `${perWhat(data, list)} The largest change comes first.`,
+    chart: changeBars(list),
+    rows: rows.map(({ name, figure, calls, beside: other }) => ({
+      name,
+      before: figure?.before,
+      after: figure?.after,
+      change: figure?.change,
+      ratio: figure && (figure.before ? figure.after / figure.before : figure.after ? Number.MAX_VALUE : 1),
+      callsBefore: calls?.before,
+      callsAfter: calls?.after,
+      beside: other?.change,
+    })),
+    href: (row) => frameSearch(row.name),
+    columns: [
+      { key: "name", title: "Name" },
+      { key: "before", title: "Before", unit },
+      { key: "after", title: "After", unit },
+      {
+        key: "change",
+        title: "Change",
+        cell: ({ change }) => (change === undefined ? null : toned(change, signed(change, unit))),
+      },
+      {
+        key: "ratio",
+        title: "Relative",
+        unit: "id",
+        cell: ({ before, after = 0, change }) =>
+          before === undefined ? null : toned(change, relativeChange(before, after)),
+      },
+      {
+        key: "beside",
+        title: beside,
+        cell: ({ beside: change }) => (change === undefined ? null : toned(change, signed(change, unit))),
+      },
+      { key: "callsBefore", title: "Calls before", unit: "ratio" },
+      { key: "callsAfter", title: "Calls after", unit: "ratio" },
+    ],
+  });
+}
+
+/** @param {DiffData} data */
+function diffOverview(data) {
+  const { diff } = data;
+  const changeTile = (
+    /** @type {string} */ title,
+    /** @type {Change | null | undefined} */ figure,
+    /** @type {Unit} */ unit,
+  ) =>
+    figure &&
+    tile(
+      title,
+      toned(figure.change, relativeChange(figure.before, figure.after)),
+      `${quantity(figure.before, unit)} → ${quantity(figure.after, unit)}`,
+    );
+  const runs = SIDES.map((side) => {
+    const { programs, steps, processes, left_out_ns: leftOutNs } = diff[side];
+    const extent = [
+      steps !== null && counted(steps, "step"),
+      processes > 1 && counted(processes, "process", "processes"),
+      leftOutNs > 0 && `${quantity(leftOutNs, "ns")} of device time left out`,
+    ];
+    return `${capitalised(side)}: ${[...programs, ...extent].filter(Boolean).join(", ")}`;
+  });
+  const lists = [frameChanges(data), kernelChanges(data), !diff.kernels && operatorChanges(data)];
+  return [
+    el(
+      "header",
+      "headline",
+      el("h1", "", "What changed"),
+      runs.map((run) => el("p", "", run)),
+    ),
+    el("dl", "tiles", [
+      changeTile("Median step", diff.step?.p50_ns, "ns"),
+      changeTile("Mean step", diff.step?.total_ns, "ns"),
+      changeTile(capitalised(data.measure), diff.view.total, meanUnit(diff.view.unit)),
+    ]),
+    diff.step && meanSteps(diff.step),
+    el(
+      "div",
+      "halves",
+      lists.map((list) => list && list.rows && card(list.title, perWhat(data, list), changeBars(list))),
+    ),
+    diff.notes.length > 0 &&
+      card(
+        "Notes",
+        null,
+        el(
+          "ul",
+          "notes",
+          diff.notes.map((note) => el("li", "", prose(capitalised(note)))),
+        ),
+      ),
+  ];
+}
+
+/** @param {NonNullable<DiffJson["step"]>} step */
+function meanSteps(step) {
+  const mostNs = largest(SIDES, (side) => step.total_ns?.[side] ?? 0);
+  const sides = SIDES.map((side) => stepParts((key) => step[key]?.[side] ?? 0));
+  const bars = SIDES.map((side, index) => [
+    el("span", "", capitalised(side)),
+    el("span", "number", quantity(step.total_ns?.[side], "ns")),
+    withTip(stack(sides[index], mostNs, "stack strip"), () => partsTip(sides[index], "ns")),
+  ]);
+  const keys = sides[0].map(({ title, colour, value }, index) => {
+    const change = sides[1][index].value - value;
+    return (
+      (value > 0 || change > 0) &&
+      el("li", "key", swatch(colour), title, el("b", "", toned(change, signed(change, "ns"))))
+    );
+  });
+  return card("The mean step", null, el("figure", "shares", el("div", "bars", bars), el("ul", "legend", keys)));
+}
+
+/** From grey to red or blue, by the share that came or went. The root makes a few percent visible. @param {number} before @param {number} after */
+function changeColour(before, after) {
+  const strength = Math.sqrt(Math.abs(after - before) / (Math.max(before, after) || 1));
+  const full = after > before ? [248, 128, 114] : [124, 174, 252];
+  return `rgb(${full.map((channel) => Math.round(216 + (channel - 216) * strength)).join(" ")})`;
+}
+
+/** @param {DiffData} data */
+function diffFlame(data) {
+  const [owns, unit] = [[data.before, data.after].map(column), meanUnit(data.diff.view.unit)];
+  const fromTo = (/** @type {number[]} */ [before, after]) =>
+    `${quantity(before, unit)} → ${quantity(after, unit)}, ${relativeChange(before, after)}`;
+  /** @param {Frames} frames @returns {import("./flame.js").Painter} */
+  const painter = (frames) => {
+    const gathered = owns.map((own) => frames.gather(own));
+    const both = (/** @type {Frame} */ frame) =>
+      /** @type {[number, number]} */ (gathered.map((weights) => weigh(frame, weights)));
+    return {
+      colour: (frame) => changeColour(...both(frame)),
+      figure: (frame) => relativeChange(...both(frame)),
+      describe: (frame) => `${frame.parent ? "" : `${capitalised(data.measure)}: `}${fromTo(both(frame))}`,
+      matched: (pattern) => `Matched ${fromTo(owns.map((own) => frames.search(pattern, own).weight))}`,
+      legend: [
+        [changeColour(0, 1), "New"],
+        [changeColour(3, 4), "Grew"],
+        [changeColour(1, 1), "Same"],
+        [changeColour(4, 3), "Shrank"],
+        [changeColour(1, 0), "Gone"],
+      ],
+    };
+  };
+  const weights = () => owns[0].map((before, node) => Math.max(before, owns[1][node]));
+  return [
+    flameGraph({
+      data,
+      keys: [],
+      weights,
+      isOfStalls: () => data.diff.view.name === "stalls",
+      painter,
+      controls: null,
+    }),
+    el(
+      "p",
+      "note centred",
+      "Each stack is as wide as in the run where it was wider, so what vanished is still there. Click a frame to zoom in.",
+    ),
+  ];
+}

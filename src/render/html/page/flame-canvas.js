@@ -1,0 +1,201 @@
+// Draws frames, callers above their callees, and lets the pointer and the keyboard pick one.
+
+import { arrow } from "./controls.js";
+import { el, fill, hideTip, paintedCanvas, withTip } from "./dom.js";
+import { counted } from "./units.js";
+
+/** @import { Frame, Frames } from "./frames.js" */
+
+/**
+ * @typedef {object} Scene
+ * @property {Frames} frames
+ * @property {Frame} zoomed
+ * @property {Uint8Array | null} matches By label, during a search.
+ * @property {(frame: Frame) => string} colour
+ * @property {(frame: Frame) => string} figure Short enough to stand in the frame.
+ * @property {(frame: Frame) => string} describe
+ */
+
+/** In pixels. One with `skipped` stands for so many callers. @typedef {{frame: Frame, x: number, width: number, skipped?: number}} Box */
+
+const ROW_PX = 20;
+const NARROWEST_PX = 2;
+const NARROWEST_NAMED_PX = 30;
+const CALLERS_SHOWN = 3;
+
+/** @param {Frame} frame */
+export function frameTitle({ label }) {
+  if (!label) return "all";
+  return label.kind === "boundary"
+    ? "on the device"
+    : label.kind === "python"
+      ? label.name.replace(/^py::/, "")
+      : label.name;
+}
+
+/** @param {Scene} scene @param {number} width */
+function layOut({ frames, zoomed }, width) {
+  /** @type {Box[][]} */
+  const rows = [];
+  for (let frame = zoomed.parent; frame; frame = frame.parent) rows.push([{ frame, x: 0, width }]);
+  const skipped = rows.length - CALLERS_SHOWN - 1;
+  if (skipped > 1) rows.splice(CALLERS_SHOWN, skipped, [{ ...rows[CALLERS_SHOWN][0], skipped }]);
+  rows.reverse();
+  const callers = rows.length;
+
+  /** Beside each row, the stretches of frames that are too narrow to draw. @type {[number, number][][]} */
+  const slivers = [];
+  for (let row = [{ frame: zoomed, x: 0, width }]; row.length;) {
+    rows.push(row);
+    const next = [];
+    slivers[rows.length] = [];
+    for (const parent of row) {
+      let [x, rest] = [parent.x, 0];
+      for (const frame of frames.children(parent.frame)) {
+        const size = (frame.total / zoomed.total) * width;
+        if (size < NARROWEST_PX) rest += size;
+        else next.push({ frame, x: (x += size) - size, width: size });
+      }
+      if (rest >= 1) slivers[rows.length].push([x, rest]);
+    }
+    row = next;
+  }
+  return { rows, slivers, callers, width, height: (rows.length + Math.sign(slivers[rows.length].length)) * ROW_PX };
+}
+
+/** @param {(frame: Frame) => void} pick */
+export function flameCanvas(pick) {
+  /** @type {Scene | undefined} */
+  let scene;
+  /** @type {ReturnType<typeof layOut> | undefined} */
+  let layout;
+  /** Where the keyboard is. */
+  let cursor = { row: 0, index: 0 };
+
+  const arrange = (/** @type {Scene} */ shown, /** @type {number} */ width) => {
+    layout = layOut(shown, width);
+    cursor = { row: layout.callers, index: 0 };
+    scroller.style.setProperty("--height", `${layout.height}px`);
+    return layout;
+  };
+
+  // The canvas is only as tall as what is in sight, since a stack can be deeper than any canvas.
+  const { canvas, repaint } = paintedCanvas((pen, width, height, colour) => {
+    if (!scene) return;
+    const { rows, slivers, callers } = layout?.width === width ? layout : arrange(scene, width);
+    [pen.font, pen.textBaseline] = [`12px ${colour("sans")}`, "middle"];
+    const [faint, faintInk, ink] = ["frame-faint", "muted", "ink"].map(colour);
+    for (let row = Math.floor(scroller.scrollTop / ROW_PX); row * ROW_PX < scroller.scrollTop + height; row++) {
+      const y = row * ROW_PX - scroller.scrollTop;
+      pen.fillStyle = faint;
+      for (const [x, size] of slivers[row] ?? []) pen.fillRect(x, y, size - 0.5, ROW_PX - 1);
+      for (const { frame, x, width: size, skipped } of rows[row] ?? []) {
+        const isFaint = scene.matches ? skipped || !scene.matches[frame.namesake] : row < callers || !frame.parent;
+        pen.fillStyle = isFaint ? faint : scene.colour(frame);
+        const across = Math.round(x + size) - Math.round(x) - 1;
+        // Most frames are narrow, and a plain rectangle is far quicker to draw.
+        if (size < NARROWEST_NAMED_PX) {
+          pen.fillRect(Math.round(x), y, across, ROW_PX - 1);
+          continue;
+        }
+        pen.beginPath();
+        pen.roundRect(Math.round(x), y, across, ROW_PX - 1, 2);
+        pen.fill();
+        pen.fillStyle = isFaint ? faintInk : ink;
+        if (skipped) writeIn(pen, x, y, size, `⋯ ${counted(skipped, "more frame")}`, "");
+        else writeIn(pen, x, y, size, frameTitle(frame), size > 140 ? scene.figure(frame) : "");
+      }
+    }
+    scroller.classList.toggle("goes-on", scroller.scrollTop + height + 1 < scroller.scrollHeight);
+    const focused = scroller.matches(":focus-visible") && rows[cursor.row]?.[cursor.index];
+    [pen.lineWidth, pen.strokeStyle] = [2, colour("text")];
+    if (focused)
+      pen.strokeRect(
+        focused.x + 1,
+        cursor.row * ROW_PX - scroller.scrollTop + 1,
+        Math.max(1, focused.width - 3),
+        ROW_PX - 3,
+      );
+  });
+  const label = "Flame graph. Arrow keys move, Enter zooms, Backspace zooms out, Escape shows all.";
+  const scroller = el(
+    "div",
+    { class: "flame", tabindex: 0, role: "application", "aria-label": label },
+    el("div", "", canvas),
+  );
+  const spoken = el("p", { class: "flame-cursor note", role: "status" });
+
+  const boxAt = (/** @type {MouseEvent} */ { clientX, clientY }) => {
+    const { left, top } = canvas.getBoundingClientRect();
+    const row = layout?.rows[Math.floor((clientY - top + scroller.scrollTop) / ROW_PX)];
+    return row?.find(({ x, width }) => clientX - left >= x && clientX - left < x + width);
+  };
+  withTip(canvas, (event) => {
+    const frame = boxAt(event)?.frame;
+    canvas.style.cursor = frame ? "pointer" : "";
+    return frame && [el("b", "wraps", frameTitle(frame).slice(0, 400)), el("div", "", scene?.describe(frame))];
+  });
+  canvas.addEventListener("click", (event) => {
+    const box = boxAt(event);
+    hideTip();
+    if (box) pick(box.frame);
+  });
+
+  const moveTo = (/** @type {number} */ row, /** @type {number} */ index) => {
+    const box = layout?.rows[row]?.[index];
+    if (!box) return;
+    cursor = { row, index };
+    scroller.scrollTop = Math.min(
+      row * ROW_PX,
+      Math.max(scroller.scrollTop, (row + 1) * ROW_PX - scroller.clientHeight),
+    );
+    fill(spoken, `${frameTitle(box.frame)}: ${scene?.describe(box.frame)}`);
+    repaint();
+  };
+  scroller.addEventListener("keydown", (event) => {
+    const [move, box] = [arrow(event), layout?.rows[cursor.row]?.[cursor.index]];
+    if (!scene || !layout || !box) return;
+    if (move?.[0]) moveTo(cursor.row, cursor.index + move[0]);
+    else if (move) {
+      const row = cursor.row + move[1];
+      const isNext = (/** @type {Box} */ { frame }) =>
+        Math.max(row, cursor.row) <= (layout?.callers ?? 0) || frame.parent === box.frame || frame === box.frame.parent;
+      moveTo(row, layout.rows[row]?.findIndex(isNext));
+    } else if (event.key === "Enter") pick(box.frame);
+    else if (event.key === "Backspace") pick(scene.zoomed.parent ?? scene.zoomed);
+    else if (event.key === "Escape") pick(scene.frames.root);
+    else return;
+    event.preventDefault();
+  });
+  for (const type of ["scroll", "focus", "blur"]) scroller.addEventListener(type, repaint);
+
+  const show = (/** @type {Scene} */ next) => {
+    const isSamePlace = scene?.zoomed === next.zoomed;
+    scene = next;
+    if (!isSamePlace) {
+      arrange(next, canvas.clientWidth || innerWidth);
+      scroller.scrollTop = 0;
+      fill(spoken);
+    }
+    repaint();
+  };
+  return { element: el("div", "", scroller, spoken), show };
+}
+
+/** The figure goes on the right if the title leaves room. @param {CanvasRenderingContext2D} pen @param {number} x @param {number} y @param {number} width @param {string} title @param {string} figure */
+function writeIn(pen, x, y, width, title, figure) {
+  const [room, middle] = [width - 10, y + ROW_PX / 2];
+  let text = title.slice(0, Math.ceil(room / 3));
+  const [used, figureWidth] = [text, figure].map((part) => pen.measureText(part).width);
+  if (used > room || text !== title) {
+    text = text.slice(0, Math.ceil((text.length * room) / used));
+    while (text && pen.measureText(`${text}…`).width > room) text = text.slice(0, -1);
+    if (text.length < 2) return;
+    text += "…";
+  }
+  pen.fillText(text, x + 5, middle);
+  if (!figure || used + figureWidth + 16 > room) return;
+  pen.globalAlpha = 0.7;
+  pen.fillText(figure, x + width - 6 - figureWidth, middle);
+  pen.globalAlpha = 1;
+}

@@ -1,0 +1,100 @@
+// The flame graph of a report.
+
+import { segmented, textBox } from "./controls.js";
+import { el, fill } from "./dom.js";
+import { flameGraph } from "./flame.js";
+import { frameDetail } from "./frame-detail.js";
+import { rankSelector } from "./processes.js";
+import { chosen, chosenRange, watch } from "./state.js";
+import { capitalised, percent, quantity } from "./units.js";
+import { chosenView, chosenWeights } from "./weights.js";
+
+/** @import { Frames } from "./frames.js" */
+
+/** Hue, saturation and lightness, in the colours of the SVG. @type {Record<Label["kind"], [number, number, number, string?]>} */
+const KINDS = {
+  python: [335, 85, 83, "Python"],
+  annotation: [262, 80, 83, "Operator, module or range"],
+  c: [6, 85, 74, "C"],
+  cpp: [48, 82, 68, "C++"],
+  neutral: [220, 8, 78],
+  boundary: [220, 8, 78],
+  file: [186, 55, 72],
+  kernel: [186, 62, 64, "Kernel"],
+  source: [186, 55, 72],
+  instruction: [125, 42, 70, "Instruction"],
+  offset: [125, 36, 76],
+};
+
+/** @type {Record<string, string>} */
+const VIEW_HINTS = {
+  time: "The wider a frame, the more device time the code under it used.",
+  stalls: "The wider a frame, the more often the hardware was found waiting there.",
+  launches: "The wider a frame, the more kernels it launched.",
+  idle: "The wider a frame, the longer the device had no work while the host was there.",
+  wait: "The wider a frame, the longer the host stood there waiting for the device.",
+  bytes: "The wider a frame, the more bytes it copied or filled.",
+};
+
+/** Neighbours of one kind differ a little, so that their edges show. @param {Label["kind"]} kind */
+function kindColour(kind, shade = 2) {
+  const [hue, saturation, lightness] = KINDS[kind];
+  return `hsl(${hue + 2 * shade - 4} ${saturation}% ${lightness + shade - 2}%)`;
+}
+
+/** @param {View} view @param {Frames} frames @returns {import("./flame.js").Painter} */
+function reportPainter({ unit, measure }, { root, tree, isLabelShown }) {
+  const kinds = new Set(tree.labels.filter((_, index) => isLabelShown[index]).map(({ kind }) => kind));
+  const keys = /** @type {Label["kind"][]} */ (Object.keys(KINDS)).filter((kind) => kinds.has(kind) && KINDS[kind][3]);
+  /** By label. @type {string[]} */
+  const colours = [];
+  return {
+    colour: ({ label, namesake }) => (colours[namesake] ??= kindColour(label?.kind ?? "neutral", (namesake * 3) % 5)),
+    figure: ({ total }) => percent(total, root.total),
+    describe: ({ total, parent }) =>
+      parent
+        ? `${quantity(total, unit)}, ${percent(total, root.total)} of all`
+        : `${capitalised(measure)}: ${quantity(total, unit)}`,
+    matched: (_, weight) => `${percent(weight, root.total)} matched (${quantity(weight, unit)})`,
+    legend: keys.map((kind) => [kindColour(kind), KINDS[kind][3] ?? ""]),
+  };
+}
+
+/** @param {ReportData} data */
+function stepSelector({ steps }) {
+  if (steps.length < 2 && !chosen("step")) return null;
+  const input = textBox("step", "Steps: a number, or FIRST..LAST", `${steps[0] ?? ""}..${steps.at(-1) ?? ""}`, "text");
+  watch(["step"], () => input.setAttribute("aria-invalid", String(chosen("step") !== "" && !chosenRange("step"))));
+  return el("label", { class: "check steps", title: "A step, such as 5, or several, such as 5..9" }, "Steps", input);
+}
+
+/** @param {ReportData} data */
+export function flamePage(data) {
+  const details = el("div");
+  const options = data.views.map(({ name, layer }) => ({
+    value: name,
+    title: capitalised(name),
+    hint: VIEW_HINTS[name],
+    isFaint: !layer,
+  }));
+  const graph = flameGraph({
+    data,
+    keys: ["view", "rank", "step", "time"],
+    weights: () => chosenWeights(data, chosenView(data)),
+    isOfStalls: () => chosenView(data).name === "stalls",
+    painter: (frames) => reportPainter(chosenView(data), frames),
+    controls: [
+      segmented("view", "What the width measures", options, data.view),
+      rankSelector(data.report),
+      stepSelector(data),
+    ],
+    onZoom: (frames, zoomed) => {
+      const order = frames?.isInverted
+        ? "Callers stand below what they called."
+        : "Callers stand above what they call.";
+      const hint = `${VIEW_HINTS[chosenView(data).name]} ${order} Click one to zoom in and see its source.`;
+      fill(details, frames && zoomed && (frameDetail(data, frames, zoomed) ?? el("p", "note centred", hint)));
+    },
+  });
+  return [graph, details];
+}

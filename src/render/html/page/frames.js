@@ -1,0 +1,134 @@
+// The frames of one flame graph. Hiding or inverting merges nodes of the tree, so a frame's children are found only
+// when it is wide enough to be drawn: the cost of a zoom is that of what it shows.
+
+import { isInsideKernel } from "./tree.js";
+
+/**
+ * @typedef {object} Frame
+ * @property {Label | null} label Null for the root.
+ * @property {number} namesake Its label's index.
+ * @property {Frame | null} parent
+ * @property {number} depth
+ * @property {number} total
+ * @property {number[]} nodes Those of the tree that it stands for.
+ * @property {number[]} weighed Those whose weights it adds up: its own, or if inverted, the leaves that it leads to.
+ * @property {Frame[] | null} children
+ */
+
+/** @typedef {{isMineOnly: boolean, isInverted: boolean, isFromStalls: boolean}} Shape */
+
+/** An inverted graph begins at kernels, or at stall reasons: a bare offset says nothing. @param {Label} label @param {Shape} shape */
+function isShown(label, { isMineOnly, isInverted, isFromStalls }) {
+  if ((isMineOnly && !label.isUsers) || (label.kind === "file" && label.name === "[unknown file]")) return false;
+  if (!isInverted) return true;
+  return isInsideKernel(label) ? isFromStalls && label.kind !== "offset" : !["boundary", "file"].includes(label.kind);
+}
+
+export class Frames {
+  /** @param {import("./tree.js").Tree} tree @param {Float64Array} own Of each node. @param {Shape} shape */
+  constructor(tree, own, shape) {
+    this.tree = tree;
+    this.own = own;
+    this.isInverted = shape.isInverted;
+    this.isLabelShown = Uint8Array.from(tree.labels, (label) => Number(isShown(label, shape)));
+    /** For each node, itself or its nearest ancestor that is shown. */
+    this.shown = new Int32Array(tree.root + 1).fill(tree.root);
+    for (let node = 0; node < tree.root; node++) {
+      this.shown[node] = this.isLabelShown[tree.label[node]] ? node : this.shown[tree.parent[node]];
+    }
+    this.weights = this.gather(own);
+    const nodes = this.isInverted ? [] : [tree.root];
+    for (let node = 0; this.isInverted && node <= tree.root; node++) if (this.weights[node] > 0) nodes.push(node);
+    /** @type {Frame} */
+    this.root = { label: null, namesake: -1, parent: null, depth: 0, total: 0, nodes, weighed: nodes, children: null };
+    this.root.total = weigh(this.root, this.weights);
+  }
+
+  /** Turns the nodes' own weights into those that `weigh` takes. @param {Float64Array} own */
+  gather(own) {
+    if (!this.isInverted) return this.tree.totals(own);
+    const weights = new Float64Array(this.tree.root + 1);
+    for (let node = 0; node < own.length; node++) weights[this.shown[node]] += own[node];
+    return weights;
+  }
+
+  /** Widest first. @param {Frame} frame */
+  children(frame) {
+    if (frame.children) return frame.children;
+    const { tree, weights, shown } = this;
+    /** @type {Map<number, Frame>} */
+    const found = new Map();
+    const add = (/** @type {number} */ node, /** @type {number} */ weighed) => {
+      const namesake = tree.namesake[tree.label[node]];
+      let child = found.get(namesake);
+      if (!child) {
+        const [label, depth] = [tree.labelOf(node), frame.depth + 1];
+        child = { label, namesake, parent: frame, depth, total: 0, nodes: [], weighed: [], children: null };
+        found.set(namesake, child);
+      }
+      child.total += weights[weighed];
+      child.nodes.push(node);
+      child.weighed.push(weighed);
+    };
+    if (this.isInverted) {
+      frame.nodes.forEach((node, index) => {
+        const caller = frame.parent ? shown[tree.parent[node]] : node;
+        if (caller !== tree.root) add(caller, frame.weighed[index]);
+      });
+    } else {
+      for (let pending = [...frame.nodes], node = pending.pop(); node !== undefined; node = pending.pop()) {
+        for (let child = tree.firstChild[node]; child >= 0; child = tree.nextSibling[child]) {
+          if (weights[child] <= 0) continue;
+          if (shown[child] === child) add(child, child);
+          else pending.push(child);
+        }
+      }
+    }
+    frame.children = [...found.values()].sort((a, b) => b.total - a.total || a.namesake - b.namesake);
+    return frame.children;
+  }
+
+  /** Names a frame by a node of the tree, so that the name outlasts a change of view or selection. @param {Frame} frame */
+  address(frame) {
+    return !frame.parent ? "" : this.isInverted ? `${frame.weighed[0]}.${frame.depth}` : String(frame.nodes[0]);
+  }
+
+  /** The frame at an address, or else the nearest on the way there. @param {string} address */
+  find(address) {
+    const { tree, shown } = this;
+    const [start, depth = "1"] = address.split(".");
+    const path = [];
+    let node = /^\d+$/.test(start) ? (shown[Number(start)] ?? tree.root) : tree.root;
+    for (; node !== tree.root; node = shown[tree.parent[node]]) path.push(tree.namesake[tree.label[node]]);
+    let frame = this.root;
+    for (const namesake of this.isInverted ? path.slice(0, Number(depth)) : path.reverse()) {
+      const child = this.children(frame).find((other) => other.namesake === namesake);
+      if (!child) break;
+      frame = child;
+    }
+    return frame;
+  }
+
+  /** Which labels match, and the weight of the stacks that hold one. @param {RegExp} pattern */
+  search(pattern, own = this.own) {
+    const { labels, label, parent, root } = this.tree;
+    const matches = Uint8Array.from(
+      labels,
+      ({ name }, index) => this.isLabelShown[index] && Number(pattern.test(name)),
+    );
+    const isUnderMatch = new Uint8Array(root + 1);
+    let weight = 0;
+    for (let node = 0; node < root; node++) {
+      isUnderMatch[node] = matches[label[node]] | isUnderMatch[parent[node]];
+      if (isUnderMatch[node]) weight += own[node];
+    }
+    return { matches, weight };
+  }
+}
+
+/** @param {Frame} frame @param {Float64Array} weights From `gather`. */
+export function weigh(frame, weights) {
+  let total = 0;
+  for (const node of frame.weighed) total += weights[node];
+  return total;
+}

@@ -1,0 +1,151 @@
+// What the page reads of docs/report.schema.json and docs/diff.schema.json, which explain each field.
+
+type Figures<Key extends string> = Record<Key, Figure>;
+type Spread = Figures<"mean_ns" | "min_ns" | "p50_ns" | "p99_ns" | "max_ns">;
+type StepPart =
+  | "kernel_ns"
+  | "memcpy_ns"
+  | "memset_ns"
+  | "communication_ns"
+  | "runtime_ns"
+  | "dataloader_ns"
+  | "cpu_exec_ns"
+  | "other_ns";
+type Breakdown = Figures<StepPart> & { process: number; total_ns: number };
+type Step = Breakdown & { step: number; launches: number };
+type Calls = { name: string; calls: number; total_ns: Figure };
+type Fill = Figures<"blocks_per_multiprocessor" | "occupancy">;
+type ShapedLaunches = Fill &
+  Figures<"registers_per_thread" | "shared_memory_bytes" | "calls" | "total_ns"> & {
+    grid: number[] | null;
+    block: number[] | null;
+  };
+type OperatorCost = Figures<
+  "calls" | "self_host_ns" | "total_host_ns" | "self_device_ns" | "total_device_ns" | "total_tensor_core_ns"
+> & { tensor_core_eligible: boolean };
+type Exchanges = Figures<
+  "rank" | "calls" | "unmatched_calls" | "bytes" | "collective_ns" | "transfer_ns" | "waiting_ns"
+>;
+type RankTime = Exchanges & Record<"total_ns" | "compute_ns" | "overlap_ns" | "communication_ns" | "other_ns", number>;
+type CurvePoint = Pool & { time_ns: number; allocated_bytes: number; reserved_bytes: Figure };
+
+interface Kernel extends Calls, Spread, Fill {
+  samples: Figure;
+  communication: boolean;
+  tensor_cores: boolean;
+  data_type: string | null;
+  latency_p50_ns: Figure;
+  shapes: ShapedLaunches[] | null;
+  operators: (ShapedLaunches & { operator: string | null })[] | null;
+  core_type: string | null;
+  operator_type: string | null;
+  bound_pipe: string | null;
+  pipes: { name: string; busy_share: number; total_ns: Figure }[] | null;
+}
+
+interface Operator extends OperatorCost {
+  name: string;
+  inputs: (OperatorCost & { types: string[]; shapes: number[][] })[] | null;
+  stacks: (OperatorCost & { frames: string[] })[];
+}
+
+interface Advice extends Figures<"saving_ns" | "saving_share" | "line"> {
+  rule: string;
+  finding: string;
+  action: string;
+  file: string | null;
+  process: number;
+  processes: number;
+  evidence: Record<string, number | string>;
+}
+
+interface Memory {
+  peaks: (Pool & { allocated_bytes: number; reserved_bytes: Figure })[];
+  operators: (Figures<"allocations" | "allocated_bytes" | "freed_bytes" | "net_bytes" | "total_allocated_bytes"> & {
+    name: string | null;
+    device: string;
+  })[];
+  holders:
+    (Pool & AllocationSite & { kind: "recorded" | "earlier" | "unseen_frees"; bytes: number; blocks: Figure })[] | null;
+  curves: CurvePoint[] | null;
+}
+
+interface Distributed {
+  ranks: (RankTime & Figures<"late_calls" | "delay_ns"> & { host: string | null })[];
+  steps: (RankTime & { step: number })[];
+  collectives: (Exchanges & { name: string })[];
+  late_rank: Record<"rank" | "late_calls" | "matched_calls" | "delay_ns", number> | null;
+}
+
+interface ReportJson {
+  processes: { program: string; host: string | null; pid: Figure; rank: Figure; complete: boolean | null }[];
+  devices: (Figures<"utilisation" | "sm_efficiency" | "occupancy" | "idle_ns"> & {
+    name: string;
+    process: number;
+    device: number;
+  })[];
+  quality: { notes: string[] };
+  kernels: Kernel[];
+  tensor_cores: { share: number } | null;
+  transfers: (Calls & { bytes: Figure })[];
+  lines: { kernel: string; file: string; line: number; text: string | null; samples: number; total_ns: number }[];
+  operators: Operator[] | null;
+  ranges: (Spread & Figures<"calls" | "total_host_ns" | "total_device_ns"> & { name: string })[] | null;
+  steps: Step[] | null;
+  step_times: (Spread & { steps: number }) | null;
+  periods: Breakdown[] | null;
+  modules:
+    | (Figures<
+        | "parent"
+        | "calls"
+        | "operators"
+        | "operator_host_ns"
+        | "total_host_ns"
+        | "self_device_ns"
+        | "total_device_ns"
+        | "backward_device_ns"
+      > & { name: string; depth: number })[]
+    | null;
+  memory: Memory | null;
+  distributed: Distributed | null;
+  advice: Advice[] | null;
+  api_calls:
+    | (Figures<"calls" | "total_ns" | "mean_ns" | "min_ns" | "max_ns" | "launches" | "waited_ns"> & { name: string })[]
+    | null;
+  core_types: (Calls & { share: Figure })[] | null;
+  operator_types: (Calls & Spread & { core_type: string | null; share: Figure })[] | null;
+  iterations:
+    | (Figures<"device" | "model" | "iteration" | "total_ns" | "data_gap_ns" | "forward_backward_ns" | "refresh_ns"> & {
+        process: number;
+      })[]
+    | null;
+  overlap:
+    | (Figures<
+        | "device"
+        | "step"
+        | "total_ns"
+        | "computing_ns"
+        | "communication_ns"
+        | "overlap_ns"
+        | "exposed_communication_ns"
+        | "free_ns"
+        | "preparing_ns"
+      > & { process: number })[]
+    | null;
+}
+
+type Change = Record<"before" | "after" | "change", number>;
+type Changes<Key extends string> = Record<Key, Change | null>;
+type DiffRun = { programs: string[]; processes: number; steps: Figure; left_out_ns: number };
+
+interface DiffJson {
+  basis: "step" | "run";
+  before: DiffRun;
+  after: DiffRun;
+  view: { name: string; unit: Unit; total: Change };
+  step: Changes<StepPart | "p50_ns" | "total_ns"> | null;
+  kernels: (Changes<"calls" | "total_ns"> & { name: string })[] | null;
+  operators: (Changes<"calls" | "self_device_ns" | "self_host_ns"> & { name: string })[] | null;
+  frames: (Changes<"self" | "total"> & { name: string })[] | null;
+  notes: string[];
+}

@@ -1,0 +1,195 @@
+// What is slow and where, on one screen.
+
+import { breakdownCard } from "./breakdown.js";
+import { ranking, tiles } from "./charts.js";
+import { command } from "./controls.js";
+import { descending, largest, sum } from "./data.js";
+import { card, el, name, prose } from "./dom.js";
+import { findingsCard } from "./findings.js";
+import { linesAround } from "./listing.js";
+import { processNameAmongOthers } from "./processes.js";
+import { pageAddress } from "./state.js";
+import { table } from "./table.js";
+import { counted, quantity } from "./units.js";
+import { wholeOf } from "./weights.js";
+
+const HOT_KERNELS = 6;
+
+/** @param {ReportData} data */
+export function overviewPage(data) {
+  return [
+    headline(data),
+    qualityLine(data),
+    keyFigures(data),
+    findingsCard(data),
+    el("div", "halves", hotLinesCard(data), hotKernelsCard(data.report)),
+    breakdownCard(data),
+    devicesTable(data.report),
+    furtherCard(data),
+  ];
+}
+
+/** @param {ReportJson} report */
+export function programsOf({ processes }) {
+  const programs = [...new Set(processes.map(({ program }) => program))];
+  return programs.length > 2 ? counted(programs.length, "program") : programs.join(" and ");
+}
+
+/** @param {ReportData} data */
+function headline({ report, selection }) {
+  const used = report.devices.filter(({ utilisation }) => utilisation !== null);
+  const kinds = Map.groupBy(used.length ? used : report.devices, (device) => device.name);
+  const devices = Array.from(
+    kinds,
+    ([kind, all]) => (all.length > 1 ? `${all.length} × ` : "") + (kind === "unnamed" ? "unnamed device" : kind),
+  );
+  const facts = [
+    devices.join(", ") || "No accelerator",
+    report.processes.length > 1 && counted(report.processes.length, "process", "processes"),
+    selection.length > 0 && `only the part chosen with ${selection.join(" and ")}`,
+  ];
+  return el("header", "headline", el("h1", "", programsOf(report)), el("p", "", facts.filter(Boolean).join(" · ")));
+}
+
+/** @param {ReportData} data */
+function qualityLine({ report, losses }) {
+  const items = [...losses.map(([count, what]) => `${quantity(count, "count")} ${what}`), ...report.quality.notes];
+  if (!items.length) return el("p", "quality whole", "Data quality: nothing was lost or guessed.");
+  const summary = el(
+    "summary",
+    "",
+    el("span", "name", `Data quality, ${counted(items.length, "remark")}: `, prose(items[0])),
+  );
+  return el(
+    "details",
+    "quality",
+    summary,
+    el(
+      "ul",
+      "",
+      items.map((item) => el("li", "", prose(item))),
+    ),
+  );
+}
+
+/** @param {ReportData} data */
+function keyFigures({ report, hasSteps }) {
+  const used = report.devices.filter(({ utilisation }) => utilisation !== null);
+  const [times, work] = [hasSteps ? report.step_times : null, [...report.kernels, ...report.transfers]];
+  const peak = descending(report.memory?.peaks ?? [], (pool) => pool.allocated_bytes)[0];
+  const launches = sum(report.kernels, (kernel) => kernel.calls);
+  return tiles([
+    [
+      "Median step",
+      times?.p50_ns,
+      "ns",
+      times && `of ${quantity(times.steps, "count")}; slowest ${quantity(times.max_ns, "ns")}`,
+    ],
+    [
+      "Time covered",
+      times ? null : largest(report.periods ?? [], (period) => period.total_ns) || null,
+      "ns",
+      "no steps are marked",
+    ],
+    [
+      "Utilisation",
+      used.length ? sum(used, (device) => device.utilisation) / used.length : null,
+      "share",
+      `of the time, a kernel ${report.kernels.some((kernel) => kernel.communication) ? "or collective " : ""}ran`,
+    ],
+    ["Device time", sum(work, (row) => row.total_ns) || null, "ns", "in kernels and transfers"],
+    ["Launches", launches || null, "count", `of ${counted(report.kernels.length, "kernel")}`],
+    ["On tensor cores", report.tensor_cores?.share, "share", "of the kernels’ time"],
+    ["Peak memory", peak?.allocated_bytes, "bytes", peak && `allocated on ${peak.device}`],
+  ]);
+}
+
+/** @param {ReportData} data */
+function hotLinesCard(data) {
+  const view = data.views.find((other) => other.name === data.view);
+  if (!view?.layer || !data.hotLines.length) return null;
+  const whole = wholeOf(view);
+  const items = data.hotLines
+    .filter(({ weight }, index) => !index || weight > whole / 1000)
+    .map(({ weight, node, name: frame, file, line, path }) => {
+      const text = linesAround(data, path, line, 0)?.[0][1].trim();
+      const place = frame.startsWith("py::") ? frame.slice("py::".length) : `${frame} (${file}:${line})`;
+      return {
+        title: name(place),
+        detail: text && el("code", "name note", text),
+        value: weight,
+        href: pageAddress("flame", { zoom: node }),
+      };
+    });
+
+  return card("Your costliest lines", `By the ${view.measure} that they caused.`, ranking(items, whole, view.unit));
+}
+
+/** @param {ReportJson} report */
+function hotKernelsCard({ kernels, transfers, operators }) {
+  const isOfOperators = !kernels.length;
+  const all = isOfOperators
+    ? (operators ?? []).map((row) => ({ ...row, value: row.self_host_ns ?? 0 }))
+    : kernels.map((row) => ({ ...row, value: row.total_ns ?? 0 }));
+  const items = all.map((row, item) => ({
+    title: name(row.name),
+    detail: el("span", "note", counted(row.calls ?? 0, "call")),
+    value: row.value,
+    href: pageAddress(isOfOperators ? "operators" : "kernels", { item }),
+  }));
+  const whole = sum(items, (item) => item.value) + sum(isOfOperators ? [] : transfers, (row) => row.total_ns);
+  const list = ranking(descending(items, (item) => item.value).slice(0, HOT_KERNELS), whole, "ns");
+  if (isOfOperators) return whole > 0 && card("The costliest operators", "By their own time on the host.", list);
+  return whole > 0 && card("The costliest kernels", "A kernel is a function that runs on the device.", list);
+}
+
+/** @param {ReportJson} report */
+function devicesTable(report) {
+  const rows = report.devices.map((device) => ({ ...device, whose: processNameAmongOthers(report, device.process) }));
+  return (
+    rows.length > 0 &&
+    table({
+      id: "devices",
+      title: "Devices",
+      rows,
+      columns: [
+        { key: "name", title: "Device" },
+        { key: "whose", title: "Process" },
+        { key: "device", title: "Number", unit: "id" },
+        { key: "utilisation", title: "Utilisation", hint: "The share of the time with a kernel running" },
+        {
+          key: "sm_efficiency",
+          title: "SM efficiency",
+          hint: "The mean share of its multiprocessors that had a block to run",
+        },
+        {
+          key: "occupancy",
+          title: "Occupancy",
+          hint: "The share of a multiprocessor’s threads that kernels can keep resident",
+        },
+        { key: "idle_ns", title: "Idle", hint: "With no kernel or transfer running" },
+      ],
+    })
+  );
+}
+
+/** @param {ReportData} data */
+function furtherCard({ inputs, filesRead, source }) {
+  const files = el(
+    "ul",
+    "",
+    filesRead.map((path) => el("li", "wraps", el("code", "", path))),
+  );
+  const summary = el(
+    "summary",
+    "",
+    prose(`This report holds lines of ${counted(filesRead.length, "source file")}. \`--no-source\` leaves them out.`),
+  );
+  return card(
+    "The timeline",
+    "To see every launch in order, write the timeline and open it at ui.perfetto.dev:",
+    command(`aiflame report ${inputs.join(" ") || "RUN"} -o timeline.trace.json`),
+    filesRead.length > 0 && el("details", "note files", summary, files),
+    source === "left_out" && el("p", "note", "This report holds no source text."),
+  );
+}

@@ -1,0 +1,73 @@
+// The bar with the pages and the theme, and the page that the URL names.
+
+import { button } from "./controls.js";
+import { el, fill, hideTip, name, printable } from "./dom.js";
+import { choose, chosen, forgetWatchers, notifyWatchers, pageAddress } from "./state.js";
+
+/** @template {Data} D @param {D} data @param {Page<D>[]} pages @param {string} subject */
+export function openShell(data, pages, subject) {
+  const main = el("main", { tabindex: -1, "data-kind": data.kind });
+  const tabs = pages.map(({ id, title, hasData }) =>
+    el("a", { href: pageAddress(id), class: hasData?.(data) === false && "faint" }, title),
+  );
+  const bar = el(
+    "header",
+    "bar",
+    el("span", "brand", el("i"), el("b", "", "aiflame"), name(subject)),
+    el("nav", { "aria-label": "Pages" }, tabs),
+    themeSwitch(),
+  );
+  fill(document.body, bar, main);
+
+  let shown = "";
+  const route = () => {
+    const page = pages.find(({ id }) => id === chosen("page")) ?? pages[0];
+    const place = `${page.id} ${chosen("item")}`;
+    if (place === shown) return notifyWatchers();
+    // A link that leaves the page would take the keyboard's place with it.
+    const hadFocus = main.contains(document.activeElement);
+    shown = place;
+    forgetWatchers();
+    hideTip();
+    fill(main, page.draw(data)).dataset.page = page.id;
+    tabs.forEach((tab, index) => (tab.ariaCurrent = pages[index] === page ? "page" : null));
+    tabs[pages.indexOf(page)].scrollIntoView({ block: "nearest", inline: "center" });
+    document.title = printable(`${page.title} · ${subject} · aiflame`);
+    scrollTo(0, 0);
+    if (hadFocus) main.focus({ preventScroll: true });
+  };
+  addEventListener("hashchange", route);
+  addEventListener("keydown", (event) => {
+    const search = main.querySelector("input[type=search]:not([hidden])");
+    if (event.key !== "/" || event.target instanceof HTMLInputElement || !(search instanceof HTMLElement)) return;
+    event.preventDefault();
+    search.focus();
+  });
+  route();
+}
+
+/** The system's theme holds until the reader chooses. That choice follows them through every link. */
+function themeSwitch() {
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const root = document.documentElement;
+  let wanted = "";
+  const toggle = button("", () => {
+    choose({ theme: root.dataset.theme === "dark" ? "light" : "dark" }, true);
+    apply();
+  });
+  const apply = () => {
+    if (["light", "dark"].includes(chosen("theme"))) wanted = chosen("theme");
+    else if (wanted) choose({ theme: wanted }, true);
+    const theme = wanted || (system.matches ? "dark" : "light");
+    if (theme === root.dataset.theme) return;
+    root.dataset.theme = theme;
+    toggle.title = toggle.ariaLabel = `Switch to the ${theme === "dark" ? "light" : "dark"} theme`;
+    document.querySelectorAll("canvas").forEach((canvas) => canvas.dispatchEvent(new Event("theme")));
+  };
+  toggle.className = "theme";
+  system.addEventListener("change", apply);
+  // After the page has changed, so that the old one does not react to the new one's choices.
+  addEventListener("hashchange", () => setTimeout(apply));
+  apply();
+  return toggle;
+}

@@ -1,0 +1,148 @@
+// A table that can be sorted and searched, under a chart of the column that it is sorted by.
+
+import { leadingParts, shareStrip } from "./charts.js";
+import { button, textBox } from "./controls.js";
+import { largest } from "./data.js";
+import { card, el, fill, link, name } from "./dom.js";
+import { choose, chosen, chosenPattern, watch } from "./state.js";
+import { counted, quantity, unitOf } from "./units.js";
+
+/**
+ * @template Row
+ * @typedef {object} Column One in which no row has a value is left out.
+ * @property {keyof Row & string} key
+ * @property {string} title
+ * @property {string} [hint]
+ * @property {Unit} [unit] By default, what the key's ending says.
+ * @property {boolean} [adds] Whether its values are parts of a whole, so that they can be charted as shares.
+ * @property {(row: Row, isInOwnOrder: boolean) => Child} [cell]
+ */
+
+/**
+ * @template Row
+ * @typedef {object} Table
+ * @property {string} id Begins the keys of its choices in the URL.
+ * @property {string} title
+ * @property {Child} [note]
+ * @property {Row[] | (() => Row[])} rows
+ * @property {string[]} [keys] The choices that the rows depend on.
+ * @property {Column<NoInfer<Row>>[]} columns The first names the row.
+ * @property {keyof NoInfer<Row> & string} [sort] By default, the rows keep their order.
+ * @property {(row: NoInfer<Row>) => string | undefined} [href]
+ * @property {(row: NoInfer<Row>) => string} [group] What a row is part of in the chart, if not its name.
+ * @property {boolean} [hasLongNames] If their cells hold more than the names.
+ * @property {(keyof NoInfer<Row> & string)[]} [bars] The first of these that is shown has bars, until one is sorted by.
+ * @property {Child} [chart] In place of the shares.
+ */
+
+const FIRST_ROWS = 20;
+const MORE_ROWS = 200;
+/** In characters. The first column then takes all the room that there is, and cuts names short. */
+const LONG_NAME = 36;
+
+/** @template Row @param {Table<Row>} spec */
+export function table(spec) {
+  const [findKey, sortKey] = [`${spec.id}.find`, `${spec.id}.sort`];
+  const [chart, grid, footer] = [el("div"), el("table", { "aria-label": spec.title }), el("footer")];
+  const search = textBox(findKey, `Search ${spec.title.toLowerCase()}`, "Search");
+  let limit = FIRST_ROWS;
+
+  const draw = () => {
+    const all = typeof spec.rows === "function" ? spec.rows() : spec.rows;
+    const columns = spec.columns.filter(({ key }, index) => !index || all.some((row) => (row[key] ?? null) !== null));
+    const isText = (/** @type {Column<Row>} */ { key }) => all.some((row) => typeof row[key] === "string");
+    const [texts, pattern] = [columns.filter(isText), chosenPattern(findKey)];
+    const searched = texts.includes(columns[0]) ? texts : [columns[0], ...texts];
+    const rows = all.filter((row) => !pattern || searched.some(({ key }) => pattern.test(String(row[key] ?? ""))));
+
+    const [key, direction] = (chosen(sortKey) || (spec.sort ?? "")).split(" ");
+    const sorted = columns.find((column) => column.key === key);
+    const isAscending = direction === "up";
+    if (sorted) rows.sort((a, b) => compareCells(a[sorted.key], b[sorted.key], isAscending));
+
+    const charted = sorted?.adds ? sorted : columns.find((column) => column.adds);
+    fill(chart, spec.chart ?? (charted && sharesOf(spec, rows, charted)));
+    const barred =
+      sorted && !texts.includes(sorted) && sorted.unit !== "id"
+        ? sorted
+        : (columns.find((column) => spec.bars?.includes(column.key)) ?? charted);
+    const size = (/** @type {Row} */ row) => Math.abs(Number(barred && row[barred.key]) || 0);
+    const most = largest(rows, size) || 1;
+
+    const headings = columns.map((column) => {
+      const goesUp = column === sorted ? !isAscending : texts.includes(column) || column.unit === "id";
+      const sorter = button(column.title, () => {
+        choose({ [sortKey]: `${column.key} ${goesUp ? "up" : "down"}` });
+        grid.querySelector("th[aria-sort]")?.querySelector("button")?.focus();
+      });
+      const order = column === sorted && (isAscending ? "ascending" : "descending");
+      return el(
+        "th",
+        {
+          scope: "col",
+          class: texts.includes(column) && "text",
+          title: column.hint,
+          "aria-sort": order,
+          "data-key": column.key,
+        },
+        sorter,
+      );
+    });
+    const isLong = all.some((row) => String(row[columns[0].key]).length > LONG_NAME) || spec.hasLongNames;
+    const line = (/** @type {Row} */ row) =>
+      columns.map((column, index) => {
+        const [value, href] = [row[column.key], !index && spec.href?.(row)];
+        const contents =
+          column.cell?.(row, !sorted && !pattern) ?? cellContents(value, column.unit ?? unitOf(column.key));
+        const classes = [
+          texts.includes(column) && "text",
+          !index && texts.includes(column) && (isLong ? "subject long" : "subject"),
+          column === barred && "barred",
+        ];
+        const attributes = {
+          class: classes.filter(Boolean).join(" "),
+          "--size": column === barred && size(row) / most,
+        };
+        return el("td", attributes, href ? link(href, contents) : contents);
+      });
+    const body = rows.slice(0, limit).map((row) => el("tr", "", line(row)));
+    fill(grid, el("thead", "", el("tr", "", headings)), el("tbody", "", body));
+    grid.hidden = !all.length;
+
+    const more = button("Show more", () => {
+      limit += MORE_ROWS;
+      draw();
+      footer.querySelector("button")?.focus({ preventScroll: true });
+    });
+    const count = !all.length ? "Nothing here" : `${quantity(body.length, "count")} of ${counted(all.length, "row")}`;
+    fill(footer, el("span", { class: "note", role: "status" }, count), rows.length > limit && more);
+    footer.hidden = body.length === all.length && all.length > 0;
+    search.hidden = all.length < 2 && !pattern;
+  };
+  watch([findKey, sortKey, ...(spec.keys ?? [])], draw);
+
+  const section = card(spec.title, spec.note, chart, el("div", { class: "scrolls", tabindex: -1 }, grid), footer);
+  section.firstElementChild?.append(search);
+  section.id = spec.id;
+  return section;
+}
+
+/** What was not measured comes last either way. @param {unknown} a @param {unknown} b @param {boolean} isAscending */
+function compareCells(a, b, isAscending) {
+  if ((a ?? null) === null || (b ?? null) === null) return Number((a ?? null) === null) - Number((b ?? null) === null);
+  const order = typeof a === "string" ? a.localeCompare(String(b), "en", { numeric: true }) : Number(a) - Number(b);
+  return isAscending ? order : -order;
+}
+
+/** @param {unknown} value @param {Unit} unit */
+function cellContents(value, unit) {
+  if (typeof value === "string") return name(value || "[unnamed]");
+  return typeof value === "number" ? quantity(value, unit) : el("span", "muted", "–");
+}
+
+/** @template Row @param {Table<Row>} spec @param {Row[]} rows @param {Column<Row>} column */
+function sharesOf({ group, columns }, rows, { key, title, unit }) {
+  const parts = leadingParts(rows.map((row) => [group?.(row) ?? String(row[columns[0].key]), Number(row[key])]));
+  const strip = parts.filter((part) => part.value > 0).length > 1 && shareStrip(parts, unit ?? unitOf(key));
+  return strip && [el("p", "caption", `${title}, as shares`), strip];
+}

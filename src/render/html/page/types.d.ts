@@ -1,0 +1,141 @@
+// What the Rust beside this folder writes into the file.
+
+type Data = ReportData | DiffData;
+type Unit = "ns" | "bytes" | "count" | "samples" | "share" | "ratio" | "id";
+type Child = Node | string | null | undefined | false | Child[];
+/** Null if it was not measured. */
+type Figure = number | null;
+
+/** A list of numbers, which `column` unpacks. */
+interface Packed {
+  packing: "plain" | "delta" | "float";
+  offset: number;
+  length: number;
+}
+
+interface Label {
+  name: string;
+  kind:
+    | "python"
+    | "annotation"
+    | "c"
+    | "cpp"
+    | "neutral"
+    | "boundary"
+    | "file"
+    | "kernel"
+    | "source"
+    | "instruction"
+    | "offset";
+  isUsers: boolean;
+  file: string | null;
+  line: number | null;
+  path: string | null;
+}
+
+interface PackedTree {
+  labels: Label[];
+  label: Packed;
+  /** How many nodes earlier the parent is; 0 for a root. */
+  backToParent: Packed;
+}
+
+/** See src/analysis/graph_builder/sliced.rs for rows, slices and shares. */
+interface View {
+  name: string;
+  unit: Unit;
+  measure: string;
+  /** What would provide the data, if there is none. */
+  missing: string | null;
+  layer: { series: number; wholes: Packed; amounts: Packed; row: Packed; node: Packed; weight: Packed } | null;
+}
+
+interface Heat {
+  startNs: number;
+  cellNs: number;
+  cells: number;
+  rows: number;
+  isCut: boolean;
+  isWhole: boolean;
+  processes: number[];
+  /** All cells of each of `processes` in turn, from 0 to `full`. */
+  busy: Packed;
+  full: number;
+}
+
+interface Tally {
+  samples: number;
+  /** Most first. */
+  stalls: [string, number][];
+}
+
+interface Listing extends Tally {
+  kernel: string;
+  filesRead: string[];
+  places: (Tally & { file: string | null; line: number | null; function: string | null; text: string | null })[];
+  instructions: (Tally & { place: number; function: string | null; offset: string; text: string | null })[];
+  instructionsLeftOut: number;
+}
+
+interface AllocationSite {
+  operator: string | null;
+  module: string | null;
+  file: string | null;
+  line: number | null;
+  backward: boolean;
+}
+
+interface Pool {
+  process: number;
+  device: string;
+}
+
+interface ReportData {
+  kind: "report";
+  report: ReportJson;
+  inputs: string[];
+  /** The flags that narrowed the whole report. */
+  selection: string[];
+  view: string;
+  frames: "all" | "user" | null;
+  source: "left_out" | "from_input" | "from_files";
+  hasSteps: boolean;
+  losses: [number, string][];
+  hotLines: { weight: number; node: number; name: string; file: string; line: number; path: string | null }[];
+  tree: PackedTree;
+  views: View[];
+  /** A slice's step is its place in `steps`, from 1. */
+  series: { process: Packed; slices: { cell: Packed; step: Packed; row: Packed } | null }[];
+  steps: number[];
+  heat: Heat | null;
+  listings: Listing[];
+  stallReasons: { name: string; meaning: string; remedy: string | null }[];
+  pipes: { name: string; work: string; remedy: string }[];
+  /** Paths, with numbered lines. */
+  excerpts: [string, [number, string][]][];
+  filesRead: string[];
+  blocks: {
+    pools: (Pool & { site: Packed; timeNs: Packed; bytes: Packed; lifetimeNsPlusOne: Packed })[];
+    sites: AllocationSite[];
+    limit: number | null;
+  };
+}
+
+interface DiffData {
+  kind: "diff";
+  diff: DiffJson;
+  frames: "all" | "user" | null;
+  measure: string;
+  tree: PackedTree;
+  /** Each node's own weight. */
+  before: Packed;
+  after: Packed;
+}
+
+interface Page<D> {
+  id: string;
+  title: string;
+  draw: (data: D) => Child;
+  /** Its tab is fainter if not. */
+  hasData?: (data: D) => boolean;
+}

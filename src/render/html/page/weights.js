@@ -1,0 +1,59 @@
+// A view's weights for the chosen ranks, steps and times.
+
+import { column, sum } from "./data.js";
+import { chosenProcesses } from "./processes.js";
+import { chosen, chosenRange, chosenTimesNs } from "./state.js";
+
+/** @param {ReportData} data */
+export function chosenView({ views, view }) {
+  const named = (/** @type {string} */ name) => views.find((other) => other.name === name);
+  return named(chosen("view")) ?? named(view) ?? views[0];
+}
+
+/** @param {View} view */
+export function wholeOf({ layer }) {
+  return layer ? sum(column(layer.weight), (weight) => weight) : 0;
+}
+
+/** The first and the last. @param {Heat | null} heat @returns {[number, number] | null} */
+export function chosenCells(heat) {
+  const timesNs = chosenTimesNs();
+  if (!heat || !timesNs) return null;
+  const [start, end] = timesNs.map((ns) => (ns - heat.startNs) / heat.cellNs);
+  return [Math.max(0, Math.floor(start)), Math.min(heat.cells, Math.ceil(end)) - 1];
+}
+
+/** The own weight of each node of the tree, or why there is none. @param {ReportData} data @param {View} view */
+export function chosenWeights(data, { layer, missing, measure }) {
+  if (!layer) return `There is no data for a graph of ${measure}: ${missing}.`;
+  const { slices, process } = data.series[layer.series];
+  const [cells, steps, wholes] = [chosenCells(data.heat), chosenRange("step"), column(layer.wholes)];
+
+  /** How much of each row counts. */
+  const parts = new Float64Array(wholes.length);
+  if (!cells && !steps) parts.fill(1);
+  else if (!slices)
+    return `This report cannot narrow ${measure} in time. Pass \`--step\` or \`--time\` to the command.`;
+  else {
+    const [firstCell, lastCell] = cells ?? [0, Infinity];
+    const hasStep = Uint8Array.from([-1, ...data.steps], (step) =>
+      Number(!steps || (step >= steps[0] && step <= steps[1])),
+    );
+    const [cell, step, row, amounts] = [slices.cell, slices.step, slices.row, layer.amounts].map(column);
+    for (let slice = 0; slice < cell.length && cell[slice] <= lastCell; slice++) {
+      if (cell[slice] >= firstCell && hasStep[step[slice]]) parts[row[slice]] += amounts[slice];
+    }
+    for (let index = 0; index < parts.length; index++) parts[index] = Math.min(1, parts[index] / (wholes[index] || 1));
+  }
+
+  const areChosen = chosenProcesses(data.report);
+  const [processOf, row, node, weight] = [process, layer.row, layer.node, layer.weight].map(column);
+  const own = new Float64Array(data.tree.label.length);
+  let total = 0;
+  for (let share = 0; share < row.length; share++) {
+    const part = areChosen[processOf[row[share]]] ? weight[share] * parts[row[share]] : 0;
+    own[node[share]] += part;
+    total += part;
+  }
+  return total > 0 ? own : `This selection has no ${measure}.`;
+}
