@@ -147,6 +147,7 @@ static void exports(void) {
     REFUSED(aiflame_report(NULL, "chrome", AIFLAME_REPORT_RESET, save_report, "none"), INVALID_ARGUMENT, "timeline");
     OK(aiflame_report("launches", "pprof", 0, save_report, "second.pb.gz"));
     OK(aiflame_report(NULL, "csv", 0, save_report, "second.csv"));
+    OK(aiflame_report("launches", "html", 0, save_report, "second.html"));
 }
 
 static void misuse(void) {

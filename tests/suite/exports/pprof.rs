@@ -102,6 +102,8 @@ fn the_c_api_gives_profiles_of_consecutive_periods() {
     let [[first_start, first_duration], [second_start, _]] =
         ["first.pb.gz", "second.pb.gz"].map(|file| period(&sandbox, file));
     assert!(first_start < second_start && (first_start + first_duration - second_start).abs() < 0.01);
+    let (_, page) = crate::html::contents::unpacked(&std::fs::read_to_string(sandbox.path("second.html")).unwrap());
+    assert_eq!((&page["report"]["kernels"][0]["calls"], &page["source"]), (&3.into(), &"from_input".into()));
     let csv = std::fs::read_to_string(sandbox.path("second.csv")).unwrap();
     assert!(csv.starts_with("name,calls,") && csv.lines().nth(1).unwrap().split(',').nth(1) == Some("3"), "{csv}");
 }
