@@ -13,7 +13,7 @@ build:
 
 include scripts/deps.mk
 
-# From the folder $(1), into the prefix $(2).
+# From the folder $(1), into the prefix $(2). $(3) runs a command that is for another processor.
 define install_files
 	install -D -m 755 $(1)/aiflame "$(2)/bin/aiflame"
 	install -D -m 755 $(1)/libaiflame.so "$(2)/lib/libaiflame.so.1"
@@ -24,9 +24,9 @@ define install_files
 	install -D -m 644 -t "$(2)/share/doc/aiflame/docs" docs/*
 	$(call put,sed s/@VERSION@/$(VERSION)/ cbindings/packaging/aiflame-config-version.cmake.in,$(2)/lib/cmake/aiflame/aiflame-config-version.cmake)
 	$(call put,sed s/@VERSION@/$(VERSION)/ cbindings/packaging/aiflame.pc.in,$(2)/lib/pkgconfig/aiflame.pc)
-	$(call put,$(1)/aiflame completions bash,$(2)/share/bash-completion/completions/aiflame)
-	$(call put,$(1)/aiflame completions zsh,$(2)/share/zsh/site-functions/_aiflame)
-	$(call put,$(1)/aiflame completions fish,$(2)/share/fish/vendor_completions.d/aiflame.fish)
+	$(call put,$(3) $(1)/aiflame completions bash,$(2)/share/bash-completion/completions/aiflame)
+	$(call put,$(3) $(1)/aiflame completions zsh,$(2)/share/zsh/site-functions/_aiflame)
+	$(call put,$(3) $(1)/aiflame completions fish,$(2)/share/fish/vendor_completions.d/aiflame.fish)
 endef
 put = mkdir -p "$$(dirname "$(2)")" && $(1) > "$(2)" && chmod 644 "$(2)"
 

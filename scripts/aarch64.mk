@@ -1,13 +1,14 @@
 # Builds for aarch64 on an x86-64 machine, and runs the results under qemu-user.
-.PHONY: aarch64-runtimes aarch64-build aarch64-dist test-aarch64-dist
+.PHONY: aarch64-runtimes aarch64-build dist-aarch64 test-dist-aarch64
 
 AARCH64 := aarch64-unknown-linux-gnu
 AARCH64_TOOLS := $(DEPS)/aarch64-toolchain/bin/aarch64-conda-linux-gnu
+# conda's own specs would leave this machine's folders in the search path of what is linked.
 AARCH64_CARGO := PATH=$(DEPS)/oldest-rust/bin:$$PATH RUSTC=$(DEPS)/oldest-rust/bin/rustc \
-	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS=--sysroot=$(DEPS)/aarch64-toolchain \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS="--sysroot=$(DEPS)/aarch64-toolchain -Clink-arg=-specs=builtin.specs" \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$(AARCH64_TOOLS)-gcc \
 	CC_aarch64_unknown_linux_gnu=$(AARCH64_TOOLS)-gcc AR_aarch64_unknown_linux_gnu=$(AARCH64_TOOLS)-ar \
-	cargo build --locked --target $(AARCH64) --target-dir target/aarch64
+	cargo build --locked --release --target $(AARCH64)
 
 AARCH64_CPYTHONS := $(shell sed -n 's|^\([0-9][^ ]*\) .*|$(DEPS)/aarch64-cpython/\1/.done|p' scripts/pins/aarch64-cpython.txt)
 $(DEPS)/aarch64-cpython/%/.done: scripts/pins/aarch64-cpython.txt | $(DEPS)/rattler/.done
@@ -22,12 +23,38 @@ $(DEPS)/aarch64-old-qemu/.done: scripts/pins/aarch64-old-qemu.txt
 
 aarch64-runtimes: $(call installed,aarch64-toolchain aarch64-qemu aarch64-old-qemu) $(AARCH64_CPYTHONS)
 
+# Lightly optimised: with less, the tests lose more time than the build gains.
+# Clippy compiles it, and so lints it too.
 AARCH64_LINTS ?= -Dwarnings
-# The release's code with less optimising, which takes a fraction of the time. Clippy compiles it, and so lints it too.
 aarch64-build: $(call installed,oldest-rust aarch64-toolchain)
 	+CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
 		CFLAGS_aarch64_unknown_linux_gnu=-O0 RUSTC_WORKSPACE_WRAPPER=$(DEPS)/oldest-rust/bin/clippy-driver CLIPPY_ARGS=$(AARCH64_LINTS) \
-		$(AARCH64_CARGO) --release
+		$(AARCH64_CARGO) --target-dir target/aarch64
 
 test-runtimes: aarch64-runtimes
 test-build lint: aarch64-build
+
+AARCH64_RELEASE := aiflame-$(VERSION)-aarch64-linux
+AARCH64_DIST_BUILD := target/aarch64-old-glibc/$(AARCH64)/release
+AARCH64_QEMU := $(DEPS)/aarch64-qemu/bin/qemu-execve-aarch64 -L $(DEPS)/aarch64-toolchain/aarch64-conda-linux-gnu/sysroot \
+	-E LD_LIBRARY_PATH=$$(dirname $$($(AARCH64_TOOLS)-gcc -print-libgcc-file-name))
+
+dist-aarch64: $(call installed,oldest-rust aarch64-toolchain aarch64-qemu python)
+	+CARGO_PROFILE_RELEASE_STRIP=true $(AARCH64_CARGO) --target-dir target/aarch64-old-glibc
+	rm -rf target/dist-aarch64
+	$(call install_files,$(AARCH64_DIST_BUILD),target/dist-aarch64/$(AARCH64_RELEASE),$(AARCH64_QEMU))
+	tar -C target/dist-aarch64 --owner=0 --group=0 --remove-files -czf target/dist-aarch64/$(AARCH64_RELEASE).tar.gz $(AARCH64_RELEASE)
+	AIFLAME_WHEEL_BUILD=$(AARCH64_DIST_BUILD) AIFLAME_WHEEL_PLATFORM=manylinux_2_17_aarch64 \
+		$(DEPS)/python/bin/hatchling build --target wheel --directory target/dist-aarch64
+
+# Compiled here, since an emulated interpreter would take minutes over it.
+$(DEPS)/aarch64-pytorch/.done: scripts/pins/aarch64-pytorch.txt | $(call installed,rattler cpython/3.12)
+	rm -rf $(@D)
+	$(DEPS)/rattler/bin/pip install --no-compile --quiet --disable-pip-version-check --no-deps --target $(@D) \
+		--platform manylinux_2_28_aarch64 --python-version 3.12 --requirement $<
+	$(DEPS)/cpython/3.12/bin/python3 -m compileall -qq -x testing/_internal $(@D)
+	touch $@
+
+# Before a release: the same tests on the optimised files, and those that are too slow for every change.
+test-dist-aarch64: dist-aarch64 aarch64-runtimes $(call installed,aarch64-pytorch pocl python) dist-build
+	SUITE_AARCH64_BUILD=$(AARCH64_DIST_BUILD) $(CARGO_TEST) --test suite -- --test-threads=2 --include-ignored aarch64::

@@ -171,7 +171,7 @@ def computing():
     return round(calling_thread_seconds * 1000)
 
 
-def on_a_device():
+def on_a_device(workers="2"):
     """PyTorch runs the backward pass of any device but the processor on a thread of that device's."""
     torch.utils.backend_registration._setup_privateuseone_for_python_backend("toy")
     empty = lambda: torch._C._acc.create_empty_tensor((4,), torch.float32)
@@ -191,7 +191,7 @@ def on_a_device():
         x.grad = None
         y = x.sin()  # the sine's line
         y.backward(empty())  # waits for the device
-    assert len(list(torch.utils.data.DataLoader(torch.ones(4), num_workers=2))) == 4
+    assert len(list(torch.utils.data.DataLoader(torch.ones(4), num_workers=int(workers)))) == 4
 
     generated = "c" + "a" * 51 + ".py"
     source = "# Original ATen: [aten.add, aten.relu]\nfused = async_compile.triton\nfused('triton')\n"

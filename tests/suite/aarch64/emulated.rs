@@ -9,9 +9,10 @@ use object::{Object, ObjectSegment};
 
 use crate::harness::*;
 
+pub const QEMU: &str = "aarch64-qemu/bin/qemu-execve-aarch64";
 const TARGET: &str = "aarch64-conda-linux-gnu";
 
-/// A file of `make aarch64-build`, or of the build that `make test-aarch64-dist` names.
+/// A file of `make aarch64-build`, or of the build that `make test-dist-aarch64` names.
 pub fn aarch64_built(name: &str) -> PathBuf {
     let folder = std::env::var("SUITE_AARCH64_BUILD");
     required(project(folder.as_deref().unwrap_or("target/aarch64/aarch64-unknown-linux-gnu/release")).join(name))
@@ -80,7 +81,7 @@ impl Emulated {
                 qemu.args(["-p", &(kib << 10).to_string()]);
                 qemu
             }
-            _ => self.command(dependency("aarch64-qemu/bin/qemu-execve-aarch64")),
+            _ => self.command(dependency(QEMU)),
         };
         // qemu's own algorithm for signatures is several times faster than Arm's.
         let (prefix, cpu) = match self.system {
