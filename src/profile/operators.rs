@@ -34,7 +34,7 @@ pub struct Input {
     pub shape: Vec<i64>,
 }
 
-/// The memory of one device, by PyTorch's numbers.
+/// The memory of one device, by PyTorch's numbers where it has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MemoryPool {
     pub device_type: i8,
@@ -43,10 +43,18 @@ pub struct MemoryPool {
 
 impl MemoryPool {
     pub const HOST: Self = Self { device_type: 0, device_index: -1 };
-    /// PyTorch's slot for a device from outside its tree, which torch_npu takes.
-    pub const NPU_TYPE: i8 = 20;
-    /// CANN's own allocator, for operators' workspaces. PyTorch has no number for it.
-    pub const NPU_WORKSPACE_TYPE: i8 = -1;
+    /// PyTorch's numbers count up from 0, and its 20 is any plug-in's device. Recordings store this one.
+    const NPU_TYPE: i8 = -1;
+    const NPU_WORKSPACE_TYPE: i8 = -2;
+
+    pub fn npu(device_index: i8) -> Self {
+        Self { device_type: Self::NPU_TYPE, device_index }
+    }
+
+    /// CANN's own allocator, for operators' workspaces.
+    pub fn npu_workspace(device_index: i8) -> Self {
+        Self { device_type: Self::NPU_WORKSPACE_TYPE, device_index }
+    }
 
     pub fn name(self) -> String {
         let index = self.device_index;

@@ -30,8 +30,7 @@ pub struct Change {
 impl Block {
     pub fn add_to(self, trace: &mut Trace) {
         let is_workspace = self.is_workspace;
-        let device_type = if is_workspace { MemoryPool::NPU_WORKSPACE_TYPE } else { MemoryPool::NPU_TYPE };
-        let pool = MemoryPool { device_type, device_index: self.device };
+        let pool = if is_workspace { MemoryPool::npu_workspace(self.device) } else { MemoryPool::npu(self.device) };
         // The export has paired them already, and kept no address.
         let (address, name) = (Some(trace.memory.len() as u64), trace.name(&self.name));
         for (change, bytes, name) in

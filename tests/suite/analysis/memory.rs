@@ -112,3 +112,13 @@ fn real_traces_have_the_plugins_peaks_or_none_where_they_have_no_totals() {
     assert!(resnet["curves"].is_null() && resnet["holders"].is_null());
     assert!(resnet["operators"][0]["allocated_bytes"].as_u64() > Some(0));
 }
+
+#[test]
+fn a_plug_ins_device_is_not_taken_for_an_npu() {
+    let mut trace = Trace::new();
+    trace.operator("aten::empty", 0, 10);
+    let arguments = json!({"Device Type": 20, "Device Id": 1, "Addr": 64, "Bytes": 512, "Total Allocated": 512});
+    trace.push(json!({"ph": "i", "name": "[memory]", "pid": 100, "tid": 1, "ts": 5, "args": arguments}));
+    let all = json_report(&trace.saved(), &["trace.json"]);
+    assert_eq!(columns(&all["memory"]["peaks"], &["device"]), json!([["device type 20:1"]]));
+}

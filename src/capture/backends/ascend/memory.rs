@@ -12,9 +12,6 @@ use crate::capture::guest::shield::{contained, lock};
 use crate::capture::recorder::operators;
 use crate::profile::MemoryPool;
 
-/// PyTorch's number for the one kind of device that a plug-in may add.
-const DEVICE_TYPE: i8 = 20;
-
 /// Kept outside the window too, so that totals are right inside it.
 static BLOCKS: PerProcess<Mutex<Blocks>> = PerProcess::new();
 
@@ -39,7 +36,7 @@ fn changed(pool: MemoryPool, block: Pointer, bytes: i64) {
 
 fn allocate(api: &'static str, block: *const Pointer, bytes: usize, next: impl FnOnce() -> Status) -> Status {
     noting(without_work(api, next), || {
-        let pool = MemoryPool { device_type: DEVICE_TYPE, device_index: api::current_device()? as i8 };
+        let pool = MemoryPool::npu(api::current_device()? as i8);
         // SAFETY: CANN has just written it.
         let (block, bytes) = (unsafe { *block }, bytes as i64);
         // A reset of the device frees its blocks without a word.
