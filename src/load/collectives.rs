@@ -45,6 +45,7 @@ impl Exchanges {
             stack: Some(stack),
             call_ns: span.start_ns,
             span,
+            traffic: None,
         };
         if kind == HostKind::Communication {
             self.of_host.push(collective());
@@ -69,7 +70,15 @@ impl Exchanges {
             let range = row.thread.and_then(|thread| range_at(thread, call_ns));
             let name = range.map_or_else(|| plain_name(row.work.name()), |range| range.name.clone());
             let bytes = range.and_then(|range| range.bytes).or((event.bytes > 0).then_some(event.bytes));
-            Some(Collective { name, group: None, bytes, stack: Some(row.stack), call_ns, span: event.span })
+            Some(Collective {
+                name,
+                group: None,
+                bytes,
+                stack: Some(row.stack),
+                call_ns,
+                span: event.span,
+                traffic: None,
+            })
         }));
         collectives
     }

@@ -15,6 +15,9 @@ pub const TEXT_BYTES: Limit = Limit { most: 16 << 30, complaint: "the text is lo
 pub const EVENTS: Limit = Limit { most: 100_000_000, complaint: "there are more events than the limit of 100 million" };
 pub const VALUE_BYTES: Limit = Limit { most: 64 << 20, complaint: "one value is longer than the limit of 64 MiB" };
 pub const BLANK_BYTES: Limit = Limit { most: 64 << 20, complaint: "a blank is longer than the limit of 64 MiB" };
+/// It is read whole.
+pub const COMMUNICATION_BYTES: Limit =
+    Limit { most: 256 << 20, complaint: "the text is longer than the limit of 256 MiB" };
 /// Each line of a flame graph repeats its names.
 pub const NAME_BYTES: Limit = Limit { most: 1 << 20, complaint: "a name is longer than the limit of 1 MiB" };
 /// It keeps sums of nanoseconds far from overflowing.

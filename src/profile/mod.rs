@@ -15,8 +15,8 @@ pub use operators::{Allocations, Input, Inputs, MemoryPeak, MemoryPool, Operator
 pub use quality::Quality;
 pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
 pub use timeline::{
-    Collective, HostEvent, HostKind, Interval, Iteration, MemoryChange, Moment, StepMark, StepSource, Timeline,
-    WorkEvent,
+    Collective, HostEvent, HostKind, Interval, Iteration, LinkUse, MemoryChange, Moment, StepMark, StepSource,
+    Timeline, Traffic, WorkEvent,
 };
 pub use transfer::Transfer;
 

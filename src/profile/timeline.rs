@@ -1,5 +1,7 @@
 //! The single events of one process. They refer to the profile's rows, whose totals include them.
 
+use std::sync::Arc;
+
 use super::{MemoryPool, StackId};
 
 /// Times count from [`Timeline::origin_unix_ns`].
@@ -215,6 +217,22 @@ pub struct Collective {
     pub call_ns: u64,
     /// From when this rank was ready until the exchange ended: the kernel, or the range if the host does it.
     pub span: Interval,
+    pub traffic: Option<Arc<Traffic>>,
+}
+
+/// A library's own account of one collective. The rest of its time was idle: neither transfer nor waiting.
+pub struct Traffic {
+    pub transfer_ns: u64,
+    pub waiting_ns: u64,
+    pub links: Vec<LinkUse>,
+}
+
+pub struct LinkUse {
+    /// The vendor's word for a kind of link, as in `RDMA`.
+    pub name: String,
+    pub bytes: u64,
+    /// Summed over transfers that ran side by side.
+    pub transfer_ns: u64,
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! What the ranks of a run spent on computing, on communicating and on waiting for each other.
 
 mod lateness;
+mod links;
 mod matching;
 
 use std::cmp::Reverse;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 pub use self::lateness::{LateRank, Lateness};
+pub use self::links::RankLink;
 use self::matching::Match;
 use super::steps::{Breakdown, Owners};
 use super::study::Study;
@@ -21,6 +23,8 @@ pub struct Distributed<'a> {
     pub steps: Vec<RankStep>,
     /// By rank, then most time first.
     pub collectives: Vec<RankCollective<'a>>,
+    /// By rank. `None` without any, and under the flags that choose work, which collectives do not follow.
+    pub links: Option<Vec<RankLink<'a>>>,
     pub late_rank: Option<LateRank>,
 }
 
@@ -80,7 +84,7 @@ impl From<Breakdown> for Split {
     }
 }
 
-/// Sums over some collectives of one rank. Transfer and waiting divide the time of those that were matched.
+/// Sums over some collectives of one rank. Transfer and waiting are the library's own, else from a match in other ranks.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Exchanges {
     pub calls: u64,
@@ -89,6 +93,14 @@ pub struct Exchanges {
     pub collective_ns: u64,
     pub transfer_ns: Option<u64>,
     pub waiting_ns: Option<u64>,
+    /// Those that the library split itself, and what it left of their time.
+    #[serde(skip)]
+    pub accounted_calls: u64,
+    #[serde(skip)]
+    pub idle_ns: u64,
+    /// Those with neither that nor a match.
+    #[serde(skip)]
+    pub unsplit_calls: u64,
 }
 
 impl Exchanges {
@@ -103,8 +115,16 @@ impl Exchanges {
         self.unmatched_calls += u64::from(found.is_none());
         self.collective_ns = self.collective_ns.saturating_add(duration_ns);
         add(&mut self.bytes, collective.bytes);
-        add(&mut self.transfer_ns, found.map(|found| found.transfer_ns));
-        add(&mut self.waiting_ns, found.map(|found| duration_ns - found.transfer_ns));
+        // A match takes a wait for a rank that is not among the inputs for transfer.
+        let own = collective.traffic.as_ref().map(|traffic| (traffic.transfer_ns, traffic.waiting_ns));
+        let split = own.or(found.map(|found| (found.transfer_ns, duration_ns - found.transfer_ns)));
+        self.accounted_calls += u64::from(own.is_some());
+        self.unsplit_calls += u64::from(split.is_none());
+        if let Some((transfer_ns, waiting_ns)) = split {
+            add(&mut self.transfer_ns, Some(transfer_ns));
+            add(&mut self.waiting_ns, Some(waiting_ns));
+            self.idle_ns = self.idle_ns.saturating_add(duration_ns.saturating_sub(transfer_ns + waiting_ns));
+        }
     }
 }
 
@@ -144,7 +164,9 @@ impl<'a> Distributed<'a> {
             });
         }
         collectives.sort_by_key(|row| (row.rank, Reverse(row.exchanges.collective_ns)));
-        (!ranks.is_empty()).then(|| Self { late_rank: LateRank::among(&ranks), ranks, steps, collectives })
+        let links = members.iter().flat_map(|(&rank, processes)| links::of_rank(profile, rank, processes));
+        let links = Some(Vec::from_iter(links)).filter(|links| !links.is_empty() && !study.selection.narrows_work());
+        (!ranks.is_empty()).then(|| Self { late_rank: LateRank::among(&ranks), ranks, steps, collectives, links })
     }
 }
 

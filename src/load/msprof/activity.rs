@@ -1,15 +1,17 @@
 //! What CANN and the device did, whichever form said so, until it joins the host's records.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
+use super::communication::{self, TrafficRow};
 use super::kernel_table::{self, KernelRow};
 use super::links::Links;
 use crate::load::json::Raw;
 use crate::load::trace::Exchange;
 use crate::load::trace::records::{Launch, Trace, WorkCategory, WorkRecord};
-use crate::profile::{Kernel, PipeUse};
+use crate::profile::{Kernel, PipeUse, Traffic};
 
 /// The tasks with which a collective runs on the device's own cores.
 const COLLECTIVE_SUFFIXES: [&str; 2] = ["AicpuKernel", "AivKernel"];
@@ -19,6 +21,8 @@ const DEVICE_NAME: &str = "Ascend";
 pub struct Activity {
     pub(super) tasks: Vec<Task>,
     pub(super) kernel_rows: Vec<KernelRow>,
+    /// `None` without their file.
+    pub(super) traffic_rows: Option<Vec<TrafficRow>>,
     pub(super) links: Links,
     /// From a timeline's process, as an index into [`Trace::ids`].
     pub(super) lane_devices: FxHashMap<u32, u32>,
@@ -55,6 +59,7 @@ pub struct Task {
     /// Index into [`Trace::names`].
     pub element_type: Option<u32>,
     pub facts: Facts,
+    pub traffic: Option<Arc<Traffic>>,
 }
 
 /// What only the higher levels of profiling say of a kernel. The types are indexes into [`Trace::names`].
@@ -107,6 +112,9 @@ impl Activity {
         self.tasks.retain(|task| task.kind != TaskKind::Other);
         self.tasks.sort_by_key(|task| task.start_ns);
         note_gaps(&self.tasks, trace);
+        if let Some(rows) = self.traffic_rows {
+            communication::join(rows, &mut self.tasks, trace);
+        }
 
         let submissions = self.links.resolve(&self.tasks, trace);
         for (task, correlation) in self.tasks.iter().zip(submissions) {
@@ -203,7 +211,9 @@ fn collective(task: &Task, trace: &mut Trace) -> (u32, u32) {
     let operation = operation.trim_start_matches("hcom").trim_start_matches('_');
     let element_type = task.element_type.map_or("", |element_type| &trace.names[element_type]);
     let exchange = Exchange::sized(operation, group, task.bytes.filter(|&elements| elements > 0), element_type);
-    let spelling = format!("{group:?} {:?}", exchange.bytes);
+    let exchange = Exchange { traffic: task.traffic.clone(), ..exchange };
+    // One with traffic of its own shares its launch with no other.
+    let spelling = format!("{group:?} {:?} {:?}", exchange.bytes, task.traffic.as_ref().map(Arc::as_ptr));
     let launch = Launch {
         core_type: Some(trace.name(Kernel::COMMUNICATION_CORE)),
         operator_type: Some(trace.name(&operator_type)),

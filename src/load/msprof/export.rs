@@ -25,6 +25,7 @@ pub enum Kind {
     Timeline,
     Table,
     Database,
+    Communication,
 }
 
 #[derive(Default)]
@@ -90,6 +91,9 @@ pub fn exports(folder: &Path) -> io::Result<Vec<Export>> {
         }
     }
     export.add_latest(Kind::Table, &files, &["step_trace"], "csv");
+    if !export.parts.is_empty() {
+        export.add_latest(Kind::Communication, &files, &["communication"], "json");
+    }
 
     match export.parts.first() {
         Some((kind, path)) => export.rank = Export::single(*kind, path).rank,

@@ -3,6 +3,7 @@
 //! Each form is read into one [`Activity`], which then completes a trace like any other profiler's.
 
 mod activity;
+mod communication;
 mod database;
 mod database_host;
 mod events;
@@ -42,9 +43,11 @@ pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Resu
     export.notes.iter().for_each(|note| trace.quality.note(note));
     for (kind, path) in &export.parts {
         let outcome = read(*kind, path, progress, &mut trace, &mut activity);
+        // A table only adds to a timeline, and HCCL's account to any form.
+        let only_adds =
+            *kind == Kind::Communication || (*kind != Kind::Timeline && export.parts[0].0 == Kind::Timeline);
         match outcome.map_err(|error| if *path == export.path { error } else { error.context(file_name(path)) }) {
-            // A table only adds to a timeline.
-            Err(error) if *kind != Kind::Timeline && export.parts[0].0 == Kind::Timeline => {
+            Err(error) if only_adds => {
                 trace.quality.damaged_blocks += 1;
                 trace.quality.note(format!("in {}, left out {error:#}", file_name(&export.path)));
             }
@@ -67,6 +70,10 @@ fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activit
         Kind::Database => {
             let database = sqlite::Database::open(path, &mut file, file_bytes)?;
             database::read(&database, trace, activity).context("cannot read the database")
+        }
+        Kind::Communication => {
+            activity.traffic_rows = Some(communication::read(Source::new(&mut file, file_bytes)?)?);
+            Ok(())
         }
         Kind::Table => {
             let table = Table::open(Source::new(&mut file, file_bytes)?)?;

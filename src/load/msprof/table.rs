@@ -41,11 +41,14 @@ fn key(heading: &str) -> String {
         .to_ascii_lowercase()
 }
 
+/// As UTF-8, without a byte-order mark.
+pub fn decoded(source: Source<'_>) -> impl Read {
+    DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(Limited::from(source))
+}
+
 impl<'a> Table<'a> {
     pub fn open(source: Source<'a>) -> Result<Self> {
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(Some(encoding_rs::UTF_8)).bom_override(true);
-        let mut text = Rows { text: Box::new(decoder.build(Limited::from(source))) as Box<dyn Read>, row_bytes: 0 };
+        let mut text = Rows { text: Box::new(decoded(source)) as Box<dyn Read>, row_bytes: 0 };
         let mut start = Vec::new();
         text.by_ref().take(HEADER_SEARCH_BYTES).read_to_end(&mut start).context("the file is corrupt or unreadable")?;
 

@@ -1,15 +1,18 @@
 //! What a trace says of exchanges between ranks.
 
+use std::sync::Arc;
+
 use super::records::{HostCategory, HostRecord, Trace};
 use crate::load::collectives::{name_of_range, plain_name};
 use crate::load::json::{Arguments, Raw};
-use crate::profile::{Collective, HostKind, Input, Timeline};
+use crate::profile::{Collective, HostKind, Input, Timeline, Traffic};
 
 #[derive(Clone)]
 pub struct Exchange {
     pub name: String,
     pub group: Option<String>,
     pub bytes: Option<u64>,
+    pub traffic: Option<Arc<Traffic>>,
 }
 
 impl Exchange {
@@ -29,17 +32,18 @@ impl Exchange {
                 name: name_of_range(name),
                 group: None,
                 bytes: inputs.and_then(|inputs| inputs.iter().try_fold(0, add)),
+                traffic: None,
             }
         })
     }
 
     pub fn sized(name: &str, group: Option<&str>, elements: Option<u64>, element_type: &str) -> Self {
         let bytes = elements.and_then(|elements| elements.checked_mul(element_bytes(element_type)?));
-        Self { name: plain_name(name), group: group.map(String::from), bytes }
+        Self { name: plain_name(name), group: group.map(String::from), bytes, traffic: None }
     }
 
     pub fn of_kernel(name: &str) -> Self {
-        Self { name: plain_name(name), group: None, bytes: None }
+        Self { name: plain_name(name), group: None, bytes: None, traffic: None }
     }
 }
 
@@ -55,8 +59,16 @@ pub fn describes_exchange(trace: &Trace, record: &HostRecord, outer: Option<u32>
 pub fn add_of_host(timeline: &mut Timeline, trace: &Trace) {
     let ranges = timeline.host.iter().zip(&trace.host).filter(|(event, _)| event.kind == HostKind::Communication);
     timeline.collectives.extend(ranges.map(|(event, record)| {
-        let Exchange { name, group, bytes } = Exchange::of_record(trace, record);
-        Collective { name, group, bytes, stack: Some(event.stack), call_ns: event.span.start_ns, span: event.span }
+        let Exchange { name, group, bytes, traffic } = Exchange::of_record(trace, record);
+        Collective {
+            name,
+            group,
+            bytes,
+            stack: Some(event.stack),
+            call_ns: event.span.start_ns,
+            span: event.span,
+            traffic,
+        }
     }));
 }
 

@@ -200,8 +200,9 @@ impl Rows<'_> {
         }
         let of_caller = || Some(Exchange::of_record(trace, &trace.host[call?.exchange? as usize]));
         let described = trace.launches[record.launch].exchange.as_deref().cloned().or_else(of_caller);
-        let Exchange { name, group, bytes } = described.unwrap_or_else(|| Exchange::of_kernel(row.work.name()));
+        let Exchange { name, group, bytes, traffic } =
+            described.unwrap_or_else(|| Exchange::of_kernel(row.work.name()));
         let call_ns = event.submit_ns.unwrap_or(event.span.start_ns);
-        Some(Collective { name, group, bytes, stack: call.map(|_| row.stack), call_ns, span: event.span })
+        Some(Collective { name, group, bytes, stack: call.map(|_| row.stack), call_ns, span: event.span, traffic })
     }
 }

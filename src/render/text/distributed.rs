@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::table::table;
-use crate::analysis::distributed::{Distributed, Exchanges, LateRank, Rank, Split};
+use crate::analysis::distributed::{Distributed, Exchanges, LateRank, Rank, RankLink, Split};
 use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
 use crate::render::units::{grouped, measured, percent, quantity};
@@ -25,6 +25,21 @@ pub fn section(study: &Study, rows: usize) -> Vec<String> {
     });
     let columns = ["time", "transfer", "waiting", "calls", "size", "rank", "collective"];
     lines.extend(table("Collectives", &columns, collectives, rows));
+    lines.extend(links(run.links.unwrap_or_default(), rows));
+    lines
+}
+
+fn links(mut links: Vec<RankLink>, rows: usize) -> Vec<String> {
+    links.sort_by_key(|link| Reverse(link.transfer_ns));
+    let cells = links.iter().map(|link| {
+        let bandwidth = link.bytes_per_second.map_or("-".into(), |rate| format!("{:.2} GB/s", rate as f64 / 1e9));
+        let (time, size) = (quantity(link.transfer_ns, Unit::Ns), quantity(link.bytes, Unit::Bytes));
+        vec![time, size, bandwidth, number(link.rank), link.name.into()]
+    });
+    let mut lines = table("Links", &["transfer", "size", "bandwidth", "rank", "link"], cells, rows);
+    if links.iter().any(|link| link.name == "SDMA") {
+        lines.push("  SDMA includes HCCS, PCIE and SIO. Transfers that ran side by side each count their time.".into());
+    }
     lines
 }
 
@@ -38,8 +53,10 @@ fn rank_row(rank: &Rank) -> Vec<String> {
 }
 
 fn remarks(run: &Distributed) -> Vec<String> {
-    let sum = |count: fn(&Exchanges) -> u64| run.ranks.iter().map(|rank| count(&rank.exchanges)).sum::<u64>();
-    let (matched, unmatched) = (sum(Exchanges::matched_calls), sum(|exchanges| exchanges.unmatched_calls));
+    let sum =
+        |count: fn(&Exchanges) -> u64| run.ranks.iter().map(|rank| count(&rank.exchanges)).fold(0, u64::saturating_add);
+    let (calls, matched) = (grouped(sum(|exchanges| exchanges.calls)), sum(Exchanges::matched_calls));
+    let (accounted, unsplit) = (sum(|exchanges| exchanges.accounted_calls), sum(|exchanges| exchanges.unsplit_calls));
     let verdict = match run.late_rank {
         Some(LateRank { rank, late_calls, matched_calls, delay_ns }) => Some(format!(
             "  Rank {rank} is late: it came last to {} of {} collectives, and kept the others waiting for {}.",
@@ -49,11 +66,15 @@ fn remarks(run: &Distributed) -> Vec<String> {
         )),
         None => (matched > 0).then(|| "  No rank is clearly late.".into()),
     };
-    let loss = (unmatched > 0).then(|| {
-        let (unmatched, calls) = (grouped(unmatched), grouped(matched + unmatched));
-        format!("  Calls with no match in another rank, and so without transfer and waiting: {unmatched} of {calls}.")
+    let source = (accounted > 0).then(|| {
+        let (accounted, idle) = (grouped(accounted), quantity(sum(|exchanges| exchanges.idle_ns), Unit::Ns));
+        format!("  Transfer and waiting are HCCL's own for {accounted} of {calls} calls. It counts another {idle} of them as idle.")
     });
-    verdict.into_iter().chain(loss).collect()
+    let loss = (unsplit > 0).then(|| {
+        let unsplit = grouped(unsplit);
+        format!("  Calls with no match in another rank, and so without transfer and waiting: {unsplit} of {calls}.")
+    });
+    verdict.into_iter().chain(source).chain(loss).collect()
 }
 
 fn number(rank: Option<u32>) -> String {

@@ -1,5 +1,6 @@
 //! The output of msprof and of torch_npu's profiler.
 
+mod communication;
 mod database;
 mod folders;
 mod made;

@@ -1,0 +1,34 @@
+//! What a rank's collectives moved over each kind of link.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::profile::Profile;
+
+#[derive(Serialize)]
+pub struct RankLink<'a> {
+    pub rank: Option<u32>,
+    pub name: &'a str,
+    pub bytes: u64,
+    /// Summed over transfers that ran side by side.
+    pub transfer_ns: u64,
+    pub bytes_per_second: Option<u64>,
+}
+
+/// Most time first.
+pub fn of_rank<'a>(profile: &'a Profile, rank: Option<u32>, processes: &[usize]) -> Vec<RankLink<'a>> {
+    let collectives = processes.iter().flat_map(|&process| &profile.processes[process].timeline.collectives);
+    let mut sums = BTreeMap::<&str, (u64, u64)>::new();
+    for link in collectives.filter_map(|collective| collective.traffic.as_deref()).flat_map(|traffic| &traffic.links) {
+        let (bytes, transfer_ns) = sums.entry(&link.name).or_default();
+        (*bytes, *transfer_ns) = (bytes.saturating_add(link.bytes), transfer_ns.saturating_add(link.transfer_ns));
+    }
+    let mut links = Vec::from_iter(sums.into_iter().map(|(name, (bytes, transfer_ns))| {
+        let bytes_per_second = (transfer_ns > 0).then(|| (bytes as f64 * 1e9 / transfer_ns as f64).round() as u64);
+        RankLink { rank, name, bytes, transfer_ns, bytes_per_second }
+    }));
+    links.sort_by_key(|link| Reverse(link.transfer_ns));
+    links
+}
