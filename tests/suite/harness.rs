@@ -134,6 +134,16 @@ impl Sandbox {
         serde_json::from_str(&self.report("run", "time", "json")).unwrap()
     }
 
+    /// That the report has so many calls of a function, with their host times.
+    #[track_caller]
+    pub fn assert_calls(&self, function: &str, count: u64) {
+        let report = self.json();
+        let row = report["api_calls"].as_array().unwrap().iter().find(|row| row["name"] == function).expect(function);
+        let [calls, min_ns, max_ns, total_ns] =
+            ["calls", "min_ns", "max_ns", "total_ns"].map(|it| row[it].as_u64().unwrap());
+        assert!(calls == count && min_ns > 0 && (count * min_ns..=count * max_ns).contains(&total_ns), "{row}");
+    }
+
     pub fn assert_fits_schema(&self, report: &str) {
         let validate =
             "import json, jsonschema, sys; jsonschema.validate(*(json.load(open(path)) for path in sys.argv[1:]))";

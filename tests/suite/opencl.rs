@@ -37,6 +37,7 @@ fn every_transfer_has_its_size_and_direction() {
             assert_eq!(bytes.weight(&[&stack]), size, "{runtime:?}: {stack} in {bytes:#?}");
         }
         assert_eq!(bytes.0.len(), expected.len());
+        sandbox.assert_calls("clEnqueueMemcpyINTEL", 3);
 
         let report = sandbox.json();
         let calls = |name: &str| {

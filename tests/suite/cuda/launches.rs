@@ -28,6 +28,7 @@ fn assert_full_graph(case: &str, host: &str) {
     assert_stacks(&Folded::parse(&drawn), &expected(false, USUAL_NS / 100));
     assert!(drawn.lines().all(|stack| stack.starts_with("app;_start;")), "{drawn}");
     assert_contains(&stderr(&output), "mnemonics need nvdisasm");
+    sandbox.assert_calls(host.split(';').nth(2).unwrap(), 3);
     assert_contains(&stderr(&output), "aiflame report ");
 
     let report = |view| {

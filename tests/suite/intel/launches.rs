@@ -27,6 +27,7 @@ fn a_plain_preload_draws_from_the_host_to_the_stall_however_the_program_finds_th
             assert_eq!((stalls.total(), stalls.weight(&["stall:sbid_[g]"])), (100 * USUAL_STALLS, 6000));
             assert!(stalls.weight(&["heavy"]).abs_diff(80 * USUAL_STALLS) < 200, "{stalls:#?}");
             assert_eq!(machine.notes(), "[]");
+            machine.assert_calls("zeCommandListAppendLaunchKernel", 100);
         }
     }
 }
