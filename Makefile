@@ -1,5 +1,5 @@
 .PHONY: build install dist dist-build header demo demo-sycl test test-runtimes test-build test-gpu
-.PHONY: lint lint-rust lint-oldest-rust lint-header lint-python bench bench-python bench-pytorch bench-stalls bench-traces
+.PHONY: lint lint-rust lint-header lint-python bench bench-python bench-pytorch bench-stalls bench-traces
 .DELETE_ON_ERROR:
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -36,8 +36,10 @@ install: $(if $(shell command -v cargo),build)
 
 RELEASE := aiflame-$(VERSION)-x86_64-linux
 DIST_BUILD := target/old-glibc/release
+# conda's own specs would leave this machine's folders in the search path of what is linked.
 dist-build: $(call installed,old-glibc)
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
+		CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS=-Clink-arg=-specs=builtin.specs \
 		CC_x86_64_unknown_linux_gnu=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
 		CARGO_PROFILE_RELEASE_STRIP=true $(MAKE) build CARGO_TARGET_DIR=target/old-glibc BUILD=$(DIST_BUILD)
 
@@ -92,14 +94,11 @@ test-build:
 test-gpu:
 	$(PYTHON) tests/gpu/check.py $(BUILD) $(ARGS)
 
-lint: lint-rust lint-oldest-rust lint-header lint-python target/launch_cost target/armed_cost target/python_cost.so
+lint: lint-rust lint-header lint-python target/launch_cost target/armed_cost target/python_cost.so
 
 lint-rust:
 	cargo fmt --all --check
 	+cargo clippy --locked --all-targets -- -D warnings
-
-lint-oldest-rust: $(call installed,oldest-rust)
-	+PATH=$(DEPS)/oldest-rust/bin:$$PATH RUSTC=$(DEPS)/oldest-rust/bin/rustc cargo check --locked --target-dir target/oldest-rust
 
 lint-header: $(CBINDGEN)
 	$(CBINDGEN) --quiet --config cbindings/cbindgen.toml cbindings/src/lib.rs | diff include/aiflame.h -

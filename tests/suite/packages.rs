@@ -105,6 +105,8 @@ fn the_tarball_needs_only_an_old_c_library_and_builds_the_c_example() {
             .skip(1)
             .map(|rest| rest.split(['.', ' ']).next().unwrap().parse::<u32>().unwrap());
         assert!(minors.max().unwrap() <= 17, "{needs}");
+        let dynamic = stdout(&succeed(Command::new("readelf").arg("--dynamic").arg(prefix.join(file))));
+        assert!(!dynamic.contains("PATH)"), "it would look for libraries where it was built: {dynamic}");
     }
     assert_records(&sandbox, &prefix.join("bin/aiflame"));
 
