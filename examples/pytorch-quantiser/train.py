@@ -46,7 +46,7 @@ def main() -> None:
         batch = patterns[torch.randint(len(patterns), (BATCH,))] + 0.1 * torch.randn(BATCH, WIDTH, device=device)
         optimizer.zero_grad()
         loss = model(batch)
-        loss.backward()
+        torch.autograd.backward(loss)
         optimizer.step()
         if step % 10 == 0:
             print(f"step {step} on {device}: loss {loss.item():.4f}")

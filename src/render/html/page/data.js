@@ -32,8 +32,9 @@ function unpack({ packing, offset, length }, bytes) {
   const isDelta = packing === "delta";
   for (let index = 0, at = offset, previous = 0; index < length; index++) {
     // By multiplying, since shifts have only 32 bits.
-    let value = 0;
-    for (let scale = 1, byte = 128; byte >= 128; scale *= 128) {
+    let byte = bytes[at++];
+    let value = byte & 127;
+    for (let scale = 128; byte >= 128; scale *= 128) {
       byte = bytes[at++];
       value += (byte & 127) * scale;
     }

@@ -19,7 +19,7 @@ import { counted } from "./units.js";
 /** In pixels. One with `skipped` stands for so many callers. @typedef {{frame: Frame, x: number, width: number, skipped?: number}} Box */
 
 const ROW_PX = 20;
-const NARROWEST_PX = 2;
+const NARROWEST_PX = 3;
 const NARROWEST_NAMED_PX = 30;
 const CALLERS_SHOWN = 3;
 
@@ -82,11 +82,12 @@ export function flameCanvas(pick) {
   // The canvas is only as tall as what is in sight, since a stack can be deeper than any canvas.
   const { canvas, repaint } = paintedCanvas((pen, width, height, colour) => {
     if (!scene) return;
-    const { rows, slivers, callers } = layout?.width === width ? layout : arrange(scene, width);
+    const { rows, slivers, callers, height: whole } = layout?.width === width ? layout : arrange(scene, width);
     [pen.font, pen.textBaseline] = [`12px ${colour("sans")}`, "middle"];
+    const top = scroller.scrollTop;
     const [faint, faintInk, ink] = ["frame-faint", "muted", "ink"].map(colour);
-    for (let row = Math.floor(scroller.scrollTop / ROW_PX); row * ROW_PX < scroller.scrollTop + height; row++) {
-      const y = row * ROW_PX - scroller.scrollTop;
+    for (let row = Math.floor(top / ROW_PX); row * ROW_PX < top + height; row++) {
+      const y = row * ROW_PX - top;
       pen.fillStyle = faint;
       for (const [x, size] of slivers[row] ?? []) pen.fillRect(x, y, size - 0.5, ROW_PX - 1);
       for (const { frame, x, width: size, skipped } of rows[row] ?? []) {
@@ -106,16 +107,17 @@ export function flameCanvas(pick) {
         else writeIn(pen, x, y, size, frameTitle(frame), size > 140 ? scene.figure(frame) : "");
       }
     }
-    scroller.classList.toggle("goes-on", scroller.scrollTop + height + 1 < scroller.scrollHeight);
+    // Many systems hide the scroll bar, so a graph that goes on fades out.
+    if (top + height + 1 < whole) {
+      const fade = pen.createLinearGradient(0, height - 30, 0, height);
+      ["00", "e0"].forEach((opacity, stop) => fade.addColorStop(stop, colour("surface") + opacity));
+      pen.fillStyle = fade;
+      pen.fillRect(0, height - 30, width, 30);
+    }
     const focused = scroller.matches(":focus-visible") && rows[cursor.row]?.[cursor.index];
     [pen.lineWidth, pen.strokeStyle] = [2, colour("text")];
     if (focused)
-      pen.strokeRect(
-        focused.x + 1,
-        cursor.row * ROW_PX - scroller.scrollTop + 1,
-        Math.max(1, focused.width - 3),
-        ROW_PX - 3,
-      );
+      pen.strokeRect(focused.x + 1, cursor.row * ROW_PX - top + 1, Math.max(1, focused.width - 3), ROW_PX - 3);
   });
   const label = "Flame graph. Arrow keys move, Enter zooms, Backspace zooms out, Escape shows all.";
   const scroller = el(

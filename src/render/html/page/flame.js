@@ -69,12 +69,13 @@ export function flameGraph({ data, keys, weights, isOfStalls, painter, controls,
     matches = found?.matches ?? null;
     fill(matched, found && (found.weight > 0 ? graph?.look.matched(pattern, found.weight) : "No match"));
   });
+  // Before painting, since what this shows may take room from the graph.
+  watch([...graphKeys, "zoom"], () => onZoom?.(graph?.frames ?? null, graph?.frames.find(chosen("zoom"))));
   watch([...graphKeys, "search", "zoom"], () => {
     const zoomed = graph?.frames.find(chosen("zoom"));
     if (graph && zoomed) show({ ...graph.look, frames: graph.frames, zoomed, matches });
     reset.hidden = !zoomed?.parent;
   });
-  watch([...graphKeys, "zoom"], () => onZoom?.(graph?.frames ?? null, graph?.frames.find(chosen("zoom"))));
 
   const switches = [
     checkbox("My code only", "frames", isMineOnly, (isOn) => ({ frames: isOn ? "user" : "all" })),

@@ -36,6 +36,8 @@ export class Frames {
     for (let node = 0; node < tree.root; node++) {
       this.shown[node] = this.isLabelShown[tree.label[node]] ? node : this.shown[tree.parent[node]];
     }
+    /** For each label, the last frame that was made of it. @type {(Frame | undefined)[]} */
+    this.latest = tree.labels.map(() => undefined);
     this.weights = this.gather(own);
     const nodes = this.isInverted ? [] : [tree.root];
     for (let node = 0; this.isInverted && node <= tree.root; node++) if (this.weights[node] > 0) nodes.push(node);
@@ -56,15 +58,15 @@ export class Frames {
   children(frame) {
     if (frame.children) return frame.children;
     const { tree, weights, shown } = this;
-    /** @type {Map<number, Frame>} */
-    const found = new Map();
+    /** @type {Frame[]} */
+    const found = [];
     const add = (/** @type {number} */ node, /** @type {number} */ weighed) => {
       const namesake = tree.namesake[tree.label[node]];
-      let child = found.get(namesake);
-      if (!child) {
+      let child = this.latest[namesake];
+      if (child?.parent !== frame) {
         const [label, depth] = [tree.labelOf(node), frame.depth + 1];
         child = { label, namesake, parent: frame, depth, total: 0, nodes: [], weighed: [], children: null };
-        found.set(namesake, child);
+        found.push((this.latest[namesake] = child));
       }
       child.total += weights[weighed];
       child.nodes.push(node);
@@ -84,7 +86,7 @@ export class Frames {
         }
       }
     }
-    frame.children = [...found.values()].sort((a, b) => b.total - a.total || a.namesake - b.namesake);
+    frame.children = found.sort((a, b) => b.total - a.total || a.namesake - b.namesake);
     return frame.children;
   }
 

@@ -132,7 +132,7 @@ function curveCard(report, { curves }, pools, pool) {
     );
   });
   watch(["pool", "time"], () => {
-    const picked = chosenTimesNs()?.map((ns) => quantity(ns, "ns"));
+    const picked = chosenTimesNs()?.map((ns) => (ns < Infinity ? quantity(ns, "ns") : "the end"));
     const hint = curve ? "Drag over a stretch of time to see who allocated in it." : "The curve needs a timeline.";
     fill(status, picked ? [el("b", "", picked.join(" to ")), button("Clear", () => choose({ time: null }))] : hint);
     curve?.repaint();
