@@ -73,7 +73,7 @@ for (let round = 0; round < ROUNDS; round++) {
       await time("search", { search: `layer_${round % 4}` });
       await time("choose steps", { step: `${round}..${round + 20}` });
       await time("invert", { inverted: "1" });
-      await time("zoom in, inverted", 3);
+      await time("zoom in, inverted", 1);
     }
     await tab.close();
   }
