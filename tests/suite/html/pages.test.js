@@ -256,7 +256,9 @@ checkOnSharedData("two ranks can be told apart, step by step", async () => {
 checkOnSharedData("an Ascend trace has its cores, its calls and the pipe that bounds a kernel", async () => {
   const input = shared("ascend/level2_rank0");
   const report = await open("report", input);
-  assert.ok(report.core_types && report.operator_types && report.api_calls && report.overlap);
+  assert.ok(
+    report.core_types && report.operator_types && report.api_calls && report.overlap && report.distributed.links,
+  );
   await tour(tab, [input], report);
 
   const kernel = report.kernels.find((/** @type {Json} */ row) => row.pipes?.length > 1);

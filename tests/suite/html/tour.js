@@ -47,7 +47,12 @@ export async function tour(tab, inputs, report) {
     ],
     [
       "Distributed",
-      { ranks: distributed?.ranks ?? null, collectives: distributed?.collectives ?? null, overlap: report.overlap },
+      {
+        ranks: distributed?.ranks ?? null,
+        collectives: distributed?.collectives ?? null,
+        links: distributed?.links,
+        overlap: report.overlap,
+      },
     ],
     ["Runtime", { api_calls: report.api_calls }],
   ];

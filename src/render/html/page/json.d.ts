@@ -74,6 +74,7 @@ interface Distributed {
   ranks: (RankTime & Figures<"late_calls" | "delay_ns"> & { host: string | null })[];
   steps: (RankTime & { step: number })[];
   collectives: (Exchanges & { name: string })[];
+  links: (Figures<"rank" | "bytes" | "transfer_ns" | "bytes_per_second"> & { name: string })[] | null;
   late_rank: Record<"rank" | "late_calls" | "matched_calls" | "delay_ns", number> | null;
 }
 

@@ -30,8 +30,16 @@ const RANK_PARTS = [
 ];
 /** @type {{key: keyof Exchanges, title: string, hint?: string}[]} */
 const EXCHANGE_COLUMNS = [
-  { key: "waiting_ns", title: "Waiting", hint: "In collectives, for other ranks to arrive" },
-  { key: "transfer_ns", title: "Transfer", hint: "In collectives, once all ranks had arrived" },
+  {
+    key: "waiting_ns",
+    title: "Waiting",
+    hint: "In collectives, for other ranks to arrive. On Ascend, HCCL’s own figure",
+  },
+  {
+    key: "transfer_ns",
+    title: "Transfer",
+    hint: "In collectives, once all ranks had arrived. On Ascend, HCCL’s own figure",
+  },
   { key: "calls", title: "Calls" },
   { key: "bytes", title: "Size" },
 ];
@@ -66,6 +74,21 @@ export function ranksPage(data) {
           { key: "collective_ns", title: "Time", adds: true },
           ...EXCHANGE_COLUMNS,
           { key: "unmatched_calls", title: "Unmatched", hint: "Found in no other rank" },
+        ],
+      }),
+    distributed.links &&
+      table({
+        id: "links",
+        title: "Links",
+        note: "What carried the data. SDMA includes HCCS, PCIE and SIO, so the rows do not add up.",
+        rows: distributed.links,
+        sort: "bytes",
+        columns: [
+          { key: "name", title: "Link" },
+          { key: "rank", title: "Rank", unit: "id" },
+          { key: "bytes", title: "Size" },
+          { key: "transfer_ns", title: "Time", hint: "Summed over transfers that ran side by side" },
+          { key: "bytes_per_second", title: "Per second", unit: "bytes", hint: "The rate of one transfer" },
         ],
       }),
     overlapTable(data.report),
