@@ -109,7 +109,9 @@ lint-python: $(call installed,python pytorch)
 	$(DEPS)/python/bin/mypy --strict scripts cbindings/packaging cbindings/python/aiflame \
 		benches/generation.py benches/python_cost.py benches/traces*.py examples/tinygrad-gpt2
 	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
-		benches/generation_worker.py examples/pytorch-training examples/pytorch-quantiser
+		benches/generation_worker.py examples/pytorch-training
+	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
+		examples/pytorch-quantiser
 
 target/launch_cost: benches/launch_cost.c benches/launches.h benches/rounds.h $(POCL)/.done $(CLIENTS)/.done
 	mkdir -p $(@D)
