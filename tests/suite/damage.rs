@@ -50,6 +50,17 @@ fn a_recording_of_format_1_with_a_command_list_and_an_estimate_opens_whole() {
 }
 
 #[test]
+fn a_recording_of_format_1_with_core_types_and_calls_opens_whole() {
+    let (sandbox, folded) = run_of_fixture("ascend");
+    assert_eq!(sandbox.report("run", "time", "folded"), folded);
+    let report = sandbox.json();
+    assert_eq!(report["quality"]["damaged_blocks"], 0);
+    assert_eq!(report["kernels"][0]["core_type"], "AI_CORE");
+    assert_contains(&report["memory"].to_string(), "npu:0");
+    sandbox.assert_calls("aclmdlRIExecuteAsync", 4);
+}
+
+#[test]
 fn a_recording_of_format_1_from_a_gpu_opens_whole() {
     let (sandbox, folded) = run_of_fixture("h200");
     assert_eq!(sandbox.report("run", "time", "folded"), folded);
