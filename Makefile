@@ -150,4 +150,4 @@ bench-stalls:
 bench-traces: build $(DEPS)/trace-tools/.done
 	$(PYTHON) benches/traces.py $(BUILD)/aiflame $(DEPS)/trace-tools/bin/python ../shared/data/kineto $(ARGS)
 
-include $(wildcard scripts/aarch64.mk scripts/report.mk)
+include scripts/aarch64.mk scripts/report.mk

@@ -15,7 +15,7 @@ pub const NO_CONTEXT: Status = 107_002;
 const EVENT_WITH_TIME: u32 = 8;
 const EVENT_COMPLETE: u32 = 1;
 const NOT_CAPTURING: u32 = 0;
-const LOCATION_DEVICE: u32 = 1;
+pub const LOCATION_DEVICE: u32 = 1;
 const MAX_NAME_BYTES: usize = 2048;
 
 /// Each gives `None` where CANN lacks it.

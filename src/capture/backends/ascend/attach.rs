@@ -11,7 +11,9 @@ use crate::capture::guest::shield::lock;
 use crate::capture::guest::{imports, log};
 
 pub const LIBRARY_NAME: &str = "libascendcl.so";
-const RUNTIME_PREFIXES: [&str; 5] = [LIBRARY_NAME, "libacl_", "libruntime.so", "libhccl.so", "libhcomm.so"];
+/// Every other needs it.
+const BASE_LIBRARY_NAME: &str = "libruntime.so";
+const RUNTIME_PREFIXES: [&str; 5] = [LIBRARY_NAME, "libacl_", BASE_LIBRARY_NAME, "libhccl.so", "libhcomm.so"];
 const PROFILER_PREFIXES: [&str; 2] = ["libmsprofiler.so", mspti::LIBRARY_NAME];
 const CAME_LATE: &str = "the program opened Ascend's libraries before aiflame was loaded, so its launches may go unseen. \
     Preload, link or import aiflame first";
@@ -42,23 +44,17 @@ impl Kind {
             () => (name.contains("opapi") || is_among(&["libaclnn"])).then_some(Self::Operators),
         }
     }
+}
 
-    fn hooks(self) -> Vec<&'static Hook> {
-        match self {
-            Self::Runtime => {
-                let work = [launch_hooks::HOOKS, copy_hooks::HOOKS, collective_hooks::HOOKS, model_hooks::HOOKS];
-                work.into_iter().chain([stream_hooks::HOOKS, memory::HOOKS]).flatten().collect()
-            }
-            Self::Operators => Vec::new(),
-            Self::Profiler => mspti::HOOKS.iter().collect(),
-        }
-    }
+fn runtime_hooks() -> impl Iterator<Item = &'static Hook> {
+    let work = [launch_hooks::HOOKS, copy_hooks::HOOKS, collective_hooks::HOOKS, model_hooks::HOOKS];
+    work.into_iter().chain([stream_hooks::HOOKS, memory::HOOKS]).flatten()
 }
 
 /// Only from the library's constructor.
 pub fn arm() {
     IS_ARMED.store(true, Ordering::Relaxed);
-    if LoadedModule::with_file_name_prefix(RUNTIME_PREFIXES[2]).is_none() {
+    if LoadedModule::with_file_name_prefix(BASE_LIBRARY_NAME).is_none() {
         return;
     }
     // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
@@ -99,16 +95,13 @@ pub fn complain_if_missed() {
 fn attach(library: &LoadedModule, kind: Kind) {
     // SAFETY: constructors are running, so the library has been relocated. It is held below if we keep any of it.
     let mut exports = unsafe { Exports::of(library) };
-    let has_news = match kind {
-        Kind::Runtime => api::learn(|name| exports.function_avma(name)),
-        Kind::Profiler => mspti::learn(|name| exports.function_avma(name)),
-        Kind::Operators => false,
+    let function_avma = |name: &str| exports.function_avma(name);
+    let wrapped = |hook: &Hook| Some((hook.name, hook.wrap(function_avma(hook.name)?)?));
+    let (has_news, replacements) = match kind {
+        Kind::Runtime => (api::learn(function_avma), runtime_hooks().filter_map(wrapped).collect()),
+        Kind::Profiler => (mspti::learn(function_avma), mspti::HOOKS.iter().filter_map(wrapped).collect()),
+        Kind::Operators => (false, aclnn::wrap_all(&exports)),
     };
-    let wrapped = |hook: &Hook| Some((hook.name, hook.wrap(exports.function_avma(hook.name)?)?));
-    let mut replacements: Vec<_> = kind.hooks().into_iter().filter_map(wrapped).collect();
-    if kind == Kind::Operators {
-        replacements = aclnn::wrap_all(&exports);
-    }
     // A name such as `libruntime.so` may be anybody's.
     if !has_news && replacements.is_empty() {
         return;

@@ -1,11 +1,9 @@
 //! Copies and fills.
 
-use super::api::{self, Handle, Pointer};
+use super::api::{self, Handle, LOCATION_DEVICE, Pointer};
 use super::submit::{Request, What, submit};
 use crate::capture::backends::hook::hooks;
 use crate::profile::Transfer;
-
-const LOCATION_DEVICE: u32 = 1;
 
 /// What a copy's arguments say of its direction.
 #[derive(Clone, Copy)]
