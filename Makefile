@@ -1,5 +1,5 @@
 .PHONY: build install dist dist-build header demo demo-sycl test test-runtimes test-build test-gpu
-.PHONY: lint lint-rust lint-header lint-python bench bench-python bench-pytorch bench-stalls bench-traces
+.PHONY: lint lint-rust lint-header lint-python
 .DELETE_ON_ERROR:
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -94,7 +94,7 @@ test-build:
 test-gpu:
 	$(PYTHON) tests/gpu/check.py $(BUILD) $(ARGS)
 
-lint: lint-rust lint-header lint-python target/launch_cost target/armed_cost target/python_cost.so
+lint: lint-rust lint-header lint-python
 
 lint-rust:
 	cargo fmt --all --check
@@ -107,47 +107,10 @@ lint-python: $(call installed,python pytorch)
 	$(DEPS)/python/bin/ruff check
 	$(DEPS)/python/bin/ruff format --check
 	$(DEPS)/python/bin/mypy --strict scripts cbindings/packaging cbindings/python/aiflame \
-		benches/generation.py benches/python_cost.py benches/traces*.py examples/tinygrad-gpt2
+		$(filter-out benches/generation_worker.py,$(wildcard benches/*.py)) examples/tinygrad-gpt2
 	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
 		benches/generation_worker.py examples/pytorch-training
 	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
 		examples/pytorch-quantiser
 
-target/launch_cost: benches/launch_cost.c benches/launches.h benches/rounds.h $(POCL)/.done $(CLIENTS)/.done
-	mkdir -p $(@D)
-	$(CC) $(CFLAGS) -I$(CLIENTS)/include $< -o $@ $(CLIENTS)/lib/libunwind.so -Wl,-rpath,$(CLIENTS)/lib -ldl -lm
-
-target/python_cost.so: benches/python_cost.c benches/launches.h benches/rounds.h $(POCL)/.done $(CLIENTS)/.done
-	mkdir -p $(@D)
-	$(CC) $(CFLAGS) -shared -fPIC -I$(CLIENTS)/include $< -o $@ $(CLIENTS)/lib/libunwind.so -Wl,-rpath,$(CLIENTS)/lib -ldl -lm
-
-target/armed_cost: benches/armed_cost.c benches/rounds.h $(POCL)/.done
-	mkdir -p $(@D)
-	$(CC) $(CFLAGS) $< -o $@ $(POCL)/lib/libOpenCL.so -Wl,-rpath,$(POCL)/lib -lm
-
-bench: build target/launch_cost target/armed_cost $(DEPS)/python/.done
-	rm -rf target/bench-run
-	$(BUILD)/aiflame record -o target/bench-run --log quiet --start manual -- target/launch_cost asleep
-	OCL_ICD_VENDORS=$(POCL)/etc/OpenCL/vendors POCL_CACHE_DIR=$(DEPS)/kernel-cache target/armed_cost
-	OCL_ICD_VENDORS=$(DEPS)/python/lib/libintelocl.so target/armed_cost
-	$(BUILD)/aiflame record -o target/bench-run --log quiet -- target/launch_cost
-	@$(BUILD)/aiflame report target/bench-run --view launches --format json | $(PYTHON) -c \
-		'import json, sys; r = json.load(sys.stdin); q = r["quality"]; \
-		print("recorded:", r["view"]["total"], "untimed:", q["untimed_launches"], "dropped:", q["dropped_records"])'
-	@echo "distinct stacks:" $$($(BUILD)/aiflame report target/bench-run --view launches --format folded | wc -l)
-
-bench-python: build target/python_cost.so $(CPYTHONS)
-	for python in $(CPYTHONS:.done=bin/python3); do rm -rf target/bench-run; \
-		$(BUILD)/aiflame record -o target/bench-run --log quiet -- $$python benches/python_cost.py target/python_cost.so || exit; done
-
-bench-pytorch: build $(DEPS)/pytorch/.done $(DEPS)/models/.done
-	HF_HUB_CACHE=$(DEPS)/models HF_HUB_OFFLINE=1 \
-		$(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/python/bin/py-spy $(ARGS)
-
-bench-stalls:
-	cargo bench --locked --bench stall_decoding
-
-bench-traces: build $(DEPS)/trace-tools/.done
-	$(PYTHON) benches/traces.py $(BUILD)/aiflame $(DEPS)/trace-tools/bin/python ../shared/data/kineto $(ARGS)
-
-include scripts/aarch64.mk scripts/report.mk
+include scripts/aarch64.mk scripts/report.mk scripts/bench.mk

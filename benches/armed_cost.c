@@ -14,12 +14,14 @@ static double wall_ns_a_launch(cl_command_queue queue, cl_kernel kernel) {
     return (seconds(CLOCK_MONOTONIC) - start) * 1e9 / LAUNCHES;
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    (void)count;
+    read_rounds(arguments, 30);
     open_device();
     cl_kernel kernel = empty_kernel();
     cl_command_queue queues[VARIANTS] = {new_queue(0), new_queue(0), new_queue(CL_QUEUE_PROFILING_ENABLE)};
-    double plain[ROUNDS], control[ROUNDS], profiled[ROUNDS];
-    for (int round = -1; round < ROUNDS; round++) {
+    double plain[MAX_ROUNDS], control[MAX_ROUNDS], profiled[MAX_ROUNDS];
+    for (int round = -1; round < rounds; round++) {
         double ns[VARIANTS];
         for (int turn = 0; turn < VARIANTS; turn++) {
             int which = (round + 1 + turn) % VARIANTS;
@@ -30,7 +32,7 @@ int main(void) {
     }
     char name[256];
     CHECK(clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof name, name, NULL));
-    printf("Wall time of an empty kernel on %s: %d interleaved rounds, 95%% intervals\n", name, ROUNDS);
+    printf("Wall time of an empty kernel on %s: %d interleaved rounds, 95%% intervals\n", name, rounds);
     show("on a plain queue", plain);
     show("control: added by another plain queue", control);
     show("added by a queue with profiling on", profiled);

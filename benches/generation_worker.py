@@ -1,13 +1,11 @@
 """The workload of generation.py: for each line on stdin, distilgpt2 generates 64 tokens in PyTorch."""
 
 import argparse
-import json
-import os
-import sys
 import time
 from typing import Any
 
 import torch
+from serving import serve
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
 REPOSITORY, PROMPT, TOKENS = "distilbert/distilgpt2", "The capital of France is", 64
@@ -23,7 +21,6 @@ class Workload:
         assert len(text[0]) == len(self.prompt["input_ids"][0]) + TOKENS
 
     def take_turn(self, trace: str | None) -> dict[str, float]:
-        began = time.time()
         if trace is None:
             self.generate()
             generated = time.time()
@@ -32,7 +29,7 @@ class Workload:
                 self.generate()
                 generated = time.time()
             profile.export_chrome_trace(trace)
-        return {"began": began, "generated": generated, "ended": time.time()}
+        return {"generated": generated}
 
 
 def main() -> None:
@@ -41,10 +38,7 @@ def main() -> None:
     parser.add_argument("--trace", help="run under torch.profiler, and export each turn to this file")
     arguments = parser.parse_args()
     workload = Workload()
-    with open(arguments.answers, "w") as answers:
-        print(json.dumps({"pid": os.getpid()}), file=answers, flush=True)
-        for _ in sys.stdin:
-            print(json.dumps(workload.take_turn(arguments.trace)), file=answers, flush=True)
+    serve(arguments.answers, lambda: workload.take_turn(arguments.trace))
 
 
 if __name__ == "__main__":

@@ -1,37 +1,135 @@
 // What recording a launch costs, beside what libunwind takes to walk the same stack.
-// Run under `aiflame record`.
+// Usage: aiflame record -- launch_cost [--rounds N] [threads | asleep]
 #define LAPS 800
 // With the frames above and below the levels, this makes 64.
 #define STRIDE 7
 #include "launches.h"
 
+#include <pthread.h>
+
+enum { FRAMES = 64, THREADS = 2, MAX_ASLEEP_NS = 20 };
+static const double MAX_SHARE_OF_LIBUNWIND = 0.5, MAX_SLOWDOWN_ON_TWO = 1.2;
+
 // For a run with `--start manual`.
 static FRAME void compare_asleep(void) {
-    double control[ROUNDS], asleep[ROUNDS];
+    double control[MAX_ROUNDS], asleep[MAX_ROUNDS];
     const enum variant variants[] = {BARE, CONTROL, AIFLAME};
-    for (int round = -1; round < ROUNDS; round++) {
-        double thread_ns[VARIANTS];
+    for (int round = -1; round < rounds; round++) {
+        double ns[VARIANTS];
         for (int turn = 0; turn < 3; turn++) {
-            enum variant which = variants[(round + 1 + turn) % 3];
-            thread_ns[which] = measure(which, 0).thread_ns;
+            variant = variants[(round + 1 + turn) % 3];
+            ns[variant] = thread_ns_a_launch();
         }
         if (round >= 0)
-            control[round] = thread_ns[CONTROL] - thread_ns[BARE], asleep[round] = thread_ns[AIFLAME] - thread_ns[BARE];
+            control[round] = ns[CONTROL] - ns[BARE], asleep[round] = ns[AIFLAME] - ns[BARE];
     }
-    printf("CPU time added to a launch while asleep: %d interleaved rounds, 95%% intervals\n", ROUNDS);
-    show("control: the bare call against itself", control);
+    printf("CPU time added to a launch while asleep: %d interleaved rounds, 95%% intervals\n", rounds);
+    double bias = bias_of(show("control: the bare call against itself", control));
     struct interval hook = show("aiflame: the sleeping hook", asleep);
-    printf("At most 20 ns: %s\n\n",
-           hook.mean + hook.half_width <= 20 ? "met" : hook.mean - hook.half_width > 20 ? "missed" : "unresolved");
+    printf("At most %d ns: %s\n\n", MAX_ASLEEP_NS, verdict(hook, bias, MAX_ASLEEP_NS));
+}
+
+// The threads last, because a new one would have to learn the stacks again.
+static struct launcher {
+    bool has_turn;
+    double ns;
+} launchers[THREADS];
+static pthread_barrier_t turn_edge;
+
+static FRAME void *take_turns(void *argument) {
+    for (struct launcher *launcher = argument;;) {
+        pthread_barrier_wait(&turn_edge);
+        launcher->ns = launcher->has_turn ? thread_ns_a_launch() : 0;
+        pthread_barrier_wait(&turn_edge);
+    }
+    return NULL;
+}
+
+// CPU time for a launch, on the thread that made it and on the collector.
+struct cost {
+    double thread_ns, collector_ns;
+};
+
+static struct cost launch_on(int threads, int first) {
+    for (int i = 0; i < THREADS; i++)
+        launchers[(first + i) % THREADS].has_turn = i < threads;
+    double others_start = other_threads_seconds();
+    pthread_barrier_wait(&turn_edge);
+    pthread_barrier_wait(&turn_edge);
+    await_collector();
+    double others_ns = (other_threads_seconds() - others_start) * 1e9 / LAUNCHES;
+    double launchers_ns = launchers[0].ns + launchers[1].ns;
+    return (struct cost){launchers_ns / threads, (others_ns - launchers_ns) / threads};
+}
+
+static void compare_threads(void) {
+    pthread_barrier_init(&turn_edge, NULL, THREADS + 1);
+    for (int i = 0; i < THREADS; i++)
+        if (pthread_create(&(pthread_t){0}, NULL, take_turns, &launchers[i]))
+            fputs("cannot start a thread\n", stderr), exit(1);
+    variant = LIBUNWIND;
+    launch_on(1, 0);
+    levels += FRAMES - frames_seen;
+
+    // By the number of threads, less one.
+    static double added[THREADS][VARIANTS][MAX_ROUNDS], collector[THREADS][MAX_ROUNDS];
+    for (int round = -1; round < rounds; round++) {
+        struct cost costs[THREADS][VARIANTS];
+        for (int turn = 0; turn < VARIANTS * THREADS; turn++) {
+            int more = (round + 1 + turn) % THREADS;
+            variant = (round + 1 + turn / THREADS) % VARIANTS;
+            costs[more][variant] = launch_on(1 + more, (round + 1) / 2);
+        }
+        for (int more = 0; more < THREADS && round >= 0; more++) {
+            collector[more][round] = 0;
+            for (int which = 0; which < VARIANTS; which++) {
+                added[more][which][round] = costs[more][which].thread_ns - costs[more][BARE].thread_ns;
+                collector[more][round] += costs[more][which].collector_ns;
+            }
+        }
+    }
+
+    printf("Thread CPU time added to a launch: %d native frames, %d stacks in turn, %d interleaved rounds, 95%% intervals\n",
+           frames_seen, STACKS, rounds);
+    double bias_ns = 0;
+    for (int more = 0; more < THREADS; more++) {
+        puts(more ? "On two threads at once" : "On one thread");
+        bias_ns += bias_of(show("  control: the bare call against itself", added[more][CONTROL]));
+        show("  libunwind: unw_backtrace alone", added[more][LIBUNWIND]);
+        show("  aiflame: on the launching thread", added[more][AIFLAME]);
+        show("  aiflame: on the collector thread", collector[more]);
+    }
+    struct interval machine = show_ratio("control: libunwind on two threads, against one", added[1][LIBUNWIND], added[0][LIBUNWIND]);
+    struct interval ours = show_ratio("aiflame on two threads, against one", added[1][AIFLAME], added[0][AIFLAME]);
+    double bias = bias_ns / interval_of(added[0][AIFLAME]).mean;
+    const char *outcome = verdict(ours, bias, MAX_SLOWDOWN_ON_TWO);
+    // Two processors that share a core slow any code.
+    if (!strcmp(outcome, "missed") && strcmp(verdict(ours, bias, MAX_SLOWDOWN_ON_TWO * machine.mean), "missed"))
+        outcome = "unresolved, as the machine's own slowdown may explain the excess";
+    printf("Within %gx of one thread: %s\n\n", MAX_SLOWDOWN_ON_TWO, outcome);
 }
 
 int main(int count, char **arguments) {
+    (void)count;
+    const char *mode = *read_rounds(arguments, 40);
     join_layer();
-    if (count > 1 && !strcmp(arguments[1], "asleep"))
-        return compare_asleep(), 0;
     order_stacks(false);
-    compare("in turn");
-    order_stacks(true);
-    compare("in random order");
-    printf("launches made through aiflame: %d\n", 2 * (ROUNDS + 1) * LAUNCHES);
+    int turns_a_round = 0;
+    if (!mode) {
+        compare("in turn", MAX_SHARE_OF_LIBUNWIND);
+        // No target is set for this order, so it is held against libunwind itself.
+        order_stacks(true);
+        compare("in random order", 1);
+        turns_a_round = 2;
+    } else if (!strcmp(mode, "threads")) {
+        compare_threads();
+        turns_a_round = 1 + THREADS;
+    } else if (!strcmp(mode, "asleep")) {
+        compare_asleep();
+        return 0;
+    } else {
+        fputs("usage: launch_cost [--rounds N] [threads | asleep]\n", stderr);
+        return 2;
+    }
+    printf("launches made through aiflame: %ld\n", (long)turns_a_round * (rounds + 1) * LAUNCHES);
 }

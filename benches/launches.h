@@ -1,73 +1,16 @@
 // Launches from many native stacks, and their cost under aiflame beside libunwind's.
 //
-// This stands in for the OpenCL loader: it initialises the preloaded library as a layer over a
-// driver whose calls do nothing, so that all the time beyond the bare call is aiflame's.
-//
-// First define LAPS, how often a round goes through all the stacks, and STRIDE.
+// First define LAPS, how often a turn goes through all the stacks, and STRIDE.
 #pragma once
-#define _GNU_SOURCE
-#define CL_TARGET_OPENCL_VERSION 300
-#define UNW_LOCAL_ONLY
-#include <CL/cl_icd.h>
-#include <dlfcn.h>
-#include <libunwind.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
+#include "null_driver.h"
 #include "rounds.h"
 
-#define FRAME __attribute__((noipa, optimize("no-optimize-sibling-calls")))
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
+#include <stdbool.h>
+#include <unistd.h>
 
 enum { CHOICES = 8, STACKS = 1 << CHOICES, LAUNCHES = LAPS * STACKS, MAX_LEVELS = 63, MAX_FRAMES = 256 };
-
-static cl_int enqueue(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions, const size_t *offset, const size_t *global,
-                      const size_t *local, cl_uint waits, const cl_event *wait_list, cl_event *event) {
-    (void)queue, (void)kernel, (void)dimensions, (void)offset, (void)global, (void)local, (void)waits, (void)wait_list;
-    if (event)
-        *event = (cl_event)8;
-    return CL_SUCCESS;
-}
-
-static cl_int release(void *object) {
-    (void)object;
-    return CL_SUCCESS;
-}
-
-// Every event is complete and took a microsecond, every name is "null", and all else is zero.
-static cl_int query(void *object, cl_uint name, size_t size, void *value, size_t *size_out) {
-    (void)object;
-    cl_ulong reply = name == CL_PROFILING_COMMAND_END ? 2000 : name == CL_PROFILING_COMMAND_START ? 1000 : 0;
-    if (name == CL_KERNEL_FUNCTION_NAME || name == CL_DEVICE_NAME)
-        memcpy(&reply, "null", 4);
-    if (value)
-        memcpy(value, &reply, size < sizeof reply ? size : sizeof reply);
-    if (size_out)
-        *size_out = sizeof reply;
-    return CL_SUCCESS;
-}
-
-static cl_icd_dispatch driver;
-static const cl_icd_dispatch *layer;
-
-static void join_layer(void) {
-    driver.clEnqueueNDRangeKernel = enqueue;
-    driver.clReleaseEvent = (void *)release;
-    driver.clGetDeviceInfo = (void *)query;
-    driver.clGetCommandQueueInfo = (void *)query;
-    driver.clGetKernelInfo = (void *)query;
-    driver.clGetEventInfo = (void *)query;
-    driver.clGetEventProfilingInfo = (void *)query;
-    cl_int (*get_info)(cl_uint, size_t, void *, size_t *) = dlsym(RTLD_DEFAULT, "clGetLayerInfo");
-    cl_int (*init)(cl_uint, const cl_icd_dispatch *, cl_uint *, const cl_icd_dispatch **) = dlsym(RTLD_DEFAULT, "clInitLayer");
-    cl_uint version, entries;
-    if (!init || get_info(0x4240, sizeof version, &version, NULL) || init(sizeof driver / sizeof(void *), &driver, &entries, &layer)) {
-        fprintf(stderr, "run this benchmark under `aiflame record`\n");
-        exit(1);
-    }
-}
 
 enum variant { BARE, CONTROL, LIBUNWIND, AIFLAME, VARIANTS };
 static enum variant variant;
@@ -76,10 +19,13 @@ static unsigned char paths[LAUNCHES];
 
 static FRAME void launch(void) {
     void *addresses[MAX_FRAMES];
-    if (variant == LIBUNWIND)
-        frames_seen = unw_backtrace(addresses, MAX_FRAMES);
-    const cl_icd_dispatch *api = variant == AIFLAME ? layer : &driver;
-    api->clEnqueueNDRangeKernel((cl_command_queue)16, (cl_kernel)32, 1, NULL, (size_t[]){1}, NULL, 0, NULL, NULL);
+    if (variant == LIBUNWIND) {
+        int frames = unw_backtrace(addresses, MAX_FRAMES);
+        // A store on every launch would make two threads fight over the cache line.
+        if (frames != frames_seen)
+            frames_seen = frames;
+    }
+    LAUNCH_THROUGH(variant == AIFLAME ? layer : &driver, 1000);
 }
 
 // Eight choices between two functions, STRIDE frames apart, make 256 stacks. All have one stack
@@ -105,52 +51,54 @@ static void order_stacks(bool is_shuffled) {
         paths[i] = (is_shuffled ? rand() : i) % STACKS;
 }
 
-// CPU time a launch, of this thread and of the whole process.
-struct cost {
-    double thread_ns, process_ns;
-};
-
-static FRAME struct cost measure(enum variant which, int pause_us) {
-    variant = which;
-    double thread = seconds(CLOCK_THREAD_CPUTIME_ID), process = seconds(CLOCK_PROCESS_CPUTIME_ID);
+// The calling thread's CPU time for a launch of the present variant.
+static FRAME double thread_ns_a_launch(void) {
+    double start = seconds(CLOCK_THREAD_CPUTIME_ID);
     for (int i = 0; i < LAUNCHES; i++)
         left(levels, paths[i]);
-    thread = seconds(CLOCK_THREAD_CPUTIME_ID) - thread;
-    usleep(pause_us);
-    process = seconds(CLOCK_PROCESS_CPUTIME_ID) - process;
-    return (struct cost){thread * 1e9 / LAUNCHES, process * 1e9 / LAUNCHES};
+    return (seconds(CLOCK_THREAD_CPUTIME_ID) - start) * 1e9 / LAUNCHES;
 }
 
-static FRAME void compare(const char *order) {
-    double control[ROUNDS], libunwind[ROUNDS], on_thread[ROUNDS], collector[ROUNDS], whole[ROUNDS], margin[ROUNDS];
+// Longer than the collector's pause, so that it does not take aiflame's launches during another variant's turn.
+static void await_collector(void) {
+    if (variant == AIFLAME)
+        usleep(70000);
+}
+
+static inline double other_threads_seconds(void) {
+    return seconds(CLOCK_PROCESS_CPUTIME_ID) - seconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
+// Judges aiflame's cost against `max_share` of libunwind's.
+static FRAME void compare(const char *order, double max_share) {
+    double control[MAX_ROUNDS], libunwind[MAX_ROUNDS], on_thread[MAX_ROUNDS], collector[MAX_ROUNDS], whole[MAX_ROUNDS];
     // Round -1 warms up. Each round starts with another variant.
-    for (int round = -1; round < ROUNDS; round++) {
-        struct cost costs[VARIANTS];
+    for (int round = -1; round < rounds; round++) {
+        double ns[VARIANTS], others_start = other_threads_seconds();
         for (int turn = 0; turn < VARIANTS; turn++) {
-            enum variant which = (round + 1 + turn) % VARIANTS;
-            // Long enough for the collector to finish with these launches and write them.
-            costs[which] = measure(which, which == AIFLAME ? 500000 : 0);
+            variant = (round + 1 + turn) % VARIANTS;
+            ns[variant] = thread_ns_a_launch();
+            await_collector();
         }
         if (round < 0)
             continue;
-        double bare = costs[BARE].thread_ns;
-        control[round] = costs[CONTROL].thread_ns - bare;
-        libunwind[round] = costs[LIBUNWIND].thread_ns - bare;
-        on_thread[round] = costs[AIFLAME].thread_ns - bare;
-        whole[round] = costs[AIFLAME].process_ns - bare;
-        collector[round] = whole[round] - on_thread[round];
-        margin[round] = libunwind[round] - whole[round];
+        control[round] = ns[CONTROL] - ns[BARE];
+        libunwind[round] = ns[LIBUNWIND] - ns[BARE];
+        on_thread[round] = ns[AIFLAME] - ns[BARE];
+        // The collector writes on its own clock, so all its time counts, in whichever turn it falls.
+        collector[round] = (other_threads_seconds() - others_start) * 1e9 / LAUNCHES;
+        whole[round] = on_thread[round] + collector[round];
     }
 
     printf("CPU time added to a launch: %d native frames, %d stacks %s, %d interleaved rounds, 95%% intervals\n",
-           frames_seen, STACKS, order, ROUNDS);
-    show("control: the bare call against itself", control);
-    double yardstick = show("libunwind: unw_backtrace alone", libunwind).mean;
-    double thread_share = show("aiflame: on the launching thread", on_thread).mean / yardstick;
+           frames_seen, STACKS, order, rounds);
+    double bias_ns = bias_of(show("control: the bare call against itself", control));
+    double bias = bias_ns / show("libunwind: unw_backtrace alone", libunwind).mean;
+    show("aiflame: on the launching thread", on_thread);
     show("aiflame: on the collector thread", collector);
-    double whole_share = show("aiflame: both", whole).mean / yardstick;
-    struct interval lead = show("libunwind less both", margin);
-    const char *verdict = lead.mean > lead.half_width ? "met" : lead.mean < -lead.half_width ? "missed" : "unresolved";
-    printf("aiflame costs %.2fx libunwind on the launching thread, %.2fx in all. Below libunwind: %s\n\n",
-           thread_share, whole_share, verdict);
+    show("aiflame: both", whole);
+    struct interval thread_share = show_ratio("the launching thread, as a share of libunwind", on_thread, libunwind);
+    struct interval whole_share = show_ratio("both, as a share of libunwind", whole, libunwind);
+    printf("At most %gx libunwind, on the launching thread: %s\n", max_share, verdict(thread_share, bias, max_share));
+    printf("At most %gx libunwind, with the collector: %s\n\n", max_share, verdict(whole_share, bias, max_share));
 }

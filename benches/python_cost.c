@@ -5,7 +5,8 @@
 
 // It stands where `compare` will, so that both see the same frames.
 static FRAME int count_frames(void) {
-    measure(LIBUNWIND, 0);
+    variant = LIBUNWIND;
+    thread_ns_a_launch();
     return frames_seen;
 }
 
@@ -22,7 +23,7 @@ FRAME void compare_at_depth(int frames) {
         levels += missing;
     else if (missing < 0)
         printf("This interpreter needs %d native frames, not %d. Both are measured on them all.\n", frames_seen, frames);
-    compare("in turn");
-    printf("launches made through aiflame: %d\n", (ROUNDS + 1) * LAUNCHES);
+    compare("in turn", 1);
+    printf("launches made through aiflame: %d\n", (rounds + 1) * LAUNCHES);
     fflush(stdout);
 }

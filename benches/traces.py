@@ -7,14 +7,13 @@ Python's start and imports. Memory is the peak resident set of the largest proce
 import argparse
 import gzip
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+from costs import Cost, median, run
 
 RIVAL, GENERATOR = Path(__file__).with_name("traces_rival.py"), Path(__file__).with_name("traces_generator.py")
 RIVALS = ["torch-tb-profiler", "HolisticTraceAnalysis"]
@@ -24,33 +23,6 @@ MIN_SPEEDUP, MAX_MEMORY_SHARE = 10, 1 / 3
 LARGE_BYTES, MAX_LARGE_SECONDS, MAX_LARGE_MB = 2 << 30, 30, 2000
 RANKS, MAX_GROWTH_FOR_A_RANK = [16, 64, 256], 1.25
 MAX_REFUSAL_SECONDS = 2
-
-
-@dataclass
-class Cost:
-    seconds: float
-    cpu_seconds: float
-    peak_mb: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:8.3f} s {self.cpu_seconds:8.3f} CPU s {self.peak_mb:7.0f} MB"
-
-
-def median(costs: Sequence[Cost]) -> Cost:
-    return Cost(*map(statistics.median, zip(*(vars(cost).values() for cost in costs), strict=True)))
-
-
-def run(command: Sequence[str | Path], status: int = 0) -> tuple[Cost, str]:
-    """Returns the last line that it printed, too. A child's peak starts from this process's, which so must stay small."""
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
-        assert child.stdout
-        output = child.stdout.read()
-        _, wait_status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(wait_status) != status:
-        sys.exit(f"{command} did not exit with {status}:\n{output}")
-    cost = Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
-    return cost, output.strip().rpartition("\n")[2]
 
 
 @dataclass

@@ -1,0 +1,90 @@
+# The benchmarks. Each prints its verdicts. ROUNDS=N sets the length of those of `bench-speed` and of `bench-asleep`,
+# and ARGS=--help lists the options of those in Python.
+SPEED_BENCHMARKS := $(addprefix bench-,launch threads tinygrad pyopencl empty startup long-run stacks)
+.PHONY: $(SPEED_BENCHMARKS) bench bench-speed bench-asleep bench-python bench-pytorch bench-stalls bench-traces lint-benches
+
+NULL_DRIVER_PROGRAMS := target/launch_cost target/python_cost.so target/scale_worker
+OPENCL_PROGRAMS := target/armed_cost target/empty_worker
+WITH_LIBUNWIND := -I$(CLIENTS)/include $(CLIENTS)/lib/libunwind.so -Wl,-rpath,$(CLIENTS)/lib -ldl -pthread
+
+$(NULL_DRIVER_PROGRAMS): benches/null_driver.h $(POCL)/.done
+target/launch_cost target/python_cost.so: benches/launches.h $(CLIENTS)/.done
+target/launch_cost: BENCH_FLAGS = $(WITH_LIBUNWIND)
+target/python_cost.so: BENCH_FLAGS = -shared -fPIC $(WITH_LIBUNWIND)
+target/scale_worker: BENCH_FLAGS = -ldl
+$(OPENCL_PROGRAMS): tests/programs/common.h $(POCL)/.done
+$(OPENCL_PROGRAMS): BENCH_FLAGS = $(POCL)/lib/libOpenCL.so -Wl,-rpath,$(POCL)/lib
+
+BENCH_PROGRAMS := $(NULL_DRIVER_PROGRAMS) $(OPENCL_PROGRAMS) target/startup_cost
+$(BENCH_PROGRAMS): benches/rounds.h
+$(filter-out %.so,$(BENCH_PROGRAMS)): target/%: benches/%.c
+target/python_cost.so: benches/python_cost.c
+$(BENCH_PROGRAMS):
+	mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(filter %.c,$^) -o $@ $(BENCH_FLAGS) -lm
+
+lint: lint-benches
+lint-benches: $(BENCH_PROGRAMS)
+
+BENCH_OPTIONS = $(if $(ROUNDS),--rounds $(ROUNDS))
+ON_POCL := OCL_ICD_VENDORS=$(POCL)/etc/OpenCL/vendors POCL_CACHE_DIR=$(DEPS)/kernel-cache
+WITH_MODELS := HF_HUB_CACHE=$(DEPS)/models HF_HUB_OFFLINE=1
+# For the loader, and for the newer C++ library that PoCL needs.
+PYTHON_ON_POCL := $(ON_POCL) LD_LIBRARY_PATH=$(POCL)/lib
+RECORD_BENCH := rm -rf target/bench-run && $(BUILD)/aiflame record -o target/bench-run --log quiet
+SHOW_RECORDED := $(PYTHON) benches/recorded.py $(BUILD)/aiflame target/bench-run
+
+# One at a time, whatever --jobs says.
+bench:
+	$(MAKE) --jobs=1 bench-asleep bench-launch
+
+bench-speed:
+	$(MAKE) --jobs=1 $(SPEED_BENCHMARKS)
+
+bench-asleep: build target/launch_cost target/armed_cost $(call installed,python)
+	$(RECORD_BENCH) --start manual -- target/launch_cost $(BENCH_OPTIONS) asleep
+	$(ON_POCL) target/armed_cost $(BENCH_OPTIONS)
+	OCL_ICD_VENDORS=$(DEPS)/python/lib/libintelocl.so target/armed_cost $(BENCH_OPTIONS)
+
+bench-launch: build target/launch_cost
+	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS)
+	@$(SHOW_RECORDED)
+	@echo "distinct stacks:" $$($(BUILD)/aiflame report target/bench-run --view launches --format folded | wc -l)
+
+bench-threads: build target/launch_cost
+	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS) threads
+	@$(SHOW_RECORDED)
+
+bench-tinygrad: build $(call installed,python pocl models)
+	$(PYTHON_ON_POCL) $(WITH_MODELS) \
+		$(PYTHON) benches/overhead.py tinygrad $(BUILD)/aiflame $(DEPS)/python/bin/python $(BENCH_OPTIONS) $(ARGS)
+
+bench-pyopencl: build $(call installed,python pocl)
+	$(PYTHON_ON_POCL) $(PYTHON) benches/overhead.py pyopencl $(BUILD)/aiflame $(DEPS)/python/bin/python $(BENCH_OPTIONS) $(ARGS)
+
+bench-empty: build target/empty_worker
+	$(ON_POCL) $(PYTHON) benches/overhead.py empty $(BUILD)/aiflame target/empty_worker $(BENCH_OPTIONS) $(ARGS)
+
+STARTUP_COST = LD_PRELOAD=$(abspath $(BUILD))/libaiflame.so target/startup_cost $(BENCH_OPTIONS)
+bench-startup: build target/startup_cost $(call installed,python)
+	$(STARTUP_COST) /bin/true
+	$(STARTUP_COST) $(DEPS)/python/bin/python -c pass
+
+bench-long-run: build target/scale_worker
+	$(PYTHON) benches/scale.py launches $(BUILD)/aiflame target/scale_worker $(BENCH_OPTIONS) $(ARGS)
+
+bench-stacks: build target/scale_worker
+	$(PYTHON) benches/scale.py stacks $(BUILD)/aiflame target/scale_worker $(BENCH_OPTIONS) $(ARGS)
+
+bench-python: build target/python_cost.so $(CPYTHONS)
+	for python in $(CPYTHONS:.done=bin/python3); do \
+		$(RECORD_BENCH) -- $$python benches/python_cost.py target/python_cost.so || exit; done
+
+bench-pytorch: build $(call installed,pytorch models)
+	$(WITH_MODELS) $(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/python/bin/py-spy $(ARGS)
+
+bench-stalls:
+	cargo bench --locked --bench stall_decoding
+
+bench-traces: build $(DEPS)/trace-tools/.done
+	$(PYTHON) benches/traces.py $(BUILD)/aiflame $(DEPS)/trace-tools/bin/python ../shared/data/kineto $(ARGS)
