@@ -7,9 +7,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::{PoisonError, RwLock};
 
 use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::memo::Memo;
 use crate::capture::guest::fork::{self, PerProcess};
 use crate::capture::recorder::{Call, Recorder};
 use crate::recording::records::{
@@ -21,7 +22,7 @@ pub const UNRECORDED: u64 = 0;
 /// A ticket's top bits say which recording counted the launch. Reports on an earlier one are ignored.
 const RECORDING_SHIFT: u32 = 48;
 
-static KERNELS: PerProcess<RwLock<FxHashMap<u64, (StreamId, WorkId)>>> = PerProcess::new();
+static KERNELS: PerProcess<Memo<u64, (StreamId, WorkId)>> = PerProcess::new();
 static SITES: PerProcess<RwLock<IndexSet<Site, FxBuildHasher>>> = PerProcess::new();
 
 #[derive(Hash)]
@@ -49,10 +50,7 @@ pub fn launched(launch: &Launch) -> u64 {
     let Some(call) = Call::begin("[launch]", false) else { return UNRECORDED };
     let mut hasher = Xxh3Default::new();
     launch.hash(&mut hasher);
-    let known = KERNELS.get().read().unwrap_or_else(PoisonError::into_inner).get(&hasher.finish()).copied();
-    let (stream, work) = known.unwrap_or_else(|| {
-        *KERNELS.get().write().unwrap_or_else(PoisonError::into_inner).entry(hasher.finish()).or_insert(define(launch))
-    });
+    let (stream, work) = KERNELS.get().get_or_find(hasher.finish(), || define(launch));
 
     let site = call.counted(stream, work);
     let known = SITES.get().read().unwrap_or_else(PoisonError::into_inner).get_index_of(&site);

@@ -2,11 +2,9 @@
 
 use std::sync::OnceLock;
 
+use super::foreign::{SUCCESS, Status};
+use crate::capture::guest::exports::Exports;
 use crate::capture::guest::shield::contained;
-
-/// What each function of these runtimes returns.
-pub type Status = u32;
-pub const SUCCESS: Status = 0;
 
 pub struct Hook {
     pub name: &'static str,
@@ -19,6 +17,11 @@ impl Hook {
     pub fn wrap(&self, function_avma: u64) -> Option<u64> {
         (*self.target.get_or_init(|| function_avma) == function_avma).then(self.entry_point)
     }
+
+    /// Its name and that address, if the library has the function.
+    pub fn replacement_in(&self, exports: &Exports) -> Option<(&'static str, u64)> {
+        Some((self.name, self.wrap(exports.function_avma(self.name)?)?))
+    }
 }
 
 /// Takes note of a call, if it has succeeded.
@@ -30,12 +33,12 @@ pub fn noting<T>(status: Status, note: impl FnOnce() -> T) -> Status {
     status
 }
 
-/// Defines a list of hooks. In each body, the two given names are the function that the hook stands in front of,
-/// and its name.
+/// Defines a list of hooks. In each body, the three given names are the function that the hook stands in front of, a
+/// call of that with the program's own arguments, and its name.
 macro_rules! hooks {
-    ($list:ident, |$next:ident, $api:ident| $(fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $body:block)*) => {
+    ($list:ident, |$next:ident, $forward:ident, $api:ident| $(fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $body:block)*) => {
         pub static $list: &[$crate::capture::backends::hook::Hook] = &[$({
-            use $crate::capture::backends::hook::Status;
+            use $crate::capture::backends::foreign::Status;
 
             static TARGET: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
 
@@ -45,8 +48,8 @@ macro_rules! hooks {
                 let $next = |$($argument: $kind),*| unsafe {
                     std::mem::transmute::<u64, unsafe extern "C-unwind" fn($($kind),*) -> Status>(*TARGET.wait())($($argument),*)
                 };
-                #[allow(unused_variables, reason = "not every body needs it")]
-                let $api = stringify!($name);
+                #[allow(unused_variables, reason = "not every body needs them")]
+                let ($forward, $api) = (|| $next($($argument),*), stringify!($name));
                 $body
             }
 

@@ -1,23 +1,53 @@
 //! One folder a runtime. Each turns its runtime's calls into reports to the recorder.
+//!
+//! A job has the same file name wherever a backend has that job:
+//!
+//! | File | Job |
+//! |---|---|
+//! | `attach` | Gets us between the program and the runtime, or says why it could not |
+//! | `api` | The runtime's types, and the functions that we call |
+//! | `*_hooks` | The calls that we stand in for |
+//! | `submit` | The way of a call that gives a device work |
+//! | `devices`, `clock` | Devices, and their times on the host's clock |
+//! | `kernels` | From a handle to a kernel's name and code |
+//! | `events` | Times from events on a queue |
+//! | `tracer`, `buffers`, `activity` | Times from the vendor's tracing library: our subscription, its memory, its records |
+//!
+//! Queues, streams, lists, graphs and models go by their vendor's word.
 
 pub mod ascend;
 pub mod cpu;
 pub mod cuda;
 pub mod described;
+mod foreign;
 mod handle_map;
 mod hook;
 pub mod level_zero;
+mod memo;
 pub mod nvtx;
 pub mod opencl;
+mod stand_in;
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::guest::fork::PerProcess;
-use super::recorder::Recorder;
+use super::guest::loader;
+use super::recorder::{Recorder, window};
 use crate::profile::Transfer;
 use crate::recording::records::{Work, WorkId};
 
 fn transfer_work(kind: Transfer) -> WorkId {
     static TRANSFERS: PerProcess<[OnceLock<WorkId>; 16]> = PerProcess::new();
     *TRANSFERS.get()[kind as usize].get_or_init(|| Recorder::get().define(Work::Transfer(kind)))
+}
+
+/// For a runtime to load us by. `None` if we are a part of the program itself.
+fn own_library_path() -> Option<PathBuf> {
+    loader::own_module().filter(|module| !module.is_program()).map(|library| library.path())
+}
+
+/// For when a device is first used, so that `aiflame start` can reach a server before its first request.
+fn listen_for_start() {
+    _ = !window::is_open_or_due() && window::admits_call();
 }

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use rustc_hash::FxHashSet;
 
+use super::foreign;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, has_failed, lock};
 use crate::capture::recorder::ranges;
@@ -52,7 +53,7 @@ type Described = *const Attributes;
 impl Message for Narrow {
     unsafe fn text<'a>(self) -> Cow<'a, [u8]> {
         // SAFETY: passed on to the caller.
-        if self.is_null() { &[][..] } else { unsafe { CStr::from_ptr(self) }.to_bytes() }.into()
+        unsafe { foreign::text(self) }.unwrap_or_default().into()
     }
 }
 

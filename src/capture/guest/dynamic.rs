@@ -108,28 +108,37 @@ fn word(table: &[u8], index: usize) -> Option<usize> {
     Some(u32::from_ne_bytes(*table.as_chunks().0.get(index)?) as usize)
 }
 
-/// False if the system forbids it.
+/// Takes the address and the new value of each word. Those that follow each other on a page cost one pair of system
+/// calls. False if the system forbids any.
 ///
 /// # Safety
-/// The address must be that of an aligned word in one of the module's [`Tables`].
-pub(super) unsafe fn overwrite(module: &LoadedModule, word_avma: u64, value: u64) -> bool {
+/// Each address must be that of an aligned word in one of the module's [`Tables`].
+pub(super) unsafe fn overwrite(module: &LoadedModule, words: impl Iterator<Item = (u64, u64)>) -> bool {
     let page_bytes = memory::page_bytes();
     let page_of = |avma: u64| avma & !(page_bytes as u64 - 1);
-    let mut sealed = module.segments_avma(libc::PT_GNU_RELRO).map(|avma| page_of(avma.start)..page_of(avma.end));
-    let is_sealed = sealed.any(|pages| pages.contains(&word_avma));
-    let mut access = if is_sealed { libc::PROT_READ } else { module.access_at(word_avma) };
-    if access & libc::PROT_EXEC != 0 {
-        // SAFETY: the caller has the module's tables, so it is loaded.
-        access |= unsafe { module.segment_bytes(elf::PT_GNU_PROPERTY.0) }.next().map_or(0, code_guard);
+    let (mut words, mut is_allowed) = (words.peekable(), true);
+    while let Some(&(first_avma, _)) = words.peek() {
+        let mut sealed = module.segments_avma(libc::PT_GNU_RELRO).map(|avma| page_of(avma.start)..page_of(avma.end));
+        let is_sealed = sealed.any(|pages| pages.contains(&first_avma));
+        let mut access = if is_sealed { libc::PROT_READ } else { module.access_at(first_avma) };
+        if access & libc::PROT_EXEC != 0 {
+            // SAFETY: the caller has the module's tables, so it is loaded.
+            access |= unsafe { module.segment_bytes(elf::PT_GNU_PROPERTY.0) }.next().map_or(0, code_guard);
+        }
+        // SAFETY: the page is the module's, and gets back the protection that the loader gave it.
+        let protect = |access| unsafe { libc::mprotect(page_of(first_avma) as *mut _, page_bytes, access) } == 0;
+        let was_writable = access & libc::PROT_WRITE != 0;
+        let is_writable = was_writable || protect(access | libc::PROT_WRITE);
+        while let Some((avma, value)) = words.next_if(|&(avma, _)| page_of(avma) == page_of(first_avma)) {
+            if is_writable {
+                // SAFETY: the word is aligned and writable. Other threads read the old value or the new.
+                unsafe { AtomicU64::from_ptr(avma as *mut u64) }.store(value, Ordering::Release);
+            }
+        }
+        if is_writable && !was_writable {
+            protect(access);
+        }
+        is_allowed &= is_writable;
     }
-    let is_writable = access & libc::PROT_WRITE != 0;
-    // SAFETY: the page is the module's, and gets back the protection that the loader gave it.
-    let protect = |access| unsafe { libc::mprotect(page_of(word_avma) as *mut _, page_bytes, access) } == 0;
-    if !is_writable && !protect(access | libc::PROT_WRITE) {
-        return false;
-    }
-    // SAFETY: the word is aligned and writable. Other threads read the old value or the new.
-    unsafe { AtomicU64::from_ptr(word_avma as *mut u64) }.store(value, Ordering::Release);
-    _ = is_writable || protect(access);
-    true
+    is_allowed
 }

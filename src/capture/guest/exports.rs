@@ -2,6 +2,7 @@
 //! Whoever looks one up from then on gets ours, whether by linking, `dlsym` or `RTLD_NEXT`. Unlike
 //! exporting the functions ourselves, this does not make the library look present where it is absent.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 
 use object::NativeEndian;
@@ -21,8 +22,6 @@ pub struct Exports<'a> {
     library: &'a LoadedModule,
     /// From the name of each symbol to the address of its value.
     symbols: FxHashMap<&'a [u8], u64>,
-    /// From the library's function to ours.
-    replaced_avmas: FxHashMap<u64, u64>,
 }
 
 impl<'a> Exports<'a> {
@@ -34,7 +33,7 @@ impl<'a> Exports<'a> {
         let symbols = tables.iter().flat_map(Tables::exports).filter_map(|(name, symbol)| {
             Some((CStr::from_bytes_until_nul(name).ok()?.to_bytes(), (&raw const symbol.st_value).addr() as u64))
         });
-        Self { library, symbols: symbols.collect(), replaced_avmas: FxHashMap::default() }
+        Self { library, symbols: symbols.collect() }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'a str> {
@@ -51,12 +50,25 @@ impl<'a> Exports<'a> {
         Some(self.library.bias.wrapping_add(svma))
     }
 
-    /// False if the library lacks the function, or the system forbids the change.
-    pub fn replace(&mut self, name: &str, ours_avma: u64) -> bool {
-        let Some((value_avma, its_avma)) = self.value_avma(name).zip(self.function_avma(name)) else { return false };
-        self.replaced_avmas.insert(its_avma, ours_avma);
-        // SAFETY: the word is the symbol's value, to which the loader adds the bias.
-        unsafe { overwrite(self.library, value_avma, ours_avma.wrapping_sub(self.library.bias)) }
+    /// Takes the name of each function, and the address of ours. False if the system forbids the change.
+    ///
+    /// # Safety
+    /// No module may be unloaded meanwhile.
+    pub unsafe fn replace(&self, replacements: &[(&str, u64)]) -> bool {
+        let (mut values, mut replaced_avmas) = (BTreeMap::new(), FxHashMap::default());
+        for &(name, ours_avma) in replacements {
+            // The loader adds the bias to a symbol's value.
+            values.extend(self.value_avma(name).map(|avma| (avma, ours_avma.wrapping_sub(self.library.bias))));
+            replaced_avmas.extend(self.function_avma(name).map(|its_avma| (its_avma, ours_avma)));
+        }
+        // SAFETY: each word is a symbol's value, and the rest is passed on to the caller.
+        unsafe {
+            if !overwrite(self.library, values.into_iter()) {
+                return false;
+            }
+            self.rebind_importers(&replaced_avmas);
+        }
+        true
     }
 
     /// For the modules that the loader has bound to the library already. One that is bound to another
@@ -64,16 +76,14 @@ impl<'a> Exports<'a> {
     ///
     /// # Safety
     /// No module may be unloaded meanwhile.
-    pub unsafe fn rebind_importers(&self) {
+    unsafe fn rebind_importers(&self, replaced_avmas: &FxHashMap<u64, u64>) {
         for module in LoadedModule::all().filter(|module| module.bias != self.library.bias) {
             // SAFETY: passed on to the caller. The loader itself wrote an address to each slot.
             unsafe {
-                for (_, slot_avma) in Tables::of(&module).iter().flat_map(Tables::imports) {
-                    let bound_avma = *(slot_avma as *const u64);
-                    if let Some(&ours_avma) = self.replaced_avmas.get(&bound_avma) {
-                        overwrite(&module, slot_avma, ours_avma);
-                    }
-                }
+                let tables = Tables::of(&module);
+                let rebound =
+                    |(_, slot_avma)| Some((slot_avma, *replaced_avmas.get(&(slot_avma as *const u64).read())?));
+                overwrite(&module, tables.iter().flat_map(Tables::imports).filter_map(rebound));
             }
         }
     }

@@ -28,17 +28,15 @@ pub unsafe fn is_linked_to(library: &str) -> bool {
     LoadedModule::all().any(|module| unsafe { Tables::of(&module) }.is_some_and(|tables| tables.needs(library)))
 }
 
-/// Returns how many imports it found.
-///
 /// # Safety
 /// The module must have been relocated, and must stay loaded.
-pub unsafe fn redirect_in(module: &LoadedModule, redirections: &[Redirection]) -> usize {
+pub unsafe fn redirect_in(module: &LoadedModule, redirections: &[Redirection]) {
     // SAFETY: passed on to the caller.
-    let Some(tables) = (unsafe { Tables::of(module) }) else { return 0 };
+    let Some(tables) = (unsafe { Tables::of(module) }) else { return };
     let slots = tables.imports().filter_map(|(name, slot_avma)| {
         let names_it = |function: &CStr| name.starts_with(function.to_bytes_with_nul());
-        Some((slot_avma, redirections.iter().find(|(function, _)| names_it(function))?.1))
+        Some((slot_avma, redirections.iter().find(|(function, _)| names_it(function))?.1 as u64))
     });
     // SAFETY: the loader itself wrote a function's address to each of these slots.
-    slots.filter(|&(slot_avma, replacement)| unsafe { overwrite(module, slot_avma, replacement as u64) }).count()
+    unsafe { overwrite(module, slots) };
 }

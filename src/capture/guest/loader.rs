@@ -35,10 +35,33 @@ impl LoadedModule {
     }
 
     /// In the order of loading.
-    pub fn all() -> impl Iterator<Item = Self> {
-        (0..).map_while(|wanted| {
-            let mut indexes = 0_usize..;
-            Self::find(|_, _, _| indexes.next() == Some(wanted))
+    pub fn all() -> impl DoubleEndedIterator<Item = Self> {
+        let (mut modules, mut names, mut headers) = (Vec::new(), Vec::new(), Vec::new());
+        // As in `find`, a visit must not allocate. So one measures, and the next copies unless the list has grown.
+        loop {
+            let (mut count, mut name_bytes, mut header_count) = (0, 0, 0);
+            visit_modules(&mut |module| {
+                let name = module.name.as_os_str().as_bytes();
+                let its_headers = &module.headers[..module.headers.len().min(MAX_PROGRAM_HEADERS)];
+                (count, name_bytes, header_count) =
+                    (count + 1, name_bytes + name.len(), header_count + its_headers.len());
+                if count <= modules.capacity() && name_bytes <= names.capacity() && header_count <= headers.capacity() {
+                    modules.push((module.bias, names.len()..name_bytes, headers.len()..header_count));
+                    names.extend_from_slice(name);
+                    headers.extend_from_slice(its_headers);
+                }
+                false
+            });
+            if modules.len() == count {
+                break;
+            }
+            (modules, names, headers) =
+                (Vec::with_capacity(count), Vec::with_capacity(name_bytes), Vec::with_capacity(header_count));
+        }
+        modules.into_iter().map(move |(bias, name, its_headers)| Self {
+            name: OsStr::from_bytes(&names[name]).into(),
+            bias,
+            headers: headers[its_headers].to_vec(),
         })
     }
 

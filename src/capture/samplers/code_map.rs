@@ -1,13 +1,12 @@
 //! Which kernel code lies at an address of this process.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use object::{Object, ObjectSection, ObjectSegment, SectionKind};
 
+use super::address_map::AddressMap;
 use crate::attribution::samples::Owner;
 use crate::capture::guest::loader::LoadedModule;
 use crate::capture::guest::mappings::Mapping;
@@ -47,22 +46,17 @@ struct JitCode {
     image: OnceCell<ImageId>,
 }
 
-struct Region {
-    end_avma: u64,
-    contents: Contents,
-}
-
 /// Must be told of changes in the order of time, between the samples that they come between.
 #[derive(Default)]
 pub struct CodeMap {
-    by_start_avma: BTreeMap<u64, Region>,
+    by_avma: AddressMap<Contents>,
 }
 
 impl CodeMap {
     pub fn mapped(&mut self, mapping: Mapping) {
         // An anonymous mapping is reported merged with its neighbours, which may be live JIT code.
         let is_file = mapping.path.is_some();
-        self.evict(&mapping.avma, |contents| is_file || !matches!(contents, Contents::Jit(_)));
+        self.by_avma.evict(mapping.avma.clone(), |contents| is_file || !matches!(contents, Contents::Jit(_)));
         let Some(path) = mapping.path else { return };
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         let contents = if MATH_LIBRARIES.iter().any(|prefix| file_name.starts_with(prefix)) {
@@ -72,7 +66,7 @@ impl CodeMap {
         } else {
             return;
         };
-        self.by_start_avma.insert(mapping.avma.start, Region { end_avma: mapping.avma.end, contents });
+        self.by_avma.insert(mapping.avma, contents);
     }
 
     pub fn compiled(&mut self, bytes: Vec<u8>) {
@@ -82,30 +76,17 @@ impl CodeMap {
         let functions = Functions::of(&elf);
         let code = Rc::new(JitCode { bytes, functions, image: OnceCell::new() });
         for avma in code_avma {
-            self.evict(&avma, |_| true);
-            self.by_start_avma
-                .insert(avma.start, Region { end_avma: avma.end, contents: Contents::Jit(Rc::clone(&code)) });
-        }
-    }
-
-    fn evict(&mut self, avma: &Range<u64>, evictable: impl Fn(&Contents) -> bool) {
-        let overlapping =
-            self.by_start_avma.range(..avma.end).rev().take_while(|(_, region)| region.end_avma > avma.start);
-        let starts: Vec<_> =
-            overlapping.filter(|(_, region)| evictable(&region.contents)).map(|(&start, _)| start).collect();
-        for start in starts {
-            self.by_start_avma.remove(&start);
+            self.by_avma.insert(avma, Contents::Jit(Rc::clone(&code)));
         }
     }
 
     pub fn find(&self, avma: u64, recorder: &Recorder) -> Found {
-        let region = self.by_start_avma.range(..=avma).next_back().filter(|(_, region)| avma < region.end_avma);
-        let Some((&start_avma, region)) = region else { return Found::NotKernelCode };
-        match &region.contents {
+        let Some((contents, offset)) = self.by_avma.get(avma) else { return Found::NotKernelCode };
+        match contents {
             Contents::PoclKernel { path, file_offset, read } => {
                 match read.get_or_init(|| read_pocl_kernel(path, *file_offset, recorder)) {
                     Some(kernel) => {
-                        let svma = kernel.start_svma.wrapping_add(avma - start_avma);
+                        let svma = kernel.start_svma.wrapping_add(offset);
                         Found::Code(CodeLocation::Image { image: kernel.image, svma }, Owner::Kernel(kernel.name))
                     }
                     None => Found::UnreadableKernel,

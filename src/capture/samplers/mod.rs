@@ -1,5 +1,6 @@
 //! Sources of instruction samples that more than one backend can use.
 
+mod address_map;
 mod code_map;
 pub mod eu_stall;
 pub mod host;

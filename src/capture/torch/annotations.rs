@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashMap;
 
+use super::Torch;
 use super::api::Record;
-use super::{Torch, is_recording};
+use super::tracer::is_recording;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::range_timer::Timer;

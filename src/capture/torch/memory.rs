@@ -11,7 +11,7 @@ use std::sync::{Mutex, OnceLock};
 use rustc_hash::FxHashMap;
 
 use super::api::function;
-use super::is_recording;
+use super::tracer::is_recording;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::imports;
 use crate::capture::guest::loader::{Library, LoadedModule};

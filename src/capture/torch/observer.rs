@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use super::api::{Api, Callbacks, Record, Scope, start_callback};
-use super::{Torch, annotations, backward, follow_window, torch};
+use super::tracer::follow_window;
+use super::{Torch, annotations, backward, torch};
 use crate::capture::backends::{ascend, cpu};
 use crate::capture::guest::shield::{contained, has_failed};
 use crate::capture::recorder::operators::{self, Beginning};

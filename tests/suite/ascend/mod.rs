@@ -3,5 +3,7 @@
 mod life;
 mod models;
 mod queue;
+mod refusals;
 pub mod toolkit;
+mod window;
 pub mod work;

@@ -9,6 +9,11 @@ pub use crate::cuda::driver::{assert_stacks, losses, sandbox};
 use crate::harness::*;
 
 pub const BY_EVENTS: &[(&str, &str)] = &[("AIFLAME_MSPTI", "off")];
+pub const ONCE_BY_EVENTS: (&str, &str, u64, u64) = ("once;multiply;aclnnMatmul", "aclnnMatmul", 1, MATMUL_NS);
+pub const ONCE_BY_MSPTI: [(&str, &str, u64, u64); 2] = [
+    ("once;multiply;aclnnMatmul", "TransData", 1, LAYOUT_NS),
+    ("once;multiply;aclnnMatmul", "MatMulV2", 1, PRODUCT_NS),
+];
 pub const ADD_NS: u64 = 50_000;
 pub const LAYOUT_NS: u64 = 100_000;
 pub const PRODUCT_NS: u64 = 400_000;

@@ -11,6 +11,8 @@ use crate::harness::*;
 /// The time and the stall samples of one launch that behaves as `USUAL`.
 pub const USUAL_NS: u64 = 1_000_000;
 pub const USUAL_STALLS: u64 = 85;
+pub const TUNED_NS: u64 = 2_000_000;
+pub const TUNED_STALLS: u64 = 7;
 pub const WORK: &str = "-;kernels.cu_[G];work_[G]";
 
 pub fn toolkit(path: &str) -> PathBuf {

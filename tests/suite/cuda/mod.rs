@@ -1,6 +1,7 @@
 //! The CUDA backend, on the test driver in `tests/programs/cuda`. A case is a function of its `app`.
 
 mod code;
+mod contexts;
 pub mod driver;
 mod launches;
 mod ranges;

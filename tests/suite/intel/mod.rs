@@ -5,6 +5,7 @@ mod clients;
 mod events;
 mod gpu_check;
 mod launches;
+mod life;
 mod lists;
 pub mod machine;
 mod refusals;

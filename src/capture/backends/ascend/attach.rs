@@ -1,28 +1,22 @@
 //! Puts the hooks in place as each of CANN's libraries appears.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{aclnn, api, collective_hooks, copy_hooks, launch_hooks, memory, model_hooks, mspti, stream_hooks};
 use crate::capture::backends::hook::Hook;
+use crate::capture::backends::stand_in::StandIn;
 use crate::capture::guest::exports::Exports;
+use crate::capture::guest::imports;
 use crate::capture::guest::loader::LoadedModule;
 use crate::capture::guest::shield::lock;
-use crate::capture::guest::{imports, log};
 
 pub const LIBRARY_NAME: &str = "libascendcl.so";
 /// Every other needs it.
 const BASE_LIBRARY_NAME: &str = "libruntime.so";
 const RUNTIME_PREFIXES: [&str; 5] = [LIBRARY_NAME, "libacl_", BASE_LIBRARY_NAME, "libhccl.so", "libhcomm.so"];
 const PROFILER_PREFIXES: [&str; 2] = ["libmsprofiler.so", mspti::LIBRARY_NAME];
-const CAME_LATE: &str = "the program opened Ascend's libraries before aiflame was loaded, so its launches may go unseen. \
-    Preload, link or import aiflame first";
-const UNSEEN: &str = "Ascend is not recorded: aiflame did not learn of its loading. Open aiflame with RTLD_GLOBAL, and \
-    build the program without -pg";
-const FORBIDDEN: &str = "Ascend is not recorded: the system forbids changing its libraries' symbols in memory";
 
-static IS_ARMED: AtomicBool = AtomicBool::new(false);
-static CAME_AFTER_LOOKUPS: AtomicBool = AtomicBool::new(false);
+static STAND_IN: StandIn = StandIn::new("Ascend", LIBRARY_NAME);
 /// Ours can be constructed ahead of a library, which then comes here a second time.
 static ATTACHED_BIASES: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
@@ -53,22 +47,20 @@ fn runtime_hooks() -> impl Iterator<Item = &'static Hook> {
 
 /// Only from the library's constructor.
 pub fn arm() {
-    IS_ARMED.store(true, Ordering::Relaxed);
     if LoadedModule::with_file_name_prefix(BASE_LIBRARY_NAME).is_none() {
-        return;
+        return STAND_IN.arm(false);
     }
     // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
     let is_linked = unsafe { imports::is_linked_to(LIBRARY_NAME) || imports::is_linked_to("libacl_rt.so") };
-    // Whoever opened it has the addresses of its functions where we cannot find them, as PyTorch's plug-in has of most.
+    // PyTorch's plug-in looks most functions up, whether or not it links the library.
     let has_plug_in = LoadedModule::with_file_name_prefix("libtorch_npu.so").is_some();
-    let is_opened = LoadedModule::with_file_name_prefix(LIBRARY_NAME).is_some() && !is_linked;
-    CAME_AFTER_LOOKUPS.store(is_opened || has_plug_in, Ordering::Relaxed);
+    STAND_IN.arm(has_plug_in || (STAND_IN.library().is_some() && !is_linked));
     // Of two libraries with one function, the later is the one that the other leads to.
-    LoadedModule::all().collect::<Vec<_>>().iter().rev().for_each(on_library_init);
+    LoadedModule::all().rev().for_each(|library| on_library_init(&library));
 }
 
 pub fn on_library_init(library: &LoadedModule) {
-    if IS_ARMED.load(Ordering::Relaxed)
+    if STAND_IN.is_armed()
         && let Some(kind) = Kind::of(library)
         && !lock(&ATTACHED_BIASES).contains(&library.bias)
     {
@@ -82,21 +74,14 @@ pub fn is_attached() -> bool {
 }
 
 pub fn complain_if_missed() {
-    if CAME_AFTER_LOOKUPS.load(Ordering::Relaxed) {
-        log::info(CAME_LATE);
-    } else if IS_ARMED.load(Ordering::Relaxed)
-        && !is_attached()
-        && LoadedModule::with_file_name_prefix(LIBRARY_NAME).is_some()
-    {
-        log::info(UNSEEN);
-    }
+    STAND_IN.complain_if_missed(is_attached());
 }
 
 fn attach(library: &LoadedModule, kind: Kind) {
     // SAFETY: constructors are running, so the library has been relocated. It is held below if we keep any of it.
-    let mut exports = unsafe { Exports::of(library) };
+    let exports = unsafe { Exports::of(library) };
     let function_avma = |name: &str| exports.function_avma(name);
-    let wrapped = |hook: &Hook| Some((hook.name, hook.wrap(function_avma(hook.name)?)?));
+    let wrapped = |hook: &Hook| hook.replacement_in(&exports);
     let (has_news, replacements) = match kind {
         Kind::Runtime => (api::learn(function_avma), runtime_hooks().filter_map(wrapped).collect()),
         Kind::Profiler => (mspti::learn(function_avma), mspti::HOOKS.iter().filter_map(wrapped).collect()),
@@ -108,9 +93,6 @@ fn attach(library: &LoadedModule, kind: Kind) {
     }
     library.keep_for_good();
     lock(&ATTACHED_BIASES).push(library.bias);
-    if !replacements.into_iter().all(|(name, ours_avma)| exports.replace(name, ours_avma)) {
-        return log::info(FORBIDDEN);
-    }
-    // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
-    unsafe { exports.rebind_importers() };
+    // SAFETY: constructors are running.
+    unsafe { STAND_IN.install(&exports, &replacements) };
 }

@@ -40,10 +40,10 @@ fn exchange(stream: Handle, api: &'static str, bytes: u64, next: impl FnOnce() -
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn HcclGroupStart() {
-        let (status, group) = (without_work(api, next), GROUP.get());
+        let (status, group) = (without_work(api, forward), GROUP.get());
         GROUP.set(Group { depth: group.depth + u32::from(status == SUCCESS), ..group });
         status
     }
@@ -52,76 +52,76 @@ hooks! {
         let group = GROUP.get();
         GROUP.set(if group.depth > 1 { Group { depth: group.depth - 1, ..group } } else { NO_GROUP });
         match group.stream.filter(|_| group.depth == 1) {
-            Some(stream) => exchange(stream, api, group.bytes, next),
-            None => without_work(api, next),
+            Some(stream) => exchange(stream, api, group.bytes, forward),
+            None => without_work(api, forward),
         }
     }
 
     fn HcclAllReduce(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, to, count, kind, operation, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclReduceScatter(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, to, count, kind, operation, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclReduceScatterV(
         from: Pointer, counts: Pointer, offsets: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle,
         stream: Handle,
     ) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, counts, offsets, to, count, kind, operation, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclReduce(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, root: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, to, count, kind, operation, root, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclScatter(from: Pointer, to: Pointer, count: u64, kind: u32, root: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, to, count, kind, root, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclAllGather(from: Pointer, to: Pointer, count: u64, kind: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, to, count, kind, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclAllGatherV(
         from: Pointer, count: u64, to: Pointer, counts: Pointer, offsets: Pointer, kind: u32, ranks: Handle, stream: Handle,
     ) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, count, to, counts, offsets, kind, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclBroadcast(data: Pointer, count: u64, kind: u32, root: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(data, count, kind, root, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclSend(data: Pointer, count: u64, kind: u32, peer: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(data, count, kind, peer, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclRecv(data: Pointer, count: u64, kind: u32, peer: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(data, count, kind, peer, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclBatchSendRecv(items: Pointer, count: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, 0, || next(items, count, ranks, stream))
+        exchange(stream, api, 0, forward)
     }
 
     fn HcclAlltoAll(from: Pointer, count: u64, kind: u32, to: Pointer, to_count: u64, to_kind: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), || next(from, count, kind, to, to_count, to_kind, ranks, stream))
+        exchange(stream, api, bytes_of(count, kind), forward)
     }
 
     fn HcclAlltoAllV(
         from: Pointer, counts: Pointer, offsets: Pointer, kind: u32, to: Pointer, to_counts: Pointer, to_offsets: Pointer,
         to_kind: u32, ranks: Handle, stream: Handle,
     ) {
-        exchange(stream, api, 0, || next(from, counts, offsets, kind, to, to_counts, to_offsets, to_kind, ranks, stream))
+        exchange(stream, api, 0, forward)
     }
 
     fn HcclAlltoAllVC(from: Pointer, counts: Pointer, kind: u32, to: Pointer, to_kind: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, 0, || next(from, counts, kind, to, to_kind, ranks, stream))
+        exchange(stream, api, 0, forward)
     }
 
     fn HcclBarrier(ranks: Handle, stream: Handle) {
-        exchange(stream, api, 0, || next(ranks, stream))
+        exchange(stream, api, 0, forward)
     }
 }

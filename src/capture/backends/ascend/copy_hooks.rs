@@ -67,30 +67,30 @@ fn batch(
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn aclrtMemcpy(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32) {
-        submit(Request::blocking(api, copy(kind, from, to, bytes)), || next(to, room_bytes, from, bytes, kind))
+        submit(Request::blocking(api, copy(kind, from, to, bytes)), forward)
     }
 
     fn aclrtMemcpyAsync(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32, stream: Handle) {
-        submit(Request::on(stream, api, copy(kind, from, to, bytes)), || next(to, room_bytes, from, bytes, kind, stream))
+        submit(Request::on(stream, api, copy(kind, from, to, bytes)), forward)
     }
 
     fn aclrtMemcpyAsyncWithCondition(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32, stream: Handle) {
-        submit(Request::on(stream, api, copy(kind, from, to, bytes)), || next(to, room_bytes, from, bytes, kind, stream))
+        submit(Request::on(stream, api, copy(kind, from, to, bytes)), forward)
     }
 
     fn aclrtMemcpy2d(to: Pointer, to_pitch: usize, from: Pointer, from_pitch: usize, width: usize, height: usize, kind: u32) {
         let what = copy(kind, from, to, width.saturating_mul(height));
-        submit(Request::blocking(api, what), || next(to, to_pitch, from, from_pitch, width, height, kind))
+        submit(Request::blocking(api, what), forward)
     }
 
     fn aclrtMemcpy2dAsync(
         to: Pointer, to_pitch: usize, from: Pointer, from_pitch: usize, width: usize, height: usize, kind: u32, stream: Handle,
     ) {
         let what = copy(kind, from, to, width.saturating_mul(height));
-        submit(Request::on(stream, api, what), || next(to, to_pitch, from, from_pitch, width, height, kind, stream))
+        submit(Request::on(stream, api, what), forward)
     }
 
     fn aclrtMemcpyBatch(
@@ -98,7 +98,7 @@ hooks! {
         indexes: Pointer, attribute_count: usize, failed: Pointer,
     ) {
         let request = Request::blocking(api, batch(sizes, count, attributes, attribute_count));
-        submit(request, || next(to, room, from, sizes, count, attributes, indexes, attribute_count, failed))
+        submit(request, forward)
     }
 
     fn aclrtMemcpyBatchV2(
@@ -106,7 +106,7 @@ hooks! {
         indexes: Pointer, attribute_count: usize,
     ) {
         let request = Request::blocking(api, batch(sizes, count, attributes, attribute_count));
-        submit(request, || next(to, room, from, sizes, count, attributes, indexes, attribute_count))
+        submit(request, forward)
     }
 
     fn aclrtMemcpyBatchAsync(
@@ -114,7 +114,7 @@ hooks! {
         indexes: Pointer, attribute_count: usize, failed: Pointer, stream: Handle,
     ) {
         let request = Request::on(stream, api, batch(sizes, count, attributes, attribute_count));
-        submit(request, || next(to, room, from, sizes, count, attributes, indexes, attribute_count, failed, stream))
+        submit(request, forward)
     }
 
     fn aclrtMemcpyBatchAsyncV2(
@@ -122,22 +122,22 @@ hooks! {
         indexes: Pointer, attribute_count: usize, stream: Handle,
     ) {
         let request = Request::on(stream, api, batch(sizes, count, attributes, attribute_count));
-        submit(request, || next(to, room, from, sizes, count, attributes, indexes, attribute_count, stream))
+        submit(request, forward)
     }
 
     fn aclrtMemset(memory: Pointer, room_bytes: usize, value: i32, bytes: usize) {
-        submit(Request::blocking(api, fill(bytes)), || next(memory, room_bytes, value, bytes))
+        submit(Request::blocking(api, fill(bytes)), forward)
     }
 
     fn aclrtMemsetD32(memory: Pointer, room_bytes: usize, value: u32, count: usize) {
-        submit(Request::blocking(api, fill(count.saturating_mul(4))), || next(memory, room_bytes, value, count))
+        submit(Request::blocking(api, fill(count.saturating_mul(4))), forward)
     }
 
     fn aclrtMemsetD32Async(memory: Pointer, room_bytes: usize, value: u32, count: usize, stream: Handle) {
-        submit(Request::on(stream, api, fill(count.saturating_mul(4))), || next(memory, room_bytes, value, count, stream))
+        submit(Request::on(stream, api, fill(count.saturating_mul(4))), forward)
     }
 
     fn aclrtMemsetAsync(memory: Pointer, room_bytes: usize, value: i32, bytes: usize, stream: Handle) {
-        submit(Request::on(stream, api, fill(bytes)), || next(memory, room_bytes, value, bytes, stream))
+        submit(Request::on(stream, api, fill(bytes)), forward)
     }
 }

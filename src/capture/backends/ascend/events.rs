@@ -147,7 +147,7 @@ impl Bracket {
         }
         let mut has_ended = api::has_happened(self.end);
         // Older releases answer only a thread that has a context.
-        if has_ended == Err(Some(api::NO_CONTEXT)) {
+        if has_ended == Err(api::NO_CONTEXT) {
             api::enter_context(self.pool.context);
             has_ended = api::has_happened(self.end);
         }

@@ -1,17 +1,15 @@
 //! The names of kernels.
 
-use std::sync::{PoisonError, RwLock};
-
-use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::api::{self, Handle};
 use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::backends::memo::Memo;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::recorder::Recorder;
 use crate::recording::records::{Name, Work, WorkId};
 
-static WORKS: PerProcess<RwLock<FxHashMap<u64, WorkId>>> = PerProcess::new();
+static WORKS: PerProcess<Memo<u64, WorkId>> = PerProcess::new();
 static REGISTERED: PerProcess<HandleMap<Box<[u8]>>> = PerProcess::new();
 
 /// Where a launch's name is to be found.
@@ -38,12 +36,8 @@ pub fn register(stub: Handle, name: &[u8]) {
 }
 
 pub fn work_named(name: &[u8]) -> WorkId {
-    let hash = xxh3_64(name);
-    let known = WORKS.get().read().unwrap_or_else(PoisonError::into_inner).get(&hash).copied();
-    known.unwrap_or_else(|| {
+    WORKS.get().get_or_find(xxh3_64(name), || {
         let name = Recorder::get().define(Name(String::from_utf8_lossy(name).into()));
-        let work = Recorder::get().define(Work::DescribedKernel { name, file: None });
-        WORKS.get().write().unwrap_or_else(PoisonError::into_inner).insert(hash, work);
-        work
+        Recorder::get().define(Work::DescribedKernel { name, file: None })
     })
 }

@@ -57,37 +57,37 @@ fn free(api: &'static str, block: Pointer, next: impl FnOnce() -> Status) -> Sta
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn aclrtMalloc(block: *mut Pointer, bytes: usize, policy: u32) {
-        allocate(api, block, bytes, || next(block, bytes, policy))
+        allocate(api, block, bytes, forward)
     }
 
     fn aclrtMallocAlign32(block: *mut Pointer, bytes: usize, policy: u32) {
-        allocate(api, block, bytes, || next(block, bytes, policy))
+        allocate(api, block, bytes, forward)
     }
 
     fn aclrtMallocCached(block: *mut Pointer, bytes: usize, policy: u32) {
-        allocate(api, block, bytes, || next(block, bytes, policy))
+        allocate(api, block, bytes, forward)
     }
 
     fn aclrtMallocWithCfg(block: *mut Pointer, bytes: usize, policy: u32, options: Pointer) {
-        allocate(api, block, bytes, || next(block, bytes, policy, options))
+        allocate(api, block, bytes, forward)
     }
 
     fn aclrtMallocPhysical(block: *mut Handle, bytes: usize, properties: Pointer, flags: u64) {
-        allocate(api, block, bytes, || next(block, bytes, properties, flags))
+        allocate(api, block, bytes, forward)
     }
 
     fn aclrtFree(block: Pointer) {
-        free(api, block, || next(block))
+        free(api, block, forward)
     }
 
     fn aclrtFreeWithDevSync(block: Pointer) {
-        free(api, block, || next(block))
+        free(api, block, forward)
     }
 
     fn aclrtFreePhysical(block: Handle) {
-        free(api, block, || next(block))
+        free(api, block, forward)
     }
 }

@@ -56,116 +56,116 @@ fn offline(id: u32) -> What<'static> {
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn aclmdlLoadFromFile(path: *const c_char, id: *mut u32) {
-        load(api, path, id, || next(path, id))
+        load(api, path, id, forward)
     }
 
     fn aclmdlLoadFromFileWithMem(
         path: *const c_char, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
     ) {
-        load(api, path, id, || next(path, id, work, work_bytes, weights, weight_bytes))
+        load(api, path, id, forward)
     }
 
     fn aclmdlLoadFromMem(data: Pointer, bytes: usize, id: *mut u32) {
-        load(api, std::ptr::null(), id, || next(data, bytes, id))
+        load(api, std::ptr::null(), id, forward)
     }
 
     fn aclmdlLoadFromMemWithMem(
         data: Pointer, bytes: usize, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
     ) {
-        load(api, std::ptr::null(), id, || next(data, bytes, id, work, work_bytes, weights, weight_bytes))
+        load(api, std::ptr::null(), id, forward)
     }
 
     fn aclmdlLoadWithConfig(options: Handle, id: *mut u32) {
-        load(api, std::ptr::null(), id, || next(options, id))
+        load(api, std::ptr::null(), id, forward)
     }
 
     fn aclmdlUnload(id: u32) {
-        noting(without_work(api, || next(id)), || Model::forget(Key::Offline(id)))
+        noting(without_work(api, forward), || Model::forget(Key::Offline(id)))
     }
 
     fn aclmdlExecute(id: u32, inputs: Handle, outputs: Handle) {
-        submit(Request::blocking(api, offline(id)), || next(id, inputs, outputs))
+        submit(Request::blocking(api, offline(id)), forward)
     }
 
     fn aclmdlExecuteV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
-        submit(Request::blocking(api, offline(id)), || next(id, inputs, outputs, stream, options))
+        submit(Request::blocking(api, offline(id)), forward)
     }
 
     fn aclmdlExecuteAsync(id: u32, inputs: Handle, outputs: Handle, stream: Handle) {
-        submit(Request::on(stream, api, offline(id)), || next(id, inputs, outputs, stream))
+        submit(Request::on(stream, api, offline(id)), forward)
     }
 
     fn aclmdlExecuteAsyncV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
-        submit(Request::on(stream, api, offline(id)), || next(id, inputs, outputs, stream, options))
+        submit(Request::on(stream, api, offline(id)), forward)
     }
 
     fn aclmdlRICaptureBegin(stream: Handle, mode: u32) {
-        begin_capture(|| next(stream, mode))
+        begin_capture(forward)
     }
 
     fn rtStreamBeginCapture(stream: Handle, mode: u32) {
-        begin_capture(|| next(stream, mode))
+        begin_capture(forward)
     }
 
     fn rtStreamBeginCaptureToModel(stream: Handle, graph: Handle, mode: u32) {
-        begin_capture(|| next(stream, graph, mode))
+        begin_capture(forward)
     }
 
     // In between, launches replace those of a graph, and an event is an error.
     fn aclmdlRICaptureTaskUpdateBegin(stream: Handle, tasks: Handle) {
-        noting(next(stream, tasks), || Stream::set_is_bound(stream, true))
+        noting(forward(), || Stream::set_is_bound(stream, true))
     }
 
     fn aclmdlRICaptureTaskUpdateEnd(stream: Handle) {
-        let status = next(stream);
+        let status = forward();
         unbind(SUCCESS, stream);
         status
     }
 
     fn aclmdlRIBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(next(graph, stream, flags), graph, stream)
+        bind(forward(), graph, stream)
     }
 
     fn rtModelBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(next(graph, stream, flags), graph, stream)
+        bind(forward(), graph, stream)
     }
 
     fn rtsModelBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(next(graph, stream, flags), graph, stream)
+        bind(forward(), graph, stream)
     }
 
     fn aclmdlRIUnbindStream(graph: Handle, stream: Handle) {
-        unbind(next(graph, stream), stream)
+        unbind(forward(), stream)
     }
 
     fn rtModelUnbindStream(graph: Handle, stream: Handle) {
-        unbind(next(graph, stream), stream)
+        unbind(forward(), stream)
     }
 
     fn rtsModelUnbindStream(graph: Handle, stream: Handle) {
-        unbind(next(graph, stream), stream)
+        unbind(forward(), stream)
     }
 
     fn aclmdlRIExecute(graph: Handle, timeout_ms: i32) {
-        submit(Request::blocking(api, What::Model(Key::Graph(graph))), || next(graph, timeout_ms))
+        submit(Request::blocking(api, What::Model(Key::Graph(graph))), forward)
     }
 
     fn aclmdlRIExecuteAsync(graph: Handle, stream: Handle) {
-        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), || next(graph, stream))
+        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), forward)
     }
 
     fn rtModelExecute(graph: Handle, stream: Handle, flags: u32) {
-        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), || next(graph, stream, flags))
+        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), forward)
     }
 
     fn aclmdlRIDestroy(graph: Handle) {
-        noting(next(graph), || Model::forget(Key::Graph(graph)))
+        noting(forward(), || Model::forget(Key::Graph(graph)))
     }
 
     fn rtModelDestroy(graph: Handle) {
-        noting(next(graph), || Model::forget(Key::Graph(graph)))
+        noting(forward(), || Model::forget(Key::Graph(graph)))
     }
 }

@@ -6,14 +6,14 @@ use super::streams::Stream;
 use super::submit::{is_blocking_already, is_recorded};
 use super::{events, mspti, task_queue};
 use crate::capture::backends::hook::{hooks, noting};
+use crate::capture::backends::listen_for_start;
 use crate::capture::guest::shield::contained;
-use crate::capture::recorder::{Call, Recorder, note_device_use, window};
+use crate::capture::recorder::{Call, Recorder, note_device_use};
 
 fn device_opened(status: Status) -> Status {
     noting(status, || {
         note_device_use();
-        // So that `aiflame start` can reach a server before its first request.
-        _ = !window::is_open_or_due() && window::admits_call();
+        listen_for_start();
         mspti::join();
     })
 }
@@ -53,71 +53,71 @@ fn wait_for_device(api: &'static str, next: impl FnOnce() -> Status) -> Status {
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn aclrtSetDevice(device: i32) {
-        device_opened(next(device))
+        device_opened(forward())
     }
 
     fn aclrtCreateContext(context: Pointer, device: i32) {
-        device_opened(next(context, device))
+        device_opened(forward())
     }
 
     fn aclrtDestroyContext(context: Handle) {
-        tear_down(|its, _| its == context, || next(context))
+        tear_down(|its, _| its == context, forward)
     }
 
     fn aclrtResetDevice(device: i32) {
-        tear_down(|_, its| its == Some(device), || next(device))
+        tear_down(|_, its| its == Some(device), forward)
     }
 
     fn aclrtResetDeviceForce(device: i32) {
         let in_driver = api::number_in_driver(device);
-        noting(tear_down(|_, its| its == Some(device), || next(device)), || Model::forget_those_on(in_driver))
+        noting(tear_down(|_, its| its == Some(device), forward), || Model::forget_those_on(in_driver))
     }
 
     fn aclFinalize() {
         contained(mspti::leave);
-        tear_down(|_, _| true, next)
+        tear_down(|_, _| true, forward)
     }
 
     fn aclFinalizeReference(users: Pointer) {
-        tear_down(|_, _| true, || next(users))
+        tear_down(|_, _| true, forward)
     }
 
     fn aclrtDestroyStream(stream: Handle) {
-        destroy_stream(stream, || next(stream))
+        destroy_stream(stream, forward)
     }
 
     fn aclrtDestroyStreamForce(stream: Handle) {
-        destroy_stream(stream, || next(stream))
+        destroy_stream(stream, forward)
     }
 
     fn rtStreamDestroy(stream: Handle) {
-        noting(next(stream), || Stream::forget(stream))
+        noting(forward(), || Stream::forget(stream))
     }
 
     fn aclrtSynchronizeStream(stream: Handle) {
-        wait_for_stream(api, || next(stream))
+        wait_for_stream(api, forward)
     }
 
     fn aclrtSynchronizeStreamWithTimeout(stream: Handle, timeout_ms: i32) {
-        wait_for_stream(api, || next(stream, timeout_ms))
+        wait_for_stream(api, forward)
     }
 
     fn aclrtSynchronizeEvent(event: Handle) {
-        wait(api, || next(event))
+        wait(api, forward)
     }
 
     fn aclrtSynchronizeEventWithTimeout(event: Handle, timeout_ms: i32) {
-        wait(api, || next(event, timeout_ms))
+        wait(api, forward)
     }
 
     fn aclrtSynchronizeDevice() {
-        wait_for_device(api, next)
+        wait_for_device(api, forward)
     }
 
     fn aclrtSynchronizeDeviceWithTimeout(timeout_ms: i32) {
-        wait_for_device(api, || next(timeout_ms))
+        wait_for_device(api, forward)
     }
 }

@@ -1,4 +1,4 @@
-//! Streams, and the devices that they are on.
+//! Streams, by their handles and by their numbers.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -8,13 +8,13 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
 use super::api::{self, Handle};
-use super::clock::DeviceClock;
+use super::devices::Device;
 use super::events::Bracket;
 use crate::capture::backends::handle_map::Slots;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::{self, Clocks, Progress, Recorder, SampledBy, Ticket};
-use crate::recording::records::{self, DeviceId, StreamId};
+use crate::recording::records::{self, StreamId};
 
 /// A ticket with this bit is the duration of a call that blocked. Any other is the address of a [`Bracket`].
 const TIMED_ON_HOST: Ticket = 1;
@@ -46,11 +46,6 @@ pub struct Place {
     pub stream: u32,
 }
 
-pub struct Device {
-    pub id: DeviceId,
-    clock: Mutex<DeviceClock>,
-}
-
 pub struct Stream {
     pub id: StreamId,
     pub place: Place,
@@ -80,11 +75,7 @@ impl Stream {
     pub fn at(place: Place) -> &'static Self {
         let (Places { devices, streams, .. }, recorder) = (&mut *lock(PLACES.get()), Recorder::get());
         streams.entry(place).or_insert_with(|| {
-            let device = *devices.entry(place.device).or_insert_with(|| {
-                let name = chip_name().into();
-                let id = recorder.define(records::Device { ordinal: place.device, name });
-                Box::leak(Box::new(Device { id, clock: Mutex::default() }))
-            });
+            let device = *devices.entry(place.device).or_insert_with(|| Device::define(place.device));
             let id = recorder.define(records::Stream { device: device.id, ordinal: place.stream });
             Box::leak(Box::new(Self { id, place, device, latest_end_ns: 0.into() }))
         })
@@ -122,12 +113,6 @@ impl Stream {
     pub fn ticket_of_duration(duration_ns: u64) -> Ticket {
         (duration_ns as Ticket) << 1 | TIMED_ON_HOST
     }
-}
-
-/// Asked once, on a thread of the program's that has a device. All of a process's are of one kind.
-pub fn chip_name() -> &'static str {
-    static NAME: std::sync::OnceLock<String> = std::sync::OnceLock::new();
-    NAME.get_or_init(|| api::chip_name().unwrap_or_else(|| "Ascend".into()))
 }
 
 impl recorder::Stream for Stream {

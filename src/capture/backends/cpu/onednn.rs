@@ -7,8 +7,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::capture::backends::own_library_path;
 use crate::capture::guest::imports;
-use crate::capture::guest::loader::{self, Library, LoadedModule};
+use crate::capture::guest::loader::{Library, LoadedModule};
 use crate::capture::guest::shield::contained;
 use crate::capture::samplers::host_code;
 
@@ -33,7 +34,7 @@ struct Method {
 /// # Safety
 /// The library must have been relocated, and must stay loaded.
 pub unsafe fn watch_jit(library: &LoadedModule) -> Option<()> {
-    let path = loader::own_module().filter(|module| !module.is_program())?.path();
+    let path = own_library_path()?;
     OWN_HANDLE.store(Library::open(&path).ok()?.handle(), Ordering::Relaxed);
     let _ = OWN_PATH.set(CString::new(path.into_os_string().into_vec()).ok()?);
     let redirections = [(c"dlsym", dlsym as *const () as usize), (c"getenv", getenv as *const () as usize)];

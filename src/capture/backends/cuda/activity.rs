@@ -1,35 +1,24 @@
-//! CUPTI's activity buffers: when and where each kernel, copy and set ran.
+//! CUPTI's records: when and where each kernel, copy and set ran.
 
 use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
 use super::api::{queried, text};
-use super::layout::{self, CopyRecord, Handle, KernelRecord, PeerCopyRecord, SetRecord};
+use super::layout::{self, CopyRecord, KernelRecord, PeerCopyRecord, SetRecord};
 use super::tracer::Cuda;
 use crate::capture::guest::clock::offset_to_monotonic_ns;
-use crate::capture::guest::shield::{contained, lock};
+use crate::capture::guest::shield::lock;
 use crate::capture::recorder::reports::{Activity, Ran, Reports};
 use crate::profile::{Shape, Transfer};
 
-/// About 300 kernels. CUPTI holds a buffer back until all of them have finished.
-const BUFFER_WORDS: usize = (64 << 10) / size_of::<u64>();
-const MAX_SPARE_BUFFERS: usize = 64;
 /// Bounds the memory held while the collector is stuck.
 const MAX_WAITING_RECORDS: usize = 400_000;
 
 #[derive(Default)]
 pub struct Activities {
-    buffers: Mutex<Buffers>,
     records: Mutex<Records>,
     converted: Mutex<Reports>,
-}
-
-#[derive(Default)]
-struct Buffers {
-    /// By address. Another profiler's buffers can come back to us too, and are not ours to free.
-    lent: FxHashMap<usize, Vec<u64>>,
-    spare: Vec<Vec<u64>>,
 }
 
 #[derive(Default)]
@@ -47,44 +36,6 @@ struct Record {
     start_ns: u64,
     end_ns: u64,
     what: Ran,
-}
-
-/// Never refuses, which crashes CUPTI before 12.9.
-pub unsafe extern "C" fn on_buffer_requested(buffer: *mut *mut u8, bytes: *mut usize, max_records: *mut usize) {
-    let lend = || {
-        let mut buffers = lock(&Cuda::get()?.activities.buffers);
-        let mut words = buffers.spare.pop().unwrap_or_else(|| vec![0; BUFFER_WORDS]);
-        let start = words.as_mut_ptr();
-        buffers.lent.insert(start.addr(), words);
-        Some(start)
-    };
-    let start = contained(lend).flatten().unwrap_or_else(|| vec![0; BUFFER_WORDS].leak().as_mut_ptr());
-    // SAFETY: CUPTI passes places for the three results.
-    unsafe { (*buffer, *bytes, *max_records) = (start.cast(), BUFFER_WORDS * size_of::<u64>(), 0) };
-}
-
-pub unsafe extern "C" fn on_buffer_completed(_: Handle, _: u32, buffer: *mut u8, _: usize, valid_bytes: usize) {
-    contained(|| {
-        let cuda = Cuda::get()?;
-        let (mut record, mut decoded) = (std::ptr::null(), Vec::new());
-        // SAFETY: CUPTI steps through its own buffer, whose records are whole until we return.
-        unsafe {
-            while valid_bytes > 0 && (cuda.cupti.get_next_record)(buffer, valid_bytes, &mut record) == layout::SUCCESS {
-                decoded.extend(decode(record, cuda));
-            }
-        }
-        let mut records = lock(&cuda.activities.records);
-        if records.waiting.len() < MAX_WAITING_RECORDS {
-            records.waiting.append(&mut decoded);
-        }
-        records.dropped += decoded.len() as u64;
-        drop(records);
-
-        let mut buffers = lock(&cuda.activities.buffers);
-        let words = buffers.lent.remove(&buffer.addr()).filter(|_| buffers.spare.len() < MAX_SPARE_BUFFERS);
-        buffers.spare.extend(words);
-        Some(())
-    });
 }
 
 /// # Safety
@@ -141,6 +92,23 @@ fn direction(kind: u32) -> Transfer {
 }
 
 impl Activities {
+    /// # Safety
+    /// Only during the callback in which CUPTI hands the buffer back.
+    pub unsafe fn read(&self, buffer: *mut u8, valid_bytes: usize, cuda: &Cuda) {
+        let (mut record, mut decoded) = (std::ptr::null(), Vec::new());
+        // SAFETY: CUPTI steps through its own buffer, whose records are whole until the callback returns.
+        unsafe {
+            while valid_bytes > 0 && (cuda.cupti.get_next_record)(buffer, valid_bytes, &mut record) == layout::SUCCESS {
+                decoded.extend(decode(record, cuda));
+            }
+        }
+        let mut records = lock(&self.records);
+        if records.waiting.len() < MAX_WAITING_RECORDS {
+            records.waiting.append(&mut decoded);
+        }
+        records.dropped += decoded.len() as u64;
+    }
+
     /// Puts the waiting records in the recorder's terms. It calls CUPTI and the driver. Returns the
     /// time of their kernels by device.
     pub fn convert(&self, cuda: &Cuda) -> FxHashMap<u32, u64> {

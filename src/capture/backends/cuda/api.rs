@@ -1,83 +1,57 @@
 //! The functions of CUPTI and the driver that we call. Neither library is linked.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 
-use super::layout::{CrcCall, DRIVER_DOMAIN, Handle, SUCCESS, SamplingCall, Status};
-use crate::capture::guest::loader::Library;
+use super::layout::{CrcCall, DRIVER_DOMAIN, Handle, SamplingCall, Status};
+use crate::capture::backends::foreign::{self, required_functions};
+pub use crate::capture::backends::foreign::{checked, queried};
 
 pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub type BufferCompleted = unsafe extern "C" fn(Handle, u32, *mut u8, usize, usize);
 pub type SamplingFunction = unsafe extern "C" fn(*mut SamplingCall) -> Status;
 
-macro_rules! functions {
-    ($table:ident { $($field:ident = $symbol:literal($($parameter:ty),*);)* }) => {
-        pub struct $table {
-            $(pub $field: unsafe extern "C" fn($($parameter),*) -> Status),*
-        }
-
-        impl $table {
-            /// The error is the name of a function that the library lacks.
-            pub fn of(library: Library) -> Result<Self, &'static str> {
-                Ok(Self { $($field: {
-                    let avma = library.symbol_avma($symbol).ok_or($symbol)?;
-                    // SAFETY: NVIDIA exports the function with this signature.
-                    unsafe { std::mem::transmute::<usize, unsafe extern "C" fn($($parameter),*) -> Status>(avma) }
-                }),* })
-            }
-        }
-    };
-}
-
-functions!(Cupti {
-    get_version = "cuptiGetVersion"(&mut u32);
-    get_result_string = "cuptiGetResultString"(Status, &mut *const c_char);
-    get_last_error = "cuptiGetLastError"();
-    get_timestamp = "cuptiGetTimestamp"(&mut u64);
-    subscribe = "cuptiSubscribe"(*mut Handle, Callback, *mut c_void);
-    unsubscribe = "cuptiUnsubscribe"(Handle);
-    enable_callback = "cuptiEnableCallback"(u32, Handle, u32, u32);
-    get_callback_name = "cuptiGetCallbackName"(u32, u32, &mut *const c_char);
-    get_device_id = "cuptiGetDeviceId"(Handle, &mut u32);
-    get_graph_node_id = "cuptiGetGraphNodeId"(Handle, &mut u64);
-    get_cubin_crc = "cuptiGetCubinCrc"(&mut CrcCall);
-    register_buffer_callbacks = "cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
-    enable_activity = "cuptiActivityEnable"(u32);
-    disable_activity = "cuptiActivityDisable"(u32);
-    flush_activity = "cuptiActivityFlushAll"(u32);
-    get_next_record = "cuptiActivityGetNextRecord"(*mut u8, usize, &mut *const u32);
-    get_dropped_records = "cuptiActivityGetNumDroppedRecords"(Handle, u32, &mut usize);
-    enable_sampling = "cuptiPCSamplingEnable"(*mut SamplingCall);
-    disable_sampling = "cuptiPCSamplingDisable"(*mut SamplingCall);
-    count_stall_reasons = "cuptiPCSamplingGetNumStallReasons"(*mut SamplingCall);
-    get_stall_reasons = "cuptiPCSamplingGetStallReasons"(*mut SamplingCall);
-    configure_sampling = "cuptiPCSamplingSetConfigurationAttribute"(*mut SamplingCall);
-    get_samples = "cuptiPCSamplingGetData"(*mut SamplingCall);
+required_functions!(Cupti {
+    pub get_version = "cuptiGetVersion"(&mut u32);
+    pub get_result_string = "cuptiGetResultString"(Status, &mut *const c_char);
+    pub get_last_error = "cuptiGetLastError"();
+    pub get_timestamp = "cuptiGetTimestamp"(&mut u64);
+    pub subscribe = "cuptiSubscribe"(*mut Handle, Callback, *mut c_void);
+    pub unsubscribe = "cuptiUnsubscribe"(Handle);
+    pub enable_callback = "cuptiEnableCallback"(u32, Handle, u32, u32);
+    pub get_callback_name = "cuptiGetCallbackName"(u32, u32, &mut *const c_char);
+    pub get_device_id = "cuptiGetDeviceId"(Handle, &mut u32);
+    pub get_graph_node_id = "cuptiGetGraphNodeId"(Handle, &mut u64);
+    pub get_cubin_crc = "cuptiGetCubinCrc"(&mut CrcCall);
+    pub register_buffer_callbacks = "cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
+    pub enable_activity = "cuptiActivityEnable"(u32);
+    pub disable_activity = "cuptiActivityDisable"(u32);
+    pub flush_activity = "cuptiActivityFlushAll"(u32);
+    pub get_next_record = "cuptiActivityGetNextRecord"(*mut u8, usize, &mut *const u32);
+    pub get_dropped_records = "cuptiActivityGetNumDroppedRecords"(Handle, u32, &mut usize);
+    pub enable_sampling = "cuptiPCSamplingEnable"(*mut SamplingCall);
+    pub disable_sampling = "cuptiPCSamplingDisable"(*mut SamplingCall);
+    pub count_stall_reasons = "cuptiPCSamplingGetNumStallReasons"(*mut SamplingCall);
+    pub get_stall_reasons = "cuptiPCSamplingGetStallReasons"(*mut SamplingCall);
+    pub configure_sampling = "cuptiPCSamplingSetConfigurationAttribute"(*mut SamplingCall);
+    pub get_samples = "cuptiPCSamplingGetData"(*mut SamplingCall);
 });
 
-functions!(Driver {
-    get_version = "cuDriverGetVersion"(&mut u32);
-    get_device = "cuDeviceGet"(&mut i32, u32);
-    get_device_name = "cuDeviceGetName"(*mut u8, u32, i32);
-    get_device_attribute = "cuDeviceGetAttribute"(&mut u32, u32, i32);
-    get_device_memory = "cuDeviceTotalMem_v2"(&mut u64, i32);
+required_functions!(Driver {
+    pub get_version = "cuDriverGetVersion"(&mut u32);
+    pub get_device = "cuDeviceGet"(&mut i32, u32);
+    pub get_device_name = "cuDeviceGetName"(*mut u8, u32, i32);
+    pub get_device_attribute = "cuDeviceGetAttribute"(&mut u32, u32, i32);
+    pub get_device_memory = "cuDeviceTotalMem_v2"(&mut u64, i32);
 });
 
-pub fn checked(status: Status) -> Result<(), Status> {
-    if status == SUCCESS { Ok(()) } else { Err(status) }
-}
-
-/// What a function wrote to its one result.
-pub fn queried<T: Default>(query: impl FnOnce(&mut T) -> Status) -> Option<T> {
-    let mut value = T::default();
-    (query(&mut value) == SUCCESS).then_some(value)
-}
-
+/// Empty for a null pointer.
+///
 /// # Safety
 /// The pointer must be null, or a C string for as long as the result is used.
 pub unsafe fn text<'a>(pointer: *const c_char) -> &'a [u8] {
     // SAFETY: passed on to the caller.
-    if pointer.is_null() { &[] } else { unsafe { CStr::from_ptr(pointer) }.to_bytes() }
+    unsafe { foreign::text(pointer) }.unwrap_or_default()
 }
 
 impl Driver {

@@ -3,13 +3,14 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::Handle;
 use crate::attribution::drains::Code;
+use crate::capture::backends::memo::Memo;
 use crate::capture::guest::log;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::Recorder;
@@ -33,7 +34,7 @@ const TOO_MUCH_CODE: &str = "the program loaded more than 512 MiB of device code
 #[derive(Default)]
 pub struct Kernels {
     /// What every launch reads. Handles are reused, so an unload empties it.
-    by_handle: RwLock<FxHashMap<Handle, Kernel>>,
+    by_handle: Memo<Handle, Kernel>,
     registry: Mutex<Registry>,
     has_unloaded: AtomicBool,
     unknown_batch: OnceLock<WorkId>,
@@ -84,7 +85,7 @@ impl Kernels {
     }
 
     pub fn unloading(&self, module_id: u32) {
-        self.by_handle.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.by_handle.clear();
         self.has_unloaded.store(true, Ordering::Relaxed);
         let mut registry = lock(&self.registry);
         let Some(crc) = registry.by_module_id.remove(&module_id) else { return };
@@ -111,12 +112,7 @@ impl Kernels {
     /// `loaded_now` is a binary that the driver loaded during this launch.
     #[inline]
     pub fn launched(&self, function: Handle, name: &[u8], loaded_now: Option<u64>) -> Kernel {
-        let known = self.by_handle.read().unwrap_or_else(PoisonError::into_inner).get(&function).copied();
-        known.unwrap_or_else(|| {
-            let kernel = lock(&self.registry).identify(function, name, loaded_now);
-            self.by_handle.write().unwrap_or_else(PoisonError::into_inner).insert(function, kernel);
-            kernel
-        })
+        self.by_handle.get_or_find(function, || lock(&self.registry).identify(function, name, loaded_now))
     }
 
     /// For when nothing else is known: the kernel of that name that was loaded last.

@@ -3,9 +3,10 @@
 
 use std::ffi::{c_char, c_void};
 
+pub use crate::capture::backends::foreign::Status;
+
 /// A `CUcontext`, `CUfunction` or the like, which we never look into.
 pub type Handle = usize;
-pub type Status = u32;
 
 macro_rules! c_declarations {
     (

@@ -2,19 +2,22 @@
 
 mod activity;
 mod api;
+mod attach;
+mod buffers;
+mod callbacks;
 mod calls;
 mod devices;
 mod graphs;
 mod handover;
-mod inject;
 mod kernels;
 mod layout;
 mod locate;
 mod permission;
+mod sample_buffer;
 mod sampling;
 mod sampling_session;
 mod tracer;
 
-pub use inject::{
+pub use attach::{
     DRIVER_NAME, INJECTION_VARIABLE, arm, free_injection_variables, has_refused, initialize, join_late, rival_injection,
 };

@@ -4,12 +4,12 @@
 //! thread started it while another launched.
 
 use std::ffi::CStr;
-use std::ptr::NonNull;
 
 use rustc_hash::FxHashMap;
 
 use super::api::{Cupti, call_sampling, checked, text};
-use super::layout::{self, Handle, InstructionData, ReasonCount, SampleData, Setting, Status};
+use super::layout::{self, Handle, Setting, Status};
+use super::sample_buffer::Buffer;
 use super::tracer::Cuda;
 use crate::attribution::drains::{Code, Counts, Drain};
 use crate::capture::guest::clock::monotonic_ns;
@@ -77,7 +77,7 @@ impl Session {
         let mut settings = vec![
             setting(layout::COLLECTION_MODE, layout::CONTINUOUS as usize, 0),
             setting(layout::STALL_REASONS, reasons.len(), reasons.as_ptr().expose_provenance()),
-            setting(layout::DATA_BUFFER, session.configured.data.as_ptr().expose_provenance(), 0),
+            setting(layout::DATA_BUFFER, session.configured.address(), 0),
             setting(layout::SCRATCH_BUFFER_SIZE, SCRATCH_BUFFER_BYTES, 0),
         ];
         let takes_settings = capabilities.is_none_or(|gpu| gpu.compute_capability[0] < FIRST_MAJOR_WITH_FIXED_SETTINGS);
@@ -108,9 +108,7 @@ impl Session {
         let mut outcome = Ok(());
         for _ in 0..MAX_READS_PER_DRAIN {
             // SAFETY: the context is alive, and the buffer has the room that it states.
-            outcome = unsafe {
-                call_sampling(cuda.cupti.get_samples, self.context, &[self.read.data.as_ptr().expose_provenance()])
-            };
+            outcome = unsafe { call_sampling(cuda.cupti.get_samples, self.context, &[self.read.address()]) };
             if outcome.is_err() {
                 break;
             }
@@ -197,57 +195,4 @@ fn sample_kinds(context: Handle, cupti: &Cupti) -> Result<(FxHashMap<u32, Sample
         })
     });
     Ok((kinds.collect(), count))
-}
-
-/// Memory that CUPTI writes through pointers of its own, so it never moves and is never borrowed for long.
-struct Buffer {
-    data: NonNull<SampleData>,
-    instructions: Vec<InstructionData>,
-    reasons: Vec<ReasonCount>,
-}
-
-// SAFETY: its pointers are to memory that it owns.
-unsafe impl Send for Buffer {}
-
-impl Buffer {
-    fn new(capacity: usize, reasons_each: usize) -> Self {
-        let mut reasons = vec![ReasonCount::default(); capacity * reasons_each];
-        let first_reason = reasons.as_mut_ptr();
-        let instruction = |index| InstructionData {
-            size: size_of::<InstructionData>(),
-            reasons: first_reason.wrapping_add(index * reasons_each),
-            ..InstructionData::default()
-        };
-        let mut instructions: Vec<_> = (0..capacity).map(instruction).collect();
-        let data = SampleData {
-            size: size_of::<SampleData>(),
-            capacity,
-            instructions: instructions.as_mut_ptr(),
-            ..SampleData::default()
-        };
-        Self { data: Box::leak(Box::new(data)).into(), instructions, reasons }
-    }
-
-    fn header(&self) -> SampleData {
-        // SAFETY: the memory is ours, and any bytes are valid numbers.
-        unsafe { self.data.read_volatile() }
-    }
-
-    /// Only while CUPTI is not filling it.
-    fn instructions(&self) -> impl Iterator<Item = (&InstructionData, &[ReasonCount])> {
-        let reasons_each = self.reasons.len() / self.instructions.len();
-        self.instructions.iter().take(self.header().filled).map(move |instruction| {
-            // SAFETY: it points to room for that many in one of the session's buffers.
-            (instruction, unsafe {
-                std::slice::from_raw_parts(instruction.reasons, instruction.filled.min(reasons_each))
-            })
-        })
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // SAFETY: it came from a box, and CUPTI has let go of it.
-        drop(unsafe { Box::from_raw(self.data.as_ptr()) });
-    }
 }

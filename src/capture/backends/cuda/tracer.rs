@@ -1,38 +1,30 @@
-//! Our one subscription to CUPTI: what it has switched on, and the way in for all its callbacks.
+//! Our one subscription to CUPTI, and what it has switched on.
 
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::activity::{self, Activities};
-use super::api::{Cupti, Driver, checked, queried, text};
-use super::calls::{self, Calls};
+use super::activity::Activities;
+use super::api::{Cupti, Driver, checked};
+use super::buffers::{self, Buffers};
+use super::callbacks::{RESOURCE_EVENTS, on_callback};
+use super::calls::Calls;
 use super::devices::Devices;
 use super::graphs::Graphs;
 use super::kernels::Kernels;
-use super::layout::{self, GraphData, Handle, ModuleData, ResourceData, StateData, Status};
+use super::layout::{self, Handle, Status};
 use super::sampling::Sampler;
-use crate::capture::guest::shield::{contained, has_failed, lock, lock_within};
-use crate::capture::guest::{exit, fork, log};
+use crate::capture::guest::shield::{contained, lock, lock_within};
+use crate::capture::guest::{exit, fork};
 use crate::capture::recorder::options::Backend;
 use crate::capture::recorder::reports::Reports;
-use crate::capture::recorder::{Recorder, Tracer, note_device_use, window};
+use crate::capture::recorder::{Recorder, Tracer, window};
 
 /// A thread of the program's may hold a lock of the driver's that the collector is waiting for.
 const PATIENCE: Duration = Duration::from_secs(2);
 const COLLECT_INTERVAL: Duration = Duration::from_millis(90);
 /// Copies and sets are on even for those who want only kernels: CUPTI leaks on graphs without them.
 const ACTIVITY_KINDS: [u32; 4] = [layout::KIND_KERNEL, layout::KIND_COPY, layout::KIND_SET, layout::KIND_PEER_COPY];
-const RESOURCE_EVENTS: [u32; 7] = [
-    layout::CONTEXT_CREATED,
-    layout::CONTEXT_DESTROYING,
-    layout::MODULE_LOADED,
-    layout::MODULE_UNLOADING,
-    layout::NODE_CREATED,
-    layout::NODE_DESTROYING,
-    layout::NODE_CLONED,
-];
 const GAVE_WAY: &str = "the program started a profiler of its own, such as torch.profiler, and CUPTI serves only \
     one: CUDA was recorded up to that point";
 
@@ -46,6 +38,7 @@ pub struct Cuda {
     pub graphs: Graphs,
     pub devices: Devices,
     pub activities: Activities,
+    pub buffers: Mutex<Buffers>,
     subscriber: Handle,
     fork_generation: u32,
     switches: Mutex<Switches>,
@@ -70,7 +63,7 @@ impl Cuda {
         // SAFETY: the callbacks live as long as the process.
         unsafe {
             checked((cupti.subscribe)(&mut subscriber, on_callback, std::ptr::null_mut())).and_then(|()| {
-                checked((cupti.register_buffer_callbacks)(activity::on_buffer_requested, activity::on_buffer_completed))
+                checked((cupti.register_buffer_callbacks)(buffers::on_request, buffers::on_complete))
                     .inspect_err(|_| _ = (cupti.unsubscribe)(subscriber))
             })
         }
@@ -84,6 +77,7 @@ impl Cuda {
             graphs: Graphs::default(),
             devices: Devices::default(),
             activities: Activities::default(),
+            buffers: Mutex::default(),
             subscriber,
             fork_generation: fork::generation(),
             switches: Mutex::default(),
@@ -116,7 +110,7 @@ impl Cuda {
         unsafe { (self.cupti.enable_callback)(on.into(), self.subscriber, domain, id) };
     }
 
-    fn with_sampler(&self, work: impl FnOnce(&mut Sampler)) -> Option<()> {
+    pub fn with_sampler(&self, work: impl FnOnce(&mut Sampler)) -> Option<()> {
         let mut sampler = lock_within(&self.sampler, PATIENCE)?;
         work(&mut sampler);
         self.opening_is_due.store(sampler.opening_is_due, Ordering::SeqCst);
@@ -178,7 +172,7 @@ impl Cuda {
     }
 
     /// CUPTI shuts itself down when this callback returns.
-    fn on_fatal_error(&self, status: Status, message: &[u8]) {
+    pub fn on_fatal_error(&self, status: Status, message: &[u8]) {
         let (cause, message) = (self.cupti.explain(status), String::from_utf8_lossy(message));
         Recorder::get()
             .note(&format!("CUDA was recorded until CUPTI failed with {cause}: {message}. Try `--sampling off`"));
@@ -194,52 +188,6 @@ impl Cuda {
             unsafe { (self.cupti.unsubscribe)(self.subscriber) };
             Recorder::get().note(GAVE_WAY);
         }
-    }
-
-    /// # Safety
-    /// `data` must be CUPTI's for this event, during its callback.
-    unsafe fn on_resource(&self, event: u32, data: &ResourceData) -> Option<()> {
-        // SAFETY: the event says what the descriptor is.
-        let module = || unsafe { data.descriptor.cast::<ModuleData>().as_ref() };
-        // SAFETY: as above.
-        let graph = || unsafe { data.descriptor.cast::<GraphData>().as_ref() };
-        // SAFETY: the node is alive during the callback.
-        let id_of = |node| unsafe { self.cupti.node_id(node) };
-        match event {
-            layout::CONTEXT_CREATED => {
-                note_device_use();
-                // Asleep, we see no launch that would start the collector.
-                if !window::is_open() {
-                    window::admits_call();
-                }
-                // SAFETY: the context is alive during the callback.
-                let device = queried(|device| unsafe { (self.cupti.get_device_id)(data.context, device) })?;
-                self.with_sampler(|sampler| sampler.context_created(data.context, device, self))?;
-            }
-            layout::CONTEXT_DESTROYING => {
-                self.with_sampler(|sampler| sampler.context_destroying(data.context, self))?
-            }
-            layout::MODULE_LOADED => {
-                let module = module().filter(|module| !module.cubin.is_null())?;
-                if self.kernels.take_unloaded_flag() {
-                    // The new code may lie where the old was, whose samples CUPTI has yet to name.
-                    self.with_sampler(|sampler| sampler.drain(self));
-                }
-                // SAFETY: the cubin is there during the callback.
-                let cubin = unsafe { std::slice::from_raw_parts(module.cubin, module.cubin_bytes) };
-                calls::module_loaded(self.kernels.loaded(module.id, self.cupti.cubin_crc(cubin)?, cubin));
-            }
-            layout::MODULE_UNLOADING => self.kernels.unloading(module()?.id),
-            layout::NODE_CREATED => calls::node_created(|| id_of(graph()?.node)),
-            layout::NODE_CLONED => {
-                let origin = self.graphs.origin(id_of(graph()?.original_node)?)?;
-                self.graphs.created(id_of(graph()?.node)?, origin);
-                self.graphs.cloned(graph()?.node, origin);
-            }
-            layout::NODE_DESTROYING => self.graphs.destroying(graph()?.node, id_of(graph()?.node)?),
-            _ => {}
-        }
-        Some(())
     }
 }
 
@@ -274,33 +222,4 @@ impl Tracer for Cuda {
 /// Not `cuptiFinalize`, which has crashed programs that used graphs.
 extern "C" fn on_exit() {
     contained(|| Cuda::get().map(Cuda::take_the_rest));
-}
-
-unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
-    if has_failed() || data.is_null() {
-        return;
-    }
-    // SAFETY: the domain says what the data is.
-    contained(|| unsafe {
-        match (Cuda::get(), domain) {
-            (Some(cuda), layout::DRIVER_DOMAIN) => calls::on_call(cuda, id, &*data.cast()),
-            (Some(cuda), layout::RESOURCE_DOMAIN) => _ = cuda.on_resource(id, &*data.cast()),
-            (Some(cuda), layout::STATE_DOMAIN) => {
-                let StateData { status, message } = *data.cast();
-                cuda.on_fatal_error(status, text(message));
-            }
-            (None, layout::DRIVER_DOMAIN) => complain_of_fork(),
-            _ => {}
-        }
-    });
-}
-
-fn complain_of_fork() {
-    static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
-    if !HAS_COMPLAINED.swap(true, Ordering::Relaxed) {
-        log::info(
-            "this process was forked after CUDA was initialised, so it cannot use CUDA and is not recorded. In \
-             Python, use multiprocessing's `spawn`",
-        );
-    }
 }

@@ -1,16 +1,16 @@
 //! The calls that append work to a list, and those that only change an event.
 
 use super::api::{self, Handle, Pointer, Region, Sides};
-use super::append::Append;
-use super::append::What::{Kernel, Kernels, Other, Reset, Transfer};
-use super::memory::Movement::{BetweenImages, Copy, Fill, ImageAndMemory, Rectangle};
+use super::copies::Movement::{BetweenImages, Copy, Fill, ImageAndMemory, Rectangle};
+use super::submit::Append;
+use super::submit::What::{Kernel, Kernels, Other, Reset, Transfer};
 use crate::capture::backends::hook::hooks;
 
 /// Each of these begins with a list and has an event, which a wait list may follow.
 macro_rules! append_hooks {
     ($($name:ident($($argument:ident: $kind:ty),*) $(+ $waits:ident)? => $what:expr;)*) => {
         hooks! {
-            HOOKS, |next, api|
+            HOOKS, |next, forward, api|
             $(fn $name(list: Handle, $($argument: $kind,)* event: Handle $(, $waits: u32, wait_list: Pointer)?) {
                 Append { api, list, what: $what, event }.run(|event| next(list, $($argument,)* event $(, $waits, wait_list)?))
             })*
@@ -20,7 +20,7 @@ macro_rules! append_hooks {
 
 fn kernel_list<'a>(kernels: *const Handle, count: u32) -> &'a [Handle] {
     // SAFETY: the program passes null, or that many.
-    unsafe { api::list(kernels, count) }
+    unsafe { api::list(kernels, count as usize) }
 }
 
 append_hooks! {
@@ -72,7 +72,7 @@ append_hooks! {
 }
 
 hooks! {
-    OTHER_HOOKS, |next, api|
+    OTHER_HOOKS, |next, forward, api|
 
     fn zexCommandListAppendMemoryCopyWithParameters(
         list: Handle, to: Pointer, from: Pointer, bytes: usize, more: Pointer, waits: u32, wait_list: Pointer, event: Handle,

@@ -53,7 +53,7 @@ unsafe fn counter_based_created(context: Handle, description: *const Typed<u32>,
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn zeEventPoolCreate(context: Handle, asked: *const Typed<PoolDescription>, count: u32, devices: Pointer, pool: *mut Handle) {
         const NOT_PLAIN: u32 = api::POOL_IPC | api::POOL_TIMESTAMPS | api::POOL_MAPPED_TIMESTAMPS;
@@ -77,7 +77,7 @@ hooks! {
 
     fn zeEventPoolGetFlags(pool: Handle, flags: *mut u32) {
         // SAFETY: the driver has just written them.
-        noting(next(pool, flags), || lock(POOLS.get()).get(&pool).map(|pool| unsafe { *flags &= !pool.added_flags }))
+        noting(forward(), || lock(POOLS.get()).get(&pool).map(|pool| unsafe { *flags &= !pool.added_flags }))
     }
 
     fn zeEventPoolDestroy(pool: Handle) {
@@ -87,11 +87,11 @@ hooks! {
                 Event::destroying_all(|traits| traits.pool == pool);
             }
         });
-        next(pool)
+        forward()
     }
 
     fn zeEventCreate(pool: Handle, description: Pointer, event: *mut Handle) {
-        noting(next(pool, description, event), || {
+        noting(forward(), || {
             let traits = lock(POOLS.get()).get_mut(&pool).and_then(|pool| pool.traits.inspect(|_| pool.living_events += 1));
             // SAFETY: the driver has just written it.
             Event::created(unsafe { *event }, traits)
@@ -100,12 +100,12 @@ hooks! {
 
     fn zeEventCounterBasedCreate(context: Handle, device: Handle, description: *const Typed<u32>, event: *mut Handle) {
         // SAFETY: the call has succeeded.
-        noting(next(context, device, description, event), || unsafe { counter_based_created(context, description, event) })
+        noting(forward(), || unsafe { counter_based_created(context, description, event) })
     }
 
     fn zexCounterBasedEventCreate2(context: Handle, device: Handle, description: *const Typed<u32>, event: *mut Handle) {
         // SAFETY: the call has succeeded.
-        noting(next(context, device, description, event), || unsafe { counter_based_created(context, description, event) })
+        noting(forward(), || unsafe { counter_based_created(context, description, event) })
     }
 
     fn zeEventDestroy(event: Handle) {
@@ -113,17 +113,17 @@ hooks! {
             let traits = Event::known(event)?.destroying()?;
             lock(POOLS.get()).get_mut(&traits.pool).map(|pool| pool.living_events = pool.living_events.saturating_sub(1))
         });
-        next(event)
+        forward()
     }
 
     fn zeEventHostReset(event: Handle) {
         contained(|| Event::known(event).map(Event::host_resetting));
-        next(event)
+        forward()
     }
 
     fn zeEventHostSignal(event: Handle) {
         contained(|| Event::known(event).map(|event| event.changing(true)));
-        next(event)
+        forward()
     }
 
     fn zeContextDestroy(context: Handle) {
@@ -131,6 +131,6 @@ hooks! {
             Lender::close_all(context);
             Event::destroying_all(|traits| traits.context == context);
         });
-        next(context)
+        forward()
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use super::api::{Handle, NOT_READY, Status, Ticks, ze};
+use super::api::{self, Handle, NOT_READY, Status, Ticks};
 use super::lender::Lender;
 use crate::capture::backends::handle_map::{Slot, Slots};
 use crate::capture::guest::fork::PerProcess;
@@ -167,7 +167,7 @@ impl Event {
             state.change(self.handle(), true);
             let is_clear = state.traits.is_some()
                 && !state.is_tangled
-                && (state.stale.take().is_none() || ze().reset_event(self.handle()));
+                && (state.stale.take().is_none() || api::reset_event(self.handle()));
             state.is_tangled = !is_clear;
             is_clear.then(|| self.begin_watch(state))
         })
@@ -194,7 +194,7 @@ impl Event {
         self.with(|state| {
             state.end_watch(self.handle());
             let is_free = is_idle || !state.is_signal_due || state.look(self.handle()).is_ok();
-            let is_reset = is_free && state.traits.is_some() && ze().reset_event(self.handle());
+            let is_reset = is_free && state.traits.is_some() && api::reset_event(self.handle());
             if is_reset {
                 state.clear();
             }
@@ -254,7 +254,7 @@ impl State {
         if self.must_not_ask {
             self.marker.map_or(Some(None), Event::poll).ok_or(NOT_READY)?.ok_or(Status::MAX)?;
         }
-        let ticks = ze().ticks_of(handle)?;
+        let ticks = api::ticks_of(handle)?;
         if self.stale.replace(ticks) == Some(ticks) {
             return Err(NOT_READY);
         }

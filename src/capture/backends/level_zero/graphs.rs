@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::api::{Handle, Pointer, Status, ze};
+use super::api::{self, Handle, Pointer, Status};
 use super::lists::{Step, replay};
 use crate::capture::backends::hook::{hooks, noting};
 use crate::capture::guest::fork::PerProcess;
@@ -45,7 +45,7 @@ pub fn is_capturing(list: Handle) -> bool {
     const QUERY_TRUE_EXP: Status = 0x7fff_0000;
     // SAFETY: the driver gave this address for the function, and has just accepted the list.
     let ask = |avma| unsafe { std::mem::transmute::<u64, unsafe extern "C" fn(Handle) -> Status>(avma)(list) };
-    let answer = ze().is_capturing(list).or_else(|| Some(ask((*IS_CAPTURING_EXP.get()?)?) == QUERY_TRUE_EXP));
+    let answer = api::is_capturing(list).or_else(|| Some(ask((*IS_CAPTURING_EXP.get()?)?) == QUERY_TRUE_EXP));
     answer.unwrap_or_else(|| lock(GRAPHS.get()).captures.iter().any(|capture| capture.first_list == list))
 }
 
@@ -87,9 +87,9 @@ fn instantiated(status: Status, graph: Handle, instance: *mut Handle) -> Status 
     })
 }
 
-fn destroy(graph: Handle, next: impl FnOnce(Handle) -> Status) -> Status {
+fn destroy(graph: Handle, next: impl FnOnce() -> Status) -> Status {
     contained(|| lock(GRAPHS.get()).steps.remove(&graph));
-    next(graph)
+    next()
 }
 
 fn run(api: &'static str, list: Handle, instance: Handle, event: Handle, next: impl FnOnce() -> Status) -> Status {
@@ -101,31 +101,31 @@ fn run(api: &'static str, list: Handle, instance: Handle, event: Handle, next: i
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
-    fn zeCommandListBeginGraphCaptureExt(list: Handle, more: Pointer) { begun(next(list, more), list, 0) }
-    fn zeCommandListBeginGraphCaptureExp(list: Handle, more: Pointer) { begun(next(list, more), list, 0) }
-    fn zeCommandListBeginCaptureIntoGraphExt(list: Handle, graph: Handle, more: Pointer) { begun(next(list, graph, more), list, graph) }
-    fn zeCommandListBeginCaptureIntoGraphExp(list: Handle, graph: Handle, more: Pointer) { begun(next(list, graph, more), list, graph) }
-    fn zeCommandListEndGraphCaptureExt(list: Handle, more: Pointer, graph: *mut Handle) { ended(next(list, more, graph), list, graph) }
-    fn zeCommandListEndGraphCaptureExp(list: Handle, graph: *mut Handle, more: Pointer) { ended(next(list, graph, more), list, graph) }
+    fn zeCommandListBeginGraphCaptureExt(list: Handle, more: Pointer) { begun(forward(), list, 0) }
+    fn zeCommandListBeginGraphCaptureExp(list: Handle, more: Pointer) { begun(forward(), list, 0) }
+    fn zeCommandListBeginCaptureIntoGraphExt(list: Handle, graph: Handle, more: Pointer) { begun(forward(), list, graph) }
+    fn zeCommandListBeginCaptureIntoGraphExp(list: Handle, graph: Handle, more: Pointer) { begun(forward(), list, graph) }
+    fn zeCommandListEndGraphCaptureExt(list: Handle, more: Pointer, graph: *mut Handle) { ended(forward(), list, graph) }
+    fn zeCommandListEndGraphCaptureExp(list: Handle, graph: *mut Handle, more: Pointer) { ended(forward(), list, graph) }
 
     fn zeGraphInstantiateExt(graph: Handle, more: Pointer, instance: *mut Handle) {
-        instantiated(next(graph, more, instance), graph, instance)
+        instantiated(forward(), graph, instance)
     }
     fn zeCommandListInstantiateGraphExp(graph: Handle, instance: *mut Handle, more: Pointer) {
-        instantiated(next(graph, instance, more), graph, instance)
+        instantiated(forward(), graph, instance)
     }
 
-    fn zeGraphDestroyExt(graph: Handle) { destroy(graph, next) }
-    fn zeGraphDestroyExp(graph: Handle) { destroy(graph, next) }
-    fn zeExecutableGraphDestroyExt(instance: Handle) { destroy(instance, next) }
-    fn zeExecutableGraphDestroyExp(instance: Handle) { destroy(instance, next) }
+    fn zeGraphDestroyExt(graph: Handle) { destroy(graph, forward) }
+    fn zeGraphDestroyExp(graph: Handle) { destroy(graph, forward) }
+    fn zeExecutableGraphDestroyExt(instance: Handle) { destroy(instance, forward) }
+    fn zeExecutableGraphDestroyExp(instance: Handle) { destroy(instance, forward) }
 
     fn zeCommandListAppendGraphExt(list: Handle, instance: Handle, more: Pointer, event: Handle, waits: u32, wait_list: Pointer) {
-        run(api, list, instance, event, || next(list, instance, more, event, waits, wait_list))
+        run(api, list, instance, event, forward)
     }
     fn zeCommandListAppendGraphExp(list: Handle, instance: Handle, more: Pointer, event: Handle, waits: u32, wait_list: Pointer) {
-        run(api, list, instance, event, || next(list, instance, more, event, waits, wait_list))
+        run(api, list, instance, event, forward)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use super::api::{Handle, KernelDescription, Typed, ze};
+use super::api::{self, Handle, KernelDescription, Typed};
 use super::devices::Device;
 use crate::attribution::drains::Code;
 use crate::capture::backends::handle_map::HandleMap;
@@ -58,7 +58,7 @@ impl Kernel {
     pub fn of(handle: Handle, device: Option<&Device>) -> &'static Self {
         let known =
             device.map_or_else(|| KERNELS.get().get(handle)?.as_ref(), |device| Self::announced(handle, device));
-        known.unwrap_or_else(|| Self::remember(handle, &ze().kernel_name(handle).unwrap_or_default(), None, None))
+        known.unwrap_or_else(|| Self::remember(handle, &api::kernel_name(handle).unwrap_or_default(), None, None))
     }
 
     #[cold]
@@ -88,8 +88,8 @@ impl Kernel {
 impl Module {
     fn fetch(handle: Handle, device: &Device) -> Option<Self> {
         device.gpu?;
-        let binary = Binary::new(ze().native_binary(handle)?)?;
-        let loaded = ze().loaded_binary(handle).unwrap_or_default();
+        let binary = Binary::new(api::native_binary(handle)?)?;
+        let loaded = api::loaded_binary(handle).unwrap_or_default();
         let kernels = Zebin::parse(&loaded).ok().into_iter().flat_map(|zebin| zebin.kernels().collect::<Vec<_>>());
         let gpu_addresses = kernels.filter_map(|kernel| Some((kernel.name.into(), kernel.gpu_address?))).collect();
         let module = Self { binary, gpu_addresses };
@@ -105,10 +105,10 @@ impl Module {
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn zeKernelCreate(module: Handle, description: *const Typed<KernelDescription>, kernel: *mut Handle) {
-        noting(next(module, description, kernel), || {
+        noting(forward(), || {
             // SAFETY: the driver has just read the one and written the other.
             let (kernel, name) = unsafe { (*kernel, CStr::from_ptr((*description).fields.name)) };
             lock(REGISTRY.get()).unlaunched.insert(kernel, (module, name.to_string_lossy().into()));
@@ -118,11 +118,11 @@ hooks! {
 
     fn zeKernelDestroy(kernel: Handle) {
         contained(|| lock(REGISTRY.get()).unlaunched.remove(&kernel));
-        next(kernel)
+        forward()
     }
 
     fn zeModuleDestroy(module: Handle) {
-                contained(|| lock(REGISTRY.get()).modules.remove(&module).map(|_| LAST_UNLOAD_NS.store(monotonic_ns(), Ordering::Relaxed)));
-        next(module)
+        contained(|| lock(REGISTRY.get()).modules.remove(&module).map(|_| LAST_UNLOAD_NS.store(monotonic_ns(), Ordering::Relaxed)));
+        forward()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
-use super::api::{Handle, Status, ze};
+use super::api::{self, Handle, Status};
 use super::devices::Device;
 use super::events::{Event, Timestamps, Traits};
 use crate::capture::guest::fork::PerProcess;
@@ -66,9 +66,9 @@ impl Lender {
             let mut stock = lock(&lender.stock);
             for event in &stock.all {
                 event.destroying();
-                ze().destroy_event(event.handle());
+                api::destroy_event(event.handle());
             }
-            stock.pools.iter().for_each(|&pool| ze().destroy_pool(pool));
+            stock.pools.iter().for_each(|&pool| api::destroy_pool(pool));
             *stock = Stock { cannot_grow: true, ..Stock::default() };
         }
     }
@@ -131,14 +131,14 @@ impl Lender {
 
     fn add_pool(&self, stock: &mut Stock) -> Result<(), Status> {
         let (context, first) = (self.context, stock.all.len());
-        let pool = ze().create_timing_pool(context, self.device.handle, POOL_EVENTS)?;
+        let pool = api::create_timing_pool(context, self.device.handle, POOL_EVENTS)?;
         stock.pools.push(pool);
         let traits = Traits { context, pool, timestamps: Timestamps::Ours, is_counter_based: false };
         for index in 0..POOL_EVENTS {
-            stock.all.push(Event::created(ze().create_event(pool, index)?, Some(traits)));
+            stock.all.push(Event::created(api::create_event(pool, index)?, Some(traits)));
         }
         let new = &stock.all[first..];
-        ze().record_resets(context, self.device.handle, new.iter().map(|event| event.handle()))?;
+        api::record_resets(context, self.device.handle, new.iter().map(|event| event.handle()))?;
         stock.free.extend(new);
         Ok(())
     }

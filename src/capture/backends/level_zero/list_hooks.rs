@@ -1,6 +1,6 @@
 //! The calls that create, change and run lists, and those that wait for them.
 
-use super::api::{self, Handle, ListDescription, Pointer, QueueDescription, Status, Typed, ze};
+use super::api::{self, Handle, ListDescription, Pointer, QueueDescription, Status, Typed};
 use super::events::Event;
 use super::graphs;
 use super::kernels::Kernel;
@@ -20,7 +20,7 @@ fn run_lists(
 ) -> Status {
     let visit = |show: &mut dyn FnMut(&Step)| {
         // SAFETY: the program passes null, or that many.
-        for &list in unsafe { api::list(lists, count) } {
+        for &list in unsafe { api::list(lists, count as usize) } {
             List::with(list, |list| list.steps.iter().for_each(&mut *show));
         }
         show(&Step::signalling(event));
@@ -36,7 +36,7 @@ fn change_step(list: Handle, id: u64, change: impl FnOnce(&mut Step)) {
 /// has been freed. Destroying the list would wait for it too.
 fn settle(handle: Handle, list: &List) {
     if let Some(recorder) = Recorder::started().filter(|_| window::has_been_open()) {
-        ze().wait_for_list(handle);
+        api::wait_for_list(handle);
         recorder.settled(|_| ());
         list.traits.lender.reclaim();
     }
@@ -55,10 +55,10 @@ fn wait(api: &'static str, timeout_ns: u64, next: impl FnOnce() -> Status) -> St
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn zeCommandQueueCreate(context: Handle, device: Handle, description: *const Typed<QueueDescription>, queue: *mut Handle) {
-        noting(next(context, device, description, queue), || {
+        noting(forward(), || {
             // SAFETY: the driver has just read the one and written the other.
             let (queue, description) = unsafe { (*queue, (*description).fields) };
             // The commands of its lists may run in any order.
@@ -67,7 +67,7 @@ hooks! {
     }
 
     fn zeCommandListCreateImmediate(context: Handle, device: Handle, description: *const Typed<QueueDescription>, list: *mut Handle) {
-        noting(next(context, device, description, list), || {
+        noting(forward(), || {
             // SAFETY: the driver has just read the one and written the other.
             let (list, description) = unsafe { (*list, description.as_ref().map(|typed| typed.fields).unwrap_or_default()) };
             let (queue, in_order) = (Queue::created(list, device, description), description.flags & api::QUEUE_IN_ORDER != 0);
@@ -76,7 +76,7 @@ hooks! {
     }
 
     fn zeCommandListCreate(context: Handle, device: Handle, description: *const Typed<ListDescription>, list: *mut Handle) {
-        noting(next(context, device, description, list), || {
+        noting(forward(), || {
             // SAFETY: the driver has just read the one and written the other.
             let (list, flags) = unsafe { (*list, (*description).fields.flags) };
             List::set(list, Some(List::new(context, device, flags & api::LIST_IN_ORDER != 0, None)))
@@ -85,18 +85,18 @@ hooks! {
 
     fn zeCommandListCreateCloneExp(list: Handle, clone: *mut Handle) {
         // SAFETY: the driver has just written it.
-        noting(next(list, clone), || List::set(unsafe { *clone }, List::with(list, |list| list.clone())))
+        noting(forward(), || List::set(unsafe { *clone }, List::with(list, |list| list.clone())))
     }
 
     fn zeCommandListReset(list: Handle) {
-        noting(next(list), || List::with(list, |list| (list.steps, list.next_mutable_id) = (Vec::new(), None)))
+        noting(forward(), || List::with(list, |list| (list.steps, list.next_mutable_id) = (Vec::new(), None)))
     }
 
     fn zeCommandListDestroy(list: Handle) {
         // Its address may be another list's as soon as the driver has let go of it, but its events are free only then.
         let known = contained(|| (list != 0).then(|| List::set(list, None))).flatten().flatten();
-                contained(|| known.as_ref().filter(|known| known.traits.queue.is_some()).map(|known| settle(list, known)));
-        let status = next(list);
+        contained(|| known.as_ref().filter(|known| known.traits.queue.is_some()).map(|known| settle(list, known)));
+        let status = forward();
         contained(|| match status {
             api::SUCCESS => graphs::end_capture(list, None),
             _ => _ = known.map(|known| List::set(list, Some(known))),
@@ -106,20 +106,20 @@ hooks! {
 
     fn zeCommandListGetNextCommandIdExp(list: Handle, description: Pointer, id: *mut u64) {
         // SAFETY: the driver has just written it.
-        noting(next(list, description, id), || List::with(list, |list| list.next_mutable_id = Some(unsafe { *id })))
+        noting(forward(), || List::with(list, |list| list.next_mutable_id = Some(unsafe { *id })))
     }
 
     fn zeCommandListGetNextCommandIdWithKernelsExp(list: Handle, description: Pointer, count: u32, kernels: Pointer, id: *mut u64) {
-        let status = next(list, description, count, kernels, id);
+        let status = forward();
         // SAFETY: the driver has just written it.
         noting(status, || List::with(list, |list| list.next_mutable_id = Some(unsafe { *id })))
     }
 
     fn zeCommandListUpdateMutableCommandKernelsExp(list: Handle, count: u32, ids: *const u64, kernels: *const Handle) {
-        noting(next(list, count, ids, kernels), || {
+        noting(forward(), || {
             let device = List::with(list, |list| list.traits.device);
             // SAFETY: the driver has just accepted both lists.
-            for (&id, &kernel) in unsafe { api::list(ids, count).iter().zip(api::list(kernels, count)) } {
+            for (&id, &kernel) in unsafe { api::list(ids, count as usize).iter().zip(api::list(kernels, count as usize)) } {
                 let kernel = Kernel::of(kernel, device);
                 change_step(list, id, |step| step.command.iter_mut().for_each(|(command, ..)| *command = kernel.into()));
             }
@@ -127,46 +127,46 @@ hooks! {
     }
 
     fn zeCommandListUpdateMutableCommandSignalEventExp(list: Handle, id: u64, event: Handle) {
-        noting(next(list, id, event), || change_step(list, id, |step| step.effect = Effect::signalling(event)))
+        noting(forward(), || change_step(list, id, |step| step.effect = Effect::signalling(event)))
     }
 
     fn zeCommandQueueExecuteCommandLists(queue: Handle, count: u32, lists: *const Handle, fence: Handle) {
-        run_lists(api, queue, (lists, count), 0, || next(queue, count, lists, fence))
+        run_lists(api, queue, (lists, count), 0, forward)
     }
 
     fn zeCommandListImmediateAppendCommandListsExp(
         list: Handle, count: u32, lists: *const Handle, event: Handle, waits: u32, wait_list: Pointer,
     ) {
-        run_lists(api, list, (lists, count), event, || next(list, count, lists, event, waits, wait_list))
+        run_lists(api, list, (lists, count), event, forward)
     }
 
     fn zeCommandListImmediateAppendCommandListsWithParameters(
         list: Handle, count: u32, lists: *const Handle, more: Pointer, event: Handle, waits: u32, wait_list: Pointer,
     ) {
-        run_lists(api, list, (lists, count), event, || next(list, count, lists, more, event, waits, wait_list))
+        run_lists(api, list, (lists, count), event, forward)
     }
 
     fn zeCommandQueueSynchronize(queue: Handle, timeout_ns: u64) {
-        wait(api, timeout_ns, || next(queue, timeout_ns))
+        wait(api, timeout_ns, forward)
     }
 
     fn zeCommandListHostSynchronize(list: Handle, timeout_ns: u64) {
-        wait(api, timeout_ns, || next(list, timeout_ns))
+        wait(api, timeout_ns, forward)
     }
 
     fn zeEventHostSynchronize(event: Handle, timeout_ns: u64) {
-                noting(wait(api, timeout_ns, || next(event, timeout_ns)), || Event::known(event).map(Event::seen_done))
+        noting(wait(api, timeout_ns, forward), || Event::known(event).map(Event::seen_done))
     }
 
     fn zeEventQueryStatus(event: Handle) {
-        noting(next(event), || Event::known(event).map(Event::seen_done))
+        noting(forward(), || Event::known(event).map(Event::seen_done))
     }
 
     fn zeFenceHostSynchronize(fence: Handle, timeout_ns: u64) {
-        wait(api, timeout_ns, || next(fence, timeout_ns))
+        wait(api, timeout_ns, forward)
     }
 
     fn zeDeviceSynchronize(device: Handle) {
-        wait(api, u64::MAX, || next(device))
+        wait(api, u64::MAX, forward)
     }
 }

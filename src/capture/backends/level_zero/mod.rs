@@ -1,9 +1,10 @@
 //! Level Zero, by standing in for its loader's functions: that sees programs that link them and those that look them up.
 
 mod api;
-mod append;
 mod append_hooks;
 mod attach;
+mod clock;
+mod copies;
 mod devices;
 mod event_hooks;
 mod events;
@@ -12,8 +13,8 @@ mod kernels;
 mod lender;
 mod list_hooks;
 mod lists;
-mod memory;
 mod queues;
+mod submit;
 mod timing;
 
 pub use attach::{LOADER_NAME, arm, complain_if_missed, on_library_init};

@@ -8,9 +8,10 @@ use super::api::{self, Handle, QueueDescription};
 use super::devices::Device;
 use super::events::Event;
 use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::backends::listen_for_start;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
-use crate::capture::recorder::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, note_device_use, window};
+use crate::capture::recorder::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, note_device_use};
 use crate::recording::records::{self, StreamId};
 
 const UNANNOUNCED: &str = "some Level Zero lists or queues were created before aiflame was loaded. What is appended to \
@@ -30,8 +31,7 @@ pub struct Queue {
 impl Queue {
     pub fn created(handle: Handle, device: Handle, description: QueueDescription) -> &'static Self {
         note_device_use();
-        // So that `aiflame start` can reach a server before its first request.
-        _ = !window::is_open_or_due() && window::admits_call();
+        listen_for_start();
         let (device, (ordinal, _)) = (Device::of(device), lock(ORDINALS.get()).insert_full(handle));
         let id = Recorder::get().define(records::Stream { device: device.id, ordinal: ordinal as u32 });
         let (in_order, is_synchronous) =

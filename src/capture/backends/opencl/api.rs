@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
+pub use crate::capture::backends::foreign::list;
+
 /// Any OpenCL object. The queries below take only handles that the runtime has just accepted or
 /// returned, or to which we hold a reference.
 pub type Handle = usize;
@@ -228,11 +230,4 @@ pub unsafe fn amend<T: Plain>(value: Pointer, edit: impl FnOnce(T) -> T) {
         // SAFETY: passed on to the caller.
         unsafe { value.write_unaligned(edit(value.read_unaligned())) };
     }
-}
-
-/// # Safety
-/// `items` must be null or hold `count` of them.
-pub unsafe fn list<'a, T>(items: *const T, count: usize) -> &'a [T] {
-    // SAFETY: passed on to the caller.
-    if items.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(items, count) } }
 }

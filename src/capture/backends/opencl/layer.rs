@@ -1,35 +1,18 @@
-//! Gets the loader to load us as a layer, and answers it.
+//! Our side of the loader's interface for layers: the table of hooks that we put in its chain.
 
 use std::cell::Cell;
-use std::ffi::{CStr, OsStr, OsString, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
-
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use std::ffi::{CStr, c_char, c_void};
 
 use super::api::{self, DISPATCH_ENTRIES, Dispatch, Handle, Status};
 use super::hook::{Hook, hooks};
-use super::{enqueue, programs, queues, references};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::loader::{self, LoadedModule};
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::guest::{exports, log, process};
-use crate::symbols::elf::map_file;
+use super::{attach, enqueue, other_layers, programs, queues, references};
+use crate::capture::guest::loader::LoadedModule;
+use crate::capture::guest::log;
+use crate::capture::guest::shield::contained;
 
-pub const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 const LAYER_API_VERSION: u32 = 0x4240;
 const LAYER_NAME: u32 = 0x4241;
 const LAYER_API_VERSION_100: u32 = 100;
-
-/// The value that `arm` gave the variable.
-static LAYERS: OnceLock<OsString> = OnceLock::new();
-
-static HAS_JOINED: AtomicBool = AtomicBool::new(false);
-
-/// The layers that have been given a captured call since a loader last began with the first.
-static REDIRECTED: PerProcess<Mutex<Vec<u64>>> = PerProcess::new();
 
 thread_local! {
     /// A loader asks a layer's version just before it initialises that layer.
@@ -43,46 +26,6 @@ pub type Table = *const usize;
 pub enum InitEntry {
     Plain,
     WithProperties(*const c_void),
-}
-
-/// The first layer is the one nearest the runtime, so the user's own never see our extra calls.
-pub fn with_layer_first(library: &Path, layers: Option<&OsStr>) -> OsString {
-    let mut list = library.as_os_str().to_owned();
-    for other in split(layers.unwrap_or_default()).filter(|&other| other != library) {
-        list.push(":");
-        list.push(other);
-    }
-    list
-}
-
-fn split(layers: &OsStr) -> impl Iterator<Item = &Path> {
-    layers
-        .as_bytes()
-        .split(|&byte| byte == b':')
-        .filter(|name| !name.is_empty())
-        .map(|name| OsStr::from_bytes(name).as_ref())
-}
-
-pub fn arm() {
-    let Some(library) = loader::own_module().filter(|module| !module.is_program()) else { return };
-    let layers = with_layer_first(&library.path(), std::env::var_os(LAYERS_VARIABLE).as_deref());
-    process::set_variable(LAYERS_VARIABLE, LAYERS.get_or_init(|| layers));
-}
-
-/// Whether a loader has loaded its drivers and not us.
-pub fn was_missed() -> bool {
-    let is_driver = |module: LoadedModule| {
-        let name = module.name.file_name().map_or(&[][..], OsStr::as_bytes);
-        !name.is_empty()
-            && !name.starts_with(b"libOpenCL")
-            && exports::function_avma(&module, c"clGetExtensionFunctionAddress").is_some()
-    };
-    let has_joined = || HAS_JOINED.load(Ordering::Relaxed);
-    // Another thread may be in the loader now, between its drivers and its layers.
-    !has_joined() && LoadedModule::all().any(is_driver) && {
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        !has_joined()
-    }
 }
 
 /// `clGetLayerInfo`.
@@ -113,7 +56,7 @@ pub unsafe fn init_layer(
     table_out: *mut Table,
 ) -> Status {
     if !LOADER_IS_ASKING_US.replace(false)
-        && let Some(function) = contained(|| rightful_callee(entry)).flatten()
+        && let Some(function) = contained(|| other_layers::rightful_callee(entry)).flatten()
     {
         type Init = unsafe extern "C" fn(u32, Table, *mut u32, *mut Table, *const c_void) -> Status;
         let properties = if let InitEntry::WithProperties(properties) = entry { properties } else { std::ptr::null() };
@@ -140,8 +83,7 @@ fn build_table(below: &[usize]) -> Vec<usize> {
     }) {
         return below.to_vec();
     }
-    HAS_JOINED.store(true, Ordering::Relaxed);
-    restore_layers_variable();
+    attach::joined();
     let cl = &*Box::leak(Box::new(Dispatch(std::array::from_fn(|entry| below.get(entry).copied().unwrap_or(0)))));
     // The collector calls through this table, perhaps after the program has closed the loader.
     if let Some(loader) = LoadedModule::containing(cl.0[0] as u64) {
@@ -155,49 +97,6 @@ fn build_table(below: &[usize]) -> Vec<usize> {
         }
     }
     table
-}
-
-/// ocl-icd cuts the variable up in place, which would leave a second loader, and every child
-/// process, with our layer and none of the user's.
-fn restore_layers_variable() {
-    if let (Some(layers), Some(now)) = (LAYERS.get(), std::env::var_os(LAYERS_VARIABLE))
-        && now != *layers
-        && split(layers).next() == Some(now.as_ref())
-    {
-        process::set_variable(LAYERS_VARIABLE, layers);
-    }
-}
-
-/// Layers often implement one of the two entries by calling the other. Being preloaded, we capture
-/// that call. Loaders initialise layers in the order of loading, so it was meant for the next one
-/// that makes such a call at all.
-fn rightful_callee(entry: InitEntry) -> Option<u64> {
-    let name = if matches!(entry, InitEntry::Plain) { c"clInitLayer" } else { c"clInitLayerWithProperties" };
-    let own_bias = loader::own_module()?.bias;
-    let callees: Vec<_> = LoadedModule::all()
-        .filter(|module| module.bias != own_bias)
-        .filter_map(|module| {
-            exports::function_avma(&module, name)
-                .filter(|_| calls_through_the_linker(&module.path(), name) == Some(true))
-        })
-        .collect();
-    let mut redirected = lock(REDIRECTED.get());
-    if callees.iter().all(|callee| redirected.contains(callee)) {
-        redirected.clear();
-    }
-    let callee = callees.into_iter().find(|callee| !redirected.contains(callee))?;
-    redirected.push(callee);
-    Some(callee)
-}
-
-fn calls_through_the_linker(library: &Path, name: &CStr) -> Option<bool> {
-    let file = map_file(library).ok()?;
-    let elf = object::File::parse(&*file).ok()?;
-    let symbols = elf.dynamic_symbol_table()?;
-    Some(elf.dynamic_relocations()?.any(|(_, relocation)| {
-        matches!(relocation.target(), RelocationTarget::Symbol(index)
-            if symbols.symbol_by_index(index).is_ok_and(|symbol| symbol.name_bytes() == Ok(name.to_bytes())))
-    }))
 }
 
 fn all_hooks() -> impl Iterator<Item = &'static Hook> {

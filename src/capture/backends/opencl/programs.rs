@@ -1,6 +1,6 @@
-//! Programs and kernels: their names, their source, their line tables and their compiled code.
+//! Programs and kernels: their names, their source and their compiled code.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, c_char};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -9,13 +9,14 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
 use super::devices::Runtime;
 use super::hook::hooks;
+use super::line_tables::{self, AddedOption};
 use crate::attribution::drains::Code;
 use crate::capture::backends::handle_map::HandleMap;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
 use crate::capture::recorder::Recorder;
-use crate::capture::recorder::options::{KernelLines, Sampling};
+use crate::capture::recorder::options::Sampling;
 use crate::capture::samplers::eu_stall::{Binary, Gpu};
 use crate::capture::samplers::jit::JitList;
 use crate::capture::settings::settings;
@@ -40,22 +41,6 @@ struct Program {
     code_is_copied: bool,
     /// That of its first device, if that is an Intel GPU.
     zebin: Option<(Gpu, Arc<Binary>)>,
-}
-
-/// A build option that we put before the program's own.
-#[derive(Clone, Copy)]
-struct AddedOption {
-    option: &'static str,
-    /// How many times the runtime repeats it when it is asked for the options.
-    echoes: usize,
-}
-
-impl AddedOption {
-    fn removed_from(self, options: &[u8]) -> &[u8] {
-        (0..self.echoes).fold(options, |options, _| {
-            options.strip_prefix(self.option.as_bytes()).map_or(options, |rest| rest.strip_prefix(b" ").unwrap_or(rest))
-        })
-    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -143,28 +128,15 @@ fn zebin_of(cl: &Dispatch, program: Handle) -> Option<(Gpu, Arc<Binary>)> {
     Some((gpu, Arc::new(Binary::new(cl.program_binary(program)?)?)))
 }
 
-fn line_table_option(cl: &Dispatch, program: Handle) -> Option<AddedOption> {
-    let runtimes = sampled_runtimes(cl, program);
-    let runtime = runtimes.first().filter(|&first| runtimes.iter().all(|runtime| runtime == first))?;
-    match (runtime, settings().options.kernel_lines) {
-        // PoCL knows no lighter option, and its code is as fast with this one.
-        (Runtime::PoclCpu, KernelLines::Auto | KernelLines::On) => Some(AddedOption { option: "-g", echoes: 2 }),
-        // Here it halves the speed of kernels with barriers.
-        (Runtime::IntelCpu, KernelLines::On) => Some(AddedOption { option: "-gline-tables-only", echoes: 1 }),
-        (Runtime::IntelGpu(_), KernelLines::On) => Some(AddedOption { option: "-gline-tables-only", echoes: 1 }),
-        _ => None,
-    }
-}
-
 fn build(cl: &Dispatch, program: Handle, options: *const c_char, next: impl FnOnce(*const c_char) -> Status) -> Status {
     let prepared = contained(|| {
         // SAFETY: build options are null or a C string.
         let asked = if options.is_null() { c"" } else { unsafe { CStr::from_ptr(options) } };
         let before = program_state(program);
-        let added = before.compiles_source.then(|| line_table_option(cl, program)).flatten();
+        let added = before.compiles_source.then(|| line_tables::option_for(&sampled_runtimes(cl, program))).flatten();
         // Ahead of the build, whose callback may ask for the options or create kernels.
         edit_program(program, |program| (program.added_option, program.code_is_copied) = (added, false));
-        (before, added.and_then(|added| CString::new([added.option.as_bytes(), b" ", asked.to_bytes()].concat()).ok()))
+        (before, added.and_then(|added| added.put_before(asked)))
     });
     let Some((before, changed)) = prepared else { return next(options) };
     let status = next(changed.as_deref().map_or(options, CStr::as_ptr));

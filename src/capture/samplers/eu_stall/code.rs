@@ -1,12 +1,14 @@
 //! The zebins that a runtime has loaded, and which kernel's code lies at an address.
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::attribution::drains::Code;
 use crate::capture::guest::log;
 use crate::capture::recorder::Recorder;
+use crate::capture::samplers::address_map::AddressMap;
 use crate::recording::records::{Function, FunctionId, Image, ImageId, Name, NameId};
 use crate::symbols::zebin::Zebin;
 
@@ -41,54 +43,45 @@ impl Binary {
         let name: NameId = Recorder::get().define(Name(name.into()));
         Some(PlacedCode {
             // Records count from the start of the instruction heap, which is aligned to 4 GiB.
-            start: gpu_address as u32,
+            start: (gpu_address as u32).into(),
             code: Code { name, binary: Some(self.checksum ^ instance) },
             function: Function { name, architecture: zebin.architecture(), code: bytes, image: self.image },
-            function_id: None,
+            function_id: OnceCell::new(),
         })
     }
 }
 
 pub struct PlacedCode {
-    start: u32,
+    start: u64,
     pub code: Code,
     function: Function,
     /// It enters the recording with its first sample.
-    function_id: Option<FunctionId>,
+    function_id: OnceCell<FunctionId>,
 }
 
 impl PlacedCode {
-    fn end(&self) -> u64 {
-        u64::from(self.start) + self.function.code.len() as u64
+    fn addresses(&self) -> Range<u64> {
+        self.start..self.start + self.function.code.len() as u64
     }
 }
 
 /// Code stays until other code takes its place, because its samples come late.
 #[derive(Default)]
-pub struct CodeMap(BTreeMap<u32, PlacedCode>);
+pub struct CodeMap(AddressMap<PlacedCode>);
 
 impl CodeMap {
-    fn overlapping<'a>(&'a self, new: &'a PlacedCode) -> impl Iterator<Item = &'a PlacedCode> {
-        let before_end = self.0.range(..u32::try_from(new.end()).unwrap_or(u32::MAX)).rev().map(|(_, old)| old);
-        before_end.take_while(|old| old.end() > new.start.into())
-    }
-
     pub fn would_displace(&self, new: &PlacedCode) -> bool {
-        self.overlapping(new).any(|old| (old.start, old.code) != (new.start, new.code))
+        self.0.overlapping(new.addresses()).any(|(start, old)| (start, old.code) != (new.start, new.code))
     }
 
     pub fn insert(&mut self, new: PlacedCode) {
-        for start in self.overlapping(&new).map(|old| old.start).collect::<Vec<_>>() {
-            self.0.remove(&start);
-        }
-        self.0.insert(new.start, new);
+        self.0.insert(new.addresses(), new);
     }
 
     /// With the offset in it.
-    pub fn function_at(&mut self, address: u32) -> Option<(Code, FunctionId, u64)> {
-        let (_, placed) =
-            self.0.range_mut(..=address).next_back().filter(|(_, placed)| placed.end() > address.into())?;
-        let function = *placed.function_id.get_or_insert_with(|| Recorder::get().define(placed.function.clone()));
-        Some((placed.code, function, (address - placed.start).into()))
+    pub fn function_at(&self, address: u32) -> Option<(Code, FunctionId, u64)> {
+        let (placed, offset) = self.0.get(address.into())?;
+        let function = *placed.function_id.get_or_init(|| Recorder::get().define(placed.function.clone()));
+        Some((placed.code, function, offset))
     }
 }

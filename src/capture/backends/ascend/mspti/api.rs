@@ -1,10 +1,10 @@
 //! MSPTI's functions, and where to find them.
 
-use std::mem::transmute;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::super::api::{Handle, SUCCESS, Status, runtime_avma};
+use crate::capture::backends::foreign::{checked, functions_of, required_functions};
 use crate::capture::guest::imports;
 use crate::capture::guest::loader::{Library, LoadedModule};
 
@@ -18,38 +18,23 @@ pub const OUR_ID_KINDS: [u32; 2] = [3, 4];
 type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type Complete = unsafe extern "C" fn(*mut u8, usize, usize);
 
-pub struct Mspti {
-    subscribe: unsafe extern "C" fn(&mut Handle, usize, usize) -> Status,
-    unsubscribe: unsafe extern "C" fn(Handle) -> Status,
-    register_buffers: unsafe extern "C" fn(Request, Complete) -> Status,
-    enable: unsafe extern "C" fn(u32) -> Status,
-    disable: unsafe extern "C" fn(u32) -> Status,
-    flush: unsafe extern "C" fn(u32) -> Status,
-    next_record: unsafe extern "C" fn(*const u8, usize, &mut *const u8) -> Status,
-    push_id: unsafe extern "C" fn(u32, u64) -> Status,
-    pop_id: unsafe extern "C" fn(u32, &mut u64) -> Status,
-}
+required_functions!(Mspti {
+    subscribe = "msptiSubscribe"(&mut Handle, usize, usize);
+    unsubscribe = "msptiUnsubscribe"(Handle);
+    register_buffers = "msptiActivityRegisterCallbacks"(Request, Complete);
+    enable = "msptiActivityEnable"(u32);
+    disable = "msptiActivityDisable"(u32);
+    flush = "msptiActivityFlushAll"(u32);
+    next_record = "msptiActivityGetNextRecord"(*const u8, usize, &mut *const u8);
+    push_id = "msptiActivityPushExternalCorrelationId"(u32, u64);
+    pop_id = "msptiActivityPopExternalCorrelationId"(u32, &mut u64);
+});
 
 static MSPTI: OnceLock<Mspti> = OnceLock::new();
 
 /// Takes the functions of a library that is being loaded, before our hooks stand in for some. False if it lacks any.
 pub fn learn(function_avma: impl Fn(&str) -> Option<u64>) -> bool {
-    #[expect(clippy::missing_transmute_annotations, reason = "the fields give the types")]
-    // SAFETY: each type follows its name.
-    let all = || unsafe {
-        Some(Mspti {
-            subscribe: transmute(function_avma("msptiSubscribe")?),
-            unsubscribe: transmute(function_avma("msptiUnsubscribe")?),
-            register_buffers: transmute(function_avma("msptiActivityRegisterCallbacks")?),
-            enable: transmute(function_avma("msptiActivityEnable")?),
-            disable: transmute(function_avma("msptiActivityDisable")?),
-            flush: transmute(function_avma("msptiActivityFlushAll")?),
-            next_record: transmute(function_avma("msptiActivityGetNextRecord")?),
-            push_id: transmute(function_avma("msptiActivityPushExternalCorrelationId")?),
-            pop_id: transmute(function_avma("msptiActivityPopExternalCorrelationId")?),
-        })
-    };
-    all().is_some_and(|mspti| MSPTI.set(mspti).is_ok())
+    Mspti::of(function_avma).is_ok_and(|mspti| MSPTI.set(mspti).is_ok())
 }
 
 impl Mspti {
@@ -62,7 +47,7 @@ impl Mspti {
         let beside = runtime.map(|runtime| runtime.with_file_name(LIBRARY_NAME)).filter(|path| path.exists());
         let library = Library::open(&beside.unwrap_or_else(|| PathBuf::from(LIBRARY_NAME)))?;
         // Its loading has gone unseen if we are not in the program's global scope.
-        learn(|name| library.symbol_avma(name).map(|avma| avma as u64));
+        learn(functions_of(library));
         MSPTI.get().ok_or_else(|| "it is too old".into())
     }
 
@@ -123,8 +108,4 @@ impl Mspti {
         // SAFETY: it writes only to its argument.
         unsafe { (self.pop_id)(kind, &mut 0) };
     }
-}
-
-fn checked(status: Status) -> Result<(), Status> {
-    if status == SUCCESS { Ok(()) } else { Err(status) }
 }

@@ -5,9 +5,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::super::api::{Handle, Pointer, Status};
-use super::super::streams::chip_name;
+use super::super::devices::chip_name;
+use super::activity::Reader;
 use super::api::{COMMUNICATION, EXTERNAL_ID, KERNEL, Mspti};
-use super::records::{self, Reader};
+use super::buffers;
 use crate::capture::backends::hook::hooks;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock_within};
@@ -161,7 +162,7 @@ impl Subscription {
     }
 
     fn switch_on(&self, mspti: &Mspti, state: &mut State) -> Result<(), Status> {
-        state.subscriber = Some(mspti.subscribe(records::on_request, records::on_complete)?);
+        state.subscriber = Some(mspti.subscribe(buffers::on_request, buffers::on_complete)?);
         self.is_tagging.store(true, Ordering::SeqCst);
         [EXTERNAL_ID, KERNEL].into_iter().try_for_each(|kind| mspti.switch(kind, true))?;
         self.has_collectives.store(mspti.switch(COMMUNICATION, true).is_ok(), Ordering::Relaxed);
@@ -223,25 +224,25 @@ fn give_way(next: impl FnOnce() -> Status) -> Status {
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn msptiSubscribe(subscriber: Pointer, callback: Pointer, argument: Pointer) {
-        give_way(|| next(subscriber, callback, argument))
+        give_way(forward)
     }
 
     fn msptiActivityRegisterCallbacks(request: Pointer, complete: Pointer) {
-        give_way(|| next(request, complete))
+        give_way(forward)
     }
 
     fn msptiActivityEnable(kind: u32) {
-        give_way(|| next(kind))
+        give_way(forward)
     }
 
     fn aclprofInit(path: Pointer, bytes: usize) {
-        give_way(|| next(path, bytes))
+        give_way(forward)
     }
 
     fn aclprofModelSubscribe(model: u32, options: Pointer) {
-        give_way(|| next(model, options))
+        give_way(forward)
     }
 }

@@ -1,13 +1,13 @@
-//! One call that appends to a command list.
+//! The way of a call that appends to a command list.
 
 use std::sync::Arc;
 
-use super::api::{Handle, SUCCESS, Status, ze};
+use super::api::{self, Handle, SUCCESS, Status};
+use super::copies::Movement;
 use super::events::{Event, Timestamps};
 use super::graphs;
 use super::kernels::Kernel;
 use super::lists::{Command, Effect, List, Step, Traits, begin_call};
-use super::memory::Movement;
 use super::queues::Queue;
 use super::timing::Timing;
 use crate::capture::guest::shield::{contained, has_failed};
@@ -60,7 +60,7 @@ impl Append<'_> {
         };
         let status = forward(given);
         let signalled =
-            if status == SUCCESS && following != 0 { ze().append_signal(self.list, following) } else { status };
+            if status == SUCCESS && following != 0 { api::append_signal(self.list, following) } else { status };
         let is_marker_lost = following != self.event && signalled != status;
         contained(|| {
             if let Route::Runs(_, ticket) = &mut route

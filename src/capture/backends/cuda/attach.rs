@@ -9,8 +9,9 @@ use super::api::{Cupti, Driver, queried};
 use super::layout::{MULTIPLE_SUBSCRIBERS, NOT_INITIALIZED};
 use super::tracer::Cuda;
 use super::{handover, locate};
-use crate::capture::backends::nvtx;
-use crate::capture::guest::loader::{self, Library, LoadedModule};
+use crate::capture::backends::foreign::functions_of;
+use crate::capture::backends::{nvtx, own_library_path};
+use crate::capture::guest::loader::{Library, LoadedModule};
 use crate::capture::guest::shield::contained;
 use crate::capture::guest::{log, process};
 use crate::capture::lifecycle;
@@ -32,9 +33,9 @@ static INITIALIZED: Once = Once::new();
 static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
 
 pub fn arm() {
-    let Some(library) = loader::own_module().filter(|module| !module.is_program()) else { return };
+    let Some(library) = own_library_path() else { return };
     for variable in free_injection_variables() {
-        process::set_variable(variable, library.path().as_os_str());
+        process::set_variable(variable, library.as_os_str());
     }
 }
 
@@ -81,7 +82,7 @@ pub fn initialize() -> c_int {
 
 /// Subscribes now if the driver was initialised before we were loaded.
 pub fn join_late() {
-    let driver = || Driver::of(Library::open(DRIVER_NAME.as_ref()).ok()?).ok();
+    let driver = || Driver::of(functions_of(Library::open(DRIVER_NAME.as_ref()).ok()?)).ok();
     // SAFETY: it writes only its result, and fails until the driver has been initialised.
     let has_device = |driver: Driver| queried(|device| unsafe { (driver.get_device)(device, 0) }).is_some();
     if !INITIALIZED.is_completed()
@@ -97,10 +98,10 @@ pub fn join_late() {
 
 fn subscribe() -> Result<(), String> {
     let driver = Library::open(DRIVER_NAME.as_ref())?;
-    let driver = Driver::of(driver).map_err(|function| format!("the driver lacks {function}"))?;
+    let driver = Driver::of(functions_of(driver)).map_err(|function| format!("the driver lacks {function}"))?;
     let (path, library) = open_cupti(driver.version() / 1000)?;
     let too_old = |what| format!("{} is too old ({what}): use that of CUDA 12 or later", path.display());
-    let cupti = Cupti::of(library).map_err(|function| too_old(format!("it lacks {function}")))?;
+    let cupti = Cupti::of(functions_of(library)).map_err(|function| too_old(format!("it lacks {function}")))?;
     if cupti.version() < OLDEST_CUPTI_VERSION {
         return Err(too_old(format!("API version {}", cupti.version())));
     }

@@ -1,6 +1,6 @@
 //! The direction and size of each copy and fill.
 
-use super::api::{Handle, ImageDescription, Pointer, Region, Typed, ze};
+use super::api::{self, Handle, ImageDescription, Pointer, Region, Typed};
 use super::lists::Command;
 use crate::capture::backends::handle_map::HandleMap;
 use crate::capture::backends::hook::{hooks, noting};
@@ -33,7 +33,7 @@ impl Movement {
         let direction = |from: Option<Pointer>, from_context: Option<Handle>, to: Option<Pointer>| {
             context.map_or(Transfer::Copy, |context| {
                 let is_on_device =
-                    |context, memory: Option<_>| memory.is_none_or(|memory| ze().is_on_device(context, memory));
+                    |context, memory: Option<_>| memory.is_none_or(|memory| api::is_on_device(context, memory));
                 Transfer::copy(is_on_device(from_context.unwrap_or(context), from), is_on_device(context, to))
             })
         };
@@ -88,20 +88,20 @@ unsafe fn image_created(description: *const Typed<ImageDescription>, image: *mut
 }
 
 hooks! {
-    HOOKS, |next, api|
+    HOOKS, |next, forward, api|
 
     fn zeImageCreate(context: Handle, device: Handle, description: *const Typed<ImageDescription>, image: *mut Handle) {
         // SAFETY: the call has succeeded.
-        noting(next(context, device, description, image), || unsafe { image_created(description, image) })
+        noting(forward(), || unsafe { image_created(description, image) })
     }
 
     fn zeImageViewCreateExt(context: Handle, device: Handle, description: *const Typed<ImageDescription>, of: Handle, view: *mut Handle) {
         // SAFETY: the call has succeeded.
-        noting(next(context, device, description, of, view), || unsafe { image_created(description, view) })
+        noting(forward(), || unsafe { image_created(description, view) })
     }
 
     fn zeImageViewCreateExp(context: Handle, device: Handle, description: *const Typed<ImageDescription>, of: Handle, view: *mut Handle) {
         // SAFETY: the call has succeeded.
-        noting(next(context, device, description, of, view), || unsafe { image_created(description, view) })
+        noting(forward(), || unsafe { image_created(description, view) })
     }
 }

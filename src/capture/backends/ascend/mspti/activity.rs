@@ -1,7 +1,6 @@
-//! MSPTI's buffers, and the records in them.
+//! MSPTI's records: when and where each kernel and exchange ran, and for which call.
 
-use std::ffi::{CStr, c_char};
-use std::sync::Mutex;
+use std::ffi::c_char;
 
 use rustc_hash::FxHashMap;
 
@@ -9,38 +8,21 @@ use super::super::collective_hooks::bytes_of;
 use super::super::models::Model;
 use super::super::streams::{Place, Stream};
 use super::api::{self, Mspti, OUR_ID_KINDS};
+use super::buffers;
 use super::tags::{self, Member, Owner};
+use crate::capture::backends::foreign::text;
 use crate::capture::guest::clock::offset_to_monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
 use crate::capture::recorder::Recorder;
 use crate::capture::recorder::reports::{Activity, Ran, Reports};
 use crate::profile;
 use crate::recording::records::{Name, Work, WorkId};
 use crate::recording::run::unix_ns;
 
-/// The least that MSPTI takes without a warning.
-const BUFFER_BYTES: usize = 2 << 20;
-/// Past this many that wait for a stuck collector, a buffer's records are dropped.
-const MAX_FULL_BUFFERS: usize = 16;
-/// A kernel's two records.
-const BYTES_PER_KERNEL: usize = 80;
 /// Past this many launches that may yet be reported, the older half is forgotten.
 const MAX_AWAITED: usize = 1 << 18;
 /// No call has it.
 const UNKNOWN_CORRELATION: u32 = 0;
 const UNNAMED: &[u8] = b"[unnamed kernel]";
-
-static BUFFERS: PerProcess<Mutex<Buffers>> = PerProcess::new();
-
-type Buffer = Box<[u8; BUFFER_BYTES]>;
-
-#[derive(Default)]
-struct Buffers {
-    empty: Vec<Buffer>,
-    full: Vec<(Buffer, usize)>,
-    dropped_records: u64,
-}
 
 #[repr(C, packed)]
 struct ExternalId {
@@ -73,37 +55,6 @@ struct Communication {
     correlation: u64,
 }
 
-/// # Safety
-/// For MSPTI only.
-pub unsafe extern "C" fn on_request(buffer: *mut *mut u8, bytes: *mut usize, most_records: *mut usize) {
-    let new = || vec![0; BUFFER_BYTES].into_boxed_slice().try_into().ok();
-    let ours = contained(|| lock(BUFFERS.get()).empty.pop().or_else(new)).flatten();
-    // SAFETY: MSPTI gives places for all three.
-    unsafe {
-        (*buffer, *bytes, *most_records) =
-            ours.map_or((std::ptr::null_mut(), 0, 0), |ours| (Box::into_raw(ours).cast(), BUFFER_BYTES, 0))
-    };
-}
-
-/// It may hold up every launch, so the records are read later.
-///
-/// # Safety
-/// For MSPTI only.
-pub unsafe extern "C" fn on_complete(buffer: *mut u8, _: usize, used_bytes: usize) {
-    contained(|| {
-        // SAFETY: it is one from `on_request`, and MSPTI is done with it.
-        let buffer: Buffer = (!buffer.is_null()).then(|| unsafe { Box::from_raw(buffer.cast()) })?;
-        let mut buffers = lock(BUFFERS.get());
-        if buffers.full.len() < MAX_FULL_BUFFERS {
-            buffers.full.push((buffer, used_bytes.min(BUFFER_BYTES)));
-        } else {
-            buffers.dropped_records += (used_bytes / BYTES_PER_KERNEL) as u64;
-            buffers.empty.push(buffer);
-        }
-        Some(())
-    });
-}
-
 #[derive(Default)]
 pub struct Reader {
     pub has_seen_a_launch: bool,
@@ -119,16 +70,14 @@ impl Reader {
     pub fn read(&mut self, mspti: &Mspti, reports: &mut Reports) {
         let oldest_set = tags::latest_set();
         mspti.flush();
-        let (full, dropped_records) = {
-            let buffers = &mut *lock(BUFFERS.get());
-            (std::mem::take(&mut buffers.full), std::mem::take(&mut buffers.dropped_records))
-        };
+        let (full, dropped_records) = buffers::take_full();
         reports.dropped_records += dropped_records;
         tags::take_members(&mut self.members);
 
         let records: Vec<_> =
             full.iter().flat_map(|(buffer, used_bytes)| mspti.records(&buffer[..*used_bytes])).collect();
         let offset_ns = offset_to_monotonic_ns(unix_ns);
+        let monotonic = |unix_ns: [u64; 2]| unix_ns.map(|ns| ns.saturating_add_signed(offset_ns));
         // SAFETY: each record begins with its kind, which gives its layout. Its strings are null or last.
         unsafe {
             let of_kind = |kind| records.iter().filter(move |record| record.cast::<u32>().read_unaligned() == kind);
@@ -139,13 +88,7 @@ impl Reader {
                     api::KERNEL => {
                         let &Kernel { unix_ns, place, correlation, core, name, .. } = &*record.cast();
                         let what = Ran::Plain { work: self.work(name, core), bytes: 0 };
-                        self.activity(
-                            what,
-                            false,
-                            correlation,
-                            place,
-                            unix_ns.map(|ns| ns.saturating_add_signed(offset_ns)),
-                        )
+                        self.activity(what, false, correlation, place, monotonic(unix_ns))
                     }
                     api::COMMUNICATION => {
                         let &Communication { element_type, count, place, unix_ns, name, correlation, .. } =
@@ -154,19 +97,13 @@ impl Reader {
                             work: self.work(name, std::ptr::null()),
                             bytes: bytes_of(count, element_type),
                         };
-                        self.activity(
-                            what,
-                            true,
-                            correlation,
-                            place,
-                            unix_ns.map(|ns| ns.saturating_add_signed(offset_ns)),
-                        )
+                        self.activity(what, true, correlation, place, monotonic(unix_ns))
                     }
                     _ => None,
                 });
             }
         }
-        lock(BUFFERS.get()).empty.extend(full.into_iter().map(|(buffer, _)| buffer).take(2));
+        buffers::reuse(full);
         self.members.retain(|member| member.set >= oldest_set);
         self.forget_the_oldest();
     }
@@ -222,8 +159,7 @@ impl Reader {
     unsafe fn work(&mut self, name: *const c_char, core: *const c_char) -> WorkId {
         *self.works.entry([name.addr(), core.addr()]).or_insert_with(|| {
             // SAFETY: passed on to the caller.
-            let [name, core] =
-                [name, core].map(|text| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes()));
+            let (name, core) = unsafe { (text(name), text(core)) };
             let name = name.filter(|name| !name.is_empty()).unwrap_or(UNNAMED);
             let (name, recorder) = (String::from_utf8_lossy(name), Recorder::get());
             let (name, core) = match core {

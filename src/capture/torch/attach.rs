@@ -1,0 +1,72 @@
+//! Finds PyTorch's libraries as they are loaded, and puts our observers and redirections in them.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::inputs::InputReader;
+use super::tracer::{follow_window, stop_switching};
+use super::{TORCH, Torch, backward, memory, observer, torch};
+use crate::capture::backends::cpu;
+use crate::capture::guest::loader::{Library, LoadedModule};
+use crate::capture::guest::{exit, imports, log};
+use crate::capture::lifecycle::exit_redirection;
+use crate::capture::recorder::options::PyTorch;
+use crate::capture::settings::settings;
+use crate::text::is_inductor_output;
+
+const CORE_LIBRARY: &str = "libtorch_cpu.so";
+const BINDINGS_LIBRARY: &str = "libtorch_python.so";
+/// Once one of these is being initialised, the core is ready.
+const DEPENDENTS: [&str; 2] = ["libtorch.so", BINDINGS_LIBRARY];
+
+static CORE: OnceLock<Library> = OnceLock::new();
+static IS_ATTACHING: AtomicBool = AtomicBool::new(false);
+
+pub fn on_library_init(library: &LoadedModule) {
+    let file_name = library.file_name();
+    if DEPENDENTS.contains(&&*file_name) {
+        attach();
+        // Its frames then need no check that it is still there.
+        library.keep_for_good();
+    } else if is_inductor_output(&file_name) && torch().is_some() {
+        // SAFETY: it is about to run its constructors.
+        unsafe { cpu::watch_generated_kernel(library) };
+    }
+}
+
+/// Does nothing without PyTorch. Call it again when more of PyTorch may have been loaded.
+pub fn attach() -> Option<()> {
+    (settings().options.pytorch != PyTorch::Off).then_some(())?;
+    let core = LoadedModule::with_file_name_prefix(CORE_LIBRARY)?;
+    // This waits for a `dlopen` that is still relocating it, and keeps it for good. A later call may come at exit.
+    let library = CORE.get().copied().or_else(|| Library::open(&core.name).ok())?;
+    let _ = CORE.set(library);
+    if !IS_ATTACHING.swap(true, Ordering::SeqCst) {
+        let torch = Torch::of(library).inspect_err(|cause| {
+            log::info(format_args!("this PyTorch {cause}, so its operators show only as native frames"));
+        });
+        let torch = TORCH.get_or_init(|| torch.ok()).as_ref()?;
+        core.keep_for_good();
+        observer::observe_ranges(&torch.api);
+        exit::before_runtime_teardown(stop_switching);
+        // SAFETY: the library is open for good.
+        unsafe { cpu::watch_jit(&core) };
+    }
+    let (torch, options) = (torch()?, &settings().options);
+    if options.pytorch == PyTorch::Shapes && torch.input_reader.get().is_none() {
+        let _ = torch.input_reader.set(InputReader::of(library));
+    }
+    cpu::look_for_accelerator();
+    cpu::configure(options);
+    memory::watch_allocators(library);
+    if let Some(bindings) = LoadedModule::with_file_name_prefix(BINDINGS_LIBRARY) {
+        // SAFETY: PyTorch is never unloaded.
+        unsafe {
+            backward::watch_engine(library, &bindings);
+            // A loader's persistent workers are ended by a signal, whose handler calls this.
+            imports::redirect_in(&bindings, &[exit_redirection()]);
+        }
+    }
+    follow_window();
+    Some(())
+}

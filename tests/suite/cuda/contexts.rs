@@ -1,0 +1,47 @@
+//! Several contexts and devices.
+
+use serde_json::json;
+
+use super::driver::*;
+use crate::harness::*;
+
+fn by_site(sandbox: &Sandbox, view: &str) -> [u64; 2] {
+    let folded = sandbox.folded(view);
+    ["first", "second"].map(|site| folded.weight(&[site]))
+}
+
+#[test]
+fn a_destroyed_context_leaves_its_times_and_samples() {
+    let sandbox = run("destroyed_context");
+    assert_eq!(by_site(&sandbox, "time"), [USUAL_NS, TUNED_NS]);
+    // The two launches of one kernel share their samples.
+    let stalls = sandbox.folded("stalls");
+    assert_eq!(
+        (stalls.total(), stalls.weight(&["stall:lg_throttle_[g]"])),
+        (USUAL_STALLS + TUNED_STALLS, TUNED_STALLS)
+    );
+    assert_eq!(losses(&sandbox), []);
+}
+
+#[test]
+fn a_second_context_on_a_device_is_timed_but_not_sampled() {
+    let sandbox = run("two_contexts");
+    assert_eq!((by_site(&sandbox, "time"), by_site(&sandbox, "stalls")), ([USUAL_NS, TUNED_NS], [USUAL_STALLS, 0]));
+}
+
+#[test]
+fn a_second_context_is_sampled_once_the_first_is_gone() {
+    assert_eq!(by_site(&run("surviving_context"), "stalls"), [0, TUNED_STALLS]);
+}
+
+#[test]
+fn two_devices_are_sampled_each_by_itself() {
+    let sandbox = run("two_devices");
+    assert_eq!(by_site(&sandbox, "time"), [USUAL_NS, TUNED_NS]);
+    assert_eq!(by_site(&sandbox, "stalls"), [USUAL_STALLS, TUNED_STALLS]);
+    let report = sandbox.json();
+    let devices = report["devices"].as_array().unwrap().iter();
+    let mut devices: Vec<_> = devices.map(|gpu| json!([gpu["name"], gpu["capabilities"]["multiprocessors"]])).collect();
+    devices.sort_by_key(ToString::to_string);
+    assert_eq!(devices, [json!(["Test GPU 0", 132]), json!(["Test GPU 1", 114])]);
+}
