@@ -1,7 +1,7 @@
 //! Finds PyTorch's libraries as they are loaded, and puts our observers and redirections in them.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::inputs::InputReader;
 use super::tracer::{follow_window, stop_switching};
@@ -16,15 +16,19 @@ use crate::text::is_inductor_output;
 
 const CORE_LIBRARY: &str = "libtorch_cpu.so";
 const BINDINGS_LIBRARY: &str = "libtorch_python.so";
+const ALLOCATORS_PREFIX: &str = "libc10";
 /// Once one of these is being initialised, the core is ready.
 const DEPENDENTS: [&str; 2] = ["libtorch.so", BINDINGS_LIBRARY];
 
 static CORE: OnceLock<Library> = OnceLock::new();
 static IS_ATTACHING: AtomicBool = AtomicBool::new(false);
+static REDIRECTED_LIBRARIES: AtomicUsize = AtomicUsize::new(0);
 
 pub fn on_library_init(library: &LoadedModule) {
     let file_name = library.file_name();
     if DEPENDENTS.contains(&&*file_name) {
+        // Another thread may have counted it before it was relocated.
+        REDIRECTED_LIBRARIES.store(0, Ordering::Relaxed);
         attach();
         // Its frames then need no check that it is still there.
         library.keep_for_good();
@@ -58,15 +62,25 @@ pub fn attach() -> Option<()> {
     }
     cpu::look_for_accelerator();
     cpu::configure(options);
-    memory::watch_allocators(library);
+    redirect_imports(library);
+    follow_window();
+    Some(())
+}
+
+/// It goes through all of several libraries' imports, so it does nothing until there are more of them.
+fn redirect_imports(core: Library) {
+    let is_redirected = |name: &str| name == BINDINGS_LIBRARY || name.starts_with(ALLOCATORS_PREFIX);
+    let loaded = LoadedModule::all().filter(|module| is_redirected(&module.file_name())).count();
+    if REDIRECTED_LIBRARIES.swap(loaded, Ordering::Relaxed) == loaded {
+        return;
+    }
+    memory::watch_allocators(core);
     if let Some(bindings) = LoadedModule::with_file_name_prefix(BINDINGS_LIBRARY) {
         // SAFETY: PyTorch is never unloaded.
         unsafe {
-            backward::watch_engine(library, &bindings);
+            backward::watch_engine(core, &bindings);
             // A loader's persistent workers are ended by a signal, whose handler calls this.
             imports::redirect_in(&bindings, &[exit_redirection()]);
         }
     }
-    follow_window();
-    Some(())
 }
