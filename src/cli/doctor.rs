@@ -15,6 +15,9 @@ use crate::profile::{InstructionSamples, Profile};
 use crate::recording::run::{RUN_VARIABLE, Run};
 use crate::text::printable;
 
+/// Each has its title, and the name of its backend.
+const RUNTIMES: [(&str, &str); 5] =
+    [("CPU", "cpu"), ("OpenCL", "opencl"), ("Level Zero", "level-zero"), ("CUDA", "cuda"), ("Ascend", "ascend")];
 const PATIENCE: Duration = Duration::from_secs(60);
 /// They choose a stretch of the user's program, and would leave the probe out.
 const WINDOW_VARIABLES: [&str; 3] = ["AIFLAME_START", "AIFLAME_DELAY", "AIFLAME_DURATION"];
@@ -31,8 +34,7 @@ pub fn run() -> Result<ExitCode> {
     let library = find_library()?;
     tempfile::tempfile().context(NO_SCRATCH)?;
     say(&format!("aiflame {}, with {}", env!("CARGO_PKG_VERSION"), library.display()));
-    for (title, runtime) in [("OpenCL", "opencl"), ("Level Zero", "level-zero"), ("CUDA", "cuda"), ("Ascend", "ascend")]
-    {
+    for (title, runtime) in RUNTIMES {
         say("");
         say(title);
         match output_of(probe(runtime)?) {

@@ -1,4 +1,4 @@
-//! What the command says about the machine, and about itself.
+//! What the command says about the machine.
 
 use crate::harness::*;
 
@@ -36,12 +36,19 @@ fn doctor_names_a_missing_permission_or_driver() {
 }
 
 #[test]
-fn help_has_examples_and_bash_completes_flags() {
+fn doctor_runs_pytorch_on_the_cpu_or_says_what_is_missing() {
     let sandbox = Sandbox::new(Runtime::Pocl);
-    for command in ["record", "report", "start", "stop", "completions"] {
-        let help = stdout(&succeed(&mut sandbox.aiflame(&[command, "--help"])));
-        assert_contains(help.split_once("Example").unwrap().1, &format!("aiflame {command} "));
-    }
-    let script = "source <($0 completions bash); COMP_WORDS=(aiflame record --du); COMP_CWORD=2; _aiflame aiflame --du record; echo $COMPREPLY";
-    assert_eq!(stdout(&succeed(sandbox.command("bash").args(["-c", script, AIFLAME]))), "--duration\n");
+    std::fs::write(sandbox.path("torch.py"), "open('imported', 'w')").unwrap();
+    let of_cpu = |folder: &str| {
+        let mut command = sandbox.aiflame(&["doctor"]);
+        command.env("OCL_ICD_VENDORS", "none").env("OCL_ICD_FILENAMES", "").env("PATH", dependency(folder));
+        stdout(&succeed(&mut command)).split("\n\n").find(|part| part.starts_with("CPU\n")).unwrap().to_owned()
+    };
+    assert_contains(
+        &of_cpu("pytorch/bin"),
+        "/python3\n    gives: stacks, kernel times, instruction samples, mnemonics",
+    );
+    assert_contains(&of_cpu("cpython/3.12/bin"), "/python3 has no PyTorch. Activate");
+    assert_contains(&of_cpu("pocl/lib"), "  not available: cannot run python3");
+    assert!(!sandbox.path("imported").exists());
 }

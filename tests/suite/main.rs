@@ -14,6 +14,7 @@ mod doctor;
 mod embedding;
 mod exports;
 mod harness;
+mod help;
 mod html;
 mod intel;
 mod kineto;

@@ -1,6 +1,7 @@
 //! Small programs that `doctor` runs, each in a process of its own: a broken runtime may crash or hang.
 
 mod ascend;
+mod cpu;
 mod cuda;
 mod level_zero;
 mod opencl;
@@ -37,6 +38,7 @@ pub fn run(task: &str) -> Result<()> {
         task.split_once(' ').map_or((task, None), |(runtime, device)| (runtime, device.parse().ok()));
     let names = match runtime {
         "ascend" => ascend::run(device),
+        "cpu" => cpu::run(device),
         "cuda" => cuda::run(device),
         "level-zero" => level_zero::run(device),
         _ => opencl::run(device),
