@@ -65,3 +65,14 @@ fn a_cubin_without_lines_has_its_stalls_and_names_the_flag() {
     );
     assert_eq!(losses(&sandbox), [("samples_without_line".into(), 100)]);
 }
+
+#[test]
+fn a_cubin_without_lines_is_copied_only_if_it_can_be_sampled() {
+    let kept_bytes = |variable| {
+        let messages = stderr(&run_with("without_lines", &[("AIFLAME_LOG", "debug"), variable]).1);
+        messages.rsplit_once("; keeping ").unwrap().1.split(' ').next().unwrap().parse::<u64>().unwrap()
+    };
+    let [sampled, off, refused] =
+        [("AIFLAME_SAMPLING", "low"), ("AIFLAME_SAMPLING", "off"), ("DRIVER_FAULT", "old-cupti")].map(kept_bytes);
+    assert!(sampled > off && refused == off, "{sampled}, {off}, {refused}");
+}

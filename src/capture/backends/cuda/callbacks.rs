@@ -79,7 +79,7 @@ unsafe fn on_resource(cuda: &Cuda, event: u32, data: &ResourceData) -> Option<()
             }
             // SAFETY: the cubin is there during the callback.
             let cubin = unsafe { std::slice::from_raw_parts(module.cubin, module.cubin_bytes) };
-            calls::module_loaded(cuda.kernels.loaded(module.id, cuda.cupti.cubin_crc(cubin)?, cubin));
+            calls::module_loaded(cuda.kernels.loaded(module.id, cuda.cupti.cubin_crc(cubin)?, cubin, cuda.can_sample));
         }
         layout::MODULE_UNLOADING => cuda.kernels.unloading(module()?.id),
         layout::NODE_CREATED => calls::node_created(|| id_of(graph()?.node)),

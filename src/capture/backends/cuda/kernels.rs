@@ -74,10 +74,10 @@ struct Registry {
 
 impl Kernels {
     /// Returns the checksum.
-    pub fn loaded(&self, module_id: u32, crc: u64, cubin: &[u8]) -> u64 {
+    pub fn loaded(&self, module_id: u32, crc: u64, cubin: &[u8], can_sample: bool) -> u64 {
         let mut registry = lock(&self.registry);
         if !registry.binaries.contains_key(&crc) {
-            registry.add(crc, cubin);
+            registry.add(crc, cubin, can_sample);
         }
         registry.binaries.entry(crc).and_modify(|binary| binary.loads += 1);
         registry.by_module_id.insert(module_id, crc);
@@ -159,7 +159,7 @@ impl Kernels {
 }
 
 impl Registry {
-    fn add(&mut self, crc: u64, bytes: &[u8]) {
+    fn add(&mut self, crc: u64, bytes: &[u8], can_sample: bool) {
         let cubin =
             Cubin::parse(bytes).inspect_err(|error| log::debug(format_args!("cannot read a cubin: {error:#}"))).ok();
         let name_hashes: Vec<_> =
@@ -169,7 +169,7 @@ impl Registry {
             self.by_name.remove(hash);
         }
         let has_lines = cubin.as_ref().is_some_and(Cubin::has_lines) && bytes.len() <= MAX_IMAGE_BYTES;
-        let is_needed = has_lines || (cubin.is_some() && settings().options.sampling != Sampling::Off);
+        let is_needed = has_lines || (cubin.is_some() && can_sample && settings().options.sampling != Sampling::Off);
         let fits = self.kept_bytes + bytes.len() <= MAX_KEPT_BYTES;
         if is_needed && !fits {
             Recorder::get().note(TOO_MUCH_CODE);

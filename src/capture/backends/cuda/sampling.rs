@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::api::Cupti;
+use super::api::{Cupti, Driver};
 use super::layout::{self, Handle, Status};
 use super::permission::counters_are_forbidden;
 use super::sampling_session::Session;
@@ -142,13 +142,11 @@ impl Context {
     fn open(&mut self, cuda: &Cuda) {
         let opened = match settings().options.sampling {
             Sampling::Off => Err("sampling was off".into()),
-            _ if cuda.cupti.version() < OLDEST_CUPTI_VERSION => Err(too_old(&cuda.cupti)),
-            _ if counters_are_forbidden(cuda.driver.version()) => {
-                Err(explain(layout::INSUFFICIENT_PRIVILEGES, &cuda.cupti))
-            }
-            rate => Session::open(self.handle, self.ordinal, rate, cuda).map_err(|status| {
-                cuda.cupti.forget_last_error();
-                explain(status, &cuda.cupti)
+            rate => check(&cuda.cupti, &cuda.driver).and_then(|()| {
+                Session::open(self.handle, self.ordinal, rate, cuda).map_err(|status| {
+                    cuda.cupti.forget_last_error();
+                    explain(status, &cuda.cupti)
+                })
             }),
         };
         match opened {
@@ -166,6 +164,17 @@ impl Context {
     fn refuse(&mut self, reason: &str) {
         self.was_refused = true;
         Recorder::get().note(&format!("CUDA kernels have times but no instruction samples: {reason}"));
+    }
+}
+
+/// The error says why no context of this process can be sampled, as far as that is known without trying.
+pub fn check(cupti: &Cupti, driver: &Driver) -> Result<(), String> {
+    if cupti.version() < OLDEST_CUPTI_VERSION {
+        Err(too_old(cupti))
+    } else if counters_are_forbidden(driver.version()) {
+        Err(explain(layout::INSUFFICIENT_PRIVILEGES, cupti))
+    } else {
+        Ok(())
     }
 }
 

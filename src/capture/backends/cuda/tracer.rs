@@ -13,7 +13,7 @@ use super::devices::Devices;
 use super::graphs::Graphs;
 use super::kernels::Kernels;
 use super::layout::{self, Handle, Status};
-use super::sampling::Sampler;
+use super::sampling::{self, Sampler};
 use crate::capture::guest::shield::{contained, lock, lock_within};
 use crate::capture::guest::{exit, fork};
 use crate::capture::recorder::options::Backend;
@@ -39,6 +39,7 @@ pub struct Cuda {
     pub devices: Devices,
     pub activities: Activities,
     pub buffers: Mutex<Buffers>,
+    pub can_sample: bool,
     subscriber: Handle,
     fork_generation: u32,
     switches: Mutex<Switches>,
@@ -71,6 +72,7 @@ impl Cuda {
 
         let cuda = CUDA.get_or_init(|| Self {
             calls: Calls::of(&cupti),
+            can_sample: sampling::check(&cupti, &driver).is_ok(),
             cupti,
             driver,
             kernels: Kernels::default(),
