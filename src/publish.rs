@@ -41,17 +41,20 @@ pub(crate) fn draw(folder: &Path, study: &Study) -> Result<PathBuf> {
 pub fn draw_if_last(folder: &Path) {
     let drawn = || -> Result<()> {
         let _lock = RunFolder(folder).lock()?;
-        let recordings = RunFolder(folder).recordings()?;
         let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
         let drawn_at = modified(&folder.join(SVG_NAME));
-        if recordings.iter().any(|path| is_being_written(path))
-            || recordings.iter().all(|path| modified(path) < drawn_at)
-        {
-            return Ok(());
+        let finished = || -> Result<Option<Vec<_>>> {
+            let recordings = RunFolder(folder).recordings()?;
+            Ok(recordings.iter().map(|path| (!is_being_written(path)).then(|| modified(path))).collect())
+        };
+        let mut due = finished()?.filter(|times| times.iter().any(|&time| time >= drawn_at));
+        while let Some(times) = due {
+            let study = Study::whole(load_without_tools(folder)?);
+            study.profile.quality.notes.iter().for_each(log::once);
+            log::info(format_args!("wrote {}", draw(folder, &study)?.display()));
+            // A process that gave up waiting for the lock may have come and gone meanwhile.
+            due = finished()?.filter(|now| *now != times);
         }
-        let study = Study::whole(load_without_tools(folder)?);
-        study.profile.quality.notes.iter().for_each(log::once);
-        log::info(format_args!("wrote {}", draw(folder, &study)?.display()));
         Ok(())
     };
     // Without a folder there is no recording, and the collector has said why.

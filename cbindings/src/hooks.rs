@@ -1,13 +1,17 @@
 //! The constructor, the exit handler, and the entries that runtimes call.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use aiflame_core::capture::backends::opencl::{self, InitEntry, Table};
 use aiflame_core::capture::backends::{cuda, nvtx};
+use aiflame_core::capture::guest::allocator::Allocator;
 use aiflame_core::capture::guest::exit;
 use aiflame_core::capture::guest::shield::contained;
 use aiflame_core::capture::lifecycle;
 use aiflame_core::publish;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -27,6 +31,12 @@ pub extern "C" fn __gmon_start__() {
         lifecycle::on_library_init(return_avma);
     }
     aiflame_core::jump_with_return_address!(called_from)
+}
+
+/// AddressSanitizer refuses to start behind a preloaded library, lest that hide functions from it. We hide none.
+#[unsafe(no_mangle)]
+pub extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
 }
 
 extern "C" fn on_exit(_status: c_int, _: *mut c_void) {

@@ -1,27 +1,27 @@
 //! What happens when the library is loaded, and when the process exits.
 
-use std::ffi::{OsStr, c_int};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use super::backends::{ascend, cuda, level_zero, opencl};
-use super::guest::threads::Worker;
-use super::guest::{fork, imports, loader, log, process, shield};
+use super::guest::apart::Apart;
+use super::guest::threads::{self, done_within};
+use super::guest::{allocator, environment, exit, fork, imports, loader, log, process, shield};
 use super::recorder::Recorder;
+use super::recorder::ending::{self, Draw, EXIT_PATIENCE, exit_redirection};
 use super::recorder::options::{Backend, OUTPUT_VARIABLE, Start};
 use super::recorder::window::{self, Listener};
-use super::settings::{Settings, settings};
+use super::settings::{Settings, run, run_was_inherited, settings};
 use super::stack::python;
 use super::torch;
 use crate::recording::folder::RunFolder;
 use crate::recording::run::{NO_LAUNCHES, RUN_VARIABLE};
 use crate::text::shell_word;
 
-/// The longest that we hold up the exit.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
-const HASTY_EXIT_PATIENCE: Duration = Duration::from_secs(1);
+/// How the names begin of the libraries that read a variable to find us.
+const VARIABLE_READERS: [&str; 2] = ["libOpenCL", "libcuda.so"];
 /// Tells children that the runtimes' variables name us only because their parent is linked to us.
 const LINKED_VARIABLE: &str = "AIFLAME_INTERNAL_LINKED";
 
@@ -30,14 +30,16 @@ static IS_ARMED: AtomicBool = AtomicBool::new(false);
 /// Arms the backends. Preloading reaches every shell and launcher, so it starts no thread and
 /// creates no file.
 pub fn on_load() {
+    allocator::look_for_leak_checker();
     let settings = settings();
     log::init(settings.options.log);
     shield::report_panics();
     fork::watch();
+    exit::after_quick_handlers(ending::finish_hastily);
     loader::look_up_fast_queries();
     let is_injected = is_injected();
     if !is_injected {
-        process::set_variable(LINKED_VARIABLE, "1".as_ref());
+        environment::set_variable(LINKED_VARIABLE, "1".as_ref());
     }
 
     for backend in &settings.options.backends {
@@ -49,6 +51,10 @@ pub fn on_load() {
             Backend::Cpu => {}
         }
     }
+    VARIABLE_READERS
+        .into_iter()
+        .filter_map(loader::LoadedModule::with_file_name_prefix)
+        .for_each(|it| keep_variables(&it));
 
     if let Some(start) = settings.options.start.or(is_injected.then_some(Start::Auto)) {
         begin_run(start, &settings);
@@ -58,8 +64,8 @@ pub fn on_load() {
 }
 
 fn begin_run(start: Start, settings: &Settings) {
-    process::set_variable(RUN_VARIABLE, settings.run.to_string().as_ref());
-    process::set_variable(OUTPUT_VARIABLE, settings.folder.as_os_str());
+    environment::set_variable(RUN_VARIABLE, settings.run.to_string().as_ref());
+    environment::set_variable(OUTPUT_VARIABLE, settings.folder.as_os_str());
     window::listen(Listener::Environment, true);
     if start == Start::Auto {
         // From the start of the run, so that all its processes record the same stretch of time.
@@ -80,17 +86,6 @@ fn look_for_interpreter() {
     }
 }
 
-/// Lets a process that runs no exit handlers, as the workers of `multiprocessing` do, finish its recording.
-pub(super) fn exit_redirection() -> imports::Redirection<'static> {
-    /// It may be in a signal handler, so it only waits for the collector, which may wait for this thread.
-    extern "C" fn exit_at_once(status: c_int) -> ! {
-        shield::contained(|| Recorder::started().map(|recorder| recorder.finish(Instant::now() + HASTY_EXIT_PATIENCE)));
-        // SAFETY: it is what the program asked for.
-        unsafe { libc::_exit(status) }
-    }
-    (c"_exit", exit_at_once as *const () as usize)
-}
-
 /// A library is about to run its constructors. Those that it needs have run theirs.
 pub fn on_library_init(code_avma: u64) {
     if !IS_ARMED.load(Ordering::Acquire) {
@@ -99,11 +94,20 @@ pub fn on_library_init(code_avma: u64) {
     shield::contained(|| {
         look_for_interpreter();
         let library = loader::LoadedModule::containing(code_avma)?;
+        keep_variables(&library);
         level_zero::on_library_init(&library);
         ascend::on_library_init(&library);
         torch::on_library_init(&library);
         Some(())
     });
+}
+
+/// For a constructor, during which the loader has relocated every module, and unloads none.
+fn keep_variables(library: &loader::LoadedModule) {
+    if VARIABLE_READERS.iter().any(|prefix| library.file_name().starts_with(prefix)) {
+        // SAFETY: see above.
+        unsafe { environment::keep_ours_for(library) };
+    }
 }
 
 /// Whether the user put us into the program, as opposed to its linking or opening us.
@@ -120,32 +124,40 @@ fn is_injected() -> bool {
             && (is_in(opencl::LAYERS_VARIABLE) || is_in(cuda::INJECTION_VARIABLE)))
 }
 
-/// Finishes the recording. Unless `aiflame record` will, it then calls `draw` with the run folder.
-pub fn on_exit(draw: fn(&Path)) {
-    let Settings { run, folder, .. } = &*settings();
-    let deadline = Instant::now() + EXIT_PATIENCE;
-    let recorder = Recorder::started();
-    let mut in_time = recorder.is_none_or(|recorder| recorder.finish(deadline));
-
-    // The root draws too, because its children may have ended without running exit handlers.
-    let is_root = run.root_pid == Some(std::process::id());
-    if in_time && recorder.is_none() && is_root && !RunFolder(folder).has_recording_of(run) {
-        if window::has_listener(Listener::Environment) && !cuda::has_refused() {
-            log::info(no_launches());
-        }
-        return;
-    }
-    let has_news = recorder.is_none_or(Recorder::has_undrawn_changes);
-    if in_time && has_news && (is_root || (recorder.is_some() && run.root_pid.is_some())) {
-        let folder = folder.clone();
-        in_time = Worker::spawn(move || draw(&folder)).is_ok_and(|worker| worker.wait_until(deadline));
-    }
-    if !in_time {
-        let folder = shell_word(folder.display());
+/// Finishes the recording. Unless `aiflame record` will, it has `draw` called with the run folder.
+pub fn on_exit(draw: Draw) {
+    let in_time = match Recorder::started() {
+        Some(recorder) => exit::holding_others(|| recorder.finish(run().root_pid.map(|_| draw))),
+        // A signal handler may have interrupted `malloc`, and this needs it.
+        None => run().root_pid != Some(std::process::id()) || threads::may_be_in_signal_handler() || end_run(draw),
+    };
+    if !in_time && threads::may_be_in_signal_handler() {
+        log::info_verbatim("aiflame: not holding up the exit any longer. For the flame graph, run aiflame report\n");
+    } else if !in_time {
+        let folder = shell_word(settings().folder.display());
         log::info(format_args!(
             "not holding up the exit any longer. For the flame graph, run: aiflame report {folder} -o flamegraph.svg"
         ));
     }
+}
+
+/// For a root that launched nothing itself. Its children may have ended without drawing. False if it takes too long.
+fn end_run(draw: Draw) -> bool {
+    let tell_of_no_launches = || {
+        if window::has_listener(Listener::Environment) && !cuda::has_refused() {
+            log::info(no_launches());
+        }
+    };
+    // Most commands need not look at a folder that may hang, nor start a thread to do so.
+    if !process::has_had_children() && !run_was_inherited() {
+        tell_of_no_launches();
+        return true;
+    }
+    let look = move |_: &mut ()| {
+        let folder = &settings().folder;
+        if RunFolder(folder).has_recording_of(run()) { draw(folder) } else { tell_of_no_launches() }
+    };
+    exit::holding_others(|| done_within(EXIT_PATIENCE, move || Apart::spawn().map(|it| it.with(look, || ()))).is_ok())
 }
 
 /// What to check after a run without launches.

@@ -19,7 +19,7 @@ use super::settings::{Settings, options_from_environment, put_in_force, settings
 use crate::recording::folder::RunFolder;
 use crate::recording::reader::Recording;
 
-const FOLDER_PATIENCE: Duration = Duration::from_secs(10);
+pub const FOLDER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Whether `start` was called last, rather than `stop`. It is held for the whole of either.
 static IS_STARTED: PerProcess<Mutex<bool>> = PerProcess::new();

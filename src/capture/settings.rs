@@ -11,9 +11,13 @@ use crate::recording::run::Run;
 
 static FROM_ENVIRONMENT: LazyLock<Arc<Settings>> = LazyLock::new(|| {
     let (options, complaints) = Options::from_variables(std::env::var_os);
-    let run = Run::inherited().unwrap_or_else(|| Run::begin(Some(std::process::id())));
-    Arc::new(Settings::new(options, complaints, run))
+    Arc::new(Settings::new(
+        options,
+        complaints,
+        INHERITED.clone().unwrap_or_else(|| Run::begin(Some(std::process::id()))),
+    ))
 });
+static INHERITED: LazyLock<Option<Run>> = LazyLock::new(Run::inherited);
 static CURRENT: LazyLock<ArcSwap<Settings>> = LazyLock::new(|| Arc::clone(&FROM_ENVIRONMENT).into());
 
 pub struct Settings {
@@ -35,6 +39,16 @@ impl Settings {
 
 pub fn settings() -> Arc<Settings> {
     CURRENT.load_full()
+}
+
+/// Unlike [`settings`], it never allocates once the library has been loaded.
+pub fn run() -> &'static Run {
+    &FROM_ENVIRONMENT.run
+}
+
+/// For the root of a run, that means that it has replaced another program by `exec`.
+pub fn run_was_inherited() -> bool {
+    INHERITED.is_some()
 }
 
 pub fn options_from_environment() -> Options {

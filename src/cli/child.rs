@@ -5,8 +5,9 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::capture::guest::threads::signal_set;
+use crate::capture::guest::threads::{action_of, signal_set};
 
 const FORWARDED: [c_int; 8] = [
     libc::SIGHUP,
@@ -19,6 +20,14 @@ const FORWARDED: [c_int; 8] = [
     libc::SIGCONT,
 ];
 
+static INHERITED_PIPE_ACTION: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
+
+/// For a constructor: before `main`, Rust makes SIGPIPE ignored, and later gives a child the default. systemd starts
+/// services with it ignored.
+pub extern "C" fn note_inherited_signals() {
+    INHERITED_PIPE_ACTION.store(action_of(libc::SIGPIPE).sa_sigaction, Ordering::Relaxed);
+}
+
 /// The forwarded signals stay blocked afterwards, so that a second one does not cut the drawing short.
 pub fn run(mut command: Command) -> io::Result<ExitStatus> {
     let awaited = signal_set(&[&FORWARDED[..], &[libc::SIGCHLD]].concat());
@@ -28,8 +37,12 @@ pub fn run(mut command: Command) -> io::Result<ExitStatus> {
         libc::pthread_sigmask(libc::SIG_BLOCK, &awaited, &mut inherited_mask);
         // If our parent left it ignored, the child's status would be discarded.
         let inherited_action = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        // A graph that is too large must not replace the command's status.
+        let inherited_size_action = libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         command.pre_exec(move || {
             libc::signal(libc::SIGCHLD, inherited_action);
+            libc::signal(libc::SIGXFSZ, inherited_size_action);
+            libc::signal(libc::SIGPIPE, INHERITED_PIPE_ACTION.load(Ordering::Relaxed));
             libc::pthread_sigmask(libc::SIG_SETMASK, &inherited_mask, std::ptr::null_mut());
             Ok(())
         });

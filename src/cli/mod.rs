@@ -11,6 +11,8 @@ mod record;
 mod report;
 mod timeline;
 
+pub use child::note_inherited_signals;
+
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
@@ -14,8 +14,10 @@ use super::library::{find_library, preload};
 use super::{BAD_USAGE, child, tell};
 use crate::analysis::study::Study;
 use crate::capture::guest::log::Level;
+use crate::capture::guest::threads::done_within;
 use crate::capture::lifecycle::no_launches;
 use crate::capture::recorder::options::{DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
+use crate::capture::session::FOLDER_PATIENCE;
 use crate::load::load;
 use crate::publish;
 use crate::recording::folder::RunFolder;
@@ -89,13 +91,17 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
     command.env(OUTPUT_VARIABLE, std::path::absolute(&folder)?).env(RUN_VARIABLE, run.to_string());
     preload(&mut command, &library, &options)?;
 
-    let folder_is_new = !folder.exists();
-    RunFolder(&folder)
-        .prepare_for(&run)
-        .with_context(|| format!("cannot use {} as the run folder", folder.display()))?;
+    let prepare = move |folder: &Path| {
+        let is_new = !folder.exists();
+        RunFolder(folder).prepare_for(&run).map(|_| is_new)
+    };
+    let folder_is_new =
+        unless_hung(&folder, prepare).with_context(|| format!("cannot use {} as the run folder", folder.display()))?;
     let ended = child::run(command);
-    let has_recordings = RunFolder(&folder).recordings().is_ok_and(|recordings| !recordings.is_empty());
-    if folder_is_new && !has_recordings && options.output.is_none() {
+    let has_recordings = unless_hung(&folder, |folder| {
+        Ok(RunFolder(folder).recordings().is_ok_and(|recordings| !recordings.is_empty()))
+    });
+    if folder_is_new && matches!(has_recordings, Ok(false)) && options.output.is_none() {
         RunFolder(&folder).remove_if_unused();
     }
     let ended = match ended {
@@ -106,11 +112,20 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
         }
     };
 
-    let messages = if has_recordings { draw(&folder) } else { vec![no_launches()] };
+    let messages = match has_recordings {
+        Ok(true) => draw(&folder),
+        Ok(false) => vec![no_launches()],
+        Err(error) => vec![format!("no flame graph: cannot read {}: {error}", folder.display())],
+    };
     if options.log > Level::Quiet {
         messages.iter().for_each(tell);
     }
     Ok(child::end_likewise(ended))
+}
+
+fn unless_hung(folder: &Path, work: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static) -> io::Result<bool> {
+    let folder = folder.to_owned();
+    done_within(FOLDER_PATIENCE, move || work(&folder)).map_err(io::Error::other)?
 }
 
 /// Returns what to tell the user.

@@ -94,6 +94,10 @@ impl<S: Storage> Writer<S> {
         Ok(writer)
     }
 
+    pub fn storage(&self) -> &S {
+        &self.storage
+    }
+
     pub fn flush(&mut self, changes: &Changes, now_unix_ns: u64, finished: bool) -> io::Result<()> {
         // Definitions go first: whatever refers to one must not reach the file without it.
         for block in &changes.definitions {

@@ -1,6 +1,6 @@
 // Threads launch empty kernels as fast as they can, and the program prints their event time.
-// Usage: flood THREADS LAUNCHES_EACH [paused|hung]
-// While paused, every write to a file blocks, which stops the collector. Hung, they never resume.
+// Usage: flood THREADS LAUNCHES_EACH [paused]
+// While paused, every write to a file blocks, as on a hung filesystem.
 #include "common.h"
 #include <pthread.h>
 #include <stdatomic.h>
@@ -56,6 +56,6 @@ int main(int argc, char **argv) {
         pthread_create(&threads[i], NULL, flood, new_queue(CL_QUEUE_PROFILING_ENABLE));
     for (int i = 0; i < thread_count; i++)
         pthread_join(threads[i], NULL);
-    writes_block = argc > 3 && !strcmp(argv[3], "hung");
+    writes_block = 0;
     printf("%lu\n", total_ns);
 }

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <sys/wait.h>
 #include <time.h>
-#include <ucontext.h>
 
 static cl_command_queue queue;
 static cl_kernel kernel;
@@ -49,16 +48,6 @@ static void killed(void) {
     printf("%ld %ld\n", until_last_second, launches);
     fflush(stdout);
     raise(SIGKILL);
-}
-
-static void workers_of_an_idle_parent(void) {
-    for (int i = 0; i < 3; i++)
-        if (fork() == 0) {
-            set_up();
-            twice();
-            exit(0);
-        }
-    while (wait(NULL) > 0) {}
 }
 
 static void fork_after_launching(void) {
@@ -138,22 +127,6 @@ static void run_thread(void (*site)(void), size_t stack_bytes) {
     pthread_join(thread, NULL);
 }
 
-static SITE void recurse(int depth) {
-    if (depth == 0)
-        twice();
-    else
-        recurse(depth - 1);
-}
-
-static void on_fiber(void) {
-    static ucontext_t fiber, back;
-    getcontext(&fiber);
-    fiber.uc_stack = (stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
-    fiber.uc_link = &back;
-    makecontext(&fiber, thrice, 0);
-    swapcontext(&back, &fiber);
-}
-
 // Opens a file under every number that the profiler may have had, and prints its final size.
 static void close_descriptors(void) {
     set_up();
@@ -176,8 +149,6 @@ int main(int argc, char **argv) {
     const char *name = argc > 1 ? argv[1] : "";
     if (!strcmp(name, "killed"))
         killed();
-    else if (!strcmp(name, "workers"))
-        workers_of_an_idle_parent();
     else if (!strcmp(name, "fork"))
         fork_after_launching();
     else if (!strcmp(name, "fork-into-runtime"))
@@ -194,20 +165,11 @@ int main(int argc, char **argv) {
             thrice();
         else if (!strcmp(name, "atexit")) // Older than the profiler's handler, so it runs after that one.
             atexit(twice), once();
-        else if (!strcmp(name, "small-stack"))
-            run_thread(thrice, 32 << 10);
-        else if (!strcmp(name, "threads"))
-            for (int i = 0; i < 2000; i++)
-                run_thread(once, 1 << 20);
         else if (!strcmp(name, "shared-queue"))
             once(), run_thread(thrice, 1 << 20), behind_a_gate(1);
         else if (!strcmp(name, "out-of-order"))
             finished_behind_unfinished();
         else if (!strcmp(name, "full-queue"))
             launch_from_a_fork_handler();
-        else if (!strcmp(name, "deep"))
-            recurse(10000);
-        else if (!strcmp(name, "fiber"))
-            on_fiber();
     }
 }

@@ -1,7 +1,6 @@
 // The ways in which SYCL names a kernel, and those in which it puts a launch off. Each kernel is launched once.
 #include <sycl/sycl.hpp>
 
-#include <chrono>
 #include <future>
 #include <thread>
 
@@ -104,8 +103,6 @@ int main() {
     sycl::queue queue;
     float *data = sycl::malloc_shared<float>(ODD_ITEMS, queue);
     unnamed(queue, data);
-    // The first launch starts the sampler, which the next kernels need.
-    std::this_thread::sleep_for(std::chrono::milliseconds(300));
     named(queue, data);
     namesakes(queue, data);
     in_groups(queue, data);

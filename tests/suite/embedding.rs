@@ -171,6 +171,7 @@ pub fn assert_exports(library: &Path) {
         "clInitLayerWithProperties",
         "InitializeInjection",
         "InitializeInjectionNvtx2",
+        "__asan_default_options",
         "__gmon_start__",
     ]);
     intended.sort_unstable();

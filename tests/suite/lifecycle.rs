@@ -30,12 +30,6 @@ fn a_killed_process_loses_at_most_its_last_second() {
 }
 
 #[test]
-fn forked_workers_each_leave_a_recording() {
-    let (sandbox, launches) = run_case(Runtime::Pocl, "workers");
-    assert_eq!((sandbox.recordings().len(), launches.weight(&["twice"])), (3, 6));
-}
-
-#[test]
 fn a_forked_child_does_not_repeat_or_end_its_parents_recording() {
     let (sandbox, launches) = run_case(Runtime::Pocl, "fork");
     assert_eq!((sandbox.recordings().len(), launches.weight(&["once"]), launches.weight(&["twice"])), (1, 1, 40));
@@ -109,44 +103,10 @@ fn a_library_that_starts_opencl_in_its_destructor_is_not_constructed_again() {
 }
 
 #[test]
-fn a_thread_with_a_small_stack_can_make_the_first_launch() {
-    let (sandbox, launches) = run_case(Runtime::Pocl, "small-stack");
-    assert_eq!(launches.weight(&["on_thread;thrice;clEnqueueNDRangeKernel"]), 3);
-    assert_eq!(sandbox.json()["quality"]["truncated_stacks"], 0);
-}
-
-#[test]
-fn short_lived_threads_lose_nothing() {
-    assert_eq!(run_case(Runtime::Pocl, "threads").1.weight(&["on_thread;once"]), 2000);
-}
-
-#[test]
-fn a_stack_that_cannot_be_read_to_its_root_is_marked_and_counted() {
-    for (case, leaf, count) in [("deep", "recurse;recurse;twice", 2), ("fiber", "thrice", 3)] {
-        let (sandbox, launches) = run_case(Runtime::Pocl, case);
-        assert_eq!(
-            launches.weight(&["lifecycle;[truncated]", &format!("{leaf};clEnqueueNDRangeKernel")]),
-            count,
-            "{launches:?}"
-        );
-        assert_eq!(sandbox.json()["quality"]["truncated_stacks"], count);
-    }
-}
-
-#[test]
 fn a_program_may_close_and_reuse_our_descriptor() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     assert_eq!(numbers(&succeed(sandbox.preloaded(sandbox.build("lifecycle")).arg("close"))), [0]);
     assert_eq!(sandbox.folded("launches").total(), 3);
-}
-
-#[test]
-fn a_hung_filesystem_blocks_neither_launches_nor_the_exit() {
-    let sandbox = Sandbox::new(Runtime::Pocl);
-    let output = succeed(
-        sandbox.preloaded(sandbox.build_with("flood", "pocl/lib", &["-rdynamic"])).args(["1", "20000", "hung"]),
-    );
-    assert_contains(&stderr(&output), &format!("aiflame report {}", sandbox.path("run").display()));
 }
 
 #[test]

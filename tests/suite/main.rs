@@ -14,6 +14,7 @@ mod doctor;
 mod embedding;
 mod exports;
 mod harness;
+mod hazards;
 mod help;
 mod html;
 mod intel;

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::io;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -109,14 +109,24 @@ pub struct KeptFile {
 
 impl KeptFile {
     pub fn create(path: PathBuf) -> io::Result<Self> {
-        Ok(Self { kept: locked(private_file().create_new(true).open(&path)?), path })
+        Ok(Self { kept: locked(private_file().read(true).create_new(true).open(&path)?), path })
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.kept.file().is_some_and(|file| file.metadata().is_ok_and(|metadata| metadata.nlink() == 0))
+    }
+
+    /// Copies a deleted file back to its path. Later writes do not reach the copy.
+    pub fn restore(&self) -> io::Result<()> {
+        // Writes give their offsets, so the file's own is still 0.
+        io::copy(&mut &*self.kept.file, &mut private_file().create_new(true).open(&self.path)?).map(drop)
     }
 }
 
 impl Storage for KeptFile {
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
         if self.kept.file().is_none() {
-            let file = private_file().open(&self.path)?;
+            let file = private_file().read(true).open(&self.path)?;
             if identify(file.as_raw_fd()) != self.kept.identity {
                 return Err(io::Error::other("the file was replaced"));
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::atomic::AtomicCell;
 
-use super::shield::preserving_errno;
+use super::shield::{await_until, preserving_errno};
 
 /// Either side may hold a lock of the program's that the other needs.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -29,6 +29,7 @@ pub fn watch() {
     extern "C" fn in_child() {
         FORKING_THREADS.store(0, Ordering::SeqCst);
         GUARDED_THREADS.store(0, Ordering::SeqCst);
+        super::exit::release_in_forked_child();
         GENERATION.fetch_add(1, Ordering::Relaxed);
         preserving_errno(super::descriptor::close_in_forked_child);
     }
@@ -57,9 +58,7 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> T {
 }
 
 fn wait_for_none(threads: &AtomicU32, deadline: Instant) {
-    while threads.load(Ordering::SeqCst) != 0 && Instant::now() <= deadline {
-        std::thread::sleep(Duration::from_micros(20));
-    }
+    await_until(deadline, || threads.load(Ordering::SeqCst) == 0);
 }
 
 /// `after` runs in both processes. Registered late, `before` runs ahead of the handlers with which

@@ -95,7 +95,9 @@ impl LoadedModule {
     pub fn path(&self) -> PathBuf {
         let start_avma = self.extent_avma().start;
         let mapped = || super::mappings::read().into_iter().find(|mapping| mapping.avma.contains(&start_avma))?.path;
-        self.name.is_relative().then(mapped).flatten().unwrap_or_else(|| self.name.clone())
+        // That list takes a descriptor, and there may be none to be had.
+        let executed = || std::fs::read_link("/proc/thread-self/exe").ok().filter(|_| self.is_program());
+        self.name.is_relative().then(|| mapped().or_else(executed)).flatten().unwrap_or_else(|| self.name.clone())
     }
 
     pub fn segments_avma(&self, kind: u32) -> impl Iterator<Item = Range<u64>> {

@@ -6,9 +6,10 @@ use std::sync::{Mutex, OnceLock};
 use crossbeam::atomic::AtomicCell;
 use rustc_hash::FxHashSet;
 
+use super::apart::has_own_descriptors;
 use super::descriptor::{FileIdentity, identify};
 use super::fork::PerProcess;
-use super::shield::lock;
+use super::shield::{lock, without_cancellation};
 use super::threads::without_write_signals;
 use crate::text::message_line;
 
@@ -21,6 +22,8 @@ pub enum Level {
 
 static LEVEL: AtomicCell<Level> = AtomicCell::new(Level::Quiet);
 static STDERR: OnceLock<Option<FileIdentity>> = OnceLock::new();
+/// Lines from a thread that cannot reach stderr.
+static HELD: PerProcess<Mutex<Vec<String>>> = PerProcess::new();
 
 pub fn init(level: Level) {
     STDERR.get_or_init(|| identify(libc::STDERR_FILENO));
@@ -48,13 +51,31 @@ pub fn debug(message: impl Display) {
 }
 
 fn write(level: Level, message: &dyn Display) {
-    let Some(&stderr) = STDERR.get() else { return };
-    // A program that closed stderr may have a data file open under its number by now.
-    if level > LEVEL.load() || stderr.is_none() || stderr != identify(libc::STDERR_FILENO) {
+    if level > LEVEL.load() {
         return;
     }
     let line = message_line(message);
-    // Not through `std::io::stderr`, whose lock a forked child may inherit held.
-    // SAFETY: the pointer and length are those of `line`.
-    without_write_signals(|| unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) });
+    if has_own_descriptors() { lock(HELD.get()).push(line) } else { write_line(&line) }
+}
+
+/// A whole line, with its prefix. It allocates nothing, so a signal handler may say it.
+pub fn info_verbatim(line: &str) {
+    if Level::Info <= LEVEL.load() {
+        write_line(line);
+    }
+}
+
+pub(super) fn write_held() {
+    let lines = HELD.existing().map(|held| std::mem::take(&mut *lock(held)));
+    lines.iter().flatten().for_each(|line| write_line(line));
+}
+
+fn write_line(line: &str) {
+    // A program that closed stderr may have a data file open under its number by now.
+    if STDERR.get().is_some_and(|&stderr| stderr.is_some() && stderr == identify(libc::STDERR_FILENO)) {
+        // Not through `std::io::stderr`, whose lock a forked child may inherit held.
+        // SAFETY: the pointer and length are those of `line`.
+        let write = || unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+        without_cancellation(|| without_write_signals(write));
+    }
 }

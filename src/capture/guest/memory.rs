@@ -8,6 +8,9 @@ pub fn page_bytes() -> usize {
 
 /// Fills `buffer` from `avma` on, as far as memory is readable, and returns how many bytes that is.
 pub fn read_prefix(avma: u64, buffer: &mut [u8]) -> usize {
+    if super::seccomp::PROCESS_VM_READV.is_fatal() {
+        return 0;
+    }
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     let remote = libc::iovec { iov_base: avma as *mut _, iov_len: buffer.len() };
     // SAFETY: the kernel checks the remote range, and writes only to `buffer`.

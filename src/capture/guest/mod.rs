@@ -1,9 +1,12 @@
 //! The tricks of living in someone else's process. No other module plays any.
 
+pub mod allocator;
+pub mod apart;
 pub mod arch;
 pub mod clock;
 pub mod descriptor;
 mod dynamic;
+pub mod environment;
 pub mod exit;
 pub mod exports;
 pub mod fork;
@@ -13,6 +16,7 @@ pub mod log;
 pub mod mappings;
 pub mod memory;
 pub mod process;
+pub mod seccomp;
 pub mod shield;
 pub mod threads;
 pub mod unshared;

@@ -1,7 +1,9 @@
-//! The process's names and environment.
+//! The process's names, threads and children.
 
-use std::ffi::{CStr, CString, OsStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 unsafe extern "C" {
@@ -23,24 +25,23 @@ pub fn program_name() -> String {
     called.file_name().map_or("[unnamed]".into(), OsStr::to_string_lossy).chars().take(255).collect()
 }
 
-/// Only for the library's constructor, or to replace a variable that is already set: adding one
-/// moves the environment under the feet of other threads.
-pub fn set_variable(name: &str, value: &OsStr) {
-    if let Ok(entry) = CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()) {
-        // Not `setenv`: bash defines its own, and glibc's reuses strings that others have edited.
-        // SAFETY: the entry is leaked, as putenv needs; see above for other threads.
-        unsafe { libc_putenv()(entry.into_raw()) };
-    }
+/// Whether the main thread has ended, and left only so many others.
+pub fn has_outlived_main_with(threads: u64) -> bool {
+    // The link goes with the main thread. That stays in the folder, which has two links of its own.
+    std::fs::read_link("/proc/self/exe").is_err()
+        && std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == threads + 3)
 }
 
-type Putenv = unsafe extern "C" fn(*mut c_char) -> libc::c_int;
-
-/// libc's own `putenv`. Bash exports one that edits its variable table, which it has yet to fill
-/// from the environment when constructors run.
-fn libc_putenv() -> Putenv {
-    // SAFETY: the name is a C string, and whatever is exported under it has this signature.
-    unsafe {
-        std::mem::transmute::<*mut libc::c_void, Option<Putenv>>(libc::dlsym(libc::RTLD_NEXT, c"putenv".as_ptr()))
-    }
-    .unwrap_or(libc::putenv)
+/// It may say yes for a process that has had none.
+pub fn has_had_children() -> bool {
+    let (mut usage, mut child) = (MaybeUninit::<libc::rusage>::zeroed(), MaybeUninit::zeroed());
+    // SAFETY: the results have places, and zeros are valid for them. WNOWAIT leaves a child as it is.
+    let (usage, has_one_now) = unsafe {
+        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
+        let any_state = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        (usage.assume_init(), libc::waitid(libc::P_ALL, 0, child.as_mut_ptr(), any_state) == 0)
+    };
+    let action = super::threads::action_of(libc::SIGCHLD);
+    let leave_no_trace = action.sa_sigaction == libc::SIG_IGN || action.sa_flags & libc::SA_NOCLDWAIT != 0;
+    has_one_now || usage.ru_maxrss > 0 || leave_no_trace
 }

@@ -1,5 +1,6 @@
 //! Keeps our failures, and our effect on `errno`, away from the program.
 
+use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
@@ -25,7 +26,47 @@ pub fn has_failed() -> bool {
 /// exception that meets `catch_unwind` aborts the process.
 #[inline]
 pub fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+    without_cancellation(|| contained_briefly(work))
+}
+
+/// The same, for work that sleeps and touches files only inside [`without_cancellation`], which is two atomic updates.
+#[inline]
+pub fn contained_briefly<T>(work: impl FnOnce() -> T) -> Option<T> {
     preserving_errno(|| catch_unwind(AssertUnwindSafe(work)).ok())
+}
+
+/// A thread that has been cancelled would begin to unwind in our next `read` or sleep, and `catch_unwind` would abort.
+#[inline]
+pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
+    const DISABLED: c_int = 1;
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
+    }
+    struct Restore(c_int);
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            // SAFETY: the state is one that the thread had, and the old one needs no place.
+            unsafe { pthread_setcancelstate(self.0, std::ptr::null_mut()) };
+        }
+    }
+    let mut before = Restore(0);
+    // SAFETY: the old state has a place.
+    unsafe { pthread_setcancelstate(DISABLED, &mut before.0) };
+    work()
+}
+
+/// Whether the condition came true before the deadline. It allocates nothing, and holds no lock that a fork could catch.
+pub fn await_until(deadline: Instant, mut is_so: impl FnMut() -> bool) -> bool {
+    let mut pause = Duration::from_micros(20);
+    while !is_so() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        without_cancellation(|| std::thread::sleep(pause));
+        pause = (pause + pause / 8).min(Duration::from_millis(1));
+    }
+    true
 }
 
 #[inline]
@@ -48,13 +89,13 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// For a thread of the program's, which may hold a runtime's lock that the mutex's holder waits for.
 pub fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
-    let deadline = Instant::now() + patience;
-    loop {
-        match mutex.try_lock() {
-            Ok(guard) => return Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(Duration::from_micros(20)),
-            Err(TryLockError::WouldBlock) => return None,
-        }
-    }
+    let mut guard = None;
+    await_until(Instant::now() + patience, || {
+        guard = match mutex.try_lock() {
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            tried => tried.ok(),
+        };
+        guard.is_some()
+    });
+    guard
 }

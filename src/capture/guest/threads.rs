@@ -5,42 +5,28 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
-use super::shield::{contained, lock};
+use super::shield::contained;
+
+const MAX_STACK_BYTES: u64 = 1 << 30;
 
 /// A thread of ours, which takes none of the program's signals and is never waited for blindly.
-pub struct Worker {
-    thread: Thread,
-    done: Arc<(Mutex<bool>, Condvar)>,
-}
+pub struct Worker(JoinHandle<()>);
 
 impl Worker {
     pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        let done = Arc::new((Mutex::new(false), Condvar::new()));
-        let announce = Arc::clone(&done);
         let builder = std::thread::Builder::new().name("aiflame".into()).stack_size(8 << 20);
-        let handle = with_blocked(&every_signal(), || {
-            builder.spawn(move || {
-                contained(work);
-                *lock(&announce.0) = true;
-                announce.1.notify_all();
-            })
-        })?;
-        Ok(Self { thread: handle.thread().clone(), done })
+        without_signals(|| builder.spawn(move || _ = contained(work))).map(Self)
     }
 
     pub fn wake(&self) {
-        self.thread.unpark();
+        self.0.thread().unpark();
     }
 
-    /// Whether the work ended before the deadline.
-    pub fn wait_until(&self, deadline: Instant) -> bool {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let waited = self.done.1.wait_timeout_while(lock(&self.done.0), patience, |done| !*done);
-        *waited.unwrap_or_else(PoisonError::into_inner).0
+    pub fn has_ended(&self) -> bool {
+        self.0.is_finished()
     }
 }
 
@@ -84,11 +70,30 @@ pub fn signal_set(signals: &[c_int]) -> libc::sigset_t {
     }
 }
 
-fn every_signal() -> libc::sigset_t {
-    let mut set = signal_set(&[]);
+pub(super) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    let mut every_signal = signal_set(&[]);
     // SAFETY: the set is initialised.
-    unsafe { libc::sigfillset(&mut set) };
-    set
+    unsafe { libc::sigfillset(&mut every_signal) };
+    with_blocked(&every_signal, work)
+}
+
+pub fn action_of(signal: c_int) -> libc::sigaction {
+    let mut action = MaybeUninit::zeroed();
+    // SAFETY: it only asks, and zeros are a valid answer.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init()
+    }
+}
+
+/// A signal is blocked while its handler runs, and seldom otherwise if it has one.
+pub fn may_be_in_signal_handler() -> bool {
+    let mut blocked = signal_set(&[]);
+    // SAFETY: the set is initialised, and the mask stays as it is.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked) };
+    // SAFETY: the set is initialised.
+    let is_blocked = |signal| unsafe { libc::sigismember(&blocked, signal) } == 1;
+    (1..=libc::SIGRTMAX()).any(|signal| is_blocked(signal) && action_of(signal).sa_sigaction > libc::SIG_IGN)
 }
 
 fn with_blocked<T>(signals: &libc::sigset_t, work: impl FnOnce() -> T) -> T {
@@ -99,6 +104,13 @@ fn with_blocked<T>(signals: &libc::sigset_t, work: impl FnOnce() -> T) -> T {
     // SAFETY: as above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
     result
+}
+
+/// Never 0. It makes no system call, and touches no thread-local.
+#[inline]
+pub fn current_id() -> usize {
+    // SAFETY: it cannot fail.
+    unsafe { libc::pthread_self() as usize }
 }
 
 pub fn current_tid() -> u32 {
@@ -124,7 +136,9 @@ pub fn current_stack_avma() -> Range<u64> {
             libc::pthread_attr_destroy(attributes.as_mut_ptr());
         }
     }
-    lowest as u64..lowest as u64 + size as u64
+    // Without a limit, the main thread's stack is said to reach down to the heap, which then grows into it.
+    let end_avma = lowest as u64 + size as u64;
+    end_avma - (size as u64).min(MAX_STACK_BYTES)..end_avma
 }
 
 /// Calls a function when a thread ends. Unlike a thread-local's destructor, it can be armed again

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::messages::{Launch, Message};
 use super::producer::{Producer, QUEUE_MESSAGES};
 use super::reports::{Issue, Issued};
-use super::{Recorder, SampledBy, Stream, Ticket, window};
+use super::{Recorder, Stream, Ticket, window};
 use crate::attribution::drains::Code;
 use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::shield::{self, lock};
+use crate::capture::guest::exit;
+use crate::capture::guest::shield::{self, lock, without_cancellation};
 use crate::recording::records::{
     Caller, CodeLocation, Frame, Key, Loss, OperatorId, OriginKind, SampleKind, Site, StackId, StreamId, Sums,
     ThreadId, WorkId,
@@ -87,6 +88,7 @@ impl Call {
     /// `None` while nothing is being recorded.
     #[inline]
     pub fn begin(name: &'static str, runs_kernels: bool) -> Option<Self> {
+        exit::wait_if_held();
         if !window::admits_call() || shield::has_failed() {
             return None;
         }
@@ -150,6 +152,14 @@ impl Call {
         self.start_ns = monotonic_ns();
     }
 
+    /// Before it forwards a kernel that will run on threads of this process.
+    #[inline]
+    pub fn await_host_sampler(&mut self) {
+        if self.producer.recorder.sample_host() {
+            self.restart();
+        }
+    }
+
     pub fn start_ns(&self) -> u64 {
         self.start_ns
     }
@@ -191,9 +201,6 @@ impl Call {
     pub fn send_launch(&self, submitter: Submitter, Submission { stream, work, code, bytes, ticket }: Submission) {
         let (&Self { producer, runs_kernels, .. }, Submitter { caller, submit_ns }) = (self, submitter);
         producer.recorder.prepare_to_poll();
-        if runs_kernels && stream.sampled_by() == SampledBy::Host {
-            producer.recorder.sample_host();
-        }
         let site = Site { caller, stream: stream.id(), work };
         producer.send(Message::Launch(stream, Launch { site, code, runs_kernels, submit_ns, bytes, ticket }));
     }
@@ -221,8 +228,8 @@ impl Call {
     pub fn send_wait(&self, caller: Caller, end_ns: u64) {
         self.producer.send(Message::Wait { caller, start_ns: self.start_ns, duration_ns: end_ns - self.start_ns });
         let recorder = self.producer.recorder;
-        if recorder.runtimes_closing.load(Ordering::Relaxed) {
-            // Work from an exit handler. The collector no longer polls, but this runtime still lives.
+        if recorder.ending.is_by_current_thread() {
+            // Work from an exit handler. The collector no longer polls, but this thread has yet to destroy the runtime.
             recorder.settled(|_| ());
         }
     }
@@ -247,9 +254,10 @@ impl Producer {
         if (WAKE_AT_MESSAGES..WAKE_AT_MESSAGES + MESSAGES_BETWEEN_LOOKS).contains(&queued) {
             recorder.ensure_started().inspect(|collector| collector.wake());
         } else if queued >= HELP_AT_MESSAGES
+            && (!recorder.ending.is_closing() || recorder.ending.is_by_current_thread())
             && let Some(mut ledger) = recorder.ledger.within(Duration::ZERO)
         {
-            ledger.advance(&recorder.producers, false);
+            without_cancellation(|| ledger.advance(&recorder.producers, false));
         }
     }
 

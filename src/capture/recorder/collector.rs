@@ -1,23 +1,26 @@
-//! Our one thread in the program: it samples, advances the ledger and writes the recording.
+//! Our thread in the program: it advances the ledger, and has a second one sample and write the recording.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use super::ledger_lock::LedgerGuard;
 use super::output::{Output, describe_process};
 use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
-use super::{Recorder, window};
-use crate::capture::guest::log;
+use super::{Recorder, ending, window};
+use crate::capture::guest::apart::Apart;
 use crate::capture::guest::shield::lock;
-use crate::capture::guest::threads::Worker;
+use crate::capture::guest::threads::{self, Worker};
+use crate::capture::guest::{log, process};
 use crate::capture::samplers::host::{Batch, HostSampler};
 use crate::capture::settings::settings;
 use crate::capture::stack::python;
 use crate::recording::records::Process;
 use crate::recording::run::rank;
 
+const OWN_THREADS: u64 = 2;
 /// Rounds begin this close together, while runtimes start the threads that are to be sampled.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const STEADY_PAUSE: Duration = Duration::from_millis(50);
@@ -30,21 +33,22 @@ const NEVER_OPENED: &str = "a process ended before its recording began. With `--
     `aiflame start` or cudaProfilerStart, and with `--delay` for its time";
 
 pub struct Collector {
-    pid: u32,
+    pub pid: u32,
     worker: Worker,
     requests: Sender<(Request, Reply)>,
-    finishing: &'static AtomicBool,
 }
 
 impl Collector {
     pub fn spawn(recorder: &'static Recorder) -> io::Result<Self> {
         let (process, (requests, inbox)) = (describe_process(), mpsc::channel());
         recorder.start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
-        let (pid, finishing) = (process.pid, &recorder.is_finishing);
+        let pid = process.pid;
         // Not on the new thread, under which the program may be changing its environment.
         rank().map(|rank| recorder.define(rank));
-        let worker = Worker::spawn(move || Rounds::new(recorder, &process, inbox).run())?;
-        Ok(Self { pid, worker, requests, finishing })
+        let files = FileThread { recorder, apart: Apart::spawn()? };
+        let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;
+        ending::redirect_programs_exits();
+        Ok(Self { pid, worker, requests })
     }
 
     pub fn wake(&self) {
@@ -63,100 +67,138 @@ impl Collector {
         })
     }
 
-    pub fn finish(&self, deadline: Instant) -> bool {
-        // A child of a raw `clone` runs no fork handler, and has no such thread.
-        if self.pid != std::process::id() {
-            return true;
+    pub fn has_ended(&self) -> bool {
+        self.worker.has_ended()
+    }
+}
+
+/// What the collector does with descriptors.
+#[derive(Default)]
+struct Files {
+    sampler: HostSampler,
+    output: Output,
+}
+
+/// Runs work on those, and keeps the ledger going while it lasts.
+struct FileThread {
+    recorder: &'static Recorder,
+    apart: Apart<Files>,
+}
+
+impl FileThread {
+    fn with<R: Send + 'static>(&self, work: impl FnOnce(&mut Files) -> R + Send + 'static) -> R {
+        self.apart.with(work, || {
+            if !self.recorder.ending.is_finishing.load(Ordering::SeqCst) {
+                window::follow_schedule(self.recorder);
+                drop(poll(self.recorder, false, false));
+                exit_if_deserted();
+            }
+        })
+    }
+
+    fn sample(&self, is_asleep: bool) -> Batch {
+        let (recorder, collector_tid) = (self.recorder, threads::current_tid());
+        // The next launch on the host sets the flag again.
+        if !recorder.has_host_kernels.fetch_and(!is_asleep, Ordering::Relaxed) {
+            return Batch::empty();
         }
-        self.finishing.store(true, Ordering::SeqCst);
-        self.wake();
-        self.worker.wait_until(deadline)
+        self.with(move |Files { sampler, .. }| {
+            sampler.collector_tid = collector_tid;
+            let batch = sampler.drain(settings().options.sampling, recorder);
+            if is_asleep {
+                sampler.pause();
+            }
+            recorder.is_sampling_host.store(!is_asleep, Ordering::Relaxed);
+            batch
+        })
     }
 }
 
 struct Rounds {
     recorder: &'static Recorder,
+    files: FileThread,
     inbox: Receiver<(Request, Reply)>,
     requests: Requests,
-    sampler: HostSampler,
     batch: Batch,
-    output: Output,
     next_flush: Instant,
     is_settled: bool,
 }
 
 impl Rounds {
-    fn new(recorder: &'static Recorder, process: &Process, inbox: Receiver<(Request, Reply)>) -> Self {
-        // The sampler comes first: the first kernel is running already.
-        let mut sampler = HostSampler::default();
-        let batch = sample(&mut sampler, recorder, false);
+    fn new(files: FileThread, process: Process, inbox: Receiver<(Request, Reply)>) -> Self {
+        let recorder = files.recorder;
         settings().complaints.iter().for_each(|complaint| log::info(format_args!("ignoring {complaint}")));
         python::complaint().inspect(|complaint| recorder.note(complaint));
-        let (requests, output) = (Requests::new(), Output::create(process));
-        Self { recorder, inbox, requests, sampler, batch, output, next_flush: Instant::now(), is_settled: false }
+        // The sampler comes first: the first kernel may be waiting for it.
+        let batch = files.sample(false);
+        files.with(move |files| files.output = Output::create(&process));
+        Self { recorder, files, inbox, requests: Requests::new(), batch, next_flush: Instant::now(), is_settled: false }
     }
 
     fn run(mut self) {
-        let is_finishing = || self.recorder.is_finishing.load(Ordering::SeqCst);
+        let ending = &self.recorder.ending;
+        let is_finishing = || ending.is_finishing.load(Ordering::SeqCst);
         let (mut pause, mut last) = (FIRST_PAUSE, false);
         while !last {
             self.take_requests();
             window::follow_schedule(self.recorder);
-            let found_threads = self.batch.found_threads;
+            let Batch { found_threads, is_steady, .. } = self.batch;
             let is_pressed = self.round(false);
 
             let is_asleep = self.is_settled && !window::is_open_or_due();
             // Operators need no polling, and each round finds its caches cold.
-            let longest = if is_asleep || self.sampler.is_steady { LONGEST_PAUSE } else { STEADY_PAUSE };
+            let longest = if is_asleep || is_steady { LONGEST_PAUSE } else { STEADY_PAUSE };
             pause = if found_threads || is_pressed { FIRST_PAUSE } else { (pause * 2).min(longest) };
             if !is_finishing() {
                 std::thread::park_timeout(if self.requests.any_waiting() { FIRST_PAUSE } else { pause });
             }
             last = is_finishing();
-            self.batch = sample(&mut self.sampler, self.recorder, is_asleep && !window::is_open());
+            self.batch = self.files.sample(is_asleep && !window::is_open());
         }
         if !window::has_been_open() {
             self.recorder.note(NEVER_OPENED);
         }
+        // After `_exit`, no handler has done so.
+        self.recorder.tracers().iter().for_each(|tracer| tracer.close());
         self.round(true);
+        let draw = ending.draw.load().filter(|_| self.recorder.has_undrawn_changes());
+        self.files.with(move |files| {
+            // After a stop, whoever deleted the folder has seen all of it.
+            if window::is_open() {
+                files.output.restore_if_deleted();
+            }
+            *files = Files::default();
+            draw.inspect(|draw| draw(&settings().folder));
+        });
     }
 
     fn take_requests(&mut self) {
         while let Ok((request, reply)) = self.inbox.try_recv() {
-            if request == Request::Open && !self.output.is_current() {
+            if request == Request::Open && !self.files.with(|files| files.output.is_current()) {
                 self.round(true);
                 self.recorder.ledger.for_collector().start_afresh(&self.recorder.producers);
                 *lock(&self.recorder.pauses) = window::Pauses::default();
                 self.recorder.recording_number.fetch_add(1, Ordering::Relaxed);
-                self.output.close();
                 let process = describe_process();
                 self.recorder.start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
-                self.output = Output::create(&process);
+                self.files.with(move |files| {
+                    // A process keeps only one recording open.
+                    files.output = Output::default();
+                    files.output = Output::create(&process);
+                });
             }
             self.requests.add(request, reply);
         }
-        if let Some(mailbox) = &self.output.mailbox {
-            self.requests.obey(mailbox);
-        }
+        self.requests.obey(|| {
+            exit_if_deserted();
+            self.files.with(|files| files.output.mailbox.as_ref()?.command())
+        });
     }
 
     /// Nothing waits beyond the `last` round of a recording. True if the next is to come soon.
     fn round(&mut self, last: bool) -> bool {
         let recorder = self.recorder;
-        let mut reports = Reports::default();
-        let is_urgent = last || self.requests.any_waiting();
-        recorder.tracers().iter().for_each(|tracer| tracer.collect(&mut reports, is_urgent));
-        let is_pressed = reports.is_pressed;
-
-        let mut ledger = recorder.ledger.for_collector();
-        ledger.await_runs(std::mem::take(&mut reports.drains));
-
-        if recorder.runtimes_closing.load(Ordering::SeqCst) {
-            ledger.receive(&recorder.producers);
-        } else {
-            ledger.advance(&recorder.producers, false);
-        }
-        ledger.correlate(reports, recorder, last);
+        let (mut ledger, is_pressed) = poll(recorder, last || self.requests.any_waiting(), last);
         std::mem::take(&mut lock(&recorder.pauses).unlogged).iter().for_each(|pause| ledger.log(pause));
         let batch = std::mem::replace(&mut self.batch, Batch::empty());
         ledger.attribute(batch.samples, batch.until_ns, batch.dropped, last);
@@ -168,21 +210,40 @@ impl Rounds {
         if let Some(changes) = changes {
             self.next_flush = Instant::now() + FLUSH_INTERVAL;
             recorder.is_drawn.fetch_and(changes.is_empty(), Ordering::Relaxed);
-            self.output.write(changes, recorder, last);
-            self.requests.answer(self.output.outcome(), self.output.mailbox.as_ref());
+            let outcome = self.files.with(move |files| files.output.write(changes, recorder, last));
+            self.requests.answer(&outcome, |command| {
+                self.files
+                    .with(move |files| files.output.mailbox.iter().for_each(|mailbox| mailbox.acknowledge(command)))
+            });
         }
         is_pressed
     }
 }
 
-fn sample(sampler: &mut HostSampler, recorder: &Recorder, is_asleep: bool) -> Batch {
-    // The next launch on the host sets the flag again.
-    if !recorder.has_host_kernels.fetch_and(!is_asleep, Ordering::Relaxed) {
-        return Batch::empty();
+/// Brings the ledger up to date. True if a tracer wants the next round soon.
+fn poll(recorder: &Recorder, is_urgent: bool, last: bool) -> (LedgerGuard<'_>, bool) {
+    recorder.ending.close_tracers_if_asked(recorder);
+    let mut reports = Reports::default();
+    recorder.tracers().iter().for_each(|tracer| tracer.collect(&mut reports, is_urgent));
+    let is_pressed = reports.is_pressed;
+
+    let (mut ledger, ending) = (recorder.ledger.for_collector(), &recorder.ending);
+    ledger.await_runs(std::mem::take(&mut reports.drains));
+    if ending.is_closed.load(Ordering::SeqCst) {
+        ledger.receive(&recorder.producers);
+    } else {
+        let is_closing = ending.is_closing();
+        ledger.advance(&recorder.producers, is_closing || last);
+        ending.is_closed.fetch_or(is_closing, Ordering::SeqCst);
     }
-    let batch = sampler.drain(settings().options.sampling, recorder);
-    if is_asleep {
-        sampler.pause();
+    ledger.correlate(reports, recorder, last);
+    (ledger, is_pressed)
+}
+
+/// A process whose main thread has left exits with its last thread, and that would be ours.
+fn exit_if_deserted() {
+    if process::has_outlived_main_with(OWN_THREADS) {
+        // On another thread, because exit handlers wait for this one.
+        let _ = Worker::spawn(|| std::process::exit(0));
     }
-    batch
 }

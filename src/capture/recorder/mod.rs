@@ -9,6 +9,7 @@ mod call;
 mod call_times;
 mod catalog;
 mod collector;
+pub mod ending;
 mod ledger;
 mod ledger_lock;
 mod messages;
@@ -34,6 +35,7 @@ pub use call::{Call, Handover, Submission, Submitter, note_device_use, uses_devi
 
 use self::catalog::Catalog;
 use self::collector::Collector;
+use self::ending::Ending;
 use self::ledger::Ledger;
 use self::ledger_lock::{LedgerGuard, LedgerLock};
 use self::producer::Producers;
@@ -41,7 +43,7 @@ use self::range_names::RangeNames;
 use self::reports::Reports;
 use self::requests::Request;
 use super::guest::fork::{self, PerProcess};
-use super::guest::shield::{contained, lock, lock_within};
+use super::guest::shield::{await_until, contained, lock, lock_within, without_cancellation};
 use super::guest::{exit, log};
 use crate::attribution::totals::Mark;
 use crate::recording::reader::Recording;
@@ -49,6 +51,8 @@ use crate::recording::records::{DeviceId, Entity, NameId, Note, StreamId};
 
 /// Longer than a round of polling takes, even with a full backlog.
 const LEDGER_PATIENCE: Duration = Duration::from_secs(1);
+/// The kernel takes some tens of milliseconds to open a machine's first perf event.
+const SAMPLER_PATIENCE: Duration = Duration::from_millis(100);
 
 static RECORDER: PerProcess<Recorder> = PerProcess::new();
 
@@ -96,6 +100,8 @@ pub trait Tracer: Sync {
     fn set_tracing(&self, on: bool);
     /// Called by the collector in each round. It must not wait for the device.
     fn collect(&self, reports: &mut Reports, is_urgent: bool);
+    /// Takes all that the runtime holds, for good. It may be called again.
+    fn close(&self) {}
 }
 
 #[derive(Default)]
@@ -111,16 +117,15 @@ pub struct Recorder {
     /// Started by the first launch or request. `None` if its thread could not be.
     collector: OnceLock<Option<Collector>>,
     has_host_kernels: AtomicBool,
+    is_sampling_host: AtomicBool,
     latest_operator_ns: AtomicU64,
     polls_runtimes: AtomicBool,
-    is_finishing: AtomicBool,
+    ending: Ending,
     recording_number: AtomicU16,
     /// Of the present recording.
     start_unix_ns: AtomicU64,
     /// The program has drawn the graph, and nothing has been written since.
     is_drawn: AtomicBool,
-    /// The process is exiting, and runtimes may be gone. Only a thread that is calling one knows better.
-    runtimes_closing: AtomicBool,
 }
 
 impl Recorder {
@@ -170,7 +175,7 @@ impl Recorder {
     pub fn settled<T>(&self, inspect: impl FnOnce(Option<&Ledger>) -> T) -> T {
         let ledger = contained(|| {
             let mut ledger = self.ledger.within(LEDGER_PATIENCE)?;
-            ledger.advance(&self.producers, self.runtimes_closing.load(Ordering::Relaxed));
+            ledger.advance(&self.producers, self.ending.is_closing());
             Some(ledger)
         });
         inspect(ledger.flatten().as_deref())
@@ -211,54 +216,51 @@ impl Recorder {
         self.is_drawn.store(true, Ordering::Relaxed);
     }
 
-    pub fn has_undrawn_changes(&self) -> bool {
+    fn has_undrawn_changes(&self) -> bool {
         !self.is_drawn.load(Ordering::Relaxed)
     }
 
-    /// Writes the rest of the recording. False if that took past the deadline.
-    pub fn finish(&self, deadline: Instant) -> bool {
-        self.collector.get().and_then(Option::as_ref).is_none_or(|collector| collector.finish(deadline))
+    /// A child of `vfork` or of a raw `clone` runs no fork handler, and has no such thread.
+    fn own_collector(&self) -> Option<&Collector> {
+        self.collector.get()?.as_ref().filter(|collector| collector.pid == std::process::id())
     }
 
     #[inline]
     fn ensure_started(&'static self) -> Option<&'static Collector> {
         let collector = self.collector.get_or_init(|| {
-            window::follow_schedule(self);
-            Collector::spawn(self)
-                .inspect_err(|error| log::info(format_args!("cannot record: no thread: {error}")))
-                .ok()
+            without_cancellation(|| {
+                window::follow_schedule(self);
+                Collector::spawn(self)
+            })
+            .inspect_err(|error| log::info(format_args!("cannot record: no thread: {error}")))
+            .ok()
         });
         collector.as_ref()
     }
 
-    /// Kernels are running on threads of this process.
+    /// A kernel is about to run on threads of this process. True if it had to wait for the sampler.
     #[inline]
-    fn sample_host(&'static self) {
-        if !self.has_host_kernels.load(Ordering::Relaxed) {
+    fn sample_host(&'static self) -> bool {
+        let is_first = !self.has_host_kernels.load(Ordering::Relaxed);
+        if is_first && let Some(collector) = self.ensure_started() {
             self.has_host_kernels.store(true, Ordering::Relaxed);
-            self.ensure_started().inspect(|collector| collector.wake());
+            collector.wake();
+            await_until(Instant::now() + SAMPLER_PATIENCE, || self.is_sampling_host.load(Ordering::Relaxed));
         }
+        is_first
     }
 
     /// Only after a launch, so that these handlers run ahead of those of its runtime.
     #[inline]
     fn prepare_to_poll(&self) {
         if !self.polls_runtimes.load(Ordering::Relaxed) && !self.polls_runtimes.swap(true, Ordering::Relaxed) {
-            exit::before_runtime_teardown(close_runtimes);
+            exit::before_runtime_teardown(ending::close_runtimes);
             // Handlers are inherited, and one pair is enough.
             static PAUSES_FOR_FORK: AtomicBool = AtomicBool::new(false);
             if !PAUSES_FOR_FORK.swap(true, Ordering::Relaxed) {
                 fork::around(pause_for_fork, resume_after_fork);
             }
         }
-    }
-}
-
-/// The last moment at which every runtime is sure to answer.
-extern "C" fn close_runtimes() {
-    if let Some(recorder) = Recorder::started() {
-        recorder.runtimes_closing.store(true, Ordering::SeqCst);
-        recorder.settled(|_| ());
     }
 }
 

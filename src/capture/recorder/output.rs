@@ -1,4 +1,4 @@
-//! The process's recording in the run folder. Only the collector touches it.
+//! The process's recording in the run folder. It stays on the thread for files.
 
 use std::io;
 use std::path::PathBuf;
@@ -15,11 +15,13 @@ use crate::recording::records::Process;
 use crate::recording::run::unix_ns;
 use crate::recording::writer::{Changes, Writer};
 
+#[derive(Default)]
 pub struct Output {
     folder: PathBuf,
     path: PathBuf,
-    /// The error is what the user was told.
-    writer: Result<Writer<KeptFile>, String>,
+    writer: Option<Writer<KeptFile>>,
+    /// What the user was told, when the writer was given up.
+    complaint: Option<String>,
     pub mailbox: Option<Mailbox>,
     written_definition_blocks: usize,
 }
@@ -46,34 +48,35 @@ impl Output {
             mailbox = Mailbox::create(&path).ok();
             Writer::new(KeptFile::create(path.clone())?, process, options.timeline_mb << 20)
         });
-        let writer = writer.map_err(|error| complain(&error));
-        Self { folder: folder.clone(), path, writer, mailbox, written_definition_blocks: 0 }
+        let (complaint, writer) = (writer.as_ref().err().map(complain), writer.ok());
+        Self { folder: folder.clone(), path, writer, complaint, mailbox, written_definition_blocks: 0 }
     }
 
     /// Whether it can take a new window's launches too.
     pub fn is_current(&self) -> bool {
-        self.writer.is_ok() && self.folder == settings().folder && self.path.exists()
+        self.writer.is_some() && self.folder == settings().folder && self.path.exists()
     }
 
-    /// A process keeps only one recording open.
-    pub fn close(&mut self) {
-        (self.writer, self.mailbox) = (Err(String::new()), None);
-    }
-
-    pub fn outcome(&self) -> Result<(), &String> {
-        self.writer.as_ref().map(|_| ())
+    /// Only at the very end: a program that has deleted its folder may count on its staying away.
+    pub fn restore_if_deleted(&self) {
+        if let Some(file) = self.writer.as_ref().map(Writer::storage).filter(|file| file.is_deleted())
+            && let Err(error) = RunFolder(&self.folder).prepare_for(&settings().run).and_then(|_lock| file.restore())
+        {
+            complain(&error);
+        }
     }
 
     /// `changes` must have been taken already, so that the definitions hold all that they refer to.
-    pub fn write(&mut self, mut changes: Changes, recorder: &Recorder, finished: bool) {
+    pub fn write(&mut self, mut changes: Changes, recorder: &Recorder, finished: bool) -> Result<(), String> {
         changes.definitions = lock(&recorder.catalog).blocks_from(self.written_definition_blocks);
         self.written_definition_blocks += changes.definitions.len();
-        if let Ok(writer) = &mut self.writer
+        if let Some(writer) = &mut self.writer
             && (finished || !changes.is_empty())
             && let Err(error) = writer.flush(&changes, unix_ns(), finished)
         {
-            self.writer = Err(complain(&error));
+            (self.writer, self.complaint) = (None, Some(complain(&error)));
         }
+        self.complaint.clone().map_or(Ok(()), Err)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use super::window;
-use crate::recording::control::{Command, Mailbox};
+use crate::recording::control::Command;
 
 const MAILBOX_INTERVAL: Duration = Duration::from_millis(190);
 /// How long [`Request::Settle`] waits for launches that are still running.
@@ -44,13 +44,13 @@ impl Requests {
         self.waiting.push((request, Asker::Program(reply), Instant::now()));
     }
 
-    pub fn obey(&mut self, mailbox: &Mailbox) {
+    pub fn obey(&mut self, read_mailbox: impl FnOnce() -> Option<Command>) {
         let is_obeying = self.waiting.iter().any(|(_, asker, _)| matches!(asker, Asker::Mailbox(_)));
         if is_obeying || Instant::now() < self.next_mailbox_check {
             return;
         }
         self.next_mailbox_check = Instant::now() + MAILBOX_INTERVAL;
-        let Some(command) = mailbox.command() else { return };
+        let Some(command) = read_mailbox() else { return };
         let (switch, request): (fn(), _) = match command {
             Command::Start => (window::start, Request::Flush),
             Command::Stop => (window::stop, Request::Settle),
@@ -72,12 +72,12 @@ impl Requests {
         !self.ready.is_empty()
     }
 
-    pub fn answer(&mut self, outcome: Result<(), &String>, mailbox: Option<&Mailbox>) {
+    pub fn answer(&mut self, outcome: &Result<(), String>, acknowledge: impl Fn(Command)) {
         for asker in self.ready.drain(..) {
             match asker {
                 // The asker may have given up.
-                Asker::Program(reply) => _ = reply.try_send(outcome.map_err(String::clone)),
-                Asker::Mailbox(command) => mailbox.into_iter().for_each(|mailbox| mailbox.acknowledge(command)),
+                Asker::Program(reply) => _ = reply.try_send(outcome.clone()),
+                Asker::Mailbox(command) => acknowledge(command),
             }
         }
     }

@@ -38,11 +38,12 @@ pub struct Batch {
     pub until_ns: u64,
     pub dropped: u64,
     pub found_threads: bool,
+    pub is_steady: bool,
 }
 
 impl Batch {
     pub fn empty() -> Self {
-        Self { samples: Vec::new(), until_ns: monotonic_ns(), dropped: 0, found_threads: false }
+        Self { samples: Vec::new(), until_ns: monotonic_ns(), dropped: 0, found_threads: false, is_steady: false }
     }
 }
 
@@ -82,7 +83,8 @@ enum Happening {
 #[derive(Default)]
 pub struct HostSampler {
     rate: Sampling,
-    pub is_steady: bool,
+    is_steady: bool,
+    pub collector_tid: u32,
     /// Chosen by the first drain. Empty if sampling is off or denied.
     sources: Option<Vec<Source>>,
     threads: FxHashMap<u32, SampledThread>,
@@ -115,7 +117,7 @@ impl HostSampler {
             // No ring told what was started or mapped in between.
             (self.threads_may_have_changed, self.mappings_may_have_changed, batch.found_threads) = (true, true, true);
         }
-        batch
+        Batch { is_steady, ..batch }
     }
 
     fn stride(&self) -> u64 {
@@ -144,7 +146,7 @@ impl HostSampler {
         let mut happenings: Vec<_> =
             images.into_iter().map(|image| (image.copied_ns, Happening::Compiled(image.bytes))).collect();
         // Listed before the rings are read, so that a thread which is gone has left all its samples.
-        let living = self.threads_may_have_changed.then(living_tids).flatten();
+        let living = self.threads_may_have_changed.then(|| living_tids(self.collector_tid)).flatten();
         self.threads_may_have_changed &= living.is_none();
         self.read_rings(&sources, &mut happenings, &mut batch);
         if let Some(living) = &living {
@@ -283,12 +285,14 @@ fn explain(error: &io::Error) -> String {
     }
 }
 
-/// Sorted, and without the calling thread. `None` while the process is out of descriptors.
-fn living_tids() -> Option<Vec<u32>> {
+/// Sorted, and without our own two. `None` while the process is out of descriptors.
+fn living_tids(collector_tid: u32) -> Option<Vec<u32>> {
     let entries = std::fs::read_dir("/proc/self/task").ok()?.flatten();
-    let own_tid = threads::current_tid();
-    let mut tids: Vec<u32> =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&tid| tid != own_tid).collect();
+    let own_tids = [threads::current_tid(), collector_tid];
+    let mut tids: Vec<u32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|tid| !own_tids.contains(tid))
+        .collect();
     tids.sort_unstable();
     Some(tids)
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use perf_event_open_sys::bindings as perf;
 
 use crate::capture::guest::mappings::{Mapping, file_path};
-use crate::capture::guest::memory;
+use crate::capture::guest::{memory, seccomp};
 
 const HEADER_BYTES: usize = 8;
 
@@ -54,6 +54,9 @@ impl Ring {
     /// `data_bytes` is a power of two. With `follow_thread`, the ring also tells what the thread maps
     /// and starts.
     pub fn open(tid: u32, event: Event, period: u64, data_bytes: usize, follow_thread: bool) -> io::Result<Self> {
+        if seccomp::PERF_EVENT_OPEN.is_fatal() {
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the call would kill the process"));
+        }
         let mut attributes = perf::perf_event_attr {
             size: size_of::<perf::perf_event_attr>() as u32,
             type_: event.kind,

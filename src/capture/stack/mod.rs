@@ -20,8 +20,8 @@ use self::window::StackWindow;
 use super::guest::arch::Registers;
 use super::guest::arch::frames::registers_here;
 use super::guest::fork::PerProcess;
-use super::guest::shield::lock;
-use super::guest::{memory, threads};
+use super::guest::shield::{lock, without_cancellation};
+use super::guest::threads;
 use crate::recording::records::StackId;
 use crate::recurring::Recurring;
 
@@ -57,6 +57,13 @@ type Name<'a> = &'a mut dyn FnMut(&[Entry]) -> StackId;
 /// One thread's means of naming its stack.
 pub struct StackReader {
     stack_avma: Range<u64>,
+    /// As long as the remembered stacks outside those bounds reach.
+    foreign_copy: Vec<u8>,
+    known: Known,
+}
+
+#[derive(Default)]
+struct Known {
     memo: Memo<StackId>,
     under_python: UnderPython,
 }
@@ -73,7 +80,7 @@ struct UnderPython {
 
 impl StackReader {
     pub fn for_current_thread() -> Self {
-        Self { stack_avma: threads::current_stack_avma(), memo: Memo::default(), under_python: UnderPython::default() }
+        Self { stack_avma: threads::current_stack_avma(), foreign_copy: Vec::new(), known: Known::default() }
     }
 
     /// The id that `name` gave, now or earlier, to the present stack under the same `label`.
@@ -82,18 +89,39 @@ impl StackReader {
         let registers = registers_here();
         // Through memory, so that the frame pointer is a slot of the stack like any other.
         let registers = std::hint::black_box(&registers);
-        let python = python::current_frames();
+        let start = Start { sp: registers.sp, label };
         if !self.stack_avma.contains(&registers.sp) {
-            return name_foreign_stack(registers, python, name);
+            return self.read_foreign(start, registers, name);
         }
         // SAFETY: from this frame's stack pointer to the end of the thread's stack, all is mapped.
         let window = unsafe { StackWindow::live(registers.sp..self.stack_avma.end) };
-        let start = Start { sp: registers.sp, label };
-        if let Some(python) = python {
-            return self.under_python.read(start, registers, &window, python, name);
+        self.known.read(start, &window, || unwind(registers, &window), name)
+    }
+
+    /// On a fiber or a signal stack nothing says where the stack ends, so it is read from a copy.
+    #[cold]
+    fn read_foreign(&mut self, start: Start, registers: &Registers, name: Name) -> StackId {
+        let mut needed_bytes = self.foreign_copy.len();
+        let unwind_whole = || {
+            let trace = unwind(registers, &StackWindow::copy(start.sp, &mut vec![0; FOREIGN_STACK_BYTES]));
+            needed_bytes =
+                trace.checks.iter().map(|check| (check.slot as usize + 1) * 8).fold(needed_bytes, usize::max);
+            trace
+        };
+        let stack = self.known.read(start, &StackWindow::copy(start.sp, &mut self.foreign_copy), unwind_whole, name);
+        self.foreign_copy.resize(needed_bytes, 0);
+        stack
+    }
+}
+
+impl Known {
+    #[inline(always)]
+    fn read(&mut self, start: Start, window: &StackWindow, unwind: impl FnOnce() -> Trace, name: Name) -> StackId {
+        if let Some(python) = python::current_frames() {
+            return self.under_python.read(start, window, unwind, python, name);
         }
-        self.memo.recall(start, &window, None).unwrap_or_else(|| {
-            let trace = unwind(registers, &window);
+        self.memo.recall(start, window, None).unwrap_or_else(|| {
+            let trace = unwind();
             let stack = name(&trace.entries());
             self.memo.remember(start, &trace, stack);
             stack
@@ -105,8 +133,8 @@ impl UnderPython {
     fn read(
         &mut self,
         start: Start,
-        registers: &Registers,
         window: &StackWindow,
+        unwind: impl FnOnce() -> Trace,
         python: Frames,
         name: Name,
     ) -> StackId {
@@ -118,7 +146,7 @@ impl UnderPython {
         let expected = self.stacks.expected().find(|&(_, &(_, its), _)| its == fingerprint);
         let guess = expected.map(|(.., &(_, guess))| guess);
         let index = self.memo.recall(start, window, guess).unwrap_or_else(|| {
-            let mut trace = unwind(registers, window);
+            let mut trace = unwind();
             self.memo.remember(start, &trace, self.traces.len());
             (trace.checks, trace.witnesses) = Default::default();
             self.traces.push(trace);
@@ -130,15 +158,6 @@ impl UnderPython {
     }
 }
 
-/// On a fiber or a signal stack nothing says where the stack ends, so a copy of it is unwound.
-#[cold]
-fn name_foreign_stack(registers: &Registers, python: Option<Frames>, name: Name) -> StackId {
-    let mut copy = vec![0; FOREIGN_STACK_BYTES];
-    let copied = memory::read_prefix(registers.sp, &mut copy);
-    let trace = unwind(registers, &StackWindow::copied(registers.sp, &copy[..copied]));
-    name(&python::interleave(&trace, &python.map(Frames::decode).unwrap_or_default()))
-}
-
 #[cold]
 fn unwind(registers: &Registers, window: &StackWindow) -> Trace {
     let SlowPath { unwinder, scratch_stack } = &mut *lock(SLOW_PATH.get());
@@ -146,8 +165,8 @@ fn unwind(registers: &Registers, window: &StackWindow) -> Trace {
     let work = std::panic::AssertUnwindSafe(|| unwinder.get_or_insert_default().trace(registers, window));
     // SAFETY: the scratch stack is aligned, large enough and ours under the lock, and no panic
     // crosses the switch.
-    let traced = unsafe {
+    let traced = without_cancellation(|| unsafe {
         psm::on_stack(scratch_stack.as_mut_ptr().cast(), SCRATCH_STACK_BYTES, || std::panic::catch_unwind(work))
-    };
+    });
     traced.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::capture::guest::memory;
+
 /// A word of the stack, counted from the stack pointer towards the root.
 pub type Slot = u32;
 
@@ -21,8 +23,10 @@ impl<'a> StackWindow<'a> {
         Self::new(avma.start, avma.start as *const u64, avma.end - avma.start)
     }
 
-    pub fn copied(start_avma: u64, bytes: &'a [u8]) -> Self {
-        Self::new(start_avma, bytes.as_ptr().cast(), bytes.len() as u64)
+    /// As much as is readable, and fits the room.
+    pub fn copy(start_avma: u64, room: &'a mut [u8]) -> Self {
+        let bytes = memory::read_prefix(start_avma, room);
+        Self::new(start_avma, room.as_ptr().cast(), bytes as u64)
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::{TORCH, Torch, backward, memory, observer, torch};
 use crate::capture::backends::cpu;
 use crate::capture::guest::loader::{Library, LoadedModule};
 use crate::capture::guest::{exit, imports, log};
-use crate::capture::lifecycle::exit_redirection;
+use crate::capture::recorder::ending::exit_redirection;
 use crate::capture::recorder::options::PyTorch;
 use crate::capture::settings::settings;
 use crate::text::is_inductor_output;

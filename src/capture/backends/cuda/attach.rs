@@ -13,7 +13,7 @@ use crate::capture::backends::foreign::functions_of;
 use crate::capture::backends::{nvtx, own_library_path};
 use crate::capture::guest::loader::{Library, LoadedModule};
 use crate::capture::guest::shield::contained;
-use crate::capture::guest::{log, process};
+use crate::capture::guest::{environment, log};
 use crate::capture::lifecycle;
 use crate::capture::recorder::Recorder;
 use crate::capture::recorder::options::Backend;
@@ -35,7 +35,7 @@ static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
 pub fn arm() {
     let Some(library) = own_library_path() else { return };
     for variable in free_injection_variables() {
-        process::set_variable(variable, library.as_os_str());
+        environment::set_variable(variable, library.as_os_str());
     }
 }
 

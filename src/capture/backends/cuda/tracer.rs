@@ -18,7 +18,7 @@ use crate::capture::guest::shield::{contained, lock, lock_within};
 use crate::capture::guest::{exit, fork};
 use crate::capture::recorder::options::Backend;
 use crate::capture::recorder::reports::Reports;
-use crate::capture::recorder::{Recorder, Tracer, window};
+use crate::capture::recorder::{Recorder, Tracer, ending, window};
 
 /// A thread of the program's may hold a lock of the driver's that the collector is waiting for.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -219,9 +219,13 @@ impl Tracer for Cuda {
         self.activities.hand_over(reports);
         lock(&self.sampler).hand_over(reports);
     }
+
+    fn close(&self) {
+        self.take_the_rest();
+    }
 }
 
 /// Not `cuptiFinalize`, which has crashed programs that used graphs.
 extern "C" fn on_exit() {
-    contained(|| Cuda::get().map(Cuda::take_the_rest));
+    contained(|| Cuda::get().map(|cuda| ending::close_tracer(cuda)));
 }

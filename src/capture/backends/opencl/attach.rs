@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::capture::backends::own_library_path;
 use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::{exports, process};
+use crate::capture::guest::{environment, exports};
 
 pub const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 
@@ -38,7 +38,7 @@ fn split(layers: &OsStr) -> impl Iterator<Item = &Path> {
 pub fn arm() {
     let Some(library) = own_library_path() else { return };
     let layers = with_layer_first(&library, std::env::var_os(LAYERS_VARIABLE).as_deref());
-    process::set_variable(LAYERS_VARIABLE, LAYERS.get_or_init(|| layers));
+    environment::set_variable(LAYERS_VARIABLE, LAYERS.get_or_init(|| layers));
 }
 
 /// Whether a loader has loaded its drivers and not us.
@@ -70,6 +70,6 @@ fn restore_layers_variable() {
         && now != *layers
         && split(layers).next() == Some(now.as_ref())
     {
-        process::set_variable(LAYERS_VARIABLE, layers);
+        environment::set_variable(LAYERS_VARIABLE, layers);
     }
 }

@@ -7,7 +7,7 @@ use super::queues::Queue;
 use crate::capture::backends::handle_map::HandleMap;
 use crate::capture::backends::transfer_work;
 use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::contained;
+use crate::capture::guest::shield::{contained, contained_briefly, without_cancellation};
 use crate::capture::recorder::options::Backend;
 use crate::capture::recorder::{Call, Recorder, SampledBy, Stream, Submission, window};
 use crate::profile::Transfer::{self, DeviceToDevice, DeviceToHost, Fill, HostToDevice, Map, Migrate, Unmap};
@@ -51,17 +51,18 @@ impl Enqueue {
     fn run(self, forward: impl FnOnce(*mut Handle) -> bool) {
         let runs_kernels = matches!(self.command, Command::Kernel(_) | Command::NativeKernel | Command::Replay);
         let begin = || {
-            let call = Call::begin(self.api, runs_kernels).filter(|_| window::records(Backend::OpenCl))?;
-            Queue::known(self.queue).filter(|_| runs_kernels).inspect(|queue| queue.before_kernel());
-            Some(call)
+            let mut call = Call::begin(self.api, runs_kernels).filter(|_| window::records(Backend::OpenCl))?;
+            let known = Queue::known(self.queue);
+            known.filter(|_| runs_kernels).inspect(|queue| queue.before_kernel(&mut call));
+            Some((call, known))
         };
-        let Some(call) = contained(begin).flatten() else {
+        let Some((call, known)) = contained_briefly(begin).flatten() else {
             forward(self.event);
             return;
         };
         let mut own_event = 0;
         if forward(if self.event.is_null() { &raw mut own_event } else { self.event }) {
-            let handed_over = contained(|| self.record(call, own_event));
+            let handed_over = contained_briefly(|| self.record(call, known, own_event));
             if own_event != 0 && handed_over.is_some_and(|handed_over| !handed_over) {
                 contained(|| self.cl.release_event(own_event));
             }
@@ -70,8 +71,10 @@ impl Enqueue {
 
     /// Whether the recorder took a reference to the event.
     #[inline]
-    fn record(&self, call: Call, own_event: Handle) -> bool {
-        let Some(stream) = Queue::of(self.cl, self.queue) else { return false };
+    fn record(&self, call: Call, known: Option<&'static Queue>, own_event: Handle) -> bool {
+        // A queue from before a fork is known to be one only now.
+        let describe = || without_cancellation(|| Queue::of(self.cl, self.queue));
+        let Some(stream) = known.or_else(describe) else { return false };
         let (work, code, bytes) = match self.command {
             Command::Kernel(kernel) => {
                 let kernel = Kernel::of(self.cl, kernel);

@@ -9,8 +9,8 @@ use super::devices::{self, Runtime};
 use super::hook::hooks;
 use crate::capture::backends::handle_map::HandleMap;
 use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, window};
+use crate::capture::guest::shield::{contained, lock, without_cancellation};
+use crate::capture::recorder::{Call, Clocks, Progress, Recorder, SampledBy, Stream, Ticket, window};
 use crate::recording::records::{self, StreamId};
 
 static QUEUES: PerProcess<HandleMap<Queue>> = PerProcess::new();
@@ -60,9 +60,11 @@ impl Queue {
     }
 
     #[inline]
-    pub fn before_kernel(&self) {
-        if let Runtime::IntelGpu(gpu) = self.runtime {
-            gpu.before_launch();
+    pub fn before_kernel(&self, call: &mut Call) {
+        match self.runtime {
+            Runtime::PoclCpu | Runtime::IntelCpu => call.await_host_sampler(),
+            Runtime::IntelGpu(gpu) => without_cancellation(|| gpu.before_launch()),
+            Runtime::Other => {}
         }
     }
 

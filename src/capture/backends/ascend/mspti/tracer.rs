@@ -16,7 +16,7 @@ use crate::capture::guest::{exit, log};
 use crate::capture::recorder::options::Backend;
 use crate::capture::recorder::reports::Reports;
 use crate::capture::recorder::window::{self, Listener};
-use crate::capture::recorder::{Recorder, Tracer};
+use crate::capture::recorder::{Recorder, Tracer, ending};
 use crate::capture::settings::settings;
 
 /// A thread of the program's may hold a lock of the runtime's that the collector is waiting for.
@@ -111,7 +111,8 @@ pub fn give_up(cause: &str) {
 }
 
 extern "C" fn on_exit() {
-    contained(leave);
+    // Its threads must end, even if nothing was recorded.
+    contained(|| SUBSCRIPTION.existing().filter(|&ours| !ending::close_tracer(ours)).and_then(|_| leave()));
 }
 
 fn joined() -> Option<(&'static Subscription, &'static Mspti, MutexGuard<'static, State>)> {
@@ -214,6 +215,10 @@ impl Tracer for Subscription {
             }
         }
         reports.absorb(std::mem::take(&mut state.ready));
+    }
+
+    fn close(&self) {
+        leave();
     }
 }
 

@@ -1,0 +1,68 @@
+//! The variables by which runtimes and child processes find us.
+
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+
+use super::imports;
+use super::loader::LoadedModule;
+
+/// Each as `NAME=value`. These are copies, because a runtime may edit the string that it is given.
+static OURS: [OnceLock<CString>; 8] = [const { OnceLock::new() }; 8];
+
+unsafe extern "C" {
+    fn secure_getenv(name: *const c_char) -> *mut c_char;
+}
+
+/// Only for the library's constructor, or to replace a variable that is already set: adding one
+/// moves the environment under the feet of other threads.
+pub fn set_variable(name: &str, value: &OsStr) {
+    if let Ok(entry) = CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()) {
+        OURS.iter().any(|slot| *slot.get_or_init(|| entry.clone()) == entry);
+        // Not `setenv`: bash defines its own, and glibc's reuses strings that others have edited.
+        // SAFETY: the entry is leaked, as putenv needs; see above for other threads.
+        unsafe { libc_putenv()(entry.into_raw()) };
+    }
+}
+
+type Putenv = unsafe extern "C" fn(*mut c_char) -> libc::c_int;
+
+/// libc's own `putenv`. Bash exports one that edits its variable table, which it has yet to fill
+/// from the environment when constructors run.
+fn libc_putenv() -> Putenv {
+    // SAFETY: the name is a C string, and whatever is exported under it has this signature.
+    unsafe {
+        std::mem::transmute::<*mut libc::c_void, Option<Putenv>>(libc::dlsym(libc::RTLD_NEXT, c"putenv".as_ptr()))
+    }
+    .unwrap_or(libc::putenv)
+}
+
+/// Lets one library read the variables that we have set, even after the program has cleared its environment.
+///
+/// # Safety
+/// The library must have been relocated, and must stay loaded meanwhile.
+pub unsafe fn keep_ours_for(library: &LoadedModule) {
+    unsafe extern "C" fn plain(name: *const c_char) -> *mut c_char {
+        // SAFETY: the library passes a C string.
+        unsafe { or_ours(libc::getenv(name), name) }
+    }
+    unsafe extern "C" fn secure(name: *const c_char) -> *mut c_char {
+        // SAFETY: the library passes a C string.
+        unsafe { or_ours(secure_getenv(name), name) }
+    }
+    let redirections = [(c"getenv", plain as *const () as usize), (c"secure_getenv", secure as *const () as usize)];
+    // SAFETY: passed on to the caller.
+    unsafe { imports::redirect_in(library, &redirections) };
+}
+
+/// # Safety
+/// The name must be a C string.
+unsafe fn or_ours(found: *mut c_char, name: *const c_char) -> *mut c_char {
+    // SAFETY: passed on to the caller. getauxval only reads the process's auxiliary vector.
+    let (name, is_privileged) = unsafe { (CStr::from_ptr(name).to_bytes(), libc::getauxval(libc::AT_SECURE) != 0) };
+    let value_in = |entry: &CString| CString::new(entry.to_bytes().strip_prefix(name)?.strip_prefix(b"=")?).ok();
+    if !found.is_null() || is_privileged {
+        return found;
+    }
+    OURS.iter().map_while(OnceLock::get).find_map(value_in).map_or(found, CString::into_raw)
+}

@@ -1,0 +1,73 @@
+// Cases that take away what a profiler may lean on.
+#include "cases.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <time.h>
+
+// For half a second, it closes all but the first three descriptors and expects the next ones that it opens to have
+// the lowest numbers, to stay open and to stay empty. Then its own file takes every number up to 800.
+void close_everything(void) {
+    struct timespec start, now;
+    struct stat status;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    do {
+        closefrom(3);
+        EXPECT(open("data", O_CREAT | O_RDWR, 0600) == 3 && dup(3) == 4);
+        EXPECT(!fstat(3, &status) && !fstat(4, &status) && status.st_size == 0);
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    } while ((now.tv_sec - start.tv_sec) * 1000 + (now.tv_nsec - start.tv_nsec) / 1000000 < 500);
+    for (int fd = 5; fd <= 800; fd++) EXPECT(dup2(3, fd) == fd);
+}
+
+// The number of the standard error becomes that of a data file.
+void reuse_stderr(void) {
+    close(STDERR_FILENO);
+    EXPECT(open("data", O_CREAT | O_RDWR, 0600) == STDERR_FILENO);
+}
+
+void use_up_descriptors(void) {
+    EXPECT(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){24, 24}));
+    while (dup(STDIN_FILENO) >= 0) {}
+}
+
+void limit_file_size(void) { EXPECT(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100})); }
+void change_directory(void) { EXPECT(!chdir("/")); }
+void clear_environment(void) { clearenv(); }
+
+// Only the variables that the profiler has set: the runtimes here need the others.
+void clear_unknown_variables(void) {
+    for (char **entry = environ; *entry;) {
+        char *name = strndupa(*entry, strcspn(*entry, "="));
+        if (strstr(name, "AIFLAME") || strstr(*entry, "libaiflame")) unsetenv(name), entry = environ;
+        else entry++;
+    }
+}
+
+void print_variable_count(void) {
+    int count = 0;
+    while (environ && environ[count]) count++;
+    printf("%d variables\n", count);
+}
+
+// As a script does that clears its folder of outputs, and expects it to stay away.
+void delete_run_folder(void) {
+    await_test();
+    EXPECT(!system("rm -rf run"));
+    once();
+    usleep(600000);
+    EXPECT(access("run", F_OK));
+}
+
+// More than a queue holds, then long enough for a profiler to write.
+void flood(void) {
+    start_background(20000);
+    join_background();
+}
+
+void print_ignored_signals(void) {
+    for (int number = 1; number < 32; number++) {
+        struct sigaction action;
+        if (!sigaction(number, NULL, &action) && action.sa_handler == SIG_IGN) printf("%s\n", sigabbrev_np(number));
+    }
+}

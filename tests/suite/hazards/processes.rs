@@ -1,0 +1,43 @@
+//! Forks, spawns, daemons, pools and wrappers.
+
+use super::programs::built;
+use super::trial::Trial;
+use crate::harness::*;
+
+#[test]
+fn a_program_forks_and_spawns_while_other_threads_launch() {
+    Trial::cases("open_runtime fork_under_launches spawn_a_launcher").expect(&[("in_background", 4000), ("thrice", 3)]);
+}
+
+#[test]
+fn a_daemon_draws_its_graph_in_the_folder_that_it_was_started_with() {
+    Trial::cases("daemonise open_runtime thrice").expect(&[("main;thrice", 3)]);
+}
+
+#[test]
+fn of_many_processes_that_end_at_once_the_last_draws_all() {
+    for case in ["orphans_exit_together", "workers_leave_together"] {
+        for outcome in Trial::cases(case).run() {
+            outcome.assert_whole(&[("twice", 24)]);
+            assert_eq!(outcome.sandbox.recordings().len(), 12);
+        }
+    }
+}
+
+#[test]
+fn the_workers_of_multiprocessing_are_recorded_however_they_are_started() {
+    for method in ["fork", "spawn", "forkserver"] {
+        let python = dependency("cpython/3.12/bin/python3");
+        Trial::command([python, project("tests/programs/hazards/pool.py"), method.into()])
+            .expect(&[("py::task (pool.py:16)", 10)]);
+    }
+}
+
+#[test]
+fn wrapper_shells_add_no_recording_of_their_own() {
+    let script = "(timeout 60 \"$0\" open_runtime once | cat) & nice \"$0\" open_runtime twice; wait; exec \"$0\" open_runtime thrice";
+    for outcome in Trial::command(["bash".into(), "-c".into(), script.into(), built("hazards")]).run() {
+        outcome.assert_whole(&[("once", 1), ("twice", 2), ("thrice", 3)]);
+        assert_eq!(outcome.sandbox.recordings().len(), 3);
+    }
+}
