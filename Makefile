@@ -113,4 +113,4 @@ lint-python: $(call installed,python pytorch)
 	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
 		examples/pytorch-quantiser
 
-include scripts/aarch64.mk scripts/report.mk scripts/bench.mk
+include scripts/aarch64.mk scripts/report.mk scripts/bench.mk scripts/fuzz.mk

@@ -6,11 +6,14 @@ mod analysis;
 mod attribution;
 pub mod capture;
 pub mod cli;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod load;
 pub mod profile;
 pub mod publish;
 pub mod recording;
 mod recurring;
+mod regular_file;
 mod render;
 mod symbols;
 mod text;

@@ -84,6 +84,7 @@ pub struct FlameGraph {
     lines: IndexSet<SourceLine, FxBuildHasher>,
     /// To an index into `lines`.
     node_lines: FxHashMap<Node, usize>,
+    total: u64,
 }
 
 impl FlameGraph {
@@ -108,11 +109,13 @@ impl FlameGraph {
     }
 
     pub fn add_weight(&mut self, node: Node, weight: u64) {
-        self.nodes[node.0] = self.nodes[node.0].saturating_add(weight);
+        // The total saturates, so no sum of weights overflows, here or in what reads the graph.
+        let weight = weight.min(u64::MAX - self.total);
+        (self.nodes[node.0], self.total) = (self.nodes[node.0] + weight, self.total + weight);
     }
 
     pub fn total(&self) -> u64 {
-        self.nodes.values().fold(0, |total, &weight| total.saturating_add(weight))
+        self.total
     }
 
     /// Past the limit on frames inside kernels, merges the narrowest into their parents.
@@ -135,13 +138,12 @@ impl FlameGraph {
             return;
         }
         for &(index, parent) in details.iter().rev() {
-            widths[parent] = widths[parent].saturating_add(widths[index]);
+            widths[parent] += widths[index];
         }
         let mut ranked: Vec<_> = details.iter().map(|&(index, _)| std::cmp::Reverse(widths[index])).collect();
         let too_narrow = ranked.select_nth_unstable(MAX_DETAILED_FRAMES).1.0;
         for &(index, parent) in details.iter().rev().filter(|&&(index, _)| widths[index] <= too_narrow) {
-            let weight = std::mem::take(&mut self.nodes[index]);
-            self.add_weight(Node(parent), weight);
+            self.nodes[parent] += std::mem::take(&mut self.nodes[index]);
         }
     }
 
@@ -176,11 +178,10 @@ impl FlameGraph {
         let mut frames: Vec<_> = self.labels.keys().map(|name| FrameTotal { name, own: 0, total: 0 }).collect();
         for (mut labels, weight) in self.stacks() {
             labels.pop_if(|leaf| self.labels[*leaf] == Style::Offset);
-            let leaf = &mut frames[labels[labels.len() - 1]];
-            leaf.own = leaf.own.saturating_add(weight);
+            frames[labels[labels.len() - 1]].own += weight;
             labels.sort_unstable();
             labels.dedup();
-            labels.into_iter().for_each(|label| frames[label].total = frames[label].total.saturating_add(weight));
+            labels.into_iter().for_each(|label| frames[label].total += weight);
         }
         frames.retain(|frame| frame.total > 0);
         frames.sort_by_key(|frame| (std::cmp::Reverse((frame.total, frame.own)), frame.name));

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs;
 
 use indexmap::IndexMap;
 
@@ -11,7 +10,6 @@ use crate::symbols::source::SourceText;
 
 /// Shown before and after each sampled line.
 const CONTEXT_LINES: u32 = 2;
-const MAX_SOURCE_BYTES: u64 = 16 << 20;
 
 pub struct Listing<'a> {
     pub tally: Tally<'a>,
@@ -128,11 +126,7 @@ impl<'a> Listing<'a> {
     }
 
     /// Adds the text of the sampled lines, and the lines around them.
-    pub fn with_source(self) -> Self {
-        self.with_source_from(read_source)
-    }
-
-    pub fn with_source_from(mut self, mut read_source: impl FnMut(&str) -> Option<String>) -> Self {
+    pub fn with_source(mut self, mut read_source: impl FnMut(&str) -> Option<String>) -> Self {
         let mut sources: Vec<_> = self.places.iter().filter_map(|place| place.source).collect();
         sources.dedup();
         let mut context = BTreeMap::new();
@@ -174,10 +168,4 @@ impl<'a> Listing<'a> {
         let order = |place: &Place<'a>| matches!(place.site, Site::Function(_)).then_some(Reverse(place.tally.samples));
         self.places.sort_by_key(|place| (order(place), place.site));
     }
-}
-
-/// The path is a recording's, and may name a pipe or a device here.
-pub(super) fn read_source(path: &str) -> Option<String> {
-    fs::metadata(path).ok().filter(|file| file.is_file() && (1..=MAX_SOURCE_BYTES).contains(&file.len()))?;
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim_start_matches('\u{feff}').to_owned())
 }

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Read;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::listing::read_source;
 use crate::profile::{Instruction, Profile, SourceLine};
+use crate::regular_file;
 
-const EXTENSIONS: &str = "py pyx c cc cpp cxx c++ cu cuh cl h hh hpp hxx inl hip f f90 rs go";
+const EXTENSIONS: &str =
+    "py pyx c cc cpp cxx c++ cu cuh cl h hh hpp hxx inl inc ipp tcc tpp hip ptx mlir f f90 jl rs go";
+const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 2000;
 const MAX_TOTAL_BYTES: usize = 256 << 20;
 
@@ -27,10 +30,11 @@ impl SourceFiles {
         let real = fs::canonicalize(path).ok().filter(|_| has_room)?;
         let extension = real.extension()?.to_str()?;
         EXTENSIONS.split(' ').find(|known| known.eq_ignore_ascii_case(extension))?;
-        let text = read_source(real.to_str()?)?;
-        self.bytes_read += text.len();
+        let (file, mut bytes) = (regular_file::open(&real).ok()?, Vec::new());
+        let file_bytes = Some(file.metadata().ok()?.len()).filter(|bytes| (1..=MAX_FILE_BYTES).contains(bytes))?;
+        self.bytes_read += file.take(file_bytes).read_to_end(&mut bytes).ok()?;
         self.paths_read.insert(path.into());
-        Some(text)
+        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
     }
 
     pub fn into_paths(self) -> BTreeSet<String> {

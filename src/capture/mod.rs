@@ -8,4 +8,4 @@ pub mod samplers;
 pub mod session;
 pub mod settings;
 pub mod stack;
-mod torch;
+pub(crate) mod torch;

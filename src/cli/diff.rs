@@ -60,7 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if format != Format::Text || file.is_some() {
         diff.notes.iter().for_each(tell);
     }
-    output::write_to(file, |output| format.write(&diff, arguments.frames, output))?;
+    output::write_to(file, &paths, |output| format.write(&diff, arguments.frames, output))?;
 
     let Some(percent) = arguments.fail_above else { return Ok(ExitCode::SUCCESS) };
     // A slower step is a regression even if the device is not to blame, unless the question was narrower.

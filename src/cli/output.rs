@@ -1,12 +1,14 @@
 //! Where a report goes.
 
-use std::fs::File;
-use std::io::{BufWriter, ErrorKind, Write};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+
+use crate::recording::folder::RunFolder;
 
 /// Beside each format's own name.
 const ENDINGS: [(&str, &str); 8] = [
@@ -40,7 +42,11 @@ pub fn format_for<F: ValueEnum>(format: Option<F>, file: Option<&Path>, inputs: 
 }
 
 /// To stdout without a file. A reader that has seen enough is no error.
-pub fn write_to(file: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn write_to(
+    file: Option<&Path>,
+    inputs: &[PathBuf],
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
     let buffered = |output: &mut dyn Write| {
         let mut output = BufWriter::with_capacity(1 << 16, output);
         write(&mut output)?;
@@ -58,10 +64,24 @@ pub fn write_to(file: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> Resul
             written => written.context("cannot write to stdout"),
         };
     };
-    let written = File::create(path).map_err(anyhow::Error::from).and_then(|mut file| buffered(&mut file));
+    let written = create(path, inputs).map_err(anyhow::Error::from).and_then(|mut file| buffered(&mut file));
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// A link or pipe of the user's is written through. One in a run folder, or in an input, may have been planted.
+fn create(path: &Path, inputs: &[PathBuf]) -> io::Result<File> {
+    let folder = std::path::absolute(path)?.parent().map_or(Ok(PathBuf::new()), Path::canonicalize)?;
+    let is_in_input =
+        inputs.iter().filter_map(|input| input.canonicalize().ok()).any(|input| folder.starts_with(input));
+    if !is_in_input && RunFolder(&folder).recordings().unwrap_or_default().is_empty() {
+        return File::create(path);
+    }
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => File::create_new(path),
+    }
+}
+
 pub fn print(output: &[u8]) -> Result<()> {
-    write_to(None, |stdout| Ok(stdout.write_all(output)?))
+    write_to(None, &[], |stdout| Ok(stdout.write_all(output)?))
 }

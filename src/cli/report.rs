@@ -60,7 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         return write_page(&study, arguments).map(|()| ExitCode::SUCCESS);
     }
     if format == Format::Chrome {
-        return timeline::write(&study, file).map(|()| ExitCode::SUCCESS);
+        return timeline::write(&study, file, &arguments.paths).map(|()| ExitCode::SUCCESS);
     }
     let graph = match &arguments.table {
         Some(table) if !table.name.starts_with("view.") => Ok(view.any_graph(frames, &study)),
@@ -79,9 +79,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 table.name,
                 table.description
             );
-            output::write_to(file, |output| format.write_table(table, &document, output))?
+            output::write_to(file, &arguments.paths, |output| format.write_table(table, &document, output))?
         }
-        None => output::write_to(file, |output| format.write(report, output))?,
+        None => output::write_to(file, &arguments.paths, |output| format.write(report, output))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -92,7 +92,7 @@ fn write_page(study: &Study, arguments: &Arguments) -> Result<()> {
     let (view, frames, inputs) = (arguments.view, arguments.frames, inputs.collect());
     let source = if arguments.no_source { Source::LeftOut } else { Source::FromFiles };
     let page = Page::of(study, &html::Options { view, frames, source, inputs })?;
-    output::write_to(arguments.output.as_deref(), |output| page.write(output))?;
+    output::write_to(arguments.output.as_deref(), &arguments.paths, |output| page.write(output))?;
     if let count @ 1.. = page.files_read {
         let files = if count == 1 { "1 source file".into() } else { format!("{count} source files") };
         tell(format_args!("the report holds lines of {files}, which its overview lists. --no-source leaves them out"));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::BufWriter;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use flate2::Compression;
@@ -16,7 +16,7 @@ use crate::profile::{Profile, StepSource};
 use crate::render::chrome::Export;
 
 /// A folder gets a file for each process.
-pub fn write(study: &Study, path: Option<&Path>) -> Result<()> {
+pub fn write(study: &Study, path: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
     let profile = &study.profile;
     profile.quality.notes.iter().for_each(tell);
     let export = Export::of(profile)?;
@@ -29,18 +29,18 @@ pub fn write(study: &Study, path: Option<&Path>) -> Result<()> {
                 "a file of several processes is for viewers. For other readers, `--format chrome -o DIR/` writes one each",
             );
         }
-        return write_file(&export, &export.processes, path);
+        return write_file(&export, &export.processes, path, inputs);
     };
     let files =
         Vec::from_iter(file_names(profile, &export.processes).map(|(process, name)| (process, folder.join(name))));
     // The folder may be the input, and a trace holds more than its export does.
-    if let Some((_, file)) = files.iter().find(|(_, file)| file.exists()) {
+    if let Some((_, file)) = files.iter().find(|(_, file)| file.symlink_metadata().is_ok()) {
         bail!("{} exists; name another folder, or empty this one", file.display());
     }
     files.iter().try_for_each(|(process, file)| {
         let folder = file.parent().unwrap_or(folder);
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        write_file(&export, &[*process], Some(file))
+        write_file(&export, &[*process], Some(file), inputs)
     })
 }
 
@@ -64,8 +64,8 @@ fn file_names(profile: &Profile, processes: &[usize]) -> impl Iterator<Item = (u
     })
 }
 
-fn write_file(export: &Export, processes: &[usize], file: Option<&Path>) -> Result<()> {
-    output::write_to(file, |output| {
+fn write_file(export: &Export, processes: &[usize], file: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
+    output::write_to(file, inputs, |output| {
         if file.and_then(Path::extension).is_none_or(|extension| !extension.eq_ignore_ascii_case("gz")) {
             return export.write(processes, output);
         }

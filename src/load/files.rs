@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 
+use super::json::NoTrace;
 use super::msprof::{self, Activity, Export};
 use super::progress::Progress;
 use super::source::{Source, unpacked_start};
@@ -87,9 +88,23 @@ fn json_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = entries(folder)?;
     paths.retain(|path| {
         let name = file_name(path).to_ascii_lowercase();
-        (name.ends_with(".json") || name.ends_with(".json.gz")) && !path.is_dir()
+        (name.ends_with(".json") || name.ends_with(".json.gz")) && may_be_file(path)
     });
     Ok(paths)
+}
+
+/// Reading a pipe or device that lies in a folder might never end. A link that leads nowhere gets its error later.
+pub fn may_be_file(path: &Path) -> bool {
+    path.metadata().ok().is_none_or(|entry| entry.is_file())
+}
+
+/// An error may quote its file, and become a note in a report. A link that came with a folder can lead to any file.
+pub fn unquoted(error: Error, found_in_folder: &Path) -> Error {
+    if !found_in_folder.is_symlink() || !found_in_folder.is_file() {
+        return error;
+    }
+    let plain = anyhow!("it is a link to a file that cannot be used. Copy the file here to see why");
+    if error.is::<NoTrace>() { plain.context(NoTrace) } else { plain }
 }
 
 pub fn read(item: &Item, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {

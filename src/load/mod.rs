@@ -58,7 +58,11 @@ pub fn load_without_tools(folder: &Path) -> Result<Profile> {
 
 /// For a recording that has no file. It runs no tool either.
 pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
-    let (mut loader, mut symbols) = (Loader::default(), Symbols::default());
+    load_with_symbols(recording, Symbols::default())
+}
+
+pub(crate) fn load_with_symbols(recording: &Recording, mut symbols: Symbols) -> Result<Profile> {
+    let mut loader = Loader::default();
     symbols.complete(recording, &mut loader.binaries);
     recording::add(&mut loader.profile, recording, &symbols)?;
     Ok(loader.finish())
@@ -134,7 +138,7 @@ impl Loader {
         let outcome = contents.and_then(|contents| self.add_contents(path, contents));
         let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
         self.folder_has_input |= outcome.is_ok();
-        self.folder_errors.extend(outcome.with_context(|| file_name(path)).err());
+        self.folder_errors.extend(outcome.err().map(|error| files::unquoted(error, path).context(file_name(path))));
         if input.is_folders_last { self.end_folder().with_context(|| folder.display().to_string()) } else { Ok(()) }
     }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::host_stacks::LoadedStacks;
 use super::operators::{Indexes, operator_of};
 use super::recording::LOST;
-use crate::profile::{Device, Profile, Thread};
+use crate::profile::{Capabilities, Device, Profile, Thread};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, DeviceCapabilities, DeviceId, OperatorId, ShapeId, Site, ThreadId, WorkId};
 
@@ -21,12 +21,28 @@ pub struct Rows<'a> {
     pub shapes: FxHashMap<(usize, WorkId, ShapeId), u32>,
     threads: FxHashMap<ThreadId, u32>,
     devices: FxHashMap<DeviceId, usize>,
+    capabilities: FxHashMap<DeviceId, Capabilities>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(recording: &'a Recording, process: usize, stacks: LoadedStacks, operators: Indexes) -> Self {
         let (launches, operator_launches, shapes, threads, devices) = Default::default();
-        Self { recording, process, stacks, operators, launches, operator_launches, shapes, threads, devices }
+        let mut capabilities = FxHashMap::default();
+        for (_, &DeviceCapabilities(device, described)) in recording.all() {
+            capabilities.entry(device).or_insert(described);
+        }
+        Self {
+            recording,
+            process,
+            stacks,
+            operators,
+            launches,
+            operator_launches,
+            shapes,
+            threads,
+            devices,
+            capabilities,
+        }
     }
 
     /// Adds it to the profile at its first use.
@@ -46,12 +62,11 @@ impl<'a> Rows<'a> {
     pub fn device(&mut self, id: DeviceId, profile: &mut Profile) -> usize {
         *self.devices.entry(id).or_insert_with(|| {
             let device = self.recording.get(id);
-            let described = self.recording.all::<DeviceCapabilities>().find(|(_, described)| described.0 == id);
             profile.devices.push(Device {
                 process: self.process,
                 ordinal: device.map_or(0, |device| device.ordinal),
                 name: device.map_or(LOST, |device| &device.name).into(),
-                capabilities: described.map(|(_, described)| described.1),
+                capabilities: self.capabilities.get(&id).copied(),
             });
             profile.devices.len() - 1
         })

@@ -1,3 +1,4 @@
+use indexmap::IndexSet;
 use serde::Serialize;
 
 /// Everything that was lost or guessed. The JSON Schema describes each count.
@@ -17,15 +18,12 @@ pub struct Quality {
     pub samples_without_line: u64,
     pub samples_with_guessed_line: u64,
     /// Sentences for the user: what is missing, and how to get it.
-    pub notes: Vec<String>,
+    pub notes: IndexSet<String>,
 }
 
 impl Quality {
     pub fn note(&mut self, note: impl Into<String>) {
-        let note = note.into();
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
-        }
+        self.notes.insert(note.into());
     }
 
     /// The counts that are not zero, each with what it counts.

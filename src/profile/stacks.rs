@@ -8,6 +8,9 @@ use super::SourceLine;
 use crate::text::{base_name, is_inductor_output};
 
 const MAX_DEPTH: u32 = 32_768;
+/// A few bytes of input can repeat a whole stack, or a long name in a new frame.
+const MAX_STACKS: usize = 50_000_000;
+const MAX_TEXT_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
@@ -109,6 +112,8 @@ pub struct Stacks {
     frames: IndexSet<Frame, FxBuildHasher>,
     /// From a caller and a frame, to the depth.
     nodes: IndexMap<(Option<StackId>, FrameId), u32, FxBuildHasher>,
+    /// Of the frames.
+    text_bytes: usize,
 }
 
 impl Stacks {
@@ -118,12 +123,17 @@ impl Stacks {
     }
 
     pub fn intern(&mut self, frame: Frame) -> FrameId {
-        FrameId(self.frames.insert_full(frame).0 as u32)
+        let text_bytes = frame.name.len() + frame.path.as_deref().map_or(0, str::len);
+        let (index, is_new) = self.frames.insert_full(frame);
+        self.text_bytes += if is_new { text_bytes } else { 0 };
+        FrameId(index as u32)
     }
 
     pub fn push_interned(&mut self, caller: Option<StackId>, frame: FrameId) -> Result<StackId> {
         let depth = caller.map_or(1, |caller| self.nodes[caller.index()] + 1);
         ensure!(depth <= MAX_DEPTH, "a stack is deeper than the limit of {MAX_DEPTH} frames");
+        ensure!(self.nodes.len() < MAX_STACKS, "the tree of stacks has more frames than the limit of 50 million");
+        ensure!(self.text_bytes <= MAX_TEXT_BYTES, "the names of frames are longer in all than the limit of 1 GiB");
         Ok(StackId(self.nodes.insert_full((caller, frame), depth).0 as u32))
     }
 
@@ -182,5 +192,18 @@ impl Stacks {
 
     pub fn leaf_to_root(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
         self.with_callers(stack).map(|stack| self.leaf(stack))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_new_frames_text_counts_towards_the_limit() {
+        let mut stacks = Stacks { text_bytes: MAX_TEXT_BYTES - 4, ..Stacks::default() };
+        let mut push = |name| stacks.push(None, Frame::named(name, FrameKind::C)).map_err(|error| error.to_string());
+        assert_eq!(push("main").unwrap(), push("main").unwrap());
+        assert!(push("f").unwrap_err().contains("limit of 1 GiB"));
     }
 }

@@ -4,7 +4,7 @@
 //! write in place: a network filesystem checks a file's contents at each open, but may take a minute
 //! to notice a new name.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use super::folder::private_file;
 
 pub const MAILBOX_EXTENSION: &str = "control";
+/// Commands are padded to one length, so that each covers the one before.
+const COMMAND_BYTES: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Command {
@@ -41,17 +43,20 @@ impl Mailbox {
     }
 
     pub fn command(&self) -> Option<Command> {
-        let file = private_file().write(false).read(true).open(&self.path).ok()?;
-        // Whoever else may write to the folder could have put a file of their own here.
-        file.metadata().ok().filter(|metadata| metadata.is_file() && metadata.uid() == self.owner)?;
-        let word = io::read_to_string(file.take(16)).ok()?;
-        [Command::Start, Command::Stop].into_iter().find(|command| command.word() == word.trim())
+        self.command_in(&open(&self.path, false).ok()?)
     }
 
     pub fn acknowledge(&self, command: Command) {
-        if self.command() == Some(command) {
-            let _ = private_file().truncate(true).open(&self.path);
+        if let Some(file) = open(&self.path, true).ok().filter(|file| self.command_in(file) == Some(command)) {
+            let _ = file.set_len(0);
         }
+    }
+
+    fn command_in(&self, file: &File) -> Option<Command> {
+        // Whoever else may write to the folder could have put a file of their own here.
+        file.metadata().ok().filter(|metadata| metadata.uid() == self.owner)?;
+        let word = io::read_to_string(file.take(COMMAND_BYTES as u64)).ok()?;
+        [Command::Start, Command::Stop].into_iter().find(|command| command.word() == word.trim())
     }
 }
 
@@ -62,14 +67,21 @@ impl Drop for Mailbox {
 }
 
 pub fn send(recording: &Path, command: Command) -> io::Result<()> {
-    // Of one length, so that each command covers the one before.
-    private_file()
-        .open(recording.with_extension(MAILBOX_EXTENSION))?
-        .write_all(format!("{:5}\n", command.word()).as_bytes())
+    let line = format!("{:1$}\n", command.word(), COMMAND_BYTES - 1);
+    open(&recording.with_extension(MAILBOX_EXTENSION), true)?.write_all(line.as_bytes())
 }
 
 /// Also true if the process has ended meanwhile.
 pub fn is_acknowledged(recording: &Path) -> bool {
-    let file = private_file().open(recording.with_extension(MAILBOX_EXTENSION));
+    let file = open(&recording.with_extension(MAILBOX_EXTENSION), false);
     !file.and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.len() > 0)
+}
+
+/// It is written in place, so it must not be another file under a second name.
+fn open(path: &Path, for_writing: bool) -> io::Result<File> {
+    let file = private_file().read(true).write(for_writing).open(path)?;
+    match file.metadata()? {
+        own if own.is_file() && own.nlink() == 1 && own.len() <= COMMAND_BYTES as u64 => Ok(file),
+        _ => Err(io::Error::other("its control file was replaced")),
+    }
 }

@@ -2,13 +2,17 @@
 
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{CWD, Mode, OFlags};
+
 use super::reader::read_head;
 use super::records::Process;
 use super::run::{Run, time_name};
+use crate::regular_file;
 
 pub const RECORDING_EXTENSION: &str = "aiflame";
 pub const SYMBOLS_EXTENSION: &str = "symbols";
@@ -49,7 +53,11 @@ impl RunFolder<'_> {
     /// Holds the folder against other aiflame processes until the result is dropped. Where the
     /// filesystem has no locks they may repeat each other's work, which atomic renames make safe.
     pub fn lock(&self) -> io::Result<FolderLock> {
-        let file = private_file().create(true).open(self.0.join(LOCK_NAME))?;
+        let path = self.0.join(LOCK_NAME);
+        let file = private_file().create(true).open(&path).map_err(|error| match path.symlink_metadata() {
+            Ok(planted) if !planted.is_file() => io::Error::other(format!("its {LOCK_NAME} is not a regular file")),
+            _ => error,
+        })?;
         let deadline = Instant::now() + LOCK_PATIENCE;
         while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
@@ -95,17 +103,25 @@ impl RunFolder<'_> {
         if recordings.is_empty() {
             return Ok(());
         }
-        let earlier = self.0.join(format!("earlier-{}", time_name(last_written_unix_ns)));
-        fs::create_dir_all(&earlier)?;
+        let earlier = self.inner_folder(&format!("earlier-{}", time_name(last_written_unix_ns)))?;
         let symbols = recordings.iter().map(|path| path.with_extension(SYMBOLS_EXTENSION));
         let graphs = [SVG_NAME, FOLDED_NAME].map(|name| self.0.join(name));
         for path in symbols.chain(graphs).chain(recordings.iter().cloned()) {
-            match fs::rename(&path, earlier.join(path.file_name().unwrap_or_default())) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            match rustix::fs::renameat(CWD, &path, &earlier, path.file_name().unwrap_or_default()) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Held open, so that no link can lead files out of the run folder. If its name is taken, it gets a number.
+    fn inner_folder(&self, name: &str) -> io::Result<OwnedFd> {
+        let is_taken = |path: &PathBuf| path.symlink_metadata().is_ok_and(|entry| !entry.is_dir());
+        let numbered = (2_u64..).map(|number| self.0.join(format!("{name}-{number}")));
+        let path = [self.0.join(name)].into_iter().chain(numbered).find(|path| !is_taken(path)).unwrap_or_default();
+        fs::create_dir_all(&path)?;
+        Ok(rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
     }
 
     pub fn recording_path(&self, process: &Process) -> PathBuf {
@@ -123,7 +139,7 @@ pub fn private_file() -> OpenOptions {
 
 /// A writer holds a lock on its recording, which the kernel drops however the process ends.
 pub fn is_being_written(recording: &Path) -> bool {
-    File::open(recording).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    regular_file::open(recording).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// Readers see the old file or the new one, never a part.

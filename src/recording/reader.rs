@@ -1,7 +1,6 @@
 //! Reads whatever is intact of a recording, be it finished, live, killed or damaged.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -11,8 +10,11 @@ use serde::Deserialize;
 use super::blocks::{Blocks, Kind};
 use super::records::{Definition, Entity, EntityId, Key, Process, Span, Status, Sums, decode};
 use super::writer::DefinitionBlock;
+use crate::regular_file;
 
-const MAX_FILE_BYTES: u64 = 4 << 30;
+pub const MAX_FILE_BYTES: u64 = 4 << 30;
+/// Of all rows together. It keeps sums of counts far from overflowing.
+const MAX_COUNT: u64 = 1_000_000_000_000_000;
 /// The process and both status blocks lie within this many bytes of the start.
 const HEAD_BYTES: u64 = 8 << 10;
 
@@ -55,12 +57,14 @@ impl Recording {
         for (_, block) in blocks.all(Kind::TOTALS) {
             totals.extend(records::<(Key, Sums)>(block.payload, &mut undecodable));
         }
+        let impossible = remove_impossible_counts(&mut totals);
         let damage = match &status {
             Some(status) => damage(&blocks, status, file.len() as u64, undecodable),
             None => {
                 Some(Damage { blocks: blocks.broken.max(1), cause: "is truncated or corrupt near its start".into() })
             }
         };
+        let damage = damage.or(impossible);
         let (timeline_segments, timeline_is_whole) = latest_segments(&blocks);
         Ok(Self {
             process,
@@ -105,7 +109,7 @@ impl Recording {
 /// Who wrote a recording and when last, without reading its body.
 pub fn read_head(path: &Path) -> Result<(Process, Status)> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;
+    regular_file::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;
     let (process, status) = head(&Blocks::scan(&bytes)?)?;
     Ok((process, status.unwrap_or_default()))
 }
@@ -124,6 +128,12 @@ fn records<'a, T: Deserialize<'a>>(payload: &'a [u8], undecodable: &mut u64) -> 
         *undecodable += u64::from(record.is_none());
         record
     })
+}
+
+fn remove_impossible_counts(totals: &mut Vec<(Key, Sums)>) -> Option<Damage> {
+    let (rows, mut room) = (totals.len(), MAX_COUNT);
+    totals.retain(|(_, sums)| room.checked_sub(sums.count).map(|left| room = left).is_some());
+    (totals.len() < rows).then(|| Damage { blocks: 1, cause: "has counts past the limit of 10^15 in all".into() })
 }
 
 fn damage(blocks: &Blocks, status: &Status, file_bytes: u64, undecodable: u64) -> Option<Damage> {

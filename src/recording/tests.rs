@@ -98,6 +98,18 @@ fn a_write_torn_anywhere_loses_nothing_of_the_flush_before() {
     }
 }
 
+#[test]
+fn rows_whose_counts_would_overflow_a_sum_are_damage() {
+    let writes = RefCell::default();
+    let process = Recording::parse(&replay(whole(&record(1).0))).unwrap().process;
+    let rows = [5, u64::MAX, 10_u64.pow(15), 7].map(|count| (Key::Waits(caller(0)), Sums::count(count)));
+    let changes = Changes { totals_pages: vec![(0, rows.into())], ..Changes::default() };
+    Writer::new(&writes, &process, 0).unwrap().flush(&changes, 2, true).unwrap();
+    let recording = Recording::parse(&replay(whole(&writes.borrow()))).unwrap();
+    assert_eq!(recording.totals, [rows[0], rows[3]]);
+    assert!(recording.damage.unwrap().cause.contains("counts past the limit"));
+}
+
 proptest! {
     #[test]
     fn a_changed_byte_never_changes_a_figure_in_silence(place: prop::sample::Index, flip in 1..=255_u8) {

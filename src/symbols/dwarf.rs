@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::elf::symbol_svma;
 
+/// Of entries inside each other. An image with more has no lines.
+const MAX_DEPTH: isize = 512;
+
 pub type ImageDwarf = Context<EndianRcSlice<LittleEndian>>;
 
 /// One function that an address is in, by its symbol, and the line that it is at.
@@ -64,7 +67,32 @@ pub fn of_image(elf: &object::File) -> Option<ImageDwarf> {
 pub fn of_sections(section: impl Fn(&str) -> Vec<u8>) -> Option<ImageDwarf> {
     let dwarf =
         gimli::Dwarf::load(|id| Ok::<_, gimli::Error>(EndianRcSlice::new(Rc::from(section(id.name())), LittleEndian)));
-    Context::from_dwarf(dwarf.ok()?).ok()
+    Context::from_dwarf(dwarf.ok().filter(|dwarf| nests_too_deep(dwarf) != Ok(true))?).ok()
+}
+
+/// addr2line recurses into inlined calls, and each level takes only a byte of the input.
+fn nests_too_deep(dwarf: &gimli::Dwarf<impl gimli::Reader>) -> gimli::Result<bool> {
+    let mut headers = dwarf.units();
+    while let Some(header) = headers.next()? {
+        let is_too_deep = || -> gimli::Result<bool> {
+            let abbreviations = dwarf.abbreviations(&header)?;
+            let mut entries = header.entries_raw(&abbreviations, None)?;
+            // Surplus ends of lists take the depth below 0.
+            let mut least_depth = 0;
+            while !entries.is_empty() && entries.next_depth() - least_depth <= MAX_DEPTH {
+                if let Some(abbreviation) = entries.read_abbreviation()? {
+                    entries.skip_attributes(abbreviation.attributes())?;
+                }
+                least_depth = entries.next_depth().min(least_depth);
+            }
+            Ok(entries.next_depth() - least_depth > MAX_DEPTH)
+        };
+        // Damage ends a unit for addr2line too.
+        if is_too_deep() == Ok(true) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Not by `object`'s own relocation map, which leaves out the addresses that a JIT gave the sections.
@@ -82,4 +110,36 @@ fn relocated(elf: &object::File, section: &object::Section) -> Option<Vec<u8>> {
             .copy_from_slice(value.to_le_bytes().get(..width)?);
     }
     Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A unit with a function at addresses 0 to 9, in which so many calls are inlined into each other.
+    fn nested(calls: usize, surplus_ends: usize) -> Option<ImageDwarf> {
+        let abbreviations = b"\x01\x11\x01\x11\x01\x12\x0b\0\0\x02\x2e\x01\x11\x01\x12\x0b\0\0\x03\x1d\x01\0\0\0";
+        let entry = |code| [&[code][..], &[0; 8], &[10]].concat();
+        let unit = [
+            b"\x04\0\0\0\0\0\x08".to_vec(),
+            entry(1),
+            vec![0; surplus_ends],
+            entry(2),
+            vec![3; calls],
+            vec![0; calls + 2],
+        ];
+        let info = [&(unit.concat().len() as u32).to_le_bytes()[..], &unit.concat()].concat();
+        of_sections(|name| match name {
+            ".debug_abbrev" => abbreviations.to_vec(),
+            ".debug_info" => info.clone(),
+            _ => Vec::new(),
+        })
+    }
+
+    #[test]
+    fn calls_that_nest_deep_enough_to_overflow_the_stack_are_refused() {
+        let frames = |dwarf: ImageDwarf| scopes(dwarf.find_frames(1).skip_all_loads().ok(), None).len();
+        assert_eq!(nested(500, 0).map(frames), Some(1));
+        assert_eq!([nested(100_000, 0).map(frames), nested(100_000, 100_000).map(frames)], [None; 2]);
+    }
 }

@@ -1,6 +1,5 @@
 //! ELF files and their function symbols.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -8,13 +7,13 @@ use std::path::Path;
 use memmap2::Mmap;
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolKind};
 
+use super::budget::Budget;
+use crate::regular_file;
+
 pub fn map_file(path: &Path) -> io::Result<Mmap> {
-    // Checked before opening: a recording can name any path, and opening a pipe or device has effects.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
+    let file = regular_file::open(path)?;
     // SAFETY: binaries are replaced, not edited in place; the dynamic loader relies on the same.
-    unsafe { Mmap::map(&File::open(path)?) }
+    unsafe { Mmap::map(&file) }
 }
 
 pub struct Function {
@@ -27,12 +26,18 @@ pub struct Functions(Vec<Function>);
 
 impl Functions {
     pub fn of(elf: &object::File) -> Self {
+        let tables = [".strtab", ".dynstr"].into_iter().filter_map(|name| elf.section_by_name(name)?.data().ok());
+        let mut budget = Budget::for_input(tables.map(<[u8]>::len).sum());
         let symbols = elf.symbols().chain(elf.dynamic_symbols());
         let mut functions: Vec<_> = symbols
             .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.section_index().is_some() && symbol.size() > 0)
-            .filter_map(|symbol| {
+            .map_while(|symbol| {
+                let name = symbol.name_bytes().ok()?;
+                budget.spend(name.len()).map(|()| (symbol, name))
+            })
+            .filter_map(|(symbol, name)| {
                 let start = symbol_svma(elf, &symbol);
-                let unversioned = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
+                let unversioned = name.split(|&byte| byte == b'@').next()?;
                 let name = String::from_utf8_lossy(unversioned).into_owned();
                 Some(Function { svma: start..start.checked_add(symbol.size())?, name })
             })

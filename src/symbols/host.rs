@@ -6,19 +6,22 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use memmap2::Mmap;
-use object::Object;
+use object::{Object, ObjectKind, ObjectSection};
 
 use super::device::{Instruction, instruction_at};
 use super::dwarf::{self, Scope};
-use super::elf::{Functions, bytes_at, map_file};
+use super::elf::{Functions, map_file};
+use super::host_dwarf::HostDwarf;
 use crate::recording::records::{Module, ModuleIdentity};
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
+/// Fewer could be guessed.
+const MIN_HASHED_BYTES: u64 = 256;
 
 pub struct HostModule {
     file: Mmap,
     functions: Functions,
-    dwarf: Option<addr2line::Loader>,
+    dwarf: Option<HostDwarf>,
 }
 
 pub fn path_of(module: &Module) -> &Path {
@@ -44,7 +47,7 @@ impl HostModule {
 
     /// Empty if the address has no name.
     pub fn scopes(&self, svma: u64) -> Vec<Scope> {
-        let frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(svma).ok());
+        let frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.frames(svma));
         let mut scopes = dwarf::scopes(frames, self.functions.containing(svma).map(|function| &*function.name));
         scopes.retain(|scope| !scope.symbol.is_empty());
         scopes
@@ -63,18 +66,25 @@ impl HostModule {
     }
 }
 
-fn read_dwarf(path: &Path, elf: &object::File) -> Option<addr2line::Loader> {
-    elf.has_debug_symbols().then(|| addr2line::Loader::new(path).ok()).flatten()
+fn read_dwarf(path: &Path, elf: &object::File) -> Option<HostDwarf> {
+    elf.has_debug_symbols().then(|| HostDwarf::read(path)).flatten()
 }
 
+/// This also keeps a recording from naming a binary that its author never had, to get its names and code into a report.
 fn has_identity(elf: &object::File, identity: &ModuleIdentity) -> bool {
+    let table = elf.section_by_name(".eh_frame_hdr");
     match *identity {
         ModuleIdentity::BuildId(ref id) => elf.build_id() == Ok(Some(id)),
         ModuleIdentity::FunctionTable { svma, bytes, hash } => {
-            bytes_at(elf, svma).and_then(|table| table.get(..bytes as usize)).map(xxhash_rust::xxh3::xxh3_64)
+            let table = table.filter(|table| table.address() == svma && bytes >= table.size().min(MIN_HASHED_BYTES));
+            table.and_then(|table| table.data().ok()?.get(..bytes as usize)).map(xxhash_rust::xxh3::xxh3_64)
                 == Some(hash)
         }
-        ModuleIdentity::Unknown => true,
+        ModuleIdentity::Unknown => {
+            matches!(elf.kind(), ObjectKind::Executable | ObjectKind::Dynamic)
+                && table.is_none()
+                && elf.build_id() == Ok(None)
+        }
     }
 }
 

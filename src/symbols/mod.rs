@@ -1,12 +1,14 @@
 //! From addresses to names, lines and mnemonics. This runs when a graph is drawn, never on a launch.
 
+mod budget;
 pub mod cubin;
 pub mod device;
 pub mod dwarf;
 pub mod elf;
 pub mod host;
+mod host_dwarf;
 pub mod names;
-mod nvdisasm;
+pub mod nvdisasm;
 mod processor;
 pub mod source;
 pub mod store;

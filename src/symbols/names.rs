@@ -1,11 +1,15 @@
 //! Symbols as people write them.
 
+use std::fmt;
+
 use cpp_demangle::DemangleOptions;
 
 use super::sycl_names::{self, Length};
 
 /// Of the function that DPC++ generates to launch a free function as a kernel.
 const FREE_KERNEL_PREFIX: &str = "__sycl_kernel_";
+/// A few more bytes of a symbol can double its name. Past this, it stays mangled.
+const MAX_DEMANGLED_BYTES: usize = 256 << 10;
 
 pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
@@ -63,7 +67,18 @@ fn kernel_name_at(symbol: &str, length: Length) -> String {
 fn demangle_cpp(symbol: &str) -> Option<String> {
     // Without the prefix, `f` would be read as the type `float`.
     let symbol = cpp_demangle::Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
-    symbol.demangle_with_options(&DemangleOptions::new().no_params().no_return_type()).ok()
+    let mut name = LimitedName(String::new());
+    symbol.structured_demangle(&mut name, &DemangleOptions::new().no_params().no_return_type()).ok()?;
+    Some(name.0)
+}
+
+struct LimitedName(String);
+
+impl fmt::Write for LimitedName {
+    fn write_str(&mut self, part: &str) -> fmt::Result {
+        self.0.push_str(part);
+        if self.0.len() <= MAX_DEMANGLED_BYTES { Ok(()) } else { Err(fmt::Error) }
+    }
 }
 
 #[cfg(test)]
@@ -82,6 +97,16 @@ mod tests {
         ] {
             assert_eq!(function_name(symbol), name);
         }
+    }
+
+    #[test]
+    fn a_name_that_doubles_again_and_again_stays_mangled() {
+        let symbol = |pairs: u32| {
+            let pair = |digit| format!("S0_IS{0}_S{0}_E", char::from_digit(digit, 36).unwrap().to_ascii_uppercase());
+            format!("_Z1fI1PIiiE{}Evv", String::from_iter((1..=pairs).map(pair)))
+        };
+        assert_eq!(function_name(&symbol(1)), "f<P<int, int>, P<P<int, int>, P<int, int> > >");
+        assert_eq!(function_name(&symbol(35)), symbol(35));
     }
 
     #[test]

@@ -130,6 +130,8 @@ impl Disassembler<'_> {
         let mut child = Command::new(self.nvdisasm)
             .args(["--binary", self.architecture, "--no-dataflow", "--print-raw"])
             .arg(input.path())
+            // With an empty entry in LD_LIBRARY_PATH, it would take libraries from the recording's folder.
+            .current_dir("/")
             .stdin(Stdio::null())
             .stdout(listing.try_clone()?)
             .stderr(complaints.try_clone()?)
@@ -158,7 +160,7 @@ fn read_back(mut file: fs::File) -> Result<String> {
 }
 
 /// The position and text in `/*0040*/ @!P0 LDG.E R3, desc[UR6][R6.64] ;`.
-fn parse_instruction(line: &str) -> Option<(usize, String)> {
+pub fn parse_instruction(line: &str) -> Option<(usize, String)> {
     let (offset, rest) = line.trim_start().strip_prefix("/*")?.split_once("*/")?;
     let mut text = rest.split(';').next()?.split_whitespace().collect::<Vec<_>>().join(" ");
     // Each instruction is read out of its place, so a branch's target would be wrong.
@@ -178,7 +180,7 @@ pub fn mnemonic(text: &str) -> Option<&str> {
 }
 
 /// The position in `nvdisasm error : Unrecognized operation ... at address 0x00000050`.
-fn parse_complaint(line: &str) -> Option<usize> {
+pub fn parse_complaint(line: &str) -> Option<usize> {
     let (_, offset) = line.rsplit_once("at address 0x").filter(|(text, _)| text.contains("error"))?;
     Some(usize::from_str_radix(offset.trim_end(), 16).ok()? / INSTRUCTION_BYTES)
 }

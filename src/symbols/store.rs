@@ -17,7 +17,7 @@ use super::processor::Processor;
 use super::{nvdisasm, zebin_isa};
 use crate::recording::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use crate::recording::folder::{PRIVATE_MODE, replace_file};
-use crate::recording::reader::Recording;
+use crate::recording::reader::{MAX_FILE_BYTES, Recording};
 use crate::recording::records::{
     CodeLocation, Frame, Function, FunctionId, ImageId, Key, Module, ModuleId, Process, Stack, encode,
 };
@@ -65,15 +65,16 @@ impl Binaries {
 impl Symbols {
     /// Empty if the file is absent, damaged or another recording's: it can all be resolved again.
     pub fn load(path: &Path, process: &Process) -> Self {
-        let read = || {
-            let bytes = super::elf::map_file(path).ok()?;
-            let ((owner, mut symbols), rest): ((Process, Self), _) =
-                postcard::take_from_bytes(Blocks::scan(&bytes).ok()?.only(Kind::SYMBOLS)?).ok()?;
-            let texts: Vec<Option<String>> = postcard::from_bytes(rest).unwrap_or_default();
-            symbols.instructions.values_mut().zip(texts).for_each(|(instruction, text)| instruction.text = text);
-            (owner == *process).then_some(symbols)
-        };
-        read().unwrap_or_default()
+        let file = super::elf::map_file(path).ok().filter(|file| file.len() as u64 <= MAX_FILE_BYTES);
+        file.and_then(|file| Self::parse(&file, process)).unwrap_or_default()
+    }
+
+    pub fn parse(file: &[u8], process: &Process) -> Option<Self> {
+        let ((owner, mut symbols), rest): ((Process, Self), _) =
+            postcard::take_from_bytes(Blocks::scan(file).ok()?.only(Kind::SYMBOLS)?).ok()?;
+        let texts: Vec<Option<String>> = postcard::from_bytes(rest).unwrap_or_default();
+        symbols.instructions.values_mut().zip(texts).for_each(|(instruction, text)| instruction.text = text);
+        (owner == *process).then_some(symbols)
     }
 
     pub fn save(&self, path: &Path, process: &Process) -> io::Result<()> {

@@ -30,10 +30,8 @@ pub fn function(name: &str) -> String {
 
 /// From the name of the class that stands for a kernel.
 pub fn kernel(class: &str, length: Length) -> String {
-    let mut class = class;
-    while let Some(wrapped) = wrapped_for_rounding(class) {
-        class = wrapped;
-    }
+    let unwrapped = std::iter::successors(Some(class), |class| wrapped_for_rounding(class));
+    let class = unwrapped.take(MAX_NESTING).last().unwrap_or(class);
     let is_reduction = class.starts_with(DETAIL) && class.contains("eduction");
     let reduced = is_reduction.then(|| users_argument(class, MAX_NESTING)).flatten();
     let name = match length {

@@ -3,7 +3,6 @@
 //! As compiled, every kernel has a section of its own at address 0, and an `address` here is made up: the section's
 //! index, then 32 bits of offset. In the copy that the driver relocates for debuggers, it is the GPU's address.
 
-use std::ffi::CStr;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +10,8 @@ use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian, SectionIndex};
 use rustc_hash::FxHashMap;
+
+use super::budget::Budget;
 
 type Header = FileHeader64<LittleEndian>;
 
@@ -98,12 +99,12 @@ impl<'a> Zebin<'a> {
 
     /// Each with its address.
     pub(super) fn placed_kernels(&self) -> impl Iterator<Item = (u64, ZebinKernel<'a>)> {
-        let mut names = Names::new(self.section_names);
+        let mut budget = Budget::for_input(self.section_names.len());
         // Sections that overlap would make a caller copy the file many times over.
         let mut unclaimed_bytes = self.bytes.len();
         self.sections.enumerate().filter_map(move |(index, section)| {
             self.name_after(section, CODE_PREFIX)?;
-            let name = names.at(section.sh_name(LE) as usize + CODE_PREFIX.len())?;
+            let name = budget.text_at(self.section_names, section.sh_name(LE) as usize + CODE_PREFIX.len())?;
             let code = section.data(LE, self.bytes).ok().filter(|code| !code.is_empty())?;
             unclaimed_bytes = unclaimed_bytes.checked_sub(code.len())?;
             let gpu_address = self.is_relocated.then(|| section.sh_addr(LE));
@@ -114,13 +115,14 @@ impl<'a> Zebin<'a> {
     /// In the table's order, by which relocations name them.
     pub(super) fn symbols(&self) -> Option<Vec<Symbol<'a>>> {
         let table = self.sections.symbols(LE, self.bytes, elf::SHT_SYMTAB).ok()?;
-        let mut names = Names::new(self.sections.section(table.string_section()).ok()?.data(LE, self.bytes).ok()?);
+        let names = self.sections.section(table.string_section()).ok()?.data(LE, self.bytes).ok()?;
+        let mut budget = Budget::for_input(names.len());
         let kernels: FxHashMap<_, _> = self.placed_kernels().map(|(address, kernel)| (kernel.name, address)).collect();
         let is_code = |&index: &SectionIndex| {
             self.sections.section(index).is_ok_and(|section| self.name_after(section, CODE_PREFIX).is_some())
         };
         let symbols = table.enumerate().map(|(index, symbol)| {
-            let name = names.at(symbol.st_name(LE) as usize).unwrap_or_default();
+            let name = budget.text_at(names, symbol.st_name(LE) as usize).unwrap_or_default();
             let code_section = table.symbol_section(LE, symbol, index).ok().flatten().filter(is_code);
             // DWARF refers to code by symbols that lie in its own sections, and have the name of the section meant.
             let named_section = || kernels.get(name.strip_prefix(CODE_PREFIX)?).copied();
@@ -174,26 +176,6 @@ fn relocate(data: &mut [u8], entry: &elf::Rela64<LittleEndian>, symbols: &[Symbo
     };
     data.get_mut(usize::try_from(entry.r_offset(LE)).ok()?..)?.get_mut(..value.len())?.copy_from_slice(value);
     Some(())
-}
-
-/// A string table that can be read only a few times over, as many references to one long name take quadratic time.
-struct Names<'a> {
-    table: &'a [u8],
-    budget_bytes: usize,
-}
-
-impl<'a> Names<'a> {
-    fn new(table: &'a [u8]) -> Self {
-        Self { table, budget_bytes: table.len().saturating_mul(16).saturating_add(1 << 20) }
-    }
-
-    fn at(&mut self, offset: usize) -> Option<&'a str> {
-        let rest = self.table.get(offset..)?;
-        let rest = &rest[..rest.len().min(self.budget_bytes)];
-        let name = CStr::from_bytes_until_nul(rest).ok();
-        self.budget_bytes -= name.map_or(rest.len(), CStr::count_bytes);
-        name?.to_str().ok()
-    }
 }
 
 #[cfg(test)]

@@ -28,3 +28,4 @@ mod python;
 mod pytorch;
 mod stacks;
 mod sycl;
+mod untrusted;

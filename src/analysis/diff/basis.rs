@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound::Unbounded;
 
 use anyhow::{Context, Result};
+use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::{Change, SIDES};
@@ -86,11 +87,11 @@ pub(super) fn sides(
     let [before, after] = [0, 1].map(|side| {
         let mut notes = caveats(&sides[side].study, basis, view);
         let is_alone = has_steps[side] && basis == Basis::Run;
-        notes.extend(is_alone.then(|| "only it has steps, so whole runs are compared".into()));
+        notes.extend(is_alone.then(|| "only it has steps, so whole runs are compared".to_owned()));
         notes
     });
     let of_before = before.iter().map(|note| (if after.contains(note) { "both" } else { SIDES[0] }, note));
-    let of_after = after.iter().filter(|note| !before.contains(note)).map(|note| (SIDES[1], note));
+    let of_after = after.iter().filter(|note| !before.contains(*note)).map(|note| (SIDES[1], note));
     let notes = of_before.chain(of_after).map(|(side, note)| format!("{side}: {note}")).collect();
     Ok((basis, sides, notes))
 }
@@ -121,9 +122,9 @@ fn study_of_steps(mut profile: Profile, marks: Vec<Vec<StepMark>>, selection: &S
     Ok(study)
 }
 
-fn caveats(study: &Study, basis: Basis, view: View) -> Vec<String> {
+fn caveats(study: &Study, basis: Basis, view: View) -> IndexSet<String> {
     let profile = &study.profile;
-    let mut notes = profile.quality.notes.clone();
+    let mut notes = Vec::from_iter(profile.quality.notes.iter().cloned());
     if profile.processes.iter().any(|process| !process.timeline.is_whole)
         && (basis == Basis::Step || view == View::Idle)
     {
@@ -141,5 +142,5 @@ fn caveats(study: &Study, basis: Basis, view: View) -> Vec<String> {
         notes
             .push(format!("the first step looks like a warm-up, and is in the means. `--step {next}..` leaves it out"));
     }
-    notes
+    notes.into_iter().collect()
 }

@@ -26,7 +26,7 @@ pub fn file_path(name: &[u8]) -> Option<PathBuf> {
     (name.starts_with(b"/") && name != b"//anon").then(|| OsStr::from_bytes(name).into())
 }
 
-fn parse_line(line: &[u8]) -> Option<Mapping> {
+pub fn parse_line(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |digits| u64::from_str_radix(digits, 16).ok();

@@ -142,7 +142,7 @@ impl Drop for Ring {
     }
 }
 
-fn parse_records(mut bytes: &[u8]) -> Vec<Record> {
+pub fn parse_records(mut bytes: &[u8]) -> Vec<Record> {
     let mut records = Vec::new();
     while let Some(&[k0, k1, k2, k3, _, _, s0, s1]) = bytes.first_chunk::<HEADER_BYTES>() {
         let size = usize::from(u16::from_ne_bytes([s0, s1]));

@@ -24,7 +24,7 @@ pub fn define_calls(file: NameId, path: &str, recorder: &Recorder) {
 }
 
 /// A comment names the operators of the next definition or call.
-fn calls(file: NameId, source: &str) -> impl Iterator<Item = GeneratedCall> {
+pub fn calls(file: NameId, source: &str) -> impl Iterator<Item = GeneratedCall> {
     let (mut kernels, mut comment) = (FxHashMap::default(), None);
     (1..).zip(source.lines().map(str::trim)).filter_map(move |(line, text)| {
         if text.starts_with('#') {

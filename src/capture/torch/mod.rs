@@ -4,7 +4,7 @@ mod annotations;
 mod api;
 mod attach;
 mod backward;
-mod inductor;
+pub mod inductor;
 mod inputs;
 mod memory;
 mod observer;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::sqlite;
-use crate::load::files::{entries, file_name};
+use crate::load::files::{entries, file_name, may_be_file};
 use crate::load::trace::rank_in;
 use crate::text::shell_word;
 
@@ -71,7 +71,7 @@ impl Export {
 pub fn exports(folder: &Path) -> io::Result<Vec<Export>> {
     let own = entries(folder)?;
     let output = OUTPUT_FOLDERS.iter().find_map(|name| entries(&folder.join(name)).ok()).unwrap_or_default();
-    let files: Vec<_> = output.into_iter().chain(own.iter().cloned()).filter(|path| !path.is_dir()).collect();
+    let files: Vec<_> = output.into_iter().chain(own.iter().cloned()).filter(|path| may_be_file(path)).collect();
     let mut export = Export { path: folder.into(), ..Export::default() };
 
     export.add_latest(Kind::Timeline, &files, &TIMELINES, "json");

@@ -46,7 +46,8 @@ pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Resu
         // A table only adds to a timeline, and HCCL's account to any form.
         let only_adds =
             *kind == Kind::Communication || (*kind != Kind::Timeline && export.parts[0].0 == Kind::Timeline);
-        match outcome.map_err(|error| if *path == export.path { error } else { error.context(file_name(path)) }) {
+        let of_part = |error| files::unquoted(error, path).context(file_name(path));
+        match outcome.map_err(|error| if *path == export.path { error } else { of_part(error) }) {
             Err(error) if only_adds => {
                 trace.quality.damaged_blocks += 1;
                 trace.quality.note(format!("in {}, left out {error:#}", file_name(&export.path)));

@@ -1,24 +1,28 @@
 //! A database from anywhere. It is never written, and only its stored columns are scanned, so none of its own SQL runs.
 
+use std::ffi::OsString;
 use std::fmt::Write;
-use std::io::{self, BufRead};
+use std::fs::{File, Permissions};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 
 use crate::load::limits;
 use crate::load::source::{Limited, Source, unpacked_start};
+use crate::regular_file;
 
 pub const MAGIC: &[u8] = b"SQLite format 3";
 
 pub struct Database {
     connection: Connection,
-    _unpacked: Option<NamedTempFile>,
+    _copies: Option<TempDir>,
 }
 
 impl Database {
@@ -26,16 +30,22 @@ impl Database {
     pub fn open(path: &Path, file: &mut dyn BufRead, file_bytes: u64) -> Result<Self> {
         let start = file.fill_buf()?;
         ensure!(unpacked_start(start).starts_with(MAGIC), "this is not an SQLite database");
-        let mut unpacked = None;
-        if !start.starts_with(MAGIC) {
-            let copy = unpacked.insert(NamedTempFile::new().context("cannot make a temporary file to unpack it into")?);
-            io::copy(&mut Limited::from(Source::new(file, file_bytes)?), copy).context("cannot unpack the database")?;
+        let log_of = |path: &Path| PathBuf::from(OsString::from_iter([path.as_os_str(), "-wal".as_ref()]));
+        let log = regular_file::open(&log_of(path)).ok().filter(|log| log.metadata().is_ok_and(|log| log.len() > 0));
+        let (has_log, mut path, mut copies) = (log.is_some(), path.to_owned(), None);
+        // To merge a log, SQLite opens and writes other files beside the database, which may have been planted.
+        if has_log || !start.starts_with(MAGIC) || !path.is_file() {
+            path = copies.insert(private_folder()?).path().join("copy");
+            copy(file, file_bytes, &path).context("cannot unpack the database")?;
+            if let Some(log) = log {
+                let log_bytes = log.metadata()?.len();
+                copy(&mut BufReader::new(log), log_bytes, &log_of(&path)).context("cannot copy the database's log")?;
+            }
         }
-        let path = std::path::absolute(unpacked.as_ref().map_or(path, NamedTempFile::path))?;
+        let path = std::path::absolute(path)?;
         let mut uri = String::from("file:");
         path.as_os_str().as_bytes().iter().try_for_each(|byte| write!(uri, "%{byte:02x}"))?;
         // Immutable, it takes no lock and leaves no file beside itself, but would not see a log that is yet to be merged.
-        let has_log = path.with_extension("db-wal").metadata().is_ok_and(|log| log.len() > 0);
         uri.push_str(if has_log { "" } else { "?immutable=1" });
 
         let connection =
@@ -44,7 +54,7 @@ impl Database {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
         connection.execute_batch("PRAGMA cell_size_check = ON").context("the database is corrupt or cut off")?;
-        Ok(Self { connection, _unpacked: unpacked })
+        Ok(Self { connection, _copies: copies })
     }
 
     /// Empty if there is no such table. Views, virtual tables and computed columns count as absent.
@@ -90,6 +100,16 @@ impl Database {
         }
         Ok(())
     }
+}
+
+fn private_folder() -> Result<TempDir> {
+    let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+    folder.context("cannot make a temporary folder for a copy of the database")
+}
+
+/// Unpacked, if it is gzip.
+fn copy(file: &mut dyn BufRead, file_bytes: u64, to: &Path) -> Result<u64> {
+    Ok(io::copy(&mut Limited::from(Source::new(file, file_bytes)?), &mut File::create_new(to)?)?)
 }
 
 #[derive(Clone, Copy)]

@@ -26,7 +26,7 @@ pub fn listings(profile: &Profile, sources: &mut Sources) -> Value {
 }
 
 fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
-    let listing = Listing::of(kernel).with_source_from(|path| sources.read(path));
+    let listing = Listing::of(kernel).with_source(|path| sources.read(path));
     let places = listing.places.iter().map(|place| {
         let (file, line, function) = match place.site {
             Site::Line { file, number } => (Some(file), Some(number), None),

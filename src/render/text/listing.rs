@@ -2,6 +2,7 @@
 
 use super::table::shortened;
 use crate::analysis::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
+use crate::analysis::source_files::SourceFiles;
 use crate::analysis::stall_reasons::explain;
 use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
@@ -28,11 +29,12 @@ pub fn section(study: &Study, limit: usize) -> Vec<String> {
         count => (count > limit).then(|| format!("Sampled kernels that are not listed: {}.", count - limit)),
     };
     let remark = remark.into_iter().flat_map(|remark| [String::new(), remark]);
-    kernels.iter().take(limit).flat_map(of_kernel).chain(remark).collect()
+    let mut files = SourceFiles::default();
+    kernels.iter().take(limit).flat_map(|kernel| of_kernel(kernel, &mut files)).chain(remark).collect()
 }
 
-fn of_kernel(kernel: &KernelRows) -> Vec<String> {
-    let listing = Listing::of(kernel).with_source();
+fn of_kernel(kernel: &KernelRows, files: &mut SourceFiles) -> Vec<String> {
+    let listing = Listing::of(kernel).with_source(|path| files.read(path));
     let time = Some(kernel.device_ns).filter(|&ns| ns > 0).map(|ns| format!(" in {}", quantity(ns, Unit::Ns)));
     let (name, samples) = (shortened(&printable(kernel.name)), grouped(kernel.samples));
     let mut lines = vec![String::new(), format!("Listing of {name}: {samples} samples{}", time.unwrap_or_default())];

@@ -2,7 +2,7 @@
 
 mod frames;
 mod layout;
-mod lines;
+pub mod lines;
 mod reuse;
 
 use std::ffi::{CStr, c_char, c_int};

@@ -1,28 +1,20 @@
-//! NVIDIA's images of compiled kernels: their functions, lines and inlined calls.
-//!
-//! In a cubin every function has a section of its own at address 0. An `address` here is made up:
-//! the section's index, then 32 bits of offset.
+//! The lines and inlined calls of a cubin's functions.
 
 use std::collections::BTreeMap;
-use std::ffi::CStr;
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, EndianSlice, LineInstruction, LineRow, Reader};
 use indexmap::IndexSet;
-use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
-use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
-use object::{LittleEndian, SectionIndex, SymbolIndex};
 use rustc_hash::FxHashMap;
 
-use super::device::Instruction;
-use super::dwarf::Scope;
+use super::Cubin;
+use crate::symbols::budget::Budget;
+use crate::symbols::device::Instruction;
+use crate::symbols::dwarf::Scope;
 
-type Header = FileHeader64<LittleEndian>;
 type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
 type LineProgram<'a> = gimli::IncompleteLineProgram<Slice<'a>>;
 
-const LE: LittleEndian = LittleEndian;
 /// Operands: the row of the call, counted from 1 in its sequence (0: none), and the callee's name.
 const DW_LNE_INLINED_CALL: gimli::DwLne = gimli::DwLne(0x90);
 /// Operand: a new name for the callee of the current call.
@@ -30,54 +22,7 @@ const DW_LNE_SET_FUNCTION_NAME: gimli::DwLne = gimli::DwLne(0x91);
 const MAX_INLINE_DEPTH: u8 = 128;
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
-pub struct Cubin<'a> {
-    bytes: &'a [u8],
-    header: &'a Header,
-    sections: SectionTable<'a, Header>,
-    section_names: &'a [u8],
-    symbols: SymbolTable<'a, Header>,
-    symbol_names: &'a [u8],
-}
-
-impl<'a> Cubin<'a> {
-    /// Reads only headers, since it runs in the profiled program on every module load. `bytes` may
-    /// be unaligned.
-    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let header = Header::parse(bytes).context("not a 64-bit ELF image")?;
-        ensure!(header.is_little_endian() && header.e_machine(LE) == elf::EM_CUDA, "not a cubin");
-        let sections = header.sections(LE, bytes)?;
-        let symbols = sections.symbols(LE, bytes, elf::SHT_SYMTAB)?;
-        let data = |index| sections.section(index).and_then(|section| section.data(LE, bytes));
-        let section_names = data(header.section_strings_index(LE, bytes)?)?;
-        let symbol_names = data(symbols.string_section()).unwrap_or_default();
-        Ok(Self { bytes, header, sections, section_names, symbols, symbol_names })
-    }
-
-    /// As nvdisasm's raw mode takes it: `SM90a`, `SM100`.
-    pub fn architecture(&self) -> String {
-        let flags = self.header.e_flags(LE).0;
-        let (number, is_specific) = match self.header.e_ident().abi_version {
-            ..8 => (flags & 0xff, flags & 0x800 != 0),
-            // CUDA 12.8 has the flag; 13 moved it to an attribute.
-            8.. => (flags >> 8 & 0xff, flags & 0x8 != 0 || self.has_specific_attribute()),
-        };
-        format!("SM{number}{}", if is_specific { "a" } else { "" })
-    }
-
-    fn has_specific_attribute(&self) -> bool {
-        const FORMAT_SIZED: u8 = 4;
-        const ACCELERATOR_TARGET: u8 = 9;
-        let mut rest = self.section(".nv.compat").map_or(&[][..], |(_, data)| data);
-        while let Some((&[format, attribute, low, high], after)) = rest.split_first_chunk() {
-            if attribute == ACCELERATOR_TARGET {
-                return low != 0;
-            }
-            let payload_bytes = if format == FORMAT_SIZED { u16::from_le_bytes([low, high]) } else { 0 };
-            rest = after.get(payload_bytes.into()..).unwrap_or_default();
-        }
-        false
-    }
-
+impl Cubin<'_> {
     /// Whether there is a source line table with any rows.
     pub fn has_lines(&self) -> bool {
         let Some((_, table)) = self.section(".debug_line") else { return false };
@@ -87,34 +32,13 @@ impl<'a> Cubin<'a> {
         })
     }
 
-    /// Every function symbol with its bytes. A kernel's include its `$kernel$callee` functions,
-    /// since CUPTI counts their offsets from the kernel.
-    pub fn functions(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-        self.placed_functions().map(|(name, _, code)| (name, code))
-    }
-
-    fn placed_functions(&self) -> impl Iterator<Item = (&'a str, u64, &'a [u8])> {
-        let mut budget = Budget::for_image(self.bytes);
-        let symbols = self.symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC);
-        symbols.filter_map(move |(index, symbol)| {
-            let (section, address) = self.place(index, symbol)?;
-            let data = section.data(LE, self.bytes).ok()?;
-            let code = match usize::try_from(symbol.st_value(LE)).ok()? {
-                0 => data,
-                start => data.get(start..)?.get(..usize::try_from(symbol.st_size(LE)).ok()?)?,
-            };
-            let name = budget.string_at(self.symbol_names, symbol.st_name(LE) as usize)?;
-            Some((str::from_utf8(name).ok()?, address, code)).filter(|_| !code.is_empty())
-        })
-    }
-
     /// Reads the line table once. Of a damaged one, the rows before the damage are kept.
     pub fn lines(&self) -> CubinLines {
         let mut reader = LinesReader {
             lines: CubinLines::default(),
             strings: self.section(".debug_str").map_or(&[], |(_, data)| data),
             paths_by_program: FxHashMap::default(),
-            budget: Budget::for_image(self.bytes),
+            budget: Budget::for_input(self.bytes.len()),
         };
         for (name, address, code) in self.placed_functions() {
             let range = address..address.saturating_add(code.len() as u64);
@@ -137,62 +61,6 @@ impl<'a> Cubin<'a> {
         lines.inlined.sort_by_key(|&(address, _)| address);
         lines
     }
-
-    fn section(&self, name: &str) -> Option<(SectionIndex, &'a [u8])> {
-        let (index, section) = self.sections.enumerate().find(|(_, section)| {
-            let rest = self.section_names.get(section.sh_name(LE) as usize..).unwrap_or_default();
-            rest.strip_prefix(name.as_bytes()).is_some_and(|after| after.first() == Some(&0))
-        })?;
-        Some((index, section.data(LE, self.bytes).ok()?))
-    }
-
-    /// A symbol's section and address.
-    fn place(
-        &self,
-        index: SymbolIndex,
-        symbol: &Sym64<LittleEndian>,
-    ) -> Option<(&'a SectionHeader64<LittleEndian>, u64)> {
-        let section = self.symbols.symbol_section(LE, symbol, index).ok()??;
-        let offset = u32::try_from(symbol.st_value(LE)).ok()?;
-        Some((self.sections.section(section).ok()?, (section.0 as u64) << 32 | u64::from(offset)))
-    }
-
-    /// Empty if there is no such section.
-    fn relocated(&self, name: &str) -> Vec<u8> {
-        let Some((index, data)) = self.section(name) else { return Vec::new() };
-        let mut data = data.to_vec();
-        let tables = || self.sections.iter().filter(|section| section.info_link(LE) == index);
-        // Up to sm_89 a section can have one table of each kind.
-        let rel = tables().find_map(|section| section.rel(LE, self.bytes).ok()?);
-        let rela = tables().find_map(|section| section.rela(LE, self.bytes).ok()?);
-        for &entry in rel.map_or(&[][..], |(entries, _)| entries) {
-            self.relocate(&mut data, &entry.into(), true);
-        }
-        for entry in rela.map_or(&[][..], |(entries, _)| entries) {
-            self.relocate(&mut data, entry, false);
-        }
-        data
-    }
-
-    fn relocate(&self, data: &mut [u8], entry: &elf::Rela64<LittleEndian>, addend_is_in_place: bool) -> Option<()> {
-        const R_CUDA_32: u32 = 1;
-        const R_CUDA_64: u32 = 2;
-        let index = SymbolIndex(entry.r_sym(LE, false) as usize);
-        let symbol = self.symbols.symbol(index).ok()?;
-        let (width, value) = match entry.r_type(LE, false).0 {
-            // An offset into another debug section.
-            R_CUDA_32 => (4, symbol.st_value(LE)),
-            R_CUDA_64 => (8, self.place(index, symbol)?.1),
-            _ => return None,
-        };
-        let field = data.get_mut(usize::try_from(entry.r_offset(LE)).ok()?..)?.get_mut(..width)?;
-        let mut addend = entry.r_addend(LE).to_le_bytes();
-        if addend_is_in_place {
-            addend[..width].copy_from_slice(field);
-        }
-        field.copy_from_slice(&value.wrapping_add(u64::from_le_bytes(addend)).to_le_bytes()[..width]);
-        Some(())
-    }
 }
 
 /// ptxas copies a function that is not inlined into each kernel that calls it, as `$kernel$callee`.
@@ -208,29 +76,6 @@ fn line_programs(table: &[u8]) -> impl Iterator<Item = LineProgram<'_>> {
         offset += usize::from(program.header().format().initial_length_size()) + program.header().unit_length();
         Some(program)
     })
-}
-
-/// Bytes that may still be scanned or copied. Without it, many references to one long string would
-/// take quadratic time and memory.
-struct Budget(usize);
-
-impl Budget {
-    fn for_image(bytes: &[u8]) -> Self {
-        Self(bytes.len().saturating_mul(8).saturating_add(1 << 20))
-    }
-
-    fn spend(&mut self, bytes: usize) -> Option<()> {
-        self.0 = self.0.saturating_sub(bytes);
-        (self.0 > 0).then_some(())
-    }
-
-    fn string_at<'a>(&mut self, table: &'a [u8], offset: usize) -> Option<&'a [u8]> {
-        let rest = table.get(offset..)?;
-        let rest = &rest[..rest.len().min(self.0)];
-        let string = CStr::from_bytes_until_nul(rest).ok().map(CStr::to_bytes);
-        self.spend(string.unwrap_or(rest).len())?;
-        string
-    }
 }
 
 /// An index into `CubinLines::texts`.
@@ -555,5 +400,66 @@ fn line_in(paths: &[Option<Text>], file: u64, number: u64) -> Option<Line> {
 }
 
 #[cfg(test)]
-#[path = "cubin_tests.rs"]
-pub(super) mod tests;
+mod tests {
+    use super::*;
+
+    /// Reads a table with one program for each body. The nth describes the function named n.
+    fn lines_of(bodies: &[Vec<u8>], strings: &[u8]) -> CubinLines {
+        let header = b"\x01\x01\xfb\x0e\x0a\0\x01\x01\x01\x01\0\0\0\x01/src\0\0k.cu\0\x01\0\0\0";
+        let (mut lines, mut table) = (CubinLines::default(), Vec::new());
+        for (index, body) in bodies.iter().enumerate() {
+            let address = (index as u64 + 1) << 32;
+            lines.functions.insert(index.to_string(), address..address + 64);
+            let (start, end) = ([&[0, 9, 2], &address.to_le_bytes()[..]].concat(), [2, 64, 0, 1, 1]);
+            let unit = [&[2, 0], &(header.len() as u32).to_le_bytes()[..], header, &start, body, &end].concat();
+            table.extend((unit.len() as u32).to_le_bytes().into_iter().chain(unit));
+        }
+        let budget = Budget::for_input(table.len());
+        let mut reader = LinesReader { lines, strings, paths_by_program: FxHashMap::default(), budget };
+        reader.read_line_table(&table);
+        reader.lines
+    }
+
+    const ROW: [u8; 1] = [1];
+
+    /// A row inlined at row `site`.
+    fn inlined_row(site: u16, name_offset: u8) -> [u8; 7] {
+        [0, 4, DW_LNE_INLINED_CALL.0, site as u8 | 0x80, (site >> 7) as u8, name_offset, ROW[0]]
+    }
+
+    fn symbols_at_start(lines: &CubinLines, function: &str) -> Vec<String> {
+        lines.instruction(function, 0).scopes.into_iter().map(|scope| scope.symbol).collect()
+    }
+
+    #[test]
+    fn chains_cannot_loop_or_grow_without_bound() {
+        let looping = [&ROW[..], &inlined_row(3, 0), &inlined_row(2, 0), &inlined_row(4, 0)].concat();
+        let deep =
+            ROW.into_iter().chain((1..10_000).flat_map(|site| inlined_row(site, 0))).chain(inlined_row(10_000, 2));
+        let lines = lines_of(&[deep.collect(), looping], b"a\0z\0");
+        let symbols = symbols_at_start(&lines, "0");
+        assert_eq!(symbols.len(), usize::from(MAX_INLINE_DEPTH) + 1);
+        assert_eq!(symbols.last().unwrap(), "z");
+        assert_eq!(symbols_at_start(&lines, "1"), ["1"]);
+    }
+
+    #[test]
+    fn linked_programs_get_their_own_names_or_none() {
+        let one = [&ROW[..], &inlined_row(1, 0)].concat();
+        let two = [&one[..], &inlined_row(2, 4)].concat();
+        let lines = lines_of(&[one.clone(), two, one], b"a\0unused\0out\0in\0bb\0cc\0");
+        assert_eq!(symbols_at_start(&lines, "0"), ["0", "a"]);
+        assert_eq!(symbols_at_start(&lines, "1"), ["1", "out", "in"]);
+        assert_eq!(symbols_at_start(&lines, "2"), ["2", ""]);
+    }
+
+    #[test]
+    fn line_zero_takes_the_line_before() {
+        let (advance_16_bytes, back_one_line) = ([2, 16], [3, 0x7f]);
+        let lines = lines_of(&[[&ROW[..], &advance_16_bytes, &back_one_line, &ROW].concat()], b"");
+        let (exact, guessed) = (lines.instruction("0", 0), lines.instruction("0", 16));
+        assert_eq!(exact.scopes[0].line, Some(("/src/k.cu".into(), 1)));
+        assert_eq!(guessed.scopes, exact.scopes);
+        assert!(guessed.line_is_guessed && !exact.line_is_guessed);
+    }
+}

@@ -1,11 +1,13 @@
 //! Real cubins from NVRTC, checked against CUPTI. Neither needs a GPU.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
 use tempfile::TempDir;
 
 use super::*;
+use crate::symbols::dwarf::Scope;
 
 pub const CUDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.deps/cuda/13/nvidia/cu13");
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/cuda");
@@ -196,63 +198,4 @@ fn survives_truncation_and_corruption() {
             }
         }
     }
-}
-
-/// Reads a table with one program for each body. The nth describes the function named n.
-fn lines_of(bodies: &[Vec<u8>], strings: &[u8]) -> CubinLines {
-    let header = b"\x01\x01\xfb\x0e\x0a\0\x01\x01\x01\x01\0\0\0\x01/src\0\0k.cu\0\x01\0\0\0";
-    let (mut lines, mut table) = (CubinLines::default(), Vec::new());
-    for (index, body) in bodies.iter().enumerate() {
-        let address = (index as u64 + 1) << 32;
-        lines.functions.insert(index.to_string(), address..address + 64);
-        let (start, end) = ([&[0, 9, 2], &address.to_le_bytes()[..]].concat(), [2, 64, 0, 1, 1]);
-        let unit = [&[2, 0], &(header.len() as u32).to_le_bytes()[..], header, &start, body, &end].concat();
-        table.extend((unit.len() as u32).to_le_bytes().into_iter().chain(unit));
-    }
-    let budget = Budget::for_image(&table);
-    let mut reader = LinesReader { lines, strings, paths_by_program: FxHashMap::default(), budget };
-    reader.read_line_table(&table);
-    reader.lines
-}
-
-const ROW: [u8; 1] = [1];
-
-/// A row inlined at row `site`.
-fn inlined_row(site: u16, name_offset: u8) -> [u8; 7] {
-    [0, 4, DW_LNE_INLINED_CALL.0, site as u8 | 0x80, (site >> 7) as u8, name_offset, ROW[0]]
-}
-
-fn symbols_at_start(lines: &CubinLines, function: &str) -> Vec<String> {
-    lines.instruction(function, 0).scopes.into_iter().map(|scope| scope.symbol).collect()
-}
-
-#[test]
-fn chains_cannot_loop_or_grow_without_bound() {
-    let looping = [&ROW[..], &inlined_row(3, 0), &inlined_row(2, 0), &inlined_row(4, 0)].concat();
-    let deep = ROW.into_iter().chain((1..10_000).flat_map(|site| inlined_row(site, 0))).chain(inlined_row(10_000, 2));
-    let lines = lines_of(&[deep.collect(), looping], b"a\0z\0");
-    let symbols = symbols_at_start(&lines, "0");
-    assert_eq!(symbols.len(), usize::from(MAX_INLINE_DEPTH) + 1);
-    assert_eq!(symbols.last().unwrap(), "z");
-    assert_eq!(symbols_at_start(&lines, "1"), ["1"]);
-}
-
-#[test]
-fn linked_programs_get_their_own_names_or_none() {
-    let one = [&ROW[..], &inlined_row(1, 0)].concat();
-    let two = [&one[..], &inlined_row(2, 4)].concat();
-    let lines = lines_of(&[one.clone(), two, one], b"a\0unused\0out\0in\0bb\0cc\0");
-    assert_eq!(symbols_at_start(&lines, "0"), ["0", "a"]);
-    assert_eq!(symbols_at_start(&lines, "1"), ["1", "out", "in"]);
-    assert_eq!(symbols_at_start(&lines, "2"), ["2", ""]);
-}
-
-#[test]
-fn line_zero_takes_the_line_before() {
-    let (advance_16_bytes, back_one_line) = ([2, 16], [3, 0x7f]);
-    let lines = lines_of(&[[&ROW[..], &advance_16_bytes, &back_one_line, &ROW].concat()], b"");
-    let (exact, guessed) = (lines.instruction("0", 0), lines.instruction("0", 16));
-    assert_eq!(exact.scopes[0].line, Some(("/src/k.cu".into(), 1)));
-    assert_eq!(guessed.scopes, exact.scopes);
-    assert!(guessed.line_is_guessed && !exact.line_is_guessed);
 }
