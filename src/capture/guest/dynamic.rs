@@ -128,17 +128,20 @@ pub(super) unsafe fn overwrite(module: &LoadedModule, words: impl Iterator<Item 
         // SAFETY: the page is the module's, and gets back the protection that the loader gave it.
         let protect = |access| unsafe { libc::mprotect(page_of(first_avma) as *mut _, page_bytes, access) } == 0;
         let was_writable = access & libc::PROT_WRITE != 0;
-        let is_writable = was_writable || protect(access | libc::PROT_WRITE);
-        while let Some((avma, value)) = words.next_if(|&(avma, _)| page_of(avma) == page_of(first_avma)) {
-            if is_writable {
-                // SAFETY: the word is aligned and writable. Other threads read the old value or the new.
-                unsafe { AtomicU64::from_ptr(avma as *mut u64) }.store(value, Ordering::Release);
+        // Another thread of ours could seal the page again between the first two steps.
+        super::loader::one_at_a_time(|| {
+            let is_writable = was_writable || protect(access | libc::PROT_WRITE);
+            while let Some((avma, value)) = words.next_if(|&(avma, _)| page_of(avma) == page_of(first_avma)) {
+                if is_writable {
+                    // SAFETY: the word is aligned and writable. Other threads read the old value or the new.
+                    unsafe { AtomicU64::from_ptr(avma as *mut u64) }.store(value, Ordering::Release);
+                }
             }
-        }
-        if is_writable && !was_writable {
-            protect(access);
-        }
-        is_allowed &= is_writable;
+            if is_writable && !was_writable {
+                protect(access);
+            }
+            is_allowed &= is_writable;
+        });
     }
     is_allowed
 }

@@ -1,6 +1,7 @@
 //! State that a forked child builds anew. The parent's is leaked, locks and all: the threads that
 //! held them do not exist in the child.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -16,6 +17,10 @@ static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 static FORKING_THREADS: AtomicU32 = AtomicU32::new(0);
 static GUARDED_THREADS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
 
 pub fn watch() {
     extern "C" fn before() {
@@ -42,12 +47,17 @@ pub fn guarded<T>(work: impl FnOnce() -> T) -> T {
     struct Guard;
     impl Drop for Guard {
         fn drop(&mut self) {
+            IS_GUARDED.set(false);
             GUARDED_THREADS.fetch_sub(1, Ordering::SeqCst);
         }
+    }
+    if IS_GUARDED.get() {
+        return work();
     }
     let mut deadline = None;
     loop {
         GUARDED_THREADS.fetch_add(1, Ordering::SeqCst);
+        IS_GUARDED.set(true);
         let guard = Guard;
         if FORKING_THREADS.load(Ordering::SeqCst) == 0 || deadline.is_some_and(|deadline| deadline < Instant::now()) {
             return work();

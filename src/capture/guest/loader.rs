@@ -259,6 +259,14 @@ fn visit_modules(mut visit: Visitor) {
     super::fork::guarded(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) });
 }
 
+/// Under a lock of the loader's, so the work must not allocate: an allocator may take that lock under its own.
+pub(super) fn one_at_a_time(mut work: impl FnMut()) {
+    visit_modules(&mut |_| {
+        work();
+        true
+    });
+}
+
 /// How many modules have been unloaded so far. Takes a lock of the loader's.
 pub fn unload_count() -> u64 {
     let mut count = 0;
