@@ -48,6 +48,10 @@ impl Totals {
         self.page_changed[index as usize / PAGE_ROWS] = true;
     }
 
+    pub fn row_count(&self) -> usize {
+        self.rows.len()
+    }
+
     /// For a row whose bytes are a maximum.
     pub fn raise(&mut self, key: Key, bytes: u64) {
         let peak_bytes = self.rows.peek(&key).map_or(0, |sums| sums.bytes);

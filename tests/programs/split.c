@@ -1,6 +1,7 @@
 // Two call sites drive one program in turn, and each prints its own event time.
-// Usage: split work|branches|math|two-kernels [out-of-order]
+// Usage: split work|branches|math|two-kernels|steady [out-of-order]
 #include "common.h"
+#include <time.h>
 
 enum { ROUNDS = 100, ITEMS = 4096, STEPS = 5000 };
 
@@ -45,6 +46,11 @@ int main(int argc, char **argv) {
     cl_program program = new_program(SOURCE, "");
     cl_kernel work = new_kernel(program, "work"), other = new_kernel(program, "other");
     cl_mem first_out = new_buffer(ITEMS * sizeof(float)), second_out = new_buffer(ITEMS * sizeof(float));
+
+    if (!strcmp(argv[1], "steady")) {
+        for (time_t until = time(NULL) + 5; time(NULL) < until; CHECK(clFinish(queue)))
+            first_site(queue, other, first_out, STEPS, 0, NULL);
+    }
 
     static cl_event first[ROUNDS], second[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {

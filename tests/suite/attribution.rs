@@ -70,6 +70,22 @@ fn each_branch_lands_under_the_site_that_drove_it() {
 }
 
 #[test]
+fn a_steady_kernel_is_sampled_less_often_with_the_same_weight_until_another_runs() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let output = succeed(sandbox.preloaded(sandbox.build("split")).arg("steady").env("AIFLAME_LOG", "debug"));
+    let messages = stderr(&output);
+    let strides: Vec<_> = messages.lines().filter_map(|line| Some(line.split_once("now stands for ")?.1)).collect();
+    let is_by_clock = messages.contains("sampling by the clock");
+    assert_eq!(strides.starts_with(&["8", "1"]), is_by_clock, "{messages}");
+    let report = sandbox.json();
+    let [steady, fresh] = ["other", "work"].map(|name| {
+        let kernel = report["kernels"].as_array().unwrap().iter().find(|kernel| kernel["name"] == name).unwrap();
+        kernel["samples"].as_f64().unwrap() / kernel["total_ns"].as_f64().unwrap()
+    });
+    assert!((0.6..1.5).contains(&(steady / fresh)), "{steady} and {fresh} samples a nanosecond");
+}
+
+#[test]
 fn kernels_that_overlap_on_an_out_of_order_queue_keep_their_own_samples() {
     for runtime in RUNTIMES {
         let sandbox = Sandbox::new(runtime);

@@ -9,7 +9,7 @@ use super::ledger_lock::LedgerGuard;
 use super::output::{Output, describe_process};
 use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
-use super::{Recorder, ending, window};
+use super::{Recorder, ending, uses_device, window};
 use crate::capture::guest::apart::Apart;
 use crate::capture::guest::shield::lock;
 use crate::capture::guest::threads::{self, Worker};
@@ -147,7 +147,7 @@ impl Rounds {
 
             let is_asleep = self.is_settled && !window::is_open_or_due();
             // Operators need no polling, and each round finds its caches cold.
-            let longest = if is_asleep || is_steady { LONGEST_PAUSE } else { STEADY_PAUSE };
+            let longest = if is_asleep || (is_steady && !uses_device()) { LONGEST_PAUSE } else { STEADY_PAUSE };
             pause = if found_threads || is_pressed { FIRST_PAUSE } else { (pause * 2).min(longest) };
             if !is_finishing() {
                 std::thread::park_timeout(if self.requests.any_waiting() { FIRST_PAUSE } else { pause });
@@ -237,6 +237,7 @@ fn poll(recorder: &Recorder, is_urgent: bool, last: bool) -> (LedgerGuard<'_>, b
         ending.is_closed.fetch_or(is_closing, Ordering::SeqCst);
     }
     ledger.correlate(reports, recorder, last);
+    recorder.latest_novelty_ns.fetch_max(ledger.latest_novelty_ns, Ordering::Relaxed);
     (ledger, is_pressed)
 }
 

@@ -62,6 +62,8 @@ pub struct Ledger {
     books: Books,
     /// Every launch that was submitted before this has been taken from its queue.
     received_until_ns: u64,
+    /// When a thread was last seen to do something new, such as a launch from a new place.
+    pub(super) latest_novelty_ns: u64,
 }
 
 #[derive(Default)]
@@ -91,6 +93,7 @@ impl Ledger {
         (self.books.keeps_timeline, self.books.is_sampling) =
             (options.timeline_mb > 0, options.sampling != Sampling::Off);
         self.received_until_ns = monotonic_ns();
+        let known_rows = self.books.totals.row_count();
         for producer in producers.all() {
             let marks = [&*producer.launching_since_ns, &producer.operators.computing_since_ns];
             let marks_ns = marks.into_iter().map(|mark| mark.load(Ordering::Acquire)).filter(|&since_ns| since_ns != 0);
@@ -109,6 +112,9 @@ impl Ledger {
                 self.books.totals.add(key, sums);
             }
             producer.call_times.enter(&mut self.books.totals);
+        }
+        if self.books.totals.row_count() > known_rows {
+            self.latest_novelty_ns = monotonic_ns();
         }
     }
 

@@ -42,6 +42,7 @@ use self::producer::Producers;
 use self::range_names::RangeNames;
 use self::reports::Reports;
 use self::requests::Request;
+use super::guest::clock::monotonic_ns;
 use super::guest::fork::{self, PerProcess};
 use super::guest::shield::{await_until, contained, lock, lock_within, without_cancellation};
 use super::guest::{exit, log};
@@ -53,6 +54,7 @@ use crate::recording::records::{DeviceId, Entity, NameId, Note, StreamId};
 const LEDGER_PATIENCE: Duration = Duration::from_secs(1);
 /// The kernel takes some tens of milliseconds to open a machine's first perf event.
 const SAMPLER_PATIENCE: Duration = Duration::from_millis(100);
+const SETTLED_AFTER_NS: u64 = 2_000_000_000;
 
 static RECORDER: PerProcess<Recorder> = PerProcess::new();
 
@@ -118,7 +120,7 @@ pub struct Recorder {
     collector: OnceLock<Option<Collector>>,
     has_host_kernels: AtomicBool,
     is_sampling_host: AtomicBool,
-    latest_operator_ns: AtomicU64,
+    latest_novelty_ns: AtomicU64,
     polls_runtimes: AtomicBool,
     ending: Ending,
     recording_number: AtomicU16,
@@ -207,9 +209,19 @@ impl Recorder {
         self.recording_number.load(Ordering::Relaxed)
     }
 
-    /// When the window opened, or a thread last called an operator from a new place.
-    pub fn latest_novelty_ns(&self) -> u64 {
-        self.latest_operator_ns.load(Ordering::Relaxed).max(window::opened_ns())
+    /// Whether the window has been open for a while, in which the program has done nothing new.
+    pub fn has_settled(&self, now_ns: u64) -> bool {
+        self.latest_novelty_ns.load(Ordering::Relaxed).max(window::opened_ns()) + SETTLED_AFTER_NS < now_ns
+    }
+
+    /// A thread has come to a new place, whose work the sampler should see from its start.
+    fn note_novelty(&self) {
+        let now_ns = monotonic_ns();
+        let had_settled = self.has_settled(now_ns);
+        self.latest_novelty_ns.store(now_ns, Ordering::Relaxed);
+        if had_settled && self.is_sampling_host.load(Ordering::Relaxed) {
+            self.own_collector().inspect(|collector| collector.wake());
+        }
     }
 
     pub fn mark_drawn(&self) {

@@ -288,7 +288,7 @@ fn define(identity: Identity, beginning: &Beginning, recorder: &Recorder) -> Opt
 
 #[cold]
 fn complete(operator: Operator, limit: usize, recorder: &Recorder) -> Option<Defined> {
-    recorder.latest_operator_ns.store(monotonic_ns(), Ordering::Relaxed);
+    recorder.note_novelty();
     let mut catalog = lock(&recorder.catalog);
     let id = catalog.define_within(limit, operator)?;
     let stack = catalog.define(Stack { caller: None, frame: Frame::InOperator(id) });

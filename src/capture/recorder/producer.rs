@@ -155,7 +155,10 @@ impl Producer {
     ) -> StackId {
         let catalog = &self.recorder.catalog;
         let read = self.with_namer(|namer| {
-            let mut define = |entries: &[Entry]| lock(catalog).define_stack(entries, runtime_call);
+            let mut define = |entries: &[Entry]| {
+                self.recorder.note_novelty();
+                lock(catalog).define_stack(entries, runtime_call)
+            };
             let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
             let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
             context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))

@@ -22,9 +22,8 @@ use crate::recording::records::{Name, SampleKind};
 
 /// Not a round number, so that samples do not fall in step with a periodic program.
 const LOW_PERIOD_NS: u64 = 1_009_000;
-/// Once a program has called no new operator for this long, its samples only refine what is known. Each then stands
-/// for several, as an interrupt on one thread holds up the whole pool.
-const STEADY_AFTER_NS: u64 = 2_000_000_000;
+/// Once a program has settled, its samples only refine what is known. Each then stands for this many, as an
+/// interrupt on one thread holds up the whole pool.
 const STEADY_STRIDE: u64 = 8;
 /// Holds about a second of samples. Rings count against the limit on locked memory.
 const LOW_RING_BYTES: usize = 32 << 10;
@@ -104,10 +103,12 @@ impl HostSampler {
 
     pub fn drain(&mut self, rate: Sampling, recorder: &Recorder) -> Batch {
         let mut batch = self.drain_rings(rate, recorder);
-        let has_settled = recorder.latest_novelty_ns() + STEADY_AFTER_NS < batch.until_ns;
-        let is_steady = has_settled && rate == Sampling::Low && cpu::is_on() && !uses_device();
+        // A device's stall samples are shown as the hardware counted them.
+        let is_by_clock = matches!(self.sources.as_deref(), Some([Source { kind: SampleKind::Time, .. }]));
+        let is_steady =
+            recorder.has_settled(batch.until_ns) && rate == Sampling::Low && (is_by_clock || !uses_device());
         if std::mem::replace(&mut self.is_steady, is_steady) != is_steady {
-            log::debug(format_args!("each sample of an operator now stands for {}", self.stride()));
+            log::debug(format_args!("each sample now stands for {}", self.stride()));
             self.threads.values_mut().for_each(|thread| thread.rings.clear());
             let sources = self.sources.clone().unwrap_or_default();
             let reopened: Vec<_> = self.threads.keys().map(|&tid| (tid, self.open_rings(tid, &sources))).collect();
