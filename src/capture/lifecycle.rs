@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::backends::{ascend, cuda, level_zero, opencl};
 use super::guest::apart::Apart;
 use super::guest::threads::{self, done_within};
-use super::guest::{allocator, environment, exit, fork, imports, loader, log, process, shield};
+use super::guest::{allocator, environment, exit, fork, loader, log, process, shield};
 use super::recorder::Recorder;
-use super::recorder::ending::{self, Draw, EXIT_PATIENCE, exit_redirection};
+use super::recorder::ending::{self, Draw, EXIT_PATIENCE};
 use super::recorder::options::{Backend, OUTPUT_VARIABLE, Start};
 use super::recorder::window::{self, Listener};
 use super::settings::{Settings, run, run_was_inherited, settings};
@@ -80,9 +80,8 @@ pub fn look_for_frameworks() {
 }
 
 fn look_for_interpreter() {
-    if let Some(interpreter) = python::look_for_interpreter() {
-        // SAFETY: the interpreter's module is held for good.
-        unsafe { imports::redirect_in(&interpreter, &[exit_redirection()]) };
+    if python::look_for_interpreter().is_some() && Recorder::started().is_some() {
+        ending::redirect_exits();
     }
 }
 

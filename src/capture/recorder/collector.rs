@@ -47,7 +47,7 @@ impl Collector {
         rank().map(|rank| recorder.define(rank));
         let files = FileThread { recorder, apart: Apart::spawn()? };
         let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;
-        ending::redirect_programs_exits();
+        ending::redirect_exits();
         Ok(Self { pid, worker, requests })
     }
 

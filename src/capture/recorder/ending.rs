@@ -15,6 +15,7 @@ use crate::capture::guest::imports::{self, Redirection};
 use crate::capture::guest::loader::{self, LoadedModule};
 use crate::capture::guest::shield::{await_until, contained};
 use crate::capture::guest::{exit, threads};
+use crate::capture::stack::python;
 
 /// The longest that we hold up an exit, over all its stages.
 pub const EXIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -126,13 +127,15 @@ pub fn exit_redirection() -> Redirection<'static> {
     (c"_exit", exit_at_once as *const () as usize)
 }
 
-pub(super) fn redirect_programs_exits() {
-    if let Some(program) = LoadedModule::containing(loader::program_entry_avma()) {
-        let (name, replacement) = exit_redirection();
+/// In the program and in Python. It reads all their imports, so it waits until there is a recording to finish.
+pub fn redirect_exits() {
+    let (name, replacement) = exit_redirection();
+    let interpreter = python::interpreter_module().filter(|module| !module.is_program());
+    for module in LoadedModule::containing(loader::program_entry_avma()).into_iter().chain(interpreter) {
         // Unless we are the program, whose own call would come back to us.
-        if !program.extent_avma().contains(&(replacement as u64)) {
-            // SAFETY: the program is running, and is never unloaded.
-            unsafe { imports::redirect_in(&program, &[(name, replacement), (c"_Exit", replacement)]) };
+        if !module.extent_avma().contains(&(replacement as u64)) {
+            // SAFETY: both are running, and are never unloaded.
+            unsafe { imports::redirect_in(&module, &[(name, replacement), (c"_Exit", replacement)]) };
         }
     }
 }

@@ -27,8 +27,8 @@ struct Interpreter {
     libc_extent_avma: Range<u64>,
 }
 
-/// The interpreter's module, which is held for good, if this call is the one that found it.
-pub fn look_for_interpreter() -> Option<LoadedModule> {
+/// `Some` if this call is the one that found it.
+pub fn look_for_interpreter() -> Option<()> {
     let get_version = INTERPRETER.get().is_none().then(|| global_symbol_avma(c"Py_GetVersion"))??;
     // SAFETY: the function has this signature, works at any time, and returns a static C string.
     let version =
@@ -42,7 +42,12 @@ pub fn look_for_interpreter() -> Option<LoadedModule> {
         // SAFETY: this is the type of code objects, and only one caller gets here.
         unsafe { reuse::watch(interpreter.code_type_avma + layout.type_deallocator()) };
     }
-    LoadedModule::containing(get_version)
+    Some(())
+}
+
+/// It is never unloaded.
+pub fn interpreter_module() -> Option<LoadedModule> {
+    LoadedModule::containing(interpreter()?.extent_avma.start)
 }
 
 #[inline]
