@@ -10,9 +10,10 @@ import random
 import statistics
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +29,8 @@ KERNEL_US, KERNEL_TOLERANCE = 200, 0.1
 EMPTY_LAUNCHES = 5000
 # The collector's pause. It wakes at the start of every slice, so in shorter ones it would run more often than it does.
 SLICE_SECONDS = 0.05
+# A loop is sampled at its lasting rate once it has done nothing new for 8 seconds.
+SETTLING_SECONDS = 8.3
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Workload:
     command: Callable[[str, str], list[str]]
     rounds_in_a_set: int
     warm_up_turns: int = 1
+    settling_seconds: float = SETTLING_SECONDS
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -73,11 +77,15 @@ def measure(workload: Workload, aiflame: str, rounds: int) -> Results:
         variants = random.sample(VARIANTS, len(VARIANTS))
         with running(variants, partial(start, results.rounds + 1)) as workers:
             (profiled,) = (worker for worker in workers if worker.variant == AIFLAME)
-            for _ in range(workload.warm_up_turns):
+            warm_up_turns, warm_at = 0, 0.0
+            while warm_up_turns < workload.warm_up_turns or time.monotonic() < warm_at:
                 for worker in workers:
                     worker.begin()
                 warm_up = {worker.variant: worker.end() for worker in workers}
                 results.launches_made += int(warm_up[AIFLAME].answer.get("launches", 0))
+                warm_up_turns += 1
+                if warm_up_turns == workload.warm_up_turns:
+                    warm_at = time.monotonic() + workload.settling_seconds
             for worker in workers:
                 worker.pause()
             for _ in range(workload.rounds_in_a_set):
@@ -123,13 +131,16 @@ def tinygrad(aiflame: str, python: str, rounds: int = 48) -> None:
     print(f"At most {MAX_TINYGRAD_RATIO}x: {outcome}")
 
 
-def pyopencl(aiflame: str, python: str, rounds: int = 40) -> None:
+def pyopencl(aiflame: str, python: str, rounds: int = 48, is_fresh: bool = False) -> None:
     worker = [python, str(BENCHES / "pyopencl_worker.py")]
-    iterations, kernel_us = subprocess.check_output([*worker, "--calibrate", str(KERNEL_US)], text=True).split()
-    workload = Workload(lambda _, answers: [*worker, answers, "--iterations", iterations], rounds_in_a_set=2)
-    title = f"pyopencl, kernels of {float(kernel_us):.0f} us by their events"
-    outcome = show_ratios(title, measure(workload, aiflame, rounds), MAX_PYOPENCL_RATIO)
-    if abs(float(kernel_us) / KERNEL_US - 1) > KERNEL_TOLERANCE:
+    iterations = subprocess.check_output([*worker, "--calibrate", str(KERNEL_US)], text=True).strip()
+    workload = Workload(lambda _, answers: [*worker, answers, "--iterations", iterations], rounds_in_a_set=4)
+    if is_fresh:
+        workload = replace(workload, rounds_in_a_set=1, warm_up_turns=0, settling_seconds=0)
+    results = measure(workload, aiflame, rounds)
+    kernel_us = results.recorded.counts["kernel_ns"] / max(1, results.recorded.counts["launches"]) / 1e3
+    outcome = show_ratios(f"pyopencl, kernels of {kernel_us:.0f} us by their events", results, MAX_PYOPENCL_RATIO)
+    if abs(kernel_us / KERNEL_US - 1) > KERNEL_TOLERANCE:
         outcome = f"unresolved, as the kernel is not one of {KERNEL_US} us"
     print(f"At most {MAX_PYOPENCL_RATIO}x: {outcome}")
 
@@ -170,6 +181,8 @@ def empty(aiflame: str, program: str, rounds: int = 1000) -> None:
 
 def main() -> None:
     benchmarks: dict[str, Callable[..., None]] = {"tinygrad": tinygrad, "pyopencl": pyopencl, "empty": empty}
+    # A process's first second, at the full rate of sampling.
+    benchmarks["pyopencl-fresh"] = partial(pyopencl, is_fresh=True)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("aiflame", help="the aiflame command")

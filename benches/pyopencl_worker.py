@@ -43,15 +43,14 @@ class Workload:
 
     def kernel_us(self, iterations: int) -> float:
         events = [event for _ in range(STEPS // 3) for event in self.step(iterations)]
-        return statistics.median(int(event.profile.end - event.profile.start) for event in events) / 1e3
+        return statistics.fmean(int(event.profile.end - event.profile.start) for event in events) / 1e3
 
-    def calibrate(self, wanted_us: float) -> tuple[int, float]:
-        """The iterations that come nearest to that length, and the length that their events gave."""
-        iterations, lengths_us = 100, {}
-        for _ in range(6):
-            lengths_us[iterations] = self.kernel_us(iterations)
-            iterations = max(1, round(iterations * wanted_us / lengths_us[iterations]))
-        return min(lengths_us.items(), key=lambda tried: abs(tried[1] - wanted_us))
+    def calibrate(self, wanted_us: float) -> int:
+        """The iterations for that length. It changes as the runtime's threads move between cores, so it takes a while."""
+        tried = [100]
+        for _ in range(40):
+            tried.append(max(1, round(tried[-1] * wanted_us / self.kernel_us(tried[-1]))))
+        return statistics.median_low(tried[10:])
 
 
 def main() -> None:
@@ -63,7 +62,7 @@ def main() -> None:
     arguments = parser.parse_args()
     workload = Workload(is_timed=arguments.calibrate is not None)
     if arguments.calibrate is not None:
-        print(*workload.calibrate(arguments.calibrate))
+        print(workload.calibrate(arguments.calibrate))
     else:
         serve(arguments.answers, lambda: workload.take_turn(arguments.iterations))
 

@@ -29,6 +29,7 @@ class Recorded:
             return
         report = json.loads(reply.stdout)
         self.counts.update({"launches": report["view"]["total"]} | {name: report["quality"][name] for name in LOSSES})
+        self.counts["kernel_ns"] += sum(kernel["total_ns"] or 0 for kernel in report["kernels"])
         self.notes.update(report["quality"]["notes"])
 
     def doubt(self, launches_made: int | None = None) -> str | None:

@@ -1,6 +1,6 @@
 # The benchmarks. Each prints its verdicts. ROUNDS=N sets the length of those of `bench-speed` and of `bench-asleep`,
 # and ARGS=--help lists the options of those in Python.
-SPEED_BENCHMARKS := $(addprefix bench-,launch threads tinygrad pyopencl empty startup long-run stacks)
+SPEED_BENCHMARKS := $(addprefix bench-,launch threads tinygrad pyopencl pyopencl-fresh empty startup long-run stacks)
 .PHONY: $(SPEED_BENCHMARKS) bench bench-speed bench-asleep bench-python bench-pytorch bench-stalls bench-traces lint-benches
 
 NULL_DRIVER_PROGRAMS := target/launch_cost target/python_cost.so target/scale_worker
@@ -59,8 +59,8 @@ bench-tinygrad: build $(call installed,python pocl models)
 	$(PYTHON_ON_POCL) $(WITH_MODELS) \
 		$(PYTHON) benches/overhead.py tinygrad $(BUILD)/aiflame $(DEPS)/python/bin/python $(BENCH_OPTIONS) $(ARGS)
 
-bench-pyopencl: build $(call installed,python pocl)
-	$(PYTHON_ON_POCL) $(PYTHON) benches/overhead.py pyopencl $(BUILD)/aiflame $(DEPS)/python/bin/python $(BENCH_OPTIONS) $(ARGS)
+bench-pyopencl bench-pyopencl-fresh: bench-%: build $(call installed,python pocl)
+	$(PYTHON_ON_POCL) $(PYTHON) benches/overhead.py $* $(BUILD)/aiflame $(DEPS)/python/bin/python $(BENCH_OPTIONS) $(ARGS)
 
 bench-empty: build target/empty_worker
 	$(ON_POCL) $(PYTHON) benches/overhead.py empty $(BUILD)/aiflame target/empty_worker $(BENCH_OPTIONS) $(ARGS)
