@@ -22,7 +22,7 @@ impl<T> Unshared<T> {
     }
 
     /// `None` if this thread is in the middle of other such work.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {

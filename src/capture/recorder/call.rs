@@ -1,5 +1,8 @@
 //! The launch path. Once a thread has been on a stack, it neither allocates, nor waits for a lock,
 //! nor enters the kernel, unless it outruns the collector.
+//!
+//! It is inlined throughout. Each nested call of ours would push one of the program's return addresses out of the
+//! processor's predictor, and be one more frame to check.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -21,6 +24,9 @@ use crate::recording::records::{
 const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
 /// With this many, it is stuck or starved, and the launching thread does its work.
 const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
+
+/// With this many, a thread that has waited for kernels on the host takes their times itself.
+const SETTLE_AT_MESSAGES: usize = 64;
 
 const MESSAGES_BETWEEN_LOOKS: usize = 64;
 
@@ -86,7 +92,7 @@ pub struct Call {
 
 impl Call {
     /// `None` while nothing is being recorded.
-    #[inline]
+    #[inline(always)]
     pub fn begin(name: &'static str, runs_kernels: bool) -> Option<Self> {
         exit::wait_if_held();
         if !window::admits_call() || shield::has_failed() {
@@ -126,7 +132,7 @@ impl Call {
     }
 
     /// The runtime accepted work, and if `blocked`, the call also waited for it.
-    #[inline]
+    #[inline(always)]
     pub fn submitted(self, submissions: impl IntoIterator<Item = Submission>, blocked: bool) {
         let (end_ns, submitter) = (self.returned(), self.submitter());
         submissions.into_iter().for_each(|submission| self.send_launch(submitter, submission));
@@ -153,7 +159,7 @@ impl Call {
     }
 
     /// Before it forwards a kernel that will run on threads of this process.
-    #[inline]
+    #[inline(always)]
     pub fn await_host_sampler(&mut self) {
         if self.producer.recorder.sample_host() {
             self.restart();
@@ -166,14 +172,14 @@ impl Call {
 
     /// Counts the call among those of its function, and returns the time. The steps that follow are for a backend
     /// that needs them apart.
-    #[inline]
+    #[inline(always)]
     pub fn returned(&self) -> u64 {
         let end_ns = monotonic_ns();
         self.producer.add_call_time(self.name, end_ns - self.start_ns);
         end_ns
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn submitter(&self) -> Submitter {
         Submitter { caller: self.producer.caller(self.name), submit_ns: self.start_ns }
     }
@@ -197,7 +203,7 @@ impl Call {
         self.producer.send(Message::Issue(Issue { correlation, caller, what, submit_ns, returned_ns }));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send_launch(&self, submitter: Submitter, Submission { stream, work, code, bytes, ticket }: Submission) {
         let (&Self { producer, runs_kernels, .. }, Submitter { caller, submit_ns }) = (self, submitter);
         producer.recorder.prepare_to_poll();
@@ -231,6 +237,9 @@ impl Call {
         if recorder.ending.is_by_current_thread() {
             // Work from an exit handler. The collector no longer polls, but this thread has yet to destroy the runtime.
             recorder.settled(|_| ());
+        } else if recorder.polls_host_kernels() && self.producer.queued() >= SETTLE_AT_MESSAGES {
+            // The collector would take a core from the next kernels, and find these events out of the caches.
+            self.producer.help_collector();
         }
     }
 }
@@ -253,8 +262,14 @@ impl Producer {
         let recorder = self.recorder;
         if (WAKE_AT_MESSAGES..WAKE_AT_MESSAGES + MESSAGES_BETWEEN_LOOKS).contains(&queued) {
             recorder.ensure_started().inspect(|collector| collector.wake());
-        } else if queued >= HELP_AT_MESSAGES
-            && (!recorder.ending.is_closing() || recorder.ending.is_by_current_thread())
+        } else if queued >= HELP_AT_MESSAGES {
+            self.help_collector();
+        }
+    }
+
+    fn help_collector(&self) {
+        let recorder = self.recorder;
+        if (!recorder.ending.is_closing() || recorder.ending.is_by_current_thread())
             && let Some(mut ledger) = recorder.ledger.within(Duration::ZERO)
         {
             without_cancellation(|| ledger.advance(&recorder.producers, false));

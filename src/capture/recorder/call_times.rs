@@ -36,7 +36,7 @@ impl CallTimes {
         Self { own: unsafe { Unshared::new(Recurring::default()) }, entered: Mutex::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn function(&self, name: &'static str, recorder: &Recorder) -> Option<&'static Function> {
         self.own.with(|own| own.remembered(name.as_ptr().addr(), usize::MAX, || self.define(name, recorder)))
     }
@@ -54,7 +54,7 @@ impl CallTimes {
         Some(self.function(name, recorder)?.name)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&self, name: &'static str, duration_ns: u64, recorder: &Recorder) {
         let Some(Function { count, total_ns, shortest_ns, longest_ns, .. }) = self.function(name, recorder) else {
             return;

@@ -46,6 +46,7 @@ use super::guest::clock::monotonic_ns;
 use super::guest::fork::{self, PerProcess};
 use super::guest::shield::{await_until, contained, lock, lock_within, without_cancellation};
 use super::guest::{exit, log};
+use super::samplers::host;
 use crate::attribution::totals::Mark;
 use crate::recording::reader::Recording;
 use crate::recording::records::{DeviceId, Entity, NameId, Note, StreamId};
@@ -54,7 +55,6 @@ use crate::recording::records::{DeviceId, Entity, NameId, Note, StreamId};
 const LEDGER_PATIENCE: Duration = Duration::from_secs(1);
 /// The kernel takes some tens of milliseconds to open a machine's first perf event.
 const SAMPLER_PATIENCE: Duration = Duration::from_millis(100);
-const SETTLED_AFTER_NS: u64 = 2_000_000_000;
 
 static RECORDER: PerProcess<Recorder> = PerProcess::new();
 
@@ -209,17 +209,17 @@ impl Recorder {
         self.recording_number.load(Ordering::Relaxed)
     }
 
-    /// Whether the window has been open for a while, in which the program has done nothing new.
-    pub fn has_settled(&self, now_ns: u64) -> bool {
-        self.latest_novelty_ns.load(Ordering::Relaxed).max(window::opened_ns()) + SETTLED_AFTER_NS < now_ns
+    /// For how long the window has been open without the program's doing anything new.
+    pub fn steady_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(self.latest_novelty_ns.load(Ordering::Relaxed).max(window::opened_ns()))
     }
 
     /// A thread has come to a new place, whose work the sampler should see from its start.
     fn note_novelty(&self) {
         let now_ns = monotonic_ns();
-        let had_settled = self.has_settled(now_ns);
+        let was_steady = host::stride_after(self.steady_ns(now_ns)) > 1;
         self.latest_novelty_ns.store(now_ns, Ordering::Relaxed);
-        if had_settled && self.is_sampling_host.load(Ordering::Relaxed) {
+        if was_steady && self.is_sampling_host.load(Ordering::Relaxed) {
             self.own_collector().inspect(|collector| collector.wake());
         }
     }
@@ -254,12 +254,23 @@ impl Recorder {
     #[inline]
     fn sample_host(&'static self) -> bool {
         let is_first = !self.has_host_kernels.load(Ordering::Relaxed);
-        if is_first && let Some(collector) = self.ensure_started() {
+        if is_first {
+            self.start_host_sampler();
+        }
+        is_first
+    }
+
+    #[cold]
+    fn start_host_sampler(&'static self) {
+        if let Some(collector) = self.ensure_started() {
             self.has_host_kernels.store(true, Ordering::Relaxed);
             collector.wake();
             await_until(Instant::now() + SAMPLER_PATIENCE, || self.is_sampling_host.load(Ordering::Relaxed));
         }
-        is_first
+    }
+
+    fn polls_host_kernels(&self) -> bool {
+        self.has_host_kernels.load(Ordering::Relaxed) && self.polls_runtimes.load(Ordering::Relaxed)
     }
 
     /// Only after a launch, so that these handlers run ahead of those of its runtime.

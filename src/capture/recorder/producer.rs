@@ -94,7 +94,7 @@ impl Namer {
 }
 
 impl Producer {
-    #[inline]
+    #[inline(always)]
     pub fn current() -> &'static Self {
         Self::existing().unwrap_or_else(Self::adopt)
     }
@@ -140,13 +140,13 @@ impl Producer {
     }
 
     /// With the ranges and operators that are open.
-    #[inline]
+    #[inline(always)]
     pub fn caller(&self, runtime_call: &'static str) -> Caller {
         let stack = self.stack_in(self.ranges.innermost(), self.operators.innermost(), runtime_call);
         Caller { stack, thread: self.thread() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stack_in(
         &self,
         range: Option<RangeId>,
@@ -154,20 +154,23 @@ impl Producer {
         runtime_call: &'static str,
     ) -> StackId {
         let catalog = &self.recorder.catalog;
-        let read = self.with_namer(|namer| {
-            let mut define = |entries: &[Entry]| {
-                self.recorder.note_novelty();
-                lock(catalog).define_stack(entries, runtime_call)
-            };
-            let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
-            let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
-            context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))
-        });
+        let read = self.with_namer(
+            #[inline(always)]
+            |namer| {
+                let mut define = |entries: &[Entry]| {
+                    self.recorder.note_novelty();
+                    lock(catalog).define_stack(entries, runtime_call)
+                };
+                let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
+                let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
+                context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))
+            },
+        );
         read.unwrap_or(self.unread_stack)
     }
 
     /// Under the namer's guard, because a new name needs the catalog.
-    #[inline]
+    #[inline(always)]
     pub fn add_call_time(&self, name: &'static str, duration_ns: u64) {
         self.namer.with(|_| self.call_times.add(name, duration_ns, self.recorder));
     }
@@ -176,9 +179,16 @@ impl Producer {
         self.with_namer(|namer| namer.extend(stack, frame, &self.recorder.catalog)).unwrap_or(stack)
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_namer<T>(&self, work: impl FnOnce(&mut Namer) -> T) -> Option<T> {
-        self.namer.with(|namer| work(namer.get_or_insert_with(Namer::for_current_thread)))
+        self.namer.with(
+            #[inline(always)]
+            |namer| work(namer.get_or_insert_with(Namer::for_current_thread)),
+        )
+    }
+
+    pub fn queued(&self) -> usize {
+        self.outbox.with(|outbox| QUEUE_MESSAGES - outbox.queue.slots()).unwrap_or(0)
     }
 
     /// `None` if the message found no room. Every `look_every` messages it gives how many are queued, else 0: a look

@@ -22,14 +22,21 @@ use crate::recording::records::{Name, SampleKind};
 
 /// Not a round number, so that samples do not fall in step with a periodic program.
 const LOW_PERIOD_NS: u64 = 1_009_000;
-/// Once a program has settled, its samples only refine what is known. Each then stands for this many, as an
-/// interrupt on one thread holds up the whole pool.
-const STEADY_STRIDE: u64 = 8;
 /// Holds about a second of samples. Rings count against the limit on locked memory.
 const LOW_RING_BYTES: usize = 32 << 10;
 /// Turns a period in time into one in cycles. Only the sampling rate depends on its being right.
 const NOMINAL_CYCLES_PER_NS: u64 = 3;
 const STALL_EVENTS: [(Event, &str); 2] = [(Event::FRONTEND_STALLS, "frontend"), (Event::BACKEND_STALLS, "backend")];
+
+/// How many samples each stands for, once a program has done nothing new for so long. They then only refine what is
+/// known. An interrupt on one thread holds up the whole pool, and a near timer is programmed anew at each switch.
+pub fn stride_after(steady_ns: u64) -> u64 {
+    match steady_ns / 1_000_000_000 {
+        0..2 => 1,
+        2..8 => 8,
+        _ => 32,
+    }
+}
 
 pub struct Batch {
     pub samples: Vec<Sample>,
@@ -82,7 +89,8 @@ enum Happening {
 #[derive(Default)]
 pub struct HostSampler {
     rate: Sampling,
-    is_steady: bool,
+    /// As far as it counts for the stride.
+    steady_ns: u64,
     pub collector_tid: u32,
     /// Chosen by the first drain. Empty if sampling is off or denied.
     sources: Option<Vec<Source>>,
@@ -105,9 +113,10 @@ impl HostSampler {
         let mut batch = self.drain_rings(rate, recorder);
         // A device's stall samples are shown as the hardware counted them.
         let is_by_clock = matches!(self.sources.as_deref(), Some([Source { kind: SampleKind::Time, .. }]));
-        let is_steady =
-            recorder.has_settled(batch.until_ns) && rate == Sampling::Low && (is_by_clock || !uses_device());
-        if std::mem::replace(&mut self.is_steady, is_steady) != is_steady {
+        let may_thin = rate == Sampling::Low && (is_by_clock || !uses_device());
+        let stride_before = self.stride();
+        self.steady_ns = if may_thin { recorder.steady_ns(batch.until_ns) } else { 0 };
+        if self.stride() != stride_before {
             log::debug(format_args!("each sample now stands for {}", self.stride()));
             self.threads.values_mut().for_each(|thread| thread.rings.clear());
             let sources = self.sources.clone().unwrap_or_default();
@@ -118,11 +127,11 @@ impl HostSampler {
             // No ring told what was started or mapped in between.
             (self.threads_may_have_changed, self.mappings_may_have_changed, batch.found_threads) = (true, true, true);
         }
-        Batch { is_steady, ..batch }
+        Batch { is_steady: self.stride() > 1, ..batch }
     }
 
     fn stride(&self) -> u64 {
-        if self.is_steady { STEADY_STRIDE } else { 1 }
+        stride_after(self.steady_ns)
     }
 
     fn open_rings(&self, tid: u32, sources: &[Source]) -> io::Result<Vec<Ring>> {

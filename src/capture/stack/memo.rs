@@ -58,7 +58,7 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T: Copy> Memo<T> {
-    #[inline]
+    #[inline(always)]
     pub fn recall(&mut self, entry: Start, window: &StackWindow, guess: Option<Guess>) -> Option<T> {
         let guess = match guess {
             Some(Guess(path)) if path < self.paths.len() => path,
@@ -69,17 +69,23 @@ impl<T: Copy> Memo<T> {
         let holds = || unsafe { window.holds(&self.slots[checks.clone()], *last_slot, &self.values[checks.clone()]) };
         let path = if *guessed_entry == entry && holds() { guess } else { self.search(entry, window)? };
         if !self.witnesses[self.paths[path].witnesses.clone()].iter().all(Witness::holds) {
-            *self = Self::default();
+            self.forget();
             return None;
         }
         self.take(path);
         Some(self.paths[path].stack)
     }
 
+    #[cold]
+    fn forget(&mut self) {
+        *self = Self::default();
+    }
+
     pub fn last(&self) -> Guess {
         Guess(self.last_path)
     }
 
+    #[inline(never)]
     fn search(&self, entry: Start, window: &StackWindow) -> Option<usize> {
         let (mut path, mut passed) = (*self.roots.get(&entry)?, 0);
         while let Some(check) = self.first_failure(path, passed, window) {
@@ -104,7 +110,7 @@ impl<T: Copy> Memo<T> {
 
     pub fn remember(&mut self, entry: Start, trace: &Trace, stack: T) {
         if self.slots.len() > MAX_CHECKS || self.link_next_path(entry, trace).is_none() {
-            *self = Self::default();
+            self.forget();
             self.link_next_path(entry, trace);
         }
         let start = self.slots.len();

@@ -120,16 +120,19 @@ impl Known {
         if let Some(python) = python::current_frames() {
             return self.under_python.read(start, window, unwind, python, name);
         }
-        self.memo.recall(start, window, None).unwrap_or_else(|| {
-            let trace = unwind();
-            let stack = name(&trace.entries());
-            self.memo.remember(start, &trace, stack);
-            stack
-        })
+        self.memo.recall(start, window, None).unwrap_or_else(|| self.learn(start, unwind(), name))
+    }
+
+    #[cold]
+    fn learn(&mut self, start: Start, trace: Trace, name: Name) -> StackId {
+        let stack = name(&trace.entries());
+        self.memo.remember(start, &trace, stack);
+        stack
     }
 }
 
 impl UnderPython {
+    #[inline(never)]
     fn read(
         &mut self,
         start: Start,

@@ -70,7 +70,7 @@ impl Enqueue {
     }
 
     /// Whether the recorder took a reference to the event.
-    #[inline]
+    #[inline(never)]
     fn record(&self, call: Call, known: Option<&'static Queue>, own_event: Handle) -> bool {
         // A queue from before a fork is known to be one only now.
         let describe = || without_cancellation(|| Queue::of(self.cl, self.queue));

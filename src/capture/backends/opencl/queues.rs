@@ -59,7 +59,7 @@ impl Queue {
         Some(QUEUES.get().insert(queue, description))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn before_kernel(&self, call: &mut Call) {
         match self.runtime {
             Runtime::PoclCpu | Runtime::IntelCpu => call.await_host_sampler(),
