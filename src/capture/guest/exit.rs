@@ -57,9 +57,9 @@ pub fn holding_others<T>(work: impl FnOnce() -> T) -> T {
     }
     let before = FAULTS.map(action_of);
     let holding = libc::sigaction { sa_sigaction: on_fault as *const () as usize, sa_flags: 0, ..before[0] };
-    // SAFETY: each action is the one above, or one that the signal had.
     let set = |(signal, action): (c_int, libc::sigaction)| {
-        _ = unsafe { libc::sigaction(signal, &action, std::ptr::null_mut()) }
+        // SAFETY: each action is the one above, or one that the signal had.
+        unsafe { libc::sigaction(signal, &action, std::ptr::null_mut()) };
     };
     HOLDER.store(current_id(), Ordering::SeqCst);
     FAULTS.into_iter().zip([holding; FAULTS.len()]).for_each(set);
