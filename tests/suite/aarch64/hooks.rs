@@ -18,10 +18,13 @@ fn assert_hooks_take_effect(system: System, page_kib: u32, flags: &[&str]) {
         stdout(&succeed(machine.qemu(&[("LD_PRELOAD", preload.as_ref())], program).args(steps)))
     };
 
-    let steps = ["python", "opened", "exit"];
+    let steps = ["python", "opened", "record", "exit"];
     let bare = stdout(&succeed(machine.qemu(&[("LD_PRELOAD", "witness.so".as_ref())], &opening).args(steps)));
     assert_eq!(bare, format!("{page_kib}\n{LOADER}\nexit from libpython.so\n"));
-    assert_eq!(run(&opening, &steps), format!("{page_kib}\nlibaiflame.so\nexit from libaiflame.so\n"));
+    let exits_from = |library| format!("{page_kib}\nlibaiflame.so\nexit from {library}\n");
+    assert_eq!(run(&opening, &steps), exits_from("libaiflame.so"));
+    assert_eq!(run(&opening, &["record", "python", "opened", "exit"]), exits_from("libaiflame.so"));
+    assert_eq!(run(&opening, &["python", "opened", "exit"]), exits_from("libpython.so"));
     assert_eq!(run(&linked, &["linked", "opened"]), format!("{page_kib}\nlibaiflame.so\nlibaiflame.so\n"));
 }
 
