@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from recorded import Recorded
+from recorded import Recorded, median_kernel_us
 from turns import AIFLAME, BASELINE, CONTROL, Turn, Worker, in_slices, running
 from verdicts import Interval, verdict
 
@@ -41,6 +41,7 @@ class Workload:
     warm_up_turns: int = 1
     settling_seconds: float = SETTLING_SECONDS
     variables: dict[str, str] = field(default_factory=dict)
+    has_one_kernel: bool = False
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Results:
     recorded: Recorded = field(default_factory=Recorded)
     # Zero if the workload does not count them.
     launches_made: int = 0
+    # For each set, if the workload has one kernel.
+    kernels_us: list[float] = field(default_factory=list)
 
     @property
     def rounds(self) -> int:
@@ -95,6 +98,10 @@ def measure(workload: Workload, aiflame: str, rounds: int) -> Results:
                     results.turns[variant].append(turn)
             profiled.finish()
             results.recorded.add(aiflame, profiled.folder)
+            if workload.has_one_kernel:
+                # Not those of the warm-up, in which the variants compete for the cores.
+                launches = sum(turn.answer["launches"] for turn in results.turns[AIFLAME][-workload.rounds_in_a_set :])
+                results.kernels_us.append(median_kernel_us(aiflame, profiled.folder, int(launches)))
         latest = (f"{variant} {results.turns[variant][-1].seconds:.3f} s" for variant in VARIANTS)
         print(f"round {results.rounds}:", ", ".join(latest), file=sys.stderr)
     return results
@@ -134,11 +141,13 @@ def tinygrad(aiflame: str, python: str, rounds: int = 48) -> None:
 def pyopencl(aiflame: str, python: str, rounds: int = 48, is_fresh: bool = False) -> None:
     worker = [python, str(BENCHES / "pyopencl_worker.py")]
     iterations = subprocess.check_output([*worker, "--calibrate", str(KERNEL_US)], text=True).strip()
-    workload = Workload(lambda _, answers: [*worker, answers, "--iterations", iterations], rounds_in_a_set=4)
+    workload = Workload(
+        lambda _, answers: [*worker, answers, "--iterations", iterations], rounds_in_a_set=4, has_one_kernel=True
+    )
     if is_fresh:
         workload = replace(workload, rounds_in_a_set=1, warm_up_turns=0, settling_seconds=0)
     results = measure(workload, aiflame, rounds)
-    kernel_us = results.recorded.counts["kernel_ns"] / max(1, results.recorded.counts["launches"]) / 1e3
+    kernel_us = statistics.median(results.kernels_us)
     outcome = show_ratios(f"pyopencl, kernels of {kernel_us:.0f} us by their events", results, MAX_PYOPENCL_RATIO)
     if abs(kernel_us / KERNEL_US - 1) > KERNEL_TOLERANCE:
         outcome = f"unresolved, as the kernel is not one of {KERNEL_US} us"

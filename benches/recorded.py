@@ -4,6 +4,7 @@ Usage: recorded.py AIFLAME FOLDER
 """
 
 import json
+import statistics
 import subprocess
 import sys
 from collections import Counter
@@ -29,7 +30,6 @@ class Recorded:
             return
         report = json.loads(reply.stdout)
         self.counts.update({"launches": report["view"]["total"]} | {name: report["quality"][name] for name in LOSSES})
-        self.counts["kernel_ns"] += sum(kernel["total_ns"] or 0 for kernel in report["kernels"])
         self.notes.update(report["quality"]["notes"])
 
     def doubt(self, launches_made: int | None = None) -> str | None:
@@ -45,6 +45,13 @@ class Recorded:
     def __str__(self) -> str:
         counts = ", ".join(f"{name.replace('_', ' ')} {self.counts[name]:,}" for name in ["launches", *LOSSES])
         return "\n".join([f"Recorded: {counts}", *(f"  note: {note}" for note in sorted(self.notes))])
+
+
+def median_kernel_us(aiflame: str, folder: Path, last_launches: int) -> float:
+    """Not the mean: a kernel that is running when its process is stopped lasts until the next slice."""
+    trace = json.loads(subprocess.check_output([aiflame, "report", str(folder), "--format", "chrome"]))
+    kernels = sorted((event["ts"], event["dur"]) for event in trace["traceEvents"] if event.get("cat") == "kernel")
+    return statistics.median(float(duration_us) for _, duration_us in kernels[-last_launches:])
 
 
 if __name__ == "__main__":
