@@ -1,7 +1,7 @@
 """What each profiler costs while distilgpt2 generates 64 tokens in PyTorch.
 
 Each variant has a long-lived process, and in a round each generates once. A machine's speed drifts from one second to
-the next, so they run in turns of a tenth of a second; only py-spy, which makes up for a pause, has its turn whole. One
+the next, so they run in turns of a fifth of a second; only py-spy, which makes up for a pause, has its turn whole. One
 process can be luckier than another, so every few rounds all are replaced. The first generation in a process is cold,
 is run whole, and is reported apart from the rounds.
 """
@@ -29,7 +29,8 @@ WORKER = Path(__file__).with_name("generation_worker.py")
 
 MAX_RATIO, MAX_RECORDING_MB, MAX_READY_SECONDS, MIN_SHARE = 1.05, 20, 3, 0.95
 ROUNDS_IN_A_PROCESS = 4
-SLICE_SECONDS = 0.1
+# The collector's pause in a steady loop of operators. It wakes at the start of every slice.
+SLICE_SECONDS = 0.2
 
 
 @dataclass
