@@ -84,10 +84,7 @@ pub fn tables(choices: Choices, input: &[u8]) -> Option<()> {
     let mut histogram = Histogram::default();
     [Layout::Pvc, Layout::Xe2].into_iter().for_each(|layout| layout.count(input.as_chunks().0, &mut histogram));
     assert!(histogram.len() <= input.len() / 64);
-    // The kernel reports no mapping that ends past the address space.
-    let records =
-        Vec::from_iter(input.iter().zip(1..).map(|(byte, count)| if count % 8 == 0 { byte & 127 } else { *byte }));
-    assert!(perf::parse_records(&records).len() <= input.len() / 8);
+    assert!(perf::parse_records(input).len() <= input.len() / 8);
     Some(())
 }
 
@@ -95,5 +92,7 @@ pub fn tables_seeds() -> Vec<Vec<u8>> {
     let record = |kind: u64, body: &[u64]| [&[kind | (body.len() as u64 * 8 + 8) << 48], body].concat();
     let records = [record(9, &[0x4000, 7]), record(1, &[1, 0x4000, 0x1000, 0, 0x612f, 5]), record(2, &[0, 3])].concat();
     let locations = b"\x80\x00\xd8\x04\x05\xe8\x42\x01\xf0\x03\x01\x05\x06\xf8".to_vec();
-    vec![records.into_iter().flat_map(u64::to_le_bytes).collect(), locations]
+    let past_the_address_space = record(1, &[1, u64::MAX, 0x1000, 0, 0x612f, 5]);
+    let bytes = |words: Vec<u64>| words.into_iter().flat_map(u64::to_le_bytes).collect();
+    vec![bytes(records), bytes(past_the_address_space), locations]
 }

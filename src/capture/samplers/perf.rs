@@ -161,7 +161,7 @@ fn parse_record(kind: u32, body: &[u8]) -> Option<Record> {
         // pid and tid, address, length, file offset, padded name, time.
         perf::PERF_RECORD_MMAP => {
             let name = body.get(32..)?.split(|&byte| byte == 0).next()?;
-            let avma = word(1)?..word(1)? + word(2)?;
+            let avma = word(1)?..word(1)?.checked_add(word(2)?)?;
             let mapping = Mapping { avma, file_offset: word(3)?, executable: true, path: file_path(name) };
             Record::Mapped { mapping, time_ns: word(words.len() - 1)? }
         }
