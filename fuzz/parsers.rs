@@ -20,7 +20,9 @@ fn write_seeds() {
     }
 }
 
-fuzz_target!(init: write_seeds(), |input: &[u8]| _ = TARGET.run(input));
+fuzz_target!(init: write_seeds(), |input: &[u8]| {
+    let _ = TARGET.run(input);
+});
 
 fuzz_mutator!(|buffer: &mut [u8], bytes: usize, max_bytes: usize, seed: u32| {
     if seed.is_multiple_of(2) {

@@ -23,3 +23,4 @@ fuzz: fuzz-build
 lint: lint-fuzz
 lint-fuzz:
 	rustfmt --check --edition 2024 fuzz/parsers.rs
+	+RUSTFLAGS=--cfg=fuzzing cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(FUZZ_OUTPUT)/lint -- -D warnings
