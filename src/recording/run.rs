@@ -87,7 +87,7 @@ pub fn time_name(unix_ns: u64) -> String {
     moment.strftime("%Y%m%d-%H%M%S-%3f").to_string()
 }
 
-pub const NO_LAUNCHES: &str = "no kernel launches were recorded. Check that the program uses CUDA, Level Zero or \
+pub const NO_LAUNCHES: &str = "no kernel launches were recorded. Check that the program uses CUDA, Level Zero, Ascend or \
     OpenCL and finds a device (`aiflame doctor` lists them), that an OpenCL loader supports layers (ocl-icd 2.3 or \
     later, or the Khronos loader), and that LD_PRELOAD, CUDA_INJECTION64_PATH and OPENCL_LAYERS reach the process that \
     launches. If a library's constructor calls the runtime, use `aiflame record`. For PyTorch on the processor of a \
