@@ -86,11 +86,21 @@ pub fn action_of(signal: c_int) -> libc::sigaction {
     }
 }
 
-/// A signal is blocked while its handler runs, and seldom otherwise if it has one.
-pub fn may_be_in_signal_handler() -> bool {
+pub fn blocked_signals() -> libc::sigset_t {
     let mut blocked = signal_set(&[]);
     // SAFETY: the set is initialised, and the mask stays as it is.
     unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked) };
+    blocked
+}
+
+pub fn block_only(signals: &libc::sigset_t) {
+    // SAFETY: the set is initialised, and the old one needs no place.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, signals, std::ptr::null_mut()) };
+}
+
+/// A signal is blocked while its handler runs, and seldom otherwise if it has one.
+pub fn may_be_in_signal_handler() -> bool {
+    let blocked = blocked_signals();
     // SAFETY: the set is initialised.
     let is_blocked = |signal| unsafe { libc::sigismember(&blocked, signal) } == 1;
     (1..=libc::SIGRTMAX()).any(|signal| is_blocked(signal) && action_of(signal).sa_sigaction > libc::SIG_IGN)
@@ -101,8 +111,7 @@ fn with_blocked<T>(signals: &libc::sigset_t, work: impl FnOnce() -> T) -> T {
     // SAFETY: both sets are initialised.
     unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, signals, &mut previous) };
     let result = work();
-    // SAFETY: as above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
+    block_only(&previous);
     result
 }
 

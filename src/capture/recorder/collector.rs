@@ -45,7 +45,8 @@ impl Collector {
         let pid = process.pid;
         // Not on the new thread, under which the program may be changing its environment.
         rank().map(|rank| recorder.define(rank));
-        let files = FileThread { recorder, apart: Apart::spawn()? };
+        let files =
+            FileThread { recorder, apart: Apart::spawn()?, programs_blocked_signals: threads::blocked_signals() };
         let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;
         ending::redirect_exits();
         Ok(Self { pid, worker, requests })
@@ -83,6 +84,7 @@ struct Files {
 struct FileThread {
     recorder: &'static Recorder,
     apart: Apart<Files>,
+    programs_blocked_signals: libc::sigset_t,
 }
 
 impl FileThread {
@@ -91,9 +93,21 @@ impl FileThread {
             if !self.recorder.ending.is_finishing.load(Ordering::SeqCst) {
                 window::follow_schedule(self.recorder);
                 drop(poll(self.recorder, false, false));
-                exit_if_deserted();
+                self.exit_if_deserted();
             }
         })
+    }
+
+    /// A process whose main thread has left exits with its last thread, and that would be ours.
+    fn exit_if_deserted(&self) {
+        if process::has_outlived_main_with(OWN_THREADS) {
+            let blocked = self.programs_blocked_signals;
+            // On another thread, because exit handlers wait for this one. A signal must be able to end one that hangs.
+            let _ = Worker::spawn(move || {
+                threads::block_only(&blocked);
+                std::process::exit(0)
+            });
+        }
     }
 
     fn sample(&self, is_asleep: bool) -> Batch {
@@ -190,7 +204,7 @@ impl Rounds {
             self.requests.add(request, reply);
         }
         self.requests.obey(|| {
-            exit_if_deserted();
+            self.files.exit_if_deserted();
             self.files.with(|files| files.output.mailbox.as_ref()?.command())
         });
     }
@@ -239,12 +253,4 @@ fn poll(recorder: &Recorder, is_urgent: bool, last: bool) -> (LedgerGuard<'_>, b
     ledger.correlate(reports, recorder, last);
     recorder.latest_novelty_ns.fetch_max(ledger.latest_novelty_ns, Ordering::Relaxed);
     (ledger, is_pressed)
-}
-
-/// A process whose main thread has left exits with its last thread, and that would be ours.
-fn exit_if_deserted() {
-    if process::has_outlived_main_with(OWN_THREADS) {
-        // On another thread, because exit handlers wait for this one.
-        let _ = Worker::spawn(|| std::process::exit(0));
-    }
 }

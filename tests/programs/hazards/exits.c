@@ -84,6 +84,9 @@ void main_thread_leaves(void) {
     pthread_exit(NULL);
 }
 
+static void await_term(void) { kill(getpid(), SIGTERM), sleep(5); }
+void hang_at_exit_until_term(void) { await_test(), atexit(await_term); }
+
 static void prepare_to_die(void) {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     await_test();

@@ -47,6 +47,14 @@ fn a_process_ends_with_the_last_thread_of_its_own() {
 }
 
 #[test]
+fn a_signal_ends_an_exit_handler_that_hangs_after_the_last_thread() {
+    let trial = Trial::cases("open_runtime thrice hang_at_exit_until_term main_thread_leaves");
+    for outcome in (Trial { awaited_launches: Some(3), ..trial.on(&PLAIN).ending_with(128 + libc::SIGTERM) }).run() {
+        outcome.assert_launches(&[("thrice", 3)]);
+    }
+}
+
+#[test]
 fn a_fatal_signal_is_the_programs_own_and_leaves_what_was_written() {
     let deaths = [("abort", libc::SIGABRT), ("fault", libc::SIGSEGV), ("term", libc::SIGTERM), ("kill", libc::SIGKILL)];
     for (index, (death, signal)) in deaths.into_iter().enumerate() {
