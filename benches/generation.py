@@ -3,7 +3,8 @@
 Each variant has a long-lived process, and in a round each generates once. A machine's speed drifts from one second to
 the next, so they run in turns of a fifth of a second; only py-spy, which makes up for a pause, has its turn whole. One
 process can be luckier than another, so every few rounds all are replaced. The first generation in a process is cold,
-is run whole, and is reported apart from the rounds.
+is run whole, and is reported apart from the rounds. The other profilers cost enough to be measured in the first rounds
+alone.
 """
 
 import argparse
@@ -28,7 +29,7 @@ OUTPUTS = {AIFLAME: "flamegraph.svg", TORCH: "trace.json", PY_SPY: "flamegraph.s
 WORKER = Path(__file__).with_name("generation_worker.py")
 
 MAX_RATIO, MAX_RECORDING_MB, MAX_READY_SECONDS, MIN_SHARE = 1.05, 20, 3, 0.95
-ROUNDS_IN_A_PROCESS = 4
+ROUNDS_IN_A_PROCESS, ROUNDS_FOR_OTHERS, FRESH_RUNS = 4, 24, 9
 # The collector's pause in a steady loop of operators. It wakes at the start of every slice.
 SLICE_SECONDS = 0.2
 
@@ -48,12 +49,12 @@ class Results:
 
 
 class Generator(Worker):
-    def __init__(self, variant: str, tools: Tools, scratch: Path) -> None:
+    def __init__(self, variant: str, tools: Tools, scratch: Path, sampling: str = "low") -> None:
         super().__init__(variant, scratch)
         self.output = self.folder / OUTPUTS.get(variant, "")
         workload = [tools.python, str(WORKER), str(self.answers_descriptor)]
         commands = {
-            AIFLAME: [tools.aiflame, "record", "-o", str(self.folder), "--", *workload],
+            AIFLAME: [tools.aiflame, "record", "--sampling", sampling, "-o", str(self.folder), "--", *workload],
             TORCH: [*workload, "--trace", str(self.output)],
             PY_SPY: [tools.py_spy, "record", "--native", "-o", str(self.output), "--", *workload],
         }
@@ -108,10 +109,11 @@ def measure(variants: list[str], tools: Tools, rounds: int) -> Results:
         for worker in whole:
             turns[worker.variant].append(worker.take_whole_turn())
         label = "cold" if turns is results.cold else f"round {len(turns[BASELINE])} of {rounds}"
-        print(f"{label}:", ", ".join(f"{name} {turns[name][-1].seconds:.2f} s" for name in turns), file=sys.stderr)
+        print(f"{label}:", ", ".join(f"{name} {turns[name][-1].seconds:.2f} s" for name in playing), file=sys.stderr)
 
     for done in range(0, rounds, ROUNDS_IN_A_PROCESS):
-        with generating(variants, tools) as workers:
+        playing = [name for name in variants if done < ROUNDS_FOR_OTHERS or name not in (TORCH, PY_SPY)]
+        with generating(playing, tools) as workers:
             for worker in workers:
                 worker.pause()
             play_round(workers, results.cold)
@@ -124,17 +126,17 @@ def measure(variants: list[str], tools: Tools, rounds: int) -> Results:
     return results
 
 
-def show_ratios(title: str, turns: dict[str, list[Turn]]) -> dict[str, Interval]:
-    baseline = turns[BASELINE]
+def show_ratios(title: str, turns: dict[str, list[Turn]], rounds_in_a_process: int) -> dict[str, Interval]:
+    baseline = [turn.seconds for turn in turns[BASELINE]]
     rows = {name: [turn.seconds for turn in turns[name]] for name in turns if name != BASELINE}
     if TORCH in turns:
         # The last token comes before torch.profiler's stop and export.
         rows[f"{TORCH}, before its export"] = [turn.seconds_until("generated") for turn in turns[TORCH]]
-    ratios = {name: Interval.of_ratios(seconds, [turn.seconds for turn in baseline]) for name, seconds in rows.items()}
-    print(f"\n{title}: {len(baseline)} interleaved rounds, geometric means with 95% intervals")
-    print(f"  {BASELINE:36}{statistics.mean(turn.seconds for turn in baseline):.3f} s")
+    ratios = {name: Interval.of_ratios(row, baseline[: len(row)], rounds_in_a_process) for name, row in rows.items()}
+    print(f"\n{title}: interleaved rounds, geometric means with 95% intervals over the sets of processes")
+    print(f"  {BASELINE:36}{statistics.mean(baseline):.3f} s")
     for name, ratio in ratios.items():
-        print(f"  {name:36}{ratio.mean:.3f}x  ({ratio.low:.3f} to {ratio.high:.3f})")
+        print(f"  {name:36}{ratio.mean:.3f}x  ({ratio.low:.3f} to {ratio.high:.3f}) in {len(rows[name])} rounds")
     if AIFLAME in turns:
         collector = statistics.mean(turn.cpu.collector_seconds for turn in turns[AIFLAME])
         print(f"  {'CPU time of the collector':36}{collector * 1e3:.1f} ms a generation")
@@ -142,8 +144,8 @@ def show_ratios(title: str, turns: dict[str, list[Turn]]) -> dict[str, Interval]
 
 
 def show_rounds(results: Results) -> None:
-    show_ratios("The first generation in a process", results.cold)
-    ratios = show_ratios("Later generations", results.steady)
+    show_ratios("The first generation in a process", results.cold, 1)
+    ratios = show_ratios("Later generations", results.steady, ROUNDS_IN_A_PROCESS)
     if AIFLAME in ratios:
         print(results.recorded)
         measured = ratios[AIFLAME].widened(ratios[CONTROL].distance_from(1))
@@ -189,13 +191,26 @@ def show_whole_runs(variants: list[str], tools: Tools) -> None:
                 print(f"  {'  its recording':20}{size:12.2f}")
                 verdicts.append((f"A recording under {MAX_RECORDING_MB} MB", size < MAX_RECORDING_MB))
                 verdicts.append((f"The graph within {MAX_READY_SECONDS} s", ready <= MAX_READY_SECONDS))
-                for part, frame in [("the whole run", ""), ("generating", "py::Workload.generate ")]:
-                    shares = shares_of_operator_time(tools, worker.folder, frame)
-                    print(f"    {part}:", ", ".join(f"{what} {share:.1%}" for what, share in shares.items()))
-                    target = f"All three for {MIN_SHARE:.0%} of operator time, {part}"
-                    verdicts.append((target, shares["all three"] >= MIN_SHARE))
     for target, is_met in verdicts:
         print(f"{target}: {'met' if is_met else 'missed'}")
+
+
+def show_shares(tools: Tools, sampling: str) -> None:
+    parts = {"generating": "py::Workload.generate ", "the whole run": ""}
+    runs: dict[str, list[dict[str, float]]] = {part: [] for part in parts}
+    for _ in range(FRESH_RUNS):
+        with running([AIFLAME], lambda variant, scratch: Generator(variant, tools, scratch, sampling)) as (worker,):
+            worker.run_whole()
+            worker.finish()
+            for part, frame in parts.items():
+                runs[part].append(shares_of_operator_time(tools, worker.folder, frame))
+    print(f"\nOperator time with --sampling {sampling}, as medians of {FRESH_RUNS} fresh runs")
+    for part, shares in runs.items():
+        medians = {what: statistics.median(run[what] for run in shares) for what in shares[0]}
+        lowest, *_, highest = sorted(run["all three"] for run in shares)
+        outcome = "met" if lowest >= MIN_SHARE else "missed" if highest < MIN_SHARE else "met in some runs"
+        print(f"  {part}:", ", ".join(f"{what} {share:.1%}" for what, share in medians.items()))
+        print(f"    All three for {MIN_SHARE:.0%}: {outcome} ({lowest:.1%} to {highest:.1%})")
 
 
 def main() -> None:
@@ -203,7 +218,7 @@ def main() -> None:
     parser.add_argument("aiflame", help="the aiflame command")
     parser.add_argument("python", help="an interpreter that has PyTorch and transformers")
     parser.add_argument("py_spy", help="the py-spy command")
-    parser.add_argument("--rounds", type=int, default=24, help="0 for only the fresh runs (default: %(default)s)")
+    parser.add_argument("--rounds", type=int, default=96, help="0 for only the fresh runs (default: %(default)s)")
     parser.add_argument("--only", nargs="+", choices=PROFILERS, default=PROFILERS, help="the profilers to measure")
     arguments = parser.parse_args()
     tools = Tools(arguments.aiflame, arguments.python, arguments.py_spy)
@@ -211,6 +226,9 @@ def main() -> None:
     if arguments.rounds > 0:
         show_rounds(measure([BASELINE, CONTROL, *profilers], tools, arguments.rounds))
     show_whole_runs([BASELINE, *profilers], tools)
+    if AIFLAME in profilers:
+        show_shares(tools, "low")
+        show_shares(tools, "high")
 
 
 if __name__ == "__main__":
