@@ -50,6 +50,12 @@ impl<K: Copy + Eq + Hash, V> Recurring<K, V> {
         })
     }
 
+    /// The memory that the likeliest next lookup will read. Finding it reads none of that.
+    #[inline]
+    pub fn next_entry(&self) -> Option<(&K, &impl Sized)> {
+        self.entries.get_index(self.entries.get_index(self.last)?.1.successors[0] as usize)
+    }
+
     #[inline]
     pub fn index_of(&mut self, key: &K, make: impl FnOnce() -> V) -> usize {
         let expected = self.expected().find(|&(_, its, _)| its == key).map(|(index, ..)| index);

@@ -78,6 +78,7 @@ impl SampleMatcher {
         match execution.what {
             Running::Kernel(name) => _ = self.kernels.insert(name),
             Running::Batch => {}
+            Running::Operator { .. } if self.executions.last().is_some_and(|last| last.what == execution.what) => {}
             Running::Operator { tid } => {
                 if self.calling_tids.len() > MAX_CALLING_THREADS {
                     self.calling_tids.clear();

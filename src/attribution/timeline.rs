@@ -1,10 +1,11 @@
 //! Single events on their way to the recording's ring.
 
-use crate::recording::records::{OperatorCall, Site, Span, encode};
+use crate::recording::records::{MemoryChange, OperatorCall, OperatorId, Site, Span, encode};
 use crate::recording::writer::{SEGMENT_BYTES, Segment};
 
 /// No span encodes to more than this.
 const MAX_SPAN_BYTES: usize = 80;
+const MAX_NUMBER_BYTES: usize = 10;
 /// Bounds the memory held while the recording cannot be written: 16 MiB.
 const MAX_UNWRITTEN_SEGMENTS: usize = 512;
 
@@ -39,7 +40,7 @@ impl Timeline {
 
 /// As [`encode`] does. That calls `memcpy` for each field, so the commonest spans, which are only numbers, go
 /// without it.
-#[inline]
+#[inline(always)]
 fn append(span: &Span, payload: &mut Vec<u8>) {
     match *span {
         Span::Launch { site: Site { caller, stream, work }, submit_ns, delay_ns, duration_ns, bytes } => {
@@ -57,6 +58,19 @@ fn append(span: &Span, payload: &mut Vec<u8>) {
                 payload,
             )
         }
+        Span::Memory(MemoryChange {
+            pool,
+            operator: Some(OperatorId(operator)),
+            time_ns,
+            address,
+            bytes,
+            allocated_bytes,
+            reserved_bytes,
+        }) => {
+            payload.extend([6, pool.device_type.cast_unsigned(), pool.device_index.cast_unsigned(), 1]);
+            let zigzag_bytes = (bytes << 1 ^ bytes >> 63).cast_unsigned();
+            append_numbers([operator.into(), time_ns, address, zigzag_bytes, allocated_bytes, reserved_bytes], payload)
+        }
         _ => encode(span, payload),
     }
 }
@@ -64,7 +78,7 @@ fn append(span: &Span, payload: &mut Vec<u8>) {
 #[inline(always)]
 fn append_numbers<const N: usize>(numbers: [u64; N], payload: &mut Vec<u8>) {
     let mut end = payload.len();
-    payload.extend_from_slice(&[0; MAX_SPAN_BYTES]);
+    payload.extend_from_slice(&[0; MAX_SPAN_BYTES][..MAX_SPAN_BYTES.min(N * MAX_NUMBER_BYTES)]);
     let room = &mut payload[..];
     for mut number in numbers {
         while number >= 0x80 {
@@ -80,7 +94,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::recording::records::{Caller, OperatorId, ShapeId, StackId, StreamId, ThreadId, WorkId};
+    use crate::profile::MemoryPool;
+    use crate::recording::records::{Caller, ShapeId, StackId, StreamId, ThreadId, WorkId};
 
     proptest! {
         #[test]
@@ -92,7 +107,16 @@ mod tests {
             let call = OperatorCall { operator: OperatorId(a as u32), thread, start_ns, duration_ns, only_forwards, is_kernel };
             let (mut ours, mut postcards) = (Vec::new(), Vec::new());
             let shaped = Span::ShapedLaunch { site, shape: ShapeId(bytes as u32), submit_ns: start_ns, delay_ns, duration_ns };
-            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, shaped, Span::Operator(call)] {
+            let memory = Span::Memory(MemoryChange {
+                pool: MemoryPool { device_type: b as i8, device_index: c as i8 },
+                operator: is_kernel.then_some(call.operator),
+                time_ns: start_ns,
+                address: d,
+                bytes: if only_forwards { bytes as i64 } else { !bytes as i64 },
+                allocated_bytes: delay_ns,
+                reserved_bytes: duration_ns,
+            });
+            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, shaped, Span::Operator(call), memory] {
                 append(&span, &mut ours);
                 encode(&span, &mut postcards);
             }

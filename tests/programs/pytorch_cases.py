@@ -6,6 +6,7 @@ import ctypes
 import json
 import multiprocessing
 import runpy
+import signal
 import sys
 import threading
 import time
@@ -221,6 +222,24 @@ def forking():
     items = torch.utils.data.DataLoader(range(30), num_workers=1, persistent_workers=True, collate_fn=error_function)
     globals()["kept until the exit"] = items
     return len(list(items))
+
+
+def cancelled():
+    """A window's first operators, on a thread that would end at a point of cancellation."""
+
+    def work():
+        with record_function("while cancelled"):
+            torch.ones(3).neg()
+
+    # PyTorch reads files the first time. The alarm ends a process whose main thread was cancelled.
+    work()
+    signal.alarm(30)
+    libc, disabled = ctypes.PyDLL(None), 1
+    with window():
+        libc.pthread_cancel(ctypes.c_ulong(threading.get_ident()))
+        work()
+        libc.pthread_setcancelstate(disabled, None)
+    return "survived"
 
 
 def error_function(batch):

@@ -233,6 +233,13 @@ fn forked_workers_know_their_parents_generated_code_and_finish_when_they_are_ter
 }
 
 #[test]
+fn an_operator_is_no_point_of_cancellation() {
+    let sandbox = sandbox();
+    assert_eq!(answer(&succeed(case(&sandbox, "pytorch", "cancelled").env("AIFLAME_START", "manual"))), "survived");
+    assert_eq!(users_frames(&sandbox, "launches").weight(&["while cancelled;aten::neg;-"]), 1);
+}
+
+#[test]
 fn the_python_module_may_be_imported_before_or_after_pytorch() {
     let sandbox = sandbox();
     std::fs::create_dir(sandbox.path("aiflame")).unwrap();

@@ -15,6 +15,7 @@ pub mod loader;
 pub mod log;
 pub mod mappings;
 pub mod memory;
+pub mod prefetch;
 pub mod process;
 pub mod seccomp;
 pub mod shield;

@@ -200,7 +200,7 @@ impl Call {
         what: Issued,
         returned_ns: u64,
     ) {
-        self.producer.send(Message::Issue(Issue { correlation, caller, what, submit_ns, returned_ns }));
+        self.producer.send(move || Message::Issue(Issue { correlation, caller, what, submit_ns, returned_ns }));
     }
 
     #[inline(always)]
@@ -208,22 +208,22 @@ impl Call {
         let (&Self { producer, runs_kernels, .. }, Submitter { caller, submit_ns }) = (self, submitter);
         producer.recorder.prepare_to_poll();
         let site = Site { caller, stream: stream.id(), work };
-        producer.send(Message::Launch(stream, Launch { site, code, runs_kernels, submit_ns, bytes, ticket }));
+        producer.send(move || Message::Launch(stream, Launch { site, code, runs_kernels, submit_ns, bytes, ticket }));
     }
 
     /// The runtime accepted a launch, and may describe it further by its site.
     pub fn counted(self, stream: StreamId, work: WorkId) -> Site {
         let site = Site { caller: self.producer.caller(self.name), stream, work };
-        self.producer.send(Message::Add(Key::Launches(site), 1));
+        self.producer.send(move || Message::Add(Key::Launches(site), 1));
         site
     }
 
     pub fn ran(site: Site, start_ns: u64, end_ns: u64) {
-        Producer::current().send(Message::Ran { site, start_ns, duration_ns: end_ns - start_ns });
+        Producer::current().send(move || Message::Ran { site, start_ns, duration_ns: end_ns - start_ns });
     }
 
     pub fn sampled(site: Site, location: CodeLocation, kind: SampleKind, count: u64) {
-        Producer::current().send(Message::Add(Key::Samples { site, location, kind }, count));
+        Producer::current().send(move || Message::Add(Key::Samples { site, location, kind }, count));
     }
 
     pub fn waited(self) {
@@ -232,7 +232,11 @@ impl Call {
     }
 
     pub fn send_wait(&self, caller: Caller, end_ns: u64) {
-        self.producer.send(Message::Wait { caller, start_ns: self.start_ns, duration_ns: end_ns - self.start_ns });
+        self.producer.send(move || Message::Wait {
+            caller,
+            start_ns: self.start_ns,
+            duration_ns: end_ns - self.start_ns,
+        });
         let recorder = self.producer.recorder;
         if recorder.ending.is_by_current_thread() {
             // Work from an exit handler. The collector no longer polls, but this thread has yet to destroy the runtime.
@@ -245,11 +249,13 @@ impl Call {
 }
 
 impl Producer {
+    /// The message is made in its slot. A copy would read it in other widths than it was written in, and so wait for
+    /// every earlier write.
     #[inline(always)]
-    pub(super) fn send(&self, message: Message) {
+    pub(super) fn send(&self, message: impl Fn() -> Message + Copy) {
         self.recorder.ensure_started();
         let queued = self.push(message, MESSAGES_BETWEEN_LOOKS).unwrap_or_else(|| {
-            self.count_without_queue(message);
+            self.count_without_queue(message());
             QUEUE_MESSAGES
         });
         if queued >= WAKE_AT_MESSAGES {

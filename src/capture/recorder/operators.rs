@@ -13,6 +13,7 @@ use super::messages::{Message, Stretch};
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
 use crate::capture::guest::clock::monotonic_ns;
+use crate::capture::guest::prefetch::prefetch_next;
 use crate::capture::guest::shield::lock;
 use crate::capture::guest::threads;
 use crate::capture::guest::unshared::Unshared;
@@ -142,10 +143,14 @@ pub fn current_stack() -> StackId {
     Producer::current().caller(OPENING_CALL).stack
 }
 
+#[inline(always)]
 pub fn begin(beginning: &Beginning) -> Option<OperatorId> {
     let producer = Producer::current();
     let new = || State { tid: threads::current_tid(), open: Vec::new(), resumed_ns: 0, defined: Recurring::default() };
-    producer.operators.state.with(|state| state.get_or_insert_with(new).begin(beginning, producer))?
+    producer.operators.state.with(
+        #[inline(always)]
+        |state| state.get_or_insert_with(new).begin(beginning, producer),
+    )?
 }
 
 /// If the innermost operator is a part of a backward pass, says what caused it after all.
@@ -154,25 +159,34 @@ pub fn trace_back(forward: OperatorId) -> Option<()> {
     producer.operators.state.with(|state| state.as_mut()?.trace_back(forward, producer.recorder))?
 }
 
+#[inline(always)]
 pub fn end(key: u64, is_recorded: bool) -> Option<()> {
     let producer = Producer::existing()?;
-    producer.operators.state.with(|state| state.as_mut()?.end(key, is_recorded, producer))?
+    producer.operators.state.with(
+        #[inline(always)]
+        |state| state.as_mut()?.end(key, is_recorded, producer),
+    )?
 }
 
 /// `bytes` is negative for a free.
+#[inline(always)]
 pub fn memory_changed(pool: MemoryPool, address: u64, bytes: i64, allocated_bytes: u64, reserved_bytes: u64) {
     let producer = Producer::current();
     let (operator, time_ns) = (producer.operators.innermost(), monotonic_ns());
     let change = MemoryChange { pool, operator, time_ns, address, bytes, allocated_bytes, reserved_bytes };
-    producer.send(Message::Log(Span::Memory(change)));
+    producer.send(move || Message::Log(Span::Memory(change)));
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, beginning: &Beginning, producer: &Producer) -> Option<OperatorId> {
         (self.open.len() < MAX_DEPTH).then_some(())?;
-        // What we do from here on is no kernel's time.
-        let paused_ns = if self.is_computing() { monotonic_ns() } else { 0 };
+        // What takes us longer than a reading of the clock is no kernel's time.
+        let (is_computing, mut paused_ns) = (self.is_computing(), None);
+        let mut pause = || paused_ns = paused_ns.or_else(|| is_computing.then(monotonic_ns));
+        if beginning.inputs.is_some() {
+            pause();
+        }
 
         let context = (python::current_frames().map(python::Frames::top_avma), producer.ranges.innermost());
         let parent = self.open.last();
@@ -182,13 +196,18 @@ impl State {
             inputs_hash: beginning.inputs.map_or(0, |inputs| FxBuildHasher.hash_one(inputs)),
             called_by: match parent {
                 Some(parent) if parent.context == context => parent.identity.called_by,
-                _ => producer.stack_in(context.1, None, OPENING_CALL),
+                _ => {
+                    pause();
+                    producer.stack_in(context.1, None, OPENING_CALL)
+                }
             },
             backward: beginning.backward,
         };
-        let defined = self
-            .defined
-            .remembered(identity.hash(), MAX_REMEMBERED, || define(identity, beginning, producer.recorder))?;
+        let defined = self.defined.remembered(identity.hash(), MAX_REMEMBERED, || {
+            pause();
+            define(identity, beginning, producer.recorder)
+        })?;
+        prefetch_next(&self.defined);
         if let Role::Kernel(_) = beginning.role {
             producer.recorder.sample_host();
         }
@@ -197,8 +216,10 @@ impl State {
             parent.only_forwards =
                 Some(parent.only_forwards.is_none() && parent.identity.name_hash == identity.name_hash);
         }
-        self.end_stretch(paused_ns, producer).inspect(|&stretch| producer.send(Message::Computed(stretch)));
         let (&Beginning { key, role, .. }, start_ns) = (beginning, monotonic_ns());
+        if let Some(stretch) = self.end_stretch(paused_ns.unwrap_or(start_ns), producer) {
+            producer.send(move || Message::Computed(stretch));
+        }
         self.open.push(Open { key, identity, defined, role, context, start_ns, kernel_ns: 0, only_forwards: None });
         self.resume(start_ns, producer);
         Some(defined.id)
@@ -214,7 +235,7 @@ impl State {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, key: u64, is_recorded: bool, producer: &Producer) -> Option<()> {
         let end_ns = monotonic_ns();
         // Any above it were left by a switch of fibers, or a jump.
@@ -230,10 +251,13 @@ impl State {
                 only_forwards: only_forwards == Some(true),
                 is_kernel: stretch.is_some(),
             };
-            let as_kernel = |stretch| Message::Ended { call, stretch, kernel_ns };
-            producer.send(stretch.map_or(Message::Log(Span::Operator(call)), as_kernel));
+            match stretch {
+                Some(stretch) => producer.send(move || Message::Ended { call, stretch, kernel_ns }),
+                None => producer.send(move || Message::Log(Span::Operator(call))),
+            }
         }
         self.resume(end_ns, producer);
+        prefetch_next(&self.defined);
         Some(())
     }
 

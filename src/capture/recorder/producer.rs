@@ -194,12 +194,18 @@ impl Producer {
     /// `None` if the message found no room. Every `look_every` messages it gives how many are queued, else 0: a look
     /// takes a cache line from the collector.
     #[inline(always)]
-    pub fn push(&self, message: Message, look_every: usize) -> Option<usize> {
-        self.outbox.with(|Outbox { queue, sent }| {
-            queue.push(message).ok()?;
-            *sent = sent.wrapping_add(1);
-            Some(if sent.is_multiple_of(look_every) { QUEUE_MESSAGES - queue.slots() } else { 0 })
-        })?
+    pub fn push(&self, message: impl Fn() -> Message, look_every: usize) -> Option<usize> {
+        self.outbox.with(
+            #[inline(always)]
+            |Outbox { queue, sent }| {
+                let mut chunk = queue.write_chunk_uninit(1).ok()?;
+                chunk.as_mut_slices().0.first_mut()?.write(message());
+                // SAFETY: its one slot has been written.
+                unsafe { chunk.commit_all() };
+                *sent = sent.wrapping_add(1);
+                Some(if sent.is_multiple_of(look_every) { QUEUE_MESSAGES - queue.slots() } else { 0 })
+            },
+        )?
     }
 }
 

@@ -54,7 +54,7 @@ impl Timer {
             lock(&producer.recorder.catalog).define_within(MAX_DEFINITIONS_FOR_STACKS, site)
         })?;
         let call = RangeCall { site, thread, start_ns, duration_ns: span.duration_ns(), bytes };
-        producer.send(Message::Log(Span::RangeCall(call)));
+        producer.send(move || Message::Log(Span::RangeCall(call)));
         Some(span)
     }
 }

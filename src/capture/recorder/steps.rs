@@ -36,14 +36,14 @@ pub fn end_step() {
     let is_recorded = window::admits_call();
     let (number, start_ns, duration_ns) = MARKED.end_step();
     if is_recorded {
-        Producer::current().send(Message::Log(Span::Step { number, start_ns, duration_ns }));
+        Producer::current().send(move || Message::Log(Span::Step { number, start_ns, duration_ns }));
     }
 }
 
 /// The framework's profiler says so, of a range that has been recorded.
 pub fn log_profiler_step(number: u64, span: Interval) {
     let step = Span::ProfilerStep { number, start_ns: span.start_ns, duration_ns: span.duration_ns() };
-    Producer::current().send(Message::Log(step));
+    Producer::current().send(move || Message::Log(step));
 }
 
 /// What preceded the first step, such as loading a model, is no part of it.
@@ -58,6 +58,6 @@ pub fn end_inferred_step(is_recorded: bool) {
     let has_start = INFERRED.last_end_ns.load(Ordering::Relaxed) != 0 || window::has_listener(Listener::Program);
     let (number, start_ns, duration_ns) = INFERRED.end_step();
     if is_recorded && has_start {
-        Producer::current().send(Message::Log(Span::InferredStep { number, start_ns, duration_ns }));
+        Producer::current().send(move || Message::Log(Span::InferredStep { number, start_ns, duration_ns }));
     }
 }

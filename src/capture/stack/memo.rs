@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::modules::Witness;
 use super::unwinder::Trace;
 use super::window::{Slot, StackWindow};
+use crate::capture::guest::prefetch::prefetch;
 
 /// 6 MiB a thread. A full memo starts again.
 const MAX_CHECKS: usize = 1 << 19;
@@ -74,6 +75,15 @@ impl<T: Copy> Memo<T> {
         }
         self.take(path);
         Some(self.paths[path].stack)
+    }
+
+    /// For a caller that has other work to do before it recalls.
+    #[inline]
+    pub fn prefetch(&self, Guess(path): Guess) {
+        if let Some(Path { checks, .. }) = self.paths.get(path) {
+            prefetch(&self.slots[checks.clone()]);
+            prefetch(&self.values[checks.clone()]);
+        }
     }
 
     #[cold]

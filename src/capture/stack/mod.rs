@@ -20,6 +20,7 @@ use self::window::StackWindow;
 use super::guest::arch::Registers;
 use super::guest::arch::frames::registers_here;
 use super::guest::fork::PerProcess;
+use super::guest::prefetch::prefetch_next;
 use super::guest::shield::{lock, without_cancellation};
 use super::guest::threads;
 use crate::recording::records::StackId;
@@ -144,6 +145,7 @@ impl UnderPython {
         if self.traces.len() > MAX_PYTHON_TRACES || self.stacks.len() > MAX_PYTHON_STACKS {
             *self = Self::default();
         }
+        self.stacks.expected().next().inspect(|&(.., &(_, guess))| self.memo.prefetch(guess));
         let fingerprint = python.fingerprint();
         // The Python stack says more about what comes next than the native one, which many share.
         let expected = self.stacks.expected().find(|&(_, &(_, its), _)| its == fingerprint);
@@ -157,6 +159,7 @@ impl UnderPython {
         });
         let join = || (name(&python::interleave(&self.traces[index], &python.decode())), self.memo.last());
         let joined = self.stacks.index_of(&(index, fingerprint), join);
+        prefetch_next(&self.stacks);
         self.stacks[joined].0
     }
 }

@@ -15,7 +15,7 @@ use super::tracer::is_recording;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::imports;
 use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::shield::{contained, has_failed, lock};
+use crate::capture::guest::shield::{contained_briefly, has_failed, lock};
 use crate::capture::recorder::{operators, window};
 use crate::profile::MemoryPool;
 
@@ -24,6 +24,7 @@ const FREE: &CStr = c"_ZN3c108free_cpuEPv";
 const REPORT: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 const DEVICE_ALLOCATORS: [&str; 3] = ["libc10_cuda.so", "libc10_hip.so", "libc10_xpu.so"];
 const SHARDS: usize = 16;
+const MALLOC_HEAP_BYTES: u64 = 64 << 20;
 
 static REAL: OnceLock<Functions> = OnceLock::new();
 static HOST: PerProcess<HostBlocks> = PerProcess::new();
@@ -42,8 +43,9 @@ struct HostBlocks {
 }
 
 impl HostBlocks {
+    /// `malloc` gives each thread a heap of its own, so a thread mostly has one shard to itself, and in its cache.
     fn shard(&self, avma: u64) -> &Mutex<FxHashMap<u64, u64>> {
-        &self.bytes_by_avma[(avma >> 6 ^ avma >> 26) as usize % SHARDS]
+        &self.bytes_by_avma[(avma / MALLOC_HEAP_BYTES) as usize % SHARDS]
     }
 }
 
@@ -79,7 +81,7 @@ fn real() -> &'static Functions {
 #[inline]
 fn if_recording<T>(work: impl FnOnce() -> T) {
     if !window::is_asleep() && !has_failed() {
-        contained(|| is_recording().then(work));
+        contained_briefly(|| is_recording().then(work));
     }
 }
 

@@ -6,7 +6,7 @@ use super::api::{Api, Callbacks, Record, Scope, start_callback};
 use super::tracer::follow_window;
 use super::{Torch, annotations, backward, torch};
 use crate::capture::backends::{ascend, cpu};
-use crate::capture::guest::shield::{contained, has_failed};
+use crate::capture::guest::shield::{contained_briefly, has_failed, without_cancellation};
 use crate::capture::recorder::operators::{self, Beginning};
 use crate::capture::recorder::window;
 
@@ -28,10 +28,10 @@ pub fn observe_operators(api: &Api, needs_inputs: bool) -> [u64; 2] {
     .map(|callbacks| api.add_global_callback(callbacks))
 }
 
-#[inline]
+#[inline(always)]
 fn observed<T>(work: impl FnOnce(&'static Torch) -> T) {
     if let Some(torch) = torch().filter(|_| !has_failed()) {
-        contained(|| work(torch));
+        contained_briefly(|| work(torch));
     }
 }
 
@@ -43,12 +43,12 @@ fn no_context(context: &mut usize) -> &mut usize {
 }
 
 extern "C" fn on_range(context: &mut usize, record: Record) -> &mut usize {
-    observed(|torch| annotations::begin(record, torch));
+    observed(|torch| without_cancellation(|| annotations::begin(record, torch)));
     no_context(context)
 }
 
 extern "C" fn on_range_end(record: Record, _: usize) {
-    observed(|_| annotations::end(record));
+    observed(|_| without_cancellation(|| annotations::end(record)));
 }
 
 extern "C" fn on_function(context: &mut usize, record: Record) -> &mut usize {
@@ -60,7 +60,7 @@ extern "C" fn on_function(context: &mut usize, record: Record) -> &mut usize {
     no_context(context)
 }
 
-#[inline]
+#[inline(always)]
 fn begin_function(record: Record, torch: &Torch) -> Option<()> {
     follow_window();
     let parent = operators::innermost();
@@ -90,7 +90,7 @@ extern "C" fn on_backward_node(context: &mut usize, record: Record) -> &mut usiz
 extern "C" fn on_function_end(record: Record, _: usize) {
     observed(|_| {
         if operators::end(record.avma(), window::is_open()).is_none() && !record.is_on_stack() {
-            annotations::end(record);
+            without_cancellation(|| annotations::end(record));
         }
     });
 }

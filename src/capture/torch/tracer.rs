@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{inductor, memory, observer, torch};
 use crate::capture::backends::cpu;
 use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock, lock_within};
+use crate::capture::guest::shield::{contained, lock, lock_within, without_cancellation};
 use crate::capture::recorder::options::PyTorch;
 use crate::capture::recorder::reports::Reports;
 use crate::capture::recorder::{Recorder, Tracer, window};
@@ -35,12 +35,12 @@ pub extern "C" fn stop_switching() {
 pub fn follow_window() {
     let follower = FOLLOWER.get();
     if !follower.is_added.load(Ordering::Relaxed) && !follower.is_added.swap(true, Ordering::Relaxed) {
-        Recorder::get().add_tracer(follower);
+        without_cancellation(|| Recorder::get().add_tracer(follower));
     }
 }
 
 /// Whether what happens now goes into the recording. A process that only feeds a GPU's leaves none.
-#[inline]
+#[inline(always)]
 pub fn is_recording() -> bool {
     if window::is_asleep() {
         return false;

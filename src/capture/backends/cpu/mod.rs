@@ -65,7 +65,7 @@ pub fn is_on() -> bool {
 }
 
 /// For an operator that begins now. `None` while nothing is being recorded.
-#[inline]
+#[inline(always)]
 pub fn role() -> Option<Role> {
     if is_on() {
         window::admits_call().then(|| Role::Kernel(stream()))

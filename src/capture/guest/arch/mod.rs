@@ -3,6 +3,9 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("aiflame runs on x86-64 and aarch64 Linux only");
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/caches.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/caches.rs")]
+pub mod caches;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/frames.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/frames.rs")]
 pub mod frames;

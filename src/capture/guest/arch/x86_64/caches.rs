@@ -1,0 +1,8 @@
+//! Hints to the processor's caches.
+
+/// Starts to load the line, and does not wait for it. Any address will do.
+#[inline(always)]
+pub fn prefetch_line(address: *const u8) {
+    // SAFETY: it changes nothing, and never faults.
+    unsafe { std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(readonly, nostack, preserves_flags)) };
+}
