@@ -72,7 +72,9 @@ fn each_branch_lands_under_the_site_that_drove_it() {
 #[test]
 fn a_steady_kernel_is_sampled_less_often_with_the_same_weight_until_another_runs() {
     let sandbox = Sandbox::new(Runtime::Pocl);
-    let output = succeed(sandbox.preloaded(sandbox.build("split")).arg("steady").env("AIFLAME_LOG", "debug"));
+    let mut command = sandbox.preloaded(sandbox.build("split"));
+    // Two threads may share a core for seconds, which halves the samples in a kernel's time.
+    let output = succeed(command.arg("steady").env("AIFLAME_LOG", "debug").env("POCL_CPU_MAX_CU_COUNT", "1"));
     let messages = stderr(&output);
     let strides: Vec<_> = messages.lines().filter_map(|line| Some(line.split_once("now stands for ")?.1)).collect();
     let is_by_clock = messages.contains("sampling by the clock");
