@@ -109,40 +109,11 @@ impl HostSampler {
         self.threads_may_have_changed = true;
     }
 
-    pub fn drain(&mut self, rate: Sampling, recorder: &Recorder) -> Batch {
-        let mut batch = self.drain_rings(rate, recorder);
-        // A device's stall samples are shown as the hardware counted them.
-        let is_by_clock = matches!(self.sources.as_deref(), Some([Source { kind: SampleKind::Time, .. }]));
-        let may_thin = rate == Sampling::Low && (is_by_clock || !uses_device());
-        let stride_before = self.stride();
-        self.steady_ns = if may_thin { recorder.steady_ns(batch.until_ns) } else { 0 };
-        if self.stride() != stride_before {
-            log::debug(format_args!("each sample now stands for {}", self.stride()));
-            self.threads.values_mut().for_each(|thread| thread.rings.clear());
-            let sources = self.sources.clone().unwrap_or_default();
-            let reopened: Vec<_> = self.threads.keys().map(|&tid| (tid, self.open_rings(tid, &sources))).collect();
-            for (tid, rings) in reopened {
-                self.threads.entry(tid).and_modify(|thread| thread.rings = rings.unwrap_or_default());
-            }
-            // No ring told what was started or mapped in between.
-            (self.threads_may_have_changed, self.mappings_may_have_changed, batch.found_threads) = (true, true, true);
-        }
-        Batch { is_steady: self.stride() > 1, ..batch }
-    }
-
     fn stride(&self) -> u64 {
         stride_after(self.steady_ns)
     }
 
-    fn open_rings(&self, tid: u32, sources: &[Source]) -> io::Result<Vec<Ring>> {
-        let ring_bytes = if self.rate == Sampling::High { LOW_RING_BYTES * 4 } else { LOW_RING_BYTES };
-        let open = |(index, source): (usize, &Source)| {
-            Ring::open(tid, source.event, source.period * self.stride(), ring_bytes, index == 0)
-        };
-        sources.iter().enumerate().map(open).collect()
-    }
-
-    fn drain_rings(&mut self, rate: Sampling, recorder: &Recorder) -> Batch {
+    pub fn drain(&mut self, rate: Sampling, recorder: &Recorder) -> Batch {
         if self.sources.is_none() || rate != self.rate {
             (self.rate, self.sources) = (rate, None);
             self.pause();
@@ -153,12 +124,23 @@ impl HostSampler {
         if sources.is_empty() {
             return batch;
         }
+        let count = self.stride();
+        // A device's stall samples are shown as the hardware counted them.
+        let is_by_clock = matches!(sources[..], [Source { kind: SampleKind::Time, .. }]);
+        let may_thin = rate == Sampling::Low && (is_by_clock || !uses_device());
+        self.steady_ns = if may_thin { recorder.steady_ns(batch.until_ns) } else { 0 };
+        batch.is_steady = self.stride() > 1;
+        let is_new_stride = self.stride() != count;
+        if is_new_stride {
+            log::debug(format_args!("each sample now stands for {}", self.stride()));
+        }
+
         let mut happenings: Vec<_> =
             images.into_iter().map(|image| (image.copied_ns, Happening::Compiled(image.bytes))).collect();
         // Listed before the rings are read, so that a thread which is gone has left all its samples.
         let living = self.threads_may_have_changed.then(|| living_tids(self.collector_tid)).flatten();
         self.threads_may_have_changed &= living.is_none();
-        self.read_rings(&sources, &mut happenings, &mut batch);
+        self.read_rings(&sources, is_new_stride, &mut happenings, &mut batch);
         if let Some(living) = &living {
             batch.found_threads = self.follow_new_threads(living, &sources, recorder);
         }
@@ -169,8 +151,7 @@ impl HostSampler {
             happenings.extend(executable.map(|mapping| (batch.until_ns, Happening::Mapped(mapping))));
         }
 
-        let (samples_operators, count) = (cpu::is_on(), self.stride());
-
+        let samples_operators = cpu::is_on();
         happenings.sort_by_key(|&(time_ns, _)| time_ns);
         for (time_ns, happening) in happenings {
             match happening {
@@ -211,8 +192,17 @@ impl HostSampler {
         batch
     }
 
-    fn read_rings(&mut self, sources: &[Source], happenings: &mut Vec<(u64, Happening)>, batch: &mut Batch) {
+    fn read_rings(
+        &mut self,
+        sources: &[Source],
+        is_new_stride: bool,
+        happenings: &mut Vec<(u64, Happening)>,
+        batch: &mut Batch,
+    ) {
+        let (rate, stride) = (self.rate, self.stride());
         for (&tid, thread) in &mut self.threads {
+            // The new rings overlap with the old, or all threads and mappings would have to be listed again.
+            let successors = is_new_stride.then(|| open_rings(tid, sources, rate, stride));
             for (ring, &Source { kind, .. }) in thread.rings.iter_mut().zip(sources) {
                 for record in ring.drain() {
                     match record {
@@ -225,6 +215,14 @@ impl HostSampler {
                     }
                 }
             }
+            if let Some(successors) = successors {
+                thread.rings.clear();
+                // There may be no room in locked memory for both.
+                thread.rings = successors.unwrap_or_else(|_| {
+                    (self.threads_may_have_changed, self.mappings_may_have_changed) = (true, true);
+                    open_rings(tid, sources, rate, stride).unwrap_or_default()
+                });
+            }
         }
     }
 
@@ -235,7 +233,7 @@ impl HostSampler {
             if self.threads.contains_key(&tid) {
                 continue;
             }
-            let rings = self.open_rings(tid, sources).unwrap_or_else(|error| {
+            let rings = open_rings(tid, sources, self.rate, self.stride()).unwrap_or_else(|error| {
                 let has_ended = error.raw_os_error() == Some(libc::ESRCH);
                 if !has_ended && !std::mem::replace(&mut self.has_complained, true) {
                     recorder.note(&format!("some threads are not sampled: {}", explain(&error)));
@@ -246,6 +244,14 @@ impl HostSampler {
         }
         self.threads.len() > known
     }
+}
+
+fn open_rings(tid: u32, sources: &[Source], rate: Sampling, stride: u64) -> io::Result<Vec<Ring>> {
+    let ring_bytes = if rate == Sampling::High { LOW_RING_BYTES * 4 } else { LOW_RING_BYTES };
+    let open = |(index, source): (usize, &Source)| {
+        Ring::open(tid, source.event, source.period * stride, ring_bytes, index == 0)
+    };
+    sources.iter().enumerate().map(open).collect()
 }
 
 /// Cycles beside stall events where the processor counts stalls, else the clock.
