@@ -66,10 +66,14 @@ pub struct Sample {
 #[derive(Default)]
 pub struct SampleMatcher {
     executions: Vec<Execution>,
+    /// By time.
     waiting: Vec<Sample>,
+    /// No later sample is from before this.
+    sampled_until_ns: u64,
     kernels: FxHashSet<NameId>,
     /// The threads that call operators, and so are in no pool.
     calling_tids: FxHashSet<u32>,
+    latest_calling_tid: Option<u32>,
     turn: usize,
 }
 
@@ -78,7 +82,7 @@ impl SampleMatcher {
         match execution.what {
             Running::Kernel(name) => _ = self.kernels.insert(name),
             Running::Batch => {}
-            Running::Operator { .. } if self.executions.last().is_some_and(|last| last.what == execution.what) => {}
+            Running::Operator { tid } if self.latest_calling_tid.replace(tid) == Some(tid) => {}
             Running::Operator { tid } => {
                 if self.calling_tids.len() > MAX_CALLING_THREADS {
                     self.calling_tids.clear();
@@ -86,20 +90,29 @@ impl SampleMatcher {
                 self.calling_tids.insert(tid);
             }
         }
-        if self.executions.len() < MAX_EXECUTIONS {
+        if self.may_have_samples(&execution) && self.executions.len() < MAX_EXECUTIONS {
             self.executions.push(execution);
         }
     }
 
-    /// Adds to `totals` every sample whose launch is known by now.
-    ///
-    /// `samples` completes those taken before `sampled_until_ns`. Every execution that began before
-    /// `known_until_ns` has been added.
-    pub fn settle(&mut self, samples: Vec<Sample>, sampled_until_ns: u64, known_until_ns: u64, totals: &mut Totals) {
-        let patience_ends_ns = sampled_until_ns.saturating_sub(RIVAL_WAIT_NS);
-        let mut waiting = std::mem::take(&mut self.waiting);
-        waiting.extend(samples);
-        waiting.sort_by_key(|sample| sample.time_ns);
+    /// Most operators are far shorter than the time between samples.
+    fn may_have_samples(&self, &Execution { start_ns, end_ns, .. }: &Execution) -> bool {
+        let next_sample = || self.waiting.get(self.waiting.partition_point(|sample| sample.time_ns < start_ns));
+        end_ns >= self.sampled_until_ns || next_sample().is_some_and(|sample| sample.time_ns <= end_ns)
+    }
+
+    /// They complete those that were taken before `until_ns`.
+    pub fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64) {
+        self.waiting.extend(samples);
+        self.waiting.sort_by_key(|sample| sample.time_ns);
+        self.sampled_until_ns = until_ns;
+    }
+
+    /// Adds to `totals` every sample whose launch is known by now. Every execution that began before `known_until_ns`
+    /// has been added.
+    pub fn settle(&mut self, known_until_ns: u64, totals: &mut Totals) {
+        let patience_ends_ns = self.sampled_until_ns.saturating_sub(RIVAL_WAIT_NS);
+        let waiting = std::mem::take(&mut self.waiting);
         if !waiting.is_empty() {
             self.executions.sort_by_key(|execution| execution.start_ns);
         }
@@ -138,7 +151,7 @@ impl SampleMatcher {
             totals.add(key, Sums::count(sample.count));
         }
 
-        let needed_from_ns = known_until_ns.max(patience_ends_ns).min(sampled_until_ns);
+        let needed_from_ns = known_until_ns.max(patience_ends_ns).min(self.sampled_until_ns);
         self.executions.retain(|execution| execution.end_ns >= needed_from_ns);
         if self.waiting.len() > MAX_WAITING_SAMPLES {
             self.thin_waiting_samples();
@@ -165,6 +178,7 @@ impl SampleMatcher {
         self.waiting = groups
             .map(|group| Sample { count: group.iter().map(|sample| sample.count).sum(), ..group[group.len() / 2] })
             .collect();
+        self.waiting.sort_by_key(|sample| sample.time_ns);
     }
 }
 
@@ -197,9 +211,24 @@ mod tests {
 
     fn matched(executions: &[Execution], samples: Vec<Sample>) -> Totals {
         let (mut matcher, mut totals) = (SampleMatcher::default(), Totals::default());
+        matcher.add_samples(samples, 1000);
         executions.iter().for_each(|&execution| matcher.add_execution(execution));
-        matcher.settle(samples, 1000, 1000, &mut totals);
+        matcher.settle(1000, &mut totals);
         totals
+    }
+
+    #[test]
+    fn only_executions_that_may_have_a_sample_are_kept() {
+        let (mut matcher, mut totals) = (SampleMatcher::default(), Totals::default());
+        matcher.add_samples(samples(Owner::Kernel(GEMM), [30, 10]), 100);
+        for (stack, start_ns, end_ns) in [(1, 0, 10), (2, 11, 29), (3, 30, 40), (4, 41, 99), (5, 100, 110)] {
+            matcher.add_execution(ran(stack, GEMM, start_ns, end_ns));
+        }
+        assert_eq!(matcher.executions.len(), 3);
+        matcher.settle(200, &mut totals);
+        matcher.add_samples(samples(Owner::Kernel(GEMM), [100]), 200);
+        matcher.settle(200, &mut totals);
+        assert_eq!([1, 2, 3, 4, 5].map(|stack| under(&totals, stack)), [1, 0, 1, 0, 1]);
     }
 
     #[test]
@@ -255,11 +284,12 @@ mod tests {
         let (mut matcher, mut totals) = (SampleMatcher::default(), Totals::default());
         for round in 0..10 {
             let times_ns = (round * 100_000..(round + 1) * 100_000).map(|ms| ms * 1_000_000);
-            matcher.settle(samples(Owner::Kernel(GEMM), times_ns), (round + 1) * 100_000_000_000, 0, &mut totals);
+            matcher.add_samples(samples(Owner::Kernel(GEMM), times_ns), (round + 1) * 100_000_000_000);
+            matcher.settle(0, &mut totals);
             assert!(matcher.waiting.len() <= MAX_WAITING_SAMPLES);
         }
         matcher.add_execution(ran(1, GEMM, 0, u64::MAX - 1));
-        matcher.settle(Vec::new(), u64::MAX, u64::MAX, &mut totals);
+        matcher.settle(u64::MAX, &mut totals);
         assert_eq!(under(&totals, 1), 1_000_000);
     }
 }

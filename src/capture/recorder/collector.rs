@@ -212,10 +212,11 @@ impl Rounds {
     /// Nothing waits beyond the `last` round of a recording. True if the next is to come soon.
     fn round(&mut self, last: bool) -> bool {
         let recorder = self.recorder;
+        let batch = std::mem::replace(&mut self.batch, Batch::empty());
+        recorder.ledger.for_collector().add_samples(batch.samples, batch.until_ns, batch.dropped);
         let (mut ledger, is_pressed) = poll(recorder, last || self.requests.any_waiting(), last);
         std::mem::take(&mut lock(&recorder.pauses).unlogged).iter().for_each(|pause| ledger.log(pause));
-        let batch = std::mem::replace(&mut self.batch, Batch::empty());
-        ledger.attribute(batch.samples, batch.until_ns, batch.dropped, last);
+        ledger.attribute(last);
         self.is_settled = !ledger.awaits_anything();
         let is_asked = self.requests.any_ready(self.is_settled || last);
         let changes = (last || is_asked || Instant::now() >= self.next_flush).then(|| ledger.take_changes());

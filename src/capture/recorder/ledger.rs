@@ -169,12 +169,16 @@ impl Ledger {
             .count()
     }
 
-    /// Takes the samples up to a time. After the `last` ones, nothing waits any longer.
-    pub(super) fn attribute(&mut self, samples: Vec<Sample>, sampled_until_ns: u64, dropped: u64, last: bool) {
+    /// Ahead of the launches that they cover, so that those without any need not be kept.
+    pub(super) fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64, dropped: u64) {
+        self.books.matcher.add_samples(samples, until_ns);
+        self.books.totals.count_loss(Loss::DroppedSamples, dropped);
+    }
+
+    /// After the `last` samples, nothing waits any longer.
+    pub(super) fn attribute(&mut self, last: bool) {
         let known_until_ns = if last { u64::MAX } else { self.known_until_ns(|by| by == SampledBy::Host) };
-        let Books { totals, matcher, .. } = &mut self.books;
-        matcher.settle(samples, sampled_until_ns, known_until_ns, totals);
-        totals.count_loss(Loss::DroppedSamples, dropped);
+        self.books.matcher.settle(known_until_ns, &mut self.books.totals);
     }
 
     /// On the wanted streams, every kernel that began before this has been entered with its times.
