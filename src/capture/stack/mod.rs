@@ -20,7 +20,7 @@ use self::window::StackWindow;
 use super::guest::arch::Registers;
 use super::guest::arch::frames::registers_here;
 use super::guest::fork::PerProcess;
-use super::guest::prefetch::prefetch_next;
+use super::guest::prefetch::{Trail, prefetch_next};
 use super::guest::shield::{lock, without_cancellation};
 use super::guest::threads;
 use crate::recording::records::StackId;
@@ -77,6 +77,7 @@ struct UnderPython {
     traces: Vec<Trace>,
     /// By trace and fingerprint.
     stacks: Recurring<(usize, u64), (StackId, Guess)>,
+    trail: Trail,
 }
 
 impl StackReader {
@@ -146,7 +147,7 @@ impl UnderPython {
             *self = Self::default();
         }
         self.stacks.expected().next().inspect(|&(.., &(_, guess))| self.memo.prefetch(guess));
-        let fingerprint = python.fingerprint();
+        let fingerprint = python.fingerprint(&mut self.trail);
         // The Python stack says more about what comes next than the native one, which many share.
         let expected = self.stacks.expected().find(|&(_, &(_, its), _)| its == fingerprint);
         let guess = expected.map(|(.., &(_, guess))| guess);

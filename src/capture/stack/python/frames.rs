@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::{Entries, Layout, Position};
 use super::{lines, reuse};
+use crate::capture::guest::prefetch::Trail;
 
 /// A deeper stack keeps this many frames, counted from the leaf.
 pub const MAX_FRAMES: usize = 1024;
@@ -72,8 +73,8 @@ impl Frames {
 
     /// Equal only for stacks that [`Self::decode`] to the same.
     #[inline]
-    pub fn fingerprint(self) -> u64 {
-        const BY_LAYOUT: [fn(Frames) -> u64; Layout::ALL.len()] = [
+    pub fn fingerprint(self, trail: &mut Trail) -> u64 {
+        const BY_LAYOUT: [fn(Frames, &mut Trail) -> u64; Layout::ALL.len()] = [
             Frames::fingerprint_with::<0>,
             Frames::fingerprint_with::<1>,
             Frames::fingerprint_with::<2>,
@@ -82,11 +83,12 @@ impl Frames {
             Frames::fingerprint_with::<5>,
             Frames::fingerprint_with::<6>,
         ];
-        BY_LAYOUT[self.layout_index](self)
+        trail.retrace();
+        BY_LAYOUT[self.layout_index](self, trail)
     }
 
     /// With the offsets as constants, a frame takes half the time.
-    fn fingerprint_with<const LAYOUT: usize>(mut self) -> u64 {
+    fn fingerprint_with<const LAYOUT: usize>(mut self, trail: &mut Trail) -> u64 {
         self.layout = const { &Layout::ALL[LAYOUT] };
         let mut hash = 0_u64;
         let mut mix = |address: u64, small: u64| {
@@ -110,8 +112,8 @@ impl Frames {
                 _ => read(frame + self.layout.frame_position),
             };
             mix(place ^ is_entry, version.into());
-            if self.may_call_module(code) {
-                mix(self.module_class(frame, code).map_or(0, xxh3_64), 0);
+            if self.may_call_module(code, trail) {
+                mix(self.module_class(frame, code, trail).map_or(0, xxh3_64), 0);
             }
         }
         hash
@@ -207,22 +209,23 @@ impl Frames {
     }
 
     #[inline(always)]
-    fn may_call_module(self, code: u64) -> bool {
+    fn may_call_module(self, code: u64, trail: &mut Trail) -> bool {
         // The flags come first, as the name costs two more cache lines.
         read::<u32>(code + self.layout.code_flags) & TAKES_ANY_ARGUMENTS == TAKES_ANY_ARGUMENTS
-            && read::<usize>(read::<u64>(code + self.layout.code_name) + self.layout.object_header)
+            && read::<usize>(trail.through(read::<u64>(code + self.layout.code_name) + self.layout.object_header))
                 == self.module_call_name().len()
     }
 
+    /// Only for code that [may call one](Self::may_call_module).
     #[inline(never)]
-    fn module_class<'a>(self, frame: u64, code: u64) -> Option<&'a [u8]> {
-        let is_module_call = self.may_call_module(code)
-            && self.string(read(code + self.layout.code_name)).0 == self.module_call_name().as_bytes()
+    fn module_class<'a>(self, frame: u64, code: u64, trail: &mut Trail) -> Option<&'a [u8]> {
+        let is_module_call = self.string(read(code + self.layout.code_name)).0 == self.module_call_name().as_bytes()
             && self.string(read(code + self.layout.code_file)).0.ends_with(MODULE_FILE.as_bytes());
         let module = is_module_call.then(|| read::<u64>(frame + self.layout.frame_first_local) & !TAG_BITS)?;
-        let class = (module != 0).then(|| read::<u64>(module + self.layout.object_header - 8))?;
+        let class = (module != 0).then(|| read::<u64>(trail.through(module + self.layout.object_header - 8)))?;
+        let name_avma = read(trail.through(class + self.layout.type_name()));
         // SAFETY: the frame keeps the module alive, the module its class, and the class its name.
-        Some(unsafe { CStr::from_ptr(read(class + self.layout.type_name())) }.to_bytes())
+        Some(unsafe { CStr::from_ptr(std::ptr::with_exposed_provenance(trail.through(name_avma) as usize)) }.to_bytes())
     }
 
     /// `None` for the interpreter's own glue, which tracebacks leave out too.
@@ -233,12 +236,14 @@ impl Frames {
         let first_line = read::<i32>(code + code_first_line);
         let line = find_line(self.line_table(code), first_line, self.offset(frame, code));
         let (function, file) = (self.text(read(code + code_name)), self.text(read(code + code_file)));
+        let trail = &mut Trail::default();
+        let module_class = self.may_call_module(code, trail).then(|| self.module_class(frame, code, trail)).flatten();
         (line.is_some() || function != file).then(|| PythonFrame {
             function,
             file,
             line: line.unwrap_or(first_line.max(0) as u32),
             loop_avma: u64::MAX,
-            module_class: self.module_class(frame, code).map(|class| String::from_utf8_lossy(class).into_owned()),
+            module_class: module_class.map(|class| String::from_utf8_lossy(class).into_owned()),
         })
     }
 
