@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{record, tell};
+use super::draw::draw;
+use super::tell;
 use crate::load::UNFINISHED;
 use crate::recording::control::{self, Command};
 use crate::recording::folder::{RunFolder, is_being_written};
@@ -60,7 +61,7 @@ pub fn run(Arguments { folder }: &Arguments, command: Command) -> Result<ExitCod
         Command::Start => tell(format_args!("started {processes}")),
         Command::Stop => {
             tell(format_args!("stopped {processes}"));
-            record::draw(folder).iter().filter(|message| *message != UNFINISHED).for_each(tell);
+            draw(folder).iter().filter(|message| *message != UNFINISHED).for_each(tell);
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -4,6 +4,7 @@ mod child;
 mod control;
 mod diff;
 mod doctor;
+mod draw;
 mod library;
 mod output;
 mod probes;

@@ -10,21 +10,17 @@ use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgMatches};
 
+use super::draw::draw;
 use super::library::{find_library, preload};
 use super::{BAD_USAGE, child, tell};
-use crate::analysis::study::Study;
 use crate::capture::guest::log::Level;
 use crate::capture::guest::threads::done_within;
 use crate::capture::lifecycle::no_launches;
 use crate::capture::recorder::options::{DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
 use crate::capture::session::FOLDER_PATIENCE;
-use crate::load::load;
-use crate::publish;
 use crate::recording::folder::RunFolder;
 use crate::recording::run::{RUN_VARIABLE, Run};
-use crate::render::text;
 
-const SUMMARY_ROWS: usize = 5;
 /// As in a shell.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -126,23 +122,4 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
 fn unless_hung(folder: &Path, work: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static) -> io::Result<bool> {
     let folder = folder.to_owned();
     done_within(FOLDER_PATIENCE, move || work(&folder)).map_err(io::Error::other)?
-}
-
-/// Returns what to tell the user.
-pub(super) fn draw(folder: &Path) -> Vec<String> {
-    let mut messages = Vec::new();
-    if let Err(error) = summarise_and_draw(folder, &mut messages) {
-        messages.push(format!("no flame graph: {error:#}"));
-    }
-    messages
-}
-
-fn summarise_and_draw(folder: &Path, messages: &mut Vec<String>) -> Result<()> {
-    let _lock = RunFolder(folder).lock()?;
-    let study = Study::whole(load(&[folder])?);
-    messages.extend(text::summary(&study, SUMMARY_ROWS));
-    messages.push(String::new());
-    messages.extend(study.profile.quality.notes.iter().cloned());
-    messages.push(format!("wrote {}", publish::draw(folder, &study)?.display()));
-    Ok(())
 }
