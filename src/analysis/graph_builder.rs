@@ -229,6 +229,7 @@ impl Builder<'_> {
         match work {
             Work::Kernel(kernel) => self.kernel(host, &kernel.file, &kernel.name),
             Work::Transfer(transfer) => self.kernel(host, "[transfer]", transfer.name()),
+            Work::Lost => self.kernel(host, work.name(), work.name()),
         }
     }
 

@@ -98,12 +98,13 @@ pub enum Class {
 const CLASSES: usize = Class::CpuExec as usize + 1;
 
 impl Class {
-    pub fn of_work(work: &Work) -> Self {
+    pub fn of_work(work: &Work) -> Option<Self> {
         match work {
-            Work::Kernel(kernel) if kernel.is_communication() => Self::Communication,
-            Work::Kernel(_) => Self::Kernel,
-            Work::Transfer(Transfer::Fill) => Self::Fill,
-            Work::Transfer(_) => Self::Copy,
+            Work::Kernel(kernel) if kernel.is_communication() => Some(Self::Communication),
+            Work::Kernel(_) => Some(Self::Kernel),
+            Work::Transfer(Transfer::Fill) => Some(Self::Fill),
+            Work::Transfer(_) => Some(Self::Copy),
+            Work::Lost => None,
         }
     }
 
@@ -129,9 +130,12 @@ pub struct Activity {
 
 impl Activity {
     /// `classes` has one for each of the profile's launches.
-    pub fn of(timeline: &Timeline, classes: &[Class]) -> Self {
+    pub fn of(timeline: &Timeline, classes: &[Option<Class>]) -> Self {
         let cover = |class: usize| -> Cover {
-            let work = timeline.work.iter().filter(|event| classes[event.launches as usize] as usize == class);
+            let work = timeline
+                .work
+                .iter()
+                .filter(|event| classes[event.launches as usize].is_some_and(|of| of as usize == class));
             let host =
                 timeline.host.iter().filter(|event| Class::of_host(event.kind).is_some_and(|of| of as usize == class));
             work.map(|event| event.span).chain(host.map(|event| event.span)).collect()

@@ -37,6 +37,8 @@ impl Cost {
 pub struct Summary<'a> {
     pub all_kernels: Cost,
     pub all_transfers: Cost,
+    /// The work of which a damaged file no longer says what it was.
+    all_lost: Cost,
     pub call_sites: Vec<(String, Cost)>,
     pub kernels: Vec<(&'a str, Cost)>,
     /// The names of those that are communication.
@@ -50,12 +52,13 @@ pub struct Summary<'a> {
 
 impl<'a> Summary<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let (mut all_kernels, mut all_transfers) = (Cost::default(), Cost::default());
+        let [mut all_kernels, mut all_transfers, mut all_lost] = [Cost::default(); 3];
         let (mut call_sites, mut kernels, mut transfers, mut lines) = Default::default();
         let (mut collectives, mut stalls) = (BTreeSet::new(), BTreeMap::<_, BTreeMap<_, u64>>::new());
         for launches in &profile.launches {
             cost_of(&mut call_sites, call_site(profile.stacks.leaf_to_root(launches.stack))).add(launches);
             match &launches.work {
+                Work::Lost => all_lost.add(launches),
                 Work::Transfer(transfer) => {
                     all_transfers.add(launches);
                     cost_of(&mut transfers, transfer.name()).add(launches);
@@ -86,6 +89,7 @@ impl<'a> Summary<'a> {
             stalls: stalls.into_iter().map(|(kernel, counts)| (kernel, most_first(counts))).collect(),
             all_kernels,
             all_transfers,
+            all_lost,
             call_sites: ranked(call_sites),
             kernels: ranked(kernels),
             transfers: ranked(transfers),
@@ -94,7 +98,8 @@ impl<'a> Summary<'a> {
     }
 
     pub fn device_ns(&self) -> u64 {
-        self.all_kernels.device_ns.unwrap_or(0).saturating_add(self.all_transfers.device_ns.unwrap_or(0))
+        let costs = [self.all_kernels, self.all_transfers, self.all_lost];
+        costs.iter().filter_map(|cost| cost.device_ns).fold(0, u64::saturating_add)
     }
 }
 

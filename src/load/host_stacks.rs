@@ -1,21 +1,19 @@
 //! Names the frames of a recording's stacks, and puts ranges, operators and origins in their places.
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::operators::{OperatorNames, OperatorStacks};
 use super::ranges::{range_stacks, with_ranges};
 use super::recording::{LOST, module_name, name_text};
 use super::sycl;
-use crate::profile::{Frame, FrameKind, Profile, SourceLine, StackId, Stacks};
+use crate::profile::{Frame, FrameId, FrameKind, Profile, SourceLine, StackId, Stacks};
 use crate::recording::reader::Recording;
-use crate::recording::records::{self, ModuleId, OperatorId, OriginKind, RangeSiteId};
+use crate::recording::records::{self, Definition, ModuleId, OperatorId, OriginKind, RangeSiteId};
 use crate::symbols::names::{function_name, is_mangled};
 use crate::symbols::store::Symbols;
 use crate::text::base_name;
 
-const TRUNCATED: &str = "[truncated]";
-pub const MERGED: &str = "[too many stacks]";
 /// How far above a driver call the CUDA runtime's own entry can be.
 const MAX_RUNTIME_FRAMES: usize = 8;
 /// Parts of the symbols that PyTorch runs only because its operators are observed.
@@ -54,67 +52,97 @@ pub fn add_stacks(
     symbols: &Symbols,
     names: &OperatorNames,
 ) -> Result<LoadedStacks> {
-    let stacks = &mut profile.stacks;
-    let mut loaded = Loaded::default();
-    let mut named = FxHashMap::default();
+    let (stacks, quality) = (&mut profile.stacks, &mut profile.quality);
+    let (mut loaded, mut named) = (Loaded::default(), FxHashMap::<_, Vec<FrameId>>::default());
     let mut operators = OperatorStacks::new(recording, names);
-    let mut unresolved = FxHashSet::default();
-    for (id, stack) in recording.all::<records::Stack>() {
+    let lost_frame = stacks.intern(Frame::named(LOST, FrameKind::Gap));
+    for (number, definition) in recording.definitions() {
+        if let Definition::Operator(_) = definition {
+            operators.add(OperatorId(number), &loaded, stacks)?;
+        }
+        let Definition::Stack(stack) = definition else { continue };
         let mut top = match stack.caller.map(|caller| loaded.get(&caller).copied()) {
-            Some(None) => Some(stacks.push(None, Frame::named(LOST, FrameKind::Gap))?),
+            Some(None) => Some(stacks.push_interned(None, lost_frame)?),
             caller => caller.flatten(),
         };
-        let frames = match stack.frame {
-            records::Frame::Native { module, svma } => {
-                if symbols.frames.get(&(module, svma)).is_none_or(Vec::is_empty) {
-                    unresolved.insert((module, svma));
+        match stack.frame {
+            records::Frame::RuntimeCall(name) => {
+                for frame in runtime_call(name_text(recording, name), &mut top, stacks) {
+                    top = Some(stacks.push(top, frame)?);
                 }
-                named.entry((module, svma)).or_insert_with(|| native_frames(recording, symbols, module, svma)).clone()
             }
-            records::Frame::RuntimeCall(name) => runtime_call(name_text(recording, name), &mut top, stacks),
-            records::Frame::Python { function, file, line } => {
-                let fused = names.generated_call(file, line).and_then(|call| call.operators.as_ref());
-                let fused = fused.map(|operators| Frame::named(format!("fused: {operators}"), FrameKind::Annotation));
-                [Frame::python(name_text(recording, function), name_text(recording, file), line)]
-                    .into_iter()
-                    .chain(fused)
-                    .collect()
-            }
-            records::Frame::ModuleCall(class) => vec![Frame::module(name_text(recording, class))],
-            records::Frame::InOperator(operator) => {
-                top = Some(operators.inside(operator, top, &loaded, stacks)?);
-                Vec::new()
-            }
-            records::Frame::Truncated => vec![Frame::named(TRUNCATED, FrameKind::Gap)],
-            records::Frame::Merged => vec![Frame::named(MERGED, FrameKind::Gap)],
-            records::Frame::UnknownCaller => vec![Frame::named(Frame::UNKNOWN_CALLER, FrameKind::Gap)],
+            records::Frame::InOperator(operator) => top = Some(operators.inside(operator, top, &loaded, stacks)?),
             records::Frame::InRange(range) => {
-                let frames = stacks.root_to_leaf(top.take());
-                with_ranges(&frames, frames.len().saturating_sub(1), Some(range), recording, &loaded, stacks)
+                let frames = stacks.frame_ids(top);
+                let frames =
+                    with_ranges(&frames, frames.len().saturating_sub(1), Some(range), recording, &loaded, stacks);
+                top = stacks.push_all(None, frames)?;
             }
             records::Frame::Origin(kind, origin) => {
                 let name = match kind {
                     OriginKind::GraphCapture => "[graph capture]",
                     OriginKind::CommandList => "[command list]",
                 };
-                let origin = stacks.root_to_leaf(loaded.get(&origin).copied());
-                [Frame::named(name, FrameKind::Origin)].into_iter().chain(origin.into_iter().cloned()).collect()
+                top = Some(stacks.push(top, Frame::named(name, FrameKind::Origin))?);
+                top = stacks.push_all(top, stacks.frame_ids(loaded.get(&origin).copied()))?;
             }
-        };
-        let is_native = matches!(stack.frame, records::Frame::Native { .. });
-        for mut frame in frames {
-            if is_native && sycl::starts_deferred_work(&frame, top, stacks) {
-                top = Some(stacks.push(top, Frame::named(Frame::DEFERRED, FrameKind::Gap))?);
+            plain => {
+                let frames = named.entry(plain).or_insert_with(|| {
+                    if let records::Frame::Native { module, svma } = plain {
+                        quality.unresolved_frames +=
+                            u64::from(symbols.frames.get(&(module, svma)).is_none_or(Vec::is_empty));
+                    }
+                    plain_frames(plain, recording, symbols, names)
+                        .into_iter()
+                        .map(|frame| stacks.intern(frame))
+                        .collect()
+                });
+                for &frame in &*frames {
+                    top = Some(push_plain(top, frame, matches!(plain, records::Frame::Native { .. }), stacks)?);
+                }
             }
-            frame.in_program = frame.in_program && !sycl::is_from_header(&frame, top, stacks);
-            top = Some(stacks.push(top, frame)?);
         }
-        loaded.extend(top.map(|top| (id, top)));
+        loaded.extend(top.map(|top| (records::StackId(number), top)));
     }
-    profile.quality.unresolved_frames += unresolved.len() as u64;
-    let lost = stacks.push(None, Frame::named(LOST, FrameKind::Gap))?;
+    let lost = stacks.push_interned(None, lost_frame)?;
     let ranges = range_stacks(recording, &loaded, &mut operators, stacks)?;
     Ok(LoadedStacks { stacks: loaded, operators: operators.shown, ranges, lost })
+}
+
+/// What a recorded frame is shown as, where that does not depend on its callers.
+fn plain_frames(frame: records::Frame, recording: &Recording, symbols: &Symbols, names: &OperatorNames) -> Vec<Frame> {
+    match frame {
+        records::Frame::Native { module, svma } => native_frames(recording, symbols, module, svma),
+        records::Frame::Python { function, file, line } => {
+            let fused = names.generated_call(file, line).and_then(|call| call.operators.as_ref());
+            let fused = fused.map(|operators| Frame::named(format!("fused: {operators}"), FrameKind::Annotation));
+            [Frame::python(name_text(recording, function), name_text(recording, file), line)]
+                .into_iter()
+                .chain(fused)
+                .collect()
+        }
+        records::Frame::ModuleCall(class) => vec![Frame::module(name_text(recording, class))],
+        records::Frame::Truncated => vec![Frame::named(Frame::TRUNCATED, FrameKind::Gap)],
+        records::Frame::Merged => vec![Frame::named(Frame::MERGED, FrameKind::Gap)],
+        records::Frame::UnknownCaller => vec![Frame::named(Frame::UNKNOWN_CALLER, FrameKind::Gap)],
+        records::Frame::RuntimeCall(_)
+        | records::Frame::InRange(_)
+        | records::Frame::Origin(..)
+        | records::Frame::InOperator(_) => Vec::new(),
+    }
+}
+
+/// With what SYCL's frames among its callers say of it.
+fn push_plain(mut top: Option<StackId>, frame: FrameId, is_native: bool, stacks: &mut Stacks) -> Result<StackId> {
+    if is_native && sycl::starts_deferred_work(stacks.frame(frame), top, stacks) {
+        top = Some(stacks.push(top, Frame::named(Frame::DEFERRED, FrameKind::Gap))?);
+    }
+    match stacks.frame(frame) {
+        own if own.in_program && sycl::is_from_header(own, top, stacks) => {
+            stacks.push(top, Frame { in_program: false, ..own.clone() })
+        }
+        _ => stacks.push_interned(top, frame),
+    }
 }
 
 /// Takes what is only the runtime's inside off `top`, and returns the frames that replace it.

@@ -43,6 +43,7 @@ pub struct KernelCode<'a> {
     sycl_namesakes: FxHashMap<&'a str, String>,
     function_names: RefCell<FxHashMap<&'a str, String>>,
     works: FxHashMap<WorkId, Work>,
+    operator_works: FxHashMap<&'a str, Work>,
     instructions: FxHashMap<(WorkId, CodeLocation), Arc<Instruction>>,
 }
 
@@ -74,13 +75,17 @@ impl<'a> KernelCode<'a> {
             sycl_namesakes: sycl::namesakes(recording.all().filter_map(|(_, work)| symbol_of(work))),
             function_names: RefCell::default(),
             works: FxHashMap::default(),
+            operator_works: FxHashMap::default(),
             instructions: FxHashMap::default(),
         }
     }
 
     pub fn work(&mut self, id: WorkId) -> Work {
-        if let Some(&records::Work::Transfer(transfer)) = self.recording.get(id) {
-            return Work::Transfer(transfer);
+        match self.recording.get(id) {
+            None => return Work::Lost,
+            Some(&records::Work::Transfer(transfer)) => return Work::Transfer(transfer),
+            Some(&records::Work::Operator(operator)) => return self.operator(self.operators.name(operator)),
+            Some(_) => {}
         }
         if !self.works.contains_key(&id) {
             let (symbol, source) = self.symbol_and_source(id);
@@ -106,12 +111,16 @@ impl<'a> KernelCode<'a> {
                 // CANN's own kernels are named after their operator's type, then the variant.
                 let operator_type = symbol.split('_').next().filter(|start| start.starts_with(char::is_uppercase));
                 kernel.operator_type = operator_type.map(Into::into);
-            } else if self.is_operator(id) {
-                kernel.file = Kernel::CPU_FILE.into();
             }
             self.works.insert(id, Work::Kernel(Arc::new(kernel)));
         }
         self.works[&id].clone()
+    }
+
+    /// An operator has a definition for each place that calls it, and they share one kernel.
+    fn operator(&mut self, name: &'a str) -> Work {
+        let kernel = || Kernel { name: kernel_name(name), file: Kernel::CPU_FILE.into(), ..Kernel::default() };
+        self.operator_works.entry(name).or_insert_with(|| Work::Kernel(kernel().into())).clone()
     }
 
     fn is_operator(&self, id: WorkId) -> bool {
@@ -133,7 +142,10 @@ impl<'a> KernelCode<'a> {
     }
 
     pub fn samples(&mut self, work: WorkId, samples: SiteSamples, quality: &mut Quality) -> Vec<InstructionSamples> {
-        let mut described = Vec::new();
+        let mut described = Vec::with_capacity(samples.len());
+        if samples.is_empty() {
+            return described;
+        }
         let no_line_table = self.no_line_table(work, &samples);
         // Prologues and stubs lack lines even in a kernel that has a table.
         let (mut in_own_code, mut with_line) = (0, 0);
@@ -263,7 +275,7 @@ pub fn tell_namesakes_apart(profile: &mut Profile) {
     let kernels: Vec<_> =
         works.filter_map(|work| if let Work::Kernel(kernel) = work { Some(kernel) } else { None }).collect();
     let mut binaries: BTreeMap<String, BTreeSet<u64>> = BTreeMap::new();
-    for kernel in &kernels {
+    for kernel in kernels.iter().filter(|kernel| kernel.binary.is_some()) {
         binaries.entry(kernel.name.clone()).or_default().extend(kernel.binary);
     }
     for kernel in kernels {

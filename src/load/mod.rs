@@ -1,5 +1,6 @@
 //! Turns run folders, recordings and other profilers' exports into one [`Profile`].
 
+mod backward_stacks;
 mod collectives;
 mod estimates;
 mod files;

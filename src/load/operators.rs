@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::backward_stacks::BackwardStacks;
 use super::host_stacks::Loaded;
 use super::recording::{LOST, name_text};
-use crate::profile::{self, Allocations, Frame, FrameKind, MemoryPeak, Profile, StackId, Stacks};
+use crate::profile::{self, Allocations, Frame, FrameId, FrameKind, MemoryPeak, Profile, StackId, Stacks};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, Backward, GeneratedCall, Key, NameId, Operator, OperatorId, Stack};
 
@@ -63,15 +64,36 @@ pub struct OperatorStacks<'a> {
     names: &'a OperatorNames<'a>,
     /// Each ends with the operator's own frame.
     pub shown: FxHashMap<OperatorId, StackId>,
+    frames: FxHashMap<&'a str, FrameId>,
+    backward: BackwardStacks,
 }
 
 impl<'a> OperatorStacks<'a> {
     pub fn new(recording: &'a Recording, names: &'a OperatorNames<'a>) -> Self {
-        Self { recording, names, shown: FxHashMap::default() }
+        Self {
+            recording,
+            names,
+            shown: FxHashMap::default(),
+            frames: FxHashMap::default(),
+            backward: BackwardStacks::default(),
+        }
     }
 
-    /// The operator's stack, then what `stack` has beyond the one that called the operator. Ask in the order
-    /// of the recording, which has a stack for each operator ahead of any that refers to it.
+    /// Ask in the order of the recording, which has an operator ahead of all that refers to it.
+    pub fn add(&mut self, id: OperatorId, loaded: &Loaded, stacks: &mut Stacks) -> Result<StackId> {
+        if let Some(&known) = self.shown.get(&id) {
+            return Ok(known);
+        }
+        let operator = self.recording.get(id);
+        let caller = operator.map(|operator| self.caller_of(operator, loaded, stacks)).transpose()?.flatten();
+        let name = self.names.name(id);
+        let frame = self.frames.entry(name).or_insert_with(|| stacks.intern(Frame::named(name, FrameKind::Annotation)));
+        let stack = stacks.push_interned(caller, *frame)?;
+        self.shown.insert(id, stack);
+        Ok(stack)
+    }
+
+    /// The operator's stack, then what `stack` has beyond the one that called the operator.
     pub fn inside(
         &mut self,
         id: OperatorId,
@@ -79,14 +101,9 @@ impl<'a> OperatorStacks<'a> {
         loaded: &Loaded,
         stacks: &mut Stacks,
     ) -> Result<StackId> {
-        let operator = self.recording.get(id);
-        if !self.shown.contains_key(&id) {
-            let caller = operator.map(|operator| self.caller_of(operator, loaded, stacks)).transpose()?.flatten();
-            self.shown.insert(id, stacks.push(caller, Frame::named(self.names.name(id), FrameKind::Annotation))?);
-        }
-        let called_by = operator.and_then(|operator| loaded.get(&operator.called_by).copied());
-        let beyond = frames_beyond(stack, called_by, stacks);
-        beyond.into_iter().try_fold(self.shown[&id], |top, frame| stacks.push(Some(top), frame))
+        let own = self.add(id, loaded, stacks)?;
+        let called_by = self.recording.get(id).and_then(|operator| loaded.get(&operator.called_by).copied());
+        Ok(stacks.push_all(Some(own), frames_beyond(stack, called_by, stacks))?.unwrap_or(own))
     }
 
     fn caller_of(&mut self, operator: &Operator, loaded: &Loaded, stacks: &mut Stacks) -> Result<Option<StackId>> {
@@ -101,27 +118,24 @@ impl<'a> OperatorStacks<'a> {
             (None, Some(parent)) => return self.inside(parent, called_by, loaded, stacks).map(Some),
             (None, None) => return Ok(called_by),
         };
-        // The origin may be in a backward pass itself, as a recomputed forward operator is.
-        let frames = stacks.root_to_leaf(origin).into_iter().filter(|frame| frame.name != Frame::BACKWARD).cloned();
-        let frames: Vec<_> = [Frame::named(Frame::BACKWARD, FrameKind::Origin)].into_iter().chain(frames).collect();
-        frames.into_iter().try_fold(None, |top, frame| stacks.push(top, frame).map(Some))
+        self.backward.of(origin, stacks).map(Some)
     }
 }
 
-fn frames_beyond(stack: Option<StackId>, called_by: Option<StackId>, stacks: &Stacks) -> Vec<Frame> {
+fn frames_beyond(stack: Option<StackId>, called_by: Option<StackId>, stacks: &Stacks) -> Vec<FrameId> {
     if stack.is_none() || stack == called_by.and_then(|called_by| stacks.caller(called_by)) {
         return Vec::new();
     }
-    let mut frames = stacks.root_to_leaf(stack).into_iter().peekable();
-    for earlier in stacks.root_to_leaf(called_by) {
+    let mut frames = stacks.frame_ids(stack).into_iter().peekable();
+    for earlier in stacks.frame_ids(called_by) {
         // A range of the earlier stack may have ended since.
-        if frames.next_if(|frame| frame.function() == earlier.function()).is_none()
-            && earlier.kind != FrameKind::Annotation
+        if frames.next_if(|&frame| stacks.share_function(frame, earlier)).is_none()
+            && stacks.frame(earlier).kind != FrameKind::Annotation
         {
             break;
         }
     }
-    frames.cloned().collect()
+    frames.collect()
 }
 
 pub fn add_operators(

@@ -6,26 +6,26 @@ use rustc_hash::FxHashMap;
 use super::host_stacks::Loaded;
 use super::operators::OperatorStacks;
 use super::recording::name_text;
-use crate::profile::{Frame, FrameKind, StackId, Stacks};
+use crate::profile::{Frame, FrameId, FrameKind, StackId, Stacks};
 use crate::recording::reader::Recording;
 use crate::recording::records::{RangeId, RangeSite, RangeSiteId};
 
 /// A range goes after the last function that the stack shares with the one that opened the range, and after at most
 /// `place` frames.
 pub fn with_ranges(
-    frames: &[&Frame],
+    frames: &[FrameId],
     mut place: usize,
     innermost: Option<RangeId>,
     recording: &Recording,
     loaded: &Loaded,
-    stacks: &Stacks,
-) -> Vec<Frame> {
-    let mut merged: Vec<_> = frames.iter().copied().cloned().collect();
+    stacks: &mut Stacks,
+) -> Vec<FrameId> {
+    let mut merged = frames.to_vec();
     // A parent is always defined earlier, so a damaged file cannot make this loop.
     let parent_of = |&id: &RangeId| recording.get(id)?.parent.filter(|&parent| parent < id);
     for range in std::iter::successors(innermost, parent_of).filter_map(|id| recording.get(id)) {
-        place = place.min(shared_functions(frames, &stacks.root_to_leaf(loaded.get(&range.opened_by).copied())));
-        merged.insert(place, Frame::named(name_text(recording, range.name), FrameKind::Annotation));
+        place = place.min(shared_functions(frames, &stacks.frame_ids(loaded.get(&range.opened_by).copied()), stacks));
+        merged.insert(place, stacks.intern(Frame::named(name_text(recording, range.name), FrameKind::Annotation)));
     }
     merged
 }
@@ -40,14 +40,16 @@ pub fn range_stacks(
     let mut by_site = FxHashMap::default();
     for (id, site) in recording.all::<RangeSite>() {
         let Some(range) = recording.get(site.range) else { continue };
-        let without_call = |stack| stacks.root_to_leaf(loaded.get(&stack).and_then(|&stack| stacks.caller(stack)));
+        let without_call = |stack| stacks.frame_ids(loaded.get(&stack).and_then(|&stack| stacks.caller(stack)));
         let mut frames = without_call(range.opened_by);
         frames.truncate(match site.closed_by {
-            Some(closed_by) => shared_functions(&frames, &without_call(closed_by)),
-            None => frames.iter().rposition(|frame| frame.is_users()).map_or(frames.len(), |last| last + 1),
+            Some(closed_by) => shared_functions(&frames, &without_call(closed_by), stacks),
+            None => {
+                frames.iter().rposition(|&frame| stacks.frame(frame).is_users()).map_or(frames.len(), |last| last + 1)
+            }
         });
         let frames = with_ranges(&frames, frames.len(), range.parent, recording, loaded, stacks);
-        let mut caller = frames.into_iter().try_fold(None, |top, frame| stacks.push(top, frame).map(Some))?;
+        let mut caller = stacks.push_all(None, frames)?;
         if let Some(operator) = site.operator {
             caller = Some(operators.inside(operator, caller, loaded, stacks)?);
         }
@@ -56,6 +58,6 @@ pub fn range_stacks(
     Ok(by_site)
 }
 
-fn shared_functions(a: &[&Frame], b: &[&Frame]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a.function() == b.function()).count()
+fn shared_functions(a: &[FrameId], b: &[FrameId], stacks: &Stacks) -> usize {
+    a.iter().zip(b).take_while(|&(&a, &b)| stacks.share_function(a, b)).count()
 }

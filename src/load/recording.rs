@@ -4,19 +4,20 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::estimates::estimate_untimed;
-use super::host_stacks::{MERGED, add_stacks};
+use super::host_stacks::add_stacks;
 use super::kernel_code::{KernelCode, SiteSamples};
 use super::operators::{OperatorNames, add_memory, add_operators};
 use super::rows::Rows;
 use super::timeline::add_timeline;
-use crate::profile::{ApiCalls, FrameKind, Launches, Process, Profile, Quality, ShapedLaunches, Waits};
+use crate::profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Rank, Site};
 use crate::symbols::store::Symbols;
 use crate::text::base_name;
 
-/// Stands for a definition that was in a damaged part of the file.
-pub const LOST: &str = "[lost]";
+pub const LOST: &str = Frame::LOST;
+const LOST_WORK: &str = "a damaged file no longer says whether some work was a kernel or a transfer. Its time is shown \
+    as [lost], and it is counted as neither";
 pub const UNFINISHED: &str =
     "a process is still running, or ended without exit handlers: up to its last second is missing";
 
@@ -102,11 +103,10 @@ fn add_launches(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) {
             _ => continue,
         };
         let stack = rows.stacks.get(caller.stack);
-        let root = profile.stacks.leaf_to_root(stack).last();
-        match root.filter(|root| root.kind == FrameKind::Gap).map(|root| &*root.name) {
-            Some(MERGED) => profile.quality.merged_stacks += sums.count,
-            Some(_) => profile.quality.truncated_stacks += sums.count,
-            None => {}
+        match profile.stacks.completeness(stack) {
+            Completeness::Merged => profile.quality.merged_stacks += sums.count,
+            Completeness::Truncated => profile.quality.truncated_stacks += sums.count,
+            Completeness::Whole => {}
         }
         profile.quality.untimed_launches += sums.count.saturating_sub(sums.timed);
         let records::Sums { count, timed, ns: device_ns, bytes } = sums;
@@ -126,6 +126,9 @@ fn add_launches(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) {
             samples: code.samples(work, samples.unwrap_or_default(), &mut profile.quality),
             pipes: Vec::new(),
         };
+        if launches.work == Work::Lost {
+            profile.quality.note(LOST_WORK);
+        }
         profile.launches.push(launches);
     }
     let estimated_ns = estimate_untimed(&mut profile.launches[first..], &to_estimate);

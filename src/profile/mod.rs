@@ -13,7 +13,7 @@ mod transfer;
 pub use hardware::{Capabilities, Shape};
 pub use operators::{Allocations, Input, Inputs, MemoryPeak, MemoryPool, Operator};
 pub use quality::Quality;
-pub use stacks::{Frame, FrameId, FrameKind, StackId, Stacks};
+pub use stacks::{Completeness, Frame, FrameId, FrameKind, StackId, Stacks};
 pub use timeline::{
     Collective, HostEvent, HostKind, Interval, Iteration, LinkUse, MemoryChange, Moment, StepMark, StepSource,
     Timeline, Traffic, WorkEvent,
@@ -133,6 +133,8 @@ pub struct PipeUse {
 pub enum Work {
     Kernel(Arc<Kernel>),
     Transfer(Transfer),
+    /// What it was stood in a damaged part of a file, so it counts as neither of the others.
+    Lost,
 }
 
 impl Work {
@@ -140,6 +142,7 @@ impl Work {
         match self {
             Self::Kernel(kernel) => &kernel.name,
             Self::Transfer(transfer) => transfer.name(),
+            Self::Lost => Frame::LOST,
         }
     }
 }

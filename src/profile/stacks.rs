@@ -1,3 +1,4 @@
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -7,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::SourceLine;
 use crate::text::{base_name, is_inductor_output};
 
-const MAX_DEPTH: u32 = 32_768;
+const MAX_DEPTH: u16 = 32_768;
 /// A few bytes of input can repeat a whole stack, or a long name in a new frame.
 const MAX_STACKS: usize = 50_000_000;
 const MAX_TEXT_BYTES: usize = 1 << 30;
@@ -40,6 +41,10 @@ pub struct Frame {
 }
 
 impl Frame {
+    pub const TRUNCATED: &str = "[truncated]";
+    pub const MERGED: &str = "[too many stacks]";
+    /// Stands for a definition that was in a damaged part of a file.
+    pub const LOST: &str = "[lost]";
     pub const UNKNOWN_CALLER: &str = "[unknown caller]";
     /// The frames before it only let the work go. The stack that submitted it is missing.
     pub const DEFERRED: &str = "[deferred by SYCL]";
@@ -94,24 +99,46 @@ impl Frame {
 
 /// A stack's is greater than its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StackId(u32);
+pub struct StackId(NonZeroU32);
 
 impl StackId {
+    fn at(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
     /// Its place in what [`Stacks::fold`] returns.
     pub fn index(self) -> usize {
-        self.0 as usize
+        self.0.get() as usize - 1
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FrameId(u32);
 
+/// Whether a stack lacks frames, at any depth.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Completeness {
+    #[default]
+    Whole,
+    Truncated,
+    /// It stands for the stacks past the limit on distinct ones.
+    Merged,
+}
+
+/// What a stack passes on to those on top of it, so that asking needs no walk to the root.
+#[derive(Clone, Copy, Default)]
+struct Inherited {
+    depth: u16,
+    completeness: Completeness,
+    users_line: Option<StackId>,
+}
+
 /// Host stacks, as a tree that shares their roots.
 #[derive(Default)]
 pub struct Stacks {
     frames: IndexSet<Frame, FxBuildHasher>,
-    /// From a caller and a frame, to the depth.
-    nodes: IndexMap<(Option<StackId>, FrameId), u32, FxBuildHasher>,
+    /// By caller and frame.
+    nodes: IndexMap<(Option<StackId>, FrameId), Inherited, FxBuildHasher>,
     /// Of the frames.
     text_bytes: usize,
 }
@@ -130,22 +157,54 @@ impl Stacks {
     }
 
     pub fn push_interned(&mut self, caller: Option<StackId>, frame: FrameId) -> Result<StackId> {
-        let depth = caller.map_or(1, |caller| self.nodes[caller.index()] + 1);
-        ensure!(depth <= MAX_DEPTH, "a stack is deeper than the limit of {MAX_DEPTH} frames");
+        let depth = caller.map_or(0, |caller| self.nodes[caller.index()].depth);
+        ensure!(depth < MAX_DEPTH, "a stack is deeper than the limit of {MAX_DEPTH} frames");
         ensure!(self.nodes.len() < MAX_STACKS, "the tree of stacks has more frames than the limit of 50 million");
         ensure!(self.text_bytes <= MAX_TEXT_BYTES, "the names of frames are longer in all than the limit of 1 GiB");
-        Ok(StackId(self.nodes.insert_full((caller, frame), depth).0 as u32))
+        Ok(self.insert(caller, frame))
+    }
+
+    /// `frames` are root first.
+    pub fn push_all(
+        &mut self,
+        caller: Option<StackId>,
+        frames: impl IntoIterator<Item = FrameId>,
+    ) -> Result<Option<StackId>> {
+        frames.into_iter().try_fold(caller, |top, frame| self.push_interned(top, frame).map(Some))
+    }
+
+    fn insert(&mut self, caller: Option<StackId>, frame_id: FrameId) -> StackId {
+        let below = caller.map_or(Inherited::default(), |caller| self.nodes[caller.index()]);
+        let (entry, frame) = (self.nodes.entry((caller, frame_id)), &self.frames[frame_id.0 as usize]);
+        let stack = StackId::at(entry.index());
+        entry.or_insert_with(|| {
+            let own = match (frame.kind, &*frame.name) {
+                (FrameKind::Gap, Frame::MERGED) => Completeness::Merged,
+                (FrameKind::Gap, Frame::TRUNCATED | Frame::LOST | Frame::UNKNOWN_CALLER) => Completeness::Truncated,
+                _ => Completeness::Whole,
+            };
+            let is_users_line = frame.in_program && frame.is_users() && frame.line.is_some();
+            Inherited {
+                depth: below.depth + 1,
+                completeness: below.completeness.max(own),
+                users_line: is_users_line.then_some(stack).or(below.users_line),
+            }
+        });
+        stack
     }
 
     /// Returns what each of the other's stacks became, by its index.
     pub fn absorb(&mut self, other: Self) -> Vec<StackId> {
         let frames: Vec<_> = other.frames.into_iter().map(|frame| self.intern(frame)).collect();
         let mut stacks: Vec<StackId> = Vec::with_capacity(other.nodes.len());
-        for ((caller, frame), depth) in other.nodes {
-            let node = (caller.map(|caller| stacks[caller.index()]), frames[frame.0 as usize]);
-            stacks.push(StackId(self.nodes.insert_full(node, depth).0 as u32));
+        for (caller, frame) in other.nodes.into_keys() {
+            stacks.push(self.insert(caller.map(|caller| stacks[caller.index()]), frames[frame.0 as usize]));
         }
         stacks
+    }
+
+    pub fn completeness(&self, stack: StackId) -> Completeness {
+        self.nodes[stack.index()].completeness
     }
 
     pub fn caller(&self, stack: StackId) -> Option<StackId> {
@@ -168,7 +227,7 @@ impl Stacks {
     pub fn fold<T>(&self, mut value_of: impl FnMut(Option<&T>, StackId) -> T) -> Vec<T> {
         let mut values = Vec::with_capacity(self.nodes.len());
         for (index, &(caller, _)) in self.nodes.keys().enumerate() {
-            let value = value_of(caller.map(|caller| &values[caller.index()]), StackId(index as u32));
+            let value = value_of(caller.map(|caller| &values[caller.index()]), StackId::at(index));
             values.push(value);
         }
         values
@@ -181,7 +240,20 @@ impl Stacks {
 
     /// The innermost frame of the program's own code that has a line.
     pub fn users_line(&self, stack: StackId) -> Option<&Frame> {
-        self.leaf_to_root(stack).find(|frame| frame.in_program && frame.is_users() && frame.line.is_some())
+        Some(self.leaf(self.nodes[stack.index()].users_line?))
+    }
+
+    /// Root first.
+    pub fn frame_ids(&self, stack: Option<StackId>) -> Vec<FrameId> {
+        let stacks = stack.into_iter().flat_map(|stack| self.with_callers(stack));
+        let mut frames: Vec<_> = stacks.map(|stack| self.leaf_id(stack)).collect();
+        frames.reverse();
+        frames
+    }
+
+    /// Whether the two are of one function, at whatever lines.
+    pub fn share_function(&self, a: FrameId, b: FrameId) -> bool {
+        a == b || self.frame(a).function() == self.frame(b).function()
     }
 
     pub fn root_to_leaf(&self, stack: Option<StackId>) -> Vec<&Frame> {

@@ -94,6 +94,11 @@ impl Recording {
         Entity::from_definition(self.definitions.get(&id.number())?)
     }
 
+    /// Each with its number, in order.
+    pub fn definitions(&self) -> impl Iterator<Item = (u32, &Definition)> {
+        self.definitions.iter().map(|(&number, definition)| (number, definition))
+    }
+
     /// In the order in which they were defined.
     pub fn all<'a, E: Entity + 'a>(&'a self) -> impl Iterator<Item = (E::Id, &'a E)> {
         self.definitions

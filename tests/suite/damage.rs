@@ -2,10 +2,13 @@
 
 use std::fs;
 
+use aiflame_core::profile::Transfer;
+use aiflame_core::recording::records::*;
 use serde_json::json;
 
 use crate::analysis::recorded::column;
 use crate::harness::*;
+use crate::untrusted::made;
 
 fn fixture() -> Vec<u8> {
     fs::read(project("tests/fixtures/format-1/split.aiflame")).unwrap()
@@ -193,4 +196,57 @@ fn one_bad_recording_does_not_hide_the_others_and_none_counts_twice() {
     ]));
     assert_eq!(Folded::parse(&stdout(&output)).total(), 200);
     assert_contains(&stderr(&output), "left out bad.aiflame: the file is empty");
+}
+
+#[test]
+fn work_whose_definition_is_lost_is_neither_a_launch_nor_a_transfer() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::create_dir(sandbox.path("run")).unwrap();
+    let definitions = [
+        Name("scale".into()).into_definition(),
+        Stack { caller: None, frame: Frame::RuntimeCall(NameId(0)) }.into_definition(),
+        Work::Kernel { name: NameId(0), source: None }.into_definition(),
+        Work::Transfer(Transfer::HostToDevice).into_definition(),
+    ];
+    let totals = vec![made::launches(made::SITE, 5), made::launches(Site { work: WorkId(3), ..made::SITE }, 3)];
+    for (kept, headline) in [(4, "5 kernel launches and 3 transfers"), (3, "5 kernel launches and 0 transfers")] {
+        made::write(&sandbox, &definitions[..kept], totals.clone());
+        assert_contains(&sandbox.report("run", "time", "text"), &format!("8 ns of device time in {headline}"));
+        assert_eq!(sandbox.folded("launches").total(), 5);
+        assert_eq!(column(&sandbox.json()["kernels"], "name"), json!(["scale"]));
+    }
+    assert_eq!(sandbox.folded("time").weight(&["-;[lost]_[G]"]), 3);
+    assert_contains(&sandbox.json()["quality"]["notes"].to_string(), "counted as neither");
+}
+
+/// Python's frames are read without unwinding, so they go on where the native ones end.
+#[test]
+fn a_stack_that_lacks_frames_is_counted_wherever_it_lacks_them() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::create_dir(sandbox.path("run")).unwrap();
+    let stack = |caller: Option<u32>, frame| Stack { caller: caller.map(StackId), frame }.into_definition();
+    let python = Frame::Python { function: NameId(0), file: NameId(0), line: 1 };
+    let operator = |called_by, backward| {
+        Operator { parent: None, name: Some(NameId(0)), inputs: None, called_by, backward }.into_definition()
+    };
+    let definitions = [
+        Name("f".into()).into_definition(),
+        stack(None, python),
+        Work::Kernel { name: NameId(0), source: None }.into_definition(),
+        stack(Some(1), Frame::Truncated),
+        stack(Some(3), python),
+        stack(None, Frame::Merged),
+        operator(StackId(1), Some(Backward::StartedBy(StackId(5)))),
+        stack(None, Frame::InOperator(OperatorId(6))),
+    ];
+    let totals = [(1, 1), (4, 10), (7, 100)].map(|(stack, count)| {
+        made::launches(Site { caller: Caller { stack: StackId(stack), ..made::SITE.caller }, ..made::SITE }, count)
+    });
+    made::write(&sandbox, &definitions, totals.into());
+    let (launches, quality) = (sandbox.folded("launches"), &sandbox.json()["quality"]);
+    assert_eq!(
+        [launches.weight(&["py::f (f:1);[truncated]"]), launches.weight(&["[backward];[too many stacks]"])],
+        [10, 100]
+    );
+    assert_eq!(json!([quality["truncated_stacks"], quality["merged_stacks"]]), json!([10, 100]));
 }

@@ -78,7 +78,7 @@ fn python_files(graph: &FlameGraph) -> Contents {
 fn kernel_files(profile: &Profile) -> Contents {
     let kernels = profile.launches.iter().filter_map(|row| match &row.work {
         Work::Kernel(kernel) => Some((&*kernel.file, without_binary(&kernel.name))),
-        Work::Transfer(_) => None,
+        Work::Transfer(_) | Work::Lost => None,
     });
     let mut files = Contents::new();
     for (file, name) in BTreeSet::from_iter(kernels) {

@@ -208,6 +208,7 @@ impl Slicer<'_, '_> {
                 match launched.work {
                     Work::Kernel(_) => launches.push(Share { row, node: work.index(), weight: whole[COUNT] }),
                     Work::Transfer(_) => bytes.push(Share { row, node: work.index(), weight: whole[BYTES] }),
+                    Work::Lost => {}
                 }
                 row_indexes.insert((index, step), row);
                 rows.push(Row { process, stack: Some(launched.stack), whole });

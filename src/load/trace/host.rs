@@ -10,6 +10,7 @@ use super::lines::Lines;
 use super::names::{self, Role};
 use super::open::{Entry, Open, Place};
 use super::records::{HostCategory, HostRecord, MemoryOwner, MemoryRecord, Trace};
+use crate::load::backward_stacks::BackwardStacks;
 use crate::profile::{
     Frame, FrameId, FrameKind, HostEvent, HostKind, Interval, MemoryChange, Moment, Operator, Profile, StackId,
     StepMark, Timeline,
@@ -48,7 +49,7 @@ pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock:
         operator_threads: Vec::new(),
         meanings: FxHashMap::default(),
         operators: FxHashMap::default(),
-        backward_stacks: FxHashMap::default(),
+        backward_stacks: BackwardStacks::default(),
         calls: Calls::default(),
     };
     let mut changes = trace.memory.iter().peekable();
@@ -96,8 +97,7 @@ struct Nester<'a> {
     meanings: FxHashMap<(u32, u8), Meaning>,
     /// From a parent, a stack and inputs to the row.
     operators: FxHashMap<(Option<u32>, StackId, Option<u32>), u32>,
-    /// From a stack to the same on `[backward]`.
-    backward_stacks: FxHashMap<StackId, StackId>,
+    backward_stacks: BackwardStacks,
     calls: Calls,
 }
 
@@ -231,22 +231,7 @@ impl Nester<'_> {
                 }
             }
         };
-        self.on_backward(origin).map(Some)
-    }
-
-    /// The origin may be in a backward pass itself, as a recomputed forward operator is.
-    fn on_backward(&mut self, origin: Option<StackId>) -> Result<StackId> {
-        if let Some(&known) = origin.and_then(|origin| self.backward_stacks.get(&origin)) {
-            return Ok(known);
-        }
-        let stacks = &mut self.profile.stacks;
-        let root = stacks.push(None, Frame::named(Frame::BACKWARD, FrameKind::Origin))?;
-        let Some(origin) = origin else { return Ok(root) };
-        let frames: Vec<_> =
-            stacks.with_callers(origin).filter(|&stack| stack != root).map(|stack| stacks.leaf_id(stack)).collect();
-        let stack = frames.into_iter().rev().try_fold(root, |top, frame| stacks.push_interned(Some(top), frame))?;
-        self.backward_stacks.insert(origin, stack);
-        Ok(stack)
+        self.backward_stacks.of(origin, &mut self.profile.stacks).map(Some)
     }
 
     /// `None` where the trace has no better lines than its base's.

@@ -30,8 +30,7 @@ impl Lines {
         if let Some(&known) = self.stacks.get(&(stack, call_stack)) {
             return Ok(known);
         }
-        let mut frames: Vec<_> = stacks.with_callers(stack).map(|stack| stacks.leaf_id(stack)).collect();
-        frames.reverse();
+        let frames = stacks.frame_ids(Some(stack));
         // The frames after `[backward]` are those of an earlier time.
         let is_backward = stacks.frame(frames[0]).name == Frame::BACKWARD;
         let (mut top, mut rest) = (None, if is_backward { &[][..] } else { &trace.call_stacks[call_stack] });

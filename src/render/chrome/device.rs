@@ -104,7 +104,7 @@ pub fn write(
                 bytes_per_ns: bytes.filter(|_| ns > 0).map(|bytes| bytes as f64 / ns as f64),
                 nested_ns: Some(event.nested_ns).filter(|&ns| ns > 0),
                 launch: event.shape.map(|shape| Launch::of(&profile.shapes[shape as usize])),
-                exchange: collectives.during(event.span).filter(|_| Class::of_work(work) == Class::Communication),
+                exchange: collectives.during(event.span).filter(|_| Class::of_work(work) == Some(Class::Communication)),
             };
             let (category, name) = spelling(work);
             events.slice(track, category, name, event.span, &arguments)?;
@@ -122,6 +122,7 @@ pub fn write(
 fn spelling(work: &Work) -> (&'static str, &str) {
     let copy = match work {
         Work::Kernel(kernel) => return ("kernel", &kernel.name),
+        Work::Lost => return ("unknown", work.name()),
         Work::Transfer(Transfer::Fill) => return ("gpu_memset", "Memset"),
         Work::Transfer(Transfer::HostToDevice) => "Memcpy HtoD",
         Work::Transfer(Transfer::DeviceToHost) => "Memcpy DtoH",
