@@ -30,6 +30,7 @@ pub mod steps;
 pub mod study;
 pub mod summary;
 pub mod tensor_cores;
+pub mod unfinished;
 pub mod views;
 
 pub use self::graph_builder::sliced;

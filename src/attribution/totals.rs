@@ -105,7 +105,6 @@ impl Totals {
         )
     }
 
-    #[cfg(test)]
     pub fn get(&self, key: Key) -> Sums {
         self.rows.peek(&key).copied().unwrap_or_default()
     }

@@ -1,6 +1,8 @@
 //! The names of collectives, and those of a recording, from its ranges and kernels.
 
-use crate::profile::{Collective, HostEvent, HostKind, Profile, Work, WorkEvent};
+use rustc_hash::FxHashMap;
+
+use crate::profile::{Collective, CollectiveNumber, HostEvent, HostKind, Launches, Profile, Work, WorkEvent};
 
 /// By their letters, as libraries spell them. One whose name holds another's comes first.
 const NAMES: [&str; 11] = [
@@ -34,6 +36,8 @@ pub struct Exchanges {
     of_host: Vec<Collective>,
     /// Each with its thread.
     around_launches: Vec<(usize, Collective)>,
+    /// By the start of the range.
+    numbers: FxHashMap<u64, u64>,
 }
 
 impl Exchanges {
@@ -46,6 +50,7 @@ impl Exchanges {
             call_ns: span.start_ns,
             span,
             traffic: None,
+            number: None,
         };
         if kind == HostKind::Communication {
             self.of_host.push(collective());
@@ -54,9 +59,17 @@ impl Exchanges {
         }
     }
 
+    pub fn add_number(&mut self, start_ns: u64, number: u64) {
+        self.numbers.insert(start_ns, number);
+    }
+
     /// A kernel outside any such range, as in a graph or another framework, has only its own name to go by.
-    pub fn collectives(self, work: &[WorkEvent], profile: &Profile) -> Vec<Collective> {
-        let Self { of_host: mut collectives, around_launches: mut ranges } = self;
+    pub fn collectives(self, work: &[WorkEvent], profile: &Profile, process: usize) -> Vec<Collective> {
+        let Self { of_host: mut collectives, around_launches: mut ranges, numbers } = self;
+        for range in collectives.iter_mut().chain(ranges.iter_mut().map(|(_, range)| range)) {
+            range.number = numbers.get(&range.call_ns).copied().map(CollectiveNumber::InProcess);
+        }
+        let mut earlier = kernels_before(work, profile, process);
         ranges.sort_by_key(|(thread, range)| (*thread, range.call_ns));
         let range_at = |thread, time_ns| {
             let begun = ranges.partition_point(|(its, range)| (*its, range.call_ns) <= (thread, time_ns));
@@ -65,7 +78,8 @@ impl Exchanges {
         };
         collectives.extend(work.iter().filter_map(|event| {
             let row = &profile.launches[event.launches as usize];
-            matches!(&row.work, Work::Kernel(kernel) if kernel.is_communication()).then_some(())?;
+            let count = earlier.get_mut(communication_kernel(row)?)?;
+            let in_recording = CollectiveNumber::InRecording(std::mem::replace(count, count.saturating_add(1)));
             let call_ns = event.submit_ns?;
             let range = row.thread.and_then(|thread| range_at(thread, call_ns));
             let name = range.map_or_else(|| plain_name(row.work.name()), |range| range.name.clone());
@@ -78,8 +92,28 @@ impl Exchanges {
                 call_ns,
                 span: event.span,
                 traffic: None,
+                number: range.and_then(|range| range.number).or(Some(in_recording)),
             })
         }));
         collectives
     }
+}
+
+fn communication_kernel(row: &Launches) -> Option<&str> {
+    matches!(&row.work, Work::Kernel(kernel) if kernel.is_communication()).then(|| row.work.name())
+}
+
+/// For each kernel of communication, how many of its runs the timeline has dropped. The totals have them all.
+fn kernels_before<'a>(work: &[WorkEvent], profile: &'a Profile, process: usize) -> FxHashMap<&'a str, u64> {
+    let mut counts = FxHashMap::<_, u64>::default();
+    let own_rows = profile.launches.iter().rev().take_while(|row| row.process == process);
+    for (name, row) in own_rows.filter_map(|row| Some((communication_kernel(row)?, row))) {
+        let count = counts.entry(name).or_default();
+        *count = count.saturating_add(row.timed);
+    }
+    let kept = work.iter().map(|event| &profile.launches[event.launches as usize]);
+    for name in kept.filter_map(communication_kernel) {
+        counts.entry(name).and_modify(|count| *count = count.saturating_sub(1));
+    }
+    counts
 }

@@ -21,6 +21,7 @@ mod steps;
 mod sycl;
 mod timeline;
 mod trace;
+mod unfinished;
 
 use std::collections::HashSet;
 use std::path::Path;

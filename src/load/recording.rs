@@ -9,6 +9,7 @@ use super::kernel_code::{KernelCode, SiteSamples};
 use super::operators::{OperatorNames, add_memory, add_operators};
 use super::rows::Rows;
 use super::timeline::add_timeline;
+use super::unfinished::add_unfinished;
 use crate::profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Rank, Site};
@@ -36,7 +37,8 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     add_shapes(profile, &mut rows, &mut code);
     add_waits(profile, &mut rows);
     add_api_calls(profile, recording, process);
-    add_timeline(profile, rows)
+    let open_calls = add_unfinished(profile, &mut rows, &mut code)?;
+    add_timeline(profile, rows, open_calls)
 }
 
 /// Without its timeline.

@@ -7,6 +7,7 @@ use super::collectives::Exchanges;
 use super::recording::name_text;
 use super::rows::Rows;
 use super::steps::Marks;
+use super::unfinished::OpenCall;
 use crate::profile::{
     self, Frame, FrameKind, HostEvent, HostKind, Interval, Moment, Profile, StackId, StepMark, Timeline,
     TimelineWindow, WorkEvent,
@@ -16,11 +17,16 @@ use crate::recording::records::{
     ThreadId,
 };
 
-pub fn add_timeline(profile: &mut Profile, rows: Rows) -> Result<()> {
+pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>) -> Result<()> {
     let (recording, process) = (rows.recording, rows.process);
     let mut events = Events::new(rows, profile);
     for span in recording.timeline() {
         events.add(span)?;
+    }
+    // Not where no timeline was kept.
+    for (call, launches) in events.extent.map_or(Vec::new(), |_| open_calls) {
+        events.rows.operator_launches.extend(launches.map(|launches| ((call.operator, call.thread), launches)));
+        events.add(Span::Operator(call))?;
     }
     let (timeline, window) = events.finish();
     (profile.processes[process].timeline, profile.processes[process].window) = (timeline, window);
@@ -64,6 +70,10 @@ impl<'a> Events<'a> {
     }
 
     fn add(&mut self, event: Span) -> Result<()> {
+        if let Span::CollectiveNumber { start_ns, number } = event {
+            self.exchanges.add_number(start_ns, number);
+            return Ok(());
+        }
         let (start_ns, end_ns) = event.start_and_end_ns();
         let span = Interval { start_ns, end_ns };
         self.extent = Some(self.extent.map_or((span, 1), |(all, count)| (all.hull(span), count + 1)));
@@ -104,6 +114,7 @@ impl<'a> Events<'a> {
                 }
             }
             Span::Memory(change) => self.add_memory(change),
+            Span::CollectiveNumber { .. } => {}
         }
         Ok(())
     }
@@ -183,7 +194,7 @@ impl<'a> Events<'a> {
         let Self { rows, profile, mut timeline, marks, extent, exchanges, .. } = self;
         let (recording, first_launch_ns) = (rows.recording, rows.recording.process.start_monotonic_ns);
         timeline.steps = marks.chosen(&timeline, recording.timeline_is_whole);
-        timeline.collectives = exchanges.collectives(&timeline.work, profile);
+        timeline.collectives = exchanges.collectives(&timeline.work, profile, rows.process);
 
         // A step or range may have begun before the first launch.
         let origin_ns = extent.map_or(first_launch_ns, |(span, _)| span.start_ns.min(first_launch_ns));

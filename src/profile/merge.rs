@@ -44,6 +44,11 @@ impl Profile {
             (row.process, row.stack) = (row.process + processes, shift.stack(row.stack));
             row.parent = by(row.parent, operators);
         }
+        for row in &mut other.unfinished {
+            (row.process, row.thread, row.stack) =
+                (row.process + processes, row.thread + threads, shift.stack(row.stack));
+        }
+        self.unfinished.extend(other.unfinished);
         self.processes.extend(other.processes);
         self.threads.extend(other.threads);
         self.devices.extend(other.devices);

@@ -9,16 +9,18 @@ mod recount;
 mod stacks;
 mod timeline;
 mod transfer;
+mod unfinished;
 
 pub use hardware::{Capabilities, Shape};
 pub use operators::{Allocations, Input, Inputs, MemoryPeak, MemoryPool, Operator};
 pub use quality::Quality;
 pub use stacks::{Completeness, Frame, FrameId, FrameKind, StackId, Stacks};
 pub use timeline::{
-    Collective, HostEvent, HostKind, Interval, Iteration, LinkUse, MemoryChange, Moment, StepMark, StepSource,
-    Timeline, Traffic, WorkEvent,
+    Collective, CollectiveNumber, HostEvent, HostKind, Interval, Iteration, LinkUse, MemoryChange, Moment, StepMark,
+    StepSource, Timeline, Traffic, WorkEvent,
 };
 pub use transfer::Transfer;
+pub use unfinished::{Unfinished, UnfinishedKind};
 
 use std::sync::Arc;
 
@@ -36,6 +38,7 @@ pub struct Profile {
     pub operators: Vec<Operator>,
     pub allocations: Vec<Allocations>,
     pub memory_peaks: Vec<MemoryPeak>,
+    pub unfinished: Vec<Unfinished>,
     pub quality: Quality,
 }
 

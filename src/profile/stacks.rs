@@ -48,6 +48,8 @@ impl Frame {
     pub const UNKNOWN_CALLER: &str = "[unknown caller]";
     /// The frames before it only let the work go. The stack that submitted it is missing.
     pub const DEFERRED: &str = "[deferred by SYCL]";
+    /// The operator before it had not ended, so its time is a lower bound.
+    pub const UNFINISHED: &str = "[unfinished]";
     /// What follows it is the stack of the forward pass.
     pub const BACKWARD: &str = "[backward]";
     /// The range around each step of PyTorch's profiler, without its number.

@@ -218,6 +218,24 @@ pub struct Collective {
     /// From when this rank was ready until the exchange ended: the kernel, or the range if the host does it.
     pub span: Interval,
     pub traffic: Option<Arc<Traffic>>,
+    /// Traces and older recordings have none.
+    pub number: Option<CollectiveNumber>,
+}
+
+impl Collective {
+    /// Whether all ranks give it one size, which tells apart those that worker threads began in different orders.
+    pub fn has_equal_sizes(name: &str) -> bool {
+        ["all_reduce", "broadcast", "reduce"].contains(&name)
+    }
+}
+
+/// How many of its kind came before a collective, whether or not the timeline still has them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum CollectiveNumber {
+    /// Of its name, and of its size if the ranks' are equal, since the process began.
+    InProcess(u64),
+    /// Of its kernel's name, since the recording began.
+    InRecording(u64),
 }
 
 /// A library's own account of one collective. The rest of its time was idle: neither transfer nor waiting.

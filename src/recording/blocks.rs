@@ -26,6 +26,8 @@ impl Kind {
     pub const TIMELINE_TAIL: Self = Self(6);
     /// In the symbols file beside a recording.
     pub const SYMBOLS: Self = Self(7);
+    /// The work that had begun and not ended at the last flush.
+    pub const UNFINISHED: Self = Self(8);
 }
 
 /// Of the intact blocks with one name, the one with the highest generation counts.

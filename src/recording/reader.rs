@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::blocks::{Blocks, Kind};
-use super::records::{Definition, Entity, EntityId, Key, Process, Span, Status, Sums, decode};
+use super::records::{Definition, Entity, EntityId, Key, Process, Span, Status, Sums, Unfinished, decode};
 use super::writer::DefinitionBlock;
 use crate::regular_file;
 
@@ -22,6 +22,7 @@ pub struct Recording {
     pub process: Process,
     pub finished: bool,
     pub totals: Vec<(Key, Sums)>,
+    pub unfinished: Vec<Unfinished>,
     pub damage: Option<Damage>,
     /// Whether the ring has dropped nothing yet.
     pub timeline_is_whole: bool,
@@ -57,6 +58,7 @@ impl Recording {
         for (_, block) in blocks.all(Kind::TOTALS) {
             totals.extend(records::<(Key, Sums)>(block.payload, &mut undecodable));
         }
+        let unfinished = records(blocks.only(Kind::UNFINISHED).unwrap_or_default(), &mut undecodable).collect();
         let impossible = remove_impossible_counts(&mut totals);
         let damage = match &status {
             Some(status) => damage(&blocks, status, file.len() as u64, undecodable),
@@ -70,6 +72,7 @@ impl Recording {
             process,
             finished: status.is_some_and(|status| status.finished),
             totals,
+            unfinished,
             damage,
             definitions,
             timeline_segments,
@@ -81,7 +84,16 @@ impl Recording {
     pub fn in_memory(process: Process, blocks: &[DefinitionBlock], totals: Vec<(Key, Sums)>) -> Self {
         let definitions = blocks.iter().flat_map(|block| (block.first..).zip(decode(&block.bytes).flatten())).collect();
         let (timeline_segments, timeline_is_whole) = (Vec::new(), false);
-        Self { process, finished: true, totals, damage: None, definitions, timeline_segments, timeline_is_whole }
+        Self {
+            process,
+            finished: true,
+            totals,
+            unfinished: Vec::new(),
+            damage: None,
+            definitions,
+            timeline_segments,
+            timeline_is_whole,
+        }
     }
 
     /// For a reader that needs only the totals.

@@ -497,6 +497,45 @@ pub enum Span {
         delay_ns: u64,
         duration_ns: u64,
     },
+    /// Follows the range of a collective that began at `start_ns`. The process had begun so many of its name before,
+    /// and of its size if all ranks must give the same.
+    CollectiveNumber {
+        start_ns: u64,
+        number: u64,
+    },
+}
+
+/// Work of which no end was known at the last flush.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unfinished {
+    pub work: UnfinishedWork,
+    /// When it began, or was submitted to a device.
+    pub start_ns: u64,
+    /// Until it was last seen.
+    pub elapsed_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum UnfinishedWork {
+    /// The totals do not have it yet.
+    Operator {
+        operator: OperatorId,
+        thread: ThreadId,
+        only_forwards: bool,
+        /// On the processor, with its time outside the operators that it called.
+        kernel: Option<(Site, u64)>,
+        /// The time in its rows of `Operators` and `Launches`, together. If they have more, it has ended.
+        finished_ns: u64,
+    },
+    /// The totals count them, without a time. The start is that of the earliest.
+    Launches { caller: Caller, work: WorkId, count: u64 },
+    Collective {
+        caller: Caller,
+        name: NameId,
+        bytes: Option<u64>,
+        /// As in [`Span::CollectiveNumber`].
+        number: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -550,7 +589,9 @@ impl Span {
             | Self::RangeCall(RangeCall { start_ns, duration_ns, .. })
             | Self::Operator(OperatorCall { start_ns, duration_ns, .. })
             | Self::Range { start_ns, duration_ns, .. } => (start_ns, start_ns.saturating_add(duration_ns)),
-            Self::Memory(change) => (change.time_ns, change.time_ns),
+            Self::Memory(MemoryChange { time_ns, .. }) | Self::CollectiveNumber { start_ns: time_ns, .. } => {
+                (time_ns, time_ns)
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::blocks::{BlockName, HEADER_BYTES, Kind, encode_block, file_header};
-use super::records::{Key, Process, Status, Sums, encode};
+use super::records::{Key, Process, Status, Sums, Unfinished, encode};
 
 /// The most that a timeline segment holds; with its header it fills 32 KiB.
 pub const SEGMENT_BYTES: usize = (32 << 10) - HEADER_BYTES;
@@ -38,6 +38,8 @@ pub struct Changes {
     pub totals_pages: Vec<(u32, Vec<(Key, Sums)>)>,
     pub full_segments: Vec<Segment>,
     pub timeline_tail: Option<Segment>,
+    /// Replaces the list before.
+    pub unfinished: Option<Vec<Unfinished>>,
 }
 
 impl Changes {
@@ -46,6 +48,7 @@ impl Changes {
             && self.totals_pages.is_empty()
             && self.full_segments.is_empty()
             && self.timeline_tail.is_none()
+            && self.unfinished.is_none()
     }
 }
 
@@ -114,6 +117,11 @@ impl<S: Storage> Writer<S> {
         if let Some(tail) = &changes.timeline_tail {
             let payload = [&tail.number.to_le_bytes()[..], &tail.spans].concat();
             self.rewrite(BlockName::only(Kind::TIMELINE_TAIL), &payload)?;
+        }
+        if let Some(unfinished) = &changes.unfinished {
+            let mut payload = Vec::new();
+            unfinished.iter().for_each(|work| encode(work, &mut payload));
+            self.rewrite(BlockName::only(Kind::UNFINISHED), &payload)?;
         }
         self.write_status(now_unix_ns, finished)
     }

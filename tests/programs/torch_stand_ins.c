@@ -58,6 +58,7 @@ DOES_NOTHING(is_async, "_ZNK2at14RecordFunction7isAsyncEv")
 DOES_NOTHING(name, "_ZNK2at14RecordFunction4nameEv")
 DOES_NOTHING(thread_id, "_ZN2at14RecordFunction15currentThreadIdEv")
 DOES_NOTHING(in_parallel_region, "_ZN2at18in_parallel_regionEv")
+DOES_NOTHING(thread_number, "_ZN2at14get_thread_numEv")
 
 #elif defined(PROGRAM)
 

@@ -48,6 +48,8 @@ fn launches_that_never_run_cost_no_others_their_times() {
             (launches.total(), &sandbox.json()["quality"]["untimed_launches"]),
             (finished + unfinished, &unfinished.into())
         );
+        let listed = &sandbox.json()["unfinished"];
+        assert_eq!((&listed[0]["count"], listed[1].is_null()), (&unfinished.into(), true), "{listed}");
     }
 }
 

@@ -28,4 +28,5 @@ mod python;
 mod pytorch;
 mod stacks;
 mod sycl;
+mod unfinished;
 mod untrusted;

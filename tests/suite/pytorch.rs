@@ -276,6 +276,27 @@ fn a_program_that_is_linked_to_libtorch_has_operators_without_python() {
 }
 
 #[test]
+fn operators_in_a_parallel_region_count_unless_they_are_pieces_of_an_operator_on_another_thread() {
+    let (sandbox, folder) = (sandbox(), dependency("pytorch/lib").display().to_string());
+    let mut compile = Command::new("g++");
+    compile.args(["-std=c++20", "-fopenmp", "-isystem"]).arg(dependency("pytorch/include"));
+    compile.arg(project("tests/programs/parallel_regions.cpp")).arg("-o").arg(sandbox.path("regions"));
+    succeed(compile.args([
+        "-L",
+        &folder,
+        "-ltorch_cpu",
+        "-lc10",
+        &format!("-Wl,--allow-shlib-undefined,-rpath,{folder}"),
+    ]));
+    succeed(sandbox.preloaded(sandbox.path("regions")).env("AIFLAME_BACKENDS", "cpu"));
+    let calls = calls(&sandbox.json());
+    assert_eq!(["aten::sin", "aten::cos", "aten::tanh"].map(|name| &calls[name]), [60; 3], "{calls}");
+    // The other half ran on the pool, while `outer` was being timed.
+    let launches = sandbox.folded("launches");
+    assert_eq!([launches.weight(&["outer", "aten::tan_[G]"]), launches.weight(&["aten::tan_[G]"])], [30, 30]);
+}
+
+#[test]
 fn a_pytorch_that_fails_the_test_gives_native_frames_and_one_message() {
     for (kind, cause) in
         [("-DSILENT_CORE", "does not call its observers"), ("-DEMPTY", "lacks _ZN2at17addGlobalCallback")]

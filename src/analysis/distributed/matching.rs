@@ -6,10 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::selection::Selection;
 use crate::analysis::study::Study;
-use crate::profile::{Collective, Process, StepMark, StepSource};
-
-/// These have one size in all ranks, which tells apart those that worker threads began in different orders.
-const EQUAL_SIZED: [&str; 3] = ["all_reduce", "broadcast", "reduce"];
+use crate::profile::{Collective, CollectiveNumber, Process, StepMark, StepSource};
 
 #[derive(Clone, Copy)]
 pub struct Match {
@@ -23,6 +20,8 @@ pub struct Match {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Stretch {
     Whole,
+    /// One collective, which its number names.
+    Numbered(CollectiveNumber),
     Before(u64),
     Step(u64),
     After(u64),
@@ -39,6 +38,36 @@ struct Series<'a> {
     bytes: Option<u64>,
 }
 
+/// Which numbers all ranks are matched by, where they have no steps.
+#[derive(Clone, Copy)]
+struct UsableNumbers {
+    in_process: bool,
+    /// Recordings may begin at different collectives, so these serve only where they may have ended at different ones.
+    in_recording: bool,
+}
+
+impl UsableNumbers {
+    fn of(Study { profile, .. }: &Study, members: impl Iterator<Item = usize> + Clone) -> Self {
+        let (has_number, is_cut) = (
+            |process: usize| profile.processes[process].timeline.collectives.iter().any(|it| it.number.is_some()),
+            |process: usize| {
+                profile.processes[process].complete == Some(false)
+                    || profile.unfinished.iter().any(|work| work.process == process)
+            },
+        );
+        let mut communicating = members.filter(|&process| !profile.processes[process].timeline.collectives.is_empty());
+        let in_process = communicating.clone().all(has_number);
+        Self { in_process, in_recording: in_process && communicating.any(is_cut) }
+    }
+
+    fn allow(self, number: CollectiveNumber) -> bool {
+        match number {
+            CollectiveNumber::InProcess(_) => self.in_process,
+            CollectiveNumber::InRecording(_) => self.in_recording,
+        }
+    }
+}
+
 /// One rank's part in one collective.
 struct Part {
     process: usize,
@@ -53,17 +82,19 @@ struct Part {
 pub fn matches(study: &Study, members: &BTreeMap<Option<u32>, Vec<usize>>) -> Vec<Vec<Option<Match>>> {
     let processes = &study.profile.processes;
     let mut all_series = FxHashMap::<Series, Vec<Part>>::default();
-    for own in members.iter().filter_map(|(rank, own)| rank.and(Some(own))) {
+    let ranks = members.iter().filter_map(|(rank, own)| rank.and(Some(own)));
+    let usable = UsableNumbers::of(study, ranks.clone().flatten().copied());
+    for own in ranks {
         let mut repeats = FxHashMap::default();
         for &process in own {
             for (index, collective) in processes[process].timeline.collectives.iter().enumerate() {
-                let Some((stretch, from_end)) = place(collective, &processes[process], &study.selection) else {
+                let Some((stretch, from_end)) = place(collective, &processes[process], &study.selection, usable) else {
                     continue;
                 };
                 let (repeat, latest) = repeats.entry(stretch).or_insert((0, process));
                 *repeat += u32::from(std::mem::replace(latest, process) != process);
                 let (name, group) = (&*collective.name, collective.group.as_deref());
-                let bytes = collective.bytes.filter(|_| EQUAL_SIZED.contains(&name));
+                let bytes = collective.bytes.filter(|_| Collective::has_equal_sizes(name));
                 let part = Part { process, index, duration_ns: collective.span.duration_ns(), from_end };
                 all_series.entry(Series { stretch, repeat: *repeat, group, name, bytes }).or_default().push(part);
             }
@@ -77,7 +108,12 @@ pub fn matches(study: &Study, members: &BTreeMap<Option<u32>, Vec<usize>>) -> Ve
 }
 
 /// Its stretch, and whether that is counted from its end. `None` if its order says nothing about other ranks.
-fn place(collective: &Collective, process: &Process, selection: &Selection) -> Option<(Stretch, bool)> {
+fn place(
+    collective: &Collective,
+    process: &Process,
+    selection: &Selection,
+    usable: UsableNumbers,
+) -> Option<(Stretch, bool)> {
     if ["send", "recv"].iter().any(|point_to_point| collective.name.starts_with(point_to_point)) {
         return None;
     }
@@ -93,6 +129,9 @@ fn place(collective: &Collective, process: &Process, selection: &Selection) -> O
         (Some(mark), _) => Some((Stretch::After(mark.number), false)),
         (None, Some(first)) => Some((Stretch::Before(first.number), true)),
         (None, None) => {
+            if let Some(number) = collective.number.filter(|&number| usable.allow(number)) {
+                return Some((Stretch::Numbered(number), false));
+            }
             let is_cut_at_start = lost_start || selection.time.is_some_and(|time| time.start_ns > 0);
             let is_cut_at_end = process.complete == Some(false)
                 || selection.time.is_some_and(|time| time.end_ns < u64::MAX)

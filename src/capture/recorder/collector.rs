@@ -218,8 +218,12 @@ impl Rounds {
         std::mem::take(&mut lock(&recorder.pauses).unlogged).iter().for_each(|pause| ledger.log(pause));
         ledger.attribute(last);
         self.is_settled = !ledger.awaits_anything();
-        let is_asked = self.requests.any_ready(self.is_settled || last);
-        let changes = (last || is_asked || Instant::now() >= self.next_flush).then(|| ledger.take_changes());
+        let has_timed_out = self.requests.any_timed_out();
+        if has_timed_out {
+            ledger.stop_awaiting_reports();
+        }
+        let is_asked = self.requests.any_ready(self.is_settled || has_timed_out || last);
+        let changes = (last || is_asked || Instant::now() >= self.next_flush).then(|| ledger.take_changes(last));
         drop(ledger);
 
         if let Some(changes) = changes {

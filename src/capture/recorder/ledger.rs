@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::messages::{Launch, Message, Stretch, wait_total};
 use super::options::Sampling;
-use super::producer::Producers;
+use super::producer::{Producer, Producers};
 use super::reports::{Correlator, Reports};
-use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket};
+use super::unfinished::{MIN_ELAPSED_NS, SeenOperators};
+use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, collectives, window};
 use crate::attribution::drains::{Drain, DrainMatcher, Run};
 use crate::attribution::samples::{Execution, Running, Sample, SampleMatcher};
 use crate::attribution::timeline::Timeline;
@@ -18,7 +19,7 @@ use crate::attribution::totals::{Row, Totals};
 use crate::capture::guest::clock::{monotonic_ns, raw_to_monotonic_ns};
 use crate::capture::guest::shield::lock;
 use crate::capture::settings::settings;
-use crate::recording::records::{Caller, Key, Loss, MemoryChange, Span, StreamId, Sums, ThreadId};
+use crate::recording::records::{Caller, Key, Loss, MemoryChange, Span, StreamId, Sums, ThreadId, Unfinished};
 use crate::recording::writer::Changes;
 
 /// More launches than this in flight on one stream are counted, but not timed.
@@ -29,7 +30,7 @@ const MAX_FRUITLESS_POLLS: usize = 4096;
 const CHUNK_MESSAGES: usize = 256;
 
 #[derive(Clone, Copy)]
-struct Unfinished {
+struct Awaited {
     ticket: Ticket,
     launch: Launch,
     row: Row,
@@ -37,7 +38,7 @@ struct Unfinished {
 
 struct Backlog {
     stream: &'static dyn Stream,
-    launches: VecDeque<Unfinished>,
+    launches: VecDeque<Awaited>,
     last_end_ns: u64,
 }
 
@@ -60,6 +61,11 @@ pub struct Ledger {
     backlogs: FxHashMap<(StreamId, ThreadId), Backlog>,
     correlator: Correlator,
     books: Books,
+    /// For each producer, in their order.
+    seen_operators: Vec<SeenOperators>,
+    /// When the window was last seen open. Unfinished work does not age after it.
+    seen_ns: u64,
+    written_unfinished: Vec<Unfinished>,
     /// Every launch that was submitted before this has been taken from its queue.
     received_until_ns: u64,
     /// When a thread was last seen to do something new, such as a launch from a new place.
@@ -93,10 +99,20 @@ impl Ledger {
         (self.books.keeps_timeline, self.books.is_sampling) =
             (options.timeline_mb > 0, options.sampling != Sampling::Off);
         self.received_until_ns = monotonic_ns();
+        let is_open = window::is_open();
+        if is_open {
+            self.seen_ns = self.received_until_ns;
+        }
         let known_rows = self.books.totals.row_count();
-        for producer in producers.all() {
-            let marks = [&*producer.launching_since_ns, &producer.operators.computing_since_ns];
-            let marks_ns = marks.into_iter().map(|mark| mark.load(Ordering::Acquire)).filter(|&since_ns| since_ns != 0);
+        let (producers, mut seen_operators) = (producers.all(), std::mem::take(&mut self.seen_operators));
+        seen_operators.resize_with(producers.len(), SeenOperators::default);
+        for (producer, seen) in producers.into_iter().zip(&mut seen_operators) {
+            // Before the queue is read, which takes out those that end meanwhile.
+            let covered_until_ns = is_open.then(|| self.see_operators(producer, seen)).flatten();
+            let computing_since_ns =
+                covered_until_ns.unwrap_or_else(|| producer.operators.computing_since_ns.load(Ordering::Acquire));
+            let marks_ns = [producer.launching_since_ns.load(Ordering::Acquire), computing_since_ns];
+            let marks_ns = marks_ns.into_iter().filter(|&since_ns| since_ns != 0);
             self.received_until_ns = marks_ns.fold(self.received_until_ns, u64::min);
             // Only what is there now, or a thread that keeps launching would keep us here.
             let inbox = &mut *lock(&producer.inbox);
@@ -104,7 +120,7 @@ impl Ledger {
             while let Some(chunk) = inbox.read_chunk(remaining.min(CHUNK_MESSAGES)).ok().filter(|_| remaining > 0) {
                 remaining -= chunk.len();
                 let (before_wrap, after_wrap) = chunk.as_slices();
-                before_wrap.iter().chain(after_wrap).for_each(|message| self.enter(message));
+                before_wrap.iter().chain(after_wrap).for_each(|message| self.enter(message, seen));
                 chunk.commit_all();
             }
             let overflow = std::mem::take(&mut *lock(&producer.overflow));
@@ -113,12 +129,23 @@ impl Ledger {
             }
             producer.call_times.enter(&mut self.books.totals);
         }
+        self.seen_operators = seen_operators;
         if self.books.totals.row_count() > known_rows {
             self.latest_novelty_ns = monotonic_ns();
         }
     }
 
-    fn enter(&mut self, message: &Message) {
+    /// If the thread is in a long stretch, enters its part so far for the samples, and returns the end of that.
+    fn see_operators(&mut self, producer: &Producer, seen: &mut SeenOperators) -> Option<u64> {
+        let stretch = seen.replace(producer.operators.published.snapshot()?, producer.thread(), self.seen_ns)?;
+        self.books.computed(stretch);
+        Some(stretch.end_ns)
+    }
+
+    fn enter(&mut self, message: &Message, seen: &mut SeenOperators) {
+        if let Message::Log(Span::Operator(call)) | Message::Ended { call, .. } = message {
+            seen.ended(call);
+        }
         let row = message.total().map(|(key, sums)| self.books.totals.add(key, sums));
         match *message {
             Message::Add(..) => {}
@@ -148,7 +175,7 @@ impl Ledger {
                 let backlog =
                     self.backlogs.entry((launch.site.stream, launch.site.caller.thread)).or_insert_with(empty);
                 if backlog.launches.len() < MAX_UNFINISHED_LAUNCHES {
-                    backlog.launches.push_back(Unfinished { ticket, launch, row });
+                    backlog.launches.push_back(Awaited { ticket, launch, row });
                 } else {
                     stream.release(ticket);
                     self.books.untimed(stream, &launch);
@@ -201,7 +228,14 @@ impl Ledger {
 
     /// Whether any launch or sample has yet to reach the totals in full.
     pub(super) fn awaits_anything(&self) -> bool {
-        !self.backlogs.is_empty() || self.correlator.awaits_reports() || self.books.drains.has_waiting()
+        !self.backlogs.is_empty()
+            || self.correlator.awaits_reports()
+            || (self.books.drains.has_waiting() && !self.correlator.is_stalled())
+    }
+
+    /// A stop has waited in vain. Later ones do not wait for the same reports again.
+    pub(super) fn stop_awaiting_reports(&mut self) {
+        self.correlator.stop_awaiting(monotonic_ns());
     }
 
     pub(super) fn log(&mut self, span: &Span) {
@@ -220,13 +254,29 @@ impl Ledger {
         }
     }
 
+    fn list_unfinished(&mut self, min_elapsed_ns: u64) -> Vec<Unfinished> {
+        let mut list = Vec::new();
+        self.seen_operators.iter().for_each(|seen| seen.list(min_elapsed_ns, &mut self.books.totals, &mut list));
+        collectives::list(self.seen_ns, min_elapsed_ns, &mut list);
+        let mut launches = self.correlator.unended();
+        for Awaited { launch, .. } in self.backlogs.values().flat_map(|backlog| &backlog.launches) {
+            launches.add(launch.site.caller, launch.site.work, launch.submit_ns);
+        }
+        launches.list(self.seen_ns, min_elapsed_ns, &mut list);
+        list
+    }
+
     /// All but the definitions.
-    pub(super) fn take_changes(&mut self) -> Changes {
+    pub(super) fn take_changes(&mut self, last: bool) -> Changes {
+        let unfinished = self.list_unfinished(if last && window::is_open() { 0 } else { MIN_ELAPSED_NS });
+        let unfinished = Some(unfinished).filter(|list| *list != self.written_unfinished);
+        unfinished.iter().for_each(|list| self.written_unfinished.clone_from(list));
         let (full_segments, timeline_tail) = self.books.timeline.take_changes();
         Changes {
             totals_pages: self.books.totals.take_changed_pages(),
             full_segments,
             timeline_tail,
+            unfinished,
             ..Changes::default()
         }
     }
@@ -237,7 +287,7 @@ impl Books {
         let stream = backlog.stream;
         let mut fruitless = 0;
         for _ in 0..backlog.launches.len() {
-            let Some(&Unfinished { ticket, launch, row }) = backlog.launches.front() else { break };
+            let Some(&Awaited { ticket, launch, row }) = backlog.launches.front() else { break };
             match stream.poll(ticket, launch.submit_ns, clocks) {
                 Progress::Unfinished if stream.runs_in_order() || fruitless == max_fruitless => break,
                 Progress::Unfinished => {

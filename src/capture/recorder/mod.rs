@@ -8,11 +8,13 @@
 mod call;
 mod call_times;
 mod catalog;
+pub mod collectives;
 mod collector;
 pub mod ending;
 mod ledger;
 mod ledger_lock;
 mod messages;
+mod open_operators;
 pub mod operators;
 pub mod options;
 mod output;
@@ -23,6 +25,7 @@ pub mod ranges;
 pub mod reports;
 pub mod requests;
 pub mod steps;
+mod unfinished;
 pub mod window;
 
 use std::cell::Cell;

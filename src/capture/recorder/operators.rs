@@ -1,6 +1,7 @@
 //! The operators that each thread is in. Like a launch, one that has been called from its place before
 //! neither allocates nor waits for a lock.
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Recorder;
 use super::catalog::MAX_DEFINITIONS_FOR_STACKS;
 use super::messages::{Message, Stretch};
+use super::open_operators::{Change, MAX_DEPTH, OpenOperator, OpenOperators};
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
 use crate::capture::guest::clock::monotonic_ns;
@@ -25,8 +27,6 @@ use crate::recording::records::{
 };
 use crate::recurring::Recurring;
 
-/// Deeper operators count as time of their callers.
-const MAX_DEPTH: usize = 1024;
 const MAX_REMEMBERED: usize = 1 << 17;
 /// Shapes that keep changing must leave room for stacks.
 const MAX_DEFINITIONS_FOR_INPUTS: usize = MAX_DEFINITIONS_FOR_STACKS / 3;
@@ -51,6 +51,8 @@ pub struct Beginning<'a> {
     pub inputs: Option<&'a Inputs>,
     pub backward: Option<Backward>,
     pub role: Role,
+    /// Whether the thread is one of a team already, and so cannot hand work to a pool. Only an outermost one must say.
+    pub in_parallel_region: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +99,14 @@ struct Open {
     only_forwards: Option<bool>,
 }
 
+impl Open {
+    #[inline(always)]
+    fn published(&self) -> OpenOperator {
+        let &Self { defined: Defined { id, stack, work, .. }, role, start_ns, kernel_ns, only_forwards, .. } = self;
+        OpenOperator { id, stack, work, role, start_ns, kernel_ns, only_forwards: only_forwards == Some(true) }
+    }
+}
+
 struct State {
     tid: u32,
     open: Vec<Open>,
@@ -109,6 +119,8 @@ struct State {
 pub(super) struct ThreadOperators {
     state: Unshared<Option<State>>,
     innermost: Innermost,
+    /// Every change of `State::open` must be made here too.
+    pub published: OpenOperators,
     /// When the stretch began that has not been reported yet, or 0. Samples from then on wait for it.
     pub computing_since_ns: AtomicU64,
 }
@@ -117,8 +129,9 @@ impl ThreadOperators {
     /// # Safety
     /// As for [`Unshared::new`].
     pub unsafe fn new() -> Self {
+        let (innermost, published, computing_since_ns) = Default::default();
         // SAFETY: passed on to the caller.
-        Self { state: unsafe { Unshared::new(None) }, innermost: Innermost::default(), computing_since_ns: 0.into() }
+        Self { state: unsafe { Unshared::new(None) }, innermost, published, computing_since_ns }
     }
 
     #[inline]
@@ -129,6 +142,7 @@ impl ThreadOperators {
     pub fn clear(&self) {
         self.state.with(Option::take);
         self.innermost.set(None::<OperatorId>);
+        self.published.change().set_depth(0, 0);
         self.computing_since_ns.store(0, Ordering::Release);
     }
 }
@@ -136,6 +150,20 @@ impl ThreadOperators {
 #[inline]
 pub fn innermost() -> Option<OperatorId> {
     Producer::existing()?.operators.innermost()
+}
+
+/// Whether any thread is in an operator that may have handed pieces of its work to a pool.
+pub fn any_may_lead_pool() -> bool {
+    thread_local! {
+        /// Spares the threads of a pool the lock that they all share.
+        static LEADER: Cell<Option<&'static Producer>> = const { Cell::new(None) };
+    }
+    let recorder = Recorder::get();
+    let may_lead = |producer: &&Producer| {
+        std::ptr::eq(producer.recorder, recorder) && producer.operators.published.may_lead_pool()
+    };
+    LEADER.set(LEADER.get().filter(may_lead).or_else(|| recorder.producers.all().into_iter().find(may_lead)));
+    LEADER.get().is_some()
 }
 
 /// The present stack, with its ranges and operators.
@@ -156,7 +184,7 @@ pub fn begin(beginning: &Beginning) -> Option<OperatorId> {
 /// If the innermost operator is a part of a backward pass, says what caused it after all.
 pub fn trace_back(forward: OperatorId) -> Option<()> {
     let producer = Producer::current();
-    producer.operators.state.with(|state| state.as_mut()?.trace_back(forward, producer.recorder))?
+    producer.operators.state.with(|state| state.as_mut()?.trace_back(forward, producer))?
 }
 
 #[inline(always)]
@@ -220,18 +248,27 @@ impl State {
         if let Some(stretch) = self.end_stretch(paused_ns.unwrap_or(start_ns), producer) {
             producer.send(move || Message::Computed(stretch));
         }
-        self.open.push(Open { key, identity, defined, role, context, start_ns, kernel_ns: 0, only_forwards: None });
-        self.resume(start_ns, producer);
+        let (change, depth) = (producer.operators.published.change(), self.open.len());
+        match self.open.last() {
+            Some(parent) => change.set_progress(depth - 1, parent.kernel_ns, parent.only_forwards == Some(true)),
+            None => change.set_thread(self.tid, beginning.in_parallel_region),
+        }
+        let open = Open { key, identity, defined, role, context, start_ns, kernel_ns: 0, only_forwards: None };
+        change.set(depth, open.published());
+        self.open.push(open);
+        self.resume(start_ns, change, producer);
         Some(defined.id)
     }
 
-    fn trace_back(&mut self, forward: OperatorId, recorder: &Recorder) -> Option<()> {
+    fn trace_back(&mut self, forward: OperatorId, producer: &Producer) -> Option<()> {
+        let depth = self.open.len().checked_sub(1)?;
         let open = self.open.last_mut().filter(|open| open.identity.backward.is_some())?;
         let backward = Some(Backward::Of(forward));
         let (identity, Defined { name, inputs, .. }) = (Identity { backward, ..open.identity }, open.defined);
         let operator = Operator { parent: identity.parent, name, inputs, called_by: identity.called_by, backward };
-        let define = || complete(operator, MAX_DEFINITIONS_FOR_STACKS, recorder);
+        let define = || complete(operator, MAX_DEFINITIONS_FOR_STACKS, producer.recorder);
         (open.identity, open.defined) = (identity, self.defined.remembered(identity.hash(), MAX_REMEMBERED, define)?);
+        producer.operators.published.change().set(depth, open.published());
         Some(())
     }
 
@@ -242,6 +279,7 @@ impl State {
         self.open.truncate(self.open.iter().rposition(|open| open.key == key)? + 1);
         let stretch = self.end_stretch(end_ns, producer);
         let Open { defined, role, start_ns, kernel_ns, only_forwards, .. } = self.open.pop()?;
+        let change = producer.operators.published.change();
         if is_recorded && role != Role::Unreported {
             let call = OperatorCall {
                 operator: defined.id,
@@ -256,7 +294,7 @@ impl State {
                 None => producer.send(move || Message::Log(Span::Operator(call))),
             }
         }
-        self.resume(end_ns, producer);
+        self.resume(end_ns, change, producer);
         prefetch_next(&self.defined);
         Some(())
     }
@@ -280,8 +318,9 @@ impl State {
     }
 
     #[inline]
-    fn resume(&mut self, now_ns: u64, producer: &Producer) {
+    fn resume(&mut self, now_ns: u64, change: Change, producer: &Producer) {
         self.resumed_ns = now_ns;
+        change.set_depth(self.open.len(), now_ns);
         producer.operators.innermost.set(self.open.last().map(|open| open.defined.id));
         producer.operators.computing_since_ns.store(if self.is_computing() { now_ns } else { 0 }, Ordering::Release);
     }

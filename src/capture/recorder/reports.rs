@@ -3,10 +3,13 @@
 //! A launch is counted when it is issued, as unreported, and moves to its stream when its report
 //! comes. So counts are exact at every moment, even if the report never does.
 
+use std::ops::RangeInclusive;
+
 use rustc_hash::FxHashMap;
 
 use super::Recorder;
 use super::ledger::Books;
+use super::unfinished::UnendedLaunches;
 use crate::attribution::drains::{Code, Drain, Run};
 use crate::attribution::totals::Row;
 use crate::capture::guest::clock::monotonic_ns;
@@ -18,12 +21,14 @@ use crate::recording::records::{
 };
 
 const SECOND_NS: u64 = 1_000_000_000;
-/// Past this many, the older half of the calls that await reports is forgotten.
+/// Past this many calls, half are forgotten: first those whose launch no report could count again, then the oldest.
 const MAX_PENDING: usize = 1 << 18;
 /// How long a call that can have many reports is remembered after its latest.
 const LINGER_NS: u64 = 30 * SECOND_NS;
 /// The same for a few kernels in a row. Every launch of a program may be such a call, and each round looks at them all.
 const BRIEF_LINGER_NS: u64 = 5 * SECOND_NS;
+/// A report is taken for lost once work has been reported that began this long after its call.
+const REPORT_TIMEOUT_NS: u64 = 30 * SECOND_NS;
 /// A report can overtake its call, whose thread has yet to return from the runtime.
 const OVERTAKING_NS: u64 = SECOND_NS;
 /// The reports of one call may come in two rounds.
@@ -54,6 +59,16 @@ pub enum Issued {
     /// A few kernels that run one after another. With no work to stand for them, there may be none.
     Few(Option<WorkId>),
     Transfer,
+}
+
+impl Issued {
+    /// What the launch is counted as until its first report. An empty copy, or one within the host, has no report.
+    fn stand_in(self) -> Option<WorkId> {
+        match self {
+            Self::Kernel(Kernel { work, .. }) | Self::Batch(work) | Self::Few(Some(work)) => Some(work),
+            Self::Transfer | Self::Few(None) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -136,9 +151,22 @@ impl Pending {
     }
 }
 
+/// Launches that stay counted as unreported, because their calls had to be forgotten.
+struct Forgotten {
+    correlations: RangeInclusive<u32>,
+    launches: u64,
+}
+
 #[derive(Default)]
 pub struct Correlator {
     pending: FxHashMap<u32, Pending>,
+    forgotten: Option<Forgotten>,
+    /// Those whose report had no times, as one has that is taken while its kernel runs.
+    reported_unended: UnendedLaunches,
+    /// Nothing waits any longer for the reports of calls from before this. One that comes is still entered.
+    awaited_from_ns: u64,
+    /// Whether samples are held back for such a report alone, because nothing has run since.
+    is_stalled: bool,
     /// Reports without a call, and when they came.
     orphans: Vec<(Activity, u64)>,
     launches_since_report: u64,
@@ -151,24 +179,58 @@ pub struct Correlator {
 
 impl Correlator {
     pub(super) fn issued(&mut self, issue: Issue, books: &mut Books) {
-        let unreported = match issue.what {
-            Issued::Kernel(Kernel { work, .. }) | Issued::Batch(work) | Issued::Few(Some(work)) => {
-                self.launches_since_report += 1;
-                Some(books.totals.add(Key::Unreported { caller: issue.caller, work }, Sums::count(1)))
-            }
-            // An empty copy, or one within the host, has no report.
-            Issued::Transfer | Issued::Few(None) => None,
-        };
+        let unreported = issue.what.stand_in().map(|work| {
+            self.launches_since_report += 1;
+            books.totals.add(Key::Unreported { caller: issue.caller, work }, Sums::count(1))
+        });
         if self.pending.len() >= MAX_PENDING {
-            let mut times_ns: Vec<_> = self.pending.values().map(|pending| pending.touched_ns).collect();
-            let median_ns = *times_ns.select_nth_unstable(MAX_PENDING / 2).1;
-            self.pending.retain(|_, pending| pending.touched_ns > median_ns);
+            self.forget_half();
         }
         self.pending.insert(issue.correlation, Pending { issue, unreported, touched_ns: issue.submit_ns });
     }
 
+    fn forget_half(&mut self) {
+        let worth = |pending: &Pending| (pending.unreported.is_some(), pending.touched_ns, pending.issue.correlation);
+        let median = *Vec::from_iter(self.pending.values().map(worth)).select_nth_unstable(MAX_PENDING / 2).1;
+        for (id, pending) in self.pending.extract_if(|_, pending| worth(pending) < median) {
+            if pending.unreported.is_some() {
+                let Forgotten { correlations, launches } =
+                    self.forgotten.get_or_insert(Forgotten { correlations: id..=id, launches: 0 });
+                (*correlations, *launches) =
+                    (id.min(*correlations.start())..=id.max(*correlations.end()), *launches + 1);
+            }
+        }
+    }
+
+    /// Whether a report without a call is that of a launch which has been counted already.
+    fn claim_forgotten(&mut self, activity: &Activity) -> bool {
+        let is_kernel = !matches!(activity.what, Ran::Transfer { .. });
+        let forgotten = self.forgotten.as_mut().filter(|forgotten| {
+            is_kernel && forgotten.launches > 0 && forgotten.correlations.contains(&activity.correlation)
+        });
+        forgotten.map(|forgotten| forgotten.launches -= 1).is_some()
+    }
+
+    pub(super) fn stop_awaiting(&mut self, before_ns: u64) {
+        self.awaited_from_ns = self.awaited_from_ns.max(before_ns);
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    pub(super) fn unended(&self) -> UnendedLaunches {
+        let mut launches = self.reported_unended.clone();
+        for Pending { issue, .. } in self.pending.values().filter(|pending| pending.unreported.is_some()) {
+            issue.what.stand_in().into_iter().for_each(|work| launches.add(issue.caller, work, issue.submit_ns));
+        }
+        launches
+    }
+
     pub(super) fn awaits_reports(&self) -> bool {
-        let is_expected = |pending: &&Pending| !matches!(pending.issue.what, Issued::Few(None));
+        let is_expected = |Pending { issue, .. }: &&Pending| {
+            !matches!(issue.what, Issued::Few(None)) && issue.submit_ns >= self.awaited_from_ns
+        };
         self.pending.values().filter(is_expected).any(|pending| !pending.has_report())
     }
 
@@ -182,9 +244,12 @@ impl Correlator {
         let orphans = std::mem::take(&mut self.orphans);
         for (activity, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
             match self.claim(activity.correlation, now_ns, books) {
-                Some(issue) => self.enter(&activity, &issue, recorder, books),
+                Some(issue) => self.enter(&activity, &issue, 1, recorder, books),
                 None if !last && now_ns - came_ns < OVERTAKING_NS => self.orphans.push((activity, came_ns)),
-                None => self.enter(&activity, &unknown_issue(&activity, recorder), recorder, books),
+                None => {
+                    let count = u64::from(!self.claim_forgotten(&activity));
+                    self.enter(&activity, &unknown_issue(&activity, recorder), count, recorder, books)
+                }
             }
         }
         books.totals.count_loss(Loss::DroppedRecords, reports.dropped_records);
@@ -192,8 +257,13 @@ impl Correlator {
         books.totals.count_loss(Loss::UnmatchedSamples, reports.unmatched_samples);
 
         self.pending.retain(|_, pending| pending.unreported.is_some() || pending.expiry_ns() > now_ns);
+        self.stop_awaiting(self.latest_start_ns.saturating_sub(REPORT_TIMEOUT_NS));
         let unreported = || self.pending.values().filter(|pending| pending.unreported.is_some());
-        let earliest_ns = unreported().map(|pending| pending.issue.submit_ns).min().unwrap_or(now_ns);
+        // A kernel that is overdue may still be running, and keeps its samples until later work shows otherwise.
+        let holds_from_ns = if self.latest_start_ns > self.awaited_from_ns { self.awaited_from_ns } else { 0 };
+        let submits_ns = unreported().map(|pending| pending.issue.submit_ns);
+        let earliest_ns = submits_ns.filter(|&submit_ns| submit_ns >= holds_from_ns).min().unwrap_or(now_ns);
+        self.is_stalled = earliest_ns < self.awaited_from_ns;
         let is_silent =
             self.launches_since_report > SUSPICIOUS_SILENCE_LAUNCHES && earliest_ns + 2 * SECOND_NS < now_ns;
         if is_silent || (last && unreported().count() > SUSPICIOUS_FINAL_LAUNCHES) {
@@ -218,7 +288,8 @@ impl Correlator {
         Some(issue)
     }
 
-    fn enter(&mut self, activity: &Activity, issue: &Issue, recorder: &Recorder, books: &mut Books) {
+    /// `count` is 0 for a launch that stays counted elsewhere.
+    fn enter(&mut self, activity: &Activity, issue: &Issue, count: u64, recorder: &Recorder, books: &mut Books) {
         let mut what = activity.what;
         if let (Ran::Kernel { kernel, .. }, Issued::Kernel(launched)) = (&mut what, issue.what)
             && kernel.code.name == launched.code.name
@@ -235,10 +306,16 @@ impl Correlator {
         let stack = self.with_origin(issue.caller.stack, activity.origin, recorder);
         let site = Site { caller: Caller { stack, ..issue.caller }, stream: activity.stream, work };
         let duration_ns = activity.times_ns.map(|(start_ns, end_ns)| end_ns - start_ns);
-        let sums = Sums { count: 1, timed: duration_ns.is_some().into(), ns: duration_ns.unwrap_or(0), bytes };
+        let sums = Sums { count, timed: duration_ns.is_some().into(), ns: duration_ns.unwrap_or(0), bytes };
         books.totals.add(Key::Launches(site), sums);
 
-        let Some((start_ns, end_ns)) = activity.times_ns else { return };
+        let Some((start_ns, end_ns)) = activity.times_ns else {
+            // Without its call, nothing says since when.
+            if issue.submit_ns != 0 {
+                self.reported_unended.add(site.caller, work, issue.submit_ns);
+            }
+            return;
+        };
         self.latest_start_ns = self.latest_start_ns.max(start_ns);
         let (submit_ns, delay_ns) = (issue.submit_ns, start_ns.saturating_sub(issue.submit_ns));
         let shaped = match what {
@@ -247,7 +324,7 @@ impl Correlator {
         };
         match shaped {
             Some((shape, row)) => {
-                books.totals.add_to(row, sums);
+                books.totals.add_to(row, Sums { count: 1, ..sums });
                 books.log(&Span::ShapedLaunch { site, shape, submit_ns, delay_ns, duration_ns: sums.ns });
             }
             None => books.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns: sums.ns, bytes }),

@@ -63,11 +63,14 @@ impl Requests {
         !self.waiting.is_empty()
     }
 
+    /// Whether one has waited in vain for launches to finish.
+    pub fn any_timed_out(&self) -> bool {
+        self.waiting.iter().any(|(request, _, since)| *request == Request::Settle && since.elapsed() > SETTLE_PATIENCE)
+    }
+
     /// Whether any is to be answered after the next write.
     pub fn any_ready(&mut self, is_settled: bool) -> bool {
-        let ready = self.waiting.extract_if(.., |(request, _, since)| {
-            *request != Request::Settle || is_settled || since.elapsed() > SETTLE_PATIENCE
-        });
+        let ready = self.waiting.extract_if(.., |(request, ..)| *request != Request::Settle || is_settled);
         self.ready.extend(ready.map(|(_, asker, _)| asker));
         !self.ready.is_empty()
     }

@@ -10,6 +10,7 @@ use super::api::Record;
 use super::tracer::is_recording;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
+use crate::capture::recorder::collectives::Collective;
 use crate::capture::recorder::range_timer::Timer;
 use crate::capture::recorder::{ranges, steps};
 
@@ -44,6 +45,7 @@ enum Timing {
     Detached {
         timer: Option<Timer>,
         bytes: Option<u64>,
+        collective: Option<Collective>,
     },
 }
 
@@ -60,8 +62,8 @@ pub fn begin(record: Record, torch: &Torch) {
     let name = if is_profiler_step { b"ProfilerStep" } else { name };
     let timing = if torch.api.is_async(record) {
         let timer = ranges::start_detached(name);
-        let sizes = torch.tensor_sizes.as_ref().filter(|_| timer.is_some());
-        Timing::Detached { timer, bytes: sizes.and_then(|sizes| sizes.input_bytes(record, torch.fields)) }
+        let bytes = torch.tensor_sizes.as_ref().and_then(|sizes| sizes.input_bytes(record, torch.fields));
+        Timing::Detached { timer, bytes, collective: Collective::begin(name, bytes) }
     } else {
         Timing::Frame { ticket: ranges::start(name) }
     };
@@ -84,7 +86,11 @@ pub fn end(record: Record) {
     let is_recorded = is_recording();
     let span = match timing {
         Timing::Frame { ticket } => ranges::end(ticket),
-        Timing::Detached { timer, bytes } => timer.and_then(|timer| timer.log(bytes)),
+        Timing::Detached { timer, bytes, collective } => {
+            let span = timer.and_then(|timer| timer.log(bytes));
+            collective.into_iter().for_each(|collective| collective.end(span));
+            span
+        }
     };
     if let Some((number, span)) = profiler_step.zip(span) {
         steps::log_profiler_step(number, span);

@@ -1,6 +1,6 @@
 //! The private C++ functions of PyTorch's observers, by their mangled names.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 
 use crate::capture::guest::loader::Library;
 
@@ -79,6 +79,7 @@ pub struct Api {
     name: unsafe extern "C" fn(Record) -> *const c_char,
     thread_id: unsafe extern "C" fn() -> u64,
     in_parallel_region: unsafe extern "C" fn() -> bool,
+    number_in_team: unsafe extern "C" fn() -> c_int,
 }
 
 /// The error is the name.
@@ -114,6 +115,7 @@ impl Api {
                 name: function(library, "_ZNK2at14RecordFunction4nameEv")?,
                 thread_id: function(library, "_ZN2at14RecordFunction15currentThreadIdEv")?,
                 in_parallel_region: function(library, "_ZN2at18in_parallel_regionEv")?,
+                number_in_team: function(library, "_ZN2at14get_thread_numEv")?,
             })
         }
     }
@@ -180,6 +182,13 @@ impl Api {
     pub fn in_parallel_region(&self) -> bool {
         // SAFETY: it asks the pool about the calling thread.
         unsafe { (self.in_parallel_region)() }
+    }
+
+    /// Whether the thread runs a part of an `at::parallel_for` that another thread began. In any other parallel
+    /// region, PyTorch gives each thread the number 0.
+    pub fn is_pool_worker(&self) -> bool {
+        // SAFETY: it reads only a thread-local.
+        unsafe { (self.number_in_team)() != 0 }
     }
 }
 

@@ -65,24 +65,39 @@ fn begin_function(record: Record, torch: &Torch) -> Option<()> {
     follow_window();
     let parent = operators::innermost();
     let is_outermost = parent.is_none();
-    // On a thread of the pool, it is a piece of the operator that the pool works for.
-    (!is_outermost || !torch.api.in_parallel_region()).then_some(())?;
+    let in_parallel_region = is_outermost && torch.api.in_parallel_region();
+    (!in_parallel_region || !is_piece_of_another(&torch.api)).then_some(())?;
     let (role, name) = (cpu::role()?, torch.api.name(&record));
     let reader = torch.input_reader().filter(|_| torch.wants_inputs.load(Ordering::Relaxed));
     let inputs = reader.and_then(|reader| reader.read(record, torch.fields));
     let backward = backward::unlinked_cause(name, is_outermost, torch);
-    let operator =
-        operators::begin(&Beginning { key: record.avma(), name: Some(name), inputs: inputs.as_ref(), backward, role })?;
+    let (key, inputs) = (record.avma(), inputs.as_ref());
+    let operator = operators::begin(&Beginning { key, name: Some(name), inputs, backward, role, in_parallel_region })?;
     backward::remember_forward(record, operator, torch);
     ascend::on_operator(name, operator, parent);
     Some(())
+}
+
+/// Whether this thread of a parallel region works for an operator on another, whose time covers its own. In a region
+/// that the program began itself, there is no such operator.
+#[cold]
+fn is_piece_of_another(api: &Api) -> bool {
+    api.is_pool_worker() && operators::any_may_lead_pool()
 }
 
 extern "C" fn on_backward_node(context: &mut usize, record: Record) -> &mut usize {
     observed(|torch| {
         let (role, name) = (cpu::role()?, Some(torch.api.name(&record)));
         backward::forward_of(record, torch).and_then(operators::trace_back);
-        operators::begin(&Beginning { key: record.avma(), name, inputs: None, backward: None, role })
+        let in_parallel_region = operators::innermost().is_none() && torch.api.in_parallel_region();
+        operators::begin(&Beginning {
+            key: record.avma(),
+            name,
+            inputs: None,
+            backward: None,
+            role,
+            in_parallel_region,
+        })
     });
     no_context(context)
 }

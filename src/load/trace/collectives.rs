@@ -61,6 +61,7 @@ pub fn add_of_host(timeline: &mut Timeline, trace: &Trace) {
     timeline.collectives.extend(ranges.map(|(event, record)| {
         let Exchange { name, group, bytes, traffic } = Exchange::of_record(trace, record);
         Collective {
+            number: None,
             name,
             group,
             bytes,

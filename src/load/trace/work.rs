@@ -203,6 +203,15 @@ impl Rows<'_> {
         let Exchange { name, group, bytes, traffic } =
             described.unwrap_or_else(|| Exchange::of_kernel(row.work.name()));
         let call_ns = event.submit_ns.unwrap_or(event.span.start_ns);
-        Some(Collective { name, group, bytes, stack: call.map(|_| row.stack), call_ns, span: event.span, traffic })
+        Some(Collective {
+            name,
+            group,
+            bytes,
+            stack: call.map(|_| row.stack),
+            call_ns,
+            span: event.span,
+            traffic,
+            number: None,
+        })
     }
 }

@@ -15,6 +15,7 @@ use crate::analysis::modules::modules;
 use crate::analysis::spread::Spread;
 use crate::analysis::summary::Summary;
 use crate::analysis::tensor_cores::TensorCores;
+use crate::analysis::unfinished::unfinished;
 
 pub fn document(Report { study, view, graph }: Report) -> Value {
     let profile = &study.profile;
@@ -52,6 +53,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         ("modules", json!(Some(modules(profile)).filter(|modules| !modules.is_empty()))),
         ("memory", memory::section(study).into()),
         ("distributed", json!(Distributed::of(study))),
+        ("unfinished", json!(unfinished(profile))),
         ("advice", json!(advice(study))),
     ])
 }

@@ -9,6 +9,7 @@ mod memory;
 mod modules;
 pub mod table;
 mod time;
+mod unfinished;
 mod work;
 
 use self::table::table;
@@ -29,6 +30,7 @@ pub fn render(report: Report) -> String {
     let work = WorkTables::of(&study.profile, REPORT_ROWS);
     let sections = [
         vec![work.headline()],
+        unfinished::section(study, REPORT_ROWS),
         advice::section(study),
         listing::section(study, FEW_ROWS),
         time::breakdown(study),
@@ -59,7 +61,8 @@ pub fn render(report: Report) -> String {
 pub fn summary(study: &Study, rows: usize) -> Vec<String> {
     let work = WorkTables::of(&study.profile, rows);
     let sections = [work.call_sites(), work.kernels(), work.operators(), work.stalls(), work.transfers(), work.lines()];
-    [vec![work.headline()], sections.concat(), time::slowest_steps(study, rows)].concat()
+    [vec![work.headline()], unfinished::section(study, rows), sections.concat(), time::slowest_steps(study, rows)]
+        .concat()
 }
 
 fn frames(Report { view, graph, .. }: Report) -> Vec<String> {

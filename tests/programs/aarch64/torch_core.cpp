@@ -30,6 +30,7 @@ uint64_t addGlobalCallback(RecordFunctionCallback callback) {
 uint64_t addThreadLocalCallback(RecordFunctionCallback callback) { return addGlobalCallback(callback); }
 void removeCallback(uint64_t handle) { callbacks[handle - 1].scopes = {}; }
 bool in_parallel_region() { return false; }
+int get_thread_num() { return 0; }
 
 struct RecordFunction {
     explicit RecordFunction(RecordScope scope);

@@ -81,3 +81,34 @@ SITE void fork_after_init(void) {
     EXPECT(waitpid(child, &status, 0) == child && status == 0);
     late(2);
 }
+
+static SITE void forever(void) {
+    LAUNCH(other, &(Behaviour){.ns = 3600000ull * MILLISECOND}, stream);
+}
+
+// Two kernels do not end. The program exits at the end of its input.
+SITE void hung_kernels(void) {
+    open_device(0);
+    forever();
+    forever();
+    while (getchar() != EOF)
+        continue;
+}
+
+static double seconds_of_a_window(int launches) {
+    int (*start)(const void *) = dlsym(RTLD_DEFAULT, "aiflame_start"), (*stop)(void) = dlsym(RTLD_DEFAULT, "aiflame_stop");
+    struct timespec before, after;
+    EXPECT(start(NULL) == 0);
+    early(launches);
+    clock_gettime(CLOCK_MONOTONIC, &before);
+    EXPECT(stop() == 0);
+    clock_gettime(CLOCK_MONOTONIC, &after);
+    return after.tv_sec - before.tv_sec + (after.tv_nsec - before.tv_nsec) / 1e9;
+}
+
+// With the fault `drops`, the first window loses a record. It prints how many of the later stops ran into the timeout.
+SITE void stops_after_a_loss(void) {
+    open_device(0);
+    seconds_of_a_window(10);
+    printf("%d\n", (seconds_of_a_window(2) >= 2) + (seconds_of_a_window(0) >= 2) + (seconds_of_a_window(3) >= 2));
+}

@@ -80,7 +80,7 @@ unsafe extern "C-unwind" fn run_kernel(module: Object, arguments: Object) -> Obj
     let key = (&raw const module).addr() as u64;
     let begun = contained(|| {
         let role = super::role().filter(|&role| role != Role::Unreported && !has_failed())?;
-        operators::begin(&Beginning { key, name: None, inputs: None, backward: None, role })
+        operators::begin(&Beginning { key, name: None, inputs: None, backward: None, role, in_parallel_region: false })
     });
     // SAFETY: Python passes a function its own module, whose list `create_module` has changed.
     let result = unsafe {

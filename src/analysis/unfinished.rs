@@ -1,0 +1,37 @@
+//! What each process was doing when its recording was last written.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use super::summary::call_site;
+use crate::profile::{Profile, Unfinished, UnfinishedKind};
+
+#[derive(Serialize)]
+pub struct UnfinishedRow<'a> {
+    pub name: &'a str,
+    pub kind: UnfinishedKind,
+    pub process: usize,
+    pub rank: Option<u32>,
+    pub tid: Option<u64>,
+    pub count: u64,
+    pub elapsed_ns: u64,
+    pub bytes: Option<u64>,
+    pub number: Option<u64>,
+    pub call_site: Option<String>,
+}
+
+/// The oldest first.
+pub fn unfinished(profile: &Profile) -> Vec<UnfinishedRow<'_>> {
+    let mut rows = Vec::from_iter(profile.unfinished.iter().map(|work| {
+        let &Unfinished { process, thread, kind, ref name, stack, count, elapsed_ns, bytes, number } = work;
+        let (rank, tid) = (profile.processes[process].rank, profile.threads[thread].tid);
+        // The threads of a library of collectives have no frame that would tell the user anything.
+        let has_callers = profile.stacks.leaf_to_root(stack).any(|frame| frame.in_program);
+        let call_site = (has_callers || !matches!(kind, UnfinishedKind::Collective))
+            .then(|| call_site(profile.stacks.leaf_to_root(stack)));
+        UnfinishedRow { name, kind, process, rank, tid, count, elapsed_ns, bytes, number, call_site }
+    }));
+    rows.sort_by_key(|row| Reverse(row.elapsed_ns));
+    rows
+}

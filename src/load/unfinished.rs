@@ -1,0 +1,120 @@
+//! The work that had not ended when a recording was last written.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::kernel_code::KernelCode;
+use super::recording::name_text;
+use super::rows::Rows;
+use crate::profile::{self, Frame, FrameKind, InstructionSamples, Launches, Profile, UnfinishedKind};
+use crate::recording::reader::Recording;
+use crate::recording::records::{Key, OperatorCall, Site, Unfinished, UnfinishedWork};
+
+/// An operator's call so far, and its row of launches if it is a kernel.
+pub type OpenCall = (OperatorCall, Option<u32>);
+
+/// Lists it, and adds the time of its operators to the totals. Returns their calls, for the timeline.
+pub fn add_unfinished(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) -> Result<Vec<OpenCall>> {
+    let (recording, mut calls) = (rows.recording, Vec::new());
+    let finished = finished_times_ns(recording);
+    for &Unfinished { work, start_ns, elapsed_ns } in &recording.unfinished {
+        let (mut count, mut bytes, mut number) = (1, None, None);
+        let (kind, name, thread, stack) = match work {
+            UnfinishedWork::Operator { operator, thread, only_forwards, kernel, finished_ns } => {
+                // A flush that was cut short, or is under way, may have put the whole call in the totals already.
+                let is_counted =
+                    keys_of(work).filter_map(|key| finished.get(&key)).fold(0, |sum: u64, &ns| sum.saturating_add(ns))
+                        > finished_ns;
+                let Some(&index) = rows.operators.get(&operator).filter(|_| !is_counted) else { continue };
+                let own_calls = u64::from(!only_forwards);
+                let launches = kernel.map(|(site, ns)| add_kernel(profile, rows, site, own_calls, ns)).transpose()?;
+                let (duration_ns, is_kernel) = (elapsed_ns, kernel.is_some());
+                let call = OperatorCall { operator, thread, start_ns, duration_ns, only_forwards, is_kernel };
+                calls.push((call, launches.flatten()));
+                let row = &mut profile.operators[index];
+                (row.calls, row.host_ns) =
+                    (row.calls.saturating_add(own_calls), row.host_ns.saturating_add(elapsed_ns));
+                if only_forwards {
+                    continue;
+                }
+                (UnfinishedKind::Operator, row.name.to_string(), thread, row.stack)
+            }
+            UnfinishedWork::Launches { caller, work, count: launches } => {
+                count = launches;
+                (UnfinishedKind::Launch, code.work(work).name().into(), caller.thread, rows.stacks.get(caller.stack))
+            }
+            UnfinishedWork::Collective { caller, name, bytes: size, number: own_number } => {
+                (bytes, number) = (size, own_number);
+                let name = name_text(recording, name).into();
+                (UnfinishedKind::Collective, name, caller.thread, rows.stacks.get(caller.stack))
+            }
+        };
+        let (process, thread) = (rows.process, rows.thread(thread, profile) as usize);
+        let row = profile::Unfinished { process, thread, kind, name, stack, count, elapsed_ns, bytes, number };
+        profile.unfinished.push(row);
+    }
+    Ok(calls)
+}
+
+/// The rows of the totals that an operator enters when it ends.
+fn keys_of(work: UnfinishedWork) -> impl Iterator<Item = Key> {
+    let keys = match work {
+        UnfinishedWork::Operator { operator, thread, kernel, .. } => {
+            [Some(Key::Operators { operator, thread }), kernel.map(|(site, _)| Key::Launches(site))]
+        }
+        _ => [None; 2],
+    };
+    keys.into_iter().flatten()
+}
+
+fn finished_times_ns(recording: &Recording) -> FxHashMap<Key, u64> {
+    let keys = recording.unfinished.iter().flat_map(|unfinished| keys_of(unfinished.work));
+    let mut times_ns = FxHashMap::from_iter(keys.map(|key| (key, 0)));
+    for (key, sums) in &recording.totals {
+        times_ns.get_mut(key).into_iter().for_each(|ns| *ns = sums.ns);
+    }
+    times_ns
+}
+
+/// Gives the call a row of its own under a frame that marks it, and returns the row's index.
+fn add_kernel(profile: &mut Profile, rows: &Rows, site: Site, count: u64, device_ns: u64) -> Result<Option<u32>> {
+    let Some(&index) = rows.launches.get(&site) else { return Ok(None) };
+    let finished = &mut profile.launches[index as usize];
+    let row = Launches {
+        stack: profile.stacks.push(Some(finished.stack), Frame::named(Frame::UNFINISHED, FrameKind::Gap))?,
+        work: finished.work.clone(),
+        count,
+        timed: count,
+        device_ns,
+        samples: split_off(&mut finished.samples, device_ns, finished.device_ns),
+        pipes: Vec::new(),
+        ..*finished
+    };
+    if (finished.count, finished.device_ns) == (0, 0) {
+        *finished = row;
+        return Ok(Some(index));
+    }
+    profile.launches.push(row);
+    Ok(Some(profile.launches.len() as u32 - 1))
+}
+
+/// The calls from one place share their samples, so each gets a part in proportion to its time.
+fn split_off(samples: &mut Vec<InstructionSamples>, taken_ns: u64, kept_ns: u64) -> Vec<InstructionSamples> {
+    let (whole_ns, mut remainder) = ((u128::from(taken_ns) + u128::from(kept_ns)).max(1), 0);
+    let mut take = |count: &mut u64| {
+        let share = u128::from(*count) * u128::from(taken_ns) + remainder;
+        remainder = share % whole_ns;
+        *count -= (share / whole_ns) as u64;
+        (share / whole_ns) as u64
+    };
+    let mut taken = Vec::from_iter(samples.iter_mut().map(|InstructionSamples { instruction, count, stalls }| {
+        let stalls = stalls
+            .as_mut()
+            .map(|stalls| stalls.iter_mut().map(|(reason, count)| (reason.clone(), take(count))).collect());
+        InstructionSamples { instruction: instruction.clone(), count: take(count), stalls }
+    }));
+    let has_any = |it: &InstructionSamples| it.count > 0 || it.stalls.iter().flatten().any(|&(_, count)| count > 0);
+    taken.retain(has_any);
+    samples.retain(has_any);
+    taken
+}
