@@ -1,12 +1,13 @@
 //! The constructor, the exit handler, and the entries that runtimes call.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use aiflame_core::capture::backends::opencl::{self, InitEntry, Table};
 use aiflame_core::capture::backends::{cuda, nvtx};
 use aiflame_core::capture::guest::allocator::Allocator;
-use aiflame_core::capture::guest::exit;
-use aiflame_core::capture::guest::shield::contained;
+use aiflame_core::capture::guest::shield::{contained, without_cancellation};
+use aiflame_core::capture::guest::{exit, handoff, signals};
 use aiflame_core::capture::lifecycle;
 use aiflame_core::publish;
 
@@ -18,8 +19,15 @@ static ALLOCATOR: Allocator = Allocator;
 static CONSTRUCTOR: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
+    register_exit_handler();
     contained(lifecycle::on_load);
-    exit::after_all_destructors(on_exit);
+}
+
+pub fn register_exit_handler() {
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !IS_REGISTERED.swap(true, Ordering::Relaxed) {
+        exit::after_all_destructors(on_exit);
+    }
 }
 
 /// The start-up code of every library calls this if it is defined, which tells us of each `dlopen`
@@ -33,14 +41,16 @@ pub extern "C" fn __gmon_start__() {
     aiflame_core::jump_with_return_address!(called_from)
 }
 
-/// AddressSanitizer refuses to start behind a preloaded library, lest that hide functions from it. We hide none.
+/// AddressSanitizer refuses to start behind a preloaded library, lest that hide functions from it. Ours call its.
 #[unsafe(no_mangle)]
 pub extern "C" fn __asan_default_options() -> *const c_char {
     c"verify_asan_link_order=0".as_ptr()
 }
 
-extern "C" fn on_exit(_status: c_int, _: *mut c_void) {
+extern "C" fn on_exit(status: c_int, _: *mut c_void) {
     contained(|| lifecycle::on_exit(publish::draw_if_last));
+    signals::die_if_signalled();
+    without_cancellation(|| handoff::at_exit(status));
 }
 
 /// # Safety

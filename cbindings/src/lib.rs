@@ -4,5 +4,7 @@ mod boundary;
 mod described;
 /// cbindgen:ignore
 mod hooks;
+/// cbindgen:ignore
+mod interposers;
 mod ranges;
 mod recording;

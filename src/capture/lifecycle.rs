@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::backends::{ascend, cuda, level_zero, opencl};
 use super::guest::apart::Apart;
 use super::guest::threads::{self, done_within};
-use super::guest::{allocator, environment, exit, fork, loader, log, process, shield};
+use super::guest::{allocator, environment, exit, fork, handoff, loader, log, next, process, shield, spawn};
 use super::recorder::Recorder;
 use super::recorder::ending::{self, Draw, EXIT_PATIENCE};
 use super::recorder::options::{Backend, OUTPUT_VARIABLE, Start};
@@ -26,18 +26,26 @@ const VARIABLE_READERS: [&str; 2] = ["libOpenCL", "libcuda.so"];
 const LINKED_VARIABLE: &str = "AIFLAME_INTERNAL_LINKED";
 
 static IS_ARMED: AtomicBool = AtomicBool::new(false);
+/// The process was given an environment without our variables, and finds it so.
+static HIDES_VARIABLES: AtomicBool = AtomicBool::new(false);
 
 /// Arms the backends. Preloading reaches every shell and launcher, so it starts no thread and
 /// creates no file.
 pub fn on_load() {
+    next::look_up_all();
     allocator::look_for_leak_checker();
+    let given = spawn::Given::take();
+    HIDES_VARIABLES.store(given.is_some(), Ordering::Relaxed);
     let settings = settings();
     log::init(settings.options.log);
     shield::report_panics();
     fork::watch();
     exit::after_quick_handlers(ending::finish_hastily);
     loader::look_up_fast_queries();
-    let is_injected = is_injected();
+    if handoff::prepare() {
+        ending::arm_signals();
+    }
+    let is_injected = given.is_some() || is_injected();
     if !is_injected {
         environment::set_variable(LINKED_VARIABLE, "1".as_ref());
     }
@@ -51,15 +59,18 @@ pub fn on_load() {
             Backend::Cpu => {}
         }
     }
-    VARIABLE_READERS
-        .into_iter()
-        .filter_map(loader::LoadedModule::with_file_name_prefix)
-        .for_each(|it| keep_variables(&it));
+    loader::LoadedModule::all().for_each(|module| keep_variables(&module));
 
     if let Some(start) = settings.options.start.or(is_injected.then_some(Start::Auto)) {
         begin_run(start, &settings);
     }
+    if let Some(library) = loader::own_module().filter(|_| is_injected) {
+        spawn::carry_to_children(library.path().as_os_str());
+    }
     look_for_frameworks();
+    if let Some(given) = given {
+        given.restore();
+    }
     IS_ARMED.store(true, Ordering::Release);
 }
 
@@ -81,7 +92,7 @@ pub fn look_for_frameworks() {
 
 fn look_for_interpreter() {
     if python::look_for_interpreter().is_some() && Recorder::started().is_some() {
-        ending::redirect_exits();
+        ending::catch_abrupt_ends();
     }
 }
 
@@ -103,7 +114,10 @@ pub fn on_library_init(code_avma: u64) {
 
 /// For a constructor, during which the loader has relocated every module, and unloads none.
 fn keep_variables(library: &loader::LoadedModule) {
-    if VARIABLE_READERS.iter().any(|prefix| library.file_name().starts_with(prefix)) {
+    // NVTX is compiled into each module that uses it. Our own calls must not come back to us.
+    let is_ours = library.extent_avma().contains(&(keep_variables as *const () as u64));
+    let may_use_nvtx = HIDES_VARIABLES.load(Ordering::Relaxed) && !is_ours;
+    if may_use_nvtx || VARIABLE_READERS.iter().any(|prefix| library.file_name().starts_with(prefix)) {
         // SAFETY: see above.
         unsafe { environment::keep_ours_for(library) };
     }

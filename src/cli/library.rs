@@ -54,6 +54,8 @@ pub fn preload(command: &mut Command, library: &Path, options: &Options) -> Resu
         }
         _ => append("LD_PRELOAD", library),
     }
+    // A program's own `__asan_default_options` hides the library's, and the sanitizer starts before any constructor.
+    append("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
     // The library sets these too, but another library's constructor may call a runtime before ours runs.
     if options.backends.contains(&Backend::Cuda) {
         command.envs(cuda::free_injection_variables().map(|variable| (variable, library)));

@@ -1,18 +1,21 @@
 //! The `aiflame` command.
 
-mod child;
 mod control;
 mod diff;
 mod doctor;
 mod draw;
+mod init;
+mod job;
 mod library;
 mod output;
 mod probes;
 mod record;
 mod report;
+mod signals;
 mod timeline;
+mod watcher;
 
-pub use child::note_inherited_signals;
+pub use job::note_inherited_signals;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -78,6 +81,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(status) = job::await_drawing_if_asked() {
+        return status;
+    }
     let outcome = match Command::try_parse() {
         Ok(Command::Record(arguments)) => record::run(arguments),
         Ok(Command::Report(arguments)) => report::run(&arguments),

@@ -2,9 +2,11 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -12,15 +14,18 @@ use clap::{Arg, ArgMatches};
 
 use super::draw::draw;
 use super::library::{find_library, preload};
-use super::{BAD_USAGE, child, tell};
+use super::{BAD_USAGE, init, job, tell};
 use crate::capture::guest::log::Level;
+use crate::capture::guest::shield::await_until;
 use crate::capture::guest::threads::done_within;
 use crate::capture::lifecycle::no_launches;
 use crate::capture::recorder::options::{DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
 use crate::capture::session::FOLDER_PATIENCE;
-use crate::recording::folder::RunFolder;
+use crate::recording::folder::{RunFolder, is_being_written};
 use crate::recording::run::{RUN_VARIABLE, Run};
+use crate::text::shell_word;
 
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
 /// As in a shell.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -93,30 +98,64 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
     };
     let folder_is_new =
         unless_hung(&folder, prepare).with_context(|| format!("cannot use {} as the run folder", folder.display()))?;
-    let ended = child::run(command);
-    let has_recordings = unless_hung(&folder, |folder| {
-        Ok(RunFolder(folder).recordings().is_ok_and(|recordings| !recordings.is_empty()))
-    });
-    if folder_is_new && matches!(has_recordings, Ok(false)) && options.output.is_none() {
-        RunFolder(&folder).remove_if_unused();
-    }
-    let ended = match ended {
-        Ok(ended) => ended,
-        Err(error) => {
-            tell(format_args!("cannot run {}: {error}", words[0].display()));
-            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }));
-        }
+    let conclusion = Conclusion {
+        folder: &folder,
+        may_remove_folder: folder_is_new && options.output.is_none(),
+        is_quiet: options.log == Level::Quiet,
     };
+    let error = match std::process::id() {
+        1 => match init::run(command, &conclusion) {
+            Ok(status) => return Ok(status),
+            Err(error) => error,
+        },
+        _ => job::become_it(command, &conclusion).context("cannot start the process that draws")?,
+    };
+    let _ = conclusion.has_recordings();
+    tell(format_args!("cannot run {}: {error}", words[0].display()));
+    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }))
+}
 
-    let messages = match has_recordings {
-        Ok(true) => draw(&folder),
-        Ok(false) => vec![no_launches()],
-        Err(error) => vec![format!("no flame graph: cannot read {}: {error}", folder.display())],
-    };
-    if options.log > Level::Quiet {
-        messages.iter().for_each(tell);
+/// What is left to do when the job has ended.
+pub(super) struct Conclusion<'a> {
+    folder: &'a Path,
+    may_remove_folder: bool,
+    is_quiet: bool,
+}
+
+impl Conclusion<'_> {
+    pub fn draw(&self) {
+        let messages = match self.has_recordings() {
+            Ok(true) => draw(self.folder),
+            Ok(false) => vec![no_launches()],
+            Err(error) => vec![format!("no flame graph: cannot read {}: {error}", self.folder.display())],
+        };
+        messages.iter().for_each(|message| self.tell(message));
     }
-    Ok(child::end_likewise(ended))
+
+    pub fn tell_of_no_graph(&self, cause: impl Display) {
+        let folder = shell_word(self.folder.display());
+        self.tell(format_args!("no flame graph: {cause}. For one, run: aiflame report {folder} -o flamegraph.svg"));
+    }
+
+    fn tell(&self, message: impl Display) {
+        if !self.is_quiet {
+            tell(message);
+        }
+    }
+
+    /// A folder that we named and that stayed empty is removed.
+    fn has_recordings(&self) -> io::Result<bool> {
+        let may_remove = self.may_remove_folder;
+        unless_hung(self.folder, move |folder| {
+            let recordings = RunFolder(folder).recordings().unwrap_or_default();
+            if may_remove && recordings.is_empty() {
+                RunFolder(folder).remove_if_unused();
+            }
+            // The signal that ended the job has often reached its workers too, and they are finishing.
+            await_until(Instant::now() + STRAGGLER_TIMEOUT, || !recordings.iter().any(|path| is_being_written(path)));
+            Ok(!recordings.is_empty())
+        })
+    }
 }
 
 fn unless_hung(folder: &Path, work: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static) -> io::Result<bool> {

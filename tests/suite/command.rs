@@ -61,7 +61,7 @@ fn record_sees_opencl_that_a_librarys_constructor_started() {
 }
 
 #[test]
-fn record_forwards_signals() {
+fn a_script_under_record_gets_its_signals() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     for (signal, name) in [(libc::SIGTERM, "TERM"), (libc::SIGUSR1, "USR1")] {
         let script = format!("trap 'exit 42' {name}; echo ready; for i in $(seq 200); do sleep 0.05; done");

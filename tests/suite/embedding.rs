@@ -174,6 +174,8 @@ pub fn assert_exports(library: &Path) {
         "__asan_default_options",
         "__gmon_start__",
     ]);
+    intended.extend(["sigaction", "signal", "_exit", "_Exit", "on_exit"]);
+    intended.extend(["execve", "execvpe", "execv", "execvp", "posix_spawn", "posix_spawnp"]);
     intended.sort_unstable();
     let exports =
         stdout(&succeed(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(library).env("LC_ALL", "C")));

@@ -1,10 +1,11 @@
-//! The program's `malloc`, with our blocks kept out of LeakSanitizer's report. We leak on purpose, and a report would
-//! change the program's exit status.
+//! The program's `malloc`, with a reserve for when it fails, and with our blocks kept out of LeakSanitizer's report.
+//! We leak on purpose, and a report would change the program's exit status.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::loader::global_symbol_avma;
+use super::reserve;
 
 static IGNORE_OBJECT_AVMA: AtomicU64 = AtomicU64::new(0);
 
@@ -12,6 +13,18 @@ pub struct Allocator;
 
 pub fn look_for_leak_checker() {
     IGNORE_OBJECT_AVMA.store(global_symbol_avma(c"__lsan_ignore_object").unwrap_or(0), Ordering::Relaxed);
+}
+
+/// To be asked before a thread of the program's copies something that the reserve could not hold, such as a kernel's
+/// code. If not, the recording has stopped.
+pub fn has_room_for(bytes: usize) -> bool {
+    // The catalog encodes it into a buffer that doubles, and then copies that.
+    const COPIES: usize = 4;
+    let mut trial = Vec::<u8>::new();
+    let has_room = trial.try_reserve_exact(bytes.saturating_mul(COPIES)).is_ok();
+    // Otherwise the optimiser drops an allocation that is never used.
+    std::hint::black_box(&trial);
+    has_room && !super::shield::is_out_of_memory()
 }
 
 #[inline]
@@ -24,25 +37,44 @@ fn unreported(block: *mut u8) -> *mut u8 {
     block
 }
 
-// SAFETY: every block is the system allocator's.
+#[inline]
+fn or_reserve(block: *mut u8, layout: Layout) -> *mut u8 {
+    if block.is_null() { reserve::take(layout) } else { unreported(block) }
+}
+
+// SAFETY: every block is the system allocator's, or a part of the reserve that is zeroed and handed out only once.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: passed on to the caller.
-        unreported(unsafe { System.alloc(layout) })
+        or_reserve(unsafe { System.alloc(layout) }, layout)
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: passed on to the caller.
-        unreported(unsafe { System.alloc_zeroed(layout) })
+        or_reserve(unsafe { System.alloc_zeroed(layout) }, layout)
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
-        // SAFETY: passed on to the caller.
-        unreported(unsafe { System.realloc(block, layout, bytes) })
+        // SAFETY: passed on to the caller. Both blocks hold what is copied, and a failed `realloc` frees nothing.
+        unsafe {
+            let resized =
+                if reserve::holds(block) { std::ptr::null_mut() } else { System.realloc(block, layout, bytes) };
+            if !resized.is_null() {
+                return unreported(resized);
+            }
+            let moved = self.alloc(Layout::from_size_align_unchecked(bytes, layout.align()));
+            if !moved.is_null() {
+                block.copy_to_nonoverlapping(moved, layout.size().min(bytes));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: passed on to the caller.
-        unsafe { System.dealloc(block, layout) }
+        if !reserve::holds(block) {
+            // SAFETY: passed on to the caller.
+            unsafe { System.dealloc(block, layout) }
+        }
     }
 }

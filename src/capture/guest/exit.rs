@@ -4,6 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use super::mute::muting_output;
+use super::next::{self, ExitHandler};
 use super::threads::{action_of, current_id};
 
 const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
@@ -12,8 +14,33 @@ const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIG
 static HOLDER: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     fn at_quick_exit(handler: extern "C" fn()) -> c_int;
+    fn __cxa_finalize(library: *mut c_void);
+    fn fcloseall() -> c_int;
+}
+
+/// How a process ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Status(c_int),
+    Signal(c_int),
+}
+
+impl End {
+    /// As `waitpid` gives it.
+    pub fn wait_status(self) -> c_int {
+        match self {
+            Self::Status(status) => libc::W_EXITCODE(status & 0xff, 0),
+            Self::Signal(signal) => libc::W_EXITCODE(0, signal),
+        }
+    }
+
+    pub fn from_wait_status(status: c_int) -> Self {
+        match libc::WIFSIGNALED(status) {
+            true => Self::Signal(libc::WTERMSIG(status)),
+            false => Self::Status(libc::WEXITSTATUS(status)),
+        }
+    }
 }
 
 /// Runs `handler` before the destructors of everything that has been initialised so far.
@@ -24,9 +51,19 @@ pub fn before_runtime_teardown(handler: extern "C" fn()) {
 
 /// Called from the library's constructor, runs `handler` after every destructor. Unlike `atexit`,
 /// `on_exit` does not tie a handler to the finalisation of the library that registered it.
-pub fn after_all_destructors(handler: extern "C" fn(c_int, *mut c_void)) {
+pub fn after_all_destructors(handler: ExitHandler) {
     // SAFETY: the library is never unloaded, so the handler outlives the registration.
-    unsafe { on_exit(handler, std::ptr::null_mut()) };
+    unsafe { next::ON_EXIT.get()(handler, std::ptr::null_mut()) };
+}
+
+/// For the last handler of `on_exit`. Does all that `exit` would do after it, short of ending the process.
+pub(super) fn finish_exit_handlers() {
+    // SAFETY: the process is exiting. The first runs the handlers that belong to no library, such as a sanitizer's. In
+    // glibc the second is the very flush that `exit` makes, and closes nothing.
+    unsafe {
+        __cxa_finalize(std::ptr::null_mut());
+        fcloseall();
+    }
 }
 
 /// Called from the library's constructor, runs `handler` last in a `quick_exit`.
@@ -36,7 +73,7 @@ pub fn after_quick_handlers(handler: extern "C" fn()) {
 }
 
 /// For work after the destructors. Without it the process would be gone, so its other threads would never get to use
-/// what has been destroyed. Meanwhile a thread stops at its next launch, fault or exit.
+/// what has been destroyed. Meanwhile a thread stops at its next launch, fault or exit, and prints nothing.
 pub fn holding_others<T>(work: impl FnOnce() -> T) -> T {
     extern "C" fn on_fault(signal: c_int) {
         if is_held() {
@@ -64,7 +101,7 @@ pub fn holding_others<T>(work: impl FnOnce() -> T) -> T {
     HOLDER.store(current_id(), Ordering::SeqCst);
     FAULTS.into_iter().zip([holding; FAULTS.len()]).for_each(set);
     after_all_destructors(on_other_exit);
-    let result = work();
+    let result = muting_output(work);
     FAULTS.into_iter().zip(before).for_each(set);
     HOLDER.store(0, Ordering::SeqCst);
     result

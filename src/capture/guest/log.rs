@@ -1,6 +1,7 @@
 //! Messages from inside the program.
 
 use std::fmt::Display;
+use std::os::fd::RawFd;
 use std::sync::{Mutex, OnceLock};
 
 use crossbeam::atomic::AtomicCell;
@@ -22,6 +23,8 @@ pub enum Level {
 
 static LEVEL: AtomicCell<Level> = AtomicCell::new(Level::Quiet);
 static STDERR: OnceLock<Option<FileIdentity>> = OnceLock::new();
+static DESCRIPTOR: AtomicCell<RawFd> = AtomicCell::new(libc::STDERR_FILENO);
+static OWES_OUT_OF_MEMORY: AtomicCell<bool> = AtomicCell::new(false);
 /// Lines from a thread that cannot reach stderr.
 static HELD: PerProcess<Mutex<Vec<String>>> = PerProcess::new();
 
@@ -65,17 +68,40 @@ pub fn info_verbatim(line: &str) {
     }
 }
 
+/// It allocates nothing. A thread that cannot reach stderr leaves it for [`write_held`].
+pub(super) fn say_out_of_memory() {
+    OWES_OUT_OF_MEMORY.store(true);
+    if !has_own_descriptors() {
+        write_owed();
+    }
+}
+
+fn write_owed() {
+    if OWES_OUT_OF_MEMORY.swap(false) {
+        info_verbatim(
+            "aiflame: recording stopped, because the process is out of memory. The run folder has what came before\n",
+        );
+    }
+}
+
+/// For while the program's own stderr is muted.
+pub(super) fn write_to(descriptor: RawFd) {
+    DESCRIPTOR.store(descriptor);
+}
+
 pub(super) fn write_held() {
+    write_owed();
     let lines = HELD.existing().map(|held| std::mem::take(&mut *lock(held)));
     lines.iter().flatten().for_each(|line| write_line(line));
 }
 
 fn write_line(line: &str) {
     // A program that closed stderr may have a data file open under its number by now.
-    if STDERR.get().is_some_and(|&stderr| stderr.is_some() && stderr == identify(libc::STDERR_FILENO)) {
+    let descriptor = DESCRIPTOR.load();
+    if STDERR.get().is_some_and(|&stderr| stderr.is_some() && stderr == identify(descriptor)) {
         // Not through `std::io::stderr`, whose lock a forked child may inherit held.
         // SAFETY: the pointer and length are those of `line`.
-        let write = || unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+        let write = || unsafe { libc::write(descriptor, line.as_ptr().cast(), line.len()) };
         without_cancellation(|| without_write_signals(write));
     }
 }

@@ -1,13 +1,100 @@
-//! The process's names, threads and children.
+//! The process's identity, names, threads and children.
 
-use std::ffi::{CStr, OsStr, c_char};
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::Read;
 use std::mem::MaybeUninit;
+use std::num::ParseIntError;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::str::FromStr;
 
 unsafe extern "C" {
     static program_invocation_name: *const c_char;
+}
+
+/// One process, and never a later one with its pid.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProcessId {
+    pub pid: u32,
+    /// It differs where `/proc` is that of another pid namespace.
+    proc_pid: u32,
+    start_ticks: u64,
+}
+
+struct Stat {
+    pid: u32,
+    has_ended: bool,
+    start_ticks: u64,
+}
+
+impl Stat {
+    fn of(name: impl Display) -> Option<Self> {
+        let line = std::fs::read(format!("/proc/{name}/stat")).ok()?;
+        let line = String::from_utf8_lossy(&line);
+        // The process's name may hold anything. The state is the first field after it.
+        let fields: Vec<_> = line.rsplit_once(") ")?.1.split(' ').collect();
+        let (state, threads, start_ticks) = (fields.first()?, fields.get(17)?, fields.get(19)?);
+        // A main thread that has left before the others is a zombie too.
+        let has_ended = ["Z", "X"].contains(state) && threads.parse::<u32>().ok()? <= 1;
+        Some(Self { pid: line.split_once(' ')?.0.parse().ok()?, has_ended, start_ticks: start_ticks.parse().ok()? })
+    }
+}
+
+impl ProcessId {
+    pub fn own() -> Option<Self> {
+        Stat::of("self").map(|stat| Self { pid: std::process::id(), proc_pid: stat.pid, start_ticks: stat.start_ticks })
+    }
+
+    pub fn is_running(self) -> bool {
+        match Stat::of(self.proc_pid) {
+            Some(stat) => stat.start_ticks == self.start_ticks && !stat.has_ended,
+            // `/proc` may hide a process that has changed its user.
+            None => self.kill(0) || std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM),
+        }
+    }
+
+    /// False if it is gone or out of reach.
+    pub fn signal(self, signal: c_int) -> bool {
+        Stat::of(self.proc_pid).is_some_and(|stat| stat.start_ticks == self.start_ticks) && self.kill(signal)
+    }
+
+    fn kill(self, signal: c_int) -> bool {
+        // SAFETY: the arguments are plain values.
+        unsafe { libc::kill(self.pid as libc::pid_t, signal) == 0 }
+    }
+}
+
+impl Display for ProcessId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}.{}.{}", self.pid, self.proc_pid, self.start_ticks)
+    }
+}
+
+impl FromStr for ProcessId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut fields = text.split('.');
+        let mut next = || fields.next().unwrap_or_default();
+        Ok(Self { pid: next().parse()?, proc_pid: next().parse()?, start_ticks: next().parse()? })
+    }
+}
+
+/// A number from the process's status in `/proc`. It allocates nothing, and takes a descriptor for a moment.
+pub(super) fn status_number(field: &str, radix: u32) -> Option<u64> {
+    let mut status = [0_u8; 4096];
+    let length = File::open("/proc/self/status").and_then(|mut file| file.read(&mut status)).ok()?;
+    let mut lines = status[..length].split(|&byte| byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(field.as_bytes())?.strip_prefix(b":"))?;
+    u64::from_str_radix(str::from_utf8(value).ok()?.trim(), radix).ok()
+}
+
+/// Whether the main thread has the signal unblocked.
+pub(super) fn main_thread_takes(signal: c_int) -> bool {
+    status_number("SigBlk", 16).is_some_and(|blocked| blocked & 1 << (signal - 1) == 0)
 }
 
 pub fn host_name() -> String {

@@ -2,9 +2,10 @@
 //! do by default, so under a filter each is first tried in a process that we can afford to lose.
 
 use std::ffi::{c_int, c_long, c_void};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use crossbeam::atomic::AtomicCell;
-
+use super::apart::has_own_descriptors;
+use super::process::status_number;
 use super::shield::without_cancellation;
 use super::threads::without_signals;
 
@@ -14,26 +15,52 @@ pub static PERF_EVENT_OPEN: UnusualCall = UnusualCall::new(libc::SYS_perf_event_
 pub static PROCESS_VM_READV: UnusualCall = UnusualCall::new(libc::SYS_process_vm_readv);
 pub static CLOSE_RANGE: UnusualCall = UnusualCall::new(libc::SYS_close_range);
 
+/// The most that the process has been seen to have.
+static FILTERS: AtomicU32 = AtomicU32::new(0);
+
 pub struct UnusualCall {
     number: c_long,
-    is_fatal: AtomicCell<Option<bool>>,
+    /// For good, as no filter can be removed.
+    is_fatal: AtomicBool,
+    /// The value of [`FILTERS`] at which it was last found safe.
+    safe_under: AtomicU32,
 }
 
 impl UnusualCall {
     const fn new(number: c_long) -> Self {
-        Self { number, is_fatal: AtomicCell::new(None) }
+        Self { number, is_fatal: AtomicBool::new(false), safe_under: AtomicU32::new(0) }
     }
 
-    /// As of the first time that it was asked.
+    /// It is tried again whenever the program has added a filter.
     pub fn is_fatal(&self) -> bool {
-        self.is_fatal.load().unwrap_or_else(|| {
-            // SAFETY: it only asks.
-            let is_filtered = unsafe { libc::prctl(libc::PR_GET_SECCOMP) } > 0;
-            let is_fatal = is_filtered && without_cancellation(|| without_signals(|| kills_a_child(self.number)));
-            self.is_fatal.store(Some(is_fatal));
-            is_fatal
-        })
+        if has_own_descriptors() {
+            look_for_new_filters();
+        }
+        let filters = FILTERS.load(Ordering::Relaxed).max(is_filtered().into());
+        if !self.is_fatal.load(Ordering::Relaxed) && self.safe_under.load(Ordering::Relaxed) < filters {
+            match without_cancellation(|| without_signals(|| kills_a_child(self.number))) {
+                true => self.is_fatal.store(true, Ordering::Relaxed),
+                false => self.safe_under.store(filters, Ordering::Relaxed),
+            }
+        }
+        self.is_fatal.load(Ordering::Relaxed)
     }
+}
+
+fn is_filtered() -> bool {
+    // SAFETY: it only asks.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) > 0 }
+}
+
+/// `None` if `/proc` cannot be read. Before Linux 5.9 any number of filters counts as one.
+pub fn filter_count() -> Option<u32> {
+    let counted = || status_number("Seccomp_filters", 10).or_else(|| status_number("Pid", 10).map(|_| 1));
+    if is_filtered() { counted().map(|count| count as u32) } else { Some(0) }
+}
+
+/// The first filter shows at once, but only `/proc` tells of further ones. For the thread that may open files.
+pub fn look_for_new_filters() {
+    FILTERS.fetch_max(filter_count().unwrap_or(1), Ordering::Relaxed);
 }
 
 /// The child borrows our memory, as one of `vfork` does. It sends no signal, and the program's `wait` cannot see it.

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 static FAILED: AtomicBool = AtomicBool::new(false);
+static IS_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
 /// Makes a panic one message, after which nothing more is recorded.
 pub fn report_panics() {
@@ -15,6 +16,18 @@ pub fn report_panics() {
             super::log::info(format_args!("recording stopped, because of a bug in aiflame: {panic}"));
         }
     }));
+}
+
+/// Nothing more is recorded. It allocates nothing.
+pub(super) fn fail_for_lack_of_memory() {
+    IS_OUT_OF_MEMORY.store(true, Ordering::Relaxed);
+    if !FAILED.swap(true, Ordering::Relaxed) {
+        super::log::say_out_of_memory();
+    }
+}
+
+pub fn is_out_of_memory() -> bool {
+    IS_OUT_OF_MEMORY.load(Ordering::Relaxed)
 }
 
 #[inline]

@@ -4,20 +4,23 @@ use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::reserve;
 use super::shield::contained;
 
 const MAX_STACK_BYTES: u64 = 1 << 30;
+const WORKER_NAME: &str = "aiflame";
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A thread of ours, which takes none of the program's signals and is never waited for blindly.
 pub struct Worker(JoinHandle<()>);
 
 impl Worker {
     pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        let builder = std::thread::Builder::new().name("aiflame".into()).stack_size(8 << 20);
+        let builder = std::thread::Builder::new().name(WORKER_NAME.into()).stack_size(8 << 20);
         without_signals(|| builder.spawn(move || _ = contained(work))).map(Self)
     }
 
@@ -25,8 +28,9 @@ impl Worker {
         self.0.thread().unpark();
     }
 
+    /// Or will get no further, for lack of memory.
     pub fn has_ended(&self) -> bool {
-        self.0.is_finished()
+        self.0.is_finished() || reserve::has_stalled_a_thread()
     }
 }
 
@@ -37,11 +41,26 @@ pub fn done_within<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, String> {
     let (sender, result) = mpsc::sync_channel(1);
-    Worker::spawn(move || _ = sender.send(work())).map_err(|error| format!("no thread: {error}"))?;
-    result.recv_timeout(patience).map_err(|error| match error {
+    let worker = Worker::spawn(move || _ = sender.send(work())).map_err(|error| format!("no thread: {error}"))?;
+    let result = receive_within(&result, patience).map_err(|error| match error {
+        _ if reserve::has_stalled_a_thread() => "out of memory".into(),
         RecvTimeoutError::Timeout => format!("gave up after {patience:?}"),
-        RecvTimeoutError::Disconnected => "a bug in aiflame".into(),
-    })
+        RecvTimeoutError::Disconnected => "a bug in aiflame".to_owned(),
+    })?;
+    // A fork must not find it halfway through its end, with a lock of the standard library's.
+    let _ = worker.0.join();
+    Ok(result)
+}
+
+/// Waits for an answer from a thread of ours, but not for one that has run out of memory.
+pub fn receive_within<T>(answer: &Receiver<T>, timeout: Duration) -> Result<T, RecvTimeoutError> {
+    let deadline = Instant::now() + timeout;
+    loop {
+        match answer.recv_timeout(STALL_CHECK_INTERVAL) {
+            Err(RecvTimeoutError::Timeout) if Instant::now() < deadline && !reserve::has_stalled_a_thread() => {}
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Keeps a write of ours to a closed pipe, or past the limit on file size, from killing the program.
@@ -70,11 +89,15 @@ pub fn signal_set(signals: &[c_int]) -> libc::sigset_t {
     }
 }
 
-pub(super) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    let mut every_signal = signal_set(&[]);
+pub fn every_signal() -> libc::sigset_t {
+    let mut set = signal_set(&[]);
     // SAFETY: the set is initialised.
-    unsafe { libc::sigfillset(&mut every_signal) };
-    with_blocked(&every_signal, work)
+    unsafe { libc::sigfillset(&mut set) };
+    set
+}
+
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    with_blocked(&every_signal(), work)
 }
 
 pub fn action_of(signal: c_int) -> libc::sigaction {
@@ -128,10 +151,19 @@ pub fn current_tid() -> u32 {
 }
 
 pub fn current_name() -> String {
+    with_current_name(|name| name.to_string_lossy().into_owned())
+}
+
+/// Whether this is a [`Worker`], or a thread that one has started and that has its name.
+pub(super) fn is_ours() -> bool {
+    with_current_name(|name| name.to_bytes() == WORKER_NAME.as_bytes())
+}
+
+fn with_current_name<T>(read: impl FnOnce(&CStr) -> T) -> T {
     let mut name = [0_u8; 16];
     // SAFETY: PR_GET_NAME writes at most 16 bytes.
     unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
+    read(CStr::from_bytes_until_nul(&name).unwrap_or_default())
 }
 
 /// Empty if the system does not say.

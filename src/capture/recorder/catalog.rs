@@ -12,6 +12,8 @@ use crate::recording::writer::DefinitionBlock;
 
 /// Past this many definitions, nearly all of which are frames of stacks, new stacks are merged.
 pub const MAX_DEFINITIONS_FOR_STACKS: usize = 1_500_000;
+/// Keeps what the collector allocates under the catalog's lock within the allocator's reserve.
+const BLOCK_BYTES: usize = 256 << 10;
 
 /// 96 bits of the hash of a definition's bytes, which stand in for them.
 type Fingerprint = [u32; 3];
@@ -19,6 +21,7 @@ type Fingerprint = [u32; 3];
 #[derive(Default)]
 pub struct Catalog {
     numbers: FxHashMap<Fingerprint, u32>,
+    count: usize,
     filling: Vec<u8>,
     first_filling: u32,
     blocks: Vec<DefinitionBlock>,
@@ -36,12 +39,19 @@ impl Catalog {
         encode(&entity.into_definition(), &mut self.filling);
         let hash = xxhash_rust::xxh3::xxh3_128(&self.filling[start..]);
         let fingerprint = [hash as u32, (hash >> 32) as u32, (hash >> 64) as u32];
-        let (known, next) = (self.numbers.get(&fingerprint).copied(), self.numbers.len());
+        let (known, next) = (self.numbers.get(&fingerprint).copied(), self.count);
         if known.is_some() || next >= limit {
             self.filling.truncate(start);
             return known.map(E::Id::from_number);
         }
-        self.numbers.insert(fingerprint, next as u32);
+        // The table can outgrow the allocator's reserve. Without room the recording stops, and needs no table.
+        if self.numbers.try_reserve(1).is_ok() {
+            self.numbers.insert(fingerprint, next as u32);
+        }
+        self.count += 1;
+        if self.filling.len() >= BLOCK_BYTES {
+            self.close_block();
+        }
         Some(E::Id::from_number(next as u32))
     }
 
@@ -92,10 +102,14 @@ impl Catalog {
     /// Closes the block that is filling, and returns all blocks from the given one on.
     pub fn blocks_from(&mut self, index: usize) -> Vec<DefinitionBlock> {
         if !self.filling.is_empty() {
-            let first = std::mem::replace(&mut self.first_filling, self.numbers.len() as u32);
-            self.blocks.push(DefinitionBlock { first, bytes: std::mem::take(&mut self.filling).into() });
+            self.close_block();
         }
         self.blocks[index..].to_vec()
+    }
+
+    fn close_block(&mut self) {
+        let first = std::mem::replace(&mut self.first_filling, self.count as u32);
+        self.blocks.push(DefinitionBlock { first, bytes: std::mem::take(&mut self.filling).into() });
     }
 }
 

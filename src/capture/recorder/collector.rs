@@ -11,9 +11,9 @@ use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
 use super::{Recorder, ending, uses_device, window};
 use crate::capture::guest::apart::Apart;
-use crate::capture::guest::shield::lock;
+use crate::capture::guest::shield::{is_out_of_memory, lock};
 use crate::capture::guest::threads::{self, Worker};
-use crate::capture::guest::{log, process};
+use crate::capture::guest::{log, process, seccomp, signals};
 use crate::capture::samplers::host::{Batch, HostSampler};
 use crate::capture::settings::settings;
 use crate::capture::stack::python;
@@ -31,6 +31,7 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 const NEVER_OPENED: &str = "a process ended before its recording began. With `--start manual` that waits for \
     `aiflame start` or cudaProfilerStart, and with `--delay` for its time";
+const OUT_OF_MEMORY: &str = "a process ran out of memory, so its recording stopped early";
 
 pub struct Collector {
     pub pid: u32,
@@ -48,7 +49,7 @@ impl Collector {
         let files =
             FileThread { recorder, apart: Apart::spawn()?, programs_blocked_signals: threads::blocked_signals() };
         let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;
-        ending::redirect_exits();
+        ending::catch_abrupt_ends();
         Ok(Self { pid, worker, requests })
     }
 
@@ -60,8 +61,9 @@ impl Collector {
         let (reply, answer) = mpsc::sync_channel(1);
         let _ = self.requests.send((request, reply));
         self.wake();
-        answer.recv_timeout(REQUEST_PATIENCE).unwrap_or_else(|error| {
+        threads::receive_within(&answer, REQUEST_PATIENCE).unwrap_or_else(|error| {
             Err(match error {
+                _ if is_out_of_memory() => OUT_OF_MEMORY.into(),
                 RecvTimeoutError::Timeout => format!("the run folder has not answered for {REQUEST_PATIENCE:?}"),
                 RecvTimeoutError::Disconnected => "the recording has ended, as the process is exiting".into(),
             })
@@ -151,7 +153,7 @@ impl Rounds {
 
     fn run(mut self) {
         let ending = &self.recorder.ending;
-        let is_finishing = || ending.is_finishing.load(Ordering::SeqCst);
+        let is_finishing = || ending.is_finishing.load(Ordering::SeqCst) || is_out_of_memory();
         let (mut pause, mut last) = (FIRST_PAUSE, false);
         while !last {
             self.take_requests();
@@ -172,6 +174,9 @@ impl Rounds {
         if !window::has_been_open() {
             self.recorder.note(NEVER_OPENED);
         }
+        if is_out_of_memory() {
+            self.recorder.note(OUT_OF_MEMORY);
+        }
         // After `_exit`, no handler has done so.
         self.recorder.tracers().iter().for_each(|tracer| tracer.close());
         self.round(true);
@@ -182,6 +187,7 @@ impl Rounds {
                 files.output.restore_if_deleted();
             }
             *files = Files::default();
+            ending.is_written.store(true, Ordering::SeqCst);
             draw.inspect(|draw| draw(&settings().folder));
         });
     }
@@ -205,7 +211,11 @@ impl Rounds {
         }
         self.requests.obey(|| {
             self.files.exit_if_deserted();
-            self.files.with(|files| files.output.mailbox.as_ref()?.command())
+            self.files.with(|files| {
+                seccomp::look_for_new_filters();
+                signals::deliver_stuck();
+                files.output.mailbox.as_ref()?.command()
+            })
         });
     }
 

@@ -10,11 +10,14 @@ use std::time::{Duration, Instant};
 
 use crossbeam::atomic::AtomicCell;
 
+use super::requests::Request;
 use super::{Recorder, Tracer};
+use crate::capture::guest::clock::monotonic_ns;
+use crate::capture::guest::exit::End;
 use crate::capture::guest::imports::{self, Redirection};
 use crate::capture::guest::loader::{self, LoadedModule};
-use crate::capture::guest::shield::{await_until, contained};
-use crate::capture::guest::{exit, threads};
+use crate::capture::guest::shield::{await_until, contained, without_cancellation};
+use crate::capture::guest::{exit, handoff, next, signals, threads};
 use crate::capture::stack::python;
 
 /// The longest that we hold up an exit, over all its stages.
@@ -33,6 +36,10 @@ pub(super) struct Ending {
     pub is_closed: AtomicBool,
     wants_tracers_closed: AtomicBool,
     pub is_finishing: AtomicBool,
+    /// The recording is whole, and at most the drawing is left.
+    pub is_written: AtomicBool,
+    /// When a fatal signal came, or 0.
+    signalled_ns: AtomicU64,
     /// For the collector to call once it has finished.
     pub draw: AtomicCell<Option<Draw>>,
     waited_ns: AtomicU64,
@@ -117,25 +124,61 @@ pub extern "C" fn finish_hastily() {
     });
 }
 
-/// Lets a worker that ends with `_exit`, as those of `multiprocessing` do, finish its recording.
-pub fn exit_redirection() -> Redirection<'static> {
-    extern "C" fn exit_at_once(status: c_int) -> ! {
-        finish_hastily();
-        // SAFETY: it is what the program asked for.
-        unsafe { libc::_exit(status) }
-    }
-    (c"_exit", exit_at_once as *const () as usize)
+/// Stands in for `_exit`, with which the workers of `multiprocessing` and some shells end.
+pub extern "C" fn exit_at_once(status: c_int) -> ! {
+    finish_hastily();
+    signals::die_if_signalled();
+    without_cancellation(|| handoff::at_end(End::Status(status)));
+    // SAFETY: it is what the program asked for.
+    unsafe { next::EXIT_AT_ONCE.get()(status) }
 }
 
-/// In the program and in Python. It reads all their imports, so it waits until there is a recording to finish.
-pub fn redirect_exits() {
-    let (name, replacement) = exit_redirection();
+/// Lets a fatal signal wait for the recording, and for the drawing of `aiflame record`.
+pub fn arm_signals() {
+    fn finish() -> bool {
+        let Some((recorder, collector)) = Recorder::started().and_then(|it| Some((it, it.own_collector()?))) else {
+            return true;
+        };
+        let (ending, now_ns) = (&recorder.ending, monotonic_ns());
+        let since_ns = ending.signalled_ns.compare_exchange(0, now_ns, Ordering::SeqCst, Ordering::SeqCst).err();
+        ending.is_finishing.store(true, Ordering::SeqCst);
+        collector.wake();
+        let waited_ns = now_ns.saturating_sub(since_ns.unwrap_or(now_ns)) + ending.waited_ns.load(Ordering::Relaxed);
+        // An exit that was under way may have come to the drawing, which is not worth a delay.
+        collector.has_ended() || ending.is_written.load(Ordering::SeqCst) || waited_ns > EXIT_PATIENCE.as_nanos() as u64
+    }
+    signals::arm(signals::Hooks { finish, at_end: |end| without_cancellation(|| handoff::at_end(end)) });
+}
+
+/// An `exec` that succeeds ends our threads, and one that fails must leave the recording running.
+pub fn flush_before_exec() {
+    contained(|| {
+        let collector = Recorder::started()?.own_collector().filter(|_| !threads::may_be_in_signal_handler())?;
+        collector.ask(Request::Settle).ok()
+    });
+}
+
+/// Where we were loaded too late to interpose them, as by `import aiflame`, these go in a module's imports.
+pub fn late_interposers() -> [Redirection<'static>; 4] {
+    let exit_avma = exit_at_once as *const () as usize;
+    [
+        (c"_exit", exit_avma),
+        (c"_Exit", exit_avma),
+        (c"sigaction", signals::sigaction as *const () as usize),
+        (c"signal", signals::signal as *const () as usize),
+    ]
+}
+
+/// For a process that has a recording to finish. It reads all the imports of the program and of Python.
+pub fn catch_abrupt_ends() {
     let interpreter = python::interpreter_module().filter(|module| !module.is_program());
     for module in LoadedModule::containing(loader::program_entry_avma()).into_iter().chain(interpreter) {
         // Unless we are the program, whose own call would come back to us.
-        if !module.extent_avma().contains(&(replacement as u64)) {
+        if !next::are_interposed() && !module.extent_avma().contains(&(exit_at_once as *const () as u64)) {
             // SAFETY: both are running, and are never unloaded.
-            unsafe { imports::redirect_in(&module, &[(name, replacement), (c"_Exit", replacement)]) };
+            unsafe { imports::redirect_in(&module, &late_interposers()) };
         }
     }
+    arm_signals();
+    signals::catch_fatal();
 }

@@ -8,8 +8,8 @@ use super::tracer::{follow_window, stop_switching};
 use super::{TORCH, Torch, backward, memory, observer, torch};
 use crate::capture::backends::cpu;
 use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::{exit, imports, log};
-use crate::capture::recorder::ending::exit_redirection;
+use crate::capture::guest::{exit, imports, log, next};
+use crate::capture::recorder::ending::late_interposers;
 use crate::capture::recorder::options::PyTorch;
 use crate::capture::settings::settings;
 use crate::text::is_inductor_output;
@@ -79,8 +79,10 @@ fn redirect_imports(core: Library) {
         // SAFETY: PyTorch is never unloaded.
         unsafe {
             backward::watch_engine(core, &bindings);
-            // A loader's persistent workers are ended by a signal, whose handler calls this.
-            imports::redirect_in(&bindings, &[exit_redirection()]);
+            // A loader's persistent workers are ended by a signal, whose handler calls `_exit`.
+            if !next::are_interposed() {
+                imports::redirect_in(&bindings, &late_interposers());
+            }
         }
     }
 }

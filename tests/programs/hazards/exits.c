@@ -41,7 +41,7 @@ void exit_from_thread(void) {
 }
 
 static void fault(void) { *(volatile int *volatile){0} = 1; }
-static void exit_with_9(void) { exit(9); }
+static void exit_with_9(void) { puts("late"), fputs("late\n", stderr), printf("unflushed"), exit(9); }
 static void leave_with_9(void) { _exit(9); }
 
 static void *fail_late(void *failure) {

@@ -1,8 +1,13 @@
 // Cases that take away what a profiler may lean on.
 #include "cases.h"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 // For half a second, it closes all but the first three descriptors and expects the next ones that it opens to have
@@ -71,3 +76,39 @@ void print_ignored_signals(void) {
         if (!sigaction(number, NULL, &action) && action.sa_handler == SIG_IGN) printf("%s\n", sigabbrev_np(number));
     }
 }
+
+// As a server does that locks itself in once it has started. It may not start a program either.
+void filter_all_threads(void) {
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_execve, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
+    EXPECT(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    EXPECT(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
+}
+
+static void take_all_memory_and_launch(void) {
+    struct rlimit before, none;
+    EXPECT(!getrlimit(RLIMIT_DATA, &before));
+    none = (struct rlimit){1, before.rlim_max};
+    EXPECT(!setrlimit(RLIMIT_DATA, &none));
+    // The runtime gets a little back. A profiler's first launch on a thread needs far more.
+    void *volatile spare = NULL;
+    for (void *block; (block = malloc(4096));) spare = block;
+    free(spare);
+    once();
+    EXPECT(!setrlimit(RLIMIT_DATA, &before));
+}
+
+static void allocate_and_go_on(void) {
+    void *volatile block = malloc(4096);
+    (void)block;
+    take_all_memory_and_launch();
+}
+
+void launch_without_memory(void) { run_thread(allocate_and_go_on, 1 << 20); }

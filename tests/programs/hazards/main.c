@@ -57,6 +57,10 @@ int status_of(pid_t child) {
 // For what is lost if the process ends without flushing it, or on a thread that cannot.
 void print_unflushed(void) { printf("unflushed"); }
 
+#ifdef OWN_SANITIZER_OPTIONS
+const char *__asan_default_options(void) { return "detect_leaks=1"; }
+#endif
+
 SITE int main(int count, char **cases) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (int index = 1; index < count; index++) {

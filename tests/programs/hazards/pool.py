@@ -1,4 +1,4 @@
-"""Two workers of `multiprocessing` launch in four tasks. Usage: pool.py START_METHOD"""
+"""Two workers of `multiprocessing` launch in four tasks. Usage: pool.py START_METHOD ENDING"""
 
 import ctypes
 import multiprocessing
@@ -21,5 +21,5 @@ def task(launches):
 if __name__ == "__main__":
     pool = multiprocessing.get_context(sys.argv[1]).Pool(2, open_runtime)
     print(pool.map(task, [1, 2, 3, 4], 1))
-    pool.close()
+    getattr(pool, sys.argv[2])()
     pool.join()

@@ -70,3 +70,29 @@ void workers_leave_together(void) {
     end_together(leave);
     for (int status; wait(&status) > 0;) EXPECT(status == 0);
 }
+
+static char *own_path(void) { return realpath("/proc/self/exe", NULL); }
+
+void fail_to_exec(void) { EXPECT(execv("/no/such/program", (char *[]){"none", NULL})); }
+void exec_a_launcher(void) { EXPECT(!execv(own_path(), (char *[]){"hazards", "open_runtime", "thrice", NULL})); }
+
+void print_environment(void) {
+    for (char **entry = environ; *entry; entry++) printf("%.*s\n", (int)strcspn(*entry, "="), *entry);
+}
+
+// Four children launch twice each. They get only the variables that the runtimes here need.
+void start_with_bare_environments(void) {
+    char *needed[32] = {"LD_PRELOAD=libm.so.6"}, **end = needed + 1;
+    for (char **entry = environ; *entry; entry++)
+        if (!strstr(*entry, "libaiflame") && strncmp(*entry, "LD_PRELOAD", 10) && strncmp(*entry, "ASAN", 4) &&
+            strncmp(*entry, "AIFLAME_INTERNAL", 16) && strncmp(*entry, "AIFLAME_OUTPUT", 14))
+            *end++ = *entry;
+    char *path = own_path(), *arguments[] = {path, "print_environment", "open_runtime", "twice", NULL};
+    pid_t child;
+    EXPECT(!posix_spawn(&child, path, NULL, NULL, arguments, needed) && !status_of(child));
+    EXPECT(!posix_spawnp(&child, path, NULL, NULL, arguments, needed + 1) && !status_of(child));
+    if (!(child = vfork())) execve(path, arguments, needed + 1), _exit(98);
+    EXPECT(!status_of(child));
+    if (!(child = fork())) environ = needed + 1, execvp(path, arguments), _exit(98);
+    EXPECT(!status_of(child));
+}

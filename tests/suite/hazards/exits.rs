@@ -20,9 +20,8 @@ fn a_thread_may_exit_while_others_launch() {
 
 #[test]
 fn other_threads_cannot_fail_in_the_time_that_we_add_after_the_destructors() {
-    // On CUDA and Level Zero the program would print an error first, which nothing can take back.
     let trial = Trial::cases("open_runtime prepare_to_exit fail_if_exit_lingers exit_from_thread").ending_with(3);
-    for outcome in trial.on(&[Backend::OpenCl, Backend::Ascend, Backend::AscendByEvents]).run() {
+    for outcome in trial.run() {
         assert!(outcome.sandbox.path("lingered").exists());
         outcome.assert_drawn();
     }
@@ -40,6 +39,13 @@ fn an_exit_that_runs_no_handlers_still_finishes_the_recording() {
 }
 
 #[test]
+fn a_program_that_replaces_itself_keeps_its_launches_even_if_that_fails() {
+    Trial::cases("open_runtime once fail_to_exec twice exec_a_launcher").run().for_each(|outcome| {
+        outcome.assert_launches(&[("once", 1), ("twice", 2), ("thrice", 3)]);
+    });
+}
+
+#[test]
 fn a_process_ends_with_the_last_thread_of_its_own() {
     Trial::cases("open_runtime once print_unflushed main_thread_leaves")
         .on(&PLAIN)
@@ -50,7 +56,7 @@ fn a_process_ends_with_the_last_thread_of_its_own() {
 fn a_signal_ends_an_exit_handler_that_hangs_after_the_last_thread() {
     let trial = Trial::cases("open_runtime thrice hang_at_exit_until_term main_thread_leaves");
     for outcome in (Trial { awaited_launches: Some(3), ..trial.on(&PLAIN).ending_with(128 + libc::SIGTERM) }).run() {
-        outcome.assert_launches(&[("thrice", 3)]);
+        outcome.assert_launches(&[("thrice", 3), ("twice", 2)]);
     }
 }
 
@@ -62,7 +68,7 @@ fn a_fatal_signal_is_the_programs_own_and_leaves_what_was_written() {
         let trial = Trial { awaited_launches: Some(3), by_record: index % 2 == 0, ..trial };
         for outcome in trial.run() {
             outcome.assert_launches(&[("thrice", 3)]);
-            let has_times = outcome.backend != Backend::Ascend;
+            let has_times = outcome.backend != Backend::Ascend || signal == libc::SIGTERM;
             assert_eq!(outcome.sandbox.path("run/flamegraph.svg").exists(), trial.by_record && has_times);
         }
     }

@@ -117,6 +117,30 @@ fn a_seccomp_filter_that_refuses_or_kills_costs_only_the_samples() {
 }
 
 #[test]
+fn a_seccomp_filter_that_kills_is_noticed_when_it_comes_after_the_first_launch() {
+    for by_record in [false, true] {
+        let trial = Trial { by_record, ..Trial::cases("open_runtime once on_fibers filter_all_threads on_fibers") };
+        for outcome in trial.run() {
+            assert_eq!(outcome.sandbox.folded("launches").total(), 57);
+            outcome.assert_drawn();
+        }
+    }
+}
+
+#[test]
+fn a_process_without_memory_goes_on_unrecorded() {
+    for by_record in [false, true] {
+        let trial = Trial::cases("open_runtime thrice await_test launch_without_memory twice print_unflushed");
+        for outcome in (Trial { by_record, awaited_launches: Some(3), ..trial.on(&[Backend::AscendByEvents]) }).run() {
+            outcome.assert_said_once("recording stopped, because the process is out of memory");
+            let launches = outcome.sandbox.folded("launches");
+            assert_eq!((launches.weight(&["thrice"]), launches.weight(&["twice"])), (3, 0));
+            assert_contains(&outcome.sandbox.json()["quality"].to_string(), "ran out of memory");
+        }
+    }
+}
+
+#[test]
 fn an_ordinary_user_without_locked_memory_is_recorded() {
     if Command::new("id").arg("-u").output().unwrap().stdout != b"0\n" {
         return Trial::cases("open_runtime thrice").under(&["prlimit", "--memlock=0"]).expect(&[("thrice", 3)]);

@@ -49,4 +49,6 @@ fn address_sanitizer_starts_and_finds_nothing_of_ours() {
         let trial = trial.on(&[Backend::OpenCl, Backend::LevelZero, Backend::Ascend, Backend::AscendByEvents]);
         Trial { by_record, ..trial }.expect(&[("once", 2), ("twice", 4), ("thrice", 3)]);
     }
+    let trial = Trial::program("sanitized_with_options", "open_runtime once").on(&[Backend::Ascend]);
+    Trial { by_record: true, ..trial }.expect(&[("once", 1)]);
 }

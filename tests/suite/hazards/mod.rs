@@ -3,8 +3,10 @@
 
 mod exits;
 mod host;
+mod job;
 mod loader;
 mod processes;
 mod programs;
+mod signals;
 mod stacks;
 mod trial;

@@ -25,11 +25,22 @@ fn of_many_processes_that_end_at_once_the_last_draws_all() {
 }
 
 #[test]
-fn the_workers_of_multiprocessing_are_recorded_however_they_are_started() {
+fn the_workers_of_multiprocessing_are_recorded_however_they_are_started_and_ended() {
     for method in ["fork", "spawn", "forkserver"] {
-        let python = dependency("cpython/3.12/bin/python3");
-        Trial::command([python, project("tests/programs/hazards/pool.py"), method.into()])
-            .expect(&[("py::task (pool.py:16)", 10)]);
+        for (ending, by_record) in [("close", false), ("terminate", false), ("terminate", true)] {
+            let (python, script) = (dependency("cpython/3.12/bin/python3"), project("tests/programs/hazards/pool.py"));
+            let trial = Trial::command([python, script, method.into(), ending.into()]);
+            Trial { by_record, ..trial }.expect(&[("py::task (pool.py:16)", 10)]);
+        }
+    }
+}
+
+#[test]
+fn a_child_with_an_environment_of_its_own_is_recorded_and_finds_only_that() {
+    for by_record in [false, true] {
+        for outcome in (Trial { by_record, ..Trial::cases("start_with_bare_environments") }).run() {
+            outcome.assert_whole(&[("twice", 8)]);
+        }
     }
 }
 

@@ -88,10 +88,12 @@ fn build() -> PathBuf {
     );
     work("ascend", &[], &[], cann.clone(), cann.clone(), "-lopapi -lascendcl -lacl_rt");
 
-    let cases = ["main.c", "processes.c", "exits.c", "stacks.c", "host.c", "exceptions.cpp"];
+    let cases = ["main.c", "processes.c", "exits.c", "signals.c", "stacks.c", "host.c", "exceptions.cpp"];
     let linked = ["-rdynamic", "opencl/libwork.so", "-lstdc++", "-Wl,--allow-shlib-undefined"];
     cc("hazards", &cases, &linked);
     cc("sanitized", &cases, &[&["-fsanitize=address"][..], &linked].concat());
+    cc("sanitized_with_options", &cases, &[&["-fsanitize=address", "-DOWN_SANITIZER_OPTIONS"][..], &linked].concat());
+    library("early_handler.so", &["early_handler.c"], &[]);
     cc("plugin_host", &["plugin_host.c"], &["-Wl,--enable-new-dtags,-rpath,$ORIGIN/plugins"]);
     for name in ["a", "b"] {
         let site = format!("-DSITE_NAME=from_{name}");

@@ -50,3 +50,8 @@ pub fn signal_frame<'a>(code_returned_to: impl FnOnce() -> Option<&'a [u8]>) -> 
         link_register: register(30),
     })
 }
+
+/// What the interrupted code will take for the result of a system call, if it was in one.
+pub fn system_call_result(interrupted: &libc::ucontext_t) -> i64 {
+    interrupted.uc_mcontext.regs[0] as i64
+}

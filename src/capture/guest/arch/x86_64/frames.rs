@@ -32,3 +32,8 @@ pub fn without_signature(return_address: u64) -> u64 {
 pub fn signal_frame<'a>(_code_returned_to: impl FnOnce() -> Option<&'a [u8]>) -> Option<SignalFrame> {
     None
 }
+
+/// What the interrupted code will take for the result of a system call, if it was in one.
+pub fn system_call_result(interrupted: &libc::ucontext_t) -> i64 {
+    interrupted.uc_mcontext.gregs[libc::REG_RAX as usize]
+}

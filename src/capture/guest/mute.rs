@@ -1,0 +1,68 @@
+//! Discards what the program prints in the time that we add to its exit, since without us it would be gone by then.
+
+use std::ffi::c_int;
+
+use super::log;
+
+/// Above the numbers that a program takes for its standard streams.
+const FIRST_SPARE_DESCRIPTOR: c_int = 3;
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+    static stderr: *mut libc::FILE;
+    fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
+    fn funlockfile(stream: *mut libc::FILE);
+    fn __fpurge(stream: *mut libc::FILE);
+}
+
+struct Muted {
+    stream: *mut libc::FILE,
+    descriptor: c_int,
+    original: c_int,
+}
+
+/// Our own messages still get out. It allocates nothing.
+pub(super) fn muting_output<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the C library's standard streams are always valid.
+    let (output, errors) =
+        unsafe { (Muted::new(stdout, libc::STDOUT_FILENO), Muted::new(stderr, libc::STDERR_FILENO)) };
+    errors.as_ref().inspect(|errors| log::write_to(errors.original));
+    let result = work();
+    log::write_to(libc::STDERR_FILENO);
+    drop((output, errors));
+    result
+}
+
+impl Muted {
+    /// `None` if another thread is in the middle of printing, or the stream is not on that descriptor any more.
+    ///
+    /// # Safety
+    /// The stream must be valid.
+    unsafe fn new(stream: *mut libc::FILE, descriptor: c_int) -> Option<Self> {
+        // SAFETY: passed on to the caller. Each new descriptor is closed here or when the result is dropped.
+        unsafe {
+            (libc::fileno(stream) == descriptor && ftrylockfile(stream) == 0).then_some(())?;
+            libc::fflush(stream);
+            let original = libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, FIRST_SPARE_DESCRIPTOR);
+            let sink = libc::open(c"/dev/null".as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
+            let is_muted = original >= 0 && libc::dup2(sink, descriptor) == descriptor;
+            funlockfile(stream);
+            libc::close(sink);
+            if !is_muted {
+                libc::close(original);
+            }
+            is_muted.then(|| Self { stream, descriptor, original })
+        }
+    }
+}
+
+impl Drop for Muted {
+    fn drop(&mut self) {
+        // SAFETY: the stream was valid in `new`, and the spare descriptor is ours.
+        unsafe {
+            __fpurge(self.stream);
+            libc::dup2(self.original, self.descriptor);
+            libc::close(self.original);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Forks, signals and waits, for processes that keep every signal blocked and take them one at a time.
+
+use std::ffi::c_int;
+use std::io;
+use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::capture::guest::exit::End;
+use crate::capture::guest::signals::raise_default;
+use crate::capture::guest::threads::every_signal;
+
+/// Each of these ends the drawing.
+pub const INTERRUPTS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT];
+
+pub struct Received {
+    pub signal: c_int,
+    pub sender_pid: u32,
+}
+
+/// Any signal. `None` after the timeout.
+pub fn receive(timeout: Duration) -> Option<Received> {
+    let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
+    let mut details = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: `details` is a place for the result, and valid as zeros.
+    unsafe {
+        let signal = libc::sigtimedwait(&every_signal(), details.as_mut_ptr(), &timeout);
+        (signal > 0).then(|| Received { signal, sender_pid: details.assume_init().si_pid() as u32 })
+    }
+}
+
+/// Returns the action that it had.
+pub fn set_action(signal: c_int, action: libc::sighandler_t) -> libc::sighandler_t {
+    assert!([libc::SIG_DFL, libc::SIG_IGN].contains(&action));
+    // SAFETY: it is no function.
+    unsafe { libc::signal(signal, action) }
+}
+
+/// A child of ours that has not been waited for, so that its pid is still its own.
+pub struct Child(pub libc::pid_t);
+
+impl Child {
+    /// The child does the work and exits. This process must have no other thread.
+    pub fn fork(work: impl FnOnce()) -> io::Result<Self> {
+        // SAFETY: without other threads no lock is held, so the child may do anything.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()),
+            0 => std::process::exit(catch_unwind(AssertUnwindSafe(work)).is_err().into()),
+            pid => Ok(Self(pid)),
+        }
+    }
+
+    pub fn signal(&self, signal: c_int) {
+        // SAFETY: the arguments are plain values.
+        unsafe { libc::kill(self.0, signal) };
+    }
+
+    pub fn wait(self) {
+        // SAFETY: the status needs no place.
+        unsafe { libc::waitpid(self.0, std::ptr::null_mut(), 0) };
+    }
+
+    /// How it has ended, if it has. It waits for other children that have, as a container's first process must.
+    pub fn reap(&self) -> Option<End> {
+        let mut status = 0;
+        // SAFETY: `status` is a place for the result.
+        let next = || Some(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) }).filter(|&pid| pid > 0);
+        std::iter::from_fn(next).any(|pid| pid == self.0).then(|| End::from_wait_status(status))
+    }
+}
+
+/// All but those named.
+pub fn close_descriptors(kept: &[c_int]) {
+    let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<c_int> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| !kept.contains(descriptor)) {
+        // SAFETY: they were inherited, and nothing here owns them.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+pub fn end_as(end: End) -> ExitCode {
+    match end {
+        End::Status(status) => ExitCode::from(status as u8),
+        End::Signal(signal) => {
+            raise_default(signal);
+            // The first process of a container cannot signal itself.
+            ExitCode::from(128 + signal as u8)
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The process that waits beside the job and then draws. Nothing that happens to it can reach the job's status.
+
+use std::ffi::c_int;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::record::Conclusion;
+use super::signals::{self, Child, INTERRUPTS, close_descriptors};
+use crate::capture::guest::exit::End;
+use crate::capture::guest::process::ProcessId;
+
+/// From the job's process, which then waits for the watcher. It is queued, so no other signal hides it.
+pub const JOB_HAS_ENDED: c_int = 40;
+/// For a job that dies without a word.
+const JOB_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The watcher is no child of this process, which the job's `wait` would find. Every signal must be blocked.
+pub fn start(conclusion: &Conclusion) -> io::Result<ProcessId> {
+    let job = ProcessId::own().ok_or_else(|| io::Error::other("/proc/self/stat cannot be read"))?;
+    let (reader, mut writer) = io::pipe()?;
+    let run = move || {
+        // In a session of its own, it outlives a signal to the job's group and a terminal that closes.
+        // SAFETY: it takes no arguments.
+        unsafe { libc::setsid() };
+        ProcessId::own().inspect(|own| _ = write!(writer, "{own}"));
+        drop(writer);
+        close_descriptors(&[libc::STDERR_FILENO]);
+        let is_awaited = await_end_of(job);
+        // A service manager signals each process in turn, and means the job. If that waits, it passes on what it gets.
+        draw_in_child(conclusion, |sender_pid| !is_awaited || sender_pid == job.pid);
+    };
+    Child::fork(|| drop(Child::fork(run)))?.wait();
+    io::read_to_string(reader)?.parse().map_err(|_| io::Error::other("the system has no process to spare"))
+}
+
+/// True if the job's process is still there, and waits for us.
+fn await_end_of(job: ProcessId) -> bool {
+    loop {
+        match signals::receive(JOB_POLL_INTERVAL) {
+            Some(received) if (received.signal, received.sender_pid) == (JOB_HAS_ENDED, job.pid) => return true,
+            None if !job.is_running() => return false,
+            _ => {}
+        }
+    }
+}
+
+/// Draws in a process that may crash or be killed, and says so if it is. Every signal must be blocked.
+pub fn draw_in_child(conclusion: &Conclusion, may_interrupt: impl Fn(u32) -> bool) {
+    let draw = || {
+        // SAFETY: the arguments are plain values.
+        unsafe {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            // A core dump of ours could replace the job's. At 1, none goes to a pipe either.
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 1, rlim_max: 1 });
+        }
+        // If memory runs out, the kernel is to pick this process and no other.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+        conclusion.draw();
+    };
+    let child = match Child::fork(draw) {
+        Ok(child) => child,
+        Err(error) => return conclusion.tell_of_no_graph(format_args!("no process could be started: {error}")),
+    };
+    loop {
+        match child.reap() {
+            Some(End::Status(0)) => return,
+            Some(End::Status(_)) => return conclusion.tell_of_no_graph("the drawing failed"),
+            Some(End::Signal(signal)) => {
+                return conclusion.tell_of_no_graph(format_args!("the drawing died of signal {signal}"));
+            }
+            None => {}
+        }
+        let received = signals::receive(Duration::from_secs(1));
+        if received.is_some_and(|received| INTERRUPTS.contains(&received.signal) && may_interrupt(received.sender_pid))
+        {
+            child.signal(libc::SIGKILL);
+            return conclusion.tell_of_no_graph("the drawing was interrupted");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+// Its constructor runs before a profiler's, so its exit handlers would run after the profiler's.
+#include <stdio.h>
+#include <stdlib.h>
+
+int __cxa_atexit(void (*handler)(void *), void *argument, void *library);
+
+static void print_status(int status, void *unused) { (void)unused, printf("status %d\n", status); }
+static void print_text(void *text) { printf("%s", (char *)text); }
+
+__attribute__((constructor)) static void construct(void) {
+    __cxa_atexit(print_text, "of no library", NULL);
+    on_exit(print_status, NULL);
+}
