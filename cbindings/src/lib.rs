@@ -6,5 +6,7 @@ mod described;
 mod hooks;
 /// cbindgen:ignore
 mod interposers;
+/// cbindgen:ignore
+mod python;
 mod ranges;
 mod recording;

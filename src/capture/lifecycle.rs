@@ -59,7 +59,10 @@ pub fn on_load() {
             Backend::Cpu => {}
         }
     }
-    loader::LoadedModule::all().for_each(|module| keep_variables(&module));
+    for module in loader::LoadedModule::all() {
+        keep_variables(&module);
+        python::greenlet::notice(&module);
+    }
 
     if let Some(start) = settings.options.start.or(is_injected.then_some(Start::Auto)) {
         begin_run(start, &settings);
@@ -105,6 +108,7 @@ pub fn on_library_init(code_avma: u64) {
         look_for_interpreter();
         let library = loader::LoadedModule::containing(code_avma)?;
         keep_variables(&library);
+        python::greenlet::notice(&library);
         level_zero::on_library_init(&library);
         ascend::on_library_init(&library);
         torch::on_library_init(&library);

@@ -174,6 +174,7 @@ pub fn assert_exports(library: &Path) {
         "__asan_default_options",
         "__gmon_start__",
     ]);
+    intended.extend(["aiflame_python_range_begin", "aiflame_python_range_end"]);
     intended.extend(["sigaction", "signal", "_exit", "_Exit", "on_exit"]);
     intended.extend(["execve", "execvpe", "execv", "execvp", "posix_spawn", "posix_spawnp"]);
     intended.sort_unstable();

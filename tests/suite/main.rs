@@ -28,5 +28,6 @@ mod python;
 mod pytorch;
 mod stacks;
 mod sycl;
+mod tasks;
 mod unfinished;
 mod untrusted;

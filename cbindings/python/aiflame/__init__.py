@@ -15,15 +15,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 __all__ = ["Error", "profile", "range", "step"]
 
 _INVALID_ARGUMENT, _WRONG_STATE = 1, 2
-_SUSPENDS = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -50,6 +50,9 @@ class _Config(ctypes.Structure):
 _library = _open_library()
 _library.aiflame_last_error.restype = _library.aiflame_version.restype = ctypes.c_char_p
 __version__: str = _library.aiflame_version().decode()
+# They keep the GIL, which they need.
+_begin_range = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_char_p)(("aiflame_python_range_begin", _library))
+_end_range = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("aiflame_python_range_end", _library))
 
 
 def _check(code: int) -> None:
@@ -101,22 +104,32 @@ def profile(
         _check(code)
 
 
-class range(contextlib.ContextDecorator):
-    """Adds a frame of this name to the launches that this thread makes in the block. Also a decorator."""
+class range:
+    """Adds a frame of this name to the launches of the block, and of the tasks that it starts. Also a decorator."""
 
     def __init__(self, name: str) -> None:
         self._name = name.replace("\0", " ").encode(errors="replace")
 
     def __enter__(self) -> None:
-        _library.aiflame_range_push(self._name)
+        _begin_range(self, self._name)
 
     def __exit__(self, *_: object) -> None:
-        _library.aiflame_range_pop()
+        _end_range(self)
 
     def __call__(self, function: _Function) -> _Function:
-        if any(test(function) for test in _SUSPENDS):
-            raise TypeError("the range would end before the body of a coroutine or generator has run")
-        return super().__call__(function)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("the range would end before the body of a generator has run")
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        wrapper: Callable[..., Any] = call_async if inspect.iscoroutinefunction(function) else call
+        return cast(_Function, functools.wraps(function)(wrapper))
 
 
 def step() -> None:

@@ -25,6 +25,7 @@ pub mod ranges;
 pub mod reports;
 pub mod requests;
 pub mod steps;
+pub mod task_ranges;
 mod unfinished;
 pub mod window;
 

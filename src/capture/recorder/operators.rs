@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Recorder;
@@ -19,7 +19,7 @@ use crate::capture::guest::prefetch::prefetch_next;
 use crate::capture::guest::shield::lock;
 use crate::capture::guest::threads;
 use crate::capture::guest::unshared::Unshared;
-use crate::capture::stack::python;
+use crate::capture::stack::python::{self, greenlet};
 use crate::profile::{Inputs, MemoryPool};
 use crate::recording::records::{
     Backward, Caller, Frame, InputsId, MemoryChange, Name, NameId, Operator, OperatorCall, OperatorId, RangeId, Site,
@@ -107,9 +107,12 @@ impl Open {
     }
 }
 
+#[derive(Default)]
 struct State {
     tid: u32,
     open: Vec<Open>,
+    /// Those of greenlets that have been switched out, by the Python frame that called the outermost.
+    suspended: FxHashMap<u64, Vec<Open>>,
     /// Since when the innermost has been that.
     resumed_ns: u64,
     /// By the hash of the identity. A large operator empties the caches, so a lookup's cost is in its bytes.
@@ -135,7 +138,10 @@ impl ThreadOperators {
     }
 
     #[inline]
-    pub fn innermost(&self) -> Option<OperatorId> {
+    pub fn innermost(&self, producer: &Producer) -> Option<OperatorId> {
+        if greenlet::is_loaded() {
+            self.state.with(|state| state.as_mut().map(|state| state.follow_greenlet(producer)));
+        }
         self.innermost.get()
     }
 
@@ -149,7 +155,7 @@ impl ThreadOperators {
 
 #[inline]
 pub fn innermost() -> Option<OperatorId> {
-    Producer::existing()?.operators.innermost()
+    Producer::existing()?.innermost_operator()
 }
 
 /// Whether any thread is in an operator that may have handed pieces of its work to a pool.
@@ -174,7 +180,7 @@ pub fn current_stack() -> StackId {
 #[inline(always)]
 pub fn begin(beginning: &Beginning) -> Option<OperatorId> {
     let producer = Producer::current();
-    let new = || State { tid: threads::current_tid(), open: Vec::new(), resumed_ns: 0, defined: Recurring::default() };
+    let new = || State { tid: threads::current_tid(), ..State::default() };
     producer.operators.state.with(
         #[inline(always)]
         |state| state.get_or_insert_with(new).begin(beginning, producer),
@@ -200,7 +206,7 @@ pub fn end(key: u64, is_recorded: bool) -> Option<()> {
 #[inline(always)]
 pub fn memory_changed(pool: MemoryPool, address: u64, bytes: i64, allocated_bytes: u64, reserved_bytes: u64) {
     let producer = Producer::current();
-    let (operator, time_ns) = (producer.operators.innermost(), monotonic_ns());
+    let (operator, time_ns) = (producer.innermost_operator(), monotonic_ns());
     let change = MemoryChange { pool, operator, time_ns, address, bytes, allocated_bytes, reserved_bytes };
     producer.send(move || Message::Log(Span::Memory(change)));
 }
@@ -208,6 +214,7 @@ pub fn memory_changed(pool: MemoryPool, address: u64, bytes: i64, allocated_byte
 impl State {
     #[inline(always)]
     fn begin(&mut self, beginning: &Beginning, producer: &Producer) -> Option<OperatorId> {
+        self.follow_greenlet(producer);
         (self.open.len() < MAX_DEPTH).then_some(())?;
         // What takes us longer than a reading of the clock is no kernel's time.
         let (is_computing, mut paused_ns) = (self.is_computing(), None);
@@ -216,7 +223,7 @@ impl State {
             pause();
         }
 
-        let context = (python::current_frames().map(python::Frames::top_avma), producer.ranges.innermost());
+        let context = (python::current_frames().map(python::Frames::top_avma), producer.innermost_range());
         let parent = self.open.last();
         let identity = Identity {
             parent: parent.map(|parent| parent.defined.id),
@@ -274,6 +281,7 @@ impl State {
 
     #[inline(always)]
     fn end(&mut self, key: u64, is_recorded: bool, producer: &Producer) -> Option<()> {
+        self.follow_greenlet(producer);
         let end_ns = monotonic_ns();
         // Any above it were left by a switch of fibers, or a jump.
         self.open.truncate(self.open.iter().rposition(|open| open.key == key)? + 1);
@@ -297,6 +305,34 @@ impl State {
         self.resume(end_ns, change, producer);
         prefetch_next(&self.defined);
         Some(())
+    }
+
+    /// Nothing tells us of a switch, so each event looks whether the open operators are still those of the stack.
+    #[inline(always)]
+    fn follow_greenlet(&mut self, producer: &Producer) {
+        if greenlet::is_loaded() && !(self.open.is_empty() && self.suspended.is_empty()) {
+            self.switch_if_needed(producer);
+        }
+    }
+
+    #[inline(never)]
+    fn switch_if_needed(&mut self, producer: &Producer) {
+        let frames = || python::current_frames().into_iter().flat_map(python::Frames::avmas);
+        let caller = self.open.iter().find_map(|open| open.context.0);
+        let is_current = caller.map_or(!self.open.is_empty(), |caller| frames().any(|frame| frame == caller));
+        let resumed = frames().filter(|_| !is_current).find_map(|frame| self.suspended.remove(&frame));
+        if is_current || (caller.is_none() && resumed.is_none()) {
+            return;
+        }
+        let now_ns = monotonic_ns();
+        if let Some(stretch) = self.end_stretch(now_ns, producer) {
+            producer.send(move || Message::Computed(stretch));
+        }
+        let left = std::mem::replace(&mut self.open, resumed.unwrap_or_default());
+        self.suspended.extend(caller.map(|caller| (caller, left)));
+        let change = producer.operators.published.change();
+        self.open.iter().enumerate().for_each(|(depth, open)| change.set(depth, open.published()));
+        self.resume(now_ns, change, producer);
     }
 
     #[inline]

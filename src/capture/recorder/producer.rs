@@ -139,10 +139,22 @@ impl Producer {
         ThreadId(self.thread.load(Ordering::Relaxed))
     }
 
+    /// That of the task that the thread is running. For the thread itself.
+    #[inline(always)]
+    pub fn innermost_range(&self) -> Option<RangeId> {
+        self.ranges.innermost(self.recorder)
+    }
+
+    /// That of the greenlet that the thread is running. For the thread itself.
+    #[inline(always)]
+    pub fn innermost_operator(&self) -> Option<OperatorId> {
+        self.operators.innermost(self)
+    }
+
     /// With the ranges and operators that are open.
     #[inline(always)]
     pub fn caller(&self, runtime_call: &'static str) -> Caller {
-        let stack = self.stack_in(self.ranges.innermost(), self.operators.innermost(), runtime_call);
+        let stack = self.stack_in(self.innermost_range(), self.innermost_operator(), runtime_call);
         Caller { stack, thread: self.thread() }
     }
 

@@ -26,7 +26,7 @@ impl Opening {
     /// `None` if no window can hold all of the range.
     #[inline]
     pub fn now(producer: &Producer) -> Option<Self> {
-        let (operator, thread) = (producer.operators.innermost(), producer.thread());
+        let (operator, thread) = (producer.innermost_operator(), producer.thread());
         (!window::is_asleep()).then(|| Self { operator, thread, time_ns: monotonic_ns() })
     }
 }

@@ -1,23 +1,25 @@
 //! The ranges that are open on each thread. They are tracked outside the window too, because one may
-//! still be open when it begins.
+//! still be open when it begins. Among them are copies of those of the task that the thread is running.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
 use super::range_timer::{Opening, Sites, Timer};
+use super::task_ranges::{self, TaskRange};
 use super::{Recorder, window};
 use crate::capture::guest::fork;
-use crate::capture::guest::shield::lock;
+use crate::capture::guest::shield::{has_failed, lock};
+use crate::capture::stack::python::context::Task;
 use crate::profile::Interval;
 use crate::recording::records::{NameId, Range, RangeId, StackId};
 use crate::recurring::Recurring;
 
 /// Deeper ranges are matched with their ends, but not shown.
-const MAX_DEPTH: usize = 128;
+pub(super) const MAX_DEPTH: usize = 128;
 pub(super) const MAX_REMEMBERED: usize = 8192;
 const NO_RANGES: u64 = 0;
 
@@ -29,10 +31,14 @@ enum Closer {
         domain: u64,
     },
     Ticket(u64),
+    /// It is a copy of a task's, and goes when the thread takes up other ranges.
+    Task,
 }
 
 struct Open {
     closer: Closer,
+    /// That of a task's range, or of the next one that any task would open after this.
+    sequence: u64,
     /// One, or those of the ranges that were adopted together.
     names: Names,
     opened_by: StackId,
@@ -60,6 +66,8 @@ struct State {
 pub(super) struct ThreadRanges {
     state: Mutex<State>,
     innermost: Innermost,
+    /// Of the task whose ranges are among the open ones.
+    task_mark: AtomicU64,
     pub sites: Mutex<Sites>,
 }
 
@@ -70,7 +78,11 @@ pub fn push(domain: u64, name: &[u8]) -> usize {
 
 /// How many of the domain stay open. `None` if there was none to close.
 pub fn pop(domain: u64) -> Option<usize> {
+    if has_failed() {
+        return Some(0);
+    }
     let producer = Producer::current();
+    producer.ranges.follow_task(producer.recorder);
     let (depth, timer) = producer.ranges.close(Closer::Pop { domain }, producer.recorder)?;
     timer.and_then(|timer| timer.log(None));
     Some(depth)
@@ -86,6 +98,7 @@ pub fn start(name: &[u8]) -> u64 {
 
 /// Returns its span, if that was recorded.
 pub fn end(ticket: u64) -> Option<Interval> {
+    (!has_failed()).then_some(())?;
     let own = Producer::current();
     let close = |producer: &Producer| producer.ranges.close(Closer::Ticket(ticket), producer.recorder);
     let (_, timer) = close(own).or_else(|| own.recorder.producers.all().into_iter().find_map(close))?;
@@ -96,7 +109,7 @@ pub fn end(ticket: u64) -> Option<Interval> {
 pub fn start_detached(name: &[u8]) -> Option<Timer> {
     (!window::is_asleep()).then_some(())?;
     let producer = Producer::current();
-    let (opened_by, parent) = (producer.stack_in(None, None, OPENING_CALL), producer.ranges.innermost());
+    let (opened_by, parent) = (producer.stack_in(None, None, OPENING_CALL), producer.innermost_range());
     let mut state = lock(&producer.ranges.state);
     let range = Range { parent, name: state.name(name, producer.recorder), opened_by };
     let range = id_of(range, &mut state.ranges, producer.recorder);
@@ -105,7 +118,10 @@ pub fn start_detached(name: &[u8]) -> Option<Timer> {
 
 /// A number for this thread's open ranges, which any thread may [`adopt`] at any later time.
 pub fn current() -> u64 {
-    Producer::current().ranges.innermost().map_or(NO_RANGES, |range| fork::handle_of(range.0))
+    (!has_failed())
+        .then(|| Producer::current().innermost_range())
+        .flatten()
+        .map_or(NO_RANGES, |range| fork::handle_of(range.0))
 }
 
 /// Opens those ranges on this thread, for one [`pop`] to close. `None` if the number is not of [`current`].
@@ -122,8 +138,12 @@ fn named(name: &[u8]) -> impl FnOnce(&mut State, &Recorder) -> Names {
 }
 
 fn open(closer: Closer, names: impl FnOnce(&mut State, &Recorder) -> Names) -> usize {
+    if has_failed() {
+        return 0;
+    }
     let producer = Producer::current();
     let Producer { recorder, ranges, .. } = producer;
+    ranges.follow_task(recorder);
     let opened_by = producer.stack_in(None, None, OPENING_CALL);
     let mut state = lock(&ranges.state);
     let depth = state.depth(closer);
@@ -134,7 +154,7 @@ fn open(closer: Closer, names: impl FnOnce(&mut State, &Recorder) -> Names) -> u
 
     let (position, names) = (state.open.len(), names(&mut state, recorder));
     let opening = if let Names::One(_) = names { Opening::now(producer) } else { None };
-    state.open.push(Open { closer, names, opened_by, range: None, opening });
+    state.open.push(Open { closer, sequence: task_ranges::next_sequence(), names, opened_by, range: None, opening });
     ranges.link_from(position, &mut state, recorder);
     depth
 }
@@ -155,14 +175,55 @@ impl State {
 }
 
 impl ThreadRanges {
+    /// For the thread itself.
     #[inline]
-    pub fn innermost(&self) -> Option<RangeId> {
+    pub fn innermost(&self, recorder: &Recorder) -> Option<RangeId> {
+        self.follow_task(recorder);
         self.innermost.get()
+    }
+
+    #[inline]
+    fn follow_task(&self, recorder: &Recorder) {
+        if task_ranges::are_in_use() {
+            let task = Task::current();
+            if task_ranges::mark(task) != self.task_mark.load(Ordering::Relaxed) {
+                self.take_up(task, recorder);
+            }
+        }
+    }
+
+    /// Puts the ranges of the thread's present task in the place of those of its last.
+    #[inline(never)]
+    pub fn take_up(&self, task: Option<Task>, recorder: &Recorder) {
+        // First, so that a launch from a signal handler does not come here too.
+        self.task_mark.store(task_ranges::mark(task), Ordering::Relaxed);
+        let mut state = lock(&self.state);
+        state.open.retain(|open| open.closer != Closer::Task);
+        let mut insert = |range: &Arc<TaskRange>| {
+            let TaskRange { sequence, name, opened_by, .. } = **range;
+            let (names, position) = (Names::One(name), state.open.partition_point(|open| open.sequence <= sequence));
+            let copy = Open { closer: Closer::Task, sequence, names, opened_by, range: None, opening: None };
+            state.open.insert(position, copy);
+        };
+        task.inspect(|&task| task_ranges::visit(task, &mut insert));
+        self.link_from(0, &mut state, recorder);
+    }
+
+    pub fn name(&self, name: &[u8], recorder: &Recorder) -> NameId {
+        lock(&self.state).name(name, recorder)
+    }
+
+    /// For one that the thread has taken up.
+    pub fn timer_of_task_range(&self, sequence: u64, opening: Option<Opening>) -> Option<Timer> {
+        let state = lock(&self.state);
+        let position = state.open.iter().rposition(|open| (open.closer, open.sequence) == (Closer::Task, sequence))?;
+        Timer::of(state.open[position].range, state.open[..position].last().and_then(|parent| parent.range), opening)
     }
 
     pub fn clear(&self) {
         *lock(&self.state) = State::default();
         self.innermost.set(None::<RangeId>);
+        self.task_mark.store(0, Ordering::Relaxed);
     }
 
     /// Returns how many stay open for that closer, and what is to be logged once the lock is free.

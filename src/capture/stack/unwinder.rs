@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Entry;
 use super::modules::{Witness, describe_module, eh_frame_hdr};
+use super::python::greenlet;
 use super::rules::{Cfa, Kept, Place, Rule, Step, UnwindTables};
 use super::window::{Slot, StackWindow};
 use crate::capture::guest::arch::Registers;
@@ -141,7 +142,10 @@ impl Unwinder {
         let rule = signal_frame(code_returned_to).map(Rule::from).or_else(|| tables.as_ref()?.rule_at(avma));
         // Older C libraries give the program's entry no unwind table.
         let is_entry = avma.checked_sub(loader::program_entry_avma()).is_some_and(|offset| offset < ENTRY_CODE_BYTES);
-        let rule = rule.or(is_entry.then_some(Rule::Outermost));
+        let rule = match greenlet::is_its_module(loaded) {
+            true => Some(Rule::Outermost),
+            false => rule.or(is_entry.then_some(Rule::Outermost)),
+        };
         self.rules.insert(avma, (index, rule));
         Some((index, rule))
     }

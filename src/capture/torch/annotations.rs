@@ -12,7 +12,7 @@ use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::collectives::Collective;
 use crate::capture::recorder::range_timer::Timer;
-use crate::capture::recorder::{ranges, steps};
+use crate::capture::recorder::{ranges, steps, task_ranges};
 
 /// A program may begin ranges that it never ends.
 const MAX_OPEN: usize = 1 << 16;
@@ -38,7 +38,8 @@ struct Open {
 }
 
 enum Timing {
-    Frame {
+    InTask,
+    OnThread {
         ticket: u64,
     },
     /// What the thread does while asynchronous work goes on is no part of that. Collectives are such work.
@@ -49,7 +50,16 @@ enum Timing {
     },
 }
 
-pub fn begin(record: Record, torch: &Torch) {
+/// What a range stays with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    /// It is a scope of C++, or a function of TorchScript.
+    Thread,
+    /// It is a Python `with`, which may be left open across `await`.
+    Task,
+}
+
+pub fn begin(record: Record, owner: Owner, torch: &Torch) {
     if !torch.is_wanted.load(Ordering::Relaxed) || lock(RANGES.get()).open.len() >= MAX_OPEN {
         return;
     }
@@ -64,8 +74,11 @@ pub fn begin(record: Record, torch: &Torch) {
         let timer = ranges::start_detached(name);
         let bytes = torch.tensor_sizes.as_ref().and_then(|sizes| sizes.input_bytes(record, torch.fields));
         Timing::Detached { timer, bytes, collective: Collective::begin(name, bytes) }
+    } else if owner == Owner::Task {
+        task_ranges::begin(record.avma(), name);
+        Timing::InTask
     } else {
-        Timing::Frame { ticket: ranges::start(name) }
+        Timing::OnThread { ticket: ranges::start(name) }
     };
 
     let mut all = lock(RANGES.get());
@@ -85,7 +98,8 @@ pub fn end(record: Record) {
 
     let is_recorded = is_recording();
     let span = match timing {
-        Timing::Frame { ticket } => ranges::end(ticket),
+        Timing::InTask => task_ranges::end(record.avma()),
+        Timing::OnThread { ticket } => ranges::end(ticket),
         Timing::Detached { timer, bytes, collective } => {
             let span = timer.and_then(|timer| timer.log(bytes));
             collective.into_iter().for_each(|collective| collective.end(span));

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use super::annotations::Owner;
 use super::api::{Api, Callbacks, Record, Scope, start_callback};
 use super::tracer::follow_window;
 use super::{Torch, annotations, backward, torch};
@@ -11,12 +12,9 @@ use crate::capture::recorder::operators::{self, Beginning};
 use crate::capture::recorder::window;
 
 pub fn observe_ranges(api: &Api) {
-    api.add_global_callback(Callbacks::new(
-        &[Scope::User, Scope::TorchScriptFunction],
-        start_callback!(on_range),
-        on_range_end,
-        false,
-    ));
+    api.add_global_callback(Callbacks::new(&[Scope::User], start_callback!(on_range), on_range_end, false));
+    let on_script = start_callback!(on_script_function);
+    api.add_global_callback(Callbacks::new(&[Scope::TorchScriptFunction], on_script, on_range_end, false));
 }
 
 /// Returns the handles.
@@ -43,7 +41,13 @@ fn no_context(context: &mut usize) -> &mut usize {
 }
 
 extern "C" fn on_range(context: &mut usize, record: Record) -> &mut usize {
-    observed(|torch| without_cancellation(|| annotations::begin(record, torch)));
+    let owner = if record.is_on_stack() { Owner::Thread } else { Owner::Task };
+    observed(|torch| without_cancellation(|| annotations::begin(record, owner, torch)));
+    no_context(context)
+}
+
+extern "C" fn on_script_function(context: &mut usize, record: Record) -> &mut usize {
+    observed(|torch| without_cancellation(|| annotations::begin(record, Owner::Thread, torch)));
     no_context(context)
 }
 

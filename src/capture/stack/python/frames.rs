@@ -125,6 +125,11 @@ impl Frames {
         self.top
     }
 
+    /// Each frame's address, from the top down. No other greenlet that is alive has any of them.
+    pub fn avmas(self) -> impl Iterator<Item = u64> {
+        self.chain().filter(move |&frame| !self.is_shim(frame))
+    }
+
     /// Root first, and whether they are all.
     pub fn decode(self) -> (Vec<PythonFrame>, bool) {
         let (mut frames, mut first_of_loop) = (Vec::<PythonFrame>::new(), 0);

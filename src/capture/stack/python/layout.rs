@@ -26,6 +26,8 @@ pub enum Position {
 pub struct Layout {
     /// From the thread's state, through one pointer or two.
     pub top_frame: (u64, Option<u64>),
+    /// The count of switches between contexts, and the id of the thread's state, follow it.
+    pub thread_context: u64,
     pub entries: Entries,
     pub frame_previous: u64,
     pub frame_code: u64,
@@ -70,6 +72,7 @@ impl Layout {
     pub const ALL: [Self; 7] = {
         let v3_10 = Self {
             top_frame: (24, None),
+            thread_context: 240,
             entries: Entries::EachFrame { thread_cframe: 48, cframe_previous: 8 },
             frame_previous: 24,
             frame_code: 32,
@@ -90,6 +93,7 @@ impl Layout {
         };
         let v3_11 = Self {
             top_frame: (56, Some(8)),
+            thread_context: 224,
             entries: Entries::Flagged { thread_cframe: 56, cframe_previous: 16, frame_is_entry: 68 },
             frame_previous: 48,
             frame_position: 56,
@@ -104,6 +108,7 @@ impl Layout {
         };
         let v3_12 = Self {
             top_frame: (56, Some(0)),
+            thread_context: 208,
             entries: Entries::Shim { frame_owner: 70 },
             frame_previous: 8,
             frame_code: 0,

@@ -1,6 +1,8 @@
 //! The calling thread's Python frames, and their places among its native ones.
 
+pub mod context;
 mod frames;
+pub mod greenlet;
 mod layout;
 pub mod lines;
 mod reuse;
@@ -22,6 +24,7 @@ struct Interpreter {
     this_thread_state: unsafe extern "C" fn() -> u64,
     is_finalizing: unsafe extern "C" fn() -> c_int,
     code_type_avma: u64,
+    api: Option<context::Api>,
     /// The interpreter's own code, whose frames Python's replace.
     extent_avma: Range<u64>,
     libc_extent_avma: Range<u64>,
@@ -93,24 +96,28 @@ impl Interpreter {
             // SAFETY: as above.
             is_finalizing: unsafe { std::mem::transmute::<u64, unsafe extern "C" fn() -> c_int>(is_finalizing) },
             code_type_avma: global_symbol_avma(c"PyCode_Type")?,
+            api: context::Api::look_up(),
             extent_avma: module.extent_avma(),
             libc_extent_avma: LoadedModule::containing(libc::gnu_get_libc_version as *const () as u64)?.extent_avma(),
         })
     }
 }
 
+/// That of the calling thread.
+#[inline]
+fn thread_state() -> Option<(&'static Interpreter, u64)> {
+    let interpreter = interpreter()?;
+    // SAFETY: neither function needs the GIL.
+    let state = unsafe { ((interpreter.is_finalizing)() == 0).then(|| (interpreter.this_thread_state)()) };
+    Some((interpreter, state.filter(|&state| state != 0)?))
+}
+
 /// `None` on a thread that is running no Python.
 #[inline]
 pub fn current_frames() -> Option<Frames> {
-    let interpreter = interpreter()?;
-    // SAFETY: neither function needs the GIL. The state is this thread's own, and only finalisation
-    // lets another thread free it.
-    unsafe {
-        let thread_state = ((interpreter.is_finalizing)() == 0)
-            .then(|| (interpreter.this_thread_state)())
-            .filter(|&state| state != 0)?;
-        Frames::of(thread_state, interpreter.layout_index, interpreter.code_type_avma)
-    }
+    let (interpreter, thread_state) = thread_state()?;
+    // SAFETY: the state is this thread's own, and only finalisation lets another thread free it.
+    unsafe { Frames::of(thread_state, interpreter.layout_index, interpreter.code_type_avma) }
 }
 
 /// Root first. Python frames stand where their evaluation loop does, and the interpreter's own frames

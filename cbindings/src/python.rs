@@ -1,0 +1,23 @@
+//! Entries for the Python module alone. They are no part of the C API.
+
+use std::ffi::c_char;
+
+use aiflame_core::capture::guest::shield::contained;
+use aiflame_core::capture::recorder::task_ranges;
+
+use crate::boundary::optional_text;
+
+/// Opens a range in the calling task. `key` is the address of the object that will end it.
+///
+/// # Safety
+/// The name must be a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aiflame_python_range_begin(key: u64, name: *const c_char) {
+    // SAFETY: passed on to the caller.
+    contained(|| task_ranges::begin(key, unsafe { optional_text(name) }.unwrap_or_default()));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn aiflame_python_range_end(key: u64) {
+    contained(|| task_ranges::end(key));
+}

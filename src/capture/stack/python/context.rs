@@ -1,0 +1,191 @@
+//! A context variable of ours. Python copies it into each task and each call of `asyncio.to_thread`, and greenlet swaps it.
+//!
+//! It is set through the C API, under the GIL. A launch reads it without the GIL, straight from the context's hash trie:
+//! only the thread that runs a context changes it, and the trie's nodes never change.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
+use super::layout::Layout;
+use crate::capture::guest::loader::global_symbol_avma;
+
+/// The address of a Python object, or 0.
+type Object = u64;
+
+const BITS_PER_LEVEL: u32 = 5;
+
+macro_rules! api {
+    ($($field:ident = $name:literal: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        pub(super) struct Api {
+            $($field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl Api {
+            pub(super) fn look_up() -> Option<Self> {
+                // SAFETY: CPython exports each function with this signature.
+                Some(unsafe { Self { $($field: std::mem::transmute::<u64, unsafe extern "C" fn($($argument),*) $(-> $result)?>(global_symbol_avma($name)?),)* } })
+            }
+        }
+    };
+}
+
+api! {
+    take_gil = c"PyGILState_Ensure": fn() -> c_int;
+    release_gil = c"PyGILState_Release": fn(c_int);
+    first_interpreter = c"PyInterpreterState_Head": fn() -> u64;
+    main_interpreter = c"PyInterpreterState_Main": fn() -> u64;
+    fetch_error = c"PyErr_Fetch": fn(*mut Object, *mut Object, *mut Object);
+    restore_error = c"PyErr_Restore": fn(Object, Object, Object);
+    new_variable = c"PyContextVar_New": fn(*const c_char, Object) -> Object;
+    set_variable = c"PyContextVar_Set": fn(Object, Object) -> Object;
+    new_capsule = c"PyCapsule_New": fn(*mut c_void, *const c_char, unsafe extern "C" fn(Object)) -> Object;
+    hash = c"PyObject_Hash": fn(Object) -> i64;
+    release = c"Py_DecRef": fn(Object);
+}
+
+/// Only for fields of the calling thread's state, and of the objects that its context keeps alive.
+#[inline]
+fn read<T: Copy>(avma: u64) -> T {
+    // SAFETY: a `Task` is made only from the live state of the calling thread, whose layout is known.
+    unsafe { std::ptr::with_exposed_provenance::<T>(avma as usize).read() }
+}
+
+/// What the calling thread is running. Using it is sound until that thread returns to Python.
+#[derive(Clone, Copy)]
+pub struct Task {
+    thread_state: u64,
+    layout: &'static Layout,
+    api: &'static Api,
+}
+
+impl Task {
+    #[inline]
+    pub fn current() -> Option<Self> {
+        let (interpreter, thread_state) = super::thread_state()?;
+        Some(Self { thread_state, layout: &Layout::ALL[interpreter.layout_index], api: interpreter.api.as_ref()? })
+    }
+
+    /// It tells the task from every other that is alive. It is 0 until a variable is set.
+    pub fn context_avma(self) -> u64 {
+        read(self.thread_state + self.layout.thread_context)
+    }
+
+    /// Differs after each switch to another task on this thread.
+    #[inline]
+    pub fn switch_mark(self) -> u64 {
+        // The count of switches, and the id of the thread's state.
+        let [switches, id] = read::<[u64; 2]>(self.thread_state + self.layout.thread_context + 8);
+        id << 40 ^ switches
+    }
+
+    /// In the trie, as CPython's `hamt_node_find` does.
+    fn find(self, key: Key) -> Option<Object> {
+        let (header, some) = (self.layout.object_header, |object: Object| (object != 0).then_some(object));
+        let variables: Object = read(some(self.context_avma())? + header + 8);
+        let (mut node, mut hash): (Object, u32) = (read(variables + header), key.hash);
+        loop {
+            let (slot, pair) =
+                (hash % (1 << BITS_PER_LEVEL), |index: u64| read::<[Object; 2]>(node + header + 16 + 16 * index));
+            // SAFETY: the node keeps its type alive, and the type's name is a C string.
+            let kind = unsafe { CStr::from_ptr(read(read::<Object>(node + header - 8) + self.layout.type_name())) };
+            node = match kind.to_bytes() {
+                b"hamt_array_node" => some(read(node + header + 8 * u64::from(slot)))?,
+                b"hamt_bitmap_node" => {
+                    let bitmap = Some(read::<u32>(node + header + 8)).filter(|bitmap| bitmap & 1 << slot != 0)?;
+                    match pair((bitmap & ((1 << slot) - 1)).count_ones().into()) {
+                        [0, child] => child,
+                        [its_key, value] => return (its_key == key.object).then_some(value),
+                    }
+                }
+                b"hamt_collision_node" => {
+                    let mut pairs = (0..read::<u64>(node + header) / 2).map(pair);
+                    return pairs.find(|&[its_key, _]| its_key == key.object).map(|[_, value]| value);
+                }
+                _ => return None,
+            };
+            hash >>= BITS_PER_LEVEL;
+        }
+    }
+
+    /// An exception that is on its way is kept, and one of ours is dropped.
+    fn with_gil<T>(self, work: impl FnOnce(&Api) -> Option<T>) -> Option<T> {
+        let (api, [mut kind, mut value, mut traceback]) = (self.api, [0; 3]);
+        // SAFETY: the thread is running Python, in the only interpreter, which is what `PyGILState_Ensure` supports.
+        unsafe {
+            (super::current_frames().is_some() && (api.first_interpreter)() == (api.main_interpreter)())
+                .then_some(())?;
+            let before = (api.take_gil)();
+            (api.fetch_error)(&mut kind, &mut value, &mut traceback);
+            let result = work(api);
+            (api.restore_error)(kind, value, traceback);
+            (api.release_gil)(before);
+            result
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Key {
+    object: Object,
+    hash: u32,
+}
+
+pub struct ContextVariable<T> {
+    name: &'static CStr,
+    key: OnceLock<Key>,
+    /// Each value is a capsule that owns a `Box<T>`.
+    value: PhantomData<T>,
+}
+
+impl<T: Send + Sync> ContextVariable<T> {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, key: OnceLock::new(), value: PhantomData }
+    }
+
+    /// Whether any task may have a value.
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.key.get().is_some()
+    }
+
+    /// `inspect` must not run Python.
+    pub fn with<R>(&self, task: Task, inspect: impl FnOnce(&T) -> R) -> Option<R> {
+        let capsule = task.find(*self.key.get()?)?;
+        // The program can find the variable in a copy of its context, and set it to anything.
+        let is_ours = read::<Object>(capsule + task.layout.object_header - 8) == *CAPSULE_TYPE.get()?
+            && read::<*const c_char>(capsule + task.layout.object_header + 8) == self.name.as_ptr();
+        // SAFETY: `set` made the capsule, which the context keeps alive.
+        is_ours.then(|| inspect(unsafe { &*read::<*const T>(capsule + task.layout.object_header) }))
+    }
+
+    /// It may wait for the GIL and run Python's finalisers, so the caller must hold no lock. `None` if it is not set.
+    pub fn set(&self, task: Task, value: T) -> Option<()> {
+        unsafe extern "C" fn destroy<T>(capsule: Object) {
+            let header = super::layout().map_or(0, |layout| layout.object_header);
+            // SAFETY: the capsule owns the box, and is being freed.
+            drop(unsafe { Box::from_raw(read::<*mut T>(capsule + header)) });
+        }
+        // SAFETY: the GIL is held, and each new reference is released or, for the variable, kept for good.
+        task.with_gil(|api| unsafe {
+            if self.key.get().is_none() {
+                let object = Some((api.new_variable)(self.name.as_ptr(), 0)).filter(|&object| object != 0)?;
+                let hash = (api.hash)(object);
+                // As `hamt_hash` folds it, which keeps -1 for errors.
+                let hash = (hash as u32 ^ (hash >> 32) as u32).min(u32::MAX - 1);
+                let _ = self.key.set(Key { object, hash });
+            }
+            let key = *self.key.get()?;
+            let capsule = (api.new_capsule)(Box::into_raw(Box::new(value)).cast(), self.name.as_ptr(), destroy::<T>);
+            (capsule != 0).then_some(())?;
+            let _ = CAPSULE_TYPE.set(read(capsule + task.layout.object_header - 8));
+            (api.release)((api.set_variable)(key.object, capsule));
+            // Reading it back also checks the layout.
+            let is_set = task.find(key) == Some(capsule);
+            (api.release)(capsule);
+            is_set.then_some(())
+        })
+    }
+}
+
+static CAPSULE_TYPE: OnceLock<Object> = OnceLock::new();
