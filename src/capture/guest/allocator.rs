@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::loader::global_symbol_avma;
 use super::reserve;
+use super::shield::is_out_of_memory;
 
 static IGNORE_OBJECT_AVMA: AtomicU64 = AtomicU64::new(0);
 
@@ -15,16 +16,17 @@ pub fn look_for_leak_checker() {
     IGNORE_OBJECT_AVMA.store(global_symbol_avma(c"__lsan_ignore_object").unwrap_or(0), Ordering::Relaxed);
 }
 
-/// To be asked before a thread of the program's copies something that the reserve could not hold, such as a kernel's
-/// code. If not, the recording has stopped.
-pub fn has_room_for(bytes: usize) -> bool {
+/// To be called before a copy that the reserve might not hold, such as one of a kernel's code. If there is no room, the
+/// recording has stopped, and this unwinds to the nearest [`super::shield::contained`] without a message.
+pub fn ensure_room_for(bytes: usize) {
     // The catalog encodes it into a buffer that doubles, and then copies that.
     const COPIES: usize = 4;
     let mut trial = Vec::<u8>::new();
-    let has_room = trial.try_reserve_exact(bytes.saturating_mul(COPIES)).is_ok();
+    if is_out_of_memory() || trial.try_reserve_exact(bytes.saturating_mul(COPIES)).is_err() {
+        std::panic::resume_unwind(Box::new(()));
+    }
     // Otherwise the optimiser drops an allocation that is never used.
-    std::hint::black_box(&trial);
-    has_room && !super::shield::is_out_of_memory()
+    std::hint::black_box(trial);
 }
 
 #[inline]

@@ -19,6 +19,7 @@ pub fn read_prefix(avma: u64, buffer: &mut [u8]) -> usize {
 }
 
 pub fn read_bytes(avma: u64, length: usize) -> Option<Vec<u8>> {
+    super::allocator::ensure_room_for(length);
     let mut bytes = vec![0; length];
     (read_prefix(avma, &mut bytes) == length).then_some(bytes)
 }

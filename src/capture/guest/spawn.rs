@@ -32,7 +32,7 @@ static CARRIED: OnceLock<Carried> = OnceLock::new();
 pub fn carry_to_children(library: &OsStr) {
     let ours = std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"AIFLAME_"));
     let entries = ours.filter_map(|(name, value)| CString::new([name.into_vec(), value.into_vec()].join(&b'=')).ok());
-    let variables = entries.filter(|entry| &**entry != MARKER).collect();
+    let variables = entries.filter(|entry| entry.as_c_str() != MARKER).collect();
     // The loader would split such a path.
     if let Some(library) = CString::new(library.as_bytes()).ok().filter(|path| !path.as_bytes().contains(&b' ')) {
         CARRIED.get_or_init(|| Carried { library, variables });

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::layout::Handle;
 use crate::attribution::drains::Code;
 use crate::capture::backends::memo::Memo;
+use crate::capture::guest::allocator::ensure_room_for;
 use crate::capture::guest::log;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::Recorder;
@@ -174,7 +175,9 @@ impl Registry {
         if is_needed && !fits {
             Recorder::get().note(TOO_MUCH_CODE);
         }
-        let cubin = if is_needed && fits { bytes.to_vec() } else { Vec::new() };
+        let kept = if is_needed && fits { bytes } else { &[] };
+        ensure_room_for(kept.len());
+        let cubin = kept.to_vec();
         self.kept_bytes += cubin.len();
         log::debug(format_args!("loaded a cubin of {} bytes; keeping {} in all", bytes.len(), self.kept_bytes));
         self.binaries.insert(crc, Binary { cubin, has_lines: has_lines && fits, image: None, loads: 0, name_hashes });
@@ -232,7 +235,10 @@ impl Registry {
 
     fn image(&mut self, crc: u64) -> Option<ImageId> {
         let binary = self.binaries.get_mut(&crc).filter(|binary| binary.has_lines)?;
-        Some(*binary.image.get_or_insert_with(|| Recorder::get().define(Image(binary.cubin.clone()))))
+        Some(*binary.image.get_or_insert_with(|| {
+            ensure_room_for(binary.cubin.len());
+            Recorder::get().define(Image(binary.cubin.clone()))
+        }))
     }
 
     /// A library's cubin holds hundreds of kernels, so only the sampled one's code is recorded.

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 
 pub use crate::capture::backends::foreign::{SUCCESS, Status, list};
 use crate::capture::backends::foreign::{checked, optional_functions, queried, written};
+use crate::capture::guest::allocator::ensure_room_for;
 
 /// Any Level Zero object. The functions below take only handles that the driver has accepted or returned, and that
 /// the program has not destroyed since.
@@ -237,6 +238,7 @@ pub fn loaded_binary(module: Handle) -> Option<Vec<u8>> {
 /// Asks for the size of a reply, then for the reply.
 fn fetched(get: impl Fn(&mut usize, *mut u8) -> Status) -> Option<Vec<u8>> {
     let mut bytes = queried(|bytes| get(bytes, std::ptr::null_mut()))?;
+    ensure_room_for(bytes);
     let mut reply = vec![0; bytes];
     (bytes > 0 && get(&mut bytes, reply.as_mut_ptr()) == SUCCESS).then_some(reply)
 }

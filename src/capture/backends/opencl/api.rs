@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
 pub use crate::capture::backends::foreign::list;
+use crate::capture::guest::allocator::ensure_room_for;
 
 /// Any OpenCL object. The queries below take only handles that the runtime has just accepted or
 /// returned, or to which we hold a reference.
@@ -135,6 +136,7 @@ impl Dispatch {
     /// That of the program's first device.
     pub fn program_binary(&self, program: Handle) -> Option<Vec<u8>> {
         let sizes = self.info_list::<usize>(Query::Program, program, PROGRAM_BINARY_SIZES)?;
+        ensure_room_for(sizes.iter().sum());
         let mut binaries: Vec<_> = sizes.into_iter().map(|bytes| vec![0_u8; bytes]).collect();
         let mut places: Vec<_> = binaries.iter_mut().map(Vec::as_mut_ptr).collect();
         // SAFETY: every query has this type, and each place has the room that the runtime has asked for.

@@ -12,6 +12,7 @@ use super::hook::hooks;
 use super::line_tables::{self, AddedOption};
 use crate::attribution::drains::Code;
 use crate::capture::backends::handle_map::HandleMap;
+use crate::capture::guest::allocator::ensure_room_for;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::{contained, lock};
@@ -155,10 +156,12 @@ unsafe fn joined_source(count: u32, strings: *const *const c_char, lengths: *con
     unsafe {
         let lengths = api::list(lengths, count as usize);
         for (index, &string) in api::list(strings, count as usize).iter().enumerate() {
-            source.extend_from_slice(match lengths.get(index) {
+            let part = match lengths.get(index) {
                 Some(&length) if length > 0 => api::list(string.cast(), length),
                 _ => CStr::from_ptr(string).to_bytes(),
-            });
+            };
+            ensure_room_for(source.len() + part.len());
+            source.extend_from_slice(part);
         }
     }
     String::from_utf8_lossy(&source).into_owned()
