@@ -2,6 +2,7 @@
 //!
 //! Data flows one way: `capture`, `recording`, `load`, `profile`, `analysis`, `render`.
 
+mod allowance;
 mod analysis;
 mod attribution;
 pub mod capture;

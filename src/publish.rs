@@ -1,40 +1,94 @@
 //! Draws flame graphs for a run folder, and for the program that is being profiled.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use indexmap::IndexSet;
 
+use crate::analysis::flame_graph::{FlameGraph, GraphLimits};
+use crate::analysis::run_graph::RunGraph;
+use crate::analysis::run_summary::RunSummary;
 use crate::analysis::study::Study;
 use crate::analysis::views::{Frames, View};
 use crate::capture::guest::log;
 use crate::capture::guest::threads::done_within;
 use crate::capture::session::{self, Refusal};
-use crate::load::{UNFINISHED, load_from_memory, load_without_tools};
-use crate::profile::Interval;
-use crate::recording::folder::{FOLDED_NAME, RunFolder, SVG_NAME, is_being_written, replace_file};
+use crate::load::{BatchSink, Caller, UNFINISHED, load_from_memory, load_in_batches};
+use crate::profile::{Interval, Process, Profile, StreamedTimeline};
+use crate::recording::folder::{FOLDED_NAME, RunFolder, SVG_NAME, is_being_written, replace_file, replace_file_with};
 use crate::render::{Format, Report, folded, pprof, svg};
+use crate::text::shell_word;
 
 /// Less the umask, as for any file that a program writes.
 const GRAPH_MODE: u32 = 0o666;
 const DRAW_PATIENCE: Duration = Duration::from_secs(60);
+/// With the SVG, the graphs of a run take less than 30 MB.
+const FOLDED_LIMITS: GraphLimits = GraphLimits { folded_bytes: 20_000_000, ..GraphLimits::NONE };
 
 /// Where the next report begins, if that is after the first launch.
 static RESET_UNIX_NS: AtomicU64 = AtomicU64::new(0);
 
-/// Returns the SVG's path. The caller holds the folder's lock.
-pub(crate) fn draw(folder: &Path, study: &Study) -> Result<PathBuf> {
-    let profile = &study.profile;
-    let view = View::for_a_run(profile);
-    let mut graph = view.flame_graph(Frames::All, study)?;
-    graph.limit_device_detail();
-    for (name, contents) in [(FOLDED_NAME, folded::render(&graph)), (SVG_NAME, svg::render(profile, view, &graph)?)] {
-        replace_file(&folder.join(name), contents.as_bytes(), GRAPH_MODE)
-            .with_context(|| format!("cannot write {name}"))?;
+/// All that is kept of a run's recordings to draw it.
+pub(crate) struct Drawing {
+    folder: PathBuf,
+    deadline: Instant,
+    graph: RunGraph,
+    programs: BTreeSet<String>,
+    pub notes: IndexSet<String>,
+    pub summary: Option<RunSummary>,
+}
+
+impl Drawing {
+    /// Only the command gives a `summary` to fill. The caller holds the folder's lock.
+    pub fn load(folder: &Path, summary: Option<RunSummary>) -> Result<Self> {
+        let caller = if summary.is_some() { Caller::Command } else { Caller::ProfiledProgram };
+        let (deadline, (graph, programs, notes)) = (Instant::now() + DRAW_PATIENCE, Default::default());
+        let mut drawing = Self { folder: folder.into(), deadline, graph, programs, notes, summary };
+        load_in_batches(folder, caller, &mut drawing)?;
+        Ok(drawing)
     }
-    Ok(folder.join(SVG_NAME))
+
+    /// The error says why there is nothing to draw.
+    pub fn take_graph(&mut self) -> Result<(View, FlameGraph)> {
+        std::mem::take(&mut self.graph).finish()
+    }
+
+    /// Returns the SVG's path.
+    pub fn write(&self, (view, graph): (View, FlameGraph)) -> Result<PathBuf> {
+        let write_folded = |file: &mut dyn std::io::Write| folded::write(&graph.within(FOLDED_LIMITS), file);
+        replace_file_with(&self.folder.join(FOLDED_NAME), GRAPH_MODE, write_folded)
+            .with_context(|| format!("cannot write {FOLDED_NAME}"))?;
+        let (path, svg) =
+            (self.folder.join(SVG_NAME), svg::render(self.programs.iter().map(String::as_str), view, &graph)?);
+        replace_file(&path, svg.as_bytes(), GRAPH_MODE).with_context(|| format!("cannot write {SVG_NAME}"))?;
+        Ok(path)
+    }
+}
+
+impl BatchSink for Drawing {
+    fn add_batch(&mut self, mut batch: Profile) {
+        self.programs.extend(batch.processes.iter().map(|process| process.program.clone()));
+        self.notes.append(&mut batch.quality.notes);
+        self.summary.iter_mut().for_each(|summary| summary.add(&batch));
+        self.graph.add(&Study::whole(batch));
+    }
+
+    fn check_deadline(&self) -> Result<()> {
+        ensure!(
+            Instant::now() < self.deadline,
+            "gave up after {DRAW_PATIENCE:?}. For the graph, run: aiflame report {} -o {SVG_NAME}",
+            shell_word(self.folder.display())
+        );
+        Ok(())
+    }
+
+    fn add_timeline(&mut self, process: &Process, timeline: &dyn StreamedTimeline) {
+        self.summary.iter_mut().for_each(|summary| summary.add_steps(process, timeline));
+    }
 }
 
 /// For a process that is exiting under a bare preload.
@@ -49,9 +103,10 @@ pub fn draw_if_last(folder: &Path) {
         };
         let mut due = finished()?.filter(|times| times.iter().any(|&time| time >= drawn_at));
         while let Some(times) = due {
-            let study = Study::whole(load_without_tools(folder)?);
-            study.profile.quality.notes.iter().for_each(log::once);
-            log::info(format_args!("wrote {}", draw(folder, &study)?.display()));
+            let mut drawing = Drawing::load(folder, None)?;
+            drawing.notes.iter().for_each(log::once);
+            let graph = drawing.take_graph()?;
+            log::info(format_args!("wrote {}", drawing.write(graph)?.display()));
             // A process that gave up waiting for the lock may have come and gone meanwhile.
             due = finished()?.filter(|now| *now != times);
         }
@@ -71,12 +126,13 @@ pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
     let folder = folder.to_owned();
     let drawn = done_within(DRAW_PATIENCE, move || {
         let _lock = RunFolder(&folder).lock()?;
-        let study = Study::whole(load_without_tools(&folder)?);
-        if let Err(error) = View::for_a_run(&study.profile).flame_graph(Frames::All, &study) {
-            return anyhow::Ok(Err(Refusal::NoData(error.to_string())));
-        }
-        study.profile.quality.notes.iter().filter(|note| *note != UNFINISHED).for_each(log::once);
-        draw(&folder, &study).map(Ok)
+        let mut drawing = Drawing::load(&folder, None)?;
+        let graph = match drawing.take_graph() {
+            Ok(graph) => graph,
+            Err(error) => return anyhow::Ok(Err(Refusal::NoData(error.to_string()))),
+        };
+        drawing.notes.iter().filter(|note| *note != UNFINISHED).for_each(log::once);
+        drawing.write(graph).map(Ok)
     });
     drawn
         .and_then(|drawn| drawn.map_err(|error| format!("{error:#}")))

@@ -1,14 +1,17 @@
 //! Weighted stacks of labelled frames: what every flame graph format draws.
 
+mod narrow;
+
+use std::num::NonZeroU32;
+
 use indexmap::{IndexMap, IndexSet};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
+pub use self::narrow::GraphLimits;
+use super::children::Children;
 use crate::profile::SourceLine;
 use crate::text::printable;
-
-/// Each costs a folded line of its own, which under PyTorch has 5 to 10 KB.
-const MAX_DETAILED_FRAMES: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Style {
@@ -47,14 +50,24 @@ impl<'a> Label<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Node(usize);
+pub struct Node(NonZeroU32);
 
 impl Node {
+    pub(super) fn at(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
     /// Its place among [`FlameGraph::frames`].
     pub fn index(self) -> usize {
-        self.0
+        self.0.get() as usize - 1
     }
 }
+
+/// A label and a line as one graph numbers them, for a caller that uses them many times.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LabelId(u32);
+#[derive(Clone, Copy, PartialEq)]
+pub struct LineId(u32);
 
 /// One frame of one stack.
 #[derive(Clone, Copy)]
@@ -79,72 +92,75 @@ pub struct FrameTotal<'a> {
 #[derive(Clone, Default)]
 pub struct FlameGraph {
     labels: IndexMap<String, Style, FxBuildHasher>,
-    /// From a parent and an index into `labels`, to the node's own weight.
-    nodes: IndexMap<(Option<Node>, usize), u64, FxBuildHasher>,
+    /// From a parent and a label, to the node's own weight.
+    nodes: IndexMap<(Option<Node>, LabelId), u64, FxBuildHasher>,
     lines: IndexSet<SourceLine, FxBuildHasher>,
-    /// To an index into `lines`.
-    node_lines: FxHashMap<Node, usize>,
+    /// By node, as far as any has one.
+    node_lines: Vec<Option<LineId>>,
     total: u64,
 }
 
 impl FlameGraph {
     pub fn child(&mut self, parent: Option<Node>, name: &str, style: Style) -> Node {
+        let label = self.label(name, style);
+        self.labelled_child(parent, label)
+    }
+
+    pub fn label(&mut self, name: &str, style: Style) -> LabelId {
         let name = printable(name).replace(';', ",");
-        let name = if name.trim().is_empty() { "[unnamed]" } else { &name };
-        let label = self.labels.entry(format!("{name}{}", style.suffix()));
-        let node = self.nodes.entry((parent, label.index()));
+        let name = if name.trim().is_empty() { "[unnamed]".into() } else { name };
+        self.folded_label(name + style.suffix(), style)
+    }
+
+    fn folded_label(&mut self, folded: String, style: Style) -> LabelId {
+        let label = self.labels.entry(folded);
+        let id = LabelId(label.index() as u32);
         label.or_insert(style);
-        let index = node.index();
-        node.or_default();
-        Node(index)
+        id
+    }
+
+    pub fn labelled_child(&mut self, parent: Option<Node>, label: LabelId) -> Node {
+        let entry = self.nodes.entry((parent, label));
+        let node = Node::at(entry.index());
+        entry.or_default();
+        node
+    }
+
+    pub fn line(&mut self, line: &SourceLine) -> LineId {
+        LineId(self.lines.get_index_of(line).unwrap_or_else(|| self.lines.insert_full(line.clone()).0) as u32)
     }
 
     pub fn set_line(&mut self, node: Node, line: &SourceLine) {
-        let mut index = self.lines.get_index_of(line).unwrap_or_else(|| self.lines.insert_full(line.clone()).0);
-        if let Some(&earlier) = self.node_lines.get(&node).filter(|&&earlier| earlier != index) {
-            index =
-                self.lines.insert_full(SourceLine { file: self.lines[earlier].file.clone(), number: 0, text: None }).0;
+        let line = self.line(line);
+        self.set_line_id(node, line);
+    }
+
+    pub fn set_line_id(&mut self, node: Node, mut line: LineId) {
+        self.node_lines.resize(self.node_lines.len().max(node.index() + 1), None);
+        if let Some(LineId(earlier)) = self.node_lines[node.index()].filter(|&earlier| earlier != line) {
+            line = self.line(&SourceLine { file: self.lines[earlier as usize].file.clone(), number: 0, text: None });
         }
-        self.node_lines.insert(node, index);
+        self.node_lines[node.index()] = Some(line);
     }
 
     pub fn add_weight(&mut self, node: Node, weight: u64) {
         // The total saturates, so no sum of weights overflows, here or in what reads the graph.
         let weight = weight.min(u64::MAX - self.total);
-        (self.nodes[node.0], self.total) = (self.nodes[node.0] + weight, self.total + weight);
+        self.nodes[node.index()] += weight;
+        self.total += weight;
     }
 
     pub fn total(&self) -> u64 {
         self.total
     }
 
-    /// Past the limit on frames inside kernels, merges the narrowest into their parents.
-    pub fn limit_device_detail(&mut self) {
-        // A parent comes before its children. The frames after the boundary are the file and the kernel.
-        let (mut widths, mut device_depths) = (self.nodes.values().copied().collect::<Vec<_>>(), Vec::new());
-        for &(parent, label) in self.nodes.keys() {
-            let is_device = !self.labels[label].suffix().is_empty();
-            device_depths.push(parent.filter(|_| is_device).map_or(0, |parent| device_depths[parent.0] + 1));
+    /// For each frame, its weight with its children's.
+    fn widths(&self) -> Vec<u64> {
+        let mut widths = Vec::from_iter(self.nodes.values().copied());
+        for (index, &(parent, _)) in self.nodes.keys().enumerate().rev() {
+            parent.into_iter().for_each(|parent| widths[parent.index()] += widths[index]);
         }
-        let parent_of = |(index, &(parent, _)): (usize, &(Option<Node>, usize))| Some((index, parent?.0));
-        let details: Vec<_> = self
-            .nodes
-            .keys()
-            .enumerate()
-            .filter(|&(index, _)| device_depths[index] > 2)
-            .filter_map(parent_of)
-            .collect();
-        if details.len() <= MAX_DETAILED_FRAMES {
-            return;
-        }
-        for &(index, parent) in details.iter().rev() {
-            widths[parent] += widths[index];
-        }
-        let mut ranked: Vec<_> = details.iter().map(|&(index, _)| std::cmp::Reverse(widths[index])).collect();
-        let too_narrow = ranked.select_nth_unstable(MAX_DETAILED_FRAMES).1.0;
-        for &(index, parent) in details.iter().rev().filter(|&&(index, _)| widths[index] <= too_narrow) {
-            self.nodes[parent] += std::mem::take(&mut self.nodes[index]);
-        }
+        widths
     }
 
     pub fn labels(&self) -> impl Iterator<Item = Label<'_>> {
@@ -156,32 +172,35 @@ impl FlameGraph {
         let labels: Vec<_> = self.labels().collect();
         self.nodes.iter().enumerate().map(move |(index, (&(parent, label), &weight))| GraphFrame {
             parent: parent.map(Node::index),
-            label: labels[label],
-            line: self.node_lines.get(&Node(index)).map(|&line| &self.lines[line]),
+            label: labels[label.0 as usize],
+            line: self.node_lines.get(index).copied().flatten().map(|line| &self.lines[line.0 as usize]),
             weight,
         })
     }
 
-    /// Every stack that has a weight, root first, as indexes into [`Self::labels`].
-    pub fn stacks(&self) -> impl Iterator<Item = (Vec<usize>, u64)> {
-        self.nodes.iter().filter(|&(_, &weight)| weight > 0).map(|(&leaf, &weight)| {
-            let to_root = std::iter::successors(Some(leaf), |&(parent, _)| Some(self.nodes.keys()[parent?.0]));
-            let mut labels: Vec<_> = to_root.map(|(_, label)| label).collect();
-            labels.reverse();
-            (labels, weight)
-        })
+    pub fn children(&self) -> Children {
+        Children::of(self.nodes.keys().map(|&(parent, _)| parent.map(Node::index)))
+    }
+
+    /// For one of [`Self::frames`], an index into [`Self::labels`] and its weight without its children's.
+    pub fn label_and_weight(&self, frame: usize) -> (usize, u64) {
+        (self.nodes.keys()[frame].1.0 as usize, self.nodes[frame])
     }
 
     /// Heaviest first. A frame that recurs in one stack counts once towards its total. An offset
     /// means nothing apart from its function, so its weight is its parent's own.
     pub fn frame_totals(&self) -> Vec<FrameTotal<'_>> {
         let mut frames: Vec<_> = self.labels.keys().map(|name| FrameTotal { name, own: 0, total: 0 }).collect();
-        for (mut labels, weight) in self.stacks() {
-            labels.pop_if(|leaf| self.labels[*leaf] == Style::Offset);
-            frames[labels[labels.len() - 1]].own += weight;
-            labels.sort_unstable();
-            labels.dedup();
-            labels.into_iter().for_each(|label| frames[label].total += weight);
+        let (children, widths) = (self.children(), self.widths());
+        let (mut path, mut times_in_path) = (Vec::<usize>::new(), vec![0_u32; frames.len()]);
+        for (frame, depth) in children.depth_first() {
+            path.drain(depth..).for_each(|label| times_in_path[label] -= 1);
+            let (label, weight) = self.label_and_weight(frame);
+            let shown = path.last().copied().filter(|_| self.labels[label] == Style::Offset).unwrap_or(label);
+            frames[shown].own += weight;
+            frames[shown].total += if times_in_path[shown] == 0 { widths[frame] } else { 0 };
+            times_in_path[label] += 1;
+            path.push(label);
         }
         frames.retain(|frame| frame.total > 0);
         frames.sort_by_key(|frame| (std::cmp::Reverse((frame.total, frame.own)), frame.name));

@@ -8,24 +8,19 @@ use rustc_hash::FxHashMap;
 
 use super::apportion::{apportion, scaled};
 use super::cores::pipe_times_ns;
-use super::flame_graph::{FlameGraph, Node, Style};
+use super::flame_graph::{FlameGraph, LabelId, LineId, Node, Style};
 use super::idle::{Idle, NO_LAUNCH_FOLLOWED};
 use super::selection::Root;
 use super::steps::Owners;
 use super::study::Study;
 use super::views::{Frames, View, instruction_times_ns};
 use crate::profile::{
-    FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline, Work,
+    FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline, Work,
 };
 
-pub(super) fn build(view: View, frames: Frames, study: &Study) -> FlameGraph {
-    let mut builder = Builder {
-        study,
-        frames,
-        graph: FlameGraph::default(),
-        programs: FxHashMap::default(),
-        hosts: FxHashMap::default(),
-    };
+/// Adds to `graph`.
+pub(super) fn build(view: View, frames: Frames, study: &Study, graph: FlameGraph) -> FlameGraph {
+    let mut builder = Builder::new(study, frames, graph);
     match view {
         View::Time if study.profile.devices.is_empty() && study.profile.launches.is_empty() => builder.add_operators(),
         View::Idle => builder.add_idle(),
@@ -52,9 +47,18 @@ struct Builder<'a> {
     programs: FxHashMap<Place, Node>,
     /// By the node of the program.
     hosts: FxHashMap<(Node, StackId), Node>,
+    /// `None` for a frame that is hidden.
+    host_labels: FxHashMap<FrameId, Option<(LabelId, Option<LineId>)>>,
+    /// The boundary's, the file's and the name's.
+    work_labels: FxHashMap<Work, [LabelId; 3]>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(study: &'a Study, frames: Frames, graph: FlameGraph) -> Self {
+        let (programs, hosts, host_labels, work_labels) = Default::default();
+        Self { study, frames, graph, programs, hosts, host_labels, work_labels }
+    }
+
     fn add_launches(&mut self, view: View) {
         let weight_of = |work: &Work, count, ns, bytes| match (view, work) {
             (View::Time | View::Stalls, _) => ns,
@@ -226,17 +230,27 @@ impl Builder<'_> {
     }
 
     fn work(&mut self, host: Node, work: &Work) -> Node {
-        match work {
-            Work::Kernel(kernel) => self.kernel(host, &kernel.file, &kernel.name),
-            Work::Transfer(transfer) => self.kernel(host, "[transfer]", transfer.name()),
-            Work::Lost => self.kernel(host, work.name(), work.name()),
-        }
+        let labels = self.work_labels.get(work).copied().unwrap_or_else(|| {
+            let file = match work {
+                Work::Kernel(kernel) => &kernel.file,
+                Work::Transfer(_) => "[transfer]",
+                Work::Lost => work.name(),
+            };
+            let labels = self.kernel_labels(file, work.name());
+            self.work_labels.insert(work.clone(), labels);
+            labels
+        });
+        labels.into_iter().fold(host, |parent, label| self.graph.labelled_child(Some(parent), label))
     }
 
     fn kernel(&mut self, host: Node, file: &str, name: &str) -> Node {
-        let boundary = self.graph.child(Some(host), "-", Style::Neutral);
-        let file = self.graph.child(Some(boundary), file, Style::KernelSource);
-        self.graph.child(Some(file), name, Style::KernelSource)
+        let labels = self.kernel_labels(file, name);
+        labels.into_iter().fold(host, |parent, label| self.graph.labelled_child(Some(parent), label))
+    }
+
+    fn kernel_labels(&mut self, file: &str, name: &str) -> [LabelId; 3] {
+        let frames = [("-", Style::Neutral), (file, Style::KernelSource), (name, Style::KernelSource)];
+        frames.map(|(name, style)| self.graph.label(name, style))
     }
 
     fn program(&mut self, place: Place) -> Node {
@@ -254,7 +268,18 @@ impl Builder<'_> {
             stacks.with_callers(stack).take_while(|&stack| !self.hosts.contains_key(&(program, stack))).collect();
         let mut node = stacks.with_callers(stack).nth(new.len()).map_or(program, |known| self.hosts[&(program, known)]);
         for stack in new.into_iter().rev() {
-            let frame = stacks.leaf(stack);
+            if let Some((label, line)) = self.host_label(stacks.leaf_id(stack)) {
+                node = self.graph.labelled_child(Some(node), label);
+                line.into_iter().for_each(|line| self.graph.set_line_id(node, line));
+            }
+            self.hosts.insert((program, stack), node);
+        }
+        node
+    }
+
+    fn host_label(&mut self, id: FrameId) -> Option<(LabelId, Option<LineId>)> {
+        *self.host_labels.entry(id).or_insert_with(|| {
+            let frame = self.study.profile.stacks.frame(id);
             let style = match frame.kind {
                 FrameKind::C | FrameKind::RuntimeCall => Style::C,
                 FrameKind::Cpp => Style::Cpp,
@@ -262,13 +287,9 @@ impl Builder<'_> {
                 FrameKind::Annotation => Style::Annotation,
                 FrameKind::Gap | FrameKind::Origin => Style::Neutral,
             };
-            if self.frames == Frames::All || frame.is_users() {
-                node = self.graph.child(Some(node), &frame.name, style);
-                frame.line.iter().for_each(|line| self.graph.set_line(node, line));
-            }
-            self.hosts.insert((program, stack), node);
-        }
-        node
+            (self.frames == Frames::All || frame.is_users())
+                .then(|| (self.graph.label(&frame.name, style), frame.line.as_ref().map(|line| self.graph.line(line))))
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod api_calls;
 mod apportion;
+pub mod children;
 pub mod cores;
 pub mod cover;
 pub mod devices;
@@ -22,7 +23,10 @@ pub mod operators;
 pub mod overlap;
 pub mod precision;
 pub mod ranges;
+pub mod run_graph;
+pub mod run_summary;
 pub mod selection;
+mod slowest_steps;
 pub mod source_files;
 pub mod spread;
 pub mod stall_reasons;

@@ -23,6 +23,28 @@ pub struct OperatorCost {
     pub total_tensor_core_ns: u64,
 }
 
+impl OperatorCost {
+    /// For the costs of one group in profiles that share no call.
+    pub fn add(&mut self, other: Self) {
+        self.add_own(other);
+        self.add_total(other);
+    }
+
+    fn add_own(&mut self, other: Self) {
+        add(&mut self.calls, other.calls);
+        add(&mut self.self_host_ns, other.self_host_ns);
+        add(&mut self.self_device_ns, other.self_device_ns);
+        add(&mut self.self_tensor_core_ns, other.self_tensor_core_ns);
+        self.is_eligible |= other.is_eligible;
+    }
+
+    fn add_total(&mut self, other: Self) {
+        add(&mut self.total_tensor_core_ns, other.total_tensor_core_ns);
+        add(&mut self.total_host_ns, other.total_host_ns);
+        add(&mut self.total_device_ns, other.total_device_ns);
+    }
+}
+
 /// Most device time first.
 pub fn by_name(profile: &Profile) -> Vec<(&str, OperatorCost)> {
     grouped(profile, |operator| &*operator.name)
@@ -44,6 +66,11 @@ pub fn by_name_and_stack(profile: &Profile) -> Vec<((&str, StackId), OperatorCos
 }
 
 fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> K) -> Vec<(K, OperatorCost)> {
+    ranked(sums(profile, group_of))
+}
+
+/// With the groups that have no call of their own here, but call operators that do.
+pub fn sums<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> K) -> BTreeMap<K, OperatorCost> {
     let mut groups = BTreeMap::<K, OperatorCost>::new();
     let operators = profile.operators.iter().zip(costs(profile));
     for (operator, cost) in operators.filter(|&(_, cost)| cost != OperatorCost::default()) {
@@ -51,17 +78,16 @@ fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> 
         let key = group_of(operator);
         let is_outermost = std::iter::successors(Some(operator), parent_of).skip(1).all(|outer| group_of(outer) != key);
         let group = groups.entry(key).or_default();
-        add(&mut group.calls, cost.calls);
-        add(&mut group.self_host_ns, cost.self_host_ns);
-        add(&mut group.self_device_ns, cost.self_device_ns);
-        add(&mut group.self_tensor_core_ns, cost.self_tensor_core_ns);
-        group.is_eligible |= cost.is_eligible;
+        group.add_own(cost);
         if is_outermost {
-            add(&mut group.total_tensor_core_ns, cost.total_tensor_core_ns);
-            add(&mut group.total_host_ns, cost.total_host_ns);
-            add(&mut group.total_device_ns, cost.total_device_ns);
+            group.add_total(cost);
         }
     }
+    groups
+}
+
+/// Most device time first, and only those with calls.
+pub fn ranked<K>(groups: impl IntoIterator<Item = (K, OperatorCost)>) -> Vec<(K, OperatorCost)> {
     let mut groups = Vec::from_iter(groups);
     groups.retain(|(_, cost)| cost.calls > 0);
     groups.sort_by_key(|(_, cost)| Reverse((cost.total_device_ns, cost.total_host_ns)));

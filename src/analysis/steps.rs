@@ -108,7 +108,7 @@ impl Class {
         }
     }
 
-    fn of_host(kind: HostKind) -> Option<Self> {
+    pub fn of_host(kind: HostKind) -> Option<Self> {
         match kind {
             HostKind::Communication => Some(Self::Communication),
             HostKind::RuntimeCall { .. } => Some(Self::Runtime),

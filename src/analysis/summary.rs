@@ -27,6 +27,13 @@ impl Cost {
         }
     }
 
+    fn add_cost(&mut self, other: Self) {
+        let measured = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        (self.device_ns, self.bytes) = (measured(self.device_ns, other.device_ns), measured(self.bytes, other.bytes));
+        (self.calls, self.samples) =
+            (self.calls.saturating_add(other.calls), self.samples.saturating_add(other.samples));
+    }
+
     fn add_time(&mut self, ns: u64, samples: u64) {
         self.device_ns = Some(self.device_ns.unwrap_or(0).saturating_add(ns));
         self.samples = self.samples.saturating_add(samples);
@@ -79,11 +86,6 @@ impl<'a> Summary<'a> {
                 }
             }
         }
-        let most_first = |counts: BTreeMap<_, u64>| {
-            let mut counts = Vec::from_iter(counts);
-            counts.sort_by_key(|&(_, count)| Reverse(count));
-            counts
-        };
         Self {
             collectives,
             stalls: stalls.into_iter().map(|(kernel, counts)| (kernel, most_first(counts))).collect(),
@@ -101,6 +103,65 @@ impl<'a> Summary<'a> {
         let costs = [self.all_kernels, self.all_transfers, self.all_lost];
         costs.iter().filter_map(|cost| cost.device_ns).fold(0, u64::saturating_add)
     }
+}
+
+/// The summaries of several profiles, added up.
+#[derive(Default)]
+pub struct SummarySums {
+    /// Kernels, transfers and lost work.
+    all: [Cost; 3],
+    call_sites: BTreeMap<String, Cost>,
+    kernels: BTreeMap<String, Cost>,
+    collectives: BTreeSet<String>,
+    stalls: BTreeMap<String, BTreeMap<String, u64>>,
+    transfers: BTreeMap<&'static str, Cost>,
+    lines: BTreeMap<(String, SourceLine), Cost>,
+}
+
+impl SummarySums {
+    pub fn add(&mut self, summary: Summary) {
+        let all = [summary.all_kernels, summary.all_transfers, summary.all_lost];
+        self.all.iter_mut().zip(all).for_each(|(sum, cost)| sum.add_cost(cost));
+        summary.call_sites.into_iter().for_each(|(site, cost)| cost_of(&mut self.call_sites, site).add_cost(cost));
+        summary.kernels.into_iter().for_each(|(name, cost)| cost_of(&mut self.kernels, name.into()).add_cost(cost));
+        summary.transfers.into_iter().for_each(|(name, cost)| cost_of(&mut self.transfers, name).add_cost(cost));
+        self.collectives.extend(summary.collectives.into_iter().map(String::from));
+        for ((kernel, line), cost) in summary.lines {
+            cost_of(&mut self.lines, (kernel.into(), line.clone())).add_cost(cost);
+        }
+        for (kernel, reasons) in summary.stalls {
+            let sums = self.stalls.entry(kernel.into()).or_default();
+            for (reason, count) in reasons {
+                let sum = sums.entry(reason.into()).or_default();
+                *sum = sum.saturating_add(count);
+            }
+        }
+    }
+
+    pub fn summary(&self) -> Summary<'_> {
+        let [all_kernels, all_transfers, all_lost] = self.all;
+        let stalls = self
+            .stalls
+            .iter()
+            .map(|(kernel, counts)| (&**kernel, most_first(counts.iter().map(|(reason, &count)| (&**reason, count)))));
+        Summary {
+            all_kernels,
+            all_transfers,
+            all_lost,
+            call_sites: ranked(self.call_sites.clone()),
+            kernels: ranked(self.kernels.iter().map(|(name, &cost)| (&**name, cost)).collect()),
+            collectives: self.collectives.iter().map(String::as_str).collect(),
+            stalls: stalls.collect(),
+            transfers: ranked(self.transfers.clone()),
+            lines: ranked(self.lines.iter().map(|((kernel, line), &cost)| ((&**kernel, line), cost)).collect()),
+        }
+    }
+}
+
+fn most_first<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<(&'a str, u64)> {
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| Reverse(count));
+    counts
 }
 
 fn cost_of<K: Ord>(costs: &mut BTreeMap<K, Cost>, key: K) -> &mut Cost {

@@ -8,11 +8,13 @@ use super::summary::call_site;
 use crate::profile::{Profile, Unfinished, UnfinishedKind};
 
 #[derive(Serialize)]
-pub struct UnfinishedRow<'a> {
-    pub name: &'a str,
+pub struct UnfinishedRow {
+    pub name: String,
     pub kind: UnfinishedKind,
     pub process: usize,
     pub rank: Option<u32>,
+    #[serde(skip)]
+    pub pid: Option<u32>,
     pub tid: Option<u64>,
     pub count: u64,
     pub elapsed_ns: u64,
@@ -22,7 +24,7 @@ pub struct UnfinishedRow<'a> {
 }
 
 /// The oldest first.
-pub fn unfinished(profile: &Profile) -> Vec<UnfinishedRow<'_>> {
+pub fn unfinished(profile: &Profile) -> Vec<UnfinishedRow> {
     let mut rows = Vec::from_iter(profile.unfinished.iter().map(|work| {
         let &Unfinished { process, thread, kind, ref name, stack, count, elapsed_ns, bytes, number } = work;
         let (rank, tid) = (profile.processes[process].rank, profile.threads[thread].tid);
@@ -30,7 +32,8 @@ pub fn unfinished(profile: &Profile) -> Vec<UnfinishedRow<'_>> {
         let has_callers = profile.stacks.leaf_to_root(stack).any(|frame| frame.in_program);
         let call_site = (has_callers || !matches!(kind, UnfinishedKind::Collective))
             .then(|| call_site(profile.stacks.leaf_to_root(stack)));
-        UnfinishedRow { name, kind, process, rank, tid, count, elapsed_ns, bytes, number, call_site }
+        let (name, pid) = (name.clone(), profile.processes[process].pid);
+        UnfinishedRow { name, kind, process, rank, pid, tid, count, elapsed_ns, bytes, number, call_site }
     }));
     rows.sort_by_key(|row| Reverse(row.elapsed_ns));
     rows

@@ -71,15 +71,19 @@ impl View {
 
     /// It may be empty.
     pub fn any_graph(self, frames: Frames, study: &Study) -> FlameGraph {
-        build(self, frames, study)
+        build(self, frames, study, FlameGraph::default())
     }
 
     pub fn flame_graph(self, frames: Frames, study: &Study) -> Result<FlameGraph> {
         let graph = self.any_graph(frames, study);
         if graph.total() == 0 {
-            bail!("there is no data for a graph of {}: {}", self.measure(), self.what_provides_it(study));
+            bail!(self.no_data(study));
         }
         Ok(graph)
+    }
+
+    pub(super) fn no_data(self, study: &Study) -> String {
+        format!("there is no data for a graph of {}: {}", self.measure(), self.what_provides_it(study))
     }
 
     pub fn what_provides_it(self, study: &Study) -> &'static str {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::limits::{Limits, fit_output};
 use super::{BAD_USAGE, output, report, tell};
 use crate::analysis::diff::Diff;
 use crate::analysis::selection::Selection;
@@ -39,6 +40,8 @@ pub struct Arguments {
     fail_above: Option<f64>,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -51,14 +54,18 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let paths = [arguments.before.clone(), arguments.after.clone()];
     let format = output::format_for(arguments.format, file, &paths);
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
+    arguments.limits.enforce()?;
 
     let profile = |paths| report::profile(paths, selection, arguments.no_source);
     let profiles = [profile(&paths[..1])?, profile(&paths[1..])?];
     // A page has them all, and hides some.
     let frames = arguments.frames.filter(|_| format != Format::Html).unwrap_or(Frames::All);
-    let diff = Diff::of(profiles, selection, arguments.view.unwrap_or(View::Time), frames)?;
+    let mut diff = Diff::of(profiles, selection, arguments.view.unwrap_or(View::Time), frames)?;
     if format != Format::Text || file.is_some() {
         diff.notes.iter().for_each(tell);
+    }
+    if format == Format::Folded {
+        diff.graph = fit_output(|limits| diff.graph.merge_narrow_frames(limits)).unwrap_or(diff.graph);
     }
     output::write_to(file, &paths, |output| format.write(&diff, arguments.frames, output))?;
 

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::analysis::study::Study;
-use crate::load::load;
-use crate::publish;
+use crate::analysis::run_summary::RunSummary;
+use crate::publish::Drawing;
 use crate::recording::folder::RunFolder;
 use crate::render::text;
 
@@ -23,10 +22,11 @@ pub(super) fn draw(folder: &Path) -> Vec<String> {
 
 fn summarise_and_draw(folder: &Path, messages: &mut Vec<String>) -> Result<()> {
     let _lock = RunFolder(folder).lock()?;
-    let study = Study::whole(load(&[folder])?);
-    messages.extend(text::summary(&study, SUMMARY_ROWS));
+    let mut drawing = Drawing::load(folder, Some(RunSummary::new(SUMMARY_ROWS)))?;
+    messages.extend(drawing.summary.iter().flat_map(text::summary));
     messages.push(String::new());
-    messages.extend(study.profile.quality.notes.iter().cloned());
-    messages.push(format!("wrote {}", publish::draw(folder, &study)?.display()));
+    messages.extend(drawing.notes.iter().cloned());
+    let graph = drawing.take_graph()?;
+    messages.push(format!("wrote {}", drawing.write(graph)?.display()));
     Ok(())
 }

@@ -7,6 +7,7 @@ mod draw;
 mod init;
 mod job;
 mod library;
+mod limits;
 mod output;
 mod probes;
 mod record;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use crate::allowance::LimitedOutput;
 use crate::recording::folder::RunFolder;
 
 /// Beside each format's own name.
@@ -48,7 +49,7 @@ pub fn write_to(
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     let buffered = |output: &mut dyn Write| {
-        let mut output = BufWriter::with_capacity(1 << 16, output);
+        let mut output = BufWriter::with_capacity(1 << 16, LimitedOutput(output));
         write(&mut output)?;
         Ok(output.flush()?)
     };

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
+use super::limits::{Limits, fit_output};
 use super::{BAD_USAGE, output, tell, timeline};
 use crate::analysis::selection::Selection;
 use crate::analysis::source_files::forget_kernel_source;
@@ -42,6 +43,8 @@ pub struct Arguments {
     no_source: bool,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -53,6 +56,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         _ => Err("--table goes with the formats text and csv".into()),
     });
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
+    arguments.limits.enforce()?;
 
     let profile = profile(&arguments.paths, &arguments.selection, arguments.no_source)?;
     let study = Study::of(profile, arguments.selection.clone())?;
@@ -69,7 +73,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if format != Format::Text || file.is_some() || arguments.table.is_some() || graph.is_err() {
         study.profile.quality.notes.iter().for_each(tell);
     }
-    let report = Report { study: &study, view, graph: &graph? };
+    let mut graph = graph?;
+    if matches!(format, Format::Folded | Format::Pprof) {
+        graph = fit_output(|limits| graph.merge_narrow_frames(limits)).map_or(graph, |(merged, _)| merged);
+    }
+    let report = Report { study: &study, view, graph: &graph };
     match &arguments.table {
         Some(table) => {
             let document = json::document(report);

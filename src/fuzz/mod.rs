@@ -4,7 +4,7 @@
 
 mod code;
 mod edits;
-mod recordings;
+pub mod recordings;
 mod reports;
 #[cfg(test)]
 mod tests;

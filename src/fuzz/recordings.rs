@@ -96,16 +96,17 @@ fn as_parts(name: &str, left_out: Option<Kind>) -> Vec<u8> {
     let (recording, symbols, mut parts) = (fixture(name, "aiflame"), fixture(name, "symbols"), Vec::new());
     for (number, kind) in (0..).zip(KINDS).filter(|&(_, kind)| Some(kind) != left_out) {
         let mut add = |index: u32, payload: &[u8]| parts.push([&[number], &index.to_le_bytes()[..2], payload].concat());
-        for (index, block) in Blocks::scan(if kind == Kind::SYMBOLS { &symbols } else { &recording }).unwrap().all(kind)
+        for (index, block) in
+            Blocks::scan(&**if kind == Kind::SYMBOLS { &symbols } else { &recording }).unwrap().take(kind)
         {
             if kind == Kind::DEFINITIONS {
-                let definitions = Vec::from_iter(decode::<Definition>(block.payload).flatten());
+                let definitions = Vec::from_iter(decode::<Definition>(&block.payload).flatten());
                 let firsts = (index..).step_by(DEFINITIONS_OF_A_SEEDS_BLOCK);
                 firsts
                     .zip(definitions.chunks(DEFINITIONS_OF_A_SEEDS_BLOCK))
                     .for_each(|(at, some)| add(at, &encoded(some)));
             } else {
-                add(index, block.payload);
+                add(index, &block.payload);
             }
         }
     }

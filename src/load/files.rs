@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
+use super::WantsRank;
 use super::json::NoTrace;
 use super::msprof::{self, Activity, Export};
 use super::progress::Progress;
 use super::source::{Source, unpacked_start};
 use super::trace::records::Trace;
 use super::trace::{self, Import};
-use super::{WantsRank, recording};
 use crate::recording::blocks::MAGIC;
 use crate::recording::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
 use crate::recording::reader::Recording;
@@ -120,7 +120,7 @@ pub fn read(item: &Item, wants_rank: WantsRank, progress: &Progress) -> Result<C
     );
     if start.starts_with(MAGIC) || has_extension(RECORDING_EXTENSION) {
         let recording = Recording::read(file, file_bytes)?;
-        let is_wanted = wants_rank(recording::describe_process(&recording).rank);
+        let is_wanted = wants_rank(recording.rank());
         return Ok(if is_wanted { Contents::Recording(recording.into()) } else { Contents::UnwantedRank });
     }
     if let Some(export) = Export::of_file(path, &unpacked_start(start))? {
@@ -147,12 +147,6 @@ pub fn read(item: &Item, wants_rank: WantsRank, progress: &Progress) -> Result<C
 fn read_export(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {
     Ok(msprof::load(export, wants_rank, progress)?
         .map_or(Contents::UnwantedRank, |import| Contents::Trace(import.into())))
-}
-
-/// It reaches no importer, so those and SQLite stay out of the library that is loaded into programs.
-pub fn read_recording(item: &Item, _: WantsRank, progress: &Progress) -> Result<Contents> {
-    let (file, file_bytes) = open(item.path(), progress)?;
-    Ok(Contents::Recording(Recording::read(file, file_bytes)?.into()))
 }
 
 /// With its size.

@@ -268,18 +268,21 @@ impl<'a> KernelCode<'a> {
     }
 }
 
-/// Where several binaries have a kernel of one name, as under an autotuner, adds the binary's checksum.
-pub fn tell_namesakes_apart(profile: &mut Profile) {
-    let launched = profile.launches.iter_mut().map(|launches| &mut launches.work);
-    let works = launched.chain(profile.shapes.iter_mut().map(|shaped| &mut shaped.work));
-    let kernels: Vec<_> =
-        works.filter_map(|work| if let Work::Kernel(kernel) = work { Some(kernel) } else { None }).collect();
-    let mut binaries: BTreeMap<String, BTreeSet<u64>> = BTreeMap::new();
-    for kernel in kernels.iter().filter(|kernel| kernel.binary.is_some()) {
-        binaries.entry(kernel.name.clone()).or_default().extend(kernel.binary);
-    }
-    for kernel in kernels {
-        if let Some(binary) = kernel.binary.filter(|_| binaries[&kernel.name].len() > 1) {
+/// By the name of a kernel, the binaries that have had one so far.
+#[derive(Default)]
+pub struct Namesakes(BTreeMap<String, BTreeSet<u64>>);
+
+impl Namesakes {
+    /// Where several binaries have a kernel of one name, as under an autotuner, adds the binary's checksum.
+    pub fn tell_apart(&mut self, profile: &mut Profile) {
+        let launched = profile.launches.iter_mut().map(|launches| &mut launches.work);
+        let works = launched.chain(profile.shapes.iter_mut().map(|shaped| &mut shaped.work));
+        let kernels = works.filter_map(|work| if let Work::Kernel(kernel) = work { Some(kernel) } else { None });
+        let kernels = Vec::from_iter(kernels.filter_map(|kernel| Some((kernel.binary?, kernel))));
+        for (binary, kernel) in &kernels {
+            self.0.entry(kernel.name.clone()).or_default().insert(*binary);
+        }
+        for (binary, kernel) in kernels.into_iter().filter(|(_, kernel)| self.0[&kernel.name].len() > 1) {
             let name = format!("{} [binary {:08x}]", kernel.name, binary as u32);
             *kernel = Arc::new(Kernel { name, ..Kernel::clone(kernel) });
         }

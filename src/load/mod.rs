@@ -1,6 +1,7 @@
 //! Turns run folders, recordings and other profilers' exports into one [`Profile`].
 
 mod backward_stacks;
+mod batches;
 mod collectives;
 mod estimates;
 mod files;
@@ -18,6 +19,7 @@ mod recording;
 mod rows;
 mod source;
 mod steps;
+mod streamed;
 mod sycl;
 mod timeline;
 mod trace;
@@ -28,8 +30,10 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, bail};
 
+pub use self::batches::{BatchSink, Caller, load_in_batches};
 use self::files::{Contents, Item, file_name};
 use self::json::NoTrace;
+use self::kernel_code::Namesakes;
 use self::progress::Progress;
 pub use self::recording::UNFINISHED;
 use self::trace::Imports;
@@ -43,22 +47,16 @@ use crate::text::shell_word;
 const MAX_THREADS: usize = 16;
 
 type WantsRank<'a> = &'a (dyn Fn(Option<u32>) -> bool + Sync);
-type Reader = fn(&Item, WantsRank, &Progress) -> Result<Contents>;
 
 pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
     load_ranks(paths, &|_| true)
 }
 
 pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
-    Loader { may_run_tools: true, ..Loader::default() }.load(paths, files::read, wants_rank)
+    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank)
 }
 
-/// For use inside a profiled program, which must not find that it has had a child. It reads no timeline.
-pub fn load_without_tools(folder: &Path) -> Result<Profile> {
-    Loader::default().load(&[folder], files::read_recording, &|_| true)
-}
-
-/// For a recording that has no file. It runs no tool either.
+/// For a recording that has no file. It runs no tool, as it is for use inside a profiled program.
 pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
     load_with_symbols(recording, Symbols::default())
 }
@@ -100,7 +98,8 @@ fn inputs(paths: &[impl AsRef<Path>]) -> Result<Vec<Input<'_>>> {
 struct Loader {
     profile: Profile,
     binaries: Binaries,
-    /// Inside a profiled program it starts no thread and draws no bar either.
+    namesakes: Namesakes,
+    /// Inside a profiled program it draws no bar either.
     may_run_tools: bool,
     /// A recording that is named twice, or by its folder too, counts once.
     processes: HashSet<(String, u32, u64)>,
@@ -111,33 +110,41 @@ struct Loader {
 }
 
 impl Loader {
-    fn load(mut self, paths: &[impl AsRef<Path>], read: Reader, wants_rank: WantsRank) -> Result<Profile> {
+    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
         let inputs = inputs(paths)?;
-        let total_bytes = || inputs.iter().map(|input| input.item.bytes()).sum();
-        let progress = Progress::new(self.may_run_tools.then(total_bytes));
-        let cores = self.may_run_tools.then(std::thread::available_parallelism).and_then(Result::ok);
+        let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
         parallel::in_order(
             &inputs,
-            cores.map_or(1, |cores| cores.get().min(MAX_THREADS)),
-            |input| read(&input.item, wants_rank, &progress),
-            |input, contents| self.add_input(input, contents).inspect_err(|_| progress.cancel()),
+            std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
+            |input| files::read(&input.item, wants_rank, &progress),
+            |input, contents| {
+                let outcome = contents.and_then(|contents| self.add_contents(input.item.path(), contents));
+                self.note_outcome(input, outcome).inspect_err(|_| progress.cancel())
+            },
         )?;
         self.imports.note_missing_ranks(&mut self.profile, wants_rank);
         Ok(self.finish())
     }
 
     fn finish(mut self) -> Profile {
-        for complaint in self.binaries.complaints() {
+        self.close_binaries();
+        self.take_profile()
+    }
+
+    fn close_binaries(&mut self) {
+        for complaint in std::mem::take(&mut self.binaries).complaints() {
             self.profile.quality.note(complaint);
         }
-        kernel_code::tell_namesakes_apart(&mut self.profile);
-        self.profile
+    }
+
+    fn take_profile(&mut self) -> Profile {
+        self.namesakes.tell_apart(&mut self.profile);
+        std::mem::take(&mut self.profile)
     }
 
     /// In a folder, one process's unreadable file does not hide those of the others.
-    fn add_input(&mut self, input: &Input, contents: Result<Contents>) -> Result<()> {
+    fn note_outcome(&mut self, input: &Input, outcome: Result<()>) -> Result<()> {
         let path = input.item.path();
-        let outcome = contents.and_then(|contents| self.add_contents(path, contents));
         let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
         self.folder_has_input |= outcome.is_ok();
         self.folder_errors.extend(outcome.err().map(|error| files::unquoted(error, path).context(file_name(path))));
@@ -159,24 +166,30 @@ impl Loader {
 
     fn add_contents(&mut self, path: &Path, contents: Contents) -> Result<()> {
         match contents {
-            Contents::Recording(recording) if self.may_run_tools => self.add_recording(path, &recording)?,
-            Contents::Recording(recording) => self.add_recording(path, &recording.without_timeline())?,
+            Contents::Recording(recording) => {
+                if let Some(symbols) = self.begin_recording(path, &recording, !recording.totals.is_empty())? {
+                    recording::add(&mut self.profile, &recording, &symbols)?;
+                }
+            }
             Contents::Trace(import) => self.imports.add(&mut self.profile, *import, &file_name(path)),
             Contents::UnwantedRank => {}
         }
         Ok(())
     }
 
-    fn add_recording(&mut self, path: &Path, recording: &Recording) -> Result<()> {
+    /// Notes what is wrong with a recording, and resolves its addresses. `None` if it has been counted already.
+    fn begin_recording(&mut self, path: &Path, recording: &Recording, has_totals: bool) -> Result<Option<Symbols>> {
         let process = &recording.process;
         if let Some(damage) = &recording.damage
-            && recording.totals.is_empty()
+            && !has_totals
         {
             bail!("the file {}, and none of its totals are left", damage.cause);
         }
         if !self.processes.insert((process.host.clone(), process.pid, process.start_unix_ns)) {
-            return Ok(());
+            return Ok(None);
         }
+        let merged = recording.condensed.iter().flat_map(|condensed| &condensed.latest);
+        self.processes.extend(merged.map(|&(pid, start_unix_ns)| (process.host.clone(), pid, start_unix_ns)));
         let symbols_path = path.with_extension(SYMBOLS_EXTENSION);
         let mut symbols = Symbols::load(&symbols_path, process);
         let mut has_grown = symbols.complete(recording, &mut self.binaries);
@@ -201,6 +214,6 @@ impl Loader {
             self.profile.quality.damaged_blocks += damage.blocks;
             self.profile.quality.note(format!("{} {}; only its intact part is shown", file_name(path), damage.cause));
         }
-        recording::add(&mut self.profile, recording, &symbols)
+        Ok(Some(symbols))
     }
 }

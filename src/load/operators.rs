@@ -159,7 +159,7 @@ pub fn add_operators(
             inputs,
             calls: 0,
             host_ns: 0,
-            delegated_ns: 0,
+            delegated_ns: recording.delegated_elsewhere_ns.get(&id).copied().unwrap_or(0),
         });
     }
     for (key, sums) in &recording.totals {

@@ -12,13 +12,17 @@ use super::timeline::add_timeline;
 use super::unfinished::add_unfinished;
 use crate::profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
 use crate::recording::reader::Recording;
-use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Rank, Site};
+use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
 use crate::symbols::store::Symbols;
 use crate::text::base_name;
 
 pub const LOST: &str = Frame::LOST;
 const LOST_WORK: &str = "a damaged file no longer says whether some work was a kernel or a transfer. Its time is shown \
     as [lost], and it is counted as neither";
+const DROPPED_TIMELINES: &str = "the timelines of some short-lived processes gave way to later ones. Their totals are whole, \
+    and `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
+const MERGED_PROCESSES: &str = "the earliest short-lived processes are listed as one for each program and rank, without a pid. \
+    Their totals are whole";
 pub const UNFINISHED: &str =
     "a process is still running, or ended without exit handlers: up to its last second is missing";
 
@@ -47,9 +51,10 @@ pub fn describe_process(recording: &Recording) -> Process {
     Process {
         program: process.program.clone(),
         host: Some(process.host.clone()),
-        pid: Some(process.pid),
+        pid: Some(process.pid).filter(|&pid| pid != 0),
+        count: recording.condensed.as_ref().map_or(1, |condensed| condensed.processes),
         complete: Some(recording.finished && recording.damage.is_none()),
-        rank: recording.all::<Rank>().next().map(|(_, rank)| rank.0),
+        rank: recording.rank(),
         timeline: Default::default(),
         window: None,
     }
@@ -58,6 +63,9 @@ pub fn describe_process(recording: &Recording) -> Process {
 fn add_losses(quality: &mut Quality, recording: &Recording) {
     if !recording.finished && recording.damage.is_none() {
         quality.note(UNFINISHED);
+    }
+    if let Some(condensed) = &recording.condensed {
+        quality.note(if condensed.processes > 1 { MERGED_PROCESSES } else { DROPPED_TIMELINES });
     }
     for (_, Note(note)) in recording.all::<Note>() {
         quality.note(note);

@@ -1,28 +1,43 @@
 //! Which of a recording's marks are its steps.
 
-use crate::profile::{HostKind, StepMark, Timeline};
+use crate::profile::{HostKind, Interval, StepMark, Timeline};
+use crate::recording::records::Span;
 
 #[derive(Default)]
 pub struct Marks {
-    pub programs: Vec<StepMark>,
-    pub profilers: Vec<StepMark>,
-    pub inferred: Vec<StepMark>,
+    programs: Vec<StepMark>,
+    profilers: Vec<StepMark>,
+    inferred: Vec<StepMark>,
 }
 
 impl Marks {
-    /// The program's own come before its framework's profiler's, and those before any that were inferred.
-    pub fn chosen(self, timeline: &Timeline, has_all_events: bool) -> Vec<StepMark> {
+    /// It passes over any event that is no mark.
+    pub fn add(&mut self, event: Span, span: Interval) {
+        let (marks, number) = match event {
+            Span::Step { number, .. } => (&mut self.programs, number),
+            Span::ProfilerStep { number, .. } => (&mut self.profilers, number),
+            Span::InferredStep { number, .. } => (&mut self.inferred, number),
+            _ => return,
+        };
+        marks.push(StepMark { number, span, thread: None });
+    }
+
+    /// The program's own come before its framework's profiler's, and those before any that were inferred. `is_used` says
+    /// whether any work was submitted, or any batch asked for, in an interval.
+    pub fn chosen(self, has_all_events: bool, is_used: impl FnOnce(Interval) -> bool) -> Vec<StepMark> {
         let are_frameworks = self.programs.is_empty();
         let kinds = [self.programs, self.profilers, self.inferred];
         let mut marks = kinds.into_iter().find(|marks| !marks.is_empty()).unwrap_or_default();
         marks.sort_by_key(|mark| mark.span.start_ns);
-
-        let loads = timeline.host.iter().filter(|event| event.kind == HostKind::DataLoader);
-        let submits_ns = timeline.work.iter().filter_map(|event| event.submit_ns);
-        let mut starts_ns = submits_ns.chain(loads.map(|event| event.span.start_ns));
         // torch.profiler begins one more step than it is given.
-        marks.pop_if(|last| are_frameworks && !starts_ns.any(|start_ns| last.span.contains(start_ns)));
+        marks.pop_if(|last| are_frameworks && !is_used(last.span));
         // The ring may have dropped some of the first step's work.
         marks.into_iter().skip(usize::from(!has_all_events)).collect()
     }
+}
+
+pub fn is_used(timeline: &Timeline, span: Interval) -> bool {
+    let loads = timeline.host.iter().filter(|event| event.kind == HostKind::DataLoader);
+    let submits_ns = timeline.work.iter().filter_map(|event| event.submit_ns);
+    submits_ns.chain(loads.map(|event| event.span.start_ns)).any(|start_ns| span.contains(start_ns))
 }

@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 use super::collectives::Exchanges;
 use super::recording::name_text;
 use super::rows::Rows;
-use super::steps::Marks;
+use super::steps::{Marks, is_used};
 use super::unfinished::OpenCall;
 use crate::profile::{
-    self, Frame, FrameKind, HostEvent, HostKind, Interval, Moment, Profile, StackId, StepMark, Timeline,
-    TimelineWindow, WorkEvent,
+    self, Frame, FrameKind, HostEvent, HostKind, Interval, Moment, Profile, StackId, Timeline, TimelineWindow,
+    WorkEvent,
 };
 use crate::recording::records::{
     Backward, Key, Loss, MemoryChange, NameId, Operator, OperatorCall, OperatorId, RangeCall, ShapeId, Site, Span,
@@ -88,9 +88,7 @@ impl<'a> Events<'a> {
                 let kind = HostKind::RuntimeCall { operator, is_wait: true };
                 self.add_host(span, self.rows.stacks.get(caller.stack), caller.thread, kind);
             }
-            Span::Step { number, .. } => self.marks.programs.push(StepMark { number, span, thread: None }),
-            Span::InferredStep { number, .. } => self.marks.inferred.push(StepMark { number, span, thread: None }),
-            Span::ProfilerStep { number, .. } => self.marks.profilers.push(StepMark { number, span, thread: None }),
+            Span::Step { .. } | Span::InferredStep { .. } | Span::ProfilerStep { .. } => self.marks.add(event, span),
             Span::Pause { .. } => self.timeline.pauses.push(span),
             Span::Operator(call) => {
                 self.add_operator(call, span);
@@ -193,7 +191,7 @@ impl<'a> Events<'a> {
     fn finish(self) -> (Timeline, Option<TimelineWindow>) {
         let Self { rows, profile, mut timeline, marks, extent, exchanges, .. } = self;
         let (recording, first_launch_ns) = (rows.recording, rows.recording.process.start_monotonic_ns);
-        timeline.steps = marks.chosen(&timeline, recording.timeline_is_whole);
+        timeline.steps = marks.chosen(recording.timeline_is_whole, |span| is_used(&timeline, span));
         timeline.collectives = exchanges.collectives(&timeline.work, profile, rows.process);
 
         // A step or range may have begun before the first launch.

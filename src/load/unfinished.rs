@@ -1,14 +1,12 @@
 //! The work that had not ended when a recording was last written.
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
 
 use super::kernel_code::KernelCode;
 use super::recording::name_text;
 use super::rows::Rows;
 use crate::profile::{self, Frame, FrameKind, InstructionSamples, Launches, Profile, UnfinishedKind};
-use crate::recording::reader::Recording;
-use crate::recording::records::{Key, OperatorCall, Site, Unfinished, UnfinishedWork};
+use crate::recording::records::{OperatorCall, Site, Unfinished, UnfinishedWork};
 
 /// An operator's call so far, and its row of launches if it is a kernel.
 pub type OpenCall = (OperatorCall, Option<u32>);
@@ -16,16 +14,11 @@ pub type OpenCall = (OperatorCall, Option<u32>);
 /// Lists it, and adds the time of its operators to the totals. Returns their calls, for the timeline.
 pub fn add_unfinished(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) -> Result<Vec<OpenCall>> {
     let (recording, mut calls) = (rows.recording, Vec::new());
-    let finished = finished_times_ns(recording);
-    for &Unfinished { work, start_ns, elapsed_ns } in &recording.unfinished {
+    for Unfinished { work, start_ns, elapsed_ns } in recording.still_unfinished() {
         let (mut count, mut bytes, mut number) = (1, None, None);
         let (kind, name, thread, stack) = match work {
-            UnfinishedWork::Operator { operator, thread, only_forwards, kernel, finished_ns } => {
-                // A flush that was cut short, or is under way, may have put the whole call in the totals already.
-                let is_counted =
-                    keys_of(work).filter_map(|key| finished.get(&key)).fold(0, |sum: u64, &ns| sum.saturating_add(ns))
-                        > finished_ns;
-                let Some(&index) = rows.operators.get(&operator).filter(|_| !is_counted) else { continue };
+            UnfinishedWork::Operator { operator, thread, only_forwards, kernel, .. } => {
+                let Some(&index) = rows.operators.get(&operator) else { continue };
                 let own_calls = u64::from(!only_forwards);
                 let launches = kernel.map(|(site, ns)| add_kernel(profile, rows, site, own_calls, ns)).transpose()?;
                 let (duration_ns, is_kernel) = (elapsed_ns, kernel.is_some());
@@ -54,26 +47,6 @@ pub fn add_unfinished(profile: &mut Profile, rows: &mut Rows, code: &mut KernelC
         profile.unfinished.push(row);
     }
     Ok(calls)
-}
-
-/// The rows of the totals that an operator enters when it ends.
-fn keys_of(work: UnfinishedWork) -> impl Iterator<Item = Key> {
-    let keys = match work {
-        UnfinishedWork::Operator { operator, thread, kernel, .. } => {
-            [Some(Key::Operators { operator, thread }), kernel.map(|(site, _)| Key::Launches(site))]
-        }
-        _ => [None; 2],
-    };
-    keys.into_iter().flatten()
-}
-
-fn finished_times_ns(recording: &Recording) -> FxHashMap<Key, u64> {
-    let keys = recording.unfinished.iter().flat_map(|unfinished| keys_of(unfinished.work));
-    let mut times_ns = FxHashMap::from_iter(keys.map(|key| (key, 0)));
-    for (key, sums) in &recording.totals {
-        times_ns.get_mut(key).into_iter().for_each(|ns| *ns = sums.ns);
-    }
-    times_ns
 }
 
 /// Gives the call a row of its own under a frame that marks it, and returns the row's index.

@@ -7,6 +7,7 @@ mod operators;
 mod quality;
 mod recount;
 mod stacks;
+mod streamed;
 mod timeline;
 mod transfer;
 mod unfinished;
@@ -15,6 +16,7 @@ pub use hardware::{Capabilities, Shape};
 pub use operators::{Allocations, Input, Inputs, MemoryPeak, MemoryPool, Operator};
 pub use quality::Quality;
 pub use stacks::{Completeness, Frame, FrameId, FrameKind, StackId, Stacks};
+pub use streamed::{StreamedEvent, StreamedTimeline};
 pub use timeline::{
     Collective, CollectiveNumber, HostEvent, HostKind, Interval, Iteration, LinkUse, MemoryChange, Moment, StepMark,
     StepSource, Timeline, Traffic, WorkEvent,
@@ -42,11 +44,20 @@ pub struct Profile {
     pub quality: Quality,
 }
 
+impl Profile {
+    pub fn process_count(&self) -> u64 {
+        self.processes.iter().map(|process| process.count).fold(0, u64::saturating_add)
+    }
+}
+
 pub struct Process {
     pub program: String,
     pub host: Option<String>,
     pub pid: Option<u32>,
     pub rank: Option<u32>,
+    /// How many processes it stands for: more than 1 if short-lived ones were merged, and 0 in all parts of a recording
+    /// but the first.
+    pub count: u64,
     /// Whether the record reaches the process's exit. Imports do not say.
     pub complete: Option<bool>,
     pub window: Option<TimelineWindow>,

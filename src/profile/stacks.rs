@@ -205,6 +205,10 @@ impl Stacks {
         stacks
     }
 
+    pub fn count(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn completeness(&self, stack: StackId) -> Completeness {
         self.nodes[stack.index()].completeness
     }

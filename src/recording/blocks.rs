@@ -1,6 +1,9 @@
 //! The container: a file header, then checksummed blocks that can be rewritten in place.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, bail, ensure};
 
@@ -28,6 +31,8 @@ impl Kind {
     pub const SYMBOLS: Self = Self(7);
     /// The work that had begun and not ended at the last flush.
     pub const UNFINISHED: Self = Self(8);
+    /// In a recording that was made smaller after its process had ended.
+    pub const CONDENSED: Self = Self(9);
 }
 
 /// Of the intact blocks with one name, the one with the highest generation counts.
@@ -68,24 +73,44 @@ pub fn encode_block(name: BlockName, generation: u32, capacity: usize, payload: 
     block
 }
 
-#[derive(Clone, Copy)]
-pub struct Block<'a> {
+pub struct Block {
     pub generation: u32,
-    pub payload: &'a [u8],
+    /// Empty if it was left in the file.
+    pub payload: Vec<u8>,
+    offset: u64,
+    length: u32,
+    checksum: u32,
+}
+
+impl Block {
+    /// `None` if its place has been written again since the scan.
+    pub fn read_again(&self, file: &File) -> Option<Vec<u8>> {
+        let mut payload = vec![0; self.length as usize];
+        file.read_exact_at(&mut payload, self.offset).ok()?;
+        (crc32fast::hash(&payload) == self.checksum).then_some(payload)
+    }
 }
 
 #[derive(Default)]
-pub struct Blocks<'a> {
-    newest: BTreeMap<BlockName, Block<'a>>,
+pub struct Blocks {
+    newest: BTreeMap<BlockName, Block>,
     /// Places where a block should be and no intact one is.
     pub broken: u64,
+    pub file_bytes: u64,
 }
 
-impl<'a> Blocks<'a> {
-    pub fn scan(file: &'a [u8]) -> Result<Self> {
-        ensure!(!file.is_empty(), "the file is empty");
-        ensure!(MAGIC.starts_with(&file[..file.len().min(8)]), "this is not an aiflame recording");
-        let Some([_, _, version, ..]) = header_words(file) else {
+impl Blocks {
+    pub fn scan(file: impl Read) -> Result<Self> {
+        Self::scan_leaving(file, None)
+    }
+
+    /// Blocks of the kind `left` are checked, but their payloads stay in the file.
+    pub fn scan_leaving(mut file: impl Read, left: Option<Kind>) -> Result<Self> {
+        let (mut blocks, mut header, mut payload) = (Self::default(), Vec::new(), Vec::new());
+        blocks.read(&mut file, HEADER_BYTES as u32, &mut header)?;
+        ensure!(!header.is_empty(), "the file is empty");
+        ensure!(MAGIC.starts_with(&header[..header.len().min(8)]), "this is not an aiflame recording");
+        let Some([_, _, version, ..]) = header_words(&header) else {
             bail!("the file is truncated inside its header");
         };
         ensure!(
@@ -94,13 +119,11 @@ impl<'a> Blocks<'a> {
              it is damaged, or needs a newer aiflame"
         );
 
-        let mut blocks = Self::default();
-        let mut offset = HEADER_BYTES;
         let mut searching = false;
-        while let Some(words) = file.get(offset..).and_then(header_words) {
-            let [marker, kind, index, generation, capacity, length, payload_crc, header_crc] = words;
-            let (header, rest) = file[offset..].split_at(HEADER_BYTES);
-            offset += HEADER_BYTES;
+        loop {
+            blocks.read(&mut file, HEADER_BYTES as u32, &mut header)?;
+            let Some(words) = header_words(&header) else { return Ok(blocks) };
+            let [marker, kind, index, generation, capacity, length, checksum, header_crc] = words;
             if marker != BLOCK_MARKER || length > capacity || header_crc != crc32fast::hash(&header[..HEADER_BYTES - 4])
             {
                 blocks.broken += u64::from(!searching);
@@ -108,34 +131,41 @@ impl<'a> Blocks<'a> {
                 continue;
             }
             searching = false;
-            offset += capacity as usize;
-            match rest.get(..length as usize).filter(|payload| crc32fast::hash(payload) == payload_crc) {
-                Some(payload) => blocks.offer(BlockName { kind: Kind(kind), index }, Block { generation, payload }),
-                None => blocks.broken += 1,
+            let (name, offset) = (BlockName { kind: Kind(kind), index }, blocks.file_bytes);
+            blocks.read(&mut file, length, &mut payload)?;
+            blocks.file_bytes += io::copy(&mut (&mut file).take((capacity - length).into()), &mut io::sink())?;
+            if payload.len() != length as usize || crc32fast::hash(&payload) != checksum {
+                blocks.broken += 1;
+            } else if blocks.newest.get(&name).is_none_or(|newest| generation > newest.generation) {
+                let payload = if Some(name.kind) == left { Vec::new() } else { payload.clone() };
+                blocks.newest.insert(name, Block { generation, payload, offset, length, checksum });
             }
         }
-        Ok(blocks)
     }
 
-    fn offer(&mut self, name: BlockName, block: Block<'a>) {
-        let newest = self.newest.entry(name).or_insert(block);
-        if block.generation > newest.generation {
-            *newest = block;
-        }
+    /// Fewer bytes mean that the file has ended.
+    fn read(&mut self, file: &mut impl Read, bytes: u32, buffer: &mut Vec<u8>) -> io::Result<()> {
+        buffer.clear();
+        self.file_bytes += file.take(bytes.into()).read_to_end(buffer)? as u64;
+        Ok(())
     }
 
     pub fn distinct(&self) -> u64 {
         self.newest.len() as u64
     }
 
-    pub fn only(&self, kind: Kind) -> Option<&'a [u8]> {
-        Some(self.newest.get(&BlockName::only(kind))?.payload)
+    pub fn only(&self, kind: Kind) -> Option<&[u8]> {
+        Some(&self.newest.get(&BlockName::only(kind))?.payload)
     }
 
-    /// The blocks of one kind, with their indexes, in order of index.
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = (u32, Block<'a>)> {
+    /// Removes the blocks of one kind, and gives them with their indexes, in order of index.
+    pub fn take(&mut self, kind: Kind) -> impl Iterator<Item = (u32, Block)> {
         let names = BlockName::only(kind)..=BlockName { kind, index: u32::MAX };
-        self.newest.range(names).map(|(name, &block)| (name.index, block))
+        self.newest.extract_if(names, |_, _| true).map(|(name, block)| (name.index, block))
+    }
+
+    pub fn into_payloads(self) -> impl Iterator<Item = (BlockName, Vec<u8>)> {
+        self.newest.into_iter().map(|(name, block)| (name, block.payload))
     }
 }
 

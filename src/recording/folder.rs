@@ -1,7 +1,7 @@
 //! The run folder: its file names, who is still writing to it, and what happens when it is reused.
 
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, Mode, OFlags};
 
-use super::reader::read_head;
+use super::reader::Head;
 use super::records::Process;
 use super::run::{Run, time_name};
 use crate::regular_file;
@@ -27,21 +27,49 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct RunFolder<'a>(pub &'a Path);
 
-pub struct FolderLock(File);
+pub struct FolderLock {
+    file: File,
+    outcome: Result<(), TryLockError>,
+}
+
+impl FolderLock {
+    /// False on a filesystem without locks too.
+    pub fn is_held(&self) -> bool {
+        self.outcome.is_ok()
+    }
+
+    pub fn is_held_by_another(&self) -> bool {
+        matches!(self.outcome, Err(TryLockError::WouldBlock))
+    }
+}
 
 impl Drop for FolderLock {
     fn drop(&mut self) {
         // A child that was forked meanwhile shares the lock, so closing alone would not drop it.
-        let _ = self.0.unlock();
+        let _ = self.file.unlock();
     }
 }
 
 impl RunFolder<'_> {
     /// In order of name.
     pub fn recordings(&self) -> io::Result<Vec<PathBuf>> {
+        self.recordings_named("")
+    }
+
+    /// Those of a host whose name only begins so may be among them.
+    pub fn recordings_of_host(&self, host: &str) -> io::Result<Vec<PathBuf>> {
+        self.recordings_named(&name_prefix(host))
+    }
+
+    fn recordings_named(&self, prefix: &str) -> io::Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for entry in fs::read_dir(self.0)? {
-            let path = entry?.path();
+            let Some(entry) =
+                Some(entry?).filter(|it| it.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+            else {
+                continue;
+            };
+            let path = entry.path();
             if path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION) && path.is_file() {
                 paths.push(path);
             }
@@ -59,10 +87,12 @@ impl RunFolder<'_> {
             _ => error,
         })?;
         let deadline = Instant::now() + LOCK_PATIENCE;
-        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
+        let mut lock = FolderLock { outcome: file.try_lock(), file };
+        while lock.is_held_by_another() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
+            lock.outcome = lock.file.try_lock();
         }
-        Ok(FolderLock(file))
+        Ok(lock)
     }
 
     /// Creates and locks the folder. What an earlier run left in it moves to a folder inside.
@@ -83,22 +113,22 @@ impl RunFolder<'_> {
 
     pub fn has_recording_of(&self, run: &Run) -> bool {
         let recordings = self.recordings().unwrap_or_default();
-        recordings.iter().any(|path| read_head(path).is_ok_and(|(process, _)| process.run_id == run.id))
+        recordings.iter().any(|path| Head::read(path).is_ok_and(|head| head.process.run_id == run.id))
     }
 
     fn set_aside_earlier_run(&self, run: &Run) -> io::Result<()> {
         let recordings = self.recordings()?;
         let mut last_written_unix_ns = 0;
         for path in &recordings {
-            let head = read_head(path).ok();
-            let shares_run = head.as_ref().is_some_and(|(process, status)| {
-                process.run_id == run.id || status.written_unix_ns >= run.start_unix_ns
-            });
+            let head = Head::read(path).ok();
+            let shares_run = head
+                .as_ref()
+                .is_some_and(|head| head.process.run_id == run.id || head.written_unix_ns() >= run.start_unix_ns);
             // Ranks that were started by hand have nothing in common but their time and folder.
             if shares_run || is_being_written(path) {
                 return Ok(());
             }
-            last_written_unix_ns = last_written_unix_ns.max(head.map_or(0, |(_, status)| status.written_unix_ns));
+            last_written_unix_ns = last_written_unix_ns.max(head.map_or(0, |head| head.written_unix_ns()));
         }
         if recordings.is_empty() {
             return Ok(());
@@ -125,9 +155,19 @@ impl RunFolder<'_> {
     }
 
     pub fn recording_path(&self, process: &Process) -> PathBuf {
-        let (host, start) = (process.host.replace('/', "-"), process.start_unix_ns / 1_000_000);
-        self.0.join(format!("{host}-{}-{start}.{RECORDING_EXTENSION}", process.pid))
+        let (prefix, start) = (name_prefix(&process.host), process.start_unix_ns / 1_000_000);
+        self.0.join(format!("{prefix}{}-{start}.{RECORDING_EXTENSION}", process.pid))
     }
+
+    /// For the totals of several processes. It sorts before their own files, so a reader learns in time what it holds.
+    pub fn merged_path(&self, first: &Process) -> PathBuf {
+        let (prefix, start) = (name_prefix(&first.host), first.start_unix_ns / 1_000_000);
+        self.0.join(format!("{prefix}0-{}-{start}.{RECORDING_EXTENSION}", first.pid))
+    }
+}
+
+fn name_prefix(host: &str) -> String {
+    host.replace('/', "-") + "-"
 }
 
 /// Opens for writing, for the owner alone, and never through a link that someone planted.
@@ -144,9 +184,19 @@ pub fn is_being_written(recording: &Path) -> bool {
 
 /// Readers see the old file or the new one, never a part.
 pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    replace_file_with(path, mode, |file| file.write_all(contents))
+}
+
+/// As [`replace_file`], for contents that are never in memory at once.
+pub fn replace_file_with(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-    file.write_all(contents)?;
-    file.persist(path)?;
+    let file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    let mut file = BufWriter::with_capacity(1 << 16, file);
+    write(&mut file)?;
+    file.into_inner()?.persist(path)?;
     Ok(())
 }

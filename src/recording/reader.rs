@@ -1,21 +1,28 @@
 //! Reads whatever is intact of a recording, be it finished, live, killed or damaged.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::de::DeserializeOwned;
 
-use super::blocks::{Blocks, Kind};
-use super::records::{Definition, Entity, EntityId, Key, Process, Span, Status, Sums, Unfinished, decode};
+use super::blocks::{Block, Blocks, Kind};
+use super::records::{
+    Condensed, Definition, Entity, EntityId, Key, OperatorId, Process, Rank, Span, Status, Sums, Unfinished,
+    UnfinishedWork, decode,
+};
 use super::writer::DefinitionBlock;
 use crate::regular_file;
 
 pub const MAX_FILE_BYTES: u64 = 4 << 30;
 /// Of all rows together. It keeps sums of counts far from overflowing.
 const MAX_COUNT: u64 = 1_000_000_000_000_000;
-/// The process and both status blocks lie within this many bytes of the start.
+/// The process, both status blocks and the mark of a condensed recording lie within this many bytes of the start.
 const HEAD_BYTES: u64 = 8 << 10;
 
 pub struct Recording {
@@ -26,8 +33,53 @@ pub struct Recording {
     pub damage: Option<Damage>,
     /// Whether the ring has dropped nothing yet.
     pub timeline_is_whole: bool,
-    definitions: BTreeMap<u32, Definition>,
-    timeline_segments: Vec<Vec<u8>>,
+    pub condensed: Option<Condensed>,
+    /// In a [part](super::parts), the time that an operator spent in calls and waits whose rows are in other parts.
+    pub delegated_elsewhere_ns: FxHashMap<OperatorId, u64>,
+    /// In order of number.
+    pub(super) definitions: IndexMap<u32, Definition, FxBuildHasher>,
+    pub(super) timeline_segments: Vec<Segment>,
+}
+
+pub(super) enum Segment {
+    InMemory(Vec<u8>),
+    InFile(Block),
+}
+
+impl Segment {
+    pub fn spans(&self, file: Option<&File>) -> Cow<'_, [u8]> {
+        match self {
+            Self::InMemory(spans) => spans.into(),
+            Self::InFile(block) => file.and_then(|file| block.read_again(file)).unwrap_or_default().into(),
+        }
+    }
+}
+
+/// Takes the bulk of a recording as it is read. Each record comes with its bytes.
+pub(super) trait Sink {
+    /// The numbers grow.
+    fn add_definition(&mut self, number: u32, definition: Definition, bytes: &[u8], recording: &mut Recording);
+    fn add_row(&mut self, row: (Key, Sums), bytes: &[u8], recording: &mut Recording);
+}
+
+/// Keeps all of it in the recording.
+struct Whole;
+
+impl Sink for Whole {
+    fn add_definition(&mut self, number: u32, definition: Definition, _: &[u8], recording: &mut Recording) {
+        recording.definitions.insert(number, definition);
+    }
+
+    fn add_row(&mut self, row: (Key, Sums), _: &[u8], recording: &mut Recording) {
+        recording.totals.push(row);
+    }
+}
+
+/// What the start of a file says.
+pub struct Head {
+    pub process: Process,
+    pub status: Option<Status>,
+    pub condensed: Option<Condensed>,
 }
 
 pub struct Damage {
@@ -37,68 +89,65 @@ pub struct Damage {
 
 impl Recording {
     pub fn read(file: impl Read, file_bytes: u64) -> Result<Self> {
-        ensure!(
-            file_bytes <= MAX_FILE_BYTES,
-            "the file has {file_bytes} bytes, past the limit of 4 GiB for a recording"
-        );
-        let mut bytes = Vec::with_capacity(file_bytes as usize);
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        Self::parse(&bytes)
+        Self::decode(scan(file, file_bytes, None)?, &mut Whole)
     }
 
     pub fn parse(file: &[u8]) -> Result<Self> {
-        let blocks = Blocks::scan(file)?;
-        let (process, status) = head(&blocks)?;
-        let mut undecodable = 0;
-        let mut definitions = BTreeMap::new();
-        for (first, block) in blocks.all(Kind::DEFINITIONS) {
-            definitions.extend((first..=u32::MAX).zip(records(block.payload, &mut undecodable)));
+        Self::read(file, file.len() as u64)
+    }
+
+    pub(super) fn decode(mut blocks: Blocks, sink: &mut impl Sink) -> Result<Self> {
+        let (Head { process, status, condensed }, distinct_blocks) = (Head::of(&blocks)?, blocks.distinct());
+        let finished = status.as_ref().is_some_and(|status| status.finished);
+        let mut recording = Self { finished, condensed, ..Self::in_memory(process, &[], Vec::new()) };
+        let (mut undecodable, mut latest) = (0, None);
+        for (first, block) in blocks.take(Kind::DEFINITIONS) {
+            for (number, (definition, bytes)) in (first..=u32::MAX).zip(records(&block.payload, &mut undecodable)) {
+                if Some(number) > latest {
+                    latest = Some(number);
+                    sink.add_definition(number, definition, bytes, &mut recording);
+                }
+            }
         }
-        let mut totals = Vec::new();
-        for (_, block) in blocks.all(Kind::TOTALS) {
-            totals.extend(records::<(Key, Sums)>(block.payload, &mut undecodable));
+        let (mut room, mut impossible) = (MAX_COUNT, None);
+        for (_, block) in blocks.take(Kind::TOTALS) {
+            for (row, bytes) in records::<(Key, Sums)>(&block.payload, &mut undecodable) {
+                match room.checked_sub(row.1.count) {
+                    Some(left) => {
+                        room = left;
+                        sink.add_row(row, bytes, &mut recording);
+                    }
+                    None => impossible = Some("has counts past the limit of 10^15 in all"),
+                }
+            }
         }
-        let unfinished = records(blocks.only(Kind::UNFINISHED).unwrap_or_default(), &mut undecodable).collect();
-        let impossible = remove_impossible_counts(&mut totals);
+        let unfinished = records(blocks.only(Kind::UNFINISHED).unwrap_or_default(), &mut undecodable);
+        recording.unfinished = unfinished.map(|(work, _)| work).collect();
         let damage = match &status {
-            Some(status) => damage(&blocks, status, file.len() as u64, undecodable),
+            Some(status) => damage(&blocks, distinct_blocks, status, undecodable),
             None => {
                 Some(Damage { blocks: blocks.broken.max(1), cause: "is truncated or corrupt near its start".into() })
             }
         };
-        let damage = damage.or(impossible);
-        let (timeline_segments, timeline_is_whole) = latest_segments(&blocks);
-        Ok(Self {
-            process,
-            finished: status.is_some_and(|status| status.finished),
-            totals,
-            unfinished,
-            damage,
-            definitions,
-            timeline_segments,
-            timeline_is_whole,
-        })
+        recording.damage = damage.or(impossible.map(|cause| Damage { blocks: 1, cause: cause.into() }));
+        (recording.timeline_segments, recording.timeline_is_whole) = latest_segments(&mut blocks);
+        Ok(recording)
     }
 
     /// Without a timeline.
     pub fn in_memory(process: Process, blocks: &[DefinitionBlock], totals: Vec<(Key, Sums)>) -> Self {
-        let definitions = blocks.iter().flat_map(|block| (block.first..).zip(decode(&block.bytes).flatten())).collect();
-        let (timeline_segments, timeline_is_whole) = (Vec::new(), false);
         Self {
             process,
             finished: true,
             totals,
             unfinished: Vec::new(),
             damage: None,
-            definitions,
-            timeline_segments,
-            timeline_is_whole,
+            timeline_is_whole: false,
+            condensed: None,
+            delegated_elsewhere_ns: FxHashMap::default(),
+            definitions: blocks.iter().flat_map(|block| (block.first..).zip(decode(&block.bytes).flatten())).collect(),
+            timeline_segments: Vec::new(),
         }
-    }
-
-    /// For a reader that needs only the totals.
-    pub fn without_timeline(self) -> Self {
-        Self { timeline_segments: Vec::new(), timeline_is_whole: false, ..self }
     }
 
     /// `None` if the definition was in a damaged part of the file.
@@ -118,43 +167,80 @@ impl Recording {
             .filter_map(|(&number, definition)| Some((E::Id::from_number(number), E::from_definition(definition)?)))
     }
 
+    /// A flush that was cut short, or is under way, may have put a whole call in the totals already. That is left out.
+    pub fn still_unfinished(&self) -> Vec<Unfinished> {
+        let keys_of = |work| match work {
+            UnfinishedWork::Operator { operator, thread, kernel, .. } => {
+                [Some(Key::Operators { operator, thread }), kernel.map(|(site, _)| Key::Launches(site))]
+            }
+            _ => [None; 2],
+        };
+        let keys = self.unfinished.iter().flat_map(|unfinished| keys_of(unfinished.work)).flatten();
+        let mut times_ns = FxHashMap::from_iter(keys.map(|key| (key, 0)));
+        for (key, sums) in &self.totals {
+            times_ns.get_mut(key).into_iter().for_each(|ns| *ns = sums.ns);
+        }
+        let is_open = |unfinished: &Unfinished| match unfinished.work {
+            work @ UnfinishedWork::Operator { finished_ns, .. } => {
+                keys_of(work).iter().flatten().map(|key| times_ns[key]).fold(0, u64::saturating_add) <= finished_ns
+            }
+            _ => true,
+        };
+        self.unfinished.iter().copied().filter(is_open).collect()
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        self.all::<Rank>().next().map(|(_, rank)| rank.0)
+    }
+
     pub fn timeline(&self) -> impl Iterator<Item = Span> {
-        self.timeline_segments.iter().flat_map(|segment| decode(segment)).flatten()
+        self.timeline_segments.iter().flat_map(|segment| Vec::from_iter(decode(&segment.spans(None)).flatten()))
     }
 }
 
-/// Who wrote a recording and when last, without reading its body.
-pub fn read_head(path: &Path) -> Result<(Process, Status)> {
-    let mut bytes = Vec::new();
-    regular_file::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;
-    let (process, status) = head(&Blocks::scan(&bytes)?)?;
-    Ok((process, status.unwrap_or_default()))
+pub(super) fn scan(file: impl Read, file_bytes: u64, left: Option<Kind>) -> Result<Blocks> {
+    ensure!(file_bytes <= MAX_FILE_BYTES, "the file has {file_bytes} bytes, past the limit of 4 GiB for a recording");
+    Blocks::scan_leaving(file.take(MAX_FILE_BYTES), left)
 }
 
-fn head(blocks: &Blocks) -> Result<(Process, Option<Status>)> {
-    let process = blocks
-        .only(Kind::PROCESS)
-        .and_then(|payload| postcard::from_bytes(payload).ok())
-        .context("the start of the file is truncated or corrupt, so nothing says which process it describes")?;
-    let status = blocks.only(Kind::STATUS).and_then(|payload| postcard::from_bytes(payload).ok());
-    Ok((process, status))
+impl Head {
+    /// Without reading the file's body.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::with_capacity(HEAD_BYTES as usize);
+        regular_file::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;
+        Self::of(&Blocks::scan(&*bytes)?)
+    }
+
+    pub(super) fn of(blocks: &Blocks) -> Result<Self> {
+        fn only<T: DeserializeOwned>(blocks: &Blocks, kind: Kind) -> Option<T> {
+            postcard::from_bytes(blocks.only(kind)?).ok()
+        }
+        let process = only(blocks, Kind::PROCESS)
+            .context("the start of the file is truncated or corrupt, so nothing says which process it describes")?;
+        Ok(Self { process, status: only(blocks, Kind::STATUS), condensed: only(blocks, Kind::CONDENSED) })
+    }
+
+    /// 0 if the file does not say.
+    pub fn written_unix_ns(&self) -> u64 {
+        self.status.as_ref().map_or(0, |status| status.written_unix_ns)
+    }
 }
 
-fn records<'a, T: Deserialize<'a>>(payload: &'a [u8], undecodable: &mut u64) -> impl Iterator<Item = T> {
-    decode(payload).filter_map(|record| {
-        *undecodable += u64::from(record.is_none());
-        record
+/// Each with its bytes. One that does not decode costs the rest of its block.
+fn records<'a, T: DeserializeOwned>(
+    mut payload: &'a [u8],
+    undecodable: &mut u64,
+) -> impl Iterator<Item = (T, &'a [u8])> {
+    std::iter::from_fn(move || {
+        let bytes = Some(std::mem::take(&mut payload)).filter(|bytes| !bytes.is_empty())?;
+        let (record, rest) = postcard::take_from_bytes(bytes).inspect_err(|_| *undecodable += 1).ok()?;
+        payload = rest;
+        Some((record, &bytes[..bytes.len() - rest.len()]))
     })
 }
 
-fn remove_impossible_counts(totals: &mut Vec<(Key, Sums)>) -> Option<Damage> {
-    let (rows, mut room) = (totals.len(), MAX_COUNT);
-    totals.retain(|(_, sums)| room.checked_sub(sums.count).map(|left| room = left).is_some());
-    (totals.len() < rows).then(|| Damage { blocks: 1, cause: "has counts past the limit of 10^15 in all".into() })
-}
-
-fn damage(blocks: &Blocks, status: &Status, file_bytes: u64, undecodable: u64) -> Option<Damage> {
-    let missing = status.blocks.saturating_sub(blocks.distinct());
+pub(super) fn damage(blocks: &Blocks, distinct_blocks: u64, status: &Status, undecodable: u64) -> Option<Damage> {
+    let (missing, file_bytes) = (status.blocks.saturating_sub(distinct_blocks), blocks.file_bytes);
     // Until its writer has finished, one broken block is just a write that was under way.
     let broken = if status.finished || blocks.broken > 1 { blocks.broken } else { 0 };
     let cause = if file_bytes < status.file_bytes {
@@ -170,14 +256,19 @@ fn damage(blocks: &Blocks, status: &Status, file_bytes: u64, undecodable: u64) -
 }
 
 /// The newest segments that follow one another without a gap, oldest first, and whether they are all.
-fn latest_segments(blocks: &Blocks) -> (Vec<Vec<u8>>, bool) {
+fn latest_segments(blocks: &mut Blocks) -> (Vec<Segment>, bool) {
     let mut segments = BTreeMap::new();
     if let Some((number, spans)) = blocks.only(Kind::TIMELINE_TAIL).and_then(<[u8]>::split_first_chunk) {
-        segments.insert(u32::from_le_bytes(*number), spans);
+        segments.insert(u32::from_le_bytes(*number), Segment::InMemory(spans.to_vec()));
     }
-    segments.extend(blocks.all(Kind::TIMELINE).map(|(_, block)| (block.generation, block.payload)));
+    segments.extend(blocks.take(Kind::TIMELINE).map(|(_, block)| {
+        (
+            block.generation,
+            if block.payload.is_empty() { Segment::InFile(block) } else { Segment::InMemory(block.payload) },
+        )
+    }));
     let newest = segments.keys().next_back().copied().unwrap_or(0);
-    let mut latest: Vec<_> = (0..=newest).rev().map_while(|number| Some(segments.get(&number)?.to_vec())).collect();
+    let mut latest: Vec<_> = (0..=newest).rev().map_while(|number| segments.remove(&number)).collect();
     latest.reverse();
     let is_whole = latest.len() > newest as usize;
     (latest, is_whole)

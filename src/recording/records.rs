@@ -28,6 +28,15 @@ pub struct Status {
     pub blocks: u64,
 }
 
+/// Marks a recording whose timeline has been dropped to make room.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condensed {
+    /// How many processes' totals it holds.
+    pub processes: u64,
+    /// The pids and start times of those that were added last. Their own files may not have been removed yet.
+    pub latest: Vec<(u32, u64)>,
+}
+
 /// Something that is described once and then referred to by number.
 pub trait Entity: Sized {
     type Id: EntityId<Entity = Self>;

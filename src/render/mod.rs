@@ -45,8 +45,11 @@ impl Format {
         let Report { study, view, graph } = report;
         match self {
             Self::Text => output.write_all(text::render(report).as_bytes())?,
-            Self::Folded => output.write_all(folded::render(graph).as_bytes())?,
-            Self::Svg => output.write_all(svg::render(&study.profile, view, graph)?.as_bytes())?,
+            Self::Folded => folded::write(graph, output)?,
+            Self::Svg => {
+                let programs = study.profile.processes.iter().map(|process| &*process.program);
+                output.write_all(svg::render(programs, view, graph)?.as_bytes())?
+            }
             Self::Html => html::Page::of(study, &html::Options::for_a_program(view))?.write(output)?,
             Self::Json => writeln!(output, "{:#}", json::document(report))?,
             Self::Pprof => pprof::write(report, pprof::unix_span(study), output)?,

@@ -9,9 +9,9 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded;
 use super::units::quantity;
-use crate::analysis::flame_graph::{FlameGraph, Label, Style};
+use crate::analysis::children::Children;
+use crate::analysis::flame_graph::{FlameGraph, GraphLimits, Label, Style};
 use crate::analysis::views::{Unit, View};
-use crate::profile::Profile;
 use crate::text::printable;
 
 const LEGEND: [(Style, &str); 6] = [
@@ -23,9 +23,9 @@ const LEGEND: [(Style, &str); 6] = [
     (Style::Instruction, "instruction"),
 ];
 
-pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> Result<String> {
-    let graph = &mut graph.clone();
-    graph.limit_device_detail();
+/// `programs` has the name of each process's.
+pub fn render<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameGraph) -> Result<String> {
+    let graph = &*graph.within(GraphLimits::SVG);
     let mut palette = PaletteMap::default();
     for label in graph.labels() {
         // Neighbours of one kind differ a little, so that their edges show.
@@ -36,25 +36,36 @@ pub fn render(profile: &Profile, view: View, graph: &FlameGraph) -> Result<Strin
     palette.insert("", colour(Style::Neutral, 0));
     let (count_name, factor) = tooltip_unit(view, graph.total());
     let mut options = Options::default();
-    options.title = title(profile, view, graph);
+    options.title = title(programs, view, graph);
     options.count_name = count_name.into();
     options.factor = factor;
     options.palette_map = Some(&mut palette);
 
     let keys = LEGEND.into_iter().filter(|&(style, _)| graph.labels().any(|label| label.style == style));
-    draw(options, &folded::lines(graph, spell), &legend(keys.map(|(style, name)| (Some(colour(style, 16)), name))))
+    let legend = legend(keys.map(|(style, name)| (Some(colour(style, 16)), name)));
+    let names = Vec::from_iter(graph.labels().map(spell));
+    let name_of = |frame| &*names[graph.label_and_weight(frame).0];
+    draw(options, &graph.children(), name_of, |frame| graph.label_and_weight(frame).1, &legend)
 }
 
 /// With what all our graphs have in common.
-pub(super) fn draw(mut options: Options, folded_lines: &[String], legend: &str) -> Result<String> {
+pub(super) fn draw<'a>(
+    mut options: Options,
+    children: &Children,
+    name_of: impl Fn(usize) -> &'a str,
+    weight_of: impl Fn(usize) -> u64,
+    legend: &str,
+) -> Result<String> {
     // An empty subtitle makes room for the legend.
     options.subtitle = Some(" ".into());
     options.name_type = "Frame:".into();
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 250 }));
     options.text_truncate_direction = TextTruncateDirection::Right;
 
-    let mut svg = Vec::new();
-    flamegraph::from_lines(&mut options, folded_lines.iter().map(String::as_str), &mut svg)?;
+    let (mut lines, mut svg) = (Vec::new(), Vec::new());
+    let weights_of = |frame| Some(weight_of(frame)).filter(|&weight| weight > 0).map(|weight| weight.to_string());
+    folded::write_tree(children, name_of, weights_of, &mut lines)?;
+    flamegraph::from_lines(&mut options, String::from_utf8(lines)?.lines(), &mut svg)?;
     let mut svg = String::from_utf8(svg)?;
     svg.insert_str(svg.rfind("</svg>").context("inferno drew no SVG")?, legend);
     Ok(svg)
@@ -87,8 +98,8 @@ fn colour(style: Style, shade: u8) -> Color {
     Color { r, g, b }
 }
 
-fn title(profile: &Profile, view: View, graph: &FlameGraph) -> String {
-    let programs: BTreeSet<_> = profile.processes.iter().map(|process| printable(&process.program)).collect();
+fn title<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameGraph) -> String {
+    let programs: BTreeSet<_> = programs.map(printable).collect();
     let subject = match programs.first() {
         Some(program) if programs.len() == 1 => program.clone(),
         _ => format!("{} programs", programs.len()),

@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use memmap2::Mmap;
 use object::{Object, ObjectKind, ObjectSection};
 
 use super::device::{Instruction, instruction_at};
 use super::dwarf::{self, Scope};
-use super::elf::{Functions, map_file};
+use super::elf::map_file;
 use super::host_dwarf::HostDwarf;
+use super::host_functions::{HostFunctions, SparselyRead};
 use crate::recording::records::{Module, ModuleIdentity};
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -19,8 +19,8 @@ const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 const MIN_HASHED_BYTES: u64 = 256;
 
 pub struct HostModule {
-    file: Mmap,
-    functions: Functions,
+    file: SparselyRead,
+    functions: HostFunctions,
     dwarf: Option<HostDwarf>,
 }
 
@@ -38,17 +38,21 @@ impl HostModule {
         let separate = debug_file_candidates(path, &elf).into_iter().find_map(|path| {
             let file = map_file(&path).ok()?;
             let debug_elf = object::File::parse(&*file).ok()?;
-            has_identity(&debug_elf, &module.identity)
-                .then(|| (Functions::of(&debug_elf), read_dwarf(&path, &debug_elf)))
+            let dwarf = has_identity(&debug_elf, &module.identity).then(|| read_dwarf(&path, &debug_elf))?;
+            Some((file, dwarf))
         });
-        let (functions, dwarf) = separate.unwrap_or_else(|| (Functions::of(&elf), read_dwarf(path, &elf)));
-        Ok(Self { file, functions, dwarf })
+        let (with_symbols, dwarf) = match separate {
+            Some(separate) => separate,
+            None => (map_file(path)?, read_dwarf(path, &elf)),
+        };
+        Ok(Self { file: SparselyRead::new(file), functions: HostFunctions::of(with_symbols), dwarf })
     }
 
     /// Empty if the address has no name.
     pub fn scopes(&self, svma: u64) -> Vec<Scope> {
         let frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.frames(svma));
-        let mut scopes = dwarf::scopes(frames, self.functions.containing(svma).map(|function| &*function.name));
+        let mut scopes =
+            dwarf::scopes(frames, self.functions.containing(svma).as_ref().map(|function| &*function.name));
         scopes.retain(|scope| !scope.symbol.is_empty());
         scopes
     }
@@ -56,10 +60,10 @@ impl HostModule {
     /// A kernel's author has no use for the lines of a math library, so only the function is named.
     pub fn instruction(&self, svma: u64) -> Instruction {
         let function = self.functions.containing(svma);
-        let offset = svma - function.map_or(0, |function| function.svma.start);
-        let decoded = object::File::parse(&*self.file).map(|elf| instruction_at(&elf, svma, offset));
+        let offset = svma - function.as_ref().map_or(0, |function| function.svma.start);
+        let decoded = self.file.elf().map(|elf| instruction_at(&elf, svma, offset));
         Instruction {
-            scopes: function.map(|function| Scope { symbol: function.name.clone(), line: None }).into_iter().collect(),
+            scopes: function.map(|function| Scope { symbol: function.name, line: None }).into_iter().collect(),
             offset,
             ..decoded.unwrap_or_default()
         }

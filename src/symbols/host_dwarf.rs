@@ -15,8 +15,11 @@ use memmap2::Mmap;
 use object::{Object, ObjectSection};
 
 use super::elf::map_file;
+use crate::allowance;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
+/// A section that unpacks to more than so many times its size earns no more memory for that.
+const USUAL_COMPRESSION: u64 = 16;
 
 type Reader = EndianReader<LittleEndian, Bytes>;
 
@@ -73,6 +76,7 @@ fn section(file: &Rc<Mmap>, name: &str) -> Option<Reader> {
     if stored.format != object::CompressionFormat::None && stored.uncompressed_size > MAX_UNPACKED_BYTES {
         return None;
     }
+    allowance::add_binary(stored.uncompressed_size.min(stored.data.len() as u64 * USUAL_COMPRESSION));
     Some(match stored.decompress().ok()? {
         Cow::Owned(bytes) => unpacked(bytes),
         Cow::Borrowed(bytes) => {

@@ -7,6 +7,7 @@ pub mod dwarf;
 pub mod elf;
 pub mod host;
 mod host_dwarf;
+mod host_functions;
 pub mod names;
 pub mod nvdisasm;
 mod processor;

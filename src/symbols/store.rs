@@ -70,8 +70,9 @@ impl Symbols {
     }
 
     pub fn parse(file: &[u8], process: &Process) -> Option<Self> {
+        let blocks = Blocks::scan(file).ok()?;
         let ((owner, mut symbols), rest): ((Process, Self), _) =
-            postcard::take_from_bytes(Blocks::scan(file).ok()?.only(Kind::SYMBOLS)?).ok()?;
+            postcard::take_from_bytes(blocks.only(Kind::SYMBOLS)?).ok()?;
         let texts: Vec<Option<String>> = postcard::from_bytes(rest).unwrap_or_default();
         symbols.instructions.values_mut().zip(texts).for_each(|(instruction, text)| instruction.text = text);
         (owner == *process).then_some(symbols)

@@ -4,6 +4,7 @@ mod aarch64;
 mod analysis;
 mod ascend;
 mod attribution;
+mod bounded;
 mod clients;
 mod command;
 mod control;

@@ -5,10 +5,13 @@ use rustc_hash::FxHashMap;
 use super::Change;
 use super::basis::{Side, change};
 use super::names::Names;
-use crate::analysis::flame_graph::{FlameGraph, Label, Node};
+use crate::analysis::flame_graph::{FlameGraph, GraphLimits, Label, Node};
+
+/// A graph's weights are whole numbers, and means are not.
+const FULL_WIDTH: f64 = 1e12;
 
 pub struct DiffGraph {
-    /// Without weights.
+    /// Each frame weighs the larger of its two own weights, scaled.
     tree: FlameGraph,
     /// For each of its frames: without its children, and with them.
     weights: Vec<(Change, Change)>,
@@ -48,7 +51,33 @@ impl DiffGraph {
             }
         }
         let weights = own.into_iter().zip(totals).map(|(own, total)| (change(sides, own), change(sides, total)));
-        Self { tree, weights: weights.collect() }
+        let weights: Vec<_> = weights.collect();
+        let scale = FULL_WIDTH / weights.iter().map(|(own, _)| own.larger()).sum::<f64>();
+        for (index, (own, _)) in weights.iter().enumerate().filter(|(_, (own, _))| own.larger() > 0.0) {
+            tree.add_weight(Node::at(index), ((own.larger() * scale).round() as u64).max(1));
+        }
+        Self { tree, weights }
+    }
+
+    /// The same frames, each as wide as in the run where it was wider.
+    pub fn widths(&self) -> &FlameGraph {
+        &self.tree
+    }
+
+    /// `None` if the graph fits as it is.
+    pub fn merge_narrow_frames(&self, limits: GraphLimits) -> Option<Self> {
+        let (tree, nodes) = self.tree.merge_narrow_frames(limits)?;
+        let add = |sum: &mut Change, more: Change| {
+            (sum.before, sum.after) = (sum.before + more.before, sum.after + more.after)
+        };
+        let mut weights = vec![(Change::default(), Change::default()); tree.frames().len()];
+        for ((frame, node), &(own, total)) in self.tree.frames().zip(&nodes).zip(&self.weights) {
+            add(&mut weights[node.index()].0, own);
+            if frame.parent.is_none_or(|parent| nodes[parent] != *node) {
+                add(&mut weights[node.index()].1, total);
+            }
+        }
+        Some(Self { tree, weights })
     }
 
     /// A parent comes before its children. Some have no weight in either run.

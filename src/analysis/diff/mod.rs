@@ -12,13 +12,12 @@ use std::ops::AddAssign;
 use anyhow::{Context, Result};
 
 pub use self::basis::{Basis, Run};
-pub use self::graph::{DiffFrame, DiffGraph};
+pub use self::graph::DiffGraph;
 pub use self::rows::{FrameChange, KernelChange, OperatorChange, StepChange};
 
 use self::basis::Side;
 use self::names::Names;
 use super::flame_graph::FlameGraph;
-use super::graph_builder::build;
 use super::selection::Selection;
 use super::study::Study;
 use super::views::{Frames, View};
@@ -99,7 +98,7 @@ impl Diff {
             graph: match frames {
                 Frames::User => users_graph,
                 Frames::All => {
-                    DiffGraph::of(&sides.each_ref().map(|side| build(view, frames, &side.study)), &sides, &names)
+                    DiffGraph::of(&sides.each_ref().map(|side| view.any_graph(frames, &side.study)), &sides, &names)
                 }
             },
             runs: sides.map(|side| side.run),

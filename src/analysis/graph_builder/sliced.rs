@@ -81,8 +81,7 @@ pub struct Share {
 
 impl<'a> SlicedGraph<'a> {
     pub fn of(study: &'a Study, grid: Option<&Grid>) -> Self {
-        let (graph, programs, hosts) = Default::default();
-        let builder = Builder { study, frames: Frames::All, graph, programs, hosts };
+        let builder = Builder::new(study, Frames::All, FlameGraph::default());
         let mut slicer = Slicer { builder, grid, steps: Steps::of(study), series: Vec::new(), layers: Vec::new() };
         if has_only_operators(&study.profile) {
             slicer.add_operators()

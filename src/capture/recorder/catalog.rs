@@ -12,6 +12,8 @@ use crate::recording::writer::DefinitionBlock;
 
 /// Past this many definitions, nearly all of which are frames of stacks, new stacks are merged.
 pub const MAX_DEFINITIONS_FOR_STACKS: usize = 1_500_000;
+/// Operators still get definitions up to here, under the merged stack, so that their calls are counted.
+pub const MAX_DEFINITIONS_FOR_OPERATORS: usize = MAX_DEFINITIONS_FOR_STACKS + 300_000;
 /// Keeps what the collector allocates under the catalog's lock within the allocator's reserve.
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -61,15 +63,21 @@ impl Catalog {
         let caller = self.define_frames(entries);
         let stack =
             caller.and_then(|caller| self.define_within(MAX_DEFINITIONS_FOR_STACKS, Stack { caller, frame: call }));
-        stack.unwrap_or_else(|| {
-            let merged = self.define(Stack { caller: None, frame: Frame::Merged });
-            self.define(Stack { caller: Some(merged), frame: call })
-        })
+        stack.unwrap_or_else(|| self.define_merged_stack(runtime_call))
+    }
+
+    /// It stands for all those past the limit.
+    pub fn define_merged_stack(&mut self, runtime_call: &str) -> StackId {
+        let (call, merged) =
+            (self.define(Name(runtime_call.into())), self.define(Stack { caller: None, frame: Frame::Merged }));
+        self.define(Stack { caller: Some(merged), frame: Frame::RuntimeCall(call) })
     }
 
     /// Past the limit on stacks, the stack goes without.
     pub fn extend_stack(&mut self, stack: StackId, frame: Frame) -> StackId {
-        self.define_within(MAX_DEFINITIONS_FOR_STACKS, Stack { caller: Some(stack), frame }).unwrap_or(stack)
+        let limit =
+            if let Frame::InOperator(_) = frame { MAX_DEFINITIONS_FOR_OPERATORS } else { MAX_DEFINITIONS_FOR_STACKS };
+        self.define_within(limit, Stack { caller: Some(stack), frame }).unwrap_or(stack)
     }
 
     fn define_frames(&mut self, entries: &[Entry]) -> Option<Option<StackId>> {

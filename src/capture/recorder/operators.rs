@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Recorder;
-use super::catalog::MAX_DEFINITIONS_FOR_STACKS;
+use super::catalog::{MAX_DEFINITIONS_FOR_OPERATORS, MAX_DEFINITIONS_FOR_STACKS};
 use super::messages::{Message, Stretch};
 use super::open_operators::{Change, MAX_DEPTH, OpenOperator, OpenOperators};
 use super::producer::{Innermost, OPENING_CALL, Producer};
@@ -365,7 +365,7 @@ impl State {
 #[cold]
 fn define(identity: Identity, beginning: &Beginning, recorder: &Recorder) -> Option<Defined> {
     let Identity { parent, called_by, backward, .. } = identity;
-    let with_inputs = |inputs: Option<&Inputs>, limit| {
+    let defined_as = |called_by, backward, inputs: Option<&Inputs>, limit| {
         let mut catalog = lock(&recorder.catalog);
         let name = beginning.name.map(|name| String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]));
         let name = name.map_or(Some(None), |name| catalog.define_within(limit, Name(name.into())).map(Some))?;
@@ -374,12 +374,16 @@ fn define(identity: Identity, beginning: &Beginning, recorder: &Recorder) -> Opt
         complete(Operator { parent, name, inputs, called_by, backward }, limit, recorder)
     };
     if beginning.inputs.is_some() {
-        match with_inputs(beginning.inputs, MAX_DEFINITIONS_FOR_INPUTS) {
+        match defined_as(called_by, backward, beginning.inputs, MAX_DEFINITIONS_FOR_INPUTS) {
             Some(defined) => return Some(defined),
             None => recorder.note(TOO_MANY_INPUTS),
         }
     }
-    with_inputs(None, MAX_DEFINITIONS_FOR_STACKS).or_else(|| {
+    let under_merged_stack = || {
+        let merged = lock(&recorder.catalog).define_merged_stack(OPENING_CALL);
+        defined_as(merged, backward.map(|_| Backward::StartedBy(merged)), None, MAX_DEFINITIONS_FOR_OPERATORS)
+    };
+    defined_as(called_by, backward, None, MAX_DEFINITIONS_FOR_STACKS).or_else(under_merged_stack).or_else(|| {
         recorder.note(TOO_MANY_OPERATORS);
         None
     })

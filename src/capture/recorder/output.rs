@@ -12,6 +12,7 @@ use crate::capture::settings::{Settings, settings};
 use crate::recording::control::Mailbox;
 use crate::recording::folder::RunFolder;
 use crate::recording::records::Process;
+use crate::recording::room::Neighbours;
 use crate::recording::run::unix_ns;
 use crate::recording::writer::{Changes, Writer};
 
@@ -44,9 +45,13 @@ impl Output {
         let path = RunFolder(folder).recording_path(process);
         log::debug(format_args!("recording to {}", path.display()));
         let mut mailbox = None;
-        let writer = RunFolder(folder).prepare_for(run).and_then(|_lock| {
+        let writer = RunFolder(folder).prepare_for(run).and_then(|lock| {
+            let (neighbours, timeline_bytes) = (Neighbours::of(process, &RunFolder(folder)), options.timeline_mb << 20);
             mailbox = Mailbox::create(&path).ok();
-            Writer::new(KeptFile::create(path.clone())?, process, options.timeline_mb << 20)
+            let writer =
+                Writer::new(KeptFile::create(path.clone())?, process, neighbours.timeline_bytes(timeline_bytes))?;
+            neighbours.make_room(timeline_bytes, &lock);
+            Ok(writer)
         });
         let (complaint, writer) = (writer.as_ref().err().map(complain), writer.ok());
         Self { folder: folder.clone(), path, writer, complaint, mailbox, written_definition_blocks: 0 }

@@ -145,6 +145,7 @@ fn process(trace: &Trace, clock: Clock, timeline: Timeline) -> Process {
     let pid = trace.threads.first().map(|&(pid, _)| pid);
     let events = (timeline.host.len() + timeline.work.len() + timeline.iterations.len()) as u64;
     Process {
+        count: 1,
         program: pid
             .and_then(|pid| trace.process_names.get(&pid).cloned())
             .or_else(|| trace.program.map(String::from))

@@ -1,6 +1,7 @@
 //! The differential flame graph.
 
 use std::fmt::Write;
+use std::io;
 
 use anyhow::Result;
 use inferno::flamegraph::color::{Color, PaletteMap};
@@ -8,30 +9,30 @@ use inferno::flamegraph::{FuncFrameAttrsMap, Options};
 use regex_lite::Regex;
 
 use super::{from_to, growth, measure};
-use crate::analysis::diff::{Change, Diff, DiffFrame};
+use crate::analysis::diff::{Change, Diff};
+use crate::analysis::flame_graph::GraphLimits;
+use crate::render::folded::write_tree;
 use crate::render::svg::{draw, legend};
 
-/// inferno takes whole numbers, and means are not.
-const FULL_WIDTH: f64 = 1e12;
 /// inferno keeps colours and tooltips by name, so while it draws, each frame's ends with this and a number of its own.
 /// No name holds a control character.
 const MARK: char = '\u{1}';
 
 /// As `difffolded.pl` writes: the weight before, then after.
-pub fn folded(diff: &Diff) -> String {
+pub fn folded(diff: &Diff, output: &mut dyn io::Write) -> io::Result<()> {
     let frames = diff.graph.frames();
-    let line = |(index, frame): (usize, &DiffFrame)| {
-        let stack = stack(&frames, index, |index| frames[index].label.folded);
-        format!("{stack} {} {}\n", frame.own.before.round(), frame.own.after.round())
+    let weights_of = |index: usize| {
+        let own = Some(frames[index].own).filter(|own| own.larger() > 0.0)?;
+        Some(format!("{} {}", own.before.round(), own.after.round()))
     };
-    let mut lines = Vec::from_iter(frames.iter().enumerate().filter(|(_, frame)| frame.own.larger() > 0.0).map(line));
-    lines.sort_unstable();
-    lines.concat()
+    write_tree(&diff.graph.widths().children(), |index| frames[index].label.folded, weights_of, output)
 }
 
 /// Each stack is as wide as in the run where it was wider, so that what shrank or vanished is there to see.
 pub fn svg(diff: &Diff) -> Result<String> {
-    let (frames, unit) = (diff.graph.frames(), diff.view.unit());
+    let merged = diff.graph.merge_narrow_frames(GraphLimits::SVG);
+    let graph = merged.as_ref().unwrap_or(&diff.graph);
+    let (frames, widths, unit) = (graph.frames(), graph.widths(), diff.view.unit());
     let (mut palette, mut tooltips, mut names) = (PaletteMap::default(), String::new(), Vec::new());
     for (index, frame) in frames.iter().enumerate() {
         let name = frame.label.name().trim();
@@ -51,11 +52,6 @@ pub fn svg(diff: &Diff) -> Result<String> {
     }
     palette.insert("", colour(diff.total));
 
-    let scale = FULL_WIDTH / frames.iter().map(|frame| frame.own.larger()).sum::<f64>();
-    let drawn = frames.iter().enumerate().filter(|(_, frame)| frame.own.larger() > 0.0);
-    let lines = drawn.map(|(index, frame)| {
-        format!("{} {}", stack(&frames, index, |index| &names[index]), (frame.own.larger() * scale).round())
-    });
     let mut options = Options::default();
     options.title = format!("{}: {}", measure(diff), from_to(diff.total, unit));
     options.func_frameattrs = FuncFrameAttrsMap::from_reader(tooltips.as_bytes())?;
@@ -65,7 +61,8 @@ pub fn svg(diff: &Diff) -> Result<String> {
         [(0.0, 1.0, "new"), (3.0, 4.0, "grew"), (1.0, 1.0, "same"), (4.0, 3.0, "shrank"), (1.0, 0.0, "gone")];
     let keys = examples.map(|(before, after, name)| (Some(colour(Change { before, after })), name));
     let legend = legend(keys.into_iter().chain([(None, "width: the larger of before and after, stack by stack")]));
-    let svg = draw(options, &Vec::from_iter(lines), &legend)?;
+    let svg =
+        draw(options, &widths.children(), |index| &names[index], |index| widths.label_and_weight(index).1, &legend)?;
 
     // The root is the one frame that takes no tooltip from the map.
     let root_tooltip = format!("<title>all ({}; {})</title>", from_to(diff.total, unit), growth(diff.total, unit));
@@ -76,13 +73,6 @@ pub fn svg(diff: &Diff) -> Result<String> {
         .into_iter()
         .chain(parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit())))
         .collect())
-}
-
-/// Root first.
-fn stack<'a>(frames: &[DiffFrame], leaf: usize, name: impl Fn(usize) -> &'a str) -> String {
-    let mut names = Vec::from_iter(std::iter::successors(Some(leaf), |&index| frames[index].parent).map(name));
-    names.reverse();
-    names.join(";")
 }
 
 /// From grey to red or blue, by the share of the frame that came or went. The square root makes a few percent visible.

@@ -28,7 +28,7 @@ impl Format {
     pub fn write(self, diff: &Diff, frames: Option<Frames>, output: &mut dyn Write) -> Result<()> {
         match self {
             Self::Text => output.write_all(text::render(diff).as_bytes())?,
-            Self::Folded => output.write_all(graphs::folded(diff).as_bytes())?,
+            Self::Folded => graphs::folded(diff, output)?,
             Self::Svg => output.write_all(graphs::svg(diff)?.as_bytes())?,
             Self::Html => html::Page::of_diff(diff, frames).write(output)?,
             Self::Json => writeln!(output, "{:#}", data::document(diff))?,

@@ -9,6 +9,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
+use rustc_hash::FxHashMap;
 
 use self::messages::{Function, Line, Location, Mapping, Sample, ValueType};
 use super::Report;
@@ -20,6 +21,7 @@ use crate::text::printable;
 
 /// Parca refuses a profile whose ids are not 1, 2, 3 and so on.
 const FIRST_ID: u64 = 1;
+const BATCH_SAMPLES: usize = 64;
 
 /// `unix_span` is the time that the graph covers.
 pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, output: &mut dyn Write) -> Result<()> {
@@ -29,14 +31,25 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
     let signed = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
 
     let (mut functions, mut locations) = (IndexSet::new(), IndexSet::new());
-    let (mut tree, mut sample) = (Vec::<(Option<usize>, u64)>::new(), Vec::new());
-    for frame in graph.frames() {
-        let (file, line) = frame.line.map_or(("", 0), |line| (&*line.file, line.number));
-        let function = id(functions.insert_full((string(function_name(frame)), string(file))));
-        let leaf = (frame.parent, id(locations.insert_full((function, line))));
+    let (mut tree, mut known) = (Vec::<(Option<usize>, u64)>::new(), FxHashMap::default());
+    let mut gzip = GzEncoder::new(output, Compression::default());
+    // Messages that follow each other are read as one, so the samples need not all be held at once.
+    let mut batch = messages::Profile::default();
+    for (index, frame) in graph.frames().enumerate() {
+        let location = known.entry((graph.label_and_weight(index).0, frame.line)).or_insert_with(|| {
+            let (file, line) = frame.line.map_or(("", 0), |line| (&*line.file, line.number));
+            let function = id(functions.insert_full((string(function_name(frame)), string(file))));
+            id(locations.insert_full((function, line)))
+        });
+        let leaf = (frame.parent, *location);
         if frame.weight > 0 {
             let to_root = std::iter::successors(Some(leaf), |&(parent, _)| Some(tree[parent?]));
-            sample.push(Sample { location_id: to_root.map(|(_, id)| id).collect(), value: vec![signed(frame.weight)] });
+            batch
+                .sample
+                .push(Sample { location_id: to_root.map(|(_, id)| id).collect(), value: vec![signed(frame.weight)] });
+        }
+        if batch.sample.len() == BATCH_SAMPLES {
+            gzip.write_all(&std::mem::take(&mut batch).encode_to_vec())?;
         }
         tree.push(leaf);
     }
@@ -58,7 +71,7 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
     };
     let profile = messages::Profile {
         sample_type: vec![value_type],
-        sample,
+        sample: batch.sample,
         mapping: vec![mapping],
         location: (FIRST_ID..).zip(locations).map(location).collect(),
         function: (FIRST_ID..).zip(functions).map(|(id, (name, filename))| Function { id, name, filename }).collect(),
@@ -70,7 +83,6 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
         comment: study.profile.quality.notes.iter().map(|note| string(note)).collect(),
         string_table: Vec::from_iter(strings),
     };
-    let mut gzip = GzEncoder::new(output, Compression::default());
     gzip.write_all(&profile.encode_to_vec())?;
     gzip.finish()?;
     Ok(())

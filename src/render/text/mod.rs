@@ -16,7 +16,10 @@ use self::table::table;
 use self::work::WorkTables;
 use super::Report;
 use super::units::{grouped, percent, quantity};
-use crate::analysis::study::Study;
+use crate::analysis::operators;
+use crate::analysis::run_summary::RunSummary;
+use crate::analysis::summary::Summary;
+use crate::analysis::unfinished::unfinished;
 use crate::profile::Quality;
 use crate::text::printable;
 
@@ -27,10 +30,11 @@ const FRAME_ROWS: usize = 50;
 
 pub fn render(report: Report) -> String {
     let study = report.study;
-    let work = WorkTables::of(&study.profile, REPORT_ROWS);
+    let work = WorkTables { summary: Summary::of(&study.profile), rows: REPORT_ROWS };
+    let open = unfinished(&study.profile);
     let sections = [
-        vec![work.headline()],
-        unfinished::section(study, REPORT_ROWS),
+        vec![work.headline(study.profile.process_count())],
+        unfinished::section(&open, open.len(), REPORT_ROWS),
         advice::section(study),
         listing::section(study, FEW_ROWS),
         time::breakdown(study),
@@ -40,9 +44,9 @@ pub fn render(report: Report) -> String {
         time::devices(study, REPORT_ROWS),
         time::idle(study, FEW_ROWS),
         work.call_sites(),
-        work.kernels_in_detail(),
+        work.kernels_in_detail(&study.profile),
         cores::section(&study.profile, REPORT_ROWS),
-        work.operators(),
+        work.operators(operators::by_name(&study.profile)),
         work.stalls(),
         work.transfers(),
         work.lines(),
@@ -58,11 +62,20 @@ pub fn render(report: Report) -> String {
 }
 
 /// For the end of a run: the totals, and the hottest of each kind.
-pub fn summary(study: &Study, rows: usize) -> Vec<String> {
-    let work = WorkTables::of(&study.profile, rows);
-    let sections = [work.call_sites(), work.kernels(), work.operators(), work.stalls(), work.transfers(), work.lines()];
-    [vec![work.headline()], unfinished::section(study, rows), sections.concat(), time::slowest_steps(study, rows)]
-        .concat()
+pub fn summary(run: &RunSummary) -> Vec<String> {
+    let work = WorkTables { summary: run.work.summary(), rows: run.rows };
+    let sections = [
+        vec![work.headline(run.processes)],
+        unfinished::section(&run.oldest_unfinished, run.unfinished, run.rows),
+        work.call_sites(),
+        work.kernels(),
+        work.operators(run.operators()),
+        work.stalls(),
+        work.transfers(),
+        work.lines(),
+        time::slowest_steps_of_run(run),
+    ];
+    sections.concat()
 }
 
 fn frames(Report { view, graph, .. }: Report) -> Vec<String> {

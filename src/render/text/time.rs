@@ -5,12 +5,16 @@ use std::cmp::Reverse;
 use super::table::table;
 use crate::analysis::cores::kernel_of;
 use crate::analysis::idle::by_place;
+use crate::analysis::run_summary::{RunSummary, SlowStep};
 use crate::analysis::spread::Spread;
-use crate::analysis::steps::Breakdown;
+use crate::analysis::steps::{Breakdown, Step};
 use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
 use crate::analysis::{api_calls, ranges};
 use crate::render::units::{grouped, measured, percent, quantity};
+
+const SLOWEST_STEPS: &str = "Slowest steps";
+const STEP_COLUMNS: [&str; 6] = ["time", "kernels", "transfers", "communication", "loader", "step"];
 
 pub fn time(ns: Option<u64>) -> String {
     ns.map_or("-".into(), |ns| quantity(ns, Unit::Ns))
@@ -58,15 +62,24 @@ pub fn breakdown(study: &Study) -> Vec<String> {
 pub fn slowest_steps(study: &Study, rows: usize) -> Vec<String> {
     let mut steps: Vec<_> = study.steps.iter().filter(|_| study.has_steps()).collect();
     steps.sort_by_key(|step| Reverse(step.breakdown.total_ns));
-    let steps = steps.into_iter().map(|step| {
-        let Breakdown { total_ns, kernel_ns, memcpy_ns, memset_ns, communication_ns, dataloader_ns, .. } =
-            step.breakdown;
-        let parts_ns = [Some(kernel_ns), Some(memcpy_ns + memset_ns), Some(communication_ns), dataloader_ns];
-        let shares = parts_ns.map(|ns| ns.map_or("-".into(), |ns| percent(ns, total_ns)));
-        [&[time(Some(total_ns))][..], &shares, &[format!("{}{}", step.mark.number, of_process(study, step.process))]]
-            .concat()
+    let row = |step: &Step| step_row(step.mark.number, step.breakdown, &of_process(study, step.process));
+    table(SLOWEST_STEPS, &STEP_COLUMNS, steps.into_iter().map(row), rows)
+}
+
+pub fn slowest_steps_of_run(run: &RunSummary) -> Vec<String> {
+    // The table asks only for the rows that it shows.
+    let steps = (0..run.steps).map(|index| {
+        let &SlowStep { number, breakdown, rank, pid } = &run.slowest_steps[index];
+        step_row(number, breakdown, &whose(rank, pid).filter(|_| run.processes > 1).unwrap_or_default())
     });
-    table("Slowest steps", &["time", "kernels", "transfers", "communication", "loader", "step"], steps, rows)
+    table(SLOWEST_STEPS, &STEP_COLUMNS, steps, run.rows)
+}
+
+fn step_row(number: u64, breakdown: Breakdown, whose: &str) -> Vec<String> {
+    let Breakdown { total_ns, kernel_ns, memcpy_ns, memset_ns, communication_ns, dataloader_ns, .. } = breakdown;
+    let parts_ns = [Some(kernel_ns), Some(memcpy_ns + memset_ns), Some(communication_ns), dataloader_ns];
+    let shares = parts_ns.map(|ns| ns.map_or("-".into(), |ns| percent(ns, total_ns)));
+    [&[time(Some(total_ns))][..], &shares, &[format!("{number}{whose}")]].concat()
 }
 
 pub fn iterations(study: &Study, rows: usize) -> Vec<String> {
@@ -151,10 +164,10 @@ pub fn ranges(study: &Study, rows: usize) -> Vec<String> {
 /// Nothing where there is only one.
 fn of_process(study: &Study, process: usize) -> String {
     let processes = &study.profile.processes;
-    match (processes[process].rank, processes[process].pid) {
-        _ if processes.len() == 1 => String::new(),
-        (Some(rank), _) => format!(" of rank {rank}"),
-        (None, Some(pid)) => format!(" of process {pid}"),
-        (None, None) => format!(" of input {process}"),
-    }
+    let named = || whose(processes[process].rank, processes[process].pid).unwrap_or(format!(" of input {process}"));
+    if processes.len() == 1 { String::new() } else { named() }
+}
+
+fn whose(rank: Option<u32>, pid: Option<u32>) -> Option<String> {
+    rank.map(|rank| format!(" of rank {rank}")).or(pid.map(|pid| format!(" of process {pid}")))
 }

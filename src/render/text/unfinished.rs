@@ -1,15 +1,16 @@
 //! The work that had not ended.
 
 use super::table::table;
-use crate::analysis::study::Study;
-use crate::analysis::unfinished::unfinished;
+use crate::analysis::unfinished::UnfinishedRow;
 use crate::analysis::views::Unit;
 use crate::profile::UnfinishedKind;
 use crate::render::units::{grouped, quantity};
 
-pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
-    let lines = unfinished(profile).into_iter().map(|row| {
-        let pid = profile.processes[row.process].pid.map(|pid| pid.to_string());
+/// `oldest` has at least `rows` of the `count` that there are.
+pub fn section(oldest: &[UnfinishedRow], count: usize, rows: usize) -> Vec<String> {
+    let lines = (0..count).map(|index| {
+        let row = &oldest[index];
+        let pid = row.pid.map(|pid| pid.to_string());
         let process = row.rank.map(|rank| format!("rank {rank}")).or(pid).unwrap_or_default();
         let kind = match row.kind {
             UnfinishedKind::Operator => "operator",
@@ -19,7 +20,7 @@ pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
         let details = [
             row.number.map(|number| format!(" number {}", grouped(number))),
             row.bytes.map(|bytes| format!(" of {}", quantity(bytes, Unit::Bytes))),
-            row.call_site.map(|call_site| format!(" < {call_site}")),
+            row.call_site.as_ref().map(|call_site| format!(" < {call_site}")),
         ];
         let name = details.into_iter().flatten().fold(row.name.to_owned(), |name, detail| name + &detail);
         vec![quantity(row.elapsed_ns, Unit::Ns), grouped(row.count), process, kind.into(), name]

@@ -3,7 +3,7 @@
 use super::table::table;
 use super::time::{percentiles, time};
 use crate::analysis::kernels::details;
-use crate::analysis::operators;
+use crate::analysis::operators::OperatorCost;
 use crate::analysis::summary::{Cost, Summary};
 use crate::analysis::tensor_cores::TensorCores;
 use crate::analysis::views::Unit;
@@ -11,17 +11,12 @@ use crate::profile::Profile;
 use crate::render::units::{grouped, measured, percent, quantity};
 
 pub struct WorkTables<'a> {
-    profile: &'a Profile,
-    summary: Summary<'a>,
-    rows: usize,
+    pub summary: Summary<'a>,
+    pub rows: usize,
 }
 
-impl<'a> WorkTables<'a> {
-    pub fn of(profile: &'a Profile, rows: usize) -> Self {
-        Self { profile, summary: Summary::of(profile), rows }
-    }
-
-    pub fn headline(&self) -> String {
+impl WorkTables<'_> {
+    pub fn headline(&self, processes: u64) -> String {
         let plural =
             |count: u64, one: &str, many: &str| format!("{} {}", grouped(count), if count == 1 { one } else { many });
         format!(
@@ -29,7 +24,7 @@ impl<'a> WorkTables<'a> {
             quantity(self.summary.device_ns(), Unit::Ns),
             plural(self.summary.all_kernels.calls, "kernel launch", "kernel launches"),
             plural(self.summary.all_transfers.calls, "transfer", "transfers"),
-            plural(self.profile.processes.len() as u64, "process", "processes"),
+            plural(processes, "process", "processes"),
         )
     }
 
@@ -51,8 +46,8 @@ impl<'a> WorkTables<'a> {
         table("Kernels", &["time", "", "calls", "kernel"], kernels, self.rows)
     }
 
-    pub fn kernels_in_detail(&self) -> Vec<String> {
-        let (details, tensor_cores) = (details(self.profile), TensorCores::of(self.profile));
+    pub fn kernels_in_detail(&self, profile: &Profile) -> Vec<String> {
+        let (details, tensor_cores) = (details(profile), TensorCores::of(profile));
         let kernels = self.summary.kernels.iter().map(|&(name, ref cost)| {
             let detail = &details[name];
             let arithmetic: Vec<_> =
@@ -60,16 +55,16 @@ impl<'a> WorkTables<'a> {
             let rest = [time(detail.latencies.map(|spread| spread.p50_ns)), arithmetic.join(" "), name.into()];
             self.row(cost, &[&[grouped(cost.calls)][..], &percentiles(detail.durations), &rest].concat())
         });
-        let share = tensor_cores.shares(self.profile).map(|shares| shares.share).filter(|&share| share > 0.0);
+        let share = tensor_cores.shares(profile).map(|shares| shares.share).filter(|&share| share > 0.0);
         let heading = share.map_or("Kernels".into(), |share| {
             format!("Kernels, {:.1}% of their time on tensor cores (TC)", 100.0 * share)
         });
         table(&heading, &["time", "", "calls", "p50", "p99", "max", "latency", "", "kernel"], kernels, self.rows)
     }
 
-    pub fn operators(&self) -> Vec<String> {
+    pub fn operators(&self, operators: Vec<(&str, OperatorCost)>) -> Vec<String> {
         let has_times = self.summary.device_ns() > 0;
-        let operators = operators::by_name(self.profile).into_iter().map(|(name, cost)| {
+        let operators = operators.into_iter().map(|(name, cost)| {
             let device = [cost.total_device_ns, cost.self_device_ns].map(|ns| time(has_times.then_some(ns)));
             let host = [cost.total_host_ns, cost.self_host_ns].map(|ns| time(Some(ns)));
             let on_tensor_cores = match cost {

@@ -4,9 +4,12 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use aiflame_core::recording::records::*;
-use aiflame_core::recording::writer::{Changes, DefinitionBlock, Storage, Writer};
+use aiflame_core::recording::writer::{Changes, DefinitionBlock, Segment, Storage, Writer};
 
 use crate::harness::Sandbox;
+
+/// So many of any kind fit in a segment.
+const SEGMENT_SPANS: usize = 400;
 
 struct Plain(fs::File);
 
@@ -29,6 +32,15 @@ pub fn samples(site: Site, location: CodeLocation, count: u64) -> (Key, Sums) {
 
 /// As `run/a.aiflame`, without symbols.
 pub fn write(sandbox: &Sandbox, definitions: &[Definition], totals: Vec<(Key, Sums)>) {
+    write_with_timeline(sandbox, definitions, totals, &[]);
+}
+
+pub fn write_with_timeline(sandbox: &Sandbox, definitions: &[Definition], totals: Vec<(Key, Sums)>, spans: &[Span]) {
+    let segments = (0..).zip(spans.chunks(SEGMENT_SPANS)).map(|(number, some)| {
+        let mut spans = Vec::new();
+        some.iter().for_each(|span| encode(span, &mut spans));
+        Segment { number, spans }
+    });
     let mut bytes = Vec::new();
     definitions.iter().for_each(|definition| encode(definition, &mut bytes));
     let definitions = vec![DefinitionBlock { first: 0, bytes: bytes.into() }];
@@ -36,6 +48,11 @@ pub fn write(sandbox: &Sandbox, definitions: &[Definition], totals: Vec<(Key, Su
     let process = Process { run_id, host, pid: 1, program, start_unix_ns: 1, start_monotonic_ns: 0 };
     _ = fs::remove_file(sandbox.path("run/a.symbols"));
     let file = Plain(fs::File::create(sandbox.path("run/a.aiflame")).unwrap());
-    let changes = Changes { definitions, totals_pages: vec![(0, totals)], ..Changes::default() };
-    Writer::new(file, &process, 0).unwrap().flush(&changes, 1, true).unwrap();
+    let changes = Changes {
+        definitions,
+        totals_pages: vec![(0, totals)],
+        full_segments: segments.collect(),
+        ..Changes::default()
+    };
+    Writer::new(file, &process, 1 << 30).unwrap().flush(&changes, 1, true).unwrap();
 }

@@ -1,5 +1,6 @@
 //! What is planted in a run folder overwrites nothing, and someone else's input takes and runs nothing of ours.
 
+mod costs;
 pub mod made;
 mod named;
 mod planted;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use aiflame_core::recording::control::{self, Mailbox};
-use aiflame_core::recording::reader::read_head;
+use aiflame_core::recording::reader::Head;
 use aiflame_core::recording::run::time_name;
 
 use super::*;
@@ -16,7 +16,7 @@ fn add_recording(sandbox: &Sandbox) {
 }
 
 fn earlier_name(sandbox: &Sandbox) -> String {
-    format!("run/earlier-{}", time_name(read_head(&sandbox.path(RECORDING)).unwrap().1.written_unix_ns))
+    format!("run/earlier-{}", time_name(Head::read(&sandbox.path(RECORDING)).unwrap().written_unix_ns()))
 }
 
 #[track_caller]

@@ -1,0 +1,195 @@
+//! Makes a graph fit a size, by merging its narrowest frames. The frames that stay keep their exact widths.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use super::{FlameGraph, Node, Style};
+
+/// Holds the weight of its parent's merged children, which would otherwise pass for the parent's own. Inside a kernel
+/// there is no need, as weight that ends there means that no more is known.
+const NARROW: &str = "[narrow frames]";
+/// The two longest weights of a diff, each after a space, and a newline.
+const LINE_END_BYTES: u64 = 43;
+/// What inferno writes for a frame, beside its name.
+const SVG_FRAME_BYTES: u64 = 280;
+/// It leaves out a frame that has less than one part in so many of the width.
+const SVG_PARTS: u64 = 10_000;
+
+#[derive(Clone, Copy)]
+pub struct GraphLimits {
+    pub frames: u64,
+    pub folded_bytes: u64,
+    pub svg_bytes: u64,
+}
+
+impl GraphLimits {
+    pub const NONE: Self = Self { frames: u64::MAX, folded_bytes: u64::MAX, svg_bytes: u64::MAX };
+    /// inferno holds the folded lines in memory.
+    pub const SVG: Self = Self { frames: 200_000, folded_bytes: 32_000_000, svg_bytes: 9_000_000 };
+}
+
+/// Frames, bytes of folded lines and bytes of SVG. It is signed, as keeping a last child saves its siblings' line.
+type Size = [i128; 3];
+
+/// What frames add to the size of a graph.
+struct Costs<'a> {
+    graph: &'a FlameGraph,
+    widths: Vec<u64>,
+    /// For each frame, that of its stack in a folded line.
+    stack_bytes: Vec<u64>,
+    /// For each label, that of its name once it is escaped. It is written twice.
+    xml_bytes: Vec<u64>,
+}
+
+impl<'a> Costs<'a> {
+    fn of(graph: &'a FlameGraph) -> Self {
+        let mut stack_bytes = Vec::<u64>::with_capacity(graph.nodes.len());
+        for &(parent, label) in graph.nodes.keys() {
+            let parents_bytes = parent.map_or(0, |parent| stack_bytes[parent.index()] + 1);
+            stack_bytes.push(parents_bytes + graph.labels.keys()[label.0 as usize].len() as u64);
+        }
+        let escaped = |name: &String| name.bytes().map(|byte| if b"<>&'\"".contains(&byte) { 6 } else { 1 }).sum();
+        Self { graph, widths: graph.widths(), stack_bytes, xml_bytes: graph.labels.keys().map(escaped).collect() }
+    }
+
+    /// Of a frame whose merged children weigh so much.
+    fn size(&self, frame: usize, merged_weight: u64) -> Size {
+        let (label, weight) = self.graph.label_and_weight(frame);
+        let line_bytes = self.stack_bytes[frame] + LINE_END_BYTES;
+        let in_svg = |width: u64, name_bytes: u64| match width >= (self.graph.total / SVG_PARTS).max(1) {
+            true => SVG_FRAME_BYTES + 2 * name_bytes,
+            false => 0,
+        };
+        let (has_merged, narrow_bytes) = (u64::from(merged_weight > 0), NARROW.len() as u64);
+        let folded_bytes = u64::from(weight > 0) * line_bytes + has_merged * (line_bytes + 1 + narrow_bytes);
+        let svg_bytes = in_svg(self.widths[frame], self.xml_bytes[label]) + in_svg(merged_weight, narrow_bytes);
+        [1 + has_merged, folded_bytes, svg_bytes].map(i128::from)
+    }
+}
+
+impl FlameGraph {
+    pub fn within(&self, limits: GraphLimits) -> Cow<'_, Self> {
+        self.merge_narrow_frames(limits).map_or(Cow::Borrowed(self), |(merged, _)| Cow::Owned(merged))
+    }
+
+    /// With the node to which each frame's own weight went. `None` if the graph fits as it is.
+    pub fn merge_narrow_frames(&self, limits: GraphLimits) -> Option<(Self, Vec<Node>)> {
+        let is_kept = self.widest_that_fit(limits)?;
+        let (mut merged, mut labels, mut nodes) = (Self::default(), vec![None; self.labels.len()], Vec::<Node>::new());
+        let narrow = merged.label(NARROW, Style::Neutral);
+        merged.lines = self.lines.clone();
+        for (index, (frame, &(_, label))) in self.frames().zip(self.nodes.keys()).enumerate() {
+            let node = match frame.parent {
+                parent if is_kept[index] => {
+                    let label = labels[label.0 as usize]
+                        .get_or_insert_with(|| merged.folded_label(frame.label.folded.into(), frame.label.style));
+                    let node = merged.labelled_child(parent.map(|parent| nodes[parent]), *label);
+                    self.node_lines.get(index).into_iter().flatten().for_each(|&line| merged.set_line_id(node, line));
+                    node
+                }
+                Some(parent) if !is_kept[parent] || self.is_in_kernel(parent) => nodes[parent],
+                parent => merged.labelled_child(parent.map(|parent| nodes[parent]), narrow),
+            };
+            merged.add_weight(node, frame.weight);
+            nodes.push(node);
+        }
+        Some((merged, nodes))
+    }
+
+    /// True of a kernel's own frame too, which follows that of its file.
+    fn is_in_kernel(&self, frame: usize) -> bool {
+        let is_on_device = |frame| !self.labels[self.label_and_weight(frame).0].suffix().is_empty();
+        is_on_device(frame) && self.nodes.keys()[frame].0.is_some_and(|parent| is_on_device(parent.index()))
+    }
+
+    /// For each frame, whether it stays. `None` if all do.
+    fn widest_that_fit(&self, limits: GraphLimits) -> Option<Vec<bool>> {
+        let (costs, most) = (Costs::of(self), [limits.frames, limits.folded_bytes, limits.svg_bytes].map(i128::from));
+        let fits = |size: Size| size.iter().zip(most).all(|(&part, most)| part <= most);
+        let add = |a: Size, b: Size| std::array::from_fn(|part| a[part] + b[part]);
+        if fits((0..self.nodes.len()).map(|frame| costs.size(frame, 0)).fold([0; 3], add)) {
+            return None;
+        }
+        // A parent is at least as wide as its child and comes earlier, so it is always kept first.
+        let mut ranked = Vec::from_iter((0..self.nodes.len()).filter(|&frame| costs.widths[frame] > 0));
+        ranked.sort_by_key(|&frame| Reverse(costs.widths[frame]));
+        let (mut is_kept, mut merged_weights) = (vec![false; self.nodes.len()], vec![0; self.nodes.len()]);
+        // For the roots that are merged.
+        let mut size =
+            [1, NARROW.len() as u64 + LINE_END_BYTES, SVG_FRAME_BYTES + 2 * NARROW.len() as u64].map(i128::from);
+        for frame in ranked {
+            merged_weights[frame] = costs.widths[frame] - self.nodes[frame];
+            size = add(size, costs.size(frame, merged_weights[frame]));
+            if let Some(parent) = self.nodes.keys()[frame].0.map(Node::index) {
+                size = add(size, costs.size(parent, merged_weights[parent]).map(|part| -part));
+                merged_weights[parent] -= costs.widths[frame];
+                size = add(size, costs.size(parent, merged_weights[parent]));
+            }
+            if !fits(size) {
+                break;
+            }
+            is_kept[frame] = true;
+        }
+        Some(is_kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::render::folded;
+
+    fn widths_by_stack(graph: &FlameGraph) -> BTreeMap<String, u64> {
+        let mut stacks = Vec::<String>::new();
+        for frame in graph.frames() {
+            stacks.push(format!("{};{}", frame.parent.map_or("", |parent| &stacks[parent]), frame.label.folded));
+        }
+        stacks.into_iter().zip(graph.widths()).collect()
+    }
+
+    fn text(graph: &FlameGraph) -> String {
+        let mut bytes = Vec::new();
+        folded::write(graph, &mut bytes).unwrap();
+        String::from_utf8(bytes).unwrap()
+    }
+
+    proptest! {
+        #[test]
+        fn a_merged_graph_fits_and_its_frames_keep_their_widths(
+            stacks in prop::collection::vec((prop::collection::vec("[ab][ !1<]?", 1..8), 0..1000_u64), 1..60),
+            folded_bytes in 60..3000_u64,
+        ) {
+            let mut graph = FlameGraph::default();
+            for (names, weight) in stacks {
+                let leaf = names.iter().fold(None, |parent, name| Some(graph.child(parent, name, Style::C)));
+                graph.add_weight(leaf.unwrap(), weight);
+            }
+            let merged = graph.within(GraphLimits { folded_bytes, ..GraphLimits::NONE });
+            prop_assert!(text(&merged).len() as u64 <= folded_bytes && text(&graph).lines().is_sorted());
+            let weights = text(&merged).lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum::<u64>();
+            prop_assert_eq!(weights, graph.total());
+            let (whole, kept) = (widths_by_stack(&graph), widths_by_stack(&merged));
+            prop_assert!(kept.iter().all(|(stack, width)| stack.ends_with(NARROW) || whole[stack] == *width));
+            let narrowest_kept = kept.iter().filter(|(stack, _)| !stack.ends_with(NARROW)).map(|(_, width)| width).min();
+            let widest_merged = whole.iter().filter(|(stack, _)| !kept.contains_key(*stack)).map(|(_, width)| width).max();
+            prop_assert!(narrowest_kept.is_none() || widest_merged <= narrowest_kept);
+        }
+    }
+
+    #[test]
+    fn frames_inside_a_kernel_merge_into_their_parents() {
+        let mut graph = FlameGraph::default();
+        let file = graph.child(None, "a.cu", Style::KernelSource);
+        let kernel = graph.child(Some(file), "gemm", Style::KernelSource);
+        for (name, weight) in [("FMA", 90), ("LDG", 7), ("STG", 2), ("BRA", 1), ("NOP", 1)] {
+            let instruction = graph.child(Some(kernel), name, Style::Instruction);
+            graph.add_weight(instruction, weight);
+        }
+        let merged = graph.within(GraphLimits { frames: 5, ..GraphLimits::NONE });
+        assert_eq!(text(&merged), "a.cu_[G];gemm_[G] 11\na.cu_[G];gemm_[G];FMA_[g] 90\n");
+    }
+}

@@ -1,0 +1,110 @@
+//! The slowest steps of a timeline that is not in memory. The figures are those that `steps` works out.
+
+use super::steps::{Breakdown, Class};
+use crate::profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline};
+
+/// Those of a [`Breakdown`] that come before the operators on the host.
+const CLASSES: usize = Class::DataLoader as usize + 1;
+
+/// At most `count`, the slowest first, each with its number. Time in operators and ranges on the host is among the other.
+pub fn slowest_steps(timeline: &dyn StreamedTimeline, count: usize) -> Vec<(u64, Breakdown)> {
+    let mut steps = Vec::<(u64, Interval)>::new();
+    for (mark, span) in timeline.steps().iter().zip(settled_spans(timeline)) {
+        steps.insert(
+            steps.partition_point(|(_, slower)| slower.duration_ns() >= span.duration_ns()),
+            (mark.number, span),
+        );
+        steps.truncate(count);
+    }
+    let spans = Vec::from_iter(steps.iter().map(|&(_, span)| span));
+    let mut activities = vec![<[Vec<Interval>; CLASSES]>::default(); steps.len()];
+    timeline.for_each(&spans, &mut |event| {
+        let (class, span) = match event {
+            StreamedEvent::Work { work, span, .. } => (work.map_or(Some(Class::Kernel), Class::of_work), span),
+            StreamedEvent::Range { kind, span } => (Class::of_host(kind), span),
+            StreamedEvent::Wait { span } => {
+                (Class::of_host(HostKind::RuntimeCall { operator: None, is_wait: true }), span)
+            }
+        };
+        for (step, activity) in spans.iter().zip(&mut activities) {
+            let (parts, part) = (class.and_then(|class| activity.get_mut(class as usize)), span.within(*step));
+            if let Some(parts) = parts.filter(|_| part.duration_ns() > 0) {
+                // An operator ends after those that it calls, and covers them.
+                while parts.pop_if(|inner| part.hull(*inner) == part).is_some() {}
+                parts.push(part);
+            }
+        }
+    });
+    let breakdown = |((number, span), activity)| (number, breakdown(span, activity, timeline.has_operators()));
+    steps.into_iter().zip(activities).map(breakdown).collect()
+}
+
+/// Each lasts until the work that was submitted in it has run, and begins when that of the step before had.
+fn settled_spans(timeline: &dyn StreamedTimeline) -> impl Iterator<Item = Interval> {
+    let marks = timeline.steps();
+    let mut ends_ns = Vec::from_iter(marks.iter().map(|mark| mark.span.end_ns));
+    let (all, mut first_start_ns) = (marks.iter().map(|mark| mark.span).reduce(Interval::hull), None);
+    let mut latest = None;
+    timeline.for_each(all.as_slice(), &mut |event| {
+        let StreamedEvent::Work { submit_ns, span, .. } = event else { return };
+        // Nearly all work has the owner of that before it.
+        let is_owner = |&step: &usize| {
+            marks[step].span.contains(submit_ns)
+                && marks.get(step + 1).is_none_or(|next| submit_ns < next.span.start_ns)
+        };
+        latest = latest.filter(is_owner).or_else(|| owner_of(submit_ns, marks));
+        let Some(owner) = latest else { return };
+        ends_ns[owner] = ends_ns[owner].max(span.end_ns);
+        if owner == 0 {
+            first_start_ns = Some(span.start_ns.min(first_start_ns.unwrap_or(u64::MAX)));
+        }
+    });
+    // The device was still busy with what came before the first step.
+    let mut previous_end_ns = 0;
+    let waited = first_start_ns.map(|start_ns| Interval::between(marks[0].span.start_ns, start_ns));
+    timeline.for_each(waited.as_slice(), &mut |event| match event {
+        StreamedEvent::Work { submit_ns, span, .. }
+            if Some(span.end_ns) < first_start_ns && owner_of(submit_ns, marks).is_none() =>
+        {
+            previous_end_ns = previous_end_ns.max(span.end_ns)
+        }
+        _ => {}
+    });
+    marks.iter().zip(ends_ns).map(move |(mark, end_ns)| {
+        let span = Interval::between(mark.span.start_ns.max(previous_end_ns), end_ns);
+        previous_end_ns = span.end_ns;
+        span
+    })
+}
+
+fn owner_of(submit_ns: u64, marks: &[StepMark]) -> Option<usize> {
+    let latest = marks.partition_point(|mark| mark.span.start_ns <= submit_ns).checked_sub(1)?;
+    marks[latest].span.contains(submit_ns).then_some(latest)
+}
+
+fn breakdown(span: Interval, activity: [Vec<Interval>; CLASSES], has_operators: bool) -> Breakdown {
+    let (mut parts, mut earlier_ns) = (Vec::new(), 0);
+    let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns] = activity.map(|mut own| {
+        // Into the longer list, which is then not copied.
+        if own.len() > parts.len() {
+            std::mem::swap(&mut own, &mut parts);
+        }
+        parts.append(&mut own);
+        parts.sort_unstable();
+        let (with_earlier_ns, _) = parts.iter().fold((0, 0), |(sum_ns, until_ns), part| {
+            (sum_ns + part.end_ns.saturating_sub(part.start_ns.max(until_ns)), part.end_ns.max(until_ns))
+        });
+        with_earlier_ns - std::mem::replace(&mut earlier_ns, with_earlier_ns)
+    });
+    Breakdown {
+        total_ns: span.duration_ns(),
+        kernel_ns,
+        memcpy_ns,
+        memset_ns,
+        communication_ns,
+        runtime_ns,
+        dataloader_ns: has_operators.then_some(dataloader_ns),
+        other_ns: span.duration_ns() - earlier_ns,
+        ..Breakdown::default()
+    }
+}

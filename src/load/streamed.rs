@@ -1,0 +1,131 @@
+//! A recording's timeline, read from its file a segment at a time.
+
+use std::cell::RefCell;
+use std::fs::File;
+
+use rustc_hash::FxHashMap;
+
+use super::kernel_code::KernelCode;
+use super::operators::OperatorNames;
+use super::recording::name_text;
+use super::steps::Marks;
+use crate::profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline, Work};
+use crate::recording::parts::Parts;
+use crate::recording::records::{NameId, RangeCall, RangeSiteId, Span, WorkId};
+use crate::symbols::store::Symbols;
+
+struct Streamed<'a> {
+    parts: &'a Parts,
+    file: &'a File,
+    /// For each segment, the time that its events cover.
+    extents: Vec<Option<Interval>>,
+    /// A range that began before the first event ended may have lost a part to the ring.
+    first_whole_ns: u64,
+    steps: Vec<StepMark>,
+    has_operators: bool,
+    meanings: RefCell<Meanings<'a>>,
+}
+
+struct Meanings<'a> {
+    code: KernelCode<'a>,
+    works: FxHashMap<WorkId, Option<Work>>,
+    ranges: FxHashMap<RangeSiteId, Option<HostKind>>,
+}
+
+/// Calls `visit` if the recording has steps.
+pub fn with_timeline(parts: &Parts, file: &File, symbols: &Symbols, visit: impl FnOnce(&dyn StreamedTimeline)) {
+    let names = OperatorNames::of(parts.outline());
+    let code = KernelCode::new(parts.outline(), symbols, &names);
+    let meanings = RefCell::new(Meanings { code, works: FxHashMap::default(), ranges: FxHashMap::default() });
+    let (extents, first_whole_ns, steps, has_operators) = Default::default();
+    let mut timeline = Streamed { parts, file, extents, first_whole_ns, steps, has_operators, meanings };
+
+    let (mut marks, mut first_end_ns) = (Marks::default(), None);
+    for segment in 0..parts.timeline_segments() {
+        let mut extent = None;
+        parts.for_each_span(segment, file, |event| {
+            let (start_ns, end_ns) = event.start_and_end_ns();
+            let span = Interval { start_ns, end_ns };
+            extent = Some(extent.map_or(span, |all: Interval| all.hull(span)));
+            first_end_ns.get_or_insert(end_ns);
+            marks.add(event, span);
+            timeline.has_operators = timeline.has_operators
+                || matches!(event, Span::Operator(_))
+                || timeline.range_kind(event) == Some(HostKind::DataLoader);
+        });
+        timeline.extents.push(extent);
+    }
+    timeline.first_whole_ns = first_end_ns.filter(|_| !parts.timeline_is_whole()).unwrap_or(0);
+    timeline.steps = marks.chosen(parts.timeline_is_whole(), |span| timeline.is_used(span));
+    if !timeline.steps.is_empty() {
+        visit(&timeline);
+    }
+}
+
+impl Streamed<'_> {
+    fn range_kind(&self, event: Span) -> Option<HostKind> {
+        let of_name = |name: NameId| HostKind::of_range(name_text(self.parts.outline(), name));
+        match event {
+            Span::Range { name, .. } => Some(of_name(name)),
+            Span::RangeCall(RangeCall { site, .. }) => {
+                let new = || Some(of_name(self.parts.decode(self.parts.decode(site)?.range)?.name));
+                *self.meanings.borrow_mut().ranges.entry(site).or_insert_with(new)
+            }
+            _ => None,
+        }
+    }
+
+    fn is_used(&self, step: Interval) -> bool {
+        let mut is_used = false;
+        self.for_each(&[step], &mut |event| match event {
+            StreamedEvent::Work { submit_ns, .. } => is_used |= step.contains(submit_ns),
+            StreamedEvent::Range { kind: HostKind::DataLoader, span } => is_used |= step.contains(span.start_ns),
+            _ => {}
+        });
+        is_used
+    }
+
+    fn translate(&self, event: Span, visit: &mut dyn FnMut(StreamedEvent)) {
+        let (start_ns, end_ns) = event.start_and_end_ns();
+        let span = Interval { start_ns, end_ns };
+        match event {
+            Span::Launch { site, duration_ns, .. } | Span::ShapedLaunch { site, duration_ns, .. } => {
+                let Meanings { code, works, .. } = &mut *self.meanings.borrow_mut();
+                // The outline has all work but operators.
+                let new = || self.parts.decode(site.work).is_none().then(|| code.work(site.work));
+                let (work, span) =
+                    (works.entry(site.work).or_insert_with(new), Interval::between(end_ns - duration_ns, end_ns));
+                visit(StreamedEvent::Work { work: work.as_ref(), submit_ns: start_ns, span });
+            }
+            Span::Operator(call) if call.is_kernel => {
+                visit(StreamedEvent::Work { work: None, submit_ns: start_ns, span })
+            }
+            Span::Wait { .. } => visit(StreamedEvent::Wait { span }),
+            _ => {
+                if let Some(kind) = self.range_kind(event).filter(|_| start_ns >= self.first_whole_ns) {
+                    visit(StreamedEvent::Range { kind, span });
+                }
+            }
+        }
+    }
+}
+
+impl StreamedTimeline for Streamed<'_> {
+    fn steps(&self) -> &[StepMark] {
+        &self.steps
+    }
+
+    fn has_operators(&self) -> bool {
+        self.has_operators
+    }
+
+    fn for_each(&self, times: &[Interval], visit: &mut dyn FnMut(StreamedEvent)) {
+        for (segment, extent) in self.extents.iter().enumerate() {
+            let touches =
+                |extent: Interval| times.iter().any(|it| it.start_ns <= extent.end_ns && extent.start_ns <= it.end_ns);
+            if extent.is_some_and(touches) {
+                self.parts.for_each_span(segment, self.file, |event| self.translate(event, visit));
+            }
+        }
+    }
+}

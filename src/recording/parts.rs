@@ -1,0 +1,268 @@
+//! Reads a recording in parts of a bounded size, whose totals add up to the whole's.
+//!
+//! Stacks, operators and rows stay encoded, which takes a fifth of the memory, until a part needs them. The timeline stays
+//! in the file. Rows of allocations are left out, as no graph of a run shows them.
+
+use std::fs::File;
+use std::io::Read;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::de::DeserializeOwned;
+
+use super::blocks::Kind;
+use super::reader::{Recording, Segment, Sink, scan};
+use super::records::*;
+use super::references::References;
+
+/// A part ends once its rows and definitions come to so many.
+const PART_RECORDS: usize = 60_000;
+/// A range or an origin makes the loader copy a whole stack, so it counts as so many definitions.
+const COPIED_STACK_RECORDS: usize = 32;
+
+pub struct Parts {
+    /// The latest part. Every part has the definitions that are not in `encoded`.
+    recording: Recording,
+    encoded: Encoded,
+    /// Those that no part has had yet, the next one last.
+    rows: Vec<(Group, u32)>,
+    unfinished: Vec<(Group, Unfinished)>,
+    /// For each operator, its time in the operators that it called and in waits.
+    delegated_ns: FxHashMap<OperatorId, u64>,
+    timeline_segments: Vec<Segment>,
+    timeline_is_whole: bool,
+    has_begun: bool,
+}
+
+/// The rows of one group must be loaded together: those of an operator, or those of one stack and kernel.
+type Group = (u32, u32);
+
+#[derive(Default)]
+struct Encoded {
+    bytes: Vec<u8>,
+    /// Each with its place in `bytes`, in order of number.
+    definitions: Vec<(u32, u32)>,
+    row_places: Vec<u32>,
+    /// The frames and instructions that the outline has already.
+    native_frames: FxHashSet<Frame>,
+    locations: FxHashSet<CodeLocation>,
+    native_stacks: Vec<(u32, Definition)>,
+}
+
+impl Encoded {
+    fn push(&mut self, bytes: &[u8]) -> u32 {
+        self.bytes.extend(bytes);
+        (self.bytes.len() - bytes.len()) as u32
+    }
+
+    fn at<T: DeserializeOwned>(&self, place: u32) -> Option<T> {
+        postcard::from_bytes(&self.bytes[place as usize..]).ok()
+    }
+
+    fn get(&self, number: u32) -> Option<Definition> {
+        // A recording numbers its definitions without gaps, unless it is damaged.
+        let index = match self.definitions.get(number as usize) {
+            Some(&(found, _)) if found == number => number as usize,
+            _ => self.definitions.binary_search_by_key(&number, |&(number, _)| number).ok()?,
+        };
+        Some(self.definitions[index].1).filter(|&place| place != SHARED).and_then(|place| self.at(place))
+    }
+}
+
+/// The place of a definition that every part has.
+const SHARED: u32 = u32::MAX;
+
+/// A program can have these by the million.
+fn is_numerous(definition: &Definition) -> bool {
+    use Definition::*;
+    matches!(definition, Stack(_) | Operator(_) | Work(self::Work::Operator(_)) | Inputs(_) | Range(_) | RangeSite(_))
+}
+
+impl Sink for Encoded {
+    fn add_definition(&mut self, number: u32, definition: Definition, bytes: &[u8], outline: &mut Recording) {
+        let place = if is_numerous(&definition) { self.push(bytes) } else { SHARED };
+        self.definitions.push((number, place));
+        match definition {
+            Definition::Stack(Stack { frame: frame @ Frame::Native { .. }, .. }) => {
+                self.native_stacks.extend(self.native_frames.insert(frame).then_some((number, definition)))
+            }
+            _ if place == SHARED => _ = outline.definitions.insert(number, definition),
+            _ => {}
+        }
+    }
+
+    fn add_row(&mut self, row: (Key, Sums), bytes: &[u8], outline: &mut Recording) {
+        match row.0 {
+            Key::Allocations(..) | Key::Frees(..) => return,
+            Key::Samples { location, .. } if self.locations.insert(location) => outline.totals.push(row),
+            _ => {}
+        }
+        let place = self.push(bytes);
+        self.row_places.push(place);
+    }
+}
+
+impl Parts {
+    pub fn read(file: impl Read, file_bytes: u64) -> Result<Self> {
+        let mut encoded = Encoded::default();
+        let mut recording = Recording::decode(scan(file, file_bytes, Some(Kind::TIMELINE))?, &mut encoded)?;
+        recording.definitions.extend(std::mem::take(&mut encoded.native_stacks));
+        recording.definitions.sort_keys();
+        (encoded.native_frames, encoded.locations) = Default::default();
+
+        let (mut rows, mut unfinished, mut delegated_ns) = (Vec::new(), Vec::new(), FxHashMap::<_, u64>::default());
+        let row_places = std::mem::take(&mut encoded.row_places);
+        let mut enter = |key, ns: u64| {
+            if let Some(sum_ns) = delegator_of(key, &encoded).map(|operator| delegated_ns.entry(operator).or_default())
+            {
+                *sum_ns = sum_ns.saturating_add(ns);
+            }
+            group_of(key, &encoded)
+        };
+        for place in row_places {
+            rows.extend(encoded.at::<(Key, Sums)>(place).map(|(key, sums)| (enter(key, sums.ns), place)));
+        }
+        for work in std::mem::take(&mut recording.unfinished) {
+            unfinished.push((operator_row(&work).map_or((0, 0), |(key, ns)| enter(key, ns)), work));
+        }
+        rows.sort_unstable_by(|a, b| b.cmp(a));
+        let timeline_segments = std::mem::take(&mut recording.timeline_segments);
+        let timeline_is_whole = std::mem::take(&mut recording.timeline_is_whole);
+        Ok(Self {
+            recording,
+            encoded,
+            rows,
+            unfinished,
+            delegated_ns,
+            timeline_segments,
+            timeline_is_whole,
+            has_begun: false,
+        })
+    }
+
+    /// Before the first part, it has every address that needs a name, each in one stack or row. It always has the
+    /// definitions of all kernels but operators.
+    pub fn outline(&self) -> &Recording {
+        &self.recording
+    }
+
+    pub fn has_totals(&self) -> bool {
+        !self.rows.is_empty()
+    }
+
+    /// Whether it has many parts.
+    pub fn is_large(&self) -> bool {
+        self.rows.len() + self.encoded.definitions.len() > 10 * PART_RECORDS
+    }
+
+    /// There is at least one.
+    pub fn next_part(&mut self) -> Option<&Recording> {
+        if std::mem::replace(&mut self.has_begun, true) && self.rows.is_empty() {
+            return None;
+        }
+        self.recording.definitions.retain(|_, definition| !is_numerous(definition));
+        let (mut rows, mut records, mut latest_group) = (Vec::new(), 0, None);
+        while let Some((group, place)) = self.rows.pop_if(|row| records < PART_RECORDS || Some(row.0) == latest_group) {
+            let Some((mut key, sums)) = self.encoded.at::<(Key, Sums)>(place) else { continue };
+            (records, latest_group) = (records + 1 + self.define_all_for(&mut key), Some(group));
+            rows.push((place, key, sums));
+        }
+        let is_due = |&mut (group, _): &mut (Group, _)| self.rows.is_empty() || Some(group) <= latest_group;
+        let unfinished = Vec::from_iter(self.unfinished.extract_if(.., is_due).map(|(_, work)| work));
+        unfinished.iter().for_each(|&Unfinished { mut work, .. }| _ = self.define_all_for(&mut work));
+        self.recording.unfinished = unfinished;
+        // In the order of the file, so that a recording of one part loads as it does whole.
+        rows.sort_unstable_by_key(|&(place, ..)| place);
+        self.recording.totals = rows.into_iter().map(|(_, key, sums)| (key, sums)).collect();
+        self.recording.definitions.sort_unstable_keys();
+        self.recording.delegated_elsewhere_ns = self.delegated_elsewhere_ns();
+        Some(&self.recording)
+    }
+
+    /// Adds to the part what the record refers to, directly or not. Returns how many records that counts as.
+    fn define_all_for(&mut self, record: &mut impl References) -> usize {
+        let (mut pending, mut records) = (Vec::new(), 0);
+        record.visit(&mut |number| pending.push(*number));
+        while let Some(number) = pending.pop() {
+            let is_new = !self.recording.definitions.contains_key(&number);
+            let Some(mut definition) = is_new.then(|| self.encoded.get(number)).flatten() else { continue };
+            definition.visit(&mut |number| pending.push(*number));
+            records += match definition {
+                Definition::Stack(Stack { frame: Frame::InRange(_) | Frame::Origin(..), .. }) => COPIED_STACK_RECORDS,
+                _ => 1,
+            };
+            self.recording.definitions.insert(number, definition);
+        }
+        records
+    }
+
+    fn delegated_elsewhere_ns(&self) -> FxHashMap<OperatorId, u64> {
+        let Recording { totals, unfinished, .. } = &self.recording;
+        let rows = totals.iter().map(|&(key, sums)| (key, sums.ns)).chain(unfinished.iter().filter_map(operator_row));
+        let operators = rows.clone().filter_map(|(key, _)| match key {
+            Key::Operators { operator, .. } => Some((operator, *self.delegated_ns.get(&operator)?)),
+            _ => None,
+        });
+        let mut elsewhere_ns: FxHashMap<_, _> = operators.collect();
+        for (key, here_ns) in rows {
+            if let Some(ns) = delegator_of(key, &self.encoded).and_then(|operator| elsewhere_ns.get_mut(&operator)) {
+                *ns = ns.saturating_sub(here_ns);
+            }
+        }
+        elsewhere_ns
+    }
+
+    /// One of those that the outline lacks.
+    pub fn decode<Id: EntityId<Entity: Clone>>(&self, id: Id) -> Option<Id::Entity> {
+        Entity::from_definition(&self.encoded.get(id.number())?).cloned()
+    }
+
+    /// Whether the ring has dropped nothing yet.
+    pub fn timeline_is_whole(&self) -> bool {
+        self.timeline_is_whole
+    }
+
+    pub fn timeline_segments(&self) -> usize {
+        self.timeline_segments.len()
+    }
+
+    /// `file` is the one that was read. A segment that a live process has written over since has no spans.
+    pub fn for_each_span(&self, segment: usize, file: &File, visit: impl FnMut(Span)) {
+        decode(&self.timeline_segments[segment].spans(Some(file))).flatten().for_each(visit);
+    }
+}
+
+/// The row to which the loader adds an open call, and the time that it adds.
+fn operator_row(unfinished: &Unfinished) -> Option<(Key, u64)> {
+    let UnfinishedWork::Operator { operator, thread, .. } = unfinished.work else { return None };
+    Some((Key::Operators { operator, thread }, unfinished.elapsed_ns))
+}
+
+fn group_of(key: Key, encoded: &Encoded) -> Group {
+    match key {
+        Key::Launches(Site { caller, work, .. })
+        | Key::Samples { site: Site { caller, work, .. }, .. }
+        | Key::SampledUntimed(Site { caller, work, .. })
+        | Key::Unreported { caller, work } => match encoded.get(work.0) {
+            Some(Definition::Work(Work::Operator(operator))) => (operator.0, 0),
+            _ => (caller.stack.0, work.0),
+        },
+        Key::Waits(caller) => (caller.stack.0, 0),
+        Key::Operators { operator, .. } => (operator.0, 0),
+        _ => (0, 0),
+    }
+}
+
+/// The operator whose own time does not include the row's.
+fn delegator_of(key: Key, encoded: &Encoded) -> Option<OperatorId> {
+    let number = match key {
+        Key::Operators { operator, .. } => operator.0,
+        Key::Waits(caller) => caller.stack.0,
+        _ => return None,
+    };
+    match encoded.get(number)? {
+        Definition::Operator(operator) => operator.parent,
+        Definition::Stack(Stack { frame: Frame::InOperator(operator), .. }) => Some(operator),
+        _ => None,
+    }
+}

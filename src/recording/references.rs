@@ -1,0 +1,111 @@
+//! Which definitions a record refers to.
+
+use super::records::*;
+
+pub trait References {
+    /// `visit` gets the number of each, and may change it.
+    fn visit(&mut self, visit: &mut impl FnMut(&mut u32));
+}
+
+macro_rules! ids {
+    ($($id:ident)*) => {$(
+        impl References for $id {
+            fn visit(&mut self, visit: &mut impl FnMut(&mut u32)) {
+                visit(&mut self.0)
+            }
+        }
+    )*};
+}
+
+ids!(NameId ModuleId StackId ThreadId DeviceId StreamId SourceId WorkId ImageId RangeId FunctionId ShapeId);
+ids!(DescribedInstructionId OperatorId InputsId);
+
+impl<T: References> References for Option<T> {
+    fn visit(&mut self, visit: &mut impl FnMut(&mut u32)) {
+        self.iter_mut().for_each(|record| record.visit(visit));
+    }
+}
+
+/// For each type, patterns with the fields that they bind. A new variant does not compile until it is here.
+macro_rules! references {
+    ($($record:ident { $($pattern:pat => [$($field:ident),*],)* })*) => {$(
+        impl References for $record {
+            fn visit(&mut self, visit: &mut impl FnMut(&mut u32)) {
+                match self {
+                    $($pattern => { $($field.visit(visit);)* })*
+                }
+            }
+        }
+    )*};
+}
+
+references! {
+    Definition {
+        Self::Stack(Stack { caller, frame }) => [caller, frame],
+        Self::Stream(Stream { device, ordinal: _ }) => [device],
+        Self::Work(work) => [work],
+        Self::Range(Range { parent, name, opened_by }) => [parent, name, opened_by],
+        Self::Function(Function { name, image, .. }) => [name, image],
+        Self::DeviceCapabilities(DeviceCapabilities(device, _)) => [device],
+        Self::Operator(Operator { parent, name, inputs, called_by, backward }) => [parent, name, inputs, called_by, backward],
+        Self::GeneratedCall(GeneratedCall { file, .. }) => [file],
+        Self::RangeSite(RangeSite { range, operator, closed_by }) => [range, operator, closed_by],
+        Self::Name(_) | Self::Module(_) | Self::Thread(_) | Self::Device(_) | Self::Source(_) | Self::Image(_) => [],
+        Self::Note(_) | Self::Shape(_) | Self::DescribedInstruction(_) | Self::Inputs(_) | Self::Rank(_) => [],
+    }
+    Frame {
+        Self::Native { module, .. } => [module],
+        Self::RuntimeCall(name) | Self::ModuleCall(name) => [name],
+        Self::InRange(range) => [range],
+        Self::Origin(_, stack) => [stack],
+        Self::Python { function, file, .. } => [function, file],
+        Self::InOperator(operator) => [operator],
+        Self::Truncated | Self::Merged | Self::UnknownCaller => [],
+    }
+    Backward {
+        Self::Of(operator) => [operator],
+        Self::StartedBy(stack) => [stack],
+    }
+    Work {
+        Self::Kernel { name, source } => [name, source],
+        Self::Transfer(_) => [],
+        Self::CompiledKernel { name, image, .. } => [name, image],
+        Self::DescribedKernel { name, file } => [name, file],
+        Self::Operator(operator) => [operator],
+        Self::KernelOnCore { name, core } => [name, core],
+    }
+    Caller {
+        Self { stack, thread } => [stack, thread],
+    }
+    Site {
+        Self { caller, stream, work } => [caller, stream, work],
+    }
+    CodeLocation {
+        Self::Image { image, .. } => [image],
+        Self::Library { module, .. } => [module],
+        Self::Function { function, .. } => [function],
+        Self::Described(instruction) => [instruction],
+    }
+    SampleKind {
+        Self::Time | Self::Cycles => [],
+        Self::Stall(reason) => [reason],
+        Self::State { stall } => [stall],
+    }
+    UnfinishedWork {
+        Self::Operator { operator, thread, kernel: Some((site, _)), .. } => [operator, thread, site],
+        Self::Operator { operator, thread, kernel: None, .. } => [operator, thread],
+        Self::Launches { caller, work, .. } => [caller, work],
+        Self::Collective { caller, name, .. } => [caller, name],
+    }
+    Key {
+        Self::Launches(site) | Self::SampledUntimed(site) => [site],
+        Self::Waits(caller) => [caller],
+        Self::Samples { site, location, kind } => [site, location, kind],
+        Self::Unreported { caller, work } => [caller, work],
+        Self::Shapes { device, work, shape } => [device, work, shape],
+        Self::Operators { operator, thread } => [operator, thread],
+        Self::Allocations(_, operator) | Self::Frees(_, operator) => [operator],
+        Self::Calls(name) | Self::ShortestCall(name) | Self::LongestCall(name) => [name],
+        Self::Loss(_) | Self::PeakAllocated(_) | Self::PeakReserved(_) => [],
+    }
+}
