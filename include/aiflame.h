@@ -191,7 +191,8 @@ const char *aiflame_version(void);
 int aiflame_add_launch(const struct aiflame_launch *launch, uint64_t *ticket);
 
 /**
- * Says when a launch ran, on CLOCK_MONOTONIC. Call it once for each, from any thread.
+ * Says when a launch ran, on CLOCK_MONOTONIC. Call it once for each, from any thread. A second call is
+ * refused, and so are times more than 5 seconds before the run or in the future: they are on another clock.
  */
 int aiflame_add_times(uint64_t ticket, uint64_t start_ns, uint64_t end_ns);
 

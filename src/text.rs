@@ -10,6 +10,12 @@ pub fn printable(text: &str) -> String {
     text.replace(acts, " ")
 }
 
+/// Someone else's words, within a sentence of ours. Nothing in them can end the quotation or be set as a command.
+pub fn quotation(text: &str) -> String {
+    let is_mark = |c: char| matches!(c, '"' | '`' | '«' | '»' | '\u{201c}'..='\u{201f}' | '\u{2033}' | '\u{ff02}');
+    format!("\"{}\"", printable(text).replace(is_mark, "'"))
+}
+
 /// A message for stderr.
 pub fn message_line(message: impl Display) -> String {
     format!("aiflame: {}\n", printable(&message.to_string()))

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_char, c_int};
 
-use aiflame_core::capture::backends::described::{self, UnknownTicket};
+use aiflame_core::capture::backends::described::{self, Rejection};
+use aiflame_core::capture::recorder::tickets::{TicketError, UNRECORDED};
 use aiflame_core::capture::session::Refusal;
 
 use crate::boundary::{entry, invalid, optional_text, read_sized, required_text};
@@ -48,7 +49,7 @@ pub unsafe extern "C" fn aiflame_add_launch(launch: *const Launch, ticket: *mut 
     // SAFETY: the header says what each pointer is to.
     entry(|| unsafe {
         let ticket = ticket.as_mut().ok_or_else(|| invalid("ticket is NULL"))?;
-        *ticket = described::UNRECORDED;
+        *ticket = UNRECORDED;
         let Launch { kernel, file, device, device_ordinal, stream, .. } = read_sized(launch, "launch")?;
         let (kernel, file) = (required_text(kernel, "kernel")?, optional_text(file));
         let device = optional_text(device).unwrap_or(b"device");
@@ -57,14 +58,15 @@ pub unsafe extern "C" fn aiflame_add_launch(launch: *const Launch, ticket: *mut 
     })
 }
 
-/// Says when a launch ran, on CLOCK_MONOTONIC. Call it once for each, from any thread.
+/// Says when a launch ran, on CLOCK_MONOTONIC. Call it once for each, from any thread. A second call is
+/// refused, and so are times more than 5 seconds before the run or in the future: they are on another clock.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_add_times(ticket: u64, start_ns: u64, end_ns: u64) -> c_int {
     entry(|| {
         if end_ns < start_ns {
             return Err(invalid("end_ns is before start_ns"));
         }
-        described::ran(ticket, start_ns, end_ns).map_err(unknown)
+        described::ran(ticket, start_ns, end_ns).map_err(refusal)
     })
 }
 
@@ -80,10 +82,16 @@ pub unsafe extern "C" fn aiflame_add_samples(ticket: u64, samples: *const Sample
         let line = optional_text(file).zip(u32::try_from(line).ok().filter(|&line| line > 0));
         let stall = optional_text(stall_reason).map(|reason| Some(reason).filter(|&reason| reason != b"active"));
         let samples = described::Samples { line, mnemonic: optional_text(mnemonic), offset, stall, count };
-        described::sampled(ticket, &samples).map_err(unknown)
+        described::sampled(ticket, &samples).map_err(refusal)
     })
 }
 
-fn unknown(_: UnknownTicket) -> Refusal {
-    invalid("aiflame_add_launch did not give that ticket in this process")
+fn refusal(rejection: Rejection) -> Refusal {
+    invalid(match rejection {
+        Rejection::Ticket(TicketError::Unknown) => "aiflame_add_launch did not give that ticket in this process",
+        Rejection::Ticket(TicketError::HasTimes) => "that ticket has its times already",
+        Rejection::Ticket(TicketError::TooOld) => "more than 67,108,864 launches have followed that ticket's",
+        Rejection::BeforeTheRun => "start_ns is from before the run, so it is not in nanoseconds of CLOCK_MONOTONIC",
+        Rejection::InTheFuture => "end_ns is in the future, so it is not in nanoseconds of CLOCK_MONOTONIC",
+    })
 }

@@ -115,6 +115,8 @@ pub fn by_kernel<'a>(rows: impl Iterator<Item = &'a Launches>) -> BTreeMap<&'a s
 pub fn explain(pipe: &str) -> Option<(&'static str, &'static str)> {
     const MOVE_LESS: &str = "Move fewer bytes: use 16-bit types, or fuse the operator with its neighbours so that \
         what lies between them stays in the core.";
+    // Advice repeats the name, which the input chose.
+    pipe.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(())?;
     Some(match pipe.rsplit('_').next()? {
         "mac" => ("multiplying matrices", "The matrix unit is at its limit. Use a narrower type, or multiply less."),
         "vec" => ("vector arithmetic", "Use 16-bit types, or a fused operator that makes fewer passes over the data."),

@@ -5,12 +5,19 @@ use crate::load::load_with_symbols;
 use crate::profile::Profile;
 use crate::recording::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use crate::recording::reader::Recording;
-use crate::recording::records::{Definition, Status, decode, encode};
+use crate::recording::records::{Definition, Key, Status, Unfinished, UnfinishedWork, Work, decode, encode};
 use crate::symbols::store::Symbols;
 
 const FIXTURES: [&str; 6] = ["ascend", "timeline", "pytorch", "split", "level-zero", "h200"];
-const KINDS: [Kind; 6] =
-    [Kind::PROCESS, Kind::DEFINITIONS, Kind::TOTALS, Kind::TIMELINE, Kind::TIMELINE_TAIL, Kind::SYMBOLS];
+const KINDS: [Kind; 7] = [
+    Kind::PROCESS,
+    Kind::DEFINITIONS,
+    Kind::TOTALS,
+    Kind::TIMELINE,
+    Kind::TIMELINE_TAIL,
+    Kind::SYMBOLS,
+    Kind::UNFINISHED,
+];
 /// A definition that does not decode costs the rest of its block.
 const DEFINITIONS_OF_A_SEEDS_BLOCK: usize = 8;
 
@@ -89,7 +96,31 @@ pub fn runs() -> Vec<Vec<u8>> {
     let mut runs = Vec::from(FIXTURES.map(|name| as_parts(name, None)));
     runs.extend(["split", "level-zero"].map(|name| as_parts(name, Some(Kind::SYMBOLS))));
     runs.push([as_parts("timeline", None), as_parts("timeline", None)].join(SEPARATOR));
+    runs.push([as_parts("pytorch", None), unfinished_part("pytorch")].join(SEPARATOR));
     runs
+}
+
+/// Lists the first launches of a fixture as unfinished work of each kind.
+fn unfinished_part(name: &str) -> Vec<u8> {
+    let recording = Recording::parse(&fixture(name, "aiflame")).unwrap();
+    let works = recording.totals.iter().filter_map(|&(key, _)| {
+        let Key::Launches(site) = key else { return None };
+        let &Work::Operator(operator) = recording.get(site.work)? else { return None };
+        let (caller, thread, kernel) = (site.caller, site.caller.thread, Some((site, 500)));
+        Some([
+            UnfinishedWork::Operator { operator, thread, only_forwards: false, kernel, finished_ns: u64::MAX },
+            UnfinishedWork::Launches { caller, work: site.work, count: 2 },
+            UnfinishedWork::Collective {
+                caller,
+                name: recording.get(operator)?.name?,
+                bytes: Some(64),
+                number: Some(7),
+            },
+        ])
+    });
+    let start_ns = recording.process.start_monotonic_ns;
+    let payload = encoded(works.take(3).flatten().map(|work| Unfinished { work, start_ns, elapsed_ns: 1000 }));
+    [&[KINDS.len() as u8 - 1, 0, 0], &payload[..]].concat()
 }
 
 fn as_parts(name: &str, left_out: Option<Kind>) -> Vec<u8> {

@@ -13,8 +13,9 @@ use super::unfinished::add_unfinished;
 use crate::profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
+use crate::recording::remedies::{split_remedy, with_remedy};
 use crate::symbols::store::Symbols;
-use crate::text::base_name;
+use crate::text::{base_name, quotation};
 
 pub const LOST: &str = Frame::LOST;
 const LOST_WORK: &str = "a damaged file no longer says whether some work was a kernel or a transfer. Its time is shown \
@@ -68,7 +69,9 @@ fn add_losses(quality: &mut Quality, recording: &Recording) {
         quality.note(if condensed.processes > 1 { MERGED_PROCESSES } else { DROPPED_TIMELINES });
     }
     for (_, Note(note)) in recording.all::<Note>() {
-        quality.note(note);
+        let (finding, remedy) = split_remedy(note);
+        let quoted = format!("the recording says {}", quotation(finding));
+        quality.note(remedy.map_or(quoted.clone(), |remedy| with_remedy(quoted, remedy)));
     }
     for &(key, sums) in &recording.totals {
         let count = match key {

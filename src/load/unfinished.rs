@@ -1,6 +1,7 @@
 //! The work that had not ended when a recording was last written.
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::kernel_code::KernelCode;
 use super::recording::name_text;
@@ -14,13 +15,16 @@ pub type OpenCall = (OperatorCall, Option<u32>);
 /// Lists it, and adds the time of its operators to the totals. Returns their calls, for the timeline.
 pub fn add_unfinished(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) -> Result<Vec<OpenCall>> {
     let (recording, mut calls) = (rows.recording, Vec::new());
+    let mut sites = FxHashSet::default();
     for Unfinished { work, start_ns, elapsed_ns } in recording.still_unfinished() {
         let (mut count, mut bytes, mut number) = (1, None, None);
         let (kind, name, thread, stack) = match work {
             UnfinishedWork::Operator { operator, thread, only_forwards, kernel, .. } => {
                 let Some(&index) = rows.operators.get(&operator) else { continue };
                 let own_calls = u64::from(!only_forwards);
-                let launches = kernel.map(|(site, ns)| add_kernel(profile, rows, site, own_calls, ns)).transpose()?;
+                let launches = kernel
+                    .map(|(site, ns)| add_kernel(profile, rows, site, own_calls, ns, sites.insert(site)))
+                    .transpose()?;
                 let (duration_ns, is_kernel) = (elapsed_ns, kernel.is_some());
                 let call = OperatorCall { operator, thread, start_ns, duration_ns, only_forwards, is_kernel };
                 calls.push((call, launches.flatten()));
@@ -49,8 +53,16 @@ pub fn add_unfinished(profile: &mut Profile, rows: &mut Rows, code: &mut KernelC
     Ok(calls)
 }
 
-/// Gives the call a row of its own under a frame that marks it, and returns the row's index.
-fn add_kernel(profile: &mut Profile, rows: &Rows, site: Site, count: u64, device_ns: u64) -> Result<Option<u32>> {
+/// Gives the call a row of its own under a frame that marks it, and returns the row's index. Only the first call
+/// of a site takes samples, since a file could list one site many times, and each split reads all of them.
+fn add_kernel(
+    profile: &mut Profile,
+    rows: &Rows,
+    site: Site,
+    count: u64,
+    device_ns: u64,
+    takes_samples: bool,
+) -> Result<Option<u32>> {
     let Some(&index) = rows.launches.get(&site) else { return Ok(None) };
     let finished = &mut profile.launches[index as usize];
     let row = Launches {
@@ -59,7 +71,11 @@ fn add_kernel(profile: &mut Profile, rows: &Rows, site: Site, count: u64, device
         count,
         timed: count,
         device_ns,
-        samples: split_off(&mut finished.samples, device_ns, finished.device_ns),
+        samples: if takes_samples {
+            split_off(&mut finished.samples, device_ns, finished.device_ns)
+        } else {
+            Vec::new()
+        },
         pipes: Vec::new(),
         ..*finished
     };
@@ -90,4 +106,32 @@ fn split_off(samples: &mut Vec<InstructionSamples>, taken_ns: u64, kept_ns: u64)
     taken.retain(has_any);
     samples.retain(has_any);
     taken
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::load::load_from_memory;
+    use crate::recording::reader::Recording;
+    use crate::recording::records::*;
+    use crate::recording::writer::DefinitionBlock;
+
+    #[test]
+    fn an_operator_that_a_torn_flush_has_both_listed_and_counted_counts_once() {
+        let (operator, thread, mut bytes) = (OperatorId(0), ThreadId(1), Vec::new());
+        let definition = Operator { parent: None, name: None, inputs: None, called_by: StackId(2), backward: None };
+        encode(&definition.into_definition(), &mut bytes);
+        let definitions = [DefinitionBlock { first: 0, bytes: bytes.into() }];
+        let loaded = |count, ns| {
+            let [run_id, host, program] = ["run", "node", "app"].map(String::from);
+            let process = Process { run_id, host, pid: 1, program, start_unix_ns: 1, start_monotonic_ns: 0 };
+            let totals = vec![(Key::Operators { operator, thread }, Sums { count, timed: count, ns, bytes: 0 })];
+            let mut recording = Recording::in_memory(process, &definitions, totals);
+            let work =
+                UnfinishedWork::Operator { operator, thread, only_forwards: false, kernel: None, finished_ns: 10 };
+            recording.unfinished.push(Unfinished { work, start_ns: 20, elapsed_ns: 500 });
+            let profile = load_from_memory(&recording).unwrap();
+            (profile.operators[0].calls, profile.operators[0].host_ns, profile.unfinished.len())
+        };
+        assert_eq!([loaded(1, 10), loaded(2, 610)], [(2, 510, 1), (2, 610, 0)]);
+    }
 }

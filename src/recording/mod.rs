@@ -8,6 +8,7 @@ pub mod parts;
 pub mod reader;
 pub mod records;
 mod references;
+pub mod remedies;
 pub mod room;
 pub mod run;
 pub mod writer;

@@ -15,13 +15,14 @@ use memmap2::Mmap;
 use object::{Object, ObjectSection};
 
 use super::elf::map_file;
+use super::stack_limit::StackLimited;
 use crate::allowance;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 /// A section that unpacks to more than so many times its size earns no more memory for that.
 const USUAL_COMPRESSION: u64 = 16;
 
-type Reader = EndianReader<LittleEndian, Bytes>;
+type Reader = StackLimited<EndianReader<LittleEndian, Bytes>>;
 
 pub struct HostDwarf {
     context: Context<Reader>,
@@ -51,7 +52,7 @@ impl HostDwarf {
         let packaged = self.package.as_ref().and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
         packaged.or_else(|| {
             let parts = load.comp_dir.iter().chain([load.path.as_ref()?]);
-            let path: PathBuf = parts.map(|part| OsStr::from_bytes(part.bytes())).collect();
+            let path: PathBuf = parts.map(|part| OsStr::from_bytes(part.inner.bytes())).collect();
             let mut dwarf = Dwarf::load(sections(&path, SectionId::dwo_name)?).ok()?;
             let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
             dwarf.make_dwo(&load.parent);
@@ -81,13 +82,15 @@ fn section(file: &Rc<Mmap>, name: &str) -> Option<Reader> {
         Cow::Owned(bytes) => unpacked(bytes),
         Cow::Borrowed(bytes) => {
             let offset = section.file_range().filter(|_| !bytes.is_empty())?.0 as usize;
-            Reader::new(Bytes::Mapped(file.clone()), LittleEndian).range(offset..offset + bytes.len())
+            Reader::new(
+                EndianReader::new(Bytes::Mapped(file.clone()), LittleEndian).range(offset..offset + bytes.len()),
+            )
         }
     })
 }
 
 fn unpacked(bytes: Vec<u8>) -> Reader {
-    Reader::new(Bytes::Unpacked(bytes.into()), LittleEndian)
+    Reader::new(EndianReader::new(Bytes::Unpacked(bytes.into()), LittleEndian))
 }
 
 #[derive(Clone, Debug)]

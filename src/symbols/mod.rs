@@ -12,6 +12,7 @@ pub mod names;
 pub mod nvdisasm;
 mod processor;
 pub mod source;
+mod stack_limit;
 pub mod store;
 mod sycl_names;
 pub mod zebin;

@@ -21,6 +21,7 @@ use crate::recording::reader::{MAX_FILE_BYTES, Recording};
 use crate::recording::records::{
     CodeLocation, Frame, Function, FunctionId, ImageId, Key, Module, ModuleId, Process, Stack, encode,
 };
+use crate::text::quotation;
 
 const NO_NVDISASM: &str = "found no nvdisasm. Install it with `pip install nvidia-cuda-nvdisasm` or the CUDA toolkit, \
     then run `aiflame report` again";
@@ -58,7 +59,9 @@ impl Binaries {
     /// Why each binary that was needed could not be used.
     pub fn complaints(&self) -> BTreeSet<String> {
         let failed = self.opened.iter().filter_map(|(module, opened)| Some((path_of(module), opened.as_ref().err()?)));
-        failed.map(|(path, error)| format!("frames in {} have no names: {error}", path.display())).collect()
+        failed
+            .map(|(path, error)| format!("frames in {} have no names: {error}", quotation(&path.to_string_lossy())))
+            .collect()
     }
 }
 

@@ -277,7 +277,11 @@ static SITE void own_runtime(void) {
     OK(aiflame_start(NULL));
     uint64_t start_ns = now_ns(), ticket = own_launch("gemm", start_ns, 4000000);
     own_launch("ncclAllReduce", start_ns + 3000000, 3000000);
-    own_launch("unfinished", 0, 0);
+    REFUSED(aiflame_add_times(ticket, start_ns, start_ns + 4000000), INVALID_ARGUMENT, "already");
+    uint64_t untimed = own_launch("unfinished", 0, 0), unix_ns = time(NULL) * 1000000000ull;
+    REFUSED(aiflame_add_times(untimed, unix_ns, unix_ns + 1000), INVALID_ARGUMENT, "CLOCK_MONOTONIC");
+    // As in microseconds.
+    REFUSED(aiflame_add_times(untimed, start_ns / 1000, start_ns / 1000 + 1), INVALID_ARGUMENT, "CLOCK_MONOTONIC");
     aiflame_samples samples = {sizeof samples, 30, 0x40, "src/ops.dsl", 7, "mac", "memory"};
     OK(aiflame_add_samples(ticket, &samples));
     samples.count = 10, samples.stall_reason = "active";
@@ -287,6 +291,20 @@ static SITE void own_runtime(void) {
     usleep(1000);
     OK(aiflame_step());
     OK(aiflame_stop());
+}
+
+// Launches from one place get their times in any order, and after a refusal.
+static SITE void tickets(void) {
+    OK(aiflame_start(NULL));
+    uint64_t tickets[4], start_ns = now_ns();
+    for (volatile int i = 0; i < 4; i++)
+        tickets[i] = own_launch("gemm", 0, 0);
+    REFUSED(aiflame_add_times(tickets[2], start_ns, -1), INVALID_ARGUMENT, "future");
+    for (int i = 2; i >= 0; i--) {
+        OK(aiflame_add_times(tickets[i], start_ns, start_ns + 1000));
+        REFUSED(aiflame_add_times(tickets[i], start_ns, start_ns + 1000), INVALID_ARGUMENT, "already");
+    }
+    REFUSED(aiflame_add_times(tickets[3] + 1, start_ns, start_ns + 1000), INVALID_ARGUMENT, "did not give");
 }
 
 static void forked(void) {
@@ -362,7 +380,8 @@ static void preloaded(void) {
 int main(int, char **arguments) {
 #define PROGRAM(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     PROGRAM(armed) PROGRAM(cycles) PROGRAM(folders) PROGRAM(reports) PROGRAM(misuse) PROGRAM(contention)
-    PROGRAM(ranges) PROGRAM(own_runtime) PROGRAM(forked) PROGRAM(workers) PROGRAM(restarts) PROGRAM(preloaded)
+    PROGRAM(ranges) PROGRAM(own_runtime) PROGRAM(tickets)
+    PROGRAM(forked) PROGRAM(workers) PROGRAM(restarts) PROGRAM(preloaded)
     PROGRAM(exports)
     return 97;
 }

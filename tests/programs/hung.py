@@ -1,5 +1,6 @@
 """PyTorch programs that hang until a line arrives on their input."""
 
+import ctypes
 import os
 import select
 import sys
@@ -56,6 +57,27 @@ def ranks():
         sys.stdin.readline()
     else:
         torch.distributed.all_reduce(torch.ones(16))
+
+
+def kernel_ranks():
+    """The kernels of collectives, with no range around them. The nth takes n microseconds in each rank."""
+    rank, library, ticket = int(os.environ["RANK"]), ctypes.CDLL(None), ctypes.c_uint64()
+
+    class Launch(ctypes.Structure):
+        _fields_ = [("size", ctypes.c_size_t), ("kernel", ctypes.c_char_p), ("rest", ctypes.c_size_t * 3)]
+
+    def run(kernel, duration_ns):
+        assert (
+            library.aiflame_add_launch(ctypes.byref(Launch(ctypes.sizeof(Launch), kernel)), ctypes.byref(ticket)) == 0
+        )
+        now_ns = time.monotonic_ns()
+        assert library.aiflame_add_times(ticket, ctypes.c_uint64(now_ns), ctypes.c_uint64(now_ns + duration_ns)) == 0
+
+    for index in range(100 - 10 * rank):
+        for _ in range(1200 - 300 * rank):
+            run(b"gemm", 100)
+        run(b"ncclDevKernel_AllReduce", 1000 * (index + 1))
+    sys.stdin.readline()
 
 
 globals()[sys.argv[1]]()

@@ -5,6 +5,8 @@ import contextlib
 import ctypes
 import json
 import multiprocessing
+import os
+import resource
 import runpy
 import signal
 import sys
@@ -200,6 +202,24 @@ def on_a_device(workers="2"):
         file.write(source)
     runpy.run_path(generated, {"async_compile": type("Compiler", (), {"triton": launch})})
     return {"forward on main": threads["sin"], "backward on main": threads["cos"]}
+
+
+def without_descriptors():
+    """Generated code runs while the program has no descriptor left."""
+    launch("first")
+    generated = "c" + "b" * 51 + ".py"
+    source = "# Original ATen: [aten.sub]\nfused = async_compile.triton\nfused('triton')\n"
+    with open(generated, "w") as file:
+        file.write(source)
+
+    def triton(kernel):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        with contextlib.suppress(OSError):
+            while True:
+                os.dup(1)
+        launch(kernel)
+
+    runpy.run_path(generated, {"async_compile": type("Compiler", (), {"triton": triton})})
 
 
 def compiled():

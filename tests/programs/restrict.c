@@ -1,6 +1,7 @@
 // Runs a command with less than it had. Usage: restrict RESTRICTION COMMAND...
 //   capabilities  none, even for root
 //   perf          perf_event_open fails, as under a container's default profile
+//   gvisor        it answers ENODEV, as gVisor does
 //   fatal         it and other unusual calls kill the process, as under systemd's SystemCallFilter
 #include <errno.h>
 #include <linux/filter.h>
@@ -15,13 +16,14 @@ int main(int argc, char **argv) {
     if (argc < 3)
         return 98;
     int is_fatal = !strcmp(argv[1], "fatal");
-    if (is_fatal || !strcmp(argv[1], "perf")) {
+    int error = !strcmp(argv[1], "gvisor") ? ENODEV : EPERM;
+    if (is_fatal || error == ENODEV || !strcmp(argv[1], "perf")) {
         struct sock_filter filter[] = {
             BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
             BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_close_range, is_fatal ? 2 : 0, 0),
             BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, is_fatal ? 1 : 0, 0),
             BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
-            BPF_STMT(BPF_RET | BPF_K, is_fatal ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM),
+            BPF_STMT(BPF_RET | BPF_K, is_fatal ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | error),
             BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         };
         struct sock_fprog program = {sizeof filter / sizeof *filter, filter};

@@ -140,6 +140,15 @@ fn without_perf_there_are_kernel_times_and_a_remedy() {
     assert_eq!(sandbox.folded("time").weight_where(|stack| stack.ends_with(";work_[G]")), own_ns);
 }
 
+#[test]
+fn a_sandbox_without_perf_events_is_not_told_to_permit_them() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let mut command = sandbox.preloaded(sandbox.compile("restrict", "restrict", &[]));
+    let messages = stderr(&succeed(command.arg("gvisor").arg(sandbox.build("split")).arg("branches")));
+    assert_contains(&messages, "gVisor");
+    assert!(!messages.contains("paranoid") && !messages.contains("PERFMON"), "{messages}");
+}
+
 /// Returns the report, after checking its totals against the program's own.
 fn run_flood(timeline_mb: &str, mode: &[&str]) -> (Sandbox, serde_json::Value, u64) {
     let sandbox = Sandbox::new(Runtime::Pocl);

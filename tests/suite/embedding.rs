@@ -117,6 +117,14 @@ fn an_unknown_runtime_gets_the_whole_graph_and_steps() {
 }
 
 #[test]
+fn each_described_launch_takes_its_times_once_and_is_unfinished_until_then() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    linked(&sandbox, "tickets");
+    assert_eq!((sandbox.folded("launches").total(), sandbox.folded("time").total()), (4, 3000));
+    assert_eq!(crate::unfinished::listed(&sandbox.json()), serde_json::json!([["launch", "gemm", 1]]));
+}
+
+#[test]
 fn a_forked_child_goes_on_recording_in_a_file_of_its_own() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     linked(&sandbox, "forked");

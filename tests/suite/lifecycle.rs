@@ -202,7 +202,7 @@ fn a_rebuilt_binary_never_lends_its_names() {
         );
         assert_contains(
             &sandbox.report("run", "time", "text"),
-            "lifecycle have no names: the file has changed since the run",
+            "lifecycle\" have no names: the file has changed since the run",
         );
     }
 }

@@ -175,6 +175,13 @@ fn a_backward_pass_on_a_devices_thread_lands_on_the_lines_that_caused_it() {
 }
 
 #[test]
+fn generated_code_is_read_without_the_programs_descriptors() {
+    let sandbox = sandbox();
+    succeed(&mut case(&sandbox, "pytorch", "without_descriptors"));
+    assert_eq!(sandbox.folded("launches").weight(&["fused: aten.sub", "triton_[G]"]), 1);
+}
+
+#[test]
 fn compiled_kernels_have_their_names_and_cause_no_graph_break() {
     let sandbox = sandbox();
     let mut command = case(&sandbox, "pytorch", "compiled");

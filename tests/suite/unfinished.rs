@@ -42,6 +42,18 @@ impl Drop for Job {
     }
 }
 
+/// Of one run, with timelines so short that they wrap.
+fn two_ranks(sandbox: &Sandbox, case: &str) -> [Job; 2] {
+    let shared = [
+        ("WORLD_SIZE", "2"),
+        ("GLOO_SOCKET_IFNAME", "lo"),
+        ("AIFLAME_TIMELINE_MB", "1"),
+        ("SLURM_JOB_ID", "1"),
+        ("SLURM_STEP_ID", "0"),
+    ];
+    ["0", "1"].map(|rank| Job::pytorch(sandbox, case, &[&shared[..], &[("RANK", rank)]].concat()))
+}
+
 /// The first report on the running job that satisfies the condition.
 #[track_caller]
 fn live_report(sandbox: &Sandbox, is_wanted: impl Fn(&Value) -> bool) -> Value {
@@ -124,11 +136,7 @@ fn an_exit_marks_the_operators_of_other_threads_however_young() {
 #[test]
 fn ranks_that_are_killed_after_their_timelines_wrapped_are_matched_and_show_the_hung_collective() {
     let sandbox = sandbox();
-    let jobs = ["0", "1"].map(|rank| {
-        let variables =
-            [("RANK", rank), ("WORLD_SIZE", "2"), ("GLOO_SOCKET_IFNAME", "lo"), ("AIFLAME_TIMELINE_MB", "1")];
-        Job::pytorch(&sandbox, "ranks", &[&variables[..], &[("SLURM_JOB_ID", "1"), ("SLURM_STEP_ID", "0")]].concat())
-    });
+    let jobs = two_ranks(&sandbox, "ranks");
     live_report(&sandbox, |report| {
         has_lasted(report, "gloo:all_reduce", 500_000_000) && named(&report["operators"], "aten::erf")["calls"] == 1
     });
@@ -146,6 +154,21 @@ fn ranks_that_are_killed_after_their_timelines_wrapped_are_matched_and_show_the_
     assert_eq!([first[1], second[1]], [0, second[0] - first[0]]);
     assert!(second[2] >= first[0] / 3 - 1, "{distributed:#}");
     assert_eq!(distributed["late_rank"]["rank"], 1, "{distributed:#}");
+}
+
+#[test]
+fn killed_ranks_match_kernels_of_communication_that_no_range_numbers() {
+    let sandbox = sandbox();
+    let jobs = two_ranks(&sandbox, "kernel_ranks");
+    let kernel = "ncclDevKernel_AllReduce";
+    live_report(&sandbox, |report| {
+        report["kernels"].is_array() && named(&report["kernels"], kernel)["total_ns"] == (5050 + 4095) * 1000
+    });
+    drop(jobs);
+    let ranks = &sandbox.json()["distributed"]["ranks"];
+    assert!(ranks[0]["calls"].as_u64().unwrap() < 90 && ranks[1]["calls"].as_u64().unwrap() < 90, "{ranks:#}");
+    // A wrong pairing would differ in length, and so look like waiting.
+    assert_eq!(json!([ranks[0]["unmatched_calls"], ranks[0]["waiting_ns"], ranks[1]["waiting_ns"]]), json!([10, 0, 0]));
 }
 
 #[test]
@@ -177,4 +200,12 @@ fn a_lost_report_holds_up_one_stop_only() {
     let (sandbox, output) = run_with("stops_after_a_loss", &[("DRIVER_FAULT", "drops"), ("AIFLAME_START", "manual")]);
     assert_eq!(stdout(&output), "0\ndone\n");
     assert_eq!((sandbox.folded("launches").total(), sandbox.folded("time").total()), (15, 14 * USUAL_NS));
+}
+
+#[test]
+fn a_launch_counts_once_however_many_calls_come_before_its_report() {
+    for (case, launches) in [("long_backlog copies", 1), ("long_backlog kernels", 270_001)] {
+        let folded = crate::cuda::driver::run(case).folded("launches");
+        assert_eq!((folded.weight(&["forever"]), folded.total()), (1, launches), "{case}");
+    }
 }

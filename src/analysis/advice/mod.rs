@@ -168,7 +168,9 @@ fn percent(share: f64) -> String {
     if share < 0.01 { "under 1%".into() } else { format!("{:.0}%", 100.0 * share) }
 }
 
+/// The input chose the name, which must not be able to end its quotation and go on as advice.
 fn quoted(name: &str) -> String {
+    let name = name.replace('`', "'");
     let end = name.char_indices().nth(MAX_NAME_CHARACTERS).map(|(end, _)| end);
     end.map_or(format!("`{name}`"), |end| format!("`{}…`", &name[..end]))
 }

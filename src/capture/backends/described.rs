@@ -1,29 +1,25 @@
 //! A runtime that we do not know, which describes its own launches, times and samples.
-//!
-//! A launch's ticket stands for its site, not for the launch, so nothing is held for a launch whose
-//! times never come.
 
 use std::hash::{Hash, Hasher};
-use std::sync::{PoisonError, RwLock};
+use std::sync::OnceLock;
 
-use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::memo::Memo;
-use crate::capture::guest::fork::{self, PerProcess};
+use crate::capture::guest::clock::monotonic_ns;
+use crate::capture::guest::fork::PerProcess;
+use crate::capture::recorder::tickets::{self, TicketError, UNRECORDED};
 use crate::capture::recorder::{Call, Recorder};
+use crate::capture::settings::settings;
 use crate::recording::records::{
-    CodeLocation, DescribedInstruction, Device, Name, SampleKind, Site, Stream, StreamId, Work, WorkId,
+    CodeLocation, DescribedInstruction, Device, Name, SampleKind, Stream, StreamId, Work, WorkId,
 };
+use crate::recording::run::unix_ns;
 
-/// What a launch gets while nothing is being recorded. Reports on it are ignored.
-pub const UNRECORDED: u64 = 0;
-/// A ticket's top bits say which recording counted the launch. Reports on an earlier one are ignored.
-const RECORDING_SHIFT: u32 = 48;
+/// How far times may lie outside the run. Clocks that differ by less cannot be told apart.
+const CLOCK_TOLERANCE_NS: u64 = 5_000_000_000;
 
 static KERNELS: PerProcess<Memo<u64, (StreamId, WorkId)>> = PerProcess::new();
-static SITES: PerProcess<RwLock<IndexSet<Site, FxBuildHasher>>> = PerProcess::new();
 
 #[derive(Hash)]
 pub struct Launch<'a> {
@@ -43,7 +39,17 @@ pub struct Samples<'a> {
     pub count: u64,
 }
 
-pub struct UnknownTicket;
+pub enum Rejection {
+    Ticket(TicketError),
+    BeforeTheRun,
+    InTheFuture,
+}
+
+impl From<TicketError> for Rejection {
+    fn from(error: TicketError) -> Self {
+        Self::Ticket(error)
+    }
+}
 
 /// Returns the launch's ticket.
 pub fn launched(launch: &Launch) -> u64 {
@@ -52,19 +58,35 @@ pub fn launched(launch: &Launch) -> u64 {
     launch.hash(&mut hasher);
     let (stream, work) = KERNELS.get().get_or_find(hasher.finish(), || define(launch));
 
-    let site = call.counted(stream, work);
-    let known = SITES.get().read().unwrap_or_else(PoisonError::into_inner).get_index_of(&site);
-    let index =
-        known.unwrap_or_else(|| SITES.get().write().unwrap_or_else(PoisonError::into_inner).insert_full(site).0);
-    fork::handle_of(index as u32) | u64::from(Recorder::get().recording_number()) << RECORDING_SHIFT
+    let submit_ns = call.start_ns();
+    tickets::issue(call.counted(stream, work), submit_ns)
 }
 
-pub fn ran(ticket: u64, start_ns: u64, end_ns: u64) -> Result<(), UnknownTicket> {
-    site_of(ticket).map(|site| site.into_iter().for_each(|site| Call::ran(site, start_ns, end_ns)))
+pub fn ran(ticket: u64, start_ns: u64, end_ns: u64) -> Result<(), Rejection> {
+    let site = tickets::site_for_times(ticket, check_clock(start_ns, end_ns))?;
+    site.into_iter().for_each(|site| Call::ran(site, start_ns, end_ns));
+    Ok(())
 }
 
-pub fn sampled(ticket: u64, samples: &Samples) -> Result<(), UnknownTicket> {
-    let Some(site) = site_of(ticket)? else { return Ok(()) };
+/// Not against the launch's own time, because a runtime may describe its work afterwards.
+fn check_clock(start_ns: u64, end_ns: u64) -> Result<(), Rejection> {
+    /// Worked out once, as the wall clock may be set later.
+    static RUN_START_NS: PerProcess<OnceLock<u64>> = PerProcess::new();
+    let now_ns = monotonic_ns();
+    let run_start_ns = RUN_START_NS
+        .get()
+        .get_or_init(|| now_ns.saturating_sub(unix_ns().saturating_sub(settings().run.start_unix_ns)));
+    if start_ns < run_start_ns.saturating_sub(CLOCK_TOLERANCE_NS) {
+        Err(Rejection::BeforeTheRun)
+    } else if end_ns > now_ns + CLOCK_TOLERANCE_NS {
+        Err(Rejection::InTheFuture)
+    } else {
+        Ok(())
+    }
+}
+
+pub fn sampled(ticket: u64, samples: &Samples) -> Result<(), Rejection> {
+    let Some(site) = tickets::site_for_samples(ticket)? else { return Ok(()) };
     let instruction = Recorder::get().define(DescribedInstruction {
         line: samples.line.map(|(file, number)| (text(file), number)),
         mnemonic: samples.mnemonic.map(text),
@@ -74,16 +96,6 @@ pub fn sampled(ticket: u64, samples: &Samples) -> Result<(), UnknownTicket> {
     let kind = samples.stall.map_or(SampleKind::Time, |stall| SampleKind::State { stall: stall.map(name) });
     Call::sampled(site, CodeLocation::Described(instruction), kind, samples.count);
     Ok(())
-}
-
-fn site_of(ticket: u64) -> Result<Option<Site>, UnknownTicket> {
-    if ticket == UNRECORDED {
-        return Ok(None);
-    }
-    let sites = SITES.get().read().unwrap_or_else(PoisonError::into_inner);
-    let index = fork::index_of(ticket & ((1 << RECORDING_SHIFT) - 1)).ok_or(UnknownTicket)?;
-    let site = *sites.get_index(index as usize).ok_or(UnknownTicket)?;
-    Ok((ticket >> RECORDING_SHIFT == u64::from(Recorder::get().recording_number())).then_some(site))
 }
 
 fn define(launch: &Launch) -> (StreamId, WorkId) {

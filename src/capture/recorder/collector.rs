@@ -18,6 +18,7 @@ use crate::capture::samplers::host::{Batch, HostSampler};
 use crate::capture::settings::settings;
 use crate::capture::stack::python;
 use crate::recording::records::Process;
+use crate::recording::remedies::{Remedy, with_remedy};
 use crate::recording::run::rank;
 
 const OWN_THREADS: u64 = 2;
@@ -29,8 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
 /// A hung filesystem holds up a call of the C API for no longer.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
-const NEVER_OPENED: &str = "a process ended before its recording began. With `--start manual` that waits for \
-    `aiflame start` or cudaProfilerStart, and with `--delay` for its time";
+const NEVER_OPENED: &str = "a process ended before its recording began";
 const OUT_OF_MEMORY: &str = "a process ran out of memory, so its recording stopped early";
 
 pub struct Collector {
@@ -172,7 +172,7 @@ impl Rounds {
             self.batch = self.files.sample(is_asleep && !window::is_open());
         }
         if !window::has_been_open() {
-            self.recorder.note(NEVER_OPENED);
+            self.recorder.note(&with_remedy(NEVER_OPENED, Remedy::AwaitStart));
         }
         if is_out_of_memory() {
             self.recorder.note(OUT_OF_MEMORY);
@@ -222,6 +222,9 @@ impl Rounds {
     /// Nothing waits beyond the `last` round of a recording. True if the next is to come soon.
     fn round(&mut self, last: bool) -> bool {
         let recorder = self.recorder;
+        for work in recorder.tracers().iter().filter_map(|tracer| tracer.take_file_work()) {
+            self.files.with(move |_| work());
+        }
         let batch = std::mem::replace(&mut self.batch, Batch::empty());
         recorder.ledger.for_collector().add_samples(batch.samples, batch.until_ns, batch.dropped);
         let (mut ledger, is_pressed) = poll(recorder, last || self.requests.any_waiting(), last);

@@ -11,7 +11,7 @@ use super::options::Sampling;
 use super::producer::{Producer, Producers};
 use super::reports::{Correlator, Reports};
 use super::unfinished::{MIN_ELAPSED_NS, SeenOperators};
-use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, collectives, window};
+use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, collectives, tickets, window};
 use crate::attribution::drains::{Drain, DrainMatcher, Run};
 use crate::attribution::samples::{Execution, Running, Sample, SampleMatcher};
 use crate::attribution::timeline::Timeline;
@@ -262,6 +262,7 @@ impl Ledger {
         for Awaited { launch, .. } in self.backlogs.values().flat_map(|backlog| &backlog.launches) {
             launches.add(launch.site.caller, launch.site.work, launch.submit_ns);
         }
+        tickets::add_unended(&mut launches);
         launches.list(self.seen_ns, min_elapsed_ns, &mut list);
         list
     }

@@ -26,6 +26,7 @@ pub mod reports;
 pub mod requests;
 pub mod steps;
 pub mod task_ranges;
+pub mod tickets;
 mod unfinished;
 pub mod window;
 
@@ -106,6 +107,10 @@ pub trait Tracer: Sync {
     fn set_tracing(&self, on: bool);
     /// Called by the collector in each round. It must not wait for the device.
     fn collect(&self, reports: &mut Reports, is_urgent: bool);
+    /// Work that opens files, for the thread whose descriptors are not the program's. `collect` must open none.
+    fn take_file_work(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        None
+    }
     /// Takes all that the runtime holds, for good. It may be called again.
     fn close(&self) {}
 }

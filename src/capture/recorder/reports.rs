@@ -19,6 +19,7 @@ use crate::recording::records::{
     Caller, DeviceId, Frame, Key, Loss, OriginKind, ShapeId, Site, Span, Stack, StackId, StreamId, Sums, Thread, Work,
     WorkId,
 };
+use crate::recording::remedies::{Remedy, with_remedy};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// Past this many calls, half are forgotten: first those whose launch no report could count again, then the oldest.
@@ -40,8 +41,7 @@ const SUSPICIOUS_FINAL_LAUNCHES: usize = 100;
 const MAX_SHAPE_ROWS: usize = 20_000;
 const MAX_REMEMBERED_ORIGINS: usize = 1 << 18;
 
-const REPORTS_STOPPED: &str = "the runtime stopped reporting launches, so some are counted but not timed. Another \
-    profiler in the process, such as torch.profiler or JAX's, may have taken its records: use one at a time";
+const REPORTS_STOPPED: &str = "the runtime stopped reporting launches, so some are counted but not timed";
 const TOO_MANY_SHAPES: &str = "launches came in more than 20,000 shapes; the later ones are not listed";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -267,7 +267,7 @@ impl Correlator {
         let is_silent =
             self.launches_since_report > SUSPICIOUS_SILENCE_LAUNCHES && earliest_ns + 2 * SECOND_NS < now_ns;
         if is_silent || (last && unreported().count() > SUSPICIOUS_FINAL_LAUNCHES) {
-            recorder.note(REPORTS_STOPPED);
+            recorder.note(&with_remedy(REPORTS_STOPPED, Remedy::UseOneProfiler));
             self.launches_since_report = 0;
         }
 

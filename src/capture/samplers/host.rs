@@ -19,6 +19,7 @@ use crate::capture::guest::{log, threads};
 use crate::capture::recorder::options::Sampling;
 use crate::capture::recorder::{Recorder, uses_device};
 use crate::recording::records::{Name, SampleKind};
+use crate::recording::remedies::{Remedy, with_remedy};
 
 /// Not a round number, so that samples do not fall in step with a periodic program.
 const LOW_PERIOD_NS: u64 = 1_009_000;
@@ -289,15 +290,16 @@ fn choose_sources(rate: Sampling, recorder: &Recorder) -> Vec<Source> {
 
 fn explain(error: &io::Error) -> String {
     if error.kind() == io::ErrorKind::OutOfMemory {
-        format!("cannot map a sample buffer: {error}. Raise `ulimit -l` or `sysctl kernel.perf_event_mlock_kb`")
+        with_remedy(format!("cannot map a sample buffer: {error}"), Remedy::RaiseLockedMemory)
     } else if error.raw_os_error() == Some(libc::ENOSYS) {
         "perf_event_open does not exist here: an emulator or a sandbox hides it, or the kernel was built without it"
             .into()
+    } else if error.raw_os_error() == Some(libc::ENODEV) {
+        with_remedy("the kernel has no perf events (ENODEV), as under gVisor", Remedy::LeaveSandbox)
+    } else if error.kind() == io::ErrorKind::PermissionDenied {
+        with_remedy(format!("perf_event_open failed: {error}"), Remedy::AllowPerf)
     } else {
-        format!(
-            "perf_event_open failed: {error}. Allow it with `sysctl kernel.perf_event_paranoid=2`; a container also \
-             needs `--cap-add PERFMON`, or a seccomp profile that permits the call"
-        )
+        format!("perf_event_open failed: {error}")
     }
 }
 

@@ -1,7 +1,6 @@
 //! Reads, from the Python that `torch.compile` generates, which kernel each line calls and what it was
 //! made from. That happens while the program runs, because the cache may not outlive it.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -9,15 +8,16 @@ use rustc_hash::FxHashMap;
 
 use crate::capture::recorder::Recorder;
 use crate::recording::records::{GeneratedCall, NameId};
-use crate::text::is_inductor_output;
+use crate::regular_file;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+/// Only on the thread for files.
 pub fn define_calls(file: NameId, path: &str, recorder: &Recorder) {
     let mut source = String::new();
-    if is_inductor_output(path)
-        && Path::new(path).is_file()
-        && File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut source)).is_ok()
+    if regular_file::open(Path::new(path))
+        .and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut source))
+        .is_ok()
     {
         calls(file, &source).for_each(|call| _ = recorder.define(call));
     }

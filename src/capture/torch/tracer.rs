@@ -12,6 +12,7 @@ use crate::capture::recorder::options::PyTorch;
 use crate::capture::recorder::reports::Reports;
 use crate::capture::recorder::{Recorder, Tracer, window};
 use crate::capture::settings::settings;
+use crate::text::is_inductor_output;
 
 static FOLLOWER: PerProcess<Follower> = PerProcess::new();
 
@@ -81,10 +82,14 @@ impl Tracer for Follower {
         }
     }
 
-    fn collect(&self, _: &mut Reports, _: bool) {
+    fn collect(&self, _: &mut Reports, _: bool) {}
+
+    fn take_file_work(&self) -> Option<Box<dyn FnOnce() + Send>> {
         let recorder = Recorder::get();
-        let files = recorder.python_files(self.python_files_seen.load(Ordering::Relaxed));
+        let mut files = recorder.python_files(self.python_files_seen.load(Ordering::Relaxed));
         self.python_files_seen.fetch_add(files.len(), Ordering::Relaxed);
-        files.into_iter().for_each(|(file, path)| inductor::define_calls(file, &path, recorder));
+        files.retain(|(_, path)| is_inductor_output(path));
+        (!files.is_empty()).then_some(())?;
+        Some(Box::new(move || files.into_iter().for_each(|(file, path)| inductor::define_calls(file, &path, recorder))))
     }
 }

@@ -112,3 +112,15 @@ SITE void stops_after_a_loss(void) {
     seconds_of_a_window(10);
     printf("%d\n", (seconds_of_a_window(2) >= 2) + (seconds_of_a_window(0) >= 2) + (seconds_of_a_window(3) >= 2));
 }
+
+// More calls await their reports than a profiler can remember, until the exit. Its argument says if they are kernels.
+SITE void long_backlog(void) {
+    open_device(0);
+    forever();
+    for (int i = 0; i < 270000; i++) {
+        if (!strcmp(arguments[0], "kernels"))
+            LAUNCH(work, &(Behaviour){.ns = 1}, stream);
+        else
+            CHECK(cuMemcpyHtoDAsync_v2(0, NULL, 0, stream));
+    }
+}

@@ -7,11 +7,11 @@ use crate::harness::*;
 fn each_refusal_has_its_remedy() {
     let i915 = ("TEST_DRM_DRIVER", "i915-prelim");
     let refusals: [(&[_], _); 13] = [
-        (&[("TEST_DRM_PARANOID", "1")], "(EACCES). Run `sysctl dev.xe.observation_paranoid=0`, or with CAP_PERFMON"),
+        (&[("TEST_DRM_PARANOID", "1")], "(EACCES)\". Run `sysctl dev.xe.observation_paranoid=0`, or with CAP_PERFMON"),
         (&[("TEST_DRM_PARANOID", "1"), i915], "sysctl dev.i915.perf_stream_paranoid=0"),
         (&[("TEST_DRM_BUSY", "1")], "another process is sampling this GPU (EBUSY)"),
         (&[("TEST_DRM_BUSY", "1"), i915], "Stop VTune, unitrace or another aiflame"),
-        (&[("TEST_DRM_VIRTUAL", "1")], "(os error 19). A virtual function (SR-IOV) has none"),
+        (&[("TEST_DRM_VIRTUAL", "1")], "(os error 19)\". A virtual function (SR-IOV) has none"),
         (&[("TEST_GPU_PLATFORM", "dg2")], "(PCI id 0x56a0) has no stall sampling"),
         (&[("TEST_GPU_PLATFORM", "xe3p")], "cannot read the records of Xe3p"),
         (&[("TEST_DRM_DRIVER", "xe-old")], "Linux has it from 6.15 on"),

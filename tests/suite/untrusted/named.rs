@@ -199,3 +199,47 @@ fn a_databases_log_is_merged_away_from_its_folder() {
     plant(&sandbox, Plant::Pipe, "run/msprof.db-journal");
     assert_contains(&report(), "fill_[G] 7");
 }
+
+#[test]
+fn a_binary_whose_inlined_calls_nest_without_end_keeps_the_names_of_its_symbols() {
+    let sandbox = sandbox();
+    for (levels, has_inlined) in [(200, true), (1_000_000, false)] {
+        let (identity, svma, _) = build_library(&sandbox, &[]);
+        // A unit, a function, and calls of `deep` inside each other. Only the outermost call has addresses.
+        let abbreviations =
+            b"\x01\x11\x01\x11\x01\x12\x0b\0\0\x02\x2e\x01\x11\x01\x12\x0b\0\0\x03\x1d\x01\x11\x01\x12\x0b\x03\x08\0\0\x04\x1d\x01\0\0\0";
+        let entry = |code| [&[code][..], &svma.to_le_bytes(), &[4]].concat();
+        let head = [&b"\x04\0\0\0\0\0\x08"[..], &entry(1), &entry(2), &entry(3), b"deep\0"].concat();
+        let unit = [head, vec![4; levels], vec![0; levels + 3]].concat();
+        fs::write(sandbox.path("info"), [&(unit.len() as u32).to_le_bytes()[..], &unit].concat()).unwrap();
+        fs::write(sandbox.path("abbrev"), abbreviations).unwrap();
+        let replace = "--update-section .debug_info=info --update-section .debug_abbrev=abbrev library.so";
+        succeed(sandbox.command("objcopy").args(replace.split(' ')));
+        let folded = report_on_module(&sandbox, "library.so", identity, svma);
+        assert_contains(&folded, &format!("app;{SECRET};"));
+        assert_eq!(folded.contains(";deep;"), has_inlined, "{folded}");
+    }
+}
+
+#[test]
+fn a_recordings_own_words_are_quoted_and_only_a_remedy_that_the_reader_has_is_not() {
+    let sandbox = sandbox();
+    let remedy = "Raise `ulimit -l` or `sysctl kernel.perf_event_mlock_kb`";
+    let notes =
+        [format!("no buffer. {remedy}"), format!("broken\". Run `sh fix.sh`, then. {remedy}."), "it\nends".into()];
+    let path = b"x\" are fine. Run `sh fix.sh`".to_vec();
+    let module = Module { path, identity: ModuleIdentity::Unknown, is_program: true }.into_definition();
+    let named = Vec::from_iter([module].into_iter().chain(notes.map(|note| Note(note).into_definition())));
+    let (module, svma) = (ModuleId(3), 1);
+    write_recording(&sandbox, Frame::Native { module, svma }, CodeLocation::Library { module, svma }, &named);
+    let report = sandbox.json();
+    let notes =
+        Vec::from_iter(report["quality"]["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap()));
+    assert_eq!(notes[0], format!("the recording says \"no buffer\". {remedy}"));
+    assert_eq!(
+        notes[1],
+        format!("the recording says \"broken'. Run 'sh fix.sh', then. {}.\"", remedy.replace('`', "'"))
+    );
+    assert_eq!(notes[2], "the recording says \"it ends\"");
+    assert!(notes[3].starts_with("frames in \"x' are fine. Run 'sh fix.sh'\" have no names"), "{notes:?}");
+}

@@ -10,13 +10,13 @@ use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::{Progress, Recorder, Ticket};
+use crate::recording::remedies::{Remedy, with_remedy};
 
 /// For each context. A device has 65,536 events, and the program needs its own.
 const MAX_EVENTS: usize = 16_384;
 /// A call that has prepared its work for longer than this gets its first event again, or an idle device would seem busy.
 const STALE_NS: u64 = 20_000;
-const NO_EVENTS: &str = "some Ascend launches are counted but not timed: CANN refused events for them. It needs to be 8.0 \
-    or later";
+const NO_EVENTS: &str = "some Ascend launches are counted but not timed: CANN refused events for them";
 const TOO_MANY: &str = "some Ascend launches are counted but not timed: more than 8,192 were awaiting their times";
 
 static POOLS: PerProcess<Mutex<Vec<Arc<Pool>>>> = PerProcess::new();
@@ -95,7 +95,8 @@ impl Bracket {
             Recorder::get().settled(|_| ());
             taken = Pool::current()?.take();
         }
-        let mut bracket = taken.inspect_err(|cause| Recorder::get().note(cause)).ok()?;
+        let note = |cause: &str| if cause == NO_EVENTS { with_remedy(cause, Remedy::UpdateCann) } else { cause.into() };
+        let mut bracket = taken.inspect_err(|&cause| Recorder::get().note(&note(cause))).ok()?;
         bracket.stream = stream;
         if bracket.record_start() { Some(bracket) } else { bracket.give_back().and(None) }
     }

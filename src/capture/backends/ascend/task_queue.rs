@@ -16,6 +16,7 @@ use crate::capture::guest::shield::lock;
 use crate::capture::guest::threads;
 use crate::capture::recorder::{Call, Handover, Recorder, Submitter, operators};
 use crate::recording::records::{Frame, Name, OperatorId, Stack, StackId, ThreadId};
+use crate::recording::remedies::{Remedy, with_remedy};
 
 const THREAD_NAME: &str = "acl_thread";
 /// Twice what its queue holds.
@@ -37,7 +38,7 @@ const NO_LAUNCH: [&str; 9] = [
 ];
 const ROUTES: [&str; 2] = ["[task queue]", "[task queue, by order]"];
 const UNMATCHED: &str = "some launches from torch_npu's queue thread could not be matched to their operators, and stand on \
-    that thread's stack. TASK_QUEUE_ENABLE=0 makes each on its caller's thread";
+    that thread's stack";
 
 static TASKS: PerProcess<Mutex<Tasks>> = PerProcess::new();
 static CONSUMERS: PerProcess<AtomicU32> = PerProcess::new();
@@ -185,7 +186,8 @@ pub fn submitter(call: &Call, claim: Option<Claim>) -> Submitter {
     static HAS_NOTED: PerProcess<OnceLock<()>> = PerProcess::new();
     let recorder = Recorder::get();
     let Some(Claim { handover, is_by_order }) = claim else {
-        is_consumer().then(|| HAS_NOTED.get().get_or_init(|| recorder.note(UNMATCHED)));
+        is_consumer()
+            .then(|| HAS_NOTED.get().get_or_init(|| recorder.note(&with_remedy(UNMATCHED, Remedy::StopTaskQueue))));
         return call.submitter();
     };
     let define = |name: &str| {

@@ -19,6 +19,7 @@ use crate::capture::recorder::Recorder;
 use crate::capture::recorder::options::Backend;
 use crate::capture::settings::{options_from_environment, settings};
 use crate::capture::stack::hide_module;
+use crate::recording::remedies::{Remedy, with_remedy};
 
 pub const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
@@ -27,7 +28,7 @@ const OLDEST_CUPTI_VERSION: u32 = 18;
 
 pub const DRIVER_NAME: &str = "libcuda.so.1";
 const JOINED_LATE: &str = "CUDA was in use before aiflame was loaded, so earlier contexts have no samples, and earlier \
-    graphs no capturing stack. Link, preload or import aiflame first";
+    graphs no capturing stack";
 
 static INITIALIZED: Once = Once::new();
 static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
@@ -91,7 +92,7 @@ pub fn join_late() {
     {
         initialize();
         if !has_refused() {
-            Recorder::get().note(JOINED_LATE);
+            Recorder::get().note(&with_remedy(JOINED_LATE, Remedy::LoadBeforeCuda));
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::capture::recorder::options::Sampling;
 use crate::capture::recorder::reports::Kernel;
 use crate::capture::settings::settings;
 use crate::recording::records::{Function, FunctionId, Image, ImageId, Name, NameId, Work, WorkId};
+use crate::recording::remedies::{Remedy, with_remedy};
 use crate::symbols::cubin::Cubin;
 
 /// A cubin is readable only while it loads, and any of them may be sampled later.
@@ -30,7 +31,7 @@ const KEPT_AFTER_UNLOAD: usize = 256;
 /// A function belongs to a kernel or module, and that to a library.
 const MAX_OWNERS: usize = 3;
 const TOO_MUCH_CODE: &str = "the program loaded more than 512 MiB of device code, so some instructions have no line \
-    or mnemonic. CUDA_MODULE_LOADING=LAZY loads only what runs";
+    or mnemonic";
 
 #[derive(Default)]
 pub struct Kernels {
@@ -173,7 +174,7 @@ impl Registry {
         let is_needed = has_lines || (cubin.is_some() && can_sample && settings().options.sampling != Sampling::Off);
         let fits = self.kept_bytes + bytes.len() <= MAX_KEPT_BYTES;
         if is_needed && !fits {
-            Recorder::get().note(TOO_MUCH_CODE);
+            Recorder::get().note(&with_remedy(TOO_MUCH_CODE, Remedy::LoadModulesLazily));
         }
         let kept = if is_needed && fits { bytes } else { &[] };
         ensure_room_for(kept.len());

@@ -11,6 +11,7 @@ use crate::capture::recorder::Recorder;
 use crate::capture::recorder::options::Sampling;
 use crate::capture::recorder::reports::Reports;
 use crate::capture::settings::settings;
+use crate::recording::remedies::{Remedy, with_remedy};
 
 /// That of CUDA 12.8. Its first update is the first that samples while it traces.
 const OLDEST_CUPTI_VERSION: u32 = 26;
@@ -21,7 +22,6 @@ const MAX_SILENT_KERNEL_NS: u64 = 2_000_000_000;
 const OVERFLOWED: &str = "the GPU's sample buffer overflowed, and the samples in it were lost. Kernel times are whole";
 const SECOND_CONTEXT: &str =
     "a GPU samples only one context at a time, so kernels in a second have times but no samples";
-const SILENT: &str = "the GPU gave none. Its counters may be in use; on Blackwell, try `--sampling high`";
 
 #[derive(Default)]
 pub struct Sampler {
@@ -127,7 +127,7 @@ impl Sampler {
         for context in self.contexts.iter_mut().filter(is_silent) {
             if context.silent_kernel_ns > MAX_SILENT_KERNEL_NS {
                 context.close(cuda, &mut self.drained);
-                context.refuse(SILENT);
+                context.refuse(&with_remedy("the GPU gave none", Remedy::SampleBlackwellOften));
             }
             context.silent_kernel_ns += kernel_ns.get(&context.ordinal).unwrap_or(&0);
         }
@@ -179,22 +179,17 @@ pub fn check(cupti: &Cupti, driver: &Driver) -> Result<(), String> {
 }
 
 fn too_old(cupti: &Cupti) -> String {
-    format!(
-        "this CUPTI (API version {}) cannot sample while it traces. AIFLAME_CUPTI can name one of CUDA 12.8 Update 1 or later",
-        cupti.version()
-    )
+    let finding = format!("this CUPTI (API version {}) cannot sample while it traces", cupti.version());
+    with_remedy(finding, Remedy::UpdateCupti)
 }
 
 fn explain(status: Status, cupti: &Cupti) -> String {
     match status {
         layout::INSUFFICIENT_PRIVILEGES | layout::VIRTUAL_INSUFFICIENT_PRIVILEGES => {
-            "this user may not read the GPU's counters (ERR_NVGPUCTRPERM). Run with CAP_SYS_ADMIN, or load the driver \
-             with NVreg_RestrictProfilingToAdminUsers=0"
-                .into()
+            with_remedy("this user may not read the GPU's counters (ERR_NVGPUCTRPERM)", Remedy::AllowNvidiaCounters)
         }
         layout::HARDWARE_BUSY => {
-            "the GPU's counters are in use, by another process or by DCGM; `dcgmi profile --pause` frees them from that"
-                .into()
+            with_remedy("the GPU's counters are in use, by another process or by DCGM", Remedy::PauseDcgm)
         }
         layout::NOT_COMPATIBLE if cupti.version() == OLDEST_CUPTI_VERSION => too_old(cupti),
         _ => format!("CUPTI refused with {}", cupti.explain(status)),

@@ -19,6 +19,7 @@ use crate::capture::guest::{exit, fork};
 use crate::capture::recorder::options::Backend;
 use crate::capture::recorder::reports::Reports;
 use crate::capture::recorder::{Recorder, Tracer, ending, window};
+use crate::recording::remedies::{Remedy, with_remedy};
 
 /// A thread of the program's may hold a lock of the driver's that the collector is waiting for.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -176,8 +177,10 @@ impl Cuda {
     /// CUPTI shuts itself down when this callback returns.
     pub fn on_fatal_error(&self, status: Status, message: &[u8]) {
         let (cause, message) = (self.cupti.explain(status), String::from_utf8_lossy(message));
-        Recorder::get()
-            .note(&format!("CUDA was recorded until CUPTI failed with {cause}: {message}. Try `--sampling off`"));
+        Recorder::get().note(&with_remedy(
+            format!("CUDA was recorded until CUPTI failed with {cause}: {message}"),
+            Remedy::StopSampling,
+        ));
         lock_within(&self.switches, PATIENCE).into_iter().for_each(|mut switches| switches.has_ended = true);
         lock_within(&self.next_flush, PATIENCE).and_then(|mut next_flush| next_flush.take());
         self.with_sampler(Sampler::abandon);

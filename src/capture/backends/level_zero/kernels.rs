@@ -17,6 +17,7 @@ use crate::capture::guest::shield::{contained, lock};
 use crate::capture::recorder::Recorder;
 use crate::capture::samplers::eu_stall::{Binary, NO_SAMPLES};
 use crate::recording::records::{Name, Work, WorkId};
+use crate::recording::remedies::{Remedy, with_remedy};
 use crate::symbols::zebin::Zebin;
 
 /// Holds the functions that a module's kernels share.
@@ -69,8 +70,8 @@ impl Kernel {
         let module = modules.entry(module).or_insert_with(|| Module::fetch(module, device)).as_ref();
         let code = module.and_then(|module| module.place(&name, device));
         if code.is_none() && device.gpu.is_some() {
-            Recorder::get()
-                .note(&format!("some {NO_SAMPLES}: the driver does not tell where their code is. Update it"));
+            let finding = format!("some {NO_SAMPLES}: the driver does not tell where their code is");
+            Recorder::get().note(&with_remedy(finding, Remedy::UpdateDriver));
         }
         Some(Self::remember(handle, &name, module.map(|module| &module.binary), code))
     }

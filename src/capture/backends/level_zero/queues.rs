@@ -13,9 +13,10 @@ use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, note_device_use};
 use crate::recording::records::{self, StreamId};
+use crate::recording::remedies::{Remedy, with_remedy};
 
 const UNANNOUNCED: &str = "some Level Zero lists or queues were created before aiflame was loaded. What is appended to \
-    them is counted once, and not timed. Preload, link or import aiflame first";
+    them is counted once, and not timed";
 
 static QUEUES: PerProcess<HandleMap<Queue>> = PerProcess::new();
 static ORDINALS: PerProcess<Mutex<IndexSet<Handle>>> = PerProcess::new();
@@ -47,7 +48,7 @@ impl Queue {
     /// For one that the driver has just accepted.
     #[cold]
     pub fn unannounced(handle: Handle) -> &'static Self {
-        Recorder::get().note(UNANNOUNCED);
+        Recorder::get().note(&with_remedy(UNANNOUNCED, Remedy::LoadBeforeLevelZero));
         Self::created(handle, 0, QueueDescription::default())
     }
 

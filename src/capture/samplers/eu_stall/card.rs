@@ -19,12 +19,13 @@ use crate::capture::recorder::reports::Reports;
 use crate::capture::recorder::{Recorder, Tracer};
 use crate::capture::settings::settings;
 use crate::recording::records::{CodeLocation, DeviceId, Name, SampleKind};
+use crate::recording::remedies::{Remedy, with_remedy};
 
 const BUFFER_RECORDS: usize = 4096;
 /// The hardware gathers counts before it writes them, and is not known to do so on a timer.
 const MAX_SAMPLE_AGE_NS: u64 = 1_000_000_000;
 const OVERFLOWED: &str = "an Intel GPU's sample buffer overflowed. How much was lost is unknown, and each overflow \
-    counts as one dropped sample. Kernel times are whole. `--sampling high` empties the buffer more often";
+    counts as one dropped sample. Kernel times are whole";
 
 pub struct Card {
     /// That of its first device.
@@ -129,7 +130,7 @@ impl State {
         self.streams.retain(|stream| match stream.drain(&mut self.buffer, &mut histogram) {
             Ok(has_overflowed) => {
                 if has_overflowed {
-                    recorder.note(OVERFLOWED);
+                    recorder.note(&with_remedy(OVERFLOWED, Remedy::DrainOften));
                     self.drained.dropped_samples += 1;
                     self.drained.is_pressed = settings().options.sampling == Sampling::High;
                 }

@@ -1,5 +1,6 @@
 //! A GPU's render node, and what its two drivers have in common.
 
+use crate::recording::remedies::{Remedy, with_remedy};
 use std::ffi::c_void;
 use std::fmt;
 use std::fs::File;
@@ -29,13 +30,14 @@ impl RenderNode {
         let mut names = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
         let name = names
             .find(|name| name.as_encoded_bytes().starts_with(b"renderD"))
-            .ok_or_else(|| format!("{folder} names no render node. WSL has none, and a container needs /sys"))?;
+            .ok_or_else(|| with_remedy(format!("{folder} names no render node"), Remedy::ProvideRenderNode))?;
         let path = format!("/dev/dri/{}", name.display());
-        File::options().read(true).write(true).open(&path).map(Self).map_err(|error| {
-            format!(
-                "cannot open {path}: {error}. Join the group that owns it, and give a container `--device /dev/dri`"
-            )
-        })
+        File::options()
+            .read(true)
+            .write(true)
+            .open(&path)
+            .map(Self)
+            .map_err(|error| with_remedy(format!("cannot open {path}: {error}"), Remedy::AllowRenderNode))
     }
 
     pub fn driver_name(&self) -> io::Result<String> {
@@ -87,23 +89,17 @@ unsafe fn control(file: &File, request: u32, argument: *mut c_void) -> io::Resul
     }
 }
 
-/// Why a stream did not open, with the remedy. `paranoid` is the driver's switch for unprivileged users.
-pub fn explain_refusal(error: &io::Error, paranoid: &str) -> String {
+/// Why a stream did not open, with the remedy. `allow` names the driver's switch for unprivileged users.
+pub fn explain_refusal(error: &io::Error, allow: Remedy) -> String {
     match error.raw_os_error() {
-        Some(libc::EACCES) => {
-            format!(
-                "this user may not read the GPU's counters (EACCES). Run `sysctl {paranoid}=0`, or with CAP_PERFMON"
-            )
-        }
-        Some(libc::EBUSY) => {
-            "another process is sampling this GPU (EBUSY), and each tile serves only one. Stop VTune, \
-            unitrace or another aiflame; of the processes that share a tile, the first to launch gets the samples"
-                .into()
-        }
-        Some(libc::ENODEV | libc::EPERM) => format!(
-            "the kernel offers no stall sampling on this GPU: {error}. A virtual function (SR-IOV) has none: use the whole \
-             GPU, and a recent kernel"
+        Some(libc::EACCES) => with_remedy("this user may not read the GPU's counters (EACCES)", allow),
+        Some(libc::EBUSY) => with_remedy(
+            "another process is sampling this GPU (EBUSY), and each tile serves only one",
+            Remedy::StopOtherSampler,
         ),
+        Some(libc::ENODEV | libc::EPERM) => {
+            with_remedy(format!("the kernel offers no stall sampling on this GPU: {error}"), Remedy::UseWholeGpu)
+        }
         _ => format!("the kernel refused: {error}"),
     }
 }

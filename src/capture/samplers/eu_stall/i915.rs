@@ -4,6 +4,7 @@ use std::fs::File;
 
 use super::drm::{RenderNode, address_of, explain_refusal};
 use super::records::RECORD_BYTES;
+use crate::recording::remedies::{Remedy, with_remedy};
 
 const QUERY: u32 = 0xc010_6479;
 const PERF_OPEN: u32 = 0x4010_6476;
@@ -22,9 +23,7 @@ const PROPERTY_ENGINE_INSTANCE: u64 = 1005;
 const LARGEST_BUFFER_BYTES: u64 = 512 << 10;
 /// As xe's timer.
 const POLL_NS: u64 = 5_000_000;
-const PARANOID: &str = "dev.i915.perf_stream_paranoid";
-const UPSTREAM: &str = "Linux's own i915 driver has no stall sampling. Use the xe driver of Linux 6.15 or later, or \
-    Intel's i915 for data centre GPUs";
+const UPSTREAM: &str = "Linux's own i915 driver has no stall sampling";
 
 /// A stream is opened by naming an engine of its tile.
 pub struct Gt {
@@ -39,7 +38,7 @@ pub fn gts(node: &RenderNode) -> Result<Vec<Gt>, String> {
         distances.filter(|&(_, distance)| distance == 0).map(|(engine, _)| Gt { tile: tile.into(), engine }).next()
     };
     let gts: Vec<_> = (0..MAX_ENGINES).map_while(gt).collect();
-    if gts.is_empty() { Err(UPSTREAM.into()) } else { Ok(gts) }
+    if gts.is_empty() { Err(with_remedy(UPSTREAM, Remedy::UseXe)) } else { Ok(gts) }
 }
 
 pub fn open(node: &RenderNode, gt: &Gt, period_steps: u64) -> Result<File, String> {
@@ -59,7 +58,8 @@ pub fn open(node: &RenderNode, gt: &Gt, period_steps: u64) -> Result<File, Strin
     let (flags, property_count) = (EU_STALL | CLOSE_ON_EXEC | DISABLED, properties.len() as u32);
     let mut open = Open { flags, property_count, properties: address_of(&mut properties) };
     // SAFETY: these are the request's structures, and outlive it.
-    unsafe { node.open_stream(PERF_OPEN, &mut open) }.map_err(|error| explain_refusal(&error, PARANOID))
+    unsafe { node.open_stream(PERF_OPEN, &mut open) }
+        .map_err(|error| explain_refusal(&error, Remedy::AllowI915Counters))
 }
 
 /// The record itself is whole: later ones were dropped.

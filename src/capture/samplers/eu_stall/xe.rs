@@ -5,6 +5,7 @@ use std::io;
 
 use super::drm::{RenderNode, address_of, explain_refusal};
 use super::records::{Layout, RECORD_BYTES};
+use crate::recording::remedies::{Remedy, with_remedy};
 
 const DEVICE_QUERY: u32 = 0xc028_6440;
 const OBSERVATION: u32 = 0x4020_644b;
@@ -17,8 +18,7 @@ const PROPERTY_PERIOD_CYCLES: u64 = 2;
 const GT_BYTES: usize = 96;
 const MAIN_GT: u16 = 0;
 const CYCLES_PER_PERIOD_STEP: u64 = 251;
-const PARANOID: &str = "dev.xe.observation_paranoid";
-const TOO_OLD: &str = "this kernel's xe driver has no stall sampling. Linux has it from 6.15 on";
+const TOO_OLD: &str = "this kernel's xe driver has no stall sampling";
 
 /// A part of the GPU with a stream of its own. Each tile has one that computes.
 pub struct Gt {
@@ -39,8 +39,8 @@ pub fn gts(node: &RenderNode, pci_device_id: u32) -> Result<Vec<Gt>, String> {
     let gts = gts.collect::<Result<_, String>>()?;
 
     let sampling = query(node, QUERY_EU_STALL).map_err(|error| match error.raw_os_error() {
-        Some(libc::EINVAL) => TOO_OLD.into(),
-        _ => explain_refusal(&error, PARANOID),
+        Some(libc::EINVAL) => with_remedy(TOO_OLD, Remedy::UpdateLinux),
+        _ => explain_refusal(&error, Remedy::AllowXeCounters),
     })?;
     match sampling.as_chunks().0.get(2).map_or(0, |&field| u64::from_le_bytes(field)) {
         bytes if bytes == RECORD_BYTES as u64 => Ok(gts),
@@ -54,7 +54,8 @@ pub fn open(node: &RenderNode, gt: &Gt, period_steps: u64) -> Result<File, Strin
     let mut first = [address_of(&mut period), 0, PROPERTY_GT, gt.id.into(), 0, 0];
     let mut observation = [0, OBSERVE_EU_STALL, OPEN_STREAM, address_of(&mut first)];
     // SAFETY: these are the request's structures, and outlive it.
-    unsafe { node.open_stream(OBSERVATION, &mut observation) }.map_err(|error| explain_refusal(&error, PARANOID))
+    unsafe { node.open_stream(OBSERVATION, &mut observation) }
+        .map_err(|error| explain_refusal(&error, Remedy::AllowXeCounters))
 }
 
 fn query(node: &RenderNode, what: u32) -> io::Result<Vec<u8>> {
