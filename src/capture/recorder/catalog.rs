@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::capture::stack::Entry;
+use crate::capture::stack::python::PythonLine;
 use crate::recording::records::{Entity, EntityId, Frame, Module, ModuleId, Name, NameId, Stack, StackId, encode};
 use crate::recording::writer::DefinitionBlock;
 
@@ -27,6 +28,8 @@ pub struct Catalog {
     filling: Vec<u8>,
     first_filling: u32,
     blocks: Vec<DefinitionBlock>,
+    /// Root first. A new stack usually shares most of its frames with the one before.
+    latest_stack: Vec<(Frame, StackId)>,
     pub python_files: IndexMap<NameId, String, FxBuildHasher>,
 }
 
@@ -82,7 +85,7 @@ impl Catalog {
 
     fn define_frames(&mut self, entries: &[Entry]) -> Option<Option<StackId>> {
         let (mut caller, mut last_module) = (None, None::<(&Arc<Module>, ModuleId)>);
-        for entry in entries {
+        for (depth, entry) in entries.iter().enumerate() {
             let frame = match entry {
                 Entry::Truncated => Frame::Truncated,
                 Entry::Native(frame) => {
@@ -91,16 +94,22 @@ impl Catalog {
                     Frame::Native { module: last_module.insert(module).1, svma: frame.svma }
                 }
                 Entry::ModuleCall(class) => Frame::ModuleCall(self.define_frame_name(class)?),
-                Entry::Python(frame) => {
-                    let (function, file) =
-                        (self.define_frame_name(&frame.function)?, self.define_frame_name(&frame.file)?);
-                    self.python_files.entry(file).or_insert_with(|| frame.file.clone());
-                    Frame::Python { function, file, line: frame.line }
-                }
+                Entry::Python(line) => line.defined.get().copied().or_else(|| self.define_line(line))?,
             };
-            caller = Some(self.define_within(MAX_DEFINITIONS_FOR_STACKS, Stack { caller, frame })?);
+            if self.latest_stack.get(depth).is_none_or(|&(latest, _)| latest != frame) {
+                self.latest_stack.truncate(depth);
+                let stack = self.define_within(MAX_DEFINITIONS_FOR_STACKS, Stack { caller, frame })?;
+                self.latest_stack.push((frame, stack));
+            }
+            caller = Some(self.latest_stack[depth].1);
         }
         Some(caller)
+    }
+
+    fn define_line(&mut self, line: &PythonLine) -> Option<Frame> {
+        let (function, file) = (self.define_frame_name(&line.function)?, self.define_frame_name(&line.file)?);
+        self.python_files.entry(file).or_insert_with(|| line.file.clone());
+        Some(*line.defined.get_or_init(|| Frame::Python { function, file, line: line.number }))
     }
 
     fn define_frame_name(&mut self, name: &str) -> Option<NameId> {

@@ -14,7 +14,7 @@ pub use modules::describe_module;
 pub use unwinder::{NativeFrame, Trace, hide_module};
 
 use self::memo::{Guess, Memo, Start};
-use self::python::{Frames, PythonFrame};
+use self::python::{Frames, KnownLines, PythonLine};
 use self::unwinder::Unwinder;
 use self::window::StackWindow;
 use super::guest::arch::Registers;
@@ -45,7 +45,7 @@ struct SlowPath {
 
 pub enum Entry<'a> {
     Native(&'a NativeFrame),
-    Python(&'a PythonFrame),
+    Python(&'a PythonLine),
     /// The class of the `nn.Module` that the next frame calls.
     ModuleCall(&'a str),
     /// Stands for frames that could not be read.
@@ -77,6 +77,7 @@ struct UnderPython {
     traces: Vec<Trace>,
     /// By trace and fingerprint.
     stacks: Recurring<(usize, u64), (StackId, Guess)>,
+    lines: KnownLines,
     trail: Trail,
 }
 
@@ -158,7 +159,8 @@ impl UnderPython {
             self.traces.push(trace);
             self.traces.len() - 1
         });
-        let join = || (name(&python::interleave(&self.traces[index], &python.decode())), self.memo.last());
+        let join =
+            || (name(&python::interleave(&self.traces[index], &python.decode(&mut self.lines))), self.memo.last());
         let joined = self.stacks.index_of(&(index, fingerprint), join);
         prefetch_next(&self.stacks);
         self.stacks[joined].0

@@ -2,12 +2,15 @@
 //! that is in native code cannot change its own frames, and they keep their code objects alive.
 
 use std::ffi::CStr;
+use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::{Entries, Layout, Position};
 use super::{lines, reuse};
 use crate::capture::guest::prefetch::Trail;
+use crate::recording::records::Frame;
 
 /// A deeper stack keeps this many frames, counted from the leaf.
 pub const MAX_FRAMES: usize = 1024;
@@ -22,11 +25,24 @@ const UNQUALIFIED_MODULE_CALL: &str = "_wrapped_call_impl";
 const TAKES_ANY_ARGUMENTS: u32 = 0x0c;
 const MODULE_FILE: &str = "nn/modules/module.py";
 
-pub struct PythonFrame {
+/// About 2 MB for each thread. Past it, they start again.
+const MAX_KNOWN_LINES: usize = 8192;
+
+pub struct PythonLine {
     /// Qualified, except in 3.10.
     pub function: String,
     pub file: String,
-    pub line: u32,
+    pub number: u32,
+    /// As the catalog has it, once it does.
+    pub defined: OnceLock<Frame>,
+}
+
+/// By code object, its version and the instruction. A recursive model has new stacks all the time, of the same few lines.
+#[derive(Default)]
+pub struct KnownLines(FxHashMap<(u64, u32, u64), Option<Arc<PythonLine>>>);
+
+pub struct PythonFrame {
+    pub line: Arc<PythonLine>,
     /// An address in the C frame of the evaluation loop that runs it.
     pub loop_avma: u64,
     /// Of the `nn.Module` that it calls.
@@ -100,9 +116,7 @@ impl Frames {
                 mix(1, 0);
                 continue;
             };
-            // A code object's address is reused at once, so alone it says nothing.
-            let version =
-                self.layout.code_version.map_or_else(|| reuse::generation(code), |version| read(code + version));
+            let version = self.version(code);
             let is_entry = match self.layout.entries {
                 Entries::Flagged { frame_is_entry, .. } => read::<u8>(frame + frame_is_entry).into(),
                 _ => 0,
@@ -131,7 +145,10 @@ impl Frames {
     }
 
     /// Root first, and whether they are all.
-    pub fn decode(self) -> (Vec<PythonFrame>, bool) {
+    pub fn decode(self, known: &mut KnownLines) -> (Vec<PythonFrame>, bool) {
+        if known.0.len() > MAX_KNOWN_LINES {
+            known.0.clear();
+        }
         let (mut frames, mut first_of_loop) = (Vec::<PythonFrame>::new(), 0);
         let mut cframe: u64 = match self.layout.entries {
             Entries::EachFrame { thread_cframe, .. } | Entries::Flagged { thread_cframe, .. } => {
@@ -143,7 +160,7 @@ impl Frames {
             let decoded = self
                 .code_of(frame)
                 .filter(|_| frames.len() <= MAX_FRAMES)
-                .and_then(|code| self.decode_frame(frame, code));
+                .and_then(|code| self.decode_frame(frame, code, known));
             frames.extend(decoded);
             let mut leave_cframe = |previous| {
                 (cframe != 0).then(|| std::mem::replace(&mut cframe, 0)).inspect(|left| cframe = read(left + previous))
@@ -191,6 +208,12 @@ impl Frames {
         (code != 0 && read::<u64>(code + self.layout.object_header - 8) == self.code_type_avma).then_some(code)
     }
 
+    /// A code object's address is reused at once, so alone it says nothing.
+    #[inline(always)]
+    fn version(self, code: u64) -> u32 {
+        self.layout.code_version.map_or_else(|| reuse::generation(code), |version| read(code + version))
+    }
+
     /// Of the instruction being executed, in bytes.
     #[inline(always)]
     fn offset(self, frame: u64, code: u64) -> u64 {
@@ -234,22 +257,25 @@ impl Frames {
     }
 
     /// `None` for the interpreter's own glue, which tracebacks leave out too.
-    fn decode_frame(self, frame: u64, code: u64) -> Option<PythonFrame> {
+    fn decode_frame(self, frame: u64, code: u64, known: &mut KnownLines) -> Option<PythonFrame> {
+        let offset = self.offset(frame, code);
+        let line = known.0.entry((code, self.version(code), offset)).or_insert_with(|| self.decode_line(code, offset));
+        let trail = &mut Trail::default();
+        let module_class = self.may_call_module(code, trail).then(|| self.module_class(frame, code, trail)).flatten();
+        let module_class = module_class.map(|class| String::from_utf8_lossy(class).into_owned());
+        Some(PythonFrame { line: line.clone()?, loop_avma: u64::MAX, module_class })
+    }
+
+    fn decode_line(self, code: u64, offset: u64) -> Option<Arc<PythonLine>> {
         let Layout { code_first_line, code_file, code_name, position, .. } = *self.layout;
         let find_line =
             if matches!(position, Position::Index) { lines::in_table_of_3_10 } else { lines::in_location_table };
         let first_line = read::<i32>(code + code_first_line);
-        let line = find_line(self.line_table(code), first_line, self.offset(frame, code));
+        let line = find_line(self.line_table(code), first_line, offset);
         let (function, file) = (self.text(read(code + code_name)), self.text(read(code + code_file)));
-        let trail = &mut Trail::default();
-        let module_class = self.may_call_module(code, trail).then(|| self.module_class(frame, code, trail)).flatten();
-        (line.is_some() || function != file).then(|| PythonFrame {
-            function,
-            file,
-            line: line.unwrap_or(first_line.max(0) as u32),
-            loop_avma: u64::MAX,
-            module_class: module_class.map(|class| String::from_utf8_lossy(class).into_owned()),
-        })
+        let number = line.unwrap_or(first_line.max(0) as u32);
+        (line.is_some() || function != file)
+            .then(|| PythonLine { function, file, number, defined: OnceLock::new() }.into())
     }
 
     fn line_table<'a>(self, code: u64) -> &'a [u8] {

@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-pub use self::frames::{Frames, PythonFrame};
+pub use self::frames::{Frames, KnownLines, PythonFrame, PythonLine};
 pub use self::layout::Layout;
 use super::{Entry, Trace};
 use crate::capture::guest::loader::{LoadedModule, global_symbol_avma};
@@ -142,5 +142,5 @@ pub fn interleave<'a>(trace: &'a Trace, (python, is_whole): &'a (Vec<PythonFrame
 }
 
 fn entries_of(frame: &PythonFrame) -> impl Iterator<Item = Entry<'_>> {
-    frame.module_class.as_deref().map(Entry::ModuleCall).into_iter().chain([Entry::Python(frame)])
+    frame.module_class.as_deref().map(Entry::ModuleCall).into_iter().chain([Entry::Python(&frame.line)])
 }
