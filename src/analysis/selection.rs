@@ -78,6 +78,10 @@ impl Selection {
         self.rank.is_empty() || rank.is_some_and(|rank| self.rank.contains(&rank))
     }
 
+    pub fn needs_timeline(&self) -> bool {
+        self.narrows_time() || self.step_on.is_some() || self.by.contains(&Root::Step)
+    }
+
     pub(super) fn has_step(&self, number: u64) -> bool {
         self.step.is_none_or(|steps| steps.contains(&number))
     }

@@ -10,6 +10,7 @@ use super::{BAD_USAGE, output, report, tell};
 use crate::analysis::diff::Diff;
 use crate::analysis::selection::Selection;
 use crate::analysis::views::{Frames, Unit, View};
+use crate::load::Needs;
 use crate::render::diff::{Format, from_to, measure};
 
 const REGRESSION: u8 = 3;
@@ -56,7 +57,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
     arguments.limits.enforce()?;
 
-    let profile = |paths| report::profile(paths, selection, arguments.no_source);
+    let profile = |paths| report::profile(paths, selection, arguments.no_source, Needs::Timelines);
     let profiles = [profile(&paths[..1])?, profile(&paths[1..])?];
     // A page has them all, and hides some.
     let frames = arguments.frames.filter(|_| format != Format::Html).unwrap_or(Frames::All);

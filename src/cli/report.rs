@@ -11,7 +11,7 @@ use crate::analysis::selection::Selection;
 use crate::analysis::source_files::forget_kernel_source;
 use crate::analysis::study::Study;
 use crate::analysis::views::{Frames, View};
-use crate::load::load_ranks;
+use crate::load::{Needs, load_ranks};
 use crate::profile::Profile;
 use crate::render::html::{self, Page, Source};
 use crate::render::tables::Table;
@@ -58,7 +58,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
     arguments.limits.enforce()?;
 
-    let profile = profile(&arguments.paths, &arguments.selection, arguments.no_source)?;
+    let is_of_totals =
+        matches!(format, Format::Folded | Format::Svg) && view != View::Idle && !arguments.selection.needs_timeline();
+    let needs = if is_of_totals { Needs::Totals } else { Needs::Timelines };
+    let profile = profile(&arguments.paths, &arguments.selection, arguments.no_source, needs)?;
     let study = Study::of(profile, arguments.selection.clone())?;
     if format == Format::Html {
         return write_page(&study, arguments).map(|()| ExitCode::SUCCESS);
@@ -109,8 +112,8 @@ fn write_page(study: &Study, arguments: &Arguments) -> Result<()> {
 }
 
 /// Of the chosen ranks.
-pub(super) fn profile(paths: &[PathBuf], selection: &Selection, no_source: bool) -> Result<Profile> {
-    let mut profile = load_ranks(paths, &|rank| selection.has_rank(rank))?;
+pub(super) fn profile(paths: &[PathBuf], selection: &Selection, no_source: bool, needs: Needs) -> Result<Profile> {
+    let mut profile = load_ranks(paths, &|rank| selection.has_rank(rank), needs)?;
     ensure!(!profile.processes.is_empty(), "--rank matches no process. `--table processes` lists their ranks");
     if no_source {
         forget_kernel_source(&mut profile);

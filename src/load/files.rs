@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
-use super::WantsRank;
 use super::json::NoTrace;
 use super::msprof::{self, Activity, Export};
 use super::progress::Progress;
 use super::source::{Source, unpacked_start};
 use super::trace::records::Trace;
 use super::trace::{self, Import};
+use super::{Needs, WantsRank};
 use crate::recording::blocks::MAGIC;
 use crate::recording::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
 use crate::recording::reader::Recording;
@@ -107,7 +107,7 @@ pub fn unquoted(error: Error, found_in_folder: &Path) -> Error {
     if error.is::<NoTrace>() { plain.context(NoTrace) } else { plain }
 }
 
-pub fn read(item: &Item, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {
+pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progress) -> Result<Contents> {
     let path = match item {
         Item::File(path) => path,
         Item::Ascend(export) => return read_export(export, wants_rank, progress),
@@ -119,7 +119,10 @@ pub fn read(item: &Item, wants_rank: WantsRank, progress: &Progress) -> Result<C
         "this file only holds names for the .{RECORDING_EXTENSION} file beside it; pass that, or the folder"
     );
     if start.starts_with(MAGIC) || has_extension(RECORDING_EXTENSION) {
-        let recording = Recording::read(file, file_bytes)?;
+        let recording = match needs {
+            Needs::Totals => Recording::read_totals(file, file_bytes)?,
+            Needs::Timelines => Recording::read(file, file_bytes)?,
+        };
         let is_wanted = wants_rank(recording.rank());
         return Ok(if is_wanted { Contents::Recording(recording.into()) } else { Contents::UnwantedRank });
     }

@@ -49,11 +49,18 @@ const MAX_THREADS: usize = 16;
 type WantsRank<'a> = &'a (dyn Fn(Option<u32>) -> bool + Sync);
 
 pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
-    load_ranks(paths, &|_| true)
+    load_ranks(paths, &|_| true, Needs::Timelines)
 }
 
-pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
-    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank)
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    /// A recording's timeline is then left out.
+    Totals,
+    Timelines,
+}
+
+pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
+    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank, needs)
 }
 
 /// For a recording that has no file. It runs no tool, as it is for use inside a profiled program.
@@ -110,13 +117,13 @@ struct Loader {
 }
 
 impl Loader {
-    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank) -> Result<Profile> {
+    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
         let inputs = inputs(paths)?;
         let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
         parallel::in_order(
             &inputs,
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
-            |input| files::read(&input.item, wants_rank, &progress),
+            |input| files::read(&input.item, wants_rank, needs, &progress),
             |input, contents| {
                 let outcome = contents.and_then(|contents| self.add_contents(input.item.path(), contents));
                 self.note_outcome(input, outcome).inspect_err(|_| progress.cancel())

@@ -92,6 +92,12 @@ impl Recording {
         Self::decode(scan(file, file_bytes, None)?, &mut Whole)
     }
 
+    /// Without its timeline.
+    pub fn read_totals(file: impl Read, file_bytes: u64) -> Result<Self> {
+        let recording = Self::decode(scan(file, file_bytes, Some(Kind::TIMELINE))?, &mut Whole)?;
+        Ok(Self { timeline_segments: Vec::new(), timeline_is_whole: false, ..recording })
+    }
+
     pub fn parse(file: &[u8]) -> Result<Self> {
         Self::read(file, file.len() as u64)
     }
