@@ -8,10 +8,15 @@ use flate2::write::GzEncoder;
 use super::made::*;
 use super::*;
 
-/// Twice the limit on memory, so the command must stop itself first. It writes to the file `out`.
+/// It writes to the file `out`, and ends with neither 0 nor 1 if it took much more memory or time than its limits.
 fn command(sandbox: &Sandbox, arguments: &str) -> Command {
-    let mut command = sandbox.command("sh");
-    command.args(["-c", &format!("ulimit -d 1300000; ulimit -t 30; exec $0 {arguments} -o out"), AIFLAME]);
+    const MEASURE: &str = "import resource, subprocess, sys
+resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (15, 15))
+status = subprocess.call(sys.argv[1:])
+sys.exit(status if resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 1_000_000 else 99)";
+    let mut command = sandbox.command(dependency("python/bin/python"));
+    command.args(["-c", MEASURE, AIFLAME]).args(arguments.split(' ')).args(["-o", "out"]);
     command
 }
 
