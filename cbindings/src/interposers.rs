@@ -30,6 +30,30 @@ interpose! {
         signals::signal(signal, handler)
     }
 
+    fn bsd_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+        signals::signal(signal, handler)
+    }
+
+    fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+        signals::sysv_signal(signal, handler)
+    }
+
+    fn sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+        signals::sysv_signal(signal, handler)
+    }
+
+    fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t {
+        signals::sigset(signal, handler)
+    }
+
+    fn kill(pid: pid_t, signal: c_int) -> c_int {
+        signals::kill(pid, signal)
+    }
+
+    fn killpg(group: pid_t, signal: c_int) -> c_int {
+        signals::killpg(group, signal)
+    }
+
     fn _exit(status: c_int) -> ! {
         ending::exit_at_once(status)
     }

@@ -26,6 +26,8 @@ use crate::recording::run::{RUN_VARIABLE, Run};
 use crate::text::shell_word;
 
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
+/// The user may have interrupted the drawing because the filesystem hangs.
+const CLEANING_PATIENCE: Duration = Duration::from_millis(200);
 /// As in a shell.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -135,6 +137,11 @@ impl Conclusion<'_> {
     pub fn tell_of_no_graph(&self, cause: impl Display) {
         let folder = shell_word(self.folder.display());
         self.tell(format_args!("no flame graph: {cause}. For one, run: aiflame report {folder} -o flamegraph.svg"));
+    }
+
+    pub fn clean_up_after(&self, drawing_pid: u32) {
+        let folder = self.folder.to_owned();
+        let _ = done_within(CLEANING_PATIENCE, move || RunFolder(&folder).remove_partial_files_of(drawing_pid));
     }
 
     fn tell(&self, message: impl Display) {

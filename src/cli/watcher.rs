@@ -29,8 +29,21 @@ pub fn start(conclusion: &Conclusion) -> io::Result<ProcessId> {
         // A service manager signals each process in turn, and means the job. If that waits, it passes on what it gets.
         draw_in_child(conclusion, |sender_pid| !is_awaited || sender_pid == job.pid);
     };
-    Child::fork(|| drop(Child::fork(run)))?.wait();
+    without_adopting(|| Child::fork(|| drop(Child::fork(run))).map(Child::wait))?;
     io::read_to_string(reader)?.parse().map_err(|_| io::Error::other("the system has no process to spare"))
+}
+
+/// A launcher may have made this process adopt orphans, which outlasts its `exec`.
+fn without_adopting<T>(work: impl FnOnce() -> T) -> T {
+    let mut adopts: c_int = 0;
+    // SAFETY: the first call writes one integer, and the others take plain values.
+    unsafe {
+        libc::prctl(libc::PR_GET_CHILD_SUBREAPER, &mut adopts);
+        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 0_u64);
+        let result = work();
+        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, adopts as u64);
+        result
+    }
 }
 
 /// True if the job's process is still there, and waits for us.
@@ -61,20 +74,20 @@ pub fn draw_in_child(conclusion: &Conclusion, may_interrupt: impl Fn(u32) -> boo
         Ok(child) => child,
         Err(error) => return conclusion.tell_of_no_graph(format_args!("no process could be started: {error}")),
     };
-    loop {
+    let cause = loop {
         match child.reap() {
             Some(End::Status(0)) => return,
-            Some(End::Status(_)) => return conclusion.tell_of_no_graph("the drawing failed"),
-            Some(End::Signal(signal)) => {
-                return conclusion.tell_of_no_graph(format_args!("the drawing died of signal {signal}"));
-            }
+            Some(End::Status(_)) => break "the drawing failed".into(),
+            Some(End::Signal(signal)) => break format!("the drawing died of signal {signal}"),
             None => {}
         }
         let received = signals::receive(Duration::from_secs(1));
         if received.is_some_and(|received| INTERRUPTS.contains(&received.signal) && may_interrupt(received.sender_pid))
         {
             child.signal(libc::SIGKILL);
-            return conclusion.tell_of_no_graph("the drawing was interrupted");
+            break "the drawing was interrupted".into();
         }
-    }
+    };
+    conclusion.tell_of_no_graph(cause);
+    conclusion.clean_up_after(child.0 as u32);
 }

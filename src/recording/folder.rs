@@ -111,6 +111,14 @@ impl RunFolder<'_> {
         }
     }
 
+    /// For a process that died while it was replacing files.
+    pub fn remove_partial_files_of(&self, pid: u32) -> io::Result<()> {
+        let prefix = partial_prefix(pid);
+        let entries = fs::read_dir(self.0)?.flatten();
+        let mut partial = entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
+        partial.try_for_each(|entry| fs::remove_file(entry.path()))
+    }
+
     pub fn has_recording_of(&self, run: &Run) -> bool {
         let recordings = self.recordings().unwrap_or_default();
         recordings.iter().any(|path| Head::read(path).is_ok_and(|head| head.process.run_id == run.id))
@@ -166,6 +174,11 @@ impl RunFolder<'_> {
     }
 }
 
+/// Of the files that a process has yet to rename.
+fn partial_prefix(pid: u32) -> String {
+    format!(".partial-{pid}-")
+}
+
 fn name_prefix(host: &str) -> String {
     host.replace('/', "-") + "-"
 }
@@ -194,7 +207,8 @@ pub fn replace_file_with(
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    let (prefix, permissions) = (partial_prefix(std::process::id()), Permissions::from_mode(mode));
+    let file = tempfile::Builder::new().prefix(&prefix).permissions(permissions).tempfile_in(folder)?;
     let mut file = BufWriter::with_capacity(1 << 16, file);
     write(&mut file)?;
     file.into_inner()?.persist(path)?;

@@ -6,6 +6,7 @@ It prints, as JSON, the least and the most that each request can have lasted, in
 import asyncio
 import contextvars
 import ctypes
+import gc
 import json
 import os
 import sys
@@ -15,6 +16,9 @@ import aiflame
 
 if sys.argv[1] == "record_function":
     from torch.profiler import record_function as scope
+
+    # It installs a mode, whose frames come between the range and its operator.
+    sys.modules["torch"].set_default_device("cpu")
 else:
     scope = aiflame.range
 
@@ -94,6 +98,42 @@ async def start_successor(left, done):
         return asyncio.create_task(start_successor(left - 1, done)) if left else done.set()
 
 
+async def reopen_an_inherited_range():
+    async def reopen():
+        with scope("@open"), scope("@again"):
+            launch("@open @again")
+
+    with scope("@again"):
+        task = asyncio.create_task(reopen())
+    await task
+
+
+def end_in_finalisers():
+    """Before 3.12, a collection can start in a change to the context, and must free nothing that the change reads."""
+
+    class Cycle:
+        def __init__(self):
+            self.own, self.range = self, scope("@abandoned")
+            self.range.__enter__()
+
+        def __del__(self):
+            with scope("@finaliser"):
+                self.range.__exit__(None, None, None)
+
+    variables, thresholds = [contextvars.ContextVar(str(index)) for index in range(40)], gc.get_threshold()
+    for threshold in range(1, 40):
+        gc.disable()
+        Cycle()
+        gc.set_threshold(gc.get_count()[0] + threshold)
+        gc.enable()
+        tokens = [variable.set([threshold]) for variable in variables]
+        assert all(variable.get() == [threshold] for variable in variables) and tokens
+        gc.collect(0)
+    gc.set_threshold(*thresholds)
+    gc.collect()
+    launch("")
+
+
 async def mix_with_the_threads_own():
     library.aiflame_range_push(b"@outer")
     with scope("@middle"):
@@ -111,6 +151,8 @@ async def main():
     await end_in_another_task()
     await start_successor(199, done := asyncio.Event())
     await done.wait()
+    await reopen_an_inherited_range()
+    end_in_finalisers()
     await mix_with_the_threads_own()
 
 

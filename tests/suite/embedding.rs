@@ -183,7 +183,8 @@ pub fn assert_exports(library: &Path) {
         "__gmon_start__",
     ]);
     intended.extend(["aiflame_python_range_begin", "aiflame_python_range_end"]);
-    intended.extend(["sigaction", "signal", "_exit", "_Exit", "on_exit"]);
+    intended.extend(["sigaction", "signal", "bsd_signal", "__sysv_signal", "sysv_signal", "sigset"]);
+    intended.extend(["kill", "killpg", "_exit", "_Exit", "on_exit"]);
     intended.extend(["execve", "execvpe", "execv", "execvp", "posix_spawn", "posix_spawnp"]);
     intended.sort_unstable();
     let exports =

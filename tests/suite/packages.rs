@@ -62,6 +62,22 @@ fn the_wheel_has_the_command_and_a_typed_module() {
 }
 
 #[test]
+fn on_the_oldest_c_library_a_program_gets_the_version_of_a_call_that_it_asked_for() {
+    let (sandbox, prefix) = (Sandbox::new(Runtime::Pocl), dependency("old-glibc"));
+    succeed(sandbox.command("tar").arg("-xf").arg(released(&format!("aiflame-{VERSION}-x86_64-linux.tar.gz"))));
+    let folder = prefix.join("x86_64-conda-linux-gnu/sysroot/lib64");
+    let mut compile = Command::new(prefix.join("bin/x86_64-conda-linux-gnu-gcc"));
+    compile.arg(project("tests/programs/spawn_text.c")).arg("-o").arg(sandbox.path("spawn"));
+    succeed(compile.arg(format!("-Wl,--dynamic-linker={}/ld-linux-x86-64.so.2", folder.display())));
+    for preload in [String::new(), format!("./aiflame-{VERSION}-x86_64-linux/lib/libaiflame.so")] {
+        let mut spawn = sandbox.command(sandbox.path("spawn"));
+        let output = succeed(spawn.env("LD_LIBRARY_PATH", &folder).env("LD_PRELOAD", &preload));
+        assert_eq!(stdout(&output), "refused\nrefused\n");
+        assert_eq!(stderr(&output).contains("no kernel launches"), !preload.is_empty(), "{}", stderr(&output));
+    }
+}
+
+#[test]
 fn pip_builds_it_from_git() {
     if !project(".git").exists() {
         return eprintln!("skipped: this is not a git checkout");

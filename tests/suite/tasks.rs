@@ -1,6 +1,7 @@
 //! Ranges and operators stay with their asyncio task or greenlet.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use crate::harness::*;
 use crate::python::pinned_prefixes;
@@ -10,7 +11,7 @@ fn assert_ranges_follow_tasks(python: PathBuf, kind: &str) {
     let sandbox = sandbox();
     let mut record = sandbox.recorded(&python);
     record.arg(project("tests/programs/task_ranges.py")).arg(kind).env("PYTHONPATH", project("cbindings/python"));
-    let output = succeed(record.env("PYTHONDONTWRITEBYTECODE", "1"));
+    let output = succeed(record.env("PYTHONDONTWRITEBYTECODE", "1").env("PYTHONMALLOC", "debug"));
 
     let mut launches = 0;
     for (stack, count) in sandbox.folded("launches").0 {
@@ -21,7 +22,7 @@ fn assert_ranges_follow_tasks(python: PathBuf, kind: &str) {
         assert_eq!(found.join(" "), expected, "{python:?}: {stack}");
         launches += count;
     }
-    assert_eq!(launches, 1 + 40 + 5 * 8 + 2 + 3 + 2 + 200 + 1 + 2, "{python:?}");
+    assert_eq!(launches, 1 + 40 + 5 * 8 + 2 + 3 + 2 + 200 + 1 + 1 + 1 + 2, "{python:?}");
 
     let spans_ns: Vec<[u64; 2]> = serde_json::from_slice(&output.stdout).unwrap();
     let report: serde_json::Value = serde_json::from_str(&sandbox.report("run", "launches", "json")).unwrap();
@@ -68,4 +69,22 @@ fn greenlets_keep_their_operators_ranges_and_stacks_apart() {
     };
     assert_eq!((weight("aten::tanh", &is_alone), weight("aten::sin", &is_in_one_fetch)), (50, 2), "{launches:#?}");
     assert_eq!(named(&sandbox.json()["operators"], "Fetch")["calls"], 2);
+}
+
+#[test]
+fn a_range_of_native_code_never_waits_for_the_gil() {
+    let (sandbox, prefix) = (sandbox(), dependency("pytorch"));
+    let mut compile = Command::new("g++");
+    compile.args(["-std=c++20", "-shared", "-fPIC", "-isystem"]).arg(prefix.join("include"));
+    compile.arg(project("tests/programs/range_under_lock.cpp")).arg("-o").arg(sandbox.path("locking.so"));
+    succeed(compile.arg("-L").arg(prefix.join("lib")).args(["-ltorch_cpu", "-lc10"]));
+    let program = "
+import ctypes, threading, torch
+without_gil, with_gil = ctypes.CDLL('./locking.so'), ctypes.PyDLL('./locking.so')
+torch.ones(1)
+threading.Thread(target=without_gil.open_range).start()
+while not without_gil.has_locked(): pass
+assert with_gil.take_lock()";
+    succeed(sandbox.recorded(python("pytorch")).args(["-c", program]));
+    assert_eq!(named(&sandbox.json()["ranges"], "locked")["calls"], 1);
 }

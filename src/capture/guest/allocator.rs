@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::loader::global_symbol_avma;
 use super::reserve;
-use super::shield::is_out_of_memory;
+use super::shield::{fail_for_lack_of_memory, is_out_of_memory};
 
 static IGNORE_OBJECT_AVMA: AtomicU64 = AtomicU64::new(0);
 
@@ -21,12 +21,17 @@ pub fn look_for_leak_checker() {
 pub fn ensure_room_for(bytes: usize) {
     // The catalog encodes it into a buffer that doubles, and then copies that.
     const COPIES: usize = 4;
-    let mut trial = Vec::<u8>::new();
-    if is_out_of_memory() || trial.try_reserve_exact(bytes.saturating_mul(COPIES)).is_err() {
+    // Not through our allocator, which would stall a thread of ours with its locks held.
+    // SAFETY: the block is only freed. Without `black_box`, the optimiser would drop both calls.
+    let is_there = |bytes| unsafe {
+        let trial = std::hint::black_box(libc::malloc(bytes));
+        libc::free(trial);
+        !trial.is_null()
+    };
+    if is_out_of_memory() || !is_there(bytes.max(1).saturating_mul(COPIES)) {
+        fail_for_lack_of_memory();
         std::panic::resume_unwind(Box::new(()));
     }
-    // Otherwise the optimiser drops an allocation that is never used.
-    std::hint::black_box(trial);
 }
 
 #[inline]

@@ -8,7 +8,7 @@ use super::mute::muting_output;
 use super::next::{self, ExitHandler};
 use super::threads::{action_of, current_id};
 
-const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
+pub(super) const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 
 /// The thread that is in [`holding_others`], or 0.
 static HOLDER: AtomicUsize = AtomicUsize::new(0);

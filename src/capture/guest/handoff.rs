@@ -72,9 +72,9 @@ pub fn prepare() -> bool {
 
 /// For an exit handler that is the last one of `on_exit`. It first does what `exit` has left to do.
 pub fn at_exit(status: c_int) {
-    if let Some(handoff) = Handoff::if_safe() {
+    if Handoff::of_this_process().is_some() {
         exit::finish_exit_handlers();
-        handoff.exec(End::Status(status));
+        exit::holding_others(|| at_end(End::Status(status)));
     }
 }
 
@@ -84,8 +84,12 @@ pub fn at_end(end: End) {
 }
 
 impl Handoff {
+    fn of_this_process() -> Option<&'static Self> {
+        HANDOFF.get().filter(|handoff| handoff.job_pid == std::process::id())
+    }
+
     fn if_safe() -> Option<&'static Self> {
-        let handoff = HANDOFF.get().filter(|handoff| handoff.job_pid == std::process::id())?;
+        let handoff = Self::of_this_process()?;
         let is_ample = |(resource, least)| {
             let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
             // SAFETY: the result has a place.

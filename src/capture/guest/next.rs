@@ -9,6 +9,7 @@ use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, sighandler_t};
 /// An array of C strings that ends with a null, as `argv` and `envp` are.
 pub type Strings = *const *const c_char;
 pub type ExitHandler = extern "C" fn(c_int, *mut c_void);
+pub type SetHandler = unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
 type Exec = unsafe extern "C" fn(*const c_char, Strings, Strings) -> c_int;
 type Spawn = unsafe extern "C" fn(
     *mut pid_t,
@@ -34,15 +35,18 @@ macro_rules! declare {
         /// Called at load, because `dlsym` is not safe in a signal handler or after `vfork`.
         pub fn look_up_all() {
             $($item.get();)*
-            let first_avma = super::loader::global_symbol_avma(SIGACTION.name);
-            ARE_INTERPOSED.store(first_avma != Some(SIGACTION.get() as usize as u64), Ordering::Relaxed);
+            ARE_INTERPOSED.store(!are_behind_libc(), Ordering::Relaxed);
         }
     };
 }
 
 declare! {
     SIGACTION = c"sigaction": unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
-    SIGNAL = c"signal": unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
+    SIGNAL = c"signal": SetHandler;
+    SYSV_SIGNAL = c"__sysv_signal": SetHandler;
+    SIGSET = c"sigset": SetHandler;
+    KILL = c"kill": unsafe extern "C" fn(pid_t, c_int) -> c_int;
+    KILLPG = c"killpg": unsafe extern "C" fn(pid_t, c_int) -> c_int;
     EXIT_AT_ONCE = c"_exit": unsafe extern "C" fn(c_int) -> !;
     ON_EXIT = c"on_exit": unsafe extern "C" fn(ExitHandler, *mut c_void) -> c_int;
     EXECVE = c"execve": Exec;
@@ -56,19 +60,37 @@ pub fn are_interposed() -> bool {
     ARE_INTERPOSED.load(Ordering::Relaxed)
 }
 
+/// As after `dlopen`. Then nobody's call comes to us by itself, and ours start at the front of the search order.
+fn are_behind_libc() -> bool {
+    [0, look_up(libc::RTLD_DEFAULT, SIGACTION.name, None)].contains(&look_up(libc::RTLD_NEXT, SIGACTION.name, None))
+}
+
+/// 0 if there is none.
+fn look_up(scope: *mut c_void, name: &CStr, version: Option<&CStr>) -> usize {
+    // SAFETY: both are C strings. dlerror clears an error of ours, which the program must not find.
+    unsafe {
+        let found = match version {
+            Some(version) => libc::dlvsym(scope, name.as_ptr(), version.as_ptr()),
+            None => libc::dlsym(scope, name.as_ptr()),
+        };
+        found.is_null().then(|| libc::dlerror());
+        found.addr()
+    }
+}
+
 impl<F: Copy> Next<F> {
     /// Another library's constructor may call an interposer before ours has run, so this looks it up if need be.
     pub fn get(&self) -> F {
         let mut avma = self.avma.load(Ordering::Relaxed);
         if avma == 0 {
-            // Where the C library comes before us in the search order, nothing after us has the name.
-            // SAFETY: the name is a C string. dlerror clears an error of ours, which the program must not find.
-            avma = unsafe {
-                match libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()).addr() {
-                    0 => (libc::dlsym(libc::RTLD_DEFAULT, self.name.as_ptr()).addr(), libc::dlerror()).0,
-                    next_avma => next_avma,
-                }
-            };
+            let scope = if are_behind_libc() { libc::RTLD_DEFAULT } else { libc::RTLD_NEXT };
+            avma = look_up(scope, self.name, None);
+            // Before glibc 2.36, `RTLD_NEXT` finds the oldest version, and that of `posix_spawn` runs a shell on ENOEXEC.
+            if self.name.to_bytes().starts_with(b"posix_spawn")
+                && avma == look_up(scope, self.name, Some(c"GLIBC_2.2.5"))
+            {
+                avma = look_up(scope, self.name, Some(c"GLIBC_2.15"));
+            }
             self.avma.store(avma, Ordering::Relaxed);
         }
         // SAFETY: every C library has the function, and `F` is its signature as declared above.

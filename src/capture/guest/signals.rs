@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use libc::{SIG_DFL, sighandler_t, siginfo_t};
 
 use super::arch::frames::system_call_result;
-use super::exit::End;
-use super::shield::{await_until, preserving_errno};
+use super::exit::{End, FAULTS};
+use super::next::SetHandler;
+use super::shield::{await_until, preserving_errno, without_cancellation};
 use super::threads::{self, Worker, signal_set};
-use super::{next, process};
+use super::{mute, next, process};
 
 /// Those that dump core are left alone, so that a core shows the moment of the signal.
 const FATAL: [c_int; 7] =
@@ -23,6 +24,8 @@ const FATAL: [c_int; 7] =
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Ample for a thread to leave `malloc` or a runtime's call.
 const RETRY_DELAY_NS: i64 = 1_000_000;
+/// What the handler needs, with a margin, beyond the kernel's frame.
+const HANDLER_STACK_BYTES: usize = 16 << 10;
 
 pub struct Hooks {
     /// Asks for the recording to be finished. True once there is nothing more to wait for.
@@ -90,6 +93,7 @@ fn swap_action(signal: c_int, action: &libc::sigaction) -> libc::sigaction {
 pub unsafe extern "C" fn sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
     // SAFETY: passed on to the caller.
     unsafe {
+        let action = if dying_of() == Some(signal) { null() } else { action };
         let wants_default = action.as_ref().is_some_and(|action| action.sa_sigaction == SIG_DFL);
         let ours = (wants_default && stands_in(signal)).then(our_action);
         let result = next::SIGACTION.get()(signal, ours.as_ref().map_or(action, std::ptr::from_ref), old);
@@ -103,35 +107,126 @@ pub unsafe extern "C" fn sigaction(signal: c_int, action: *const libc::sigaction
 /// # Safety
 /// As for the C library's.
 pub unsafe extern "C" fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
-    let replaced = match handler == SIG_DFL && stands_in(signal) {
-        true => swap_action(signal, &our_action()).sa_sigaction,
-        // SAFETY: passed on to the caller.
-        false => unsafe { next::SIGNAL.get()(signal, handler) },
-    };
+    // SAFETY: passed on to the caller.
+    unsafe { set_handler(next::SIGNAL.get(), signal, handler) }
+}
+
+/// What `signal` means in a program that is compiled as strict C.
+///
+/// # Safety
+/// As for the C library's.
+pub unsafe extern "C" fn sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    // SAFETY: passed on to the caller.
+    unsafe { set_handler(next::SYSV_SIGNAL.get(), signal, handler) }
+}
+
+/// # Safety
+/// As for the C library's.
+pub unsafe extern "C" fn sigset(signal: c_int, handler: sighandler_t) -> sighandler_t {
+    // SAFETY: passed on to the caller.
+    unsafe { set_handler(next::SIGSET.get(), signal, handler) }
+}
+
+/// # Safety
+/// As for `set`.
+unsafe fn set_handler(set: SetHandler, signal: c_int, handler: sighandler_t) -> sighandler_t {
+    if dying_of() == Some(signal) {
+        return SIG_DFL;
+    }
+    // SAFETY: passed on to the caller.
+    let replaced = unsafe { set(signal, handler) };
+    if handler == SIG_DFL && stands_in(signal) {
+        swap_action(signal, &our_action());
+    }
     if replaced == our_handler() { SIG_DFL } else { replaced }
+}
+
+pub extern "C" fn kill(pid: libc::pid_t, signal: c_int) -> c_int {
+    // SAFETY: the arguments are plain values.
+    let result = unsafe { next::KILL.get()(pid, signal) };
+    (result == 0).then(|| die_if_sent_to_self(pid, signal));
+    result
+}
+
+pub extern "C" fn killpg(group: libc::pid_t, signal: c_int) -> c_int {
+    // SAFETY: the arguments are plain values.
+    let result = unsafe { next::KILLPG.get()(group, signal) };
+    (result == 0).then(|| die_if_sent_to_self(-group, signal));
+    result
+}
+
+/// A default action would not let the sender return, but the handler may run on another thread. `pid` is as for `kill`.
+fn die_if_sent_to_self(pid: libc::pid_t, signal: c_int) {
+    // SAFETY: the arguments are plain values and an initialised set.
+    unsafe {
+        if stands_in(signal)
+            && [0, libc::getpid(), -libc::getpgrp()].contains(&pid)
+            && real_action(signal).sa_sigaction == our_handler()
+            && libc::sigismember(&threads::blocked_signals(), signal) == 0
+        {
+            libc::raise(signal);
+        }
+    }
 }
 
 extern "C" fn on_fatal_signal(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
     preserving_errno(|| {
-        let installed = real_action(signal);
+        let mut installed = real_action(signal);
         // A library that got past `sigaction` has found us, and calls us as the handler before its own. It would not
         // have called the default action.
         if installed.sa_sigaction > libc::SIG_IGN && installed.sa_sigaction != our_handler() {
             return;
         }
-        let may_return = installed.sa_flags & libc::SA_SIGINFO != 0
-            // SAFETY: with that flag the kernel passes both.
-            && unsafe { returns_unnoticed(&*details, &*context.cast()) };
-        DYING_OF.store(signal, Ordering::SeqCst);
-        DYING_PID.store(std::process::id() as i32, Ordering::SeqCst);
-        let finish = HOOKS.get().map_or::<fn() -> bool, _>(|| true, |hooks| hooks.finish);
-        while !await_until(Instant::now() + RETRY_INTERVAL, finish) {
-            if may_return && send_again_soon(signal) {
-                return;
-            }
+        // SAFETY: with that flag the kernel passes both.
+        let cause = (installed.sa_flags & libc::SA_SIGINFO != 0).then(|| unsafe { (&*details, &*context.cast()) });
+        if cause.is_some_and(|(_, context)| is_on_small_signal_stack(context)) {
+            // It comes again as this returns, on the thread's own stack.
+            installed.sa_flags &= !libc::SA_ONSTACK;
+            swap_action(signal, &installed);
+            // SAFETY: the argument is a plain value.
+            unsafe { libc::raise(signal) };
+            return;
         }
-        die_of(signal)
+        finish_and_die(signal, cause.is_some_and(|(details, context)| returns_unnoticed(details, context)));
     })
+}
+
+fn is_on_small_signal_stack(context: &libc::ucontext_t) -> bool {
+    let left_bytes = std::ptr::from_ref(context).addr().wrapping_sub(context.uc_stack.ss_sp.addr());
+    left_bytes < HANDLER_STACK_BYTES.min(context.uc_stack.ss_size)
+}
+
+/// It is not inlined, so that a small signal stack need not hold it.
+#[inline(never)]
+fn finish_and_die(signal: c_int, may_return: bool) {
+    if dying_of().is_none() {
+        DYING_OF.store(signal, Ordering::SeqCst);
+        if DYING_PID.swap(std::process::id() as i32, Ordering::SeqCst) as u32 != std::process::id() {
+            silence_others();
+        }
+    }
+    while !await_until(Instant::now() + RETRY_INTERVAL, is_finished) {
+        if may_return && send_again_soon(signal) {
+            return;
+        }
+    }
+    die_if_signalled();
+}
+
+fn is_finished() -> bool {
+    HOOKS.get().is_none_or(|hooks| (hooks.finish)())
+}
+
+/// The other threads run on while we wait. They must not tell of a peer that the same signal has ended, or abort for it.
+fn silence_others() {
+    extern "C" fn on_fault(signal: c_int) {
+        die_if_signalled();
+        // This is a child that was forked meanwhile.
+        raise_default(signal);
+    }
+    let action = libc::sigaction { sa_sigaction: on_fault as *const () as usize, ..default_action() };
+    FAULTS.into_iter().for_each(|signal| _ = swap_action(signal, &action));
+    without_cancellation(mute::mute_for_good);
 }
 
 /// Whether the thread may run on for a moment, as if the signal had come a little later.
@@ -155,16 +250,21 @@ fn send_again_soon(signal: c_int) -> bool {
     }
 }
 
-/// For an exit that another thread reaches while the handler waits. Without us the signal would have come first.
-pub fn die_if_signalled() {
-    if DYING_PID.load(Ordering::SeqCst) as u32 == std::process::id() {
-        die_of(DYING_OF.load(Ordering::SeqCst));
-    }
+fn dying_of() -> Option<c_int> {
+    let pid = DYING_PID.load(Ordering::SeqCst);
+    (pid != 0 && pid as u32 == std::process::id()).then(|| DYING_OF.load(Ordering::SeqCst))
 }
 
-fn die_of(signal: c_int) {
-    HOOKS.get().inspect(|hooks| (hooks.at_end)(End::Signal(signal)));
-    raise_default(signal);
+/// For an exit or `exec` that another thread reaches while the handler waits. Without us the signal would have come first.
+pub fn die_if_signalled() {
+    let Some(hooks) = HOOKS.get() else { return };
+    // A change of the mask makes this thread take a signal that is still on its way to another.
+    threads::without_signals(|| ());
+    if let Some(signal) = dying_of() {
+        while !await_until(Instant::now() + RETRY_INTERVAL, is_finished) {}
+        (hooks.at_end)(End::Signal(signal));
+        raise_default(signal);
+    }
 }
 
 /// It returns in the first process of a container.

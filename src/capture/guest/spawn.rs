@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 use super::next::Strings;
 
 const MARKER: &CStr = c"AIFLAME_INTERNAL_APPENDED=1";
+const OUR_PREFIX: &[u8] = b"AIFLAME_";
 const PRELOAD_PREFIX: &[u8] = b"LD_PRELOAD=";
 /// The new environment is built on the stack, since a child of `vfork` must not allocate.
 const MAX_VARIABLES: usize = 512;
@@ -30,7 +31,7 @@ static CARRIED: OnceLock<Carried> = OnceLock::new();
 
 /// For the library's constructor, once it has set its variables.
 pub fn carry_to_children(library: &OsStr) {
-    let ours = std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"AIFLAME_"));
+    let ours = std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(OUR_PREFIX));
     let entries = ours.filter_map(|(name, value)| CString::new([name.into_vec(), value.into_vec()].join(&b'=')).ok());
     let variables = entries.filter(|entry| entry.as_c_str() != MARKER).collect();
     // The loader would split such a path.
@@ -105,7 +106,10 @@ impl Given {
         // SAFETY: no other thread runs yet.
         let all = unsafe { entries(current_environment()) };
         let count = all.clone().position(|entry| entry == MARKER)?;
-        Some(Self(all.take(count).map(CStr::as_ptr).chain([null()]).collect()))
+        // The constructors before ours may have added variables.
+        let is_appended = |entry: &CStr| [OUR_PREFIX, PRELOAD_PREFIX].iter().any(|it| entry.to_bytes().starts_with(it));
+        let given = all.enumerate().filter(|&(index, entry)| index < count || !is_appended(entry));
+        Some(Self(given.map(|(_, entry)| entry.as_ptr()).chain([null()]).collect()))
     }
 
     /// For the library's constructor. It leaves the first array alone, after which Go looks for the auxiliary vector.

@@ -122,12 +122,12 @@ pub extern "C" fn finish_hastily() {
         let patience = if threads::may_be_in_signal_handler() { HASTY_EXIT_PATIENCE } else { EXIT_PATIENCE };
         Some(recorder.finish_within(patience, None))
     });
+    signals::die_if_signalled();
 }
 
 /// Stands in for `_exit`, with which the workers of `multiprocessing` and some shells end.
 pub extern "C" fn exit_at_once(status: c_int) -> ! {
     finish_hastily();
-    signals::die_if_signalled();
     without_cancellation(|| handoff::at_end(End::Status(status)));
     // SAFETY: it is what the program asked for.
     unsafe { next::EXIT_AT_ONCE.get()(status) }
@@ -156,16 +156,21 @@ pub fn flush_before_exec() {
         let collector = Recorder::started()?.own_collector().filter(|_| !threads::may_be_in_signal_handler())?;
         collector.ask(Request::Settle).ok()
     });
+    signals::die_if_signalled();
 }
 
 /// Where we were loaded too late to interpose them, as by `import aiflame`, these go in a module's imports.
-pub fn late_interposers() -> [Redirection<'static>; 4] {
+pub fn late_interposers() -> [Redirection<'static>; 8] {
     let exit_avma = exit_at_once as *const () as usize;
     [
         (c"_exit", exit_avma),
         (c"_Exit", exit_avma),
         (c"sigaction", signals::sigaction as *const () as usize),
         (c"signal", signals::signal as *const () as usize),
+        (c"__sysv_signal", signals::sysv_signal as *const () as usize),
+        (c"sigset", signals::sigset as *const () as usize),
+        (c"kill", signals::kill as *const () as usize),
+        (c"killpg", signals::killpg as *const () as usize),
     ]
 }
 

@@ -37,7 +37,7 @@ pub(super) struct TaskRange {
     key: u64,
     /// Tasks that inherited it go on showing it.
     has_ended: AtomicBool,
-    /// Another task ended it, and could not take it out of the context of the one that opened it.
+    /// Another task or a finaliser ended it, and could not take it out of the context that opened it.
     is_revoked: AtomicBool,
 }
 
@@ -71,8 +71,10 @@ fn begin_in_task(key: u64, sequence: u64, name: &[u8]) -> Option<Open> {
     let range = Arc::new(TaskRange { sequence, name, opened_by, key, has_ended, is_revoked });
     let mut chain = ranges_of(task);
     // A task that starts its own successor inside a range would nest without end.
-    let earlier = chain.iter().position(|it| it.name == name && it.has_ended.load(Ordering::Relaxed));
-    chain.truncate(earlier.unwrap_or(usize::MAX));
+    let has_ended = |range: &TaskRange| range.has_ended.load(Ordering::Relaxed);
+    if let Some(earlier) = chain.iter().find(|it| it.name == name && has_ended(it)).map(|it| it.sequence) {
+        chain.retain(|it| it.sequence < earlier || !has_ended(it));
+    }
     let is_shown = chain.len() < MAX_DEPTH;
     chain.extend(is_shown.then(|| Arc::clone(&range)));
     set_ranges(task, chain, producer)?;
@@ -98,6 +100,7 @@ pub fn end(key: u64) -> Option<Interval> {
             range.has_ended.store(true, Ordering::Relaxed);
             chain.retain(|other| !Arc::ptr_eq(other, &range));
             let owner = task.filter(|_| context_avma == own_context_avma && !has_failed());
+            let owner = owner.filter(|task| task.may_interrupt_a_change() == Some(false));
             if owner.and_then(|task| set_ranges(task, chain, Producer::current())).is_none() {
                 range.is_revoked.store(true, Ordering::Relaxed);
                 REVOCATIONS.fetch_add(1, Ordering::Release);

@@ -57,6 +57,8 @@ int main(int count, char **arguments) {
             ((void (*)(void))dlsym(RTLD_DEFAULT, "unguarded"))();
         } else if (!strcmp(step, "python")) {
             assert(dlopen("libpython.so", RTLD_LAZY | RTLD_GLOBAL));
+        } else if (strstr(step, "libaiflame")) {
+            assert(dlopen(step, RTLD_NOW | RTLD_GLOBAL));
         } else if (!strcmp(step, "record")) {
             int (*start)(void *config) = dlsym(RTLD_DEFAULT, "aiflame_start");
             assert(!start || start(NULL) == 0);

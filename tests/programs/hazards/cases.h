@@ -31,6 +31,8 @@ void start_background(long launches), join_background(void);
 void run_thread(void (*work)(void), size_t stack_bytes);
 // Until the test has seen the launches so far in the recording, and closes our standard input.
 void await_test(void);
+// After the first, the second returns if the process is still there when a profiler has finished its recording.
+void watch_for_lingering(void), await_lateness(void);
 // As `waitpid` gives it.
 int status_of(pid_t child);
 

@@ -1,4 +1,5 @@
-// Its constructor runs before a profiler's, so its exit handlers would run after the profiler's.
+// Its constructor runs before a profiler's. So its exit handlers would run after the profiler's, and its variable comes
+// after any that the profiler has given the process.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -10,4 +11,5 @@ static void print_text(void *text) { printf("%s", (char *)text); }
 __attribute__((constructor)) static void construct(void) {
     __cxa_atexit(print_text, "of no library", NULL);
     on_exit(print_status, NULL);
+    setenv("SET_EARLY", "1", 1);
 }

@@ -10,7 +10,7 @@ static void exit_with_3(void) { exit(3); }
 // No runtime survives a launch after its destructors, so these threads pause just before those.
 static _Atomic int is_pausing, paused, has_launched, is_late;
 
-static void await_lateness(void) {
+void await_lateness(void) {
     while (!is_late) usleep(1000);
 }
 
@@ -50,7 +50,9 @@ static void *fail_late(void *failure) {
     return NULL;
 }
 
-static int watches_exit;
+static _Atomic int watches_exit, watches_death;
+
+void watch_for_lingering(void) { watches_death = 1; }
 
 // Threads wake up if the process lingers after its destructors, and find that nothing works.
 void fail_if_exit_lingers(void) {
@@ -61,12 +63,29 @@ void fail_if_exit_lingers(void) {
 
 // The profiler removes a file when it has finished the recording.
 int unlink(const char *path) {
-    if (watches_exit && paused && strstr(path, ".control")) {
+    if ((watches_death || (watches_exit && paused)) && strstr(path, ".control")) {
         is_late = !mkdir("lingered", 0700);
         usleep(100000);
     }
     return unlinkat(AT_FDCWD, path, 0);
 }
+
+static int watches_handoff;
+
+// The same for `aiflame record`, which needs no launch.
+void fail_if_handoff_lingers(void) { fail_if_exit_lingers(), watches_handoff = 1; }
+
+// The profiler looks at the limits before it hands the process back.
+int getrlimit(__rlimit_resource_t resource, struct rlimit *limit) {
+    if (watches_handoff && resource == RLIMIT_DATA) {
+        is_late = !mkdir("lingered", 0700);
+        usleep(100000);
+    }
+    return prlimit(0, resource, NULL, limit);
+}
+
+// `exit` flushes the newest stream first.
+void print_to_two_streams(void) { printf("older"), fprintf(fdopen(dup(STDOUT_FILENO), "w"), "newer"); }
 
 void underscore_exit(void) { _exit(3); }
 void capital_exit(void) { _Exit(3); }

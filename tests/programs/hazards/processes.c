@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 static pid_t spawn(char **command) {
@@ -95,4 +96,12 @@ void start_with_bare_environments(void) {
     EXPECT(!status_of(child));
     if (!(child = fork())) environ = needed + 1, execvp(path, arguments), _exit(98);
     EXPECT(!status_of(child));
+}
+
+void expect_no_child(void) { EXPECT(waitpid(-1, NULL, WNOHANG) == -1); }
+
+void print_whether_it_adopts(void) {
+    int adopts;
+    EXPECT(!prctl(PR_GET_CHILD_SUBREAPER, &adopts));
+    printf("%d\n", adopts);
 }

@@ -1,7 +1,9 @@
 // Cases that get signals, die of them, or look at their actions.
 #include "cases.h"
 
+#include <dlfcn.h>
 #include <malloc.h>
+#include <sys/mman.h>
 
 static void print_number(int number) { EXPECT(dprintf(STDOUT_FILENO, "%d\n", number) > 0); }
 
@@ -24,7 +26,11 @@ void print_actions(void) {
         if (!sigaction(number, NULL, &action) && action.sa_handler != SIG_DFL) printf("%d is set\n", number);
     }
     EXPECT(signal(SIGTERM, ignore) == SIG_DFL && !raise(SIGTERM) && signal(SIGTERM, SIG_DFL) == ignore);
-    EXPECT(signal(SIGTERM, SIG_DFL) == SIG_DFL);
+    const char *setters[] = {"signal", "bsd_signal", "sysv_signal", "__sysv_signal", "sigset"};
+    for (int index = 0; index < 5; index++) {
+        sighandler_t (*set)(int, sighandler_t) = dlsym(RTLD_DEFAULT, setters[index]);
+        EXPECT(set(SIGTERM, SIG_DFL) == SIG_DFL);
+    }
 }
 
 static void die_of(int number) { raise(number), puts("survived"); }
@@ -48,6 +54,44 @@ void die_asleep(void) {
     pid_t parent = getpid();
     if (!fork()) usleep(20000), kill(parent, SIGTERM), _exit(0);
     sleep(30), puts("survived");
+}
+
+static void *send_term_and_go_on(void *unused) {
+    kill(getpid(), SIGTERM), puts("survived"), _exit(0);
+    return unused;
+}
+
+// The kernel gives it to the main thread.
+void die_of_a_threads_term(void) {
+    EXPECT(!pthread_create(&(pthread_t){0}, NULL, send_term_and_go_on, NULL));
+    pause();
+}
+
+static void exec_true(void) { execv("/bin/true", (char *[]){"true", NULL}); }
+static void exit_with_0(void) { exit(0); }
+static void leave_with_0(void) { _exit(0); }
+static void quit_with_0(void) { quick_exit(0); }
+
+static void *end_late(void *end) {
+    await_lateness();
+    puts("late"), fputs("late\n", stderr), signal(SIGTERM, SIG_IGN);
+    ((void (*)(void))end)();
+    return NULL;
+}
+
+// Threads wake up if the process lingers after a signal, and end it in their own ways.
+void end_if_death_lingers(void) {
+    void (*ends[])(void) = {abort, exec_true, exit_with_0, leave_with_0, quit_with_0};
+    for (int i = 0; i < 5; i++) EXPECT(!pthread_create(&(pthread_t){0}, NULL, end_late, ends[i]));
+    watch_for_lingering();
+}
+
+// It has room for the kernel's frame, and for little else.
+void use_small_signal_stack(void) {
+    size_t page_bytes = sysconf(_SC_PAGESIZE), bytes = sysconf(_SC_MINSIGSTKSZ) + 1024;
+    char *guard = mmap(NULL, page_bytes + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(!mprotect(guard, page_bytes, PROT_NONE));
+    EXPECT(!sigaltstack(&(stack_t){.ss_sp = guard + page_bytes, .ss_size = bytes}, NULL));
 }
 
 // The parent of `vfork` sleeps as one does on a hung filesystem: only a signal that kills can wake it.

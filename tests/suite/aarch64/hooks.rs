@@ -19,12 +19,16 @@ fn assert_hooks_take_effect(system: System, page_kib: u32, flags: &[&str]) {
     };
 
     let steps = ["python", "opened", "record", "exit"];
-    let bare = stdout(&succeed(machine.qemu(&[("LD_PRELOAD", "witness.so".as_ref())], &opening).args(steps)));
-    assert_eq!(bare, format!("{page_kib}\n{LOADER}\nexit from libpython.so\n"));
+    let run_bare =
+        |steps: &[&str]| stdout(&succeed(machine.qemu(&[("LD_PRELOAD", "witness.so".as_ref())], &opening).args(steps)));
+    assert_eq!(run_bare(&steps), format!("{page_kib}\n{LOADER}\nexit from libpython.so\n"));
     let exits_from = |library| format!("{page_kib}\nlibaiflame.so\nexit from {library}\n");
     assert_eq!(run(&opening, &steps), exits_from("libaiflame.so"));
-    assert_eq!(run(&opening, &["record", "python", "opened", "exit"]), exits_from("libaiflame.so"));
-    assert_eq!(run(&opening, &["python", "opened", "exit"]), exits_from("libpython.so"));
+    // A library that is opened cannot interpose `_exit`, and redirects it once it records.
+    let run_late = |steps: &[&str]| run_bare(&[&[aarch64_library().to_str().unwrap()], steps].concat());
+    assert_eq!(run_late(&steps), exits_from("libaiflame.so"));
+    assert_eq!(run_late(&["record", "python", "opened", "exit"]), exits_from("libaiflame.so"));
+    assert_eq!(run_late(&["python", "opened", "exit"]), exits_from("libpython.so"));
     assert_eq!(run(&linked, &["linked", "opened"]), format!("{page_kib}\nlibaiflame.so\nlibaiflame.so\n"));
 }
 

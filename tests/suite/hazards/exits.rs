@@ -28,6 +28,21 @@ fn other_threads_cannot_fail_in_the_time_that_we_add_after_the_destructors() {
 }
 
 #[test]
+fn nor_can_they_while_the_process_is_handed_back_to_record() {
+    let trial = Trial { by_record: true, ..Trial::cases("fail_if_handoff_lingers").on(&[Backend::AscendByEvents]) };
+    trial.run().for_each(|outcome| assert!(outcome.sandbox.path("lingered").exists()));
+}
+
+#[test]
+fn streams_that_share_a_file_are_flushed_in_their_usual_order() {
+    for by_record in [false, true] {
+        // CUPTI flushes stdout itself, in an exit handler.
+        let trial = Trial::cases("open_runtime once print_to_two_streams").on(&[Backend::Ascend]);
+        Trial { by_record, ..trial }.run().for_each(|outcome| assert_eq!(outcome.stdout, "newerolder"));
+    }
+}
+
+#[test]
 fn an_exit_that_runs_no_handlers_still_finishes_the_recording() {
     for case in ["underscore_exit", "capital_exit", "exit_quickly"] {
         for outcome in Trial::cases(&format!("open_runtime thrice print_unflushed {case}")).ending_with(3).run() {

@@ -1,6 +1,6 @@
 //! Forks, spawns, daemons, pools and wrappers.
 
-use super::programs::built;
+use super::programs::{Backend, built};
 use super::trial::Trial;
 use crate::harness::*;
 
@@ -42,6 +42,22 @@ fn a_child_with_an_environment_of_its_own_is_recorded_and_finds_only_that() {
             outcome.assert_whole(&[("twice", 8)]);
         }
     }
+}
+
+#[test]
+fn such_a_child_keeps_the_variables_that_its_libraries_set() {
+    let preload = format!("LD_PRELOAD={}", built("early_handler.so").display());
+    let trial = Trial::command(["env", "-i", &preload, "env"]).on(&[Backend::AscendByEvents]);
+    trial.run().for_each(|outcome| assert_contains(&outcome.stdout, "SET_EARLY=1"));
+}
+
+#[test]
+fn a_job_that_adopts_orphans_does_not_find_the_watcher_among_them() {
+    let adopt = "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1); os.execvp(sys.argv[1], sys.argv[1:])";
+    let python = dependency("python/bin/python");
+    let trial = Trial::cases("expect_no_child print_whether_it_adopts").under(&[python.to_str().unwrap(), "-c", adopt]);
+    let trial = Trial { by_record: true, ..trial.on(&[Backend::AscendByEvents]) };
+    trial.run().for_each(|outcome| assert_eq!(outcome.stdout, "1\n"));
 }
 
 #[test]

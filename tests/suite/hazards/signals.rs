@@ -22,10 +22,12 @@ fn a_process_that_is_told_to_end_loses_nothing() {
         ("die_of_usr1", libc::SIGUSR1),
         ("die_after_cleaning_up", libc::SIGINT),
         ("die_asleep", libc::SIGTERM),
+        ("die_of_a_threads_term", libc::SIGTERM),
     ];
     for (index, (death, signal)) in deaths.into_iter().enumerate() {
         let trial = Trial::cases(&format!("open_runtime thrice print_unflushed {death}")).ending_with(128 + signal);
-        let trial = if signal == libc::SIGUSR1 { trial.on(&WITHOUT_HANDLERS) } else { trial };
+        let needs_default = signal == libc::SIGUSR1 || death == "die_of_a_threads_term";
+        let trial = if needs_default { trial.on(&WITHOUT_HANDLERS) } else { trial };
         let trial = trial.under(&["env", "--default-signal"]);
         Trial { by_record: index % 2 == 0, ..trial }.run().for_each(|outcome| assert_nothing_lost(&outcome));
     }
@@ -38,6 +40,24 @@ fn the_program_finds_the_actions_that_it_has_set_and_no_others() {
         let trial = Trial { by_record, ..trial.ending_with(128 + libc::SIGTERM) };
         trial.run().for_each(|outcome| assert_nothing_lost(&outcome));
     }
+}
+
+#[test]
+fn other_threads_can_neither_print_nor_change_the_status_while_a_signal_waits() {
+    for by_record in [false, true] {
+        let trial = Trial::cases("open_runtime thrice end_if_death_lingers die_of_term").on(&[Backend::AscendByEvents]);
+        for outcome in (Trial { by_record, ..trial.ending_with(128 + libc::SIGTERM) }).run() {
+            assert!(outcome.sandbox.path("lingered").exists());
+            assert_nothing_lost(&outcome);
+        }
+    }
+}
+
+#[test]
+fn a_signal_stack_may_be_too_small_for_our_handler() {
+    let trial = Trial::cases("open_runtime thrice use_small_signal_stack die_of_term").on(&WITHOUT_HANDLERS);
+    let trial = Trial { by_record: true, ..trial.ending_with(128 + libc::SIGTERM) };
+    trial.run().for_each(|outcome| assert_nothing_lost(&outcome));
 }
 
 #[test]

@@ -5,15 +5,24 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use super::layout::Layout;
+use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::loader::global_symbol_avma;
+use crate::capture::guest::shield::lock;
 
 /// The address of a Python object, or 0.
 type Object = u64;
 
 const BITS_PER_LEVEL: u32 = 5;
+/// Where `record_function` calls an operator that gives up the GIL, but takes no lock.
+const RECORD_FUNCTION_FILE: &str = "torch/autograd/profiler.py";
+/// Each of PyTorch's modes puts two or three frames above it.
+const RECORD_FUNCTION_DEPTH: usize = 16;
+
+/// Tries that we replaced during a collection.
+static REPLACED_TRIES: PerProcess<Mutex<Vec<Object>>> = PerProcess::new();
 
 macro_rules! api {
     ($($field:ident = $name:literal: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -31,6 +40,7 @@ macro_rules! api {
 }
 
 api! {
+    has_gil = c"PyGILState_Check": fn() -> c_int;
     take_gil = c"PyGILState_Ensure": fn() -> c_int;
     release_gil = c"PyGILState_Release": fn(c_int);
     first_interpreter = c"PyInterpreterState_Head": fn() -> u64;
@@ -41,6 +51,9 @@ api! {
     set_variable = c"PyContextVar_Set": fn(Object, Object) -> Object;
     new_capsule = c"PyCapsule_New": fn(*mut c_void, *const c_char, unsafe extern "C" fn(Object)) -> Object;
     hash = c"PyObject_Hash": fn(Object) -> i64;
+    disable_collection = c"PyGC_Disable": fn() -> c_int;
+    enable_collection = c"PyGC_Enable": fn() -> c_int;
+    keep = c"Py_IncRef": fn(Object);
     release = c"Py_DecRef": fn(Object);
 }
 
@@ -79,11 +92,24 @@ impl Task {
         id << 40 ^ switches
     }
 
+    /// Before 3.12 any allocation can start a collection, so a finaliser may run in the middle of a change to the
+    /// context. That change then undoes ours. `None` if it cannot be known.
+    pub fn may_interrupt_a_change(self) -> Option<bool> {
+        let Some(young_generation) = self.layout.interpreter_young_generation else { return Some(false) };
+        let pointer_avma = read::<u64>(self.thread_state + 16) + young_generation;
+        // It points at the first of the three generations before it, and the flag `collecting` comes later.
+        (read::<u64>(pointer_avma) == pointer_avma - 72).then(|| read::<c_int>(pointer_avma + 104) != 0)
+    }
+
+    fn trie(self) -> Option<Object> {
+        let context = self.context_avma();
+        (context != 0).then(|| read(context + self.layout.object_header + 8))
+    }
+
     /// In the trie, as CPython's `hamt_node_find` does.
     fn find(self, key: Key) -> Option<Object> {
         let (header, some) = (self.layout.object_header, |object: Object| (object != 0).then_some(object));
-        let variables: Object = read(some(self.context_avma())? + header + 8);
-        let (mut node, mut hash): (Object, u32) = (read(variables + header), key.hash);
+        let (mut node, mut hash): (Object, u32) = (read(self.trie()? + header), key.hash);
         loop {
             let (slot, pair) =
                 (hash % (1 << BITS_PER_LEVEL), |index: u64| read::<[Object; 2]>(node + header + 16 + 16 * index));
@@ -113,13 +139,39 @@ impl Task {
         let (api, [mut kind, mut value, mut traceback]) = (self.api, [0; 3]);
         // SAFETY: the thread is running Python, in the only interpreter, which is what `PyGILState_Ensure` supports.
         unsafe {
-            (super::current_frames().is_some() && (api.first_interpreter)() == (api.main_interpreter)())
+            let frames = super::current_frames().filter(|_| (api.first_interpreter)() == (api.main_interpreter)())?;
+            // Other native code may hold a lock that the GIL's holder is waiting for.
+            ((api.has_gil)() != 0 || frames.has_file_on_top(RECORD_FUNCTION_FILE, RECORD_FUNCTION_DEPTH))
                 .then_some(())?;
             let before = (api.take_gil)();
             (api.fetch_error)(&mut kind, &mut value, &mut traceback);
-            let result = work(api);
+            let result = self.apart_from_collections(|| work(api));
             (api.restore_error)(kind, value, traceback);
             (api.release_gil)(before);
+            result
+        }
+    }
+
+    /// A change to a context reads the old trie without owning it. If one change interrupts another, it frees that.
+    ///
+    /// # Safety
+    /// The GIL must be held.
+    unsafe fn apart_from_collections<T>(self, change: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.layout.interpreter_young_generation.is_none() {
+            return change();
+        }
+        let (api, replaced) = (self.api, || lock(REPLACED_TRIES.get()));
+        // SAFETY: passed on to the caller. Each reference that is released was taken here.
+        unsafe {
+            if self.may_interrupt_a_change()? {
+                replaced().extend(self.trie().inspect(|&trie| (api.keep)(trie)));
+                return change();
+            }
+            let was_enabled = (api.disable_collection)() != 0;
+            let result = change();
+            was_enabled.then(|| (api.enable_collection)());
+            let unused = std::mem::take(&mut *replaced());
+            unused.into_iter().for_each(|trie| (api.release)(trie));
             result
         }
     }

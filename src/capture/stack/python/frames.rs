@@ -144,6 +144,15 @@ impl Frames {
         self.chain().filter(move |&frame| !self.is_shim(frame))
     }
 
+    /// Whether one of the top `depth` frames runs a file whose path ends so.
+    pub fn has_file_on_top(self, path_end: &str, depth: usize) -> bool {
+        let mut codes = self.chain().filter_map(|frame| self.code_of(frame)).take(depth);
+        codes.any(|code| {
+            let (bytes, width) = self.string(read(code + self.layout.code_file));
+            bytes.iter().step_by(width).rev().take(path_end.len()).eq(path_end.as_bytes().iter().rev())
+        })
+    }
+
     /// Root first, and whether they are all.
     pub fn decode(self, known: &mut KnownLines) -> (Vec<PythonFrame>, bool) {
         if known.0.len() > MAX_KNOWN_LINES {

@@ -28,6 +28,8 @@ pub struct Layout {
     pub top_frame: (u64, Option<u64>),
     /// The count of switches between contexts, and the id of the thread's state, follow it.
     pub thread_context: u64,
+    /// In the interpreter's state, where any allocation can start a collection: the pointer to the youngest generation.
+    pub interpreter_young_generation: Option<u64>,
     pub entries: Entries,
     pub frame_previous: u64,
     pub frame_code: u64,
@@ -73,6 +75,7 @@ impl Layout {
         let v3_10 = Self {
             top_frame: (24, None),
             thread_context: 240,
+            interpreter_young_generation: Some(712),
             entries: Entries::EachFrame { thread_cframe: 48, cframe_previous: 8 },
             frame_previous: 24,
             frame_code: 32,
@@ -94,6 +97,7 @@ impl Layout {
         let v3_11 = Self {
             top_frame: (56, Some(8)),
             thread_context: 224,
+            interpreter_young_generation: Some(744),
             entries: Entries::Flagged { thread_cframe: 56, cframe_previous: 16, frame_is_entry: 68 },
             frame_previous: 48,
             frame_position: 56,
@@ -109,6 +113,7 @@ impl Layout {
         let v3_12 = Self {
             top_frame: (56, Some(0)),
             thread_context: 208,
+            interpreter_young_generation: None,
             entries: Entries::Shim { frame_owner: 70 },
             frame_previous: 8,
             frame_code: 0,
