@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef PROGRAM
+int main(void) { return !getenv("SET_EARLY"); }
+#else
 int __cxa_atexit(void (*handler)(void *), void *argument, void *library);
 
 static void print_status(int status, void *unused) { (void)unused, printf("status %d\n", status); }
@@ -13,3 +16,4 @@ __attribute__((constructor)) static void construct(void) {
     on_exit(print_status, NULL);
     setenv("SET_EARLY", "1", 1);
 }
+#endif

@@ -86,12 +86,19 @@ void end_if_death_lingers(void) {
     watch_for_lingering();
 }
 
-// It has room for the kernel's frame, and for little else.
+static char *volatile handler_frame;
+static void note_frame(int number) { (void)number, handler_frame = __builtin_frame_address(0); }
+
+// It has room for the kernel's frame, whose size depends on the processor, and for little else.
 void use_small_signal_stack(void) {
-    size_t page_bytes = sysconf(_SC_PAGESIZE), bytes = sysconf(_SC_MINSIGSTKSZ) + 1024;
-    char *guard = mmap(NULL, page_bytes + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    EXPECT(!mprotect(guard, page_bytes, PROT_NONE));
-    EXPECT(!sigaltstack(&(stack_t){.ss_sp = guard + page_bytes, .ss_size = bytes}, NULL));
+    const size_t half_bytes = 1 << 16;
+    char *guard = mmap(NULL, 2 * half_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    stack_t stack = {.ss_sp = guard + half_bytes, .ss_size = half_bytes};
+    EXPECT(!mprotect(guard, half_bytes, PROT_NONE) && !sigaltstack(&stack, NULL));
+    EXPECT(!sigaction(SIGURG, &(struct sigaction){.sa_handler = note_frame, .sa_flags = SA_ONSTACK}, NULL));
+    raise(SIGURG);
+    stack.ss_size = guard + 2 * half_bytes - handler_frame + 1024;
+    EXPECT(!sigaltstack(&stack, NULL));
 }
 
 // The parent of `vfork` sleeps as one does on a hung filesystem: only a signal that kills can wake it.

@@ -46,9 +46,8 @@ fn a_child_with_an_environment_of_its_own_is_recorded_and_finds_only_that() {
 
 #[test]
 fn such_a_child_keeps_the_variables_that_its_libraries_set() {
-    let preload = format!("LD_PRELOAD={}", built("early_handler.so").display());
-    let trial = Trial::command(["env", "-i", &preload, "env"]).on(&[Backend::AscendByEvents]);
-    trial.run().for_each(|outcome| assert_contains(&outcome.stdout, "SET_EARLY=1"));
+    let trial = Trial::command(["env".into(), "-i".into(), built("early_user")]).on(&[Backend::AscendByEvents]);
+    trial.run().for_each(|outcome| assert_contains(&outcome.stdout, "status 0"));
 }
 
 #[test]

@@ -94,6 +94,7 @@ fn build() -> PathBuf {
     cc("sanitized", &cases, &[&["-fsanitize=address"][..], &linked].concat());
     cc("sanitized_with_options", &cases, &[&["-fsanitize=address", "-DOWN_SANITIZER_OPTIONS"][..], &linked].concat());
     library("early_handler.so", &["early_handler.c"], &[]);
+    cc("early_user", &["early_handler.c"], &["-DPROGRAM", "early_handler.so", "-Wl,-rpath,$ORIGIN"]);
     cc("plugin_host", &["plugin_host.c"], &["-Wl,--enable-new-dtags,-rpath,$ORIGIN/plugins"]);
     for name in ["a", "b"] {
         let site = format!("-DSITE_NAME=from_{name}");
