@@ -9,7 +9,7 @@ use crate::recording::records::{Definition, Key, Status, Unfinished, UnfinishedW
 use crate::symbols::store::Symbols;
 
 const FIXTURES: [&str; 6] = ["ascend", "timeline", "pytorch", "split", "level-zero", "h200"];
-const KINDS: [Kind; 7] = [
+const KINDS: [Kind; 8] = [
     Kind::PROCESS,
     Kind::DEFINITIONS,
     Kind::TOTALS,
@@ -17,6 +17,7 @@ const KINDS: [Kind; 7] = [
     Kind::TIMELINE_TAIL,
     Kind::SYMBOLS,
     Kind::UNFINISHED,
+    Kind::CONDENSED,
 ];
 /// A definition that does not decode costs the rest of its block.
 const DEFINITIONS_OF_A_SEEDS_BLOCK: usize = 8;

@@ -53,6 +53,27 @@ fn a_recording_of_format_1_with_a_command_list_and_an_estimate_opens_whole() {
 }
 
 #[test]
+fn a_recording_of_format_1_that_stands_for_many_processes_opens_whole() {
+    let (sandbox, folded) = run_of_fixture("merged");
+    assert_eq!(sandbox.report("run", "time", "folded"), folded);
+    assert_contains(&sandbox.report("run", "time", "text"), "64 kernel launches and 0 transfers, from 64 processes");
+}
+
+#[test]
+fn recordings_of_format_1_with_numbered_and_unfinished_collectives_open_whole() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::create_dir(sandbox.path("run")).unwrap();
+    for name in ["killed-0.aiflame", "killed-0.symbols", "killed-1.aiflame", "killed-1.symbols"] {
+        fs::copy(project("tests/fixtures/format-1").join(name), sandbox.path("run").join(name)).unwrap();
+    }
+    let report = sandbox.json();
+    assert_eq!(crate::unfinished::listed(&report), json!([["collective", "gloo:all_reduce", 1]]));
+    assert_eq!((&report["unfinished"][0]["number"], &report["quality"]["damaged_blocks"]), (&3.into(), &0.into()));
+    let late = json!({"rank": 1, "late_calls": 3, "matched_calls": 3, "delay_ns": 160_240_829});
+    assert_eq!(report["distributed"]["late_rank"], late);
+}
+
+#[test]
 fn a_recording_of_format_1_with_core_types_and_calls_opens_whole() {
     let (sandbox, folded) = run_of_fixture("ascend");
     assert_eq!(sandbox.report("run", "time", "folded"), folded);
