@@ -36,7 +36,7 @@ static RESET_UNIX_NS: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Drawing {
     folder: PathBuf,
     deadline: Instant,
-    graph: RunGraph,
+    graph: Result<RunGraph>,
     programs: BTreeSet<String>,
     pub notes: IndexSet<String>,
     pub summary: Option<RunSummary>,
@@ -46,7 +46,8 @@ impl Drawing {
     /// Only the command gives a `summary` to fill. The caller holds the folder's lock.
     pub fn load(folder: &Path, summary: Option<RunSummary>) -> Result<Self> {
         let caller = if summary.is_some() { Caller::Command } else { Caller::ProfiledProgram };
-        let (deadline, (graph, programs, notes)) = (Instant::now() + DRAW_PATIENCE, Default::default());
+        let (deadline, (programs, notes)) = (Instant::now() + DRAW_PATIENCE, Default::default());
+        let graph = Ok(RunGraph::default());
         let mut drawing = Self { folder: folder.into(), deadline, graph, programs, notes, summary };
         load_in_batches(folder, caller, &mut drawing)?;
         Ok(drawing)
@@ -54,7 +55,7 @@ impl Drawing {
 
     /// The error says why there is nothing to draw.
     pub fn take_graph(&mut self) -> Result<(View, FlameGraph)> {
-        std::mem::take(&mut self.graph).finish()
+        std::mem::replace(&mut self.graph, Ok(RunGraph::default()))?.finish()
     }
 
     /// Returns the SVG's path.
@@ -74,7 +75,16 @@ impl BatchSink for Drawing {
         self.programs.extend(batch.processes.iter().map(|process| process.program.clone()));
         self.notes.append(&mut batch.quality.notes);
         self.summary.iter_mut().for_each(|summary| summary.add(&batch));
-        self.graph.add(&Study::whole(batch));
+        if let Ok(graph) = &mut self.graph
+            && let Err(error) = graph.add(&Study::whole(batch), &self.folder)
+        {
+            self.graph = Err(error);
+        }
+    }
+
+    fn start_again(&mut self) {
+        self.graph = Ok(RunGraph::default());
+        self.summary.iter_mut().for_each(|summary| *summary = RunSummary::new(summary.rows));
     }
 
     fn check_deadline(&self) -> Result<()> {

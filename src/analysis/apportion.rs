@@ -24,9 +24,8 @@ pub fn apportion(total: u64, weights: impl Iterator<Item = u64> + Clone) -> Vec<
 /// The samples of launches that took `whole_ns`, as those that took `part_ns` of it would have had.
 pub fn scaled(samples: &[InstructionSamples], part_ns: u64, whole_ns: u64) -> Vec<InstructionSamples> {
     let part_of = |counts: &[u64]| {
-        let sum: u128 = counts.iter().copied().map(u128::from).sum();
-        let total = (sum as f64 * part_ns.min(whole_ns) as f64 / whole_ns.max(1) as f64).round() as u64;
-        apportion(total.max(u64::from(part_ns > 0)), counts.iter().copied()).into_iter().chain(std::iter::repeat(0))
+        let total = scaled_count(counts.iter().copied().map(u128::from).sum(), part_ns, whole_ns);
+        apportion(total, counts.iter().copied()).into_iter().chain(std::iter::repeat(0))
     };
     let stalls = samples.iter().flat_map(|samples| samples.stalls.iter().flatten());
     let mut stall_counts = part_of(&Vec::from_iter(stalls.map(|(_, count)| *count)));
@@ -36,6 +35,12 @@ pub fn scaled(samples: &[InstructionSamples], part_ns: u64, whole_ns: u64) -> Ve
         InstructionSamples { count, ..samples }
     });
     scaled.filter(|samples| samples.count > 0 || samples.stalls.iter().flatten().any(|(_, count)| *count > 0)).collect()
+}
+
+/// A part that took any time keeps at least one, if there is one.
+pub fn scaled_count(count: u128, part_ns: u64, whole_ns: u64) -> u64 {
+    let share = (count as f64 * part_ns.min(whole_ns) as f64 / whole_ns.max(1) as f64).round() as u64;
+    share.max(u64::from(part_ns > 0 && count > 0))
 }
 
 #[cfg(test)]

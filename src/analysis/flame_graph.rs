@@ -1,5 +1,6 @@
 //! Weighted stacks of labelled frames: what every flame graph format draws.
 
+mod bounded;
 mod narrow;
 
 use std::num::NonZeroU32;
@@ -8,6 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
+pub use self::bounded::BoundedGraph;
 pub use self::narrow::GraphLimits;
 use super::children::Children;
 use crate::profile::SourceLine;

@@ -2,11 +2,12 @@
 
 pub mod sliced;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::apportion::{apportion, scaled};
+use super::apportion::{apportion, scaled, scaled_count};
 use super::cores::pipe_times_ns;
 use super::flame_graph::{FlameGraph, LabelId, LineId, Node, Style};
 use super::idle::{Idle, NO_LAUNCH_FOLLOWED};
@@ -17,6 +18,9 @@ use super::views::{Frames, View, instruction_times_ns};
 use crate::profile::{
     FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline, Work,
 };
+
+/// Under `--by step`, each step would repeat all the sampled instructions of its kernels.
+const MAX_INSTRUCTIONS_OF_STEPS: usize = 500_000;
 
 /// Adds to `graph`.
 pub(super) fn build(view: View, frames: Frames, study: &Study, graph: FlameGraph) -> FlameGraph {
@@ -78,6 +82,7 @@ impl<'a> Builder<'a> {
                 *sum = sum.saturating_add(weight_of(&row.work, 1, event.device_ns(), event.bytes));
             }
         }
+        let least_ns = least_divided_ns(by_step.iter().map(|(&(index, _), &ns)| (&profile.launches[index], ns)));
         for (index, row) in profile.launches.iter().enumerate() {
             let whole = weight_of(&row.work, row.count, row.device_ns.saturating_add(row.estimated_ns), row.bytes);
             let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, part));
@@ -85,8 +90,10 @@ impl<'a> Builder<'a> {
                 let Launches { process, thread, device, stream, .. } = *row;
                 let host = self.host(Place { process, thread, device, stream, step }, row.stack);
                 let work = self.work(host, &row.work);
+                let is_divided = step.is_none() || weight >= least_ns;
                 match view {
-                    View::Time => self.add_time(work, row, weight),
+                    View::Stalls if !is_divided => self.graph.add_weight(work, stalls_in_part(row, weight, whole)),
+                    View::Time if is_divided => self.add_time(work, row, weight),
                     View::Stalls if weight == whole => self.add_stalls(work, &row.samples),
                     View::Stalls => self.add_stalls(work, &scaled(&row.samples, weight, whole)),
                     _ => self.graph.add_weight(work, weight),
@@ -291,6 +298,24 @@ impl<'a> Builder<'a> {
                 .then(|| (self.graph.label(&frame.name, style), frame.line.as_ref().map(|line| self.graph.line(line))))
         })
     }
+}
+
+/// The least time that a row needs in a step to be divided among its instructions there.
+fn least_divided_ns<'a>(parts: impl Iterator<Item = (&'a Launches, u64)>) -> u64 {
+    let mut parts = Vec::from_iter(parts.map(|(row, ns)| (Reverse(ns), row.samples.len())));
+    parts.sort_unstable();
+    let mut instructions = 0;
+    let first_over = parts.into_iter().find(|&(_, more)| {
+        instructions += more;
+        instructions > MAX_INSTRUCTIONS_OF_STEPS
+    });
+    first_over.map_or(0, |(Reverse(ns), _)| ns.saturating_add(1))
+}
+
+/// The stall samples that the row would have had in `part_ns` of its time.
+fn stalls_in_part(row: &Launches, part_ns: u64, whole_ns: u64) -> u64 {
+    let stalls = row.samples.iter().flat_map(|samples| samples.stalls.iter().flatten());
+    scaled_count(stalls.map(|&(_, count)| u128::from(count)).sum(), part_ns, whole_ns)
 }
 
 /// The parts of `whole` in steps, then what is in none, as far as the timeline says.

@@ -1,46 +1,51 @@
 //! A run's own flame graph, added up from batches within a fixed number of frames.
 
-use anyhow::{Result, bail};
+use std::path::Path;
 
-use super::flame_graph::{FlameGraph, GraphLimits};
+use anyhow::{Context, Result, bail};
+
+use super::flame_graph::{BoundedGraph, FlameGraph};
 use super::graph_builder::build;
 use super::study::Study;
 use super::views::{Frames, View};
 
 /// More than any graph of a run's shows, so that what is merged early would nearly always have been merged in the end.
-const KEPT: GraphLimits = GraphLimits { frames: 100_000, ..GraphLimits::NONE };
+const KEPT_FRAMES: u64 = 100_000;
+const SCRATCH_FAILURE: &str = "cannot use a scratch file in the run folder";
 
 /// It shows time, unless there are only samples.
-#[derive(Default)]
 pub struct RunGraph {
-    time: FlameGraph,
+    time: BoundedGraph,
     /// Only until a launch has a time.
-    stalls: FlameGraph,
-    has_times: bool,
+    stalls: Option<BoundedGraph>,
     /// What to say if the graph stays empty, and whether it is of a batch that had launches.
     complaint: Option<(bool, String)>,
 }
 
+impl Default for RunGraph {
+    fn default() -> Self {
+        Self { time: BoundedGraph::new(KEPT_FRAMES), stalls: Some(BoundedGraph::new(KEPT_FRAMES)), complaint: None }
+    }
+}
+
 impl RunGraph {
-    pub fn add(&mut self, batch: &Study) {
+    pub fn add(&mut self, batch: &Study, scratch_folder: &Path) -> Result<()> {
         let launches = &batch.profile.launches;
-        self.has_times |= launches.iter().any(|row| row.device_ns > 0);
+        self.stalls.take_if(|_| launches.iter().any(|row| row.device_ns > 0));
         self.complaint = self.complaint.take().max(Some((!launches.is_empty(), View::Time.no_data(batch))));
-        let added = |view, graph: &mut FlameGraph| {
-            let graph = build(view, Frames::All, batch, std::mem::take(graph));
-            // Merging copies the graph, so it waits until that has doubled.
-            let is_due = graph.frames().len() as u64 > 2 * KEPT.frames;
-            is_due.then(|| graph.merge_narrow_frames(KEPT)).flatten().map_or(graph, |(merged, _)| merged)
-        };
-        self.time = added(View::Time, &mut self.time);
-        self.stalls = if self.has_times { FlameGraph::default() } else { added(View::Stalls, &mut self.stalls) };
+        let stalls = self.stalls.as_mut().map(|stalls| (View::Stalls, stalls));
+        for (view, graph) in [(View::Time, &mut self.time)].into_iter().chain(stalls) {
+            graph.grow(scratch_folder, |graph| build(view, Frames::All, batch, graph)).context(SCRATCH_FAILURE)?;
+        }
+        Ok(())
     }
 
     pub fn finish(self) -> Result<(View, FlameGraph)> {
-        match (self.stalls.total(), self.time.total()) {
-            (1.., _) => Ok((View::Stalls, self.stalls)),
-            (_, 1..) => Ok((View::Time, self.time)),
+        let (view, graph) = match self.stalls {
+            Some(stalls) if stalls.total() > 0 => (View::Stalls, stalls),
+            _ if self.time.total() > 0 => (View::Time, self.time),
             _ => bail!(self.complaint.unwrap_or_default().1),
-        }
+        };
+        Ok((view, graph.finish().context(SCRATCH_FAILURE)?))
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::kernel_code::Namesakes;
 use super::progress::Progress;
 use super::{Loader, inputs, recording, streamed};
 use crate::profile::{Process, Profile, StreamedTimeline};
@@ -17,6 +18,9 @@ const BATCH_RECORDS: usize = 60_000;
 pub trait BatchSink {
     /// The batches of a run add up to its totals, and have no timelines.
     fn add_batch(&mut self, batch: Profile);
+
+    /// Drops the totals and timelines so far.
+    fn start_again(&mut self);
 
     /// An error ends the loading.
     fn check_deadline(&self) -> Result<()>;
@@ -34,7 +38,16 @@ pub enum Caller {
 
 /// It reaches no importer, so those and SQLite stay out of the library that is loaded into programs.
 pub fn load_in_batches(folder: &Path, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
-    let mut loader = Loader { may_run_tools: caller == Caller::Command, ..Loader::default() };
+    let namesakes = load_once(folder, caller, Namesakes::default(), sink)?;
+    if namesakes.has_come_late {
+        sink.start_again();
+        load_once(folder, caller, namesakes, sink)?;
+    }
+    Ok(())
+}
+
+fn load_once(folder: &Path, caller: Caller, namesakes: Namesakes, sink: &mut impl BatchSink) -> Result<Namesakes> {
+    let mut loader = Loader { may_run_tools: caller == Caller::Command, namesakes, ..Loader::default() };
     let folders = [folder];
     let inputs = inputs(&folders)?;
     let total_bytes = || inputs.iter().map(|input| input.item.bytes()).sum();
@@ -45,7 +58,7 @@ pub fn load_in_batches(folder: &Path, caller: Caller, sink: &mut impl BatchSink)
         loader.note_outcome(input, outcome)?;
     }
     sink.add_batch(loader.finish());
-    Ok(())
+    Ok(loader.namesakes)
 }
 
 impl Loader {

@@ -11,7 +11,7 @@ use super::recording::{LOST, module_name, name_text};
 use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
 use crate::profile::{self, Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
 use crate::recording::reader::Recording;
-use crate::recording::records::{self, CodeLocation, Key, SampleKind, Source, SourceId, WorkId};
+use crate::recording::records::{self, CodeLocation, SampleKind, Source, SourceId, WorkId};
 use crate::symbols::elf::pocl_kernel_name;
 use crate::symbols::names::{function_name, is_sycl_kernel, kernel_name, scalar_symbol};
 use crate::symbols::source::{SourceText, real_file_name};
@@ -55,14 +55,14 @@ impl<'a> KernelCode<'a> {
             }
             _ => None,
         };
-        let files = recording.totals.iter().filter_map(|(key, _)| {
-            let Key::Samples { site, location, .. } = key else { return None };
-            let scopes = &symbols.instructions.get(location)?.scopes;
-            let path = match recording.get(site.work).and_then(symbol_of).filter(|symbol| is_sycl_kernel(symbol)) {
+        // The first one of a kernel counts.
+        let files = recording.sampled_kernel_locations().rev().filter_map(|(work, location)| {
+            let scopes = &symbols.instructions.get(&location)?.scopes;
+            let path = match recording.get(work).and_then(symbol_of).filter(|symbol| is_sycl_kernel(symbol)) {
                 Some(kernel) => sycl::file_of_body(kernel, scopes)?,
                 None => &scopes.iter().find_map(|scope| scope.line.as_ref())?.0,
             };
-            Some((site.work, real_file_name(path)?))
+            Some((work, real_file_name(path)?))
         });
         Self {
             recording,
@@ -268,9 +268,13 @@ impl<'a> KernelCode<'a> {
     }
 }
 
-/// By the name of a kernel, the binaries that have had one so far.
 #[derive(Default)]
-pub struct Namesakes(BTreeMap<String, BTreeSet<u64>>);
+pub struct Namesakes {
+    /// By the name of a kernel, those that have had one so far.
+    binaries: BTreeMap<String, BTreeSet<u64>>,
+    /// A kernel of an earlier profile has turned out to need its checksum.
+    pub has_come_late: bool,
+}
 
 impl Namesakes {
     /// Where several binaries have a kernel of one name, as under an autotuner, adds the binary's checksum.
@@ -279,10 +283,13 @@ impl Namesakes {
         let works = launched.chain(profile.shapes.iter_mut().map(|shaped| &mut shaped.work));
         let kernels = works.filter_map(|work| if let Work::Kernel(kernel) = work { Some(kernel) } else { None });
         let kernels = Vec::from_iter(kernels.filter_map(|kernel| Some((kernel.binary?, kernel))));
+        self.has_come_late |= kernels.iter().any(|(binary, kernel)| {
+            self.binaries.get(&kernel.name).is_some_and(|earlier| earlier.len() == 1 && !earlier.contains(binary))
+        });
         for (binary, kernel) in &kernels {
-            self.0.entry(kernel.name.clone()).or_default().insert(*binary);
+            self.binaries.entry(kernel.name.clone()).or_default().insert(*binary);
         }
-        for (binary, kernel) in kernels.into_iter().filter(|(_, kernel)| self.0[&kernel.name].len() > 1) {
+        for (binary, kernel) in kernels.into_iter().filter(|(_, kernel)| self.binaries[&kernel.name].len() > 1) {
             let name = format!("{} [binary {:08x}]", kernel.name, binary as u32);
             *kernel = Arc::new(Kernel { name, ..Kernel::clone(kernel) });
         }

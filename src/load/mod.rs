@@ -38,13 +38,15 @@ use self::progress::Progress;
 pub use self::recording::UNFINISHED;
 use self::trace::Imports;
 use crate::profile::Profile;
-use crate::recording::folder::SYMBOLS_EXTENSION;
+use crate::recording::folder::{RunFolder, SYMBOLS_EXTENSION};
 use crate::recording::reader::Recording;
 use crate::symbols::store::{Binaries, Symbols};
 use crate::text::shell_word;
 
 /// Each holds a file's events until they are merged.
 const MAX_THREADS: usize = 16;
+/// Each takes a descriptor.
+const MAX_PINNED_FOLDERS: usize = 256;
 
 type WantsRank<'a> = &'a (dyn Fn(Option<u32>) -> bool + Sync);
 
@@ -118,6 +120,8 @@ struct Loader {
 
 impl Loader {
     fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
+        let folders = paths.iter().map(AsRef::as_ref).filter(|path| path.is_dir());
+        let _pins = Vec::from_iter(folders.take(MAX_PINNED_FOLDERS).map(|folder| RunFolder(folder).pin_recordings()));
         let inputs = inputs(paths)?;
         let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
         parallel::in_order(
@@ -133,7 +137,7 @@ impl Loader {
         Ok(self.finish())
     }
 
-    fn finish(mut self) -> Profile {
+    fn finish(&mut self) -> Profile {
         self.close_binaries();
         self.take_profile()
     }

@@ -21,7 +21,7 @@ pub const LOST: &str = Frame::LOST;
 const LOST_WORK: &str = "a damaged file no longer says whether some work was a kernel or a transfer. Its time is shown \
     as [lost], and it is counted as neither";
 const DROPPED_TIMELINES: &str = "the timelines of some short-lived processes gave way to later ones. Their totals are whole, \
-    and `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
+    and `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more, up to 256";
 const MERGED_PROCESSES: &str = "the earliest short-lived processes are listed as one for each program and rank, without a pid. \
     Their totals are whole";
 pub const UNFINISHED: &str =

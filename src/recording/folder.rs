@@ -33,6 +33,16 @@ pub struct FolderLock {
 }
 
 impl FolderLock {
+    fn within(patience: Duration, file: File, try_lock: fn(&File) -> Result<(), TryLockError>) -> Self {
+        let deadline = Instant::now() + patience;
+        let mut lock = Self { outcome: try_lock(&file), file };
+        while lock.is_held_by_another() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+            lock.outcome = try_lock(&lock.file);
+        }
+        lock
+    }
+
     /// False on a filesystem without locks too.
     pub fn is_held(&self) -> bool {
         self.outcome.is_ok()
@@ -86,13 +96,21 @@ impl RunFolder<'_> {
             Ok(planted) if !planted.is_file() => io::Error::other(format!("its {LOCK_NAME} is not a regular file")),
             _ => error,
         })?;
-        let deadline = Instant::now() + LOCK_PATIENCE;
-        let mut lock = FolderLock { outcome: file.try_lock(), file };
-        while lock.is_held_by_another() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-            lock.outcome = lock.file.try_lock();
-        }
-        Ok(lock)
+        Ok(FolderLock::within(LOCK_PATIENCE, file, File::try_lock))
+    }
+
+    /// For a reader. No recording is merged away until the result is dropped, but new ones may begin.
+    pub fn pin_recordings(&self) -> io::Result<FolderLock> {
+        Ok(FolderLock::within(LOCK_PATIENCE, self.open()?, File::try_lock_shared))
+    }
+
+    /// For removing recordings. It does not wait for a reader.
+    pub fn lock_out_readers(&self) -> io::Result<FolderLock> {
+        Ok(FolderLock::within(Duration::ZERO, self.open()?, File::try_lock))
+    }
+
+    fn open(&self) -> io::Result<File> {
+        OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(self.0)
     }
 
     /// Creates and locks the folder. What an earlier run left in it moves to a folder inside.

@@ -7,7 +7,8 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde::de::DeserializeOwned;
 
 use super::blocks::Kind;
@@ -102,6 +103,32 @@ impl Sink for Encoded {
     }
 }
 
+/// What one kernel's samples tell about its rows in other parts, and about other kernels.
+#[derive(Default)]
+struct KernelSamples {
+    locations: IndexSet<(WorkId, CodeLocation), FxBuildHasher>,
+    /// The time of launches that have only samples is estimated from all the others that have samples.
+    estimated_together: FxHashSet<Site>,
+}
+
+impl KernelSamples {
+    fn of(keys: impl Iterator<Item = Key>, outline: &Recording) -> Self {
+        let (mut samples, mut has_untimed) = (Self::default(), false);
+        for key in keys {
+            match key {
+                // The outline has no operators.
+                Key::Samples { site, location, .. } if outline.get(site.work).is_some() => {
+                    samples.locations.insert((site.work, location));
+                    samples.estimated_together.insert(site);
+                }
+                Key::SampledUntimed(_) => has_untimed = true,
+                _ => {}
+            }
+        }
+        if has_untimed { samples } else { Self { locations: samples.locations, ..Self::default() } }
+    }
+}
+
 impl Parts {
     pub fn read(file: impl Read, file_bytes: u64) -> Result<Self> {
         let mut encoded = Encoded::default();
@@ -112,10 +139,15 @@ impl Parts {
 
         let (mut rows, mut unfinished, mut delegated_ns) = (Vec::new(), Vec::new(), FxHashMap::<_, u64>::default());
         let row_places = std::mem::take(&mut encoded.row_places);
+        let samples = KernelSamples::of(row_places.iter().filter_map(|&place| encoded.at::<Key>(place)), &recording);
+        recording.locations_of_all_parts = samples.locations.into_iter().collect();
         let mut enter = |key, ns: u64| {
             if let Some(sum_ns) = delegator_of(key, &encoded).map(|operator| delegated_ns.entry(operator).or_default())
             {
                 *sum_ns = sum_ns.saturating_add(ns);
+            }
+            if site_of(key).is_some_and(|site| samples.estimated_together.contains(&site)) {
+                return (0, 0);
             }
             group_of(key, &encoded)
         };
@@ -236,6 +268,13 @@ impl Parts {
 fn operator_row(unfinished: &Unfinished) -> Option<(Key, u64)> {
     let UnfinishedWork::Operator { operator, thread, .. } = unfinished.work else { return None };
     Some((Key::Operators { operator, thread }, unfinished.elapsed_ns))
+}
+
+fn site_of(key: Key) -> Option<Site> {
+    match key {
+        Key::Launches(site) | Key::Samples { site, .. } | Key::SampledUntimed(site) => Some(site),
+        _ => None,
+    }
 }
 
 fn group_of(key: Key, encoded: &Encoded) -> Group {

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 
 use super::blocks::{Block, Blocks, Kind};
 use super::records::{
-    Condensed, Definition, Entity, EntityId, Key, OperatorId, Process, Rank, Span, Status, Sums, Unfinished,
-    UnfinishedWork, decode,
+    CodeLocation, Condensed, Definition, Entity, EntityId, Key, OperatorId, Process, Rank, Span, Status, Sums,
+    Unfinished, UnfinishedWork, WorkId, decode,
 };
 use super::writer::DefinitionBlock;
 use crate::regular_file;
@@ -36,6 +36,8 @@ pub struct Recording {
     pub condensed: Option<Condensed>,
     /// In a [part](super::parts), the time that an operator spent in calls and waits whose rows are in other parts.
     pub delegated_elsewhere_ns: FxHashMap<OperatorId, u64>,
+    /// In a part, the kernels' sampled instructions in all parts.
+    pub(super) locations_of_all_parts: Vec<(WorkId, CodeLocation)>,
     /// In order of number.
     pub(super) definitions: IndexMap<u32, Definition, FxBuildHasher>,
     pub(super) timeline_segments: Vec<Segment>,
@@ -151,6 +153,7 @@ impl Recording {
             timeline_is_whole: false,
             condensed: None,
             delegated_elsewhere_ns: FxHashMap::default(),
+            locations_of_all_parts: Vec::new(),
             definitions: blocks.iter().flat_map(|block| (block.first..).zip(decode(&block.bytes).flatten())).collect(),
             timeline_segments: Vec::new(),
         }
@@ -171,6 +174,15 @@ impl Recording {
         self.definitions
             .iter()
             .filter_map(|(&number, definition)| Some((E::Id::from_number(number), E::from_definition(definition)?)))
+    }
+
+    /// In the order of the file, with repeats. A part has those of the whole.
+    pub fn sampled_kernel_locations(&self) -> impl DoubleEndedIterator<Item = (WorkId, CodeLocation)> {
+        let own = self.totals.iter().filter_map(|(key, _)| match *key {
+            Key::Samples { site, location, .. } => Some((site.work, location)),
+            _ => None,
+        });
+        self.locations_of_all_parts.iter().copied().chain(own)
     }
 
     /// A flush that was cut short, or is under way, may have put a whole call in the totals already. That is left out.

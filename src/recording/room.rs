@@ -73,7 +73,7 @@ impl Neighbours {
     }
 
     /// The short-lived share half of one timeline's room. A file that cannot be made smaller stays as it is.
-    pub fn make_room(mut self, timeline_bytes: u64, lock: &FolderLock) {
+    pub fn make_room(mut self, timeline_bytes: u64, folder: &RunFolder, lock: &FolderLock) {
         if lock.is_held_by_another() {
             return;
         }
@@ -88,7 +88,11 @@ impl Neighbours {
             }
         }
         // Two processes that merged at once would count a recording twice.
-        if lock.is_held() && self.short_lived.len() >= KEPT_RECORDINGS + MERGED_AT_ONCE {
+        if lock.is_held()
+            && self.short_lived.len() >= KEPT_RECORDINGS + MERGED_AT_ONCE
+            && let Ok(readers) = folder.lock_out_readers()
+            && !readers.is_held_by_another()
+        {
             self.merge_oldest();
         }
     }
@@ -208,13 +212,17 @@ mod tests {
         let _running = record(&folder, &process(1));
         record(&folder, &Process { run_id: "another".into(), ..process(2) });
         (3..3 + ended).for_each(|pid| _ = record(&folder, &process(pid)));
-        let make_room = || Neighbours::of(&process(1000), &folder).make_room(0, &folder.lock().unwrap());
+        let make_room = || Neighbours::of(&process(1000), &folder).make_room(0, &folder, &folder.lock().unwrap());
         let counts = || {
             let profile = load(&[folder.0]).unwrap();
             (profile.quality.dropped_samples, profile.process_count(), folder.recordings().unwrap().len())
         };
         let (all, files) = (u64::from(ended) + 2, KEPT_RECORDINGS + 3);
 
+        let reader = folder.pin_recordings().unwrap();
+        make_room();
+        assert_eq!(counts(), (all, all, all as usize));
+        drop(reader);
         make_room();
         assert_eq!(counts(), (all, all, files));
         record(&folder, &process(3));

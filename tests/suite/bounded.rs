@@ -186,3 +186,64 @@ fn the_slowest_steps_of_the_summary_are_those_of_the_report() {
     assert_summary_equals_report(&sandbox, &summary, &["Slowest steps"]);
     assert_contains(&summary, "and 195 more");
 }
+
+/// The definitions for [`made::SITE`], and places in its kernel.
+fn kernel_with_instructions(count: u32) -> (Vec<Definition>, Vec<CodeLocation>) {
+    let definitions = vec![
+        Name("scale".into()).into_definition(),
+        Stack { caller: None, frame: Frame::RuntimeCall(NameId(0)) }.into_definition(),
+        Work::CompiledKernel { name: NameId(0), binary: Some(1), image: None }.into_definition(),
+    ];
+    let location = |offset| CodeLocation::Function { function: FunctionId(u32::MAX), offset };
+    (definitions, (0..count.into()).map(location).collect())
+}
+
+#[test]
+fn what_one_part_of_a_recording_tells_about_another_is_in_the_graph() {
+    const STACKS: u32 = 40_000;
+    let sandbox = sandbox();
+    fs::create_dir(sandbox.path("run")).unwrap();
+    let (mut definitions, locations) = kernel_with_instructions(1);
+    definitions.push(Work::CompiledKernel { name: NameId(0), binary: Some(2), image: None }.into_definition());
+    let python = |line| Frame::Python { function: NameId(0), file: NameId(0), line };
+    definitions.extend((0..STACKS).map(|line| Stack { caller: None, frame: python(line) }.into_definition()));
+    let site = |stack| Site { caller: Caller { stack: StackId(stack), ..made::SITE.caller }, ..made::SITE };
+    let mut totals = Vec::from_iter((4..2 + STACKS).map(|stack| made::launches(site(stack), 1)));
+    // The first part has what a sample is worth. The last has a launch with samples but no time, and a namesake.
+    let last = site(2 + STACKS);
+    totals.push(made::launches(Site { work: WorkId(3), ..site(3 + STACKS) }, 5));
+    totals.extend([made::launches(made::SITE, 1000), made::samples(made::SITE, locations[0], 10)]);
+    totals.extend([Key::Launches(last), Key::SampledUntimed(last)].map(|key| (key, Sums::count(1))));
+    totals.push(made::samples(last, locations[0], 7));
+    made::write(&sandbox, &definitions, totals);
+    assert_contains(&stderr(&draw_within(&sandbox, 200)), "41,004 kernel launches");
+    let drawn = drawn(&sandbox);
+    let weights = [1, 2].map(|binary| drawn.weight(&[&format!("scale [binary 0000000{binary}]_[G]")]));
+    assert_eq!(weights, [1000 + u64::from(STACKS) - 2 + 700, 5]);
+    assert!(drawn == sandbox.folded("time"));
+}
+
+#[test]
+fn under_by_step_only_the_longest_kernels_are_divided() {
+    const STEPS: u64 = 5000;
+    const INSTRUCTIONS: u32 = 5000;
+    let sandbox = sandbox();
+    fs::create_dir(sandbox.path("run")).unwrap();
+    let (definitions, locations) = kernel_with_instructions(INSTRUCTIONS);
+    let duration_ns = |number| 10_000 + number;
+    let total_ns = (0..STEPS).map(duration_ns).sum();
+    let mut totals = vec![(Key::Launches(made::SITE), Sums { count: STEPS, timed: STEPS, ns: total_ns, bytes: 0 })];
+    totals.extend(locations.into_iter().map(|location| made::samples(made::SITE, location, 1)));
+    let spans = (0..STEPS).flat_map(|number| {
+        let (site, start_ns) = (made::SITE, 20_000 * number);
+        let launch =
+            Span::Launch { site, submit_ns: start_ns, delay_ns: 1, duration_ns: duration_ns(number), bytes: 0 };
+        [launch, Span::Step { number, start_ns, duration_ns: 20_000 }]
+    });
+    made::write_with_timeline(&sandbox, &definitions, totals, &Vec::from_iter(spans));
+    let folded = stdout(&succeed(&mut sandbox.aiflame(&["report", "run", "--by", "step", "--format", "folded"])));
+    let lines_of = |step: u64| folded.lines().filter(|line| line.starts_with(&format!("step {step};"))).count();
+    assert_eq!([0, STEPS - 101, STEPS - 100].map(lines_of), [1, 1, INSTRUCTIONS as usize]);
+    assert_eq!(Folded::parse(&folded).total(), total_ns);
+    succeed(&mut sandbox.aiflame(&["report", "run", "--by", "step", "-o", "steps.html"]));
+}

@@ -7,7 +7,7 @@ use super::{FlameGraph, Node, Style};
 
 /// Holds the weight of its parent's merged children, which would otherwise pass for the parent's own. Inside a kernel
 /// there is no need, as weight that ends there means that no more is known.
-const NARROW: &str = "[narrow frames]";
+pub(super) const NARROW: &str = "[narrow frames]";
 /// The two longest weights of a diff, each after a space, and a newline.
 const LINE_END_BYTES: u64 = 43;
 /// What inferno writes for a frame, beside its name.
@@ -97,7 +97,7 @@ impl FlameGraph {
     }
 
     /// True of a kernel's own frame too, which follows that of its file.
-    fn is_in_kernel(&self, frame: usize) -> bool {
+    pub(super) fn is_in_kernel(&self, frame: usize) -> bool {
         let is_on_device = |frame| !self.labels[self.label_and_weight(frame).0].suffix().is_empty();
         is_on_device(frame) && self.nodes.keys()[frame].0.is_some_and(|parent| is_on_device(parent.index()))
     }
@@ -135,7 +135,7 @@ impl FlameGraph {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::collections::BTreeMap;
 
     use proptest::prelude::*;
@@ -143,7 +143,7 @@ mod tests {
     use super::*;
     use crate::render::folded;
 
-    fn widths_by_stack(graph: &FlameGraph) -> BTreeMap<String, u64> {
+    pub fn widths_by_stack(graph: &FlameGraph) -> BTreeMap<String, u64> {
         let mut stacks = Vec::<String>::new();
         for frame in graph.frames() {
             stacks.push(format!("{};{}", frame.parent.map_or("", |parent| &stacks[parent]), frame.label.folded));

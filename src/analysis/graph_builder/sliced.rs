@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Builder, Place};
+use super::{Builder, Place, least_divided_ns, stalls_in_part};
 use crate::analysis::apportion::scaled;
 use crate::analysis::devices::work_by_device;
 use crate::analysis::flame_graph::{FlameGraph, Node, Style};
@@ -182,6 +182,8 @@ impl Slicer<'_, '_> {
 
         let whole_of = |row: &Launches| [row.device_ns.saturating_add(row.estimated_ns), row.count, row.bytes];
         let [least_ns, least_samples] = least_details(&profile.launches);
+        let least_step_ns =
+            least_divided_ns(in_steps.iter().map(|(&(index, _), amounts)| (&profile.launches[index], amounts[NS])));
         let (mut rows, mut row_indexes) = (Vec::new(), FxHashMap::default());
         let [mut time, mut stalls, mut launches, mut bytes] = [(); 4].map(|()| Vec::new());
         for (index, launched) in profile.launches.iter().enumerate() {
@@ -197,13 +199,19 @@ impl Slicer<'_, '_> {
                 let host = self.builder.host(Place { process, thread, device, stream, step }, launched.stack);
                 let work = self.builder.work(host, &launched.work);
                 let whole_ns = whole_of(launched)[NS];
-                time.extend(
-                    self.inside(row, work, least_ns, |builder, top| builder.add_time(top, launched, whole[NS])),
-                );
-                stalls.extend(self.inside(row, work, least_samples, |builder, top| match whole[NS] == whole_ns {
-                    true => builder.add_stalls(top, &launched.samples),
-                    false => builder.add_stalls(top, &scaled(&launched.samples, whole[NS], whole_ns)),
-                }));
+                if step.is_none() || whole[NS] >= least_step_ns {
+                    time.extend(
+                        self.inside(row, work, least_ns, |builder, top| builder.add_time(top, launched, whole[NS])),
+                    );
+                    stalls.extend(self.inside(row, work, least_samples, |builder, top| match whole[NS] == whole_ns {
+                        true => builder.add_stalls(top, &launched.samples),
+                        false => builder.add_stalls(top, &scaled(&launched.samples, whole[NS], whole_ns)),
+                    }));
+                } else {
+                    let share = |weight| Share { row, node: work.index(), weight };
+                    time.push(share(whole[NS]));
+                    stalls.push(share(stalls_in_part(launched, whole[NS], whole_ns)));
+                }
                 match launched.work {
                     Work::Kernel(_) => launches.push(Share { row, node: work.index(), weight: whole[COUNT] }),
                     Work::Transfer(_) => bytes.push(Share { row, node: work.index(), weight: whole[BYTES] }),

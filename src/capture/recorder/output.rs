@@ -50,7 +50,7 @@ impl Output {
             mailbox = Mailbox::create(&path).ok();
             let writer =
                 Writer::new(KeptFile::create(path.clone())?, process, neighbours.timeline_bytes(timeline_bytes))?;
-            neighbours.make_room(timeline_bytes, &lock);
+            neighbours.make_room(timeline_bytes, &RunFolder(folder), &lock);
             Ok(writer)
         });
         let (complaint, writer) = (writer.as_ref().err().map(complain), writer.ok());

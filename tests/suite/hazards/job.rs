@@ -160,7 +160,7 @@ fn the_jobs_last_exit_handlers_run_and_its_output_is_flushed() {
 fn a_drawing_that_dies_leaves_the_status_alone() {
     let mut job = Job::start(Trial::cases("open_runtime thrice say_ready await_test underscore_exit"));
     let (drawer, _lock) = job.reach_drawing();
-    let partial = job.sandbox.path(&format!("run/.partial-{drawer}-graph"));
+    let partial = job.sandbox.path(format!("run/.partial-{drawer}-graph"));
     File::create(&partial).unwrap();
     kill(drawer, libc::SIGKILL);
     assert_eq!((job.status(), job.is_drawn(), partial.exists()), (3, false, false));

@@ -1,0 +1,144 @@
+//! A graph that grows without end, within a fixed number of frames.
+//!
+//! A frame that is merged early may come back later, without the weight that it had. So each merge first writes the
+//! new weights to a scratch file, and at the end all of them are added up again in the frames that are left.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::narrow::NARROW;
+use super::{FlameGraph, GraphLimits, LabelId, Node, Style};
+
+pub struct BoundedGraph {
+    graph: FlameGraph,
+    kept_frames: u64,
+    /// For the frames that the latest merge left, the weights that are in the file.
+    saved_weights: Vec<u64>,
+    /// With the size of each [`Increment`] in it. It has no name, and so goes however the process ends.
+    scratch: Option<(File, Vec<usize>)>,
+}
+
+/// The weights that were added between two merges.
+#[derive(Serialize, Deserialize)]
+struct Increment {
+    label_hashes: Vec<u64>,
+    /// How far back the parent is, or 0, then the label and the weight.
+    frames: Vec<(u32, u32, u64)>,
+}
+
+impl BoundedGraph {
+    pub fn new(kept_frames: u64) -> Self {
+        Self { graph: FlameGraph::default(), kept_frames, saved_weights: Vec::new(), scratch: None }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.graph.total
+    }
+
+    /// `add` may only add frames and weights.
+    pub fn grow(&mut self, scratch_folder: &Path, add: impl FnOnce(FlameGraph) -> FlameGraph) -> io::Result<()> {
+        self.graph = add(std::mem::take(&mut self.graph));
+        // Merging copies the graph, so it waits until that has doubled.
+        if self.graph.nodes.len() as u64 <= 2 * self.kept_frames {
+            return Ok(());
+        }
+        let bytes = postcard::to_allocvec(&self.increment()).map_err(io::Error::other)?;
+        let (file, sizes) = match &mut self.scratch {
+            Some(scratch) => scratch,
+            none => none.insert((tempfile::tempfile_in(scratch_folder)?, Vec::new())),
+        };
+        file.write_all(&bytes)?;
+        sizes.push(bytes.len());
+        if let Some((merged, _)) =
+            self.graph.merge_narrow_frames(GraphLimits { frames: self.kept_frames, ..GraphLimits::NONE })
+        {
+            self.graph = merged;
+        }
+        self.saved_weights = self.graph.nodes.values().copied().collect();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<FlameGraph> {
+        let Some((mut file, sizes)) = self.scratch.take() else { return Ok(self.graph) };
+        let (latest, mut graph) = (self.increment(), self.graph);
+        graph.nodes.values_mut().for_each(|weight| *weight = 0);
+        graph.total = 0;
+        let labels = label_hashes(&graph).zip((0..).map(LabelId)).collect();
+        add_again(&mut graph, &labels, latest);
+        file.rewind()?;
+        for size in sizes {
+            let mut bytes = vec![0; size];
+            file.read_exact(&mut bytes)?;
+            add_again(&mut graph, &labels, postcard::from_bytes(&bytes).map_err(io::Error::other)?);
+        }
+        Ok(graph)
+    }
+
+    fn increment(&self) -> Increment {
+        let frames = self.graph.nodes.iter().enumerate().map(|(index, (&(parent, label), &weight))| {
+            let distance = parent.map_or(0, |parent| index - parent.index());
+            (distance as u32, label.0, weight - self.saved_weights.get(index).unwrap_or(&0))
+        });
+        Increment { label_hashes: label_hashes(&self.graph).collect(), frames: frames.collect() }
+    }
+}
+
+fn label_hashes(graph: &FlameGraph) -> impl Iterator<Item = u64> {
+    graph.labels.keys().map(|folded| xxh3_64(folded.as_bytes()))
+}
+
+fn add_again(graph: &mut FlameGraph, labels_by_hash: &FxHashMap<u64, LabelId>, increment: Increment) {
+    let labels = Vec::from_iter(increment.label_hashes.iter().map(|hash| labels_by_hash.get(hash).copied()));
+    let narrow = graph.label(NARROW, Style::Neutral);
+    // For each frame, the last one of its stack that the graph has, and whether that is the frame itself.
+    let mut places = Vec::<(Option<Node>, bool)>::with_capacity(increment.frames.len());
+    for (distance, label, weight) in increment.frames {
+        let (parent, has_parent) = if distance == 0 { (None, true) } else { places[places.len() - distance as usize] };
+        let label = labels[label as usize].filter(|_| has_parent);
+        let own = label.and_then(|label| graph.nodes.get_index_of(&(parent, label))).map(Node::at);
+        places.push((own.or(parent), own.is_some()));
+        if weight > 0 {
+            let node = own.or(parent.filter(|parent| graph.is_in_kernel(parent.index())));
+            let node = node.unwrap_or_else(|| graph.labelled_child(parent, narrow));
+            graph.add_weight(node, weight);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::narrow::tests::widths_by_stack;
+    use super::*;
+
+    fn with_stack(mut graph: FlameGraph, names: &[String], weight: u64) -> FlameGraph {
+        let leaf = names.iter().fold(None, |parent, name| Some(graph.child(parent, name, Style::C)));
+        graph.add_weight(leaf.unwrap(), weight);
+        graph
+    }
+
+    proptest! {
+        #[test]
+        fn a_frame_that_was_merged_and_comes_back_has_its_whole_width(
+            stacks in prop::collection::vec((prop::collection::vec("[abc]", 1..6), 0..1000_u64), 1..100),
+            kept_frames in 2..30_u64,
+        ) {
+            let (mut whole, mut bounded) = (FlameGraph::default(), BoundedGraph::new(kept_frames));
+            for (names, weight) in stacks {
+                whole = with_stack(whole, &names, weight);
+                bounded.grow(&std::env::temp_dir(), |graph| with_stack(graph, &names, weight)).unwrap();
+            }
+            let (bounded, widths) = (bounded.finish().unwrap(), widths_by_stack(&whole));
+            prop_assert!(bounded.total() == whole.total() && bounded.frames().len() as u64 <= 4 * kept_frames + 1);
+            for (stack, width) in widths_by_stack(&bounded).into_iter().filter(|(stack, _)| !stack.ends_with(NARROW)) {
+                prop_assert_eq!(width, widths[&stack]);
+            }
+        }
+    }
+}
