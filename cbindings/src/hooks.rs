@@ -7,7 +7,7 @@ use aiflame_core::capture::backends::opencl::{self, InitEntry, Table};
 use aiflame_core::capture::backends::{cuda, nvtx};
 use aiflame_core::capture::guest::allocator::Allocator;
 use aiflame_core::capture::guest::shield::{contained, without_cancellation};
-use aiflame_core::capture::guest::{exit, handoff, signals};
+use aiflame_core::capture::guest::{dying, exit, handoff};
 use aiflame_core::capture::lifecycle;
 use aiflame_core::publish;
 
@@ -49,7 +49,7 @@ pub extern "C" fn __asan_default_options() -> *const c_char {
 
 extern "C" fn on_exit(status: c_int, _: *mut c_void) {
     contained(|| lifecycle::on_exit(publish::draw_if_last));
-    signals::die_if_signalled();
+    dying::die_if_signalled();
     without_cancellation(|| handoff::at_exit(status));
 }
 

@@ -5,6 +5,7 @@ pub mod apart;
 pub mod arch;
 pub mod clock;
 pub mod descriptor;
+pub mod dying;
 mod dynamic;
 pub mod environment;
 pub mod exit;

@@ -1,48 +1,20 @@
-//! Finishes the recording before a signal's default action ends the process.
+//! Puts our handler in the place of the default action of fatal signals.
 //!
-//! Our handler stands in for the default action only. The program reads it back as `SIG_DFL`, and replaces it freely.
+//! The program reads it back as `SIG_DFL`, and replaces it freely.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering};
-use std::time::{Duration, Instant};
 
-use libc::{SIG_DFL, sighandler_t, siginfo_t};
+use libc::{SIG_DFL, sighandler_t};
 
-use super::arch::frames::system_call_result;
-use super::exit::{End, FAULTS};
+use super::dying::{dying_of, is_armed, on_fatal_signal};
 use super::next::SetHandler;
-use super::shield::{await_until, preserving_errno, without_cancellation};
 use super::threads::{self, Worker, signal_set};
-use super::{mute, next, process};
+use super::{next, process};
 
 /// Those that dump core are left alone, so that a core shows the moment of the signal.
 const FATAL: [c_int; 7] =
     [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGPIPE, libc::SIGALRM, libc::SIGUSR1, libc::SIGUSR2];
-/// How long the handler waits before it suspects that its own thread holds a lock that the collector needs.
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// Ample for a thread to leave `malloc` or a runtime's call.
-const RETRY_DELAY_NS: i64 = 1_000_000;
-/// What the handler needs, with a margin, beyond the kernel's frame.
-const HANDLER_STACK_BYTES: usize = 16 << 10;
-
-pub struct Hooks {
-    /// Asks for the recording to be finished. True once there is nothing more to wait for.
-    pub finish: fn() -> bool,
-    /// The last thing that the process does. It need not return.
-    pub at_end: fn(End),
-}
-
-static HOOKS: OnceLock<Hooks> = OnceLock::new();
-/// The process that a fatal signal has reached, and the signal. A child of `vfork` shares them, hence the pid.
-static DYING_PID: AtomicI32 = AtomicI32::new(0);
-static DYING_OF: AtomicI32 = AtomicI32::new(0);
-
-/// From now on, a program that asks for the default action gets our handler.
-pub fn arm(hooks: Hooks) {
-    HOOKS.get_or_init(|| hooks);
-}
 
 /// Takes over each fatal signal that has its default action now.
 pub fn catch_fatal() {
@@ -57,14 +29,14 @@ pub fn catch_fatal() {
 
 fn stands_in(signal: c_int) -> bool {
     // The kernel spares the first process of a container from default actions.
-    FATAL.contains(&signal) && HOOKS.get().is_some() && std::process::id() != 1
+    FATAL.contains(&signal) && is_armed() && std::process::id() != 1
 }
 
-fn our_handler() -> sighandler_t {
+pub(super) fn our_handler() -> sighandler_t {
     on_fatal_signal as *const () as sighandler_t
 }
 
-fn default_action() -> libc::sigaction {
+pub(super) fn default_action() -> libc::sigaction {
     libc::sigaction { sa_sigaction: SIG_DFL, sa_mask: signal_set(&[]), sa_flags: 0, sa_restorer: None }
 }
 
@@ -74,14 +46,14 @@ fn our_action() -> libc::sigaction {
     libc::sigaction { sa_sigaction: our_handler(), sa_mask: threads::every_signal(), sa_flags, sa_restorer: None }
 }
 
-fn real_action(signal: c_int) -> libc::sigaction {
+pub(super) fn real_action(signal: c_int) -> libc::sigaction {
     let mut action = default_action();
     // SAFETY: it only asks.
     unsafe { next::SIGACTION.get()(signal, null(), &mut action) };
     action
 }
 
-fn swap_action(signal: c_int, action: &libc::sigaction) -> libc::sigaction {
+pub(super) fn swap_action(signal: c_int, action: &libc::sigaction) -> libc::sigaction {
     let mut replaced = default_action();
     // SAFETY: the action is ours, the default, or one that the signal had.
     unsafe { next::SIGACTION.get()(signal, action, &mut replaced) };
@@ -166,104 +138,6 @@ fn die_if_sent_to_self(pid: libc::pid_t, signal: c_int) {
         {
             libc::raise(signal);
         }
-    }
-}
-
-extern "C" fn on_fatal_signal(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
-    preserving_errno(|| {
-        let mut installed = real_action(signal);
-        // A library that got past `sigaction` has found us, and calls us as the handler before its own. It would not
-        // have called the default action.
-        if installed.sa_sigaction > libc::SIG_IGN && installed.sa_sigaction != our_handler() {
-            return;
-        }
-        // SAFETY: with that flag the kernel passes both.
-        let cause = (installed.sa_flags & libc::SA_SIGINFO != 0).then(|| unsafe { (&*details, &*context.cast()) });
-        if cause.is_some_and(|(_, context)| is_on_small_signal_stack(context)) {
-            // It comes again as this returns, on the thread's own stack.
-            installed.sa_flags &= !libc::SA_ONSTACK;
-            swap_action(signal, &installed);
-            // SAFETY: the argument is a plain value.
-            unsafe { libc::raise(signal) };
-            return;
-        }
-        finish_and_die(signal, cause.is_some_and(|(details, context)| returns_unnoticed(details, context)));
-    })
-}
-
-fn is_on_small_signal_stack(context: &libc::ucontext_t) -> bool {
-    let left_bytes = std::ptr::from_ref(context).addr().wrapping_sub(context.uc_stack.ss_sp.addr());
-    left_bytes < HANDLER_STACK_BYTES.min(context.uc_stack.ss_size)
-}
-
-/// It is not inlined, so that a small signal stack need not hold it.
-#[inline(never)]
-fn finish_and_die(signal: c_int, may_return: bool) {
-    if dying_of().is_none() {
-        DYING_OF.store(signal, Ordering::SeqCst);
-        if DYING_PID.swap(std::process::id() as i32, Ordering::SeqCst) as u32 != std::process::id() {
-            silence_others();
-        }
-    }
-    while !await_until(Instant::now() + RETRY_INTERVAL, is_finished) {
-        if may_return && send_again_soon(signal) {
-            return;
-        }
-    }
-    die_if_signalled();
-}
-
-fn is_finished() -> bool {
-    HOOKS.get().is_none_or(|hooks| (hooks.finish)())
-}
-
-/// The other threads run on while we wait. They must not tell of a peer that the same signal has ended, or abort for it.
-fn silence_others() {
-    extern "C" fn on_fault(signal: c_int) {
-        die_if_signalled();
-        // This is a child that was forked meanwhile.
-        raise_default(signal);
-    }
-    let action = libc::sigaction { sa_sigaction: on_fault as *const () as usize, ..default_action() };
-    FAULTS.into_iter().for_each(|signal| _ = swap_action(signal, &action));
-    without_cancellation(mute::mute_for_good);
-}
-
-/// Whether the thread may run on for a moment, as if the signal had come a little later.
-fn returns_unnoticed(details: &siginfo_t, context: &libc::ucontext_t) -> bool {
-    // SAFETY: with these codes the details hold the sender's pid.
-    let is_self_sent = matches!(details.si_code, libc::SI_USER | libc::SI_TKILL | libc::SI_QUEUE)
-        && unsafe { details.si_pid() } as u32 == std::process::id();
-    !is_self_sent && system_call_result(context) != -i64::from(libc::EINTR)
-}
-
-/// The kernel sends it, so the process dies even if our threads are stuck.
-fn send_again_soon(signal: c_int) -> bool {
-    let time = |tv_nsec| libc::timespec { tv_sec: 0, tv_nsec };
-    let (soon, mut timer) = (libc::itimerspec { it_interval: time(0), it_value: time(RETRY_DELAY_NS) }, 0_i32);
-    // SAFETY: zeros are a valid event, and the pointers are to live values. Older C libraries have these in librt.
-    unsafe {
-        let mut event: libc::sigevent = std::mem::zeroed();
-        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
-        libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer) == 0
-            && libc::syscall(libc::SYS_timer_settime, timer, 0, &soon, null_mut::<c_void>()) == 0
-    }
-}
-
-fn dying_of() -> Option<c_int> {
-    let pid = DYING_PID.load(Ordering::SeqCst);
-    (pid != 0 && pid as u32 == std::process::id()).then(|| DYING_OF.load(Ordering::SeqCst))
-}
-
-/// For an exit or `exec` that another thread reaches while the handler waits. Without us the signal would have come first.
-pub fn die_if_signalled() {
-    let Some(hooks) = HOOKS.get() else { return };
-    // A change of the mask makes this thread take a signal that is still on its way to another.
-    threads::without_signals(|| ());
-    if let Some(signal) = dying_of() {
-        while !await_until(Instant::now() + RETRY_INTERVAL, is_finished) {}
-        (hooks.at_end)(End::Signal(signal));
-        raise_default(signal);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::capture::guest::exit::End;
 use crate::capture::guest::imports::{self, Redirection};
 use crate::capture::guest::loader::{self, LoadedModule};
 use crate::capture::guest::shield::{await_until, contained, without_cancellation};
-use crate::capture::guest::{exit, handoff, next, signals, threads};
+use crate::capture::guest::{dying, exit, handoff, next, signals, threads};
 use crate::capture::stack::python;
 
 /// The longest that we hold up an exit, over all its stages.
@@ -122,7 +122,7 @@ pub extern "C" fn finish_hastily() {
         let patience = if threads::may_be_in_signal_handler() { HASTY_EXIT_PATIENCE } else { EXIT_PATIENCE };
         Some(recorder.finish_within(patience, None))
     });
-    signals::die_if_signalled();
+    dying::die_if_signalled();
 }
 
 /// Stands in for `_exit`, with which the workers of `multiprocessing` and some shells end.
@@ -147,7 +147,7 @@ pub fn arm_signals() {
         // An exit that was under way may have come to the drawing, which is not worth a delay.
         collector.has_ended() || ending.is_written.load(Ordering::SeqCst) || waited_ns > EXIT_PATIENCE.as_nanos() as u64
     }
-    signals::arm(signals::Hooks { finish, at_end: |end| without_cancellation(|| handoff::at_end(end)) });
+    dying::arm(dying::Hooks { finish, at_end: |end| without_cancellation(|| handoff::at_end(end)) });
 }
 
 /// An `exec` that succeeds ends our threads, and one that fails must leave the recording running.
@@ -156,7 +156,7 @@ pub fn flush_before_exec() {
         let collector = Recorder::started()?.own_collector().filter(|_| !threads::may_be_in_signal_handler())?;
         collector.ask(Request::Settle).ok()
     });
-    signals::die_if_signalled();
+    dying::die_if_signalled();
 }
 
 /// Where we were loaded too late to interpose them, as by `import aiflame`, these go in a module's imports.
