@@ -9,7 +9,11 @@ use super::next::{self, ExitHandler};
 use super::threads::{action_of, current_id};
 
 pub(super) const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
+/// A thread that exits takes one handler off the list before it can put it back, and one that finds none ends the
+/// process. The C library has room for 32 without allocating.
+const WANTED_EXIT_GUARDS: usize = 24;
 
+static EXIT_GUARDS: AtomicUsize = AtomicUsize::new(0);
 /// The thread that is in [`holding_others`], or 0.
 static HOLDER: AtomicUsize = AtomicUsize::new(0);
 
@@ -100,7 +104,9 @@ pub fn holding_others<T>(work: impl FnOnce() -> T) -> T {
     };
     HOLDER.store(current_id(), Ordering::SeqCst);
     FAULTS.into_iter().zip([holding; FAULTS.len()]).for_each(set);
-    after_all_destructors(on_other_exit);
+    while EXIT_GUARDS.fetch_add(1, Ordering::SeqCst) < WANTED_EXIT_GUARDS {
+        after_all_destructors(on_other_exit);
+    }
     let result = muting_output(work);
     FAULTS.into_iter().zip(before).for_each(set);
     HOLDER.store(0, Ordering::SeqCst);

@@ -56,8 +56,8 @@ void watch_for_lingering(void) { watches_death = 1; }
 
 // Threads wake up if the process lingers after its destructors, and find that nothing works.
 void fail_if_exit_lingers(void) {
-    void (*failures[])(void) = {fault, abort, exit_with_9, leave_with_9};
-    for (int i = 0; i < 4; i++) EXPECT(!pthread_create(&(pthread_t){0}, NULL, fail_late, failures[i]));
+    void (*failures[])(void) = {fault, abort, leave_with_9, exit_with_9, exit_with_9, exit_with_9, exit_with_9};
+    for (int i = 0; i < 7; i++) EXPECT(!pthread_create(&(pthread_t){0}, NULL, fail_late, failures[i]));
     watches_exit = 1;
 }
 
