@@ -1,8 +1,11 @@
 //! Draws flame graphs for a run folder, and for the program that is being profiled.
 
 use std::collections::BTreeSet;
+use std::io;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -36,7 +39,8 @@ static RESET_UNIX_NS: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Drawing {
     folder: PathBuf,
     deadline: Instant,
-    graph: Result<RunGraph>,
+    /// It takes in one batch while the next is loaded. `None` before the first.
+    graph: Option<io::Result<JoinHandle<Result<RunGraph>>>>,
     programs: BTreeSet<String>,
     pub notes: IndexSet<String>,
     pub summary: Option<RunSummary>,
@@ -46,8 +50,7 @@ impl Drawing {
     /// Only the command gives a `summary` to fill. The caller holds the folder's lock.
     pub fn load(folder: &Path, summary: Option<RunSummary>) -> Result<Self> {
         let caller = if summary.is_some() { Caller::Command } else { Caller::ProfiledProgram };
-        let (deadline, (programs, notes)) = (Instant::now() + DRAW_PATIENCE, Default::default());
-        let graph = Ok(RunGraph::default());
+        let (deadline, (graph, programs, notes)) = (Instant::now() + DRAW_PATIENCE, Default::default());
         let mut drawing = Self { folder: folder.into(), deadline, graph, programs, notes, summary };
         load_in_batches(folder, caller, &mut drawing)?;
         Ok(drawing)
@@ -55,12 +58,17 @@ impl Drawing {
 
     /// The error says why there is nothing to draw.
     pub fn take_graph(&mut self) -> Result<(View, FlameGraph)> {
-        std::mem::replace(&mut self.graph, Ok(RunGraph::default()))?.finish()
+        self.await_graph()?.finish()
+    }
+
+    fn await_graph(&mut self) -> Result<RunGraph> {
+        let Some(adding) = self.graph.take() else { return Ok(RunGraph::default()) };
+        adding.context("cannot start a thread")?.join().unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Returns the SVG's path.
     pub fn write(&self, (view, graph): (View, FlameGraph)) -> Result<PathBuf> {
-        let write_folded = |file: &mut dyn std::io::Write| folded::write(&graph.within(FOLDED_LIMITS), file);
+        let write_folded = |file: &mut dyn io::Write| folded::write(&graph.within(FOLDED_LIMITS), file);
         replace_file_with(&self.folder.join(FOLDED_NAME), GRAPH_MODE, write_folded)
             .with_context(|| format!("cannot write {FOLDED_NAME}"))?;
         let (path, svg) =
@@ -75,15 +83,13 @@ impl BatchSink for Drawing {
         self.programs.extend(batch.processes.iter().map(|process| process.program.clone()));
         self.notes.append(&mut batch.quality.notes);
         self.summary.iter_mut().for_each(|summary| summary.add(&batch));
-        if let Ok(graph) = &mut self.graph
-            && let Err(error) = graph.add(&Study::whole(batch), &self.folder)
-        {
-            self.graph = Err(error);
-        }
+        let (graph, folder) = (self.await_graph(), self.folder.clone());
+        let add = move || graph.and_then(|mut graph| graph.add(&Study::whole(batch), &folder).map(|()| graph));
+        self.graph = Some(std::thread::Builder::new().spawn(add));
     }
 
     fn start_again(&mut self) {
-        self.graph = Ok(RunGraph::default());
+        let _ = self.await_graph();
         self.summary.iter_mut().for_each(|summary| *summary = RunSummary::new(summary.rows));
     }
 
