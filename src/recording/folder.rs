@@ -72,19 +72,22 @@ impl RunFolder<'_> {
     }
 
     fn recordings_named(&self, prefix: &str) -> io::Result<Vec<PathBuf>> {
+        let mut paths = self.entries_named(prefix)?;
+        paths.retain(|path| {
+            path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION) && path.is_file()
+        });
+        paths.sort();
+        Ok(paths)
+    }
+
+    fn entries_named(&self, prefix: &str) -> io::Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for entry in fs::read_dir(self.0)? {
-            let Some(entry) =
-                Some(entry?).filter(|it| it.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
-            else {
-                continue;
-            };
-            let path = entry.path();
-            if path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION) && path.is_file() {
-                paths.push(path);
+            let entry = entry?;
+            if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                paths.push(entry.path());
             }
         }
-        paths.sort();
         Ok(paths)
     }
 
@@ -131,10 +134,7 @@ impl RunFolder<'_> {
 
     /// For a process that died while it was replacing files.
     pub fn remove_partial_files_of(&self, pid: u32) -> io::Result<()> {
-        let prefix = partial_prefix(pid);
-        let entries = fs::read_dir(self.0)?.flatten();
-        let mut partial = entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
-        partial.try_for_each(|entry| fs::remove_file(entry.path()))
+        self.entries_named(&partial_prefix(pid))?.into_iter().try_for_each(fs::remove_file)
     }
 
     pub fn has_recording_of(&self, run: &Run) -> bool {

@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crossbeam::atomic::AtomicCell;
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, sighandler_t};
 
 /// An array of C strings that ends with a null, as `argv` and `envp` are.
@@ -20,7 +21,8 @@ type Spawn = unsafe extern "C" fn(
     Strings,
 ) -> c_int;
 
-static ARE_INTERPOSED: AtomicBool = AtomicBool::new(false);
+/// `None` until the first function is looked up.
+static ARE_INTERPOSED: AtomicCell<Option<bool>> = AtomicCell::new(None);
 
 pub struct Next<F> {
     name: &'static CStr,
@@ -35,7 +37,6 @@ macro_rules! declare {
         /// Called at load, because `dlsym` is not safe in a signal handler or after `vfork`.
         pub fn look_up_all() {
             $($item.get();)*
-            ARE_INTERPOSED.store(!are_behind_libc(), Ordering::Relaxed);
         }
     };
 }
@@ -55,14 +56,16 @@ declare! {
     POSIX_SPAWNP = c"posix_spawnp": Spawn;
 }
 
-/// Whether the program's own calls come to us, or to another interposer that is ahead of us.
+/// Whether the program's own calls come to us, or to another interposer that is ahead of us. They do not where the C
+/// library is ahead of us, as after `dlopen`. Then our own calls start at the front of the search order.
 pub fn are_interposed() -> bool {
-    ARE_INTERPOSED.load(Ordering::Relaxed)
-}
-
-/// As after `dlopen`. Then nobody's call comes to us by itself, and ours start at the front of the search order.
-fn are_behind_libc() -> bool {
-    [0, look_up(libc::RTLD_DEFAULT, SIGACTION.name, None)].contains(&look_up(libc::RTLD_NEXT, SIGACTION.name, None))
+    ARE_INTERPOSED.load().unwrap_or_else(|| {
+        let [first_avma, next_avma] =
+            [libc::RTLD_DEFAULT, libc::RTLD_NEXT].map(|scope| look_up(scope, SIGACTION.name, None));
+        let are_interposed = next_avma != 0 && next_avma != first_avma;
+        ARE_INTERPOSED.store(Some(are_interposed));
+        are_interposed
+    })
 }
 
 /// 0 if there is none.
@@ -83,7 +86,7 @@ impl<F: Copy> Next<F> {
     pub fn get(&self) -> F {
         let mut avma = self.avma.load(Ordering::Relaxed);
         if avma == 0 {
-            let scope = if are_behind_libc() { libc::RTLD_DEFAULT } else { libc::RTLD_NEXT };
+            let scope = if are_interposed() { libc::RTLD_NEXT } else { libc::RTLD_DEFAULT };
             avma = look_up(scope, self.name, None);
             // Before glibc 2.36, `RTLD_NEXT` finds the oldest version, and that of `posix_spawn` runs a shell on ENOEXEC.
             if self.name.to_bytes().starts_with(b"posix_spawn")

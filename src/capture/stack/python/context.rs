@@ -95,10 +95,14 @@ impl Task {
     /// Before 3.12 any allocation can start a collection, so a finaliser may run in the middle of a change to the
     /// context. That change then undoes ours. `None` if it cannot be known.
     pub fn may_interrupt_a_change(self) -> Option<bool> {
+        const THREAD_INTERPRETER: u64 = 16;
+        const GENERATIONS_BYTES: u64 = 72;
+        const BYTES_TO_COLLECTING_FLAG: u64 = 104;
         let Some(young_generation) = self.layout.interpreter_young_generation else { return Some(false) };
-        let pointer_avma = read::<u64>(self.thread_state + 16) + young_generation;
-        // It points at the first of the three generations before it, and the flag `collecting` comes later.
-        (read::<u64>(pointer_avma) == pointer_avma - 72).then(|| read::<c_int>(pointer_avma + 104) != 0)
+        let pointer_avma = read::<u64>(self.thread_state + THREAD_INTERPRETER) + young_generation;
+        // It points at the first of the generations, which lie just before it. That confirms the layout.
+        let is_layout_known = read::<u64>(pointer_avma) == pointer_avma - GENERATIONS_BYTES;
+        is_layout_known.then(|| read::<c_int>(pointer_avma + BYTES_TO_COLLECTING_FLAG) != 0)
     }
 
     fn trie(self) -> Option<Object> {
