@@ -69,11 +69,11 @@ impl Study {
 
         let profile = &mut self.profile;
         let wholes_ns: Vec<_> =
-            profile.launches.iter().map(|row| row.device_ns.saturating_add(row.estimated_ns)).collect();
+            profile.launches.iter().map(|row| row.charged_ns().saturating_add(row.estimated_ns)).collect();
         let counts: Vec<_> = profile.launches.iter().map(|row| row.count).collect();
         profile.recount();
         for (row, whole_ns) in profile.launches.iter_mut().zip(wholes_ns).filter(|(row, _)| !row.samples.is_empty()) {
-            row.samples = scaled(&row.samples, row.device_ns, whole_ns);
+            row.samples = scaled(&row.samples, row.charged_ns(), whole_ns);
             profile.quality.note(SAMPLES_ARE_SCALED);
         }
         if profile

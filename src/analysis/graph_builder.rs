@@ -79,12 +79,12 @@ impl<'a> Builder<'a> {
             {
                 let row = &profile.launches[event.launches as usize];
                 let sum = by_step.entry((event.launches as usize, timeline.steps[step].number)).or_default();
-                *sum = sum.saturating_add(weight_of(&row.work, 1, event.device_ns(), event.bytes));
+                *sum = sum.saturating_add(weight_of(&row.work, 1, event.charged_ns(), event.bytes));
             }
         }
         let least_ns = least_divided_ns(by_step.iter().map(|(&(index, _), &ns)| (&profile.launches[index], ns)));
         for (index, row) in profile.launches.iter().enumerate() {
-            let whole = weight_of(&row.work, row.count, row.device_ns.saturating_add(row.estimated_ns), row.bytes);
+            let whole = weight_of(&row.work, row.count, row.charged_ns().saturating_add(row.estimated_ns), row.bytes);
             let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, part));
             for (step, weight) in with_the_rest(steps, whole) {
                 let Launches { process, thread, device, stream, .. } = *row;

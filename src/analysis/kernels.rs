@@ -30,6 +30,7 @@ pub struct KernelDetail<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Fill {
     pub calls: u64,
+    /// As reported.
     pub device_ns: u64,
     pub blocks_per_multiprocessor: MeanOverTime,
     pub occupancy: MeanOverTime,

@@ -26,12 +26,16 @@ pub struct Module<'a> {
     pub total_device_ns: Option<u64>,
     /// With that of its modules. The other figures are of the forward pass alone.
     pub backward_device_ns: Option<u64>,
+    /// The same three, without what their kernels spent waiting for earlier ones of their streams.
+    pub self_charged_ns: Option<u64>,
+    pub total_charged_ns: Option<u64>,
+    pub backward_charged_ns: Option<u64>,
 }
 
 impl Module<'_> {
     /// Its device time in both passes, then its host time.
     pub fn weight(&self) -> (u64, u64) {
-        (self.total_device_ns.unwrap_or(0).saturating_add(self.backward_device_ns.unwrap_or(0)), self.total_host_ns)
+        (self.total_charged_ns.unwrap_or(0).saturating_add(self.backward_charged_ns.unwrap_or(0)), self.total_host_ns)
     }
 }
 
@@ -46,6 +50,9 @@ struct Cost {
     self_device_ns: u64,
     total_device_ns: u64,
     backward_device_ns: u64,
+    self_charged_ns: u64,
+    total_charged_ns: u64,
+    backward_charged_ns: u64,
 }
 
 /// Each is followed by those that it called, most time first.
@@ -61,8 +68,13 @@ pub fn modules(profile: &Profile) -> Vec<Module<'_>> {
     }
     for launches in &profile.launches {
         if let Position { module: Some(module), is_backward, .. } = tree.positions[launches.stack.index()] {
-            let Cost { self_device_ns, backward_device_ns, .. } = &mut costs[module as usize];
-            add(if is_backward { backward_device_ns } else { self_device_ns }, launches.device_ns);
+            let cost = &mut costs[module as usize];
+            let (device_ns, charged_ns) = match is_backward {
+                true => (&mut cost.backward_device_ns, &mut cost.backward_charged_ns),
+                false => (&mut cost.self_device_ns, &mut cost.self_charged_ns),
+            };
+            add(device_ns, launches.device_ns);
+            add(charged_ns, launches.charged_ns());
         }
     }
     let has_times = profile.launches.iter().any(|launches| launches.timed > 0);
@@ -83,6 +95,9 @@ pub fn modules(profile: &Profile) -> Vec<Module<'_>> {
                 self_device_ns: has_times.then_some(cost.self_device_ns),
                 total_device_ns: has_times.then_some(cost.total_device_ns),
                 backward_device_ns: has_backward.then_some(cost.backward_device_ns),
+                self_charged_ns: has_times.then_some(cost.self_charged_ns),
+                total_charged_ns: has_times.then_some(cost.total_charged_ns),
+                backward_charged_ns: has_backward.then_some(cost.backward_charged_ns),
             };
             (node, module)
         });
@@ -191,6 +206,7 @@ fn sum_up(costs: &mut [Cost], tree: &Tree) -> (Vec<usize>, Vec<Vec<usize>>) {
     for (node, &(parent, _)) in tree.nodes.iter().enumerate().rev() {
         let cost = &mut costs[node];
         add(&mut cost.total_device_ns, cost.self_device_ns);
+        add(&mut cost.total_charged_ns, cost.self_charged_ns);
         add(&mut cost.total_operator_host_ns, cost.operator_host_ns);
         let cost = *cost;
         match parent.map(|parent| parent as usize) {
@@ -201,6 +217,8 @@ fn sum_up(costs: &mut [Cost], tree: &Tree) -> (Vec<usize>, Vec<Vec<usize>>) {
                 add(&mut costs[parent].total_device_ns, cost.total_device_ns);
                 add(&mut costs[parent].total_operator_host_ns, cost.total_operator_host_ns);
                 add(&mut costs[parent].backward_device_ns, cost.backward_device_ns);
+                add(&mut costs[parent].total_charged_ns, cost.total_charged_ns);
+                add(&mut costs[parent].backward_charged_ns, cost.backward_charged_ns);
             }
         }
     }

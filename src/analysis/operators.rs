@@ -16,6 +16,9 @@ pub struct OperatorCost {
     pub total_host_ns: u64,
     pub self_device_ns: u64,
     pub total_device_ns: u64,
+    /// The device times without what their kernels spent waiting for earlier ones of their streams.
+    pub self_charged_ns: u64,
+    pub total_charged_ns: u64,
     /// Whether any of the calls could use tensor cores.
     pub is_eligible: bool,
     /// The parts of the device times in kernels that do.
@@ -34,6 +37,7 @@ impl OperatorCost {
         add(&mut self.calls, other.calls);
         add(&mut self.self_host_ns, other.self_host_ns);
         add(&mut self.self_device_ns, other.self_device_ns);
+        add(&mut self.self_charged_ns, other.self_charged_ns);
         add(&mut self.self_tensor_core_ns, other.self_tensor_core_ns);
         self.is_eligible |= other.is_eligible;
     }
@@ -42,6 +46,7 @@ impl OperatorCost {
         add(&mut self.total_tensor_core_ns, other.total_tensor_core_ns);
         add(&mut self.total_host_ns, other.total_host_ns);
         add(&mut self.total_device_ns, other.total_device_ns);
+        add(&mut self.total_charged_ns, other.total_charged_ns);
     }
 }
 
@@ -90,7 +95,7 @@ pub fn sums<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) ->
 pub fn ranked<K>(groups: impl IntoIterator<Item = (K, OperatorCost)>) -> Vec<(K, OperatorCost)> {
     let mut groups = Vec::from_iter(groups);
     groups.retain(|(_, cost)| cost.calls > 0);
-    groups.sort_by_key(|(_, cost)| Reverse((cost.total_device_ns, cost.total_host_ns)));
+    groups.sort_by_key(|(_, cost)| Reverse((cost.total_charged_ns, cost.total_host_ns)));
     groups
 }
 
@@ -109,6 +114,8 @@ pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
         if let Some(cost) = launches.operator.map(|operator| &mut costs[operator]) {
             add(&mut cost.self_device_ns, launches.device_ns);
             add(&mut cost.total_device_ns, launches.device_ns);
+            add(&mut cost.self_charged_ns, launches.charged_ns());
+            add(&mut cost.total_charged_ns, launches.charged_ns());
             if tensor_cores.are_used_by(launches.work.name()) {
                 add(&mut cost.self_tensor_core_ns, launches.device_ns);
                 add(&mut cost.total_tensor_core_ns, launches.device_ns);
@@ -120,6 +127,7 @@ pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
         if let Some(parent) = operator.parent.map(|parent| &mut costs[parent]) {
             parent.self_host_ns = parent.self_host_ns.saturating_sub(child.total_host_ns);
             add(&mut parent.total_device_ns, child.total_device_ns);
+            add(&mut parent.total_charged_ns, child.total_charged_ns);
             add(&mut parent.total_tensor_core_ns, child.total_tensor_core_ns);
         }
     }

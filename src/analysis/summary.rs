@@ -9,13 +9,19 @@ use crate::profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub calls: u64,
-    /// `None` if none of the calls was timed.
+    /// As charged. `None` if none of the calls was timed.
     pub device_ns: Option<u64>,
+    /// What the runtime reported beyond that, and was charged to earlier kernels of the same streams.
+    pub overlapped_ns: u64,
     pub bytes: Option<u64>,
     pub samples: u64,
 }
 
 impl Cost {
+    pub fn reported_ns(&self) -> Option<u64> {
+        self.device_ns.map(|ns| ns.saturating_add(self.overlapped_ns))
+    }
+
     fn add(&mut self, launches: &Launches) {
         self.calls = self.calls.saturating_add(launches.count);
         // ROCm's traces give fills no size.
@@ -23,13 +29,15 @@ impl Cost {
             self.bytes = Some(self.bytes.unwrap_or(0).saturating_add(launches.bytes));
         }
         if launches.timed > 0 || launches.device_ns > 0 {
-            self.add_time(launches.device_ns, launches.samples.iter().map(|samples| samples.count).sum());
+            self.add_time(launches.charged_ns(), launches.samples.iter().map(|samples| samples.count).sum());
+            self.overlapped_ns = self.overlapped_ns.saturating_add(launches.device_ns - launches.charged_ns());
         }
     }
 
     fn add_cost(&mut self, other: Self) {
         let measured = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
         (self.device_ns, self.bytes) = (measured(self.device_ns, other.device_ns), measured(self.bytes, other.bytes));
+        self.overlapped_ns = self.overlapped_ns.saturating_add(other.overlapped_ns);
         (self.calls, self.samples) =
             (self.calls.saturating_add(other.calls), self.samples.saturating_add(other.samples));
     }
@@ -74,7 +82,7 @@ impl<'a> Summary<'a> {
                     all_kernels.add(launches);
                     cost_of(&mut kernels, &*kernel.name).add(launches);
                     collectives.extend(kernel.is_communication().then_some(&*kernel.name));
-                    for (samples, ns) in instruction_times_ns(launches, launches.device_ns) {
+                    for (samples, ns) in instruction_times_ns(launches, launches.charged_ns()) {
                         for (reason, count) in samples.stalls.iter().flatten() {
                             let sum = stalls.entry(&*kernel.name).or_default().entry(&**reason).or_default();
                             *sum = sum.saturating_add(*count);
@@ -97,6 +105,11 @@ impl<'a> Summary<'a> {
             transfers: ranked(transfers),
             lines: ranked(lines),
         }
+    }
+
+    /// Of all device time, that of transfers included.
+    pub fn share(&self, cost: &Cost) -> Option<f64> {
+        Some(cost.device_ns? as f64 / self.device_ns().max(1) as f64)
     }
 
     pub fn device_ns(&self) -> u64 {

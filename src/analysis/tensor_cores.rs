@@ -60,8 +60,8 @@ impl<'a> TensorCores<'a> {
         let share = |is_counted: &dyn Fn(&Launches) -> bool, is_part: &dyn Fn(&Launches) -> bool| {
             let kernels = profile.launches.iter().filter(|row| matches!(row.work, Work::Kernel(_)));
             let rows = kernels.filter(|row| is_counted(row) && !is_on_host(&row.work));
-            let whole_ns: f64 = rows.clone().map(|row| row.device_ns as f64).sum();
-            let part_ns = rows.filter(|row| is_part(row)).fold(0.0, |sum, row| sum + row.device_ns as f64);
+            let whole_ns: f64 = rows.clone().map(|row| row.charged_ns() as f64).sum();
+            let part_ns = rows.filter(|row| is_part(row)).fold(0.0, |sum, row| sum + row.charged_ns() as f64);
             (whole_ns > 0.0).then(|| part_ns / whole_ns)
         };
         Some(Shares {

@@ -134,6 +134,7 @@ fn add_launches(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) {
             count,
             timed,
             device_ns,
+            overlapped_ns: 0,
             estimated_ns: 0,
             bytes,
             samples: code.samples(work, samples.unwrap_or_default(), &mut profile.quality),

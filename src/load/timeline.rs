@@ -123,7 +123,7 @@ impl<'a> Events<'a> {
         let device = self.profile.launches[launches as usize].device;
         let shape = shape.and_then(|shape| self.rows.shapes.get(&(device?, site.work, shape)).copied());
         let (submit_ns, span) = (Some(span.start_ns), Interval::between(span.end_ns - duration_ns, span.end_ns));
-        self.timeline.work.push(WorkEvent { span, submit_ns, nested_ns: 0, bytes, launches, shape });
+        self.timeline.work.push(WorkEvent { span, submit_ns, nested_ns: 0, overlapped_ns: 0, bytes, launches, shape });
     }
 
     fn add_range(&mut self, span: Interval, stack: StackId, thread: ThreadId, bytes: Option<u64>) {
@@ -160,7 +160,15 @@ impl<'a> Events<'a> {
     /// An operator that only forwards to its namesake is one event with it. Returns the event's index.
     fn add_operator_work(&mut self, call: OperatorCall, span: Interval, nested_ns: u64) -> Option<usize> {
         let &launches = self.rows.operator_launches.get(&(call.operator, call.thread))?;
-        let event = WorkEvent { span, submit_ns: Some(span.start_ns), nested_ns, bytes: 0, launches, shape: None };
+        let event = WorkEvent {
+            span,
+            submit_ns: Some(span.start_ns),
+            nested_ns,
+            overlapped_ns: 0,
+            bytes: 0,
+            launches,
+            shape: None,
+        };
         let work = &mut self.timeline.work;
         if !call.only_forwards {
             self.latest_operator_work.insert(call.thread, work.len());

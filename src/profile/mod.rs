@@ -1,5 +1,6 @@
 //! The model that every recording and import becomes, and that every output reads.
 
+mod dependent_launch;
 mod hardware;
 mod merge;
 mod occupancy;
@@ -125,13 +126,23 @@ pub struct Launches {
     pub count: u64,
     /// How many of `count` contributed to `device_ns`.
     pub timed: u64,
+    /// The durations that the runtime reported.
     pub device_ns: u64,
+    /// The part of that in which an earlier kernel of the stream still ran, and this one only waited for it.
+    pub overlapped_ns: u64,
     /// For the others, from their samples. Only the flame graph shows it.
     pub estimated_ns: u64,
     pub bytes: u64,
     pub samples: Vec<InstructionSamples>,
     /// Empty where the hardware's counters were not read.
     pub pipes: Vec<PipeUse>,
+}
+
+impl Launches {
+    /// What the `time` view and all shares go by.
+    pub fn charged_ns(&self) -> u64 {
+        self.device_ns.saturating_sub(self.overlapped_ns)
+    }
 }
 
 /// One of the units of a core that work side by side, so that the shares of a kernel's pipes can add up to more than 1.

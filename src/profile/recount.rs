@@ -10,12 +10,14 @@ impl Profile {
     /// Replaces every total but the samples with the sum of the timelines' events.
     pub fn recount(&mut self) {
         for row in &mut self.launches {
-            (row.count, row.timed, row.device_ns, row.estimated_ns, row.bytes) = (0, 0, 0, 0, 0);
+            (row.count, row.timed, row.bytes) = (0, 0, 0);
+            (row.device_ns, row.overlapped_ns, row.estimated_ns) = (0, 0, 0);
         }
         for event in self.processes.iter().flat_map(|process| &process.timeline.work) {
             let row = &mut self.launches[event.launches as usize];
             (row.count, row.timed) = (row.count + 1, row.timed + 1);
             row.device_ns = row.device_ns.saturating_add(event.device_ns());
+            row.overlapped_ns = row.overlapped_ns.saturating_add(event.overlapped_ns);
             row.bytes = row.bytes.saturating_add(event.bytes);
         }
         self.recount_shapes();

@@ -141,6 +141,8 @@ pub struct WorkEvent {
     pub submit_ns: Option<u64>,
     /// The part of the span that belongs to other work: on the processor, the operators that an operator calls.
     pub nested_ns: u64,
+    /// The first part of the span, in which an earlier kernel of its stream still ran.
+    pub overlapped_ns: u64,
     pub bytes: u64,
     /// Index into [`super::Profile::launches`].
     pub launches: u32,
@@ -151,6 +153,10 @@ pub struct WorkEvent {
 impl WorkEvent {
     pub fn device_ns(&self) -> u64 {
         self.span.duration_ns().saturating_sub(self.nested_ns)
+    }
+
+    pub fn charged_ns(&self) -> u64 {
+        self.device_ns().saturating_sub(self.overlapped_ns)
     }
 }
 

@@ -25,11 +25,11 @@ fn about_kernels(
 ) -> Option<Advice> {
     let rows = subject.launches.iter().filter(|(row, _)| kernel_of(row).is_some_and(&is_meant));
     let (mut blame, (heaviest, _)) = (Blame::default(), rows.clone().max_by_key(|(_, ns)| ns)?);
-    rows.clone().for_each(|&(row, ns)| blame.add(row.stack, ns));
+    rows.clone().for_each(|&(row, ns)| blame.add_work(row, ns));
     let device_ns = rows.fold(0, |sum_ns: u64, &(_, ns)| sum_ns.saturating_add(ns));
     let share = Some(subject.share(device_ns)).filter(|&share| share >= MIN_SHARE && subject.period_ns() > 0)?;
     let item = Advice::new(rule, finding(percent(share), quoted(heaviest.work.name())), action);
-    let item = item.saving(device_ns.min(subject.period_ns())).at(blame.culprit(&subject.profile.stacks).line);
+    let item = item.saving(device_ns.min(subject.period_ns())).blaming(blame.culprit(&subject.profile.stacks));
     Some(item.with("device_ns", Ns(device_ns)).with("kernel", Name(heaviest.work.name().into())))
 }
 
@@ -70,7 +70,11 @@ fn compiling(subject: &Subject) -> Option<Advice> {
     let action = "Use the precompiled aclnn operators. In PyTorch, call `torch.npu.set_compile_mode(jit_compile=False)` and \
         set `torch.npu.config.allow_internal_format = False`.";
     let item = Advice::new("operator-compilation", finding, action).saving(idle_ns.min(subject.period_ns()));
-    Some(item.with("calls", Count(calls().count() as u64)).with("idle_ns", Ns(idle_ns)))
+    Some(
+        item.marking(subject.blame(calls()).marks)
+            .with("calls", Count(calls().count() as u64))
+            .with("idle_ns", Ns(idle_ns)),
+    )
 }
 
 fn bound_pipes(subject: &Subject) -> Vec<Advice> {
@@ -93,10 +97,10 @@ fn bound_pipes(subject: &Subject) -> Vec<Advice> {
         computing
             .clone()
             .filter(|(row, _)| row.work.name() == name)
-            .for_each(|(row, _)| blame.add(row.stack, row.device_ns));
+            .for_each(|(row, _)| blame.add_work(row, row.device_ns));
         let item = Advice::new("pipe-bound", finding, action)
             .about(name.into())
-            .at(blame.culprit(&subject.profile.stacks).line);
+            .blaming(blame.culprit(&subject.profile.stacks));
         Some(
             item.with("kernel", Name(name.into()))
                 .with("pipe", Name(pipe.name.into()))

@@ -41,13 +41,14 @@ fn data_loader(subject: &Subject) -> Option<Advice> {
     let finding =
         format!("The program waits for its next batch of data {} of the time.", percent(subject.share(loader_ns)));
     // In older traces only operators have Python frames.
-    let line = subject.blame(loading()).line.or_else(|| {
+    let culprit = subject.blame(loading());
+    let line = culprit.line.or_else(|| {
         let stacks = &subject.profile.stacks;
         let loaders: FxHashSet<_> = loading().map(|event| event.stack).collect();
         let is_inside = stacks.fold(|caller, stack| caller == Some(&true) || loaders.contains(&stack));
         subject.blame(subject.operators().filter(|event| is_inside[event.stack.index()])).line
     });
-    let item = Advice::new("data-loader", finding, action).saving(loader_ns).at(line);
+    let item = Advice::new("data-loader", finding, action).saving(loader_ns).at(line).marking(culprit.marks);
     Some(item.with("dataloader_ns", Ns(loader_ns)).with("period_ns", Ns(subject.period_ns())))
 }
 
@@ -92,7 +93,7 @@ fn launch_bound(subject: &Subject, used: &Accelerator) -> Option<Advice> {
     let is_traced = subject.timeline.host.iter().any(|event| event.kind == HostKind::Function);
     let caveat =
         if is_traced { " Tracing Python's calls slows the host, so confirm this without `with_stack`." } else { "" };
-    let item = Advice::new("launch-bound", finding, format!("{action}{caveat}")).saving(gaps_ns).at(culprit.line);
+    let item = Advice::new("launch-bound", finding, format!("{action}{caveat}")).saving(gaps_ns).blaming(culprit);
     Some(
         item.with("late_launches", Count(late_launches))
             .with("mean_kernel_ns", Ns(kernel_ns / late_launches))

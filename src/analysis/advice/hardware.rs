@@ -30,10 +30,10 @@ fn mixed_precision(subject: &Subject, used: &Accelerator) -> Option<Advice> {
         let row = subject.row(event);
         match *verdicts.entry(event.launches).or_insert_with(|| product(subject, row)) {
             Product::Single => {
-                blame.add(row.stack, event.device_ns());
+                blame.add_work(row, event.charged_ns());
                 spans.push(event.span);
             }
-            Product::Narrow => narrow_ns = narrow_ns.saturating_add(event.device_ns()),
+            Product::Narrow => narrow_ns = narrow_ns.saturating_add(event.charged_ns()),
             Product::Other => {}
         }
     }
@@ -52,7 +52,7 @@ fn mixed_precision(subject: &Subject, used: &Accelerator) -> Option<Advice> {
         "Run the model under `torch.autocast`, in 16 bits. That rounds more, so check the results."
     };
     let item = Advice::new("mixed-precision", finding, action).saving(products_ns);
-    let item = item.at(blame.culprit(&subject.profile.stacks).line);
+    let item = item.blaming(blame.culprit(&subject.profile.stacks));
     Some(item.with("fp32_products_ns", Ns(products_ns)).with("period_ns", Ns(subject.period_ns())))
 }
 

@@ -11,14 +11,15 @@ mod subject;
 mod waits;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use self::subject::{Subject, subjects};
+use self::subject::{Culprit, Subject, subjects};
 use super::study::Study;
 use super::tensor_cores::TensorCores;
-use crate::profile::SourceLine;
+use crate::profile::{SourceLine, StackId};
 
 const MAX_ITEMS_OF_A_RULE: usize = 3;
 /// Template names run to thousands of characters.
@@ -57,9 +58,20 @@ pub struct Advice {
     pub processes: usize,
     #[serde(serialize_with = "as_object")]
     pub evidence: Vec<(&'static str, Figure)>,
+    #[serde(skip)]
+    pub marks: Marks,
     /// Tells apart the findings of one rule in one process.
     #[serde(skip)]
     topic: String,
+}
+
+/// What an item is about, for an output that can point at it. With both, it is those kernels under those stacks.
+#[derive(Default)]
+pub struct Marks {
+    /// Each with all that it calls.
+    pub stacks: BTreeSet<StackId>,
+    /// The names of kernels and transfers.
+    pub work: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -89,6 +101,7 @@ impl Advice {
             process: 0,
             processes: 1,
             evidence: Vec::new(),
+            marks: Marks::default(),
             topic: String::new(),
         }
     }
@@ -99,6 +112,14 @@ impl Advice {
 
     fn at(self, line: Option<&SourceLine>) -> Self {
         Self { file: line.map(|line| line.file.clone()), line: line.map(|line| line.number), ..self }
+    }
+
+    fn blaming(self, culprit: Culprit) -> Self {
+        self.at(culprit.line).marking(culprit.marks)
+    }
+
+    fn marking(self, marks: Marks) -> Self {
+        Self { marks, ..self }
     }
 
     fn about(self, topic: String) -> Self {

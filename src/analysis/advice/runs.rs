@@ -27,7 +27,7 @@ fn tiny_kernels(subject: &Subject, used: &Accelerator) -> Option<Advice> {
     // Libraries' matrix products and collectives cannot be fused by their callers.
     let runs = Runs::of(subject, used, |event| {
         let row = subject.row(event);
-        event.device_ns() <= MAX_TINY_KERNEL_NS
+        event.charged_ns() <= MAX_TINY_KERNEL_NS
             && matches!(&row.work, Work::Kernel(kernel) if !kernel.is_communication())
             && !subject.tensor_cores.could_serve(row)
             && !subject.tensor_cores.are_used_by(row.work.name())
@@ -48,7 +48,7 @@ fn tiny_kernels(subject: &Subject, used: &Accelerator) -> Option<Advice> {
         }
         _ => "Fuse each run into one kernel, or give each launch more of the data.",
     };
-    let item = Advice::new("tiny-kernels", finding, action).saving(runs.saving_ns).at(culprit.line);
+    let item = Advice::new("tiny-kernels", finding, action).saving(runs.saving_ns).blaming(culprit);
     Some(
         item.with("runs", Count(runs.count))
             .with("kernels", Count(runs.events))
@@ -69,7 +69,7 @@ fn small_copies(subject: &Subject, used: &Accelerator, direction: Transfer) -> O
     );
     let action = "A small copy costs about the same whatever its size. Gather the pieces in one buffer or tensor and \
         copy that once, or keep them where they are used.";
-    let item = Advice::new("small-copies", finding, action).saving(runs.saving_ns).at(culprit.line);
+    let item = Advice::new("small-copies", finding, action).saving(runs.saving_ns).blaming(culprit);
     Some(
         item.about(direction.name().into())
             .with("kind", Name(direction.name().into()))
@@ -106,10 +106,10 @@ impl Runs {
                 let with_gap = Interval::between(counted_until_ns, event.span.end_ns);
                 let ns = subject.period.cover.within_ns(with_gap).saturating_sub(others.within_ns(with_gap));
                 (counted_until_ns, run_ns, longest_ns) =
-                    (with_gap.end_ns, run_ns + ns, event.device_ns().max(longest_ns));
-                runs.device_ns = runs.device_ns.saturating_add(event.device_ns());
+                    (with_gap.end_ns, run_ns + ns, event.charged_ns().max(longest_ns));
+                runs.device_ns = runs.device_ns.saturating_add(event.charged_ns());
                 runs.bytes = runs.bytes.saturating_add(event.bytes);
-                runs.blame.add(subject.row(event).stack, ns);
+                runs.blame.add_work(subject.row(event), ns);
             }
             (runs.count, runs.events) = (runs.count + 1, runs.events + run.len() as u64);
             runs.saving_ns += run_ns.saturating_sub(longest_ns);

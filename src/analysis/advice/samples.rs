@@ -51,6 +51,7 @@ fn dominant_stall(kernel: &KernelRows) -> Option<Advice> {
         reason.meaning
     );
     let mut item = Advice::new("stall", finding, reason.remedy?).about(kernel.name.into());
+    item.marks.work.insert(kernel.name.into());
     let worst = listing.places.iter().max_by_key(|place| place.tally.stalls.get(name));
     if let Some(Site::Line { file, number }) = worst.map(|place| place.site) {
         (item.file, item.line) = (Some(file.into()), Some(number));
@@ -90,6 +91,6 @@ fn spinning_pool(subject: &Subject) -> Option<Advice> {
     );
     let action = "Those threads have too little to do, or no core to themselves. Lower `OMP_NUM_THREADS` or \
         `torch.set_num_threads`, so that all processes together have no more threads than there are free cores.";
-    let item = Advice::new("spinning-pool", finding, action).saving(spinning_ns).at(culprit.line);
+    let item = Advice::new("spinning-pool", finding, action).saving(spinning_ns).blaming(culprit);
     Some(item.with("operators_ns", Ns(operators_ns)).with("samples", Count(spinning_samples)))
 }

@@ -1,10 +1,10 @@
 //! What the rules know of one process, and how they find the code to blame.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::{quoted, share};
+use super::{Marks, quoted, share};
 use crate::analysis::cover::Cover;
 use crate::analysis::idle::Idle;
 use crate::analysis::study::{Period, Study};
@@ -50,7 +50,7 @@ pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Ite
     for (process, period) in profile.processes.iter().zip(&study.periods) {
         for event in process.timeline.work.iter().filter(|event| period.cover.within_ns(event.span) > 0) {
             let (row, row_ns) = (&profile.launches[event.launches as usize], &mut rows_ns[event.launches as usize]);
-            *row_ns = row_ns.saturating_add(event.device_ns().min(period.cover.within_ns(event.span)));
+            *row_ns = row_ns.saturating_add(event.charged_ns().min(period.cover.within_ns(event.span)));
             row.device
                 .filter(|_| !is_on_host(&row.work))
                 .into_iter()
@@ -64,7 +64,7 @@ pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Ite
     profile.devices.iter().for_each(|device| parts[device.process].2.push(device));
     for (row, ns) in profile.launches.iter().zip(rows_ns) {
         let has_timeline = study.periods[row.process].cover.total_ns() > 0;
-        parts[row.process].3.push((row, if has_timeline { ns } else { row.device_ns }));
+        parts[row.process].3.push((row, if has_timeline { ns } else { row.charged_ns() }));
     }
 
     parts.into_iter().enumerate().map(move |(process, (accelerators, memory_peaks, devices, launches))| {
@@ -156,7 +156,10 @@ impl<'a> Subject<'a> {
 
 /// A cost, by the stacks that caused it.
 #[derive(Default)]
-pub struct Blame(BTreeMap<StackId, u64>);
+pub struct Blame {
+    costs_ns: BTreeMap<StackId, u64>,
+    work: BTreeSet<String>,
+}
 
 /// The innermost code that is behind more than half of a cost.
 #[derive(Default)]
@@ -164,24 +167,35 @@ pub struct Culprit<'a> {
     pub line: Option<&'a SourceLine>,
     /// A range, module or operator.
     pub name: Option<&'a str>,
+    /// All that is behind any of the cost.
+    pub marks: Marks,
 }
 
 impl Blame {
     pub fn add(&mut self, stack: StackId, ns: u64) {
-        let sum_ns = self.0.entry(stack).or_default();
+        let sum_ns = self.costs_ns.entry(stack).or_default();
         *sum_ns = sum_ns.saturating_add(ns);
     }
 
+    pub fn add_work(&mut self, row: &Launches, ns: u64) {
+        self.add(row.stack, ns);
+        if !self.work.contains(row.work.name()) {
+            self.work.insert(row.work.name().into());
+        }
+    }
+
     pub fn culprit(mut self, stacks: &Stacks) -> Culprit<'_> {
-        let total_ns = self.0.values().copied().fold(0, u64::saturating_add);
+        let total_ns = self.costs_ns.values().copied().fold(0, u64::saturating_add);
+        let blamed = self.costs_ns.iter().filter_map(|(&stack, &ns)| (ns > 0).then_some(stack));
+        let marks = Marks { stacks: blamed.collect(), work: std::mem::take(&mut self.work) };
         // A stack comes after its caller, so each has its callees' cost by the time that it is the last.
-        while let Some((stack, ns)) = self.0.pop_last() {
+        while let Some((stack, ns)) = self.costs_ns.pop_last() {
             if ns > total_ns / 2 {
-                return Culprit::at(stacks, stack);
+                return Culprit { marks, ..Culprit::at(stacks, stack) };
             }
             stacks.caller(stack).into_iter().for_each(|caller| self.add(caller, ns));
         }
-        Culprit::default()
+        Culprit { marks, ..Culprit::default() }
     }
 }
 
@@ -189,7 +203,7 @@ impl<'a> Culprit<'a> {
     pub fn at(stacks: &'a Stacks, stack: StackId) -> Self {
         let named = stacks.leaf_to_root(stack).filter(|frame| frame.kind == FrameKind::Annotation);
         let name = named.map(|frame| &*frame.name).find(|name| !name.starts_with("ProfilerStep"));
-        Self { line: stacks.users_line(stack).and_then(|frame| frame.line.as_ref()), name }
+        Self { line: stacks.users_line(stack).and_then(|frame| frame.line.as_ref()), name, marks: Marks::default() }
     }
 
     /// For the end of a sentence.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Figure::{Count, Name, Ns};
 use super::subject::Subject;
-use super::{Advice, percent, quoted};
+use super::{Advice, Marks, percent, quoted};
 use crate::analysis::steps::Owners;
 use crate::profile::{HostEvent, HostKind, Interval};
 
@@ -34,6 +34,7 @@ struct Cost {
     stops: u64,
     waited_ns: u64,
     saving_ns: u64,
+    marks: Marks,
 }
 
 fn synchronisation(subject: &Subject) -> Vec<Advice> {
@@ -68,6 +69,7 @@ fn synchronisation(subject: &Subject) -> Vec<Advice> {
             let line = subject.profile.stacks.users_line(stop.longest.stack).and_then(|frame| frame.line.as_ref());
             let cost = costs.entry((line, cause(subject, stop.longest))).or_default();
             cost.stops += 1;
+            cost.marks.stacks.insert(stop.longest.stack);
             cost.waited_ns = cost.waited_ns.saturating_add(stop.waited_ns);
             cost.saving_ns = cost.saving_ns.saturating_add(idle_ns.min(stop.waited_ns));
         }
@@ -86,6 +88,7 @@ fn synchronisation(subject: &Subject) -> Vec<Advice> {
         Advice::new("synchronisation", finding, remedy(call))
             .saving(cost.saving_ns.min(subject.period_ns()))
             .at(line)
+            .marking(cost.marks)
             .about(format!("{call} {:?}", line.map(|line| (&line.file, line.number))))
             .with("call", Name(call.into()))
             .with("waits", Count(cost.stops))
@@ -154,6 +157,6 @@ fn spinning(subject: &Subject) -> Option<Advice> {
     );
     let action = "If other work needs that core, wait on a `torch.cuda.Event(blocking=True)`, or call \
         `cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync)`. That frees the core; it does not speed up the GPU.";
-    let item = Advice::new("spinning-wait", finding, action).at(subject.blame(spins()).line);
+    let item = Advice::new("spinning-wait", finding, action).blaming(subject.blame(spins()));
     Some(item.with("waited_ns", Ns(waited_ns)).with("period_ns", Ns(subject.period_ns())))
 }

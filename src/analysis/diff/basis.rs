@@ -97,7 +97,7 @@ pub(super) fn sides(
 }
 
 fn device_ns(profile: &Profile) -> u64 {
-    profile.launches.iter().fold(0, |sum_ns, row| sum_ns.saturating_add(row.device_ns))
+    profile.launches.iter().fold(0, |sum_ns, row| sum_ns.saturating_add(row.charged_ns()))
 }
 
 /// For each process, those that begin in the chosen seconds.

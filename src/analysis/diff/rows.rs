@@ -75,7 +75,7 @@ pub(super) fn kernels(sides: &[Side; 2], names: &Names) -> Vec<KernelChange> {
         let mut shared_names = FxHashMap::default();
         for row in study.profile.launches.iter().filter(|row| row.count > 0) {
             let name = shared_names.entry(row.work.name()).or_insert_with(|| names.kernel(side, row.work.name()));
-            sums.add(side, name.clone(), [row.count, row.timed, row.device_ns]);
+            sums.add(side, name.clone(), [row.count, row.timed, row.charged_ns()]);
         }
     }
     let rows = sums.0.into_iter().map(|(name, [calls, timed, device_ns])| {
@@ -91,7 +91,7 @@ pub(super) fn operators(sides: &[Side; 2], names: &Names) -> Vec<OperatorChange>
     let mut sums = Sums(BTreeMap::new());
     for (side, profile) in profiles.iter().enumerate() {
         for (name, cost) in by_name(profile) {
-            sums.add(side, names.host(side, name), [cost.calls, cost.self_device_ns, cost.self_host_ns]);
+            sums.add(side, names.host(side, name), [cost.calls, cost.self_charged_ns, cost.self_host_ns]);
         }
     }
     let is_recorded = profiles.iter().all(|profile| !profile.operators.is_empty());

@@ -93,11 +93,11 @@ pub struct Exchanges {
     pub collective_ns: u64,
     pub transfer_ns: Option<u64>,
     pub waiting_ns: Option<u64>,
-    /// Those that the library split itself, and what it left of their time.
+    /// What the library left of the time of those that it split itself.
+    pub idle_ns: Option<u64>,
+    /// Those that the library split itself.
     #[serde(skip)]
     pub accounted_calls: u64,
-    #[serde(skip)]
-    pub idle_ns: u64,
     /// Those with neither that nor a match.
     #[serde(skip)]
     pub unsplit_calls: u64,
@@ -123,7 +123,7 @@ impl Exchanges {
         if let Some((transfer_ns, waiting_ns)) = split {
             add(&mut self.transfer_ns, Some(transfer_ns));
             add(&mut self.waiting_ns, Some(waiting_ns));
-            self.idle_ns = self.idle_ns.saturating_add(duration_ns.saturating_sub(transfer_ns + waiting_ns));
+            add(&mut self.idle_ns, own.map(|_| duration_ns.saturating_sub(transfer_ns + waiting_ns)));
         }
     }
 }

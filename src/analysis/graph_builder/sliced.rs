@@ -171,7 +171,7 @@ impl Slicer<'_, '_> {
             for event in &timeline.work {
                 let index = event.launches as usize;
                 let step = self.steps.of_work(process, event, profile);
-                let amounts = [event.device_ns(), 1, event.bytes];
+                let amounts = [event.charged_ns(), 1, event.bytes];
                 if let Some(step) = self.as_root(step) {
                     add(in_steps.entry((index, step)).or_default(), amounts);
                 }
@@ -180,7 +180,7 @@ impl Slicer<'_, '_> {
             }
         }
 
-        let whole_of = |row: &Launches| [row.device_ns.saturating_add(row.estimated_ns), row.count, row.bytes];
+        let whole_of = |row: &Launches| [row.charged_ns().saturating_add(row.estimated_ns), row.count, row.bytes];
         let [least_ns, least_samples] = least_details(&profile.launches);
         let least_step_ns =
             least_divided_ns(in_steps.iter().map(|(&(index, _), amounts)| (&profile.launches[index], amounts[NS])));

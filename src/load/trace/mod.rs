@@ -53,6 +53,7 @@ fn profile(mut trace: Trace, file_name: &str) -> Result<Profile> {
     drop((trace, calls));
 
     profile.processes[0].timeline.sort();
+    profile.mark_overlapped_kernels(0);
     profile.recount();
     for event in untimed {
         let row = &mut profile.launches[event.launches as usize];

@@ -20,6 +20,8 @@ pub fn operators(profile: &Profile) -> Value {
             "total_host_ns": cost.total_host_ns,
             "self_device_ns": has_times.then_some(cost.self_device_ns),
             "total_device_ns": has_times.then_some(cost.total_device_ns),
+            "self_charged_ns": has_times.then_some(cost.self_charged_ns),
+            "total_charged_ns": has_times.then_some(cost.total_charged_ns),
             "tensor_core_eligible": cost.is_eligible,
             "self_tensor_core_ns": has_times.then_some(cost.self_tensor_core_ns),
             "total_tensor_core_ns": has_times.then_some(cost.total_tensor_core_ns),

@@ -43,7 +43,7 @@ pub fn devices(study: &Study) -> Value {
 
 pub fn ranges(study: &Study) -> Value {
     unless_empty(ranges::by_name(&study.profile).into_iter().map(|range| {
-        let sums = json!({"name": range.name, "calls": range.durations.count, "total_host_ns": range.host_ns, "total_device_ns": range.device_ns});
+        let sums = json!({"name": range.name, "calls": range.durations.count, "total_host_ns": range.host_ns, "total_device_ns": range.device_ns, "total_charged_ns": range.charged_ns});
         joined(sums, spread(Some(range.durations)))
     }))
 }

@@ -67,7 +67,7 @@ fn remarks(run: &Distributed) -> Vec<String> {
         None => (matched > 0).then(|| "  No rank is clearly late.".into()),
     };
     let source = (accounted > 0).then(|| {
-        let (accounted, idle) = (grouped(accounted), quantity(sum(|exchanges| exchanges.idle_ns), Unit::Ns));
+        let (accounted, idle) = (grouped(accounted), quantity(sum(|exchanges| exchanges.idle_ns.unwrap_or(0)), Unit::Ns));
         format!("  Transfer and waiting are HCCL's own for {accounted} of {calls} calls. It counts another {idle} of them as idle.")
     });
     let loss = (unsplit > 0).then(|| {
