@@ -1,18 +1,22 @@
 //! How busy each device was.
 
 use super::cover::Cover;
-use super::idle::Idle;
+use super::idle::{Cause, Idle};
+use super::study::Period;
+use super::tensor_cores::is_on_host;
 use crate::profile::{Interval, Profile, ShapedLaunches, Work, WorkEvent};
 
 /// Shares of its process's period.
 pub struct DeviceUse {
     /// Index into [`Profile::devices`].
     pub device: usize,
+    /// Whether it is the processor, whose kernels are a framework's operators.
+    pub is_host: bool,
     /// With a kernel running.
     pub utilisation: Option<f64>,
     /// The mean share of its multiprocessors that had a block to run.
     pub sm_efficiency: Option<f64>,
-    /// The mean of its kernels' occupancy, weighted by their time.
+    /// The mean of its kernels' occupancy, weighted by their time, if it is known for most of that.
     pub occupancy: Option<f64>,
     /// With no kernel or transfer running.
     pub idle_ns: Option<u64>,
@@ -20,7 +24,8 @@ pub struct DeviceUse {
 
 impl DeviceUse {
     /// `work` is the device's.
-    pub fn of(profile: &Profile, device: usize, work: &[&WorkEvent], period: &Cover, idle: &[Idle]) -> Self {
+    pub fn of(profile: &Profile, device: usize, work: &[&WorkEvent], period: &Period, idle: &[Idle]) -> Self {
+        let (is_known, period) = (!work.is_empty() && !period.lacks_work(), &period.cover);
         let is_kernel = |event: &&&WorkEvent| matches!(profile.launches[event.launches as usize].work, Work::Kernel(_));
         let running: Cover = work.iter().filter(is_kernel).map(|event| event.span).collect();
         let share = |ns: f64| (period.total_ns() > 0).then(|| (ns / period.total_ns() as f64).min(1.0));
@@ -35,10 +40,12 @@ impl DeviceUse {
         });
         Self {
             device,
-            utilisation: share(running_ns as f64).filter(|_| !work.is_empty()),
-            sm_efficiency: share(filled_ns).filter(|_| !filled.is_empty()),
-            idle_ns: (!work.is_empty()).then(|| idle.iter().map(|idle| idle.ns).sum()),
-            occupancy: (kernel_ns > 0.0).then(|| occupied_ns / kernel_ns),
+            is_host: false,
+            utilisation: share(running_ns as f64).filter(|_| is_known),
+            sm_efficiency: share(filled_ns).filter(|_| is_known && !filled.is_empty()),
+            idle_ns: is_known.then(|| idle.iter().filter(|idle| idle.cause != Cause::Unseen).map(|idle| idle.ns).sum()),
+            // A mean of the lesser part would say little of the rest.
+            occupancy: (kernel_ns > running_ns as f64 / 2.0).then(|| occupied_ns / kernel_ns),
         }
     }
 }
@@ -64,6 +71,15 @@ pub fn filled_shares(profile: &Profile, work: &[&WorkEvent]) -> Vec<(Interval, f
         Some((Interval::between(pair[0].0, pair[1].0), (*sum as f64 / FULL).min(1.0)))
     });
     shares.filter(|&(span, share)| span.duration_ns() > 0 && share > 0.0).collect()
+}
+
+/// For each of the profile's devices, whether it is the processor.
+pub fn host_devices(profile: &Profile) -> Vec<bool> {
+    let mut is_host = vec![false; profile.devices.len()];
+    for device in profile.launches.iter().filter(|row| is_on_host(&row.work)).filter_map(|row| row.device) {
+        is_host[device] = true;
+    }
+    is_host
 }
 
 /// For each of the profile's devices, by start.

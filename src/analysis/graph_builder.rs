@@ -10,13 +10,14 @@ use rustc_hash::FxHashMap;
 use super::apportion::{apportion, scaled, scaled_count};
 use super::cores::pipe_times_ns;
 use super::flame_graph::{FlameGraph, LabelId, LineId, Node, Style};
-use super::idle::{Idle, NO_LAUNCH_FOLLOWED};
+use super::idle::{Cause, Idle, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
 use super::selection::Root;
 use super::steps::Owners;
 use super::study::Study;
 use super::views::{Frames, View, instruction_times_ns};
 use crate::profile::{
-    FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline, Work,
+    Frame, FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline,
+    Work,
 };
 
 /// Under `--by step`, each step would repeat all the sampled instructions of its kernels.
@@ -164,17 +165,24 @@ impl<'a> Builder<'a> {
             stream: idle.next.as_ref().and_then(|&(_, stream)| stream),
             step: idle.step,
         };
-        match (idle.stack, idle.next.as_ref().filter(|_| idle.is_at_launch)) {
-            (Some(stack), Some((work, _))) => {
-                let host = self.host(place, stack);
-                self.work(host, work)
+        let host = match idle.stack {
+            Some(stack) => self.host(place, stack),
+            None => self.program(place),
+        };
+        let (host, remark) = match (idle.cause, &idle.next) {
+            (Cause::Latency, Some((work, _))) => return self.work(host, work),
+            (Cause::Host | Cause::Latency, _) => return host,
+            (Cause::Unknown { function, .. }, _) => {
+                let function = function.map(|function| self.study.profile.stacks.frame(function));
+                let shown = function.filter(|frame| self.frames == Frames::All || frame.is_users());
+                let function =
+                    shown.map(|frame| self.graph.child(Some(host), &frame.name_without_line(), style_of(frame)));
+                (function.unwrap_or(host), UNKNOWN_HOST_CODE)
             }
-            (Some(stack), None) => self.host(place, stack),
-            (None, _) => {
-                let program = self.program(place);
-                self.graph.child(Some(program), NO_LAUNCH_FOLLOWED, Style::Neutral)
-            }
-        }
+            (Cause::Unseen, _) => (host, UNSEEN_WORK),
+            (Cause::AfterLastLaunch, _) => (host, NO_LAUNCH_FOLLOWED),
+        };
+        self.graph.child(Some(host), remark, Style::Neutral)
     }
 
     /// With a function from a time and a thread to the number of their step, which finds none without `--by step`.
@@ -287,16 +295,20 @@ impl<'a> Builder<'a> {
     fn host_label(&mut self, id: FrameId) -> Option<(LabelId, Option<LineId>)> {
         *self.host_labels.entry(id).or_insert_with(|| {
             let frame = self.study.profile.stacks.frame(id);
-            let style = match frame.kind {
-                FrameKind::C | FrameKind::RuntimeCall => Style::C,
-                FrameKind::Cpp => Style::Cpp,
-                FrameKind::Python => Style::Python,
-                FrameKind::Annotation => Style::Annotation,
-                FrameKind::Gap | FrameKind::Origin => Style::Neutral,
-            };
+            let style = style_of(frame);
             (self.frames == Frames::All || frame.is_users())
                 .then(|| (self.graph.label(&frame.name, style), frame.line.as_ref().map(|line| self.graph.line(line))))
         })
+    }
+}
+
+fn style_of(frame: &Frame) -> Style {
+    match frame.kind {
+        FrameKind::C | FrameKind::RuntimeCall => Style::C,
+        FrameKind::Cpp => Style::Cpp,
+        FrameKind::Python => Style::Python,
+        FrameKind::Annotation => Style::Annotation,
+        FrameKind::Gap | FrameKind::Origin => Style::Neutral,
     }
 }
 

@@ -22,6 +22,7 @@ pub mod modules;
 pub mod operators;
 pub mod overlap;
 pub mod precision;
+pub mod processes;
 pub mod ranges;
 pub mod run_graph;
 pub mod run_summary;

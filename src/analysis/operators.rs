@@ -21,6 +21,8 @@ pub struct OperatorCost {
     pub total_charged_ns: u64,
     /// Whether any of the calls could use tensor cores.
     pub is_eligible: bool,
+    /// Whether it launched a product of which that is not known, itself or through others.
+    pub may_use_tensor_cores: bool,
     /// The parts of the device times in kernels that do.
     pub self_tensor_core_ns: u64,
     pub total_tensor_core_ns: u64,
@@ -40,6 +42,7 @@ impl OperatorCost {
         add(&mut self.self_charged_ns, other.self_charged_ns);
         add(&mut self.self_tensor_core_ns, other.self_tensor_core_ns);
         self.is_eligible |= other.is_eligible;
+        self.may_use_tensor_cores |= other.may_use_tensor_cores;
     }
 
     fn add_total(&mut self, other: Self) {
@@ -116,6 +119,7 @@ pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
             add(&mut cost.total_device_ns, launches.device_ns);
             add(&mut cost.self_charged_ns, launches.charged_ns());
             add(&mut cost.total_charged_ns, launches.charged_ns());
+            cost.may_use_tensor_cores |= tensor_cores.verdict(launches.work.name()).is_none();
             if tensor_cores.are_used_by(launches.work.name()) {
                 add(&mut cost.self_tensor_core_ns, launches.device_ns);
                 add(&mut cost.total_tensor_core_ns, launches.device_ns);
@@ -128,6 +132,7 @@ pub fn costs(profile: &Profile) -> Vec<OperatorCost> {
             parent.self_host_ns = parent.self_host_ns.saturating_sub(child.total_host_ns);
             add(&mut parent.total_device_ns, child.total_device_ns);
             add(&mut parent.total_charged_ns, child.total_charged_ns);
+            parent.may_use_tensor_cores |= child.may_use_tensor_cores;
             add(&mut parent.total_tensor_core_ns, child.total_tensor_core_ns);
         }
     }

@@ -17,7 +17,9 @@ const MATRIX_MARKS: &[&[&str]] = &[
     &["flash_fwd", "flash_bwd", "FlashAttn", "fmha_cutlass", "fmhaSm", "fmha_v2", "fmha_fwd", "fmha_bwd", "FmhaFwd"],
     &["FmhaBwd", "PrefillWithPagedKVCache", "PrefillWithRaggedKVCache", "SinglePrefillWithKVCache"],
     // Quantised and grouped products in servers.
-    &["Marlin", "deep_gemm::sm", "machete::"],
+    &["Marlin", "machete::", "gptq_marlin_gemm", "flash_mla", "mla::", "Sm100Fmha", "BlackwellFmha", "kernel_mha"],
+    // Intel's SYCL-TLA and XeTLA.
+    &["XeFMHA", "XE_DPAS", "XE_8x16x", "xetla", "MainloopXe", "IntelXe", "IntelPVC"],
     // Composable Kernel and MIOpen.
     &["_xdl", "Xdl", "_gtcx"],
 ];
@@ -50,10 +52,51 @@ pub fn uses_tensor_cores(kernel_name: &str) -> bool {
     // Before Ampere, memory-efficient attention has no matrix instruction for single precision.
     let is_single_attention = kernel_name.contains("fmha_cutlass") && kernel_name.contains("_f32_");
     let is_generated_product = kernel_name.starts_with("bmm_") && kernel_name.contains("_cga");
-    (has(MATRIX_MARKS) || is_generated_product)
+    // DeepGEMM's other kernels only rearrange scales.
+    let function = kernel_name.split(['<', '(']).next().and_then(|name| name.split_once("deep_gemm::"));
+    let is_deep_gemm = function
+        .is_some_and(|(_, name)| name.contains("gemm") || name.ends_with("mqa_logits") && !name.contains("clean"));
+    (has(MATRIX_MARKS) || is_generated_product || is_deep_gemm)
         && !has(LOOK_ALIKE_MARKS)
         && !(is_single_attention && kernel_name.contains("_sm7"))
         && !kernel_name.starts_with("triton_")
+}
+
+/// Whether a kernel without a mark is still a product by its name, as are oneDNN's `gemm_kernel` and Triton's.
+pub fn is_unmarked_product(kernel_name: &str) -> bool {
+    let function = kernel_name.split(['<', '(']).next().unwrap_or_default().to_ascii_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| function.contains(word));
+    let products = [
+        "gemm",
+        "matmul",
+        "attn",
+        "attention",
+        "sdpa",
+        "gen_conv",
+        "fused_moe",
+        "triton_tem_",
+        "_fwd_kernel",
+        "_bwd_kernel",
+    ];
+    let others = [
+        "gemv",
+        "reduce",
+        "merge",
+        "triton_poi_",
+        "triton_red_",
+        "triton_per_",
+        "norm",
+        "deep_gemm::",
+        "paged_attention_v",
+    ];
+    has(&products)
+        && !has(&others)
+        && !LOOK_ALIKE_MARKS.iter().copied().flatten().any(|mark| kernel_name.contains(mark))
+}
+
+/// Whether matrix units are the only fast way to multiply it.
+pub fn is_narrow(data_type: &str) -> bool {
+    ["bf16", "fp16", "fp8", "fp4", "int8"].contains(&data_type)
 }
 
 /// Whether the instruction runs on NVIDIA's tensor cores, Intel's XMX engines or a processor's AMX tiles.

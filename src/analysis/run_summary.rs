@@ -27,6 +27,8 @@ pub struct RunSummary {
     pub unfinished: usize,
     pub oldest_unfinished: Vec<UnfinishedRow>,
     pub steps: usize,
+    /// Whether those are only the last of the run.
+    pub has_partial_timeline: bool,
     /// The slowest first.
     pub slowest_steps: Vec<SlowStep>,
 }
@@ -49,6 +51,7 @@ impl RunSummary {
     }
 
     pub fn add_steps(&mut self, &Process { rank, pid, .. }: &Process, timeline: &dyn StreamedTimeline) {
+        self.has_partial_timeline |= !timeline.is_whole();
         self.steps += timeline.steps().len();
         let steps = slowest_steps(timeline, self.rows).into_iter();
         self.slowest_steps.extend(steps.map(|(number, breakdown)| SlowStep { number, breakdown, rank, pid }));

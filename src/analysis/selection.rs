@@ -4,10 +4,12 @@ use std::ops::Bound::{self, Included, Unbounded};
 use std::ops::RangeBounds;
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use regex_lite::Regex;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::profile::{HostKind, Interval, Profile, StepMark, StepSource};
+use super::cores::kernel_of;
+use crate::profile::{Collective, FrameId, FrameKind, HostKind, Interval, Profile, StepMark, StepSource};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Selection")]
@@ -15,9 +17,12 @@ pub struct Selection {
     /// Add root frames, in this order
     #[arg(long, value_enum, value_delimiter = ',', value_name = "ROOTS")]
     pub by: Vec<Root>,
-    /// Make each occurrence of this range, operator or module a step
+    /// Make each occurrence of this range, operator or module a step: an exact name, else a regular expression
     #[arg(long, value_name = "NAME")]
     pub step_on: Option<String>,
+    /// Count the kernels that match as communication, besides those that are known
+    #[arg(long, value_name = "REGEX")]
+    pub collective: Option<Regex>,
     /// Only these steps, both ends included; an end may be left out
     #[arg(long, value_name = "A..B", value_parser = bounds::<u64>)]
     pub step: Option<Bounds<u64>>,
@@ -107,17 +112,49 @@ impl Selection {
             .collect()
     }
 
+    /// Tells the profile what `--collective` and `--step-on` say of it.
+    pub(super) fn mark(&self, profile: &mut Profile) -> Result<()> {
+        if let Some(pattern) = &self.collective {
+            let kernels =
+                FxHashSet::from_iter(profile.launches.iter().filter_map(kernel_of).map(|kernel| &kernel.name));
+            let matching = kernels.into_iter().filter(|name| pattern.is_match(name));
+            let collectives =
+                FxHashMap::from_iter(matching.map(|name| (name.clone(), Collective::name_of_kernel(name))));
+            ensure!(!collectives.is_empty(), "--collective matches no kernel. `--table kernels` lists them");
+            profile.mark_communication(&collectives);
+        }
+        self.mark_steps(profile)
+    }
+
     /// An occurrence inside another is part of that one.
-    pub(super) fn mark_steps(&self, profile: &mut Profile) -> Result<()> {
+    fn mark_steps(&self, profile: &mut Profile) -> Result<()> {
         let Some(name) = &self.step_on else { return Ok(()) };
         let stacks = &profile.stacks;
-        let is_named = stacks.fold(|_, stack| {
-            let frame = stacks.leaf(stack);
-            frame.name == *name || frame.module_name() == Some(name)
-        });
+        let events = profile.processes.iter().flat_map(|process| &process.timeline.host);
+        let events = events.filter(|event| event.kind != HostKind::Function);
+        let mut frames = FxHashSet::from_iter(events.map(|event| stacks.leaf_id(event.stack)));
+        let is_exact =
+            |&frame: &FrameId| stacks.frame(frame).name == *name || stacks.frame(frame).module_name() == Some(name);
+        if frames.iter().any(is_exact) {
+            frames.retain(is_exact);
+        } else {
+            let pattern = Regex::new(name).map_err(|error| {
+                anyhow!("--step-on: nothing is named {name:?}, and that is no regular expression: {error}")
+            })?;
+            frames.retain(|&id| {
+                let frame = stacks.frame(id);
+                frame.kind == FrameKind::Annotation
+                    && [Some(&*frame.name), frame.module_name()]
+                        .into_iter()
+                        .flatten()
+                        .any(|name| pattern.is_match(name))
+            });
+        }
         for timeline in profile.processes.iter_mut().map(|process| &mut process.timeline) {
-            let occurrences =
-                timeline.host.iter().filter(|event| is_named[event.stack.index()] && event.kind != HostKind::Function);
+            let occurrences = timeline
+                .host
+                .iter()
+                .filter(|event| frames.contains(&stacks.leaf_id(event.stack)) && event.kind != HostKind::Function);
             let mut marks: Vec<_> =
                 occurrences.map(|event| StepMark { number: 0, span: event.span, thread: Some(event.thread) }).collect();
             marks.dedup_by(|next, last| next.thread == last.thread && next.span.end_ns <= last.span.end_ns);
@@ -127,7 +164,7 @@ impl Selection {
         }
         if profile.processes.iter().all(|process| process.timeline.steps.is_empty()) {
             bail!(
-                "--step-on: the timeline has no range or operator named {name:?}. `--table ranges` and `--table operators` list the names"
+                "--step-on: the timeline has no range or operator named {name:?}, or that matches it. `--table ranges` and `--table operators` list the names"
             );
         }
         Ok(())

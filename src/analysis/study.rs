@@ -1,16 +1,24 @@
 //! A profile, narrowed to what was asked for, with the figures that need its neighbours too.
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::cover::Cover;
-use super::devices::{DeviceUse, work_by_device};
+use super::devices::{DeviceUse, host_devices, work_by_device};
 use super::idle::{Idle, idle_of};
 use super::iterations::{self, IterationTime};
 use super::overlap::{self, Overlap};
+use super::processes;
 use super::selection::{Root, Selection};
 use super::spread::Spread;
 use super::steps::{Activity, Breakdown, Class, Step, steps_of};
-use crate::profile::{HostKind, Interval, Profile, StepSource, Timeline};
+use super::tensor_cores::is_on_host;
+use crate::profile::{HostKind, Interval, Process, Profile, StepSource, Timeline};
+
+pub(super) const TIMELINE_HAS_WRAPPED: &str = "the timeline holds only a part of the run, as a rule its end. Steps, percentiles, \
+    utilisation, idle time, ranges, collectives, memory over time and advice are of that part; calls and sums of kernels \
+    and operators are of the whole run. `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
+const MAX_UNSEEN_SHARE: f64 = 0.05;
 
 /// Steps, devices and gaps are worked out before anything is left out: a device that runs a kernel which was not asked
 /// for is not idle.
@@ -19,8 +27,11 @@ pub struct Study {
     pub selection: Selection,
     /// By process, then by time.
     pub steps: Vec<Step>,
-    /// For each process.
+    /// These three have one for each process.
     pub periods: Vec<Period>,
+    pub is_helper: Vec<bool>,
+    pub process_names: Vec<String>,
+    /// Without the processor of a process that has an accelerator, or that helps another.
     pub devices: Vec<DeviceUse>,
     pub idle: Vec<Idle>,
     /// Both are by process.
@@ -28,10 +39,20 @@ pub struct Study {
     pub overlaps: Vec<Overlap>,
 }
 
-/// From the start of a process's first step to the end of its last, else all of its timeline; without the pauses.
+/// From the start of a process's first step to the end of its last, else all of its timeline; without the pauses. A
+/// helper's is empty.
 pub struct Period {
     pub cover: Cover,
     pub breakdown: Breakdown,
+    /// With no work known, when a device may have run some that the input lacks.
+    pub unseen_ns: u64,
+}
+
+impl Period {
+    /// Whether enough is missing to make figures of idle time worthless.
+    pub fn lacks_work(&self) -> bool {
+        self.unseen_ns as f64 > self.cover.total_ns() as f64 * MAX_UNSEEN_SHARE
+    }
 }
 
 impl Study {
@@ -40,22 +61,27 @@ impl Study {
     }
 
     pub fn of(mut profile: Profile, selection: Selection) -> Result<Self> {
-        selection.mark_steps(&mut profile)?;
+        selection.mark(&mut profile)?;
         let mut study = Self::unfiltered(profile, selection);
         study.filter()?;
         Ok(study)
     }
 
-    fn unfiltered(profile: Profile, selection: Selection) -> Self {
+    fn unfiltered(mut profile: Profile, selection: Selection) -> Self {
+        mark_untimed_as_unseen(&mut profile);
+        if !selection.narrows_time() && profile.processes.iter().any(Process::has_partial_timeline) {
+            profile.quality.note(TIMELINE_HAS_WRAPPED);
+        }
+        let is_helper = processes::helpers(&profile);
         let classes: Vec<_> = profile.launches.iter().map(|launches| Class::of_work(&launches.work)).collect();
         let (mut steps, mut periods) = (Vec::new(), Vec::new());
         let (mut iterations, mut overlaps) = (Vec::new(), Vec::new());
-        let is_backward = iterations::backward_stacks(&profile);
+        let passes = iterations::passes(&profile);
         for (process, times) in selection.times(&profile).into_iter().enumerate() {
             let timeline = &profile.processes[process].timeline;
             let activity = Activity::of(timeline, &classes);
             let mut own_steps = steps_of(&profile, process, &activity);
-            let own_iterations = iterations::of(&profile, process, &own_steps, &is_backward).into_iter();
+            let own_iterations = iterations::of(&profile, process, &own_steps, &passes).into_iter();
             iterations
                 .extend(own_iterations.filter(|row| selection.has_step(row.iteration) && times.contains(row.start_ns)));
             overlaps.extend(overlap::of(&profile, process, &own_steps, times).into_iter().filter(|row| {
@@ -66,22 +92,34 @@ impl Study {
             let stepped = own_steps.iter().map(|step| step.span).reduce(Interval::hull);
             let span = if selection.step.is_some() { stepped } else { stepped.or_else(|| extent(timeline)) };
             let pauses = timeline.pauses.iter().copied().collect();
-            let cover = Cover::from_iter(span.map(|span| span.within(times))).without(&pauses);
-            periods.push(Period { breakdown: cover.parts().map(|part| activity.breakdown(part)).sum(), cover });
+            let cover =
+                Cover::from_iter(span.filter(|_| !is_helper[process]).map(|span| span.within(times))).without(&pauses);
+            let breakdown = cover.parts().map(|part| activity.breakdown(part)).sum();
+            periods.push(Period { breakdown, unseen_ns: unseen_ns(timeline, &cover), cover });
             steps.extend(own_steps.into_iter().filter(|step| times.contains(step.mark.span.start_ns)));
         }
 
         iterations.iter_mut().rev().max_by_key(|row| row.total_ns).into_iter().for_each(|row| row.slowest = true);
 
+        let (process_names, devices, idle) = (processes::names(&profile, &is_helper), Vec::new(), Vec::new());
         let mut study =
-            Self { profile, selection, steps, periods, iterations, overlaps, devices: Vec::new(), idle: Vec::new() };
+            Self { profile, selection, steps, periods, is_helper, process_names, iterations, overlaps, devices, idle };
+        let is_host = host_devices(&study.profile);
+        let accelerators = study.profile.devices.iter().zip(&is_host).filter(|(_, is_host)| !**is_host);
+        let accelerated = FxHashSet::from_iter(accelerators.map(|(device, _)| device.process));
         for (device, work) in work_by_device(&study.profile).into_iter().enumerate() {
             let process = study.profile.devices[device].process;
-            let period = &study.periods[process].cover;
+            if is_host[device] && (study.is_helper[process] || accelerated.contains(&process)) {
+                continue;
+            }
+            let period = &study.periods[process];
             let steps = if study.selection.by.contains(&Root::Step) { study.steps_of(process) } else { &[] };
             let steps = Vec::from_iter(steps.iter().map(|step| (step.span, step.mark.number)));
-            let idle = idle_of(&study.profile, device, &work, period, &steps);
-            study.devices.push(DeviceUse::of(&study.profile, device, &work, period, &idle));
+            let idle = idle_of(&study.profile, device, &work, &period.cover, &steps);
+            study.devices.push(DeviceUse {
+                is_host: is_host[device],
+                ..DeviceUse::of(&study.profile, device, &work, period, &idle)
+            });
             study.idle.extend(idle);
         }
         study
@@ -94,6 +132,15 @@ impl Study {
             .any(|step| self.profile.processes[step.process].timeline.step_source != StepSource::WholeTrace)
     }
 
+    /// Whether operators on the processor are all the work that there is.
+    pub fn is_on_host(&self) -> bool {
+        let Profile { launches, operators, devices, quality, .. } = &self.profile;
+        match launches[..] {
+            [] => !operators.is_empty() && devices.is_empty() && quality.launches_without_kernels == 0,
+            _ => launches.iter().all(|row| is_on_host(&row.work)),
+        }
+    }
+
     pub fn step_times(&self) -> Option<Spread> {
         Spread::of(self.steps.iter().map(|step| step.breakdown.total_ns).collect())
     }
@@ -104,7 +151,28 @@ impl Study {
     }
 }
 
-fn extent(timeline: &Timeline) -> Option<Interval> {
+/// A recording does not say when its launches without times were made. If they are many, any gap may hide one.
+fn mark_untimed_as_unseen(profile: &mut Profile) {
+    let mut counts = vec![(0.0, 0.0); profile.processes.len()];
+    for row in profile.launches.iter().filter(|row| !is_on_host(&row.work)) {
+        let (all, untimed) = &mut counts[row.process];
+        (*all, *untimed) = (*all + row.count as f64, *untimed + row.count.saturating_sub(row.timed) as f64);
+    }
+    for (process, (all, untimed)) in profile.processes.iter_mut().zip(counts) {
+        if process.complete == Some(true) && untimed > all * MAX_UNSEEN_SHARE {
+            process.timeline.unseen.push(Interval::between(0, u64::MAX));
+        }
+    }
+}
+
+fn unseen_ns(timeline: &Timeline, period: &Cover) -> u64 {
+    let busy = timeline.work.iter().filter(|_| !timeline.unseen.is_empty()).map(|event| event.span);
+    let unseen = Cover::from_iter(timeline.unseen.iter().copied()).without(&busy.collect());
+    unseen.parts().map(|part| period.within_ns(part)).sum()
+}
+
+/// From its first launch or operator to the end of its last.
+pub(super) fn extent(timeline: &Timeline) -> Option<Interval> {
     let work = timeline.work.iter().map(|event| {
         Interval::between(event.submit_ns.unwrap_or(u64::MAX).min(event.span.start_ns), event.span.end_ns)
     });

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::tensor_cores::is_on_host;
 use super::views::instruction_times_ns;
 use crate::profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
 
@@ -54,6 +55,8 @@ pub struct Summary<'a> {
     pub all_transfers: Cost,
     /// The work of which a damaged file no longer says what it was.
     all_lost: Cost,
+    /// Whether there are kernels, and all the work is operators on the processor.
+    pub is_on_host: bool,
     pub call_sites: Vec<(String, Cost)>,
     pub kernels: Vec<(&'a str, Cost)>,
     /// The names of those that are communication.
@@ -95,6 +98,7 @@ impl<'a> Summary<'a> {
             }
         }
         Self {
+            is_on_host: !profile.launches.is_empty() && profile.launches.iter().all(|row| is_on_host(&row.work)),
             collectives,
             stalls: stalls.into_iter().map(|(kernel, counts)| (kernel, most_first(counts))).collect(),
             all_kernels,
@@ -123,6 +127,8 @@ impl<'a> Summary<'a> {
 pub struct SummarySums {
     /// Kernels, transfers and lost work.
     all: [Cost; 3],
+    /// `None` until there is work.
+    is_on_host: Option<bool>,
     call_sites: BTreeMap<String, Cost>,
     kernels: BTreeMap<String, Cost>,
     collectives: BTreeSet<String>,
@@ -134,6 +140,9 @@ pub struct SummarySums {
 impl SummarySums {
     pub fn add(&mut self, summary: Summary) {
         let all = [summary.all_kernels, summary.all_transfers, summary.all_lost];
+        if !summary.call_sites.is_empty() {
+            self.is_on_host = Some(self.is_on_host.unwrap_or(true) && summary.is_on_host);
+        }
         self.all.iter_mut().zip(all).for_each(|(sum, cost)| sum.add_cost(cost));
         summary.call_sites.into_iter().for_each(|(site, cost)| cost_of(&mut self.call_sites, site).add_cost(cost));
         summary.kernels.into_iter().for_each(|(name, cost)| cost_of(&mut self.kernels, name.into()).add_cost(cost));
@@ -161,6 +170,7 @@ impl SummarySums {
             all_kernels,
             all_transfers,
             all_lost,
+            is_on_host: self.is_on_host == Some(true),
             call_sites: ranked(self.call_sites.clone()),
             kernels: ranked(self.kernels.iter().map(|(name, &cost)| (&**name, cost)).collect()),
             collectives: self.collectives.iter().map(String::as_str).collect(),

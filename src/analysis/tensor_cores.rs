@@ -4,14 +4,16 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::cores::kernel_of;
-use super::precision::{is_eligible, is_matrix_instruction, uses_tensor_cores};
+use super::precision::{
+    data_type, is_eligible, is_matrix_instruction, is_narrow, is_unmarked_product, uses_tensor_cores,
+};
 use crate::profile::{Kernel, Launches, Profile, Work};
 
 /// A kernel that multiplies on tensor cores is found doing so long before this.
 const SAMPLES_THAT_RULE_OUT: u64 = 10_000;
 
 pub struct TensorCores<'a> {
-    by_kernel: FxHashMap<&'a str, bool>,
+    by_kernel: FxHashMap<&'a str, Option<bool>>,
     /// For each of the profile's operators: by its name, by a kernel of its own, or by an operator that it called.
     pub is_eligible: Vec<bool>,
     /// For each of the profile's operators: whether it is, or is inside, an innermost eligible one.
@@ -22,6 +24,8 @@ pub struct TensorCores<'a> {
 pub struct Shares {
     /// Of all kernel time.
     pub share: f64,
+    /// Of all kernel time, in kernels of which it is not known.
+    pub unknown_share: f64,
     /// Of the kernel time under operators.
     pub eligible_share: Option<f64>,
 }
@@ -47,7 +51,12 @@ impl<'a> TensorCores<'a> {
     }
 
     pub fn are_used_by(&self, kernel_name: &str) -> bool {
-        self.by_kernel.get(kernel_name) == Some(&true)
+        self.verdict(kernel_name) == Some(true)
+    }
+
+    /// `None` for a product of which nothing says how it multiplies.
+    pub fn verdict(&self, kernel_name: &str) -> Option<bool> {
+        self.by_kernel.get(kernel_name).copied().unwrap_or(Some(false))
     }
 
     /// Whether the work is part of a matrix product, a convolution or the like.
@@ -66,6 +75,7 @@ impl<'a> TensorCores<'a> {
         };
         Some(Shares {
             share: share(&|_| true, &|row| self.are_used_by(row.work.name()))?,
+            unknown_share: share(&|_| true, &|row| self.verdict(row.work.name()).is_none())?,
             eligible_share: share(&|row| row.operator.is_some(), &|row| self.could_serve(row)),
         })
     }
@@ -76,27 +86,55 @@ pub fn is_on_host(work: &Work) -> bool {
     matches!(work, Work::Kernel(kernel) if kernel.file == Kernel::CPU_FILE)
 }
 
+#[derive(Default)]
+struct Evidence {
+    has_matrix_instruction: bool,
+    samples: u64,
+    /// Whether an eligible operator ran it on operands of 16 bits or fewer.
+    multiplies_narrow: bool,
+    /// Whether its type, its pipes or its device rule out what its name leaves open.
+    is_ordinary: bool,
+}
+
 /// Sampled instructions and counted pipes overrule the name.
-fn by_kernel(profile: &Profile) -> FxHashMap<&str, bool> {
+fn by_kernel(profile: &Profile) -> FxHashMap<&str, Option<bool>> {
     // Where an NPU has no separate vector cores, its AI Cores do both kinds of work.
     let mut kernels = profile.launches.iter().filter_map(kernel_of);
     let has_vector_cores = kernels.any(|kernel| kernel.core_type.as_deref() == Some("AI_VECTOR_CORE"));
-    let mut sampled = FxHashMap::<&str, (bool, u64)>::default();
+    let mut all = FxHashMap::<&str, (bool, Evidence)>::default();
     for launches in &profile.launches {
         let Work::Kernel(kernel) = &launches.work else { continue };
-        let (has_matrix_instruction, count) = sampled.entry(&kernel.name).or_default();
-        *has_matrix_instruction |= match &launches.pipes[..] {
+        let (is_product, evidence) =
+            all.entry(&kernel.name).or_insert_with(|| (is_unmarked_product(&kernel.name), Evidence::default()));
+        evidence.has_matrix_instruction |= match &launches.pipes[..] {
             [] => has_vector_cores && matches!(kernel.core_type.as_deref(), Some("AI_CORE" | "MIX_AIC")),
             pipes => pipes.iter().any(|pipe| pipe.name.ends_with("mac")),
         };
         for samples in &launches.samples {
             let Some(mnemonic) = &samples.instruction.mnemonic else { continue };
-            *has_matrix_instruction |= is_matrix_instruction(mnemonic);
-            *count = count.saturating_add(samples.count);
+            evidence.has_matrix_instruction |= is_matrix_instruction(mnemonic);
+            evidence.samples = evidence.samples.saturating_add(samples.count);
+        }
+        if *is_product {
+            let operator = launches.operator.map(|operator| &profile.operators[operator]);
+            let data_type = data_type(&kernel.name, operator.and_then(|operator| operator.inputs.as_deref()));
+            evidence.multiplies_narrow |=
+                data_type.is_some_and(is_narrow) && operator.is_some_and(|it| is_eligible(&it.name));
+            evidence.is_ordinary |= is_on_host(&launches.work)
+                || !launches.pipes.is_empty()
+                || (has_vector_cores && kernel.core_type.is_some())
+                || matches!(data_type, Some("fp32" | "fp64"));
         }
     }
-    let verdicts = sampled.into_iter().map(|(name, (has_matrix_instruction, count))| {
-        (name, has_matrix_instruction || (count < SAMPLES_THAT_RULE_OUT && uses_tensor_cores(name)))
+    let verdicts = all.into_iter().map(|(name, (is_product, evidence))| {
+        let verdict = match evidence {
+            Evidence { has_matrix_instruction: true, .. } => Some(true),
+            Evidence { samples: SAMPLES_THAT_RULE_OUT.., .. } => Some(false),
+            _ if uses_tensor_cores(name) => Some(true),
+            _ if !is_product || evidence.is_ordinary => Some(false),
+            _ => evidence.multiplies_narrow.then_some(true),
+        };
+        (name, verdict)
     });
     verdicts.collect()
 }

@@ -62,6 +62,20 @@ impl View {
         }
     }
 
+    /// For a run in which operators on the processor are all the work.
+    pub fn measure_on_host(self) -> &'static str {
+        match self {
+            Self::Time => "time in operators",
+            Self::Launches => "calls of operators",
+            Self::Idle => "time outside operators",
+            _ => self.measure(),
+        }
+    }
+
+    pub fn measure_in(self, study: &Study) -> &'static str {
+        if study.is_on_host() { self.measure_on_host() } else { self.measure() }
+    }
+
     /// What a run's own graph shows: time, unless there are only samples.
     pub fn for_a_run(profile: &Profile) -> Self {
         let has_stalls = |launches: &Launches| launches.samples.iter().any(|samples| samples.stalls.is_some());
@@ -94,6 +108,9 @@ impl View {
             }
             _ if profile.launches.is_empty() && !study.iterations.is_empty() => {
                 "the input has only the times of iterations. Try `--table iterations`, or name its folder"
+            }
+            _ if profile.launches.is_empty() && profile.quality.launches_without_kernels > 0 => {
+                "the kernels of the input's launches are missing"
             }
             _ if profile.launches.is_empty() => {
                 "the input holds no kernel launch or transfer. Profile a run that uses a device"

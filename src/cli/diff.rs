@@ -36,7 +36,7 @@ pub struct Arguments {
     /// Leave out all source text
     #[arg(long)]
     no_source: bool,
-    /// Exit with 3 if the view's total grew by more; without --view, also if the median step did
+    /// Exit with 3 if the view's total grew by more; without --view, also if the mean or median step did, or without steps the span of the work
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_hyphen_values = true)]
     fail_above: Option<f64>,
     #[command(flatten)]
@@ -62,6 +62,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     // A page has them all, and hides some.
     let frames = arguments.frames.filter(|_| format != Format::Html).unwrap_or(Frames::All);
     let mut diff = Diff::of(profiles, selection, arguments.view.unwrap_or(View::Time), frames)?;
+    diff.runs.iter_mut().zip(&paths).for_each(|(run, path)| run.inputs = vec![path.display().to_string()]);
     if format != Format::Text || file.is_some() {
         diff.notes.iter().for_each(tell);
     }
@@ -71,10 +72,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     output::write_to(file, &paths, |output| format.write(&diff, arguments.frames, output))?;
 
     let Some(percent) = arguments.fail_above else { return Ok(ExitCode::SUCCESS) };
-    // A slower step is a regression even if the device is not to blame, unless the question was narrower.
-    let step = diff.step.as_ref().filter(|_| arguments.view.is_none() && !selection.narrows_work());
-    let step = step.map(|step| ("the median step".into(), step.median_ns, Unit::Ns));
-    let mut judged = [(measure(&diff), diff.total, diff.view.unit())].into_iter().chain(step);
+    // A longer wait is a regression even if the device is not to blame, unless the question was narrower.
+    let waits = diff.waits_ns().into_iter().filter(|_| arguments.view.is_none() && !selection.narrows_work());
+    let waits = waits.map(|(what, ns)| (format!("the {what}"), ns, Unit::Ns));
+    let mut judged = waits.chain([(measure(&diff), diff.total, diff.view.unit())]);
     let Some((what, change, unit)) = judged.find(|(_, change, _)| change.grew_by_more_than(percent)) else {
         return Ok(ExitCode::SUCCESS);
     };

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
+use super::foreign::{self, Foreign, is_no_trace};
 use super::json::NoTrace;
 use super::msprof::{self, Activity, Export};
 use super::progress::Progress;
@@ -44,7 +45,8 @@ impl Item {
 
 pub enum Contents {
     Recording(Box<Recording>),
-    Trace(Box<Import>),
+    /// One for each process of a wanted rank.
+    Traces(Vec<Import>),
     UnwantedRank,
 }
 
@@ -65,9 +67,21 @@ pub fn of_folder(folder: &Path) -> Result<Vec<Item>> {
         if let Some(inner) = entries(folder)?.into_iter().find(has_traces) {
             bail!("the folder has no trace of its own. Name one run's folder, such as {}", shell_word(inner.display()));
         }
+        if let Some((error, path)) =
+            entries(folder)?.into_iter().find_map(|path| Some((foreign_in_folder(&path)?, path)))
+        {
+            return Err(error.context(file_name(&path)));
+        }
         bail!("the folder has no .{RECORDING_EXTENSION} file and no .json or .json.gz trace: {NO_LAUNCHES}");
     }
     Ok(items)
+}
+
+fn foreign_in_folder(path: &Path) -> Option<Error> {
+    let is_data =
+        [".csv", ".db", ".sqlite"].iter().any(|ending| file_name(path).trim_end_matches(".gz").ends_with(ending));
+    let read = || read(&Item::File(path.into()), &|_| true, Needs::Totals, &Progress::new(None)).err();
+    foreign::by_name(path).or_else(|| (is_data && path.is_file()).then(read)?.filter(Error::is::<Foreign>))
 }
 
 /// Ascend's profilers make a folder for each rank.
@@ -104,7 +118,7 @@ pub fn unquoted(error: Error, found_in_folder: &Path) -> Error {
         return error;
     }
     let plain = anyhow!("it is a link to a file that cannot be used. Copy the file here to see why");
-    if error.is::<NoTrace>() { plain.context(NoTrace) } else { plain }
+    if is_no_trace(&error) { plain.context(NoTrace) } else { plain }
 }
 
 pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progress) -> Result<Contents> {
@@ -126,7 +140,11 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
         let is_wanted = wants_rank(recording.rank());
         return Ok(if is_wanted { Contents::Recording(recording.into()) } else { Contents::UnwantedRank });
     }
-    if let Some(export) = Export::of_file(path, &unpacked_start(start))? {
+    let start = unpacked_start(start);
+    if let Some(error) = foreign::by_name(path).or_else(|| foreign::by_start(&start)) {
+        return Err(error);
+    }
+    if let Some(export) = Export::of_file(path, &start)? {
         return read_export(&export, wants_rank, progress);
     }
     let (mut trace, mut activity, name) = (Trace::default(), Activity::default(), file_name(path));
@@ -140,16 +158,11 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
         trace.rank = trace.rank.or_else(|| msprof::rank_beside(path));
         activity.finish(&mut trace);
     }
-    Ok(if wants_rank(trace.rank) {
-        Contents::Trace(trace::import(trace, &name)?.into())
-    } else {
-        Contents::UnwantedRank
-    })
+    trace::import(trace, &name, wants_rank).map(Contents::Traces)
 }
 
 fn read_export(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {
-    Ok(msprof::load(export, wants_rank, progress)?
-        .map_or(Contents::UnwantedRank, |import| Contents::Trace(import.into())))
+    msprof::load(export, wants_rank, progress).map(Contents::Traces)
 }
 
 /// With its size.

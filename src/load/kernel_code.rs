@@ -94,7 +94,7 @@ impl<'a> KernelCode<'a> {
                 None => self.compiled_from.get(&id).copied().unwrap_or(Kernel::UNKNOWN_FILE),
             };
             let name = self.sycl_namesakes.get(symbol).cloned().unwrap_or_else(|| kernel_name(symbol));
-            let mut kernel = Kernel { name, file: file.into(), ..Kernel::default() };
+            let mut kernel = Kernel::new(name, file);
             if let Some(&records::Work::CompiledKernel { binary, image, .. }) = self.recording.get(id) {
                 let lines = image.and_then(|image| self.line_tables.get(self.recording, image));
                 let path = lines.and_then(|lines| {
@@ -119,7 +119,7 @@ impl<'a> KernelCode<'a> {
 
     /// An operator has a definition for each place that calls it, and they share one kernel.
     fn operator(&mut self, name: &'a str) -> Work {
-        let kernel = || Kernel { name: kernel_name(name), file: Kernel::CPU_FILE.into(), ..Kernel::default() };
+        let kernel = || Kernel::new(kernel_name(name), Kernel::CPU_FILE);
         self.operator_works.entry(name).or_insert_with(|| Work::Kernel(kernel().into())).clone()
     }
 

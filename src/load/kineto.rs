@@ -1,33 +1,50 @@
 //! The events of PyTorch's profiler (Kineto). torch_npu writes those of the host in the same way.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use super::foreign::{Foreign, ONNX_RUNTIME};
 use super::json::{Arguments, Event, Raw};
 use super::limits;
-use super::trace::Exchange;
+use super::other_devices::is_call_of_runtime;
 use super::trace::records::{
     Details, FlowEnd, HostCategory, HostRecord, Launch, MAX_TIMESTAMP_NS, MemoryOwner, MemoryRecord, Trace, UNFINISHED,
     WorkCategory, WorkRecord, listed_inputs,
 };
+use super::trace::{Exchange, split_label};
 use crate::profile::{Input, Inputs, MemoryPool, Shape};
+
+/// Their events span the whole trace, are the profiler's own work, or repeat on the device what the host's say.
+const REDUNDANT_CATEGORIES: [&str; 5] = ["Trace", "overhead", "gpu_user_annotation", "cuda_sync", "cuda_event"];
 
 impl Trace {
     pub fn add_event(&mut self, event: &Event) -> Result<()> {
         self.events += 1;
         limits::NAME_BYTES.check(event.name.0.len() as u64)?;
+        if self.events == 1 {
+            self.has_labels = split_label(event.pid.word()).is_some();
+        }
         match (event.phase.word(), event.category.word()) {
-            ("X" | "i" | "I" | "s" | "f", _) if event.start.given().is_none() => self.timeless_events += 1,
-            ("X", "python_function") => self.add_host(HostCategory::Python, event)?,
-            ("X", "user_annotation") => self.add_host(HostCategory::Range, event)?,
-            ("X", "cpu_op" | "Operator") => self.add_host(HostCategory::Operator, event)?,
-            // As `torch.autograd.profiler` writes them without Kineto.
-            ("X", "") if event.pid.word() == "CPU functions" => self.add_host(HostCategory::Operator, event)?,
+            ("X", "Session" | "Node") => bail!(Foreign(ONNX_RUNTIME)),
             ("X", "kernel" | "Kernel") => self.add_work(WorkCategory::Kernel, event)?,
             ("X", "gpu_memcpy" | "Memcpy") => self.add_work(WorkCategory::Copy, event)?,
             ("X", "gpu_memset" | "Memset") => self.add_work(WorkCategory::Fill, event)?,
+            ("X", "mtia_ccp_events") => self.add_mtia_event(event)?,
+            ("X", "gpu_op") => self.add_unitrace_command(event)?,
+            ("X" | "i" | "I" | "s" | "f", _) if event.start.given().is_none() => self.timeless_events += 1,
+            ("X", "python_function") => self.add_host(HostCategory::Python, event)?,
+            ("X", "user_annotation") => self.add_host(HostCategory::Range, event)?,
+            ("X", "cpu_op") if is_call_of_runtime(event.name.word()) => self.add_host(HostCategory::Runtime, event)?,
+            ("X", "cpu_op" | "Operator") => self.add_host(HostCategory::Operator, event)?,
+            // As `torch.autograd.profiler` writes them without Kineto.
+            ("X", "") if event.pid.word() == "CPU functions" => self.add_host(HostCategory::Operator, event)?,
+            // The device's side of a wait, which the host's call has too.
+            ("X", "mtia_runtime") if event.name.word() == "synchronize" => {}
             ("X", other) if other == "Runtime" || other.ends_with("_runtime") || other.ends_with("_driver") => {
                 self.add_host(HostCategory::Runtime, event)?
             }
+            ("X", category) if REDUNDANT_CATEGORIES.contains(&category) => {}
+            ("X" | "B", _) => self.add_unread(event),
+            ("s", category) if category.starts_with("Flow_H2D") => self.add_unitrace_submission(event)?,
             ("i" | "I", _) if event.name.word() == "[memory]" => self.add_memory(event)?,
             (phase @ ("s" | "f"), "fwdbwd" | "forward_backward") => {
                 let (time_ns, thread) = (start_ns(event)?, self.thread_of(event));
@@ -44,6 +61,13 @@ impl Trace {
             _ => {}
         }
         Ok(())
+    }
+
+    fn add_unread(&mut self, event: &Event) {
+        let category = self.names.intern(event.category.0, || event.category.text().into());
+        *self.unread.entry(category).or_default() += 1;
+        let is_on_device = [event.arguments.stream, event.arguments.device].iter().any(|id| id.given().is_some());
+        self.unread_device_spans.extend(is_on_device.then(|| span_ns(event).ok()).flatten());
     }
 
     pub fn thread_of(&mut self, event: &Event) -> u32 {
@@ -90,8 +114,14 @@ impl Trace {
         })
     }
 
-    fn add_work(&mut self, category: WorkCategory, event: &Event) -> Result<()> {
-        let ((start_ns, end_ns), arguments) = (span_ns(event)?, &event.arguments);
+    pub(super) fn add_work(&mut self, category: WorkCategory, event: &Event) -> Result<()> {
+        let name = self.name_of(event);
+        self.add_named_work(category, name, event)
+    }
+
+    pub(super) fn add_named_work(&mut self, category: WorkCategory, name: u32, event: &Event) -> Result<()> {
+        let (start_ns, end_ns) = if event.start.given().is_some() { span_ns(event)? } else { (UNFINISHED, UNFINISHED) };
+        let arguments = &event.arguments;
         let &Arguments { grid, block, registers, shared_memory, collective, group, elements, element_type, .. } =
             arguments;
         let (blocks, occupancy) = (arguments.blocks_per_multiprocessor, arguments.occupancy_percent);
@@ -101,8 +131,9 @@ impl Trace {
             start_ns,
             end_ns,
             category,
-            name: self.name_of(event),
+            name,
             device: self.id(arguments.device.given().unwrap_or(event.pid)),
+            lane: self.id(event.pid),
             stream: arguments.stream.whole().or_else(|| event.tid.word().trim_start_matches("stream ").parse().ok()),
             correlation: arguments.correlation.whole(),
             bytes: arguments.bytes.whole().unwrap_or(0),
@@ -174,7 +205,8 @@ fn launch(arguments: &Arguments) -> Launch {
     Launch {
         shape: extent(arguments.grid).zip(extent(arguments.block)).map(shape),
         blocks_per_multiprocessor: arguments.blocks_per_multiprocessor.real().filter(|&blocks| blocks > 0.0),
-        occupancy: occupancy.filter(|share| (0.0..=1.0).contains(share)),
+        // Kineto writes 0 where its calculator fails, as it does for kernels with much shared memory.
+        occupancy: occupancy.filter(|&share| share > 0.0 && share <= 1.0),
         exchange: Exchange::of_arguments(arguments).map(Box::new),
         ..Launch::default()
     }

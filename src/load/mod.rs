@@ -5,6 +5,7 @@ mod batches;
 mod collectives;
 mod estimates;
 mod files;
+mod foreign;
 mod host_stacks;
 mod json;
 mod kernel_code;
@@ -12,6 +13,7 @@ mod kineto;
 mod limits;
 mod msprof;
 mod operators;
+mod other_devices;
 mod parallel;
 mod progress;
 mod ranges;
@@ -32,6 +34,7 @@ use anyhow::{Context, Error, Result, bail};
 
 pub use self::batches::{BatchSink, Caller, load_in_batches};
 use self::files::{Contents, Item, file_name};
+use self::foreign::is_no_trace;
 use self::json::NoTrace;
 use self::kernel_code::Namesakes;
 use self::progress::Progress;
@@ -133,8 +136,11 @@ impl Loader {
                 self.note_outcome(input, outcome).inspect_err(|_| progress.cancel())
             },
         )?;
+        self.imports.add_merged(&mut self.profile);
         self.imports.note_missing_ranks(&mut self.profile, wants_rank);
-        Ok(self.finish())
+        let mut profile = self.finish();
+        profile.mark_communication_by_launcher();
+        Ok(profile)
     }
 
     fn finish(&mut self) -> Profile {
@@ -169,7 +175,7 @@ impl Loader {
             return Err(errors.remove(0));
         }
         for error in errors {
-            self.profile.quality.damaged_blocks += u64::from(!error.is::<NoTrace>());
+            self.profile.quality.damaged_blocks += u64::from(!is_no_trace(&error));
             self.profile.quality.note(format!("left out {error:#}"));
         }
         Ok(())
@@ -182,7 +188,9 @@ impl Loader {
                     recording::add(&mut self.profile, &recording, &symbols)?;
                 }
             }
-            Contents::Trace(import) => self.imports.add(&mut self.profile, *import, &file_name(path)),
+            Contents::Traces(imports) => {
+                imports.into_iter().for_each(|import| self.imports.add(&mut self.profile, import, &file_name(path)))
+            }
             Contents::UnwantedRank => {}
         }
         Ok(())

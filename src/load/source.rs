@@ -55,7 +55,7 @@ impl Read for Source<'_> {
 pub fn unpacked_start(mut start: &[u8]) -> Vec<u8> {
     let mut unpacked = Vec::new();
     // The format's own reader reports any damage.
-    _ = Source::new(&mut start, 0).map(|source| source.take(16).read_to_end(&mut unpacked));
+    _ = Source::new(&mut start, 0).map(|source| source.take(1024).read_to_end(&mut unpacked));
     unpacked
 }
 

@@ -115,6 +115,10 @@ impl StreamedTimeline for Streamed<'_> {
         &self.steps
     }
 
+    fn is_whole(&self) -> bool {
+        self.parts.timeline_is_whole()
+    }
+
     fn has_operators(&self) -> bool {
         self.has_operators
     }

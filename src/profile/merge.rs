@@ -108,7 +108,8 @@ impl Quality {
             };
         }
         add!(
-            untimed_launches estimated_ns truncated_stacks merged_stacks unresolved_frames dropped_records
+            untimed_launches launches_without_kernels unread_events
+            estimated_ns truncated_stacks merged_stacks unresolved_frames dropped_records
             damaged_blocks dropped_samples unmatched_samples ambiguous_samples apportioned_samples
             samples_without_line samples_with_guessed_line
         );

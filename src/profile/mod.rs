@@ -1,5 +1,6 @@
 //! The model that every recording and import becomes, and that every output reads.
 
+mod communication;
 mod dependent_launch;
 mod hardware;
 mod merge;
@@ -63,6 +64,12 @@ pub struct Process {
     pub complete: Option<bool>,
     pub window: Option<TimelineWindow>,
     pub timeline: Timeline,
+}
+
+impl Process {
+    pub fn has_partial_timeline(&self) -> bool {
+        self.window.is_some() && !self.timeline.is_whole
+    }
 }
 
 /// The part of a run for which single events were kept, in time since the first launch, or since a trace began.
@@ -182,6 +189,8 @@ pub struct Kernel {
     pub core_type: Option<String>,
     /// What it computes, where the vendor says: `MatMulV2`.
     pub operator_type: Option<String>,
+    /// By its name, by what launched it, or because the user says so.
+    pub communicates: bool,
 }
 
 impl Kernel {
@@ -192,14 +201,6 @@ impl Kernel {
     pub const CPU_FILE: &str = "[cpu]";
     /// The core type of a collective, whatever its name.
     pub const COMMUNICATION_CORE: &str = "COMMUNICATION";
-
-    /// Whether it exchanges data between devices for a library of collectives.
-    pub fn is_communication(&self) -> bool {
-        let name = self.name.strip_prefix("void ").unwrap_or(&self.name);
-        let libraries = ["nccl", "rccl", "mscclKernel", "nvshmem", "hcom_", "Hcom", "Hccl", "Lccl"];
-        libraries.iter().any(|library| name.starts_with(library))
-            || self.core_type.as_deref() == Some(Self::COMMUNICATION_CORE)
-    }
 }
 
 #[derive(Clone)]

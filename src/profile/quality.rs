@@ -5,6 +5,8 @@ use serde::Serialize;
 #[derive(Default, Serialize)]
 pub struct Quality {
     pub untimed_launches: u64,
+    pub launches_without_kernels: u64,
+    pub unread_events: u64,
     pub estimated_ns: u64,
     pub truncated_stacks: u64,
     pub merged_stacks: u64,
@@ -31,6 +33,8 @@ impl Quality {
         [
             (self.untimed_launches, "launches and transfers without a device time"),
             (self.estimated_ns, "nanoseconds that the flame graph gives those, estimated from their samples"),
+            (self.launches_without_kernels, "launches whose kernels are missing"),
+            (self.unread_events, "events of categories that are not understood"),
             (self.truncated_stacks, "launches and transfers with a truncated stack"),
             (self.merged_stacks, "launches and transfers past the limit on distinct stacks"),
             (self.unresolved_frames, "host frames without a name"),

@@ -94,6 +94,12 @@ impl Frame {
             .map_or(&self.name, |(function, _)| function)
     }
 
+    /// As in `py::forward (model.py)`.
+    pub fn name_without_line(&self) -> String {
+        let function = self.function();
+        if function.len() < self.name.len() { format!("{function})") } else { function.into() }
+    }
+
     pub fn named(name: impl Into<String>, kind: FrameKind) -> Self {
         Self { name: name.into(), kind, line: None, path: None, in_program: false }
     }

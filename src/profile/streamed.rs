@@ -23,6 +23,8 @@ pub trait StreamedTimeline {
     /// By start.
     fn steps(&self) -> &[StepMark];
 
+    fn is_whole(&self) -> bool;
+
     /// Whether a framework reported any operator, or any wait for a batch.
     fn has_operators(&self) -> bool;
 

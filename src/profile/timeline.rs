@@ -15,6 +15,10 @@ pub struct Timeline {
     pub has_every_call: bool,
     /// When nothing was recorded, between a stop and the next start.
     pub pauses: Vec<Interval>,
+    /// When a device may have run work that the input lacks. In no order.
+    pub unseen: Vec<Interval>,
+    /// When launches were only recorded in a graph.
+    pub captures: Vec<Interval>,
     /// By thread, then by start, an outer event before those inside it.
     pub host: Vec<HostEvent>,
     /// By start.

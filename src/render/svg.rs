@@ -12,6 +12,7 @@ use super::units::quantity;
 use crate::analysis::children::Children;
 use crate::analysis::flame_graph::{FlameGraph, GraphLimits, Label, Style};
 use crate::analysis::views::{Unit, View};
+use crate::profile::Kernel;
 use crate::text::printable;
 
 const LEGEND: [(Style, &str); 6] = [
@@ -104,7 +105,12 @@ fn title<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameG
         Some(program) if programs.len() == 1 => program.clone(),
         _ => format!("{} programs", programs.len()),
     };
-    format!("{subject}: {}, {}", view.measure(), quantity(graph.total(), view.unit()))
+    let frames = Vec::from_iter(graph.frames());
+    let mut files =
+        frames.iter().filter(|frame| frame.parent.is_some_and(|parent| frames[parent].label.name() == "-")).peekable();
+    let is_on_host = files.peek().is_some() && files.all(|file| file.label.name() == Kernel::CPU_FILE);
+    let measure = if is_on_host { view.measure_on_host() } else { view.measure() };
+    format!("{subject}: {measure}, {}", quantity(graph.total(), view.unit()))
 }
 
 /// inferno shows whole numbers, so this is the coarsest unit in which the thinnest frame is one.

@@ -98,7 +98,9 @@ fn bound_pipes(subject: &Subject) -> Vec<Advice> {
             .clone()
             .filter(|(row, _)| row.work.name() == name)
             .for_each(|(row, _)| blame.add_work(row, row.device_ns));
+        let in_period = computing.clone().filter(|(row, _)| row.work.name() == name);
         let item = Advice::new("pipe-bound", finding, action)
+            .saving(in_period.fold(0, |sum_ns, &(_, ns)| ns.saturating_add(sum_ns)))
             .about(name.into())
             .blaming(blame.culprit(&subject.profile.stacks));
         Some(

@@ -7,6 +7,8 @@ use crate::analysis::cover::Cover;
 use crate::profile::{HostEvent, HostKind, Work};
 
 const MAX_COMMUNICATION_SHARE: f64 = 0.1;
+/// Of the time in collectives.
+const MIN_TRANSFER_SHARE: f64 = 0.25;
 const FIRST_CAPABILITY_WITH_NCCL: [u32; 2] = [3, 5];
 
 pub fn advise(subject: &Subject) -> Vec<Advice> {
@@ -25,18 +27,36 @@ fn communication(subject: &Subject) -> Option<Advice> {
     let exposed_ns =
         if subject.timeline.work.is_empty() { beside_no_operator_ns(subject) } else { breakdown.communication_ns };
     let share = Some(subject.share(exposed_ns)).filter(|&share| share > MAX_COMMUNICATION_SHARE)?;
-    let finding = format!(
+    let is_alone = subject.profile.processes.len() == 1;
+    let hint = if is_alone { " A report on all ranks together shows whether one of them is late." } else { "" };
+    let is_in_period = |event: &HostEvent| subject.period.cover.within_ns(event.span) > 0;
+    if subject.timeline.work.is_empty() && !subject.operators().any(is_in_period) {
+        let finding = format!(
+            "An exchange with other ranks is under way for {} of the time. The input has no operators then, so whether \
+             computing ran beside it is unknown.",
+            percent(share)
+        );
+        let item = Advice::new("communication", finding, format!("Profile the threads that compute too.{hint}"));
+        return Some(Advice { symptom_ns: Some(exposed_ns), ..item }.with("communication_ns", Ns(exposed_ns)));
+    }
+    let mut finding = format!(
         "Exchanging data with other ranks, or waiting for them, takes {} of the time with no computing beside it.",
         percent(share)
     );
-    let action = if subject.is_training() {
-        "Do more work for each exchange, with a larger batch or by accumulating gradients, or send less, for example in \
-         16 bits."
-    } else {
-        "Send less, in fewer and larger exchanges, or compute meanwhile, with `async_op=True`."
+    let split = subject.exchanges.filter(|exchanges| exchanges.unsplit_calls <= exchanges.calls / 2);
+    let transfer_share = split.and_then(|split| Some(super::share(split.transfer_ns?, split.collective_ns)));
+    let action = match transfer_share {
+        Some(transfer_share) if transfer_share < MIN_TRANSFER_SHARE => {
+            finding += &format!(" Moving the data is only {} of the collectives' time.", percent(transfer_share));
+            "Sending less would gain little. Find what keeps ranks from arriving together: unequal work, slow data or a \
+             busy host in some of them."
+        }
+        _ if subject.is_training() => {
+            "Do more work for each exchange, with a larger batch or by accumulating gradients, or send less, for example \
+             in 16 bits."
+        }
+        _ => "Send less, in fewer and larger exchanges, or compute meanwhile, with `async_op=True`.",
     };
-    let is_alone = subject.profile.processes.len() == 1;
-    let hint = if is_alone { " A report on all ranks together shows whether one of them is late." } else { "" };
     let item = Advice::new("communication", finding, format!("{action}{hint}")).saving(exposed_ns);
     let overlap_ns = breakdown.overlap_ns + (breakdown.communication_ns - exposed_ns);
     Some(item.with("communication_ns", Ns(exposed_ns)).with("overlap_ns", Ns(overlap_ns)))

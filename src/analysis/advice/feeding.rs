@@ -1,25 +1,21 @@
 //! A device that the host does not keep busy.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::Figure::{Count, Ns, Share};
+use super::Figure::{Count, Ns};
 use super::subject::{Accelerator, Blame, Subject};
-use super::{Advice, percent, quoted, share};
+use super::{Advice, percent};
 use crate::analysis::cover::Cover;
-use crate::profile::{FrameKind, HostKind, Interval};
+use crate::analysis::idle::MAX_LAUNCH_GAP_NS;
+use crate::profile::{HostKind, Interval};
 
 const MAX_LOADER_SHARE: f64 = 0.05;
-const MIN_UTILISATION: f64 = 0.5;
 const MIN_LAUNCH_BOUND_SHARE: f64 = 0.25;
 const MIN_LATE_LAUNCHES: u64 = 20;
-/// In a longer gap, the host does more than prepare a launch.
-pub(super) const MAX_LAUNCH_GAP_NS: u64 = 500_000;
 
 pub fn advise(subject: &Subject) -> Vec<Advice> {
-    let worst = |rule: fn(&Subject, &Accelerator) -> Option<Advice>| {
-        subject.accelerators.iter().filter_map(|used| rule(subject, used)).max_by_key(|item| item.saving_ns)
-    };
-    [data_loader(subject), worst(launch_bound), worst(low_utilisation)].into_iter().flatten().collect()
+    let launches = subject.accelerators.iter().filter_map(|used| launch_bound(subject, used));
+    data_loader(subject).into_iter().chain(launches.max_by_key(|item| item.saving_ns)).collect()
 }
 
 fn data_loader(subject: &Subject) -> Option<Advice> {
@@ -98,67 +94,5 @@ fn launch_bound(subject: &Subject, used: &Accelerator) -> Option<Advice> {
         item.with("late_launches", Count(late_launches))
             .with("mean_kernel_ns", Ns(kernel_ns / late_launches))
             .with("mean_gap_ns", Ns(gaps_ns / late_launches)),
-    )
-}
-
-fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
-    let utilisation = used.utilisation.filter(|&utilisation| utilisation < MIN_UTILISATION)?;
-    used.work.iter().find(|event| subject.is_kernel(event))?;
-    let stacks = &subject.profile.stacks;
-    let (mut blame, mut calls) = (Blame::default(), FxHashMap::<&str, u64>::default());
-    let (mut idle_ns, mut latency_ns) = (0, 0);
-    for idle in &used.idle {
-        idle_ns += idle.ns;
-        latency_ns += if idle.is_latency { idle.ns } else { 0 };
-        let Some(stack) = idle.stack else { continue };
-        blame.add(stack, idle.ns);
-        if !idle.is_at_launch && stacks.leaf(stack).kind == FrameKind::RuntimeCall {
-            *calls.entry(&stacks.leaf(stack).name).or_default() += idle.ns;
-        }
-    }
-    let culprit = blame.culprit(stacks);
-    let kernel_ns = (utilisation * subject.period_ns() as f64).round() as u64;
-    let transfer_ns = subject.period_ns().saturating_sub(kernel_ns).saturating_sub(idle_ns);
-    let is_most = |ns: u64| share(ns, idle_ns + transfer_ns) > 0.5;
-    let slow_call = calls.into_iter().find(|&(_, ns)| is_most(ns));
-    let (cause, action) = match slow_call {
-        _ if is_most(transfer_ns) => (
-            ", and spends most of the rest copying data".into(),
-            "Keep data on the device between kernels, or copy on another stream while kernels run.",
-        ),
-        _ if is_most(latency_ns) => (
-            "; for most of the rest, work had been submitted but had not begun".into(),
-            "Look for work that waits for an event or for another stream, for another process on the device, or for \
-             kernels that the input leaves out.",
-        ),
-        Some((call, _)) => (
-            format!("; for most of the rest, the host is in the runtime's {}", quoted(call)),
-            "Take that call out of the loop, for example by keeping what it creates.",
-        ),
-        None => (
-            culprit.name.map_or(String::new(), |name| format!(", and is idle mostly during {}", quoted(name))),
-            "Give it more work at a time, with a larger batch, or shorten what the host does meanwhile, which \
-             `--view idle` shows. A server that waits for requests needs neither.",
-        ),
-    };
-    let mut finding = format!("The device runs kernels {} of the time{cause}.", percent(utilisation));
-    let busy: Cover = used.work.iter().map(|event| event.span).collect();
-    let longest = subject.period.cover.parts().flat_map(|part| busy.gaps(part)).max_by_key(|gap| gap.duration_ns());
-    let is_followed = |gap: &Interval| used.work.last().is_some_and(|last| last.span.start_ns >= gap.end_ns);
-    let action = match longest.filter(|gap| is_most(gap.duration_ns()) && is_followed(gap)) {
-        Some(gap) => {
-            finding.push_str(" Most of its idle time is one gap.");
-            let from = subject.seconds_of_run(gap.end_ns);
-            format!("{action} But if the gap is start-up or compiling, look at what follows it: `--time {from}..`.")
-        }
-        None => action.into(),
-    };
-    let item = Advice::new("low-utilisation", finding, action).saving(idle_ns + transfer_ns);
-    Some(
-        item.at(culprit.line.filter(|_| !is_most(transfer_ns) && !is_most(latency_ns)))
-            .with("device", Count(used.device.ordinal.into()))
-            .with("utilisation", Share(utilisation))
-            .with("idle_ns", Ns(idle_ns))
-            .with("longest_gap_ns", Ns(longest.map_or(0, Interval::duration_ns))),
     )
 }

@@ -6,7 +6,7 @@ use super::Figure::{Bytes, Name, Ns};
 use super::subject::{Accelerator, Blame, Subject};
 use super::{Advice, percent, share};
 use crate::analysis::cover::Cover;
-use crate::analysis::precision::data_type;
+use crate::analysis::precision::{data_type, is_narrow};
 use crate::profile::{Launches, MemoryPool};
 
 const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
@@ -74,10 +74,10 @@ fn product(subject: &Subject, row: &Launches) -> Product {
     // A product of narrow tensors may have helpers that name the type of its sums.
     let types = [data_type("", inputs), data_type(row.work.name(), inputs)];
     match types {
-        _ if types.iter().flatten().any(|name| ["bf16", "fp16", "fp8", "fp4", "int8"].contains(name)) => {
-            Product::Narrow
+        _ if types.iter().flatten().any(|name| is_narrow(name)) => Product::Narrow,
+        [None | Some("fp32"), Some("fp32")] if subject.tensor_cores.verdict(row.work.name()) == Some(false) => {
+            Product::Single
         }
-        [None | Some("fp32"), Some("fp32")] if !is_on_tensor_cores => Product::Single,
         _ => Product::Other,
     }
 }

@@ -10,13 +10,11 @@ use crate::analysis::steps::Breakdown;
 use crate::analysis::study::Study;
 use crate::profile::{HostKind, StackId};
 
-pub fn advise(study: &Study) -> Option<Advice> {
-    let run = Distributed::of(study)?;
-    let LateRank { rank, late_calls, matched_calls, delay_ns } = run.late_rank?;
-    let total_ns = run.ranks.iter().find(|late| late.rank == Some(rank))?.time.total_ns;
-    let others = run.ranks.iter().filter(|other| other.rank != Some(rank));
-    let earliest = others.max_by_key(|other| other.exchanges.waiting_ns)?.rank;
-    let [late, early] = [Some(rank), earliest].map(|rank| processes_of(study, rank));
+pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
+    let LateRank { rank, process, late_calls, matched_calls, delay_ns } = run.late_rank?;
+    let late = run.ranks.iter().find(|row| row.process == process)?;
+    let early = run.ranks.iter().filter(|row| row.process != process).max_by_key(|row| row.exchanges.waiting_ns)?;
+    let (total_ns, late, early) = (late.time.total_ns, &late.processes, &early.processes);
 
     let explains = |late_ns: u64, early_ns: u64| late_ns.saturating_sub(early_ns) > delay_ns / 2;
     let [late_time, early_time] =
@@ -40,21 +38,15 @@ pub fn advise(study: &Study) -> Option<Advice> {
              `--view idle --by rank` shows the ranks side by side.",
         )
     };
-    let finding = format!("The other ranks wait for rank {rank} at their collectives.{cause}.");
+    let finding = format!("The other ranks wait for {} at their collectives.{cause}.", study.process_names[process]);
     let item = Advice::new("late-rank", finding, action).saving(delay_ns.min(total_ns)).at(culprit.line);
-    let item = Advice { process: *late.first()?, saving_share: Some(share(delay_ns, total_ns)), ..item };
+    let mut item = Advice { process, saving_share: Some(share(delay_ns, total_ns)), ..item };
+    item.evidence.extend(rank.map(|rank| ("rank", Count(rank.into()))));
     Some(
-        item.with("rank", Count(rank.into()))
-            .with("late_calls", Count(late_calls))
+        item.with("late_calls", Count(late_calls))
             .with("matched_calls", Count(matched_calls))
             .with("period_ns", Ns(total_ns)),
     )
-}
-
-fn processes_of(study: &Study, rank: Option<u32>) -> Vec<usize> {
-    let processes = study.profile.processes.iter().enumerate();
-    let own = processes.filter(|(_, process)| process.rank == rank && !process.timeline.collectives.is_empty());
-    own.map(|(index, _)| index).collect()
 }
 
 /// With the time of what is inside.

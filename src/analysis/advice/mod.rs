@@ -4,6 +4,7 @@ mod cores;
 mod distributed;
 mod feeding;
 mod hardware;
+mod idleness;
 mod late_rank;
 mod runs;
 mod samples;
@@ -17,6 +18,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use self::subject::{Culprit, Subject, subjects};
+use super::distributed::Distributed;
 use super::study::Study;
 use super::tensor_cores::TensorCores;
 use crate::profile::{SourceLine, StackId};
@@ -24,22 +26,19 @@ use crate::profile::{SourceLine, StackId};
 const MAX_ITEMS_OF_A_RULE: usize = 3;
 /// Template names run to thousands of characters.
 const MAX_NAME_CHARACTERS: usize = 80;
-/// A symptom is left out where its causes account for more than half of its saving.
-const CAUSES: [(&str, &[&str]); 2] = [
-    (
-        "low-utilisation",
-        &[
-            "data-loader",
-            "launch-bound",
-            "synchronisation",
-            "small-copies",
-            "communication",
-            "late-rank",
-            "operator-compilation",
-        ],
-    ),
-    ("communication", &["late-rank"]),
+const CAUSES_OF_IDLENESS: &[&str] = &[
+    "data-loader",
+    "host-code",
+    "launch-bound",
+    "synchronisation",
+    "small-copies",
+    "communication",
+    "late-rank",
+    "operator-compilation",
 ];
+/// A symptom is left out where its causes account for more than half of its time.
+const CAUSES: [(&str, &[&str]); 3] =
+    [("low-utilisation", CAUSES_OF_IDLENESS), ("long-gap", CAUSES_OF_IDLENESS), ("communication", &["late-rank"])];
 
 #[derive(Serialize)]
 pub struct Advice {
@@ -60,6 +59,9 @@ pub struct Advice {
     pub evidence: Vec<(&'static str, Figure)>,
     #[serde(skip)]
     pub marks: Marks,
+    /// The time that it is about, where that is not its saving.
+    #[serde(skip)]
+    symptom_ns: Option<u64>,
     /// Tells apart the findings of one rule in one process.
     #[serde(skip)]
     topic: String,
@@ -102,6 +104,7 @@ impl Advice {
             processes: 1,
             evidence: Vec::new(),
             marks: Marks::default(),
+            symptom_ns: None,
             topic: String::new(),
         }
     }
@@ -126,10 +129,14 @@ impl Advice {
         Self { topic, ..self }
     }
 
+    fn time_ns(&self) -> Option<u64> {
+        self.symptom_ns.or(self.saving_ns)
+    }
+
     fn is_explained_by(&self, others: &[&Self]) -> bool {
         let Some((_, causes)) = CAUSES.iter().find(|(symptom, _)| *symptom == self.rule) else { return false };
         let causes = others.iter().filter(|other| causes.contains(&other.rule));
-        Some(causes.filter_map(|cause| cause.saving_ns).fold(0, u64::saturating_add)) > self.saving_ns.map(|ns| ns / 2)
+        Some(causes.filter_map(|cause| cause.saving_ns).fold(0, u64::saturating_add)) > self.time_ns().map(|ns| ns / 2)
     }
 
     fn with(mut self, name: &'static str, figure: Figure) -> Self {
@@ -138,19 +145,21 @@ impl Advice {
     }
 }
 
-/// Largest saving first. `None` if the selection leaves out work from between the rest.
+/// Those about the most time first. `None` if the selection leaves out work from between the rest.
 pub fn advice(study: &Study) -> Option<Vec<Advice>> {
     if study.selection.narrows_work() {
         return None;
     }
     let tensor_cores = TensorCores::of(&study.profile);
-    let mut items: Vec<_> = subjects(study, &tensor_cores).flat_map(|subject| of_process(&subject)).collect();
-    if let Some(late) = late_rank::advise(study) {
+    let run = Distributed::of(study);
+    let subjects = subjects(study, &tensor_cores, run.as_ref().map_or(&[], |run| &run.ranks));
+    let mut items: Vec<_> = subjects.flat_map(|subject| of_process(&subject)).collect();
+    if let Some(late) = run.as_ref().and_then(|run| late_rank::advise(study, run)) {
         let is_waiting = |item: &Advice| item.process != late.process && item.is_explained_by(&[&late]);
         items.retain(|item| !is_waiting(item));
         items.push(late);
     }
-    items.sort_by_key(|item| Reverse(item.saving_ns));
+    items.sort_by_key(|item| Reverse(item.time_ns()));
 
     // Ranks run side by side, so their savings do not add up: the worst speaks for all.
     let mut distinct = IndexMap::<_, Advice>::new();
@@ -164,16 +173,10 @@ pub fn advice(study: &Study) -> Option<Vec<Advice>> {
 }
 
 fn of_process(subject: &Subject) -> Vec<Advice> {
-    let families = [
-        feeding::advise,
-        runs::advise,
-        waits::advise,
-        hardware::advise,
-        samples::advise,
-        cores::advise,
-        distributed::advise,
-    ];
-    let items: Vec<_> = families.into_iter().flat_map(|advise| advise(subject)).collect();
+    let of_gaps = [feeding::advise, idleness::advise, runs::advise, waits::advise, distributed::advise];
+    let of_gaps = of_gaps.into_iter().filter(|_| subject.gaps_are_telling());
+    let families = of_gaps.chain([hardware::advise, samples::advise, cores::advise]);
+    let items: Vec<_> = families.flat_map(|advise| advise(subject)).collect();
     let all = Vec::from_iter(&items);
     let are_needed: Vec<_> = items.iter().map(|item| !item.is_explained_by(&all)).collect();
     let items = items.into_iter().zip(are_needed).filter_map(|(item, is_needed)| is_needed.then_some(item));

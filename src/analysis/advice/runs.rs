@@ -1,10 +1,10 @@
 //! Many small pieces of work in a row, which could be one.
 
 use super::Figure::{Bytes, Count, Name, Ns};
-use super::feeding::MAX_LAUNCH_GAP_NS;
 use super::subject::{Accelerator, Blame, Subject};
 use super::{Advice, percent};
 use crate::analysis::cover::Cover;
+use crate::analysis::idle::MAX_LAUNCH_GAP_NS;
 use crate::profile::{Interval, Transfer, Work, WorkEvent};
 
 const MAX_TINY_KERNEL_NS: u64 = 10_000;

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Marks, quoted, share};
 use crate::analysis::cover::Cover;
+use crate::analysis::distributed::{Exchanges, Rank};
 use crate::analysis::idle::Idle;
 use crate::analysis::study::{Period, Study};
 use crate::analysis::tensor_cores::{TensorCores, is_on_host};
@@ -13,6 +14,8 @@ use crate::profile::{
     Device, FrameKind, HostEvent, HostKind, Launches, MemoryPeak, Profile, SourceLine, StackId, Stacks, StepSource,
     Timeline, Transfer, Work, WorkEvent,
 };
+
+const MAX_CAPTURE_SHARE: f64 = 0.05;
 
 pub struct Subject<'a> {
     pub profile: &'a Profile,
@@ -23,7 +26,11 @@ pub struct Subject<'a> {
     pub devices: Vec<&'a Device>,
     /// The devices that had work in the period. The processor is none.
     pub accelerators: Vec<Accelerator<'a>>,
-    /// When any of them had work.
+    /// Of all its devices, the processor too.
+    pub idle: Vec<&'a Idle>,
+    /// Those of its row among the ranks.
+    pub exchanges: Option<Exchanges>,
+    /// When any of the accelerators had work.
     pub busy: Cover,
     /// By thread, then by start. A wait inside another is left out.
     pub waits: Vec<&'a HostEvent>,
@@ -40,8 +47,17 @@ pub struct Accelerator<'a> {
     pub idle: Vec<&'a Idle>,
 }
 
-pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Iterator<Item = Subject<'a>> {
+/// One for each process but the helpers.
+pub fn subjects<'a>(
+    study: &'a Study,
+    tensor_cores: &'a TensorCores,
+    ranks: &[Rank],
+) -> impl Iterator<Item = Subject<'a>> + use<'a> {
     let profile = &study.profile;
+    let exchanges = ranks.iter().flat_map(|rank| rank.processes.iter().map(|&process| (process, rank.exchanges)));
+    let exchanges = FxHashMap::from_iter(exchanges);
+    let mut idle = vec![Vec::new(); profile.processes.len()];
+    study.idle.iter().for_each(|row| idle[profile.devices[row.device].process].push(row));
     let unused = |device| Accelerator { device, utilisation: None, work: Vec::new(), idle: Vec::new() };
     let mut devices: Vec<_> = profile.devices.iter().map(unused).collect();
     study.devices.iter().for_each(|used| devices[used.device].utilisation = used.utilisation);
@@ -67,7 +83,8 @@ pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Ite
         parts[row.process].3.push((row, if has_timeline { ns } else { row.charged_ns() }));
     }
 
-    parts.into_iter().enumerate().map(move |(process, (accelerators, memory_peaks, devices, launches))| {
+    let parts = parts.into_iter().enumerate().filter(|&(process, _)| !study.is_helper[process]);
+    parts.map(move |(process, (accelerators, memory_peaks, devices, launches))| {
         let timeline = &profile.processes[process].timeline;
         let waits = waits(profile, timeline);
         let busy = accelerators.iter().flat_map(|used| &used.work).map(|event| event.span).collect();
@@ -80,6 +97,8 @@ pub fn subjects<'a>(study: &'a Study, tensor_cores: &'a TensorCores) -> impl Ite
             period,
             devices,
             accelerators,
+            idle: std::mem::take(&mut idle[process]),
+            exchanges: exchanges.get(&process).copied(),
             busy,
             waits,
             memory_peaks,
@@ -112,6 +131,12 @@ impl<'a> Subject<'a> {
 
     pub fn share(&self, ns: u64) -> f64 {
         share(ns, self.period_ns())
+    }
+
+    /// False if work is missing from its gaps, or if those are a graph's capture, in which nothing is meant to run.
+    pub fn gaps_are_telling(&self) -> bool {
+        let captured_ns = self.timeline.captures.iter().map(|&capture| self.period.cover.within_ns(capture));
+        !self.period.lacks_work() && self.share(captured_ns.fold(0, u64::saturating_add)) <= MAX_CAPTURE_SHARE
     }
 
     pub fn row(&self, event: &WorkEvent) -> &'a Launches {
@@ -158,6 +183,8 @@ impl<'a> Subject<'a> {
 #[derive(Default)]
 pub struct Blame {
     costs_ns: BTreeMap<StackId, u64>,
+    /// Of code that is not known.
+    unknown_ns: u64,
     work: BTreeSet<String>,
 }
 
@@ -177,6 +204,10 @@ impl Blame {
         *sum_ns = sum_ns.saturating_add(ns);
     }
 
+    pub fn add_unknown(&mut self, ns: u64) {
+        self.unknown_ns = self.unknown_ns.saturating_add(ns);
+    }
+
     pub fn add_work(&mut self, row: &Launches, ns: u64) {
         self.add(row.stack, ns);
         if !self.work.contains(row.work.name()) {
@@ -185,7 +216,7 @@ impl Blame {
     }
 
     pub fn culprit(mut self, stacks: &Stacks) -> Culprit<'_> {
-        let total_ns = self.costs_ns.values().copied().fold(0, u64::saturating_add);
+        let total_ns = self.costs_ns.values().copied().fold(self.unknown_ns, u64::saturating_add);
         let blamed = self.costs_ns.iter().filter_map(|(&stack, &ns)| (ns > 0).then_some(stack));
         let marks = Marks { stacks: blamed.collect(), work: std::mem::take(&mut self.work) };
         // A stack comes after its caller, so each has its callees' cost by the time that it is the last.

@@ -1,6 +1,6 @@
 //! Narrows two runs to what can be compared: their whole steps if both have some, else everything.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::Unbounded;
 
 use anyhow::{Context, Result};
@@ -8,12 +8,13 @@ use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::{Change, SIDES};
+use crate::analysis::cover::Cover;
 use crate::analysis::filter::TIMELINE_IS_PARTIAL;
 use crate::analysis::selection::{Root, Selection};
 use crate::analysis::spread::Spread;
-use crate::analysis::study::Study;
+use crate::analysis::study::{Study, TIMELINE_HAS_WRAPPED, extent};
 use crate::analysis::views::View;
-use crate::profile::{Profile, StepMark, StepSource};
+use crate::profile::{Interval, Profile, StepMark, StepSource};
 
 /// A first step that takes this many times the median is taken for a warm-up.
 const WARM_UP_FACTOR: u64 = 2;
@@ -29,6 +30,8 @@ pub enum Basis {
 
 #[derive(Serialize)]
 pub struct Run {
+    /// Its path, as the user gave it.
+    pub inputs: Vec<String>,
     pub programs: BTreeSet<String>,
     /// Per step, those that have steps.
     pub processes: usize,
@@ -41,6 +44,8 @@ pub struct Run {
 pub(super) struct Side {
     pub study: Study,
     pub run: Run,
+    /// `None` without a timeline.
+    pub span_ns: Option<u64>,
 }
 
 /// From each side's sum.
@@ -56,21 +61,23 @@ pub(super) fn sides(
     view: View,
 ) -> Result<(Basis, [Side; 2], Vec<String>)> {
     for (profile, name) in profiles.iter_mut().zip(SIDES) {
-        selection.mark_steps(profile).context(name)?;
+        selection.mark(profile).context(name)?;
     }
-    let selection = &Selection { step_on: None, ..selection.clone() };
+    let selection = &Selection { step_on: None, collective: None, ..selection.clone() };
     let marks = profiles.each_ref().map(|profile| real_steps(profile, selection));
     let has_steps = marks.each_ref().map(|marks| marks.iter().any(|marks| !marks.is_empty()));
     let basis = if has_steps == [true; 2] { Basis::Step } else { Basis::Run };
 
     let narrowed = |profile: Profile, marks| {
         let whole_ns = device_ns(&profile);
+        let span_ns = span_ns(&profile, selection);
         let study = match basis {
             Basis::Step => study_of_steps(profile, marks, selection, view)?,
             Basis::Run => Study::of(profile, selection.clone())?,
         };
         let processes = &study.profile.processes;
         let run = Run {
+            inputs: Vec::new(),
             programs: processes.iter().map(|process| process.program.clone()).collect(),
             processes: match basis {
                 Basis::Step => study.steps.chunk_by(|a, b| a.process == b.process).count(),
@@ -79,13 +86,17 @@ pub(super) fn sides(
             steps: (basis == Basis::Step).then_some(study.steps.len() as u64),
             left_out_ns: whole_ns.saturating_sub(device_ns(&study.profile)),
         };
-        anyhow::Ok(Side { study, run })
+        anyhow::Ok(Side { study, run, span_ns })
     };
     let ([before, after], [marks_before, marks_after]) = (profiles, marks);
     let sides = [narrowed(before, marks_before).context(SIDES[0])?, narrowed(after, marks_after).context(SIDES[1])?];
 
     let [before, after] = [0, 1].map(|side| {
         let mut notes = caveats(&sides[side].study, basis, view);
+        let lacks_span = sides[side].span_ns.is_none() && basis == Basis::Run;
+        notes.extend(
+            lacks_span.then(|| "it has no timeline, so how long its work took from start to end is unknown".to_owned()),
+        );
         let is_alone = has_steps[side] && basis == Basis::Run;
         notes.extend(is_alone.then(|| "only it has steps, so whole runs are compared".to_owned()));
         notes
@@ -98,6 +109,24 @@ pub(super) fn sides(
 
 fn device_ns(profile: &Profile) -> u64 {
     profile.launches.iter().fold(0, |sum_ns, row| sum_ns.saturating_add(row.charged_ns()))
+}
+
+/// The time in which any process was between the start of its first work and the end of its last, without the pauses.
+fn span_ns(profile: &Profile, selection: &Selection) -> Option<u64> {
+    // The clocks of two machines need not agree.
+    let mut by_host = BTreeMap::<_, Vec<_>>::new();
+    for (process, times) in profile.processes.iter().zip(selection.times(profile)) {
+        let timeline = &process.timeline;
+        let Some(extent) = extent(timeline) else { continue };
+        // A timeline that has dropped its start still counts from the first launch.
+        let extent = if timeline.is_whole { extent } else { Interval::between(0, extent.end_ns) };
+        let recorded = Cover::from_iter([extent.within(times)]).without(&timeline.pauses.iter().copied().collect());
+        let since_1970 = |part: Interval| {
+            Interval::lasting(part.start_ns.saturating_add(timeline.origin_unix_ns), part.duration_ns())
+        };
+        by_host.entry(&process.host).or_default().extend(recorded.parts().map(since_1970));
+    }
+    by_host.into_values().map(|spans| Cover::from_iter(spans).total_ns()).max()
 }
 
 /// For each process, those that begin in the chosen seconds.
@@ -125,6 +154,7 @@ fn study_of_steps(mut profile: Profile, marks: Vec<Vec<StepMark>>, selection: &S
 fn caveats(study: &Study, basis: Basis, view: View) -> IndexSet<String> {
     let profile = &study.profile;
     let mut notes = Vec::from_iter(profile.quality.notes.iter().cloned());
+    notes.retain(|note| note != TIMELINE_HAS_WRAPPED);
     if profile.processes.iter().any(|process| !process.timeline.is_whole)
         && (basis == Basis::Step || view == View::Idle)
     {

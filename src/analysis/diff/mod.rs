@@ -66,6 +66,10 @@ pub struct Diff {
     pub runs: [Run; 2],
     /// The view's.
     pub total: Change,
+    /// What the view measures, in words.
+    pub measure: &'static str,
+    /// From the start of the work to its end. Only for whole runs that have timelines.
+    pub span_ns: Option<Change>,
     /// Only per step.
     pub step: Option<StepChange>,
     /// With transfers.
@@ -90,6 +94,16 @@ impl Diff {
             view,
             basis,
             total: basis::change(&sides, users_graphs.each_ref().map(FlameGraph::total)),
+            measure: if sides.iter().all(|side| side.study.is_on_host()) {
+                view.measure_on_host()
+            } else {
+                view.measure()
+            },
+            span_ns: sides[0]
+                .span_ns
+                .zip(sides[1].span_ns)
+                .filter(|_| basis == Basis::Run)
+                .map(|ns| basis::change(&sides, ns.into())),
             step: (basis == Basis::Step).then(|| rows::step(&sides)),
             kernels: rows::kernels(&sides, &names),
             frames: rows::frames(&users_graph, &operators),
@@ -104,6 +118,12 @@ impl Diff {
             runs: sides.map(|side| side.run),
             notes,
         })
+    }
+
+    /// The times that the user waits, each with its name.
+    pub fn waits_ns(&self) -> Vec<(&'static str, Change)> {
+        let steps = self.step.iter().flat_map(|step| [("mean step", step.mean_ns), ("median step", step.median_ns)]);
+        steps.chain(self.span_ns.map(|span_ns| ("span of the work", span_ns))).collect()
     }
 }
 

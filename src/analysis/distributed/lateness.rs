@@ -45,7 +45,9 @@ impl Lateness {
 
 #[derive(Clone, Copy, Serialize)]
 pub struct LateRank {
-    pub rank: u32,
+    pub rank: Option<u32>,
+    /// As in its row.
+    pub process: usize,
     pub late_calls: u64,
     pub matched_calls: u64,
     pub delay_ns: u64,
@@ -55,11 +57,12 @@ impl LateRank {
     pub(super) fn among(ranks: &[Rank]) -> Option<Self> {
         let latest = ranks.iter().max_by_key(|rank| rank.lateness.habitual_delay_ns())?;
         let delay_ns = latest.lateness.habitual_delay_ns();
-        let mut others = ranks.iter().filter(|other| other.rank != latest.rank);
+        let mut others = ranks.iter().filter(|other| other.process != latest.process);
         let is_clear = delay_ns as f64 > latest.time.total_ns as f64 * MIN_SHARE_OF_TIME
             && others.all(|other| other.lateness.habitual_delay_ns() <= delay_ns / MIN_LEAD);
         is_clear.then_some(Self {
-            rank: latest.rank?,
+            rank: latest.rank,
+            process: latest.process,
             late_calls: latest.lateness.late_calls?,
             matched_calls: latest.exchanges.matched_calls(),
             delay_ns: latest.lateness.delay_ns?,

@@ -10,6 +10,7 @@ use crate::profile::Profile;
 #[derive(Serialize)]
 pub struct RankLink<'a> {
     pub rank: Option<u32>,
+    pub process: usize,
     pub name: &'a str,
     pub bytes: u64,
     /// Summed over transfers that ran side by side.
@@ -27,7 +28,7 @@ pub fn of_rank<'a>(profile: &'a Profile, rank: Option<u32>, processes: &[usize])
     }
     let mut links = Vec::from_iter(sums.into_iter().map(|(name, (bytes, transfer_ns))| {
         let bytes_per_second = (transfer_ns > 0).then(|| (bytes as f64 * 1e9 / transfer_ns as f64).round() as u64);
-        RankLink { rank, name, bytes, transfer_ns, bytes_per_second }
+        RankLink { rank, process: processes[0], name, bytes, transfer_ns, bytes_per_second }
     }));
     links.sort_by_key(|link| Reverse(link.transfer_ns));
     links

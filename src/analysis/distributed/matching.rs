@@ -1,12 +1,15 @@
-//! Finds the same collective in several ranks, by order alone: their hosts' clocks need not agree.
+//! Finds the same collective in several ranks, by order: their hosts' clocks need not agree.
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::members::Member;
+use super::peers::{self, Calls, MAX_CALLS};
 use crate::analysis::selection::Selection;
 use crate::analysis::study::Study;
-use crate::profile::{Collective, CollectiveNumber, Process, StepMark, StepSource};
+use crate::profile::{Collective, CollectiveNumber, Interval, Process, StepMark, StepSource};
 
 #[derive(Clone, Copy)]
 pub struct Match {
@@ -70,21 +73,23 @@ impl UsableNumbers {
 
 /// One rank's part in one collective.
 struct Part {
+    /// Index into the members.
+    member: usize,
     process: usize,
     /// Among the collectives of the process.
     index: usize,
-    duration_ns: u64,
+    /// Since 1970, by its host's clock.
+    span: Interval,
     /// Whether the first of its series may be missing, so that it is counted from the last.
     from_end: bool,
 }
 
 /// For each collective of each process.
-pub fn matches(study: &Study, members: &BTreeMap<Option<u32>, Vec<usize>>) -> Vec<Vec<Option<Match>>> {
+pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     let processes = &study.profile.processes;
-    let mut all_series = FxHashMap::<Series, Vec<Part>>::default();
-    let ranks = members.iter().filter_map(|(rank, own)| rank.and(Some(own)));
-    let usable = UsableNumbers::of(study, ranks.clone().flatten().copied());
-    for own in ranks {
+    let mut all_series = IndexMap::<Series, Vec<Part>, FxBuildHasher>::default();
+    let usable = UsableNumbers::of(study, members.iter().flat_map(|member| &member.processes).copied());
+    for (member, Member { processes: own, .. }) in members.iter().enumerate() {
         let mut repeats = FxHashMap::default();
         for &process in own {
             for (index, collective) in processes[process].timeline.collectives.iter().enumerate() {
@@ -95,16 +100,53 @@ pub fn matches(study: &Study, members: &BTreeMap<Option<u32>, Vec<usize>>) -> Ve
                 *repeat += u32::from(std::mem::replace(latest, process) != process);
                 let (name, group) = (&*collective.name, collective.group.as_deref());
                 let bytes = collective.bytes.filter(|_| Collective::has_equal_sizes(name));
-                let part = Part { process, index, duration_ns: collective.span.duration_ns(), from_end };
+                let start_ns = collective.span.start_ns.saturating_add(processes[process].timeline.origin_unix_ns);
+                let span = Interval::lasting(start_ns, collective.span.duration_ns());
+                let part = Part { member, process, index, span, from_end };
                 all_series.entry(Series { stretch, repeat: *repeat, group, name, bytes }).or_default().push(part);
             }
         }
     }
     let mut matches: Vec<_> = processes.iter().map(|process| vec![None; process.timeline.collectives.len()]).collect();
-    for (part, found) in all_series.values().flat_map(|parts| match_series(parts)) {
-        matches[part.process][part.index] = Some(found);
+    let mut kinds = IndexMap::<_, Vec<Vec<&Part>>, FxBuildHasher>::default();
+    for (series, parts) in &all_series {
+        kinds.entry((series.group, series.name)).or_default().extend(by_position(parts));
+    }
+    let are_distinct = members.iter().all(|member| member.rank.is_some())
+        && members.windows(2).all(|pair| pair[0].rank != pair[1].rank);
+    for ((group, name), mut calls) in kinds {
+        // Replicas give their groups the same names, and a framework's own kernels name none.
+        let groups = if group.is_some() && are_distinct { FxHashMap::default() } else { groups(&calls, members, name) };
+        for parts in &mut calls {
+            parts.sort_by_key(|part| (groups.get(&part.member), part.span.duration_ns()));
+            for peers in parts.chunk_by(|a, b| groups.get(&a.member) == groups.get(&b.member)) {
+                let Some([transfer_ns, next_ns]) = peers.first_chunk().map(|two| two.map(|it| it.span.duration_ns()))
+                else {
+                    continue;
+                };
+                for part in peers {
+                    let delay_ns = next_ns.saturating_sub(part.span.duration_ns());
+                    matches[part.process][part.index] = Some(Match { transfer_ns, delay_ns });
+                }
+            }
+        }
     }
     matches
+}
+
+/// For each member that has a part in the calls, the number of its group.
+fn groups(calls: &[Vec<&Part>], members: &[Member], name: &str) -> FxHashMap<usize, usize> {
+    let mut by_member = BTreeMap::<usize, Calls>::new();
+    for (call, parts) in calls.iter().enumerate().filter(|(_, parts)| parts.len() > 1) {
+        for part in parts {
+            let own =
+                by_member.entry(part.member).or_insert(Calls { rank: members[part.member].rank, ..Calls::default() });
+            own.spans.extend((own.spans.len() < MAX_CALLS).then_some((call, part.span)));
+        }
+    }
+    let (indexes, all): (Vec<_>, Vec<_>) = by_member.into_iter().unzip();
+    let has_root = ["broadcast", "reduce", "gather", "scatter"].contains(&name);
+    indexes.into_iter().zip(peers::groups(&all, !has_root)).collect()
 }
 
 /// Its stretch, and whether that is counted from its end. `None` if its order says nothing about other ranks.
@@ -141,17 +183,14 @@ fn place(
     }
 }
 
-/// `parts` are by process, then in order.
-fn match_series(parts: &[Part]) -> impl Iterator<Item = (&Part, Match)> {
+/// Those that may be one collective. `parts` are by process, then in order.
+fn by_position(parts: &[Part]) -> Vec<Vec<&Part>> {
     let by_process = parts.chunk_by(|a, b| a.process == b.process);
     let length = by_process.clone().map(<[_]>::len).max().unwrap_or(0);
-    let positioned =
-        by_process.flat_map(move |own| own.iter().zip(if own[0].from_end { length - own.len() } else { 0 }..));
-    let mut durations_ns = vec![Vec::new(); length];
-    positioned.clone().for_each(|(part, position)| durations_ns[position].push(part.duration_ns));
-    durations_ns.iter_mut().for_each(|of_ranks| of_ranks.sort_unstable());
-    positioned.filter_map(move |(part, position)| {
-        let &[transfer_ns, next_ns] = durations_ns[position].first_chunk()?;
-        Some((part, Match { transfer_ns, delay_ns: next_ns.saturating_sub(part.duration_ns) }))
-    })
+    let mut positions = vec![Vec::new(); length];
+    for own in by_process {
+        let first = if own[0].from_end { length - own.len() } else { 0 };
+        positions[first..].iter_mut().zip(own).for_each(|(position, part)| position.push(part));
+    }
+    positions
 }

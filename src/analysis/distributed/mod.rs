@@ -3,6 +3,8 @@
 mod lateness;
 mod links;
 mod matching;
+mod members;
+mod peers;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +14,7 @@ use serde::Serialize;
 pub use self::lateness::{LateRank, Lateness};
 pub use self::links::RankLink;
 use self::matching::Match;
+use self::members::{Member, members};
 use super::steps::{Breakdown, Owners};
 use super::study::Study;
 use crate::profile::{Collective, StepMark};
@@ -30,8 +33,13 @@ pub struct Distributed<'a> {
 
 #[derive(Serialize)]
 pub struct Rank<'a> {
-    /// `None` for the processes that have collectives and no rank.
+    /// `None` for a process that has collectives and no rank.
     pub rank: Option<u32>,
+    /// The first of `processes`. It tells apart rows of one rank, here and in the other lists.
+    pub process: usize,
+    /// Indexes into the profile's, which ran one after another.
+    #[serde(skip)]
+    pub processes: Vec<usize>,
     pub host: Option<&'a str>,
     pub devices: BTreeSet<RankDevice<'a>>,
     #[serde(flatten)]
@@ -52,6 +60,7 @@ pub struct RankDevice<'a> {
 #[derive(Serialize)]
 pub struct RankStep {
     pub rank: Option<u32>,
+    pub process: usize,
     pub step: u64,
     #[serde(flatten)]
     pub time: Split,
@@ -62,6 +71,7 @@ pub struct RankStep {
 #[derive(Serialize)]
 pub struct RankCollective<'a> {
     pub rank: Option<u32>,
+    pub process: usize,
     pub name: &'a str,
     #[serde(flatten)]
     pub exchanges: Exchanges,
@@ -132,7 +142,7 @@ impl<'a> Distributed<'a> {
     /// `None` if no process has a rank or a collective.
     pub fn of(study: &'a Study) -> Option<Self> {
         let profile = &study.profile;
-        let members = processes_by_rank(study);
+        let members = members(study);
         let matches = matching::matches(study, &members);
         let mut devices = vec![Vec::new(); profile.processes.len()];
         for device in study.devices.iter().map(|used| &profile.devices[used.device]) {
@@ -140,7 +150,8 @@ impl<'a> Distributed<'a> {
         }
 
         let (mut ranks, mut steps, mut collectives) = (Vec::new(), Vec::new(), Vec::new());
-        for (&rank, processes) in &members {
+        for &Member { rank, ref processes } in &members {
+            let first = processes[0];
             let (mut exchanges, mut by_name) = (Exchanges::default(), BTreeMap::<_, Exchanges>::new());
             let mut lateness = Lateness::default();
             for &process in processes {
@@ -150,12 +161,19 @@ impl<'a> Distributed<'a> {
                     by_name.entry(&*collective.name).or_default().add(collective, found);
                 }
                 lateness.add(own, &matches[process]);
-                steps.extend(steps_of(study, process, &matches[process]));
+                steps.extend(steps_of(study, process, first, &matches[process]));
             }
-            collectives.extend(by_name.into_iter().map(|(name, exchanges)| RankCollective { rank, name, exchanges }));
+            collectives.extend(by_name.into_iter().map(|(name, exchanges)| RankCollective {
+                rank,
+                process: first,
+                name,
+                exchanges,
+            }));
             let devices = processes.iter().flat_map(|&process| &devices[process]);
             ranks.push(Rank {
                 rank,
+                process: first,
+                processes: processes.clone(),
                 host: processes.iter().find_map(|&process| profile.processes[process].host.as_deref()),
                 devices: devices.map(|device| RankDevice { device: device.ordinal, name: &device.name }).collect(),
                 time: processes.iter().map(|&process| study.periods[process].breakdown).sum::<Breakdown>().into(),
@@ -163,35 +181,19 @@ impl<'a> Distributed<'a> {
                 lateness,
             });
         }
-        collectives.sort_by_key(|row| (row.rank, Reverse(row.exchanges.collective_ns)));
-        let links = members.iter().flat_map(|(&rank, processes)| links::of_rank(profile, rank, processes));
+        collectives.sort_by_key(|row| (row.rank, row.process, Reverse(row.exchanges.collective_ns)));
+        let links = members.iter().flat_map(|member| links::of_rank(profile, member.rank, &member.processes));
         let links = Some(Vec::from_iter(links)).filter(|links| !links.is_empty() && !study.selection.narrows_work());
         (!ranks.is_empty()).then(|| Self { late_rank: LateRank::among(&ranks), ranks, steps, collectives, links })
     }
 }
 
-/// Each rank's, earliest first. Its helpers, such as a DataLoader's workers, inherit the rank and are left out.
-fn processes_by_rank(study: &Study) -> BTreeMap<Option<u32>, Vec<usize>> {
-    let processes = &study.profile.processes;
-    let communicates = |process: usize| !processes[process].timeline.collectives.is_empty();
-    let takes_part = |&process: &usize| communicates(process) || !study.steps_of(process).is_empty();
-    let mut members = BTreeMap::<_, Vec<_>>::new();
-    for process in (0..processes.len()).filter(|&process| processes[process].rank.is_some() || communicates(process)) {
-        members.entry(processes[process].rank).or_default().push(process);
-    }
-    for own in members.values_mut() {
-        if own.iter().any(takes_part) {
-            own.retain(takes_part);
-        }
-        own.sort_by_key(|&process| processes[process].timeline.origin_unix_ns);
-    }
-    members
-}
-
-fn steps_of(study: &Study, process: usize, matches: &[Option<Match>]) -> Vec<RankStep> {
+/// `first` is the process that stands for its row.
+fn steps_of(study: &Study, process: usize, first: usize, matches: &[Option<Match>]) -> Vec<RankStep> {
     let (steps, process) = (study.steps_of(process), &study.profile.processes[process]);
     let rows = steps.iter().map(|step| RankStep {
         rank: process.rank,
+        process: first,
         step: step.mark.number,
         time: step.breakdown.into(),
         exchanges: Exchanges::default(),

@@ -5,6 +5,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::fields::{DeviceProperties, DistributedInfo, Event, Raw};
 use super::text::{CutOff, Text, first_value};
 use crate::load::WantsRank;
+use crate::load::foreign::Foreign;
 use crate::load::limits;
 use crate::load::source::Source;
 use crate::load::trace::records::Trace;
@@ -22,7 +23,7 @@ impl std::fmt::Display for NoTrace {
 
 type AddEvent<'a> = &'a mut dyn FnMut(&mut Trace, &Event) -> Result<()>;
 
-/// Stops as soon as the header names a rank that is not wanted.
+/// Stops after one event if the header names a rank that is not wanted.
 pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut Trace, add: AddEvent) -> Result<()> {
     let earlier_events = trace.events;
     let mut document = Document { text: Text::new(source), trace, add, is_trace: false, wants_rank };
@@ -36,6 +37,7 @@ pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut 
     match outcome {
         Ok(()) if is_trace => {}
         Ok(()) => return Err(anyhow!("it is JSON without `traceEvents`").context(NoTrace)),
+        Err(error) if error.is::<Foreign>() => return Err(error),
         Err(error) if error.is::<CutOff>() && events > 0 => {
             trace.quality.damaged_blocks += 1;
             trace.quality.note(format!(
@@ -63,8 +65,12 @@ struct Document<'a, 's> {
 }
 
 impl Document<'_, '_> {
+    /// The header of a trace that merges ranks is its first rank's, and only its events show that.
     fn is_unwanted(&self) -> bool {
-        self.trace.rank.is_some() && !(self.wants_rank)(self.trace.rank)
+        self.trace.events > 0
+            && !self.trace.has_labels
+            && self.trace.rank.is_some()
+            && !(self.wants_rank)(self.trace.rank)
     }
 
     fn read(&mut self) -> Result<()> {
@@ -95,7 +101,6 @@ impl Document<'_, '_> {
         let key: String = self.text.take(|text| first_value(text).map(|(key, length)| (Ok(key), length)))?;
         self.text.expect(b':')?;
         if key == "traceEvents" {
-            ensure!(!self.is_unwanted());
             self.is_trace = true;
             return self.read_events();
         }
@@ -107,7 +112,9 @@ impl Document<'_, '_> {
     }
 
     fn read_events(&mut self) -> Result<()> {
-        self.read_list([b'[', b']'], |Self { text, trace, add, is_trace, .. }| {
+        self.read_list([b'[', b']'], |document| {
+            ensure!(document.trace.events != 1 || !document.is_unwanted());
+            let Self { text, trace, add, is_trace, .. } = document;
             limits::EVENTS.check_rate(trace.events + 1, |events| text.source().projected(events))?;
             let mut add = |event: &Event| {
                 *is_trace |= event.phase.given().is_some();

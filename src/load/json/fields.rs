@@ -119,6 +119,7 @@ object!(Event, "an event" {
 object!(Arguments, "an event's arguments" {
     name: Raw = "name",
     correlation: Raw = "correlation",
+    id: Raw = "id",
     external_id: Raw = "External id",
     sequence_number: Raw = "Sequence number",
     forward_thread: Raw = "Fwd thread id",
@@ -127,7 +128,7 @@ object!(Arguments, "an event's arguments" {
     call_stack: Raw = "Call stack",
     device: Raw = "device",
     stream: Raw = "stream",
-    bytes: Raw = "bytes" | "Bytes" | "data size(Byte)" | "size(B)",
+    bytes: Raw = "bytes" | "Bytes" | "data size(Byte)" | "size(B)" | "size",
     grid: Raw = "grid",
     block: Raw = "block",
     registers: Raw = "registers per thread",
@@ -150,7 +151,7 @@ object!(Arguments, "an event's arguments" {
     task_type: Raw = "Task Type",
     task_id: Raw = "Task Id",
     algorithm: Raw = "alg_type",
-    direction: Raw = "memcpy direction" | "operation",
+    direction: Raw = "memcpy direction" | "operation" | "direction",
     range_kind: Raw = "event_type",
     labels: Raw = "labels",
     // Only our own exports have these two.

@@ -5,14 +5,33 @@ use std::fmt::Write;
 /// What it prints for a figure that it does not have.
 const NO_NUMBERS: [&str; 7] = ["N/A", "nan", "-nan", "NaN", "inf", "-inf", "Infinity"];
 
+const EVENT_KEYS: [&str; 11] = ["pid", "tid", "ts", "dur", "ph", "cat", "args", "id", "s", "bp", "cname"];
+const MAX_KEY_BYTES: usize = 128;
+/// Of a string with quotes that are not escaped.
+const MAX_QUOTED_BYTES: usize = 4 << 10;
+const MAX_QUOTES: usize = 256;
+
 /// The value with which `text` begins, and its length in `text` if it ends there.
 pub fn repair(text: &str) -> (String, Option<usize>) {
-    let (mut json, mut rest, mut depth) = (String::new(), text, 0_usize);
+    let (mut json, mut rest, mut brackets) = (String::new(), text, Vec::new());
     while let Some(next) = rest.bytes().next() {
         let length = match next {
-            b'"' => copy_string(rest, &mut json),
+            b'"' => {
+                let before = json.trim_ascii_end();
+                let place = match brackets.last() {
+                    Some(b'{') if before.ends_with("\"name\":") => Place::Name,
+                    Some(b'{') if before.ends_with(':') => Place::Member,
+                    Some(b'[') => Place::Item,
+                    _ => Place::Key,
+                };
+                copy_string(rest, place, &mut json)
+            }
             _ if is_separator(next) => {
-                depth = (depth + usize::from(b"{[".contains(&next))).saturating_sub(usize::from(b"}]".contains(&next)));
+                match next {
+                    b'{' | b'[' => brackets.push(next),
+                    b'}' | b']' => _ = brackets.pop(),
+                    _ => {}
+                }
                 // It writes nothing at all for an empty description of a process group.
                 if b",}".contains(&next) && json.trim_ascii_end().ends_with(':') {
                     json.push_str("null");
@@ -26,7 +45,7 @@ pub fn repair(text: &str) -> (String, Option<usize>) {
         };
         let Some(length) = length else { break };
         rest = &rest[length..];
-        if depth == 0 {
+        if brackets.is_empty() {
             return (json, Some(text.len() - rest.len()));
         }
     }
@@ -37,9 +56,48 @@ fn is_separator(byte: u8) -> bool {
     b"{}[],:\"".contains(&byte) || byte.is_ascii_whitespace()
 }
 
-/// Escapes control characters, and backslashes that begin no escape, as in a Windows path.
-fn copy_string(text: &str, json: &mut String) -> Option<usize> {
+/// Where a string stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// Or alone. It ends at its first quote.
+    Key,
+    Name,
+    Member,
+    Item,
+}
+
+/// Whether a string ends before `rest`. A name may hold JSON of its own, so only an event's keys can follow it.
+fn may_end(place: Place, rest: &str) -> bool {
+    let closes = |rest: &str| rest.trim_ascii_start().bytes().next().is_none_or(|next| b",}]".contains(&next));
+    let rest = rest.trim_ascii_start();
+    match (place, rest.strip_prefix(',').map(str::trim_ascii_start)) {
+        (Place::Item, Some(_)) => true,
+        (_, Some(member)) => {
+            member.strip_prefix('"').is_none_or(|member| {
+                let length = member.bytes().take(MAX_KEY_BYTES).position(|byte| byte == b'"');
+                length.is_none_or(|length| {
+                    let (key, after) = (&member[..length], member[length + 1..].trim_ascii_start());
+                    (after.is_empty() || after.starts_with(':')) && (place != Place::Name || EVENT_KEYS.contains(&key))
+                })
+            }) && (member.is_empty() || member.starts_with(['"', '}']))
+        }
+        (Place::Item, None) => rest.is_empty() || rest.strip_prefix(']').is_some_and(closes),
+        (_, None) => rest.is_empty() || rest.strip_prefix('}').is_some_and(closes),
+    }
+}
+
+/// `text` begins with a quote. Returns the place of the first on its line that can end a string.
+fn closing_quote(text: &str, place: Place) -> Option<usize> {
+    let line = &text.as_bytes()[..text.len().min(MAX_QUOTED_BYTES)];
+    let marks = memchr::memchr2_iter(b'"', b'\n', line).take_while(|&at| line[at] == b'"');
+    let mut quotes = marks.filter(|&at| at == 0 || line[at - 1] != b'\\').take(MAX_QUOTES);
+    quotes.find(|&at| may_end(place, &text[at + 1..]))
+}
+
+/// Escapes control characters, backslashes that begin no escape, as in a Windows path, and quotes that cannot end it.
+fn copy_string(text: &str, place: Place, json: &mut String) -> Option<usize> {
     json.push('"');
+    let mut end = None;
     let mut at = 1;
     loop {
         let plain = text[at..].bytes().position(|byte| byte == b'"' || byte == b'\\' || byte < b' ')?;
@@ -47,6 +105,11 @@ fn copy_string(text: &str, json: &mut String) -> Option<usize> {
         at += plain + 1;
         match text.as_bytes()[at - 1..] {
             [b'"', ..] => {
+                let closing = || at - 1 + closing_quote(&text[at - 1..], place).unwrap_or(0);
+                if place != Place::Key && at - 1 < *end.get_or_insert_with(closing) {
+                    json.push_str("\\\"");
+                    continue;
+                }
                 json.push('"');
                 return Some(at);
             }

@@ -122,6 +122,9 @@ impl Activity {
             trace.devices.entry(record.device).or_insert_with(|| (DEVICE_NAME.into(), None));
             trace.work.push(record);
         }
+        // The lanes that were passed over sum up or repeat those that were read.
+        trace.unread.retain(|&category, _| !["", "enqueue", "dequeue"].contains(&&*trace.names[category]));
+        trace.unread_device_spans.clear();
         trace.process_names.retain(|_, name| name != "Python" && name != "CANN");
         trace.has_executing_lines = true;
         // The text and the database of one run are the same profile.
@@ -189,7 +192,19 @@ fn record(task: &Task, correlation: Option<u64>, trace: &mut Trace) -> WorkRecor
     };
     let bytes = task.bytes.filter(|_| category != WorkCategory::Kernel).unwrap_or(0);
     let (&Task { start_ns, end_ns, stream, .. }, device) = (task, trace.number_id(task.device));
-    WorkRecord { start_ns, end_ns, category, name, device, stream, correlation, bytes, nested_ns: 0, launch }
+    WorkRecord {
+        start_ns,
+        end_ns,
+        category,
+        name,
+        device,
+        lane: device,
+        stream,
+        correlation,
+        bytes,
+        nested_ns: 0,
+        launch,
+    }
 }
 
 fn launch(Facts { core_type, operator_type, pipes }: &Facts, trace: &mut Trace) -> u32 {

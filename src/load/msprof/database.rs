@@ -7,6 +7,7 @@ use super::activity::{Activity, Facts, Task, TaskKind, copy_name};
 use super::links::Place;
 use super::sqlite::{Cell, Database};
 use super::{database_host, pipes};
+use crate::load::foreign::{Foreign, TABLES};
 use crate::load::limits;
 use crate::load::trace::records::{Trace, checked_span};
 
@@ -46,6 +47,9 @@ pub fn place(global_tid: Cell, trace: &mut Trace) -> Place {
 }
 
 pub fn read(database: &Database, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
+    for (profiler, table) in TABLES {
+        ensure!(!database.has(table)?, Foreign(profiler));
+    }
     ensure!(
         database.has("STRING_IDS")?
             && (database.has("TASK")? || database.has("PYTORCH_API")? || database.has("CANN_API")?),

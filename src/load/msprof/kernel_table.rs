@@ -15,6 +15,7 @@ use crate::profile::Kernel;
 const START: &[&str] = &["Start Time(us)", "Task Start Time(us)"];
 const DURATION: &[&str] = &["Duration(us)", "Task Duration(us)"];
 const CORE_TYPE: &[&str] = &["Accelerator Core", "Task Type"];
+const UNNAMED_KERNEL: &str = "[unnamed kernel]";
 /// A spreadsheet keeps 15 digits of a time.
 const SPREADSHEET_GRAIN_NS: i64 = 10_000;
 /// So many times that are all multiples of that grain are no accident.
@@ -47,7 +48,12 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
     let rows = table.read(|row: &Row| {
         ends_short = row.is_short();
         let start_ns = row.require(start, if stands_alone { row.time_ns(start) } else { row.rough_time_ns(start) }?)?;
-        let (name, core_type) = (row.require(name, row.text(name))?, row.text(core_type));
+        let (name, core_type) = (row.text(name), row.text(core_type));
+        // msprof also lists tasks that run no operator, such as `PLACE_HOLDER_SQE`.
+        if name.is_none() && core_type.is_some_and(|task_type| TaskKind::of("", task_type) == TaskKind::Other) {
+            return Ok(None);
+        }
+        let name = name.or(row.text(operator_type)).unwrap_or(UNNAMED_KERNEL);
         limits::NAME_BYTES.check(name.len() as u64)?;
         let is_collective = name.starts_with("hcom_") || matches!(core_type, Some("HCCL" | Kernel::COMMUNICATION_CORE));
         let pipes =
@@ -67,8 +73,14 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
             },
             ..Task::default()
         };
-        Ok(KernelRow { task, step: row.id(step)? })
+        Ok(Some(KernelRow { task, step: row.id(step)? }))
     })?;
+    if let count @ 1.. = rows.iter().filter(|row| row.is_none()).count() {
+        trace
+            .quality
+            .note(format!("left out {count} of the kernel table's rows, for tasks without a name that ran on no core"));
+    }
+    let rows = Vec::from_iter(rows.into_iter().flatten());
     ensure!(!rows.is_empty() || !stands_alone, "the table has no rows");
     if ends_short {
         trace.quality.damaged_blocks += 1;

@@ -18,7 +18,7 @@ mod table;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Error, Result, bail};
 
 pub use self::activity::Activity;
 use self::export::Kind;
@@ -26,15 +26,16 @@ pub use self::export::{Export, exports, rank_beside};
 use self::table::Table;
 use super::WantsRank;
 use super::files::{self, file_name};
+use super::foreign::Foreign;
 use super::progress::Progress;
 use super::source::Source;
 use super::trace::records::Trace;
 use super::trace::{self, Import};
 
-/// `None` for a rank that is not wanted.
-pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Option<Import>> {
+/// Empty for a rank that is not wanted.
+pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Vec<Import>> {
     if export.rank.is_some() && !wants_rank(export.rank) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     if let Some(problem) = &export.problem {
         bail!("{problem}");
@@ -56,10 +57,10 @@ pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Resu
         }
     }
     if !wants_rank(trace.rank) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     activity.finish(&mut trace);
-    trace::import(trace, &file_name(&export.path)).map(Some)
+    trace::import(trace, &file_name(&export.path), wants_rank)
 }
 
 fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
@@ -70,7 +71,9 @@ fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activit
         }
         Kind::Database => {
             let database = sqlite::Database::open(path, &mut file, file_bytes)?;
-            database::read(&database, trace, activity).context("cannot read the database")
+            let of_database =
+                |error: Error| if error.is::<Foreign>() { error } else { error.context("cannot read the database") };
+            database::read(&database, trace, activity).map_err(of_database)
         }
         Kind::Communication => {
             activity.traffic_rows = Some(communication::read(Source::new(&mut file, file_bytes)?)?);

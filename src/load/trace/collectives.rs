@@ -43,7 +43,7 @@ impl Exchange {
     }
 
     pub fn of_kernel(name: &str) -> Self {
-        Self { name: plain_name(name), group: None, bytes: None, traffic: None }
+        Self { name: Collective::name_of_kernel(name), group: None, bytes: None, traffic: None }
     }
 }
 
@@ -52,7 +52,12 @@ pub fn describes_exchange(trace: &Trace, record: &HostRecord, outer: Option<u32>
     let has_arguments = |record: &HostRecord| trace.details[record.details].exchange.is_some();
     let outer_says_more = || outer.is_some_and(|outer| has_arguments(&trace.host[outer as usize]));
     record.category != HostCategory::Python
-        && (has_arguments(record) || (trace.names[record.name].starts_with("nccl:") && !outer_says_more()))
+        && (has_arguments(record) || (is_around_launch(&trace.names[record.name]) && !outer_says_more()))
+}
+
+/// PyTorch's range around the launch of a collective's kernel.
+pub fn is_around_launch(range: &str) -> bool {
+    ["nccl:", "xccl:"].iter().any(|library| range.strip_prefix(library).is_some_and(|rest| !rest.starts_with(':')))
 }
 
 /// Those that the host carries out itself. The timeline must have one event for each host record.

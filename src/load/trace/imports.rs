@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::load::WantsRank;
 use crate::profile::Profile;
@@ -14,7 +14,10 @@ const MAX_WORLD_SIZE: u32 = 1 << 20;
 pub struct Import {
     /// It has one process.
     pub(super) profile: Profile,
-    pub(super) checksum: u64,
+    /// Of the file. `None` for one of several processes in it.
+    pub(super) checksum: Option<u64>,
+    /// Of its pid and its events' times, which merging with others leaves as they were.
+    pub(super) fingerprint: u64,
     pub(super) world_size: Option<u32>,
 }
 
@@ -22,22 +25,49 @@ pub struct Import {
 pub struct Imports {
     /// From a rank and a checksum to the file's name.
     files: FxHashMap<(Option<u32>, u64), String>,
+    /// From a fingerprint to the file's name.
+    processes: FxHashMap<u64, String>,
+    /// Each with its file's name. They wait for the files that they may have been merged from.
+    merged: Vec<(Import, String)>,
+    merged_seen: FxHashSet<(u64, Option<u32>, String)>,
     world_size: u32,
 }
 
 impl Imports {
     pub fn add(&mut self, profile: &mut Profile, import: Import, file_name: &str) {
-        let key = (import.profile.processes[0].rank, import.checksum);
+        let Some(checksum) = import.checksum else {
+            // A file that is named twice counts once.
+            let is_repeat =
+                !self.merged_seen.insert((import.fingerprint, import.profile.processes[0].rank, file_name.into()));
+            return self.merged.extend((!is_repeat).then(|| (import, file_name.into())));
+        };
+        let key = (import.profile.processes[0].rank, checksum);
         match self.files.get(&key) {
             Some(first) if first == file_name => {}
             Some(first) => profile.quality.note(format!("left out {file_name}: it is a copy of {first}")),
             None => {
                 self.files.insert(key, file_name.into());
-                self.world_size =
-                    self.world_size.max(import.world_size.filter(|&size| size <= MAX_WORLD_SIZE).unwrap_or(0));
-                profile.absorb(import.profile);
+                self.absorb(profile, import, file_name);
             }
         }
+    }
+
+    /// After all files have been added.
+    pub fn add_merged(&mut self, profile: &mut Profile) {
+        for (import, file_name) in std::mem::take(&mut self.merged) {
+            match self.processes.get(&import.fingerprint) {
+                Some(first) if *first != file_name => {
+                    profile.quality.note(format!("left out the processes of {file_name} that other files have too"))
+                }
+                _ => self.absorb(profile, import, &file_name),
+            }
+        }
+    }
+
+    fn absorb(&mut self, profile: &mut Profile, import: Import, file_name: &str) {
+        self.processes.entry(import.fingerprint).or_insert_with(|| file_name.into());
+        self.world_size = self.world_size.max(import.world_size.filter(|&size| size <= MAX_WORLD_SIZE).unwrap_or(0));
+        profile.absorb(import.profile);
     }
 
     /// Nobody takes one rank's trace for the whole job's.

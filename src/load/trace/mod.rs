@@ -7,6 +7,8 @@ mod collectives;
 mod host;
 mod imports;
 mod lines;
+mod merged;
+mod missing;
 mod names;
 mod open;
 mod pool;
@@ -14,43 +16,75 @@ pub mod records;
 mod work;
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use self::clock::Clock;
 pub use self::collectives::Exchange;
 pub use self::imports::{Import, Imports};
+use self::merged::Part;
+pub use self::merged::split_label;
 use self::names::Role;
 pub use self::names::rank_in;
 use self::records::{HostCategory, Trace, UNFINISHED};
+use super::WantsRank;
+use super::foreign::{Foreign, XLA};
+use super::json::NoTrace;
 use crate::profile::{
     HostKind, Interval, Iteration, Process, Profile, StepMark, StepSource, Thread, Timeline, TimelineWindow,
 };
 
-pub fn import(trace: Trace, file_name: &str) -> Result<Import> {
-    let (checksum, world_size) = (trace.checksum, trace.world_size);
-    Ok(Import { profile: profile(trace, file_name)?, checksum, world_size })
+const ONE_SECOND_NS: i64 = 1_000_000_000;
+
+/// One for each of its processes whose rank is wanted.
+pub fn import(mut trace: Trace, file_name: &str, wants_rank: WantsRank) -> Result<Vec<Import>> {
+    if !trace.has_labels && trace.rank.is_some() && !wants_rank(trace.rank) {
+        return Ok(Vec::new());
+    }
+    note_unread(&mut trace, file_name)?;
+    let Some(parts) = merged::split(&mut trace) else {
+        let checksum = Some(trace.checksum);
+        return wants_rank(trace.rank).then(|| import_process(&mut trace, checksum)).into_iter().collect();
+    };
+    let imports = parts.into_iter().filter(|part| wants_rank(part.rank)).map(|part| {
+        Part { rank: trace.rank, host: trace.host, work: trace.work, memory: trace.memory, flows: trace.flows } = part;
+        import_process(&mut trace, None)
+    });
+    imports.collect()
 }
 
-fn profile(mut trace: Trace, file_name: &str) -> Result<Profile> {
-    put_in_order(&mut trace);
+fn import_process(trace: &mut Trace, checksum: Option<u64>) -> Result<Import> {
+    put_in_order(trace);
+    let mut hasher = Xxh3Default::new();
+    trace.host.iter().for_each(|record| record.start_ns.hash(&mut hasher));
+    trace.work.iter().for_each(|record| record.start_ns.hash(&mut hasher));
+    let profile = profile(trace)?;
+    profile.processes[0].pid.hash(&mut hasher);
+    Ok(Import { profile, checksum, fingerprint: hasher.digest(), world_size: trace.world_size })
+}
+
+/// It takes the trace's events.
+fn profile(trace: &mut Trace) -> Result<Profile> {
     let (clock, mut profile) =
-        (Clock::of(&trace), Profile { quality: std::mem::take(&mut trace.quality), ..Profile::default() });
+        (Clock::of(trace), Profile { quality: std::mem::take(&mut trace.quality), ..Profile::default() });
     let mut timeline = Timeline {
         origin_unix_ns: clock.origin_unix_ns(trace.base_ns),
         is_whole: true,
         has_every_call: true,
         ..Timeline::default()
     };
-    let calls = host::add(&mut profile, &mut timeline, &trace, clock)?;
-    let untimed = work::add(&mut profile, &mut timeline, &trace, clock, &calls)?;
-    collectives::add_of_host(&mut timeline, &trace);
-    keep_only_events(&mut timeline, &trace);
-    settle_steps(&mut timeline, &trace, clock);
-    note_losses(&mut profile, &timeline, &trace, file_name);
-    profile.threads = threads(&trace);
-    profile.processes.push(process(&trace, clock, timeline));
-    drop((trace, calls));
+    let calls = host::add(&mut profile, &mut timeline, trace, clock)?;
+    let untimed = work::add(&mut profile, &mut timeline, trace, clock, &calls)?;
+    collectives::add_of_host(&mut timeline, trace);
+    keep_only_events(&mut timeline, trace);
+    settle_steps(&mut timeline, trace, clock);
+    missing::add(&mut timeline, &mut profile.quality, trace, clock, &untimed);
+    note_missing_collectives(&mut profile, &timeline, trace);
+    profile.threads = threads(trace);
+    profile.processes.push(process(trace, clock, timeline));
+    drop((std::mem::take(&mut trace.host), std::mem::take(&mut trace.work), std::mem::take(&mut trace.memory), calls));
 
     profile.processes[0].timeline.sort();
     profile.mark_overlapped_kernels(0);
@@ -68,6 +102,11 @@ fn put_in_order(trace: &mut Trace) {
     let calls = trace.host.iter_mut().filter(|record| record.category == HostCategory::Runtime);
     calls.filter(|call| call.end_ns == UNFINISHED).for_each(|call| call.end_ns = call.start_ns);
     trace.host.sort_by_key(|record| (record.start_ns, Reverse(record.end_ns), record.category, record.external_id));
+    // CUPTI gives a kernel that it could not time the start 0, long before any event of the host.
+    let began_later = trace.host.first().is_some_and(|first| first.start_ns > ONE_SECOND_NS);
+    for record in trace.work.iter_mut().filter(|record| record.start_ns == 0 && (began_later || record.end_ns == 0)) {
+        (record.start_ns, record.end_ns) = (UNFINISHED, UNFINISHED);
+    }
     trace.work.sort_by_key(|record| record.start_ns);
     trace.memory.sort_by_key(|record| record.time_ns);
     trace.flows.sort_by_key(|flow| (flow.time_ns, !flow.is_forward));
@@ -109,20 +148,36 @@ fn settle_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
     };
 }
 
-fn note_losses(profile: &mut Profile, timeline: &Timeline, trace: &Trace, file_name: &str) {
+/// A file of which nothing was understood is refused.
+fn note_unread(trace: &mut Trace, file_name: &str) -> Result<()> {
     if trace.timeless_events > 0 {
-        profile.quality.dropped_records += trace.timeless_events;
-        profile
-            .quality
-            .note(format!("left out {} of the events of {file_name} for having no `ts`", trace.timeless_events));
+        trace.quality.dropped_records += trace.timeless_events;
+        let note = format!("left out {} of the events of {file_name} for having no `ts`", trace.timeless_events);
+        trace.quality.note(note);
     }
-    if trace.host.is_empty() && trace.work.is_empty() && trace.memory.is_empty() && trace.iterations.is_empty() {
-        profile.quality.note(format!(
+    let is_empty =
+        trace.host.is_empty() && trace.work.is_empty() && trace.memory.is_empty() && trace.iterations.is_empty();
+    let is_xlas = |name: &String| name.contains("/device:") || name.contains("/host:CPU");
+    match missing::unread_events(trace) {
+        Some(_) if is_empty && trace.process_names.values().any(is_xlas) => bail!(Foreign(XLA)),
+        Some(events) if is_empty => {
+            return Err(anyhow!("it is a timeline with events of other categories: {events}").context(NoTrace));
+        }
+        Some(events) => {
+            trace.quality.unread_events += trace.unread.values().sum::<u64>();
+            trace.quality.note(format!("left out events of {file_name} whose categories are not understood: {events}"));
+        }
+        None if is_empty => trace.quality.note(format!(
             "none of the {} events of {file_name} is an operator, range, call or kernel of PyTorch's profiler",
             trace.events
-        ));
+        )),
+        None => {}
     }
-    if timeline.collectives.is_empty() && trace.names.values().any(|name| name.starts_with("nccl:")) {
+    Ok(())
+}
+
+fn note_missing_collectives(profile: &mut Profile, timeline: &Timeline, trace: &Trace) {
+    if timeline.work.is_empty() && trace.names.values().any(|name| collectives::is_around_launch(name)) {
         profile.quality.note(
             "a trace has `nccl:` ranges but not their kernels, so those collectives have no times: \
              profile with ProfilerActivity.CUDA too",
@@ -143,7 +198,9 @@ fn threads(trace: &Trace) -> Vec<Thread> {
 }
 
 fn process(trace: &Trace, clock: Clock, timeline: Timeline) -> Process {
-    let pid = trace.threads.first().map(|&(pid, _)| pid);
+    // Python's other threads may have no pid.
+    let operator = trace.host.iter().find(|record| record.category == HostCategory::Operator);
+    let pid = operator.or(trace.host.first()).map(|record| trace.threads[record.thread as usize].0);
     let events = (timeline.host.len() + timeline.work.len() + timeline.iterations.len()) as u64;
     Process {
         count: 1,
@@ -152,7 +209,7 @@ fn process(trace: &Trace, clock: Clock, timeline: Timeline) -> Process {
             .or_else(|| trace.program.map(String::from))
             .unwrap_or_else(|| "python".into()),
         host: trace.host_name.clone(),
-        pid: pid.and_then(|pid| trace.ids[pid].parse().ok()),
+        pid: pid.and_then(|pid| split_label(&trace.ids[pid]).map_or(&*trace.ids[pid], |(_, pid)| pid).parse().ok()),
         rank: trace.rank,
         complete: None,
         window: (events > 0).then(|| TimelineWindow { start_ns: 0, end_ns: clock.time_ns(UNFINISHED), events }),

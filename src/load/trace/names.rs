@@ -36,10 +36,16 @@ pub fn role(category: HostCategory, name: &str) -> Role {
     }
 }
 
-/// As in `rank-34.pt.trace.json` or `trace_rank3.json`.
+/// As in `rank-34.pt.trace.json`, `trace_rank3.json` or SGLang's `1700000000.5-TP-1.trace.json`.
 pub fn rank_in(file_name: &str) -> Option<u32> {
     let name = file_name.to_ascii_lowercase();
-    let mut words = name.match_indices("rank").filter(|&(at, _)| !name[..at].ends_with(char::is_alphabetic));
+    // In a later stage of a pipeline, the rank depends on how many the stages have.
+    let in_first_stage = || number_after(&name, "tp-").filter(|_| number_after(&name, "pp-").unwrap_or(0) == 0);
+    number_after(&name, "rank").or_else(in_first_stage)
+}
+
+fn number_after(name: &str, word: &str) -> Option<u32> {
+    let mut words = name.match_indices(word).filter(|&(at, _)| !name[..at].ends_with(char::is_alphabetic));
     words.find_map(|(at, word)| {
         let rest = name[at + word.len()..].trim_start_matches(['-', '_']);
         rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
@@ -52,7 +58,7 @@ fn step_number(name: &str) -> Option<u64> {
 
 fn is_pytorchs_range(name: &str) -> bool {
     let is_collective = |library| name.strip_prefix(library).is_some_and(|rest| !rest.starts_with(':'));
-    ["nccl:", "gloo:", "mpi:"].into_iter().any(is_collective)
+    ["nccl:", "xccl:", "gloo:", "mpi:"].into_iter().any(is_collective)
         || name.starts_with("enumerate(Data")
         || name.starts_with("Optimizer.")
         || name.ends_with("DataParallel.forward")
@@ -98,8 +104,7 @@ fn python_frame(name: &str) -> Frame {
     Frame { in_program: frame.in_program && !KNOWN_LIBRARIES.split(' ').any(|library| library == top), ..frame }
 }
 
-/// `kernel` has what else is known, if it is one.
-pub fn work(category: WorkCategory, name: &str, kernel: Kernel) -> Work {
+pub fn work(category: WorkCategory, name: &str, core_type: Option<String>, operator_type: Option<String>) -> Work {
     let directions = [
         ("HtoD", Transfer::HostToDevice),
         ("DtoH", Transfer::DeviceToHost),
@@ -115,9 +120,11 @@ pub fn work(category: WorkCategory, name: &str, kernel: Kernel) -> Work {
         WorkCategory::Copy => Work::Transfer(
             directions.iter().find(|(word, _)| name.contains(word)).map_or(Transfer::Copy, |&(_, kind)| kind),
         ),
-        WorkCategory::Kernel => {
-            Work::Kernel(Arc::new(Kernel { name: kernel_name(name), file: Kernel::UNKNOWN_FILE.into(), ..kernel }))
-        }
+        WorkCategory::Kernel => Work::Kernel(Arc::new(Kernel {
+            core_type,
+            operator_type,
+            ..Kernel::new(kernel_name(name), Kernel::UNKNOWN_FILE)
+        })),
     }
 }
 

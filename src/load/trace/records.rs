@@ -1,5 +1,6 @@
 //! What is kept of another profiler's events while they are read. Times are on the trace's own clock.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -75,6 +76,8 @@ pub struct WorkRecord {
     pub name: u32,
     /// Index into [`Trace::ids`].
     pub device: u32,
+    /// The event's pid, as an index into [`Trace::ids`].
+    pub lane: u32,
     pub stream: Option<u64>,
     pub correlation: Option<u64>,
     pub bytes: u64,
@@ -137,6 +140,10 @@ pub struct Trace {
     /// Of any kind, kept or not.
     pub events: u64,
     pub timeless_events: u64,
+    /// How many were not understood, by category, as an index into `names`.
+    pub unread: BTreeMap<u32, u64>,
+    /// Of those that were on a device.
+    pub unread_device_spans: Vec<(i64, i64)>,
     pub host: Vec<HostRecord>,
     pub work: Vec<WorkRecord>,
     pub memory: Vec<MemoryRecord>,
@@ -158,6 +165,10 @@ pub struct Trace {
     pub process_names: FxHashMap<u32, String>,
     pub thread_names: FxHashMap<(u32, u32), String>,
     pub devices: FxHashMap<u32, (String, Option<Capabilities>)>,
+    /// The lanes of devices that the trace gives no number, as indexes into `ids`.
+    pub numbered_devices: IndexSet<u32, FxBuildHasher>,
+    /// Whether its pids have labels, which tell apart the ranks that it merges.
+    pub has_labels: bool,
     /// When the trace's clock read 0, since 1970.
     pub base_ns: i64,
     /// For a trace that names none and need not be Python's.

@@ -10,8 +10,8 @@ use super::host::{Call, Calls};
 use super::names;
 use super::records::{Launch, Trace, UNFINISHED, WorkCategory, WorkRecord};
 use crate::profile::{
-    Collective, Device, Frame, FrameKind, HostEvent, HostKind, Kernel, Launches, PipeUse, Profile, ShapedLaunches,
-    StackId, Timeline, Work, WorkEvent,
+    Collective, Device, Frame, FrameKind, HostEvent, HostKind, Launches, PipeUse, Profile, ShapedLaunches, StackId,
+    Timeline, Work, WorkEvent,
 };
 
 /// Returns the work that never ended, which is on no timeline.
@@ -111,8 +111,9 @@ impl Rows<'_> {
         let work = *self.named.entry((record.category, record.name, core_type, operator_type)).or_insert_with(|| {
             let [core_type, operator_type] =
                 [core_type, operator_type].map(|name| Some(self.trace.names[name?].clone()));
-            let kernel = Kernel { core_type, operator_type, ..Kernel::default() };
-            self.works.insert_full(names::work(record.category, &self.trace.names[record.name], kernel)).0
+            self.works
+                .insert_full(names::work(record.category, &self.trace.names[record.name], core_type, operator_type))
+                .0
         });
         let device = self.devices[&record.device];
         let site = Site {

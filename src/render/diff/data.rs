@@ -26,6 +26,7 @@ pub fn document(diff: &Diff) -> Value {
         "before": diff.runs[0],
         "after": diff.runs[1],
         "view": {"name": diff.view, "unit": diff.view.unit(), "total": object(None, total(diff))["total"]},
+        "span_ns": object(None, span(diff))["span_ns"],
         "step": step(diff).map(|figures| object(None, figures)),
     });
     for (key, rows) in lists(diff) {
@@ -40,6 +41,7 @@ pub fn document(diff: &Diff) -> Value {
 pub fn write_csv(diff: &Diff, output: &mut dyn Write) -> Result<()> {
     let single = [
         ("view", vec![(diff.view.measure(), total(diff))]),
+        ("run", Vec::from_iter(diff.span_ns.map(|_| ("", span(diff))))),
         ("step", Vec::from_iter(step(diff).map(|step| ("", step)))),
     ];
     let mut lines = Vec::new();
@@ -67,6 +69,10 @@ fn figure(key: &str, unit: Unit, change: impl Into<Option<Change>>) -> Figure {
 
 fn total(diff: &Diff) -> Vec<Figure> {
     vec![figure("total", diff.view.unit(), diff.total)]
+}
+
+fn span(diff: &Diff) -> Vec<Figure> {
+    vec![figure("span_ns", Unit::Ns, diff.span_ns)]
 }
 
 fn step(diff: &Diff) -> Option<Vec<Figure>> {

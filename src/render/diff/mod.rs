@@ -40,7 +40,7 @@ impl Format {
 
 /// As in `device time per step`.
 pub fn measure(diff: &Diff) -> String {
-    format!("{}{}", diff.view.measure(), per(diff.basis))
+    format!("{}{}", diff.measure, per(diff.basis))
 }
 
 fn per(basis: Basis) -> &'static str {

@@ -12,8 +12,9 @@ const FIGURES: [&str; 4] = ["before", "after", "change", ""];
 
 pub fn render(diff: &Diff) -> String {
     let (unit, per) = (diff.view.unit(), per(diff.basis));
-    let mut lines = vec![format!("{}: {}", measure(diff), from_to(diff.total, unit))];
-    lines.extend(diff.step.iter().map(|step| format!("median step: {}", from_to(step.median_ns, Unit::Ns))));
+    let mut lines =
+        Vec::from_iter(diff.waits_ns().into_iter().map(|(what, ns)| format!("{what}: {}", from_to(ns, Unit::Ns))));
+    lines.push(format!("{}: {}", measure(diff), from_to(diff.total, unit)));
     lines.push(String::new());
     lines.push(match diff.basis {
         Basis::Step => "Means over steps".into(),

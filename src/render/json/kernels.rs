@@ -30,7 +30,7 @@ pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
             "samples": (cost.samples > 0).then_some(cost.samples),
             "stalls": summary.stalls.get(name).map(|stalls| Value::from_iter(stalls.iter().copied())),
             "communication": summary.collectives.contains(name),
-            "tensor_cores": tensor_cores.are_used_by(name),
+            "tensor_cores": tensor_cores.verdict(name),
             "data_type": detail.data_type,
             "blocks_per_multiprocessor": detail.fill.blocks_per_multiprocessor.get(),
             "occupancy": detail.fill.occupancy.get(),

@@ -21,7 +21,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
     let profile = &study.profile;
     let summary = Summary::of(profile);
     let processes = profile.processes.iter().map(|process| {
-        let timeline = process.window.as_ref().map(|window| json!({"start_ns": window.start_ns, "end_ns": window.end_ns, "events": window.events}));
+        let timeline = process.window.as_ref().map(|window| json!({"start_ns": window.start_ns, "end_ns": window.end_ns, "events": window.events, "whole": process.timeline.is_whole}));
         json!({"program": process.program, "host": process.host, "pid": process.pid, "rank": process.rank, "complete": process.complete, "timeline": timeline})
     });
     let transfers = summary.transfers.iter().map(

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{joined, object, unless_empty};
 use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
+use crate::analysis::tensor_cores::is_on_host;
 use crate::profile::{Inputs, Profile};
 
 /// For each operator. A model calls `aten::empty` from thousands.
@@ -13,6 +14,7 @@ const MAX_STACKS: usize = 20;
 
 pub fn operators(profile: &Profile) -> Value {
     let has_times = profile.launches.iter().any(|launches| launches.timed > 0);
+    let has_accelerator = profile.launches.iter().any(|row| row.timed > 0 && !is_on_host(&row.work));
     let costs = |cost: OperatorCost| {
         json!({
             "calls": cost.calls,
@@ -23,8 +25,8 @@ pub fn operators(profile: &Profile) -> Value {
             "self_charged_ns": has_times.then_some(cost.self_charged_ns),
             "total_charged_ns": has_times.then_some(cost.total_charged_ns),
             "tensor_core_eligible": cost.is_eligible,
-            "self_tensor_core_ns": has_times.then_some(cost.self_tensor_core_ns),
-            "total_tensor_core_ns": has_times.then_some(cost.total_tensor_core_ns),
+            "self_tensor_core_ns": has_accelerator.then_some(cost.self_tensor_core_ns),
+            "total_tensor_core_ns": has_accelerator.then_some(cost.total_tensor_core_ns),
         })
     };
     let (mut by_inputs, mut by_stack) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());

@@ -19,7 +19,9 @@ pub fn step_times(study: &Study) -> Value {
 
 pub fn periods(study: &Study) -> Value {
     let periods = study.periods.iter().enumerate().filter(|(_, period)| period.breakdown.total_ns > 0);
-    unless_empty(periods.map(|(process, period)| joined(json!({"process": process}), json!(period.breakdown))))
+    unless_empty(periods.map(|(process, period)| {
+        joined(json!({"process": process, "unseen_ns": period.unseen_ns}), json!(period.breakdown))
+    }))
 }
 
 pub fn devices(study: &Study) -> Value {
@@ -31,6 +33,7 @@ pub fn devices(study: &Study) -> Value {
             "name": device.name,
             "process": device.process,
             "device": device.ordinal,
+            "is_host": used.is_host,
             "capabilities": capabilities,
             "utilisation": used.utilisation,
             "sm_efficiency": used.sm_efficiency,

@@ -1,5 +1,6 @@
 //! What to change.
 
+use super::time::extent;
 use crate::analysis::advice::{Advice, Figure, advice};
 use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
@@ -10,11 +11,12 @@ const COLUMNS: usize = 110;
 
 pub fn section(study: &Study) -> Vec<String> {
     let items = advice(study).unwrap_or_default();
-    let heading = match items.iter().filter(|item| item.saving_ns.is_some()).count() {
-        0 | 1 => "Advice",
-        _ => "Advice, largest saving first; the savings may overlap",
+    let order = match items.iter().filter(|item| item.saving_ns.is_some()).count() {
+        0 | 1 => "",
+        _ => ", largest saving first; the savings may overlap",
     };
-    let heading = (!items.is_empty()).then(|| [String::new(), heading.into()]);
+    let heading = format!("Advice{order}{}", extent(study));
+    let heading = (!items.is_empty()).then(|| [String::new(), heading]);
     heading.into_iter().flatten().chain(items.iter().flat_map(|item| lines(study, item))).collect()
 }
 
@@ -34,12 +36,7 @@ fn lines(study: &Study, item: &Advice) -> Vec<String> {
 }
 
 fn whose(study: &Study, item: &Advice) -> Option<String> {
-    let process = Some(&study.profile.processes[item.process]).filter(|_| study.profile.processes.len() > 1)?;
-    let name = match (process.rank, process.pid) {
-        (Some(rank), _) => format!("rank {rank}"),
-        (None, Some(pid)) => format!("process {pid}"),
-        (None, None) => process.program.clone(),
-    };
+    let name = Some(&study.process_names[item.process]).filter(|_| study.profile.processes.len() > 1)?;
     let others = (item.processes > 1).then(|| format!(", the worst of {}", item.processes));
     Some(format!(", in {name}{}", others.unwrap_or_default()))
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::table::table;
+use super::time::extent;
 use crate::analysis::distributed::{Distributed, Exchanges, LateRank, Rank, RankLink, Split};
 use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
@@ -14,27 +15,29 @@ pub fn section(study: &Study, rows: usize) -> Vec<String> {
     };
     run.ranks.sort_by_key(|rank| Reverse(rank.lateness.delay_ns));
     let columns = ["time", "compute", "overlap", "communication", "other", "waited", "delayed others", "rank"];
-    let mut lines = table("Ranks", &columns, run.ranks.iter().map(rank_row), rows);
-    lines.extend(remarks(&run));
+    let mut lines =
+        table(&format!("Ranks{}", extent(study)), &columns, run.ranks.iter().map(|rank| rank_row(study, rank)), rows);
+    lines.extend(remarks(study, &run));
 
     run.collectives.sort_by_key(|row| Reverse(row.exchanges.collective_ns));
     let collectives = run.collectives.iter().map(|row| {
         let Exchanges { calls, bytes, collective_ns, transfer_ns, waiting_ns, .. } = row.exchanges;
         let times = [Some(collective_ns), transfer_ns, waiting_ns].map(|ns| measured(ns, Unit::Ns));
-        [&times[..], &[grouped(calls), measured(bytes, Unit::Bytes), number(row.rank), row.name.into()]].concat()
+        [&times[..], &[grouped(calls), measured(bytes, Unit::Bytes), number(study, row.process), row.name.into()]]
+            .concat()
     });
     let columns = ["time", "transfer", "waiting", "calls", "size", "rank", "collective"];
-    lines.extend(table("Collectives", &columns, collectives, rows));
-    lines.extend(links(run.links.unwrap_or_default(), rows));
+    lines.extend(table(&format!("Collectives{}", extent(study)), &columns, collectives, rows));
+    lines.extend(links(study, run.links.unwrap_or_default(), rows));
     lines
 }
 
-fn links(mut links: Vec<RankLink>, rows: usize) -> Vec<String> {
+fn links(study: &Study, mut links: Vec<RankLink>, rows: usize) -> Vec<String> {
     links.sort_by_key(|link| Reverse(link.transfer_ns));
     let cells = links.iter().map(|link| {
         let bandwidth = link.bytes_per_second.map_or("-".into(), |rate| format!("{:.2} GB/s", rate as f64 / 1e9));
         let (time, size) = (quantity(link.transfer_ns, Unit::Ns), quantity(link.bytes, Unit::Bytes));
-        vec![time, size, bandwidth, number(link.rank), link.name.into()]
+        vec![time, size, bandwidth, number(study, link.process), link.name.into()]
     });
     let mut lines = table("Links", &["transfer", "size", "bandwidth", "rank", "link"], cells, rows);
     if links.iter().any(|link| link.name == "SDMA") {
@@ -43,23 +46,26 @@ fn links(mut links: Vec<RankLink>, rows: usize) -> Vec<String> {
     lines
 }
 
-fn rank_row(rank: &Rank) -> Vec<String> {
+fn rank_row(study: &Study, rank: &Rank) -> Vec<String> {
     let Split { total_ns, compute_ns, overlap_ns, communication_ns, other_ns } = rank.time;
     let shares = [compute_ns, overlap_ns, communication_ns, other_ns].map(|ns| percent(ns, total_ns));
     let waits = [rank.exchanges.waiting_ns, rank.lateness.delay_ns].map(|ns| measured(ns, Unit::Ns));
     let host = rank.host.map_or(String::new(), |host| format!(" on {host}"));
     let devices: String = rank.devices.iter().map(|used| format!(", {} ({})", used.name, used.device)).collect();
-    [&[quantity(total_ns, Unit::Ns)][..], &shares, &waits, &[format!("{}{host}{devices}", number(rank.rank))]].concat()
+    [&[quantity(total_ns, Unit::Ns)][..], &shares, &waits, &[format!("{}{host}{devices}", number(study, rank.process))]]
+        .concat()
 }
 
-fn remarks(run: &Distributed) -> Vec<String> {
+fn remarks(study: &Study, run: &Distributed) -> Vec<String> {
     let sum =
         |count: fn(&Exchanges) -> u64| run.ranks.iter().map(|rank| count(&rank.exchanges)).fold(0, u64::saturating_add);
     let (calls, matched) = (grouped(sum(|exchanges| exchanges.calls)), sum(Exchanges::matched_calls));
     let (accounted, unsplit) = (sum(|exchanges| exchanges.accounted_calls), sum(|exchanges| exchanges.unsplit_calls));
     let verdict = match run.late_rank {
-        Some(LateRank { rank, late_calls, matched_calls, delay_ns }) => Some(format!(
-            "  Rank {rank} is late: it came last to {} of {} collectives, and kept the others waiting for {}.",
+        Some(LateRank { process, late_calls, matched_calls, delay_ns, .. }) => Some(format!(
+            "  {}{} is late: it came last to {} of {} collectives, and kept the others waiting for {}.",
+            study.process_names[process][..1].to_uppercase(),
+            &study.process_names[process][1..],
             grouped(late_calls),
             grouped(matched_calls),
             quantity(delay_ns, Unit::Ns)
@@ -77,6 +83,6 @@ fn remarks(run: &Distributed) -> Vec<String> {
     verdict.into_iter().chain(source).chain(loss).collect()
 }
 
-fn number(rank: Option<u32>) -> String {
-    rank.map_or("?".into(), |rank| rank.to_string())
+fn number(study: &Study, process: usize) -> String {
+    study.process_names[process].trim_start_matches("rank ").into()
 }

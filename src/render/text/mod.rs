@@ -13,14 +13,14 @@ mod unfinished;
 mod work;
 
 use self::table::table;
-use self::work::WorkTables;
+use self::work::{WorkTables, headline_on_host};
 use super::Report;
 use super::units::{grouped, percent, quantity};
 use crate::analysis::operators;
 use crate::analysis::run_summary::RunSummary;
 use crate::analysis::summary::Summary;
 use crate::analysis::unfinished::unfinished;
-use crate::profile::Quality;
+use crate::profile::{Operator, Quality};
 use crate::text::printable;
 
 const REPORT_ROWS: usize = 15;
@@ -33,7 +33,7 @@ pub fn render(report: Report) -> String {
     let work = WorkTables { summary: Summary::of(&study.profile), rows: REPORT_ROWS };
     let open = unfinished(&study.profile);
     let sections = [
-        vec![work.headline(study.profile.process_count())],
+        headline(report, &work),
         unfinished::section(&open, open.len(), REPORT_ROWS),
         advice::section(study),
         listing::section(study, FEW_ROWS),
@@ -44,7 +44,7 @@ pub fn render(report: Report) -> String {
         time::devices(study, REPORT_ROWS),
         time::idle(study, FEW_ROWS),
         work.call_sites(),
-        work.kernels_in_detail(&study.profile),
+        work.kernels_in_detail(&study.profile, time::extent(study)),
         cores::section(&study.profile, REPORT_ROWS),
         work.operators(operators::by_name(&study.profile)),
         work.stalls(),
@@ -65,7 +65,7 @@ pub fn render(report: Report) -> String {
 pub fn summary(run: &RunSummary) -> Vec<String> {
     let work = WorkTables { summary: run.work.summary(), rows: run.rows };
     let sections = [
-        vec![work.headline(run.processes)],
+        work.headline(run.processes),
         unfinished::section(&run.oldest_unfinished, run.unfinished, run.rows),
         work.call_sites(),
         work.kernels(),
@@ -78,7 +78,26 @@ pub fn summary(run: &RunSummary) -> Vec<String> {
     sections.concat()
 }
 
-fn frames(Report { view, graph, .. }: Report) -> Vec<String> {
+fn headline(Report { study, .. }: Report, work: &WorkTables) -> Vec<String> {
+    let (profile, processes) = (&study.profile, study.profile.process_count());
+    if !profile.launches.is_empty() {
+        return work.headline(processes);
+    }
+    if let launches @ 1.. = profile.quality.launches_without_kernels {
+        return vec![format!(
+            "The device time is unknown: the kernels of all {} launches are missing",
+            grouped(launches)
+        )];
+    }
+    if !study.is_on_host() {
+        return work.headline(processes);
+    }
+    let sum = |figure: fn(&Operator) -> u64| profile.operators.iter().map(figure).fold(0, u64::saturating_add);
+    let outermost_ns = sum(|operator| if operator.parent.is_none() { operator.host_ns } else { 0 });
+    vec![headline_on_host(outermost_ns, sum(|operator| operator.calls), processes)]
+}
+
+fn frames(Report { study, view, graph }: Report) -> Vec<String> {
     let (unit, total) = (view.unit(), graph.total());
     let mut frames = graph.frame_totals();
     // A deep stack fills the table with callers, so the frames heaviest on their own follow those.
@@ -89,7 +108,8 @@ fn frames(Report { view, graph, .. }: Report) -> Vec<String> {
         let (own, all) = (frame.own, frame.total);
         vec![quantity(own, unit), percent(own, total), quantity(all, unit), percent(all, total), frame.name.into()]
     });
-    let heading = format!("Frames by {} ({})", view.measure(), quantity(total, unit));
+    let measure = if study.profile.launches.is_empty() { view.measure_on_host() } else { view.measure_in(study) };
+    let heading = format!("Frames by {} ({})", measure, quantity(total, unit));
     table(&heading, &["self", "", "total", "", "frame"], frames, by_total + by_own)
 }
 

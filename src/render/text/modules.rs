@@ -8,20 +8,33 @@ use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
 use crate::render::units::{grouped, measured};
 
-pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
-    let modules = modules(profile);
+pub fn section(study: &Study, rows: usize) -> Vec<String> {
+    let modules = modules(&study.profile);
     // A module weighs no more than its parent, which comes first, so the heaviest make a tree of their own.
     let mut order = Vec::from_iter(0..modules.len());
     order.sort_by_key(|&index| Reverse(modules[index].weight()));
     order[..rows.min(modules.len())].sort_unstable();
     let lines = order.into_iter().map(|index| {
         let Module { name, depth, calls, operators, total_host_ns, .. } = modules[index];
-        let Module { self_device_ns, total_device_ns, backward_device_ns, .. } = modules[index];
-        let times = [total_device_ns, self_device_ns, backward_device_ns, Some(total_host_ns)];
+        let Module { self_charged_ns, total_charged_ns, backward_charged_ns, .. } = modules[index];
+        let times = [total_charged_ns, self_charged_ns, backward_charged_ns, Some(total_host_ns)];
         let rest = [measured(calls, Unit::Count), grouped(operators), format!("{}{name}", "  ".repeat(depth))];
         [&times.map(|ns| measured(ns, Unit::Ns))[..], &rest].concat()
     });
     let has_calls = modules.iter().any(|module| module.calls.is_some());
     let heading = if has_calls { "Modules" } else { "Modules, with the host time of their operators" };
-    table(heading, &["device", "self", "backward", "host", "calls", "operators", "module"], lines, rows)
+    table(
+        heading,
+        &[
+            if study.is_on_host() { "forward" } else { "device" },
+            "self",
+            "backward",
+            "host",
+            "calls",
+            "operators",
+            "module",
+        ],
+        lines,
+        rows,
+    )
 }

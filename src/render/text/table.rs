@@ -31,6 +31,20 @@ pub fn table(
     lines
 }
 
+/// Without the columns that have no figure in any row.
+pub fn table_of_known(
+    heading: &str,
+    columns: &[&str],
+    rows: impl Iterator<Item = Vec<String>>,
+    limit: usize,
+) -> Vec<String> {
+    let rows = Vec::from_iter(rows);
+    let is_known = |column: usize| rows.iter().take(limit).any(|row| !["", "-"].contains(&&*row[column]));
+    let kept = Vec::from_iter((0..columns.len()).filter(|&column| column + 1 == columns.len() || is_known(column)));
+    let rows = rows.iter().map(|row| kept.iter().map(|&column| row[column].clone()).collect());
+    table(heading, &Vec::from_iter(kept.iter().map(|&column| columns[column])), rows, limit)
+}
+
 pub fn shortened(name: &str) -> String {
     name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name.into(), |(end, _)| format!("{}…", &name[..end]))
 }

@@ -2,19 +2,20 @@
 
 use std::cmp::Reverse;
 
-use super::table::table;
+use super::table::{table, table_of_known};
 use crate::analysis::cores::kernel_of;
 use crate::analysis::idle::by_place;
 use crate::analysis::run_summary::{RunSummary, SlowStep};
 use crate::analysis::spread::Spread;
 use crate::analysis::steps::{Breakdown, Step};
-use crate::analysis::study::Study;
+use crate::analysis::study::{Period, Study};
 use crate::analysis::views::Unit;
 use crate::analysis::{api_calls, ranges};
+use crate::profile::Process;
 use crate::render::units::{grouped, measured, percent, quantity};
 
+const PARTIAL: &str = " (only the end of the run)";
 const SLOWEST_STEPS: &str = "Slowest steps";
-const STEP_COLUMNS: [&str; 6] = ["time", "kernels", "transfers", "communication", "loader", "step"];
 
 pub fn time(ns: Option<u64>) -> String {
     ns.map_or("-".into(), |ns| quantity(ns, Unit::Ns))
@@ -27,6 +28,12 @@ pub fn percentiles(spread: Option<Spread>) -> [String; 3] {
 
 pub fn share(share: Option<f64>) -> String {
     share.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share))
+}
+
+/// For the heading of a table that comes from the timeline.
+pub fn extent(study: &Study) -> &'static str {
+    let is_partial = |(process, &is_helper): (&Process, &bool)| !is_helper && process.has_partial_timeline();
+    if study.profile.processes.iter().zip(&study.is_helper).any(is_partial) { PARTIAL } else { "" }
 }
 
 /// What the mean step, or else the whole timeline, was spent on.
@@ -52,18 +59,36 @@ pub fn breakdown(study: &Study) -> Vec<String> {
             (format!("Wall time, over {whose} {}", time(sum.total_ns.checked_div(count))), count, sum)
         }
     };
+    let is_on_host = study.is_on_host() && !study.profile.launches.is_empty();
     let rows = sum.classes().into_iter().filter_map(|(name, ns)| {
         let ns = ns.filter(|&ns| ns > 0)?;
+        let name = match name {
+            "kernels" if is_on_host => "operators",
+            "operators and ranges on the host" if is_on_host => "ranges",
+            name => name,
+        };
         Some(vec![time(Some(ns / count)), percent(ns, sum.total_ns), name.into()])
     });
-    table(&heading, &["time", "", "the first of these under way"], Vec::from_iter(rows).into_iter(), usize::MAX)
+    let columns = ["time", "", "the first of these under way"];
+    let mut lines = table(&(heading + extent(study)), &columns, Vec::from_iter(rows).into_iter(), usize::MAX);
+    if study.periods.iter().any(Period::lacks_work) {
+        let sum_ns = |ns: fn(&Period) -> u64| study.periods.iter().map(ns).fold(0, u64::saturating_add);
+        let share = percent(sum_ns(|period| period.unseen_ns), sum_ns(|period| period.breakdown.total_ns));
+        lines.push(format!("  For {share} of the time it is unknown whether kernels ran: the input lacks some."));
+    }
+    lines
 }
 
 pub fn slowest_steps(study: &Study, rows: usize) -> Vec<String> {
     let mut steps: Vec<_> = study.steps.iter().filter(|_| study.has_steps()).collect();
     steps.sort_by_key(|step| Reverse(step.breakdown.total_ns));
     let row = |step: &Step| step_row(step.mark.number, step.breakdown, &of_process(study, step.process));
-    table(SLOWEST_STEPS, &STEP_COLUMNS, steps.into_iter().map(row), rows)
+    table(
+        &format!("{SLOWEST_STEPS}{}", extent(study)),
+        &step_columns(study.is_on_host()),
+        steps.into_iter().map(row),
+        rows,
+    )
 }
 
 pub fn slowest_steps_of_run(run: &RunSummary) -> Vec<String> {
@@ -72,7 +97,12 @@ pub fn slowest_steps_of_run(run: &RunSummary) -> Vec<String> {
         let &SlowStep { number, breakdown, rank, pid } = &run.slowest_steps[index];
         step_row(number, breakdown, &whose(rank, pid).filter(|_| run.processes > 1).unwrap_or_default())
     });
-    table(SLOWEST_STEPS, &STEP_COLUMNS, steps, run.rows)
+    let heading = format!("{SLOWEST_STEPS}{}", if run.has_partial_timeline { PARTIAL } else { "" });
+    table(&heading, &step_columns(run.work.summary().is_on_host), steps, run.rows)
+}
+
+fn step_columns(is_on_host: bool) -> [&'static str; 6] {
+    ["time", if is_on_host { "operators" } else { "kernels" }, "transfers", "communication", "loader", "step"]
 }
 
 fn step_row(number: u64, breakdown: Breakdown, whose: &str) -> Vec<String> {
@@ -96,11 +126,10 @@ pub fn iterations(study: &Study, rows: usize) -> Vec<String> {
         let times = [Some(row.total_ns), row.data_gap_ns, row.forward_backward_ns, row.refresh_ns].map(time);
         [&times[..], &[name.concat()]].concat()
     }));
+    let heading = format!("Iterations{}{}", if study.is_on_host() { "" } else { " on the device" }, extent(study));
     let heading = match &iterations[..] {
-        [slowest, _, ..] => {
-            format!("Iterations on the device: the slowest of {} is {}", grouped(iterations.len() as u64), slowest[4])
-        }
-        _ => "Iterations on the device".into(),
+        [slowest, _, ..] => format!("{heading}: the slowest of {} is {}", grouped(iterations.len() as u64), slowest[4]),
+        _ => heading,
     };
     table(&heading, &["time", "data gap", "forward and backward", "refresh", "iteration"], iterations.into_iter(), rows)
 }
@@ -118,7 +147,7 @@ pub fn overlap(study: &Study, rows: usize) -> Vec<String> {
         [&times[..], &[format!("{step}device {}{}", row.device, of_process(study, row.process))]].concat()
     });
     let columns = ["time", "computing", "communication", "both", "neither", "where"];
-    table("Computing and communication, from the first kernel on", &columns, overlaps, rows)
+    table(&format!("Computing and communication, from the first kernel on{}", extent(study)), &columns, overlaps, rows)
 }
 
 pub fn api_calls(study: &Study, rows: usize) -> Vec<String> {
@@ -137,35 +166,46 @@ pub fn api_calls(study: &Study, rows: usize) -> Vec<String> {
 
 /// Least busy first.
 pub fn devices(study: &Study, rows: usize) -> Vec<String> {
-    let mut devices: Vec<_> = study.devices.iter().filter_map(|used| Some((used.utilisation?, used))).collect();
+    let accelerators = study.devices.iter().filter(|used| !used.is_host);
+    let mut devices: Vec<_> = accelerators.filter_map(|used| Some((used.utilisation?, used))).collect();
     devices.sort_by(|a, b| a.0.total_cmp(&b.0));
     let devices = devices.into_iter().map(|(_, used)| {
         let device = &study.profile.devices[used.device];
         let name = format!("{} ({}){}", device.ordinal, device.name, of_process(study, device.process));
         [&[used.utilisation, used.sm_efficiency, used.occupancy].map(share)[..], &[time(used.idle_ns), name]].concat()
     });
-    table("Devices", &["utilisation", "SM efficiency", "occupancy", "idle", "device"], devices, rows)
+    table_of_known(
+        &format!("Devices{}", extent(study)),
+        &["utilisation", "SM efficiency", "occupancy", "idle", "device"],
+        devices,
+        rows,
+    )
 }
 
 pub fn idle(study: &Study, rows: usize) -> Vec<String> {
     let total_ns = study.idle.iter().map(|idle| idle.ns).fold(0, u64::saturating_add);
     let places = by_place(study).into_iter().map(|(place, ns)| vec![time(Some(ns)), percent(ns, total_ns), place]);
-    table("What the host did while a device had no work", &["idle", "", "function < its callers"], places, rows)
+    let heading =
+        if study.is_on_host() { "What ran outside operators" } else { "What the host did while a device had no work" };
+    table(&format!("{heading}{}", extent(study)), &["idle", "", "function < its callers"], places, rows)
 }
 
 pub fn ranges(study: &Study, rows: usize) -> Vec<String> {
     let ranges = ranges::by_name(&study.profile).into_iter().map(|range| {
-        let sums = [time(Some(range.host_ns)), time(range.device_ns), grouped(range.durations.count)];
+        let sums = [time(Some(range.host_ns)), time(range.charged_ns), grouped(range.durations.count)];
         [&sums[..], &percentiles(Some(range.durations)), &[range.name.into()]].concat()
     });
-    table("Ranges", &["host", "device", "calls", "p50", "p99", "max", "range"], ranges, rows)
+    table(
+        &format!("Ranges{}", extent(study)),
+        &["host", if study.is_on_host() { "operators" } else { "device" }, "calls", "p50", "p99", "max", "range"],
+        ranges,
+        rows,
+    )
 }
 
 /// Nothing where there is only one.
 fn of_process(study: &Study, process: usize) -> String {
-    let processes = &study.profile.processes;
-    let named = || whose(processes[process].rank, processes[process].pid).unwrap_or(format!(" of input {process}"));
-    if processes.len() == 1 { String::new() } else { named() }
+    if study.profile.processes.len() == 1 { String::new() } else { format!(" of {}", study.process_names[process]) }
 }
 
 fn whose(rank: Option<u32>, pid: Option<u32>) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Where the devices' time went: call sites, kernels, operators, transfers and lines.
 
-use super::table::table;
+use super::table::{table, table_of_known};
 use super::time::{percentiles, time};
 use crate::analysis::kernels::details;
 use crate::analysis::operators::OperatorCost;
@@ -16,16 +16,30 @@ pub struct WorkTables<'a> {
 }
 
 impl WorkTables<'_> {
-    pub fn headline(&self, processes: u64) -> String {
-        let plural =
-            |count: u64, one: &str, many: &str| format!("{} {}", grouped(count), if count == 1 { one } else { many });
-        format!(
+    pub fn headline(&self, processes: u64) -> Vec<String> {
+        let Summary { all_kernels, all_transfers, is_on_host, .. } = self.summary;
+        if is_on_host {
+            return vec![headline_on_host(self.summary.device_ns(), all_kernels.calls, processes)];
+        }
+        let headline = format!(
             "{} of device time in {} and {}, from {}",
             quantity(self.summary.device_ns(), Unit::Ns),
-            plural(self.summary.all_kernels.calls, "kernel launch", "kernel launches"),
-            plural(self.summary.all_transfers.calls, "transfer", "transfers"),
+            plural(all_kernels.calls, "kernel launch", "kernel launches"),
+            plural(all_transfers.calls, "transfer", "transfers"),
             plural(processes, "process", "processes"),
-        )
+        );
+        let moved = (all_kernels.overlapped_ns > 0).then(|| {
+            format!(
+                "For {} more, a kernel had begun but only waited for the one before it in its stream, which has that time.",
+                quantity(all_kernels.overlapped_ns, Unit::Ns)
+            )
+        });
+        [headline].into_iter().chain(moved).collect()
+    }
+
+    /// Only where any kernel's differs.
+    fn reported(&self, ns: Option<u64>) -> String {
+        time(ns.filter(|_| self.summary.all_kernels.overlapped_ns > 0))
     }
 
     /// The time and its share, then the rest.
@@ -41,40 +55,62 @@ impl WorkTables<'_> {
     }
 
     pub fn kernels(&self) -> Vec<String> {
-        let kernels =
-            self.summary.kernels.iter().map(|&(name, ref cost)| self.row(cost, &[grouped(cost.calls), name.into()]));
-        table("Kernels", &["time", "", "calls", "kernel"], kernels, self.rows)
+        let kernels = self.summary.kernels.iter().map(|&(name, ref cost)| {
+            self.row(cost, &[self.reported(cost.reported_ns()), grouped(cost.calls), name.into()])
+        });
+        let (heading, name) = self.words();
+        table_of_known(heading, &["time", "", "reported", "calls", name], kernels, self.rows)
     }
 
-    pub fn kernels_in_detail(&self, profile: &Profile) -> Vec<String> {
+    fn words(&self) -> (&'static str, &'static str) {
+        if self.summary.is_on_host { ("Operators' own time", "operator") } else { ("Kernels", "kernel") }
+    }
+
+    /// `extent` is what the timeline covers.
+    pub fn kernels_in_detail(&self, profile: &Profile, extent: &str) -> Vec<String> {
         let (details, tensor_cores) = (details(profile), TensorCores::of(profile));
         let kernels = self.summary.kernels.iter().map(|&(name, ref cost)| {
             let detail = &details[name];
-            let arithmetic: Vec<_> =
-                detail.data_type.into_iter().chain(tensor_cores.are_used_by(name).then_some("TC")).collect();
+            let units = match tensor_cores.verdict(name) {
+                Some(true) => Some(if self.summary.is_on_host { "AMX" } else { "TC" }),
+                Some(false) => None,
+                None => Some("TC?"),
+            };
+            let arithmetic: Vec<_> = detail.data_type.into_iter().chain(units).collect();
             let rest = [time(detail.latencies.map(|spread| spread.p50_ns)), arithmetic.join(" "), name.into()];
-            self.row(cost, &[&[grouped(cost.calls)][..], &percentiles(detail.durations), &rest].concat())
+            let sums = [self.reported(cost.reported_ns()), grouped(cost.calls)];
+            self.row(cost, &[&sums[..], &percentiles(detail.durations), &rest].concat())
         });
-        let share = tensor_cores.shares(profile).map(|shares| shares.share).filter(|&share| share > 0.0);
-        let heading = share.map_or("Kernels".into(), |share| {
-            format!("Kernels, {:.1}% of their time on tensor cores (TC)", 100.0 * share)
+        let (heading, name) = self.words();
+        let remarks = tensor_cores.shares(profile).into_iter().flat_map(|shares| {
+            [
+                (shares.share, "of their time on tensor cores (TC)"),
+                (shares.unknown_share, "in products that may use tensor cores (TC?)"),
+            ]
         });
-        table(&heading, &["time", "", "calls", "p50", "p99", "max", "latency", "", "kernel"], kernels, self.rows)
+        let remarks =
+            remarks.filter(|&(share, _)| share > 0.0).map(|(share, what)| format!(", {:.1}% {what}", 100.0 * share));
+        let extent = if extent.is_empty() { String::new() } else { format!("; percentiles{extent}") };
+        let columns = ["time", "", "reported", "calls", "p50", "p99", "max", "latency", "", name];
+        table_of_known(&format!("{heading}{}{extent}", String::from_iter(remarks)), &columns, kernels, self.rows)
     }
 
     pub fn operators(&self, operators: Vec<(&str, OperatorCost)>) -> Vec<String> {
-        let has_times = self.summary.device_ns() > 0;
+        let has_device = self.summary.device_ns() > 0 && !self.summary.is_on_host;
         let operators = operators.into_iter().map(|(name, cost)| {
-            let device = [cost.total_device_ns, cost.self_device_ns].map(|ns| time(has_times.then_some(ns)));
+            let device = [cost.total_charged_ns, cost.self_charged_ns].map(|ns| time(has_device.then_some(ns)));
             let host = [cost.total_host_ns, cost.self_host_ns].map(|ns| time(Some(ns)));
             let on_tensor_cores = match cost {
-                _ if !cost.is_eligible => String::new(),
+                _ if !cost.is_eligible || !has_device => String::new(),
                 _ if cost.total_device_ns == 0 => "-".into(),
+                _ if cost.may_use_tensor_cores => "unknown".into(),
                 _ => percent(cost.total_tensor_core_ns, cost.total_device_ns),
             };
-            [&device[..], &[on_tensor_cores], &host, &[grouped(cost.calls), name.into()]].concat()
+            let more = [self.reported(Some(cost.total_device_ns)), on_tensor_cores];
+            [&device[..], &more, &host, &[grouped(cost.calls), name.into()]].concat()
         });
-        table("Operators", &["device", "self", "on TC", "host", "self", "calls", "operator"], operators, self.rows)
+        let columns = ["device", "self", "reported", "on TC", "host", "self", "calls", "operator"];
+        table_of_known("Operators", &columns, operators, self.rows)
     }
 
     pub fn stalls(&self) -> Vec<String> {
@@ -103,4 +139,13 @@ impl WorkTables<'_> {
         });
         table("Kernel lines, estimated from samples", &["time", "", "samples", "line"], lines, self.rows)
     }
+}
+
+pub fn headline_on_host(ns: u64, calls: u64, processes: u64) -> String {
+    let (calls, processes) = (plural(calls, "call", "calls"), plural(processes, "process", "processes"));
+    format!("{} on the CPU in {calls} of operators, from {processes}", quantity(ns, Unit::Ns))
+}
+
+fn plural(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", grouped(count), if count == 1 { one } else { many })
 }

@@ -1,0 +1,54 @@
+//! Where a thread was between two moments at which its stack is known.
+
+use crate::profile::{Frame, FrameId, FrameKind, StackId, Stacks};
+
+#[derive(Clone, Copy, Default)]
+pub struct SharedFrames {
+    pub stack: Option<StackId>,
+    /// One more that both were in, at a line that is not known.
+    pub function: Option<FrameId>,
+}
+
+/// `range` is the innermost that was open in between. No operator, call or other range was.
+pub fn of(stacks: &Stacks, before: Option<StackId>, after: Option<StackId>, range: Option<StackId>) -> SharedFrames {
+    let [before, after, range] = [before, after, range].map(|stack| {
+        let mut path = Vec::from_iter(stack.into_iter().flat_map(|stack| stacks.with_callers(stack)));
+        path.reverse();
+        path
+    });
+    let common = before.iter().zip(&after).take_while(|(before, after)| before == after).count();
+    if !before[..common].starts_with(&range) {
+        return SharedFrames { stack: range.last().copied(), function: None };
+    }
+    let has_ended = |&stack: &StackId| {
+        let frame = stacks.leaf(stack);
+        let is_timed = frame.kind == FrameKind::Annotation && frame.module_name().is_none();
+        (is_timed && frame.name != Frame::PROFILER_STEP)
+            || frame.kind == FrameKind::RuntimeCall
+            || frame.name == Frame::UNKNOWN_CALLER
+    };
+    let open = &before[range.len()..common];
+    // What follows an origin is the stack of an earlier time.
+    let origin = open.iter().position(|&stack| stacks.leaf(stack).kind == FrameKind::Origin);
+    let kept = match (open.iter().position(has_ended), origin) {
+        (ended, Some(origin)) if ended.is_none_or(|ended| origin < ended) => origin + 1,
+        // The same call was made again, so a loop turned, which is hardly in the library that made it.
+        (Some(ended), _) => {
+            open[..ended].iter().rposition(|&stack| stacks.leaf(stack).in_program).map_or(ended, |own| own + 1)
+        }
+        (None, _) => {
+            let next = before.get(common).zip(after.get(common)).map(|(&a, &b)| (stacks.leaf_id(a), stacks.leaf_id(b)));
+            if let Some((function, _)) = next.filter(|&(a, b)| stacks.share_function(a, b)) {
+                return SharedFrames { stack: before[..common].last().copied(), function: Some(function) };
+            }
+            open.len()
+        }
+    };
+    // The thread may have been at any line of the innermost.
+    match before[..range.len() + kept].last() {
+        Some(&last) if stacks.leaf(last).line.is_some() => {
+            SharedFrames { stack: stacks.caller(last), function: Some(stacks.leaf_id(last)) }
+        }
+        last => SharedFrames { stack: last.copied(), function: None },
+    }
+}

@@ -1,0 +1,97 @@
+//! What a trace lacks: the kernels of some launches, and events of kinds that are not understood.
+
+use rustc_hash::FxHashSet;
+
+use super::clock::Clock;
+use super::records::{HostCategory, HostRecord, Trace};
+use crate::profile::{Interval, Quality, Timeline, WorkEvent};
+use crate::text::quotation;
+
+const MAX_CATEGORIES_NAMED: usize = 5;
+
+/// `untimed` is the work that the trace has without times.
+pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock: Clock, untimed: &[WorkEvent]) {
+    let calls = || trace.host.iter().filter(|record| record.category == HostCategory::Runtime);
+    timeline.captures = captures(calls(), trace, clock);
+    let is_captured = |time_ns: u64| {
+        let begun = timeline.captures.partition_point(|capture| capture.start_ns <= time_ns);
+        timeline.captures[..begun].last().is_some_and(|capture| capture.contains(time_ns))
+    };
+    let mut seen = FxHashSet::from_iter(trace.work.iter().filter_map(|record| record.correlation));
+    let names = Vec::from_iter(trace.names.values().map(|name| is_launch(name)));
+    let unanswered = calls().filter(|call| names[call.name as usize] && call.link.is_some_and(|id| seen.insert(id)));
+    let (captured, mut missing_ns): (Vec<_>, Vec<_>) =
+        unanswered.map(|call| clock.time_ns(call.start_ns)).partition(|&time_ns| is_captured(time_ns));
+
+    if !captured.is_empty() {
+        quality.note("this is in part the capture of a graph: the launches in it are only recorded, and run no kernel");
+    }
+    if !missing_ns.is_empty() {
+        quality.launches_without_kernels += missing_ns.len() as u64;
+        quality.note(match trace.work.is_empty() {
+            true => {
+                "all kernels are missing from a trace, so the device's time is unknown and only the host's is shown. \
+                Look for a warning from CUPTI or roctracer in the program's output"
+            }
+            false => {
+                "the kernels of some launches are missing from a trace, so what the device did after those is unknown. \
+                The profiler stopped before they ran, ran out of buffers, or did not see inside a graph"
+            }
+        });
+    }
+    missing_ns.extend(untimed.iter().filter_map(|event| event.submit_ns));
+    timeline.unseen = until_later_work(missing_ns, &timeline.work);
+    timeline.unseen.extend(trace.unread_device_spans.iter().map(|&(start_ns, end_ns)| clock.span(start_ns, end_ns)));
+}
+
+fn is_launch(call: &str) -> bool {
+    let others = ["HostFunc", "Get", "Set", "Config"];
+    ["cu", "hip", "ur", "ze"].iter().any(|runtime| call.starts_with(runtime))
+        && call.contains("Launch")
+        && !others.iter().any(|word| call.contains(word))
+}
+
+/// In order. A capture that began before the trace did counts from its start.
+fn captures<'a>(calls: impl Iterator<Item = &'a HostRecord>, trace: &Trace, clock: Clock) -> Vec<Interval> {
+    let (mut captures, mut start_ns, mut open) = (Vec::new(), 0, 0_u32);
+    for call in calls {
+        let name = &trace.names[call.name];
+        if name.contains("StreamBeginCapture") {
+            start_ns = if open == 0 { clock.time_ns(call.start_ns) } else { start_ns };
+            open += 1;
+        } else if name.contains("StreamEndCapture") {
+            // The runtime's call holds the driver's.
+            let is_last = open == 1 || (open == 0 && captures.is_empty());
+            open = open.saturating_sub(1);
+            captures.extend(is_last.then(|| Interval::between(start_ns, clock.time_ns(call.end_ns))));
+        }
+    }
+    captures.extend((open > 0).then(|| Interval::between(start_ns, u64::MAX)));
+    captures
+}
+
+/// Each launch may have run until work that was submitted after it began.
+fn until_later_work(submits_ns: Vec<u64>, work: &[WorkEvent]) -> Vec<Interval> {
+    if submits_ns.is_empty() {
+        return Vec::new();
+    }
+    let mut known = Vec::from_iter(work.iter().filter_map(|event| Some((event.submit_ns?, event.span.start_ns))));
+    known.sort_unstable();
+    let spans = submits_ns.into_iter().map(|submit_ns| {
+        let next = known.get(known.partition_point(|&(its_ns, _)| its_ns <= submit_ns));
+        Interval::between(submit_ns, next.map_or(u64::MAX, |&(_, start_ns)| start_ns))
+    });
+    spans.collect()
+}
+
+/// As in `12 of "hpu_op", 3 of "x"`. `None` if all were understood.
+pub fn unread_events(trace: &Trace) -> Option<String> {
+    let mut counts = Vec::from_iter(&trace.unread);
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let named = counts.iter().take(MAX_CATEGORIES_NAMED).map(|&(&category, count)| match &*trace.names[category] {
+        "" => format!("{count} without one"),
+        category => format!("{count} of {}", quotation(category)),
+    });
+    let more = (counts.len() > MAX_CATEGORIES_NAMED).then(|| "...".into());
+    (!counts.is_empty()).then(|| Vec::from_iter(named.chain(more)).join(", "))
+}

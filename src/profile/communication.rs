@@ -1,0 +1,217 @@
+//! Which kernels exchange data between devices: by what their names mean, or else by what launched them.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Collective, CollectiveNumber, FrameKind, Kernel, Launches, Profile, StackId, Stacks, Work};
+
+/// The words in a row that name each collective. One whose words hold another's comes first.
+const COLLECTIVES: [(&str, &[&str]); 5] = [
+    ("all_reduce", &["all reduce", "allreduce", "cross device reduce", "quick reduce", "quickreduce"]),
+    ("all_gather", &["all gather", "allgather", "allgatherv"]),
+    ("reduce_scatter", &["reduce scatter", "reducescatter"]),
+    ("all_to_all", &["all to all", "alltoall", "alltoallv", "all 2 all", "a 2 a", "ep dispatch", "ep combine"]),
+    ("send_recv", &["send recv", "sendrecv"]),
+];
+/// These mean a collective only in the name of a library of them: a tensor is gathered or reduced too.
+const ROOTED: [&str; 8] = ["broadcast", "barrier", "reduce", "gather", "scatter", "recv", "send", "signal"];
+/// The start of a word in the names of libraries whose kernels all communicate.
+const LIBRARIES: [&str; 11] =
+    ["nccl", "rccl", "msccl", "xccl", "oneccl", "hccl", "lccl", "nvshmem", "rocshmem", "userbuffers", "kuserbuffers"];
+/// In the name of a kernel that computes, whatever else it says. DeepEP's `layout` only counts tokens.
+/// Inductor names a kernel after all the operators around it.
+const COMPUTING: [&str; 9] =
+    ["gemm", "matmul", "layout", "at native", "triton poi", "triton red", "triton per", "triton tem", "triton for"];
+
+/// The lower-case words of a function's qualified name, without its templates' arguments and its parameters.
+struct Words(String);
+
+impl Words {
+    fn of(name: &str) -> Self {
+        let (mut words, mut parentheses, mut angles) = (String::from(" "), 0_usize, 0_usize);
+        let mut previous = ' ';
+        for letter in name.chars() {
+            match letter {
+                '(' => parentheses += 1,
+                ')' => parentheses = parentheses.saturating_sub(1),
+                '<' if parentheses == 0 => angles += 1,
+                '>' if parentheses == 0 => angles = angles.saturating_sub(1),
+                _ => {}
+            }
+            let letter = if letter.is_ascii_alphanumeric() && parentheses + angles == 0 { letter } else { ' ' };
+            let begins_word = (letter.is_ascii_uppercase() && previous.is_ascii_lowercase())
+                || letter.is_ascii_digit() != previous.is_ascii_digit();
+            if (begins_word || letter == ' ') && !words.ends_with(' ') {
+                words.push(' ');
+            }
+            words.extend((letter != ' ').then(|| letter.to_ascii_lowercase()));
+            previous = letter;
+        }
+        Self(words + " ")
+    }
+
+    fn has(&self, phrase: &str) -> bool {
+        self.0.contains(&format!(" {phrase} "))
+    }
+
+    fn collective(&self) -> Option<&'static str> {
+        COLLECTIVES.iter().find(|(_, phrases)| phrases.iter().any(|phrase| self.has(phrase))).map(|&(name, _)| name)
+    }
+
+    fn rooted(&self) -> Option<&'static str> {
+        ROOTED.into_iter().find(|word| self.has(word))
+    }
+
+    fn names_library(&self) -> bool {
+        LIBRARIES.iter().any(|library| self.0.contains(&format!(" {library}")))
+            || ["hcom", "deep ep"].iter().any(|library| self.has(library))
+    }
+
+    fn computes(&self) -> bool {
+        COMPUTING.iter().any(|phrase| self.has(phrase))
+    }
+
+    fn last(&self) -> Option<&str> {
+        self.0.split_whitespace().rfind(|word| *word != "kernel")
+    }
+}
+
+impl Kernel {
+    pub fn new(name: String, file: &str) -> Self {
+        let words = Words::of(&name);
+        // PyTorch's operators on the processor only hand a collective to gloo, whose range has its time.
+        let communicates =
+            file != Self::CPU_FILE && (words.names_library() || words.collective().is_some()) && !words.computes();
+        Self { name, file: file.into(), communicates, ..Self::default() }
+    }
+
+    /// Whether it exchanges data between devices.
+    pub fn is_communication(&self) -> bool {
+        self.communicates || self.core_type.as_deref() == Some(Self::COMMUNICATION_CORE)
+    }
+}
+
+impl Collective {
+    /// As in `all_reduce`, from the name of a kernel. DeepEP's are `dispatch` and `combine`.
+    pub fn name_of_kernel(kernel: &str) -> String {
+        let words = Words::of(kernel);
+        let stage = words.last().filter(|_| words.has("deep ep"));
+        words.collective().or(words.rooted()).or(stage).unwrap_or(kernel).into()
+    }
+}
+
+/// The collective that an operator or a range stands for, such as `c10d::broadcast_` or `_C_custom_ar::all_reduce`.
+fn collective_of_launcher(name: &str) -> Option<&'static str> {
+    let words = Words::of(name);
+    let is_of_library = words.names_library() || ["c 10 d", "symm mem"].iter().any(|library| words.has(library));
+    words.collective().or(words.rooted().filter(|_| is_of_library)).filter(|_| !words.computes())
+}
+
+/// The innermost operator or range. `record_param_comms` only describes the collective around it.
+fn launcher(stacks: &Stacks, stack: StackId) -> Option<&str> {
+    let annotations = stacks.leaf_to_root(stack).filter(|frame| frame.kind == FrameKind::Annotation);
+    annotations.map(|frame| &*frame.name).find(|&name| name != "record_param_comms")
+}
+
+fn unclassified(row: &Launches) -> Option<&Kernel> {
+    let Work::Kernel(kernel) = &row.work else { return None };
+    Some(&**kernel).filter(|it| !it.is_communication() && it.core_type.is_none() && it.file != Kernel::CPU_FILE)
+}
+
+impl Profile {
+    /// A kernel whose name says nothing communicates if collectives launch it and no other operator does. A collective
+    /// that has a kernel which is known to communicate launches the others to pack its data.
+    pub fn mark_communication_by_launcher(&mut self) {
+        let mut collectives = FxHashMap::default();
+        let mut launchers = FxHashMap::default();
+        let mut launcher_of = |row: &Launches| {
+            let name = (*launchers.entry(row.stack).or_insert_with(|| launcher(&self.stacks, row.stack)))?;
+            Some((name, (*collectives.entry(name).or_insert_with(|| collective_of_launcher(name)))?))
+        };
+        let communicates = |row: &&Launches| matches!(&row.work, Work::Kernel(kernel) if kernel.is_communication());
+        let served = FxHashSet::from_iter(self.launches.iter().filter(communicates).filter_map(&mut launcher_of));
+        let mut verdicts = FxHashMap::<&str, Option<&str>>::default();
+        for (row, kernel) in self.launches.iter().filter_map(|row| Some((row, unclassified(row)?))) {
+            match launcher_of(row) {
+                Some(launcher) if !served.contains(&launcher) => {
+                    verdicts.entry(&kernel.name).or_insert_with(|| Some(launcher.1));
+                }
+                // A graph's replay has no operator, and says nothing either way.
+                None if row.operator.is_none() => {}
+                _ => _ = verdicts.insert(&kernel.name, None),
+            }
+        }
+        let found = verdicts.into_iter().filter_map(|(kernel, collective)| Some((kernel, collective?)));
+        let found = found.filter(|(kernel, _)| !Words::of(kernel).computes());
+        self.mark_communication(&found.map(|(kernel, collective)| (kernel.into(), collective.into())).collect());
+    }
+
+    /// `collectives` gives the name of the collective for that of each kernel.
+    pub fn mark_communication(&mut self, collectives: &FxHashMap<String, String>) {
+        if collectives.is_empty() {
+            return;
+        }
+        let names = Vec::from_iter(self.launches.iter().map(|row| match &row.work {
+            Work::Kernel(kernel) if !kernel.is_communication() => collectives.get_key_value(&kernel.name),
+            _ => None,
+        }));
+        // A recording numbers them from its start, and its timeline may have dropped the first.
+        let mut dropped = FxHashMap::<_, u64>::default();
+        for (row, &(kernel, _)) in
+            self.launches.iter().zip(&names).filter_map(|(row, name)| Some((row, name.as_ref()?)))
+        {
+            let count = dropped.entry((row.process, kernel)).or_default();
+            *count = count.saturating_add(row.timed);
+        }
+        for (index, process) in self.processes.iter_mut().enumerate() {
+            let timeline = &mut process.timeline;
+            let events = timeline.work.iter().filter_map(|event| Some((event, names[event.launches as usize]?)));
+            for (_, (kernel, _)) in events.clone() {
+                dropped.entry((index, kernel)).and_modify(|count| *count = count.saturating_sub(1));
+            }
+            timeline.collectives.extend(events.map(|(event, (kernel, name))| {
+                let count = dropped.entry((index, kernel)).or_default();
+                let number = CollectiveNumber::InRecording(std::mem::replace(count, count.saturating_add(1)));
+                Collective {
+                    name: name.clone(),
+                    group: None,
+                    bytes: None,
+                    stack: event.submit_ns.map(|_| self.launches[event.launches as usize].stack),
+                    call_ns: event.submit_ns.unwrap_or(event.span.start_ns),
+                    span: event.span,
+                    traffic: None,
+                    number: process.complete.map(|_| number),
+                }
+            }));
+            timeline.collectives.sort_by_key(|collective| collective.call_ns);
+        }
+        let works = self.launches.iter_mut().map(|row| &mut row.work);
+        for work in works.chain(self.shapes.iter_mut().map(|row| &mut row.work)) {
+            if let Work::Kernel(kernel) = work
+                && collectives.contains_key(&kernel.name)
+            {
+                Arc::make_mut(kernel).communicates = true;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_are_known_by_what_their_names_mean() {
+        for line in include_str!("../../tests/fixtures/collective-names.txt").lines() {
+            let (expected, name) = line.split_once(' ').unwrap();
+            let communicates = Kernel::new(name.into(), Kernel::UNKNOWN_FILE).is_communication();
+            let found = Some(Collective::name_of_kernel(name)).filter(|_| communicates);
+            assert_eq!(
+                found.as_deref().map_or("-", |found| if found == name { "other" } else { found }),
+                expected,
+                "{name}"
+            );
+        }
+    }
+}
