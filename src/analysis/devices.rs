@@ -6,6 +6,8 @@ use super::study::Period;
 use super::tensor_cores::is_on_host;
 use crate::profile::{Interval, Profile, ShapedLaunches, Work, WorkEvent};
 
+const MIN_SHARE_WITH_GRID: f64 = 0.95;
+
 /// Shares of its process's period.
 pub struct DeviceUse {
     /// Index into [`Profile::devices`].
@@ -33,6 +35,11 @@ impl DeviceUse {
 
         let filled = filled_shares(profile, work);
         let filled_ns = filled.iter().map(|&(span, share)| period.within_ns(span) as f64 * share).sum();
+        let shaped =
+            Cover::from_iter(figures(profile, work, |shape| shape.blocks_per_multiprocessor).map(|(span, _)| span));
+        let shaped_ns = shaped.parts().map(|part| period.within_ns(part)).sum::<u64>();
+        // A kernel whose grid is not known would count as one that leaves the device empty.
+        let has_blocks = !filled.is_empty() && shaped_ns as f64 >= running_ns as f64 * MIN_SHARE_WITH_GRID;
         let occupancies = figures(profile, work, |shape| shape.occupancy);
         let (occupied_ns, kernel_ns) = occupancies.fold((0.0, 0.0), |(occupied_ns, kernel_ns), (span, occupancy)| {
             let ns = period.within_ns(span) as f64;
@@ -42,7 +49,7 @@ impl DeviceUse {
             device,
             is_host: false,
             utilisation: share(running_ns as f64).filter(|_| is_known),
-            sm_efficiency: share(filled_ns).filter(|_| is_known && !filled.is_empty()),
+            sm_efficiency: share(filled_ns).filter(|_| is_known && has_blocks),
             idle_ns: is_known.then(|| idle.iter().filter(|idle| idle.cause != Cause::Unseen).map(|idle| idle.ns).sum()),
             // A mean of the lesser part would say little of the rest.
             occupancy: (kernel_ns > running_ns as f64 / 2.0).then(|| occupied_ns / kernel_ns),

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::apportion::{apportion, scaled, scaled_count};
 use super::cores::pipe_times_ns;
 use super::flame_graph::{FlameGraph, LabelId, LineId, Node, Style};
-use super::idle::{Cause, Idle, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
+use super::idle::{Cause, Idle, NO_LAUNCH, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
 use super::selection::Root;
 use super::steps::Owners;
 use super::study::Study;
@@ -179,6 +179,7 @@ impl<'a> Builder<'a> {
                     shown.map(|frame| self.graph.child(Some(host), &frame.name_without_line(), style_of(frame)));
                 (function.unwrap_or(host), UNKNOWN_HOST_CODE)
             }
+            (Cause::NoLaunch, _) => (host, NO_LAUNCH),
             (Cause::Unseen, _) => (host, UNSEEN_WORK),
             (Cause::AfterLastLaunch, _) => (host, NO_LAUNCH_FOLLOWED),
         };

@@ -34,7 +34,7 @@ const LOOK_ALIKE_MARKS: &[&[&str]] = &[
 /// Narrowest first: a kernel that names several takes its operands in the narrowest, and sums in a wider one.
 const TYPE_MARKS: &[(&str, &[&str])] = &[
     ("fp4", &["e2m1", "E2m1", "_fp4", "nvf4", "mxf4"]),
-    ("fp8", &["e4m3", "E4m3", "e5m2", "E5m2", "_fp8", "_f8_"]),
+    ("fp8", &["e4m3", "E4m3", "e5m2", "E5m2", "_fp8", "::fp8_", "_f8_"]),
     ("int8", &["_int8_", "_i8i8", "_s8_", "i8816", "i16832", "_i8_"]),
     ("bf16", &["bf16", "BF16", "bfloat16", "BFloat16", "Bfloat16", "DF16b"]),
     ("fp16", &["fp16", "Fp16", "_f16", "__half", "Half", "half_t", "DF16_", "h884", "h1688", "h16816", "hgemm"]),

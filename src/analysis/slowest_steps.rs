@@ -20,6 +20,7 @@ pub fn slowest_steps(timeline: &dyn StreamedTimeline, count: usize) -> Vec<(u64,
     let mut activities = vec![<[Vec<Interval>; CLASSES]>::default(); steps.len()];
     timeline.for_each(&spans, &mut |event| {
         let (class, span) = match event {
+            StreamedEvent::Work { is_loading: true, span, .. } => (Some(Class::DataLoader), span),
             StreamedEvent::Work { work, span, .. } => (work.map_or(Some(Class::Kernel), Class::of_work), span),
             StreamedEvent::Range { kind, span } => (Class::of_host(kind), span),
             StreamedEvent::Wait { span } => {

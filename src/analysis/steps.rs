@@ -4,7 +4,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::cover::Cover;
-use crate::profile::{HostKind, Interval, Profile, StepMark, StepSource, Timeline, Transfer, Work, WorkEvent};
+use super::tensor_cores::is_on_host;
+use crate::profile::{
+    FrameKind, HostKind, Interval, Launches, Profile, StepMark, StepSource, Timeline, Transfer, Work, WorkEvent,
+};
 
 /// A last step with less of the work of the one before it was cut short by the profiler.
 const MIN_SHARE_OF_WORK: f64 = 0.8;
@@ -106,6 +109,20 @@ impl Class {
             Work::Transfer(_) => Some(Self::Copy),
             Work::Lost => None,
         }
+    }
+
+    /// For each of the profile's launches. On the processor, the operators that a data loader calls are its time.
+    pub fn of_launches(profile: &Profile) -> Vec<Option<Self>> {
+        let is_loading = profile.stacks.fold(|caller, stack| {
+            let frame = profile.stacks.leaf(stack);
+            caller == Some(&true)
+                || (frame.kind == FrameKind::Annotation && HostKind::of_range(&frame.name) == HostKind::DataLoader)
+        });
+        let class = |row: &Launches| match is_loading[row.stack.index()] && is_on_host(&row.work) {
+            true => Some(Self::DataLoader),
+            false => Self::of_work(&row.work),
+        };
+        profile.launches.iter().map(class).collect()
     }
 
     pub fn of_host(kind: HostKind) -> Option<Self> {

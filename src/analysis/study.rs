@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
+use super::cores::kernel_of;
 use super::cover::Cover;
 use super::devices::{DeviceUse, host_devices, work_by_device};
 use super::idle::{Idle, idle_of};
@@ -73,7 +74,7 @@ impl Study {
             profile.quality.note(TIMELINE_HAS_WRAPPED);
         }
         let is_helper = processes::helpers(&profile);
-        let classes: Vec<_> = profile.launches.iter().map(|launches| Class::of_work(&launches.work)).collect();
+        let classes = Class::of_launches(&profile);
         let (mut steps, mut periods) = (Vec::new(), Vec::new());
         let (mut iterations, mut overlaps) = (Vec::new(), Vec::new());
         let passes = iterations::passes(&profile);
@@ -151,10 +152,10 @@ impl Study {
     }
 }
 
-/// A recording does not say when its launches without times were made. If they are many, any gap may hide one.
+/// A recording does not say when its kernels without times were launched. If they are many, any gap may hide one.
 fn mark_untimed_as_unseen(profile: &mut Profile) {
     let mut counts = vec![(0.0, 0.0); profile.processes.len()];
-    for row in profile.launches.iter().filter(|row| !is_on_host(&row.work)) {
+    for row in profile.launches.iter().filter(|row| kernel_of(row).is_some() && !is_on_host(&row.work)) {
         let (all, untimed) = &mut counts[row.process];
         (*all, *untimed) = (*all + row.count as f64, *untimed + row.count.saturating_sub(row.timed) as f64);
     }

@@ -7,8 +7,9 @@ use super::cores::kernel_of;
 use super::precision::{
     data_type, is_eligible, is_matrix_instruction, is_narrow, is_unmarked_product, uses_tensor_cores,
 };
-use crate::profile::{Kernel, Launches, Profile, Work};
+use crate::profile::{Device, Kernel, Launches, Profile, Work};
 
+pub const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
 /// A kernel that multiplies on tensor cores is found doing so long before this.
 const SAMPLES_THAT_RULE_OUT: u64 = 10_000;
 
@@ -64,7 +65,7 @@ impl<'a> TensorCores<'a> {
         launches.operator.is_some_and(|operator| self.is_in_product[operator])
     }
 
-    /// `None` if no kernel was timed on an accelerator.
+    /// `None` if no kernel was timed on a device that may have them.
     pub fn shares(&self, profile: &Profile) -> Option<Shares> {
         let share = |is_counted: &dyn Fn(&Launches) -> bool, is_part: &dyn Fn(&Launches) -> bool| {
             let kernels = profile.launches.iter().filter(|row| matches!(row.work, Work::Kernel(_)));
@@ -73,6 +74,10 @@ impl<'a> TensorCores<'a> {
             let part_ns = rows.filter(|row| is_part(row)).fold(0.0, |sum, row| sum + row.charged_ns() as f64);
             (whole_ns > 0.0).then(|| part_ns / whole_ns)
         };
+        let is_relevant = |row: &Launches| {
+            row.timed > 0 && (may_have_matrix_units(row, profile) || self.are_used_by(row.work.name()))
+        };
+        profile.launches.iter().find(|row| is_relevant(row))?;
         Some(Shares {
             share: share(&|_| true, &|row| self.are_used_by(row.work.name()))?,
             unknown_share: share(&|_| true, &|row| self.verdict(row.work.name()).is_none())?,
@@ -84,6 +89,20 @@ impl<'a> TensorCores<'a> {
 /// Whether it is an operator that ran on the processor.
 pub fn is_on_host(work: &Work) -> bool {
     matches!(work, Work::Kernel(kernel) if kernel.file == Kernel::CPU_FILE)
+}
+
+/// False for the processor, also where OpenCL or SYCL runs kernels on it, and for NVIDIA's GPUs before Volta.
+fn may_have_matrix_units(row: &Launches, profile: &Profile) -> bool {
+    let is_processor = |name: &str| {
+        ["cpu", "pthread", "basic"].iter().any(|driver| name.starts_with(driver))
+            || (["Xeon", "Core(TM)", "EPYC", "Ryzen", "CPU"].iter().any(|mark| name.contains(mark))
+                && !name.contains("Graphics"))
+    };
+    let may = |device: &Device| match device.capabilities {
+        Some(has) => has.compute_capability[0] >= FIRST_MAJOR_WITH_TENSOR_CORES,
+        None => !is_processor(&device.name),
+    };
+    !is_on_host(&row.work) && row.device.is_none_or(|device| may(&profile.devices[device]))
 }
 
 #[derive(Default)]
@@ -120,7 +139,7 @@ fn by_kernel(profile: &Profile) -> FxHashMap<&str, Option<bool>> {
             let data_type = data_type(&kernel.name, operator.and_then(|operator| operator.inputs.as_deref()));
             evidence.multiplies_narrow |=
                 data_type.is_some_and(is_narrow) && operator.is_some_and(|it| is_eligible(&it.name));
-            evidence.is_ordinary |= is_on_host(&launches.work)
+            evidence.is_ordinary |= !may_have_matrix_units(launches, profile)
                 || !launches.pipes.is_empty()
                 || (has_vector_cores && kernel.core_type.is_some())
                 || matches!(data_type, Some("fp32" | "fp64"));

@@ -106,6 +106,7 @@ impl Trace {
             let details = Details {
                 inputs: input_shapes
                     .given()
+                    .or(input_types.given())
                     .map(|_| self.inputs.intern_fields(&fields[..2], || inputs(arguments).into())),
                 call_stack: self.call_stack(&call_stack.text()),
                 exchange: Exchange::of_arguments(arguments).map(Box::new),
@@ -185,12 +186,12 @@ fn inputs(arguments: &Arguments) -> Inputs {
         return listed_inputs(&arguments.input_shapes.text(), &arguments.input_types.text());
     }
     let list = |list| Raw::parsed::<Vec<Raw>>(list).unwrap_or_default().into_iter();
-    let mut types = list(arguments.input_types);
-    let input = |shape: Raw| Input {
+    let (mut types, mut shapes) = (list(arguments.input_types), list(arguments.input_shapes));
+    let inputs = (0..types.len().max(shapes.len())).map(|_| Input {
         type_name: types.next().unwrap_or_default().text().into(),
-        shape: shape.wholes().unwrap_or_default(),
-    };
-    Inputs(list(arguments.input_shapes).map(input).collect())
+        shape: shapes.next().and_then(Raw::wholes).unwrap_or_default(),
+    });
+    Inputs(inputs.collect())
 }
 
 fn launch(arguments: &Arguments) -> Launch {

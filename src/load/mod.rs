@@ -139,7 +139,10 @@ impl Loader {
         self.imports.add_merged(&mut self.profile);
         self.imports.note_missing_ranks(&mut self.profile, wants_rank);
         let mut profile = self.finish();
-        profile.mark_communication_by_launcher();
+        // With nobody to exchange data with, a collective's operator only copies or scales.
+        if self.imports.world_size != 1 {
+            profile.mark_communication_by_launcher();
+        }
         Ok(profile)
     }
 

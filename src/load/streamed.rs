@@ -11,7 +11,7 @@ use super::recording::name_text;
 use super::steps::Marks;
 use crate::profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline, Work};
 use crate::recording::parts::Parts;
-use crate::recording::records::{NameId, RangeCall, RangeSiteId, Span, WorkId};
+use crate::recording::records::{Frame, NameId, OperatorId, RangeCall, RangeSiteId, Span, WorkId};
 use crate::symbols::store::Symbols;
 
 struct Streamed<'a> {
@@ -30,13 +30,15 @@ struct Meanings<'a> {
     code: KernelCode<'a>,
     works: FxHashMap<WorkId, Option<Work>>,
     ranges: FxHashMap<RangeSiteId, Option<HostKind>>,
+    loading: FxHashMap<OperatorId, bool>,
 }
 
 /// Calls `visit` if the recording has steps.
 pub fn with_timeline(parts: &Parts, file: &File, symbols: &Symbols, visit: impl FnOnce(&dyn StreamedTimeline)) {
     let names = OperatorNames::of(parts.outline());
     let code = KernelCode::new(parts.outline(), symbols, &names);
-    let meanings = RefCell::new(Meanings { code, works: FxHashMap::default(), ranges: FxHashMap::default() });
+    let (works, ranges, loading) = Default::default();
+    let meanings = RefCell::new(Meanings { code, works, ranges, loading });
     let (extents, first_whole_ns, steps, has_operators) = Default::default();
     let mut timeline = Streamed { parts, file, extents, first_whole_ns, steps, has_operators, meanings };
 
@@ -75,6 +77,24 @@ impl Streamed<'_> {
         }
     }
 
+    /// Whether the operator was called inside a data loader's range.
+    fn is_loading(&self, id: OperatorId) -> bool {
+        let parts = self.parts;
+        let find = || {
+            // The frames that name its operator and its range are the last of a stack.
+            let leaf = parts.decode(parts.decode(id)?.called_by);
+            let mut frames = std::iter::successors(leaf, |stack| parts.decode(stack.caller?)).take(2);
+            let range =
+                frames.find_map(|stack| if let Frame::InRange(range) = stack.frame { Some(range) } else { None })?;
+            // A parent is always defined earlier, so a damaged file cannot make this loop.
+            let ranges =
+                std::iter::successors(Some(range), |&id| parts.decode(id)?.parent.filter(|&parent| parent < id));
+            let mut names = ranges.filter_map(|id| Some(name_text(parts.outline(), parts.decode(id)?.name)));
+            Some(names.any(|name| HostKind::of_range(name) == HostKind::DataLoader))
+        };
+        *self.meanings.borrow_mut().loading.entry(id).or_insert_with(|| find() == Some(true))
+    }
+
     fn is_used(&self, step: Interval) -> bool {
         let mut is_used = false;
         self.for_each(&[step], &mut |event| match event {
@@ -95,11 +115,14 @@ impl Streamed<'_> {
                 let new = || self.parts.decode(site.work).is_none().then(|| code.work(site.work));
                 let (work, span) =
                     (works.entry(site.work).or_insert_with(new), Interval::between(end_ns - duration_ns, end_ns));
-                visit(StreamedEvent::Work { work: work.as_ref(), submit_ns: start_ns, span });
+                visit(StreamedEvent::Work { work: work.as_ref(), is_loading: false, submit_ns: start_ns, span });
             }
-            Span::Operator(call) if call.is_kernel => {
-                visit(StreamedEvent::Work { work: None, submit_ns: start_ns, span })
-            }
+            Span::Operator(call) if call.is_kernel => visit(StreamedEvent::Work {
+                work: None,
+                is_loading: self.is_loading(call.operator),
+                submit_ns: start_ns,
+                span,
+            }),
             Span::Wait { .. } => visit(StreamedEvent::Wait { span }),
             _ => {
                 if let Some(kind) = self.range_kind(event).filter(|_| start_ns >= self.first_whole_ns) {

@@ -24,6 +24,9 @@ const LIBRARIES: [&str; 11] =
 const COMPUTING: [&str; 9] =
     ["gemm", "matmul", "layout", "at native", "triton poi", "triton red", "triton per", "triton tem", "triton for"];
 
+/// An operator that fuses these with a collective may still launch them apart.
+const FUSED_WITH_COLLECTIVES: [&str; 2] = ["norm", "quant"];
+
 /// The lower-case words of a function's qualified name, without its templates' arguments and its parameters.
 struct Words(String);
 
@@ -143,7 +146,10 @@ impl Profile {
             }
         }
         let found = verdicts.into_iter().filter_map(|(kernel, collective)| Some((kernel, collective?)));
-        let found = found.filter(|(kernel, _)| !Words::of(kernel).computes());
+        let found = found.filter(|(kernel, _)| {
+            let words = Words::of(kernel);
+            !words.computes() && !FUSED_WITH_COLLECTIVES.iter().any(|word| words.0.contains(word))
+        });
         self.mark_communication(&found.map(|(kernel, collective)| (kernel.into(), collective.into())).collect());
     }
 

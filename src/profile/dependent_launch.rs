@@ -9,10 +9,11 @@ const FIRST_MAJOR_WITH_DEPENDENT_LAUNCH: u32 = 9;
 
 impl Device {
     /// Elsewhere, kernels of one queue overlap only if it is out of order, and then both are working.
-    fn may_launch_early(&self) -> bool {
+    /// `call` launched the kernel, and is all that there is to go by in a trace that does not describe its devices.
+    fn may_launch_early(&self, call: &str) -> bool {
         match self.capabilities {
             Some(has) => has.compute_capability[0] >= FIRST_MAJOR_WITH_DEPENDENT_LAUNCH && !self.name.contains("AMD"),
-            None => self.name == Self::UNNAMED || self.name.contains("NVIDIA"),
+            None => self.name == Self::UNNAMED && call.starts_with("cu"),
         }
     }
 }
@@ -20,11 +21,12 @@ impl Device {
 impl Profile {
     /// Sets `overlapped_ns` in the events of one process, which must be sorted. The totals are left as they are.
     pub fn mark_overlapped_kernels(&mut self, process: usize) {
-        let may_launch_early = Vec::from_iter(self.devices.iter().map(Device::may_launch_early));
         let mut busy_until_ns = FxHashMap::<_, u64>::default();
         for event in &mut self.processes[process].timeline.work {
             let row = &self.launches[event.launches as usize];
-            let device = row.device.filter(|&device| may_launch_early[device] && matches!(row.work, Work::Kernel(_)));
+            let may_launch_early =
+                |&device: &usize| self.devices[device].may_launch_early(&self.stacks.leaf(row.stack).name);
+            let device = row.device.filter(|_| matches!(row.work, Work::Kernel(_))).filter(may_launch_early);
             let Some(stream) = device.zip(row.stream) else { continue };
             let until_ns = busy_until_ns.entry(stream).or_default();
             event.overlapped_ns = event.span.end_ns.min(*until_ns).saturating_sub(event.span.start_ns);

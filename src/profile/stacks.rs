@@ -46,6 +46,8 @@ impl Frame {
     /// Stands for a definition that was in a damaged part of a file.
     pub const LOST: &str = "[lost]";
     pub const UNKNOWN_CALLER: &str = "[unknown caller]";
+    /// In an export, the call for an operator on the processor, or for work that the program described itself.
+    pub const NO_RUNTIME: &str = "[launch]";
     /// The frames before it only let the work go. The stack that submitted it is missing.
     pub const DEFERRED: &str = "[deferred by SYCL]";
     /// The operator before it had not ended, so its time is a lower bound.

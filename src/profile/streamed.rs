@@ -6,6 +6,8 @@ pub enum StreamedEvent<'a> {
     /// `work` is `None` for an operator on the processor.
     Work {
         work: Option<&'a Work>,
+        /// Whether it is such an operator, and a data loader called it.
+        is_loading: bool,
         submit_ns: u64,
         span: Interval,
     },

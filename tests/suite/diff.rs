@@ -129,7 +129,8 @@ fn the_tables_are_in_absolute_time_per_step_with_the_largest_change_first() {
     let text = diff(&sandbox, "").split_whitespace().collect::<Vec<_>>().join(" ");
     assert_contains(
         &text,
-        "device time per step: 230.00 µs to 250.00 µs, +8.7% median step: 1.00 ms to 1.20 ms, +20.0%",
+        "mean step: 1.00 ms to 1.20 ms, +20.0% median step: 1.00 ms to 1.20 ms, +20.0% \
+         device time per step: 230.00 µs to 250.00 µs, +8.7%",
     );
     assert_contains(&text, "100.00 µs 150.00 µs +50.00 µs +50.0% 1 gemm 30.00 µs 0 ns -30.00 µs gone 1 to 0 gone");
     let csv = diff(&sandbox, "--format csv");
@@ -147,7 +148,7 @@ fn fail_above_exits_with_3_past_the_limit_and_still_writes_the_output() {
         (slower_kernel, "9.9%", Some("device time per step grew by more than 9.9%: 200.00 µs to 220.00 µs, +10.0%")),
         (slower_kernel, "15 --kernel gemm", Some("100.00 µs to 120.00 µs, +20.0%")),
         (slower_kernel, "0 --kernel triton", None),
-        (slower_host, "9", Some("the median step grew by more than 9%: 1.00 ms to 1.10 ms, +10.0%")),
+        (slower_host, "9", Some("the mean step grew by more than 9%: 1.00 ms to 1.10 ms, +10.0%")),
         (slower_host, "9 --view time", None),
         (Version { only: Some("new"), ..MOVED }, "49 --view launches", Some("2 to 3, +50.0%")),
     ] {
@@ -231,7 +232,9 @@ fn a_slow_first_step_is_pointed_out_and_does_not_move_the_median() {
         }
         trace.save(&sandbox, name);
     }
-    let document = json_diff(&sandbox, "--fail-above 0");
+    assert_contains(&refusal(&mut command(&sandbox, "--fail-above 0 -o diff.txt"), 3), "the mean step grew");
+    json_diff(&sandbox, "--fail-above 0 --step 1..");
+    let document = json_diff(&sandbox, "");
     assert_eq!([&document["step"]["p50_ns"], &document["step"]["total_ns"]], [&us(1000, 1000), &us(1400, 1700)]);
     let note = "both: the first step looks like a warm-up, and is in the means. `--step 1..` leaves it out";
     assert_eq!(document["notes"], json!([note]));

@@ -45,6 +45,10 @@ fn communication(subject: &Subject) -> Option<Advice> {
     );
     let split = subject.exchanges.filter(|exchanges| exchanges.unsplit_calls <= exchanges.calls / 2);
     let transfer_share = split.and_then(|split| Some(super::share(split.transfer_ns?, split.collective_ns)));
+    let hint = match transfer_share {
+        None if is_alone => " But one rank cannot tell exchanging from waiting, so first report on all ranks together.",
+        _ => hint,
+    };
     let action = match transfer_share {
         Some(transfer_share) if transfer_share < MIN_TRANSFER_SHARE => {
             finding += &format!(" Moving the data is only {} of the collectives' time.", percent(transfer_share));

@@ -7,9 +7,9 @@ use super::subject::{Accelerator, Blame, Subject};
 use super::{Advice, percent, share};
 use crate::analysis::cover::Cover;
 use crate::analysis::precision::{data_type, is_narrow};
+use crate::analysis::tensor_cores::FIRST_MAJOR_WITH_TENSOR_CORES;
 use crate::profile::{Launches, MemoryPool};
 
-const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
 const FIRST_MAJOR_WITH_TF32: u32 = 8;
 const MIN_SINGLE_PRECISION_SHARE: f64 = 0.05;
 /// Beside the time of those in single precision. With more, the model is narrow already, and they are meant.

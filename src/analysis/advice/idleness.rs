@@ -7,14 +7,19 @@ use super::Figure::{Count, Name, Ns, Share};
 use super::subject::{Accelerator, Blame, Culprit, Subject};
 use super::{Advice, percent, quoted, share};
 use crate::analysis::cover::Cover;
-use crate::analysis::idle::{Cause, LongIntervals, UNKNOWN_HOST_CODE, between};
+use crate::analysis::idle::{Cause, Idle, Intervals, UNKNOWN_HOST_CODE, around};
 use crate::profile::{FrameKind, HostEvent, HostKind, Interval};
 
 const MIN_UTILISATION: f64 = 0.5;
 const MIN_HOST_CODE_SHARE: f64 = 0.1;
+const MIN_SHARE_OF_PASSES: f64 = 0.05;
+const MAX_PREEMPTION_NS: u64 = 50_000_000;
 /// A gap stands alone if it has so much of the time without kernels, and is so many times the next longest.
 const MIN_SHARE_OF_LONE_GAP: f64 = 1.0 / 3.0;
 const MIN_LEAD_OF_LONE_GAP: f64 = 1.5;
+
+const UNSEEN_CAUSE: &str = "The device was probably busy with work that the profile lacks: from before it began, or of another \
+    process. Wait for the device before the profiler starts.";
 
 pub fn advise(subject: &Subject) -> Vec<Advice> {
     let idlest = subject.accelerators.iter().filter_map(|used| low_utilisation(subject, used));
@@ -23,34 +28,45 @@ pub fn advise(subject: &Subject) -> Vec<Advice> {
 
 fn host_code(subject: &Subject) -> Vec<Advice> {
     let stacks = &subject.profile.stacks;
-    let mut places = IndexMap::<_, (LongIntervals, Blame)>::new();
-    for idle in subject.idle.iter().filter(|idle| idle.long.count > 0) {
-        // An input without the host's side does not show whether the work had been submitted.
-        let Cause::Unknown { before, after: after @ Some(_), .. } = idle.cause else { continue };
-        let (long, blame) = places.entry((between(stacks, before, after), idle.device)).or_default();
-        long.add(idle.long);
-        idle.stack.into_iter().for_each(|stack| blame.add(stack, idle.long.ns));
+    let mut sites = IndexMap::<_, (Intervals, &Idle)>::new();
+    for &idle in subject.idle.iter().filter(|idle| matches!(idle.cause, Cause::Unknown { .. })) {
+        sites
+            .entry((idle.cause, idle.stack, idle.device))
+            .or_insert((Intervals::default(), idle))
+            .0
+            .add(idle.intervals);
+    }
+    let mut places = IndexMap::<_, (Intervals, Blame)>::new();
+    for (intervals, idle) in sites.into_values().filter(|(intervals, _)| is_by_design(intervals)) {
+        let (sum, blame) = places.entry((around(idle, stacks, &quoted), idle.device)).or_default();
+        sum.add(intervals);
+        idle.stack.into_iter().for_each(|stack| blame.add(stack, intervals.long_ns));
     }
     // The longest may be start-up.
-    places.retain(|_, (long, _)| subject.share(long.ns - long.longest_ns) >= MIN_HOST_CODE_SHARE);
+    places.retain(|_, (sum, _)| subject.share(sum.long_ns - sum.longest_ns) >= MIN_HOST_CODE_SHARE);
     // Devices wait side by side, so the worst speaks for all.
     let mut places = Vec::from_iter(places);
-    places.sort_by_key(|((around, _), (long, _))| (around.clone(), std::cmp::Reverse(long.ns)));
+    places.sort_by_key(|((around, _), (sum, _))| (around.clone(), std::cmp::Reverse(sum.long_ns)));
     places.dedup_by(|((next, _), _), ((last, _), _)| next == last);
 
-    let items = places.into_iter().map(|((around, _), (long, blame))| {
-        let place = around.as_ref().map_or(String::new(), |around| format!(", {}", quoted(around).replace('`', "")));
+    let items = places.into_iter().map(|((around, _), (Intervals { long_count, long_ns, .. }, blame))| {
+        let place = around.as_ref().map_or(String::new(), |around| format!(": {around}"));
         let finding = format!(
-            "For {} of the time no operator or kernel runs, and the host is in code that the profile does not time{place}.",
-            percent(subject.share(long.ns))
+            "For {} of the time no work runs, and the thread that starts it is in code that the profile does not time{place}.",
+            percent(subject.share(long_ns))
         );
-        let action = "Look there for loops in Python, sleeps, and waits for files or the network. A range around the \
-            code, such as `torch.profiler.record_function`, gives it a name and a time. A server may be waiting for requests.";
-        let mut item = Advice::new("host-code", finding, action).saving(long.ns).marking(blame.culprit(stacks).marks);
+        let action = "Look there for loops in Python, sleeps, and waits for files, the network or a free core. A range around \
+            the code, such as `torch.profiler.record_function`, gives it a name and a time. A server may be waiting for requests.";
+        let mut item = Advice::new("host-code", finding, action).saving(long_ns).marking(blame.culprit(stacks).marks);
         item.marks.work.insert(UNKNOWN_HOST_CODE.into());
-        item.about(around.unwrap_or_default()).with("gaps", Count(long.count)).with("mean_gap_ns", Ns(long.ns / long.count))
+        item.about(around.unwrap_or_default()).with("gaps", Count(long_count)).with("mean_gap_ns", Ns(long_ns / long_count))
     });
     items.collect()
+}
+
+/// On a busy machine, any code is now and then held up for a few of the scheduler's time slices.
+fn is_by_design(&Intervals { count, long_count, long_ns, .. }: &Intervals) -> bool {
+    long_count > 0 && (share(long_count, count) >= MIN_SHARE_OF_PASSES || long_ns / long_count > MAX_PREEMPTION_NS)
 }
 
 fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
@@ -64,11 +80,12 @@ fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
 
     let stands_alone = share(longest_ns, rest_ns) > MIN_SHARE_OF_LONE_GAP
         && longest_ns as f64 > second_ns as f64 * MIN_LEAD_OF_LONE_GAP;
-    let item =
-        if stands_alone { long_gap(subject, used, gaps[0]) } else { many_gaps(subject, used, utilisation, rest_ns) };
+    let lone = stands_alone.then(|| long_gap(subject, used, gaps[0])).flatten();
+    let symptom_ns = Some(if lone.is_some() { longest_ns } else { rest_ns });
+    let item = lone.unwrap_or_else(|| many_gaps(subject, used, utilisation, rest_ns));
     let idle_ns = used.idle.iter().map(|idle| idle.ns).sum();
     Some(
-        Advice { symptom_ns: Some(if stands_alone { longest_ns } else { rest_ns }), ..item }
+        Advice { symptom_ns, ..item }
             .with("device", Count(used.device.ordinal.into()))
             .with("utilisation", Share(utilisation))
             .with("idle_ns", Ns(idle_ns))
@@ -76,8 +93,9 @@ fn low_utilisation(subject: &Subject, used: &Accelerator) -> Option<Advice> {
     )
 }
 
-/// Nothing shows that it would happen again, so it promises no saving.
-fn long_gap(subject: &Subject, used: &Accelerator, gap: Interval) -> Advice {
+/// Nothing shows that it would happen again, so it promises no saving. `None` if it is the program's own code in the only
+/// step, which stands for all.
+fn long_gap(subject: &Subject, used: &Accelerator, gap: Interval) -> Option<Advice> {
     let is_most = |span: Interval| span.within(gap).duration_ns() > gap.duration_ns() / 2;
     let next = used.work.iter().find(|event| event.span.start_ns >= gap.end_ns);
     let was_submitted =
@@ -90,6 +108,14 @@ fn long_gap(subject: &Subject, used: &Accelerator, gap: Interval) -> Advice {
         .filter(|event| is_most(event.span) && launchers.contains(&(event.thread as usize)));
     let innermost = covering.rev().min_by_key(|event| event.span.duration_ns());
     let is_wait = |event: &&HostEvent| matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. });
+
+    let is_only_step = subject.has_steps() && subject.timeline.steps.len() == 1;
+    if is_only_step
+        && !was_submitted
+        && innermost.is_some_and(|event| !matches!(event.kind, HostKind::RuntimeCall { .. }))
+    {
+        return None;
+    }
 
     let part = percent(subject.share(gap.duration_ns()));
     let (finding, cause) = match innermost {
@@ -112,13 +138,13 @@ fn long_gap(subject: &Subject, used: &Accelerator, gap: Interval) -> Advice {
         event => {
             let during = event
                 .map_or(String::new(), |event| format!(", while the host is in {}", quoted(subject.name_of(event))));
-            match next {
-                Some(_) => (
+            match next.is_some() || event.is_some() {
+                true => (
                     format!("One gap without work on the device is {part} of the time{during}."),
                     "It happens once, as start-up, compiling or a checkpoint would. If you expect it in every step, profile more steps.",
                 ),
-                None => (
-                    format!("After the device's last work, the profile goes on for {part} of its time{during}."),
+                false => (
+                    format!("After the device's last work, the profile goes on for {part} of its time."),
                     "That may be the profiler itself, as it stops.",
                 ),
             }
@@ -129,21 +155,18 @@ fn long_gap(subject: &Subject, used: &Accelerator, gap: Interval) -> Advice {
         None => format!("..{}", subject.seconds_of_run(gap.start_ns.saturating_add(999))),
     };
     let item = Advice::new("long-gap", finding, format!("{cause} `--time {rest}` looks at the work without it."));
-    match innermost {
+    Some(match innermost {
         Some(event) => {
             let line = Culprit::at(&subject.profile.stacks, event.stack).line;
             // The idle view has a wait for submitted work under the launch of that work.
             let stack = next.filter(|_| was_submitted).map_or(event.stack, |next| subject.row(next).stack);
             let mut item = item.at(line).with("call", Name(subject.name_of(event).into()));
             item.marks.stacks.insert(stack);
-            item.with("call_ns", Ns(event.span.duration_ns()))
+            item.with("in_call_ns", Ns(event.span.duration_ns()))
         }
         None => item,
-    }
+    })
 }
-
-const UNSEEN_CAUSE: &str = "The device was probably busy with work that the profile lacks: from before it began, or of another \
-    process. Wait for the device before the profiler starts.";
 
 fn many_gaps(subject: &Subject, used: &Accelerator, utilisation: f64, rest_ns: u64) -> Advice {
     let stacks = &subject.profile.stacks;

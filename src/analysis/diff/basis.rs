@@ -1,20 +1,20 @@
 //! Narrows two runs to what can be compared: their whole steps if both have some, else everything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Bound::Unbounded;
 
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
 use serde::Serialize;
 
+use super::span::{Span, span_of};
 use super::{Change, SIDES};
-use crate::analysis::cover::Cover;
 use crate::analysis::filter::TIMELINE_IS_PARTIAL;
 use crate::analysis::selection::{Root, Selection};
 use crate::analysis::spread::Spread;
-use crate::analysis::study::{Study, TIMELINE_HAS_WRAPPED, extent};
+use crate::analysis::study::{Study, TIMELINE_HAS_WRAPPED};
 use crate::analysis::views::View;
-use crate::profile::{Interval, Profile, StepMark, StepSource};
+use crate::profile::{Profile, StepMark, StepSource};
 
 /// A first step that takes this many times the median is taken for a warm-up.
 const WARM_UP_FACTOR: u64 = 2;
@@ -44,8 +44,8 @@ pub struct Run {
 pub(super) struct Side {
     pub study: Study,
     pub run: Run,
-    /// `None` without a timeline.
-    pub span_ns: Option<u64>,
+    /// `None` per step, and without a timeline.
+    pub span: Option<Span>,
 }
 
 /// From each side's sum.
@@ -70,7 +70,7 @@ pub(super) fn sides(
 
     let narrowed = |profile: Profile, marks| {
         let whole_ns = device_ns(&profile);
-        let span_ns = span_ns(&profile, selection);
+        let span = span_of(&profile, selection).filter(|_| basis == Basis::Run);
         let study = match basis {
             Basis::Step => study_of_steps(profile, marks, selection, view)?,
             Basis::Run => Study::of(profile, selection.clone())?,
@@ -86,14 +86,14 @@ pub(super) fn sides(
             steps: (basis == Basis::Step).then_some(study.steps.len() as u64),
             left_out_ns: whole_ns.saturating_sub(device_ns(&study.profile)),
         };
-        anyhow::Ok(Side { study, run, span_ns })
+        anyhow::Ok(Side { study, run, span })
     };
     let ([before, after], [marks_before, marks_after]) = (profiles, marks);
     let sides = [narrowed(before, marks_before).context(SIDES[0])?, narrowed(after, marks_after).context(SIDES[1])?];
 
     let [before, after] = [0, 1].map(|side| {
         let mut notes = caveats(&sides[side].study, basis, view);
-        let lacks_span = sides[side].span_ns.is_none() && basis == Basis::Run;
+        let lacks_span = sides[side].span.is_none() && basis == Basis::Run;
         notes.extend(
             lacks_span.then(|| "it has no timeline, so how long its work took from start to end is unknown".to_owned()),
         );
@@ -109,24 +109,6 @@ pub(super) fn sides(
 
 fn device_ns(profile: &Profile) -> u64 {
     profile.launches.iter().fold(0, |sum_ns, row| sum_ns.saturating_add(row.charged_ns()))
-}
-
-/// The time in which any process was between the start of its first work and the end of its last, without the pauses.
-fn span_ns(profile: &Profile, selection: &Selection) -> Option<u64> {
-    // The clocks of two machines need not agree.
-    let mut by_host = BTreeMap::<_, Vec<_>>::new();
-    for (process, times) in profile.processes.iter().zip(selection.times(profile)) {
-        let timeline = &process.timeline;
-        let Some(extent) = extent(timeline) else { continue };
-        // A timeline that has dropped its start still counts from the first launch.
-        let extent = if timeline.is_whole { extent } else { Interval::between(0, extent.end_ns) };
-        let recorded = Cover::from_iter([extent.within(times)]).without(&timeline.pauses.iter().copied().collect());
-        let since_1970 = |part: Interval| {
-            Interval::lasting(part.start_ns.saturating_add(timeline.origin_unix_ns), part.duration_ns())
-        };
-        by_host.entry(&process.host).or_default().extend(recorded.parts().map(since_1970));
-    }
-    by_host.into_values().map(|spans| Cover::from_iter(spans).total_ns()).max()
 }
 
 /// For each process, those that begin in the chosen seconds.

@@ -4,6 +4,7 @@ mod basis;
 mod graph;
 mod names;
 mod rows;
+mod span;
 mod volatile;
 
 use std::collections::HashSet;
@@ -17,6 +18,7 @@ pub use self::rows::{FrameChange, KernelChange, OperatorChange, StepChange};
 
 use self::basis::Side;
 use self::names::Names;
+use self::span::Span;
 use super::flame_graph::FlameGraph;
 use super::selection::Selection;
 use super::study::Study;
@@ -70,6 +72,8 @@ pub struct Diff {
     pub measure: &'static str,
     /// From the start of the work to its end. Only for whole runs that have timelines.
     pub span_ns: Option<Change>,
+    /// The same without its longest gaps, if the timelines are whole.
+    pub steady_span_ns: Option<Change>,
     /// Only per step.
     pub step: Option<StepChange>,
     /// With transfers.
@@ -90,6 +94,8 @@ impl Diff {
         let names = Names::of(sides.each_ref().map(|side| &side.study.profile), &users_graphs);
         let users_graph = DiffGraph::of(&users_graphs, &sides, &names);
         let operators = rows::operators(&sides, &names);
+        let of_spans =
+            |ns: fn(Span) -> Option<u64>| Some(basis::change(&sides, [ns(sides[0].span?)?, ns(sides[1].span?)?]));
         Ok(Self {
             view,
             basis,
@@ -99,11 +105,8 @@ impl Diff {
             } else {
                 view.measure()
             },
-            span_ns: sides[0]
-                .span_ns
-                .zip(sides[1].span_ns)
-                .filter(|_| basis == Basis::Run)
-                .map(|ns| basis::change(&sides, ns.into())),
+            span_ns: of_spans(|span| Some(span.whole_ns)),
+            steady_span_ns: of_spans(|span| span.steady_ns),
             step: (basis == Basis::Step).then(|| rows::step(&sides)),
             kernels: rows::kernels(&sides, &names),
             frames: rows::frames(&users_graph, &operators),
@@ -123,7 +126,8 @@ impl Diff {
     /// The times that the user waits, each with its name.
     pub fn waits_ns(&self) -> Vec<(&'static str, Change)> {
         let steps = self.step.iter().flat_map(|step| [("mean step", step.mean_ns), ("median step", step.median_ns)]);
-        steps.chain(self.span_ns.map(|span_ns| ("span of the work", span_ns))).collect()
+        let spans = [("span of the work", self.span_ns), ("span without its 5 longest gaps", self.steady_span_ns)];
+        steps.chain(spans.into_iter().filter_map(|(name, ns)| Some((name, ns?)))).collect()
     }
 }
 

@@ -8,12 +8,13 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::cursor::Cursor;
-pub use self::places::{between, by_place};
+pub use self::places::{around, by_place};
 use super::cover::Cover;
 use crate::profile::{FrameId, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
 
 pub const NO_LAUNCH_FOLLOWED: &str = "[after the last launch]";
 pub const UNKNOWN_HOST_CODE: &str = "[unknown host code]";
+pub const NO_LAUNCH: &str = "[unknown: the input lacks the next launch]";
 pub const UNSEEN_WORK: &str = "[unknown: the input lacks some work]";
 /// In a longer time, the host does more than prepare a launch.
 pub const MAX_LAUNCH_GAP_NS: u64 = 500_000;
@@ -30,8 +31,7 @@ pub struct Idle {
     /// The work that ended the gap, and its stream.
     pub next: Option<(Work, Option<u64>)>,
     pub ns: u64,
-    /// Of the intervals that were longer than [`MAX_LAUNCH_GAP_NS`].
-    pub long: LongIntervals,
+    pub intervals: Intervals,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -49,30 +49,48 @@ pub enum Cause {
     Latency,
     /// The device may not have been idle at all.
     Unseen,
+    /// The input does not say when the next work was submitted.
+    NoLaunch,
     AfterLastLaunch,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct LongIntervals {
+pub struct Intervals {
     pub count: u64,
-    pub ns: u64,
+    /// These two are of those that were longer than [`MAX_LAUNCH_GAP_NS`].
+    pub long_count: u64,
+    pub long_ns: u64,
     pub longest_ns: u64,
 }
 
-impl LongIntervals {
+impl Intervals {
+    fn one(ns: u64) -> Self {
+        let is_long = ns > MAX_LAUNCH_GAP_NS;
+        Self { count: 1, long_count: is_long.into(), long_ns: if is_long { ns } else { 0 }, longest_ns: ns }
+    }
+
     pub fn add(&mut self, other: Self) {
-        (self.count, self.ns) = (self.count + other.count, self.ns.saturating_add(other.ns));
+        (self.count, self.long_count) = (self.count + other.count, self.long_count + other.long_count);
+        self.long_ns = self.long_ns.saturating_add(other.long_ns);
         self.longest_ns = self.longest_ns.max(other.longest_ns);
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Charge {
-    Host { stack: StackId, thread: u32 },
-    Unknown { before: Option<StackId>, after: Option<StackId>, range: Option<StackId>, thread: Option<usize> },
+    Host {
+        stack: StackId,
+        thread: u32,
+    },
+    Unknown {
+        before: Option<StackId>,
+        after: Option<StackId>,
+        range: Option<StackId>,
+        thread: Option<usize>,
+    },
     Latency,
-    Unseen,
-    AfterLastLaunch,
+    /// One of those without a stack.
+    Other(Cause),
 }
 
 /// A moment at which a thread's stack is known.
@@ -96,7 +114,7 @@ pub fn idle_of(
     let mut host = Host { profile, threads };
     let busy: Cover = work.iter().map(|event| event.span).collect();
     let unseen = Vec::from_iter(Cover::from_iter(timeline.unseen.iter().copied()).parts().zip(0..));
-    let mut sums = IndexMap::<_, (u64, LongIntervals), FxBuildHasher>::default();
+    let mut sums = IndexMap::<_, (u64, Intervals), FxBuildHasher>::default();
 
     for gap in period.parts().flat_map(|part| busy.gaps(part)).filter(|_| !work.is_empty()) {
         let after = work.partition_point(|event| event.span.start_ns < gap.end_ns);
@@ -104,19 +122,20 @@ pub fn idle_of(
         let mut now_ns = gap.start_ns;
         while now_ns < gap.end_ns {
             let ((step, step_until_ns), (blind, blind_until_ns)) = (span_at(steps, now_ns), span_at(&unseen, now_ns));
-            let (charge, charge_until_ns) =
-                if blind.is_some() { (Charge::Unseen, u64::MAX) } else { host.charge(now_ns, previous, next) };
+            let (charge, charge_until_ns) = if blind.is_some() {
+                (Charge::Other(Cause::Unseen), u64::MAX)
+            } else {
+                host.charge(now_ns, previous, next)
+            };
             let ns = gap.end_ns.min(step_until_ns).min(blind_until_ns).min(charge_until_ns) - now_ns;
-            let (sum_ns, long) = sums.entry((charge, next.map(|next| next.launches), step)).or_default();
-            if ns > MAX_LAUNCH_GAP_NS {
-                long.add(LongIntervals { count: 1, ns, longest_ns: ns });
-            }
+            let (sum_ns, intervals) = sums.entry((charge, next.map(|next| next.launches), step)).or_default();
+            intervals.add(Intervals::one(ns));
             (*sum_ns, now_ns) = (*sum_ns + ns, now_ns + ns);
         }
     }
 
     let mut shared = FxHashMap::default();
-    let rows = sums.into_iter().map(|((charge, launches, step), (ns, long))| {
+    let rows = sums.into_iter().map(|((charge, launches, step), (ns, intervals))| {
         let launches = launches.map(|launches| &profile.launches[launches as usize]);
         let (cause, stack, thread) = match charge {
             Charge::Host { stack, thread } => (Cause::Host, Some(stack), Some(thread as usize)),
@@ -126,10 +145,18 @@ pub fn idle_of(
                 (Cause::Unknown { before, after, function: shared.function }, shared.stack, thread)
             }
             Charge::Latency => (Cause::Latency, launches.map(|row| row.stack), launches.and_then(|row| row.thread)),
-            Charge::Unseen => (Cause::Unseen, None, None),
-            Charge::AfterLastLaunch => (Cause::AfterLastLaunch, None, None),
+            Charge::Other(cause) => (cause, None, None),
         };
-        Idle { device, thread, step, cause, stack, next: launches.map(|row| (row.work.clone(), row.stream)), ns, long }
+        Idle {
+            device,
+            thread,
+            step,
+            cause,
+            stack,
+            next: launches.map(|row| (row.work.clone(), row.stream)),
+            ns,
+            intervals,
+        }
     });
     rows.collect()
 }
@@ -162,7 +189,8 @@ impl<'a> Host<'a> {
         };
         let charge = match event {
             Some(event) if !holds_launch(event) => Charge::Host { stack: event.stack, thread: event.thread },
-            None if next.is_none() => Charge::AfterLastLaunch,
+            None if next.is_none() => Charge::Other(Cause::AfterLastLaunch),
+            None if submit_ns.is_none() => Charge::Other(Cause::NoLaunch),
             range => {
                 let suspects = &suspects[..if range.is_some() { 1 } else { 2 }];
                 self.unknown(suspects, [previous, next].map(|event| self.launch(event?)), range)

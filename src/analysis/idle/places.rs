@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cause, Idle, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
+use super::{Cause, Idle, NO_LAUNCH, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
 use crate::analysis::study::Study;
 use crate::analysis::summary::call_site;
 use crate::profile::{Frame, FrameKind, StackId, Stacks};
@@ -31,13 +31,10 @@ fn place(idle: &Idle, stacks: &Stacks) -> String {
     match (idle.cause, idle.stack) {
         (Cause::Latency, _) => "[work was on its way to the device]".into(),
         (Cause::Unseen, _) => UNSEEN_WORK.into(),
-        (Cause::Unknown { before, after, function }, stack) => {
-            let function = function.map(|function| stacks.frame(function).name_without_line());
-            let around = between(stacks, before, after).or_else(|| {
-                let caller = function.or(stack.map(|stack| stacks.leaf(stack).name.clone()));
-                Some(format!("< {}", caller.filter(|caller| caller != Frame::PROFILER_STEP)?))
-            });
-            around.map_or(UNKNOWN_HOST_CODE.into(), |around| format!("{UNKNOWN_HOST_CODE} {around}"))
+        (Cause::NoLaunch, _) => NO_LAUNCH.into(),
+        (Cause::Unknown { .. }, _) => {
+            let words = around(idle, stacks, &|name| name.into());
+            [UNKNOWN_HOST_CODE.into()].into_iter().chain(words).collect::<Vec<_>>().join(" ")
         }
         (Cause::Host, Some(stack)) => {
             let site = call_site(stacks.leaf_to_root(stack));
@@ -54,18 +51,35 @@ fn place(idle: &Idle, stacks: &Stacks) -> String {
     }
 }
 
-/// The user's lines around unknown code, as in `between train.py:9 and train.py:12`.
-pub fn between(stacks: &Stacks, before: Option<StackId>, after: Option<StackId>) -> Option<String> {
+/// Where unknown code lies, as in `in forward, between train.py:9 and train.py:12`. `spell` gets each name.
+pub fn around(idle: &Idle, stacks: &Stacks, spell: &dyn Fn(&str) -> String) -> Option<String> {
+    let Cause::Unknown { before, after, function } = idle.cause else { return None };
+    let frames = || idle.stack.into_iter().flat_map(|stack| stacks.leaf_to_root(stack));
+    if frames().any(|frame| frame.name == Frame::BACKWARD) {
+        return Some("in the backward pass".into());
+    }
     let line = |stack: Option<StackId>| {
         // The lines of backward work are those of its forward pass.
         let is_backward = stacks.leaf_to_root(stack?).any(|frame| frame.name == Frame::BACKWARD);
         let line = stacks.users_line(stack?)?.line.as_ref()?;
-        Some(if is_backward { "backward work".into() } else { format!("{}:{}", line.file, line.number) })
+        Some(if is_backward { "the backward pass".into() } else { spell(&format!("{}:{}", line.file, line.number)) })
     };
-    match (line(before), line(after)) {
-        (Some(before), Some(after)) if before == after => Some(format!("between {before} and the same again")),
+    let lines = match (line(before), line(after)) {
+        (Some(before), Some(after)) if before == after => Some(format!("between two calls at {before}")),
         (Some(before), Some(after)) => Some(format!("between {before} and {after}")),
         (Some(before), None) => Some(format!("after {before}")),
-        (None, after) => Some(format!("before {}", after?)),
-    }
+        (None, after) => after.map(|after| format!("before {after}")),
+    };
+    // Where the lines do not go forward, the function may have returned and been called again.
+    let [from, to] = [before, after].map(|stack| stacks.users_line(stack?));
+    let may_have_returned = from.zip(to).is_some_and(|(from, to)| {
+        from.function() == to.function() && from.line >= to.line && !from.name.starts_with("py::<module>")
+    });
+    let lines = lines.map(|lines| if may_have_returned { lines + " (or in a caller)" } else { lines });
+    let range = frames().find(|frame| {
+        frame.kind == FrameKind::Annotation && frame.module_name().is_none() && frame.name != Frame::PROFILER_STEP
+    });
+    let function = function.filter(|_| lines.is_none()).map(|function| stacks.frame(function).name_without_line());
+    let inside = function.or(range.map(|range| range.name.clone())).map(|name| format!("in {}", spell(&name)));
+    Some(inside.into_iter().chain(lines).collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty())
 }

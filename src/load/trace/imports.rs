@@ -30,7 +30,8 @@ pub struct Imports {
     /// Each with its file's name. They wait for the files that they may have been merged from.
     merged: Vec<(Import, String)>,
     merged_seen: FxHashSet<(u64, Option<u32>, String)>,
-    world_size: u32,
+    /// The largest that any trace gives, or 0.
+    pub world_size: u32,
 }
 
 impl Imports {

@@ -10,8 +10,8 @@ use super::host::{Call, Calls};
 use super::names;
 use super::records::{Launch, Trace, UNFINISHED, WorkCategory, WorkRecord};
 use crate::profile::{
-    Collective, Device, Frame, FrameKind, HostEvent, HostKind, Launches, PipeUse, Profile, ShapedLaunches, StackId,
-    Timeline, Work, WorkEvent,
+    Collective, Device, Frame, FrameKind, HostEvent, HostKind, Kernel, Launches, PipeUse, Profile, ShapedLaunches,
+    StackId, Timeline, Work, WorkEvent,
 };
 
 /// Returns the work that never ended, which is on no timeline.
@@ -90,6 +90,9 @@ struct Site {
     work: usize,
 }
 
+/// Its name, core type and operator type, and whether it is an operator on the processor.
+type WorkKey = (WorkCategory, u32, Option<u32>, Option<u32>, bool);
+
 struct Rows<'a> {
     profile: &'a mut Profile,
     trace: &'a Trace,
@@ -97,7 +100,7 @@ struct Rows<'a> {
     devices: FxHashMap<u32, usize>,
     works: IndexSet<Work, FxBuildHasher>,
     /// To an index into `works`.
-    named: FxHashMap<(WorkCategory, u32, Option<u32>, Option<u32>), usize>,
+    named: FxHashMap<WorkKey, usize>,
     /// For each row of launches, the time for which its pipes were counted.
     counted_ns: FxHashMap<u32, f64>,
     launches: FxHashMap<Site, u32>,
@@ -108,13 +111,21 @@ struct Rows<'a> {
 impl Rows<'_> {
     fn event(&mut self, record: &WorkRecord, caller: Option<&HostEvent>, clock: Clock) -> WorkEvent {
         let &Launch { core_type, operator_type, .. } = &self.trace.launches[record.launch];
-        let work = *self.named.entry((record.category, record.name, core_type, operator_type)).or_insert_with(|| {
-            let [core_type, operator_type] =
-                [core_type, operator_type].map(|name| Some(self.trace.names[name?].clone()));
-            self.works
-                .insert_full(names::work(record.category, &self.trace.names[record.name], core_type, operator_type))
-                .0
-        });
+        let is_operator = caller.is_some_and(|call| self.is_own_kernel(call, &self.trace.names[record.name]));
+        let work = *self
+            .named
+            .entry((record.category, record.name, core_type, operator_type, is_operator))
+            .or_insert_with(|| {
+                if is_operator {
+                    let kernel = Kernel::new(self.trace.names[record.name].clone(), Kernel::CPU_FILE);
+                    return self.works.insert_full(Work::Kernel(kernel.into())).0;
+                }
+                let [core_type, operator_type] =
+                    [core_type, operator_type].map(|name| Some(self.trace.names[name?].clone()));
+                self.works
+                    .insert_full(names::work(record.category, &self.trace.names[record.name], core_type, operator_type))
+                    .0
+            });
         let device = self.devices[&record.device];
         let site = Site {
             thread: caller.map(|call| call.thread),
@@ -137,6 +148,13 @@ impl Rows<'_> {
             launches: self.launches_row(site),
             shape: self.shape_row(record, device, work),
         }
+    }
+
+    /// Our own export gives an operator on the processor a kernel of its name, which no runtime launched.
+    fn is_own_kernel(&self, call: &HostEvent, kernel: &str) -> bool {
+        let HostKind::RuntimeCall { operator: Some(operator), .. } = call.kind else { return false };
+        self.profile.stacks.leaf(call.stack).name == Frame::NO_RUNTIME
+            && self.profile.operators[operator as usize].name == kernel
     }
 
     /// Keeps the row's shares the means over its launches' time.

@@ -3,10 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::events::Events;
-use crate::profile::{FrameKind, Profile, StackId, Timeline, WorkEvent};
-
-/// For an operator on the processor, and work that the program described itself.
-const NO_RUNTIME: &str = "[launch]";
+use crate::profile::{Frame, FrameKind, Profile, StackId, Timeline, WorkEvent};
 
 pub struct Call<'a> {
     pub thread: u32,
@@ -65,5 +62,5 @@ fn call_name(profile: &Profile, stack: StackId) -> &str {
     let replay =
         frames.windows(2).find(|pair| [pair[0].kind, pair[1].kind] == [FrameKind::RuntimeCall, FrameKind::Origin]);
     let call = replay.map(|pair| pair[0]).or(frames.last().copied());
-    call.filter(|frame| frame.kind == FrameKind::RuntimeCall).map_or(NO_RUNTIME, |frame| &frame.name)
+    call.filter(|frame| frame.kind == FrameKind::RuntimeCall).map_or(Frame::NO_RUNTIME, |frame| &frame.name)
 }

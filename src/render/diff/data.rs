@@ -27,6 +27,7 @@ pub fn document(diff: &Diff) -> Value {
         "after": diff.runs[1],
         "view": {"name": diff.view, "unit": diff.view.unit(), "total": object(None, total(diff))["total"]},
         "span_ns": object(None, span(diff))["span_ns"],
+        "steady_span_ns": object(None, span(diff))["steady_span_ns"],
         "step": step(diff).map(|figures| object(None, figures)),
     });
     for (key, rows) in lists(diff) {
@@ -72,7 +73,7 @@ fn total(diff: &Diff) -> Vec<Figure> {
 }
 
 fn span(diff: &Diff) -> Vec<Figure> {
-    vec![figure("span_ns", Unit::Ns, diff.span_ns)]
+    vec![figure("span_ns", Unit::Ns, diff.span_ns), figure("steady_span_ns", Unit::Ns, diff.steady_span_ns)]
 }
 
 fn step(diff: &Diff) -> Option<Vec<Figure>> {

@@ -101,7 +101,10 @@ fn one_long_gap_is_taken_for_start_up_and_the_flag_that_skips_it_works() {
     trace.kernel("k", 8995, 9000, 1000);
     let sandbox = trace.saved();
     let words = words(&advice_in(&sandbox, &["trace.json"])[0]);
-    assert_contains(&words, "in the runtime's `cuModuleLoad`. Most of its idle time is one gap.");
+    assert_contains(
+        &words,
+        "One gap without work on the device is 90% of the time, while the host is in `cuModuleLoad`.",
+    );
     assert_contains(&words, "`--time 0.009000..`");
     assert_eq!(advice_in(&sandbox, &["trace.json", "--time", "0.009000.."]), [] as [Value; 0]);
 }
@@ -245,7 +248,7 @@ fn operators_say_whether_they_could_use_tensor_cores_and_how_far_they_do() {
     }
     let sandbox = trace.saved();
     let json = json_report(&sandbox, &["trace.json"]);
-    assert_eq!(json["tensor_cores"], json!({"share": 0.2, "eligible_share": 0.8}));
+    assert_eq!(json["tensor_cores"], json!({"share": 0.2, "unknown_share": 0.0, "eligible_share": 0.8}));
     let rows = json["operators"].as_array().unwrap().iter();
     let keys = ["name", "tensor_core_eligible", "self_tensor_core_ns", "total_tensor_core_ns"];
     assert_eq!(
@@ -378,15 +381,15 @@ fn advice_opens_the_text_is_a_table_and_needs_all_the_work() {
 
 /// Beside each trace, our rules. The plugin's are in `expected.json`.
 const REAL_TRACES: [(&str, &[&str]); 12] = [
-    ("a100_alexnet_sync.json.gz", &["low-utilisation"]),
+    ("a100_alexnet_sync.json.gz", &["long-gap"]),
     ("a100_async_flows_rank3.json.gz", &["communication"]),
-    ("a100_triton_driver_launch.json.gz", &["low-utilisation"]),
+    ("a100_triton_driver_launch.json.gz", &["long-gap"]),
     ("b200_llm_eager_stack.json.gz", &["launch-bound"]),
     ("cpu_only_gloo.json.gz", &["communication"]),
     ("h100_bert_stack_memory.json.gz", &["launch-bound"]),
     ("mi210_gpu_only.json.gz", &["tiny-kernels"]),
     ("mi300_resnet_ddp_stack.json.gz", &["communication"]),
-    ("mi300_sglang_graph_decode.json.gz", &["low-utilisation"]),
+    ("mi300_sglang_graph_decode.json.gz", &["long-gap"]),
     ("mtia_inference.json.gz", &[]),
     ("two_ranks/rank0.json.gz", &["low-utilisation", "communication"]),
     ("v100_resnet50_workers0.pt.trace.json.gz", &["mixed-precision", "data-loader"]),
@@ -407,7 +410,7 @@ fn real_traces_get_the_plugins_advice_and_tensor_core_shares_wherever_those_are_
                 // These models are in 16 bits or fewer, and that device is busy 89% of the time.
                 "mixed_precision" if starts(&["b200", "mi300"]) => continue,
                 "low_gpu_utilisation" if starts(&["mi210"]) => continue,
-                "low_gpu_utilisation" => &["low-utilisation", "launch-bound"],
+                "low_gpu_utilisation" => &["low-utilisation", "launch-bound", "long-gap"],
                 "mixed_precision" => &["mixed-precision"],
                 "dataloader" => &["data-loader"],
                 other => &[other],
@@ -418,7 +421,9 @@ fn real_traces_get_the_plugins_advice_and_tensor_core_shares_wherever_those_are_
         let [ours, theirs] =
             [&report["tensor_cores"]["share"], &plugin["tensor_core_share_kernel_view"]].map(Value::as_f64);
         // The plugin does not know the names of their kernels.
-        if starts(&["a100_alexnet", "b200", "h100", "mi"]) {
+        if starts(&["mtia"]) {
+            assert_eq!([ours, theirs], [Some(0.0), None], "the plugin reads none of its kernels");
+        } else if starts(&["a100_alexnet", "b200", "h100", "mi"]) {
             assert!(ours > theirs, "{file}");
         } else {
             assert_eq!(ours.map(|share| (share * 1e6).round() / 1e6), theirs, "{file}");

@@ -48,7 +48,10 @@ fn distributed(traces: &[Trace]) -> Value {
 fn the_late_rank_is_found_although_the_clocks_disagree() {
     let traces = job(3, 4, |rank, _| if rank == 1 { 400 } else { 0 });
     let run = distributed(&traces);
-    assert_eq!(run["late_rank"], json!({"rank": 1, "late_calls": 4, "matched_calls": 4, "delay_ns": 1_600_000}));
+    assert_eq!(
+        run["late_rank"],
+        json!({"rank": 1, "process": 1, "late_calls": 4, "matched_calls": 4, "delay_ns": 1_600_000})
+    );
     let times = ["compute_ns", "overlap_ns", "communication_ns", "other_ns", "transfer_ns", "waiting_ns"];
     let [punctual, late] =
         [[800, 120, 1880, 1200, 400, 1600], [2400, 120, 280, 1200, 400, 0]].map(|us| us.map(|us| us * 1000));

@@ -24,6 +24,21 @@ const CORRECTIONS: [(&str, &str, &str, f64); 3] = [
     ("mi300_sglang_graph_decode.json.gz", "aten::copy_", "total_host", 463_127.005),
     ("mi300_sglang_graph_decode.json.gz", "aten::copy_", "total_device", 23.51),
 ];
+/// The plugin reads none of its device's events.
+const OF_AN_MTIA: &str = "mtia_inference.json.gz";
+/// The plugin takes a server's own all-reduce for computing. Its kernels come to so many µs in the trace's events.
+const ALL_REDUCE: (&str, f64) = ("b200_llm_eager_stack.json.gz", 2_119.548);
+/// The plugin counts an occupancy of 0, which means unknown. These are the means of the others, from the traces' events.
+/// The B200's is known for under half of the time.
+const OCCUPANCY_PERCENT: [(&str, Option<f64>); 7] = [
+    ("a100_alexnet_sync.json.gz", Some(46.2655)),
+    ("a100_async_flows_rank3.json.gz", Some(39.0358)),
+    ("b200_llm_eager_stack.json.gz", None),
+    ("h100_bert_stack_memory.json.gz", Some(6.1784)),
+    ("two_ranks/rank0.json.gz", Some(23.1161)),
+    ("two_ranks/rank1.json.gz", Some(27.5558)),
+    ("v100_resnet50_workers0.pt.trace.json.gz", Some(49.3955)),
+];
 const CLASSES: [&str; 9] =
     ["kernel", "memcpy", "memset", "communication", "runtime", "dataloader", "cpu_exec", "other", "total"];
 
@@ -57,7 +72,13 @@ impl Comparison {
         for class in CLASSES {
             let key = format!("{class}_ns");
             if let Some(mean_us) = by_name["mean_step_us"].get(class) {
-                self.check(format!("{file}: mean {class}"), mean(&key), mean_us, 0.002);
+                let moved_us = match class {
+                    "kernel" if file == ALL_REDUCE.0 => -ALL_REDUCE.1,
+                    "communication" if file == ALL_REDUCE.0 => ALL_REDUCE.1,
+                    _ => 0.0,
+                };
+                let mean_us = mean_us.as_f64().map(|us| us + moved_us).into();
+                self.check(format!("{file}: mean {class}"), mean(&key), &mean_us, 0.002);
                 continue;
             }
             for (step, theirs) in steps.iter().zip(list(&plugin["per_step_us"])) {
@@ -78,8 +99,10 @@ impl Comparison {
             for key in ["utilisation", "sm_efficiency"] {
                 self.check(format!("{file}: {key}"), ours[key].as_f64(), &theirs[key], 1e-6);
             }
+            let correction = OCCUPANCY_PERCENT.iter().find(|of| of.0 == file);
+            let theirs = correction.map_or(theirs["occupancy_percent"].clone(), |of| of.1.into());
             let occupancy_percent = ours["occupancy"].as_f64().map(|share| share * 100.0);
-            self.check(format!("{file}: occupancy"), occupancy_percent, &theirs["occupancy_percent"], 1e-4);
+            self.check(format!("{file}: occupancy"), occupancy_percent, &theirs, 1e-4);
         }
     }
 
@@ -132,7 +155,9 @@ fn steps_devices_kernels_and_operators_match_the_plugins_on_every_trace() {
             assert!(report["steps"].is_null() && report["devices"][0]["utilisation"].as_f64() > Some(0.0));
             continue;
         }
-        comparison.steps(file, &report, expected);
+        if file != OF_AN_MTIA {
+            comparison.steps(file, &report, expected);
+        }
         comparison.devices(file, &report, plugin);
         comparison.operators(file, &report, plugin);
     }

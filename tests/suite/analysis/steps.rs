@@ -94,7 +94,7 @@ fn a_gap_before_a_backward_pass_goes_to_the_thread_that_held_it_up() {
     let idle = report(&trace.saved(), &["trace.json", "--view", "idle", "--format", "folded"]);
     assert_eq!(
         idle,
-        "python;cudaLaunchKernel;-;[unknown file]_[G];second_[G] 25000\npython;py::log (train.py:2) 70000\n"
+        "python;[unknown host code] 20000\npython;cudaLaunchKernel;-;[unknown file]_[G];second_[G] 5000\npython;py::log (train.py:2) 70000\n"
     );
 }
 

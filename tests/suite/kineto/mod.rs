@@ -1,6 +1,9 @@
 //! PyTorch profiler traces become the same model as our own recordings.
 
 mod folders;
+mod foreign;
+mod merged;
+mod missing;
 mod model;
 mod reading;
 

@@ -112,9 +112,10 @@ fn numbers_may_have_a_point_or_be_text() {
 }
 
 #[test]
-fn an_event_without_a_time_is_left_out_and_counted() {
-    let (folded, message) = read(small_trace().replace("90.0", "N/A"));
-    assert_eq!(folded, SMALL_TRACE_FOLDED.split_once('\n').unwrap().1);
+fn an_event_of_the_host_without_a_time_is_left_out_and_counted() {
+    let timeless = r#""traceEvents": [{"ph": "X", "cat": "cpu_op", "name": "aten::t", "ts": N/A},"#;
+    let (folded, message) = read(small_trace().replace("\"traceEvents\": [", timeless));
+    assert_eq!(folded, SMALL_TRACE_FOLDED);
     assert_eq!(message, "aiflame: left out 1 of the events of trace.json for having no `ts`\n");
 }
 
@@ -164,7 +165,7 @@ fn other_damage_is_refused_with_the_file_and_the_position() {
         (wrong_checksum, "the file is corrupt or unreadable"),
         (b"{\"name\": \"x\"}".into(), "neither an aiflame recording nor a PyTorch profiler trace"),
         (b"[1, 2]".into(), "neither an aiflame recording nor a PyTorch profiler trace"),
-        (text.replace("\"cat\": \"", "\"cat\": \"v8.").replace("_runtime", "").into(), "none of the 9 events of trace"),
+        (text.replace("\"cat\": \"", "\"cat\": \"v8.").replace("_runtime", "").into(), "4 of \"v8.kernel\""),
     ];
     for (bytes, cause) in cases {
         let message = complaint(bytes);

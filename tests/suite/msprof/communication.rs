@@ -64,9 +64,9 @@ fn one_rank_has_hccls_split_and_links_which_follow_the_selection() {
     assert_eq!(
         Vec::from_iter(report(&sandbox, &["PROF_1", "--table", "distributed.links", "--format", "csv"]).lines()),
         [
-            "rank,name,bytes,transfer_ns,bytes_per_second",
-            ",HCCS,2000000,100000,20000000000",
-            ",RDMA,2000000,50000,40000000000"
+            "rank,process,name,bytes,transfer_ns,bytes_per_second",
+            ",0,HCCS,2000000,100000,20000000000",
+            ",0,RDMA,2000000,50000,40000000000"
         ]
     );
     let text = report(&sandbox, &["PROF_1"]);
@@ -139,7 +139,7 @@ fn split_and_links_equal_the_vendors_totals_alone_and_beside_another_rank() {
             assert_near(number(&ours["transfer_ns"]), &theirs["Transit Time(ms)"]);
             let bandwidth = 1e9 * number(&theirs["Transit Size(MB)"]) / number(&theirs["Transit Time(ms)"]);
             assert!((number(&ours["bytes_per_second"]) / bandwidth - 1.0).abs() < 1e-6, "{ours}");
-            assert_eq!(&both["links"][2 * rank + index], ours);
+            assert_eq!(columns(&both["links"], &LINK)[2 * rank + index], columns(&alone["links"], &LINK)[index]);
         }
     }
 }

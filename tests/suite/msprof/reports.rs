@@ -184,7 +184,7 @@ fn advice(call: &str, kernel: [&str; 3], ratios: &str) -> Value {
 fn each_rule_fires_for_its_fault_alone() {
     let sound = ["Add_1", "Add", "AI_VECTOR_CORE"];
     assert_eq!(advice("aclnnAdd", sound, "0,0,0.7"), json!([]));
-    assert_eq!(advice("aclnnAdd", sound, "0,0,0.9"), json!([["pipe-bound", null]]));
+    assert_eq!(advice("aclnnAdd", sound, "0,0,0.9"), json!([["pipe-bound", 100_000]]));
     assert_eq!(advice("aclopCompileAndExecute", sound, "0,0,0.7"), json!([["operator-compilation", 100_000]]));
     assert_eq!(advice("aclnnAdd", ["Add_1", "Add", "AI_CPU"], "0,0,0"), json!([["ai-cpu", 100_000]]));
     assert_eq!(

@@ -281,3 +281,17 @@ fn a_summary_with_other_metrics_has_no_pipes() {
     assert_us(&report["view"]["total"], expected.iter().map(|row| number(row, "Task Duration(us)")).sum(), 11.0, "all");
     assert!(rows(&report["kernels"]).all(|kernel| kernel["pipes"].is_null() && kernel["core_type"].is_string()));
 }
+
+#[test]
+fn msprofs_own_export_equals_its_op_statistic() {
+    let Some(folder) = shared_data("ascend/msprof_export") else { return };
+    let (ours, theirs) = (analysed(&folder), table(&folder, "op_statistic_20260511093035"));
+    assert_eq!((rows(&ours["operator_types"]).count(), theirs.len()), (3, 3));
+    for row in &theirs {
+        let own = rows(&ours["operator_types"]).find(|own| own["name"] == row["OP Type"]).unwrap();
+        assert_eq!(json!([own["core_type"], own["calls"]]), json!([row["Core Type"], number(row, "Count") as u64]));
+        assert_us(&own["total_ns"], number(row, "Total Time(us)"), 0.0, &row["OP Type"]);
+    }
+    assert_eq!(rows(&ours["kernels"]).map(|kernel| kernel["total_ns"].as_u64().unwrap()).sum::<u64>(), 40_604);
+    assert_eq!(ours["quality"]["notes"], json!([]));
+}
