@@ -16,5 +16,6 @@ pub mod recording;
 mod recurring;
 mod regular_file;
 mod render;
+mod short_name;
 mod symbols;
 mod text;
