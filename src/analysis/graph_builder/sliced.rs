@@ -51,8 +51,12 @@ pub struct Series {
 
 pub struct Row {
     pub process: usize,
-    /// Of launches.
     pub stack: Option<StackId>,
+    /// Where its stack ends in the tree, not counting the inside of a kernel.
+    pub node: usize,
+    /// Indexes into the profile's lists.
+    pub launches: Option<usize>,
+    pub operator: Option<usize>,
     pub whole: Amounts,
 }
 
@@ -135,21 +139,36 @@ struct Slicer<'a, 'g> {
     layers: Vec<Layer>,
 }
 
-/// A series of times in which a row is one node of one process.
+/// A series of times in which each row has one node.
 #[derive(Default)]
 struct Times {
-    wholes_ns: IndexMap<(usize, Node), u64, FxBuildHasher>,
+    wholes_ns: IndexMap<Spot, u64, FxBuildHasher>,
     slices: Vec<Slice>,
 }
 
+/// A node alone would not do: it stands for all the lines of a native function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Spot {
+    process: usize,
+    node: Node,
+    stack: Option<StackId>,
+    operator: Option<usize>,
+}
+
+impl Spot {
+    fn at(process: usize, node: Node, stack: Option<StackId>) -> Self {
+        Self { process, node, stack, operator: None }
+    }
+}
+
 impl Times {
-    fn add_whole(&mut self, process: usize, node: Node, ns: u64) {
-        let whole_ns = self.wholes_ns.entry((process, node)).or_default();
+    fn add_whole(&mut self, spot: Spot, ns: u64) {
+        let whole_ns = self.wholes_ns.entry(spot).or_default();
         *whole_ns = whole_ns.saturating_add(ns);
     }
 
-    fn add_slice(&mut self, process: usize, node: Node, (cell, step): (Option<u64>, Option<u64>), ns: u64) {
-        let row = self.wholes_ns.get_index_of(&(process, node));
+    fn add_slice(&mut self, spot: Spot, (cell, step): (Option<u64>, Option<u64>), ns: u64) {
+        let row = self.wholes_ns.get_index_of(&spot);
         self.slices.extend(cell.zip(row).map(|(cell, row)| Slice { cell, step, row, amounts: [ns, 0, 0] }));
     }
 }
@@ -218,7 +237,8 @@ impl Slicer<'_, '_> {
                     Work::Lost => {}
                 }
                 row_indexes.insert((index, step), row);
-                rows.push(Row { process, stack: Some(launched.stack), whole });
+                let (stack, operator) = (Some(launched.stack), launched.operator);
+                rows.push(Row { process, stack, node: work.index(), launches: Some(index), operator, whole });
             }
         }
         events.retain_mut(|slice| {
@@ -270,14 +290,15 @@ impl Slicer<'_, '_> {
     fn add_operators(&mut self) {
         let (profile, mut times) = (&self.builder.study.profile, Times::default());
         for (process, timeline) in profile.processes.iter().map(|process| &process.timeline).enumerate() {
-            for (event, operator, self_ns) in timeline.threads().flat_map(self_times_ns) {
-                let (operator, thread) = (&profile.operators[operator as usize], Some(event.thread as usize));
+            for (event, index, self_ns) in timeline.threads().flat_map(self_times_ns) {
+                let (operator, thread) = (&profile.operators[index as usize], Some(event.thread as usize));
                 let step = self.steps.at(process, event.span.start_ns, thread);
                 let place = Place { process, thread, step: self.as_root(step), ..Place::default() };
                 let host = self.builder.host(place, operator.stack);
                 let node = self.builder.kernel(host, Kernel::CPU_FILE, &operator.name);
-                times.add_whole(process, node, self_ns);
-                times.add_slice(process, node, (self.cell_at(process, event.span.start_ns), step), self_ns);
+                let spot = Spot { process, node, stack: Some(operator.stack), operator: Some(index as usize) };
+                times.add_whole(spot, self_ns);
+                times.add_slice(spot, (self.cell_at(process, event.span.start_ns), step), self_ns);
             }
         }
         self.add_times(View::Time, times, true);
@@ -287,7 +308,8 @@ impl Slicer<'_, '_> {
         let (study, mut times) = (self.builder.study, Times::default());
         let profile = &study.profile;
         for idle in &study.idle {
-            times.add_whole(profile.devices[idle.device].process, self.builder.charged_for(idle), idle.ns);
+            let spot = Spot::at(profile.devices[idle.device].process, self.builder.charged_for(idle), idle.stack);
+            times.add_whole(spot, idle.ns);
         }
         // The work that a selection has left out would look like gaps.
         let grid = self.grid.filter(|_| !study.selection.narrows_work());
@@ -297,8 +319,9 @@ impl Slicer<'_, '_> {
             let numbered = Vec::from_iter(pieces.iter().map(|&(span, _)| span).zip(0..));
             for idle in idle_of(profile, device, &work, &study.periods[process].cover, &numbered) {
                 let Some((span, step)) = idle.step.map(|piece| pieces[piece as usize]) else { continue };
-                let (ns, node) = (idle.ns, self.builder.charged_for(&Idle { step: self.as_root(step), ..idle }));
-                times.add_slice(process, node, (self.cell_at(process, span.start_ns), step), ns);
+                let idle = Idle { step: self.as_root(step), ..idle };
+                let spot = Spot::at(process, self.builder.charged_for(&idle), idle.stack);
+                times.add_slice(spot, (self.cell_at(process, span.start_ns), step), idle.ns);
             }
         }
         self.add_times(View::Idle, times, grid.is_some());
@@ -325,23 +348,33 @@ impl Slicer<'_, '_> {
                     let (ns, step) = (new_ns.min(*rest_ns), self.steps.at(process, event.span.start_ns, thread));
                     *rest_ns -= ns;
                     let place = Place { process, thread, step: self.as_root(step), ..Place::default() };
-                    let node = self.builder.host(place, event.stack);
-                    times.add_whole(process, node, ns);
-                    times.add_slice(process, node, (self.cell_at(process, event.span.start_ns), step), ns);
+                    let spot = Spot::at(process, self.builder.host(place, event.stack), Some(event.stack));
+                    times.add_whole(spot, ns);
+                    times.add_slice(spot, (self.cell_at(process, event.span.start_ns), step), ns);
                 }
             }
         }
         for ((process, thread, stack), ns) in rests_ns.into_iter().filter(|&(_, ns)| ns > 0) {
-            times.add_whole(process, self.builder.host(Place { process, thread, ..Place::default() }, stack), ns);
+            let node = self.builder.host(Place { process, thread, ..Place::default() }, stack);
+            times.add_whole(Spot::at(process, node, Some(stack)), ns);
         }
         self.add_times(View::Wait, times, true);
     }
 
     fn add_times(&mut self, view: View, Times { wholes_ns, slices }: Times, has_slices: bool) {
-        let rows =
-            wholes_ns.iter().map(|(&(process, _), &ns)| Row { process, stack: None, whole: [ns, 0, 0] }).collect();
+        let rows = wholes_ns
+            .iter()
+            .map(|(&Spot { process, node, stack, operator }, &ns)| Row {
+                process,
+                stack,
+                node: node.index(),
+                launches: None,
+                operator,
+                whole: [ns, 0, 0],
+            })
+            .collect();
         let shares =
-            wholes_ns.iter().enumerate().map(|(row, (&(_, node), &weight))| Share { row, node: node.index(), weight });
+            wholes_ns.iter().enumerate().map(|(row, (spot, &weight))| Share { row, node: spot.node.index(), weight });
         self.add_series(rows, has_slices.then_some(slices), [(view, NS, shares.collect())]);
     }
 

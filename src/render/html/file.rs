@@ -17,10 +17,10 @@ macro_rules! modules {
 
 /// They become one module, so their top-level names must differ. Only the last runs anything.
 const MODULES: &[&str] = &modules!(
-    "data" "dom" "units" "state" "controls" "charts" "table" "cells" "processes" "breakdown"
-    "tree" "frames" "weights" "flame-canvas" "flame" "listing" "frame-detail" "flame-page" "heat-page"
-    "findings" "overview-page" "steps-page" "kernels-page" "operators-page" "modules-page" "memory-curve" "memory-page" "ranks-page"
-    "calls-page" "diff-pages" "shell" "main"
+    "data" "names" "dom" "units" "state" "controls" "charts" "table" "cells" "processes" "device-time" "rank-measures"
+    "scope" "breakdown" "tree" "frames" "weights" "rules" "marks" "flame-canvas" "flame" "listing" "frame-detail"
+    "flame-page" "heat-page" "evidence" "findings" "overview-page" "steps-page" "kernels-page" "operators-page"
+    "modules-page" "memory-curve" "memory-page" "ranks-page" "calls-page" "diff-marks" "diff-pages" "shell" "main"
 );
 const STYLE: &str = include_str!("page/style.css");
 

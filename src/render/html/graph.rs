@@ -1,11 +1,8 @@
 //! The weights of the flame graph, and the heat map that narrows them.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::ValueEnum;
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
 use super::columns::Columns;
@@ -13,8 +10,6 @@ use crate::analysis::heat::{FULL, Grid, ROWS};
 use crate::analysis::sliced::SlicedGraph;
 use crate::analysis::study::Study;
 use crate::analysis::views::View;
-
-const HOT_LINES: usize = 6;
 
 pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Value {
     let mut packed_amounts = BTreeMap::new();
@@ -34,7 +29,7 @@ pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Valu
             })
         });
         let missing = layer.is_none().then(|| view.what_provides_it(study));
-        json!({"name": view, "unit": view.unit(), "measure": view.measure(), "layer": layer, "missing": missing})
+        json!({"name": view, "unit": view.unit(), "measure": view.measure_in(study), "layer": layer, "missing": missing})
     });
     views.collect()
 }
@@ -90,32 +85,4 @@ pub fn selection(Study { selection, .. }: &Study) -> Vec<&'static str> {
         (!selection.device.is_empty(), "--device"),
     ];
     flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag)).collect()
-}
-
-/// The innermost lines of the program's own code, heaviest first, each with its heaviest node.
-pub fn hot_lines(study: &Study, sliced: &SlicedGraph, view: View) -> Value {
-    let mut innermost = Vec::<Option<usize>>::new();
-    for (node, (frame, host)) in sliced.tree.frames().zip(&sliced.host_frames).enumerate() {
-        let is_own_line = host.is_some_and(|host| host.in_program && host.is_users() && host.line.is_some());
-        innermost.push(is_own_line.then_some(node).or(frame.parent.and_then(|parent| innermost[parent])));
-    }
-    let mut lines = IndexMap::<_, BTreeMap<usize, u64>, FxBuildHasher>::default();
-    for layer in sliced.layers.iter().filter(|layer| layer.view == view) {
-        for (node, share) in layer.shares.iter().filter_map(|share| Some((innermost[share.node]?, share))) {
-            let stack = sliced.series[layer.series].rows[share.row].stack;
-            let frame = stack.and_then(|stack| study.profile.stacks.users_line(stack)).or(sliced.host_frames[node]);
-            let weight = lines.entry(frame).or_default().entry(node).or_default();
-            *weight = weight.saturating_add(share.weight);
-        }
-    }
-    let lines = lines.into_iter().filter_map(|(frame, nodes)| {
-        let (&heaviest, _) = nodes.iter().max_by_key(|&(_, weight)| weight)?;
-        Some((nodes.into_values().fold(0, u64::saturating_add), heaviest, frame?, frame?.line.as_ref()?))
-    });
-    let mut lines = Vec::from_iter(lines);
-    lines.sort_by_key(|&(weight, ..)| Reverse(weight));
-    let lines = lines.into_iter().take(HOT_LINES).map(|(weight, node, frame, line)| {
-        json!({"weight": weight, "node": node, "name": frame.name, "file": line.file, "line": line.number, "path": frame.path.as_deref()})
-    });
-    lines.collect()
 }

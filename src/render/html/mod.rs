@@ -5,6 +5,8 @@ mod columns;
 mod file;
 mod graph;
 mod listings;
+mod marks;
+mod short_names;
 mod sources;
 mod tree;
 
@@ -15,6 +17,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use self::columns::Columns;
+use self::short_names::short_names;
 use self::sources::Sources;
 use self::tree::{Tree, TreeFrame};
 use super::{Report, diff, json};
@@ -91,8 +94,9 @@ impl Page {
             "source": options.source,
             "hasSteps": study.has_steps(),
             "losses": Value::from_iter(study.profile.quality.losses().map(|loss| json!(loss))),
-            "hotLines": graph::hot_lines(study, &sliced, view),
         });
+        data["hotLines"] = marks::hot_lines(study, &sliced, view, &mut columns);
+        data["adviceRows"] = marks::of_advice(study, &sliced, &mut columns);
         data["tree"] = tree.to_json(&mut columns);
         data["views"] = graph::views(study, &sliced, &mut columns);
         data["series"] = graph::series(&sliced, &steps, &mut columns);
@@ -107,6 +111,8 @@ impl Page {
         data["filesRead"] = json!(files_read);
         // The page has the graph itself, and needs no list of its frames.
         data["report"] = json::document(Report { study, view, graph: &FlameGraph::default() });
+        data["owners"] = marks::owners(&study.profile, &sliced, &data["report"], &mut columns);
+        data["shortNames"] = short_names(&data);
         Ok(Self { data, columns, files_read: files_read.len() })
     }
 
@@ -124,11 +130,13 @@ impl Page {
             "kind": "diff",
             "frames": frames.map(name_of),
             "measure": diff::measure(diff),
+            "isOnHost": diff.measure != diff.view.measure(),
             "before": columns.fractions(all.iter().map(|frame| frame.own.before)),
             "after": columns.fractions(all.iter().map(|frame| frame.own.after)),
         });
         data["tree"] = tree.to_json(&mut columns);
         data["diff"] = diff::data::document(diff);
+        data["shortNames"] = short_names(&data);
         Self { data, columns, files_read: 0 }
     }
 

@@ -5,22 +5,23 @@ import { rove } from "./controls.js";
 import { descending, largest, sum } from "./data.js";
 import { card, el, fill, withTip } from "./dom.js";
 import { chosenProcesses, processNameAmongOthers, rankChoice, rankSelector } from "./processes.js";
+import { wrappedNote } from "./scope.js";
 import { pageAddress, watch } from "./state.js";
-import { quantity } from "./units.js";
+import { percent, quantity } from "./units.js";
 
 /** @type {{key: StepPart, title: string, hint: string}[]} */
 export const STEP_PARTS = [
-  { key: "kernel_ns", title: "Kernels", hint: "The device is computing" },
+  { key: "kernel_ns", title: "Kernels", hint: "A kernel is computing" },
   { key: "memcpy_ns", title: "Copies", hint: "Data is being copied, and no kernel runs" },
   { key: "memset_ns", title: "Fills", hint: "Memory is being filled, and no kernel runs" },
   { key: "communication_ns", title: "Communication", hint: "Ranks exchange data, with no computing beside it" },
-  { key: "runtime_ns", title: "Runtime calls", hint: "The device is idle, and the host is in a call of its runtime" },
-  { key: "dataloader_ns", title: "Data loading", hint: "The device is idle, and the host waits for a batch" },
-  { key: "cpu_exec_ns", title: "Host operators", hint: "The device is idle, and the host is in an operator or range" },
+  { key: "runtime_ns", title: "Runtime calls", hint: "No kernel runs, and the host is in a call of its runtime" },
+  { key: "dataloader_ns", title: "Data loading", hint: "No kernel runs, and the host waits for a batch" },
+  { key: "cpu_exec_ns", title: "Host operators", hint: "No kernel runs, and the host is in an operator or range" },
   {
     key: "other_ns",
     title: "Other",
-    hint: "The device is idle, and the host does something else, such as plain Python",
+    hint: "No kernel runs, and the host does something else, such as plain Python",
   },
 ];
 const MAX_STEP_COLUMNS = 120;
@@ -30,9 +31,9 @@ export function stepParts(figure) {
   return STEP_PARTS.map(({ key, title }) => ({ title, value: figure(key) ?? 0, colour: `var(--${key})` }));
 }
 
-/** The flame graph of a step, if it can be narrowed to that. @param {ReportData} data @param {number} step @param {string} rank */
-export function stepAddress(data, step, rank) {
-  return data.steps.includes(step) ? pageAddress("flame", { step, rank }) : undefined;
+/** The flame graph of a step, if it can be narrowed to that. @param {ReportData} data @param {number} step @param {string} rank @param {string} [measure] */
+export function stepAddress(data, step, rank, measure) {
+  return data.steps.includes(step) ? pageAddress("flame", { step, rank, measure }) : undefined;
 }
 
 /** @param {ReportData} data */
@@ -43,12 +44,26 @@ export function breakdownCard(data) {
   watch(["rank"], () => {
     const areChosen = chosenProcesses(report);
     const steps = hasSteps ? (report.steps ?? []).filter((step) => areChosen[step.process]) : [];
-    const spans = steps.length ? steps : (report.periods ?? []).filter((period) => areChosen[period.process]);
+    /** @type {Breakdown[]} */
+    const spans = steps.length
+      ? steps
+      : (report.periods ?? []).filter((period) => areChosen[period.process] && period.total_ns > 0);
     const parts = stepParts((key) => sum(spans, (span) => span[key]) / spans.length);
     fill(body, shareStrip(parts, "ns"), stepChart(data, steps));
   });
-  const note = "While a kernel runs, the time counts for kernels. The rest is what kept the device from computing.";
-  const section = card(hasSteps ? "Where a step’s time goes" : "Where the time goes", note, body);
+  const note = "While a kernel runs, the time counts for kernels. The rest is what kept them from running.";
+  const [unseenNs, allNs] = [
+    sum(report.periods, (period) => period.unseen_ns),
+    sum(report.periods, (period) => period.total_ns),
+  ];
+  const unseen =
+    unseenNs > 0 &&
+    ` For ${percent(unseenNs, allNs)} of the time it is unknown whether kernels ran: the input lacks some.`;
+  const section = card(
+    hasSteps ? "Where a step’s time goes" : "Where the time goes",
+    [note, unseen, wrappedNote(report)],
+    body,
+  );
   section.firstElementChild?.append(rankSelector(report) || "");
   return section;
 }

@@ -2,11 +2,12 @@
 
 import { stepParts } from "./breakdown.js";
 import { partsTip, stack, swatch, tile } from "./charts.js";
-import { column, largest } from "./data.js";
-import { card, el, link, nothingHere, prose, withTip } from "./dom.js";
+import { column, largest, sum } from "./data.js";
+import { graphHolds, ownersOfNodes } from "./diff-marks.js";
+import { card, el, link, name, nothingHere, prose, withTip } from "./dom.js";
 import { flameGraph } from "./flame.js";
 import { weigh } from "./frames.js";
-import { literally, pageAddress } from "./state.js";
+import { chosen, pageAddress } from "./state.js";
 import { table } from "./table.js";
 import { capitalised, counted, quantity, relativeChange, signed } from "./units.js";
 
@@ -41,7 +42,7 @@ export const DIFF_PAGES = [
 
 /**
  * @typedef {object} ChangeList
- * @property {string} id
+ * @property {import("./diff-marks.js").ListId} id
  * @property {string} title
  * @property {string} measure
  * @property {Unit} unit
@@ -49,6 +50,11 @@ export const DIFF_PAGES = [
  * @property {{name: string, figure: Change | null, calls?: Change | null, beside?: Change | null}[] | undefined} rows
  * @property {string} [beside] The title of the rows' second figure.
  */
+
+/** The last part of each path tells most. @param {DiffJson} diff */
+export function diffSubject(diff) {
+  return SIDES.map((side) => diff[side].inputs[0]?.split("/").findLast(Boolean) ?? side).join(" → ");
+}
 
 /** A mean count need not be whole. @param {Unit} unit @returns {Unit} */
 function meanUnit(unit) {
@@ -72,12 +78,12 @@ function frameChanges({ diff }) {
 }
 
 /** @param {DiffData} data @returns {ChangeList} */
-function kernelChanges({ diff }) {
+function kernelChanges({ diff, isOnHost }) {
   const rows = diff.kernels?.map((row) => ({ ...row, figure: row.total_ns }));
   return {
     id: "kernels",
-    title: "Kernels and transfers",
-    measure: "Device time",
+    title: isOnHost ? "Kernels" : "Kernels and transfers",
+    measure: isOnHost ? "Time in operators" : "Device time",
     unit: "ns",
     rows,
     remedy: "They come from runs that use a device.",
@@ -85,7 +91,7 @@ function kernelChanges({ diff }) {
 }
 
 /** @param {DiffData} data @returns {ChangeList} */
-function operatorChanges({ diff }) {
+function operatorChanges({ diff, isOnHost }) {
   const isOnDevice = diff.operators?.some((row) => row.self_device_ns);
   const rows = diff.operators?.map((row) => ({
     ...row,
@@ -93,7 +99,7 @@ function operatorChanges({ diff }) {
     beside: isOnDevice ? row.self_host_ns : null,
   }));
   const [measure, remedy] = [
-    `Own ${isOnDevice ? "device" : "host"} time`,
+    isOnDevice && isOnHost ? "Own computing" : `Own ${isOnDevice ? "device" : "host"} time`,
     "They are compared if both runs are of PyTorch.",
   ];
   return { id: "operators", title: "Operators", measure, unit: "ns", rows, remedy, beside: "Change on the host" };
@@ -109,19 +115,26 @@ function perWhat({ diff }, { measure }) {
   return `${measure}, ${diff.basis === "step" ? "per step" : "over the whole run"}.`;
 }
 
-/** @param {string} frame */
-function frameSearch(frame) {
-  return pageAddress("flame", { search: `^${literally(frame.replaceAll(";", ",").slice(0, 200))}` });
+/** A row links to the graph only if that has its figure. @param {DiffData} data @param {ChangeList} list */
+function linkedRows(data, { id, rows = [] }) {
+  const holds = graphHolds(data, id);
+  return rows.map((row, index) => ({
+    ...row,
+    href: holds(index, row.figure) ? pageAddress("flame", { mark: `${id}.${index}` }) : undefined,
+  }));
 }
 
-/** Bars to the left of the middle shrank, and those to the right grew. @param {ChangeList} list */
-function changeBars({ rows = [], unit }) {
-  const changes = rows
-    .flatMap(({ name, figure }) => (figure?.change ? [{ name, ...figure }] : []))
+/** Bars to the left of the middle shrank, and those to the right grew. @param {DiffData} data @param {ChangeList} list */
+function changeBars(data, list) {
+  const { unit } = list;
+  const changes = linkedRows(data, list)
+    .flatMap(({ figure, ...row }) =>
+      figure?.change ? [{ title: row.name.replace(/^py::/, ""), href: row.href, ...figure }] : [],
+    )
     .slice(0, TOP_CHANGES);
   const most = largest(changes, ({ change }) => Math.abs(change));
-  const bars = changes.map(({ name, change }) => [
-    link(frameSearch(name), el("span", { class: "name", title: name }, name.replace(/^py::/, ""))),
+  const bars = changes.map(({ title, href, change }) => [
+    href ? link(href, name(title)) : name(title),
     el("b", "number", toned(change, signed(change, unit))),
     el("span", { class: `diverging ${change > 0 ? "worse" : "better"}`, "--size": Math.abs(change) / most }),
   ]);
@@ -136,9 +149,9 @@ function changeTable(data, list) {
     id,
     title,
     note: `${perWhat(data, list)} The largest change comes first.`,
-    chart: changeBars(list),
-    rows: rows.map(({ name, figure, calls, beside: other }) => ({
-      name,
+    chart: changeBars(data, list),
+    rows: linkedRows(data, list).map(({ figure, calls, beside: other, ...row }) => ({
+      ...row,
       before: figure?.before,
       after: figure?.after,
       change: figure?.change,
@@ -147,7 +160,7 @@ function changeTable(data, list) {
       callsAfter: calls?.after,
       beside: other?.change,
     })),
-    href: (row) => frameSearch(row.name),
+    href: (row) => row.href,
     columns: [
       { key: "name", title: "Name" },
       { key: "before", title: "Before", unit },
@@ -190,13 +203,18 @@ function diffOverview(data) {
       `${quantity(figure.before, unit)} → ${quantity(figure.after, unit)}`,
     );
   const runs = SIDES.map((side) => {
-    const { programs, steps, processes, left_out_ns: leftOutNs } = diff[side];
+    const { inputs, programs, steps, processes, left_out_ns: leftOutNs } = diff[side];
     const extent = [
       steps !== null && counted(steps, "step"),
       processes > 1 && counted(processes, "process", "processes"),
-      leftOutNs > 0 && `${quantity(leftOutNs, "ns")} of device time left out`,
+      leftOutNs > 0 &&
+        `${quantity(leftOutNs, "ns")} of ${data.isOnHost ? "time in operators" : "device time"} left out`,
     ];
-    return `${capitalised(side)}: ${[...programs, ...extent].filter(Boolean).join(", ")}`;
+    return [
+      `${capitalised(side)}: `,
+      el("code", "", inputs.join(" ")),
+      ` (${[...programs, ...extent].filter(Boolean).join(", ")})`,
+    ];
   });
   const lists = [frameChanges(data), kernelChanges(data), !diff.kernels && operatorChanges(data)];
   return [
@@ -207,15 +225,17 @@ function diffOverview(data) {
       runs.map((run) => el("p", "", run)),
     ),
     el("dl", "tiles", [
-      changeTile("Median step", diff.step?.p50_ns, "ns"),
       changeTile("Mean step", diff.step?.total_ns, "ns"),
+      changeTile("Median step", diff.step?.p50_ns, "ns"),
+      changeTile("Span of the work", diff.span_ns, "ns"),
+      changeTile("Without its 5 longest gaps", diff.steady_span_ns, "ns"),
       changeTile(capitalised(data.measure), diff.view.total, meanUnit(diff.view.unit)),
     ]),
     diff.step && meanSteps(diff.step),
     el(
       "div",
       "halves",
-      lists.map((list) => list && list.rows && card(list.title, perWhat(data, list), changeBars(list))),
+      lists.map((list) => list && list.rows && card(list.title, perWhat(data, list), changeBars(data, list))),
     ),
     diff.notes.length > 0 &&
       card(
@@ -270,7 +290,7 @@ function diffFlame(data) {
       colour: (frame) => changeColour(...both(frame)),
       figure: (frame) => relativeChange(...both(frame)),
       describe: (frame) => `${frame.parent ? "" : `${capitalised(data.measure)}: `}${fromTo(both(frame))}`,
-      matched: (pattern) => `Matched ${fromTo(owns.map((own) => frames.search(pattern, own).weight))}`,
+      matched: (matches) => `Matched ${fromTo(owns.map((own) => frames.weightUnder(matches, own)))}`,
       legend: [
         [changeColour(0, 1), "New"],
         [changeColour(3, 4), "Grew"],
@@ -281,11 +301,24 @@ function diffFlame(data) {
     };
   };
   const weights = () => owns[0].map((before, node) => Math.max(before, owns[1][node]));
+  const marked = () => {
+    const [id, place] = chosen("mark").split(".");
+    const list = [frameChanges, kernelChanges, operatorChanges].map((of) => of(data)).find((one) => one.id === id);
+    const row = list?.rows?.[Number(place)];
+    if (!list || !row) return null;
+    const owners = ownersOfNodes(data, list.id);
+    const within = (/** @type {Float64Array} */ own) =>
+      own.map((weight, node) => (owners[node] === Number(place) ? weight : 0));
+    const [before, after] = owns.map((own) => sum(within(own), (weight) => weight));
+    const figure = `${fromTo([before, after])} (${signed(after - before, unit)})`;
+    return { title: row.name, part: before + after > 0 ? { own: within(weights()), figure } : null };
+  };
   return [
     flameGraph({
       data,
       keys: [],
       weights,
+      marked,
       isOfStalls: () => data.diff.view.name === "stalls",
       painter,
       controls: null,

@@ -1,5 +1,7 @@
 // Builds elements. A string only ever becomes a text node or the value of an attribute, never markup.
 
+import { printable, shortName } from "./names.js";
+
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Attributes */
 
 /**
@@ -33,11 +35,6 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** Without what could break a line or turn its neighbours around. @param {string} text */
-export function printable(text) {
-  return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069\ufffe\uffff]/gu, " ");
-}
-
 /** A sentence of the analysis, which marks code with backticks. @param {string} text */
 export function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? el("code", "", part) : part));
@@ -55,7 +52,7 @@ export function nothingHere(title, remedy) {
 
 /** One line, cut short if need be. @param {string} text */
 export function name(text) {
-  return el("span", { class: "name", title: text.slice(0, 2000) }, text);
+  return el("span", { class: "name", title: text.slice(0, 2000) }, shortName(text));
 }
 
 /** @param {string} href @param {Child[]} children */

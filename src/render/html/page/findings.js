@@ -1,63 +1,30 @@
 // The advice, each item with a way to its evidence.
 
 import { card, el, link, prose } from "./dom.js";
+import { evidenceLink } from "./evidence.js";
 import { excerpt, linesAround } from "./listing.js";
-import { processNameAmongOthers, rankChoice } from "./processes.js";
-import { literally, pageAddress } from "./state.js";
-import { capitalised, percent, quantity, unitOf } from "./units.js";
+import { markAddress } from "./marks.js";
+import { shortName } from "./names.js";
+import { processNameAmongOthers } from "./processes.js";
+import { ruleTitle } from "./rules.js";
+import { wrappedNote } from "./scope.js";
+import { percent, quantity, unitOf } from "./units.js";
 import { wholeOf } from "./weights.js";
-
-/** For each rule: a title, the page with its evidence, and there the view. @type {Record<string, [string, string, string?]>} */
-const RULES = {
-  "data-loader": ["The device waits for data", "flame", "idle"],
-  "launch-bound": ["The host launches too slowly", "flame", "idle"],
-  synchronisation: ["The host stops to wait for the device", "flame", "wait"],
-  "low-utilisation": ["The device is mostly idle", "heat", "idle"],
-  "tiny-kernels": ["Many tiny kernels", "flame", "launches"],
-  "small-copies": ["Many small copies", "flame", "bytes"],
-  "mixed-precision": ["The tensor cores are unused", "kernels"],
-  "memory-pressure": ["Memory is nearly full", "memory"],
-  stall: ["A kernel stalls", "flame", "stalls"],
-  "spinning-wait": ["A core spins while it waits", "flame", "wait"],
-  "spinning-pool": ["Threads spin for lack of work", "flame", "time"],
-  "ai-cpu": ["Kernels fall back to the AI CPU", "kernels"],
-  "format-conversion": ["Time goes to converting formats", "kernels"],
-  "operator-compilation": ["The device waits for the compiler", "flame", "idle"],
-  "pipe-bound": ["One pipe bounds a kernel", "kernels"],
-  communication: ["Communication is not hidden", "ranks"],
-  "late-rank": ["One rank is late", "ranks"],
-  "data-parallel": ["DataParallel is slow", "modules"],
-  "nccl-backend": ["The host reduces the gradients", "ranks"],
-};
-
-/** @type {Record<string, string>} */
-const EVIDENCE_TITLES = {
-  idle: "See what the host did meanwhile",
-  wait: "See where it waits",
-  launches: "See who launches them",
-  bytes: "See who copies",
-  stalls: "See where it stalls",
-  time: "See the flame graph",
-  kernels: "See the kernels",
-  memory: "See who holds it",
-  ranks: "See the ranks",
-  modules: "See the modules",
-};
 
 /** @param {ReportData} data */
 export function findingsCard(data) {
   const { advice } = data.report;
   if (!advice) return card("What to change", prose("There is no advice under `--range`, `--kernel` or `--device`."));
   if (!advice.length)
-    return card("What to change", "No known problem, such as a starved device, stands out.", costliestLine(data));
+    return card("What to change", "No known problem, such as a slow data loader, stands out.", costliestLine(data));
   const note = "Largest saving first. A saving is the most that the change could give, and two may overlap.";
   return card(
     "What to change",
-    note,
+    [note, wrappedNote(data.report)],
     el(
       "ol",
       "findings",
-      advice.map((item) => finding(data, item)),
+      advice.map((item, index) => finding(data, item, index)),
     ),
   );
 }
@@ -73,10 +40,10 @@ function costliestLine(data) {
     el(
       "h3",
       "",
-      `Begin at ${hot.file}:${hot.line}, which causes ${percent(hot.weight, wholeOf(view))} of the ${view.measure}`,
+      `Begin at ${hot.file}:${hot.line}, which causes ${percent(hot.weight, wholeOf(data, view))} of the ${view.measure}`,
     ),
     lines && excerpt(lines, hot.line),
-    el("div", "evidence", link(pageAddress("flame", { zoom: hot.node }), "See what it runs →")),
+    el("div", "evidence", link(markAddress("line.0", data.view), "See what it runs →")),
   );
 }
 
@@ -91,23 +58,11 @@ function sourceOfFinding(data, file, line) {
   return found.length === 1 && excerpt(found[0], line);
 }
 
-/** @param {ReportData} data @param {Advice} item */
-function finding(data, item) {
-  const [title, page, wanted] = RULES[item.rule] ?? [capitalised(item.rule.replaceAll("-", " ")), "kernels"];
-  const view = wanted && (data.views.find(({ name, layer }) => name === wanted && layer)?.name ?? data.view);
+/** @param {ReportData} data @param {Advice} item @param {number} index */
+function finding(data, item, index) {
   const place = item.file && item.line ? `${item.file}:${item.line}` : null;
-  const search =
-    view && place && data.tree.labels.some(({ name }) => name.includes(place)) ? `${literally(place)}\\b` : null;
-  const kernel = page === "kernels" ? data.report.kernels.findIndex(({ name }) => name === item.evidence.kernel) : -1;
-  const address = pageAddress(page, {
-    item: kernel < 0 ? null : kernel,
-    view,
-    search,
-    rank: view && rankChoice(data.report, item.process),
-  });
-
   const evidence = Object.entries(item.evidence).map(([key, value]) => {
-    const figure = typeof value === "string" ? value : quantity(value, unitOf(key));
+    const figure = typeof value === "string" ? shortName(value) : quantity(value, unitOf(key));
     return el("li", "", `${key.replace(/_(ns|bytes)$/, "").replaceAll("_", " ")} `, el("b", "", figure));
   });
   const whose = processNameAmongOthers(data.report, item.process);
@@ -132,15 +87,10 @@ function finding(data, item) {
     el(
       "div",
       "story",
-      el("h3", "", title, " ", el("span", "note", context.filter(Boolean).join(", "))),
+      el("h3", "", ruleTitle(data.report, item.rule), " ", el("span", "note", context.filter(Boolean).join(", "))),
       el("p", "", prose(item.finding), " ", prose(item.action)),
       item.file && item.line !== null && sourceOfFinding(data, item.file, item.line),
-      el(
-        "div",
-        "evidence",
-        link(address, `${kernel < 0 ? EVIDENCE_TITLES[view ?? page] : "See the kernel"} →`),
-        el("ul", "note", evidence),
-      ),
+      el("div", "evidence", evidenceLink(data, item, index), el("ul", "note", evidence)),
     ),
   );
 }

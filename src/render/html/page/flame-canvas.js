@@ -2,6 +2,8 @@
 
 import { arrow } from "./controls.js";
 import { el, fill, hideTip, paintedCanvas, withTip } from "./dom.js";
+import { labelTitle } from "./frames.js";
+import { shortName } from "./names.js";
 import { counted } from "./units.js";
 
 /** @import { Frame, Frames } from "./frames.js" */
@@ -11,6 +13,7 @@ import { counted } from "./units.js";
  * @property {Frames} frames
  * @property {Frame} zoomed
  * @property {Uint8Array | null} matches By label, during a search.
+ * @property {((frame: Frame) => number) | null} markedShare The part of a frame that a link has marked.
  * @property {(frame: Frame) => string} colour
  * @property {(frame: Frame) => string} figure Short enough to stand in the frame.
  * @property {(frame: Frame) => string} describe
@@ -22,16 +25,10 @@ const ROW_PX = 20;
 const NARROWEST_PX = 3;
 const NARROWEST_NAMED_PX = 30;
 const CALLERS_SHOWN = 3;
-
-/** @param {Frame} frame */
-export function frameTitle({ label }) {
-  if (!label) return "all";
-  return label.kind === "boundary"
-    ? "on the device"
-    : label.kind === "python"
-      ? label.name.replace(/^py::/, "")
-      : label.name;
-}
+/** A frame that is marked in part has a line so thick under that part. */
+const MARK_PX = 3;
+/** Sums of fractions are not exact. */
+const WHOLLY = 1 - 1e-9;
 
 /** @param {Scene} scene @param {number} width */
 function layOut({ frames, zoomed }, width) {
@@ -85,26 +82,33 @@ export function flameCanvas(pick) {
     const { rows, slivers, callers, height: whole } = layout?.width === width ? layout : arrange(scene, width);
     [pen.font, pen.textBaseline] = [`12px ${colour("sans")}`, "middle"];
     const top = scroller.scrollTop;
-    const [faint, faintInk, ink] = ["frame-faint", "muted", "ink"].map(colour);
+    const [faint, faintInk, ink, accent] = ["frame-faint", "muted", "ink", "accent"].map(colour);
     for (let row = Math.floor(top / ROW_PX); row * ROW_PX < top + height; row++) {
       const y = row * ROW_PX - top;
       pen.fillStyle = faint;
       for (const [x, size] of slivers[row] ?? []) pen.fillRect(x, y, size - 0.5, ROW_PX - 1);
       for (const { frame, x, width: size, skipped } of rows[row] ?? []) {
-        const isFaint = scene.matches ? skipped || !scene.matches[frame.namesake] : row < callers || !frame.parent;
+        const marked = scene.matches || skipped ? 0 : (scene.markedShare?.(frame) ?? 0);
+        let isFaint = row < callers || !frame.parent;
+        if (scene.matches) isFaint = Boolean(skipped) || !scene.matches[frame.namesake];
+        else if (scene.markedShare) isFaint = marked < WHOLLY;
         pen.fillStyle = isFaint ? faint : scene.colour(frame);
         const across = Math.round(x + size) - Math.round(x) - 1;
         // Most frames are narrow, and a plain rectangle is far quicker to draw.
-        if (size < NARROWEST_NAMED_PX) {
-          pen.fillRect(Math.round(x), y, across, ROW_PX - 1);
-          continue;
+        if (size < NARROWEST_NAMED_PX) pen.fillRect(Math.round(x), y, across, ROW_PX - 1);
+        else {
+          pen.beginPath();
+          pen.roundRect(Math.round(x), y, across, ROW_PX - 1, 2);
+          pen.fill();
         }
-        pen.beginPath();
-        pen.roundRect(Math.round(x), y, across, ROW_PX - 1, 2);
-        pen.fill();
+        if (isFaint && marked > 0) {
+          pen.fillStyle = accent;
+          pen.fillRect(Math.round(x), y + ROW_PX - 1 - MARK_PX, Math.max(2, across * marked), MARK_PX);
+        }
+        if (size < NARROWEST_NAMED_PX) continue;
         pen.fillStyle = isFaint ? faintInk : ink;
         if (skipped) writeIn(pen, x, y, size, `⋯ ${counted(skipped, "more frame")}`, "");
-        else writeIn(pen, x, y, size, frameTitle(frame), size > 140 ? scene.figure(frame) : "");
+        else writeIn(pen, x, y, size, shortName(labelTitle(frame.label)), size > 140 ? scene.figure(frame) : "");
       }
     }
     // Many systems hide the scroll bar, so a graph that goes on fades out.
@@ -135,7 +139,7 @@ export function flameCanvas(pick) {
   withTip(canvas, (event) => {
     const frame = boxAt(event)?.frame;
     canvas.style.cursor = frame ? "pointer" : "";
-    return frame && [el("b", "wraps", frameTitle(frame).slice(0, 400)), el("div", "", scene?.describe(frame))];
+    return frame && [el("b", "wraps", labelTitle(frame.label).slice(0, 400)), el("div", "", scene?.describe(frame))];
   });
   canvas.addEventListener("click", (event) => {
     const box = boxAt(event);
@@ -151,7 +155,7 @@ export function flameCanvas(pick) {
       row * ROW_PX,
       Math.max(scroller.scrollTop, (row + 1) * ROW_PX - scroller.clientHeight),
     );
-    fill(spoken, `${frameTitle(box.frame)}: ${scene?.describe(box.frame)}`);
+    fill(spoken, `${labelTitle(box.frame.label)}: ${scene?.describe(box.frame)}`);
     repaint();
   };
   scroller.addEventListener("keydown", (event) => {

@@ -1,10 +1,14 @@
 // The flame graph of a report.
 
 import { segmented, textBox } from "./controls.js";
+import { sum } from "./data.js";
+import { isOnHost, timeWords } from "./device-time.js";
 import { el, fill } from "./dom.js";
 import { flameGraph } from "./flame.js";
-import { frameDetail } from "./frame-detail.js";
+import { frameDetail, hotLineDetail } from "./frame-detail.js";
+import { markOf } from "./marks.js";
 import { rankSelector } from "./processes.js";
+import { graphScope } from "./scope.js";
 import { chosen, chosenRange, watch } from "./state.js";
 import { capitalised, percent, quantity } from "./units.js";
 import { chosenView, chosenWeights } from "./weights.js";
@@ -26,15 +30,20 @@ const KINDS = {
   offset: [125, 36, 76],
 };
 
-/** @type {Record<string, string>} */
-const VIEW_HINTS = {
-  time: "The wider a frame, the more device time the code under it used.",
-  stalls: "The wider a frame, the more often the hardware was found waiting there.",
-  launches: "The wider a frame, the more kernels it launched.",
-  idle: "The wider a frame, the longer the device had no work while the host was there.",
-  wait: "The wider a frame, the longer the host stood there waiting for the device.",
-  bytes: "The wider a frame, the more bytes it copied or filled.",
-};
+/** @param {ReportJson} report @param {string} view */
+function viewHint(report, view) {
+  const isHost = isOnHost(report);
+  /** @type {Record<string, string>} */
+  const hints = {
+    time: `the more ${timeWords(report)} the code under it used`,
+    stalls: "the more often the hardware was found waiting there",
+    launches: "the more kernels it launched",
+    idle: `the longer ${isHost ? "no kernel ran" : "the device had no work"} while the host was there`,
+    wait: `the longer the host stood there waiting for ${isHost ? "kernels" : "the device"}`,
+    bytes: "the more bytes it copied or filled",
+  };
+  return `The wider a frame, ${hints[view]}.`;
+}
 
 /** Neighbours of one kind differ a little, so that their edges show. @param {Label["kind"]} kind */
 function kindColour(kind, shade = 2) {
@@ -43,7 +52,8 @@ function kindColour(kind, shade = 2) {
 }
 
 /** @param {View} view @param {Frames} frames @returns {import("./flame.js").Painter} */
-function reportPainter({ unit, measure }, { root, tree, isLabelShown }) {
+function reportPainter({ unit, measure }, frames) {
+  const { root, tree, isLabelShown } = frames;
   const kinds = new Set(tree.labels.filter((_, index) => isLabelShown[index]).map(({ kind }) => kind));
   const keys = /** @type {Label["kind"][]} */ (Object.keys(KINDS)).filter((kind) => kinds.has(kind) && KINDS[kind][3]);
   /** By label. @type {string[]} */
@@ -55,9 +65,26 @@ function reportPainter({ unit, measure }, { root, tree, isLabelShown }) {
       parent
         ? `${quantity(total, unit)}, ${percent(total, root.total)} of all`
         : `${capitalised(measure)}: ${quantity(total, unit)}`,
-    matched: (_, weight) => `${percent(weight, root.total)} matched (${quantity(weight, unit)})`,
+    matched: (matches) => {
+      const weight = frames.weightUnder(matches);
+      return `${percent(weight, root.total)} matched (${quantity(weight, unit)})`;
+    },
     legend: keys.map((kind) => [kindColour(kind), KINDS[kind][3] ?? ""]),
   };
+}
+
+/** @param {ReportData} data @param {Frames} frames @returns {import("./flame.js").Marked | null} */
+function chosenMark(data, { root }) {
+  const view = chosenView(data);
+  const mark = markOf(data, chosen("mark"), view);
+  if (!mark) return null;
+  const own = chosenWeights(data, view, mark.holds);
+  if (typeof own === "string") return { title: mark.title, part: null };
+  const weight = sum(own, (part) => part);
+  const estimates =
+    view.name === "time" && data.report.quality.estimated_ns ? ", with estimates for untimed launches" : "";
+  const figure = `${quantity(weight, view.unit)}, ${percent(weight, root.total)} of all${estimates}`;
+  return { title: mark.title, part: { own, figure } };
 }
 
 /** @param {ReportData} data */
@@ -68,19 +95,21 @@ function stepSelector({ steps }) {
   return el("label", { class: "check steps", title: "A step, such as 5, or several, such as 5..9" }, "Steps", input);
 }
 
-/** @param {ReportData} data */
-export function flamePage(data) {
+/** @param {ReportData} data @param {boolean} namesStretch Unless the page around it does. */
+export function flamePage(data, namesStretch = true) {
   const details = el("div");
   const options = data.views.map(({ name, layer }) => ({
     value: name,
     title: capitalised(name),
-    hint: VIEW_HINTS[name],
+    hint: viewHint(data.report, name),
     isFaint: !layer,
   }));
   const graph = flameGraph({
     data,
     keys: ["view", "rank", "step", "time"],
     weights: () => chosenWeights(data, chosenView(data)),
+    marked: (frames) => chosenMark(data, frames),
+    scope: graphScope(data, namesStretch),
     isOfStalls: () => chosenView(data).name === "stalls",
     painter: (frames) => reportPainter(chosenView(data), frames),
     controls: [
@@ -92,8 +121,13 @@ export function flamePage(data) {
       const order = frames?.isInverted
         ? "Callers stand below what they called."
         : "Callers stand above what they call.";
-      const hint = `${VIEW_HINTS[chosenView(data).name]} ${order} Click one to zoom in and see its source.`;
-      fill(details, frames && zoomed && (frameDetail(data, frames, zoomed) ?? el("p", "note centred", hint)));
+      const hint = `${viewHint(data.report, chosenView(data).name)} ${order} Click one to zoom in and see its source.`;
+      fill(
+        details,
+        frames &&
+          zoomed &&
+          (frameDetail(data, frames, zoomed) ?? hotLineDetail(data, chosen("mark")) ?? el("p", "note centred", hint)),
+      );
     },
   });
   return [graph, details];

@@ -2,10 +2,10 @@
 
 import { swatch } from "./charts.js";
 import { button, checkbox, textBox } from "./controls.js";
-import { el, fill, prose } from "./dom.js";
+import { el, fill, name, prose } from "./dom.js";
 import { flameCanvas } from "./flame-canvas.js";
-import { Frames } from "./frames.js";
-import { choose, chosen, chosenPattern, watch } from "./state.js";
+import { Frames, weigh } from "./frames.js";
+import { choose, chosen, watch } from "./state.js";
 import { treeOf } from "./tree.js";
 
 /** @import { Frame } from "./frames.js" */
@@ -15,8 +15,14 @@ import { treeOf } from "./tree.js";
  * @property {(frame: Frame) => string} colour
  * @property {(frame: Frame) => string} figure
  * @property {(frame: Frame) => string} describe
- * @property {(pattern: RegExp, weight: number) => string} matched
+ * @property {(matches: Uint8Array) => string} matched
  * @property {[string, string][]} legend Colours, and what they mean.
+ */
+
+/**
+ * @typedef {object} Marked
+ * @property {string} title
+ * @property {{own: Float64Array, figure: string} | null} part Of each node's weight. Null if the graph has none of it.
  */
 
 /**
@@ -24,9 +30,11 @@ import { treeOf } from "./tree.js";
  * @property {Data} data
  * @property {string[]} keys The choices that the weights depend on.
  * @property {() => Float64Array | string} weights Of each node, or why there are none.
+ * @property {(frames: Frames) => Marked | null} marked What the choice `mark` names.
  * @property {() => boolean} isOfStalls
  * @property {(frames: Frames) => Painter} painter
  * @property {Child} controls
+ * @property {Child} [scope]
  * @property {(frames: Frames | null, zoomed?: Frame) => void} [onZoom]
  */
 
@@ -34,7 +42,7 @@ import { treeOf } from "./tree.js";
 const SHALLOW_FRAMES = 24;
 
 /** @param {Flame} flame */
-export function flameGraph({ data, keys, weights, isOfStalls, painter, controls, onZoom }) {
+export function flameGraph({ data, keys, weights, marked, isOfStalls, painter, controls, scope, onZoom }) {
   const tree = treeOf(data.tree);
   const usualFrames = data.frames ?? (tree.isDeeperThan(SHALLOW_FRAMES) ? "user" : "all");
   const isMineOnly = () => (chosen("frames") || usualFrames) === "user";
@@ -44,9 +52,11 @@ export function flameGraph({ data, keys, weights, isOfStalls, painter, controls,
   let graph = null;
   /** @type {Uint8Array | null} */
   let matches = null;
+  /** @type {import("./flame-canvas.js").Scene["markedShare"]} */
+  let markedShare = null;
   const { element, show } = flameCanvas((frame) => choose({ zoom: graph?.frames.address(frame) }));
   const [total, matched] = [el("b", "total"), el("output", "matched note")];
-  const [legend, excuse] = [el("ul", "legend"), el("p", "excuse")];
+  const [legend, excuse, markLine] = [el("ul", "legend"), el("p", "excuse"), el("p", "mark")];
   const reset = button("Show all", () => choose({ zoom: null }));
 
   const graphKeys = [...keys, "frames", "inverted"];
@@ -64,16 +74,31 @@ export function flameGraph({ data, keys, weights, isOfStalls, painter, controls,
     );
   });
   watch([...graphKeys, "search"], () => {
-    const pattern = chosenPattern("search");
-    const found = pattern && graph?.frames.search(pattern);
+    const found = chosen("search").trim() ? graph?.frames.search(chosen("search")) : null;
     matches = found?.matches ?? null;
-    fill(matched, found && (found.weight > 0 ? graph?.look.matched(pattern, found.weight) : "No match"));
+    if (!found || !graph) fill(matched);
+    else if (graph.frames.weightUnder(found.matches) > 0) fill(matched, graph.look.matched(found.matches));
+    else fill(matched, found.isInLibrary ? "No match in your code. Uncheck “My code only”" : "No match");
+  });
+  watch([...graphKeys, "mark"], () => {
+    const mark = graph && marked(graph.frames);
+    const gathered = mark?.part && graph?.frames.gather(mark.part.own);
+    markedShare = gathered ? (frame) => weigh(frame, gathered) / frame.total : null;
+    fill(
+      markLine,
+      mark && [
+        name(mark.title),
+        el("output", "", mark.part?.figure ?? "Nothing of this graph is marked"),
+        mark.part && el("span", "note", "Coloured frames are marked whole, and underlined ones in part."),
+        button("Clear", () => choose({ mark: null })),
+      ],
+    );
   });
   // Before painting, since what this shows may take room from the graph.
-  watch([...graphKeys, "zoom"], () => onZoom?.(graph?.frames ?? null, graph?.frames.find(chosen("zoom"))));
-  watch([...graphKeys, "search", "zoom"], () => {
+  watch([...graphKeys, "mark", "zoom"], () => onZoom?.(graph?.frames ?? null, graph?.frames.find(chosen("zoom"))));
+  watch([...graphKeys, "search", "mark", "zoom"], () => {
     const zoomed = graph?.frames.find(chosen("zoom"));
-    if (graph && zoomed) show({ ...graph.look, frames: graph.frames, zoomed, matches });
+    if (graph && zoomed) show({ ...graph.look, frames: graph.frames, zoomed, matches, markedShare });
     reset.hidden = !zoomed?.parent;
   });
 
@@ -81,12 +106,13 @@ export function flameGraph({ data, keys, weights, isOfStalls, painter, controls,
     checkbox("My code only", "frames", isMineOnly, (isOn) => ({ frames: isOn ? "user" : "all" })),
     checkbox("Inverted", "inverted", isInverted, (isOn) => ({ inverted: isOn ? 1 : null, zoom: null })),
   ];
-  const search = textBox("search", "Search frames by a regular expression", "Search (regex)");
+  const search = textBox("search", "Search frames by text or a regular expression", "Search (text or regex)");
   return el(
     "section",
     "card graph",
     el("div", "toolbar", controls, switches, el("span", "finder", matched, search)),
-    el("div", "toolbar summary", total, reset, legend),
+    el("div", "toolbar summary", total, reset, scope, legend),
+    markLine,
     element,
     excuse,
   );

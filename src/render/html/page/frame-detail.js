@@ -1,18 +1,15 @@
 // What there is to know about the frame that was clicked.
 
-import { card, el, link, printable, prose } from "./dom.js";
-import { frameTitle } from "./flame-canvas.js";
+import { card, el, link, prose } from "./dom.js";
+import { labelTitle } from "./frames.js";
 import { kernelFacts } from "./kernels-page.js";
 import { excerpt, linesAround, whyNoSource } from "./listing.js";
-import { pageAddress } from "./state.js";
+import { hotLineTitle } from "./marks.js";
+import { asFrameName, shortName } from "./names.js";
+import { addressKeeping } from "./state.js";
 import { isInsideKernel } from "./tree.js";
 
 /** @import { Frame, Frames } from "./frames.js" */
-
-/** As a frame spells it. @param {string} text */
-export function asFrameName(text) {
-  return printable(text).replaceAll(";", ",");
-}
 
 /** @param {ReportData} data @param {Frames} frames @param {Frame} frame */
 export function frameDetail(data, frames, frame) {
@@ -25,13 +22,24 @@ export function frameDetail(data, frames, frame) {
   return details;
 }
 
+/** The source of the line that is marked. @param {ReportData} data @param {string} mark */
+export function hotLineDetail(data, mark) {
+  const hot = data.hotLines.find((_, index) => mark === `line.${index}`);
+  if (!hot) return null;
+  const lines = linesAround(data, hot.path, hot.line);
+  const source = lines ? excerpt(lines, hot.line) : el("p", "note", prose(whyNoSource(data)));
+  const details = card(hotLineTitle(hot), `${hot.path ?? hot.file}:${hot.line}`, source);
+  details.classList.add("detail");
+  return details;
+}
+
 /** @param {ReportData} data @param {Frame} frame @param {Label} label */
 function hostDetail(data, frame, { name, kind, path, line }) {
   const operator =
     kind === "annotation" ? (data.report.operators?.findIndex((other) => asFrameName(other.name) === name) ?? -1) : -1;
   const [title, more] = [
-    frameTitle(frame),
-    link(pageAddress("operators", { item: operator }), "This operator’s inputs and callers"),
+    shortName(labelTitle(frame.label)),
+    link(addressKeeping("operators", { item: operator }), "This operator’s inputs and callers"),
   ];
   // An operator or a library has no source of interest, but the line that called it has.
   let caller = /** @type {Frame | null} */ (frame);
@@ -59,6 +67,6 @@ function kernelDetail(data, { tree }, frame, kernelNode) {
       ? (instructions.find((one) => one.offset === offset)?.place ??
         places.findIndex((place) => place.function === frame.label?.name))
       : places.findIndex((place) => place.file === file && place.line === line);
-  const more = link(pageAddress("kernels", { item }), "All about this kernel");
-  return card(name, more, kernelFacts(data, data.report.kernels[item], startOf));
+  const more = link(addressKeeping("kernels", { item }), "All about this kernel");
+  return card(shortName(name), more, kernelFacts(data, data.report.kernels[item], startOf));
 }

@@ -1,6 +1,7 @@
 // The frames of one flame graph. Hiding or inverting merges nodes of the tree, so a frame's children are found only
 // when it is wide enough to be drawn: the cost of a zoom is that of what it shows.
 
+import { findAll } from "./names.js";
 import { isInsideKernel } from "./tree.js";
 
 /**
@@ -111,21 +112,36 @@ export class Frames {
     return frame;
   }
 
-  /** Which labels match, and the weight of the stacks that hold one. @param {RegExp} pattern */
-  search(pattern, own = this.own) {
-    const { labels, label, parent, root } = this.tree;
-    const matches = Uint8Array.from(
-      labels,
-      ({ name }, index) => this.isLabelShown[index] && Number(pattern.test(name)),
-    );
+  /** Which of the labels that are shown match, and whether a hidden one of a library does. @param {string} query */
+  search(query) {
+    const { labels } = this.tree;
+    const found = findAll(query, labels, (label) => {
+      const { name, kind, file, line } = label;
+      if (kind === "boundary") return [labelTitle(label)];
+      return line && (kind === "c" || kind === "cpp") ? [name, `${name} (${file}:${line})`] : [name];
+    });
+    const matches = Uint8Array.from(found, (isFound, index) => Number(isFound) & this.isLabelShown[index]);
+    return { matches, isInLibrary: labels.some(({ isUsers }, index) => found[index] && !matches[index] && !isUsers) };
+  }
+
+  /** The weight of the stacks that hold one of the labels. @param {Uint8Array} matches */
+  weightUnder(matches, own = this.own) {
+    const { label, parent, root } = this.tree;
     const isUnderMatch = new Uint8Array(root + 1);
     let weight = 0;
     for (let node = 0; node < root; node++) {
       isUnderMatch[node] = matches[label[node]] | isUnderMatch[parent[node]];
       if (isUnderMatch[node]) weight += own[node];
     }
-    return { matches, weight };
+    return weight;
   }
+}
+
+/** @param {Label | null} label */
+export function labelTitle(label) {
+  if (!label) return "all";
+  if (label.kind === "boundary" && label.name === "-") return "on the device";
+  return label.kind === "python" ? label.name.replace(/^py::/, "") : label.name;
 }
 
 /** @param {Frame} frame @param {Float64Array} weights From `gather`. */

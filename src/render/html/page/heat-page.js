@@ -4,11 +4,12 @@ import { cellGrid, heatKey } from "./cells.js";
 import { marksFor, plot } from "./charts.js";
 import { button } from "./controls.js";
 import { column } from "./data.js";
+import { isOnHost } from "./device-time.js";
 import { card, el, fill, nothingHere, prose } from "./dom.js";
 import { flamePage } from "./flame-page.js";
 import { chosenProcesses } from "./processes.js";
 import { choose, timeChoice, watch } from "./state.js";
-import { quantity, roundQuantity } from "./units.js";
+import { quantity, roundQuantity, stretchTitle } from "./units.js";
 import { chosenCells } from "./weights.js";
 
 /** For each cell, the mean share of the chosen processes. @param {ReportData} data @param {Heat} heat */
@@ -34,7 +35,7 @@ export function heatPage(data) {
   const { startNs, cellNs, cells, rows } = heat;
   const edgeNs = (/** @type {number} */ cell) => startNs + cell * cellNs;
   const stretch = (/** @type {number} */ first, /** @type {number} */ last) =>
-    `${timeChoice(edgeNs(first), edgeNs(last + 1)).replace("..", " to ")} s`;
+    stretchTitle(edgeNs(first), edgeNs(last + 1));
 
   let shares = new Float64Array();
   const { area, repaint } = cellGrid({
@@ -63,7 +64,7 @@ export function heatPage(data) {
 
   const columnNs = rows * cellNs;
   const notes = [
-    `Time runs down each column of ${roundQuantity(columnNs, "ns")}, then on to the next. Gaps in the colour are time in which the device had no work.`,
+    `Time runs down each column of ${roundQuantity(columnNs, "ns")}, then on to the next. Gaps in the colour are time in which ${isOnHost(data.report) ? "no kernel ran" : "the device had no work"}.`,
     heat.isCut ? "The run has too many events, so this is only its end; `--time` chooses another part." : "",
     heat.isWhole ? "" : "The recording’s timeline holds only a part of the run; `--timeline-mb` keeps more.",
   ];
@@ -71,7 +72,7 @@ export function heatPage(data) {
   const down = [0, 0.5, 1].map((share) => [1 - share, share ? `+${roundQuantity(share * columnNs, "ns")}` : "0"]);
   const map = plot(area, marksFor(startNs, edgeNs(cells), "ns", 6), down, "heat");
   return [
-    card("Device activity over time", prose(notes.join(" ")), map, el("footer", "", status, heatKey("idle", "busy"))),
-    flamePage(data),
+    card("Activity over time", prose(notes.join(" ")), map, el("footer", "", status, heatKey("idle", "busy"))),
+    flamePage(data, false),
   ];
 }

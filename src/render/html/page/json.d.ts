@@ -21,18 +21,26 @@ type ShapedLaunches = Fill &
     block: number[] | null;
   };
 type OperatorCost = Figures<
-  "calls" | "self_host_ns" | "total_host_ns" | "self_device_ns" | "total_device_ns" | "total_tensor_core_ns"
+  | "calls"
+  | "self_host_ns"
+  | "total_host_ns"
+  | "self_charged_ns"
+  | "total_charged_ns"
+  | "total_device_ns"
+  | "total_tensor_core_ns"
 > & { tensor_core_eligible: boolean };
 type Exchanges = Figures<
-  "rank" | "calls" | "unmatched_calls" | "bytes" | "collective_ns" | "transfer_ns" | "waiting_ns"
->;
+  "rank" | "calls" | "unmatched_calls" | "bytes" | "collective_ns" | "transfer_ns" | "waiting_ns" | "idle_ns"
+> & { process: number };
 type RankTime = Exchanges & Record<"total_ns" | "compute_ns" | "overlap_ns" | "communication_ns" | "other_ns", number>;
 type CurvePoint = Pool & { time_ns: number; allocated_bytes: number; reserved_bytes: Figure };
 
 interface Kernel extends Calls, Spread, Fill {
+  charged_ns: Figure;
+  share: Figure;
   samples: Figure;
   communication: boolean;
-  tensor_cores: boolean;
+  tensor_cores: boolean | null;
   data_type: string | null;
   latency_p50_ns: Figure;
   shapes: ShapedLaunches[] | null;
@@ -74,27 +82,36 @@ interface Distributed {
   ranks: (RankTime & Figures<"late_calls" | "delay_ns"> & { host: string | null })[];
   steps: (RankTime & { step: number })[];
   collectives: (Exchanges & { name: string })[];
-  links: (Figures<"rank" | "bytes" | "transfer_ns" | "bytes_per_second"> & { name: string })[] | null;
-  late_rank: Record<"rank" | "late_calls" | "matched_calls" | "delay_ns", number> | null;
+  links: (Figures<"rank" | "bytes" | "transfer_ns" | "bytes_per_second"> & { name: string; process: number })[] | null;
+  late_rank: Record<"process" | "late_calls" | "matched_calls" | "delay_ns", number> | null;
 }
 
 interface ReportJson {
-  processes: { program: string; host: string | null; pid: Figure; rank: Figure; complete: boolean | null }[];
+  processes: {
+    program: string;
+    host: string | null;
+    pid: Figure;
+    rank: Figure;
+    complete: boolean | null;
+    timeline: { whole: boolean } | null;
+  }[];
   devices: (Figures<"utilisation" | "sm_efficiency" | "occupancy" | "idle_ns"> & {
     name: string;
     process: number;
     device: number;
+    is_host: boolean;
   })[];
-  quality: { notes: string[] };
+  quality: { notes: string[]; estimated_ns: number; launches_without_kernels: number };
   kernels: Kernel[];
-  tensor_cores: { share: number } | null;
-  transfers: (Calls & { bytes: Figure })[];
+  tensor_cores: { share: number; unknown_share: number } | null;
+  transfers: (Calls & { bytes: Figure; share: Figure })[];
   lines: { kernel: string; file: string; line: number; text: string | null; samples: number; total_ns: number }[];
   operators: Operator[] | null;
-  ranges: (Spread & Figures<"calls" | "total_host_ns" | "total_device_ns"> & { name: string })[] | null;
+  ranges:
+    (Spread & Figures<"calls" | "total_host_ns" | "total_device_ns" | "total_charged_ns"> & { name: string })[] | null;
   steps: Step[] | null;
   step_times: (Spread & { steps: number }) | null;
-  periods: Breakdown[] | null;
+  periods: (Breakdown & { unseen_ns: number })[] | null;
   modules:
     | (Figures<
         | "parent"
@@ -102,7 +119,9 @@ interface ReportJson {
         | "operators"
         | "operator_host_ns"
         | "total_host_ns"
-        | "self_device_ns"
+        | "self_charged_ns"
+        | "total_charged_ns"
+        | "backward_charged_ns"
         | "total_device_ns"
         | "backward_device_ns"
       > & { name: string; depth: number })[]
@@ -137,12 +156,14 @@ interface ReportJson {
 
 type Change = Record<"before" | "after" | "change", number>;
 type Changes<Key extends string> = Record<Key, Change | null>;
-type DiffRun = { programs: string[]; processes: number; steps: Figure; left_out_ns: number };
+type DiffRun = { inputs: string[]; programs: string[]; processes: number; steps: Figure; left_out_ns: number };
 
 interface DiffJson {
   basis: "step" | "run";
   before: DiffRun;
   after: DiffRun;
+  span_ns: Change | null;
+  steady_span_ns: Change | null;
   view: { name: string; unit: Unit; total: Change };
   step: Changes<StepPart | "p50_ns" | "total_ns"> | null;
   kernels: (Changes<"calls" | "total_ns"> & { name: string })[] | null;

@@ -1,13 +1,16 @@
 // Kernels and transfers, and all about one kernel.
 
 import { stack, tiles } from "./charts.js";
+import { allDeviceNs, isOnHost, movedNote, reportedColumn, reportedRemark, timeWords } from "./device-time.js";
 import { card, el, link, nothingHere, prose } from "./dom.js";
-import { asFrameName } from "./frame-detail.js";
 import { kernelListing } from "./listing.js";
-import { choose, chosen, literally, pageAddress } from "./state.js";
+import { markAddress, markedWeight } from "./marks.js";
+import { shortName } from "./names.js";
+import { wrappedNote, wrappedRemark } from "./scope.js";
+import { addressKeeping, choose, chosen } from "./state.js";
 import { SPREAD_COLUMNS } from "./steps-page.js";
 import { table } from "./table.js";
-import { quantity } from "./units.js";
+import { capitalised, quantity } from "./units.js";
 
 const OCCUPANCY_HINT = "The share of a multiprocessor’s threads that a launch can keep resident";
 const BLOCKS_HINT = "Blocks for each multiprocessor. Below 1, some have nothing to run";
@@ -17,22 +20,32 @@ export function chosenItem(items) {
   return chosen("item") ? items?.[Number(chosen("item"))] : undefined;
 }
 
-/** @param {string} page @param {string} list @param {string} title */
-export function itemHeadline(page, list, title) {
-  const search = `^${literally(asFrameName(title).slice(0, 200))}${title.length > 200 ? "" : "$"}`;
+/** @param {ReportData} data @param {"kernel" | "operator"} kind @param {string} title */
+export function itemHeadline(data, kind, title) {
+  const [mark, view] = [`${kind}.${Number(chosen("item"))}`, data.views.find(({ name }) => name === "time")];
+  const ns = view ? markedWeight(data, mark, view) : 0;
   const links = [
-    link(pageAddress(page), `← ${list}`),
-    link(pageAddress("flame", { search }), "Find it in the flame graph →"),
+    link(addressKeeping(`${kind}s`), `← All ${kind}s`),
+    ns > 0 && link(markAddress(mark), `Find its ${quantity(ns, "ns")} in the flame graph →`),
   ];
-  return el("header", "headline item", el("p", "links", links), el("h1", "wraps", title));
+  const inFull = shortName(title) !== title && el("p", "signature wraps note", title);
+  return el("header", "headline item", el("p", "links", links), el("h1", "wraps", shortName(title)), inFull);
+}
+
+/** @param {Kernel} kernel */
+function tensorCoreUse({ tensor_cores: areUsed }) {
+  if (areUsed === null) return "unknown";
+  return areUsed ? "yes" : null;
 }
 
 /** @param {ReportData} data */
 export function kernelsPage(data) {
-  const { kernels, transfers, lines } = data.report;
+  const { report } = data;
+  const { kernels, transfers, lines } = report;
   const kernel = chosenItem(kernels);
   if (kernel) return kernelPage(data, kernel);
-  const hasTensorCores = kernels.some((row) => row.tensor_cores);
+  const hasTensorCores = !isOnHost(report) && kernels.some((row) => row.tensor_cores !== false);
+  const [title, value] = [capitalised(timeWords(report)), allDeviceNs(report)];
   const items = new Map(kernels.map((row, item) => [row.name, item]));
   return [
     !kernels.length
@@ -43,13 +56,19 @@ export function kernelsPage(data) {
       : table({
           id: "kernels",
           title: "Kernels",
-          note: "The functions that ran on the device. Click one for its source, instructions and launches.",
-          rows: kernels.map((row) => ({ ...row, onTensorCores: hasTensorCores && row.tensor_cores ? "yes" : null })),
-          sort: "total_ns",
-          href: (row) => pageAddress("kernels", { item: items.get(row.name) }),
+          note: [
+            `The functions that ran on the ${isOnHost(report) ? "processor" : "device"}. Click one for its source, instructions and launches.`,
+            movedNote(report),
+            wrappedNote(report, "The percentiles and the longest times cover"),
+          ],
+          rows: kernels.map((row) => ({ ...row, onTensorCores: hasTensorCores ? tensorCoreUse(row) : null })),
+          sort: "charged_ns",
+          href: (row) => addressKeeping("kernels", { item: items.get(row.name) }),
           columns: [
             { key: "name", title: "Kernel" },
-            { key: "total_ns", title: "Device time", adds: true },
+            { key: "charged_ns", title, adds: true, whole: { value, rest: "Transfers and other work" } },
+            { key: "share", title: "Share", hint: `Of all ${timeWords(report)}` },
+            ...reportedColumn(kernels, "charged_ns", "total_ns"),
             { key: "calls", title: "Calls", adds: true },
             ...SPREAD_COLUMNS.filter(({ key }) => key !== "p50_ns"),
             { key: "samples", title: "Samples", adds: true },
@@ -70,7 +89,7 @@ export function kernelsPage(data) {
         sort: "total_ns",
         href: ({ kernel: owner, file, line }) => {
           const places = data.listings.find((listing) => listing.kernel === owner)?.places;
-          return pageAddress("kernels", {
+          return addressKeeping("kernels", {
             item: items.get(owner),
             place: places?.findIndex((other) => other.file === file && other.line === line),
           });
@@ -80,9 +99,10 @@ export function kernelsPage(data) {
             key: "place",
             title: "Line",
             cell: (row) => el("span", "name", row.place, " ", el("code", "muted", row.text)),
+            text: (row) => `${row.place} ${row.text ?? ""}`,
           },
           { key: "kernel", title: "Kernel" },
-          { key: "total_ns", title: "Device time", adds: true },
+          { key: "total_ns", title, adds: true, whole: { value, rest: "Without a line" } },
           { key: "samples", title: "Samples", adds: true },
         ],
       }),
@@ -94,7 +114,8 @@ export function kernelsPage(data) {
         sort: "total_ns",
         columns: [
           { key: "name", title: "Kind" },
-          { key: "total_ns", title: "Device time", adds: true },
+          { key: "total_ns", title, adds: true, whole: { value, rest: "Kernels" } },
+          { key: "share", title: "Share", hint: `Of all ${timeWords(report)}` },
           { key: "calls", title: "Calls", adds: true },
           { key: "bytes", title: "Size", adds: true },
         ],
@@ -102,14 +123,25 @@ export function kernelsPage(data) {
   ];
 }
 
-/** @param {Kernel} kernel */
-function kernelTiles(kernel) {
-  const kinds = [kernel.operator_type, kernel.core_type, kernel.data_type, kernel.tensor_cores && "tensor cores"];
+/** @param {ReportJson} report @param {Kernel} kernel */
+function kernelTiles(report, kernel) {
+  const kinds = [
+    kernel.operator_type,
+    kernel.core_type,
+    kernel.data_type,
+    kernel.tensor_cores && (isOnHost(report) ? "AMX" : "tensor cores"),
+  ];
   return tiles([
-    ["Device time", kernel.total_ns, "ns", "over the whole run"],
+    [
+      capitalised(timeWords(report)),
+      kernel.charged_ns,
+      "ns",
+      ["over the whole run", reportedRemark(kernel.charged_ns, kernel.total_ns)],
+    ],
+    ["Share", kernel.share, "share", `of all ${timeWords(report)}`],
     ["Calls", kernel.calls, "count", kinds.filter(Boolean).join(", ")],
-    ["Median", kernel.p50_ns, "ns", `longest ${quantity(kernel.max_ns, "ns")}`],
-    ["Latency", kernel.latency_p50_ns, "ns", "median, from call to start"],
+    ["Median", kernel.p50_ns, "ns", [`longest ${quantity(kernel.max_ns, "ns")}`, wrappedRemark(report)]],
+    ["Latency", kernel.latency_p50_ns, "ns", ["median, from call to start", wrappedRemark(report)]],
     ["Occupancy", kernel.occupancy, "share", "of the threads that fit"],
   ]);
 }
@@ -117,7 +149,9 @@ function kernelTiles(kernel) {
 /** What is known of a kernel's inside, else its figures. @param {ReportData} data @param {Kernel} kernel @param {(listing: Listing) => number} startOf */
 export function kernelFacts(data, kernel, startOf) {
   const listing = data.listings.find((other) => other.kernel === kernel.name);
-  return listing ? kernelListing(data, listing, startOf(listing)) : [kernelTiles(kernel), pipesOrExcuse(data, kernel)];
+  return listing
+    ? kernelListing(data, listing, startOf(listing))
+    : [kernelTiles(data.report, kernel), pipesOrExcuse(data, kernel)];
 }
 
 /** @param {ReportData} data @param {Kernel} kernel */
@@ -151,8 +185,8 @@ function kernelPage(data, kernel) {
   const rows = launches?.map((row) => ({ ...row, grid: row.grid?.join(" × "), block: row.block?.join(" × ") }));
   const hasOperators = rows?.some((row) => row.operator);
   return [
-    itemHeadline("kernels", "All kernels", kernel.name),
-    kernelTiles(kernel),
+    itemHeadline(data, "kernel", kernel.name),
+    kernelTiles(data.report, kernel),
     card("Inside the kernel", null, inside),
     rows &&
       table({
@@ -166,7 +200,11 @@ function kernelPage(data, kernel) {
           ...(hasOperators ? [/** @type {const} */ ({ key: "operator", title: "Operator" })] : []),
           { key: "grid", title: "Grid" },
           { key: "block", title: "Block" },
-          { key: "total_ns", title: "Device time", adds: true },
+          {
+            key: "total_ns",
+            title: kernel.charged_ns === kernel.total_ns ? capitalised(timeWords(data.report)) : "As reported",
+            adds: true,
+          },
           { key: "calls", title: "Calls", adds: true },
           { key: "registers_per_thread", title: "Registers" },
           { key: "shared_memory_bytes", title: "Shared memory" },

@@ -72,12 +72,20 @@ export function memoryCurve(points) {
     repaint();
   });
   area.addEventListener("keydown", (event) => {
-    const moveNs = (arrow(event)?.[0] ?? 0) * Math.ceil((endNs - startNs) / KEY_STEPS);
-    if (!moveNs) return;
+    const [direction] = arrow(event) ?? [];
+    if (!direction) return;
     event.preventDefault();
-    const [fromNs, toNs] = chosenTimesNs() ?? [startNs - Math.abs(moveNs), startNs];
-    const newFromNs = clamp(fromNs + (event.shiftKey ? 0 : moveNs), startNs, endNs - 1);
-    choose({ time: timeChoice(newFromNs, clamp(toNs + moveNs, newFromNs + 1, endNs)) }, true);
+    const stepNs = Math.ceil((endNs - startNs) / KEY_STEPS);
+    const picked = chosenTimesNs()?.map((ns) => clamp(ns, startNs, endNs));
+    let [fromNs, toNs] = [startNs, startNs + stepNs];
+    if (picked && picked[0] < picked[1]) {
+      [fromNs, toNs] = picked;
+      // It stops at either end with its length, and never shrinks to less than a step.
+      const leastNs = event.shiftKey ? Math.min(0, fromNs + stepNs - toNs) : startNs - fromNs;
+      const moveNs = clamp(direction * stepNs, leastNs, endNs - toNs);
+      [fromNs, toNs] = [fromNs + (event.shiftKey ? 0 : moveNs), toNs + moveNs];
+    }
+    choose({ time: timeChoice(fromNs, toNs) }, true);
   });
   return { element: plot(area, marksFor(startNs, endNs, "ns", 6), marksFor(0, top, "bytes", 5)), repaint };
 }

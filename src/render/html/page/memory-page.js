@@ -6,6 +6,7 @@ import { column, descending } from "./data.js";
 import { card, el, fill, nothingHere } from "./dom.js";
 import { memoryCurve } from "./memory-curve.js";
 import { processNameAmongOthers } from "./processes.js";
+import { wrappedNote } from "./scope.js";
 import { choose, chosen, chosenTimesNs, watch } from "./state.js";
 import { table } from "./table.js";
 import { quantity } from "./units.js";
@@ -31,6 +32,21 @@ function isSamePool(a, b) {
   return a?.process === b?.process && a?.device === b?.device;
 }
 
+/** @param {Memory} memory */
+function poolsOf({ peaks }) {
+  return descending(peaks, (peak) => peak.allocated_bytes);
+}
+
+/** The choice `pool` that selects it. @param {Memory} memory @param {Pool} pool */
+export function poolChoice(memory, pool) {
+  return (
+    Math.max(
+      0,
+      poolsOf(memory).findIndex((other) => isSamePool(other, pool)),
+    ) || null
+  );
+}
+
 /** @param {ReportData} data */
 export function memoryPage(data) {
   const { memory } = data.report;
@@ -40,7 +56,7 @@ export function memoryPage(data) {
       "It comes from a recording of a PyTorch program, or from `profile_memory=True` in PyTorch’s profiler.",
     );
   }
-  const pools = descending(memory.peaks, (peak) => peak.allocated_bytes);
+  const pools = poolsOf(memory);
   const pool = () => pools[Number(chosen("pool"))] ?? pools[0];
   return [
     pools.length > 0
@@ -53,6 +69,7 @@ export function memoryPage(data) {
         note: [
           "In the stretch that is chosen above, or else in all of it.",
           data.blocks.limit !== null && ` Only the ${quantity(data.blocks.limit, "count")} largest blocks count.`,
+          wrappedNote(data.report),
         ],
         rows: () => allocationsInChosenTime(data, pool()),
         keys: ["pool", "time"],
@@ -70,6 +87,7 @@ export function memoryPage(data) {
       table({
         id: "holders",
         title: "Held at the peak",
+        note: wrappedNote(data.report),
         rows: () =>
           (memory.holders ?? [])
             .filter((row) => isSamePool(row, pool()))
@@ -94,7 +112,7 @@ export function memoryPage(data) {
       sort: "allocated_bytes",
       columns: [
         { key: "name", title: "Operator" },
-        { key: "device", title: "Device" },
+        { key: "device", title: "Pool" },
         { key: "allocated_bytes", title: "Allocated", adds: true },
         { key: "freed_bytes", title: "Freed", adds: true },
         { key: "net_bytes", title: "Net" },
@@ -141,8 +159,13 @@ function curveCard(report, { curves }, pools, pool) {
     value: index ? String(index) : "",
     title: [processNameAmongOthers(report, process), device].filter(Boolean).join(", "),
   }));
-  const section = card("Memory over time", null, body, el("footer", "", status, legend));
-  if (pools.length > 1) section.firstElementChild?.append(dropdown("pool", "Device", options, ["time"]));
+  const section = card(
+    "Memory over time",
+    wrappedNote(report, "The curve covers"),
+    body,
+    el("footer", "", status, legend),
+  );
+  if (pools.length > 1) section.firstElementChild?.append(dropdown("pool", "Pool", options, ["time"]));
   return section;
 }
 

@@ -1,24 +1,35 @@
 // The tree of the model's modules.
 
-import { el, name, nothingHere } from "./dom.js";
-import { literally, pageAddress } from "./state.js";
+import { allDeviceNs, movedNote, ownTimeTitle, reportedColumn, timeWords } from "./device-time.js";
+import { el, link, name, nothingHere } from "./dom.js";
+import { forwardWeights, markAddress } from "./marks.js";
 import { table } from "./table.js";
+import { capitalised, quantity } from "./units.js";
 
 /** @param {ReportData} data */
-export function modulesPage({ report: { modules } }) {
+export function modulesPage(data) {
+  const { report } = data;
+  const { modules } = report;
   if (!modules) {
     return nothingHere(
       "No modules",
       "They come from a recording of a PyTorch program that uses `nn.Module`, or from a trace made `with_stack=True`.",
     );
   }
+  const [words, weights] = [timeWords(report), forwardWeights(data)];
+  // Without a device, the flame graph shows the time in operators.
+  const rows = modules.map((row, index) => ({
+    ...row,
+    index,
+    in_operators_ns: row.total_charged_ns === null ? weights[index] || null : null,
+  }));
   return table({
     id: "modules",
     title: "Modules",
-    note: "Each stands above those that it called. The chart adds up each class’s own time.",
-    rows: modules,
-    bars: ["total_device_ns", "total_host_ns"],
-    href: (row) => pageAddress("flame", { search: `^nn\\.Module: ${literally(row.name)}$` }),
+    note: ["Each stands above those that it called. The chart adds up each class’s own time.", movedNote(report)],
+    rows,
+    bars: ["total_charged_ns", "in_operators_ns", "total_host_ns"],
+    href: ({ index }) => (weights[index] ? markAddress(`forward.${index}`) : undefined),
     group: (row) => row.name.replace(/_\d+$/, ""),
     columns: [
       {
@@ -26,12 +37,22 @@ export function modulesPage({ report: { modules } }) {
         title: "Module",
         cell: (row, isTree) => el("span", { class: "branch", "--depth": isTree ? row.depth : 0 }, name(row.name)),
       },
-      { key: "total_device_ns", title: "Forward", hint: "Device time, with the modules that it called" },
-      { key: "backward_device_ns", title: "Backward", hint: "Device time of the backward work for it and its modules" },
+      { key: "total_charged_ns", title: "Forward", hint: `${capitalised(words)}, with the modules that it called` },
+      { key: "in_operators_ns", title: "In operators", hint: "Its own, and those of the modules that it called" },
+      ...reportedColumn(rows, "total_charged_ns", "total_device_ns", "Forward as reported"),
       {
-        key: "self_device_ns",
-        title: "Own device time",
+        key: "backward_charged_ns",
+        title: "Backward",
+        hint: `${capitalised(words)} of the backward work for it and its modules`,
+        cell: ({ index, backward_charged_ns: ns }) =>
+          ns ? link(markAddress(`backward.${index}`), quantity(ns, "ns")) : null,
+      },
+      ...reportedColumn(rows, "backward_charged_ns", "backward_device_ns", "Backward as reported"),
+      {
+        key: "self_charged_ns",
+        title: ownTimeTitle(report),
         adds: true,
+        whole: { value: allDeviceNs(report), rest: "Outside forward passes" },
         hint: "Forward, outside the modules that it called",
       },
       { key: "total_host_ns", title: "Host time", hint: "With the modules that it called" },

@@ -1,43 +1,71 @@
 // The framework's operators, and the vendor's.
 
 import { tiles } from "./charts.js";
+import { sum } from "./data.js";
+import {
+  allDeviceNs,
+  isOnHost,
+  movedNote,
+  ownTimeTitle,
+  reportedColumn,
+  reportedRemark,
+  timeWords,
+} from "./device-time.js";
 import { el, nothingHere } from "./dom.js";
 import { chosenItem, itemHeadline } from "./kernels-page.js";
-import { pageAddress } from "./state.js";
+import { addressKeeping } from "./state.js";
 import { SPREAD_COLUMNS } from "./steps-page.js";
 import { table } from "./table.js";
+import { capitalised, percent } from "./units.js";
 
-/** @type {import("./table.js").Column<OperatorCost & {tensor_core_share: Figure}>[]} */
-const COST_COLUMNS = [
-  {
-    key: "self_device_ns",
-    title: "Own device time",
-    adds: true,
-    hint: "Of its kernels, without those of the operators that it called",
-  },
-  { key: "total_device_ns", title: "Device time", hint: "With the operators that it called" },
-  {
-    key: "self_host_ns",
-    title: "Own host time",
-    adds: true,
-    hint: "Without the operators that it called, and its calls of the runtime",
-  },
-  { key: "total_host_ns", title: "Host time", hint: "With the operators that it called" },
-  { key: "calls", title: "Calls", adds: true },
-  { key: "tensor_core_share", title: "On tensor cores", hint: "Of its device time, if it could use them" },
-];
+/**
+ * @param {ReportJson} report @param {OperatorCost[]} rows @param {Operator} [operator] The one that they are parts of.
+ * @returns {import("./table.js").Column<OperatorCost & {tensor_core_share: Figure}>[]}
+ */
+function costColumns(report, rows, operator) {
+  const partOf = (/** @type {"self_charged_ns" | "self_host_ns" | "calls"} */ key) =>
+    operator && { value: operator[key] ?? 0, rest: "Not listed" };
+  return [
+    {
+      key: "self_charged_ns",
+      title: ownTimeTitle(report),
+      adds: true,
+      whole: partOf("self_charged_ns") ?? { value: allDeviceNs(report), rest: "Outside operators" },
+      hint: "Of its kernels, without those of the operators that it called",
+    },
+    { key: "total_charged_ns", title: capitalised(timeWords(report)), hint: "With the operators that it called" },
+    ...reportedColumn(rows, "total_charged_ns", "total_device_ns"),
+    {
+      key: "self_host_ns",
+      title: "Own host time",
+      adds: true,
+      whole: partOf("self_host_ns"),
+      hint: "Without the operators that it called, and its calls of the runtime",
+    },
+    { key: "total_host_ns", title: "Host time", hint: "With the operators that it called" },
+    { key: "calls", title: "Calls", adds: true, whole: partOf("calls") },
+    ...(isOnHost(report) ? [] : [TENSOR_CORE_COLUMN]),
+  ];
+}
+
+const TENSOR_CORE_COLUMN = /** @type {const} */ ({
+  key: "tensor_core_share",
+  title: "On tensor cores",
+  hint: "Of its device time as reported, if it could use them",
+});
 
 /** @template {OperatorCost} Row @param {Row} row */
 function withTensorCoreShare(row) {
   const { tensor_core_eligible: isEligible, total_device_ns: allNs, total_tensor_core_ns: ns } = row;
-  return { ...row, tensor_core_share: isEligible && allNs ? (ns ?? 0) / allNs : null };
+  return { ...row, tensor_core_share: isEligible && allNs && ns !== null ? ns / allNs : null };
 }
 
 /** @param {ReportData} data */
-export function operatorsPage({ report }) {
+export function operatorsPage(data) {
+  const { report } = data;
   const { operators, core_types: cores, operator_types: types } = report;
   const operator = chosenItem(operators);
-  if (operator) return operatorPage(operator);
+  if (operator) return operatorPage(data, operator);
   if (!operators && !types) {
     return nothingHere(
       "No operators",
@@ -49,11 +77,11 @@ export function operatorsPage({ report }) {
       table({
         id: "operators",
         title: "Operators",
-        note: "What the framework ran for your code. Click one for its inputs and callers.",
+        note: ["What the framework ran for your code. Click one for its inputs and callers.", movedNote(report)],
         rows: operators.map((row, item) => ({ ...withTensorCoreShare(row), item })),
-        sort: operators.some((row) => row.self_device_ns) ? "self_device_ns" : "self_host_ns",
-        href: ({ item }) => pageAddress("operators", { item }),
-        columns: [{ key: "name", title: "Operator" }, ...COST_COLUMNS],
+        sort: operators.some((row) => row.self_charged_ns) ? "self_charged_ns" : "self_host_ns",
+        href: ({ item }) => addressKeeping("operators", { item }),
+        columns: [{ key: "name", title: "Operator" }, ...costColumns(report, operators)],
       }),
     types &&
       table({
@@ -65,7 +93,7 @@ export function operatorsPage({ report }) {
           { key: "name", title: "Type" },
           { key: "core_type", title: "Core" },
           { key: "total_ns", title: "Device time", adds: true },
-          { key: "share", title: "Share" },
+          { key: "share", title: "Share of kernels" },
           { key: "calls", title: "Calls", adds: true },
           ...SPREAD_COLUMNS,
         ],
@@ -79,16 +107,18 @@ export function operatorsPage({ report }) {
         columns: [
           { key: "name", title: "Core" },
           { key: "total_ns", title: "Device time", adds: true },
-          { key: "share", title: "Share" },
+          { key: "share", title: "Share of kernels" },
           { key: "calls", title: "Calls", adds: true },
         ],
       }),
   ];
 }
 
-/** @param {Operator} operator */
-function operatorPage(operator) {
-  const sort = operator.total_device_ns ? "total_device_ns" : "total_host_ns";
+/** @param {ReportData} data @param {Operator} operator */
+function operatorPage(data, operator) {
+  const { report } = data;
+  const allHostNs = sum(report.operators ?? [], (row) => row.self_host_ns);
+  const sort = operator.total_charged_ns ? "total_charged_ns" : "total_host_ns";
   const inputs = operator.inputs?.map((row) => {
     const described = row.types.map((type, index) =>
       row.shapes[index].length ? `${type}[${row.shapes[index].join(", ")}]` : type,
@@ -100,9 +130,26 @@ function operatorPage(operator) {
     return { ...withTensorCoreShare(row), callers: callers.reverse().join(" ‹ ") || "[no caller]" };
   });
   return [
-    itemHeadline("operators", "All operators", operator.name),
+    itemHeadline(data, "operator", operator.name),
     tiles([
-      ["Device time", operator.total_device_ns, "ns", "with the operators that it called"],
+      [
+        ownTimeTitle(report),
+        operator.self_charged_ns,
+        "ns",
+        `${percent(operator.self_charged_ns ?? 0, allDeviceNs(report))} of all`,
+      ],
+      [
+        capitalised(timeWords(report)),
+        operator.total_charged_ns,
+        "ns",
+        ["with the operators that it called", reportedRemark(operator.total_charged_ns, operator.total_device_ns)],
+      ],
+      [
+        "Own host time",
+        operator.self_host_ns,
+        "ns",
+        `${percent(operator.self_host_ns ?? 0, allHostNs)} of all operators’`,
+      ],
       ["Host time", operator.total_host_ns, "ns", "with the operators that it called"],
       ["Calls", operator.calls, "count"],
     ]),
@@ -112,7 +159,7 @@ function operatorPage(operator) {
           title: "By inputs",
           rows: inputs,
           sort,
-          columns: [{ key: "inputs", title: "Inputs" }, ...COST_COLUMNS],
+          columns: [{ key: "inputs", title: "Inputs" }, ...costColumns(report, inputs, operator)],
         })
       : nothingHere(
           "No inputs",
@@ -130,7 +177,7 @@ function operatorPage(operator) {
           title: "Callers",
           cell: (row) => el("span", { class: "lines", title: row.callers }, row.callers),
         },
-        ...COST_COLUMNS,
+        ...costColumns(report, stacks, operator),
       ],
     }),
   ];

@@ -4,13 +4,16 @@ import { breakdownCard } from "./breakdown.js";
 import { ranking, tiles } from "./charts.js";
 import { command } from "./controls.js";
 import { descending, largest, sum } from "./data.js";
+import { allDeviceNs, isOnHost, movedNote, reportedRemark, movedNs, timeWords } from "./device-time.js";
 import { card, el, name, prose } from "./dom.js";
 import { findingsCard } from "./findings.js";
 import { linesAround } from "./listing.js";
+import { hotLineTitle, markAddress } from "./marks.js";
 import { processNameAmongOthers } from "./processes.js";
-import { pageAddress } from "./state.js";
+import { wrappedNote, wrappedRemark } from "./scope.js";
+import { addressKeeping } from "./state.js";
 import { table } from "./table.js";
-import { counted, quantity } from "./units.js";
+import { capitalised, counted, quantity } from "./units.js";
 import { wholeOf } from "./weights.js";
 
 const HOT_KERNELS = 6;
@@ -75,31 +78,48 @@ function qualityLine({ report, losses }) {
 /** @param {ReportData} data */
 function keyFigures({ report, hasSteps }) {
   const used = report.devices.filter(({ utilisation }) => utilisation !== null);
-  const [times, work] = [hasSteps ? report.step_times : null, [...report.kernels, ...report.transfers]];
+  const [times, deviceNs] = [hasSteps ? report.step_times : null, allDeviceNs(report)];
   const peak = descending(report.memory?.peaks ?? [], (pool) => pool.allocated_bytes)[0];
+  const unknownShare = report.tensor_cores?.unknown_share ?? 0;
   const launches = sum(report.kernels, (kernel) => kernel.calls);
   return tiles([
     [
       "Median step",
       times?.p50_ns,
       "ns",
-      times && `of ${quantity(times.steps, "count")}; slowest ${quantity(times.max_ns, "ns")}`,
+      times && [`of ${quantity(times.steps, "count")}; slowest ${quantity(times.max_ns, "ns")}`, wrappedRemark(report)],
     ],
     [
       "Time covered",
       times ? null : largest(report.periods ?? [], (period) => period.total_ns) || null,
       "ns",
-      "no steps are marked",
+      ["no steps are marked", wrappedRemark(report)],
     ],
     [
       "Utilisation",
       used.length ? sum(used, (device) => device.utilisation) / used.length : null,
       "share",
-      `of the time, a kernel ${report.kernels.some((kernel) => kernel.communication) ? "or collective " : ""}ran`,
+      [
+        `of the time, a kernel ${report.kernels.some((kernel) => kernel.communication) ? "or collective " : ""}ran`,
+        wrappedRemark(report),
+      ],
     ],
-    ["Device time", sum(work, (row) => row.total_ns) || null, "ns", "in kernels and transfers"],
+    [
+      capitalised(timeWords(report)),
+      deviceNs || null,
+      "ns",
+      [
+        isOnHost(report) ? "on the processor" : "in kernels and transfers",
+        reportedRemark(deviceNs, deviceNs + movedNs(report)),
+      ],
+    ],
     ["Launches", launches || null, "count", `of ${counted(report.kernels.length, "kernel")}`],
-    ["On tensor cores", report.tensor_cores?.share, "share", "of the kernels’ time"],
+    [
+      "On tensor cores",
+      report.tensor_cores?.share,
+      "share",
+      ["of the kernels’ time", unknownShare > 0 && `; unknown for ${quantity(unknownShare, "share")}`],
+    ],
     ["Peak memory", peak?.allocated_bytes, "bytes", peak && `allocated on ${peak.device}`],
   ]);
 }
@@ -108,49 +128,62 @@ function keyFigures({ report, hasSteps }) {
 function hotLinesCard(data) {
   const view = data.views.find((other) => other.name === data.view);
   if (!view?.layer || !data.hotLines.length) return null;
-  const whole = wholeOf(view);
+  const whole = wholeOf(data, view);
   const items = data.hotLines
     .filter(({ weight }, index) => !index || weight > whole / 1000)
-    .map(({ weight, node, name: frame, file, line, path }) => {
-      const text = linesAround(data, path, line, 0)?.[0][1].trim();
-      const place = frame.startsWith("py::") ? frame.slice("py::".length) : `${frame} (${file}:${line})`;
+    .map((hot, index) => {
+      const text = linesAround(data, hot.path, hot.line, 0)?.[0][1].trim();
       return {
-        title: name(place),
+        title: name(hotLineTitle(hot)),
         detail: text && el("code", "name note", text),
-        value: weight,
-        href: pageAddress("flame", { zoom: node }),
+        value: hot.weight,
+        href: markAddress(`line.${index}`, data.view),
       };
     });
 
-  return card("Your costliest lines", `By the ${view.measure} that they caused.`, ranking(items, whole, view.unit));
+  return card(
+    "Your costliest lines",
+    `By the ${view.measure} that they caused, outside your other lines.`,
+    ranking(items, whole, view.unit),
+  );
 }
 
 /** @param {ReportJson} report */
-function hotKernelsCard({ kernels, transfers, operators }) {
+function hotKernelsCard(report) {
+  const { kernels, operators } = report;
   const isOfOperators = !kernels.length;
   const all = isOfOperators
     ? (operators ?? []).map((row) => ({ ...row, value: row.self_host_ns ?? 0 }))
-    : kernels.map((row) => ({ ...row, value: row.total_ns ?? 0 }));
+    : kernels.map((row) => ({ ...row, value: row.charged_ns ?? 0 }));
   const items = all.map((row, item) => ({
     title: name(row.name),
     detail: el("span", "note", counted(row.calls ?? 0, "call")),
     value: row.value,
-    href: pageAddress(isOfOperators ? "operators" : "kernels", { item }),
+    href: addressKeeping(isOfOperators ? "operators" : "kernels", { item }),
   }));
-  const whole = sum(items, (item) => item.value) + sum(isOfOperators ? [] : transfers, (row) => row.total_ns);
-  const list = ranking(descending(items, (item) => item.value).slice(0, HOT_KERNELS), whole, "ns");
+  const whole = isOfOperators ? sum(items, (item) => item.value) : allDeviceNs(report);
+  const list = ranking(
+    descending(items, (item) => item.value)
+      .slice(0, HOT_KERNELS)
+      .filter((item) => item.value > 0),
+    whole,
+    "ns",
+  );
   if (isOfOperators) return whole > 0 && card("The costliest operators", "By their own time on the host.", list);
-  return whole > 0 && card("The costliest kernels", "A kernel is a function that runs on the device.", list);
+  const note = isOnHost(report) ? "By the time that they computed." : "A kernel is a function that runs on the device.";
+  return whole > 0 && card("The costliest kernels", [note, movedNote(report)], list);
 }
 
 /** @param {ReportJson} report */
 function devicesTable(report) {
   const rows = report.devices.map((device) => ({ ...device, whose: processNameAmongOthers(report, device.process) }));
   return (
+    !isOnHost(report) &&
     rows.length > 0 &&
     table({
       id: "devices",
       title: "Devices",
+      note: wrappedNote(report),
       rows,
       columns: [
         { key: "name", title: "Device" },

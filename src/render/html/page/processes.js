@@ -3,10 +3,23 @@
 import { dropdown } from "./controls.js";
 import { chosen } from "./state.js";
 
+/** Every row of a table asks, so it is counted once. @type {Map<Figure, unknown[]> | undefined} */
+let replicasByRank;
+
+/** Whether the process has a rank that no replica has too. @param {ReportJson} report @param {number} index */
+function isKnownByRank({ processes, distributed }, index) {
+  const { rank } = processes[index];
+  replicasByRank ??= Map.groupBy(distributed?.ranks ?? [], (row) => row.rank);
+  return rank !== null && (replicasByRank.get(rank)?.length ?? 0) < 2;
+}
+
 /** @param {ReportJson} report @param {number} index */
-export function processName({ processes }, index) {
-  const { rank, program, pid } = processes[index];
-  return rank !== null ? `rank ${rank}` : `${program} ${pid ?? `#${index}`}`;
+export function processName(report, index) {
+  const { rank, program, pid } = report.processes[index];
+  if (isKnownByRank(report, index)) return `rank ${rank}`;
+  if (rank === null) return `${program} ${pid ?? `#${index}`}`;
+  const isPidShared = report.processes.some((other, at) => at !== index && other.rank === rank && other.pid === pid);
+  return `rank ${rank} (${pid === null || isPidShared ? `input ${index}` : `process ${pid}`})`;
 }
 
 /** Null where there is no other to tell it from. @param {ReportJson} report @param {number} index */
@@ -14,16 +27,23 @@ export function processNameAmongOthers(report, index) {
   return report.processes.length > 1 ? processName(report, index) : null;
 }
 
-/** The choice `rank` that selects the process. Those of one rank go together. @param {ReportJson} report @param {number} index */
-export function rankChoice({ processes }, index) {
-  return processes.length > 1 ? String(processes[index].rank ?? `p${index}`) : "";
+/** The choice `rank` that selects the process. A rank's helpers go with it. @param {ReportJson} report @param {number} index */
+export function rankChoice(report, index) {
+  if (report.processes.length < 2) return "";
+  return isKnownByRank(report, index) ? String(report.processes[index].rank) : `p${index}`;
 }
 
 /** For each process. A choice that none fits selects all. @param {ReportJson} report */
-export function chosenProcesses(report) {
-  const rank = chosen("rank");
+export function chosenProcesses(report, rank = chosen("rank")) {
   const areChosen = report.processes.map((_, index) => rankChoice(report, index) === rank);
   return areChosen.includes(true) ? areChosen : areChosen.fill(true);
+}
+
+/** Null if all are chosen. @param {ReportJson} report */
+export function chosenRankName(report) {
+  const rank = chosen("rank");
+  const index = report.processes.findIndex((_, at) => rank && rankChoice(report, at) === rank);
+  return index < 0 ? null : processName(report, index);
 }
 
 /** @param {ReportJson} report */

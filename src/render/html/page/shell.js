@@ -1,15 +1,24 @@
 // The bar with the pages and the theme, and the page that the URL names.
 
 import { button } from "./controls.js";
-import { el, fill, hideTip, name, printable } from "./dom.js";
-import { choose, chosen, forgetWatchers, notifyWatchers, pageAddress } from "./state.js";
+import { el, fill, hideTip, name } from "./dom.js";
+import { printable } from "./names.js";
+import {
+  KEPT_KEYS,
+  choose,
+  chosen,
+  forgetWatchers,
+  keepingAnew,
+  keptChoices,
+  notifyWatchers,
+  pageAddress,
+  watch,
+} from "./state.js";
 
 /** @template {Data} D @param {D} data @param {Page<D>[]} pages @param {string} subject */
 export function openShell(data, pages, subject) {
   const main = el("main", { tabindex: -1, "data-kind": data.kind });
-  const tabs = pages.map(({ id, title, hasData }) =>
-    el("a", { href: pageAddress(id), class: hasData?.(data) === false && "faint" }, title),
-  );
+  const tabs = pages.map(({ title, hasData }) => el("a", { class: hasData?.(data) === false && "faint" }, title));
   const bar = el(
     "header",
     "bar",
@@ -20,21 +29,33 @@ export function openShell(data, pages, subject) {
   fill(document.body, bar, main);
 
   let shown = "";
+  /** Where the reader was on each page that they left. @type {Map<string, {top: number, href?: string | null}>} */
+  const positions = new Map();
+  // The browser would scroll before the page is drawn.
+  history.scrollRestoration = "manual";
   const route = () => {
     const page = pages.find(({ id }) => id === chosen("page")) ?? pages[0];
     const place = `${page.id} ${chosen("item")}`;
     if (place === shown) return notifyWatchers();
     // A link that leaves the page would take the keyboard's place with it.
-    const hadFocus = main.contains(document.activeElement);
+    const focused = main.contains(document.activeElement) ? document.activeElement : null;
+    positions.set(shown, { top: scrollY, href: focused?.getAttribute("href") });
     shown = place;
     forgetWatchers();
     hideTip();
     fill(main, page.draw(data)).dataset.page = page.id;
+    watch(KEPT_KEYS, () => {
+      tabs.forEach((tab, index) => (tab.href = pageAddress(pages[index].id, keptChoices())));
+      for (const link of main.querySelectorAll("a")) if (link.hash) link.href = keepingAnew(link.hash);
+    });
     tabs.forEach((tab, index) => (tab.ariaCurrent = pages[index] === page ? "page" : null));
     tabs[pages.indexOf(page)].scrollIntoView({ block: "nearest", inline: "center" });
     document.title = printable(`${page.title} · ${subject} · aiflame`);
-    scrollTo(0, 0);
-    if (hadFocus) main.focus({ preventScroll: true });
+    // A link to a mark is about the top of the page, wherever the reader was on it before.
+    const { top = 0, href } = (chosen("mark") ? null : positions.get(place)) ?? {};
+    scrollTo(0, top);
+    const followed = href && [...main.querySelectorAll("a")].find((one) => one.getAttribute("href") === href);
+    if (focused) (followed || main).focus({ preventScroll: true });
   };
   addEventListener("hashchange", route);
   addEventListener("keydown", (event) => {

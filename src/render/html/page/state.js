@@ -1,6 +1,14 @@
 // All that the reader has chosen is in the URL's fragment, so that Back works and a view can be passed on.
 
+import { inSeconds } from "./units.js";
+
 /** @typedef {Record<string, string | number | null | undefined>} Choices An empty one is left out. */
+
+/** They hold from one page to the next. */
+export const KEPT_KEYS = ["view", "rank", "step", "time", "frames", "inverted"];
+
+/** The kept choices change their figures, so a link to one of those has only its own. */
+const NARROWED_PAGES = ["flame", "heat", "memory"];
 
 /** @type {(() => void)[]} */
 let watchers = [];
@@ -19,6 +27,26 @@ function fragment(choices) {
 /** The address of a page with only these choices. @param {string} page @param {Choices} choices */
 export function pageAddress(page, choices = {}) {
   return fragment({ page, ...choices });
+}
+
+/**
+ * The same, with the choices that are kept and those of the page's own list. A link to a figure in a graph must not
+ * use it, since they would narrow that figure.
+ * @param {string} page @param {Choices} choices
+ */
+export function addressKeeping(page, choices = {}) {
+  const ofList = [...new URLSearchParams(location.hash.slice(1))].filter(([key]) => key.startsWith(`${page}.`));
+  return fragment({ page, ...keptChoices(), ...Object.fromEntries(ofList), ...choices });
+}
+
+/** An address from `addressKeeping`, after the kept choices have changed. Any other stays as it is. @param {string} address */
+export function keepingAnew(address) {
+  const choices = Object.fromEntries(new URLSearchParams(address.slice(1)));
+  return NARROWED_PAGES.includes(choices.page) ? address : fragment({ ...choices, ...keptChoices() });
+}
+
+export function keptChoices() {
+  return Object.fromEntries(KEPT_KEYS.map((key) => [key, chosen(key)]));
 }
 
 /** @param {Choices} choices @param {boolean} isTyping If so, it makes no entry in the history. */
@@ -65,20 +93,5 @@ export function chosenTimesNs() {
 
 /** @param {number} startNs @param {number} endNs */
 export function timeChoice(startNs, endNs) {
-  return [startNs, endNs].map((ns) => (ns / 1e9).toFixed(9).replace(/\.?0+$/, "")).join("..");
-}
-
-/** A regular expression in any case, or else plain text: C++ names are full of brackets. @param {string} key */
-export function chosenPattern(key) {
-  const text = chosen(key);
-  try {
-    return text ? new RegExp(text, "i") : null;
-  } catch {
-    return new RegExp(literally(text), "i");
-  }
-}
-
-/** @param {string} text */
-export function literally(text) {
-  return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return [startNs, endNs].map(inSeconds).join("..");
 }

@@ -1,9 +1,12 @@
 // Steps, iterations and ranges.
 
 import { STEP_PARTS, breakdownCard, stepAddress } from "./breakdown.js";
+import { isOnHost, reportedColumn, timeWords } from "./device-time.js";
 import { nothingHere } from "./dom.js";
 import { chosenProcesses, processNameAmongOthers, rankChoice } from "./processes.js";
+import { wrappedNote } from "./scope.js";
 import { table } from "./table.js";
+import { capitalised } from "./units.js";
 
 /** @type {{key: keyof Spread, title: string, hint?: string}[]} */
 export const SPREAD_COLUMNS = [
@@ -14,7 +17,7 @@ export const SPREAD_COLUMNS = [
 ];
 
 /** The rows of the chosen processes, each with its process's name. @template {{process: number}} Row @param {ReportJson} report @param {Row[]} rows */
-export function rowsOfChosen(report, rows) {
+function rowsOfChosen(report, rows) {
   return () => {
     const areChosen = chosenProcesses(report);
     return rows
@@ -35,14 +38,14 @@ export function stepsPage(data) {
       table({
         id: "iterations",
         title: "Iterations",
-        note: "Training steps, by the clock of the device.",
+        note: ["Training steps, by the times of their kernels.", wrappedNote(report)],
         sort: "total_ns",
         rows: rowsOfChosen(report, report.iterations),
         keys: ["rank"],
         columns: [
           { key: "iteration", title: "Iteration", unit: "id" },
           { key: "whose", title: "Process" },
-          { key: "device", title: "Device", unit: "id" },
+          ...(isOnHost(report) ? [] : [/** @type {const} */ ({ key: "device", title: "Device", unit: "id" })]),
           { key: "model", title: "Model", unit: "id" },
           { key: "total_ns", title: "Time" },
           { key: "data_gap_ns", title: "Data gap", hint: "From the end of the iteration before to the forward pass" },
@@ -54,14 +57,19 @@ export function stepsPage(data) {
       table({
         id: "ranges",
         title: "Ranges",
-        note: "Parts of the program that it named itself. One may lie inside another.",
+        note: ["Parts of the program that it named itself. One may lie inside another.", wrappedNote(report)],
         rows: report.ranges,
         sort: "total_host_ns",
         columns: [
           { key: "name", title: "Range" },
           { key: "calls", title: "Calls" },
           { key: "total_host_ns", title: "Host time" },
-          { key: "total_device_ns", title: "Device time", hint: "Of the work that was launched inside it" },
+          {
+            key: "total_charged_ns",
+            title: capitalised(timeWords(report)),
+            hint: "Of the work that was launched inside it",
+          },
+          ...reportedColumn(report.ranges, "total_charged_ns", "total_device_ns"),
           ...SPREAD_COLUMNS,
         ],
       }),
@@ -73,7 +81,7 @@ function stepsTable(data, steps) {
   return table({
     id: "steps",
     title: "Steps",
-    note: "A step lasts until the work that it launched has run.",
+    note: ["A step lasts until the work that it launched has run.", wrappedNote(data.report)],
     rows: rowsOfChosen(data.report, steps),
     keys: ["rank"],
     sort: "total_ns",

@@ -2,9 +2,10 @@
 
 import { leadingParts, shareStrip } from "./charts.js";
 import { button, textBox } from "./controls.js";
-import { largest } from "./data.js";
+import { largest, sum } from "./data.js";
 import { card, el, fill, link, name } from "./dom.js";
-import { choose, chosen, chosenPattern, watch } from "./state.js";
+import { findAll } from "./names.js";
+import { choose, chosen, watch } from "./state.js";
 import { counted, quantity, unitOf } from "./units.js";
 
 /**
@@ -15,6 +16,8 @@ import { counted, quantity, unitOf } from "./units.js";
  * @property {string} [hint]
  * @property {Unit} [unit] By default, what the key's ending says.
  * @property {boolean} [adds] Whether its values are parts of a whole, so that they can be charted as shares.
+ * @property {{value: number, rest: string}} [whole] What they are parts of, if that is more than their sum, and what else is in it.
+ * @property {(row: Row) => string} [text] What `cell` shows, if a search for that would miss the value.
  * @property {(row: Row, isInOwnOrder: boolean) => Child} [cell]
  */
 
@@ -42,18 +45,20 @@ const LONG_NAME = 36;
 
 /** @template Row @param {Table<Row>} spec */
 export function table(spec) {
-  const [findKey, sortKey] = [`${spec.id}.find`, `${spec.id}.sort`];
+  const [findKey, sortKey, limitKey] = ["find", "sort", "rows"].map((key) => `${spec.id}.${key}`);
   const [chart, grid, footer] = [el("div"), el("table", { "aria-label": spec.title }), el("footer")];
   const search = textBox(findKey, `Search ${spec.title.toLowerCase()}`, "Search");
-  let limit = FIRST_ROWS;
 
   const draw = () => {
     const all = typeof spec.rows === "function" ? spec.rows() : spec.rows;
     const columns = spec.columns.filter(({ key }, index) => !index || all.some((row) => (row[key] ?? null) !== null));
     const isText = (/** @type {Column<Row>} */ { key }) => all.some((row) => typeof row[key] === "string");
-    const [texts, pattern] = [columns.filter(isText), chosenPattern(findKey)];
+    const [texts, query] = [columns.filter(isText), chosen(findKey).trim()];
     const searched = texts.includes(columns[0]) ? texts : [columns[0], ...texts];
-    const rows = all.filter((row) => !pattern || searched.some(({ key }) => pattern.test(String(row[key] ?? ""))));
+    const textsOf = (/** @type {Row} */ row) => searched.map(({ key, text }) => text?.(row) ?? String(row[key] ?? ""));
+    const found = query ? findAll(chosen(findKey), all, textsOf) : null;
+    const rows = all.filter((_, index) => !found || found[index]);
+    const limit = Math.max(FIRST_ROWS, Number(chosen(limitKey)) || 0);
 
     const [key, direction] = (chosen(sortKey) || (spec.sort ?? "")).split(" ");
     const sorted = columns.find((column) => column.key === key);
@@ -61,7 +66,7 @@ export function table(spec) {
     if (sorted) rows.sort((a, b) => compareCells(a[sorted.key], b[sorted.key], isAscending));
 
     const charted = sorted?.adds ? sorted : columns.find((column) => column.adds);
-    fill(chart, spec.chart ?? (charted && sharesOf(spec, rows, charted)));
+    fill(chart, spec.chart ?? (charted && sharesOf(spec, all, rows, charted)));
     const barred =
       sorted && !texts.includes(sorted) && sorted.unit !== "id"
         ? sorted
@@ -93,7 +98,7 @@ export function table(spec) {
       columns.map((column, index) => {
         const [value, href] = [row[column.key], !index && spec.href?.(row)];
         const contents =
-          column.cell?.(row, !sorted && !pattern) ?? cellContents(value, column.unit ?? unitOf(column.key));
+          column.cell?.(row, !sorted && !query) ?? cellContents(value, column.unit ?? unitOf(column.key));
         const classes = [
           texts.includes(column) && "text",
           !index && texts.includes(column) && (isLong ? "subject long" : "subject"),
@@ -110,16 +115,18 @@ export function table(spec) {
     grid.hidden = !all.length;
 
     const more = button("Show more", () => {
-      limit += MORE_ROWS;
-      draw();
-      footer.querySelector("button")?.focus({ preventScroll: true });
+      choose({ [limitKey]: limit + MORE_ROWS }, true);
+      // The keyboard goes on from the first new row.
+      const first = grid.tBodies[0].rows[limit];
+      first.tabIndex = -1;
+      (first.querySelector("a") ?? first).focus({ preventScroll: true });
     });
     const count = !all.length ? "Nothing here" : `${quantity(body.length, "count")} of ${counted(all.length, "row")}`;
     fill(footer, el("span", { class: "note", role: "status" }, count), rows.length > limit && more);
     footer.hidden = body.length === all.length && all.length > 0;
-    search.hidden = all.length < 2 && !pattern;
+    search.hidden = all.length < 2 && !query;
   };
-  watch([findKey, sortKey, ...(spec.keys ?? [])], draw);
+  watch([findKey, sortKey, limitKey, ...(spec.keys ?? [])], draw);
 
   const section = card(spec.title, spec.note, chart, el("div", { class: "scrolls", tabindex: -1 }, grid), footer);
   section.firstElementChild?.append(search);
@@ -140,9 +147,15 @@ function cellContents(value, unit) {
   return typeof value === "number" ? quantity(value, unit) : el("span", "muted", "–");
 }
 
-/** @template Row @param {Table<Row>} spec @param {Row[]} rows @param {Column<Row>} column */
-function sharesOf({ group, columns }, rows, { key, title, unit }) {
+/** A search does not change what the shares are of. @template Row @param {Table<Row>} spec @param {Row[]} all @param {Row[]} rows @param {Column<Row>} column */
+function sharesOf({ group, columns }, all, rows, { key, title, whole, unit = unitOf(key) }) {
+  const [ofAll, ofRows] = [all, rows].map((some) => sum(some, (row) => Math.max(0, Number(row[key]) || 0)));
   const parts = leadingParts(rows.map((row) => [group?.(row) ?? String(row[columns[0].key]), Number(row[key])]));
-  const strip = parts.filter((part) => part.value > 0).length > 1 && shareStrip(parts, unit ?? unitOf(key));
-  return strip && [el("p", "caption", `${title}, as shares`), strip];
+  const total = Math.max(ofAll, whole?.value ?? 0);
+  parts.push(
+    { title: "Not found by the search", value: ofAll - ofRows, colour: "var(--edge)" },
+    { title: whole?.rest ?? "", value: total - ofAll, colour: "var(--frame-faint)" },
+  );
+  const strip = parts.filter((part) => part.value > 0).length > 1 && shareStrip(parts, unit);
+  return strip && [el("p", "caption", `${title}, as shares of ${quantity(total, unit)}`), strip];
 }

@@ -90,6 +90,24 @@ interface Pool {
   device: string;
 }
 
+interface HotLine {
+  weight: number;
+  /** By series. */
+  rows: Packed[];
+  name: string;
+  file: string;
+  line: number;
+  path: string | null;
+}
+
+/** Places in the report's lists, from 1, for each row of one series. A call is one operator at one stack. */
+interface Owners extends Record<"kernel" | "module" | "isBackward" | "call", Packed> {
+  series: number;
+  /** For each call. Its parent is an earlier one. */
+  callOperator: Packed;
+  callParent: Packed;
+}
+
 interface ReportData {
   kind: "report";
   report: ReportJson;
@@ -101,7 +119,11 @@ interface ReportData {
   source: "left_out" | "from_input" | "from_files";
   hasSteps: boolean;
   losses: [number, string][];
-  hotLines: { weight: number; node: number; name: string; file: string; line: number; path: string | null }[];
+  hotLines: HotLine[];
+  /** For each item of the advice, its rows in each series. */
+  adviceRows: (Packed[] | null)[];
+  owners: Owners | null;
+  shortNames: [string, string][];
   tree: PackedTree;
   views: View[];
   /** A slice's step is its place in `steps`, from 1. */
@@ -126,6 +148,9 @@ interface DiffData {
   diff: DiffJson;
   frames: "all" | "user" | null;
   measure: string;
+  /** Whether the work of both runs was operators on the processor. */
+  isOnHost: boolean;
+  shortNames: [string, string][];
   tree: PackedTree;
   /** Each node's own weight. */
   before: Packed;

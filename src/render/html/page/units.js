@@ -33,6 +33,16 @@ export function roundQuantity(value, unit) {
   return value ? quantity(value, unit).replace(/\.00|(\.\d)0/, "$1") : "0";
 }
 
+/** To the nanosecond, without a unit. @param {number} ns */
+export function inSeconds(ns) {
+  return (ns / 1e9).toFixed(9).replace(/\.?0+$/, "");
+}
+
+/** @param {number} startNs @param {number} endNs */
+export function stretchTitle(startNs, endNs) {
+  return endNs < Infinity ? `${inSeconds(startNs)} to ${inSeconds(endNs)} s` : `${inSeconds(startNs)} s to the end`;
+}
+
 /** @param {number} part @param {number} whole */
 export function percent(part, whole) {
   return quantity(whole ? part / whole : 0, "share");

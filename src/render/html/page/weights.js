@@ -1,6 +1,6 @@
 // A view's weights for the chosen ranks, steps and times.
 
-import { column, sum } from "./data.js";
+import { column } from "./data.js";
 import { chosenProcesses } from "./processes.js";
 import { chosen, chosenRange, chosenTimesNs } from "./state.js";
 
@@ -10,9 +10,12 @@ export function chosenView({ views, view }) {
   return named(chosen("view")) ?? named(view) ?? views[0];
 }
 
-/** @param {View} view */
-export function wholeOf({ layer }) {
-  return layer ? sum(column(layer.weight), (weight) => weight) : 0;
+/** @param {ReportData} data @param {View} view @param {string} rank A choice of that name. */
+export function wholeOf({ report, series }, { layer }, rank = "") {
+  if (!layer) return 0;
+  const areChosen = chosenProcesses(report, rank);
+  const [process, row, weight] = [series[layer.series].process, layer.row, layer.weight].map(column);
+  return weight.reduce((total, part, share) => total + (areChosen[process[row[share]]] ? part : 0), 0);
 }
 
 /** The first and the last. @param {Heat | null} heat @returns {[number, number] | null} */
@@ -23,8 +26,11 @@ export function chosenCells(heat) {
   return [Math.max(0, Math.floor(start)), Math.min(heat.cells, Math.ceil(end)) - 1];
 }
 
-/** The own weight of each node of the tree, or why there is none. @param {ReportData} data @param {View} view */
-export function chosenWeights(data, { layer, missing, measure }) {
+/**
+ * The own weight of each node of the tree, or why there is none.
+ * @param {ReportData} data @param {View} view @param {(row: number) => boolean} [counts] By default, all rows do.
+ */
+export function chosenWeights(data, { layer, missing, measure }, counts) {
   if (!layer) return `There is no data for a graph of ${measure}: ${missing}.`;
   const { slices, process } = data.series[layer.series];
   const [cells, steps, wholes] = [chosenCells(data.heat), chosenRange("step"), column(layer.wholes)];
@@ -45,6 +51,7 @@ export function chosenWeights(data, { layer, missing, measure }) {
     }
     for (let index = 0; index < parts.length; index++) parts[index] = Math.min(1, parts[index] / (wholes[index] || 1));
   }
+  if (counts) for (let index = 0; index < parts.length; index++) if (!counts(index)) parts[index] = 0;
 
   const areChosen = chosenProcesses(data.report);
   const [processOf, row, node, weight] = [process, layer.row, layer.node, layer.weight].map(column);

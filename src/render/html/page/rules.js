@@ -1,0 +1,51 @@
+// What the page knows about each rule of the advice.
+
+import { isOnHost } from "./device-time.js";
+import { capitalised } from "./units.js";
+
+/** A title, the page with the evidence, and there the view. @type {Map<string, string[]>} */
+const RULES = new Map([
+  ["data-loader", ["The device waits for data", "flame", "idle"]],
+  ["launch-bound", ["The host launches too slowly", "flame", "launches"]],
+  ["host-code", ["The device waits for host code", "flame", "idle"]],
+  ["long-gap", ["One gap is much of the idle time", "heat", "idle"]],
+  ["synchronisation", ["The host stops to wait for the device", "flame", "wait"]],
+  ["low-utilisation", ["The device is mostly idle", "heat", "idle"]],
+  ["tiny-kernels", ["Many tiny kernels", "flame", "launches"]],
+  ["small-copies", ["Many small copies", "flame", "bytes"]],
+  ["mixed-precision", ["The tensor cores are unused", "flame", "time"]],
+  ["memory-pressure", ["Memory is nearly full", "memory"]],
+  ["stall", ["A kernel stalls", "flame", "stalls"]],
+  ["spinning-wait", ["A core spins while it waits", "flame", "wait"]],
+  ["spinning-pool", ["Threads spin for lack of work", "flame", "time"]],
+  ["ai-cpu", ["Kernels fall back to the AI CPU", "flame", "time"]],
+  ["format-conversion", ["Time goes to converting formats", "flame", "time"]],
+  ["operator-compilation", ["The device waits for the compiler", "flame", "idle"]],
+  ["pipe-bound", ["One pipe bounds a kernel", "kernels", "time"]],
+  ["communication", ["Communication is not hidden", "ranks"]],
+  ["late-rank", ["One rank is late", "ranks"]],
+  ["data-parallel", ["DataParallel is slow", "modules"]],
+  ["nccl-backend", ["The host reduces the gradients", "ranks"]],
+]);
+
+/** @type {Map<string, string>} */
+const TITLES_ON_HOST = new Map([
+  ["data-loader", "The model waits for data"],
+  ["host-code", "Time goes to code outside operators"],
+  ["low-utilisation", "Little of the time goes to operators"],
+]);
+
+/** @param {ReportJson} report @param {string} rule */
+export function ruleTitle(report, rule) {
+  return (
+    (isOnHost(report) ? TITLES_ON_HOST.get(rule) : null) ??
+    RULES.get(rule)?.[0] ??
+    capitalised(rule.replaceAll("-", " "))
+  );
+}
+
+/** @param {string} rule */
+export function ruleEvidence(rule) {
+  const [, page = "flame", view = null] = RULES.get(rule) ?? [];
+  return { page, view };
+}

@@ -1,0 +1,90 @@
+// Says which part of the run a page or a figure covers.
+
+import { button } from "./controls.js";
+import { largest } from "./data.js";
+import { el, fill, prose } from "./dom.js";
+import { chosenProcesses, chosenRankName } from "./processes.js";
+import { RANK_MEASURES } from "./rank-measures.js";
+import { choose, chosen, chosenRange, chosenTimesNs, watch } from "./state.js";
+import { capitalised, quantity, stretchTitle } from "./units.js";
+import { chosenCells } from "./weights.js";
+
+/** @param {ReportJson} report */
+function hasWrapped({ processes, periods }) {
+  // A helper, such as a DataLoader's worker, has no period and is in none of these figures.
+  return (periods ?? []).some((period) => period.total_ns > 0 && processes[period.process].timeline?.whole === false);
+}
+
+/** For what is computed from the timeline. @param {ReportJson} report */
+export function wrappedNote(report, what = "This covers") {
+  const text = ` ${what} only the end of the run: the timeline was full. \`--timeline-mb\` keeps more.`;
+  return hasWrapped(report) && el("span", "wrapped", prose(text));
+}
+
+/** The same, under a large figure. @param {ReportJson} report */
+export function wrappedRemark(report) {
+  return hasWrapped(report) && el("span", "wrapped", " Only the end of the run.");
+}
+
+/** How long the chosen step or rank lasted, which the widths of its graph do not add up to. @param {ReportJson} report */
+function chosenDuration(report) {
+  const [steps, rank, areChosen] = [chosenRange("step"), chosenRankName(report), chosenProcesses(report)];
+  if (!steps) {
+    const rows = rank ? (report.distributed?.ranks.filter((row) => areChosen[row.process]) ?? []) : [];
+    return rank && rows.length === 1 && `${capitalised(rank)} lasted ${quantity(rows[0].total_ns, "ns")}.`;
+  }
+  const isChosen = (/** @type {{step: number, process: number}} */ { step, process }) =>
+    step === steps[0] && step === steps[1] && areChosen[process];
+  const rows = report.steps?.filter(isChosen) ?? [];
+  if (!rows.length) return null;
+  const duration = `${rows.length > 1 ? "up to " : ""}${quantity(
+    largest(rows, (row) => row.total_ns),
+    "ns",
+  )}`;
+  const measure = RANK_MEASURES.find(({ key }) => key === chosen("measure") && key !== "total_ns");
+  const exchanges = report.distributed?.steps.find(isChosen);
+  const part = measure && exchanges ? ` ${measure.title}: ${quantity(exchanges[measure.key], "ns")}.` : "";
+  return `Step ${steps[0]}${rank ? ` of ${rank}` : ""} lasted ${duration}.${rows.length > 1 ? "" : part}`;
+}
+
+/** Above a flame graph. @param {ReportData} data @param {boolean} namesStretch */
+export function graphScope({ report, heat }, namesStretch) {
+  const line = el("p", "scope note");
+  watch(["rank", "step", "time", "measure", "view"], () => {
+    const cells = chosenCells(heat);
+    const edges = heat && cells && [cells[0], cells[1] + 1].map((cell) => heat.startNs + cell * heat.cellNs);
+    const duration = chosenDuration(report);
+    fill(
+      line,
+      duration && el("span", "duration", duration),
+      namesStretch &&
+        edges && [`Only ${stretchTitle(edges[0], edges[1])}.`, button("Clear", () => choose({ time: null }))],
+      (chosen("view") === "idle" || cells) && wrappedNote(report),
+    );
+  });
+  return line;
+}
+
+/** Choices are kept from tab to tab, and must not seem to narrow a page that ignores them. @param {ReportData} data @param {string[]} ignored */
+export function ignoredChoices({ report }, ignored) {
+  const line = el("p", "ignored scope note");
+  watch(ignored, () => {
+    const timesNs = chosenTimesNs();
+    /** @type {Record<string, string | null>} */
+    const titles = {
+      rank: chosenRankName(report),
+      step: chosenRange("step") && `step ${chosen("step")}`,
+      time: timesNs && stretchTitle(...timesNs),
+    };
+    const kept = ignored.map((key) => titles[key]).filter(Boolean);
+    const clear = () => choose(Object.fromEntries(ignored.map((key) => [key, null])));
+    fill(
+      line,
+      kept.length > 0 && [
+        `The flame graph is narrowed to ${kept.join(", ")}. This page is not.`,
+        button("Clear", clear),
+      ],
+    );
+  });
+  return line;
+}
