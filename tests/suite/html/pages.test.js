@@ -1,10 +1,12 @@
-// The pages in Chromium. `mod.rs` runs this in an empty folder.
+// The pages in Chromium. `mod.rs` runs this in an empty folder, and with it the cases that it imports.
 
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
-import { after, test } from "node:test";
-import { addressOf, launchChromium, output } from "./browser.js";
+import { addressOf, output } from "./browser.js";
+import { WIDE, check, checkOnSharedData, complaints, files, fixture, open, shared, tab } from "./cases.js";
+import "./figures.test.js";
+import "./links.test.js";
+import "./moving.test.js";
 import {
   assertShows,
   assertTable,
@@ -23,50 +25,6 @@ import {
 import { assertGraph, tour } from "./tour.js";
 
 /** @import { Json } from "./reading.js" */
-
-const WIDE = { width: 1280, height: 900 };
-const browser = await launchChromium();
-const tab = await browser.newPage({ viewport: WIDE });
-tab.setDefaultTimeout(20_000);
-after(() => browser.close());
-
-/** @type {string[]} */
-const complaints = [];
-tab.on(
-  "console",
-  (message) =>
-    ["error", "warning"].includes(message.type()) &&
-    !/willReadFrequently/.test(message.text()) &&
-    complaints.push(message.text()),
-);
-tab.on("pageerror", (error) => complaints.push(error.stack ?? error.message));
-tab.on("request", (request) => request.isNavigationRequest() || complaints.push(`requested ${request.url()}`));
-
-const fixture = (/** @type {string} */ name) => join(import.meta.dirname, `../../fixtures/format-1/${name}.aiflame`);
-const shared = (/** @type {string} */ path) => join(process.env.SUITE_DATA ?? "absent", path);
-let files = 0;
-
-/** Opens the command's page, and returns its JSON. @param {string[]} words @returns {Promise<Json>} */
-async function open(...words) {
-  output(...words, "-o", `${++files}.html`);
-  await tab.goto(addressOf(`${files}.html`));
-  await tab.locator("main").waitFor();
-  return JSON.parse(output(...words, "--format", "json"));
-}
-
-/** @param {string} title @param {() => Promise<void>} act */
-function check(title, act, skip = false) {
-  test(title, { skip }, async () => {
-    complaints.length = 0;
-    await act();
-    assert.deepEqual(complaints, []);
-  });
-}
-
-/** @param {string} title @param {() => Promise<void>} act */
-function checkOnSharedData(title, act) {
-  check(title, act, !process.env.SUITE_DATA);
-}
 
 check("a recording from an H200 goes from the widest tower to a line's stalls", async () => {
   const report = await open("report", fixture("h200"));
@@ -207,11 +165,16 @@ check("flags that narrow or divide the graph apply to the page", async () => {
 checkOnSharedData("a finding in a V100's trace leads to its evidence", async () => {
   const input = shared("kineto/v100_resnet50_workers0.pt.trace.json.gz");
   const report = await open("report", input);
-  const { file, line } = report.advice.find((/** @type {Json} */ item) => item.rule === "data-loader");
+  const savingOf = (/** @type {string} */ rule) =>
+    report.advice.find((/** @type {Json} */ item) => item.rule === rule).saving_ns;
+  await tab.locator("[data-rule=mixed-precision] a").click();
+  // Its products run one after another, so they take as long as they could save.
+  assertShows(await textOf(tab, ".mark output"), savingOf("mixed-precision"));
+  await tab.goBack();
   await tab.locator("[data-rule=data-loader] a").click();
   const view = await assertGraph(tab, [input, "--view", "idle"]);
-  const frame = view.frames.find((/** @type {Json} */ other) => other.name.includes(`${file}:${line}`));
-  assertShows(await textOf(tab, ".matched"), frame.total / view.total);
+  const frame = view.frames.find((/** @type {Json} */ other) => other.name.startsWith("enumerate(DataLoader)"));
+  assertShows(await textOf(tab, ".mark output"), frame.total);
 
   await tab.getByLabel("Steps").fill("7..8");
   await assertGraph(tab, [input, "--view", "idle", "--step", "7..8"]);
@@ -229,7 +192,7 @@ checkOnSharedData("an H100's trace can be searched, with and without its librari
   await search.fill("^aten::(linear|addmm)$");
   assertShows(await textOf(tab, ".matched"), shareOf("aten::linear"));
   await search.fill("forward (modeling_bert.py:1306");
-  assert.equal(await textOf(tab, ".matched"), "No match");
+  assert.equal(await textOf(tab, ".matched"), "No match in your code. Uncheck “My code only”");
   await tab.getByLabel("My code only").uncheck();
   assertShows(await textOf(tab, ".matched"), shareOf("py::forward (modeling_bert.py:1306)"));
 });
@@ -298,10 +261,10 @@ checkOnSharedData("a diff has the figures of its JSON", async () => {
     );
   }
   await openPage(tab, "Overview");
-  await tab.locator(".changes a", { hasText: diff.kernels[0].name }).click();
+  await tab.locator(".card", { hasText: "Kernels and transfers" }).locator(".changes a").first().click();
   for (const [selector, change] of [
     [".total", diff.view.total],
-    [".matched", diff.kernels[0].total_ns],
+    [".mark output", diff.kernels[0].total_ns],
   ]) {
     const sides = (await textOf(tab, selector)).split("→");
     [change.before, change.after].forEach((value, side) => assertShows(sides[side], value, selector));

@@ -22,7 +22,7 @@ const ROW_PX = 20;
 
 /** Whether the first figure in the text is the value, rounded as it is shown. @param {string} text @param {unknown} value */
 export function shows(text, value) {
-  if (typeof value === "string") return text === value.replace(/\p{Cc}/gu, " ");
+  if (typeof value === "string") return text === value.slice(0, 2000).replace(/\p{Cc}/gu, " ");
   if (typeof value !== "number") return text === "–" || text === "";
   const [, sign, whole, decimals = "", unit] = /(−?)(\d[\d,]*)(?:\.(\d+))? ?(%|[nµm]?s\b|(?:.i)?B\b)?/.exec(text) ?? [];
   if (!whole) return false;
@@ -66,14 +66,19 @@ export function tileOf(tab, title) {
   return textOf(tab, `.tiles dt:text-is("${title}") + dd`);
 }
 
-/** Every row, by the keys of its columns. @param {Tab} tab @param {string} id @returns {Promise<Record<string, string>[]>} */
+/** Every row, by the keys of its columns, with names in full. @param {Tab} tab @param {string} id @returns {Promise<Record<string, string>[]>} */
 export function rowsOf(tab, id) {
   return tab.locator(`#${id}`).evaluate((section) => {
     for (let more; (more = section.querySelector("footer")?.querySelector("button"));) more.click();
     const keys = Array.from(section.querySelectorAll("th"), (heading) => heading.dataset.key);
     const rows = Array.from(section.querySelectorAll("tbody tr"));
     return rows.map((row) =>
-      Object.fromEntries(Array.from(row.children, (cell, index) => [keys[index], cell.textContent])),
+      Object.fromEntries(
+        Array.from(row.children, (cell, index) => [
+          keys[index],
+          cell.querySelector(".name[title]")?.getAttribute("title") ?? cell.textContent,
+        ]),
+      ),
     );
   });
 }

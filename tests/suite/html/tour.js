@@ -20,6 +20,7 @@ export async function tour(tab, inputs, report) {
   assert.ok((await paintedShare(tab, ".cells canvas")) > 0.5);
   await drag(tab, ".cells", [0.35, 0.3], [0.85, 0.6]);
   await assertGraph(tab, [...inputs, "--time", await choice(tab, "time")]);
+  await tab.getByRole("button", { name: "Clear" }).click();
 
   const { memory, distributed } = report;
   /** @type {[string, Record<string, Json[] | null | undefined>][]} */
@@ -49,6 +50,7 @@ export async function tour(tab, inputs, report) {
       "Distributed",
       {
         ranks: distributed?.ranks ?? null,
+        exchanges: distributed?.collectives.length ? distributed.ranks : null,
         collectives: distributed?.collectives ?? null,
         links: distributed?.links,
         overlap: report.overlap,
@@ -67,12 +69,16 @@ export async function tour(tab, inputs, report) {
 
 /** @param {Tab} tab @param {Json} report */
 async function overview(tab, report) {
+  const isOnHost = report.devices.every((/** @type {Json} */ device) => device.is_host);
   if (report.step_times?.steps > 1) assertShows(await tileOf(tab, "Median step"), report.step_times.p50_ns);
   if (report.kernels.length) {
     assertShows(await tileOf(tab, "Launches"), total(report.kernels, "calls"));
-    assertShows(await tileOf(tab, "Device time"), total([...report.kernels, ...report.transfers], "total_ns"));
+    assertShows(
+      await tileOf(tab, isOnHost ? "Time in operators" : "Device time"),
+      total(report.kernels, "charged_ns") + total(report.transfers, "total_ns"),
+    );
   }
-  await assertTable(tab, "devices", report.devices);
+  await assertTable(tab, "devices", isOnHost ? null : report.devices);
   const findings = await tab.locator(".findings > li").allTextContents();
   assert.equal(findings.length, report.advice.length);
   report.advice.forEach((/** @type {Json} */ item, /** @type {number} */ index) => {
