@@ -9,7 +9,7 @@ use super::study::Study;
 use crate::profile::{Collective, FrameKind, Interval, Profile, Work};
 
 const SAMPLES_ARE_SCALED: &str =
-    "samples have no times, so those of a part of the run are the whole run's, in proportion to device time";
+    "samples have no times, so those of a part of the run are the whole run's, in proportion to its time";
 const PIPES_ARE_MEANS: &str =
     "the shares of a kernel's pipes are means over the whole run, for each stack that launched it";
 pub(super) const TIMELINE_IS_PARTIAL: &str = "--step and --time see only what the timeline holds, which is the end of the run. \

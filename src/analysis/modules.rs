@@ -55,16 +55,40 @@ struct Cost {
     backward_charged_ns: u64,
 }
 
+/// Where a stack is among the modules.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    /// The innermost, as an index into what [`modules`] returns.
+    pub module: Option<usize>,
+    pub is_backward: bool,
+}
+
 /// Each is followed by those that it called, most time first.
 pub fn modules(profile: &Profile) -> Vec<Module<'_>> {
+    listed(profile, &Tree::of(&profile.stacks)).into_iter().map(|(_, module)| module).collect()
+}
+
+/// For each stack.
+pub fn places(profile: &Profile) -> Vec<Place> {
     let tree = Tree::of(&profile.stacks);
+    let mut indexes = vec![None; tree.nodes.len()];
+    listed(profile, &tree).iter().enumerate().for_each(|(index, &(node, _))| indexes[node] = Some(index));
+    let place = |&Position { module, is_backward, .. }| Place {
+        module: module.and_then(|node| indexes[node as usize]),
+        is_backward,
+    };
+    tree.positions.iter().map(place).collect()
+}
+
+/// Each with its node of the tree.
+fn listed<'a>(profile: &Profile, tree: &Tree<'a>) -> Vec<(usize, Module<'a>)> {
     if tree.nodes.is_empty() {
         return Vec::new();
     }
     let mut costs = vec![Cost::default(); tree.nodes.len()];
-    add_operators(&mut costs, &tree, &profile.operators);
+    add_operators(&mut costs, tree, &profile.operators);
     for thread in profile.processes.iter().flat_map(|process| process.timeline.threads()) {
-        add_calls(&mut costs, &tree, thread);
+        add_calls(&mut costs, tree, thread);
     }
     for launches in &profile.launches {
         if let Position { module: Some(module), is_backward, .. } = tree.positions[launches.stack.index()] {
@@ -79,7 +103,7 @@ pub fn modules(profile: &Profile) -> Vec<Module<'_>> {
     }
     let has_times = profile.launches.iter().any(|launches| launches.timed > 0);
     let has_backward = costs.iter().any(|cost| cost.backward_device_ns > 0);
-    let (roots, children) = sum_up(&mut costs, &tree);
+    let (roots, children) = sum_up(&mut costs, tree);
     let heaviest_last = |nodes: &[usize], parent: Option<(usize, usize)>| {
         let siblings = nodes.iter().map(|&node| {
             let cost = costs[node];
@@ -108,7 +132,7 @@ pub fn modules(profile: &Profile) -> Vec<Module<'_>> {
     let (mut modules, mut pending) = (Vec::new(), heaviest_last(&roots, None));
     while let Some((node, module)) = pending.pop() {
         pending.extend(heaviest_last(&children[node], Some((modules.len(), module.depth))));
-        modules.push(module);
+        modules.push((node, module));
     }
     modules
 }

@@ -22,6 +22,7 @@ use super::distributed::Distributed;
 use super::study::Study;
 use super::tensor_cores::TensorCores;
 use crate::profile::{SourceLine, StackId};
+use crate::short_name::shortened;
 
 const MAX_ITEMS_OF_A_RULE: usize = 3;
 /// Template names run to thousands of characters.
@@ -194,7 +195,5 @@ fn percent(share: f64) -> String {
 
 /// The input chose the name, which must not be able to end its quotation and go on as advice.
 fn quoted(name: &str) -> String {
-    let name = name.replace('`', "'");
-    let end = name.char_indices().nth(MAX_NAME_CHARACTERS).map(|(end, _)| end);
-    end.map_or(format!("`{name}`"), |end| format!("`{}…`", &name[..end]))
+    format!("`{}`", shortened(&name.replace('`', "'"), MAX_NAME_CHARACTERS))
 }

@@ -95,9 +95,11 @@ fn by_launches(trace: &Trace) -> Option<Owners> {
     let mut has_device = vec![false; ranks.len()];
     for is_first_round in [true, false] {
         for &((lane, part), _) in &fits {
-            if !parts.contains_key(&lane) && !(is_first_round && has_device[part]) {
-                parts.insert(lane, part);
-                has_device[part] = true;
+            if !(is_first_round && has_device[part]) {
+                parts.entry(lane).or_insert_with(|| {
+                    has_device[part] = true;
+                    part
+                });
             }
         }
     }

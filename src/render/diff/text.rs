@@ -3,7 +3,7 @@
 use super::{amount, from_to, growth, measure, per, relative};
 use crate::analysis::diff::{Basis, Change, Diff, Run, SIDES};
 use crate::analysis::views::Unit;
-use crate::render::text::table::table;
+use crate::render::text::table::{function, table};
 use crate::render::units::{grouped, quantity};
 use crate::text::printable;
 
@@ -35,7 +35,7 @@ pub fn render(diff: &Diff) -> String {
             .collect();
         add("The mean step", &["part"], rows);
     }
-    let kernels = diff.kernels.iter().map(|row| (row.device_ns, Unit::Ns, vec![calls(row.calls), row.name.clone()]));
+    let kernels = diff.kernels.iter().map(|row| (row.device_ns, Unit::Ns, vec![calls(row.calls), function(&row.name)]));
     add(&format!("Kernels and transfers, by change in device time{per}"), &["calls", "name"], kernels.collect());
 
     let has_device = diff.operators.iter().any(|row| row.self_device_ns.is_some());

@@ -7,12 +7,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
 
 use super::columns::Columns;
-use crate::analysis::advice::{Marks, advice};
-use crate::analysis::modules::modules;
+use crate::analysis::advice::{Advice, Marks};
+use crate::analysis::modules::{Place, places};
 use crate::analysis::sliced::{Row, SlicedGraph};
 use crate::analysis::study::Study;
 use crate::analysis::views::View;
-use crate::profile::{Frame, FrameKind, Profile};
+use crate::profile::Profile;
 
 const HOT_LINES: usize = 6;
 
@@ -38,13 +38,13 @@ pub fn hot_lines(study: &Study, sliced: &SlicedGraph, view: View, columns: &mut 
 }
 
 /// For each item of the report's advice: its rows, or null if it marks nothing.
-pub fn of_advice(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Value {
+pub fn of_advice(study: &Study, advice: &[Advice], sliced: &SlicedGraph, columns: &mut Columns) -> Value {
     let profile = &study.profile;
     let labels = Vec::from_iter(sliced.tree.frames().map(|frame| frame.label.name()));
     // Idle time has no launches. Its last frame is the work that was awaited, or says that the host's code is unknown.
     let name_of = |row: &Row| work_of(profile, row).unwrap_or(labels[row.node]);
-    let items = advice(study).into_iter().flatten().map(|item| {
-        let Marks { stacks, work } = item.marks;
+    let items = advice.iter().map(|item| {
+        let Marks { stacks, work } = &item.marks;
         if stacks.is_empty() && work.is_empty() {
             return Value::Null;
         }
@@ -76,8 +76,8 @@ pub fn owners(profile: &Profile, sliced: &SlicedGraph, report: &Value, columns: 
         let names = report[list].as_array().into_iter().flatten().map(|row| row["name"].as_str());
         FxHashMap::from_iter(names.zip(1..))
     });
-    let positions = module_positions(profile);
-    let position = |row: &Row| row.stack.map_or(Position::default(), |stack| positions[stack.index()]);
+    let positions = places(profile);
+    let position = |row: &Row| row.stack.map_or(Place::default(), |stack| positions[stack.index()]);
     let from_one = |index: Option<usize>| index.map_or(0, |index| index + 1);
     let calls = || profile.operators.iter();
     json!({
@@ -88,27 +88,5 @@ pub fn owners(profile: &Profile, sliced: &SlicedGraph, report: &Value, columns: 
         "call": columns.indexes(rows().map(|row| from_one(row.operator))),
         "callOperator": columns.indexes(calls().map(|call| *operators.get(&Some(&*call.name)).unwrap_or(&0))),
         "callParent": columns.indexes(calls().map(|call| from_one(call.parent))),
-    })
-}
-
-/// Where a stack is in the report's tree of modules.
-#[derive(Clone, Copy, Default)]
-struct Position {
-    module: Option<usize>,
-    /// That of the next module. An origin's stack begins again from the root.
-    parent: Option<usize>,
-    is_backward: bool,
-}
-
-fn module_positions(profile: &Profile) -> Vec<Position> {
-    let indexes = FxHashMap::from_iter(modules(profile).iter().map(|module| (module.parent, module.name)).zip(0..));
-    profile.stacks.fold(|caller: Option<&Position>, stack| {
-        let (caller, frame) = (caller.copied().unwrap_or_default(), profile.stacks.leaf(stack));
-        match frame.module_name().and_then(|name| indexes.get(&(caller.parent, name)).copied()) {
-            module @ Some(_) => Position { module, parent: module, ..caller },
-            None if frame.name == Frame::BACKWARD => Position { is_backward: true, ..Position::default() },
-            None if frame.kind == FrameKind::Origin => Position { parent: None, ..caller },
-            None => caller,
-        }
     })
 }

@@ -21,6 +21,7 @@ use self::short_names::short_names;
 use self::sources::Sources;
 use self::tree::{Tree, TreeFrame};
 use super::{Report, diff, json};
+use crate::analysis::advice::advice;
 use crate::analysis::diff::Diff;
 use crate::analysis::flame_graph::FlameGraph;
 use crate::analysis::heat::Grid;
@@ -96,7 +97,8 @@ impl Page {
             "losses": Value::from_iter(study.profile.quality.losses().map(|loss| json!(loss))),
         });
         data["hotLines"] = marks::hot_lines(study, &sliced, view, &mut columns);
-        data["adviceRows"] = marks::of_advice(study, &sliced, &mut columns);
+        let advice = advice(study);
+        data["adviceRows"] = marks::of_advice(study, advice.as_deref().unwrap_or_default(), &sliced, &mut columns);
         data["tree"] = tree.to_json(&mut columns);
         data["views"] = graph::views(study, &sliced, &mut columns);
         data["series"] = graph::series(&sliced, &steps, &mut columns);
@@ -110,7 +112,7 @@ impl Page {
         let files_read = sources.into_paths();
         data["filesRead"] = json!(files_read);
         // The page has the graph itself, and needs no list of its frames.
-        data["report"] = json::document(Report { study, view, graph: &FlameGraph::default() });
+        data["report"] = json::document_with(Report { study, view, graph: &FlameGraph::default() }, advice);
         data["owners"] = marks::owners(&study.profile, &sliced, &data["report"], &mut columns);
         data["shortNames"] = short_names(&data);
         Ok(Self { data, columns, files_read: files_read.len() })

@@ -9,7 +9,7 @@ mod time;
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::analysis::advice::advice;
+use crate::analysis::advice::{Advice, advice};
 use crate::analysis::distributed::Distributed;
 use crate::analysis::modules::modules;
 use crate::analysis::spread::Spread;
@@ -17,7 +17,11 @@ use crate::analysis::summary::Summary;
 use crate::analysis::tensor_cores::TensorCores;
 use crate::analysis::unfinished::unfinished;
 
-pub fn document(Report { study, view, graph }: Report) -> Value {
+pub fn document(report: Report) -> Value {
+    document_with(report, advice(report.study))
+}
+
+pub fn document_with(Report { study, view, graph }: Report, advice: Option<Vec<Advice>>) -> Value {
     let profile = &study.profile;
     let summary = Summary::of(profile);
     let processes = profile.processes.iter().map(|process| {
@@ -54,7 +58,7 @@ pub fn document(Report { study, view, graph }: Report) -> Value {
         ("memory", memory::section(study).into()),
         ("distributed", json!(Distributed::of(study))),
         ("unfinished", json!(unfinished(profile))),
-        ("advice", json!(advice(study))),
+        ("advice", json!(advice)),
     ])
 }
 

@@ -48,3 +48,8 @@ pub fn table_of_known(
 pub fn shortened(name: &str) -> String {
     name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name.into(), |(end, _)| format!("{}…", &name[..end]))
 }
+
+/// For a cell that is all a function's name.
+pub fn function(name: &str) -> String {
+    crate::short_name::shortened(name, MAX_NAME_CHARACTERS)
+}

@@ -1,6 +1,6 @@
 //! Where the devices' time went: call sites, kernels, operators, transfers and lines.
 
-use super::table::{table, table_of_known};
+use super::table::{function, table, table_of_known};
 use super::time::{percentiles, time};
 use crate::analysis::kernels::details;
 use crate::analysis::operators::OperatorCost;
@@ -56,7 +56,7 @@ impl WorkTables<'_> {
 
     pub fn kernels(&self) -> Vec<String> {
         let kernels = self.summary.kernels.iter().map(|&(name, ref cost)| {
-            self.row(cost, &[self.reported(cost.reported_ns()), grouped(cost.calls), name.into()])
+            self.row(cost, &[self.reported(cost.reported_ns()), grouped(cost.calls), function(name)])
         });
         let (heading, name) = self.words();
         table_of_known(heading, &["time", "", "reported", "calls", name], kernels, self.rows)
@@ -77,7 +77,7 @@ impl WorkTables<'_> {
                 None => Some("TC?"),
             };
             let arithmetic: Vec<_> = detail.data_type.into_iter().chain(units).collect();
-            let rest = [time(detail.latencies.map(|spread| spread.p50_ns)), arithmetic.join(" "), name.into()];
+            let rest = [time(detail.latencies.map(|spread| spread.p50_ns)), arithmetic.join(" "), function(name)];
             let sums = [self.reported(cost.reported_ns()), grouped(cost.calls)];
             self.row(cost, &[&sums[..], &percentiles(detail.durations), &rest].concat())
         });
@@ -118,7 +118,7 @@ impl WorkTables<'_> {
             let reasons = self.summary.stalls.get(name)?.iter().take(2);
             let reasons: Vec<_> =
                 reasons.map(|&(reason, count)| format!("{reason} {}", percent(count, cost.samples))).collect();
-            Some(self.row(cost, &[grouped(cost.samples), format!("{} in {name}", reasons.join(", "))]))
+            Some(self.row(cost, &[grouped(cost.samples), format!("{} in {}", reasons.join(", "), function(name))]))
         });
         let stalls = Vec::from_iter(stalls).into_iter();
         table("Stalls, as shares of a kernel's samples", &["time", "", "samples", "reasons"], stalls, self.rows)
