@@ -134,7 +134,7 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
     );
     if start.starts_with(MAGIC) || has_extension(RECORDING_EXTENSION) {
         let recording = match needs {
-            Needs::Totals => Recording::read_totals(file, file_bytes)?,
+            Needs::Totals => super::recording::read_totals(path, file, file_bytes)?,
             Needs::Timelines => Recording::read(file, file_bytes)?,
         };
         let is_wanted = wants_rank(recording.rank());

@@ -14,6 +14,7 @@ mod limits;
 mod msprof;
 mod operators;
 mod other_devices;
+mod overlaps;
 mod parallel;
 mod progress;
 mod ranges;

@@ -1,5 +1,8 @@
 //! Adds one of our own recordings to a profile.
 
+use std::io::{BufReader, Read};
+use std::path::Path;
+
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -7,6 +10,7 @@ use super::estimates::estimate_untimed;
 use super::host_stacks::add_stacks;
 use super::kernel_code::{KernelCode, SiteSamples};
 use super::operators::{OperatorNames, add_memory, add_operators};
+use super::overlaps;
 use super::rows::Rows;
 use super::timeline::add_timeline;
 use super::unfinished::add_unfinished;
@@ -14,6 +18,7 @@ use crate::profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, 
 use crate::recording::reader::Recording;
 use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
 use crate::recording::remedies::{split_remedy, with_remedy};
+use crate::regular_file;
 use crate::symbols::store::Symbols;
 use crate::text::{base_name, quotation};
 
@@ -27,6 +32,15 @@ const MERGED_PROCESSES: &str = "the earliest short-lived processes are listed as
 pub const UNFINISHED: &str =
     "a process is still running, or ended without exit handlers: up to its last second is missing";
 
+/// Without its timeline, unless the totals lack something that it shows. `file` is open at `path`.
+pub fn read_totals(path: &Path, file: impl Read, file_bytes: u64) -> Result<Recording> {
+    let totals = Recording::read_totals(file, file_bytes)?;
+    match overlaps::needs_timeline(&totals).then(|| regular_file::open(path)) {
+        Some(Ok(file)) => Recording::read(BufReader::new(file), file_bytes),
+        _ => Ok(totals),
+    }
+}
+
 pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> Result<()> {
     let names = OperatorNames::of(recording);
     let stacks = add_stacks(profile, recording, symbols, &names)?;
@@ -39,11 +53,14 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     let (mut rows, mut code) =
         (Rows::new(recording, process, stacks, operators), KernelCode::new(recording, symbols, &names));
     add_launches(profile, &mut rows, &mut code);
+    overlaps::add_totals(profile, &rows);
     add_shapes(profile, &mut rows, &mut code);
     add_waits(profile, &mut rows);
     add_api_calls(profile, recording, process);
     let open_calls = add_unfinished(profile, &mut rows, &mut code)?;
-    add_timeline(profile, rows, open_calls)
+    add_timeline(profile, rows, open_calls)?;
+    overlaps::mark_events(profile, recording, process);
+    Ok(())
 }
 
 /// Without its timeline.

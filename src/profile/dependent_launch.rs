@@ -2,17 +2,24 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Device, Profile, Work};
+use super::{Capabilities, Device, Profile, Work};
 
 /// Hopper's.
 const FIRST_MAJOR_WITH_DEPENDENT_LAUNCH: u32 = 9;
+
+impl Capabilities {
+    /// Of an NVIDIA GPU.
+    pub fn has_dependent_launch(&self) -> bool {
+        self.compute_capability[0] >= FIRST_MAJOR_WITH_DEPENDENT_LAUNCH
+    }
+}
 
 impl Device {
     /// Elsewhere, kernels of one queue overlap only if it is out of order, and then both are working.
     /// `call` launched the kernel, and is all that there is to go by in a trace that does not describe its devices.
     fn may_launch_early(&self, call: &str) -> bool {
         match self.capabilities {
-            Some(has) => has.compute_capability[0] >= FIRST_MAJOR_WITH_DEPENDENT_LAUNCH && !self.name.contains("AMD"),
+            Some(has) => has.has_dependent_launch() && !self.name.contains("AMD"),
             None => self.name == Self::UNNAMED && call.starts_with("cu"),
         }
     }

@@ -272,7 +272,9 @@ fn operator_row(unfinished: &Unfinished) -> Option<(Key, u64)> {
 
 fn site_of(key: Key) -> Option<Site> {
     match key {
-        Key::Launches(site) | Key::Samples { site, .. } | Key::SampledUntimed(site) => Some(site),
+        Key::Launches(site) | Key::Samples { site, .. } | Key::SampledUntimed(site) | Key::Overlapped(site) => {
+            Some(site)
+        }
         _ => None,
     }
 }
@@ -282,6 +284,7 @@ fn group_of(key: Key, encoded: &Encoded) -> Group {
         Key::Launches(Site { caller, work, .. })
         | Key::Samples { site: Site { caller, work, .. }, .. }
         | Key::SampledUntimed(Site { caller, work, .. })
+        | Key::Overlapped(Site { caller, work, .. })
         | Key::Unreported { caller, work } => match encoded.get(work.0) {
             Some(Definition::Work(Work::Operator(operator))) => (operator.0, 0),
             _ => (caller.stack.0, work.0),

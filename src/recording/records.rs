@@ -255,6 +255,11 @@ pub struct Stream {
     pub ordinal: u32,
 }
 
+impl Stream {
+    /// The ordinal that stands for every stream past the limit on distinct ones.
+    pub const OTHERS: u32 = u32::MAX;
+}
+
 /// Kernel source, as the program handed it to the runtime.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source(pub String);
@@ -416,6 +421,9 @@ pub enum Key {
     /// Its time is that of one such call, not a sum.
     ShortestCall(NameId),
     LongestCall(NameId),
+    /// The time of `Launches` in which an earlier kernel of the stream still ran, on a GPU where a kernel may start early
+    /// and wait. Each stream of such a GPU has at least one row, except in older recordings.
+    Overlapped(Site),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

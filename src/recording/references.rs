@@ -98,7 +98,7 @@ references! {
         Self::Collective { caller, name, .. } => [caller, name],
     }
     Key {
-        Self::Launches(site) | Self::SampledUntimed(site) => [site],
+        Self::Launches(site) | Self::SampledUntimed(site) | Self::Overlapped(site) => [site],
         Self::Waits(caller) => [caller],
         Self::Samples { site, location, kind } => [site, location, kind],
         Self::Unreported { caller, work } => [caller, work],

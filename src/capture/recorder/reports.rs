@@ -11,6 +11,7 @@ use super::Recorder;
 use super::ledger::Books;
 use super::unfinished::UnendedLaunches;
 use crate::attribution::drains::{Code, Drain, Run};
+use crate::attribution::overlaps::Overlaps;
 use crate::attribution::totals::Row;
 use crate::capture::guest::clock::monotonic_ns;
 use crate::capture::guest::shield::lock;
@@ -103,6 +104,8 @@ pub struct Activity {
     pub correlation: u32,
     pub device: DeviceId,
     pub stream: StreamId,
+    /// A kernel of that stream may start before the one before it has ended, and then only waits for it.
+    pub may_start_early: bool,
     pub what: Ran,
     /// The stack that put the work into a graph.
     pub origin: Option<StackId>,
@@ -175,6 +178,7 @@ pub struct Correlator {
     transfers: FxHashMap<Transfer, WorkId>,
     shapes: FxHashMap<(DeviceId, WorkId, Shape), (ShapeId, Row)>,
     has_too_many_shapes: bool,
+    overlaps: Overlaps,
 }
 
 impl Correlator {
@@ -252,6 +256,7 @@ impl Correlator {
                 }
             }
         }
+        self.overlaps.settle(&mut books.totals);
         books.totals.count_loss(Loss::DroppedRecords, reports.dropped_records);
         books.totals.count_loss(Loss::DroppedSamples, reports.dropped_samples);
         books.totals.count_loss(Loss::UnmatchedSamples, reports.unmatched_samples);
@@ -331,6 +336,9 @@ impl Correlator {
         }
         match what {
             Ran::Kernel { kernel, .. } => {
+                if activity.may_start_early {
+                    self.overlaps.add(site, start_ns, end_ns);
+                }
                 books.drains.add_run(Run {
                     device: activity.device,
                     code: kernel.code,

@@ -10,8 +10,9 @@
 #include <sys/mman.h>
 
 const Behaviour USUAL = {
-    MILLISECOND,
-    {{0x60, "long_scoreboard", 60}, {0x70, "selected", 10}, {0x80, "short_scoreboard", 25}, {0x80, "selected", 5}},
+    .ns = MILLISECOND,
+    .samples = {{0x60, "long_scoreboard", 60}, {0x70, "selected", 10}, {0x80, "short_scoreboard", 25},
+                {0x80, "selected", 5}},
 };
 
 char **arguments;

@@ -1,7 +1,7 @@
 // Cases: binaries, contexts and devices. lines.cubin and tuned.cubin have kernels of the same names.
 #include "app.h"
 
-static const Behaviour TUNED = {2 * MILLISECOND, {{0x90, "lg_throttle", 7}}};
+static const Behaviour TUNED = {.ns = 2 * MILLISECOND, .samples = {{0x90, "lg_throttle", 7}}};
 
 static SITE void first(CUfunction function) {
     LAUNCH(function, &USUAL, NULL);

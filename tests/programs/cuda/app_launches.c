@@ -181,7 +181,7 @@ static SITE void *worker(void *number) {
     CHECK(cuCtxSetCurrent(context));
     CHECK(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
     for (size_t i = 0; i < 1000 * (size_t)number; i++)
-        LAUNCH(work, (&(Behaviour){1000, {{0x60, "wait", 1}}}), own);
+        LAUNCH(work, (&(Behaviour){.ns = 1000, .samples = {{0x60, "wait", 1}}}), own);
     CHECK(cuStreamSynchronize(own));
     return NULL;
 }

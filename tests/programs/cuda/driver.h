@@ -27,6 +27,8 @@ typedef struct {
 typedef struct {
     uint64_t ns;
     Sample samples[MAX_SAMPLES];
+    // If its launch allows programmatic stream serialization, it starts so long before its stream is free.
+    uint64_t early_ns;
 } Behaviour;
 
 // What a profiler has switched on.

@@ -57,6 +57,7 @@ typedef struct {
     CUfunction function;
     unsigned grid[3], block[3], shared_bytes;
     Behaviour behaviour;
+    bool may_start_early;
     CUpti_ActivityMemcpyKind direction;
     size_t bytes;
     CUcontext source, destination;

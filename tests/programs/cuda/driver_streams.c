@@ -37,9 +37,12 @@ void driver_run(const Work *work, CUstream stream, uint64_t node_id) {
     Run run = {.work = work, .stream = stream, .correlation = correlation, .node_id = node_id};
     pthread_mutex_lock(&lock);
     run.start_ns = now_ns() + LAUNCH_LATENCY_NS;
-    if (run.start_ns < stream->busy_until_ns)
-        run.start_ns = stream->busy_until_ns;
-    stream->busy_until_ns = run.end_ns = run.start_ns + (work->function ? work->behaviour.ns : work->bytes);
+    uint64_t early_ns = work->may_start_early ? work->behaviour.early_ns : 0;
+    if (run.start_ns + early_ns < stream->busy_until_ns)
+        run.start_ns = stream->busy_until_ns - early_ns;
+    run.end_ns = run.start_ns + (work->function ? work->behaviour.ns : work->bytes);
+    REQUIRE(run.end_ns >= stream->busy_until_ns, "a kernel would end before the one that it waits for");
+    stream->busy_until_ns = run.end_ns;
     if (stream->context->busy_until_ns < run.end_ns)
         stream->context->busy_until_ns = run.end_ns;
     pthread_mutex_unlock(&lock);
@@ -113,9 +116,17 @@ CUresult driver_kernel_work(Work *work, const CUDA_LAUNCH_PARAMS *launch, CUcont
     return CUDA_SUCCESS;
 }
 
-static CUresult launch(CUDA_LAUNCH_PARAMS what) {
+static CUresult launch_with(CUDA_LAUNCH_PARAMS what, const CUlaunchAttribute *attributes, unsigned count) {
     Work work;
-    return driver_kernel_work(&work, &what, stream_or_default(what.hStream)->context) ?: submit(&work, what.hStream);
+    CUresult result = driver_kernel_work(&work, &what, stream_or_default(what.hStream)->context);
+    for (unsigned i = 0; i < count; i++)
+        if (attributes[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            work.may_start_early = attributes[i].value.programmaticStreamSerializationAllowed;
+    return result ?: submit(&work, what.hStream);
+}
+
+static CUresult launch(CUDA_LAUNCH_PARAMS what) {
+    return launch_with(what, NULL, 0);
 }
 
 #define LAUNCH_PARAMETERS                                                                                \
@@ -136,7 +147,8 @@ static CUresult launch(CUDA_LAUNCH_PARAMS what) {
     CUresult cuLaunchKernelEx##suffix(const CUlaunchConfig *c, CUfunction f, void **arguments, void **extra) {     \
         CUDA_LAUNCH_PARAMS what = {f, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,           \
                                    c->blockDimZ, c->sharedMemBytes, c->hStream, arguments};                        \
-        TRACED_LAUNCH(cuLaunchKernelEx##suffix, f, launch(what), c, f, arguments, extra);                          \
+        TRACED_LAUNCH(cuLaunchKernelEx##suffix, f, launch_with(what, c->attrs, c->numAttrs), c, f, arguments,      \
+                      extra);                                                                                      \
     }
 DEFINE_LAUNCHES()
 DEFINE_LAUNCHES(_ptsz)

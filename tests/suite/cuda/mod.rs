@@ -2,6 +2,7 @@
 
 mod code;
 mod contexts;
+mod dependent;
 pub mod driver;
 mod launches;
 mod ranges;

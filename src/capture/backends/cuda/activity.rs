@@ -1,10 +1,12 @@
 //! CUPTI's records: when and where each kernel, copy and set ran.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use rustc_hash::FxHashMap;
 
 use super::api::{queried, text};
+use super::devices::KnownStream;
 use super::layout::{self, CopyRecord, KernelRecord, PeerCopyRecord, SetRecord};
 use super::tracer::Cuda;
 use crate::capture::guest::clock::offset_to_monotonic_ns;
@@ -14,11 +16,15 @@ use crate::profile::{Shape, Transfer};
 
 /// Bounds the memory held while the collector is stuck.
 const MAX_WAITING_RECORDS: usize = 400_000;
+/// Each reading of the two clocks is a little off. Following it would make kernels of two rounds seem to overlap.
+const CLOCK_TOLERANCE_NS: u64 = 5_000;
 
 #[derive(Default)]
 pub struct Activities {
     records: Mutex<Records>,
     converted: Mutex<Reports>,
+    /// From CUPTI's clock to `CLOCK_MONOTONIC`.
+    offset_ns: AtomicI64,
 }
 
 #[derive(Default)]
@@ -120,7 +126,7 @@ impl Activities {
         }
         // SAFETY: it writes only its result.
         let refused = queried(|count| unsafe { (cuda.cupti.get_dropped_records)(0, 0, count) }).unwrap_or(0);
-        let offset_ns = offset_to_monotonic_ns(|| cuda.cupti.now_ns());
+        let offset_ns = self.steady_offset_ns(offset_to_monotonic_ns(|| cuda.cupti.now_ns()));
         let activities = waiting.into_iter().map(
             |Record { correlation, start_ns, end_ns, mut what, graph_node, device, stream }| {
                 let origin = cuda.graphs.origin(graph_node);
@@ -128,13 +134,14 @@ impl Activities {
                 {
                     *kernel = cuda.kernels.namesake_in(binary, *kernel);
                 }
-                let (device, stream) = cuda.devices.stream(device, stream, &cuda.driver);
+                let KnownStream { device, stream, may_start_early } = cuda.devices.stream(device, stream, &cuda.driver);
                 let times_ns = (start_ns != 0 && start_ns <= end_ns)
                     .then(|| start_ns.checked_add_signed(offset_ns).zip(end_ns.checked_add_signed(offset_ns)));
                 Activity {
                     correlation,
                     device,
                     stream,
+                    may_start_early,
                     what,
                     origin: origin.map(|origin| origin.stack),
                     times_ns: times_ns.flatten(),
@@ -146,6 +153,13 @@ impl Activities {
         converted.activities.append(&mut activities);
         converted.dropped_records += dropped + refused as u64;
         kernel_ns
+    }
+
+    fn steady_offset_ns(&self, measured_ns: i64) -> i64 {
+        if self.offset_ns.load(Ordering::Relaxed).abs_diff(measured_ns) > CLOCK_TOLERANCE_NS {
+            self.offset_ns.store(measured_ns, Ordering::Relaxed);
+        }
+        self.offset_ns.load(Ordering::Relaxed)
     }
 
     pub fn hand_over(&self, reports: &mut Reports) {

@@ -15,12 +15,18 @@ use crate::recording::records::{Device, DeviceCapabilities, DeviceId, Stream, St
 /// CUPTI never reuses a stream's number. Later streams are recorded as one, so that totals stay
 /// bounded in a server that makes a stream for each request.
 const MAX_DISTINCT_STREAMS: usize = 1024;
-const OTHER_STREAMS: u32 = u32::MAX;
 
 #[derive(Default)]
 pub struct Devices {
     devices: Mutex<FxHashMap<u32, (DeviceId, Option<Capabilities>)>>,
-    streams: Mutex<FxHashMap<(u32, u32), (DeviceId, StreamId)>>,
+    streams: Mutex<FxHashMap<(u32, u32), KnownStream>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct KnownStream {
+    pub device: DeviceId,
+    pub stream: StreamId,
+    pub may_start_early: bool,
 }
 
 impl Devices {
@@ -34,13 +40,15 @@ impl Devices {
         })
     }
 
-    pub fn stream(&self, device: u32, stream: u32, driver: &Driver) -> (DeviceId, StreamId) {
+    pub fn stream(&self, device: u32, stream: u32, driver: &Driver) -> KnownStream {
         let mut streams = lock(&self.streams);
         let has_room = streams.len() < MAX_DISTINCT_STREAMS || streams.contains_key(&(device, stream));
-        let ordinal = if has_room { stream } else { OTHER_STREAMS };
+        let ordinal = if has_room { stream } else { Stream::OTHERS };
         *streams.entry((device, ordinal)).or_insert_with(|| {
-            let (device, _) = self.device(device, driver);
-            (device, Recorder::get().define(Stream { device, ordinal }))
+            let (device, capabilities) = self.device(device, driver);
+            // Kernels of different streams overlap because both are working.
+            let may_start_early = has_room && capabilities.is_some_and(|has| has.has_dependent_launch());
+            KnownStream { device, stream: Recorder::get().define(Stream { device, ordinal }), may_start_early }
         })
     }
 }

@@ -149,7 +149,8 @@ impl Reader {
         };
         let stream = Stream::at(place);
         let times_ns = (start_ns <= end_ns).then_some((start_ns, end_ns));
-        Some(Activity { correlation, device: stream.device.id, stream: stream.id, what, origin: None, times_ns })
+        let (device, stream) = (stream.device.id, stream.id);
+        Some(Activity { correlation, device, stream, may_start_early: false, what, origin: None, times_ns })
     }
 
     /// An exchange has no core.
