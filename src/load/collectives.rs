@@ -18,6 +18,8 @@ const NAMES: [&str; 11] = [
     "scatter",
     "recv",
 ];
+/// How the ranges begin of the process groups that launch a kernel for each collective.
+const DEVICE_BACKENDS: [&str; 3] = ["nccl:", "xccl:", "hccl:"];
 
 pub fn plain_name(name: &str) -> String {
     let letters = |name: &str| name.replace('_', "").to_ascii_lowercase();
@@ -32,15 +34,15 @@ pub fn name_of_range(range: &str) -> String {
 
 /// The ranges in which PyTorch's process groups exchange data, or launch a kernel that does.
 #[derive(Default)]
-pub struct Exchanges {
+pub struct Exchanges<'a> {
     of_host: Vec<Collective>,
     /// Each with its thread.
     around_launches: Vec<(usize, Collective)>,
-    /// By the start of the range.
-    numbers: FxHashMap<u64, u64>,
+    /// Groups and numbers, by the start of the range.
+    identities: FxHashMap<u64, (Option<&'a str>, Option<u64>)>,
 }
 
-impl Exchanges {
+impl<'a> Exchanges<'a> {
     pub fn add_range(&mut self, HostEvent { span, stack, thread, kind }: HostEvent, name: &str, bytes: Option<u64>) {
         let collective = || Collective {
             name: name_of_range(name),
@@ -54,20 +56,21 @@ impl Exchanges {
         };
         if kind == HostKind::Communication {
             self.of_host.push(collective());
-        } else if name.starts_with("nccl:") {
+        } else if DEVICE_BACKENDS.iter().any(|prefix| name.starts_with(prefix)) {
             self.around_launches.push((thread as usize, collective()));
         }
     }
 
-    pub fn add_number(&mut self, start_ns: u64, number: u64) {
-        self.numbers.insert(start_ns, number);
+    pub fn identify(&mut self, start_ns: u64, group: Option<&'a str>, number: Option<u64>) {
+        self.identities.insert(start_ns, (group, number));
     }
 
     /// A kernel outside any such range, as in a graph or another framework, has only its own name to go by.
     pub fn collectives(self, work: &[WorkEvent], profile: &Profile, process: usize) -> Vec<Collective> {
-        let Self { of_host: mut collectives, around_launches: mut ranges, numbers } = self;
+        let Self { of_host: mut collectives, around_launches: mut ranges, identities } = self;
         for range in collectives.iter_mut().chain(ranges.iter_mut().map(|(_, range)| range)) {
-            range.number = numbers.get(&range.call_ns).copied().map(CollectiveNumber::InProcess);
+            let (group, number) = identities.get(&range.call_ns).copied().unwrap_or_default();
+            (range.group, range.number) = (group.map(Into::into), number.map(CollectiveNumber::InProcess));
         }
         let mut earlier = kernels_before(work, profile, process);
         ranges.sort_by_key(|(thread, range)| (*thread, range.call_ns));
@@ -86,7 +89,7 @@ impl Exchanges {
             let bytes = range.and_then(|range| range.bytes).or((event.bytes > 0).then_some(event.bytes));
             Some(Collective {
                 name,
-                group: None,
+                group: range.and_then(|range| range.group.clone()),
                 bytes,
                 stack: Some(row.stack),
                 call_ns,

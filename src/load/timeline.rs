@@ -45,7 +45,7 @@ struct Events<'a> {
     first_end_ns: Option<u64>,
     /// For the ranges of older recordings, which have only names.
     range_stacks: FxHashMap<NameId, StackId>,
-    exchanges: Exchanges,
+    exchanges: Exchanges<'a>,
     /// The calls on each thread whose caller has yet to end, as indexes of work events.
     uncalled: FxHashMap<ThreadId, Vec<usize>>,
     latest_operator_work: FxHashMap<ThreadId, usize>,
@@ -70,11 +70,18 @@ impl<'a> Events<'a> {
     }
 
     fn add(&mut self, event: Span) -> Result<()> {
-        if let Span::CollectiveNumber { start_ns, number } = event {
-            self.exchanges.add_number(start_ns, number);
+        let (start_ns, end_ns) = event.start_and_end_ns();
+        let identity = match event {
+            Span::CollectiveNumber { number, .. } => Some((None, Some(number))),
+            Span::CollectiveInGroup { group, number, .. } => {
+                Some((Some(name_text(self.rows.recording, group)), number))
+            }
+            _ => None,
+        };
+        if let Some((group, number)) = identity {
+            self.exchanges.identify(start_ns, group, number);
             return Ok(());
         }
-        let (start_ns, end_ns) = event.start_and_end_ns();
         let span = Interval { start_ns, end_ns };
         self.extent = Some(self.extent.map_or((span, 1), |(all, count)| (all.hull(span), count + 1)));
         self.first_end_ns.get_or_insert(end_ns);
@@ -112,7 +119,7 @@ impl<'a> Events<'a> {
                 }
             }
             Span::Memory(change) => self.add_memory(change),
-            Span::CollectiveNumber { .. } => {}
+            Span::CollectiveNumber { .. } | Span::CollectiveInGroup { .. } => {}
         }
         Ok(())
     }

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 
 use super::blocks::{Block, Blocks, Kind};
 use super::records::{
-    CodeLocation, Condensed, Definition, Entity, EntityId, Key, OperatorId, Process, Rank, Span, Status, Sums,
-    Unfinished, UnfinishedWork, WorkId, decode,
+    CodeLocation, Condensed, Definition, Entity, EntityId, FrameworkRank, Key, OperatorId, Process, Rank, Span, Status,
+    Sums, Unfinished, UnfinishedWork, WorkId, decode,
 };
 use super::writer::DefinitionBlock;
 use crate::regular_file;
@@ -208,7 +208,8 @@ impl Recording {
     }
 
     pub fn rank(&self) -> Option<u32> {
-        self.all::<Rank>().next().map(|(_, rank)| rank.0)
+        let by_framework = self.all::<FrameworkRank>().next().map(|(_, rank)| rank.0);
+        by_framework.or_else(|| self.all::<Rank>().next().map(|(_, rank)| rank.0))
     }
 
     pub fn timeline(&self) -> impl Iterator<Item = Span> {

@@ -109,6 +109,7 @@ entities! {
     GeneratedCall: GeneratedCallId,
     RangeSite: RangeSiteId,
     Rank: RankId,
+    FrameworkRank: FrameworkRankId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -231,6 +232,10 @@ pub struct RangeSite {
 /// The process's number in its job.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rank(pub u32);
+
+/// Its number in the framework's default process group. It overrides a [`Rank`], which may be inherited.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FrameworkRank(pub u32);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
@@ -520,6 +525,12 @@ pub enum Span {
         start_ns: u64,
         number: u64,
     },
+    /// In place of [`Span::CollectiveNumber`], where the process group is known. The number counts within the group.
+    CollectiveInGroup {
+        start_ns: u64,
+        group: NameId,
+        number: Option<u64>,
+    },
 }
 
 /// Work of which no end was known at the last flush.
@@ -550,7 +561,7 @@ pub enum UnfinishedWork {
         caller: Caller,
         name: NameId,
         bytes: Option<u64>,
-        /// As in [`Span::CollectiveNumber`].
+        /// As in [`Span::CollectiveNumber`] or [`Span::CollectiveInGroup`].
         number: Option<u64>,
     },
 }
@@ -606,9 +617,9 @@ impl Span {
             | Self::RangeCall(RangeCall { start_ns, duration_ns, .. })
             | Self::Operator(OperatorCall { start_ns, duration_ns, .. })
             | Self::Range { start_ns, duration_ns, .. } => (start_ns, start_ns.saturating_add(duration_ns)),
-            Self::Memory(MemoryChange { time_ns, .. }) | Self::CollectiveNumber { start_ns: time_ns, .. } => {
-                (time_ns, time_ns)
-            }
+            Self::Memory(MemoryChange { time_ns, .. })
+            | Self::CollectiveNumber { start_ns: time_ns, .. }
+            | Self::CollectiveInGroup { start_ns: time_ns, .. } => (time_ns, time_ns),
         }
     }
 }

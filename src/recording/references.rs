@@ -52,6 +52,7 @@ references! {
         Self::RangeSite(RangeSite { range, operator, closed_by }) => [range, operator, closed_by],
         Self::Name(_) | Self::Module(_) | Self::Thread(_) | Self::Device(_) | Self::Source(_) | Self::Image(_) => [],
         Self::Note(_) | Self::Shape(_) | Self::DescribedInstruction(_) | Self::Inputs(_) | Self::Rank(_) => [],
+        Self::FrameworkRank(_) => [],
     }
     Frame {
         Self::Native { module, .. } => [module],

@@ -41,6 +41,20 @@ void exchange(const char *title, void **tensors, int count, const char *kernel) 
     finish_work(work, &(void *){NULL});
 }
 
+// An intrusive_ptr, with enough words to be returned in memory.
+typedef struct {
+    void *backend, *unused[2];
+} Backend;
+
+Backend get_backend(void *group, int8_t device_type) __asm__("_ZN4c10d12ProcessGroup10getBackendEN3c1010DeviceTypeE");
+
+// As a device's operator does, it first asks the group for its backend. It keeps that for good.
+void exchange_in(void *group, const char *title, const char *kernel) {
+    enum { CPU = 0 };
+    if (get_backend(group, CPU).backend)
+        exchange(title, NULL, 0, kernel);
+}
+
 #elif defined(SILENT_CORE)
 
 // It has every symbol, and never calls back.

@@ -25,6 +25,7 @@ mod msprof;
 mod opencl;
 mod outputs;
 mod packages;
+mod process_groups;
 mod python;
 mod pytorch;
 mod stacks;

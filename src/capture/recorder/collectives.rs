@@ -1,5 +1,6 @@
-//! Numbers a process's collectives, so that ranks can be matched whatever part of their timelines is left, and keeps
-//! those that are under way. They are numbered outside the window too, which may open at another moment in each rank.
+//! Numbers a process's collectives within their groups, so that ranks can be matched whatever part of their timelines
+//! is left, and keeps those that are under way. They are numbered outside the window too, which may open at another
+//! moment in each rank.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -17,15 +18,15 @@ use crate::capture::guest::shield::lock;
 use crate::profile::{self, Interval};
 use crate::recording::records::{Caller, Name, NameId, Span, Unfinished, UnfinishedWork};
 
-/// Collectives of later names and sizes get no number.
+/// Collectives of later groups, names and sizes get no number.
 const MAX_SERIES: usize = 1 << 16;
 
 static COLLECTIVES: PerProcess<Mutex<Collectives>> = PerProcess::new();
 
 #[derive(Default)]
 struct Collectives {
-    /// How many have begun, by the hash of the name and by the size.
-    counts: FxHashMap<(u64, Option<u64>), u64>,
+    /// How many have begun, by group, by the hash of the name and by the size.
+    counts: FxHashMap<(Option<NameId>, u64, Option<u64>), u64>,
     open: BTreeMap<u64, Open>,
     next_key: u64,
 }
@@ -41,16 +42,18 @@ struct Open {
 /// One that has begun.
 pub struct Collective {
     key: u64,
+    group: Option<NameId>,
     number: Option<u64>,
 }
 
 impl Collective {
     /// `None` unless the name is like `gloo:all_reduce`.
-    pub fn begin(name: &[u8], bytes: Option<u64>) -> Option<Self> {
+    pub fn begin(name: &[u8], group: Option<NameId>, bytes: Option<u64>) -> Option<Self> {
         let name = str::from_utf8(name).ok()?;
         let (_, operation) = name.split_once(':')?;
         operation.bytes().all(|letter| letter.is_ascii_alphabetic() || letter == b'_').then_some(())?;
-        let series = (xxh3_64(name.as_bytes()), bytes.filter(|_| profile::Collective::has_equal_sizes(operation)));
+        let series =
+            (group, xxh3_64(name.as_bytes()), bytes.filter(|_| profile::Collective::has_equal_sizes(operation)));
         let place = window::is_open().then(|| {
             let producer = Producer::current();
             (producer.caller(OPENING_CALL), Recorder::get().define(Name(name.into())))
@@ -65,15 +68,19 @@ impl Collective {
         all.next_key += 1;
         all.open
             .extend(place.map(|(caller, name)| (key, Open { caller, name, bytes, number, start_ns: monotonic_ns() })));
-        Some(Self { key, number })
+        Some(Self { key, group, number })
     }
 
     /// `range` is its span in the timeline, if it has one.
     pub fn end(self, range: Option<Interval>) {
         lock(COLLECTIVES.get()).open.remove(&self.key);
-        if let Some((Interval { start_ns, .. }, number)) = range.zip(self.number) {
-            Producer::current().send(move || Message::Log(Span::CollectiveNumber { start_ns, number }));
-        }
+        let Some(Interval { start_ns, .. }) = range else { return };
+        let span = match (self.group, self.number) {
+            (Some(group), number) => Span::CollectiveInGroup { start_ns, group, number },
+            (None, Some(number)) => Span::CollectiveNumber { start_ns, number },
+            (None, None) => return,
+        };
+        Producer::current().send(move || Message::Log(span));
     }
 }
 

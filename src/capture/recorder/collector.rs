@@ -9,7 +9,7 @@ use super::ledger_lock::LedgerGuard;
 use super::output::{Output, describe_process};
 use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
-use super::{Recorder, ending, uses_device, window};
+use super::{Recorder, ending, rank, uses_device, window};
 use crate::capture::guest::apart::Apart;
 use crate::capture::guest::shield::{is_out_of_memory, lock};
 use crate::capture::guest::threads::{self, Worker};
@@ -19,7 +19,6 @@ use crate::capture::settings::settings;
 use crate::capture::stack::python;
 use crate::recording::records::Process;
 use crate::recording::remedies::{Remedy, with_remedy};
-use crate::recording::run::rank;
 
 const OWN_THREADS: u64 = 2;
 /// Rounds begin this close together, while runtimes start the threads that are to be sampled.
@@ -45,7 +44,7 @@ impl Collector {
         recorder.start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
         let pid = process.pid;
         // Not on the new thread, under which the program may be changing its environment.
-        rank().map(|rank| recorder.define(rank));
+        rank::at_start().map(|rank| recorder.define(rank));
         let files =
             FileThread { recorder, apart: Apart::spawn()?, programs_blocked_signals: threads::blocked_signals() };
         let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;

@@ -22,6 +22,7 @@ mod producer;
 mod range_names;
 pub mod range_timer;
 pub mod ranges;
+pub mod rank;
 pub mod reports;
 pub mod requests;
 pub mod steps;

@@ -5,20 +5,21 @@ use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashMap;
 
-use super::Torch;
 use super::api::Record;
 use super::tracer::is_recording;
+use super::{Torch, process_group_hooks, process_groups};
 use crate::capture::guest::fork::PerProcess;
 use crate::capture::guest::shield::lock;
 use crate::capture::recorder::collectives::Collective;
 use crate::capture::recorder::range_timer::Timer;
-use crate::capture::recorder::{ranges, steps, task_ranges};
+use crate::capture::recorder::{Recorder, ranges, steps, task_ranges};
 
 /// A program may begin ranges that it never ends.
 const MAX_OPEN: usize = 1 << 16;
 const PROFILER_STEP: &[u8] = b"ProfilerStep#";
 const OPTIMIZER_STEP: &[u8] = b"Optimizer.step#";
 const DATA_LOADER: &[u8] = b"enumerate(DataLoader)#";
+const NO_GROUPS: &str = "this PyTorch does not say which process group a collective is in, so all groups count as one";
 
 static RANGES: PerProcess<Mutex<Ranges>> = PerProcess::new();
 
@@ -73,7 +74,11 @@ pub fn begin(record: Record, owner: Owner, torch: &Torch) {
     let timing = if torch.api.is_async(record) {
         let timer = ranges::start_detached(name);
         let bytes = torch.tensor_sizes.as_ref().and_then(|sizes| sizes.input_bytes(record, torch.fields));
-        Timing::Detached { timer, bytes, collective: Collective::begin(name, bytes) }
+        let collective = Collective::begin(name, process_groups::take_current(), bytes);
+        if collective.is_some() && !process_group_hooks::are_available() {
+            Recorder::get().note(NO_GROUPS);
+        }
+        Timing::Detached { timer, bytes, collective }
     } else if owner == Owner::Task {
         task_ranges::begin(record.avma(), name);
         Timing::InTask

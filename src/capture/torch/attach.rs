@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::inputs::InputReader;
 use super::tracer::{follow_window, stop_switching};
-use super::{TORCH, Torch, backward, memory, observer, torch};
+use super::{TORCH, Torch, backward, memory, observer, process_group_hooks, torch};
 use crate::capture::backends::cpu;
 use crate::capture::guest::loader::{Library, LoadedModule};
 use crate::capture::guest::{exit, imports, log, next};
@@ -17,6 +17,8 @@ use crate::text::is_inductor_output;
 const CORE_LIBRARY: &str = "libtorch_cpu.so";
 const BINDINGS_LIBRARY: &str = "libtorch_python.so";
 const ALLOCATORS_PREFIX: &str = "libc10";
+/// Each registers operators of its own for the collectives of its device.
+const DEVICE_LIBRARIES: [&str; 2] = ["libtorch_npu.so", "libtorch_xpu.so"];
 /// Once one of these is being initialised, the core is ready.
 const DEPENDENTS: [&str; 2] = ["libtorch.so", BINDINGS_LIBRARY];
 
@@ -32,6 +34,9 @@ pub fn on_library_init(library: &LoadedModule) {
         attach();
         // Its frames then need no check that it is still there.
         library.keep_for_good();
+    } else if let Some(&core) = CORE.get().filter(|_| DEVICE_LIBRARIES.contains(&&*file_name) && torch().is_some()) {
+        // SAFETY: it is about to run its constructors.
+        unsafe { process_group_hooks::watch_collectives(core, library) };
     } else if is_inductor_output(&file_name) && torch().is_some() {
         // SAFETY: it is about to run its constructors.
         unsafe { cpu::watch_generated_kernel(library) };
@@ -54,7 +59,14 @@ pub fn attach() -> Option<()> {
         observer::observe_ranges(&torch.api);
         exit::before_runtime_teardown(stop_switching);
         // SAFETY: the library is open for good.
-        unsafe { cpu::watch_jit(&core) };
+        unsafe {
+            cpu::watch_jit(&core);
+            process_group_hooks::watch_collectives(library, &core);
+        }
+        for device in DEVICE_LIBRARIES.into_iter().filter_map(LoadedModule::with_file_name_prefix) {
+            // SAFETY: opening the core has waited for its relocation, and PyTorch is never unloaded.
+            unsafe { process_group_hooks::watch_collectives(library, &device) };
+        }
     }
     let (torch, options) = (torch()?, &settings().options);
     if options.pytorch == PyTorch::Shapes && torch.input_reader.get().is_none() {
@@ -79,6 +91,7 @@ fn redirect_imports(core: Library) {
         // SAFETY: PyTorch is never unloaded.
         unsafe {
             backward::watch_engine(core, &bindings);
+            process_group_hooks::watch_new_groups(core, &bindings);
             // A loader's persistent workers are ended by a signal, whose handler calls `_exit`.
             if !next::are_interposed() {
                 imports::redirect_in(&bindings, &late_interposers());

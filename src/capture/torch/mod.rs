@@ -8,6 +8,8 @@ pub mod inductor;
 mod inputs;
 mod memory;
 mod observer;
+mod process_group_hooks;
+mod process_groups;
 mod self_test;
 mod tensor_sizes;
 mod tracer;

@@ -32,15 +32,15 @@ macro_rules! jump_by_first_argument {
     };
 }
 
-/// The address at which C++ can call `$function` as one that takes a pointer and returns a class in memory.
-/// `$function` takes the place for the result, then the pointer, and returns the place.
+/// The address at which C++ can call `$function` as one that takes one or two words and returns a class in memory.
+/// `$function` takes the place for the result, then those, and returns the place.
 #[macro_export]
 macro_rules! returning_in_memory {
     ($function:path) => {{
         // The place comes in x8, which Rust uses only for results of more than 16 bytes.
         #[unsafe(naked)]
         extern "C" fn entry() {
-            std::arch::naked_asm!("hint #34", "mov x1, x0", "mov x0, x8", "b {}", sym $function)
+            std::arch::naked_asm!("hint #34", "mov x2, x1", "mov x1, x0", "mov x0, x8", "b {}", sym $function)
         }
         entry as *const ()
     }};

@@ -24,8 +24,8 @@ macro_rules! jump_by_first_argument {
     };
 }
 
-/// The address at which C++ can call `$function` as one that takes a pointer and returns a class in memory.
-/// `$function` takes the place for the result, then the pointer, and returns the place.
+/// The address at which C++ can call `$function` as one that takes one or two words and returns a class in memory.
+/// `$function` takes the place for the result, then those, and returns the place.
 #[macro_export]
 macro_rules! returning_in_memory {
     ($function:path) => {
