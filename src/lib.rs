@@ -17,5 +17,6 @@ mod recurring;
 mod regular_file;
 mod render;
 mod short_name;
+mod source_file;
 mod symbols;
 mod text;

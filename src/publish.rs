@@ -20,9 +20,11 @@ use crate::analysis::views::{Frames, View};
 use crate::capture::guest::log;
 use crate::capture::guest::threads::done_within;
 use crate::capture::session::{self, Refusal};
+use crate::capture::settings::run;
 use crate::load::{BatchSink, Caller, UNFINISHED, load_from_memory, load_in_batches};
 use crate::profile::{Interval, Process, Profile, StreamedTimeline};
 use crate::recording::folder::{FOLDED_NAME, RunFolder, SVG_NAME, is_being_written, replace_file, replace_file_with};
+use crate::recording::run::Run;
 use crate::render::{Format, Report, folded, pprof, svg};
 use crate::text::shell_word;
 
@@ -48,11 +50,11 @@ pub(crate) struct Drawing {
 
 impl Drawing {
     /// Only the command gives a `summary` to fill. The caller holds the folder's lock.
-    pub fn load(folder: &Path, summary: Option<RunSummary>) -> Result<Self> {
+    pub fn load(folder: &Path, run: &Run, summary: Option<RunSummary>) -> Result<Self> {
         let caller = if summary.is_some() { Caller::Command } else { Caller::ProfiledProgram };
         let (deadline, (graph, programs, notes)) = (Instant::now() + DRAW_PATIENCE, Default::default());
         let mut drawing = Self { folder: folder.into(), deadline, graph, programs, notes, summary };
-        load_in_batches(folder, caller, &mut drawing)?;
+        load_in_batches(folder, run, caller, &mut drawing)?;
         Ok(drawing)
     }
 
@@ -119,7 +121,7 @@ pub fn draw_if_last(folder: &Path) {
         };
         let mut due = finished()?.filter(|times| times.iter().any(|&time| time >= drawn_at));
         while let Some(times) = due {
-            let mut drawing = Drawing::load(folder, None)?;
+            let mut drawing = Drawing::load(folder, run(), None)?;
             drawing.notes.iter().for_each(log::once);
             let graph = drawing.take_graph()?;
             log::info(format_args!("wrote {}", drawing.write(graph)?.display()));
@@ -142,7 +144,7 @@ pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
     let folder = folder.to_owned();
     let drawn = done_within(DRAW_PATIENCE, move || {
         let _lock = RunFolder(&folder).lock()?;
-        let mut drawing = Drawing::load(&folder, None)?;
+        let mut drawing = Drawing::load(&folder, run(), None)?;
         let graph = match drawing.take_graph() {
             Ok(graph) => graph,
             Err(error) => return anyhow::Ok(Err(Refusal::NoData(error.to_string()))),

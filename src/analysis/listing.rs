@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
+use super::source_files::{SourceFiles, Status, Versions};
 use crate::profile::{Instruction, InstructionSamples, Kernel, Launches, Source, SourceLine, Work};
 use crate::symbols::source::SourceText;
 
@@ -15,8 +16,9 @@ pub struct Listing<'a> {
     pub tally: Tally<'a>,
     /// Lines in the order of their source, then the functions without lines, most samples first.
     pub places: Vec<Place<'a>>,
-    /// The files whose text is today's, and need not be what was compiled.
-    pub files_read: Vec<&'a str>,
+    /// Of its lines, unless the input holds their text.
+    pub files: Vec<(&'a str, Status)>,
+    versions: BTreeMap<&'a str, Versions<'a>>,
 }
 
 pub struct Place<'a> {
@@ -98,10 +100,13 @@ pub fn kernel_rows<'a>(rows: impl Iterator<Item = (&'a Launches, u64)>) -> Vec<K
 impl<'a> Listing<'a> {
     /// Without the text of its lines.
     pub fn of(kernel: &KernelRows<'a>) -> Self {
-        let mut tally = Tally::default();
+        let (mut tally, mut versions) = (Tally::default(), BTreeMap::<_, Versions>::new());
         let mut sites = BTreeMap::<Site, (&Instruction, Tally, BTreeMap<_, Tally>)>::new();
         for samples in kernel.rows.iter().flat_map(|row| &row.samples) {
             let instruction = &*samples.instruction;
+            if let Some(Source::File { path, fingerprint }) = &instruction.source {
+                versions.entry(&**path).or_default().insert(fingerprint.as_deref());
+            }
             let function = instruction.callees.iter().rfind(|callee| !callee.inlined).map(|callee| &*callee.name);
             let site = match &instruction.line {
                 Some(SourceLine { file, number, .. }) => Site::Line { file, number: *number },
@@ -120,13 +125,13 @@ impl<'a> Listing<'a> {
             let instructions = instructions.into_iter().map(listed).collect();
             Place { site, text: None, source: first.source.as_ref(), tally, instructions }
         });
-        let mut listing = Self { tally, places: places.collect(), files_read: Vec::new() };
+        let mut listing = Self { tally, places: places.collect(), files: Vec::new(), versions };
         listing.sort();
         listing
     }
 
     /// Adds the text of the sampled lines, and the lines around them.
-    pub fn with_source(mut self, mut read_source: impl FnMut(&str) -> Option<String>) -> Self {
+    pub fn with_source(mut self, mut files: Option<&mut SourceFiles>) -> Self {
         let mut sources: Vec<_> = self.places.iter().filter_map(|place| place.source).collect();
         sources.dedup();
         let mut context = BTreeMap::new();
@@ -134,9 +139,13 @@ impl<'a> Listing<'a> {
             let read;
             let (text, is_a_file) = match source {
                 Source::Text(text) => (SourceText::new(text), false),
-                Source::Path(path) => {
-                    let Some(contents) = read_source(path) else { continue };
-                    self.files_read.push(path);
+                Source::File { path, .. } => {
+                    let found = files.as_mut().and_then(|files| files.read(path, &self.versions[&**path]));
+                    let Some((status, contents)) = found else { continue };
+                    if self.files.iter().all(|(listed, _)| listed != path) {
+                        self.files.push((path, status));
+                    }
+                    let Some(contents) = contents else { continue };
                     read = contents;
                     (SourceText::new(&read), true)
                 }

@@ -1,45 +1,143 @@
 //! Which source text a report may hold. A report is passed on, and the input that names the files may be anyone's.
+//!
+//! A file is shown if it has the fingerprint that was taken when it ran. One without a fingerprint is read only from
+//! the folders that the user named. Outside those, nothing in a report depends on whether any other file exists.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::io::Read;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Instruction, Profile, SourceLine};
-use crate::regular_file;
+use crate::profile::{Fingerprint, Instruction, Profile, SourceLine};
+use crate::source_file::{MAX_FILES, SourceFile, folder_inode, has_fingerprint, is_named_as_source};
+use crate::text::quotation;
 
-const EXTENSIONS: &str =
-    "py pyx c cc cpp cxx c++ cu cuh cl h hh hpp hxx inl inc ipp tcc tpp hip ptx mlir f f90 jl rs go";
-const MAX_FILE_BYTES: u64 = 16 << 20;
-const MAX_FILES: usize = 2000;
-const MAX_TOTAL_BYTES: usize = 256 << 20;
+pub const HOW_TO_GET_SOURCE: &str = "Pass `--source DIR` with a folder that holds the source";
+const MAX_TOTAL_BYTES: u64 = 256 << 20;
+/// Each host may have its own copy of a file. More would let an input guess at the folder.
+const MAX_COPIES: usize = 8;
+/// Of a path, from its end.
+const MAX_MATCHED_PARTS: usize = 32;
+const PACKAGE_FOLDERS: [&str; 2] = ["site-packages", "dist-packages"];
 
-#[derive(Default)]
-pub struct SourceFiles {
-    /// As the input names them.
-    paths_read: BTreeSet<String>,
-    bytes_read: usize,
+/// What the processes that name one path say of it. `None` stands for those that have no fingerprint.
+pub type Versions<'a> = BTreeSet<Option<&'a Fingerprint>>;
+
+#[derive(Clone, PartialEq)]
+pub enum Status {
+    AsItRan,
+    /// With the file that was found.
+    AsItIsNow(PathBuf),
+    /// Or it is missing: telling the two apart would reveal whether a path exists.
+    Changed,
+    Unknown,
 }
 
-impl SourceFiles {
-    /// Only a regular file, of limited size, whose real name is that of source code: not a key, nor a link to one.
-    pub fn read(&mut self, path: &str) -> Option<String> {
-        let has_room = self.paths_read.len() < MAX_FILES && self.bytes_read < MAX_TOTAL_BYTES;
-        let real = fs::canonicalize(path).ok().filter(|_| has_room)?;
-        let extension = real.extension()?.to_str()?;
-        EXTENSIONS.split(' ').find(|known| known.eq_ignore_ascii_case(extension))?;
-        let (file, mut bytes) = (regular_file::open(&real).ok()?, Vec::new());
-        let file_bytes = Some(file.metadata().ok()?.len()).filter(|bytes| (1..=MAX_FILE_BYTES).contains(bytes))?;
-        self.bytes_read += file.take(file_bytes).read_to_end(&mut bytes).ok()?;
-        self.paths_read.insert(path.into());
-        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+impl Status {
+    pub fn is_shown(&self) -> bool {
+        matches!(self, Self::AsItRan | Self::AsItIsNow(_))
     }
 
-    pub fn into_paths(self) -> BTreeSet<String> {
-        self.paths_read
+    /// A clause about the file that the input names so.
+    pub fn describe(&self, path: &str) -> String {
+        let path = quotation(path);
+        match self {
+            Self::AsItRan => format!("{path}, as it ran"),
+            Self::AsItIsNow(found) => format!("{}, as it is now", quotation(&found.to_string_lossy())),
+            Self::Changed => format!("{path} has changed since the run, or is no longer there"),
+            Self::Unknown => format!("{path} is left out, as the input does not say which text ran"),
+        }
     }
+}
+
+pub struct SourceFiles<'a> {
+    folders: &'a [PathBuf],
+    /// Of the files that were asked for, as the input names them.
+    statuses: BTreeMap<String, Status>,
+    bytes_read: u64,
+}
+
+impl<'a> SourceFiles<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        Self { folders: &profile.source_folders, statuses: BTreeMap::new(), bytes_read: 0 }
+    }
+
+    /// With the text, if it is shown. `None` past the limits, and for a name that is not that of a source file.
+    pub fn read(&mut self, path: &str, versions: &Versions) -> Option<(Status, Option<String>)> {
+        let has_room = self.statuses.len() < MAX_FILES || self.statuses.contains_key(path);
+        (has_room && self.bytes_read < MAX_TOTAL_BYTES && is_named_as_source(path.as_ref())).then_some(())?;
+        let known = Vec::from_iter(versions.iter().flatten().copied());
+        let is_one_text = known.len() == versions.len() && known.windows(2).all(|two| two[0].sha256 == two[1].sha256);
+        let (status, contents) = match known.first().filter(|_| is_one_text) {
+            Some(fingerprint) => {
+                let contents = self.read_as_it_ran(path.as_ref(), fingerprint, &known);
+                (if contents.is_some() { Status::AsItRan } else { Status::Changed }, contents)
+            }
+            None => match self.in_folders(path.as_ref()).find_map(|file| Some((self.contents(&file)?, file))) {
+                Some((contents, file)) => (Status::AsItIsNow(file.real_path), Some(contents)),
+                None => (Status::Unknown, None),
+            },
+        };
+        // A file of which any lines are held stays in the list of those.
+        if !self.statuses.get(path).is_some_and(Status::is_shown) {
+            self.statuses.insert(path.into(), status.clone());
+        }
+        let text = contents.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned());
+        Some((status, text))
+    }
+
+    fn read_as_it_ran(&mut self, path: &Path, fingerprint: &Fingerprint, copies: &[&Fingerprint]) -> Option<Vec<u8>> {
+        let is_where_it_ran = |real: &Path| {
+            folder_inode(real).is_some_and(|inode| copies.iter().take(MAX_COPIES).any(|it| it.folder_inode == inode))
+        };
+        let files = SourceFile::open(path, is_where_it_ran).into_iter().chain(self.in_folders(path));
+        files
+            .filter(|file| file.bytes == fingerprint.bytes)
+            .find_map(|file| self.contents(&file).filter(|contents| has_fingerprint(contents, fingerprint)))
+    }
+
+    fn contents(&mut self, file: &SourceFile) -> Option<Vec<u8>> {
+        self.bytes_read += file.bytes;
+        file.read()
+    }
+
+    /// The files in the user's folders that the path may mean, the likeliest first.
+    fn in_folders<'p>(&self, path: &'p Path) -> impl Iterator<Item = SourceFile> + use<'a, 'p> {
+        let folders = self.folders;
+        let moved = endings(path).flat_map(move |(ending, root)| {
+            let fitting = folders.iter().filter(move |folder| root.is_none_or(|root| folder.ends_with(root)));
+            fitting.map(move |folder| folder.join(&ending))
+        });
+        let candidates = path.is_absolute().then(|| path.to_owned()).into_iter().chain(moved);
+        candidates.filter_map(|it| SourceFile::open(&it, |real| folders.iter().any(|folder| real.starts_with(folder))))
+    }
+
+    pub fn statuses(&self) -> &BTreeMap<String, Status> {
+        &self.statuses
+    }
+}
+
+/// Where the file may be within a folder, longest first. The folders that lead to a tree may have changed, but those
+/// of a relative path or a package are part of the file's name: `torch/utils.py` is not the user's `utils.py`. An ending
+/// without them comes with the name that the folder must then have.
+fn endings(path: &Path) -> impl Iterator<Item = (PathBuf, Option<&Path>)> {
+    let names = path.components().rev().map_while(|part| match part {
+        Component::Normal(name) => Some(Path::new(name)),
+        _ => None,
+    });
+    let mut names = Vec::from_iter(names.take(MAX_MATCHED_PARTS));
+    names.reverse();
+    let is_library_root = |name: &&Path| {
+        name.to_str().is_some_and(|name| PACKAGE_FOLDERS.contains(&name) || name.starts_with("python3."))
+    };
+    let first_of_name = match names.iter().rposition(is_library_root) {
+        Some(root) => root + 1,
+        None if path.is_relative() => 0,
+        None => names.len(),
+    };
+    (0..names.len())
+        .map(move |first| (names[first..].iter().collect(), (first > first_of_name).then(|| names[first - 1])))
 }
 
 /// Takes out the kernels' source that the input holds, the paths of more, and the operands of instructions.

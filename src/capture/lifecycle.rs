@@ -9,10 +9,10 @@ use super::backends::{ascend, cuda, level_zero, opencl};
 use super::guest::apart::Apart;
 use super::guest::threads::{self, done_within};
 use super::guest::{allocator, environment, exit, fork, handoff, loader, log, next, process, shield, spawn};
-use super::recorder::Recorder;
 use super::recorder::ending::{self, Draw, EXIT_PATIENCE};
 use super::recorder::options::{Backend, OUTPUT_VARIABLE, Start};
 use super::recorder::window::{self, Listener};
+use super::recorder::{Recorder, python_files};
 use super::settings::{Settings, run, run_was_inherited, settings};
 use super::stack::python;
 use super::torch;
@@ -33,6 +33,7 @@ static HIDES_VARIABLES: AtomicBool = AtomicBool::new(false);
 /// creates no file.
 pub fn on_load() {
     next::look_up_all();
+    python_files::on_load();
     allocator::look_for_leak_checker();
     let given = spawn::Given::take();
     HIDES_VARIABLES.store(given.is_some(), Ordering::Relaxed);

@@ -11,6 +11,8 @@ use super::tell;
 use crate::load::UNFINISHED;
 use crate::recording::control::{self, Command};
 use crate::recording::folder::{RunFolder, is_being_written};
+use crate::recording::reader::Head;
+use crate::recording::run::Run;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -39,6 +41,11 @@ pub fn run(Arguments { folder }: &Arguments, command: Command) -> Result<ExitCod
         "no running process has {} as its run folder; one appears there when it first uses a device",
         folder.display()
     );
+    // The drawing fingerprints source only for the run of the processes that answer.
+    let mut run = Run::begin(None);
+    if let Ok(head) = Head::read(&live[0]) {
+        run.id = head.process.run_id;
+    }
     for recording in &live {
         control::send(recording, command).with_context(|| {
             format!("cannot reach the process of {}; only its owner can control it", recording.display())
@@ -61,7 +68,7 @@ pub fn run(Arguments { folder }: &Arguments, command: Command) -> Result<ExitCod
         Command::Start => tell(format_args!("started {processes}")),
         Command::Stop => {
             tell(format_args!("stopped {processes}"));
-            draw(folder).iter().filter(|message| *message != UNFINISHED).for_each(tell);
+            draw(folder, &run).iter().filter(|message| *message != UNFINISHED).for_each(tell);
         }
     }
     Ok(ExitCode::SUCCESS)

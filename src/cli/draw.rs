@@ -7,22 +7,23 @@ use anyhow::Result;
 use crate::analysis::run_summary::RunSummary;
 use crate::publish::Drawing;
 use crate::recording::folder::RunFolder;
+use crate::recording::run::Run;
 use crate::render::text;
 
 const SUMMARY_ROWS: usize = 5;
 
 /// Returns what to tell the user.
-pub(super) fn draw(folder: &Path) -> Vec<String> {
+pub(super) fn draw(folder: &Path, run: &Run) -> Vec<String> {
     let mut messages = Vec::new();
-    if let Err(error) = summarise_and_draw(folder, &mut messages) {
+    if let Err(error) = summarise_and_draw(folder, run, &mut messages) {
         messages.push(format!("no flame graph: {error:#}"));
     }
     messages
 }
 
-fn summarise_and_draw(folder: &Path, messages: &mut Vec<String>) -> Result<()> {
+fn summarise_and_draw(folder: &Path, run: &Run, messages: &mut Vec<String>) -> Result<()> {
     let _lock = RunFolder(folder).lock()?;
-    let mut drawing = Drawing::load(folder, Some(RunSummary::new(SUMMARY_ROWS)))?;
+    let mut drawing = Drawing::load(folder, run, Some(RunSummary::new(SUMMARY_ROWS)))?;
     messages.extend(drawing.summary.iter().flat_map(text::summary));
     messages.push(String::new());
     messages.extend(drawing.notes.iter().cloned());

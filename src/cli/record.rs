@@ -94,14 +94,16 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
     command.env(OUTPUT_VARIABLE, std::path::absolute(&folder)?).env(RUN_VARIABLE, run.to_string());
     preload(&mut command, &library, &options)?;
 
+    let own_run = run.clone();
     let prepare = move |folder: &Path| {
         let is_new = !folder.exists();
-        RunFolder(folder).prepare_for(&run).map(|_| is_new)
+        RunFolder(folder).prepare_for(&own_run).map(|_| is_new)
     };
     let folder_is_new =
         unless_hung(&folder, prepare).with_context(|| format!("cannot use {} as the run folder", folder.display()))?;
     let conclusion = Conclusion {
         folder: &folder,
+        run: &run,
         may_remove_folder: folder_is_new && options.output.is_none(),
         is_quiet: options.log == Level::Quiet,
     };
@@ -120,6 +122,7 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
 /// What is left to do when the job has ended.
 pub(super) struct Conclusion<'a> {
     folder: &'a Path,
+    run: &'a Run,
     may_remove_folder: bool,
     is_quiet: bool,
 }
@@ -127,7 +130,7 @@ pub(super) struct Conclusion<'a> {
 impl Conclusion<'_> {
     pub fn draw(&self) {
         let messages = match self.has_recordings() {
-            Ok(true) => draw(self.folder),
+            Ok(true) => draw(self.folder, self.run),
             Ok(false) => vec![no_launches()],
             Err(error) => vec![format!("no flame graph: cannot read {}: {error}", self.folder.display())],
         };

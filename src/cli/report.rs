@@ -1,9 +1,11 @@
 //! `aiflame report`.
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::limits::{Limits, fit_output};
 use super::{BAD_USAGE, output, tell, timeline};
@@ -41,10 +43,19 @@ pub struct Arguments {
     /// Leave out all source text, and the operands of instructions
     #[arg(long)]
     no_source: bool,
+    /// Look for source in this folder too, even if it is not known to be what ran; may be repeated
+    #[arg(long, value_name = "DIR", conflicts_with = "no_source")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(real_folder))]
+    source: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     limits: Limits,
+}
+
+fn real_folder(path: PathBuf) -> io::Result<PathBuf> {
+    let real = path.canonicalize()?;
+    if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) }
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -61,7 +72,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let is_of_totals =
         matches!(format, Format::Folded | Format::Svg) && view != View::Idle && !arguments.selection.needs_timeline();
     let needs = if is_of_totals { Needs::Totals } else { Needs::Timelines };
-    let profile = profile(&arguments.paths, &arguments.selection, arguments.no_source, needs)?;
+    let mut profile = profile(&arguments.paths, &arguments.selection, arguments.no_source, needs)?;
+    profile.source_folders.clone_from(&arguments.source);
     let study = Study::of(profile, arguments.selection.clone())?;
     if format == Format::Html {
         return write_page(&study, arguments).map(|()| ExitCode::SUCCESS);
@@ -104,10 +116,7 @@ fn write_page(study: &Study, arguments: &Arguments) -> Result<()> {
     let source = if arguments.no_source { Source::LeftOut } else { Source::FromFiles };
     let page = Page::of(study, &html::Options { view, frames, source, inputs })?;
     output::write_to(arguments.output.as_deref(), &arguments.paths, |output| page.write(output))?;
-    if let count @ 1.. = page.files_read {
-        let files = if count == 1 { "1 source file".into() } else { format!("{count} source files") };
-        tell(format_args!("the report holds lines of {files}, which its overview lists. --no-source leaves them out"));
-    }
+    page.source_files.messages().for_each(tell);
     Ok(())
 }
 

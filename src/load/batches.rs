@@ -1,6 +1,7 @@
 //! Loads a run folder a batch at a time, so that the memory it takes does not depend on the size of the run.
 
 use std::io::BufReader;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,7 +11,10 @@ use super::progress::Progress;
 use super::{Loader, inputs, recording, streamed};
 use crate::profile::{Process, Profile, StreamedTimeline};
 use crate::recording::parts::Parts;
+use crate::recording::reader::Recording;
+use crate::recording::run::Run;
 use crate::regular_file;
+use crate::source_file::changed_unix_ns;
 
 /// A batch is handed over once its rows and stacks come to so many.
 const BATCH_RECORDS: usize = 60_000;
@@ -36,17 +40,25 @@ pub enum Caller {
     ProfiledProgram,
 }
 
+/// `run` is the one that the caller is part of, whose source is fingerprinted.
+///
 /// It reaches no importer, so those and SQLite stay out of the library that is loaded into programs.
-pub fn load_in_batches(folder: &Path, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
-    let namesakes = load_once(folder, caller, Namesakes::default(), sink)?;
+pub fn load_in_batches(folder: &Path, run: &Run, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
+    let namesakes = load_once(folder, run, caller, Namesakes::default(), sink)?;
     if namesakes.has_come_late {
         sink.start_again();
-        load_once(folder, caller, namesakes, sink)?;
+        load_once(folder, run, caller, namesakes, sink)?;
     }
     Ok(())
 }
 
-fn load_once(folder: &Path, caller: Caller, namesakes: Namesakes, sink: &mut impl BatchSink) -> Result<Namesakes> {
+fn load_once(
+    folder: &Path,
+    run: &Run,
+    caller: Caller,
+    namesakes: Namesakes,
+    sink: &mut impl BatchSink,
+) -> Result<Namesakes> {
     let mut loader = Loader { may_run_tools: caller == Caller::Command, namesakes, ..Loader::default() };
     let folders = [folder];
     let inputs = inputs(&folders)?;
@@ -54,18 +66,32 @@ fn load_once(folder: &Path, caller: Caller, namesakes: Namesakes, sink: &mut imp
     let progress = Progress::new(loader.may_run_tools.then(total_bytes));
     for input in &inputs {
         sink.check_deadline()?;
-        let outcome = loader.add_in_parts(input.item.path(), &progress, sink);
+        let outcome = loader.add_in_parts(input.item.path(), run, &progress, sink);
         loader.note_outcome(input, outcome)?;
     }
     sink.add_batch(loader.finish());
     Ok(loader.namesakes)
 }
 
+/// The folder may hold someone else's recording: one that they added, or one with a date that kept it from being set
+/// aside. Ranks that were started by hand have runs of their own, but write while this one goes on.
+fn is_made_in(run: &Run, path: &Path, recording: &Recording) -> bool {
+    // SAFETY: it takes no arguments.
+    let user = unsafe { libc::geteuid() };
+    let Some(file) = path.symlink_metadata().ok().filter(|file| file.is_file() && file.uid() == user) else {
+        return false;
+    };
+    recording.process.run_id == run.id || (file.nlink() == 1 && changed_unix_ns(&file) > run.start_unix_ns)
+}
+
 impl Loader {
-    fn add_in_parts(&mut self, path: &Path, progress: &Progress, sink: &mut impl BatchSink) -> Result<()> {
+    fn add_in_parts(&mut self, path: &Path, run: &Run, progress: &Progress, sink: &mut impl BatchSink) -> Result<()> {
         let file = regular_file::open(path)?;
         let mut parts = Parts::read(BufReader::with_capacity(1 << 16, progress.watch(&file)), file.metadata()?.len())?;
-        let Some(symbols) = self.begin_recording(path, parts.outline(), parts.has_totals())? else { return Ok(()) };
+        let just_made = is_made_in(run, path, parts.outline()).then_some(&parts);
+        let Some(symbols) = self.begin_recording(path, parts.outline(), parts.has_totals(), just_made)? else {
+            return Ok(());
+        };
         if parts.is_large() {
             // Opening them again for the next recording takes little time beside this one's.
             self.close_binaries();

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::fingerprints::Fingerprints;
 use super::operators::{OperatorNames, OperatorStacks};
 use super::ranges::{range_stacks, with_ranges};
 use super::recording::{LOST, module_name, name_text};
@@ -55,6 +56,9 @@ pub fn add_stacks(
     let (stacks, quality) = (&mut profile.stacks, &mut profile.quality);
     let (mut loaded, mut named) = (Loaded::default(), FxHashMap::<_, Vec<FrameId>>::default());
     let mut operators = OperatorStacks::new(recording, names);
+    let fingerprints = Fingerprints::of(recording, symbols);
+    let fingerprinted =
+        |frame: Frame| Frame { fingerprint: frame.path.as_deref().and_then(|path| fingerprints.get(path)), ..frame };
     let lost_frame = stacks.intern(Frame::named(LOST, FrameKind::Gap));
     for (number, definition) in recording.definitions() {
         if let Definition::Operator(_) = definition {
@@ -94,7 +98,7 @@ pub fn add_stacks(
                     }
                     plain_frames(plain, recording, symbols, names)
                         .into_iter()
-                        .map(|frame| stacks.intern(frame))
+                        .map(|frame| stacks.intern(fingerprinted(frame)))
                         .collect()
                 });
                 for &frame in &*frames {
@@ -190,6 +194,7 @@ fn native_frames(recording: &Recording, symbols: &Symbols, module_id: ModuleId, 
             text: None,
         }),
         path: scope.line.as_ref().map(|(file, _)| file.as_str().into()),
+        fingerprint: None,
         in_program: in_program && !sycl::has_line_in_header(scope),
     });
     frames.collect()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::fingerprints::Fingerprints;
 use super::operators::OperatorNames;
 use super::recording::{LOST, module_name, name_text};
 use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
@@ -40,6 +41,7 @@ pub struct KernelCode<'a> {
     /// For a kernel without source, the file that its line table names.
     compiled_from: FxHashMap<WorkId, &'a str>,
     line_tables: LineTables,
+    fingerprints: Fingerprints<'a>,
     sycl_namesakes: FxHashMap<&'a str, String>,
     function_names: RefCell<FxHashMap<&'a str, String>>,
     works: FxHashMap<WorkId, Work>,
@@ -72,6 +74,7 @@ impl<'a> KernelCode<'a> {
             whole_sources: recording.all::<Source>().map(|(id, source)| (id, Arc::from(&*source.0))).collect(),
             compiled_from: files.collect(),
             line_tables: LineTables::default(),
+            fingerprints: Fingerprints::of(recording, symbols),
             sycl_namesakes: sycl::namesakes(recording.all().filter_map(|(_, work)| symbol_of(work))),
             function_names: RefCell::default(),
             works: FxHashMap::default(),
@@ -262,7 +265,8 @@ impl<'a> KernelCode<'a> {
                 Some(records::Work::Kernel { source: Some(id), .. }) => self.whole_sources.get(id),
                 _ => None,
             };
-            whole.cloned().map_or_else(|| profile::Source::Path(path.clone()), profile::Source::Text)
+            let file = || profile::Source::File { path: path.clone(), fingerprint: self.fingerprints.get(path) };
+            whole.cloned().map_or_else(file, profile::Source::Text)
         });
         Instruction { callees, line, library_call, mnemonic, text, source, offset }
     }

@@ -5,6 +5,7 @@ mod batches;
 mod collectives;
 mod estimates;
 mod files;
+mod fingerprints;
 mod foreign;
 mod host_stacks;
 mod json;
@@ -43,6 +44,7 @@ pub use self::recording::UNFINISHED;
 use self::trace::Imports;
 use crate::profile::Profile;
 use crate::recording::folder::{RunFolder, SYMBOLS_EXTENSION};
+use crate::recording::parts::Parts;
 use crate::recording::reader::Recording;
 use crate::symbols::store::{Binaries, Symbols};
 use crate::text::shell_word;
@@ -188,7 +190,7 @@ impl Loader {
     fn add_contents(&mut self, path: &Path, contents: Contents) -> Result<()> {
         match contents {
             Contents::Recording(recording) => {
-                if let Some(symbols) = self.begin_recording(path, &recording, !recording.totals.is_empty())? {
+                if let Some(symbols) = self.begin_recording(path, &recording, !recording.totals.is_empty(), None)? {
                     recording::add(&mut self.profile, &recording, &symbols)?;
                 }
             }
@@ -201,7 +203,14 @@ impl Loader {
     }
 
     /// Notes what is wrong with a recording, and resolves its addresses. `None` if it has been counted already.
-    fn begin_recording(&mut self, path: &Path, recording: &Recording, has_totals: bool) -> Result<Option<Symbols>> {
+    /// `just_made` is for a recording of the user's own, at the end of its run. Only then is source fingerprinted.
+    fn begin_recording(
+        &mut self,
+        path: &Path,
+        recording: &Recording,
+        has_totals: bool,
+        just_made: Option<&Parts>,
+    ) -> Result<Option<Symbols>> {
         let process = &recording.process;
         if let Some(damage) = &recording.damage
             && !has_totals
@@ -215,7 +224,11 @@ impl Loader {
         self.processes.extend(merged.map(|&(pid, start_unix_ns)| (process.host.clone(), pid, start_unix_ns)));
         let symbols_path = path.with_extension(SYMBOLS_EXTENSION);
         let mut symbols = Symbols::load(&symbols_path, process);
+        let are_fresh = symbols.is_empty();
         let mut has_grown = symbols.complete(recording, &mut self.binaries);
+        if let Some(parts) = just_made {
+            has_grown |= crate::symbols::fingerprints::add_missing(&mut symbols, are_fresh, parts, &mut self.binaries);
+        }
         if self.may_run_tools {
             match symbols.disassemble(recording) {
                 Ok(has_added) => has_grown |= has_added,

@@ -2,6 +2,7 @@
 
 mod communication;
 mod dependent_launch;
+mod fingerprint;
 mod hardware;
 mod merge;
 mod occupancy;
@@ -14,6 +15,7 @@ mod timeline;
 mod transfer;
 mod unfinished;
 
+pub use fingerprint::Fingerprint;
 pub use hardware::{Capabilities, Shape};
 pub use operators::{Allocations, Input, Inputs, MemoryPeak, MemoryPool, Operator};
 pub use quality::Quality;
@@ -26,6 +28,7 @@ pub use timeline::{
 pub use transfer::Transfer;
 pub use unfinished::{Unfinished, UnfinishedKind};
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -44,6 +47,8 @@ pub struct Profile {
     pub memory_peaks: Vec<MemoryPeak>,
     pub unfinished: Vec<Unfinished>,
     pub quality: Quality,
+    /// Where the user lets a report look for source, as real paths. No input can add to them.
+    pub source_folders: Vec<PathBuf>,
 }
 
 impl Profile {
@@ -233,7 +238,7 @@ pub enum Source {
     /// As the program handed it to the runtime.
     Text(Arc<str>),
     /// Where the compiler read it.
-    Path(String),
+    File { path: String, fingerprint: Option<Arc<Fingerprint>> },
 }
 
 #[derive(Clone)]

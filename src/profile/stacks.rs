@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
-use super::SourceLine;
+use super::{Fingerprint, SourceLine};
 use crate::text::{base_name, is_inductor_output};
 
 const MAX_DEPTH: u16 = 32_768;
@@ -36,6 +36,7 @@ pub struct Frame {
     pub line: Option<SourceLine>,
     /// Of that line's file, as the input gives it.
     pub path: Option<Arc<str>>,
+    pub fingerprint: Option<Arc<Fingerprint>>,
     /// The program's own code, as opposed to a library's.
     pub in_program: bool,
 }
@@ -69,6 +70,7 @@ impl Frame {
             kind: FrameKind::Python,
             line: Some(SourceLine { file: file.into(), number, text: None }),
             path: Some(path.into()),
+            fingerprint: None,
             in_program: !is_library,
         }
     }
@@ -103,7 +105,7 @@ impl Frame {
     }
 
     pub fn named(name: impl Into<String>, kind: FrameKind) -> Self {
-        Self { name: name.into(), kind, line: None, path: None, in_program: false }
+        Self { name: name.into(), kind, line: None, path: None, fingerprint: None, in_program: false }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Capabilities, Inputs, MemoryPool, Shape, Transfer};
+use crate::profile::{Capabilities, Fingerprint, Inputs, MemoryPool, Shape, Transfer};
 
 /// Written once, at the start of the file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +110,8 @@ entities! {
     RangeSite: RangeSiteId,
     Rank: RankId,
     FrameworkRank: FrameworkRankId,
+    PythonFile: PythonFileId,
+    ProgramStart: ProgramStartId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -208,6 +210,19 @@ pub struct GeneratedCall {
     pub kernel: String,
     /// What the kernel was made from, if the compiler says.
     pub operators: Option<String>,
+}
+
+/// A file of Python frames that had not changed since the program could first have loaded it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PythonFile {
+    pub path: NameId,
+    pub fingerprint: Fingerprint,
+}
+
+/// The program loaded no Python before this. For a forked child it is the parent's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProgramStart {
+    pub unix_ns: u64,
 }
 
 /// A part of the run that the program named.

@@ -5,6 +5,7 @@ pub mod cubin;
 pub mod device;
 pub mod dwarf;
 pub mod elf;
+pub mod fingerprints;
 pub mod host;
 mod host_dwarf;
 mod host_functions;

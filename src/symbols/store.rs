@@ -15,6 +15,7 @@ pub use super::dwarf::Scope;
 use super::host::{HostModule, path_of};
 use super::processor::Processor;
 use super::{nvdisasm, zebin_isa};
+use crate::profile::Fingerprint;
 use crate::recording::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use crate::recording::folder::{PRIVATE_MODE, replace_file};
 use crate::recording::reader::{MAX_FILE_BYTES, Recording};
@@ -25,6 +26,7 @@ use crate::text::quotation;
 
 const NO_NVDISASM: &str = "found no nvdisasm. Install it with `pip install nvidia-cuda-nvdisasm` or the CUDA toolkit, \
     then run `aiflame report` again";
+const UNUSABLE_BINARY: &str = "the file has changed since the run, or cannot be read";
 
 /// The line tables that have been read so far.
 #[derive(Default)]
@@ -40,28 +42,32 @@ impl LineTables {
 pub struct Symbols {
     pub frames: BTreeMap<(ModuleId, u64), Vec<Scope>>,
     pub instructions: BTreeMap<CodeLocation, Instruction>,
+    /// By path. `None` for a file that is not known to be what was compiled. Older files of symbols lack them, so they
+    /// are stored after the rest.
+    #[serde(skip)]
+    pub sources: BTreeMap<String, Option<Fingerprint>>,
 }
 
 /// Opens each binary once, however many recordings name it.
 #[derive(Default)]
 pub struct Binaries {
-    opened: FxHashMap<Module, Result<HostModule>>,
+    opened: FxHashMap<Module, Option<HostModule>>,
 }
 
 impl Binaries {
-    fn get(&mut self, module: &Module) -> Option<&HostModule> {
+    pub(super) fn get(&mut self, module: &Module) -> Option<&HostModule> {
         if !self.opened.contains_key(module) {
-            self.opened.insert(module.clone(), HostModule::open(module));
+            self.opened.insert(module.clone(), HostModule::open(module).ok());
         }
-        self.opened[module].as_ref().ok()
+        self.opened[module].as_ref()
     }
 
-    /// Why each binary that was needed could not be used.
+    /// For each binary that was needed and could not be used. The cause would tell a recording's author whether the
+    /// reader has a file at that path.
     pub fn complaints(&self) -> BTreeSet<String> {
-        let failed = self.opened.iter().filter_map(|(module, opened)| Some((path_of(module), opened.as_ref().err()?)));
-        failed
-            .map(|(path, error)| format!("frames in {} have no names: {error}", quotation(&path.to_string_lossy())))
-            .collect()
+        let failed = self.opened.iter().filter(|(_, opened)| opened.is_none());
+        let paths = failed.map(|(module, _)| quotation(&path_of(module).to_string_lossy()));
+        paths.map(|path| format!("frames in {path} have no names: {UNUSABLE_BINARY}")).collect()
     }
 }
 
@@ -76,7 +82,8 @@ impl Symbols {
         let blocks = Blocks::scan(file).ok()?;
         let ((owner, mut symbols), rest): ((Process, Self), _) =
             postcard::take_from_bytes(blocks.only(Kind::SYMBOLS)?).ok()?;
-        let texts: Vec<Option<String>> = postcard::from_bytes(rest).unwrap_or_default();
+        let (texts, rest): (Vec<Option<String>>, _) = postcard::take_from_bytes(rest).unwrap_or_default();
+        symbols.sources = postcard::from_bytes(rest).unwrap_or_default();
         symbols.instructions.values_mut().zip(texts).for_each(|(instruction, text)| instruction.text = text);
         (owner == *process).then_some(symbols)
     }
@@ -84,10 +91,14 @@ impl Symbols {
     pub fn save(&self, path: &Path, process: &Process) -> io::Result<()> {
         let mut payload = Vec::new();
         let texts: Vec<_> = self.instructions.values().map(|instruction| &instruction.text).collect();
-        encode(&(process, self, texts), &mut payload);
+        encode(&(process, self, texts, &self.sources), &mut payload);
         let block =
             encode_block(BlockName::only(Kind::SYMBOLS), 0, payload.len().next_multiple_of(HEADER_BYTES), &payload);
         replace_file(path, &[&file_header()[..], &block].concat(), PRIVATE_MODE)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty() && self.instructions.is_empty()
     }
 
     /// Resolves what the recording has and we lack, and says whether that added anything.

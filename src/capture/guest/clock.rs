@@ -5,6 +5,11 @@ pub fn monotonic_ns() -> u64 {
     read_ns(libc::CLOCK_MONOTONIC)
 }
 
+/// The clock on which `/proc` gives the start of a process.
+pub fn since_boot_ns() -> u64 {
+    read_ns(libc::CLOCK_BOOTTIME)
+}
+
 /// What to add to a recent `CLOCK_MONOTONIC_RAW` time to get a `CLOCK_MONOTONIC` one.
 pub fn raw_to_monotonic_ns() -> i64 {
     offset_to_monotonic_ns(|| read_ns(libc::CLOCK_MONOTONIC_RAW))

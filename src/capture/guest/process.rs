@@ -26,6 +26,8 @@ pub struct ProcessId {
 
 struct Stat {
     pid: u32,
+    parent_pid: u32,
+    is_forked_without_exec: bool,
     has_ended: bool,
     start_ticks: u64,
 }
@@ -39,7 +41,13 @@ impl Stat {
         let (state, threads, start_ticks) = (fields.first()?, fields.get(17)?, fields.get(19)?);
         // A main thread that has left before the others is a zombie too.
         let has_ended = ["Z", "X"].contains(state) && threads.parse::<u32>().ok()? <= 1;
-        Some(Self { pid: line.split_once(' ')?.0.parse().ok()?, has_ended, start_ticks: start_ticks.parse().ok()? })
+        Some(Self {
+            pid: line.split_once(' ')?.0.parse().ok()?,
+            parent_pid: fields.get(1)?.parse().ok()?,
+            is_forked_without_exec: fields.get(6)?.parse::<u32>().ok()? & libc::PF_FORKNOEXEC as u32 != 0,
+            has_ended,
+            start_ticks: start_ticks.parse().ok()?,
+        })
     }
 }
 
@@ -81,6 +89,17 @@ impl FromStr for ProcessId {
         let mut next = || fields.next().unwrap_or_default();
         Ok(Self { pid: next().parse()?, proc_pid: next().parse()?, start_ticks: next().parse()? })
     }
+}
+
+/// How long ago the program in this process began, at most. A forked child goes on with its parent's.
+pub fn program_age_ns() -> Option<u64> {
+    let mut stat = Stat::of("self")?;
+    while stat.is_forked_without_exec {
+        stat = Stat::of(stat.parent_pid)?;
+    }
+    // SAFETY: sysconf touches no memory of ours.
+    let ticks_per_second = u64::try_from(unsafe { libc::sysconf(libc::_SC_CLK_TCK) }).ok()?;
+    super::clock::since_boot_ns().checked_sub(stat.start_ticks * 1_000_000_000_u64.checked_div(ticks_per_second)?)
 }
 
 /// A number from the process's status in `/proc`. It allocates nothing, and takes a descriptor for a moment.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::ledger_lock::LedgerGuard;
 use super::output::{Output, describe_process};
+use super::python_files::Fingerprinted;
 use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
 use super::{Recorder, ending, rank, uses_device, window};
@@ -137,6 +138,7 @@ struct Rounds {
     batch: Batch,
     next_flush: Instant,
     is_settled: bool,
+    fingerprinted: Fingerprinted,
 }
 
 impl Rounds {
@@ -147,7 +149,8 @@ impl Rounds {
         // The sampler comes first: the first kernel may be waiting for it.
         let batch = files.sample(false);
         files.with(move |files| files.output = Output::create(&process));
-        Self { recorder, files, inbox, requests: Requests::new(), batch, next_flush: Instant::now(), is_settled: false }
+        let (requests, next_flush, fingerprinted) = (Requests::new(), Instant::now(), Fingerprinted::default());
+        Self { recorder, files, inbox, requests, batch, next_flush, is_settled: false, fingerprinted }
     }
 
     fn run(mut self) {
@@ -238,6 +241,11 @@ impl Rounds {
         let changes = (last || is_asked || Instant::now() >= self.next_flush).then(|| ledger.take_changes(last));
         drop(ledger);
 
+        // After the ledger's work, so that the files of all that this round writes are among them.
+        if self.fingerprinted.is_behind(recorder) {
+            let so_far = self.fingerprinted;
+            self.fingerprinted = self.files.with(move |_| so_far.catch_up(recorder));
+        }
         if let Some(changes) = changes {
             self.next_flush = Instant::now() + FLUSH_INTERVAL;
             recorder.is_drawn.fetch_and(changes.is_empty(), Ordering::Relaxed);

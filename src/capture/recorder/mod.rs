@@ -19,6 +19,7 @@ pub mod operators;
 pub mod options;
 mod output;
 mod producer;
+pub mod python_files;
 mod range_names;
 pub mod range_timer;
 pub mod ranges;

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::sources::{Sources, clipped};
+use super::sources::{Sources, clipped, sentence};
 use crate::analysis::cores;
 use crate::analysis::listing::{KernelRows, Listing, Site, Tally, kernel_rows};
+use crate::analysis::source_files::Status;
 use crate::analysis::stall_reasons::explain;
 use crate::profile::Profile;
 
@@ -26,7 +27,7 @@ pub fn listings(profile: &Profile, sources: &mut Sources) -> Value {
 }
 
 fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
-    let listing = Listing::of(kernel).with_source(|path| sources.read(path));
+    let listing = Listing::of(kernel).with_source(sources.0.as_mut());
     let places = listing.places.iter().map(|place| {
         let (file, line, function) = match place.site {
             Site::Line { file, number } => (Some(file), Some(number), None),
@@ -51,7 +52,8 @@ fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
             &it.tally,
         )
     });
-    let mut whole = json!({"kernel": kernel.name, "filesRead": listing.files_read, "instructionsLeftOut": left_out});
+    let files = listing.files.iter().map(|(path, status)| json!([sentence(path, status), *status == Status::AsItRan]));
+    let mut whole = json!({"kernel": kernel.name, "files": Value::from_iter(files), "instructionsLeftOut": left_out});
     (whole["places"], whole["instructions"]) = (places.collect(), instructions.collect());
     tallied(whole, &listing.tally)
 }

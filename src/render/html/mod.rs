@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use self::columns::Columns;
 use self::short_names::short_names;
-use self::sources::Sources;
+use self::sources::{Sources, Statuses};
 use self::tree::{Tree, TreeFrame};
 use super::{Report, diff, json};
 use crate::analysis::advice::advice;
@@ -57,8 +57,7 @@ impl Options {
 pub struct Page {
     data: Value,
     columns: Columns,
-    /// How many it holds lines of.
-    pub files_read: usize,
+    pub source_files: Statuses,
 }
 
 impl Page {
@@ -76,7 +75,7 @@ impl Page {
             }
         };
 
-        let (mut columns, mut sources) = (Columns::default(), Sources::new(options.source));
+        let (mut columns, mut sources) = (Columns::default(), Sources::new(options.source, &study.profile));
         let frames = sliced.tree.frames().zip(&sliced.host_frames).map(|(frame, &host)| TreeFrame {
             parent: frame.parent,
             label: frame.label,
@@ -109,13 +108,13 @@ impl Page {
         data["pipes"] = listings::pipes(&study.profile);
         data["excerpts"] = sources.excerpts(&sliced.distinct_frames);
         data["blocks"] = blocks::blocks(&study.profile, &mut columns);
-        let files_read = sources.into_paths();
-        data["filesRead"] = json!(files_read);
+        let source_files = sources.into_statuses();
+        (data["filesRead"], data["filesLeftOut"]) = (source_files.paths_read(), source_files.left_out());
         // The page has the graph itself, and needs no list of its frames.
         data["report"] = json::document_with(Report { study, view, graph: &FlameGraph::default() }, advice);
         data["owners"] = marks::owners(&study.profile, &sliced, &data["report"], &mut columns);
         data["shortNames"] = short_names(&data);
-        Ok(Self { data, columns, files_read: files_read.len() })
+        Ok(Self { data, columns, source_files })
     }
 
     /// The diff's graph has all frames.
@@ -139,7 +138,7 @@ impl Page {
         data["tree"] = tree.to_json(&mut columns);
         data["diff"] = diff::data::document(diff);
         data["shortNames"] = short_names(&data);
-        Self { data, columns, files_read: 0 }
+        Self { data, columns, source_files: Statuses::default() }
     }
 
     pub fn write(&self, output: &mut dyn Write) -> Result<()> {

@@ -5,55 +5,92 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::Source;
-use crate::analysis::source_files::SourceFiles;
-use crate::profile::{Frame, FrameKind};
+use crate::analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles, Status, Versions};
+use crate::profile::{Frame, FrameKind, Profile};
 
 const CONTEXT_LINES: u32 = 3;
 /// Generated code can be one line long.
 const MAX_LINE_CHARACTERS: usize = 300;
 const MAX_HOST_LINES: usize = 50_000;
 
-pub struct Sources(Option<SourceFiles>);
+pub struct Sources<'a>(pub Option<SourceFiles<'a>>);
 
-impl Sources {
-    pub fn new(source: Source) -> Self {
-        Self((source == Source::FromFiles).then(SourceFiles::default))
+impl<'a> Sources<'a> {
+    pub fn new(source: Source, profile: &'a Profile) -> Self {
+        Self((source == Source::FromFiles).then(|| SourceFiles::new(profile)))
     }
 
     pub fn shows(frame: &Frame) -> bool {
         frame.in_program || frame.kind == FrameKind::Python
     }
 
-    pub fn read(&mut self, path: &str) -> Option<String> {
-        self.0.as_mut()?.read(path)
-    }
-
     /// The program's own files come first.
     pub fn excerpts(&mut self, frames: &[&Frame]) -> Value {
         let shown = frames.iter().filter(|frame| Self::shows(frame));
-        let lines =
-            shown.filter_map(|frame| Some((frame.path.as_deref()?, frame.line.as_ref()?.number, frame.in_program)));
-        let mut files = BTreeMap::<_, (bool, BTreeSet<u32>)>::new();
-        for (path, number, is_users) in lines {
-            let (has_users, numbers) = files.entry(path).or_default();
-            *has_users |= is_users;
+        let lines = shown.filter_map(|frame| Some((frame.path.as_deref()?, frame.line.as_ref()?.number, frame)));
+        let mut files = BTreeMap::<_, (bool, BTreeSet<u32>, Versions)>::new();
+        for (path, number, frame) in lines {
+            let (has_users, numbers, versions) = files.entry(path).or_default();
+            *has_users |= frame.in_program;
+            versions.insert(frame.fingerprint.as_deref());
             numbers.extend(number.saturating_sub(CONTEXT_LINES)..=number.saturating_add(CONTEXT_LINES));
         }
         let mut files = Vec::from_iter(files);
-        files.sort_by_key(|(_, (has_users, _))| !has_users);
+        files.sort_by_key(|(_, (has_users, ..))| !has_users);
         let mut room = MAX_HOST_LINES;
-        let excerpts = files.into_iter().filter_map(|(path, (_, numbers))| {
-            let text = (room > 0).then(|| self.read(path))??;
+        let excerpts = files.into_iter().filter_map(|(path, (_, numbers, versions))| {
+            let (status, text) = self.0.as_mut().filter(|_| room > 0)?.read(path, &versions)?;
+            let (text, caveat) = (text?, (status != Status::AsItRan).then(|| sentence(path, &status)));
             let wanted = (1..).zip(text.lines()).filter(|(number, _)| numbers.contains(number)).take(room);
             let lines = Vec::from_iter(wanted.map(|(number, line)| json!([number, clipped(line)])));
             room -= lines.len();
-            Some(json!([path, lines]))
+            Some(json!([path, lines, caveat]))
         });
         excerpts.collect()
     }
 
-    pub fn into_paths(self) -> BTreeSet<String> {
-        self.0.map(SourceFiles::into_paths).unwrap_or_default()
+    pub fn into_statuses(self) -> Statuses {
+        Statuses(self.0.map(|files| files.statuses().clone()).unwrap_or_default())
+    }
+}
+
+/// Of the files that the page has, or would have had, lines of.
+#[derive(Default)]
+pub struct Statuses(BTreeMap<String, Status>);
+
+impl Statuses {
+    pub fn paths_read(&self) -> Value {
+        self.0.iter().filter(|(_, status)| status.is_shown()).map(|(path, _)| json!(path)).collect()
+    }
+
+    /// Each path with the reason.
+    pub fn left_out(&self) -> Value {
+        let left_out = self.0.iter().filter(|(_, status)| !status.is_shown());
+        left_out.map(|(path, status)| json!([path, sentence(path, status)])).collect()
+    }
+
+    /// For the user who makes the report.
+    pub fn messages(&self) -> impl Iterator<Item = String> {
+        let files = |is_counted: fn(&Status) -> bool| match self.0.values().filter(|it| is_counted(it)).count() {
+            0 => None,
+            1 => Some("1 source file".to_owned()),
+            count => Some(format!("{count} source files")),
+        };
+        let held = files(Status::is_shown).map(|files| {
+            format!("the report holds lines of {files}, which its overview lists. --no-source leaves them out")
+        });
+        let changed = files(|it| *it == Status::Changed).map(|files| format!("{files} changed or gone since the run"));
+        let unknown = files(|it| *it == Status::Unknown).map(|files| format!("{files} not known to be what ran"));
+        let reasons = changed.into_iter().chain(unknown).reduce(|first, second| format!("{first}, and {second}"));
+        held.into_iter().chain(reasons.map(|reasons| format!("left out {reasons}. {HOW_TO_GET_SOURCE}")))
+    }
+}
+
+pub fn sentence(path: &str, status: &Status) -> String {
+    match status {
+        Status::AsItRan => format!("The source is {}.", status.describe(path)),
+        Status::AsItIsNow(_) => format!("The source is {}: it may not be what ran.", status.describe(path)),
+        Status::Changed | Status::Unknown => format!("{}. {HOW_TO_GET_SOURCE}.", status.describe(path)),
     }
 }
 

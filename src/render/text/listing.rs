@@ -2,7 +2,7 @@
 
 use super::table::shortened;
 use crate::analysis::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
-use crate::analysis::source_files::SourceFiles;
+use crate::analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles};
 use crate::analysis::stall_reasons::explain;
 use crate::analysis::study::Study;
 use crate::analysis::views::Unit;
@@ -28,13 +28,17 @@ pub fn section(study: &Study, limit: usize) -> Vec<String> {
         ),
         count => (count > limit).then(|| format!("Sampled kernels that are not listed: {}.", count - limit)),
     };
-    let remark = remark.into_iter().flat_map(|remark| [String::new(), remark]);
-    let mut files = SourceFiles::default();
-    kernels.iter().take(limit).flat_map(|kernel| of_kernel(kernel, &mut files)).chain(remark).collect()
+    let mut files = SourceFiles::new(&study.profile);
+    let mut lines = Vec::from_iter(kernels.iter().take(limit).flat_map(|kernel| of_kernel(kernel, &mut files)));
+    let lacks_source = files.statuses().values().any(|status| !status.is_shown());
+    let remarks =
+        lacks_source.then(|| format!("Some source is left out. {HOW_TO_GET_SOURCE}.")).into_iter().chain(remark);
+    lines.extend(remarks.flat_map(|remark| [String::new(), remark]));
+    lines
 }
 
 fn of_kernel(kernel: &KernelRows, files: &mut SourceFiles) -> Vec<String> {
-    let listing = Listing::of(kernel).with_source(|path| files.read(path));
+    let listing = Listing::of(kernel).with_source(Some(files));
     let time = Some(kernel.device_ns).filter(|&ns| ns > 0).map(|ns| format!(" in {}", quantity(ns, Unit::Ns)));
     let (name, samples) = (shortened(&printable(kernel.name)), grouped(kernel.samples));
     let mut lines = vec![String::new(), format!("Listing of {name}: {samples} samples{}", time.unwrap_or_default())];
@@ -42,7 +46,7 @@ fn of_kernel(kernel: &KernelRows, files: &mut SourceFiles) -> Vec<String> {
         let meaning = explain(reason).map_or(String::new(), |reason| format!(": {}", reason.meaning));
         lines.push(format!("  {:>6}  {}{meaning}", percent(count, kernel.samples), printable(reason)));
     }
-    lines.extend(listing.files_read.iter().map(|path| format!("  source: {}, as it is now", printable(path))));
+    lines.extend(listing.files.iter().map(|(path, status)| format!("  source: {}", status.describe(path))));
 
     let mut rows = Rows { all_samples: kernel.samples, rows: Vec::new() };
     let (mut previous, mut in_rare_functions) = (None, 0);

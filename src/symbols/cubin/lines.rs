@@ -1,6 +1,6 @@
 //! The lines and inlined calls of a cubin's functions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, EndianSlice, LineInstruction, LineRow, Reader};
@@ -120,6 +120,8 @@ pub struct CubinLines {
     inlined: Vec<(u64, Option<CallIndex>)>,
     calls: Vec<Call>,
     texts: IndexSet<String>,
+    /// By path, each time and size that nvcc noted of the file.
+    stamps: FxHashMap<Text, BTreeSet<(u64, u64)>>,
 }
 
 impl CubinLines {
@@ -149,6 +151,11 @@ impl CubinLines {
         let row = self.locate(function, first.address - range.start)?.1?;
         let line = self.chain(row.call).last().map_or(row.line, |outermost| outermost.site)?;
         Some(self.text(line.path))
+    }
+
+    /// When the file was last modified before it was compiled, in Unix seconds, and its size. A JIT gives neither.
+    pub fn stamps_of(&self, path: &str) -> impl Iterator<Item = (u64, u64)> {
+        self.texts.get_index_of(path).and_then(|text| self.stamps.get(&(text as Text))).into_iter().flatten().copied()
     }
 
     /// The symbol that holds an instruction, and its row if that has a line.
@@ -262,12 +269,16 @@ impl LinesReader<'_> {
         self.budget.spend(1)?;
         let file = header.file(file)?;
         let AttributeValue::String(name) = file.path_name() else { return None };
-        match file.directory(header) {
+        let path = match file.directory(header) {
             Some(AttributeValue::String(directory)) if !name.starts_with(b"/") => {
                 self.intern(&[directory.strip_suffix(b"/").unwrap_or(&directory), &name].join(&b'/'))
             }
             _ => self.intern(&name),
+        }?;
+        if file.timestamp() != 0 && file.size() != 0 {
+            self.lines.stamps.entry(path).or_default().insert((file.timestamp(), file.size()));
         }
+        Some(path)
     }
 
     fn read_rows(&mut self, mut program: LineProgram, paths: &[Option<Text>], names: &mut CallsByName) -> Option<()> {

@@ -49,7 +49,7 @@ fn a_cuda_kernel_has_its_stalls_by_line_and_instruction_and_the_main_one_is_expl
     let sandbox = driver::run("split");
     let lines = listing(&sandbox, "work");
     assert_eq!(lines[1], "60.0% long_scoreboard: waiting for data from the GPU's main memory");
-    assert!(lines[3].ends_with("tests/programs/cuda/kernels.cu, as it is now"), "{lines:#?}");
+    assert!(lines[3].ends_with("tests/programs/cuda/kernels.cu\", as it ran"), "{lines:#?}");
     let sine = [
         "7 | __device__ __forceinline__ float wave(float x) {",
         "70,000 70.0% long_scoreboard 60,000 8 | return __sinf(x); // @sine",

@@ -26,7 +26,7 @@ fn html(sandbox: &Sandbox, arguments: &[&str]) -> (String, Value) {
 }
 
 /// One launch under line 10 of each file.
-fn trace_naming(sandbox: &Sandbox, paths: &[&str]) {
+pub fn trace_naming(sandbox: &Sandbox, paths: &[&str]) {
     let events = paths.iter().zip(1_u32..).flat_map(|(path, index)| {
         let start_us = f64::from(index * 10);
         [
@@ -54,7 +54,7 @@ fn an_input_gets_only_the_needed_lines_of_only_source_files() {
     succeed(sandbox.command("mkfifo").arg("pipe.py"));
     trace_naming(&sandbox, &["model.py", "key", "huge.py", "link.py", "folder.py", "pipe.py", "absent.py"]);
 
-    let told = stderr(&succeed(&mut sandbox.aiflame(&["report", "trace.json", "-o", "report.html"])));
+    let told = stderr(&succeed(&mut sandbox.aiflame(&["report", "trace.json", "--source=.", "-o", "report.html"])));
     assert_contains(&told, "holds lines of 1 source file,");
     let (text, data) = unpacked(&fs::read_to_string(sandbox.path("report.html")).unwrap());
     assert_eq!(data["filesRead"], json!(["model.py"]));

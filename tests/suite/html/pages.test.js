@@ -305,7 +305,7 @@ check("a hostile name stays text on every page, and a Python frame shows its lin
   };
   for (const words of [
     ["diff", hostileTrace(), "hostile.json"],
-    ["report", "hostile.json"],
+    ["report", "hostile.json", "--source=."],
   ]) {
     await open(...words);
     assert.ok(!readFileSync(`${files}.html`, "utf8").includes("onerror"));
@@ -329,6 +329,7 @@ check("a hostile name stays text on every page, and a Python frame shows its lin
   });
   await clickFrame(tab, 2);
   assert.equal(await textOf(tab, ".detail .marked code"), `second = "${HOSTILE}"`);
+  assert.match(await textOf(tab, ".detail"), /model.py", as it is now/);
   await assertInert();
 
   // Even a mistake of the page's could not make markup.

@@ -69,7 +69,8 @@ fn a_kernels_source_file_must_be_source() {
     for path in ["kernel.cu", "id_ed25519", "link.cu", "huge.cu", "pipe.cu", "device.cu"] {
         let named = DescribedInstruction { line: Some((path.into(), 1)), mnemonic: None, offset: 0 }.into_definition();
         write_recording(&sandbox, Frame::UnknownCaller, CodeLocation::Described(DescribedInstructionId(3)), &[named]);
-        let report = |format| output_of(&sandbox, &["report", "run", "--kernel", "work", "--format", format]);
+        let report =
+            |format| output_of(&sandbox, &["report", "run", "--source=.", "--kernel=work", "--format", format]);
         let outputs = [report("text"), unpacked(&report("html")).0];
         assert_eq!(outputs.map(|output| output.contains(SECRET)), [path == "kernel.cu"; 2], "{path}");
     }

@@ -8,7 +8,7 @@ use super::*;
 use crate::html::contents::unpacked;
 
 fn page(sandbox: &Sandbox) -> Value {
-    unpacked(&output_of(sandbox, &["report", "run", "--format", "html"])).1
+    unpacked(&output_of(sandbox, &["report", "run", "--source=.", "--format", "html"])).1
 }
 
 #[test]

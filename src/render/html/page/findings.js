@@ -52,9 +52,12 @@ function sourceOfFinding(data, file, line) {
   const onHost = data.excerpts
     .filter(([path]) => path.split("/").at(-1) === file)
     .map(([path]) => linesAround(data, path, line, 1));
-  const places = data.listings.flatMap((listing) => listing.places);
-  const text = places.find((place) => place.file === file && place.line === line)?.text;
-  const found = text ? [[/** @type {[number, string]} */ ([line, text])]] : onHost.filter((lines) => lines !== null);
+  const isIt = (/** @type {Listing["places"][number]} */ place) => place.file === file && place.line === line;
+  const listing = data.listings.find(({ places }) => places.some(isIt));
+  const text = listing?.places.find(isIt)?.text;
+  const caveat = listing?.files.find(([sentence, isAsItRan]) => !isAsItRan && sentence.includes(file))?.[0];
+  /** @type {Excerpt[]} */
+  const found = text ? [{ lines: [[line, text]], caveat }] : onHost.filter((lines) => lines !== null);
   return found.length === 1 && excerpt(found[0], line);
 }
 

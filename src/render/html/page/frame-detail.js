@@ -49,7 +49,7 @@ function hostDetail(data, frame, { name, kind, path, line }) {
   if (!place?.line) return operator < 0 ? null : card(title, more);
   const lines = linesAround(data, place.path, place.line);
   const where = `${caller === frame ? "" : "Nearest line of yours: "}${place.path}:${place.line}`;
-  const source = lines ? excerpt(lines, place.line) : el("p", "note", prose(whyNoSource(data)));
+  const source = lines ? excerpt(lines, place.line) : el("p", "note", prose(whyNoSource(data, place.path)));
   return card(title, [where, operator >= 0 && [" · ", more]], source);
 }
 

@@ -11,22 +11,22 @@ function withoutTabs(text) {
   return text.replaceAll("\t", "    ");
 }
 
-/** @param {ReportData} data */
-export function whyNoSource({ source }) {
+/** @param {ReportData} data @param {string | null} [path] */
+export function whyNoSource({ source, filesLeftOut }, path) {
   if (source === "left_out") return "This report was made with `--no-source`.";
   if (source === "from_input") return "A program’s own report reads no files. `aiflame report` on its run folder does.";
-  return "The file was not found. For source, make the report where the program ran, from the same folder.";
+  return filesLeftOut.find(([other]) => other === path)?.[1] ?? "The report has no source for this line.";
 }
 
 /** Numbered lines, if the report has that one. @param {ReportData} data @param {string | null | undefined} path @param {number} line */
 export function linesAround(data, path, line, context = 3) {
-  const all = data.excerpts.find(([other]) => other === path)?.[1] ?? [];
+  const [, all = [], caveat] = data.excerpts.find(([other]) => other === path) ?? [];
   const lines = all.filter(([number]) => Math.abs(number - line) <= context);
-  return lines.some(([number]) => number === line) ? lines : null;
+  return lines.some(([number]) => number === line) ? { lines, caveat } : null;
 }
 
-/** @param {[number, string][]} lines @param {number} marked */
-export function excerpt(lines, marked) {
+/** @param {Excerpt} found @param {number} marked */
+export function excerpt({ lines, caveat }, marked) {
   const texts = lines.map(([, text]) => withoutTabs(text));
   const indent = Math.min(...texts.map((text) => text.search(/\S/)).filter((start) => start >= 0));
   const rows = lines.map(([number], index) =>
@@ -37,7 +37,8 @@ export function excerpt(lines, marked) {
       el("code", "", texts[index].slice(indent)),
     ),
   );
-  return el("div", "code", el("div", "rows", rows));
+  const code = el("div", "code", el("div", "rows", rows));
+  return caveat ? el("div", "", code, el("p", "note", caveat)) : code;
 }
 
 /**
@@ -129,10 +130,13 @@ export function kernelListing(data, listing, start, onMark) {
   // Nothing scrolls before it is in the page.
   requestAnimationFrame(() => mark(first, null));
 
-  const lacksText = places.some((place) => place.line !== null) && places.every((place) => place.text === null);
+  const lacksText =
+    !listing.files.length &&
+    places.some((place) => place.line !== null) &&
+    places.every((place) => place.text === null);
   const notes = [
     `${counted(listing.samples, "sample")} over the whole run, from every caller. Only sampled instructions are listed.`,
-    ...listing.filesRead.map((path) => `The source is ${path}, as it was when this report was made.`),
+    ...listing.files.map(([sentence]) => sentence),
   ];
   const sides = ["Source", "Instructions"].map((title, side) =>
     el("div", "", el("h3", "", title), panes[side], !side && lacksText && el("p", "note", prose(whyNoSource(data)))),

@@ -71,7 +71,8 @@ interface Tally {
 
 interface Listing extends Tally {
   kernel: string;
-  filesRead: string[];
+  /** What there is to say of each source file, and whether its text is known to be what ran. */
+  files: [string, boolean][];
   places: (Tally & { file: string | null; line: number | null; function: string | null; text: string | null })[];
   instructions: (Tally & { place: number; function: string | null; offset: string; text: string | null })[];
   instructionsLeftOut: number;
@@ -134,8 +135,11 @@ interface ReportData {
   stallReasons: { name: string; meaning: string; remedy: string | null }[];
   pipes: { name: string; work: string; remedy: string }[];
   /** Paths, with numbered lines. */
-  excerpts: [string, [number, string][]][];
+  /** Each path with its lines, and with a caveat unless they are known to be what ran. */
+  excerpts: [string, [number, string][], string | null][];
   filesRead: string[];
+  /** Each path with the reason. */
+  filesLeftOut: [string, string][];
   blocks: {
     pools: (Pool & { site: Packed; timeNs: Packed; bytes: Packed; lifetimeNsPlusOne: Packed })[];
     sites: AllocationSite[];
@@ -163,4 +167,9 @@ interface Page<D> {
   draw: (data: D) => Child;
   /** Its tab is fainter if not. */
   hasData?: (data: D) => boolean;
+}
+
+interface Excerpt {
+  lines: [number, string][];
+  caveat?: string | null;
 }

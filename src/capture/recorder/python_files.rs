@@ -1,0 +1,67 @@
+//! Fingerprints the files of the Python frames as they appear, before the user can edit them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Recorder;
+use crate::capture::guest::shield::lock;
+use crate::capture::guest::{next, process};
+use crate::recording::records::{ProgramStart, PythonFile};
+use crate::recording::run::unix_ns;
+use crate::source_file::{self, Evidence, MAX_FILES};
+
+const MAX_TOTAL_BYTES: u64 = 64 << 20;
+/// On a slow filesystem, the rest wait for the next round, so that neither a flush nor the exit is held up.
+const ROUND_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// 0 if the program had begun by the time that it loaded us. A forked child inherits it.
+static START_UNIX_NS: AtomicU64 = AtomicU64::new(0);
+
+pub fn on_load() {
+    if next::are_interposed() {
+        START_UNIX_NS.store(unix_ns(), Ordering::Relaxed);
+    }
+}
+
+/// How far the work has come.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fingerprinted {
+    files: usize,
+    bytes: u64,
+    start_unix_ns: Option<u64>,
+}
+
+impl Fingerprinted {
+    pub fn is_behind(&self, recorder: &Recorder) -> bool {
+        self.has_room() && self.files < lock(&recorder.catalog).python_files.len()
+    }
+
+    fn has_room(&self) -> bool {
+        self.files < MAX_FILES && self.bytes < MAX_TOTAL_BYTES
+    }
+
+    /// Only on the thread for files.
+    pub fn catch_up(mut self, recorder: &Recorder) -> Self {
+        let deadline = Instant::now() + ROUND_TIMEOUT;
+        let unix_ns = *self.start_unix_ns.get_or_insert_with(start_unix_ns);
+        recorder.define(ProgramStart { unix_ns });
+        while self.has_room() && Instant::now() < deadline {
+            let next = lock(&recorder.catalog).python_files.get_index(self.files).map(|(&id, path)| (id, path.clone()));
+            let Some((id, path)) = next else { break };
+            self.files += 1;
+            if let Some(fingerprint) = source_file::fingerprint(&path, [Evidence::LoadedAfter { unix_ns }]) {
+                self.bytes += fingerprint.bytes;
+                recorder.define(PythonFile { path: id, fingerprint });
+            }
+        }
+        self
+    }
+}
+
+/// 0 if it is unknown, and then no file is older.
+fn start_unix_ns() -> u64 {
+    match START_UNIX_NS.load(Ordering::Relaxed) {
+        0 => unix_ns().saturating_sub(process::program_age_ns().unwrap_or(u64::MAX)),
+        known_ns => known_ns,
+    }
+}

@@ -1,0 +1,31 @@
+//! The fingerprints of a recording's source files, by path.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::profile::Fingerprint;
+use crate::recording::reader::Recording;
+use crate::recording::records::PythonFile;
+use crate::symbols::store::Symbols;
+
+pub struct Fingerprints<'a> {
+    python: FxHashMap<&'a str, Option<Arc<Fingerprint>>>,
+    symbols: &'a Symbols,
+}
+
+impl<'a> Fingerprints<'a> {
+    pub fn of(recording: &'a Recording, symbols: &'a Symbols) -> Self {
+        let mut python = FxHashMap::default();
+        for (_, PythonFile { path, fingerprint }) in recording.all() {
+            let Some(path) = recording.get(*path) else { continue };
+            // Merged processes have two for one path only if they ran different texts.
+            python.entry(&*path.0).and_modify(|known| *known = None).or_insert(Some(fingerprint.clone().into()));
+        }
+        Self { python, symbols }
+    }
+
+    pub fn get(&self, path: &str) -> Option<Arc<Fingerprint>> {
+        self.python.get(path).cloned().unwrap_or_else(|| self.symbols.sources.get(path)?.clone().map(Arc::new))
+    }
+}

@@ -1,0 +1,47 @@
+"""Launches from modules that change, or come to be, at different moments of the run."""
+
+import ctypes
+import importlib
+import os
+import pathlib
+import sys
+
+TEMPLATE = "def call(launch):\n    launch()  # {}\n"
+GENERATED_BY_INDUCTOR = "c" + "a" * 51
+
+
+class Launch(ctypes.Structure):
+    _fields_ = [("size", ctypes.c_size_t), ("kernel", ctypes.c_char_p), ("rest", ctypes.c_size_t * 3)]
+
+
+def launch():
+    description = Launch(ctypes.sizeof(Launch), b"work")
+    assert library.aiflame_add_launch(ctypes.byref(description), ctypes.byref(ctypes.c_uint64())) == 0
+
+
+def write(name, text):
+    pathlib.Path(f"{name}.py").write_text(TEMPLATE.format(text))
+    importlib.invalidate_caches()
+
+
+sys.path[:0] = [os.getcwd(), os.path.abspath("current")]
+sys.dont_write_bytecode = True
+write("generated", "generated as it ran")
+write(GENERATED_BY_INDUCTOR, "inductor as it ran")
+names = ["untouched", "edited_early", "replaced", "relinked", "edited_late", "generated", GENERATED_BY_INDUCTOR]
+modules = [importlib.import_module(name) for name in names]
+
+write("edited_early", "edited_early afterwards")
+os.replace("older.py", "replaced.py")
+os.symlink("next", "link")
+os.replace("link", "current")
+# A child that loads the library only now still runs what its parent loaded.
+if sys.argv[2] == "fork" and (child := os.fork()):
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+library = ctypes.CDLL(sys.argv[1])
+assert library.aiflame_start(None) == 0
+for module in modules:
+    module.call(launch)
+assert library.aiflame_stop() == 0
+write("edited_late", "edited_late afterwards")
