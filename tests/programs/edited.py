@@ -14,9 +14,22 @@ class Launch(ctypes.Structure):
     _fields_ = [("size", ctypes.c_size_t), ("kernel", ctypes.c_char_p), ("rest", ctypes.c_size_t * 3)]
 
 
+class Samples(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_uint64) for name in ("size", "count", "offset")),
+        ("file", ctypes.c_char_p),
+        ("line", ctypes.c_uint64),
+        ("rest", ctypes.c_size_t * 2),
+    ]
+
+
 def launch():
-    description = Launch(ctypes.sizeof(Launch), b"work")
-    assert library.aiflame_add_launch(ctypes.byref(description), ctypes.byref(ctypes.c_uint64())) == 0
+    """The kernel has lines in two files of Python, as one of Triton's has."""
+    description, ticket = Launch(ctypes.sizeof(Launch), b"work"), ctypes.c_uint64()
+    assert library.aiflame_add_launch(ctypes.byref(description), ctypes.byref(ticket)) == 0
+    for name in ("kernel_kept.py", "kernel_edited.py"):
+        samples = Samples(ctypes.sizeof(Samples), 1, 0, os.fsencode(os.path.abspath(name)), 2)
+        assert library.aiflame_add_samples(ticket, ctypes.byref(samples)) == 0
 
 
 def write(name, text):
@@ -32,6 +45,7 @@ names = ["untouched", "edited_early", "replaced", "relinked", "edited_late", "ge
 modules = [importlib.import_module(name) for name in names]
 
 write("edited_early", "edited_early afterwards")
+write("kernel_edited", "kernel_edited afterwards")
 os.replace("older.py", "replaced.py")
 os.symlink("next", "link")
 os.replace("link", "current")

@@ -60,7 +60,7 @@ fn await_later_tick() {
 
 fn run_edited(launcher: fn(&Sandbox) -> Command, how: &str) -> Sandbox {
     let sandbox = sandbox();
-    for name in ["untouched", "edited_early", "replaced", "edited_late"] {
+    for name in ["untouched", "edited_early", "replaced", "edited_late", "kernel_kept", "kernel_edited"] {
         write_module(&sandbox, name, &format!("{name} as it ran"));
     }
     write_module(&sandbox, "older", "replaced afterwards");
@@ -87,12 +87,13 @@ fn python_that_changed_during_the_run_is_never_shown_as_if_it_had_run() {
         let page = Page::of(&sandbox, &["run"]);
         assert!(page.text.contains("untouched as it ran") && page.text.contains("# inductor as it ran"), "{how}");
         assert_eq!(page.remark("untouched.py"), None);
-        for name in ["edited_early", "replaced", "relinked", "edited_late"] {
+        assert_contains(&page.text, "# kernel_kept as it ran");
+        for name in ["edited_early", "replaced", "relinked", "edited_late", "kernel_edited"] {
             assert!(!page.text.contains(&format!("# {name} ")), "{how}: {name}");
         }
         assert_contains(page.remark("edited_late.py").unwrap(), "has changed since the run");
         assert_contains(page.remark("generated.py").unwrap(), "does not say which text ran");
-        assert_contains(&page.told, "left out 1 source file changed or gone since the run, and 4 source files not");
+        assert_contains(&page.told, "left out 1 source file changed or gone since the run, and 5 source files not");
         assert_eq!(page.told.matches("--source DIR").count(), 1);
 
         let page = Page::of(&sandbox, &["run", "--source=."]);
@@ -168,13 +169,19 @@ fn only_the_run_itself_takes_fingerprints() {
     assert!(!Page::of(&sandbox, &[earlier.to_str().unwrap()]).text.contains("// first"));
 }
 
-/// A copy of the test program in `bin`, which loads a cubin of a copy of `kernels.cu`.
-fn build_kernel(sandbox: &Sandbox, name: &str) {
-    let source = fs::read_to_string(project("tests/programs/cuda/kernels.cu")).unwrap();
-    write(sandbox, name, &source);
-    fs::create_dir(sandbox.path("bin")).unwrap();
-    let mut compile = sandbox.command(built("compile"));
-    succeed(compile.arg(sandbox.path(name)).args(["bin/lines.cubin", "-arch=sm_90", "-lineinfo"]));
+/// A copy of the test program in `bin`, which loads a cubin of a copy of `kernels.cu`. The compiler notes the time and
+/// size of a file that is there, and without those the program's own time counts.
+fn build_kernel(sandbox: &Sandbox, has_time_and_size: bool) {
+    let (source, path) =
+        (fs::read_to_string(project("tests/programs/cuda/kernels.cu")).unwrap(), sandbox.path("kernels.cu"));
+    write(sandbox, "bin/input.cu", &format!("#line 1 {path:?}\n{source}"));
+    if has_time_and_size {
+        fs::write(&path, &source).unwrap();
+    }
+    succeed(sandbox.command(built("compile")).args(["bin/input.cu", "bin/lines.cubin", "-arch=sm_90", "-lineinfo"]));
+    if !has_time_and_size {
+        fs::write(&path, &source).unwrap();
+    }
     symlink(built("libcuda.so.1"), sandbox.path("bin/libcuda.so.1")).unwrap();
     succeed(sandbox.command("cp").arg(built("app")).arg("bin"));
 }
@@ -185,8 +192,12 @@ fn listing(sandbox: &Sandbox, arguments: &[&str]) -> String {
 
 #[test]
 fn a_kernels_listing_has_only_the_text_that_was_compiled() {
+    [true, false].into_iter().for_each(check_listing);
+}
+
+fn check_listing(has_time_and_size: bool) {
     let sandbox = sandbox();
-    build_kernel(&sandbox, "kernels.cu");
+    build_kernel(&sandbox, has_time_and_size);
     let record = || succeed(&mut driver::with_case(sandbox.recorded("bin/app"), "graph_only"));
     record();
     let text = listing(&sandbox, &[]);
@@ -205,6 +216,13 @@ fn a_kernels_listing_has_only_the_text_that_was_compiled() {
         }
     }
 
+    if has_time_and_size {
+        // The cubin is still the old one.
+        fs::File::open(sandbox.path("bin/app"))
+            .unwrap()
+            .set_modified(SystemTime::now() + Duration::from_secs(4))
+            .unwrap();
+    }
     record();
     let text = listing(&sandbox, &[]);
     assert!(!text.contains("@edit") && text.matches("--source DIR").count() == 1, "{text}");

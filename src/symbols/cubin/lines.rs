@@ -120,7 +120,7 @@ pub struct CubinLines {
     inlined: Vec<(u64, Option<CallIndex>)>,
     calls: Vec<Call>,
     texts: IndexSet<String>,
-    /// By path, each time and size that nvcc noted of the file.
+    /// By path, each time and size that the compiler noted of the file.
     stamps: FxHashMap<Text, BTreeSet<(u64, u64)>>,
 }
 
@@ -153,7 +153,7 @@ impl CubinLines {
         Some(self.text(line.path))
     }
 
-    /// When the file was last modified before it was compiled, in Unix seconds, and its size. A JIT gives neither.
+    /// When the file was last modified before it was compiled, in Unix seconds, and its size. Not every compiler says.
     pub fn stamps_of(&self, path: &str) -> impl Iterator<Item = (u64, u64)> {
         self.texts.get_index_of(path).and_then(|text| self.stamps.get(&(text as Text))).into_iter().flatten().copied()
     }

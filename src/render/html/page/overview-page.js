@@ -132,10 +132,11 @@ function hotLinesCard(data) {
   const items = data.hotLines
     .filter(({ weight }, index) => !index || weight > whole / 1000)
     .map((hot, index) => {
-      const text = linesAround(data, hot.path, hot.line, 0)?.[0][1].trim();
+      const found = linesAround(data, hot.path, hot.line, 0);
+      const text = found?.lines[0][1].trim();
       return {
         title: name(hotLineTitle(hot)),
-        detail: text && el("code", "name note", text),
+        detail: text && el("code", "name note", found?.caveat ? `(as it is now) ${text}` : text),
         value: hot.weight,
         href: markAddress(`line.${index}`, data.view),
       };
