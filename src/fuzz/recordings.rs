@@ -8,7 +8,7 @@ use crate::recording::reader::Recording;
 use crate::recording::records::{Definition, Key, Status, Unfinished, UnfinishedWork, Work, decode, encode};
 use crate::symbols::store::Symbols;
 
-const FIXTURES: [&str; 6] = ["ascend", "timeline", "pytorch", "split", "level-zero", "h200"];
+const FIXTURES: [&str; 8] = ["ascend", "timeline", "pytorch", "split", "level-zero", "h200", "dependent", "groups"];
 const KINDS: [Kind; 8] = [
     Kind::PROCESS,
     Kind::DEFINITIONS,

@@ -25,6 +25,12 @@ fn run_of_fixture(name: &str) -> (Sandbox, String) {
     (sandbox, fs::read_to_string(fixture("folded")).unwrap())
 }
 
+fn fingerprinted_files(sandbox: &Sandbox) -> String {
+    let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+    let frames = profile.launches.iter().flat_map(|row| profile.stacks.leaf_to_root(row.stack));
+    frames.filter(|frame| frame.fingerprint.is_some()).filter_map(|frame| frame.path.as_deref()).collect()
+}
+
 #[test]
 fn a_recording_of_format_1_opens_whole() {
     let sandbox = Sandbox::new(Runtime::Pocl);
@@ -122,6 +128,28 @@ fn a_recording_of_format_1_with_a_rank_ranges_shapes_and_a_pause_opens_whole() {
     assert_eq!(report["devices"][0]["occupancy"], 33.0 / 132.0 * 128.0 / 2048.0);
     // The windows lie 4 seconds apart.
     assert_eq!(report["periods"][0]["total_ns"].as_u64().unwrap() / 1_000_000, 54);
+}
+
+/// On the CUDA test driver.
+#[test]
+fn a_recording_of_format_1_with_overlaps_and_fingerprints_in_its_symbols_opens_whole() {
+    let (sandbox, folded) = run_of_fixture("dependent");
+    assert_eq!(sandbox.report("run", "time", "folded"), folded);
+    assert_eq!(Folded::parse(&folded).weight(&["other_[G]"]), 100_000);
+    assert_eq!(sandbox.json()["quality"]["damaged_blocks"], 0);
+    assert_contains(&fingerprinted_files(&sandbox), "/tmp/sample/src/app_dependent.c");
+}
+
+#[test]
+fn a_recording_of_format_1_with_process_groups_and_python_files_opens_whole() {
+    let (sandbox, folded) = run_of_fixture("groups");
+    let launches = ["report", "run", "--view", "launches", "--frames", "user", "--format", "folded"];
+    assert_eq!(stdout(&succeed(&mut sandbox.aiflame(&launches))), folded);
+    let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+    let reductions = profile.processes[0].timeline.collectives.iter().filter(|it| it.name == "all_reduce");
+    assert_eq!(json!(Vec::from_iter(reductions.map(|it| &it.group))), json!(["1", "1", "1", "0"]));
+    assert_eq!((profile.processes[0].rank, profile.quality.damaged_blocks), (Some(1), 0));
+    assert_contains(&fingerprinted_files(&sandbox), "/tmp/sample/process_groups.py");
 }
 
 #[test]
