@@ -111,20 +111,25 @@ check("deep modules keep their names in a narrow window", async () => {
   await tab.setViewportSize(WIDE);
 });
 
-check("with --no-source, each place for source says why it has none", async () => {
+check("without source, each place for source says why it has none", async () => {
   writeFileSync("private.py", "first = 1\nsecret = 2\n");
   const input = writeTrace("private.json", [
     span("python_function", "private.py(2): run", 0, 20),
     ...launch(2, "gemm", 6, 10),
   ]);
-  for (const flags of [[], ["--no-source"]]) {
+  /** @type {[string[], RegExp][]} */
+  const cases = [
+    [["--source=."], /secret = 2.*private.py", as it is now/],
+    [[], /:2"private.py" is left out, .* --source DIR/],
+    [["--no-source"], /:2This report was made with --no-source\.$/],
+  ];
+  for (const [flags, detail] of cases) {
     await open("report", input, ...flags);
-    assert.equal((await textOf(tab, "main")).includes("secret"), !flags.length);
+    const overview = await textOf(tab, "main");
+    for (const part of ["secret", "(as it is now) secret"])
+      assert.equal(overview.includes(part), flags[0] === "--source=.");
     await tab.locator(".ranking a").first().click();
-    assert.match(
-      await textOf(tab, ".detail"),
-      flags.length ? /:2This report was made with --no-source\.$/ : /secret = 2/,
-    );
+    assert.match(await textOf(tab, ".detail"), detail);
   }
   const report = await open("report", fixture("split"), "--no-source");
   await go(tab, { page: "kernels", item: 0 });

@@ -27,7 +27,7 @@ export function hotLineDetail(data, mark) {
   const hot = data.hotLines.find((_, index) => mark === `line.${index}`);
   if (!hot) return null;
   const lines = linesAround(data, hot.path, hot.line);
-  const source = lines ? excerpt(lines, hot.line) : el("p", "note", prose(whyNoSource(data)));
+  const source = lines ? excerpt(lines, hot.line) : el("p", "note", prose(whyNoSource(data, hot.path)));
   const details = card(hotLineTitle(hot), `${hot.path ?? hot.file}:${hot.line}`, source);
   details.classList.add("detail");
   return details;
