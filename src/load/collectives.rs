@@ -85,7 +85,7 @@ impl<'a> Exchanges<'a> {
             let in_recording = CollectiveNumber::InRecording(std::mem::replace(count, count.saturating_add(1)));
             let call_ns = event.submit_ns?;
             let range = row.thread.and_then(|thread| range_at(thread, call_ns));
-            let name = range.map_or_else(|| plain_name(row.work.name()), |range| range.name.clone());
+            let name = range.map_or_else(|| Collective::name_of_kernel(row.work.name()), |range| range.name.clone());
             let bytes = range.and_then(|range| range.bytes).or((event.bytes > 0).then_some(event.bytes));
             Some(Collective {
                 name,

@@ -62,7 +62,7 @@ fn a_recording_of_format_1_with_a_command_list_and_an_estimate_opens_whole() {
 fn a_recording_of_format_1_that_stands_for_many_processes_opens_whole() {
     let (sandbox, folded) = run_of_fixture("merged");
     assert_eq!(sandbox.report("run", "time", "folded"), folded);
-    assert_contains(&sandbox.report("run", "time", "text"), "64 kernel launches and 0 transfers, from 64 processes");
+    assert_contains(&sandbox.report("run", "time", "text"), "in 64 calls of operators, from 64 processes");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn recordings_of_format_1_with_numbered_and_unfinished_collectives_open_whole() 
     let report = sandbox.json();
     assert_eq!(crate::unfinished::listed(&report), json!([["collective", "gloo:all_reduce", 1]]));
     assert_eq!((&report["unfinished"][0]["number"], &report["quality"]["damaged_blocks"]), (&3.into(), &0.into()));
-    let late = json!({"rank": 1, "late_calls": 3, "matched_calls": 3, "delay_ns": 160_240_829});
+    let late = json!({"rank": 1, "process": 1, "late_calls": 3, "matched_calls": 3, "delay_ns": 160_240_829});
     assert_eq!(report["distributed"]["late_rank"], late);
 }
 

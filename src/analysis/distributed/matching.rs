@@ -13,6 +13,8 @@ use crate::profile::{Collective, CollectiveNumber, Interval, Process, StepMark, 
 
 #[derive(Clone, Copy)]
 pub struct Match {
+    /// The same in each rank that took part.
+    pub call: usize,
     /// The shortest duration in any rank.
     pub transfer_ns: u64,
     /// How long all the other ranks waited for this one. It is 0 in all but the last to arrive.
@@ -114,9 +116,15 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     }
     let are_distinct = members.iter().all(|member| member.rank.is_some())
         && members.windows(2).all(|pair| pair[0].rank != pair[1].rank);
+    let are_a_pair = members.iter().map(|member| member.rank).eq([Some(0), Some(1)]);
+    let mut call = 0;
     for ((group, name), mut calls) in kinds {
         // Replicas give their groups the same names, and a framework's own kernels name none.
-        let groups = if group.is_some() && are_distinct { FxHashMap::default() } else { groups(&calls, members, name) };
+        let groups = if are_a_pair || (group.is_some() && are_distinct) {
+            FxHashMap::default()
+        } else {
+            groups(&calls, members, name)
+        };
         for parts in &mut calls {
             parts.sort_by_key(|part| (groups.get(&part.member), part.span.duration_ns()));
             for peers in parts.chunk_by(|a, b| groups.get(&a.member) == groups.get(&b.member)) {
@@ -124,9 +132,10 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
                 else {
                     continue;
                 };
+                call += 1;
                 for part in peers {
                     let delay_ns = next_ns.saturating_sub(part.span.duration_ns());
-                    matches[part.process][part.index] = Some(Match { transfer_ns, delay_ns });
+                    matches[part.process][part.index] = Some(Match { call, transfer_ns, delay_ns });
                 }
             }
         }

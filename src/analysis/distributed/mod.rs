@@ -184,7 +184,13 @@ impl<'a> Distributed<'a> {
         collectives.sort_by_key(|row| (row.rank, row.process, Reverse(row.exchanges.collective_ns)));
         let links = members.iter().flat_map(|member| links::of_rank(profile, member.rank, &member.processes));
         let links = Some(Vec::from_iter(links)).filter(|links| !links.is_empty() && !study.selection.narrows_work());
-        (!ranks.is_empty()).then(|| Self { late_rank: LateRank::among(&ranks), ranks, steps, collectives, links })
+        (!ranks.is_empty()).then(|| Self {
+            late_rank: LateRank::among(&ranks, profile, &matches),
+            ranks,
+            steps,
+            collectives,
+            links,
+        })
     }
 }
 

@@ -81,16 +81,18 @@ fn only_a_kernel_that_collectives_alone_launch_is_taken_for_one() {
 fn kernels_that_name_no_group_are_matched_only_among_ranks_that_wait_for_each_other() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     // Two stages of a pipeline, each with its own pace. In each, the second rank comes later.
-    for (rank, pace, duration) in [(0, 1_000, 300), (1, 1_000, 100), (2, 1_700, 60), (3, 1_700, 20)] {
+    for (rank, pace, duration) in [(0, 1_000, 300), (1, 1_000, 100), (2, 1_700, 180), (3, 1_700, 20)] {
         let mut trace = Trace::of_rank(rank);
         (1..=20).for_each(|call| {
             _ = trace.kernel("one_shot_all_reduce", call * pace - 400, call * pace - duration, duration)
         });
         trace.save(&sandbox, &format!("job/{rank}.json"));
     }
-    let ranks = &json_report(&sandbox, &["job"])["distributed"]["ranks"];
-    let expected = json!([[2_000_000, 4_000_000], [2_000_000, 0], [400_000, 800_000], [400_000, 0]]);
-    assert_eq!(columns(ranks, &["transfer_ns", "waiting_ns"]), expected);
+    let run = &json_report(&sandbox, &["job"])["distributed"];
+    // Rank 3 delays its own peer nearly as much, which is no reason to doubt rank 1.
+    assert_eq!(run["late_rank"]["rank"], 1);
+    let expected = json!([[2_000_000, 4_000_000], [2_000_000, 0], [400_000, 3_200_000], [400_000, 0]]);
+    assert_eq!(columns(&run["ranks"], &["transfer_ns", "waiting_ns"]), expected);
 }
 
 #[test]
