@@ -14,6 +14,8 @@ use crate::text::is_inductor_output;
 /// A recording fingerprints no more files, and a report looks for no more.
 pub const MAX_FILES: usize = 2000;
 const MAX_FILE_BYTES: u64 = 16 << 20;
+/// As Linux follows.
+const MAX_LINKS: u32 = 40;
 const EXTENSIONS: &str =
     "py pyx c cc cpp cxx c++ cu cuh cl h hh hpp hxx inl inc ipp tcc tpp hip ptx mlir f f90 jl rs go";
 
@@ -91,11 +93,30 @@ impl Evidence {
     }
 }
 
-/// A new link on the way, as to another release's folder, leads to another file.
 fn is_unchanged_since(unix_ns: u64, path: &str, file: &Metadata) -> bool {
-    let is_new_link =
-        |part: &Path| part.symlink_metadata().is_ok_and(|it| it.is_symlink() && changed_unix_ns(&it) > unix_ns);
-    changed_unix_ns(file) <= unix_ns && !Path::new(path).ancestors().any(is_new_link)
+    changed_unix_ns(file) <= unix_ns && !is_rerouted(unix_ns, path.as_ref(), &mut { MAX_LINKS })
+}
+
+/// A new link on the way, or a folder that was moved into place, as another release's is, leads to another file.
+fn is_rerouted(unix_ns: u64, path: &Path, links_left: &mut u32) -> bool {
+    path.ancestors().zip(path.ancestors().skip(1)).any(|(part, parent)| match part.symlink_metadata() {
+        Ok(link) if link.is_symlink() => {
+            *links_left = links_left.saturating_sub(1);
+            changed_unix_ns(&link) > unix_ns
+                || *links_left == 0
+                || part.read_link().is_ok_and(|target| is_rerouted(unix_ns, &parent.join(target), links_left))
+        }
+        // A rename changes a folder but not its contents, and does change its parent's. An overlay's copying does not.
+        Ok(folder) if folder.is_dir() => {
+            changed_unix_ns(&folder) > unix_ns.max(modified_unix_ns(&folder))
+                && parent.metadata().is_ok_and(|parent| modified_unix_ns(&parent) >= changed_unix_ns(&folder))
+        }
+        _ => false,
+    })
+}
+
+fn modified_unix_ns(metadata: &Metadata) -> u64 {
+    (metadata.mtime().max(0) as u64).saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec() as u64)
 }
 
 /// `None` unless all the evidence holds. A relative path counts from a folder that may have been another then.

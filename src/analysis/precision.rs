@@ -80,6 +80,9 @@ pub fn is_unmarked_product(kernel_name: &str) -> bool {
     ];
     let others = [
         "gemv",
+        "sgemm",
+        "gemmk1",
+        "gemmsn",
         "reduce",
         "merge",
         "triton_poi_",

@@ -109,7 +109,10 @@ impl<'a> SourceFiles<'a> {
             let fitting = folders.iter().filter(move |folder| root.is_none_or(|root| folder.ends_with(root)));
             fitting.map(move |folder| folder.join(&ending))
         });
-        let candidates = path.is_absolute().then(|| path.to_owned()).into_iter().chain(moved);
+        // Any other way into the folders would show whether what it leads through exists.
+        let is_inside = folders.iter().any(|folder| path.starts_with(folder))
+            && !path.components().any(|it| it == Component::ParentDir);
+        let candidates = is_inside.then(|| path.to_owned()).into_iter().chain(moved);
         candidates.filter_map(|it| SourceFile::open(&it, |real| folders.iter().any(|folder| real.starts_with(folder))))
     }
 

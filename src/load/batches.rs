@@ -14,7 +14,6 @@ use crate::recording::parts::Parts;
 use crate::recording::reader::Recording;
 use crate::recording::run::Run;
 use crate::regular_file;
-use crate::source_file::changed_unix_ns;
 
 /// A batch is handed over once its rows and stacks come to so many.
 const BATCH_RECORDS: usize = 60_000;
@@ -74,14 +73,11 @@ fn load_once(
 }
 
 /// The folder may hold someone else's recording: one that they added, or one with a date that kept it from being set
-/// aside. Ranks that were started by hand have runs of their own, but write while this one goes on.
+/// aside.
 fn is_made_in(run: &Run, path: &Path, recording: &Recording) -> bool {
     // SAFETY: it takes no arguments.
     let user = unsafe { libc::geteuid() };
-    let Some(file) = path.symlink_metadata().ok().filter(|file| file.is_file() && file.uid() == user) else {
-        return false;
-    };
-    recording.process.run_id == run.id || (file.nlink() == 1 && changed_unix_ns(&file) > run.start_unix_ns)
+    recording.process.run_id == run.id && path.symlink_metadata().is_ok_and(|file| file.is_file() && file.uid() == user)
 }
 
 impl Loader {

@@ -154,6 +154,10 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
         "this export holds several processes, and is for viewers. `--format chrome -o DIR/` writes a file for each"
     );
     trace.rank = trace.rank.or_else(|| trace::rank_in(&name));
+    if !trace.numbered_devices.is_empty() {
+        // unitrace gives it in the names of its processes.
+        trace.rank = trace.rank.or_else(|| trace.process_names.values().filter_map(|name| trace::rank_in(name)).min());
+    }
     if !activity.is_empty() {
         trace.rank = trace.rank.or_else(|| msprof::rank_beside(path));
         activity.finish(&mut trace);

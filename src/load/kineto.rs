@@ -13,8 +13,9 @@ use super::trace::records::{
 use super::trace::{Exchange, split_label};
 use crate::profile::{Input, Inputs, MemoryPool, Shape};
 
-/// Their events span the whole trace, are the profiler's own work, or repeat on the device what the host's say.
-const REDUNDANT_CATEGORIES: [&str; 5] = ["Trace", "overhead", "gpu_user_annotation", "cuda_sync", "cuda_event"];
+/// Their events span the whole trace, are the profiler's own work, or repeat what other events say.
+const REDUNDANT_CATEGORIES: [&str; 7] =
+    ["Trace", "xpu_sync", "collective_comm", "overhead", "gpu_user_annotation", "cuda_sync", "cuda_event"];
 
 impl Trace {
     pub fn add_event(&mut self, event: &Event) -> Result<()> {
@@ -44,7 +45,7 @@ impl Trace {
             }
             ("X", category) if REDUNDANT_CATEGORIES.contains(&category) => {}
             ("X" | "B", _) => self.add_unread(event),
-            ("s", category) if category.starts_with("Flow_H2D") => self.add_unitrace_submission(event)?,
+            ("s", category) if category.contains("Flow_H2D") => self.add_unitrace_submission(event)?,
             ("i" | "I", _) if event.name.word() == "[memory]" => self.add_memory(event)?,
             (phase @ ("s" | "f"), "fwdbwd" | "forward_backward") => {
                 let (time_ns, thread) = (start_ns(event)?, self.thread_of(event));

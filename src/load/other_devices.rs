@@ -25,11 +25,12 @@ impl Trace {
     /// their call, as in `zeCommandListAppendMemoryCopy(M2D)[1024]`.
     pub(super) fn add_unitrace_command(&mut self, event: &Event) -> Result<()> {
         let name = event.name.text();
+        let bytes = name.strip_suffix(']').and_then(|name| name.rsplit_once('[')?.1.parse().ok());
         let (category, name) = match &*name {
             name if !is_call_of_runtime(name) => {
                 (WorkCategory::Kernel, name.rsplit_once("[SIMD").map_or(name, |it| it.0))
             }
-            name if name.contains("Fill") => (WorkCategory::Fill, "fill"),
+            name if name.contains("Fill") || name.contains("Memset") => (WorkCategory::Fill, "fill"),
             name if ["Barrier", "Marker", "Event", "Timestamp"].iter().any(|word| name.contains(word)) => return Ok(()),
             name if name.contains("(D2D") => (WorkCategory::Copy, "DtoD"),
             name if name.contains("2D)") || name.contains("Write") => (WorkCategory::Copy, "HtoD"),
@@ -45,6 +46,7 @@ impl Trace {
         self.devices.entry(device).or_insert_with(|| ("Intel GPU".into(), None));
         if let Some(record) = self.work.last_mut() {
             (record.device, record.correlation) = (device, event.arguments.id.whole());
+            record.bytes = bytes.filter(|_| category != WorkCategory::Kernel).unwrap_or(0);
         }
         Ok(())
     }

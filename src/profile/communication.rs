@@ -24,8 +24,8 @@ const LIBRARIES: [&str; 11] =
 const COMPUTING: [&str; 9] =
     ["gemm", "matmul", "layout", "at native", "triton poi", "triton red", "triton per", "triton tem", "triton for"];
 
-/// An operator that fuses these with a collective may still launch them apart.
-const FUSED_WITH_COLLECTIVES: [&str; 2] = ["norm", "quant"];
+/// In a word of a kernel that works on its own device, although it is in a collective's namespace or operator.
+const LOCAL_WORK: [&str; 8] = ["norm", "quant", "local", "gemm", "nvjet", "cijk", "cutlass", "xmma"];
 
 /// The lower-case words of a function's qualified name, without its templates' arguments and its parameters.
 struct Words(String);
@@ -68,15 +68,21 @@ impl Words {
 
     fn names_library(&self) -> bool {
         LIBRARIES.iter().any(|library| self.0.contains(&format!(" {library}")))
-            || ["hcom", "deep ep"].iter().any(|library| self.has(library))
+            || ["hcom", "deep ep", "pcie ipc", "mori shmem"].iter().any(|library| self.has(library))
     }
 
     fn computes(&self) -> bool {
         COMPUTING.iter().any(|phrase| self.has(phrase))
     }
 
-    fn last(&self) -> Option<&str> {
-        self.0.split_whitespace().rfind(|word| *word != "kernel")
+    fn works_locally(&self) -> bool {
+        LOCAL_WORK.iter().any(|word| self.0.contains(word))
+    }
+
+    /// Without those of its namespaces.
+    fn of_function(name: &str) -> Self {
+        let name = name.replace("(anonymous namespace)", "");
+        Self::of(name.split(['<', '(']).next().and_then(|name| name.rsplit("::").next()).unwrap_or_default())
     }
 }
 
@@ -86,6 +92,11 @@ impl Kernel {
         // PyTorch's operators on the processor only hand a collective to gloo, whose range has its time.
         let communicates =
             file != Self::CPU_FILE && (words.names_library() || words.collective().is_some()) && !words.computes();
+        let is_helper = || {
+            let own = Words::of_function(&name);
+            own.works_locally() && own.collective().is_none() && !words.names_library()
+        };
+        let communicates = communicates && !is_helper();
         Self { name, file: file.into(), communicates, ..Self::default() }
     }
 
@@ -99,8 +110,8 @@ impl Collective {
     /// As in `all_reduce`, from the name of a kernel. DeepEP's are `dispatch` and `combine`.
     pub fn name_of_kernel(kernel: &str) -> String {
         let words = Words::of(kernel);
-        let stage = words.last().filter(|_| words.has("deep ep"));
-        words.collective().or(words.rooted()).or(stage).unwrap_or(kernel).into()
+        let stage = ["dispatch", "combine"].into_iter().find(|stage| words.has("deep ep") && words.has(stage));
+        words.collective().or(stage).or(words.rooted()).unwrap_or(kernel).into()
     }
 }
 
@@ -133,11 +144,12 @@ impl Profile {
             Some((name, (*collectives.entry(name).or_insert_with(|| collective_of_launcher(name)))?))
         };
         let communicates = |row: &&Launches| matches!(&row.work, Work::Kernel(kernel) if kernel.is_communication());
-        let served = FxHashSet::from_iter(self.launches.iter().filter(communicates).filter_map(&mut launcher_of));
+        let around = self.launches.iter().filter(communicates).flat_map(|row| self.stacks.leaf_to_root(row.stack));
+        let served = FxHashSet::from_iter(around.map(|frame| &*frame.name));
         let mut verdicts = FxHashMap::<&str, Option<&str>>::default();
         for (row, kernel) in self.launches.iter().filter_map(|row| Some((row, unclassified(row)?))) {
             match launcher_of(row) {
-                Some(launcher) if !served.contains(&launcher) => {
+                Some(launcher) if !served.contains(launcher.0) => {
                     verdicts.entry(&kernel.name).or_insert_with(|| Some(launcher.1));
                 }
                 // A graph's replay has no operator, and says nothing either way.
@@ -148,7 +160,7 @@ impl Profile {
         let found = verdicts.into_iter().filter_map(|(kernel, collective)| Some((kernel, collective?)));
         let found = found.filter(|(kernel, _)| {
             let words = Words::of(kernel);
-            !words.computes() && !FUSED_WITH_COLLECTIVES.iter().any(|word| words.0.contains(word))
+            !words.computes() && !words.works_locally()
         });
         self.mark_communication(&found.map(|(kernel, collective)| (kernel.into(), collective.into())).collect());
     }

@@ -37,11 +37,12 @@ def write(name, text):
     importlib.invalidate_caches()
 
 
-sys.path[:0] = [os.getcwd(), os.path.abspath("current")]
+sys.path[:0] = [os.getcwd(), *map(os.path.abspath, ["current", "project", "release"])]
 sys.dont_write_bytecode = True
 write("generated", "generated as it ran")
 write(GENERATED_BY_INDUCTOR, "inductor as it ran")
 names = ["untouched", "edited_early", "replaced", "relinked", "edited_late", "generated", GENERATED_BY_INDUCTOR]
+names += ["linked_twice", "swapped"]
 modules = [importlib.import_module(name) for name in names]
 
 write("edited_early", "edited_early afterwards")
@@ -49,6 +50,8 @@ write("kernel_edited", "kernel_edited afterwards")
 os.replace("older.py", "replaced.py")
 os.symlink("next", "link")
 os.replace("link", "current")
+os.rename("release", "old_release")
+os.rename("new_release", "release")
 # A child that loads the library only now still runs what its parent loaded.
 if sys.argv[2] == "fork" and (child := os.fork()):
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

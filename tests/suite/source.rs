@@ -67,6 +67,15 @@ fn run_edited(launcher: fn(&Sandbox) -> Command, how: &str) -> Sandbox {
     write_module(&sandbox, "first/relinked", "relinked as it ran");
     write_module(&sandbox, "next/relinked", "relinked afterwards");
     symlink("first", sandbox.path("current")).unwrap();
+    for (name, text) in [
+        ("first/inner/linked_twice", "linked_twice as it ran"),
+        ("next/inner/linked_twice", "linked_twice afterwards"),
+        ("release/swapped", "swapped as it ran"),
+        ("new_release/swapped", "swapped afterwards"),
+    ] {
+        write_module(&sandbox, name, text);
+    }
+    symlink("current/inner", sandbox.path("project")).unwrap();
     await_later_tick();
     let mut command = launcher(&sandbox);
     succeed(command.arg(project("tests/programs/edited.py")).arg(library()).arg(how).env("AIFLAME_OUTPUT", "run"));
@@ -88,12 +97,13 @@ fn python_that_changed_during_the_run_is_never_shown_as_if_it_had_run() {
         assert!(page.text.contains("untouched as it ran") && page.text.contains("# inductor as it ran"), "{how}");
         assert_eq!(page.remark("untouched.py"), None);
         assert_contains(&page.text, "# kernel_kept as it ran");
-        for name in ["edited_early", "replaced", "relinked", "edited_late", "kernel_edited"] {
+        for name in ["edited_early", "replaced", "relinked", "linked_twice", "swapped", "edited_late", "kernel_edited"]
+        {
             assert!(!page.text.contains(&format!("# {name} ")), "{how}: {name}");
         }
         assert_contains(page.remark("edited_late.py").unwrap(), "has changed since the run");
         assert_contains(page.remark("generated.py").unwrap(), "does not say which text ran");
-        assert_contains(&page.told, "left out 1 source file changed or gone since the run, and 5 source files not");
+        assert_contains(&page.told, "left out 1 source file changed or gone since the run, and 7 source files not");
         assert_eq!(page.told.matches("--source DIR").count(), 1);
 
         let page = Page::of(&sandbox, &["run", "--source=."]);
@@ -252,6 +262,12 @@ fn a_trace_gets_files_only_from_the_named_folders() {
     let page = Page::of(&sandbox, &["trace.json", "--source=tree", "--source=package"]);
     assert_eq!(shown(&page), [false, true, true, false, true]);
     assert_contains(page.remark("model.py").unwrap(), "tree/src/model.py\", as it is now");
+
+    let through = |folder| {
+        trace_naming(&sandbox, &[sandbox.path(format!("{folder}/../tree/src/../inside.py")).to_str().unwrap()]);
+        shown(&Page::of(&sandbox, &["trace.json", "--source=tree"]))
+    };
+    assert_eq!(through("outside"), through("absent"));
 
     for folder in ["absent", "trace.json"] {
         let output = sandbox.aiflame(&["report", "trace.json", "--source", folder]).output().unwrap();

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::members::Member;
 use super::peers::{self, Calls, MAX_CALLS};
 use crate::analysis::selection::Selection;
 use crate::analysis::study::Study;
-use crate::profile::{Collective, CollectiveNumber, Interval, Process, StepMark, StepSource};
+use crate::profile::{Collective, CollectiveNumber, HostKind, Interval, Process, StepMark, StepSource};
+
+const MIN_HASH_DIGITS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Match {
@@ -89,6 +91,7 @@ struct Part {
 /// For each collective of each process.
 pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     let processes = &study.profile.processes;
+    let shared_groups = shared_groups(processes, members);
     let mut all_series = IndexMap::<Series, Vec<Part>, FxBuildHasher>::default();
     let usable = UsableNumbers::of(study, members.iter().flat_map(|member| &member.processes).copied());
     for (member, Member { processes: own, .. }) in members.iter().enumerate() {
@@ -101,6 +104,7 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
                 let (repeat, latest) = repeats.entry(stretch).or_insert((0, process));
                 *repeat += u32::from(std::mem::replace(latest, process) != process);
                 let (name, group) = (&*collective.name, collective.group.as_deref());
+                let group = group.filter(|group| is_counted(group) || shared_groups.contains(group));
                 let bytes = collective.bytes.filter(|_| Collective::has_equal_sizes(name));
                 let start_ns = collective.span.start_ns.saturating_add(processes[process].timeline.origin_unix_ns);
                 let span = Interval::lasting(start_ns, collective.span.duration_ns());
@@ -117,13 +121,19 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     let are_distinct = members.iter().all(|member| member.rank.is_some())
         && members.windows(2).all(|pair| pair[0].rank != pair[1].rank);
     let are_a_pair = members.iter().map(|member| member.rank).eq([Some(0), Some(1)]);
+    let hosts = Vec::from_iter(processes.iter().map(|process| {
+        process
+            .host
+            .as_deref()
+            .filter(|_| process.timeline.host.iter().all(|event| event.kind != HostKind::Communication))
+    }));
     let mut call = 0;
     for ((group, name), mut calls) in kinds {
         // Replicas give their groups the same names, and a framework's own kernels name none.
-        let groups = if are_a_pair || (group.is_some() && are_distinct) {
+        let groups = if are_a_pair || (group.is_some_and(is_counted) && are_distinct) {
             FxHashMap::default()
         } else {
-            groups(&calls, members, name)
+            groups(&calls, members, &hosts, name)
         };
         for parts in &mut calls {
             parts.sort_by_key(|part| (groups.get(&part.member), part.span.duration_ns()));
@@ -143,13 +153,33 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     matches
 }
 
+/// PyTorch numbers most groups alike in all ranks. Others it names by a hash, which two members may not share, and
+/// two groups may.
+fn is_counted(group: &str) -> bool {
+    group.len() < MIN_HASH_DIGITS || !group.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+/// Those that more than one member has.
+fn shared_groups<'a>(processes: &'a [Process], members: &[Member]) -> FxHashSet<&'a str> {
+    let (mut seen, mut shared) = (FxHashSet::default(), FxHashSet::default());
+    for member in members {
+        let collectives = member.processes.iter().flat_map(|&process| &processes[process].timeline.collectives);
+        let own = FxHashSet::from_iter(collectives.filter_map(|collective| collective.group.as_deref()));
+        shared.extend(own.into_iter().filter(|group| !seen.insert(*group)));
+    }
+    shared
+}
+
 /// For each member that has a part in the calls, the number of its group.
-fn groups(calls: &[Vec<&Part>], members: &[Member], name: &str) -> FxHashMap<usize, usize> {
+fn groups(calls: &[Vec<&Part>], members: &[Member], hosts: &[Option<&str>], name: &str) -> FxHashMap<usize, usize> {
     let mut by_member = BTreeMap::<usize, Calls>::new();
     for (call, parts) in calls.iter().enumerate().filter(|(_, parts)| parts.len() > 1) {
         for part in parts {
-            let own =
-                by_member.entry(part.member).or_insert(Calls { rank: members[part.member].rank, ..Calls::default() });
+            let own = by_member.entry(part.member).or_insert(Calls {
+                rank: members[part.member].rank,
+                host: hosts[part.process],
+                ..Calls::default()
+            });
             own.spans.extend((own.spans.len() < MAX_CALLS).then_some((call, part.span)));
         }
     }

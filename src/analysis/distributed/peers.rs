@@ -12,6 +12,8 @@ pub const MAX_CALLS: usize = 256;
 const MIN_SHARE_THAT_OVERLAPS: f64 = 0.8;
 /// A profiler converts the device's clock to the host's only so well.
 const CLOCK_ERROR_NS: i128 = 10_000;
+/// Between the ends of peers that share a clock, beyond the time of the transfer.
+const MAX_OFFSET_ON_A_HOST_NS: i128 = 500_000;
 /// Clocks of two machines part by up to one part in so many.
 const CLOCK_DRIFT: i128 = 20_000;
 /// Groups that a rank is tried against. Its own is made by the ranks next to it.
@@ -19,8 +21,10 @@ const MAX_GROUPS_TRIED: usize = 64;
 
 /// One rank's first collectives of one kind.
 #[derive(Default)]
-pub struct Calls {
+pub struct Calls<'a> {
     pub rank: Option<u32>,
+    /// The machine, if that is known and the calls are kernels, which no scheduler holds up.
+    pub host: Option<&'a str>,
     /// By a number that is the same for calls that may be one collective.
     pub spans: BTreeMap<usize, Interval>,
 }
@@ -62,6 +66,13 @@ fn misfit(a: &Calls, b: &Calls, must_overlap: bool) -> Option<(i128, i128)> {
     }
     let mut offsets_ns = Vec::from_iter(pairs.iter().map(|([_, a_end_ns], [_, b_end_ns])| a_end_ns - b_end_ns));
     let (_, &mut median_ns, _) = offsets_ns.select_nth_unstable(pairs.len() / 2);
+    if must_overlap && a.host.is_some() && a.host == b.host {
+        let mut shorter_ns = Vec::from_iter(
+            pairs.iter().map(|([a_start, a_end], [b_start, b_end])| (a_end - a_start).min(b_end - b_start)),
+        );
+        let (_, &mut transfer_ns, _) = shorter_ns.select_nth_unstable(pairs.len() / 2);
+        (median_ns.abs() <= transfer_ns + MAX_OFFSET_ON_A_HOST_NS).then_some(())?;
+    }
     let deviation_ns = offsets_ns.iter().map(|ns| (ns - median_ns).abs()).sum::<i128>() / pairs.len() as i128;
     Some((deviation_ns, median_ns.abs()))
 }

@@ -7,7 +7,7 @@ use super::Recorder;
 use crate::capture::guest::shield::lock;
 use crate::capture::guest::{next, process};
 use crate::recording::records::{ProgramStart, PythonFile};
-use crate::recording::run::unix_ns;
+use crate::recording::run::{Run, unix_ns};
 use crate::source_file::{self, Evidence, MAX_FILES};
 
 const MAX_TOTAL_BYTES: u64 = 64 << 20;
@@ -19,7 +19,9 @@ static START_UNIX_NS: AtomicU64 = AtomicU64::new(0);
 
 pub fn on_load() {
     if next::are_interposed() {
-        START_UNIX_NS.store(unix_ns(), Ordering::Relaxed);
+        // A worker may run code that an earlier process of the run compiled, and sent to it.
+        START_UNIX_NS
+            .store(Run::inherited().map_or(u64::MAX, |run| run.start_unix_ns).min(unix_ns()), Ordering::Relaxed);
     }
 }
 

@@ -86,12 +86,20 @@ fn may_end(place: Place, rest: &str) -> bool {
     }
 }
 
-/// `text` begins with a quote. Returns the place of the first on its line that can end a string.
-fn closing_quote(text: &str, place: Place) -> Option<usize> {
-    let line = &text.as_bytes()[..text.len().min(MAX_QUOTED_BYTES)];
-    let marks = memchr::memchr2_iter(b'"', b'\n', line).take_while(|&at| line[at] == b'"');
-    let mut quotes = marks.filter(|&at| at == 0 || line[at - 1] != b'\\').take(MAX_QUOTES);
-    quotes.find(|&at| may_end(place, &text[at + 1..]))
+/// The place of the quote that ends the string with which `text` begins. It is on the line of its `first` quote.
+fn closing_quote(text: &str, first: usize, place: Place) -> Option<usize> {
+    let line = &text.as_bytes()[..text.len().min(first + MAX_QUOTED_BYTES)];
+    let marks =
+        memchr::memchr2_iter(b'"', b'\n', &line[first..]).map(|at| first + at).take_while(|&at| line[at] == b'"');
+    let quotes = marks.filter(|&at| at == first || line[at - 1] != b'\\').take(MAX_QUOTES);
+    let mut ends = quotes.filter(|&at| may_end(place, &text[at + 1..]));
+    let is_balanced =
+        |at: usize| memchr::memchr_iter(b'{', &line[..at]).count() == memchr::memchr_iter(b'}', &line[..at]).count();
+    let precedes_pid = |at: usize| text[at + 1..].trim_start_matches([',', ' ', '\r', '\n']).starts_with("\"pid\"");
+    // An object in a name can look like the rest of the event.
+    let earliest = ends.next()?;
+    let is_in_object = place == Place::Name && first < MAX_QUOTED_BYTES && !is_balanced(earliest);
+    is_in_object.then(|| ends.find(|&at| precedes_pid(at) && is_balanced(at))).flatten().or(Some(earliest))
 }
 
 /// Escapes control characters, backslashes that begin no escape, as in a Windows path, and quotes that cannot end it.
@@ -105,7 +113,7 @@ fn copy_string(text: &str, place: Place, json: &mut String) -> Option<usize> {
         at += plain + 1;
         match text.as_bytes()[at - 1..] {
             [b'"', ..] => {
-                let closing = || at - 1 + closing_quote(&text[at - 1..], place).unwrap_or(0);
+                let closing = || closing_quote(text, at - 1, place).unwrap_or(0);
                 if place != Place::Key && at - 1 < *end.get_or_insert_with(closing) {
                     json.push_str("\\\"");
                     continue;

@@ -16,7 +16,7 @@ pub struct Import {
     pub(super) profile: Profile,
     /// Of the file. `None` for one of several processes in it.
     pub(super) checksum: Option<u64>,
-    /// Of its pid and its events' times, which merging with others leaves as they were.
+    /// Of its pid and its first events' times, which merging with other ranks or later windows leaves as they were.
     pub(super) fingerprint: u64,
     pub(super) world_size: Option<u32>,
 }

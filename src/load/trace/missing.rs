@@ -8,6 +8,8 @@ use crate::profile::{Interval, Quality, Timeline, WorkEvent};
 use crate::text::quotation;
 
 const MAX_CATEGORIES_NAMED: usize = 5;
+/// Of the launches.
+const MAX_SHARE_OF_STRAYS: f64 = 0.05;
 
 /// `untimed` is the work that the trace has without times.
 pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock: Clock, untimed: &[WorkEvent]) {
@@ -39,8 +41,13 @@ pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock:
             }
         });
     }
+    let are_many = missing_ns.len() as f64 > seen.len() as f64 * MAX_SHARE_OF_STRAYS;
     missing_ns.extend(untimed.iter().filter_map(|event| event.submit_ns));
     timeline.unseen = until_later_work(missing_ns, &timeline.work);
+    if are_many {
+        // A whole stream may be missing, of which later work on the others says nothing.
+        timeline.unseen = Vec::from_iter(timeline.unseen.iter().copied().reduce(Interval::hull));
+    }
     timeline.unseen.extend(trace.unread_device_spans.iter().map(|&(start_ns, end_ns)| clock.span(start_ns, end_ns)));
 }
 

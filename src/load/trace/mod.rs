@@ -58,8 +58,8 @@ pub fn import(mut trace: Trace, file_name: &str, wants_rank: WantsRank) -> Resul
 fn import_process(trace: &mut Trace, checksum: Option<u64>) -> Result<Import> {
     put_in_order(trace);
     let mut hasher = Xxh3Default::new();
-    trace.host.iter().for_each(|record| record.start_ns.hash(&mut hasher));
-    trace.work.iter().for_each(|record| record.start_ns.hash(&mut hasher));
+    (trace.host.first().map(|record| record.start_ns), trace.work.first().map(|record| record.start_ns))
+        .hash(&mut hasher);
     let profile = profile(trace)?;
     profile.processes[0].pid.hash(&mut hasher);
     Ok(Import { profile, checksum, fingerprint: hasher.digest(), world_size: trace.world_size })

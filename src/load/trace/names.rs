@@ -47,7 +47,7 @@ pub fn rank_in(file_name: &str) -> Option<u32> {
 fn number_after(name: &str, word: &str) -> Option<u32> {
     let mut words = name.match_indices(word).filter(|&(at, _)| !name[..at].ends_with(char::is_alphabetic));
     words.find_map(|(at, word)| {
-        let rest = name[at + word.len()..].trim_start_matches(['-', '_']);
+        let rest = name[at + word.len()..].trim_start_matches(['-', '_', ' ']);
         rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
     })
 }
@@ -73,7 +73,9 @@ fn starts_backward(name: &str) -> bool {
 
 fn is_wait(call: &str) -> bool {
     let is_blocking_copy = call.contains("Memcpy") && !call.contains("Async") && !call.contains("Graph");
-    is_blocking_copy || call.contains("ynchronize") || ["urQueueFinish", "urEventWait"].contains(&call)
+    is_blocking_copy
+        || call.contains("ynchronize")
+        || ["urQueueFinish", "urEventWait", "clFinish", "clWaitForEvents"].contains(&call)
 }
 
 pub fn frame(category: HostCategory, name: &str) -> Frame {

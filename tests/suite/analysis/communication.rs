@@ -55,6 +55,7 @@ fn only_a_kernel_that_collectives_alone_launch_is_taken_for_one() {
         ("c10d::allgather_", vec!["pack", "ncclDevKernel_AllGather"]),
         ("symm_mem::barrier", vec!["spin", "shared"]),
         ("aten::add", vec!["shared"]),
+        ("LinearWithReduceScatterBackward", vec!["nvjet_tss_128x256"]),
         ("vllm::fused_allreduce_rms", vec!["rms_norm"]),
     ];
     for ((operator, kernels), start) in launches.into_iter().zip((0..).step_by(100)) {
@@ -78,7 +79,13 @@ fn only_a_kernel_that_collectives_alone_launch_is_taken_for_one() {
 }
 
 #[test]
-fn kernels_that_name_no_group_are_matched_only_among_ranks_that_wait_for_each_other() {
+fn kernels_that_name_no_group_or_a_hash_are_matched_only_among_ranks_that_wait_for_each_other() {
+    check_two_stages(|_| None);
+    check_two_stages(|_| Some("f".repeat(40)));
+    check_two_stages(|rank| Some(format!("{rank:040}")));
+}
+
+fn check_two_stages(group_of: impl Fn(u64) -> Option<String>) {
     let sandbox = Sandbox::new(Runtime::Pocl);
     // Two stages of a pipeline, each with its own pace. In each, the second rank comes later.
     for (rank, pace, duration) in [(0, 1_000, 300), (1, 1_000, 100), (2, 1_700, 180), (3, 1_700, 20)] {
@@ -86,6 +93,10 @@ fn kernels_that_name_no_group_are_matched_only_among_ranks_that_wait_for_each_ot
         (1..=20).for_each(|call| {
             _ = trace.kernel("one_shot_all_reduce", call * pace - 400, call * pace - duration, duration)
         });
+        for kernel in trace.events.iter_mut().filter(|event| event["cat"] == "kernel") {
+            kernel["args"]["Collective name"] = "allreduce".into();
+            kernel["args"]["Process Group Name"] = group_of(rank).into();
+        }
         trace.save(&sandbox, &format!("job/{rank}.json"));
     }
     let run = &json_report(&sandbox, &["job"])["distributed"];
@@ -106,4 +117,19 @@ fn the_all_reduce_of_a_real_server_is_communication() {
         columns(&report["distributed"]["collectives"], &["name", "calls"]),
         json!([["all_reduce", 73], ["all_gather", 1]])
     );
+}
+
+#[test]
+fn groups_of_one_machine_that_keep_the_same_pace_are_told_apart_by_its_clock() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    for (rank, later, duration) in [(0, 0, 6_000), (1, 0, 100), (2, 3_000, 1_000), (3, 3_000, 1_000)] {
+        let mut trace = Trace::of_rank(rank);
+        trace.header["host_name"] = "node".into();
+        for end in (1..=20).map(|call| 10_000 * call + later) {
+            trace.kernel("one_shot_all_reduce", end - 7_000, end - duration, duration);
+        }
+        trace.save(&sandbox, &format!("job/{rank}.json"));
+    }
+    let ranks = &json_report(&sandbox, &["job"])["distributed"]["ranks"];
+    assert_eq!(columns(ranks, &["waiting_ns"]), json!([[118_000_000], [0], [0], [0]]));
 }

@@ -11,7 +11,7 @@ fn a_product_without_a_mark_is_known_by_its_operands_or_not_at_all() {
         ("gemm_kernel", Some("c10::BFloat16")),
         ("fused_moe_kernel", None),
         ("my_matmul", Some("float")),
-        ("softmax", None),
+        ("implicit_convolve_sgemm", Some("c10::Half")),
     ];
     for ((kernel, operands), index) in kernels.into_iter().zip(0..) {
         *trace.operator("aten::mm", 1_000 * index, 50) = json!({"Input type": operands.map(|name| [name])});

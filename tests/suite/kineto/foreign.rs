@@ -39,7 +39,8 @@ fn unitraces_commands_stand_on_their_calls() {
         "python;zeCommandListAppendLaunchKernel;-;[unknown file]_[G];stencil_[G] 100000\n\
          python;zeCommandListAppendMemoryCopy;-;[transfer]_[G];copy host to device_[G] 200000\n"
     );
-    assert_eq!(columns(&json_report(&sandbox, &["trace.json"])["devices"], &["device"]), json!([[0]]));
+    let report = json_report(&sandbox, &["trace.json"]);
+    assert_eq!(json!([report["devices"][0]["device"], report["transfers"][0]["bytes"]]), json!([0, 4096]));
 }
 
 #[track_caller]

@@ -55,6 +55,21 @@ fn sglangs_merged_trace_is_its_ranks_and_counts_once_beside_them() {
 }
 
 #[test]
+fn a_merged_rank_that_has_a_file_for_each_stage_counts_once() {
+    let (sandbox, mut all) = (Sandbox::new(Runtime::Pocl), Trace::new());
+    for (rank, trace) in ranks().into_iter().enumerate() {
+        for (stage, later) in [("EXTEND", 0), ("DECODE", 70_000)] {
+            let mut window = moved(trace.clone(), 0, later);
+            window.save(&sandbox, &format!("job/run-TP-{rank}-{stage}.trace.json"));
+            window.events.iter_mut().for_each(|event| event["pid"] = format!("[TP0{rank}] {}", event["pid"]).into());
+            all.events.extend(window.events);
+        }
+    }
+    all.save(&sandbox, "job/merged-run.trace.json");
+    assert_eq!(json_report(&sandbox, &["job"])["view"]["total"], 180_000_000);
+}
+
+#[test]
 fn traces_that_were_only_joined_are_told_apart_by_their_pids() {
     let report = json_report(&merged(|_, pid| pid.clone()).saved(), &["trace.json"]);
     assert_eq!(columns(&report["processes"], &["pid"]), json!([[500], [501]]));

@@ -33,8 +33,8 @@ fn launches_without_kernels_leave_the_devices_time_unknown() {
     let sandbox = replays(|step| step == 9).saved();
     assert_eq!(verdict(&json_report(&sandbox, &["trace.json"])), json!([9, null, []]));
     let idle = Folded::parse(&sandbox.report("trace.json", "idle", "folded"));
-    assert_eq!(idle.weight(&["[unknown: the input lacks some work]"]), 9 * 9_210_000);
-    assert_contains(&report(&sandbox, &["trace.json"]), "For 82.9% of the time it is unknown whether kernels ran");
+    assert_eq!(idle.weight(&["[unknown: the input lacks some work]"]), 83_610_000);
+    assert_contains(&report(&sandbox, &["trace.json"]), "For 83.6% of the time it is unknown whether kernels ran");
 
     let mut trace = Trace::new();
     trace.operator("aten::mm", 0, 50);
@@ -87,7 +87,13 @@ fn device_events_of_an_unknown_category_are_counted_and_are_no_idle_time() {
 
 #[test]
 fn quotes_that_are_not_escaped_stay_in_a_name() {
-    let names = [r#"{"size": "large"}(3): run"#, r#"say "hi""#, r#"{"a": "x", "b": ["y", "z"]}"#, r#"5" disk, "x": 1"#];
+    let names = [
+        r#"{"size": "large"}(3): run"#,
+        r#"say "hi""#,
+        r#"{"a": "x", "b": ["y", "z"]}"#,
+        r#"5" disk, "x": 1"#,
+        r#"{"a": {"b": "c"}, "k": "v", "id": 3}"#,
+    ];
     let (sandbox, mut trace) = (Sandbox::new(Runtime::Pocl), Trace::new());
     for (index, start) in (0..names.len()).zip((0..).step_by(100)) {
         trace.range(&format!("NAME{index}"), start, 90 - index as u64)["kwargs"] = json!({"mode": "NAME1"});
@@ -100,7 +106,7 @@ fn quotes_that_are_not_escaped_stay_in_a_name() {
         std::fs::write(sandbox.path("trace.json"), text).unwrap();
         let report = json_report(&sandbox, &["trace.json"]);
         assert_eq!(columns(&report["ranges"], &["name"]), json!(names.map(|name| [name])));
-        assert_eq!(report["kernels"][0]["calls"], 4);
+        assert_eq!(report["kernels"][0]["calls"], 5);
     }
 }
 
