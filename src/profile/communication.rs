@@ -34,7 +34,7 @@ impl Words {
     fn of(name: &str) -> Self {
         let (mut words, mut parentheses, mut angles) = (String::from(" "), 0_usize, 0_usize);
         let mut previous = ' ';
-        for letter in name.chars() {
+        for (letter, next) in name.chars().zip(name.chars().skip(1).chain([' '])) {
             match letter {
                 '(' => parentheses += 1,
                 ')' => parentheses = parentheses.saturating_sub(1),
@@ -43,7 +43,8 @@ impl Words {
                 _ => {}
             }
             let letter = if letter.is_ascii_alphanumeric() && parentheses + angles == 0 { letter } else { ' ' };
-            let begins_word = (letter.is_ascii_uppercase() && previous.is_ascii_lowercase())
+            let begins_word = (letter.is_ascii_uppercase()
+                && (previous.is_ascii_lowercase() || next.is_ascii_lowercase()))
                 || letter.is_ascii_digit() != previous.is_ascii_digit();
             if (begins_word || letter == ' ') && !words.ends_with(' ') {
                 words.push(' ');
