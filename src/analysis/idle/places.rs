@@ -79,7 +79,9 @@ pub fn around(idle: &Idle, stacks: &Stacks, spell: &dyn Fn(&str) -> String) -> O
     let range = frames().find(|frame| {
         frame.kind == FrameKind::Annotation && frame.module_name().is_none() && frame.name != Frame::PROFILER_STEP
     });
-    let function = function.filter(|_| lines.is_none()).map(|function| stacks.frame(function).name_without_line());
+    // A library's loop runs below one line of the user's.
+    let function = function.map(|function| stacks.frame(function)).filter(|frame| lines.is_none() || !frame.in_program);
+    let function = function.map(Frame::name_without_line);
     let inside = function.or(range.map(|range| range.name.clone())).map(|name| format!("in {}", spell(&name)));
     Some(inside.into_iter().chain(lines).collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty())
 }

@@ -20,7 +20,7 @@ pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
         let sizes = [Some(peak.allocated_bytes), peak.reserved_bytes].map(|bytes| measured(bytes, Unit::Bytes));
         [&sizes[..], &[pool_name(peak, profile)]].concat()
     });
-    let mut lines = table("Peak memory", &["allocated", "reserved", "device"], peak_rows, rows);
+    let mut lines = table("Peak memory", &["allocated", "reserved", "pool"], peak_rows, rows);
     lines.extend(peaks.first().and_then(|peak| holders(peak, profile, rows)).into_iter().flatten());
 
     let mut operators = operators::by_name(profile);
@@ -29,7 +29,7 @@ pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
         let sizes = [total, own].map(|cost| [quantity(cost.allocated_bytes, Unit::Bytes), signed(cost.net_bytes())]);
         [sizes.as_flattened(), &[grouped(total.count), pool.name(), name.unwrap_or(OUTSIDE_OPERATORS).into()]].concat()
     });
-    let columns = ["allocated", "net", "self", "net", "blocks", "device", "operator"];
+    let columns = ["allocated", "net", "self", "net", "blocks", "pool", "operator"];
     lines.extend(table("Memory by operator", &columns, operators, rows));
     lines
 }

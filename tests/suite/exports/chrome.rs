@@ -150,7 +150,17 @@ fn every_kind_of_transfer_keeps_its_kind_time_and_bytes() {
     succeed(&mut sandbox.recorded(sandbox.build("transfers")));
     report(&sandbox, &["run", "-o", "out.trace.json"]);
     let [original, again] = ["run", "out.trace.json"].map(|path| json_report(&sandbox, &[path, "--view", "wait"]));
-    assert_same_as_recorded(&original, &again, &["transfers", "devices", "periods"], &[]);
+    assert_same_as_recorded(
+        &original,
+        &again,
+        &["transfers", "devices", "periods"],
+        &["utilisation", "idle_ns", "unseen_ns"],
+    );
+    // Two of its few kernels are command buffers without times, which an export cannot hold.
+    assert_eq!(
+        json!([original["quality"]["untimed_launches"], original["devices"][0]["utilisation"]]),
+        json!([2, null])
+    );
 }
 
 #[test]

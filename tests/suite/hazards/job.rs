@@ -39,9 +39,14 @@ impl Job {
         pids.filter(|pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folder == sandbox)).collect()
     }
 
+    /// A job that is killed loses what it has not yet written.
+    fn await_times(&self) {
+        wait_until(|| self.sandbox.aiflame(&["report", "run"]).output().unwrap().status.success());
+    }
+
     /// Ends the job while the test has the folder's lock, for which the drawing waits. Returns the process that draws.
     fn reach_drawing(&mut self) -> (i32, File) {
-        wait_until(|| self.sandbox.aiflame(&["report", "run"]).output().unwrap().status.success());
+        self.await_times();
         let lock = File::open(self.sandbox.path("run/.lock")).unwrap();
         lock.lock().unwrap();
         drop(self.child.stdin.take());
@@ -200,6 +205,7 @@ fn as_a_containers_first_process_it_passes_each_signal_on_once_and_draws_after_a
                 assert_eq!(job.lines.next().unwrap().unwrap(), signal.to_string());
             }
         }
+        job.await_times();
         assert_eq!((job.status(), job.lines.by_ref().count(), job.is_drawn()), (128 + libc::SIGKILL, 0, true));
     }
 }
