@@ -76,14 +76,21 @@ static void submitted(const Task *task) {
     is_named[task->id] = true;
 }
 
+// The thread may lose its core between two clocks, so only a tight reading counts.
+static uint64_t wall_ahead_ns(void) {
+    for (struct timespec wall;;) {
+        uint64_t before_ns = sim_now_ns();
+        clock_gettime(CLOCK_REALTIME, &wall);
+        if (sim_now_ns() - before_ns < 10000) return wall.tv_sec * 1000000000ull + wall.tv_nsec - before_ns;
+    }
+}
+
 static void ran(const Task *task, uint64_t start_ns, uint64_t end_ns) {
     uint64_t correlation = correlations[task->id];
     // It has no channel to an older chip.
     if (!is_named[task->id] || getenv("SIM_CHIP")) return;
-    struct timespec wall;
-    clock_gettime(CLOCK_REALTIME, &wall);
     static uint64_t ahead_ns;
-    if (!ahead_ns) ahead_ns = wall.tv_sec * 1000000000ull + wall.tv_nsec - sim_now_ns();
+    if (!ahead_ns) ahead_ns = wall_ahead_ns() - atoll(getenv("SIM_MSPTI_EARLY_NS") ?: "0");
     start_ns += ahead_ns, end_ns += ahead_ns;
     KernelRecord kernel = {KERNEL, start_ns, end_ns, task->device, task->stream, correlation, task->kernel.core, task->kernel.name};
     // An exchange began with its kernel, which took as long.

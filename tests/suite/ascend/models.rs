@@ -37,6 +37,16 @@ fn mspti_gives_each_run_of_a_model_its_own_kernels() {
 }
 
 #[test]
+fn a_models_kernels_all_count_although_mspti_times_them_before_it_was_made() {
+    for (case, time_ns) in [("models", 3_000_000), ("blocking_model", 2_000_000), ("built", ADD_NS + MATMUL_NS)] {
+        for early_ns in ["900000", "5000000"] {
+            let sandbox = run(case, &[("SIM_MSPTI_EARLY_NS", early_ns)]);
+            assert_eq!(sandbox.folded("time").total(), time_ns, "{case}, {early_ns} ns early");
+        }
+    }
+}
+
+#[test]
 fn a_run_that_blocks_is_one_launch_and_one_wait() {
     let sandbox = run("blocking_model", BY_EVENTS);
     assert_stacks(&sandbox.folded("launches"), &[(format!("blocking_model;aclmdlExecute;{}", kernel("resnet.om")), 2)]);

@@ -25,7 +25,7 @@ fn load(api: &'static str, path: *const c_char, id: *const u32, next: impl FnOnc
         mspti::join();
         let model = Model::loading(base_name(&text(path).map_or(UNNAMED_MODEL.into(), String::from_utf8_lossy)));
         LOADING.set(Some(ManuallyDrop::new(Arc::clone(&model))));
-        mspti::tag(None, Owner { names: Some(model), ..Owner::default() })
+        mspti::tag(None, Owner::preparing(Some(model)))
     });
     let status = without_work(api, next);
     contained(|| drop(tag));

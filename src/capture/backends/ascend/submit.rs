@@ -173,7 +173,7 @@ impl<'a> Plan<'a> {
         }
         let is_reported = !matches!(what, What::Transfer(..)) && (!is_collective || mspti::has_collectives());
         let (timing, owner) = if handle.is_some_and(Stream::only_prepares) {
-            (Timing::Later, Owner::default())
+            (Timing::Later, Owner::preparing(None))
         } else if let Some(stretch) = mspti::stretch().filter(|_| is_reported) {
             let run = Run { correlation: mspti::next_correlation(), submit_ns: submitter.submit_ns };
             model.iter().for_each(|model| model.add_run(run, stretch));

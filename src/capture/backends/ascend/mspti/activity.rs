@@ -9,7 +9,7 @@ use super::super::models::Model;
 use super::super::streams::{Place, Stream};
 use super::api::{self, Mspti, OUR_ID_KINDS};
 use super::buffers;
-use super::tags::{self, Member, Owner};
+use super::tags::{self, Member, Owner, UNKNOWN_CORRELATION};
 use crate::capture::backends::foreign::text;
 use crate::capture::guest::clock::offset_to_monotonic_ns;
 use crate::capture::recorder::Recorder;
@@ -20,8 +20,6 @@ use crate::recording::run::unix_ns;
 
 /// Past this many launches that may yet be reported, the older half is forgotten.
 const MAX_AWAITED: usize = 1 << 18;
-/// No call has it.
-const UNKNOWN_CORRELATION: u32 = 0;
 const UNNAMED: &[u8] = b"[unnamed kernel]";
 
 #[repr(C, packed)]

@@ -13,17 +13,26 @@ use crate::capture::guest::shield::lock;
 
 /// A stuck collector takes none, and their kernels then have an unknown caller.
 const MAX_MEMBERS: usize = 1 << 20;
+/// No call has it.
+pub const UNKNOWN_CORRELATION: u32 = 0;
 
 static TAGS: PerProcess<Mutex<Tags>> = PerProcess::new();
 
 #[derive(Clone, Default)]
 pub struct Owner {
-    /// `None` if the work is timed in another way, or not now.
+    /// `None` if the work is timed in another way.
     pub call: Option<u32>,
     /// The runtime names this model's kernels during the call, unless it has done so before.
     pub names: Option<Arc<Model>>,
     /// Its kernels are only the insides of an exchange, which has a record of its own.
     pub is_collective: bool,
+}
+
+impl Owner {
+    /// Of work that goes into a model. A kernel that cannot be placed in one of its runs still counts.
+    pub fn preparing(names: Option<Arc<Model>>) -> Self {
+        Self { call: Some(UNKNOWN_CORRELATION), names, is_collective: false }
+    }
 }
 
 /// One call in one set.
