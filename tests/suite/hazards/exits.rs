@@ -80,7 +80,7 @@ fn a_fatal_signal_is_the_programs_own_and_leaves_what_was_written() {
     let deaths = [("abort", libc::SIGABRT), ("fault", libc::SIGSEGV), ("term", libc::SIGTERM), ("kill", libc::SIGKILL)];
     for (index, (death, signal)) in deaths.into_iter().enumerate() {
         let trial = Trial::cases(&format!("open_runtime thrice die_by_{death}")).ending_with(128 + signal);
-        let trial = Trial { awaited_launches: Some(3), by_record: index % 2 == 0, ..trial };
+        let trial = Trial { awaited_launches: Some(3), by_record: index % 2 == 0, calls_cut_off: 2, ..trial };
         for outcome in trial.run() {
             outcome.assert_launches(&[("thrice", 3)]);
             let has_times = outcome.backend != Backend::Ascend || signal == libc::SIGTERM;

@@ -25,6 +25,8 @@ pub struct Trial {
     pub by_record: bool,
     /// The program's standard input stays open until a report has so many launches, with their times.
     pub awaited_launches: Option<u64>,
+    /// So many threads may be inside a launch when the process dies. A stack is taken when its call returns.
+    pub calls_cut_off: u64,
 }
 
 /// All that the program can be seen to do.
@@ -41,6 +43,7 @@ pub struct Outcome {
     pub stdout: String,
     /// aiflame's own.
     pub messages: Vec<String>,
+    calls_cut_off: u64,
 }
 
 impl Trial {
@@ -81,7 +84,7 @@ impl Trial {
             assert_eq!(profiled, bare, "{what}: {messages:?}");
             assert!(!messages.iter().any(|message| message.contains("bug in")), "{what}: {messages:?}");
             println!("{what}: {messages:?}");
-            Outcome { backend, sandbox, stdout: profiled.stdout, messages }
+            Outcome { backend, sandbox, stdout: profiled.stdout, messages, calls_cut_off: self.calls_cut_off }
         })
     }
 
@@ -149,6 +152,7 @@ impl Outcome {
         assert_eq!(found, sites, "{launches:#?}");
         let counts_background = sites.iter().any(|&(site, _)| site == "in_background");
         let uncounted = if counts_background { 0 } else { launches.weight(&["in_background"]) };
+        let uncounted = uncounted + launches.weight(&["[unknown caller]"]).min(self.calls_cut_off);
         assert_eq!(launches.total() - uncounted, sites.iter().map(|(_, count)| count).sum::<u64>(), "{launches:#?}");
         launches
     }
