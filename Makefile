@@ -8,7 +8,7 @@ BUILD ?= $(or $(CARGO_TARGET_DIR),target)/release
 
 # The link is the name by which a program that was linked in this tree looks for the library.
 build:
-	cargo build --release --locked
+	cargo build --release --locked --package aiflame --package aiflame-cbindings
 	ln -sf libaiflame.so $(BUILD)/libaiflame.so.1
 
 include scripts/deps.mk
@@ -75,7 +75,7 @@ demo-sycl: build target/sycl-matmul
 	$(BUILD)/aiflame record -o aiflame-demo -- target/sycl-matmul
 
 # The suite runs the files that `make dist` packs, so its own code needs no optimising.
-CARGO_TEST := SUITE_COMMAND=$(CURDIR)/$(DIST_BUILD)/aiflame cargo test --locked --package aiflame
+CARGO_TEST := SUITE_COMMAND=$(CURDIR)/$(DIST_BUILD)/aiflame cargo test --locked
 CONCURRENT_TESTS := $(shell grep '^[a-z]' tests/suite/concurrent.txt)
 
 test: test-runtimes test-build dist gpu-kit

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use aiflame_core::fuzz::{Target, edit};
+use fuzz::{Target, edit};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {

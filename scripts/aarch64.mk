@@ -8,7 +8,7 @@ AARCH64_CARGO := PATH=$(DEPS)/oldest-rust/bin:$$PATH RUSTC=$(DEPS)/oldest-rust/b
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS="--sysroot=$(DEPS)/aarch64-toolchain -Clink-arg=-specs=builtin.specs" \
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$(AARCH64_TOOLS)-gcc \
 	CC_aarch64_unknown_linux_gnu=$(AARCH64_TOOLS)-gcc AR_aarch64_unknown_linux_gnu=$(AARCH64_TOOLS)-ar \
-	cargo build --locked --release --target $(AARCH64)
+	cargo build --locked --release --target $(AARCH64) --package aiflame --package aiflame-cbindings
 
 AARCH64_CPYTHONS := $(shell sed -n 's|^\([0-9][^ ]*\) .*|$(DEPS)/aarch64-cpython/\1/.done|p' scripts/pins/aarch64-cpython.txt)
 $(DEPS)/aarch64-cpython/%/.done: scripts/pins/aarch64-cpython.txt | $(DEPS)/rattler/.done

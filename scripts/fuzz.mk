@@ -1,7 +1,7 @@
 # Fuzzing, which CI does not run: it has the same targets as seeded tests. See docs/trust.md.
 .PHONY: fuzz fuzz-build lint-fuzz
 
-FUZZ_TARGETS ?= $(shell sed -n 's/^ *Target { name: "\([a-z]*\)".*/\1/p' src/fuzz/mod.rs)
+FUZZ_TARGETS ?= $(shell sed -n 's/^ *Target { name: "\([a-z]*\)".*/\1/p' tests/fuzz/lib.rs)
 FUZZ_SECONDS ?= 60
 FUZZ_OUTPUT := target/fuzz
 FUZZER := $(FUZZ_OUTPUT)/build/$(shell uname -m)-unknown-linux-gnu/release/parsers

@@ -11,6 +11,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NO_CARGO = "building aiflame from source needs Rust 1.94 or later (https://rustup.rs); its wheel does not"
+PACKAGES = ["--package=aiflame", "--package=aiflame-cbindings"]
 
 
 class WheelHook(BuildHookInterface[Any]):
@@ -25,6 +26,6 @@ class WheelHook(BuildHookInterface[Any]):
     def build_with_cargo(self) -> Path:
         if not shutil.which("cargo"):
             raise RuntimeError(NO_CARGO)
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=self.root, check=True)
+        subprocess.run(["cargo", "build", "--release", "--locked", *PACKAGES], cwd=self.root, check=True)
         metadata = subprocess.check_output(["cargo", "metadata", "--format-version=1", "--no-deps"], cwd=self.root)
         return Path(json.loads(metadata)["target_directory"], "release")

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 
-use aiflame_core::capture::guest::shield::contained;
-use aiflame_core::capture::session::Refusal;
+use capture::session::Refusal;
+use guest::panic_guard::contained;
 
 /// Success.
 pub const AIFLAME_OK: c_int = 0;

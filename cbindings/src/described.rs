@@ -2,9 +2,9 @@
 
 use std::ffi::{c_char, c_int};
 
-use aiflame_core::capture::backends::described::{self, Rejection};
-use aiflame_core::capture::recorder::tickets::{TicketError, UNRECORDED};
-use aiflame_core::capture::session::Refusal;
+use capture::backends::described::{self, Rejection};
+use capture::recorder::tickets::{TicketError, UNRECORDED};
+use capture::session::Refusal;
 
 use crate::boundary::{entry, invalid, optional_text, read_sized, required_text};
 

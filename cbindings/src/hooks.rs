@@ -3,13 +3,13 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use aiflame_core::capture::backends::opencl::{self, InitEntry, Table};
-use aiflame_core::capture::backends::{cuda, nvtx};
-use aiflame_core::capture::guest::allocator::Allocator;
-use aiflame_core::capture::guest::shield::{contained, without_cancellation};
-use aiflame_core::capture::guest::{dying, exit, handoff};
-use aiflame_core::capture::lifecycle;
-use aiflame_core::publish;
+use capture::backends::opencl::{self, InitEntry, Table};
+use capture::backends::{cuda, nvtx};
+use capture::lifecycle;
+use guest::allocator::Allocator;
+use guest::panic_guard::{contained, without_cancellation};
+use guest::{dying, exit, handoff};
+use publish;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
@@ -38,7 +38,7 @@ pub extern "C" fn __gmon_start__() {
     extern "C" fn called_from(return_avma: u64) {
         lifecycle::on_library_init(return_avma);
     }
-    aiflame_core::jump_with_return_address!(called_from)
+    guest::jump_with_return_address!(called_from)
 }
 
 /// AddressSanitizer refuses to start behind a preloaded library, lest that hide functions from it. Ours call its.

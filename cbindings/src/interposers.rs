@@ -2,9 +2,9 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use aiflame_core::capture::guest::next::{self, ExitHandler, Strings};
-use aiflame_core::capture::guest::{signals, spawn};
-use aiflame_core::capture::recorder::ending;
+use capture::recorder::ending;
+use guest::next::{self, ExitHandler, Strings};
+use guest::{signals, spawn};
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, sighandler_t};
 
 /// Exports each function with the contract that it has in the C library.

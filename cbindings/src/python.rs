@@ -2,8 +2,8 @@
 
 use std::ffi::c_char;
 
-use aiflame_core::capture::guest::shield::contained;
-use aiflame_core::capture::recorder::task_ranges;
+use capture::recorder::task_ranges;
+use guest::panic_guard::contained;
 
 use crate::boundary::optional_text;
 

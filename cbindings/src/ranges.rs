@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_int};
 
-use aiflame_core::capture::recorder::{ranges, steps};
-use aiflame_core::capture::session::Refusal;
+use capture::recorder::{ranges, steps};
+use capture::session::Refusal;
 
 use crate::boundary::{entry, invalid, required_text};
 

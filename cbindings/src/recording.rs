@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
-use aiflame_core::capture::guest::log;
-use aiflame_core::capture::recorder::options::{DECLARATIONS, Options};
-use aiflame_core::capture::session::{self, Refusal};
-use aiflame_core::capture::settings::options_from_environment;
-use aiflame_core::publish;
+use capture::recorder::options::{DECLARATIONS, Options};
+use capture::session::{self, Refusal};
+use capture::settings::options_from_environment;
+use guest::log;
+use publish;
 
 use crate::boundary::{AIFLAME_OK, entry, invalid, optional_text, read_sized};
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::profile::{Frame, FrameKind, Profile, StackId};
+use profile::{Frame, FrameKind, Profile, StackId};
 
 /// Of all processes. The first four are `None` where calls were not counted, as in older recordings.
 #[derive(Clone, Copy, Default)]

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::profile::InstructionSamples;
+use profile::InstructionSamples;
 
 /// By largest remainder. Empty if the weights are all zero.
 pub fn apportion(total: u64, weights: impl Iterator<Item = u64> + Clone) -> Vec<u64> {

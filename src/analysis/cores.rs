@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::apportion::apportion;
 use super::spread::Spread;
-use crate::profile::{Kernel, Launches, Profile, Work};
+use profile::{Kernel, Launches, Profile, Work};
 
 /// Counters give a share to three places, and means of them need a few more.
 const SHARE_UNITS: f64 = 1e9;

@@ -1,6 +1,6 @@
 //! Sets of instants: when at least one of some events was under way.
 
-use crate::profile::Interval;
+use profile::Interval;
 
 #[derive(Clone, Default)]
 pub struct Cover {

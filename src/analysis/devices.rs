@@ -4,7 +4,7 @@ use super::cover::Cover;
 use super::idle::{Cause, Idle};
 use super::study::Period;
 use super::tensor_cores::is_on_host;
-use crate::profile::{Interval, Profile, ShapedLaunches, Work, WorkEvent};
+use profile::{Interval, Profile, ShapedLaunches, Work, WorkEvent};
 
 const MIN_SHARE_WITH_GRID: f64 = 0.95;
 

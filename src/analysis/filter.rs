@@ -6,7 +6,7 @@ use super::apportion::scaled;
 use super::cover::Cover;
 use super::steps::Owners;
 use super::study::Study;
-use crate::profile::{Collective, FrameKind, Interval, Profile, Work};
+use profile::{Collective, FrameKind, Interval, Profile, Work};
 
 const SAMPLES_ARE_SCALED: &str =
     "samples have no times, so those of a part of the run are the whole run's, in proportion to its time";

@@ -12,8 +12,8 @@ use serde::Serialize;
 pub use self::bounded::BoundedGraph;
 pub use self::narrow::GraphLimits;
 use super::children::Children;
-use crate::profile::SourceLine;
-use crate::text::printable;
+use profile::SourceLine;
+use text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Style {
@@ -157,7 +157,7 @@ impl FlameGraph {
     }
 
     /// For each frame, its weight with its children's.
-    fn widths(&self) -> Vec<u64> {
+    pub fn widths(&self) -> Vec<u64> {
         let mut widths = Vec::from_iter(self.nodes.values().copied());
         for (index, &(parent, _)) in self.nodes.keys().enumerate().rev() {
             parent.into_iter().for_each(|parent| widths[parent.index()] += widths[index]);

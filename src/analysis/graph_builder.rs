@@ -15,7 +15,7 @@ use super::selection::Root;
 use super::steps::Owners;
 use super::study::Study;
 use super::views::{Frames, View, instruction_times_ns};
-use crate::profile::{
+use profile::{
     Frame, FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline,
     Work,
 };

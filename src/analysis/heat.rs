@@ -2,7 +2,7 @@
 
 use super::cover::Cover;
 use super::devices::work_by_device;
-use crate::profile::{HostKind, Interval, Profile, Timeline};
+use profile::{HostKind, Interval, Profile, Timeline};
 
 /// Cells in a column of the heat map.
 pub const ROWS: u64 = 40;

@@ -6,7 +6,7 @@ use super::cores::kernel_of;
 use super::cover::Cover;
 use super::steps::{Owners, Step};
 use super::tensor_cores::is_on_host;
-use crate::profile::{Frame, FrameKind, HostKind, Interval, Profile, StepSource, WorkEvent};
+use profile::{Frame, FrameKind, HostKind, Interval, Profile, StepSource, WorkEvent};
 
 #[derive(Serialize)]
 pub struct IterationTime {

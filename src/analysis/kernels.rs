@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::precision::data_type;
 use super::spread::Spread;
-use crate::profile::{Kernel, Profile, Shape, ShapedLaunches, Work};
+use profile::{Kernel, Profile, Shape, ShapedLaunches, Work};
 
 pub type OperatorAndShape<'a> = (Option<&'a str>, Option<Shape>);
 

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::source_files::{SourceFiles, Status, Versions};
-use crate::profile::{Instruction, InstructionSamples, Kernel, Launches, Source, SourceLine, Work};
-use crate::symbols::source::SourceText;
+use profile::{Instruction, InstructionSamples, Kernel, Launches, Source, SourceLine, Work};
+use symbols::source::SourceText;
 
 /// Shown before and after each sampled line.
 const CONTEXT_LINES: u32 = 2;

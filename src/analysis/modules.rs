@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
-use crate::profile::{Frame, FrameKind, HostEvent, HostKind, Operator, Profile, StackId, Stacks};
+use profile::{Frame, FrameKind, HostEvent, HostKind, Operator, Profile, StackId, Stacks};
 
 /// The calls of one module through one chain of modules, in all processes.
 #[derive(Serialize)]

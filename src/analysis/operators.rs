@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::tensor_cores::TensorCores;
-use crate::profile::{Inputs, Operator, Profile, StackId};
+use profile::{Inputs, Operator, Profile, StackId};
 
 /// A total counts an operator that is inside another of its group once.
 #[derive(Clone, Copy, Default, PartialEq)]

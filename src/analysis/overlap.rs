@@ -8,7 +8,7 @@ use super::cores::kernel_of;
 use super::cover::Cover;
 use super::steps::{Owners, Step};
 use super::tensor_cores::is_on_host;
-use crate::profile::{Interval, Profile, StepSource};
+use profile::{Interval, Profile, StepSource};
 
 /// From a step's first kernel to the next step's, or else to the end of its own last. Copies count as free.
 #[derive(Serialize)]

@@ -1,6 +1,6 @@
 //! What the names of kernels and operators say of matrix units and data types.
 
-use crate::profile::Inputs;
+use profile::Inputs;
 
 /// Each is found only in the names of kernels that multiply on matrix units, or of their helpers.
 const MATRIX_MARKS: &[&[&str]] = &[
@@ -180,7 +180,7 @@ pub fn is_eligible(operator_name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::Input;
+    use profile::Input;
 
     #[test]
     fn kernels_are_told_from_their_look_alikes() {

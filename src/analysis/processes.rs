@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cover::Cover;
 use super::tensor_cores::is_on_host;
-use crate::profile::{Interval, Process, Profile, StepSource};
+use profile::{Interval, Process, Profile, StepSource};
 
 /// The function of PyTorch's in which a data loader's worker spends its life.
 const WORKER_LOOP: &str = "py::_worker_loop (worker.py";

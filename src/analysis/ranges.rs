@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::spread::Spread;
-use crate::profile::Profile;
+use profile::Profile;
 
 pub struct RangeCost<'a> {
     pub name: &'a str,

@@ -8,7 +8,7 @@ use super::slowest_steps::slowest_steps;
 use super::steps::Breakdown;
 use super::summary::{Summary, SummarySums};
 use super::unfinished::{UnfinishedRow, unfinished};
-use crate::profile::{Process, Profile, StreamedTimeline};
+use profile::{Process, Profile, StreamedTimeline};
 
 pub struct SlowStep {
     pub number: u64,

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cores::kernel_of;
-use crate::profile::{Collective, FrameId, FrameKind, HostKind, Interval, Profile, StepMark, StepSource};
+use profile::{Collective, FrameId, FrameKind, HostKind, Interval, Profile, StepMark, StepSource};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Selection")]

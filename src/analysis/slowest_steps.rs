@@ -1,7 +1,7 @@
 //! The slowest steps of a timeline that is not in memory. The figures are those that `steps` works out.
 
 use super::steps::{Breakdown, Class};
-use crate::profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline};
+use profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline};
 
 /// Those of a [`Breakdown`] that come before the operators on the host.
 const CLASSES: usize = Class::DataLoader as usize + 1;

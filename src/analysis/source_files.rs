@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Fingerprint, Instruction, Profile, SourceLine};
-use crate::source_file::{MAX_FILES, SourceFile, folder_inode, has_fingerprint, is_named_as_source};
-use crate::text::quotation;
+use format::source_file::{MAX_FILES, SourceFile, folder_inode, has_fingerprint, is_named_as_source};
+use profile::{Fingerprint, Instruction, Profile, SourceLine};
+use text::quotation;
 
 pub const HOW_TO_GET_SOURCE: &str = "Pass `--source DIR` with a folder that holds the source";
 const MAX_TOTAL_BYTES: u64 = 256 << 20;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::cover::Cover;
 use super::tensor_cores::is_on_host;
-use crate::profile::{
+use profile::{
     FrameKind, HostKind, Interval, Launches, Profile, StepMark, StepSource, Timeline, Transfer, Work, WorkEvent,
 };
 

@@ -14,7 +14,7 @@ use super::selection::{Root, Selection};
 use super::spread::Spread;
 use super::steps::{Activity, Breakdown, Class, Step, steps_of};
 use super::tensor_cores::is_on_host;
-use crate::profile::{HostKind, Interval, Process, Profile, StepSource, Timeline};
+use profile::{HostKind, Interval, Process, Profile, StepSource, Timeline};
 
 pub(super) const TIMELINE_HAS_WRAPPED: &str = "the timeline holds only a part of the run, as a rule its end. Steps, percentiles, \
     utilisation, idle time, ranges, collectives, memory over time and advice are of that part; calls and sums of kernels \

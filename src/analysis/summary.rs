@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::tensor_cores::is_on_host;
 use super::views::instruction_times_ns;
-use crate::profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
+use profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {

@@ -7,7 +7,7 @@ use super::cores::kernel_of;
 use super::precision::{
     data_type, is_eligible, is_matrix_instruction, is_narrow, is_unmarked_product, uses_tensor_cores,
 };
-use crate::profile::{Device, Kernel, Launches, Profile, Work};
+use profile::{Device, Kernel, Launches, Profile, Work};
 
 pub const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
 /// A kernel that multiplies on tensor cores is found doing so long before this.

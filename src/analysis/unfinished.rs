@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::summary::call_site;
-use crate::profile::{Profile, Unfinished, UnfinishedKind};
+use profile::{Profile, Unfinished, UnfinishedKind};
 
 #[derive(Serialize)]
 pub struct UnfinishedRow {

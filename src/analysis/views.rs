@@ -6,7 +6,7 @@ use super::apportion::apportion;
 use super::flame_graph::FlameGraph;
 use super::graph_builder::build;
 use super::study::Study;
-use crate::profile::{InstructionSamples, Launches, Profile};
+use profile::{InstructionSamples, Launches, Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

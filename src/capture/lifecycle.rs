@@ -6,19 +6,19 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::backends::{ascend, cuda, level_zero, opencl};
-use super::guest::apart::Apart;
-use super::guest::threads::{self, done_within};
-use super::guest::{allocator, environment, exit, fork, handoff, loader, log, next, process, shield, spawn};
-use super::recorder::ending::{self, Draw, EXIT_PATIENCE};
+use super::recorder::ending::{self, Draw, EXIT_TIMEOUT};
 use super::recorder::options::{Backend, OUTPUT_VARIABLE, Start};
 use super::recorder::window::{self, Listener};
 use super::recorder::{Recorder, python_files};
 use super::settings::{Settings, run, run_was_inherited, settings};
-use super::stack::python;
 use super::torch;
-use crate::recording::folder::RunFolder;
-use crate::recording::run::{NO_LAUNCHES, RUN_VARIABLE};
-use crate::text::shell_word;
+use format::folder::RunFolder;
+use format::run::{NO_LAUNCHES, RUN_VARIABLE};
+use guest::io_thread::IoThread;
+use guest::threads::{self, done_within};
+use guest::{allocator, environment, exit, fork, handoff, loader, log, next, panic_guard, process, spawn};
+use stack::python;
+use text::shell_word;
 
 /// How the names begin of the libraries that read a variable to find us.
 const VARIABLE_READERS: [&str; 2] = ["libOpenCL", "libcuda.so"];
@@ -39,7 +39,7 @@ pub fn on_load() {
     HIDES_VARIABLES.store(given.is_some(), Ordering::Relaxed);
     let settings = settings();
     log::init(settings.options.log);
-    shield::report_panics();
+    panic_guard::report_panics();
     fork::watch();
     exit::after_quick_handlers(ending::finish_hastily);
     loader::look_up_fast_queries();
@@ -105,7 +105,7 @@ pub fn on_library_init(code_avma: u64) {
     if !IS_ARMED.load(Ordering::Acquire) {
         return;
     }
-    shield::contained(|| {
+    panic_guard::contained(|| {
         look_for_interpreter();
         let library = loader::LoadedModule::containing(code_avma)?;
         keep_variables(&library);
@@ -176,7 +176,7 @@ fn end_run(draw: Draw) -> bool {
         let folder = &settings().folder;
         if RunFolder(folder).has_recording_of(run()) { draw(folder) } else { tell_of_no_launches() }
     };
-    exit::holding_others(|| done_within(EXIT_PATIENCE, move || Apart::spawn().map(|it| it.with(look, || ()))).is_ok())
+    exit::holding_others(|| done_within(EXIT_TIMEOUT, move || IoThread::spawn().map(|it| it.with(look, || ()))).is_ok())
 }
 
 /// What to check after a run without launches.

@@ -5,21 +5,21 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::backends::{ascend, cuda, level_zero, opencl};
-use super::guest::fork::PerProcess;
-use super::guest::log;
-use super::guest::shield::{has_failed, lock};
-use super::guest::threads::done_within;
 use super::lifecycle;
 use super::recorder::Recorder;
 use super::recorder::options::{Backend, Options, Start};
 use super::recorder::requests::Request;
 use super::recorder::window::{self, Listener};
 use super::settings::{Settings, options_from_environment, put_in_force, settings, with_options};
+use guest::fork::PerProcess;
+use guest::log;
+use guest::panic_guard::{has_failed, lock};
+use guest::threads::done_within;
 
-use crate::recording::folder::RunFolder;
-use crate::recording::reader::Recording;
+use format::folder::RunFolder;
+use format::reader::Recording;
 
-pub const FOLDER_PATIENCE: Duration = Duration::from_secs(10);
+pub const FOLDER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whether `start` was called last, rather than `stop`. It is held for the whole of either.
 static IS_STARTED: PerProcess<Mutex<bool>> = PerProcess::new();
@@ -72,7 +72,7 @@ pub fn start(options: Options) -> Result<(), Refusal> {
 
 fn check_folder(wanted: &Settings) -> Result<(), Refusal> {
     let (folder, run) = (wanted.folder.clone(), wanted.run.clone());
-    let prepared = done_within(FOLDER_PATIENCE, move || RunFolder(&folder).prepare_for(&run).map(drop));
+    let prepared = done_within(FOLDER_TIMEOUT, move || RunFolder(&folder).prepare_for(&run).map(drop));
     let prepared = prepared.and_then(|prepared| prepared.map_err(|error| error.to_string()));
     prepared.map_err(|cause| Refusal::Io(format!("cannot write the recording in {}: {cause}", wanted.folder.display())))
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use arc_swap::ArcSwap;
 
 use super::recorder::options::Options;
-use crate::recording::run::Run;
+use format::run::Run;
 
 static FROM_ENVIRONMENT: LazyLock<Arc<Settings>> = LazyLock::new(|| {
     let (options, complaints) = Options::from_variables(std::env::var_os);

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::draw::draw;
 use super::tell;
-use crate::load::UNFINISHED;
-use crate::recording::control::{self, Command};
-use crate::recording::folder::{RunFolder, is_being_written};
-use crate::recording::reader::Head;
-use crate::recording::run::Run;
+use format::control::{self, Command};
+use format::folder::{RunFolder, is_being_written};
+use format::reader::Head;
+use format::run::Run;
+use load::UNFINISHED;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,14 +52,14 @@ pub fn run(Arguments { folder }: &Arguments, command: Command) -> Result<ExitCod
         })?;
     }
 
-    let (processes, deadline) = (live.len(), Instant::now() + PATIENCE);
+    let (processes, deadline) = (live.len(), Instant::now() + TIMEOUT);
     while !live.is_empty() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(20));
         live.retain(|recording| !control::is_acknowledged(recording) && is_being_written(recording));
     }
     ensure!(
         live.is_empty(),
-        "{} of {processes} processes did not answer within {PATIENCE:?}; they will {} when they run again",
+        "{} of {processes} processes did not answer within {TIMEOUT:?}; they will {} when they run again",
         live.len(),
         command.word()
     );

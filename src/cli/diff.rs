@@ -7,11 +7,11 @@ use anyhow::Result;
 
 use super::limits::{Limits, fit_output};
 use super::{BAD_USAGE, output, report, tell};
-use crate::analysis::diff::Diff;
-use crate::analysis::selection::Selection;
-use crate::analysis::views::{Frames, Unit, View};
-use crate::load::Needs;
-use crate::render::diff::{Format, from_to, measure};
+use analysis::diff::Diff;
+use analysis::selection::Selection;
+use analysis::views::{Frames, Unit, View};
+use load::Needs;
+use render::diff::{Format, from_to, measure};
 
 const REGRESSION: u8 = 3;
 

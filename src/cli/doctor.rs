@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail};
 
 use super::library::{find_library, preload};
 use super::probes::{self, Ability};
-use crate::capture::recorder::options::{OUTPUT_VARIABLE, Options};
-use crate::load::load;
-use crate::profile::{InstructionSamples, Profile};
-use crate::recording::run::{RUN_VARIABLE, Run};
-use crate::text::printable;
+use capture::recorder::options::{OUTPUT_VARIABLE, Options};
+use format::run::{RUN_VARIABLE, Run};
+use load::load;
+use profile::{InstructionSamples, Profile};
+use text::printable;
 
 /// Each has its title, and the name of its probe.
 const RUNTIMES: [(&str, &str); 6] = [
@@ -24,7 +24,7 @@ const RUNTIMES: [(&str, &str); 6] = [
     ("CUDA", "cuda"),
     ("Ascend", "ascend"),
 ];
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// They choose a stretch of the user's program, and would leave the probe out.
 const WINDOW_VARIABLES: [&str; 3] = ["AIFLAME_START", "AIFLAME_DELAY", "AIFLAME_DURATION"];
 const NO_LAYERS: &str = "the loader did not load aiflame, so it has no layers. Install ocl-icd 2.3 or later";
@@ -130,14 +130,14 @@ fn listed(abilities: &[Ability], source: &str) -> impl Iterator<Item = String> {
 fn output_of(mut command: Command) -> Result<(String, String)> {
     let mut files = [tempfile::tempfile()?, tempfile::tempfile()?];
     let mut child = command.stdin(Stdio::null()).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?).spawn()?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let status = loop {
         match child.try_wait()? {
             Some(status) => break status,
             None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
             None => {
                 child.kill()?;
-                bail!("the runtime did not answer within {PATIENCE:?}");
+                bail!("the runtime did not answer within {TIMEOUT:?}");
             }
         }
     };

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::analysis::run_summary::RunSummary;
-use crate::publish::Drawing;
-use crate::recording::folder::RunFolder;
-use crate::recording::run::Run;
-use crate::render::text;
+use analysis::run_summary::RunSummary;
+use format::folder::RunFolder;
+use format::run::Run;
+use publish::Drawing;
+use render::text;
 
 const SUMMARY_ROWS: usize = 5;
 

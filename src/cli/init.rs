@@ -9,7 +9,7 @@ use super::job::take_over_signals;
 use super::record::Conclusion;
 use super::signals::{self, Child, end_as};
 use super::watcher::draw_in_child;
-use crate::capture::guest::threads::without_signals;
+use guest::threads::without_signals;
 
 /// Forwards every signal and waits for orphans. The job is in another process group, so that a signal to a group or from
 /// the terminal reaches only one of the two.

@@ -12,10 +12,10 @@ use std::time::Duration;
 use super::record::Conclusion;
 use super::signals::{self, INTERRUPTS, close_descriptors, end_as, set_action};
 use super::watcher::{self, JOB_HAS_ENDED};
-use crate::capture::guest::exit::End;
-use crate::capture::guest::handoff;
-use crate::capture::guest::process::ProcessId;
-use crate::capture::guest::threads::{action_of, block_only, blocked_signals, every_signal};
+use guest::exit::End;
+use guest::handoff;
+use guest::process::ProcessId;
+use guest::threads::{action_of, block_only, blocked_signals, every_signal};
 
 const WATCHER_POLL_INTERVAL: Duration = Duration::from_millis(2);
 

@@ -8,9 +8,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::capture::backends::cuda;
-use crate::capture::backends::opencl::{LAYERS_VARIABLE, with_layer_first};
-use crate::capture::recorder::options::{Backend, Options};
+use capture::backends::cuda;
+use capture::backends::opencl::{LAYERS_VARIABLE, with_layer_first};
+use capture::recorder::options::{Backend, Options};
 
 const LIBRARY_NAME: &str = "libaiflame.so";
 /// From the command's folder: a build, an installed prefix, and `pip install --target`.

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::tell;
-use crate::allowance;
-use crate::analysis::flame_graph::GraphLimits;
+use analysis::flame_graph::GraphLimits;
 
 #[derive(clap::Args)]
 pub struct Limits {
@@ -15,13 +14,13 @@ pub struct Limits {
 
 impl Limits {
     pub fn enforce(&self) -> Result<()> {
-        if self.no_limits { Ok(()) } else { allowance::enforce().context("cannot start a thread") }
+        if self.no_limits { Ok(()) } else { watchdog::enforce().context("cannot start a thread") }
     }
 }
 
 /// For a format that repeats each stack. `merge` gives a graph within the limits, or `None` if it fits as it is.
 pub fn fit_output<G>(merge: impl FnOnce(GraphLimits) -> Option<G>) -> Option<G> {
-    let folded_bytes = allowance::output_bytes();
+    let folded_bytes = watchdog::output_bytes();
     merge(GraphLimits { folded_bytes, ..GraphLimits::NONE }).inspect(|_| {
         tell(format_args!(
             "the stacks are longer than {} MB, which is the limit for an input of this size, so the narrowest frames \

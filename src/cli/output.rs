@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::allowance::LimitedOutput;
-use crate::recording::folder::RunFolder;
+use format::folder::RunFolder;
+use watchdog::LimitedOutput;
 
 /// Beside each format's own name.
 const ENDINGS: [(&str, &str); 8] = [

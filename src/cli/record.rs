@@ -15,19 +15,19 @@ use clap::{Arg, ArgMatches};
 use super::draw::draw;
 use super::library::{find_library, preload};
 use super::{BAD_USAGE, init, job, tell};
-use crate::capture::guest::log::Level;
-use crate::capture::guest::shield::await_until;
-use crate::capture::guest::threads::done_within;
-use crate::capture::lifecycle::no_launches;
-use crate::capture::recorder::options::{DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
-use crate::capture::session::FOLDER_PATIENCE;
-use crate::recording::folder::{RunFolder, is_being_written};
-use crate::recording::run::{RUN_VARIABLE, Run};
-use crate::text::shell_word;
+use capture::lifecycle::no_launches;
+use capture::recorder::options::{DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
+use capture::session::FOLDER_TIMEOUT;
+use format::folder::{RunFolder, is_being_written};
+use format::run::{RUN_VARIABLE, Run};
+use guest::log::Level;
+use guest::panic_guard::await_until;
+use guest::threads::done_within;
+use text::shell_word;
 
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The user may have interrupted the drawing because the filesystem hangs.
-const CLEANING_PATIENCE: Duration = Duration::from_millis(200);
+const CLEANING_TIMEOUT: Duration = Duration::from_millis(200);
 /// As in a shell.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -144,7 +144,7 @@ impl Conclusion<'_> {
 
     pub fn clean_up_after(&self, drawing_pid: u32) {
         let folder = self.folder.to_owned();
-        let _ = done_within(CLEANING_PATIENCE, move || RunFolder(&folder).remove_partial_files_of(drawing_pid));
+        let _ = done_within(CLEANING_TIMEOUT, move || RunFolder(&folder).remove_partial_files_of(drawing_pid));
     }
 
     fn tell(&self, message: impl Display) {
@@ -170,5 +170,5 @@ impl Conclusion<'_> {
 
 fn unless_hung(folder: &Path, work: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static) -> io::Result<bool> {
     let folder = folder.to_owned();
-    done_within(FOLDER_PATIENCE, move || work(&folder)).map_err(io::Error::other)?
+    done_within(FOLDER_TIMEOUT, move || work(&folder)).map_err(io::Error::other)?
 }

@@ -9,16 +9,16 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::limits::{Limits, fit_output};
 use super::{BAD_USAGE, output, tell, timeline};
-use crate::analysis::selection::Selection;
-use crate::analysis::source_files::forget_kernel_source;
-use crate::analysis::study::Study;
-use crate::analysis::views::{Frames, View};
-use crate::load::{Needs, load_ranks};
-use crate::profile::Profile;
-use crate::render::html::{self, Page, Source};
-use crate::render::tables::Table;
-use crate::render::{Format, Report, json};
-use crate::text::shell_word;
+use analysis::selection::Selection;
+use analysis::source_files::forget_kernel_source;
+use analysis::study::Study;
+use analysis::views::{Frames, View};
+use load::{Needs, load_ranks};
+use profile::Profile;
+use render::html::{self, Page, Source};
+use render::tables::Table;
+use render::{Format, Report, json};
+use text::shell_word;
 
 #[derive(clap::Args)]
 pub struct Arguments {

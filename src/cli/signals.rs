@@ -7,9 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::capture::guest::exit::End;
-use crate::capture::guest::signals::raise_default;
-use crate::capture::guest::threads::every_signal;
+use guest::exit::End;
+use guest::signals::raise_default;
+use guest::threads::every_signal;
 
 /// Each of these ends the drawing.
 pub const INTERRUPTS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT];

@@ -11,9 +11,9 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::{output, tell};
-use crate::analysis::study::Study;
-use crate::profile::{Profile, StepSource};
-use crate::render::chrome::Export;
+use analysis::study::Study;
+use profile::{Profile, StepSource};
+use render::chrome::Export;
 
 /// A folder gets a file for each process.
 pub fn write(study: &Study, path: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::record::Conclusion;
 use super::signals::{self, Child, INTERRUPTS, close_descriptors};
-use crate::capture::guest::exit::End;
-use crate::capture::guest::process::ProcessId;
+use guest::exit::End;
+use guest::process::ProcessId;
 
 /// From the job's process, which then waits for the watcher. It is queued, so no other signal hides it.
 pub const JOB_HAS_ENDED: c_int = 40;

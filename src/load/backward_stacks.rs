@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Frame, FrameKind, StackId, Stacks};
+use profile::{Frame, FrameKind, StackId, Stacks};
 
 /// From a stack to the same on `[backward]`.
 #[derive(Default)]

@@ -9,11 +9,11 @@ use anyhow::Result;
 use super::kernel_code::Namesakes;
 use super::progress::Progress;
 use super::{Loader, inputs, recording, streamed};
-use crate::profile::{Process, Profile, StreamedTimeline};
-use crate::recording::parts::Parts;
-use crate::recording::reader::Recording;
-use crate::recording::run::Run;
-use crate::regular_file;
+use format::parts::Parts;
+use format::reader::Recording;
+use format::regular_file;
+use format::run::Run;
+use profile::{Process, Profile, StreamedTimeline};
 
 /// A batch is handed over once its rows and stacks come to so many.
 const BATCH_RECORDS: usize = 60_000;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Collective, CollectiveNumber, HostEvent, HostKind, Launches, Profile, Work, WorkEvent};
+use profile::{Collective, CollectiveNumber, HostEvent, HostKind, Launches, Profile, Work, WorkEvent};
 
 const SEND_RECV: &str = "send_recv";
 /// By their letters, as libraries spell them. One whose name holds another's comes first.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Launches, Work};
+use profile::{Launches, Work};
 
 /// `untimed` has the indexes of those whose samples include launches without times. A sample is worth what it was in
 /// the timed launches of the same kernel, else of any on that device. Returns the sum of the estimates.

@@ -14,11 +14,11 @@ use super::source::{Source, unpacked_start};
 use super::trace::records::Trace;
 use super::trace::{self, Import};
 use super::{Needs, WantsRank};
-use crate::recording::blocks::MAGIC;
-use crate::recording::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
-use crate::recording::reader::Recording;
-use crate::recording::run::NO_LAUNCHES;
-use crate::text::shell_word;
+use format::blocks::MAGIC;
+use format::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
+use format::reader::Recording;
+use format::run::NO_LAUNCHES;
+use text::shell_word;
 
 /// What becomes one process.
 pub enum Item {

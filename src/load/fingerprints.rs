@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::Fingerprint;
-use crate::recording::reader::Recording;
-use crate::recording::records::PythonFile;
-use crate::symbols::store::Symbols;
+use format::reader::Recording;
+use format::records::PythonFile;
+use profile::Fingerprint;
+use symbols::store::Symbols;
 
 pub struct Fingerprints<'a> {
     python: FxHashMap<&'a str, Option<Arc<Fingerprint>>>,

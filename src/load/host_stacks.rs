@@ -8,12 +8,12 @@ use super::operators::{OperatorNames, OperatorStacks};
 use super::ranges::{range_stacks, with_ranges};
 use super::recording::{LOST, module_name, name_text};
 use super::sycl;
-use crate::profile::{Frame, FrameId, FrameKind, Profile, SourceLine, StackId, Stacks};
-use crate::recording::reader::Recording;
-use crate::recording::records::{self, Definition, ModuleId, OperatorId, OriginKind, RangeSiteId};
-use crate::symbols::names::{function_name, is_mangled};
-use crate::symbols::store::Symbols;
-use crate::text::base_name;
+use format::reader::Recording;
+use format::records::{self, Definition, ModuleId, OperatorId, OriginKind, RangeSiteId};
+use profile::{Frame, FrameId, FrameKind, Profile, SourceLine, StackId, Stacks};
+use symbols::names::{function_name, is_mangled};
+use symbols::store::Symbols;
+use text::base_name;
 
 /// How far above a driver call the CUDA runtime's own entry can be.
 const MAX_RUNTIME_FRAMES: usize = 8;

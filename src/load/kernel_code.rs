@@ -10,15 +10,15 @@ use super::fingerprints::Fingerprints;
 use super::operators::OperatorNames;
 use super::recording::{LOST, module_name, name_text};
 use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
-use crate::profile::{self, Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
-use crate::recording::reader::Recording;
-use crate::recording::records::{self, CodeLocation, SampleKind, Source, SourceId, WorkId};
-use crate::symbols::elf::pocl_kernel_name;
-use crate::symbols::names::{function_name, is_sycl_kernel, kernel_name, scalar_symbol};
-use crate::symbols::source::{SourceText, real_file_name};
-use crate::symbols::store::{LineTables, Symbols};
-use crate::symbols::zebin_isa::is_xe;
-use crate::text::base_name;
+use format::reader::Recording;
+use format::records::{self, CodeLocation, SampleKind, Source, SourceId, WorkId};
+use profile::{self, Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
+use symbols::elf::pocl_kernel_name;
+use symbols::names::{function_name, is_sycl_kernel, kernel_name, scalar_symbol};
+use symbols::source::{SourceText, real_file_name};
+use symbols::store::{LineTables, Symbols};
+use symbols::zebin_isa::is_xe;
+use text::base_name;
 
 const NO_LINE_TABLE: &str = "some kernels have no line table. `--kernel-lines on` (AIFLAME_KERNEL_LINES=on) builds \
     OpenCL source with one, which on Intel's CPU runtime can slow kernels that use barriers. A kernel from a cached \

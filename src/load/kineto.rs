@@ -11,7 +11,7 @@ use super::trace::records::{
     WorkCategory, WorkRecord, listed_inputs,
 };
 use super::trace::{Exchange, split_label};
-use crate::profile::{Input, Inputs, MemoryPool, Shape};
+use profile::{Input, Inputs, MemoryPool, Shape};
 
 /// Their events span the whole trace, are the profiler's own work, or repeat what other events say.
 const REDUNDANT_CATEGORIES: [&str; 7] =

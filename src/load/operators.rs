@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::backward_stacks::BackwardStacks;
 use super::host_stacks::Loaded;
 use super::recording::{LOST, name_text};
-use crate::profile::{self, Allocations, Frame, FrameId, FrameKind, MemoryPeak, Profile, StackId, Stacks};
-use crate::recording::reader::Recording;
-use crate::recording::records::{self, Backward, GeneratedCall, Key, NameId, Operator, OperatorId, Stack};
+use format::reader::Recording;
+use format::records::{self, Backward, GeneratedCall, Key, NameId, Operator, OperatorId, Stack};
+use profile::{self, Allocations, Frame, FrameId, FrameKind, MemoryPeak, Profile, StackId, Stacks};
 
 const UNNAMED_KERNEL: &str = "[compiled kernel]";
 

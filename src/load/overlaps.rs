@@ -1,9 +1,9 @@
 //! The time in which a recording's kernels only waited for the one before them.
 
 use super::rows::Rows;
-use crate::profile::Profile;
-use crate::recording::reader::Recording;
-use crate::recording::records::{DeviceCapabilities, Key, Stream};
+use format::reader::Recording;
+use format::records::{DeviceCapabilities, Key, Stream};
+use profile::Profile;
 
 /// Whether it is an older recording, of which only the timeline shows the overlaps.
 pub fn needs_timeline(recording: &Recording) -> bool {

@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::allowance;
-
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 const TEMPLATE: &str = "aiflame: reading {wide_bar} {bytes} of {total_bytes}";
 
 pub struct Progress {
@@ -25,7 +23,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total_bytes: Option<u64>) -> Self {
-        allowance::add_input(total_bytes.unwrap_or(0));
+        watchdog::add_input(total_bytes.unwrap_or(0));
         Self {
             total_bytes,
             read_bytes: 0.into(),
@@ -47,10 +45,10 @@ impl Progress {
     fn advance(&self, bytes: u64) {
         let read_bytes = self.read_bytes.fetch_add(bytes, Relaxed) + bytes;
         // The size of a pipe is not known beforehand.
-        allowance::add_input(
+        watchdog::add_input(
             self.total_bytes.map_or(0, |total_bytes| read_bytes.saturating_sub(total_bytes).min(bytes)),
         );
-        let Some(total_bytes) = self.total_bytes.filter(|_| self.start.elapsed() > PATIENCE) else { return };
+        let Some(total_bytes) = self.total_bytes.filter(|_| self.start.elapsed() > TIMEOUT) else { return };
         let new_bar = || {
             let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
             ProgressBar::new(total_bytes).with_style(style)

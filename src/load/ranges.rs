@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use super::host_stacks::Loaded;
 use super::operators::OperatorStacks;
 use super::recording::name_text;
-use crate::profile::{Frame, FrameId, FrameKind, StackId, Stacks};
-use crate::recording::reader::Recording;
-use crate::recording::records::{RangeId, RangeSite, RangeSiteId};
+use format::reader::Recording;
+use format::records::{RangeId, RangeSite, RangeSiteId};
+use profile::{Frame, FrameId, FrameKind, StackId, Stacks};
 
 /// A range goes after the last function that the stack shares with the one that opened the range, and after at most
 /// `place` frames.

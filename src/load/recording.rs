@@ -14,13 +14,13 @@ use super::overlaps;
 use super::rows::Rows;
 use super::timeline::add_timeline;
 use super::unfinished::add_unfinished;
-use crate::profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
-use crate::recording::reader::Recording;
-use crate::recording::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
-use crate::recording::remedies::{split_remedy, with_remedy};
-use crate::regular_file;
-use crate::symbols::store::Symbols;
-use crate::text::{base_name, quotation};
+use format::reader::Recording;
+use format::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
+use format::regular_file;
+use format::remedies::{split_remedy, with_remedy};
+use profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
+use symbols::store::Symbols;
+use text::{base_name, quotation};
 
 pub const LOST: &str = Frame::LOST;
 const LOST_WORK: &str = "a damaged file no longer says whether some work was a kernel or a transfer. Its time is shown \

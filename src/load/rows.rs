@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 use super::host_stacks::LoadedStacks;
 use super::operators::{Indexes, operator_of};
 use super::recording::LOST;
-use crate::profile::{Capabilities, Device, Profile, Thread};
-use crate::recording::reader::Recording;
-use crate::recording::records::{self, DeviceCapabilities, DeviceId, OperatorId, ShapeId, Site, ThreadId, WorkId};
+use format::reader::Recording;
+use format::records::{self, DeviceCapabilities, DeviceId, OperatorId, ShapeId, Site, ThreadId, WorkId};
+use profile::{Capabilities, Device, Profile, Thread};
 
 /// The values are indexes into the profile's lists of the same names.
 pub struct Rows<'a> {

@@ -1,7 +1,7 @@
 //! Which of a recording's marks are its steps.
 
-use crate::profile::{HostKind, Interval, StepMark, Timeline};
-use crate::recording::records::Span;
+use format::records::Span;
+use profile::{HostKind, Interval, StepMark, Timeline};
 
 #[derive(Default)]
 pub struct Marks {

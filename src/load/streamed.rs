@@ -9,10 +9,10 @@ use super::kernel_code::KernelCode;
 use super::operators::OperatorNames;
 use super::recording::name_text;
 use super::steps::Marks;
-use crate::profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline, Work};
-use crate::recording::parts::Parts;
-use crate::recording::records::{Frame, NameId, OperatorId, RangeCall, RangeSiteId, Span, WorkId};
-use crate::symbols::store::Symbols;
+use format::parts::Parts;
+use format::records::{Frame, NameId, OperatorId, RangeCall, RangeSiteId, Span, WorkId};
+use profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline, Work};
+use symbols::store::Symbols;
 
 struct Streamed<'a> {
     parts: &'a Parts,

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Frame, StackId, Stacks};
-use crate::symbols::device::KernelLines;
-use crate::symbols::dwarf::Scope;
-use crate::symbols::names::{full_kernel_name, is_sycl_kernel, kernel_name, scalar_symbol};
+use profile::{Frame, StackId, Stacks};
+use symbols::device::KernelLines;
+use symbols::dwarf::Scope;
+use symbols::names::{full_kernel_name, is_sycl_kernel, kernel_name, scalar_symbol};
 
 pub const NO_SYCL_LINE_TABLE: &str = "some SYCL kernels have no line table. Build your own with `icpx -fsycl -O2 -g`. \
     Those of libraries such as dpnp come without one";
@@ -112,7 +112,7 @@ pub fn starts_deferred_work(frame: &Frame, caller: Option<StackId>, stacks: &Sta
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::FrameKind;
+    use profile::FrameKind;
 
     /// The frames before which a mark would go.
     fn marked<'a>(names: &[&'a str]) -> Vec<&'a str> {

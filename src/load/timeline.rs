@@ -8,13 +8,13 @@ use super::recording::name_text;
 use super::rows::Rows;
 use super::steps::{Marks, is_used};
 use super::unfinished::OpenCall;
-use crate::profile::{
-    self, Frame, FrameKind, HostEvent, HostKind, Interval, Moment, Profile, StackId, Timeline, TimelineWindow,
-    WorkEvent,
-};
-use crate::recording::records::{
+use format::records::{
     Backward, Key, Loss, MemoryChange, NameId, Operator, OperatorCall, OperatorId, RangeCall, ShapeId, Site, Span,
     ThreadId,
+};
+use profile::{
+    self, Frame, FrameKind, HostEvent, HostKind, Interval, Moment, Profile, StackId, Timeline, TimelineWindow,
+    WorkEvent,
 };
 
 pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>) -> Result<()> {

@@ -6,8 +6,8 @@ use rustc_hash::FxHashSet;
 use super::kernel_code::KernelCode;
 use super::recording::name_text;
 use super::rows::Rows;
-use crate::profile::{self, Frame, FrameKind, InstructionSamples, Launches, Profile, UnfinishedKind};
-use crate::recording::records::{OperatorCall, Site, Unfinished, UnfinishedWork};
+use format::records::{OperatorCall, Site, Unfinished, UnfinishedWork};
+use profile::{self, Frame, FrameKind, InstructionSamples, Launches, Profile, UnfinishedKind};
 
 /// An operator's call so far, and its row of launches if it is a kernel.
 pub type OpenCall = (OperatorCall, Option<u32>);
@@ -110,10 +110,10 @@ fn split_off(samples: &mut Vec<InstructionSamples>, taken_ns: u64, kept_ns: u64)
 
 #[cfg(test)]
 mod tests {
-    use crate::load::load_from_memory;
-    use crate::recording::reader::Recording;
-    use crate::recording::records::*;
-    use crate::recording::writer::DefinitionBlock;
+    use crate::load_from_memory;
+    use format::reader::Recording;
+    use format::records::*;
+    use format::writer::DefinitionBlock;
 
     #[test]
     fn an_operator_that_a_torn_flush_has_both_listed_and_counted_counts_once() {

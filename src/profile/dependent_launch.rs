@@ -2,17 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Capabilities, Device, Profile, Work};
-
-/// Hopper's.
-const FIRST_MAJOR_WITH_DEPENDENT_LAUNCH: u32 = 9;
-
-impl Capabilities {
-    /// Of an NVIDIA GPU.
-    pub fn has_dependent_launch(&self) -> bool {
-        self.compute_capability[0] >= FIRST_MAJOR_WITH_DEPENDENT_LAUNCH
-    }
-}
+use super::{Device, Profile, Work};
 
 impl Device {
     /// Elsewhere, kernels of one queue overlap only if it is out of order, and then both are working.

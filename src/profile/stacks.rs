@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
 use super::{Fingerprint, SourceLine};
-use crate::text::{base_name, is_inductor_output};
+use text::{base_name, is_inductor_output};
 
 const MAX_DEPTH: u16 = 32_768;
 /// A few bytes of input can repeat a whole stack, or a long name in a new frame.

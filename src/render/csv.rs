@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::text::printable;
+use text::printable;
 
 pub fn write<'a>(
     header: impl IntoIterator<Item = &'a str>,

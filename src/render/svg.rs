@@ -9,11 +9,11 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded;
 use super::units::quantity;
-use crate::analysis::children::Children;
-use crate::analysis::flame_graph::{FlameGraph, GraphLimits, Label, Style};
-use crate::analysis::views::{Unit, View};
-use crate::profile::Kernel;
-use crate::text::printable;
+use analysis::children::Children;
+use analysis::flame_graph::{FlameGraph, GraphLimits, Label, Style};
+use analysis::views::{Unit, View};
+use profile::Kernel;
+use text::printable;
 
 const LEGEND: [(Style, &str); 6] = [
     (Style::Python, "Python"),

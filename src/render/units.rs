@@ -1,6 +1,6 @@
 //! Numbers for people.
 
-use crate::analysis::views::Unit;
+use analysis::views::Unit;
 
 pub fn quantity(value: u64, unit: Unit) -> String {
     match unit {

@@ -8,7 +8,7 @@ use memmap2::Mmap;
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::budget::Budget;
-use crate::regular_file;
+use format::regular_file;
 
 pub fn map_file(path: &Path) -> io::Result<Mmap> {
     let file = regular_file::open(path)?;

@@ -9,10 +9,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::device::KernelLines;
 use super::host::path_of;
 use super::store::{Binaries, LineTables, Scope, Symbols};
-use crate::recording::parts::Parts;
-use crate::recording::reader::Recording;
-use crate::recording::records::{CodeLocation, Frame, Key, ModuleId, ProgramStart, Site, StackId, Work};
-use crate::source_file::{self, Evidence, MAX_FILES, changed_unix_ns, is_named_as_source};
+use format::parts::Parts;
+use format::reader::Recording;
+use format::records::{CodeLocation, Frame, Key, ModuleId, ProgramStart, Site, StackId, Work};
+use format::source_file::{self, Evidence, MAX_FILES, changed_unix_ns, is_named_as_source};
 
 /// How the names begin of the libraries that only pass a launch on.
 const RUNTIMES: [&str; 7] = ["libcuda", "libcupti", "libze_", "libsycl", "libur_", "libpi_", "libOpenCL"];

@@ -12,7 +12,7 @@ use super::dwarf::{self, Scope};
 use super::elf::map_file;
 use super::host_dwarf::HostDwarf;
 use super::host_functions::{HostFunctions, SparselyRead};
-use crate::recording::records::{Module, ModuleIdentity};
+use format::records::{Module, ModuleIdentity};
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// Fewer could be guessed.

@@ -16,7 +16,6 @@ use object::{Object, ObjectSection};
 
 use super::elf::map_file;
 use super::stack_limit::StackLimited;
-use crate::allowance;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 /// A section that unpacks to more than so many times its size earns no more memory for that.
@@ -77,7 +76,7 @@ fn section(file: &Rc<Mmap>, name: &str) -> Option<Reader> {
     if stored.format != object::CompressionFormat::None && stored.uncompressed_size > MAX_UNPACKED_BYTES {
         return None;
     }
-    allowance::add_binary(stored.uncompressed_size.min(stored.data.len() as u64 * USUAL_COMPRESSION));
+    watchdog::add_binary(stored.uncompressed_size.min(stored.data.len() as u64 * USUAL_COMPRESSION));
     Some(match stored.decompress().ok()? {
         Cow::Owned(bytes) => unpacked(bytes),
         Cow::Borrowed(bytes) => {

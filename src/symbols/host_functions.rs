@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
 use super::elf::{Function, symbol_svma};
-use crate::allowance;
 
 /// The kernel maps many pages around each that is touched, so they are given back after so many uses.
 const USES_BETWEEN_RELEASES: u32 = 16;
@@ -70,7 +69,7 @@ impl HostFunctions {
                 Some(Symbol { svma: start..start.checked_add(symbol.size())?, index, is_dynamic })
             }));
         }
-        allowance::add_binary(name_bytes as u64);
+        watchdog::add_binary(name_bytes as u64);
         symbols.sort_unstable_by_key(|symbol| symbol.svma.start);
         let (named, budget) = (RefCell::default(), Budget::for_input(name_bytes).into());
         Self { file: SparselyRead::new(file), symbols, named, budget }

@@ -6,7 +6,7 @@ use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
 use super::device::Instruction;
-use crate::recording::records::Function;
+use format::records::Function;
 
 #[derive(Clone, Copy)]
 pub enum Processor {
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn aarch64_mnemonics_and_branch_targets_are_those_of_objdump() {
-        let toolchain = Path::new(env!("CARGO_MANIFEST_DIR")).join(".deps/aarch64-toolchain");
+        let toolchain = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(".deps/aarch64-toolchain");
         let path = toolchain.join("aarch64-conda-linux-gnu/sysroot/lib64/libm.so.6");
         let mut objdump = Command::new(toolchain.join("bin/aarch64-conda-linux-gnu-objdump"));
         let listing =

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::text::base_name;
+use text::base_name;
 
 pub struct SourceText<'a> {
     lines: Vec<(Option<&'a str>, &'a str)>,

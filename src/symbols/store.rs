@@ -15,14 +15,14 @@ pub use super::dwarf::Scope;
 use super::host::{HostModule, path_of};
 use super::processor::Processor;
 use super::{nvdisasm, zebin_isa};
-use crate::profile::Fingerprint;
-use crate::recording::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
-use crate::recording::folder::{PRIVATE_MODE, replace_file};
-use crate::recording::reader::{MAX_FILE_BYTES, Recording};
-use crate::recording::records::{
+use format::Fingerprint;
+use format::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
+use format::folder::{PRIVATE_MODE, replace_file};
+use format::reader::{MAX_FILE_BYTES, Recording};
+use format::records::{
     CodeLocation, Frame, Function, FunctionId, ImageId, Key, Module, ModuleId, Process, Stack, encode,
 };
-use crate::text::quotation;
+use text::quotation;
 
 const NO_NVDISASM: &str = "found no nvdisasm. Install it with `pip install nvidia-cuda-nvdisasm` or the CUDA toolkit, \
     then run `aiflame report` again";

@@ -5,10 +5,10 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::symbols::cubin::tests::stdout_of;
+use crate::cubin::tests::stdout_of;
 
-const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.deps/ocloc/bin");
-pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/intel");
+const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.deps/ocloc/bin");
+pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/intel");
 
 pub fn compile(program: &str, options: &str) -> Vec<u8> {
     let directory = TempDir::new().unwrap();

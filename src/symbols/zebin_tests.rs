@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use self::files::{PROGRAMS, Parts, compile, iga_listing};
 use super::*;
-use crate::fuzz::archive;
-use crate::load::load_from_memory;
-use crate::recording::reader::Recording;
-use crate::recording::records::*;
-use crate::recording::writer::DefinitionBlock;
-use crate::symbols::device::Instruction;
-use crate::symbols::dwarf::Scope;
-use crate::symbols::store::{Binaries, Symbols};
-use crate::symbols::zebin_isa::{OPCODES, mnemonics};
-use crate::symbols::zebin_lines::ZebinLines;
-use crate::symbols::zebin_package::zebins_in;
+use crate::device::Instruction;
+use crate::dwarf::Scope;
+use crate::store::{Binaries, Symbols};
+use crate::zebin_isa::{OPCODES, mnemonics};
+use crate::zebin_lines::ZebinLines;
+use crate::zebin_package::zebins_in;
+use format::reader::Recording;
+use format::records::*;
+use format::writer::DefinitionBlock;
+use fuzz::archive;
+use load::load_from_memory;
 
 #[path = "zebin_test_files.rs"]
 mod files;
@@ -83,7 +83,7 @@ fn offsets_and_mnemonics_are_the_disassemblers() {
 
 #[test]
 fn the_opcode_table_is_the_disassemblers() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/intel/pvc-opcodes.csv");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/intel/pvc-opcodes.csv");
     let Ok(expected) = fs::read_to_string(path) else {
         assert!(std::env::var_os("CI").is_none(), "{path} is required in CI");
         // Past the test runner's capture of output.
@@ -202,7 +202,7 @@ fn recording_of(bytes: &[u8], offsets: &[u64]) -> Recording {
 
 #[test]
 fn recordings_resolve_without_a_disassembler() {
-    for (options, file, has_lines) in [("-g", "scale.cl", true), ("", crate::profile::Kernel::UNKNOWN_FILE, false)] {
+    for (options, file, has_lines) in [("-g", "scale.cl", true), ("", profile::Kernel::UNKNOWN_FILE, false)] {
         let bytes = compile("scale", options);
         let code = Zebin::parse(&bytes).unwrap().kernels().next().unwrap().code;
         let (send, _) = mnemonics("xe", code).last().unwrap();
@@ -216,7 +216,7 @@ fn recordings_resolve_without_a_disassembler() {
         assert!(symbols.undisassembled(&recording).is_empty());
 
         let profile = load_from_memory(&recording).unwrap();
-        assert!(matches!(&profile.launches[0].work, crate::profile::Work::Kernel(kernel) if kernel.file == file));
+        assert!(matches!(&profile.launches[0].work, profile::Work::Kernel(kernel) if kernel.file == file));
         let notes: Vec<_> = profile.quality.notes.iter().filter(|note| note.contains("no line table")).collect();
         assert_eq!(notes.len(), usize::from(!has_lines));
         assert!(notes.iter().all(|note| note.contains("Intel GPU") && !note.contains("CUDA")));

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Output;
 
-use aiflame_core::profile::Transfer;
-use aiflame_core::recording::records::*;
+use format::records::*;
+use profile::Transfer;
 use serde_json::Value;
 
 use crate::harness::*;

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use aiflame_core::profile::Transfer;
-use aiflame_core::recording::records::*;
+use format::records::*;
+use profile::Transfer;
 use serde_json::json;
 
 use crate::analysis::recorded::column;
@@ -26,7 +26,7 @@ fn run_of_fixture(name: &str) -> (Sandbox, String) {
 }
 
 fn fingerprinted_files(sandbox: &Sandbox) -> String {
-    let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+    let profile = load::load(&[sandbox.path("run")]).unwrap();
     let frames = profile.launches.iter().flat_map(|row| profile.stacks.leaf_to_root(row.stack));
     frames.filter(|frame| frame.fingerprint.is_some()).filter_map(|frame| frame.path.as_deref()).collect()
 }
@@ -145,7 +145,7 @@ fn a_recording_of_format_1_with_process_groups_and_python_files_opens_whole() {
     let (sandbox, folded) = run_of_fixture("groups");
     let launches = ["report", "run", "--view", "launches", "--frames", "user", "--format", "folded"];
     assert_eq!(stdout(&succeed(&mut sandbox.aiflame(&launches))), folded);
-    let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+    let profile = load::load(&[sandbox.path("run")]).unwrap();
     let reductions = profile.processes[0].timeline.collectives.iter().filter(|it| it.name == "all_reduce");
     assert_eq!(json!(Vec::from_iter(reductions.map(|it| &it.group))), json!(["1", "1", "1", "0"]));
     assert_eq!((profile.processes[0].rank, profile.quality.damaged_blocks), (Some(1), 0));

@@ -161,7 +161,7 @@ impl Sandbox {
     }
 
     pub fn recordings(&self) -> Vec<PathBuf> {
-        aiflame_core::recording::folder::RunFolder(&self.path("run")).recordings().unwrap()
+        format::folder::RunFolder(&self.path("run")).recordings().unwrap()
     }
 }
 
@@ -223,9 +223,9 @@ impl Folded {
     }
 }
 
-/// Asks after each pause, and gives false once its patience is over.
-pub fn comes_true(patience: Duration, pause: Duration, mut is_so: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + patience;
+/// Asks after each pause, and gives false once its timeout is over.
+pub fn comes_true(timeout: Duration, pause: Duration, mut is_so: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + timeout;
     while !is_so() {
         if Instant::now() >= deadline {
             return false;

@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use aiflame_core::capture::guest::descriptor::KeptFile;
-use aiflame_core::recording::records::*;
-use aiflame_core::recording::writer::{Changes, DefinitionBlock, Writer};
+use capture::recorder::kept_file::KeptFile;
+use format::records::*;
+use format::writer::{Changes, DefinitionBlock, Writer};
 use serde_json::json;
 
 use crate::harness::*;

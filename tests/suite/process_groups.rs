@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use aiflame_core::profile::CollectiveNumber;
+use profile::CollectiveNumber;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -24,7 +24,7 @@ fn calls_by_rank(sandbox: &Sandbox, operator: &str) -> [u64; 2] {
 
 /// The group and number of each collective of that name in the rank, in order.
 pub fn identities(sandbox: &Sandbox, rank: u32, name: &str) -> Value {
-    let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+    let profile = load::load(&[sandbox.path("run")]).unwrap();
     let processes = profile.processes.iter().filter(|process| process.rank == Some(rank));
     let collectives = processes.flat_map(|process| &process.timeline.collectives).filter(|it| it.name == name);
     Value::from_iter(collectives.map(|collective| match collective.number {

@@ -5,8 +5,8 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use aiflame_core::profile::Fingerprint;
-use aiflame_core::recording::records::*;
+use format::records::*;
+use profile::Fingerprint;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 

@@ -5,11 +5,11 @@ use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use aiflame_core::capture::guest::loader;
-use aiflame_core::capture::stack::{Entry, StackReader};
-use aiflame_core::recording::records::StackId;
+use format::records::StackId;
+use guest::loader;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use stack::{Entry, StackReader};
 
 use crate::harness::*;
 

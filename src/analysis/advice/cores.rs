@@ -3,8 +3,8 @@
 use super::Figure::{Count, Name, Ns, Share};
 use super::subject::{Blame, Subject};
 use super::{Advice, percent, quoted, share};
-use crate::analysis::cores::{by_kernel, explain, kernel_of};
-use crate::profile::{HostEvent, HostKind, Kernel};
+use crate::cores::{by_kernel, explain, kernel_of};
+use profile::{HostEvent, HostKind, Kernel};
 
 const MIN_SHARE: f64 = 0.05;
 /// Of the time of kernels that compute.

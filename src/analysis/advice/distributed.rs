@@ -3,8 +3,8 @@
 use super::Figure::{Count, Ns};
 use super::subject::Subject;
 use super::{Advice, percent};
-use crate::analysis::cover::Cover;
-use crate::profile::{HostEvent, HostKind, Work};
+use crate::cover::Cover;
+use profile::{HostEvent, HostKind, Work};
 
 const MAX_COMMUNICATION_SHARE: f64 = 0.1;
 /// Of the time in collectives.

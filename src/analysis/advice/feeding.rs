@@ -5,9 +5,9 @@ use rustc_hash::FxHashSet;
 use super::Figure::{Count, Ns};
 use super::subject::{Accelerator, Blame, Subject};
 use super::{Advice, percent};
-use crate::analysis::cover::Cover;
-use crate::analysis::idle::MAX_LAUNCH_GAP_NS;
-use crate::profile::{HostKind, Interval};
+use crate::cover::Cover;
+use crate::idle::MAX_LAUNCH_GAP_NS;
+use profile::{HostKind, Interval};
 
 const MAX_LOADER_SHARE: f64 = 0.05;
 const MIN_LAUNCH_BOUND_SHARE: f64 = 0.25;

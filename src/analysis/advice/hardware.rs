@@ -5,10 +5,10 @@ use rustc_hash::FxHashMap;
 use super::Figure::{Bytes, Name, Ns};
 use super::subject::{Accelerator, Blame, Subject};
 use super::{Advice, percent, share};
-use crate::analysis::cover::Cover;
-use crate::analysis::precision::{data_type, is_narrow};
-use crate::analysis::tensor_cores::FIRST_MAJOR_WITH_TENSOR_CORES;
-use crate::profile::{Launches, MemoryPool};
+use crate::cover::Cover;
+use crate::precision::{data_type, is_narrow};
+use crate::tensor_cores::FIRST_MAJOR_WITH_TENSOR_CORES;
+use profile::{Launches, MemoryPool};
 
 const FIRST_MAJOR_WITH_TF32: u32 = 8;
 const MIN_SINGLE_PRECISION_SHARE: f64 = 0.05;

@@ -6,9 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Figure::{Count, Name, Ns, Share};
 use super::subject::{Accelerator, Blame, Culprit, Subject};
 use super::{Advice, percent, quoted, share};
-use crate::analysis::cover::Cover;
-use crate::analysis::idle::{Cause, Idle, Intervals, UNKNOWN_HOST_CODE, around};
-use crate::profile::{FrameKind, HostEvent, HostKind, Interval};
+use crate::cover::Cover;
+use crate::idle::{Cause, Idle, Intervals, UNKNOWN_HOST_CODE, around};
+use profile::{FrameKind, HostEvent, HostKind, Interval};
 
 const MIN_UTILISATION: f64 = 0.5;
 const MIN_HOST_CODE_SHARE: f64 = 0.1;

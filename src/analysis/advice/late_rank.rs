@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::Figure::{Count, Ns};
 use super::subject::Culprit;
 use super::{Advice, share};
-use crate::analysis::distributed::{Distributed, LateRank};
-use crate::analysis::steps::Breakdown;
-use crate::analysis::study::Study;
-use crate::profile::{HostKind, StackId};
+use crate::distributed::{Distributed, LateRank};
+use crate::steps::Breakdown;
+use crate::study::Study;
+use profile::{HostKind, StackId};
 
 pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
     let LateRank { rank, process, late_calls, matched_calls, delay_ns } = run.late_rank?;

@@ -21,8 +21,8 @@ use self::subject::{Culprit, Subject, subjects};
 use super::distributed::Distributed;
 use super::study::Study;
 use super::tensor_cores::TensorCores;
-use crate::profile::{SourceLine, StackId};
 use crate::short_name::shortened;
+use profile::{SourceLine, StackId};
 
 const MAX_ITEMS_OF_A_RULE: usize = 3;
 /// Template names run to thousands of characters.

@@ -3,9 +3,9 @@
 use super::Figure::{Bytes, Count, Name, Ns};
 use super::subject::{Accelerator, Blame, Subject};
 use super::{Advice, percent};
-use crate::analysis::cover::Cover;
-use crate::analysis::idle::MAX_LAUNCH_GAP_NS;
-use crate::profile::{Interval, Transfer, Work, WorkEvent};
+use crate::cover::Cover;
+use crate::idle::MAX_LAUNCH_GAP_NS;
+use profile::{Interval, Transfer, Work, WorkEvent};
 
 const MAX_TINY_KERNEL_NS: u64 = 10_000;
 const MAX_SMALL_COPY_BYTES: u64 = 64 << 10;

@@ -3,11 +3,11 @@
 use super::Figure::{Count, Name, Ns, Share};
 use super::subject::{Blame, Subject};
 use super::{Advice, percent, quoted, share};
-use crate::analysis::listing::{KernelRows, Listing, Site, kernel_rows};
-use crate::analysis::stall_reasons::explain;
-use crate::analysis::tensor_cores::is_on_host;
-use crate::analysis::views::instruction_times_ns;
-use crate::profile::{Instruction, Work};
+use crate::listing::{KernelRows, Listing, Site, kernel_rows};
+use crate::stall_reasons::explain;
+use crate::tensor_cores::is_on_host;
+use crate::views::instruction_times_ns;
+use profile::{Instruction, Work};
 
 /// With fewer, a share is noise.
 const MIN_SAMPLES: u64 = 100;

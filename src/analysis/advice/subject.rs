@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::{Marks, quoted, share};
-use crate::analysis::cover::Cover;
-use crate::analysis::distributed::{Exchanges, Rank};
-use crate::analysis::idle::Idle;
-use crate::analysis::study::{Period, Study};
-use crate::analysis::tensor_cores::{TensorCores, is_on_host};
-use crate::profile::{
+use crate::cover::Cover;
+use crate::distributed::{Exchanges, Rank};
+use crate::idle::Idle;
+use crate::study::{Period, Study};
+use crate::tensor_cores::{TensorCores, is_on_host};
+use profile::{
     Device, FrameKind, HostEvent, HostKind, Launches, MemoryPeak, Profile, SourceLine, StackId, Stacks, StepSource,
     Timeline, Transfer, Work, WorkEvent,
 };

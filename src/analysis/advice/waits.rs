@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::Figure::{Count, Name, Ns};
 use super::subject::Subject;
 use super::{Advice, Marks, percent, quoted};
-use crate::analysis::steps::Owners;
-use crate::profile::{HostEvent, HostKind, Interval};
+use crate::steps::Owners;
+use profile::{HostEvent, HostKind, Interval};
 
 const MIN_SYNCHRONISATION_SHARE: f64 = 0.05;
 /// Without steps, only repetition shows that a wait is in a loop.

@@ -9,12 +9,12 @@ use serde::Serialize;
 
 use super::span::{Span, span_of};
 use super::{Change, SIDES};
-use crate::analysis::filter::TIMELINE_IS_PARTIAL;
-use crate::analysis::selection::{Root, Selection};
-use crate::analysis::spread::Spread;
-use crate::analysis::study::{Study, TIMELINE_HAS_WRAPPED};
-use crate::analysis::views::View;
-use crate::profile::{Profile, StepMark, StepSource};
+use crate::filter::TIMELINE_IS_PARTIAL;
+use crate::selection::{Root, Selection};
+use crate::spread::Spread;
+use crate::study::{Study, TIMELINE_HAS_WRAPPED};
+use crate::views::View;
+use profile::{Profile, StepMark, StepSource};
 
 /// A first step that takes this many times the median is taken for a warm-up.
 const WARM_UP_FACTOR: u64 = 2;

@@ -23,7 +23,7 @@ use super::flame_graph::FlameGraph;
 use super::selection::Selection;
 use super::study::Study;
 use super::views::{Frames, View};
-use crate::profile::Profile;
+use profile::Profile;
 
 pub const SIDES: [&str; 2] = ["before", "after"];
 

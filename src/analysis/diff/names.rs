@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::volatile::{device_name, host_name, numbered_kernel, root_name, without_binary};
-use crate::analysis::flame_graph::{FlameGraph, GraphFrame, Style};
-use crate::profile::{Profile, Work};
+use crate::flame_graph::{FlameGraph, GraphFrame, Style};
+use profile::{Profile, Work};
 
 /// Files or programs, each with the functions seen in it.
 type Contents = BTreeMap<String, BTreeSet<String>>;

@@ -7,10 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::basis::{Side, change};
 use super::names::Names;
 use super::{Change, DiffGraph};
-use crate::analysis::flame_graph::Style;
-use crate::analysis::operators::by_name;
-use crate::analysis::spread::Spread;
-use crate::analysis::steps::Breakdown;
+use crate::flame_graph::Style;
+use crate::operators::by_name;
+use crate::spread::Spread;
+use crate::steps::Breakdown;
 
 pub struct StepChange {
     /// A warm-up or a hiccup moves the mean, and not this.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::cover::Cover;
-use crate::analysis::selection::Selection;
-use crate::analysis::study::extent;
-use crate::profile::{HostKind, Interval, Profile};
+use crate::cover::Cover;
+use crate::selection::Selection;
+use crate::study::extent;
+use profile::{HostKind, Interval, Profile};
 
 /// Imports, and the loading of a model, a tokenizer and data.
 const GAPS_OF_START_UP: usize = 5;

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::Rank;
 use super::matching::Match;
-use crate::analysis::cover::Cover;
-use crate::profile::{Collective, Interval, Profile};
+use crate::cover::Cover;
+use profile::{Collective, Interval, Profile};
 
 /// How many times the delay of any other rank the late one's must be.
 const MIN_LEAD: u64 = 3;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::profile::Profile;
+use profile::Profile;
 
 #[derive(Serialize)]
 pub struct RankLink<'a> {

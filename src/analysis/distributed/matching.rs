@@ -7,9 +7,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::members::Member;
 use super::peers::{self, Calls, MAX_CALLS};
-use crate::analysis::selection::Selection;
-use crate::analysis::study::Study;
-use crate::profile::{Collective, CollectiveNumber, HostKind, Interval, Process, StepMark, StepSource};
+use crate::selection::Selection;
+use crate::study::Study;
+use profile::{Collective, CollectiveNumber, HostKind, Interval, Process, StepMark, StepSource};
 
 const MIN_HASH_DIGITS: usize = 32;
 

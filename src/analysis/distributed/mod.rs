@@ -17,7 +17,7 @@ use self::matching::Match;
 use self::members::{Member, members};
 use super::steps::{Breakdown, Owners};
 use super::study::Study;
-use crate::profile::{Collective, StepMark};
+use profile::{Collective, StepMark};
 
 #[derive(Serialize)]
 pub struct Distributed<'a> {

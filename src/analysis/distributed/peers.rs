@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::profile::Interval;
+use profile::Interval;
 
 /// Enough for several steps, and over before clocks drift far.
 pub const MAX_CALLS: usize = 256;

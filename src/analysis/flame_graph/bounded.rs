@@ -114,8 +114,15 @@ fn add_again(graph: &mut FlameGraph, labels_by_hash: &FxHashMap<u64, LabelId>, i
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::narrow::tests::widths_by_stack;
     use super::*;
+
+    fn widths_by_stack(graph: &FlameGraph) -> std::collections::BTreeMap<String, u64> {
+        let mut stacks = Vec::<String>::new();
+        for frame in graph.frames() {
+            stacks.push(format!("{};{}", frame.parent.map_or("", |parent| &stacks[parent]), frame.label.folded));
+        }
+        stacks.into_iter().zip(graph.widths()).collect()
+    }
 
     fn with_stack(mut graph: FlameGraph, names: &[String], weight: u64) -> FlameGraph {
         let leaf = names.iter().fold(None, |parent, name| Some(graph.child(parent, name, Style::C)));

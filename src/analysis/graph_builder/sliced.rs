@@ -10,16 +10,16 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Builder, Place, least_divided_ns, stalls_in_part};
-use crate::analysis::apportion::scaled;
-use crate::analysis::devices::work_by_device;
-use crate::analysis::flame_graph::{FlameGraph, Node, Style};
-use crate::analysis::heat::{Grid, has_only_operators};
-use crate::analysis::idle::{Idle, idle_of};
-use crate::analysis::selection::Root;
-use crate::analysis::steps::{Owners, Step};
-use crate::analysis::study::Study;
-use crate::analysis::views::{Frames, View};
-use crate::profile::{Frame, HostEvent, HostKind, Interval, Kernel, Launches, Profile, StackId, Work, WorkEvent};
+use crate::apportion::scaled;
+use crate::devices::work_by_device;
+use crate::flame_graph::{FlameGraph, Node, Style};
+use crate::heat::{Grid, has_only_operators};
+use crate::idle::{Idle, idle_of};
+use crate::selection::Root;
+use crate::steps::{Owners, Step};
+use crate::study::Study;
+use crate::views::{Frames, View};
+use profile::{Frame, HostEvent, HostKind, Interval, Kernel, Launches, Profile, StackId, Work, WorkEvent};
 
 /// With more sampled instructions over all stacks, a frame inside a kernel needs one part in so many of its view.
 const MAX_DETAILS: u64 = 100_000;

@@ -1,6 +1,6 @@
 //! Goes forward through the events of one thread.
 
-use crate::profile::{HostEvent, Interval};
+use profile::{HostEvent, Interval};
 
 pub struct Cursor<'a> {
     coming: &'a [HostEvent],

@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use self::cursor::Cursor;
 pub use self::places::{around, by_place};
 use super::cover::Cover;
-use crate::profile::{FrameId, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
+use profile::{FrameId, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
 
 pub const NO_LAUNCH_FOLLOWED: &str = "[after the last launch]";
 pub const UNKNOWN_HOST_CODE: &str = "[unknown host code]";

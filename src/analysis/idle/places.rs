@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Cause, Idle, NO_LAUNCH, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
-use crate::analysis::study::Study;
-use crate::analysis::summary::call_site;
-use crate::profile::{Frame, FrameKind, StackId, Stacks};
+use crate::study::Study;
+use crate::summary::call_site;
+use profile::{Frame, FrameKind, StackId, Stacks};
 
 /// The longest first.
 pub fn by_place(study: &Study) -> Vec<(String, u64)> {

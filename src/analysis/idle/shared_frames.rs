@@ -1,6 +1,6 @@
 //! Where a thread was between two moments at which its stack is known.
 
-use crate::profile::{Frame, FrameId, FrameKind, StackId, Stacks};
+use profile::{Frame, FrameId, FrameKind, StackId, Stacks};
 
 #[derive(Clone, Copy, Default)]
 pub struct SharedFrames {

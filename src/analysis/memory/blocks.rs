@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::sites::{Site, SiteId, Sites};
-use crate::analysis::spread::Spread;
-use crate::profile::{MemoryChange, MemoryPool};
+use crate::spread::Spread;
+use profile::{MemoryChange, MemoryPool};
 
 #[derive(Serialize)]
 pub struct Block<'a> {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::profile::MemoryChange;
+use profile::MemoryChange;
 
 const MAX_POINTS: usize = 1000;
 /// Of all curves together, so that a report of many ranks stays small.

@@ -15,7 +15,7 @@ use self::blocks::{Blocks, LifetimesByOperator};
 pub use self::curve::Point;
 pub use self::sites::Site;
 use self::sites::Sites;
-use crate::profile::{MemoryChange, MemoryPool, Profile};
+use profile::{MemoryChange, MemoryPool, Profile};
 
 const LARGEST_BLOCKS: usize = 100;
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::profile::{Allocations, MemoryPool, Operator, Profile};
+use profile::{Allocations, MemoryPool, Operator, Profile};
 
 pub struct OperatorMemory<'a> {
     pub pool: MemoryPool,

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
-use crate::profile::{Frame, MemoryChange, Profile, StackId};
+use profile::{Frame, MemoryChange, Profile, StackId};
 
 /// Other operators get their results through these, so their names say nothing of what a block is for.
 const ALLOCATORS: [&str; 4] = ["aten::empty", "aten::new_empty", "aten::resize_", "aten::resize_as_"];

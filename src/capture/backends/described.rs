@@ -6,15 +6,13 @@ use std::sync::OnceLock;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::memo::Memo;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::recorder::tickets::{self, TicketError, UNRECORDED};
-use crate::capture::recorder::{Call, Recorder};
-use crate::capture::settings::settings;
-use crate::recording::records::{
-    CodeLocation, DescribedInstruction, Device, Name, SampleKind, Stream, StreamId, Work, WorkId,
-};
-use crate::recording::run::unix_ns;
+use crate::recorder::tickets::{self, TicketError, UNRECORDED};
+use crate::recorder::{Call, Recorder};
+use crate::settings::settings;
+use format::records::{CodeLocation, DescribedInstruction, Device, Name, SampleKind, Stream, StreamId, Work, WorkId};
+use format::run::unix_ns;
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
 
 /// How far times may lie outside the run. Clocks that differ by less cannot be told apart.
 const CLOCK_TOLERANCE_NS: u64 = 5_000_000_000;

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use crate::capture::guest::loader::Library;
+use guest::loader::Library;
 
 /// What the functions of CUDA, Level Zero and CANN return.
 pub type Status = u32;
@@ -92,7 +92,7 @@ macro_rules! optional_functions {
             #[inline]
             #[expect(non_snake_case, reason = "the runtime's names")]
             fn $name($($argument: $kind),*) -> $result {
-                let Some(&avma) = avmas::$name.get() else { return $crate::capture::backends::foreign::Absent::ABSENT };
+                let Some(&avma) = avmas::$name.get() else { return $crate::backends::foreign::Absent::ABSENT };
                 // SAFETY: the function of this name has this signature, and its library stays. Callers pass buffers of
                 // the sizes that they state.
                 unsafe { std::mem::transmute::<u64, unsafe extern "C" fn($($kind),*) -> $result>(avma)($($argument),*) }

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use crossbeam::atomic::AtomicCell;
 use rustc_hash::FxHashSet;
 
-use crate::capture::guest::shield::lock;
+use guest::panic_guard::lock;
 
 const FIRST_TABLE_BITS: usize = 8;
 

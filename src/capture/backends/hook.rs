@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use super::foreign::{SUCCESS, Status};
-use crate::capture::guest::exports::Exports;
-use crate::capture::guest::shield::contained;
+use guest::exports::Exports;
+use guest::panic_guard::contained;
 
 pub struct Hook {
     pub name: &'static str,
@@ -37,8 +37,8 @@ pub fn noting<T>(status: Status, note: impl FnOnce() -> T) -> Status {
 /// call of that with the program's own arguments, and its name.
 macro_rules! hooks {
     ($list:ident, |$next:ident, $forward:ident, $api:ident| $(fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $body:block)*) => {
-        pub static $list: &[$crate::capture::backends::hook::Hook] = &[$({
-            use $crate::capture::backends::foreign::Status;
+        pub static $list: &[$crate::backends::hook::Hook] = &[$({
+            use $crate::backends::foreign::Status;
 
             static TARGET: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
 
@@ -53,7 +53,7 @@ macro_rules! hooks {
                 $body
             }
 
-            $crate::capture::backends::hook::Hook {
+            $crate::backends::hook::Hook {
                 name: stringify!($name),
                 target: &TARGET,
                 entry_point: || entry_point as *const () as u64,

@@ -33,13 +33,13 @@ use std::sync::{Mutex, OnceLock};
 
 use indexmap::IndexSet;
 
-use super::guest::fork::PerProcess;
-use super::guest::loader;
-use super::guest::shield::lock;
 use super::recorder::options::Backend;
 use super::recorder::{Recorder, window};
-use crate::profile::Transfer;
-use crate::recording::records::{Work, WorkId};
+use format::Transfer;
+use format::records::{Work, WorkId};
+use guest::fork::PerProcess;
+use guest::loader;
+use guest::panic_guard::lock;
 
 fn transfer_work(kind: Transfer) -> WorkId {
     static TRANSFERS: PerProcess<[OnceLock<WorkId>; 16]> = PerProcess::new();

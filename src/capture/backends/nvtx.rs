@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::foreign;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, has_failed, lock};
-use crate::capture::recorder::ranges;
+use crate::recorder::ranges;
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, has_failed, lock};
 
 pub const INJECTION_VARIABLE: &str = "NVTX_INJECTION64_PATH";
 const CALLBACKS_TABLE: u32 = 1;

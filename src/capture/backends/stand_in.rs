@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::capture::guest::exports::Exports;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::log;
+use guest::exports::Exports;
+use guest::loader::LoadedModule;
+use guest::log;
 
 pub struct StandIn {
     runtime: &'static str,

@@ -12,13 +12,13 @@ use super::producer::{Producer, QUEUE_MESSAGES};
 use super::reports::{Issue, Issued};
 use super::{Recorder, Stream, Ticket, window};
 use crate::attribution::drains::Code;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::exit;
-use crate::capture::guest::shield::{self, lock, without_cancellation};
-use crate::recording::records::{
+use format::records::{
     Caller, CodeLocation, Frame, Key, Loss, OperatorId, OriginKind, SampleKind, Site, StackId, StreamId, Sums,
     ThreadId, WorkId,
 };
+use guest::clock::monotonic_ns;
+use guest::exit;
+use guest::panic_guard::{self, lock, without_cancellation};
 
 /// With this many messages queued, the collector is woken ahead of its time. Each round finds its caches cold.
 const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
@@ -95,7 +95,7 @@ impl Call {
     #[inline(always)]
     pub fn begin(name: &'static str, runs_kernels: bool) -> Option<Self> {
         exit::wait_if_held();
-        if !window::admits_call() || shield::has_failed() {
+        if !window::admits_call() || panic_guard::has_failed() {
             return None;
         }
         note_device_use();
@@ -276,9 +276,9 @@ impl Producer {
     fn help_collector(&self) {
         let recorder = self.recorder;
         if (!recorder.ending.is_closing() || recorder.ending.is_by_current_thread())
-            && let Some(mut ledger) = recorder.ledger.within(Duration::ZERO)
+            && let Some(mut aggregator) = recorder.aggregator.within(Duration::ZERO)
         {
-            without_cancellation(|| ledger.advance(&recorder.producers, false));
+            without_cancellation(|| aggregator.advance(&recorder.producers, false));
         }
     }
 

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Recorder;
 use crate::attribution::totals::Totals;
-use crate::capture::guest::shield::lock;
-use crate::capture::guest::unshared::Unshared;
-use crate::recording::records::{Key, Name, NameId, Sums};
-use crate::recurring::Recurring;
+use format::records::{Key, Name, NameId, Sums};
+use guest::panic_guard::lock;
+use guest::recurring::Recurring;
+use guest::unshared::Unshared;
 
 /// Only its thread adds to it.
 struct Function {

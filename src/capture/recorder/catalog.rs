@@ -6,10 +6,10 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::capture::stack::Entry;
-use crate::capture::stack::python::PythonLine;
-use crate::recording::records::{Entity, EntityId, Frame, Module, ModuleId, Name, NameId, Stack, StackId, encode};
-use crate::recording::writer::DefinitionBlock;
+use format::records::{Entity, EntityId, Frame, Module, ModuleId, Name, NameId, Stack, StackId, encode};
+use format::writer::DefinitionBlock;
+use stack::Entry;
+use stack::python::PythonLine;
 
 /// Past this many definitions, nearly all of which are frames of stacks, new stacks are merged.
 pub const MAX_DEFINITIONS_FOR_STACKS: usize = 1_500_000;
@@ -133,8 +133,8 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::capture::stack::{NativeFrame, Trace};
-    use crate::recording::records::ModuleIdentity;
+    use format::records::ModuleIdentity;
+    use stack::{NativeFrame, Trace};
 
     #[test]
     fn past_the_limit_new_stacks_merge_and_known_ones_keep_their_ids() {

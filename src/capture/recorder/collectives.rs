@@ -12,11 +12,11 @@ use super::Recorder;
 use super::messages::Message;
 use super::producer::{OPENING_CALL, Producer};
 use super::window;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::profile::{self, Interval};
-use crate::recording::records::{Caller, Name, NameId, Span, Unfinished, UnfinishedWork};
+use format::records::{Caller, Name, NameId, Span, Unfinished, UnfinishedWork};
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
+use profile::{self, Interval};
 
 /// Collectives of later groups, names and sizes get no number.
 const MAX_SERIES: usize = 1 << 16;

@@ -1,24 +1,24 @@
-//! Our thread in the program: it advances the ledger, and has a second one sample and write the recording.
+//! Our thread in the program: it advances the aggregator, and has a second one sample and write the recording.
 
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use super::ledger_lock::LedgerGuard;
+use super::aggregator_lock::AggregatorGuard;
 use super::output::{Output, describe_process};
 use super::python_files::Fingerprinted;
 use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
 use super::{Recorder, ending, rank, uses_device, window};
-use crate::capture::guest::apart::Apart;
-use crate::capture::guest::shield::{is_out_of_memory, lock};
-use crate::capture::guest::threads::{self, Worker};
-use crate::capture::guest::{log, losses, process, seccomp, signals};
-use crate::capture::samplers::host::{Batch, HostSampler};
-use crate::capture::settings::settings;
-use crate::recording::records::Process;
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::samplers::host::{Batch, HostSampler};
+use crate::settings::settings;
+use format::records::Process;
+use format::remedies::{Remedy, with_remedy};
+use guest::io_thread::IoThread;
+use guest::panic_guard::{is_out_of_memory, lock};
+use guest::threads::{self, Worker};
+use guest::{log, losses, process, seccomp, signals};
 
 const OWN_THREADS: u64 = 2;
 /// Rounds begin this close together, while runtimes start the threads that are to be sampled.
@@ -30,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// With the time that samples may wait, this keeps what a killed process loses under a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
 /// A hung filesystem holds up a call of the C API for no longer.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const NEVER_OPENED: &str = "a process ended before its recording began";
 const OUT_OF_MEMORY: &str = "a process ran out of memory, so its recording stopped early";
 
@@ -48,7 +48,7 @@ impl Collector {
         // Not on the new thread, under which the program may be changing its environment.
         rank::at_start().map(|rank| recorder.define(rank));
         let files =
-            FileThread { recorder, apart: Apart::spawn()?, programs_blocked_signals: threads::blocked_signals() };
+            FileThread { recorder, apart: IoThread::spawn()?, programs_blocked_signals: threads::blocked_signals() };
         let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;
         ending::catch_abrupt_ends();
         Ok(Self { pid, worker, requests })
@@ -62,10 +62,10 @@ impl Collector {
         let (reply, answer) = mpsc::sync_channel(1);
         let _ = self.requests.send((request, reply));
         self.wake();
-        threads::receive_within(&answer, REQUEST_PATIENCE).unwrap_or_else(|error| {
+        threads::receive_within(&answer, REQUEST_TIMEOUT).unwrap_or_else(|error| {
             Err(match error {
                 _ if is_out_of_memory() => OUT_OF_MEMORY.into(),
-                RecvTimeoutError::Timeout => format!("the run folder has not answered for {REQUEST_PATIENCE:?}"),
+                RecvTimeoutError::Timeout => format!("the run folder has not answered for {REQUEST_TIMEOUT:?}"),
                 RecvTimeoutError::Disconnected => "the recording has ended, as the process is exiting".into(),
             })
         })
@@ -83,10 +83,10 @@ struct Files {
     output: Output,
 }
 
-/// Runs work on those, and keeps the ledger going while it lasts.
+/// Runs work on those, and keeps the aggregator going while it lasts.
 struct FileThread {
     recorder: &'static Recorder,
-    apart: Apart<Files>,
+    apart: IoThread<Files>,
     programs_blocked_signals: libc::sigset_t,
 }
 
@@ -200,7 +200,7 @@ impl Rounds {
         while let Ok((request, reply)) = self.inbox.try_recv() {
             if request == Request::Open && !self.files.with(|files| files.output.is_current()) {
                 self.round(true);
-                self.recorder.ledger.for_collector().start_afresh(&self.recorder.producers);
+                self.recorder.aggregator.for_collector().start_afresh(&self.recorder.producers);
                 *lock(&self.recorder.pauses) = window::Pauses::default();
                 self.recorder.recording_number.fetch_add(1, Ordering::Relaxed);
                 let process = describe_process();
@@ -230,20 +230,20 @@ impl Rounds {
             self.files.with(move |_| work());
         }
         let batch = std::mem::replace(&mut self.batch, Batch::empty());
-        recorder.ledger.for_collector().add_samples(batch.samples, batch.until_ns, batch.dropped);
-        let (mut ledger, is_pressed) = poll(recorder, last || self.requests.any_waiting(), last);
-        std::mem::take(&mut lock(&recorder.pauses).unlogged).iter().for_each(|pause| ledger.log(pause));
-        ledger.attribute(last);
-        self.is_settled = !ledger.awaits_anything();
+        recorder.aggregator.for_collector().add_samples(batch.samples, batch.until_ns, batch.dropped);
+        let (mut aggregator, is_pressed) = poll(recorder, last || self.requests.any_waiting(), last);
+        std::mem::take(&mut lock(&recorder.pauses).unlogged).iter().for_each(|pause| aggregator.log(pause));
+        aggregator.attribute(last);
+        self.is_settled = !aggregator.awaits_anything();
         let has_timed_out = self.requests.any_timed_out();
         if has_timed_out {
-            ledger.stop_awaiting_reports();
+            aggregator.stop_awaiting_reports();
         }
         let is_asked = self.requests.any_ready(self.is_settled || has_timed_out || last);
-        let changes = (last || is_asked || Instant::now() >= self.next_flush).then(|| ledger.take_changes(last));
-        drop(ledger);
+        let changes = (last || is_asked || Instant::now() >= self.next_flush).then(|| aggregator.take_changes(last));
+        drop(aggregator);
 
-        // After the ledger's work, so that the files of all that this round writes are among them.
+        // After the aggregator's work, so that the files of all that this round writes are among them.
         if self.fingerprinted.is_behind(recorder) {
             let so_far = self.fingerprinted;
             self.fingerprinted = self.files.with(move |_| so_far.catch_up(recorder));
@@ -265,23 +265,23 @@ impl Rounds {
     }
 }
 
-/// Brings the ledger up to date. True if a tracer wants the next round soon.
-fn poll(recorder: &Recorder, is_urgent: bool, last: bool) -> (LedgerGuard<'_>, bool) {
+/// Brings the aggregator up to date. True if a tracer wants the next round soon.
+fn poll(recorder: &Recorder, is_urgent: bool, last: bool) -> (AggregatorGuard<'_>, bool) {
     recorder.ending.close_tracers_if_asked(recorder);
     let mut reports = Reports::default();
     recorder.tracers().iter().for_each(|tracer| tracer.collect(&mut reports, is_urgent));
     let is_pressed = reports.is_pressed;
 
-    let (mut ledger, ending) = (recorder.ledger.for_collector(), &recorder.ending);
-    ledger.await_runs(std::mem::take(&mut reports.drains));
+    let (mut aggregator, ending) = (recorder.aggregator.for_collector(), &recorder.ending);
+    aggregator.await_runs(std::mem::take(&mut reports.drains));
     if ending.is_closed.load(Ordering::SeqCst) {
-        ledger.receive(&recorder.producers);
+        aggregator.receive(&recorder.producers);
     } else {
         let is_closing = ending.is_closing();
-        ledger.advance(&recorder.producers, is_closing || last);
+        aggregator.advance(&recorder.producers, is_closing || last);
         ending.is_closed.fetch_or(is_closing, Ordering::SeqCst);
     }
-    ledger.correlate(reports, recorder, last);
-    recorder.latest_novelty_ns.fetch_max(ledger.latest_novelty_ns, Ordering::Relaxed);
-    (ledger, is_pressed)
+    aggregator.correlate(reports, recorder, last);
+    recorder.latest_novelty_ns.fetch_max(aggregator.latest_novelty_ns, Ordering::Relaxed);
+    (aggregator, is_pressed)
 }

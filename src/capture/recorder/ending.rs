@@ -12,18 +12,18 @@ use crossbeam::atomic::AtomicCell;
 
 use super::requests::Request;
 use super::{Recorder, Tracer};
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::exit::End;
-use crate::capture::guest::imports::{self, Redirection};
-use crate::capture::guest::loader::{self, LoadedModule};
-use crate::capture::guest::shield::{await_until, contained, without_cancellation};
-use crate::capture::guest::{dying, exit, handoff, next, signals, threads};
-use crate::capture::stack::python;
+use guest::clock::monotonic_ns;
+use guest::exit::End;
+use guest::imports::{self, Redirection};
+use guest::loader::{self, LoadedModule};
+use guest::panic_guard::{await_until, contained, without_cancellation};
+use guest::{dying, exit, handoff, next, signals, threads};
+use stack::python;
 
 /// The longest that we hold up an exit, over all its stages.
-pub const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+pub const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For `_exit` in a signal handler, which is often one for a crash.
-const HASTY_EXIT_PATIENCE: Duration = Duration::from_secs(1);
+const HASTY_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Draws the graph of a run folder.
 pub type Draw = fn(&Path);
@@ -67,24 +67,24 @@ impl Ending {
 impl Recorder {
     /// Has the rest of the recording written, and the graph drawn. False if that takes too long.
     pub fn finish(&self, draw: Option<Draw>) -> bool {
-        self.finish_within(EXIT_PATIENCE, draw)
+        self.finish_within(EXIT_TIMEOUT, draw)
     }
 
-    fn finish_within(&self, patience: Duration, draw: Option<Draw>) -> bool {
+    fn finish_within(&self, timeout: Duration, draw: Option<Draw>) -> bool {
         let ask = |ending: &Ending| {
             ending.draw.store(draw);
             ending.is_finishing.store(true, Ordering::SeqCst);
         };
-        self.await_collector(patience, ask, |_| false)
+        self.await_collector(timeout, ask, |_| false)
     }
 
-    /// Until `is_done`, or the collector has ended. False if the patience, less what the exit has used, ran out.
-    fn await_collector(&self, patience: Duration, ask: impl FnOnce(&Ending), is_done: fn(&Ending) -> bool) -> bool {
+    /// Until `is_done`, or the collector has ended. False if the timeout, less what the exit has used, ran out.
+    fn await_collector(&self, timeout: Duration, ask: impl FnOnce(&Ending), is_done: fn(&Ending) -> bool) -> bool {
         let Some(collector) = self.own_collector() else { return true };
         let (ending, start) = (&self.ending, Instant::now());
         ask(ending);
         collector.wake();
-        let deadline = start + patience.saturating_sub(Duration::from_nanos(ending.waited_ns.load(Ordering::Relaxed)));
+        let deadline = start + timeout.saturating_sub(Duration::from_nanos(ending.waited_ns.load(Ordering::Relaxed)));
         let in_time = await_until(deadline, || is_done(ending) || collector.has_ended());
         ending.waited_ns.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
         in_time
@@ -96,7 +96,7 @@ pub(super) extern "C" fn close_runtimes() {
     contained(|| {
         let recorder = Recorder::started()?;
         let ask = |ending: &Ending| ending.closing_thread.store(threads::current_id(), Ordering::SeqCst);
-        recorder.await_collector(EXIT_PATIENCE, ask, |ending| ending.is_closed.load(Ordering::SeqCst));
+        recorder.await_collector(EXIT_TIMEOUT, ask, |ending| ending.is_closed.load(Ordering::SeqCst));
         recorder.own_collector().map(|_| recorder.ending.is_closed.store(true, Ordering::SeqCst))
     });
 }
@@ -110,7 +110,7 @@ pub fn close_tracer(tracer: &dyn Tracer) -> bool {
     }
     let Some(recorder) = Recorder::started() else { return false };
     let ask = |ending: &Ending| ending.wants_tracers_closed.store(true, Ordering::SeqCst);
-    recorder.await_collector(EXIT_PATIENCE, ask, |ending| !ending.wants_tracers_closed.load(Ordering::SeqCst));
+    recorder.await_collector(EXIT_TIMEOUT, ask, |ending| !ending.wants_tracers_closed.load(Ordering::SeqCst));
     true
 }
 
@@ -119,8 +119,8 @@ pub extern "C" fn finish_hastily() {
     contained(|| {
         exit::wait_if_held();
         let recorder = Recorder::started()?;
-        let patience = if threads::may_be_in_signal_handler() { HASTY_EXIT_PATIENCE } else { EXIT_PATIENCE };
-        Some(recorder.finish_within(patience, None))
+        let timeout = if threads::may_be_in_signal_handler() { HASTY_EXIT_TIMEOUT } else { EXIT_TIMEOUT };
+        Some(recorder.finish_within(timeout, None))
     });
     dying::die_if_signalled();
 }
@@ -145,7 +145,7 @@ pub fn arm_signals() {
         collector.wake();
         let waited_ns = now_ns.saturating_sub(since_ns.unwrap_or(now_ns)) + ending.waited_ns.load(Ordering::Relaxed);
         // An exit that was under way may have come to the drawing, which is not worth a delay.
-        collector.has_ended() || ending.is_written.load(Ordering::SeqCst) || waited_ns > EXIT_PATIENCE.as_nanos() as u64
+        collector.has_ended() || ending.is_written.load(Ordering::SeqCst) || waited_ns > EXIT_TIMEOUT.as_nanos() as u64
     }
     dying::arm(dying::Hooks { finish, at_end: |end| without_cancellation(|| handoff::at_end(end)) });
 }

@@ -3,7 +3,7 @@
 use super::reports::Issue;
 use super::{Stream, Ticket};
 use crate::attribution::drains::Code;
-use crate::recording::records::{Caller, Key, MemoryChange, OperatorCall, Site, Span, Sums};
+use format::records::{Caller, Key, MemoryChange, OperatorCall, Site, Span, Sums};
 
 #[derive(Clone, Copy)]
 pub struct Launch {

@@ -1,18 +1,19 @@
 //! What backends report to. It knows no vendor.
 //!
 //! A launching thread names its stack and pushes a message on a queue of its own ([`Call`]). The
-//! collector thread moves the messages into the ledger, which asks each stream for device times
+//! collector thread moves the messages into the aggregator, which asks each stream for device times
 //! and keeps the totals, and writes what changed to the recording. A runtime that reports its own
 //! activity is a [`Tracer`] instead of a set of streams.
 
+mod aggregator;
+mod aggregator_lock;
 mod call;
 mod call_times;
 mod catalog;
 pub mod collectives;
 mod collector;
 pub mod ending;
-mod ledger;
-mod ledger_lock;
+pub mod kept_file;
 mod messages;
 mod open_operators;
 pub mod operators;
@@ -40,28 +41,28 @@ use std::time::{Duration, Instant};
 
 pub use call::{Call, Handover, Submission, Submitter, note_device_use, uses_device};
 
+use self::aggregator::Aggregator;
+use self::aggregator_lock::{AggregatorGuard, AggregatorLock};
 use self::catalog::Catalog;
 use self::collector::Collector;
 use self::ending::Ending;
-use self::ledger::Ledger;
-use self::ledger_lock::{LedgerGuard, LedgerLock};
 use self::producer::Producers;
 use self::range_names::RangeNames;
 use self::reports::Reports;
 use self::requests::Request;
-use super::guest::clock::monotonic_ns;
-use super::guest::fork::{self, PerProcess};
-use super::guest::shield::{await_until, contained, lock, lock_within, without_cancellation};
-use super::guest::{exit, log};
 use super::samplers::host;
 use crate::attribution::totals::Mark;
-use crate::recording::reader::Recording;
-use crate::recording::records::{DeviceId, Entity, NameId, Note, StreamId};
+use format::reader::Recording;
+use format::records::{DeviceId, Entity, NameId, Note, StreamId};
+use guest::clock::monotonic_ns;
+use guest::fork::{self, PerProcess};
+use guest::panic_guard::{await_until, contained, lock, lock_within, without_cancellation};
+use guest::{exit, log};
 
 /// Longer than a round of polling takes, even with a full backlog.
-const LEDGER_PATIENCE: Duration = Duration::from_secs(1);
+const AGGREGATOR_TIMEOUT: Duration = Duration::from_secs(1);
 /// The kernel takes some tens of milliseconds to open a machine's first perf event.
-const SAMPLER_PATIENCE: Duration = Duration::from_millis(100);
+const SAMPLER_TIMEOUT: Duration = Duration::from_millis(100);
 
 static RECORDER: PerProcess<Recorder> = PerProcess::new();
 
@@ -126,7 +127,7 @@ pub struct Recorder {
     switching: Mutex<()>,
     pauses: Mutex<window::Pauses>,
     producers: Producers,
-    ledger: LedgerLock,
+    aggregator: AggregatorLock,
     /// Started by the first launch or request. `None` if its thread could not be.
     collector: OnceLock<Option<Collector>>,
     has_host_kernels: AtomicBool,
@@ -166,7 +167,7 @@ impl Recorder {
     pub fn add_tracer(&self, tracer: &'static dyn Tracer) {
         window::follow_schedule(self);
         // The caller may hold the loader's lock, for which another tracer's runtime is waiting.
-        let _switching = lock_within(&self.switching, window::SWITCH_PATIENCE);
+        let _switching = lock_within(&self.switching, window::SWITCH_TIMEOUT);
         lock(&self.tracers).push(tracer);
         if window::is_open() {
             tracer.set_tracing(true);
@@ -184,14 +185,14 @@ impl Recorder {
     }
 
     /// Gives back the ticket of every finished launch, then runs `inspect` while no other can be
-    /// given back. It gets no ledger if that is out of reach.
-    pub fn settled<T>(&self, inspect: impl FnOnce(Option<&Ledger>) -> T) -> T {
-        let ledger = contained(|| {
-            let mut ledger = self.ledger.within(LEDGER_PATIENCE)?;
-            ledger.advance(&self.producers, self.ending.is_closing());
-            Some(ledger)
+    /// given back. It gets no aggregator if that is out of reach.
+    pub fn settled<T>(&self, inspect: impl FnOnce(Option<&Aggregator>) -> T) -> T {
+        let aggregator = contained(|| {
+            let mut aggregator = self.aggregator.within(AGGREGATOR_TIMEOUT)?;
+            aggregator.advance(&self.producers, self.ending.is_closing());
+            Some(aggregator)
         });
-        inspect(ledger.flatten().as_deref())
+        inspect(aggregator.flatten().as_deref())
     }
 
     /// The error is a sentence for the user.
@@ -202,7 +203,8 @@ impl Recorder {
     /// The totals since the last reset. It needs nothing of the run folder.
     pub(super) fn snapshot(&'static self) -> Result<(Recording, Mark), String> {
         let _ = self.ask(Request::Flush);
-        let (totals, mark) = self.ledger.within(LEDGER_PATIENCE).ok_or("the recorder is busy")?.totals().since_reset();
+        let (totals, mark) =
+            self.aggregator.within(AGGREGATOR_TIMEOUT).ok_or("the recorder is busy")?.totals().since_reset();
         let definitions = lock(&self.catalog).blocks_from(0);
         let mut process = output::describe_process();
         process.start_unix_ns = self.start_unix_ns.load(Ordering::Relaxed);
@@ -210,8 +212,8 @@ impl Recorder {
     }
 
     pub(super) fn reset_to(&self, mark: Mark) {
-        if let Some(mut ledger) = self.ledger.within(LEDGER_PATIENCE) {
-            ledger.totals().at_reset = mark;
+        if let Some(mut aggregator) = self.aggregator.within(AGGREGATOR_TIMEOUT) {
+            aggregator.totals().at_reset = mark;
         }
     }
 
@@ -281,7 +283,7 @@ impl Recorder {
         if let Some(collector) = self.ensure_started() {
             self.has_host_kernels.store(true, Ordering::Relaxed);
             collector.wake();
-            await_until(Instant::now() + SAMPLER_PATIENCE, || self.is_sampling_host.load(Ordering::Relaxed));
+            await_until(Instant::now() + SAMPLER_TIMEOUT, || self.is_sampling_host.load(Ordering::Relaxed));
         }
     }
 
@@ -304,14 +306,16 @@ impl Recorder {
 }
 
 thread_local! {
-    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<LedgerGuard<'static>>>> = const { Cell::new(None) };
+    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<AggregatorGuard<'static>>>> = const { Cell::new(None) };
 }
 
 /// A fork while the collector is inside a runtime would leave the child that runtime's locks, held.
 extern "C" fn pause_for_fork() {
     contained(|| {
         HELD_OVER_FORK.set(
-            Recorder::started().and_then(|recorder| recorder.ledger.within(LEDGER_PATIENCE)).map(ManuallyDrop::new),
+            Recorder::started()
+                .and_then(|recorder| recorder.aggregator.within(AGGREGATOR_TIMEOUT))
+                .map(ManuallyDrop::new),
         )
     });
 }

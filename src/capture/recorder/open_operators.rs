@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use super::operators::Role;
-use crate::recording::records::{OperatorId, StackId, StreamId, WorkId};
+use format::records::{OperatorId, StackId, StreamId, WorkId};
 
 /// Deeper operators count as time of their callers.
 pub const MAX_DEPTH: usize = 1024;

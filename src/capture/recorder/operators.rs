@@ -14,18 +14,18 @@ use super::messages::{Message, Stretch};
 use super::open_operators::{Change, MAX_DEPTH, OpenOperator, OpenOperators};
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::prefetch::prefetch_next;
-use crate::capture::guest::shield::lock;
-use crate::capture::guest::threads;
-use crate::capture::guest::unshared::Unshared;
-use crate::capture::stack::python::{self, greenlet};
-use crate::profile::{Inputs, MemoryPool};
-use crate::recording::records::{
+use format::records::{
     Backward, Caller, Frame, InputsId, MemoryChange, Name, NameId, Operator, OperatorCall, OperatorId, RangeId, Site,
     Span, Stack, StackId, StreamId, Work, WorkId,
 };
-use crate::recurring::Recurring;
+use format::{Inputs, MemoryPool};
+use guest::clock::monotonic_ns;
+use guest::panic_guard::lock;
+use guest::prefetch::prefetch_next;
+use guest::recurring::Recurring;
+use guest::threads;
+use guest::unshared::Unshared;
+use stack::python::{self, greenlet};
 
 const MAX_REMEMBERED: usize = 1 << 17;
 /// Shapes that keep changing must leave room for stacks.

@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::capture::guest::log::Level;
-use crate::recording::run::Run;
+use format::run::Run;
+use guest::log::Level;
 
 const MAX_TIMELINE_MB: u64 = 2048;
 const MAX_SECONDS: f64 = 1e9;

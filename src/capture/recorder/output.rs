@@ -1,20 +1,20 @@
-//! The process's recording in the run folder. It stays on the thread for files.
+//! The process's recording in the run folder. It stays on the I/O thread.
 
 use std::io;
 use std::path::PathBuf;
 
 use super::Recorder;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::descriptor::KeptFile;
-use crate::capture::guest::shield::lock;
-use crate::capture::guest::{log, process};
-use crate::capture::settings::{Settings, settings};
-use crate::recording::control::Mailbox;
-use crate::recording::folder::RunFolder;
-use crate::recording::records::Process;
-use crate::recording::room::Neighbours;
-use crate::recording::run::unix_ns;
-use crate::recording::writer::{Changes, Writer};
+use super::kept_file::KeptFile;
+use crate::settings::{Settings, settings};
+use format::control::Mailbox;
+use format::folder::RunFolder;
+use format::records::Process;
+use format::room::Neighbours;
+use format::run::unix_ns;
+use format::writer::{Changes, Writer};
+use guest::clock::monotonic_ns;
+use guest::panic_guard::lock;
+use guest::{log, process};
 
 #[derive(Default)]
 pub struct Output {

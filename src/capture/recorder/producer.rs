@@ -14,16 +14,14 @@ use super::catalog::Catalog;
 use super::messages::Message;
 use super::operators::ThreadOperators;
 use super::ranges::ThreadRanges;
-use crate::capture::guest::fork;
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::guest::threads::{self, ThreadExitHook};
-use crate::capture::guest::unshared::Unshared;
-use crate::capture::stack::{Entry, StackReader};
-use crate::recording::records::{
-    Caller, EntityId, Frame, Key, OperatorId, RangeId, Stack, StackId, Sums, Thread, ThreadId,
-};
+use format::records::{Caller, EntityId, Frame, Key, OperatorId, RangeId, Stack, StackId, Sums, Thread, ThreadId};
+use guest::fork;
+use guest::panic_guard::{contained, lock};
+use guest::threads::{self, ThreadExitHook};
+use guest::unshared::Unshared;
+use stack::{Entry, StackReader};
 
-use crate::recurring::Recurring;
+use guest::recurring::Recurring;
 
 pub const QUEUE_MESSAGES: usize = 32_768;
 /// Later threads are recorded as one, so that totals stay bounded in a server that churns them.
@@ -41,7 +39,7 @@ pub struct Producer {
     pub recorder: &'static Recorder,
     fork_generation: u32,
     outbox: Unshared<Outbox>,
-    /// For whoever holds the ledger.
+    /// For whoever holds the aggregator.
     pub inbox: CachePadded<Mutex<rtrb::Consumer<Message>>>,
     /// Sums of the messages that found the queue full.
     pub overflow: Mutex<FxHashMap<Key, Sums>>,

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Recorder;
-use crate::capture::guest::shield::lock;
-use crate::capture::guest::{next, process};
-use crate::recording::records::{ProgramStart, PythonFile};
-use crate::recording::run::{Run, unix_ns};
-use crate::source_file::{self, Evidence, MAX_FILES};
+use format::records::{ProgramStart, PythonFile};
+use format::run::{Run, unix_ns};
+use format::source_file::{self, Evidence, MAX_FILES};
+use guest::panic_guard::lock;
+use guest::{next, process};
 
 const MAX_TOTAL_BYTES: u64 = 64 << 20;
 /// On a slow filesystem, the rest wait for the next round, so that neither a flush nor the exit is held up.
@@ -42,7 +42,7 @@ impl Fingerprinted {
         self.files < MAX_FILES && self.bytes < MAX_TOTAL_BYTES
     }
 
-    /// Only on the thread for files.
+    /// Only on the I/O thread.
     pub fn catch_up(mut self, recorder: &Recorder) -> Self {
         let deadline = Instant::now() + ROUND_TIMEOUT;
         let unix_ns = *self.start_unix_ns.get_or_insert_with(start_unix_ns);

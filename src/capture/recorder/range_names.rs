@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Recorder;
-use crate::recording::records::{Name, NameId, Range, RangeId};
+use format::records::{Name, NameId, Range, RangeId};
 
 /// Names that differ only in their numbers stay apart up to this many, enough for a model's layers.
 const MAX_VARIANTS: u32 = 128;

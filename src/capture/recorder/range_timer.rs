@@ -6,11 +6,11 @@ use super::messages::Message;
 use super::producer::{OPENING_CALL, Producer};
 use super::ranges::MAX_REMEMBERED;
 use super::window;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::shield::lock;
-use crate::profile::Interval;
-use crate::recording::records::{OperatorId, RangeCall, RangeId, RangeSite, RangeSiteId, Span, ThreadId};
-use crate::recurring::Recurring;
+use format::records::{OperatorId, RangeCall, RangeId, RangeSite, RangeSiteId, Span, ThreadId};
+use guest::clock::monotonic_ns;
+use guest::panic_guard::lock;
+use guest::recurring::Recurring;
+use profile::Interval;
 
 /// By range, operator, and whether this thread opened it too. Only the first end of each needs its stack read.
 pub(super) type Sites = Recurring<(RangeId, Option<OperatorId>, bool), Option<RangeSiteId>>;

@@ -11,12 +11,12 @@ use super::range_names::MAX_NAME_BYTES;
 use super::range_timer::{Opening, Sites, Timer};
 use super::task_ranges::{self, TaskRange};
 use super::{Recorder, window};
-use crate::capture::guest::fork;
-use crate::capture::guest::shield::{has_failed, lock};
-use crate::capture::stack::python::context::Task;
-use crate::profile::Interval;
-use crate::recording::records::{NameId, Range, RangeId, StackId};
-use crate::recurring::Recurring;
+use format::records::{NameId, Range, RangeId, StackId};
+use guest::fork;
+use guest::panic_guard::{has_failed, lock};
+use guest::recurring::Recurring;
+use profile::Interval;
+use stack::python::context::Task;
 
 /// Deeper ranges are matched with their ends, but not shown.
 pub(super) const MAX_DEPTH: usize = 128;

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Recorder;
-use crate::recording::records::{FrameworkRank, Rank};
-use crate::recording::run;
+use format::records::{FrameworkRank, Rank};
+use format::run;
 
 /// A forked child inherits it, as it does a launcher's variable. Until there is one, it is too large for a rank.
 static BY_FRAMEWORK: AtomicU64 = AtomicU64::new(u64::MAX);

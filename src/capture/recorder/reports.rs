@@ -8,19 +8,19 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 
 use super::Recorder;
-use super::ledger::Books;
+use super::aggregator::Books;
 use super::unfinished::UnendedLaunches;
 use crate::attribution::drains::{Code, Drain, Run};
 use crate::attribution::overlaps::Overlaps;
 use crate::attribution::totals::Row;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::shield::lock;
-use crate::profile::{Shape, Transfer};
-use crate::recording::records::{
+use format::records::{
     Caller, DeviceId, Frame, Key, Loss, OriginKind, ShapeId, Site, Span, Stack, StackId, StreamId, Sums, Thread, Work,
     WorkId,
 };
-use crate::recording::remedies::{Remedy, with_remedy};
+use format::remedies::{Remedy, with_remedy};
+use format::{Shape, Transfer};
+use guest::clock::monotonic_ns;
+use guest::panic_guard::lock;
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// Past this many calls, half are forgotten: first those whose launch no report could count again, then the oldest.

@@ -5,11 +5,11 @@ use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use super::window;
-use crate::recording::control::Command;
+use format::control::Command;
 
 const MAILBOX_INTERVAL: Duration = Duration::from_millis(190);
 /// How long [`Request::Settle`] waits for launches that are still running.
-const SETTLE_PATIENCE: Duration = Duration::from_secs(2);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Request {
@@ -65,7 +65,7 @@ impl Requests {
 
     /// Whether one has waited in vain for launches to finish.
     pub fn any_timed_out(&self) -> bool {
-        self.waiting.iter().any(|(request, _, since)| *request == Request::Settle && since.elapsed() > SETTLE_PATIENCE)
+        self.waiting.iter().any(|(request, _, since)| *request == Request::Settle && since.elapsed() > SETTLE_TIMEOUT)
     }
 
     /// Whether any is to be answered after the next write.

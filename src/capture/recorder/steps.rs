@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::messages::Message;
 use super::producer::Producer;
 use super::window::{self, Listener};
-use crate::capture::guest::clock::monotonic_ns;
-use crate::profile::Interval;
-use crate::recording::records::Span;
+use format::records::Span;
+use guest::clock::monotonic_ns;
+use profile::Interval;
 
 static MARKED: Series = Series::new();
 static INFERRED: Series = Series::new();

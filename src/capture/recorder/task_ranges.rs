@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 use super::producer::{OPENING_CALL, Producer};
 use super::range_timer::{Opening, Timer};
 use super::ranges::{self, MAX_DEPTH};
-use crate::capture::guest::fork::{self, PerProcess};
-use crate::capture::guest::shield::{has_failed, lock};
-use crate::capture::stack::python::context::{ContextVariable, Task};
-use crate::profile::Interval;
-use crate::recording::records::{NameId, StackId};
+use format::records::{NameId, StackId};
+use guest::fork::{self, PerProcess};
+use guest::panic_guard::{has_failed, lock};
+use profile::Interval;
+use stack::python::context::{ContextVariable, Task};
 
 /// A program may begin ranges that it never ends.
 const MAX_OPEN: usize = 1 << 16;

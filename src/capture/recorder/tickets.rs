@@ -10,9 +10,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::Recorder;
 use super::unfinished::UnendedLaunches;
-use crate::capture::guest::fork::{self, PerProcess};
-use crate::capture::guest::shield::lock;
-use crate::recording::records::Site;
+use format::records::Site;
+use guest::fork::{self, PerProcess};
+use guest::panic_guard::lock;
 
 /// What a launch gets while nothing is being recorded. Reports on it are ignored.
 pub const UNRECORDED: u64 = 0;
@@ -140,7 +140,7 @@ impl Tickets {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recording::records::{Caller, StackId, StreamId, ThreadId, WorkId};
+    use format::records::{Caller, StackId, StreamId, ThreadId, WorkId};
 
     #[test]
     fn a_ticket_takes_times_once_and_no_later_launch_takes_its_place() {

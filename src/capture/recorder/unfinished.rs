@@ -8,7 +8,7 @@ use super::messages::Stretch;
 use super::open_operators::Snapshot;
 use super::operators::Role;
 use crate::attribution::totals::Totals;
-use crate::recording::records::{Caller, Key, OperatorCall, Site, Sums, ThreadId, Unfinished, UnfinishedWork, WorkId};
+use format::records::{Caller, Key, OperatorCall, Site, Sums, ThreadId, Unfinished, UnfinishedWork, WorkId};
 
 /// Younger work is ordinary in a running program, and is listed only when the process ends.
 pub const MIN_ELAPSED_NS: u64 = 100_000_000;

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use super::Recorder;
 use super::options::Backend;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::shield::{lock, lock_within};
-use crate::capture::settings::settings;
-use crate::recording::records::Span;
-use crate::recording::run::unix_ns;
+use crate::settings::settings;
+use format::records::Span;
+use format::run::unix_ns;
+use guest::clock::monotonic_ns;
+use guest::panic_guard::{lock, lock_within};
 
 const NEVER: u64 = u64::MAX;
 /// Tracers call their runtimes while the window switches, and a runtime may be calling us.
-pub(super) const SWITCH_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const SWITCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
 /// A bit for each backend, as of the last opening.
@@ -127,7 +127,7 @@ pub fn stop() {
 }
 
 pub fn follow_schedule(recorder: &Recorder) {
-    let Some(_switching) = lock_within(&recorder.switching, SWITCH_PATIENCE) else { return };
+    let Some(_switching) = lock_within(&recorder.switching, SWITCH_TIMEOUT) else { return };
     let wanted = (OPENS_UNIX_NS.load(Ordering::SeqCst)..CLOSES_UNIX_NS.load(Ordering::SeqCst)).contains(&unix_ns());
     if wanted == is_open() {
         return;

@@ -8,13 +8,13 @@ use object::{Object, ObjectSection, ObjectSegment, SectionKind};
 
 use super::address_map::AddressMap;
 use crate::attribution::samples::Owner;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::mappings::Mapping;
-use crate::capture::recorder::Recorder;
-use crate::capture::stack::describe_module;
-use crate::recording::records::{CodeLocation, Image, ImageId, ModuleId, Name, NameId};
-use crate::symbols::elf::{Functions, pocl_kernel_name};
-use crate::symbols::names::scalar_symbol;
+use crate::recorder::Recorder;
+use format::records::{CodeLocation, Image, ImageId, ModuleId, Name, NameId};
+use guest::loader::LoadedModule;
+use guest::mappings::Mapping;
+use stack::describe_module;
+use symbols::elf::{Functions, pocl_kernel_name};
+use symbols::names::scalar_symbol;
 
 /// Where the built-in functions of kernels live. Their time is the kernel's time.
 const MATH_LIBRARIES: [&str; 5] = ["libm.so", "libm-", "libmvec", "libsleef", "libocl_svml"];

@@ -12,14 +12,14 @@ use super::host_code::{HostCode, Purpose};
 use super::jit;
 use super::perf::{Event, Record, Ring};
 use crate::attribution::samples::{Owner, Sample};
-use crate::capture::backends::cpu;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::mappings::{self, Mapping};
-use crate::capture::guest::{log, threads};
-use crate::capture::recorder::options::Sampling;
-use crate::capture::recorder::{Recorder, uses_device};
-use crate::recording::records::{Name, SampleKind};
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::backends::cpu;
+use crate::recorder::options::Sampling;
+use crate::recorder::{Recorder, uses_device};
+use format::records::{Name, SampleKind};
+use format::remedies::{Remedy, with_remedy};
+use guest::clock::monotonic_ns;
+use guest::mappings::{self, Mapping};
+use guest::{log, threads};
 
 /// Not a round number, so that samples do not fall in step with a periodic program.
 const LOW_PERIOD_NS: u64 = 1_009_000;

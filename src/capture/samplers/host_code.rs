@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use crate::capture::guest::fork;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::memory;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::Recorder;
-use crate::capture::stack::{describe_module, python};
-use crate::recording::records::{CodeLocation, Function, FunctionId, ModuleId, Name};
-use crate::text::is_inductor_output;
+use crate::recorder::Recorder;
+use format::records::{CodeLocation, Function, FunctionId, ModuleId, Name};
+use guest::fork;
+use guest::loader::LoadedModule;
+use guest::memory;
+use guest::panic_guard::lock;
+use stack::{describe_module, python};
+use text::is_inductor_output;
 
 const POOL_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const COMPUTING_LIBRARIES: [&str; 8] =

@@ -8,12 +8,12 @@ use std::sync::Mutex;
 use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashSet;
 
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::memory::{read_bytes, read_words};
-use crate::capture::guest::shield::lock;
-use crate::symbols::elf::map_file;
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
+use guest::loader::LoadedModule;
+use guest::memory::{read_bytes, read_words};
+use guest::panic_guard::lock;
+use symbols::elf::map_file;
 
 const MAX_IMAGE_BYTES: u64 = 256 << 20;
 /// Ends the walk of a list that its owner has just made circular.

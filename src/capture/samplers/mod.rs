@@ -6,4 +6,4 @@ pub mod eu_stall;
 pub mod host;
 pub mod host_code;
 pub mod jit;
-pub(crate) mod perf;
+pub mod perf;

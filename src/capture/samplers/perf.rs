@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use perf_event_open_sys::bindings as perf;
 
-use crate::capture::guest::mappings::{Mapping, file_path};
-use crate::capture::guest::{memory, seccomp};
+use guest::mappings::{Mapping, file_path};
+use guest::{memory, seccomp};
 
 const HEADER_BYTES: usize = 8;
 

@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 use super::api::Record;
 use super::tracer::is_recording;
 use super::{Torch, process_group_hooks, process_groups};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::collectives::Collective;
-use crate::capture::recorder::range_timer::Timer;
-use crate::capture::recorder::{ranges, steps, task_ranges};
+use crate::recorder::collectives::Collective;
+use crate::recorder::range_timer::Timer;
+use crate::recorder::{ranges, steps, task_ranges};
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 /// A program may begin ranges that it never ends.
 const MAX_OPEN: usize = 1 << 16;

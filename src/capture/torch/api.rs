@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use super::lookup::{Obstacle, function};
-use crate::capture::guest::loader::Library;
+use guest::loader::Library;
 
 /// An `at::RecordFunction`, during a callback for it.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,7 +18,7 @@ pub struct StartCallback(pub(super) *const ());
 macro_rules! start_callback {
     ($function:path) => {{
         let _: extern "C" fn(&mut usize, Record) -> &mut usize = $function;
-        super::api::StartCallback(crate::returning_in_memory!($function))
+        super::api::StartCallback(guest::returning_in_memory!($function))
     }};
 }
 pub(super) use start_callback;

@@ -9,12 +9,12 @@ use std::sync::{Mutex, OnceLock};
 use super::api::Record;
 use super::lookup::intercept;
 use super::{Torch, torch};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::{operators, window};
-use crate::capture::stack::python;
-use crate::recording::records::{Backward, OperatorId, StackId};
+use crate::recorder::{operators, window};
+use format::records::{Backward, OperatorId, StackId};
+use guest::fork::PerProcess;
+use guest::loader::{Library, LoadedModule};
+use guest::panic_guard::{contained, lock};
+use stack::python;
 
 /// A node whose forward operator is older than about this many others is charged to `backward()`.
 const FORWARD_SLOTS: usize = 1 << 18;

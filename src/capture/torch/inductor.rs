@@ -6,10 +6,10 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::capture::guest::losses;
-use crate::capture::recorder::Recorder;
-use crate::recording::records::{GeneratedCall, NameId};
-use crate::regular_file;
+use crate::recorder::Recorder;
+use format::records::{GeneratedCall, NameId};
+use format::regular_file;
+use guest::losses;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const OPERATORS_MARK: &str = "Original ATen: [";
@@ -17,7 +17,7 @@ const UNREADABLE: &str = "some of torch.compile's generated Python could not be 
     kernels lack the frames that name their operators, and those in C++ their own names";
 const UNEXPLAINED: &str = "torch.compile's generated Python does not say what its Triton kernels were made from, so no frame names their operators";
 
-/// Only on the thread for files.
+/// Only on the I/O thread.
 pub fn define_calls(file: NameId, path: &str, recorder: &Recorder) {
     let mut source = String::new();
     let bytes =

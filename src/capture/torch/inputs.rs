@@ -9,8 +9,8 @@ use super::api::Record;
 use super::lookup::{Obstacle, function};
 use super::self_test::Fields;
 use super::strings::StringAbi;
-use crate::capture::guest::loader::{Library, global_symbol_avma};
-use crate::profile::{Input, Inputs};
+use format::{Input, Inputs};
+use guest::loader::{Library, global_symbol_avma};
 
 pub const LOSS: &str = "operators have no input types or shapes";
 const INPUT_TYPES: [&CStr; 2] = [

@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-use crate::capture::guest::imports::{self, Redirection};
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::losses;
+use guest::imports::{self, Redirection};
+use guest::loader::{Library, LoadedModule};
+use guest::losses;
 
 /// Why an interface cannot be used.
 #[derive(Clone, Copy)]

@@ -12,11 +12,11 @@ use rustc_hash::FxHashMap;
 
 use super::lookup::{Obstacle, function, intercept, redirect};
 use super::tracer::is_recording;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::shield::{contained_briefly, has_failed, lock};
-use crate::capture::recorder::{operators, window};
-use crate::profile::MemoryPool;
+use crate::recorder::{operators, window};
+use format::MemoryPool;
+use guest::fork::PerProcess;
+use guest::loader::{Library, LoadedModule};
+use guest::panic_guard::{contained_briefly, has_failed, lock};
 
 const ALLOCATE: &CStr = c"_ZN3c109alloc_cpuEm";
 const FREE: &CStr = c"_ZN3c108free_cpuEPv";

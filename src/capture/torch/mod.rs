@@ -25,7 +25,7 @@ use self::inputs::InputReader;
 use self::lookup::Obstacle;
 use self::self_test::Fields;
 use self::tensor_sizes::TensorSizes;
-use super::guest::loader::Library;
+use guest::loader::Library;
 
 /// Holds `None` if PyTorch has failed its test.
 static TORCH: OnceLock<Option<Torch>> = OnceLock::new();

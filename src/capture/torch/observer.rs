@@ -6,10 +6,10 @@ use super::annotations::Owner;
 use super::api::{Api, Callbacks, Record, Scope, start_callback};
 use super::tracer::follow_window;
 use super::{Torch, annotations, backward, torch};
-use crate::capture::backends::{ascend, cpu};
-use crate::capture::guest::shield::{contained_briefly, has_failed, without_cancellation};
-use crate::capture::recorder::operators::{self, Beginning};
-use crate::capture::recorder::window;
+use crate::backends::{ascend, cpu};
+use crate::recorder::operators::{self, Beginning};
+use crate::recorder::window;
+use guest::panic_guard::{contained_briefly, has_failed, without_cancellation};
 
 pub fn observe_ranges(api: &Api) {
     api.add_global_callback(Callbacks::new(&[Scope::User], start_callback!(on_range), on_range_end, false));

@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 use super::lookup::{Obstacle, exports, function, intercept};
 use super::process_groups;
 use super::strings::StringAbi;
-use crate::capture::guest::imports;
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::shield::contained;
+use guest::imports;
+use guest::loader::{Library, LoadedModule};
+use guest::panic_guard::contained;
 
 const GET_BACKEND: &CStr = c"_ZN4c10d12ProcessGroup10getBackendEN3c1010DeviceTypeE";
 /// With either form of string, and with the group by reference or, as in 2.4, by value.
@@ -164,7 +164,7 @@ pub unsafe fn watch_device(module: &LoadedModule) {
 }
 
 fn redirections(api: &Api) -> Vec<imports::Redirection<'static>> {
-    let mut redirections = vec![(GET_BACKEND, crate::returning_in_memory!(get_backend) as usize)];
+    let mut redirections = vec![(GET_BACKEND, guest::returning_in_memory!(get_backend) as usize)];
     if api.gloo.is_ok() {
         redirections.extend([(ENQUEUE, enqueue as Enqueue as usize), (EXECUTE, execute as Execute as usize)]);
     }

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustc_hash::FxHashMap;
 
 use super::lookup::Obstacle;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::prefetch::Trail;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::{Recorder, rank};
-use crate::capture::stack::python;
-use crate::recording::records::{Name, NameId};
+use crate::recorder::{Recorder, rank};
+use format::records::{Name, NameId};
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
+use guest::prefetch::Trail;
+use stack::python;
 
 pub const UNKNOWN_LAYOUT: Obstacle = Obstacle::Other("lays out its process groups in an unknown way");
 pub const NO_RANKS: &str = "only a launcher's ranks are known";

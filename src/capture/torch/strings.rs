@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::lookup::{Obstacle, first_exported, function};
-use crate::capture::guest::loader::Library;
+use guest::loader::Library;
 
 #[derive(Clone, Copy)]
 pub enum StringAbi {

@@ -7,7 +7,7 @@ use super::api::Record;
 use super::inputs::Value;
 use super::lookup::{Obstacle, function};
 use super::self_test::Fields;
-use crate::capture::guest::loader::Library;
+use guest::loader::Library;
 
 /// The functions that give each type's number, and the bytes of an element of it.
 const ELEMENT_TYPES: [(&CStr, u64); 20] = [

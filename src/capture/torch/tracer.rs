@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::{inductor, inputs, memory, observer, torch};
-use crate::capture::backends::cpu;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock, lock_within, without_cancellation};
-use crate::capture::recorder::options::PyTorch;
-use crate::capture::recorder::reports::Reports;
-use crate::capture::recorder::{Recorder, Tracer, window};
-use crate::capture::settings::settings;
-use crate::text::is_inductor_output;
+use crate::backends::cpu;
+use crate::recorder::options::PyTorch;
+use crate::recorder::reports::Reports;
+use crate::recorder::{Recorder, Tracer, window};
+use crate::settings::settings;
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock, lock_within, without_cancellation};
+use text::is_inductor_output;
 
 static FOLLOWER: PerProcess<Follower> = PerProcess::new();
 

@@ -4,8 +4,8 @@ use std::ptr::{null, null_mut};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Handle, call, keep_busy};
-use crate::capture::backends::ascend::LIBRARY_NAME;
-use crate::capture::guest::loader::Library;
+use capture::backends::ascend::LIBRARY_NAME;
+use guest::loader::Library;
 
 const ELEMENTS: i64 = 1 << 20;
 const FLOAT: i32 = 0;

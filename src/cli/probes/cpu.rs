@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::python::{become_python, command};
 use super::{Ability, BUSY_TIME, has_frame};
-use crate::profile::{Frame, HostKind, Profile};
+use profile::{Frame, HostKind, Profile};
 
 const NAME: &str = "import importlib.metadata, importlib.util
 if not importlib.util.find_spec('torch'):

@@ -4,8 +4,8 @@ use std::ptr::null_mut;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Handle, call, keep_busy, text_of};
-use crate::capture::backends::cuda::DRIVER_NAME;
-use crate::capture::guest::loader::Library;
+use capture::backends::cuda::DRIVER_NAME;
+use guest::loader::Library;
 
 const CUDA_SOURCE: &CStr = c".version 6.3\n.target sm_52\n.address_size 64
 .visible .entry probe() {

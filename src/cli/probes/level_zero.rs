@@ -4,8 +4,8 @@ use std::ptr::null_mut;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Handle, call, keep_busy, text_of};
-use crate::capture::backends::level_zero::LOADER_NAME;
-use crate::capture::guest::loader::Library;
+use capture::backends::level_zero::LOADER_NAME;
+use guest::loader::Library;
 
 const MAX_OBJECTS: usize = 64;
 
@@ -75,14 +75,14 @@ pub fn run(busy_device: Option<usize>) -> Result<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
-    use crate::symbols::zebin::Zebin;
+    use symbols::zebin::Zebin;
 
     #[test]
     fn intels_compiler_makes_a_kernel_of_the_probe() {
         let folder = tempfile::tempdir().unwrap();
         let bytes: Vec<_> = super::spirv().into_iter().flat_map(u32::to_le_bytes).collect();
         std::fs::write(folder.path().join("probe.spv"), bytes).unwrap();
-        let mut ocloc = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.deps/ocloc/bin/ocloc"));
+        let mut ocloc = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.deps/ocloc/bin/ocloc"));
         ocloc.args(["compile", "-spirv_input", "-file", "probe.spv", "-device", "pvc", "--format", "zebin"]);
         let output = ocloc.args(["-output_no_suffix", "-output", "zebin"]).current_dir(&folder).output().unwrap();
         assert!(output.status.success(), "{output:?}");

@@ -14,7 +14,7 @@ use anyhow::Result;
 
 pub use self::cpu::pytorch_abilities;
 pub use self::python::abilities as python_abilities;
-use crate::profile::{Profile, StackId};
+use profile::{Profile, StackId};
 
 /// Makes `aiflame doctor` one of its own probes.
 pub const TASK_VARIABLE: &str = "AIFLAME_INTERNAL_PROBE";
@@ -49,7 +49,7 @@ pub fn run(task: &str) -> Result<()> {
         "python" => python::run(device),
         _ => opencl::run(device),
     }?;
-    names.iter().for_each(|name| println!("{}", crate::text::printable(name)));
+    names.iter().for_each(|name| println!("{}", text::printable(name)));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::ptr::{null, null_mut};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Handle, call, keep_busy, text_of};
-use crate::capture::guest::loader::Library;
+use guest::loader::Library;
 
 const MAX_OPENCL_OBJECTS: usize = 64;
 const OPENCL_SOURCE: &CStr = c"kernel void probe(global float *out) {

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Error, Result, anyhow};
 
 use super::{Ability, has_frame};
-use crate::profile::Profile;
+use profile::Profile;
 
 const PYTHON: &str = "python3";
 /// Keeps a `torch.py` in the working directory from being run.

@@ -4,12 +4,12 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::fields::{DeviceProperties, DistributedInfo, Event, Raw};
 use super::text::{CutOff, Text, first_value};
-use crate::load::WantsRank;
-use crate::load::foreign::Foreign;
-use crate::load::limits;
-use crate::load::source::Source;
-use crate::load::trace::records::Trace;
-use crate::profile::Capabilities;
+use crate::WantsRank;
+use crate::foreign::Foreign;
+use crate::limits;
+use crate::source::Source;
+use crate::trace::records::Trace;
+use profile::Capabilities;
 
 /// The error for a file that shows no sign of being a trace.
 #[derive(Debug)]

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::repair::repair;
-use crate::load::limits;
-use crate::load::source::Source;
+use crate::limits;
+use crate::source::Source;
 
 const CHUNK_BYTES: usize = 128 << 10;
 /// So much is in view when a value begins. Most fit, and no number is taken for whole when it is not.

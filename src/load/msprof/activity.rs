@@ -8,10 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use super::communication::{self, TrafficRow};
 use super::kernel_table::{self, KernelRow};
 use super::links::Links;
-use crate::load::json::Raw;
-use crate::load::trace::Exchange;
-use crate::load::trace::records::{Launch, Trace, WorkCategory, WorkRecord};
-use crate::profile::{Kernel, PipeUse, Traffic};
+use crate::json::Raw;
+use crate::trace::Exchange;
+use crate::trace::records::{Launch, Trace, WorkCategory, WorkRecord};
+use profile::{Kernel, PipeUse, Traffic};
 
 /// The tasks with which a collective runs on the device's own cores.
 const COLLECTIVE_SUFFIXES: [&str; 2] = ["AicpuKernel", "AivKernel"];

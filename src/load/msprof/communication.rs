@@ -9,10 +9,10 @@ use serde::Deserialize;
 
 use super::activity::{Task, TaskKind};
 use super::table::decoded;
-use crate::load::limits;
-use crate::load::source::Source;
-use crate::load::trace::records::Trace;
-use crate::profile::{LinkUse, Traffic};
+use crate::limits;
+use crate::source::Source;
+use crate::trace::records::Trace;
+use profile::{LinkUse, Traffic};
 
 /// Names repeat in every run and rank, so the starts must agree too. A re-save may have left them 15 digits.
 const START_MARGIN_NS: i64 = 10_000;

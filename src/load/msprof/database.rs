@@ -7,9 +7,9 @@ use super::activity::{Activity, Facts, Task, TaskKind, copy_name};
 use super::links::Place;
 use super::sqlite::{Cell, Database};
 use super::{database_host, pipes};
-use crate::load::foreign::{Foreign, TABLES};
-use crate::load::limits;
-use crate::load::trace::records::{Trace, checked_span};
+use crate::foreign::{Foreign, TABLES};
+use crate::limits;
+use crate::trace::records::{Trace, checked_span};
 
 /// A table of ids and their text.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use super::database::{Strings, place, span};
 use super::links::Links;
 use super::memory::{Block, Change};
 use super::sqlite::{Cell, Database};
-use crate::load::trace::records::{Details, HostCategory, HostRecord, Trace, checked_span, listed_inputs};
+use crate::trace::records::{Details, HostCategory, HostRecord, Trace, checked_span, listed_inputs};
 
 /// The values of `PYTORCH_API.type`, but for operators'.
 const QUEUE_TYPE: i64 = 50_002;

@@ -5,11 +5,11 @@ use anyhow::Result;
 
 use super::activity::{Activity, Task, TaskKind, copy_name};
 use super::links::{FlowKind, Place};
-use crate::load::WantsRank;
-use crate::load::json::{self, Event};
-use crate::load::kineto::{span_ns, start_ns};
-use crate::load::source::Source;
-use crate::load::trace::records::Trace;
+use crate::WantsRank;
+use crate::json::{self, Event};
+use crate::kineto::{span_ns, start_ns};
+use crate::source::Source;
+use crate::trace::records::Trace;
 
 /// msprof makes a lane's pid of the process's, five bits for the lane and five for the device.
 const DEVICE_BITS: u32 = 5;

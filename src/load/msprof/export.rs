@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::sqlite;
-use crate::load::files::{entries, file_name, may_be_file};
-use crate::load::trace::rank_in;
-use crate::text::shell_word;
+use crate::files::{entries, file_name, may_be_file};
+use crate::trace::rank_in;
+use text::shell_word;
 
 const OUTPUT_FOLDERS: [&str; 2] = ["ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output"];
 /// Only the first that is there is read of each.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 
 use super::table::Table;
-use crate::load::trace::records::{IterationRecord, Trace};
-use crate::profile::Iteration;
+use crate::trace::records::{IterationRecord, Trace};
+use profile::Iteration;
 
 pub fn fits(table: &Table) -> bool {
     table.column(&["Iteration ID"]).is_some()

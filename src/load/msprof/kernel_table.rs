@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::activity::{Facts, Task, TaskKind, is_inside_collective};
 use super::pipes;
 use super::table::{Row, Table};
-use crate::load::limits;
-use crate::load::trace::records::Trace;
-use crate::profile::Kernel;
+use crate::limits;
+use crate::trace::records::Trace;
+use profile::Kernel;
 
 const START: &[&str] = &["Start Time(us)", "Task Start Time(us)"];
 const DURATION: &[&str] = &["Duration(us)", "Task Duration(us)"];

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::activity::Task;
-use crate::load::trace::records::{HostCategory, HostRecord, Trace};
+use crate::trace::records::{HostCategory, HostRecord, Trace};
 
 type Span = (i64, i64);
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::table::{Row, Table};
-use crate::load::trace::records::{MemoryOwner, MemoryRecord, Trace};
-use crate::profile::MemoryPool;
+use crate::trace::records::{MemoryOwner, MemoryRecord, Trace};
+use profile::MemoryPool;
 
 /// torch_npu marks so the blocks of CANN's own allocator. msprof lists no others.
 const WORKSPACE_PREFIX: &str = "cann::";

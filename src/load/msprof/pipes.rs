@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::profile::PipeUse;
+use profile::PipeUse;
 
 const PIPES: [&str; 7] = ["mac", "vec", "scalar", "mte1", "mte2", "mte3", "fixpipe"];
 

@@ -14,9 +14,9 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use tempfile::TempDir;
 
-use crate::load::limits;
-use crate::load::source::{Limited, Source, unpacked_start};
-use crate::regular_file;
+use crate::limits;
+use crate::source::{Limited, Source, unpacked_start};
+use format::regular_file;
 
 pub const MAGIC: &[u8] = b"SQLite format 3";
 

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::StringRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::load::json::Raw;
-use crate::load::limits;
-use crate::load::source::{Limited, Source};
-use crate::load::trace::records::MAX_TIMESTAMP_NS;
+use crate::json::Raw;
+use crate::limits;
+use crate::source::{Limited, Source};
+use crate::trace::records::MAX_TIMESTAMP_NS;
 
 const DELIMITERS: [u8; 3] = *b",;\t";
 /// The header is the first line with a column of microseconds, among so many bytes.

@@ -1,7 +1,7 @@
 //! From a trace's times to a timeline's.
 
 use super::records::{Trace, UNFINISHED};
-use crate::profile::Interval;
+use profile::Interval;
 
 #[derive(Clone, Copy)]
 pub struct Clock {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::names::is_around_launch;
 use super::records::{HostCategory, HostRecord, Trace};
-use crate::load::collectives::{name_of_range, plain_name};
-use crate::load::json::{Arguments, Raw};
-use crate::profile::{Collective, HostKind, Input, Timeline, Traffic};
+use crate::collectives::{name_of_range, plain_name};
+use crate::json::{Arguments, Raw};
+use profile::{Collective, HostKind, Input, Timeline, Traffic};
 
 #[derive(Clone)]
 pub struct Exchange {

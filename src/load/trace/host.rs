@@ -10,8 +10,8 @@ use super::lines::Lines;
 use super::names::{self, Role};
 use super::open::{Entry, Open, Place};
 use super::records::{HostCategory, HostRecord, MemoryOwner, MemoryRecord, Trace};
-use crate::load::backward_stacks::BackwardStacks;
-use crate::profile::{
+use crate::backward_stacks::BackwardStacks;
+use profile::{
     Frame, FrameId, FrameKind, HostEvent, HostKind, Interval, MemoryChange, Moment, Operator, Profile, StackId,
     StepMark, Timeline,
 };

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::load::WantsRank;
-use crate::profile::Profile;
+use crate::WantsRank;
+use profile::Profile;
 
 const MAX_RANKS_NAMED: usize = 8;
 /// No job has more, so a greater `world_size` says nothing.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::names;
 use super::records::{HostCategory, Trace};
-use crate::profile::{Frame, FrameId, StackId, Stacks};
+use profile::{Frame, FrameId, StackId, Stacks};
 
 /// So many frames of a call stack in a row may have no event.
 const MAX_SKIPPED_FRAMES: usize = 8;

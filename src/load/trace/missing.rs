@@ -4,8 +4,8 @@ use rustc_hash::FxHashSet;
 
 use super::clock::Clock;
 use super::records::{HostCategory, HostRecord, Trace};
-use crate::profile::{Interval, Quality, Timeline, WorkEvent};
-use crate::text::quotation;
+use profile::{Interval, Quality, Timeline, WorkEvent};
+use text::quotation;
 
 const MAX_CATEGORIES_NAMED: usize = 5;
 /// Of the launches.

@@ -32,7 +32,7 @@ use self::records::{HostCategory, Trace, UNFINISHED};
 use super::WantsRank;
 use super::foreign::{Foreign, XLA};
 use super::json::NoTrace;
-use crate::profile::{
+use profile::{
     HostKind, Interval, Iteration, Process, Profile, StepMark, StepSource, Thread, Timeline, TimelineWindow,
 };
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::records::{HostCategory, WorkCategory};
-use crate::profile::{Frame, FrameKind, HostKind, Kernel, Transfer, Work};
-use crate::symbols::names::kernel_name;
+use profile::{Frame, FrameKind, HostKind, Kernel, Transfer, Work};
+use symbols::names::kernel_name;
 
 /// A trace gives paths from `sys.path` on, so only their names tell libraries from the user's code.
 const KNOWN_LIBRARIES: &str = "torch torch_npu torchvision torchaudio triton transformers accelerate diffusers deepspeed lightning \

@@ -5,8 +5,8 @@
 
 use anyhow::Result;
 
-use crate::load::limits;
-use crate::profile::{FrameId, StackId, Stacks};
+use crate::limits;
+use profile::{FrameId, StackId, Stacks};
 
 /// What an event passes on to those inside it. The indexes are into [`super::records::Trace::host`].
 #[derive(Clone, Copy, Default)]

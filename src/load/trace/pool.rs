@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::load::json::Raw;
+use crate::json::Raw;
 
 pub struct Pool<T> {
     values: IndexMap<Box<str>, T, FxBuildHasher>,

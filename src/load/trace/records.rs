@@ -9,9 +9,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::collectives::Exchange;
 use super::pool::Pool;
-use crate::load::json::Raw;
-use crate::load::limits;
-use crate::profile::{Capabilities, Input, Inputs, Iteration, MemoryPool, PipeUse, Quality, Shape};
+use crate::json::Raw;
+use crate::limits;
+use profile::{Capabilities, Input, Inputs, Iteration, MemoryPool, PipeUse, Quality, Shape};
 
 /// The year 2255. With the longest duration, it still fits.
 pub const MAX_TIMESTAMP_NS: u64 = 9_000_000_000_000_000_000;

@@ -9,8 +9,8 @@ use super::collectives::Exchange;
 use super::host::{Call, Calls};
 use super::names;
 use super::records::{Launch, Trace, UNFINISHED, WorkCategory, WorkRecord};
-use crate::load::collectives::name_with_kernel;
-use crate::profile::{
+use crate::collectives::name_with_kernel;
+use profile::{
     Collective, Device, Frame, FrameKind, HostEvent, HostKind, Kernel, Launches, PipeUse, Profile, ShapedLaunches,
     StackId, Timeline, Work, WorkEvent,
 };

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::events::Events;
-use crate::profile::{Frame, FrameKind, Profile, StackId, Timeline, WorkEvent};
+use profile::{Frame, FrameKind, Profile, StackId, Timeline, WorkEvent};
 
 pub struct Call<'a> {
     pub thread: u32,

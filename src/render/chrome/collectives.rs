@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::profile::{Collective, Interval, Timeline};
+use profile::{Collective, Interval, Timeline};
 
 #[derive(Serialize)]
 pub struct Exchange<'a> {

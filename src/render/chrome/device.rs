@@ -12,10 +12,10 @@ use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
 use super::labels;
 use super::lanes::lanes;
-use crate::analysis::cover::Cover;
-use crate::analysis::devices::filled_shares;
-use crate::analysis::steps::Class;
-use crate::profile::{Device, Interval, Profile, ShapedLaunches, Transfer, Work, WorkEvent};
+use analysis::cover::Cover;
+use analysis::devices::filled_shares;
+use analysis::steps::Class;
+use profile::{Device, Interval, Profile, ShapedLaunches, Transfer, Work, WorkEvent};
 
 /// About one for each pixel. At any instant utilisation is 0 or 1, which the streams show already.
 const UTILISATION_POINTS: u64 = 2000;

@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::profile::Interval;
-use crate::text::printable;
+use profile::Interval;
+use text::printable;
 
 #[derive(Clone, Copy)]
 pub struct Track {

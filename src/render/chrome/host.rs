@@ -13,7 +13,7 @@ use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
 use super::lanes::lanes;
 use super::{labels, memory};
-use crate::profile::{Frame, HostEvent, HostKind, Interval, Moment, Process, Profile, StackId, StepMark, StepSource};
+use profile::{Frame, HostEvent, HostKind, Interval, Moment, Process, Profile, StackId, StepMark, StepSource};
 
 /// The name that loaders give a range which they took for a step.
 const STEP_RANGE: &str = "ProfilerStep";

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::profile::Interval;
+use profile::Interval;
 
 /// The lane of each slice. They come by start, an outer one first, each with its claim to lane 0. Of two that cross,
 /// the one with the lower claim leaves it, or else the later one.

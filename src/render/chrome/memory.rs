@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::events::{Events, Track};
-use crate::profile::{MemoryChange, Timeline};
+use profile::{MemoryChange, Timeline};
 
 #[derive(Serialize)]
 struct Arguments {

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use self::calls::Calls;
 use self::collectives::Collectives;
 use self::events::Events;
-use crate::analysis::devices::work_by_device;
-use crate::profile::{Device, Process, Profile, StepSource, WorkEvent};
+use analysis::devices::work_by_device;
+use profile::{Device, Process, Profile, StepSource, WorkEvent};
 
 pub struct Export<'a> {
     profile: &'a Profile,

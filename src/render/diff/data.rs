@@ -5,9 +5,9 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::analysis::diff::{Change, Diff};
-use crate::analysis::views::Unit;
-use crate::render::csv;
+use crate::csv;
+use analysis::diff::{Change, Diff};
+use analysis::views::Unit;
 
 /// One figure of one row: its key, its unit, and its values if both runs measured it.
 type Figure = (String, Unit, Option<Change>);

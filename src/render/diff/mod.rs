@@ -10,8 +10,8 @@ use anyhow::Result;
 
 use super::html;
 use super::units::quantity;
-use crate::analysis::diff::{Basis, Change, Diff};
-use crate::analysis::views::{Frames, Unit};
+use analysis::diff::{Basis, Change, Diff};
+use analysis::views::{Frames, Unit};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -1,12 +1,12 @@
 //! A comparison as tables for a terminal.
 
 use super::{amount, from_to, growth, measure, per, relative};
-use crate::analysis::diff::{Basis, Change, Diff, Run, SIDES};
-use crate::analysis::views::Unit;
-use crate::render::text::table::{function, table};
-use crate::render::text::time::class_name;
-use crate::render::units::{counted, quantity};
-use crate::text::printable;
+use crate::text::table::{function, table};
+use crate::text::time::class_name;
+use crate::units::{counted, quantity};
+use analysis::diff::{Basis, Change, Diff, Run, SIDES};
+use analysis::views::Unit;
+use text::printable;
 
 const ROWS: usize = 15;
 const FIGURES: [&str; 4] = ["before", "after", "change", ""];

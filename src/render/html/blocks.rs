@@ -5,8 +5,8 @@ use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
 use super::columns::Columns;
-use crate::analysis::memory::Memory;
-use crate::profile::Profile;
+use analysis::memory::Memory;
+use profile::Profile;
 
 /// The largest are kept.
 const MAX_BLOCKS: usize = 200_000;

@@ -6,10 +6,10 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::columns::Columns;
-use crate::analysis::heat::{FULL, Grid, ROWS};
-use crate::analysis::sliced::SlicedGraph;
-use crate::analysis::study::Study;
-use crate::analysis::views::View;
+use analysis::heat::{FULL, Grid, ROWS};
+use analysis::sliced::SlicedGraph;
+use analysis::study::Study;
+use analysis::views::View;
 
 pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Value {
     let mut packed_amounts = BTreeMap::new();

@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::sources::{Sources, clipped, sentence};
-use crate::analysis::cores;
-use crate::analysis::listing::{KernelRows, Listing, Site, Tally, kernel_rows};
-use crate::analysis::source_files::Status;
-use crate::analysis::stall_reasons::explain;
-use crate::profile::Profile;
+use analysis::cores;
+use analysis::listing::{KernelRows, Listing, Site, Tally, kernel_rows};
+use analysis::source_files::Status;
+use analysis::stall_reasons::explain;
+use profile::Profile;
 
 const MAX_KERNELS: usize = 200;
 /// Of one kernel. Those with the most samples are kept.

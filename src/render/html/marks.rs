@@ -7,12 +7,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
 
 use super::columns::Columns;
-use crate::analysis::advice::{Advice, Marks};
-use crate::analysis::modules::{Place, places};
-use crate::analysis::sliced::{Row, SlicedGraph};
-use crate::analysis::study::Study;
-use crate::analysis::views::View;
-use crate::profile::Profile;
+use analysis::advice::{Advice, Marks};
+use analysis::modules::{Place, places};
+use analysis::sliced::{Row, SlicedGraph};
+use analysis::study::Study;
+use analysis::views::View;
+use profile::Profile;
 
 const HOT_LINES: usize = 6;
 

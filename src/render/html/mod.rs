@@ -21,13 +21,13 @@ use self::short_names::short_names;
 use self::sources::{Sources, Statuses};
 use self::tree::{Tree, TreeFrame};
 use super::{Report, diff, json};
-use crate::analysis::advice::advice;
-use crate::analysis::diff::Diff;
-use crate::analysis::flame_graph::FlameGraph;
-use crate::analysis::heat::Grid;
-use crate::analysis::sliced::SlicedGraph;
-use crate::analysis::study::Study;
-use crate::analysis::views::{Frames, View};
+use analysis::advice::advice;
+use analysis::diff::Diff;
+use analysis::flame_graph::FlameGraph;
+use analysis::heat::Grid;
+use analysis::sliced::SlicedGraph;
+use analysis::study::Study;
+use analysis::views::{Frames, View};
 
 pub struct Options {
     /// What the page opens with, if the user chose.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::short_name::shortened;
+use analysis::short_name::shortened;
 
 const MAX_CHARACTERS: usize = 80;
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::Source;
-use crate::analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles, Status, Versions};
-use crate::profile::{Frame, FrameKind, Profile};
+use analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles, Status, Versions};
+use profile::{Frame, FrameKind, Profile};
 
 const CONTEXT_LINES: u32 = 3;
 /// Generated code can be one line long.

@@ -5,8 +5,8 @@ use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
 
 use super::columns::Columns;
-use crate::analysis::flame_graph::{Label, Style};
-use crate::profile::SourceLine;
+use analysis::flame_graph::{Label, Style};
+use profile::SourceLine;
 
 pub struct TreeFrame<'a> {
     /// An earlier frame.

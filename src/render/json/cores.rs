@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{joined, spread, unless_empty};
-use crate::analysis::cores::{CoreUse, TypeCost, by_core_type, by_operator_type};
-use crate::profile::Profile;
+use analysis::cores::{CoreUse, TypeCost, by_core_type, by_operator_type};
+use profile::Profile;
 
 fn sums(cost: &TypeCost) -> Value {
     json!({"calls": cost.calls, "total_ns": cost.device_ns, "share": cost.share})

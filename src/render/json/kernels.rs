@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{cores, joined, object, spread, unless_empty};
-use crate::analysis::cores::{CoreUse, by_kernel};
-use crate::analysis::kernels::{Fill, details};
-use crate::analysis::spread::Spread;
-use crate::analysis::summary::Summary;
-use crate::analysis::tensor_cores::TensorCores;
-use crate::profile::{Profile, Shape};
+use analysis::cores::{CoreUse, by_kernel};
+use analysis::kernels::{Fill, details};
+use analysis::spread::Spread;
+use analysis::summary::Summary;
+use analysis::tensor_cores::TensorCores;
+use profile::{Profile, Shape};
 
 pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
     let (details, tensor_cores) = (details(profile), TensorCores::of(profile));

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::joined;
-use crate::analysis::memory::operators::{self, OperatorMemory};
-use crate::analysis::memory::{Lifetimes, Memory};
-use crate::analysis::study::Study;
+use analysis::memory::operators::{self, OperatorMemory};
+use analysis::memory::{Lifetimes, Memory};
+use analysis::study::Study;
 
 pub fn section(Study { profile, .. }: &Study) -> Option<Value> {
     let operators = listed(operators::by_name(profile).iter().map(operator))?;

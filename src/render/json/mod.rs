@@ -9,13 +9,13 @@ mod time;
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::analysis::advice::{Advice, advice};
-use crate::analysis::distributed::Distributed;
-use crate::analysis::modules::modules;
-use crate::analysis::spread::Spread;
-use crate::analysis::summary::Summary;
-use crate::analysis::tensor_cores::TensorCores;
-use crate::analysis::unfinished::unfinished;
+use analysis::advice::{Advice, advice};
+use analysis::distributed::Distributed;
+use analysis::modules::modules;
+use analysis::spread::Spread;
+use analysis::summary::Summary;
+use analysis::tensor_cores::TensorCores;
+use analysis::unfinished::unfinished;
 
 pub fn document(report: Report) -> Value {
     document_with(report, advice(report.study))

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{joined, object, unless_empty};
-use crate::analysis::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
-use crate::analysis::tensor_cores::is_on_host;
-use crate::profile::{Inputs, Profile};
+use analysis::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
+use analysis::tensor_cores::is_on_host;
+use profile::{Inputs, Profile};
 
 /// For each operator. A model calls `aten::empty` from thousands.
 const MAX_STACKS: usize = 20;

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{joined, spread, unless_empty};
-use crate::analysis::study::Study;
-use crate::analysis::{api_calls, ranges};
+use analysis::study::Study;
+use analysis::{api_calls, ranges};
 
 pub fn steps(study: &Study) -> Value {
     unless_empty(study.steps.iter().map(|step| {

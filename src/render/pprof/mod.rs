@@ -13,11 +13,11 @@ use rustc_hash::FxHashMap;
 
 use self::messages::{Function, Line, Location, Mapping, Sample, ValueType};
 use super::Report;
-use crate::analysis::flame_graph::{GraphFrame, Style};
-use crate::analysis::study::Study;
-use crate::analysis::views::View;
-use crate::profile::Interval;
-use crate::text::printable;
+use analysis::flame_graph::{GraphFrame, Style};
+use analysis::study::Study;
+use analysis::views::View;
+use profile::Interval;
+use text::printable;
 
 /// Parca refuses a profile whose ids are not 1, 2, 3 and so on.
 const FIRST_ID: u64 = 1;

@@ -1,11 +1,11 @@
 //! What to change.
 
 use super::time::extent;
-use crate::analysis::advice::{Advice, Figure, advice};
-use crate::analysis::study::Study;
-use crate::analysis::views::Unit;
-use crate::render::units::{grouped, quantity};
-use crate::text::printable;
+use crate::units::{grouped, quantity};
+use analysis::advice::{Advice, Figure, advice};
+use analysis::study::Study;
+use analysis::views::Unit;
+use text::printable;
 
 const COLUMNS: usize = 110;
 

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::table::shortened;
-use crate::analysis::views::Unit;
-use crate::render::tables::Table;
-use crate::render::units::{grouped, quantity};
-use crate::text::printable;
+use crate::tables::Table;
+use crate::units::{grouped, quantity};
+use analysis::views::Unit;
+use text::printable;
 
 pub fn render(table: &Table, rows: &[Vec<&Value>]) -> String {
     let measured = (0..table.columns.len()).filter(|&column| rows.iter().any(|row| !row[column].is_null()));

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use super::table::table;
 use super::time::{share, time};
-use crate::analysis::cores::{CoreUse, TypeCost, by_core_type, by_kernel, by_operator_type, explain};
-use crate::profile::Profile;
-use crate::render::units::grouped;
+use crate::units::grouped;
+use analysis::cores::{CoreUse, TypeCost, by_core_type, by_kernel, by_operator_type, explain};
+use profile::Profile;
 
 pub fn section(profile: &Profile, rows: usize) -> Vec<String> {
     let sums = |cost: &TypeCost| vec![time(Some(cost.device_ns)), share(cost.share), grouped(cost.calls)];

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use super::table::table;
 use super::time::extent;
-use crate::analysis::distributed::{Distributed, Exchanges, LateRank, Rank, RankLink, Split};
-use crate::analysis::study::Study;
-use crate::analysis::views::Unit;
-use crate::render::units::{grouped, measured, percent, quantity};
+use crate::units::{grouped, measured, percent, quantity};
+use analysis::distributed::{Distributed, Exchanges, LateRank, Rank, RankLink, Split};
+use analysis::study::Study;
+use analysis::views::Unit;
 
 pub fn section(study: &Study, rows: usize) -> Vec<String> {
     let Some(mut run) = Distributed::of(study).filter(|run| run.ranks.len() > 1 || !run.collectives.is_empty()) else {

@@ -1,13 +1,13 @@
 //! The annotated source and disassembly of the kernels that `--kernel` chose.
 
 use super::table::shortened;
-use crate::analysis::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
-use crate::analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles};
-use crate::analysis::stall_reasons::explain;
-use crate::analysis::study::Study;
-use crate::analysis::views::Unit;
-use crate::render::units::{grouped, percent, quantity};
-use crate::text::printable;
+use crate::units::{grouped, percent, quantity};
+use analysis::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
+use analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles};
+use analysis::stall_reasons::explain;
+use analysis::study::Study;
+use analysis::views::Unit;
+use text::printable;
 
 /// An instruction or function is listed if it has one in so many of its kernel's samples.
 const RAREST_LISTED: u64 = 200;

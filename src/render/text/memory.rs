@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 
 use super::table::table;
-use crate::analysis::memory::operators::{self, OperatorMemory};
-use crate::analysis::memory::{Holder, HolderKind, Memory, Site};
-use crate::analysis::study::Study;
-use crate::analysis::views::Unit;
-use crate::profile::{MemoryPeak, MemoryPool, Profile};
-use crate::render::units::{grouped, measured, percent, quantity};
+use crate::units::{grouped, measured, percent, quantity};
+use analysis::memory::operators::{self, OperatorMemory};
+use analysis::memory::{Holder, HolderKind, Memory, Site};
+use analysis::study::Study;
+use analysis::views::Unit;
+use profile::{MemoryPeak, MemoryPool, Profile};
 
 const OUTSIDE_OPERATORS: &str = "[outside operators]";
 

@@ -16,12 +16,12 @@ use self::table::table;
 use self::work::{WorkTables, headline_on_host};
 use super::Report;
 use super::units::{grouped, percent, quantity};
-use crate::analysis::operators;
-use crate::analysis::run_summary::RunSummary;
-use crate::analysis::summary::Summary;
-use crate::analysis::unfinished::unfinished;
-use crate::profile::{Operator, Quality};
-use crate::text::printable;
+use analysis::operators;
+use analysis::run_summary::RunSummary;
+use analysis::summary::Summary;
+use analysis::unfinished::unfinished;
+use profile::{Operator, Quality};
+use text::printable;
 
 const REPORT_ROWS: usize = 15;
 /// For tables that tell their story in their first rows.

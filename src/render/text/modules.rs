@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::table::table;
-use crate::analysis::modules::{Module, modules};
-use crate::analysis::study::Study;
-use crate::analysis::views::Unit;
-use crate::render::units::{grouped, measured};
+use crate::units::{grouped, measured};
+use analysis::modules::{Module, modules};
+use analysis::study::Study;
+use analysis::views::Unit;
 
 pub fn section(study: &Study, rows: usize) -> Vec<String> {
     let modules = modules(&study.profile);

@@ -1,7 +1,7 @@
 //! Columns for a terminal.
 
-use crate::render::units::grouped;
-use crate::text::printable;
+use crate::units::grouped;
+use text::printable;
 
 /// Template names run to thousands of characters. The other formats have them whole.
 const MAX_NAME_CHARACTERS: usize = 160;
@@ -51,5 +51,5 @@ pub fn shortened(name: &str) -> String {
 
 /// For a cell that is all a function's name.
 pub fn function(name: &str) -> String {
-    crate::short_name::shortened(name, MAX_NAME_CHARACTERS)
+    analysis::short_name::shortened(name, MAX_NAME_CHARACTERS)
 }

@@ -3,16 +3,16 @@
 use std::cmp::Reverse;
 
 use super::table::{table, table_of_known};
-use crate::analysis::cores::kernel_of;
-use crate::analysis::idle::by_place;
-use crate::analysis::run_summary::{RunSummary, SlowStep};
-use crate::analysis::spread::Spread;
-use crate::analysis::steps::{Breakdown, Step};
-use crate::analysis::study::{Period, Study};
-use crate::analysis::views::Unit;
-use crate::analysis::{api_calls, ranges};
-use crate::profile::Process;
-use crate::render::units::{grouped, measured, percent, quantity};
+use crate::units::{grouped, measured, percent, quantity};
+use analysis::cores::kernel_of;
+use analysis::idle::by_place;
+use analysis::run_summary::{RunSummary, SlowStep};
+use analysis::spread::Spread;
+use analysis::steps::{Breakdown, Step};
+use analysis::study::{Period, Study};
+use analysis::views::Unit;
+use analysis::{api_calls, ranges};
+use profile::Process;
 
 const PARTIAL: &str = " (only the end of the run)";
 const SLOWEST_STEPS: &str = "Slowest steps";

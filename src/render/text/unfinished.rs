@@ -1,10 +1,10 @@
 //! The work that had not ended.
 
 use super::table::table;
-use crate::analysis::unfinished::UnfinishedRow;
-use crate::analysis::views::Unit;
-use crate::profile::UnfinishedKind;
-use crate::render::units::{grouped, quantity};
+use crate::units::{grouped, quantity};
+use analysis::unfinished::UnfinishedRow;
+use analysis::views::Unit;
+use profile::UnfinishedKind;
 
 /// `oldest` has at least `rows` of the `count` that there are.
 pub fn section(oldest: &[UnfinishedRow], count: usize, rows: usize) -> Vec<String> {

@@ -2,13 +2,13 @@
 
 use super::table::{function, table, table_of_known};
 use super::time::{percentiles, time};
-use crate::analysis::kernels::details;
-use crate::analysis::operators::OperatorCost;
-use crate::analysis::summary::{Cost, Summary};
-use crate::analysis::tensor_cores::TensorCores;
-use crate::analysis::views::Unit;
-use crate::profile::Profile;
-use crate::render::units::{counted, grouped, measured, percent, quantity};
+use crate::units::{counted, grouped, measured, percent, quantity};
+use analysis::kernels::details;
+use analysis::operators::OperatorCost;
+use analysis::summary::{Cost, Summary};
+use analysis::tensor_cores::TensorCores;
+use analysis::views::Unit;
+use profile::Profile;
 
 pub struct WorkTables<'a> {
     pub summary: Summary<'a>,

@@ -8,9 +8,9 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::Cubin;
-use crate::symbols::budget::Budget;
-use crate::symbols::device::Instruction;
-use crate::symbols::dwarf::Scope;
+use crate::budget::Budget;
+use crate::device::Instruction;
+use crate::dwarf::Scope;
 
 type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
 type LineProgram<'a> = gimli::IncompleteLineProgram<Slice<'a>>;

@@ -7,11 +7,11 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::*;
-use crate::symbols::dwarf::Scope;
+use crate::dwarf::Scope;
 
-pub const CUDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/.deps/cuda/13/nvidia/cu13");
-const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/cuda");
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/cuda/lines.cu");
+pub const CUDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.deps/cuda/13/nvidia/cu13");
+const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/cuda");
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/cuda/lines.cu");
 const OUTER: &str = "_Z5outerf";
 const INNER: &str = "_Z5innerf";
 const CALLEE: &str = "_Z6calleef";

@@ -23,7 +23,7 @@ fn work_before_a_reset_is_timed_and_reused_handles_are_on_their_new_device() {
     for variables in [BY_EVENTS, &[]] {
         let sandbox = run("resets", variables);
         assert_eq!(losses(&sandbox), []);
-        let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+        let profile = load::load(&[sandbox.path("run")]).unwrap();
         let on = |ordinal| {
             let rows = profile.launches.iter().filter(|row| profile.devices[row.device.unwrap()].ordinal == ordinal);
             rows.map(|row| row.device_ns).sum::<u64>()

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
-use aiflame_core::recording::folder::is_being_written;
+use format::folder::is_being_written;
 
 use super::models::replayed_kernels;
 use super::toolkit::*;

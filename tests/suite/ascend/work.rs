@@ -134,7 +134,7 @@ fn an_exchange_counts_once_with_its_size_and_a_group_counts_as_one() {
             &sandbox,
             &[("exchanges;HcclAllReduce", reduction, 1, 1_000_000), ("exchanges;HcclGroupEnd", group, 1, 300_000)],
         );
-        let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+        let profile = load::load(&[sandbox.path("run")]).unwrap();
         let collectives = &profile.processes[0].timeline.collectives;
         assert_eq!(collectives.iter().map(|it| it.bytes).collect::<Vec<_>>(), [Some(1_000_000), Some(300_000)]);
         assert_eq!(collectives[0].name, "all_reduce");
@@ -160,7 +160,7 @@ fn copies_have_their_directions_bytes_and_times_and_blocks_their_peak() {
             time.weight(&[&bytes[0].0]) >= 1_000_000 && wait.weight(&["aclrtMemcpy"]) == time.weight(&[&bytes[0].0])
         );
         assert!(wait.weight(&["copies;aclrtSynchronizeStreamWithTimeout"]) >= 113_000);
-        let profile = aiflame_core::load::load(&[sandbox.path("run")]).unwrap();
+        let profile = load::load(&[sandbox.path("run")]).unwrap();
         let peaks: Vec<_> = profile.memory_peaks.iter().map(|peak| (peak.pool.name(), peak.allocated_bytes)).collect();
         assert_eq!(peaks, [("npu:0".into(), 130_000)]);
         assert_eq!(profile.processes[0].timeline.memory.last().unwrap().allocated_bytes, Some(35_000));
@@ -170,7 +170,7 @@ fn copies_have_their_directions_bytes_and_times_and_blocks_their_peak() {
 #[test]
 fn work_that_waits_for_another_stream_starts_after_it() {
     for variables in [BY_EVENTS, &[]] {
-        let profile = aiflame_core::load::load(&[run("ordered", variables).path("run")]).unwrap();
+        let profile = load::load(&[run("ordered", variables).path("run")]).unwrap();
         let work = &profile.processes[0].timeline.work;
         let [.., product, sum] = work[..] else { panic!() };
         assert_eq!(sum.span.duration_ns(), ADD_NS);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use aiflame_core::recording::records::*;
+use format::records::*;
 use serde_json::{Value, json};
 
 use super::driver::*;
@@ -58,7 +58,7 @@ fn kernels_of_different_streams_keep_their_time_even_past_the_limit_on_streams()
 fn an_older_recording_has_the_overlap_that_its_timeline_shows_from_hopper_on() {
     let sandbox = run("dependent_eager");
     let path = sandbox.recordings().remove(0);
-    let recording = aiflame_core::recording::reader::Recording::parse(&fs::read(&path).unwrap()).unwrap();
+    let recording = format::reader::Recording::parse(&fs::read(&path).unwrap()).unwrap();
     fs::remove_file(path).unwrap();
     let write = |major| {
         let mut definitions = Vec::from_iter(recording.definitions().map(|(_, definition)| definition.clone()));

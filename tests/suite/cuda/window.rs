@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
-use aiflame_core::recording::folder::is_being_written;
+use format::folder::is_being_written;
 
 use super::driver::*;
 use crate::harness::*;

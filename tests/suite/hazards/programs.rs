@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+use crate::ascend;
+use crate::cuda;
 use crate::harness::*;
 use crate::intel::machine::{self, OLD_LOADER};
-use crate::{ascend, cuda};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::programs::{ALL, Backend, built};
 use crate::harness::*;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// In a command, it stands for nothing, or for what brings aiflame in. Without it, that comes first.
 const PROFILER: &str = "{profiler}";
 
@@ -117,7 +117,7 @@ impl Trial {
         let mut child = command.spawn().unwrap();
         let (group, input, (sender, ended)) = (child.id() as i32, child.stdin.take(), mpsc::channel());
         std::thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let awaited = self.awaited_launches.filter(|_| is_profiled);
         while awaited.is_some_and(|count| launches_so_far(sandbox, backend) < count) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(50));

@@ -24,7 +24,7 @@ fn write_spots(machine: &Machine, name: &str, spots: &Spots) {
 
 fn recorded_spots(machine: &Machine) -> Spots {
     let mut spots = Spots::new();
-    let profile = aiflame_core::load::load(&[machine.path("run")]).unwrap();
+    let profile = load::load(&[machine.path("run")]).unwrap();
     for samples in profile.launches.iter().flat_map(|launches| &launches.samples) {
         let counts = spots.entry(samples.instruction.offset).or_default();
         counts[0] += samples.count;

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use aiflame_core::recording::records::*;
 use flate2::write::GzEncoder;
+use format::records::*;
 
 use super::made::*;
 use super::*;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use aiflame_core::recording::records::*;
-use aiflame_core::recording::writer::{Changes, DefinitionBlock, Segment, Storage, Writer};
+use format::records::*;
+use format::writer::{Changes, DefinitionBlock, Segment, Storage, Writer};
 
 use crate::harness::Sandbox;
 

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
-use aiflame_core::recording::records::{self, *};
+use format::records::{self, *};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::made::*;
@@ -142,7 +142,7 @@ fn what_lies_beside_a_recording_cannot_hold_it_up() {
     write_recording(&sandbox, Frame::UnknownCaller, CodeLocation::Described(DescribedInstructionId(3)), &[]);
     add_traps(&sandbox, ["run/huge.aiflame", "run/pipe.aiflame", "run/device.aiflame"]);
     add_traps(&sandbox, ["huge", "pipe", "device"]);
-    let header = aiflame_core::recording::blocks::file_header();
+    let header = format::blocks::file_header();
     fs::File::options().write(true).open(sandbox.path("huge")).unwrap().write_all_at(&header, 0).unwrap();
     for symbols in ["huge", "pipe", "device"] {
         fs::rename(sandbox.path(symbols), sandbox.path("run/a.symbols")).unwrap();

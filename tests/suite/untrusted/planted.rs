@@ -2,9 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use aiflame_core::recording::control::{self, Mailbox};
-use aiflame_core::recording::reader::Head;
-use aiflame_core::recording::run::time_name;
+use format::control::{self, Mailbox};
+use format::reader::Head;
+use format::run::time_name;
 
 use super::*;
 

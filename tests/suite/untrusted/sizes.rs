@@ -1,6 +1,6 @@
 //! However much an input names, an HTML report holds only so much.
 
-use aiflame_core::recording::records::*;
+use format::records::*;
 use serde_json::{Value, json};
 
 use super::made::*;

@@ -5,9 +5,9 @@ use std::sync::{Mutex, OnceLock};
 
 use super::api::{Handle, Pointer, Status};
 use super::submit::{Request, What, submit};
-use crate::capture::guest::exports::Exports;
-use crate::capture::guest::log;
-use crate::capture::guest::shield::lock;
+use guest::exports::Exports;
+use guest::log;
+use guest::panic_guard::lock;
 
 /// CANN has about 2,000.
 const STUBS: usize = 8192;

@@ -4,8 +4,8 @@
 
 use std::ffi::{CStr, c_char};
 
-pub use crate::capture::backends::foreign::{SUCCESS, Status};
-use crate::capture::backends::foreign::{checked, optional_functions, queried, text, written};
+pub use crate::backends::foreign::{SUCCESS, Status};
+use crate::backends::foreign::{checked, optional_functions, queried, text, written};
 
 pub type Handle = usize;
 /// On the host or on a device.

@@ -3,12 +3,12 @@
 use std::sync::Mutex;
 
 use super::{aclnn, api, collective_hooks, copy_hooks, launch_hooks, memory, model_hooks, mspti, stream_hooks};
-use crate::capture::backends::hook::Hook;
-use crate::capture::backends::stand_in::StandIn;
-use crate::capture::guest::exports::Exports;
-use crate::capture::guest::imports;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::shield::lock;
+use crate::backends::hook::Hook;
+use crate::backends::stand_in::StandIn;
+use guest::exports::Exports;
+use guest::imports;
+use guest::loader::LoadedModule;
+use guest::panic_guard::lock;
 
 pub const LIBRARY_NAME: &str = "libascendcl.so";
 /// Every other needs it.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::api::{Handle, Pointer, SUCCESS, Status};
 use super::submit::{Request, What, submit, without_work};
-use crate::capture::backends::hook::hooks;
+use crate::backends::hook::hooks;
 
 /// Inside a group, the exchanges are only noted, and its end submits them all.
 #[derive(Clone, Copy)]

@@ -2,8 +2,8 @@
 
 use super::api::{self, Handle, LOCATION_DEVICE, Pointer};
 use super::submit::{Request, What, submit};
-use crate::capture::backends::hook::hooks;
-use crate::profile::Transfer;
+use crate::backends::hook::hooks;
+use format::Transfer;
 
 /// What a copy's arguments say of its direction.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use std::sync::{Mutex, OnceLock};
 
 use super::api;
 use super::clock::DeviceClock;
-use crate::capture::recorder::Recorder;
-use crate::recording::records::{self, DeviceId};
+use crate::recorder::Recorder;
+use format::records::{self, DeviceId};
 
 pub struct Device {
     pub id: DeviceId,

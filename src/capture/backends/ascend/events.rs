@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use super::api::{self, Handle};
 use super::clock::DeviceClock;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::{Progress, Recorder, Ticket};
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::recorder::{Progress, Recorder, Ticket};
+use format::remedies::{Remedy, with_remedy};
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 /// For each context. A device has 65,536 events, and the program needs its own.
 const MAX_EVENTS: usize = 16_384;

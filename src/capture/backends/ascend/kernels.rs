@@ -3,11 +3,11 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::api::{self, Handle};
-use crate::capture::backends::handle_map::HandleMap;
-use crate::capture::backends::memo::Memo;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::recorder::Recorder;
-use crate::recording::records::{Name, Work, WorkId};
+use crate::backends::handle_map::HandleMap;
+use crate::backends::memo::Memo;
+use crate::recorder::Recorder;
+use format::records::{Name, Work, WorkId};
+use guest::fork::PerProcess;
 
 static WORKS: PerProcess<Memo<u64, WorkId>> = PerProcess::new();
 static REGISTERED: PerProcess<HandleMap<Box<[u8]>>> = PerProcess::new();

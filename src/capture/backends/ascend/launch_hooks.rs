@@ -5,8 +5,8 @@ use std::ffi::c_char;
 use super::api::{Handle, Pointer, Status};
 use super::kernels::{self, Naming};
 use super::submit::{Request, What, submit};
-use crate::capture::backends::foreign;
-use crate::capture::backends::hook::{hooks, noting};
+use crate::backends::foreign;
+use crate::backends::hook::{hooks, noting};
 
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::api::{self, Handle, Pointer, Status};
 use super::submit::{is_recorded, without_work};
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::operators;
-use crate::profile::MemoryPool;
+use crate::backends::hook::{hooks, noting};
+use crate::recorder::operators;
+use format::MemoryPool;
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
 
 /// Kept outside the window too, so that totals are right inside it.
 static BLOCKS: PerProcess<Mutex<Blocks>> = PerProcess::new();

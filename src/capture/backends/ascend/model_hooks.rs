@@ -11,9 +11,9 @@ use super::models::{Key, Model, UNNAMED_MODEL};
 use super::mspti::{self, Owner};
 use super::streams::Stream;
 use super::submit::{Request, What, submit, without_work};
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::guest::shield::contained;
-use crate::text::base_name;
+use crate::backends::hook::{hooks, noting};
+use guest::panic_guard::contained;
+use text::base_name;
 
 thread_local! {
     /// The offline model that this thread is loading.

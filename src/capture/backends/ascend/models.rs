@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 use super::api::{self, Handle};
 use super::runs::{CLOCK_SLACK_NS, Run, Runs};
 use super::streams::{Place, Stream};
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 pub const UNNAMED_MODEL: &str = "[model]";
 const GRAPH: &str = "[graph]";

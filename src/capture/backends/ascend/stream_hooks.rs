@@ -5,10 +5,10 @@ use super::models::Model;
 use super::streams::{Place, Stream};
 use super::submit::{is_blocking_already, is_recorded};
 use super::{events, mspti, task_queue};
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::backends::listen_for_start;
-use crate::capture::guest::shield::contained;
-use crate::capture::recorder::{Call, Recorder, note_device_use};
+use crate::backends::hook::{hooks, noting};
+use crate::backends::listen_for_start;
+use crate::recorder::{Call, Recorder, note_device_use};
+use guest::panic_guard::contained;
 
 fn device_opened(status: Status) -> Status {
     noting(status, || {

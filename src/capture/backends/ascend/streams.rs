@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use super::api::{self, Handle};
 use super::devices::Device;
 use super::events::Bracket;
-use crate::capture::backends::handle_map::Slots;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::{self, Clocks, Progress, Recorder, SampledBy, Ticket};
-use crate::recording::records::{self, StreamId};
+use crate::backends::handle_map::Slots;
+use crate::recorder::{self, Clocks, Progress, Recorder, SampledBy, Ticket};
+use format::records::{self, StreamId};
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 /// A ticket with this bit is the duration of a call that blocked. Any other is the address of a [`Bracket`].
 const TIMED_ON_HOST: Ticket = 1;

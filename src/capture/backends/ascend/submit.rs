@@ -13,12 +13,12 @@ use super::mspti::{self, Owner, Tag};
 use super::runs::Run;
 use super::streams::Stream;
 use super::task_queue::{self, Claim, TaskName};
-use crate::capture::backends::transfer_work;
-use crate::capture::guest::shield::{contained, has_failed};
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::reports::Issued;
-use crate::capture::recorder::{Call, Submission, Submitter, window};
-use crate::recording::records::WorkId;
+use crate::backends::transfer_work;
+use crate::recorder::options::Backend;
+use crate::recorder::reports::Issued;
+use crate::recorder::{Call, Submission, Submitter, window};
+use format::records::WorkId;
+use guest::panic_guard::{contained, has_failed};
 
 thread_local! {
     static OUTER: Cell<Option<Outer>> = const { Cell::new(None) };

@@ -11,12 +11,12 @@ use arc_swap::ArcSwapOption;
 use rustc_hash::{FxHashSet, FxHasher};
 
 use super::attach::is_attached;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::guest::threads;
-use crate::capture::recorder::{Call, Handover, Recorder, Submitter, operators};
-use crate::recording::records::{Frame, Name, OperatorId, Stack, StackId, ThreadId};
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::recorder::{Call, Handover, Recorder, Submitter, operators};
+use format::records::{Frame, Name, OperatorId, Stack, StackId, ThreadId};
+use format::remedies::{Remedy, with_remedy};
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
+use guest::threads;
 
 const THREAD_NAME: &str = "acl_thread";
 /// Twice what its queue holds.

@@ -5,12 +5,12 @@ use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
-use crate::capture::guest::loader::{LoadedModule, global_symbol_avma};
-use crate::capture::guest::shield::{contained, has_failed};
-use crate::capture::guest::{exports, imports, losses};
-use crate::capture::recorder::operators::{self, Beginning, Role};
-use crate::capture::recorder::window;
-use crate::capture::stack::python;
+use crate::recorder::operators::{self, Beginning, Role};
+use crate::recorder::window;
+use guest::loader::{LoadedModule, global_symbol_avma};
+use guest::panic_guard::{contained, has_failed};
+use guest::{exports, imports, losses};
+use stack::python;
 
 type Object = u64;
 /// The module, then a tuple, or an array and its length. A function that takes a tuple never looks at the last.

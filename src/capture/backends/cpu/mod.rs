@@ -10,12 +10,12 @@ use crossbeam::atomic::AtomicCell;
 
 pub use self::generated::watch_generated_kernel;
 pub use self::onednn::watch_jit;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::recorder::operators::Role;
-use crate::capture::recorder::options::{Backend, Options, PyTorch};
-use crate::capture::recorder::{Recorder, uses_device, window};
-use crate::recording::records::{Device, Stream, StreamId};
+use crate::recorder::operators::Role;
+use crate::recorder::options::{Backend, Options, PyTorch};
+use crate::recorder::{Recorder, uses_device, window};
+use format::records::{Device, Stream, StreamId};
+use guest::fork::PerProcess;
+use guest::loader::LoadedModule;
 
 /// A driver's file, and where desktops have that too, the library by which PyTorch would use it.
 const ACCELERATORS: [(&str, Option<&str>); 5] = [

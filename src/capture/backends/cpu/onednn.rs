@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::capture::backends::own_library_path;
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::shield::contained;
-use crate::capture::guest::{imports, losses};
-use crate::capture::samplers::host_code;
+use crate::backends::own_library_path;
+use crate::samplers::host_code;
+use guest::loader::{Library, LoadedModule};
+use guest::panic_guard::contained;
+use guest::{imports, losses};
 
 const COLLECTOR_VARIABLE: &CStr = c"INTEL_JIT_PROFILER64";
 const METHOD_LOADED: c_int = 13;
@@ -65,7 +65,7 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
 /// It jumps, because the real one searches by its return address.
 #[unsafe(naked)]
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    crate::jump_by_first_argument!(OWN_HANDLE, collector_function, libc::dlsym)
+    guest::jump_by_first_argument!(OWN_HANDLE, collector_function, libc::dlsym)
 }
 
 unsafe extern "C" fn collector_function(_: *mut c_void, name: *const c_char) -> *const () {

@@ -10,10 +10,10 @@ use super::devices::KnownStream;
 use super::layout::{self, CopyRecord, KernelRecord, PeerCopyRecord, SetRecord};
 use super::replays::NodeRun;
 use super::tracer::Cuda;
-use crate::capture::guest::clock::{monotonic_ns, offset_to_monotonic_ns};
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::reports::{Activity, Ran, Reports};
-use crate::profile::{Shape, Transfer};
+use crate::recorder::reports::{Activity, Ran, Reports};
+use format::{Shape, Transfer};
+use guest::clock::{monotonic_ns, offset_to_monotonic_ns};
+use guest::panic_guard::lock;
 
 /// Bounds the memory held while the collector is stuck.
 const MAX_WAITING_RECORDS: usize = 400_000;

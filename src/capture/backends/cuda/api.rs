@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 
 use super::layout::{CrcCall, DRIVER_DOMAIN, Handle, SamplingCall, Status, SubscriberParameters};
-use crate::capture::backends::foreign::{self, required_functions};
-pub use crate::capture::backends::foreign::{checked, queried};
+use crate::backends::foreign::{self, required_functions};
+pub use crate::backends::foreign::{checked, queried};
 
 pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);

@@ -11,17 +11,17 @@ use super::layout::{MULTIPLE_SUBSCRIBERS, NOT_INITIALIZED};
 use super::subscription::Subscription;
 use super::tracer::Cuda;
 use super::{client_hooks, locate};
-use crate::capture::backends::foreign::functions_of;
-use crate::capture::backends::{nvtx, own_library_path};
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::shield::contained;
-use crate::capture::guest::{environment, log};
-use crate::capture::lifecycle;
-use crate::capture::recorder::Recorder;
-use crate::capture::recorder::options::Backend;
-use crate::capture::settings::{options_from_environment, settings};
-use crate::capture::stack::hide_module;
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::backends::foreign::functions_of;
+use crate::backends::{nvtx, own_library_path};
+use crate::lifecycle;
+use crate::recorder::Recorder;
+use crate::recorder::options::Backend;
+use crate::settings::{options_from_environment, settings};
+use format::remedies::{Remedy, with_remedy};
+use guest::loader::{Library, LoadedModule};
+use guest::panic_guard::contained;
+use guest::{environment, log};
+use stack::hide_module;
 
 pub const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::layout::Handle;
 use super::tracer::Cuda;
-use crate::capture::guest::shield::{contained, lock};
+use guest::panic_guard::{contained, lock};
 
 /// About 300 kernels.
 const MIN_BUFFER_BYTES: usize = 64 << 10;

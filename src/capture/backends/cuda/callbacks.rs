@@ -7,9 +7,9 @@ use super::api::{queried, text};
 use super::calls;
 use super::layout::{self, GraphData, ModuleData, ResourceData, StateData};
 use super::tracer::Cuda;
-use crate::capture::guest::log;
-use crate::capture::guest::shield::{contained, has_failed};
-use crate::capture::recorder::{note_device_use, window};
+use crate::recorder::{note_device_use, window};
+use guest::log;
+use guest::panic_guard::{contained, has_failed};
 
 pub const RESOURCE_EVENTS: [u32; 7] = [
     layout::CONTEXT_CREATED,

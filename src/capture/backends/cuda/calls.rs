@@ -7,11 +7,11 @@ use super::api::{Cupti, text};
 use super::graphs::Origin;
 use super::layout::{self, AnyNode, CallbackData, DRIVER_DOMAIN, Handle, KernelNode};
 use super::tracer::Cuda;
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::recorder::options::{Backend, Start};
-use crate::capture::recorder::reports::Issued;
-use crate::capture::recorder::{Call, window};
-use crate::capture::settings::settings;
+use crate::recorder::options::{Backend, Start};
+use crate::recorder::reports::Issued;
+use crate::recorder::{Call, window};
+use crate::settings::settings;
+use guest::clock::monotonic_ns;
 
 /// Well past the last id of CUDA 13, which is below 900.
 const MAX_CALL_ID: u32 = 2048;

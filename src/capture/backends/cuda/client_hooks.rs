@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use super::api::is_own_call;
 use super::handover::{self, Claim, Request};
 use super::layout::{Status, SubscriberParameters};
-use crate::capture::guest::exports::Exports;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::log;
-use crate::capture::guest::shield::lock;
+use guest::exports::Exports;
+use guest::loader::LoadedModule;
+use guest::log;
+use guest::panic_guard::lock;
 
 /// PyTorch's, Triton's two, and one that the user names.
 const MAX_COPIES: usize = 4;

@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::api::{Driver, checked, queried};
 use super::layout;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::Recorder;
-use crate::profile::Capabilities;
-use crate::recording::records::{Device, DeviceCapabilities, DeviceId, Stream, StreamId};
+use crate::recorder::Recorder;
+use format::Capabilities;
+use format::records::{Device, DeviceCapabilities, DeviceId, Stream, StreamId};
+use guest::panic_guard::lock;
 
 /// CUPTI never reuses a stream's number. Later streams are recorded as one, so that totals stay
 /// bounded in a server that makes a stream for each request.

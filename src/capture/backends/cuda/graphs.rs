@@ -6,10 +6,10 @@ use std::sync::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::layout::Handle;
-use crate::capture::guest::shield::lock;
-use crate::capture::guest::threads::current_tid;
+use guest::panic_guard::lock;
+use guest::threads::current_tid;
 
-use crate::recording::records::StackId;
+use format::records::StackId;
 
 /// A graph may be destroyed while it runs, and its reports come later still.
 const KEPT_AFTER_DESTRUCTION: usize = 1 << 17;

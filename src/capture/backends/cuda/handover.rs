@@ -9,11 +9,11 @@ use crossbeam::atomic::AtomicCell;
 use super::layout::{MULTIPLE_SUBSCRIBERS, SUCCESS, Status};
 use super::subscription::detach_from_driver;
 use super::tracer::Cuda;
-use crate::capture::guest::shield::{contained, lock_within};
-use crate::capture::recorder::Recorder;
+use crate::recorder::Recorder;
+use guest::panic_guard::{contained, lock_within};
 
 /// Longer than a hand-over takes. The caller may hold the loader's lock, for which that is waiting.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const GAVE_WAY: &str = "the program started a profiler of its own, such as torch.profiler, and CUPTI serves only \
     one: CUDA was recorded up to that point";
 const SHARES: &str = "the program started a profiler of its own, which shares CUPTI with aiflame: from then on CUDA \
@@ -54,7 +54,7 @@ static MAY_REJOIN: AtomicBool = AtomicBool::new(false);
 
 /// Other clients wait while the guard lives.
 pub fn earlier_claim() -> (Claim, Option<MutexGuard<'static, ()>>) {
-    let guard = lock_within(&HANDING_OVER, PATIENCE);
+    let guard = lock_within(&HANDING_OVER, TIMEOUT);
     (EARLIER_CLAIM.load(), guard)
 }
 
@@ -94,7 +94,7 @@ pub fn around(request: Request, call: impl Fn() -> Status) -> Status {
 
 /// Returns whether we have left just now.
 fn make_room(request: Request) -> Option<(&'static Cuda, bool)> {
-    let _handing_over = lock_within(&HANDING_OVER, PATIENCE);
+    let _handing_over = lock_within(&HANDING_OVER, TIMEOUT);
     let cuda = Cuda::get();
     let is_shared = cuda.is_some_and(|cuda| cuda.subscription.is_shared());
     let claim = match request {

@@ -10,17 +10,17 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout::Handle;
 use crate::attribution::drains::Code;
-use crate::capture::backends::memo::Memo;
-use crate::capture::guest::allocator::ensure_room_for;
-use crate::capture::guest::log;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::Recorder;
-use crate::capture::recorder::options::Sampling;
-use crate::capture::recorder::reports::Kernel;
-use crate::capture::settings::settings;
-use crate::recording::records::{Function, FunctionId, Image, ImageId, Name, NameId, Work, WorkId};
-use crate::recording::remedies::{Remedy, with_remedy};
-use crate::symbols::cubin::Cubin;
+use crate::backends::memo::Memo;
+use crate::recorder::Recorder;
+use crate::recorder::options::Sampling;
+use crate::recorder::reports::Kernel;
+use crate::settings::settings;
+use format::records::{Function, FunctionId, Image, ImageId, Name, NameId, Work, WorkId};
+use format::remedies::{Remedy, with_remedy};
+use guest::allocator::ensure_room_for;
+use guest::log;
+use guest::panic_guard::lock;
+use symbols::cubin::Cubin;
 
 /// A cubin is readable only while it loads, and any of them may be sampled later.
 const MAX_KEPT_BYTES: usize = 512 << 20;

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_char, c_void};
 
-pub use crate::capture::backends::foreign::Status;
+pub use crate::backends::foreign::Status;
 
 /// A `CUcontext`, `CUfunction` or the like, which we never look into.
 pub type Handle = usize;
@@ -296,7 +296,7 @@ mod tests {
             assertions.retain(|assertion| can_share || !assertion.contains("CUpti_SubscriberParams"));
             std::fs::write(&source, [&[PREAMBLE.into()], &sizes[..], &assertions].concat().join("\n")).unwrap();
             let folders =
-                wheels.iter().map(|wheel| format!("-I{}/.deps/cuda/{wheel}/include", env!("CARGO_MANIFEST_DIR")));
+                wheels.iter().map(|wheel| format!("-I{}/../../.deps/cuda/{wheel}/include", env!("CARGO_MANIFEST_DIR")));
             let output = Command::new("cc").arg("-fsyntax-only").args(folders).arg(source.path()).output().unwrap();
             assert!(output.status.success(), "{wheels:?}: {}", String::from_utf8_lossy(&output.stderr));
         }

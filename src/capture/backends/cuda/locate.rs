@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 
-use crate::capture::guest::loader::LoadedModule;
+use guest::loader::LoadedModule;
 
 const OLDEST_MAJOR: u32 = 12;
 const TOOLKIT_VARIABLES: [&str; 3] = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"];

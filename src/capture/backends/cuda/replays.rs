@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::capture::guest::shield::lock;
+use guest::panic_guard::lock;
 
 const FIRST_CUPTI_WITH_RIGHT_IDS: u32 = 130101;
 /// Far more than a device's queue holds.

@@ -9,11 +9,11 @@ use super::layout::{self, Handle, Status};
 use super::permission::counters_are_forbidden;
 use super::sampling_session::{Period, Session};
 use super::tracer::Cuda;
-use crate::capture::recorder::Recorder;
-use crate::capture::recorder::options::Sampling;
-use crate::capture::recorder::reports::Reports;
-use crate::capture::settings::settings;
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::recorder::Recorder;
+use crate::recorder::options::Sampling;
+use crate::recorder::reports::Reports;
+use crate::settings::settings;
+use format::remedies::{Remedy, with_remedy};
 
 /// That of CUDA 12.8. Its first update is the first that samples while it traces.
 const OLDEST_CUPTI_VERSION: u32 = 26;

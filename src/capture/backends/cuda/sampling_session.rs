@@ -12,13 +12,13 @@ use super::layout::{self, Handle, Setting, Status};
 use super::sample_buffer::Buffer;
 use super::tracer::Cuda;
 use crate::attribution::drains::{Code, Counts, Drain};
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::log;
-use crate::capture::recorder::Recorder;
-use crate::capture::recorder::options::Sampling;
-use crate::capture::recorder::reports::Reports;
-use crate::recording::records::{CodeLocation, DeviceId, Name, SampleKind};
+use crate::recorder::Recorder;
+use crate::recorder::options::Sampling;
+use crate::recorder::reports::Reports;
+use format::records::{CodeLocation, DeviceId, Name, SampleKind};
+use guest::clock::monotonic_ns;
+use guest::loader::{Library, LoadedModule};
+use guest::log;
 
 /// Each multiprocessor is sampled every 2^n cycles.
 const LOW_PERIOD_LOG2: usize = 21;

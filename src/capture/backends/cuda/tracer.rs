@@ -16,16 +16,16 @@ use super::layout::{self, Handle, Status};
 use super::replays::Replays;
 use super::sampling::{self, Sampler};
 use super::subscription::Subscription;
-use crate::capture::backends::memo::Memo;
-use crate::capture::guest::shield::{await_until, contained, lock, lock_within};
-use crate::capture::guest::{exit, fork};
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::reports::Reports;
-use crate::capture::recorder::{Recorder, Tracer, ending, window};
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::backends::memo::Memo;
+use crate::recorder::options::Backend;
+use crate::recorder::reports::Reports;
+use crate::recorder::{Recorder, Tracer, ending, window};
+use format::remedies::{Remedy, with_remedy};
+use guest::panic_guard::{await_until, contained, lock, lock_within};
+use guest::{exit, fork};
 
 /// A thread of the program's may hold a lock of the driver's that the collector is waiting for.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const COLLECT_INTERVAL: Duration = Duration::from_millis(90);
 /// Copies and sets are on even for those who want only kernels: CUPTI leaks on graphs without them.
 const ACTIVITY_KINDS: [u32; 4] = [layout::KIND_KERNEL, layout::KIND_COPY, layout::KIND_SET, layout::KIND_PEER_COPY];
@@ -108,7 +108,7 @@ impl Cuda {
     }
 
     pub fn with_sampler(&self, work: impl FnOnce(&mut Sampler)) -> Option<()> {
-        let mut sampler = lock_within(&self.sampler, PATIENCE)?;
+        let mut sampler = lock_within(&self.sampler, TIMEOUT)?;
         work(&mut sampler);
         self.opening_is_due.store(sampler.opening_is_due, Ordering::SeqCst);
         Some(())
@@ -134,7 +134,7 @@ impl Cuda {
 
     /// Asleep, launches are seen only while a graph is being captured.
     fn switch(&self, change: impl FnOnce(&mut Switches)) {
-        let Some(mut switches) = lock_within(&self.switches, PATIENCE) else { return };
+        let Some(mut switches) = lock_within(&self.switches, TIMEOUT) else { return };
         let before = *switches;
         change(&mut switches);
         self.is_capturing.store(switches.captures > 0, Ordering::Relaxed);
@@ -172,11 +172,11 @@ impl Cuda {
 
     /// False if that has been done already.
     fn stop_collecting(&self) -> bool {
-        lock_within(&self.next_flush, PATIENCE).and_then(|mut next_flush| next_flush.take()).is_some()
+        lock_within(&self.next_flush, TIMEOUT).and_then(|mut next_flush| next_flush.take()).is_some()
     }
 
     fn await_queued_work(&self) {
-        await_until(Instant::now() + PATIENCE, || {
+        await_until(Instant::now() + TIMEOUT, || {
             self.cupti.flush(0);
             lock(&self.buffers).are_all_back()
         });
@@ -196,7 +196,7 @@ impl Cuda {
             format!("CUDA was recorded until CUPTI failed with {cause}: {message}"),
             Remedy::StopSampling,
         ));
-        lock_within(&self.switches, PATIENCE).into_iter().for_each(|mut switches| switches.is_subscribed = false);
+        lock_within(&self.switches, TIMEOUT).into_iter().for_each(|mut switches| switches.is_subscribed = false);
         self.stop_collecting();
         self.activities.lose_sight();
         self.with_sampler(Sampler::abandon);

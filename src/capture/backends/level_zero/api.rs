@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-pub use crate::capture::backends::foreign::{SUCCESS, Status, list};
-use crate::capture::backends::foreign::{checked, optional_functions, queried, written};
-use crate::capture::guest::allocator::ensure_room_for;
+pub use crate::backends::foreign::{SUCCESS, Status, list};
+use crate::backends::foreign::{checked, optional_functions, queried, written};
+use guest::allocator::ensure_room_for;
 
 /// Any Level Zero object. The functions below take only handles that the driver has accepted or returned, and that
 /// the program has not destroyed since.

@@ -4,7 +4,7 @@ use super::api::{self, Handle, Pointer, Region, Sides};
 use super::copies::Movement::{BetweenImages, Copy, Fill, ImageAndMemory, Rectangle};
 use super::submit::Append;
 use super::submit::What::{Kernel, Kernels, Other, Reset, Transfer};
-use crate::capture::backends::hook::hooks;
+use crate::backends::hook::hooks;
 
 /// Each of these begins with a list and has an event, which a wait list may follow.
 macro_rules! append_hooks {

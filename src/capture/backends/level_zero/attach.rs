@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::api::{self, Handle, SUCCESS};
 use super::{append_hooks, copies, event_hooks, graphs, kernels, list_hooks};
-use crate::capture::backends::hook::{Hook, hooks, noting};
-use crate::capture::backends::stand_in::StandIn;
-use crate::capture::guest::exports::Exports;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::{imports, log};
+use crate::backends::hook::{Hook, hooks, noting};
+use crate::backends::stand_in::StandIn;
+use guest::exports::Exports;
+use guest::loader::LoadedModule;
+use guest::{imports, log};
 
 pub const LOADER_NAME: &str = "libze_loader.so.1";
 /// A wheel adds a hash to the name.

@@ -2,11 +2,11 @@
 
 use super::api::{self, Handle, ImageDescription, Pointer, Region, Typed};
 use super::lists::Command;
-use crate::capture::backends::handle_map::HandleMap;
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::backends::transfer_work;
-use crate::capture::guest::fork::PerProcess;
-use crate::profile::Transfer;
+use crate::backends::handle_map::HandleMap;
+use crate::backends::hook::{hooks, noting};
+use crate::backends::transfer_work;
+use format::Transfer;
+use guest::fork::PerProcess;
 
 static IMAGES: PerProcess<HandleMap<ImageSize>> = PerProcess::new();
 

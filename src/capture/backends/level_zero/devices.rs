@@ -6,12 +6,12 @@ use indexmap::IndexMap;
 
 use super::api::{self, Handle, Ticks};
 use super::clock::{Clock, Pairing};
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::Recorder;
-use crate::capture::samplers::eu_stall::{Gpu, INTEL_VENDOR_ID, NO_SAMPLES, PciAddress};
-use crate::recording::records::{self, DeviceId};
+use crate::recorder::Recorder;
+use crate::samplers::eu_stall::{Gpu, INTEL_VENDOR_ID, NO_SAMPLES, PciAddress};
+use format::records::{self, DeviceId};
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 /// Two clocks drift apart by a few microseconds in this time.
 const PAIRING_LIFE_NS: u64 = 40_000_000;

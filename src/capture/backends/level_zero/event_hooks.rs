@@ -5,11 +5,11 @@ use std::sync::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::api::{self, EventDescription, Handle, Pointer, PoolDescription, SUCCESS, Scope, Typed};
+use super::event_pool::EventPool;
 use super::events::{Event, Timestamps, Traits};
-use super::lender::Lender;
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
+use crate::backends::hook::{hooks, noting};
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
 
 static POOLS: PerProcess<Mutex<FxHashMap<Handle, Pool>>> = PerProcess::new();
 
@@ -131,7 +131,7 @@ hooks! {
 
     fn zeContextDestroy(context: Handle) {
         contained(|| {
-            Lender::close_all(context);
+            EventPool::close_all(context);
             Event::destroying_all(|traits| traits.context == context);
         });
         forward()

@@ -7,11 +7,11 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use super::api::{self, Handle, NOT_READY, Scope, Status, Ticks};
-use super::lender::Lender;
-use crate::capture::backends::handle_map::{Slot, Slots};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::Ticket;
+use super::event_pool::EventPool;
+use crate::backends::handle_map::{Slot, Slots};
+use crate::recorder::Ticket;
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 /// A ticket is the address of an event, with the number of the watch above it.
 const SERIAL_SHIFT: u32 = 48;
@@ -43,7 +43,7 @@ struct State {
     serial: u16,
     is_watched: bool,
     /// To whom it goes back after this watch.
-    lender: Option<&'static Lender>,
+    event_pool: Option<&'static EventPool>,
     /// Of the watches that have ended, and whose tickets are still out.
     readings: VecDeque<Reading>,
     /// Asking the driver about it could take as long as its kernel does.
@@ -73,7 +73,7 @@ impl Event {
             // An event of which we missed the end had this address.
             state.traits = None;
             state.end_watch(handle);
-            (state.traits, state.lender) = (traits, None);
+            (state.traits, state.event_pool) = (traits, None);
             state.clear();
         });
         event
@@ -153,11 +153,11 @@ impl Event {
         watched
     }
 
-    /// For a fresh event of the lender's, which gets it back.
+    /// For a fresh event of the event_pool's, which gets it back.
     #[inline]
-    pub fn watch_once(self, lender: &'static Lender) -> Ticket {
+    pub fn watch_once(self, event_pool: &'static EventPool) -> Ticket {
         self.with(|state| {
-            (state.is_signal_due, state.lender) = (true, Some(lender));
+            (state.is_signal_due, state.event_pool) = (true, Some(event_pool));
             self.begin_watch(state)
         })
     }
@@ -223,17 +223,17 @@ impl Event {
     #[inline]
     pub fn release(ticket: Ticket, was_refused: bool) {
         let (event, serial) = Self::of_ticket(ticket);
-        let (lender, marker) = event.with(|state| {
+        let (event_pool, marker) = event.with(|state| {
             if state.is_watched && state.serial == serial {
                 state.is_watched = false;
                 state.is_signal_due &= !was_refused;
-                return (state.lender.take(), state.marker.take());
+                return (state.event_pool.take(), state.marker.take());
             }
             let reading = state.readings.iter().position(|its| its.serial == serial);
             (None, reading.and_then(|index| state.readings.remove(index)?.marker))
         });
         marker.inspect(|&marker| Self::release(marker, was_refused));
-        lender.inspect(|lender| lender.take_back(event, false));
+        event_pool.inspect(|event_pool| event_pool.take_back(event, false));
     }
 }
 

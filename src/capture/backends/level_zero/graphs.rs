@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::api::{self, Handle, Pointer, Status};
 use super::lists::{Step, replay};
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
+use crate::backends::hook::{hooks, noting};
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
 
 static GRAPHS: PerProcess<Mutex<Graphs>> = PerProcess::new();
 static ANY_CAPTURE: AtomicBool = AtomicBool::new(false);

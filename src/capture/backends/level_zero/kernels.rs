@@ -10,15 +10,15 @@ use super::api::{self, Handle, KernelDescription, Typed};
 use super::devices::Device;
 use super::modules::Module;
 use crate::attribution::drains::Code;
-use crate::capture::backends::handle_map::HandleMap;
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::Recorder;
-use crate::capture::samplers::eu_stall::{Binary, NO_SAMPLES};
-use crate::recording::records::{Name, Work, WorkId};
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::backends::handle_map::HandleMap;
+use crate::backends::hook::{hooks, noting};
+use crate::recorder::Recorder;
+use crate::samplers::eu_stall::{Binary, NO_SAMPLES};
+use format::records::{Name, Work, WorkId};
+use format::remedies::{Remedy, with_remedy};
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
 
 /// `None` until the kernel's first launch.
 static KERNELS: PerProcess<HandleMap<Option<Kernel>>> = PerProcess::new();

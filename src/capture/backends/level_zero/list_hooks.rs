@@ -6,10 +6,10 @@ use super::graphs;
 use super::kernels::Kernel;
 use super::lists::{Effect, List, Step, replay};
 use super::queues::Queue;
-use crate::capture::backends::hook::{hooks, noting};
-use crate::capture::guest::shield::contained;
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::{Call, Recorder, window};
+use crate::backends::hook::{hooks, noting};
+use crate::recorder::options::Backend;
+use crate::recorder::{Call, Recorder, window};
+use guest::panic_guard::contained;
 
 fn run_lists(
     api: &'static str,
@@ -36,10 +36,10 @@ fn change_step(list: Handle, id: u64, change: impl FnOnce(&mut Step)) {
 /// has been freed. Destroying the list would wait for it too.
 fn settle(handle: Handle, list: &List) {
     let recorder = Recorder::started().filter(|_| window::has_been_open());
-    if recorder.is_some() || list.traits.lender.has_any_to_reclaim() {
+    if recorder.is_some() || list.traits.event_pool.has_any_to_reclaim() {
         api::wait_for_list(handle);
         recorder.inspect(|recorder| recorder.settled(|_| ()));
-        list.traits.lender.reclaim();
+        list.traits.event_pool.reclaim();
     }
 }
 

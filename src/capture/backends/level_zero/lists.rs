@@ -4,17 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use super::api::{Handle, SUCCESS, Status};
 use super::devices::Device;
+use super::event_pool::{EventPool, Loan};
 use super::events::Event;
 use super::kernels::Kernel;
-use super::lender::{Lender, Loan};
 use super::queues::Queue;
 use crate::attribution::drains::Code;
-use crate::capture::backends::handle_map::Slots;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::{Call, Submission, Ticket, window};
-use crate::recording::records::{OriginKind, StackId, WorkId};
+use crate::backends::handle_map::Slots;
+use crate::recorder::options::Backend;
+use crate::recorder::{Call, Submission, Ticket, window};
+use format::records::{OriginKind, StackId, WorkId};
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
 
 static LISTS: PerProcess<Slots<Mutex<Option<List>>>> = PerProcess::new();
 
@@ -22,7 +22,7 @@ static LISTS: PerProcess<Slots<Mutex<Option<List>>>> = PerProcess::new();
 pub struct Traits {
     pub context: Handle,
     pub device: &'static Device,
-    pub lender: &'static Lender,
+    pub event_pool: &'static EventPool,
     pub in_order: bool,
     /// `None` for a regular list.
     pub queue: Option<&'static Queue>,
@@ -78,7 +78,7 @@ impl Command {
 impl List {
     pub fn new(context: Handle, device: Handle, in_order: bool, queue: Option<&'static Queue>) -> Self {
         let device = Device::of(device);
-        let traits = Traits { context, device, lender: Lender::of(context, device), in_order, queue };
+        let traits = Traits { context, device, event_pool: EventPool::of(context, device), in_order, queue };
         Self { traits, steps: Vec::new(), next_mutable_id: None }
     }
 

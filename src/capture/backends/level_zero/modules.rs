@@ -5,10 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::api::{self, Handle};
 use crate::attribution::drains::Code;
-use crate::capture::guest::allocator::ensure_room_for;
-use crate::capture::samplers::eu_stall::{Binary, Gpu, Heap};
-use crate::symbols::zebin::Zebin;
-use crate::symbols::zebin_package::{compiled_forms, zebins_in};
+use crate::samplers::eu_stall::{Binary, Gpu, Heap};
+use guest::allocator::ensure_room_for;
+use symbols::zebin::Zebin;
+use symbols::zebin_package::{compiled_forms, zebins_in};
 
 /// Holds the functions that a zebin's kernels share, and those that it exports.
 const SHARED_FUNCTIONS: &str = "Intel_Symbol_Table_Void_Program";

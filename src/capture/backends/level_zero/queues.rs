@@ -3,13 +3,13 @@
 use super::api::{self, Handle, QueueDescription};
 use super::devices::Device;
 use super::events::Event;
-use crate::capture::backends::handle_map::HandleMap;
-use crate::capture::backends::{listen_for_start, queue_ordinal};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, note_device_use};
-use crate::recording::records::{self, StreamId};
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::backends::handle_map::HandleMap;
+use crate::backends::{listen_for_start, queue_ordinal};
+use crate::recorder::options::Backend;
+use crate::recorder::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket, note_device_use};
+use format::records::{self, StreamId};
+use format::remedies::{Remedy, with_remedy};
+use guest::fork::PerProcess;
 
 const UNANNOUNCED: &str = "some Level Zero lists or queues were created before aiflame was loaded. What is appended to \
     them is counted once, and not timed";

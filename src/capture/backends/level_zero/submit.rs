@@ -10,9 +10,9 @@ use super::kernels::Kernel;
 use super::lists::{Command, Effect, List, Step, Traits, begin_call};
 use super::queues::Queue;
 use super::timing::Timing;
-use crate::capture::guest::shield::{contained, has_failed};
-use crate::capture::recorder::{Call, Ticket};
-use crate::recording::records::OriginKind;
+use crate::recorder::{Call, Ticket};
+use format::records::OriginKind;
+use guest::panic_guard::{contained, has_failed};
 
 /// What a call appends. Its pointers are followed only once the driver has accepted them.
 #[derive(Clone, Copy)]
@@ -106,14 +106,14 @@ impl Append<'_> {
                     // untimed command goes without it, but never without its scope.
                     let (scope, must_replace) = (self.signal_scope(), has_our_timestamps());
                     let needs_ours = call.is_some() || (must_replace && scope != Scope::NONE && !has_failed());
-                    match needs_ours.then(|| list.lender.lend_for_one_signal(scope)).flatten() {
+                    match needs_ours.then(|| list.event_pool.lend_for_one_signal(scope)).flatten() {
                         Some((ours, ticket)) => ([ours, self.event], Some(ticket)),
                         None if must_replace && scope == Scope::NONE => ([0, self.event], None),
                         None => (as_asked, None),
                     }
                 }
                 Timing::Marked | Timing::Blind => {
-                    let lend = || call.as_ref().and_then(|_| list.lender.lend_for_one_signal(Scope::NONE));
+                    let lend = || call.as_ref().and_then(|_| list.event_pool.lend_for_one_signal(Scope::NONE));
                     let watched = theirs.and_then(|theirs| theirs.watch_behind(lend()));
                     ([self.event, watched.map_or(0, |(marker, _)| marker)], watched.map(|(_, ticket)| ticket))
                 }
@@ -127,7 +127,7 @@ impl Append<'_> {
         let timing = self.is_work().then(|| Timing::of(list, self.event, || self.prints(list, true)));
         // A later change of its event would replace ours, and leave the signal of the old one.
         let may_lend = timing == Some(Timing::Ours) && self.can_be_timed() && (mutable_id.is_none() || self.event == 0);
-        let loan = (may_lend && !has_failed()).then(|| list.lender.lend_to_list(self.signal_scope()));
+        let loan = (may_lend && !has_failed()).then(|| list.event_pool.lend_to_list(self.signal_scope()));
         let (events, effect) = match loan.flatten() {
             Some(loan) => ([loan.event.handle(), self.event], Effect::SignalsOurs(Arc::new(loan))),
             None if timing == Some(Timing::Blind) => ([self.event, 0], self.effect().blind()),

@@ -1,7 +1,7 @@
 //! The choice of the event that times a command. None of the ways changes the order of commands or holds up the host.
 //!
 //! On an in-order list, Intel's driver may answer a question about an event with timestamps by spinning until its
-//! kernel has ended. Our own events are exempt (see [`super::lender`]), so the program's is asked only after one of
+//! kernel has ended. Our own events are exempt (see [`super::event_pool`]), so the program's is asked only after one of
 //! ours has told us that it is done. The price is on the device: there the driver has the engine wait for an event of
 //! ours at once, where it would otherwise wait before the list's next command. That also holds up other lists there.
 

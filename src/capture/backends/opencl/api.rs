@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
-pub use crate::capture::backends::foreign::list;
-use crate::capture::guest::allocator::ensure_room_for;
+pub use crate::backends::foreign::list;
+use guest::allocator::ensure_room_for;
 
 /// Any OpenCL object. The queries below take only handles that the runtime has just accepted or
 /// returned, or to which we hold a reference.

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::capture::backends::own_library_path;
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::{environment, exports};
+use crate::backends::own_library_path;
+use guest::loader::LoadedModule;
+use guest::{environment, exports};
 
 pub const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 

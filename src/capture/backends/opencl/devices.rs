@@ -5,11 +5,11 @@ use std::sync::Mutex;
 use indexmap::IndexSet;
 
 use super::api::{self, Dispatch, Handle, Query};
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::Recorder;
-use crate::capture::samplers::eu_stall::{Gpu, INTEL_VENDOR_ID, PciAddress};
-use crate::recording::records::{Device, DeviceId};
+use crate::recorder::Recorder;
+use crate::samplers::eu_stall::{Gpu, INTEL_VENDOR_ID, PciAddress};
+use format::records::{Device, DeviceId};
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 static DEVICES: PerProcess<Mutex<IndexSet<Handle>>> = PerProcess::new();
 

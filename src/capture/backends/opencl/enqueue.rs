@@ -4,14 +4,14 @@ use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
 use super::hook::hooks;
 use super::programs::Kernel;
 use super::queues::Queue;
-use crate::capture::backends::handle_map::HandleMap;
-use crate::capture::backends::transfer_work;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, contained_briefly, without_cancellation};
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::{Call, Recorder, SampledBy, Stream, Submission, window};
-use crate::profile::Transfer::{self, DeviceToDevice, DeviceToHost, Fill, HostToDevice, Map, Migrate, Unmap};
-use crate::recording::records::{Name, Work, WorkId};
+use crate::backends::handle_map::HandleMap;
+use crate::backends::transfer_work;
+use crate::recorder::options::Backend;
+use crate::recorder::{Call, Recorder, SampledBy, Stream, Submission, window};
+use format::Transfer::{self, DeviceToDevice, DeviceToHost, Fill, HostToDevice, Map, Migrate, Unmap};
+use format::records::{Name, Work, WorkId};
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, contained_briefly, without_cancellation};
 
 /// The first of the queues that each was recorded for.
 static COMMAND_BUFFER_QUEUES: PerProcess<HandleMap<Handle>> = PerProcess::new();

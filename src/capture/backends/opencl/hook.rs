@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 use super::api::Dispatch;
-use crate::capture::guest::log;
+use guest::log;
 
 pub const MAX_TARGETS: usize = 6;
 
@@ -49,14 +49,14 @@ macro_rules! hooks {
         $list:ident $(unless $is_idle:path)?, |$cl:ident, $next:ident, $api:ident|
         $($(#[entry = $entry:literal])? fn $name:ident($($argument:ident: $kind:ty),* $(,)?) -> $result:ty $body:block)*
     ) => {
-        pub(super) static $list: &[$crate::capture::backends::opencl::hook::Hook] = {
+        pub(super) static $list: &[$crate::backends::opencl::hook::Hook] = {
         #[inline]
         fn is_idle() -> bool {
             false $(|| $is_idle())?
         }
         &[$({
             use std::sync::OnceLock;
-            use $crate::capture::backends::opencl::hook::{Hook, MAX_TARGETS, Target};
+            use $crate::backends::opencl::hook::{Hook, MAX_TARGETS, Target};
 
             static TARGETS: [OnceLock<Target>; MAX_TARGETS] = [const { OnceLock::new() }; MAX_TARGETS];
 

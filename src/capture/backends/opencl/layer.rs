@@ -6,9 +6,9 @@ use std::ffi::{CStr, c_char, c_void};
 use super::api::{self, DISPATCH_ENTRIES, Dispatch, Handle, Status};
 use super::hook::{Hook, hooks};
 use super::{attach, enqueue, other_layers, programs, queues, references};
-use crate::capture::guest::loader::LoadedModule;
-use crate::capture::guest::log;
-use crate::capture::guest::shield::contained;
+use guest::loader::LoadedModule;
+use guest::log;
+use guest::panic_guard::contained;
 
 const LAYER_API_VERSION: u32 = 0x4240;
 const LAYER_NAME: u32 = 0x4241;

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, CString};
 
 use super::devices::Runtime;
-use crate::capture::recorder::options::KernelLines;
-use crate::capture::settings::settings;
+use crate::recorder::options::KernelLines;
+use crate::settings::settings;
 
 /// A build option that we put before the program's own.
 #[derive(Clone, Copy)]

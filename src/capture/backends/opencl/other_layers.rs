@@ -7,11 +7,11 @@ use std::sync::Mutex;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::layer::InitEntry;
-use crate::capture::guest::exports;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::loader::{self, LoadedModule};
-use crate::capture::guest::shield::lock;
-use crate::symbols::elf::map_file;
+use guest::exports;
+use guest::fork::PerProcess;
+use guest::loader::{self, LoadedModule};
+use guest::panic_guard::lock;
+use symbols::elf::map_file;
 
 /// The layers that have been given a captured call since a loader last began with the first.
 static REDIRECTED: PerProcess<Mutex<Vec<u64>>> = PerProcess::new();

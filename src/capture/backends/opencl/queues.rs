@@ -3,13 +3,13 @@
 use super::api::{self, Dispatch, Handle, Pointer, Query, Status, UnifiedMemory};
 use super::devices::{self, Runtime};
 use super::hook::hooks;
-use crate::capture::backends::handle_map::HandleMap;
-use crate::capture::backends::queue_ordinal;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, without_cancellation};
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::{Call, Clocks, Progress, Recorder, SampledBy, Stream, Ticket, window};
-use crate::recording::records::{self, StreamId};
+use crate::backends::handle_map::HandleMap;
+use crate::backends::queue_ordinal;
+use crate::recorder::options::Backend;
+use crate::recorder::{Call, Clocks, Progress, Recorder, SampledBy, Stream, Ticket, window};
+use format::records::{self, StreamId};
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, without_cancellation};
 
 static QUEUES: PerProcess<HandleMap<Queue>> = PerProcess::new();
 

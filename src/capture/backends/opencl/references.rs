@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use super::api::{self, Handle, Pointer, Status};
 use super::hook::hooks;
 use super::queues::Queue;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
-use crate::capture::recorder::{Recorder, Stream};
-use crate::recording::records::StreamId;
+use crate::recorder::{Recorder, Stream};
+use format::records::StreamId;
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
 
 /// The program's references to each queue and context beyond the one from creating it.
 static RETAINED: PerProcess<Mutex<FxHashMap<Handle, u64>>> = PerProcess::new();
@@ -23,10 +23,10 @@ static ANY_ABANDONED: AtomicBool = AtomicBool::new(false);
 
 pub fn release_finished_events() {
     let Some(recorder) = Recorder::started() else { return };
-    recorder.settled(|ledger| {
+    recorder.settled(|aggregator| {
         contained(|| {
             let mut abandoned = lock(ABANDONED.get());
-            abandoned.retain(|&stream| ledger.is_none_or(|ledger| ledger.holds_tickets_of(stream)));
+            abandoned.retain(|&stream| aggregator.is_none_or(|aggregator| aggregator.holds_tickets_of(stream)));
             ANY_ABANDONED.store(!abandoned.is_empty(), Ordering::Relaxed);
         })
     });
@@ -100,8 +100,8 @@ hooks! {
         let Some(recorder) = (name == api::EVENT_REFERENCE_COUNT).then(Recorder::started).flatten() else {
             return next(event, name, size, value, size_out);
         };
-        recorder.settled(|ledger| {
-            let ours = ledger.map_or(0, |ledger| ledger.tickets_held(event)) as u32;
+        recorder.settled(|aggregator| {
+            let ours = aggregator.map_or(0, |aggregator| aggregator.tickets_held(event)) as u32;
             let status = next(event, name, size, value, size_out);
             if status == api::SUCCESS {
                 // SAFETY: the runtime has just written the count there.

@@ -13,13 +13,13 @@ use super::heap::Heap;
 use super::records::{Histogram, RECORD_BYTES, STATES};
 use super::stream::{Stream, VISIBLE_AFTER_NS};
 use crate::attribution::drains::{Code, Contested, Counts, Drain};
-use crate::capture::guest::clock::monotonic_ns;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::options::Sampling;
-use crate::capture::recorder::reports::Reports;
-use crate::capture::recorder::{Recorder, Tracer};
-use crate::capture::settings::settings;
-use crate::recording::records::{CodeLocation, DeviceId, Name, Note, SampleKind};
+use crate::recorder::options::Sampling;
+use crate::recorder::reports::Reports;
+use crate::recorder::{Recorder, Tracer};
+use crate::settings::settings;
+use format::records::{CodeLocation, DeviceId, Name, Note, SampleKind};
+use guest::clock::monotonic_ns;
+use guest::panic_guard::lock;
 
 const BUFFER_RECORDS: usize = 4096;
 /// The hardware gathers counts before it writes them, and is not known to do so on a timer.

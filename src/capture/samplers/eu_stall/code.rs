@@ -7,11 +7,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::heap;
 use crate::attribution::drains::Code;
-use crate::capture::guest::log;
-use crate::capture::recorder::Recorder;
-use crate::capture::samplers::address_map::AddressMap;
-use crate::recording::records::{Function, FunctionId, Image, ImageId, Name, NameId};
-use crate::symbols::zebin::Zebin;
+use crate::recorder::Recorder;
+use crate::samplers::address_map::AddressMap;
+use format::records::{Function, FunctionId, Image, ImageId, Name, NameId};
+use guest::log;
+use symbols::zebin::Zebin;
 
 /// A larger zebin stays out of the recording, and its kernels go without lines.
 const MAX_IMAGE_BYTES: usize = 64 << 20;

@@ -1,6 +1,6 @@
 //! A GPU's render node, and what its two drivers have in common.
 
-use crate::recording::remedies::{Remedy, with_remedy};
+use format::remedies::{Remedy, with_remedy};
 use std::ffi::c_void;
 use std::fmt;
 use std::fs::File;

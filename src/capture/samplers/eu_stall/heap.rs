@@ -7,9 +7,9 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::mappings;
-use crate::capture::guest::shield::lock;
+use guest::fork::PerProcess;
+use guest::mappings;
+use guest::panic_guard::lock;
 
 /// A runtime has several, one after another.
 const HEAP_BYTES: u64 = 4 << 30;

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use super::drm::{RenderNode, address_of, explain_refusal};
 use super::records::RECORD_BYTES;
-use crate::recording::remedies::{Remedy, with_remedy};
+use format::remedies::{Remedy, with_remedy};
 
 const QUERY: u32 = 0xc010_6479;
 const PERF_OPEN: u32 = 0x4010_6476;

@@ -22,10 +22,10 @@ use self::code::PlacedCode;
 pub use self::drm::PciAddress;
 pub use self::heap::Heap;
 use crate::attribution::drains::Code;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
-use crate::capture::recorder::{Recorder, SampledBy};
-use crate::recording::records::DeviceId;
+use crate::recorder::{Recorder, SampledBy};
+use format::records::DeviceId;
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 pub const INTEL_VENDOR_ID: u32 = 0x8086;
 pub const NO_SAMPLES: &str = "kernels on an Intel GPU have times but no stall samples";

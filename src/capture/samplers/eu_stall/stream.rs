@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use super::drm::{PciAddress, RenderNode};
 use super::records::{Histogram, Layout, RECORD_BYTES};
 use super::{i915, xe};
-use crate::capture::guest::descriptor::Kept;
+use guest::descriptor::Kept;
 
 /// The drivers look for new records every 5 ms. xe rounds that up to kernel ticks, which may be 10 ms, and adds one.
 pub const VISIBLE_AFTER_NS: u64 = 25_000_000;

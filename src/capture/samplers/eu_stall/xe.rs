@@ -5,7 +5,7 @@ use std::io;
 
 use super::drm::{RenderNode, address_of, explain_refusal};
 use super::records::{Layout, RECORD_BYTES};
-use crate::recording::remedies::{Remedy, with_remedy};
+use format::remedies::{Remedy, with_remedy};
 
 const DEVICE_QUERY: u32 = 0xc028_6440;
 const OBSERVATION: u32 = 0x4020_644b;

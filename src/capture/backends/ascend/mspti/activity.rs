@@ -10,13 +10,12 @@ use super::super::streams::{Place, Stream};
 use super::api::{self, Mspti, OUR_ID_KINDS};
 use super::buffers;
 use super::tags::{self, Member, Owner, UNKNOWN_CORRELATION};
-use crate::capture::backends::foreign::text;
-use crate::capture::guest::clock::offset_to_monotonic_ns;
-use crate::capture::recorder::Recorder;
-use crate::capture::recorder::reports::{Activity, Ran, Reports};
-use crate::profile;
-use crate::recording::records::{Name, Work, WorkId};
-use crate::recording::run::unix_ns;
+use crate::backends::foreign::text;
+use crate::recorder::Recorder;
+use crate::recorder::reports::{Activity, Ran, Reports};
+use format::records::{Name, Work, WorkId};
+use format::run::unix_ns;
+use guest::clock::offset_to_monotonic_ns;
 
 /// Past this many launches that may yet be reported, the older half is forgotten.
 const MAX_AWAITED: usize = 1 << 18;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::super::api::{Handle, SUCCESS, Status, runtime_avma};
-use crate::capture::backends::foreign::{checked, functions_of, required_functions};
-use crate::capture::guest::loader::{Library, LoadedModule};
-use crate::capture::guest::{exports, imports};
+use crate::backends::foreign::{checked, functions_of, required_functions};
+use guest::loader::{Library, LoadedModule};
+use guest::{exports, imports};
 
 pub const LIBRARY_NAME: &str = "libmspti.so";
 pub const KERNEL: u32 = 2;

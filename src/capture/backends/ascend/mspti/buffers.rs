@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock};
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
 
 /// The least that MSPTI takes without a warning.
 const BUFFER_BYTES: usize = 2 << 20;

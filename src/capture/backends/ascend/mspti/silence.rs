@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::super::streams::Place;
-use crate::capture::guest::shield::lock;
+use guest::panic_guard::lock;
 
 /// MSPTI has the driver report every 20 ms.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);

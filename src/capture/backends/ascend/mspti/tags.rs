@@ -8,8 +8,8 @@ use super::super::models::Model;
 use super::super::streams::Place;
 use super::api::{Mspti, OUR_ID_KINDS};
 use super::tracer;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::lock;
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
 
 /// A stuck collector takes none, and their kernels then have an unknown caller.
 const MAX_MEMBERS: usize = 1 << 20;

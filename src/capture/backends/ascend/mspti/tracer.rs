@@ -11,19 +11,19 @@ use super::activity::Reader;
 use super::api::{COMMUNICATION, EXTERNAL_ID, KERNEL, Mspti};
 use super::buffers;
 use super::silence::Silence;
-use crate::capture::backends::hook::hooks;
-use crate::capture::guest::fork::PerProcess;
-use crate::capture::guest::shield::{contained, lock_within};
-use crate::capture::guest::{exit, log};
-use crate::capture::recorder::options::Backend;
-use crate::capture::recorder::reports::Reports;
-use crate::capture::recorder::window::{self, Listener};
-use crate::capture::recorder::{Recorder, Tracer, ending};
-use crate::capture::settings::settings;
-use crate::recording::remedies::{Remedy, with_remedy};
+use crate::backends::hook::hooks;
+use crate::recorder::options::Backend;
+use crate::recorder::reports::Reports;
+use crate::recorder::window::{self, Listener};
+use crate::recorder::{Recorder, Tracer, ending};
+use crate::settings::settings;
+use format::remedies::{Remedy, with_remedy};
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock_within};
+use guest::{exit, log};
 
 /// A thread of the program's may hold a lock of the runtime's that the collector is waiting for.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const COLLECT_INTERVAL: Duration = Duration::from_millis(90);
 /// It notes our id during each launch, so after this many without a word it is not working.
 const SILENT_LAUNCHES: u64 = 100;
@@ -135,7 +135,7 @@ extern "C" fn on_exit() {
 
 fn joined() -> Option<(&'static Subscription, &'static Mspti, MutexGuard<'static, State>)> {
     let ours = SUBSCRIPTION.existing()?;
-    Some((ours, *ours.mspti.get()?, lock_within(&ours.state, PATIENCE).filter(|state| !state.has_left)?))
+    Some((ours, *ours.mspti.get()?, lock_within(&ours.state, TIMEOUT).filter(|state| !state.has_left)?))
 }
 
 fn note_events(cause: &str) {
@@ -151,7 +151,7 @@ fn knows_chip(name: &str) -> bool {
 impl Subscription {
     #[cold]
     fn join(&'static self) {
-        let _joining = lock_within(&self.joining, PATIENCE);
+        let _joining = lock_within(&self.joining, TIMEOUT);
         let options = &settings().options;
         if self.has_tried.load(Ordering::Acquire) || !options.backends.contains(&Backend::Ascend) {
             return;
@@ -244,7 +244,7 @@ impl Tracer for Subscription {
     }
 
     fn collect(&self, reports: &mut Reports, is_urgent: bool) {
-        let Some((mspti, mut state)) = self.mspti.get().zip(lock_within(&self.state, PATIENCE)) else { return };
+        let Some((mspti, mut state)) = self.mspti.get().zip(lock_within(&self.state, TIMEOUT)) else { return };
         let state = &mut *state;
         if stretch().is_some() && (is_urgent || state.read_at.is_none_or(|time| time.elapsed() > COLLECT_INTERVAL)) {
             let launches = self.launches.load(Ordering::Relaxed);

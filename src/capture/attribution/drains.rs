@@ -1,0 +1,351 @@
+//! Places samples that have neither a time nor a launch id, as a GPU's do. Each drain's samples of a
+//! kernel are divided among the stacks that ran it, by their device time since its samples before.
+
+use std::collections::VecDeque;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::totals::Totals;
+use format::records::{CodeLocation, DeviceId, Key, Loss, NameId, SampleKind, Site, Sums};
+
+/// Past this many, as under a kernel that runs for minutes, neighbouring drains are merged.
+const MAX_WAITING_DRAINS: usize = 64;
+const MAX_RUNS: usize = 400_000;
+/// The samples of one instruction are handed out in at most this many portions.
+const MAX_PORTIONS: u64 = 64;
+/// 2^64 divided by the golden ratio. Its multiples cover a range evenly, however few are taken.
+const GOLDEN_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// A function in a binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Code {
+    pub name: NameId,
+    pub binary: Option<u64>,
+}
+
+/// One finished launch.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub device: DeviceId,
+    pub code: Code,
+    pub site: Site,
+    pub start_ns: u64,
+    /// `None` if it has no times. Then it began no earlier than `start_ns`.
+    pub end_ns: Option<u64>,
+}
+
+pub type Counts = FxHashMap<(CodeLocation, SampleKind), u64>;
+
+/// What a device's sampler had by `until_ns`, and had not handed over before.
+pub struct Drain {
+    pub device: DeviceId,
+    /// Code that has not run since then has no samples here: any at its address are another process's.
+    pub since_ns: u64,
+    pub until_ns: u64,
+    pub samples: FxHashMap<Code, Counts>,
+    pub contested: Contested,
+    /// No later drain has samples of what ran until now, as after an overflow.
+    pub is_last: bool,
+}
+
+/// Samples at addresses where two runtimes each have code.
+#[derive(Default)]
+pub struct Contested {
+    /// Of the two, one that ended before this yields to one that ran later.
+    pub since_ns: u64,
+    /// The same samples, as each code would have them.
+    pub samples: FxHashMap<[Code; 2], [Counts; 2]>,
+}
+
+#[derive(Default)]
+struct Shares {
+    by_site: IndexMap<Site, Sums, FxBuildHasher>,
+    last_end_ns: u64,
+
+    /// Samples lag, so these stay in force until the kernel runs again.
+    were_used: bool,
+}
+
+#[derive(Default)]
+pub struct DrainMatcher {
+    runs: Vec<Run>,
+    waiting: VecDeque<Drain>,
+    shares: FxHashMap<(DeviceId, Code), Shares>,
+    position: u64,
+}
+
+impl DrainMatcher {
+    pub fn add_run(&mut self, run: Run) {
+        // Without a drain to come, its time counts towards the next that does.
+        if self.runs.len() < MAX_RUNS && self.waiting.iter().any(|drain| drain.device == run.device) {
+            self.runs.push(run);
+        } else {
+            self.shares.entry((run.device, run.code)).or_default().add(&run, u64::MAX);
+        }
+    }
+
+    pub fn add_drain(&mut self, mut drain: Drain) {
+        let mut same_device = (0..self.waiting.len()).filter(|&index| self.waiting[index].device == drain.device);
+        if let Some(latest) = same_device.nth(MAX_WAITING_DRAINS - 1).and_then(|index| self.waiting.remove(index)) {
+            (drain.since_ns, drain.contested.since_ns) = (latest.since_ns, latest.contested.since_ns);
+            for (code, counts) in latest.samples {
+                merge(drain.samples.entry(code).or_default(), counts);
+            }
+            for (codes, counts) in latest.contested.samples {
+                let merged = drain.contested.samples.entry(codes).or_default();
+                merged.iter_mut().zip(counts).for_each(|(merged, counts)| merge(merged, counts));
+            }
+        }
+        self.waiting.push_back(drain);
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        self.waiting.iter().any(|drain| !drain.samples.is_empty() || !drain.contested.samples.is_empty())
+    }
+
+    /// Every run that began before `known_until_ns` has been added.
+    pub fn settle(&mut self, known_until_ns: u64, totals: &mut Totals) {
+        while let Some(drain) = self.waiting.pop_front_if(|drain| drain.until_ns <= known_until_ns) {
+            self.share_out_runs(drain.device, drain.until_ns);
+            self.shares.retain(|&(device, _), shares| device != drain.device || shares.last_end_ns >= drain.since_ns);
+
+            for (code, counts) in drain.samples {
+                let sites = self.sites_of(drain.device, code);
+                self.divide(&counts, &sites, totals);
+            }
+            for (codes, counts) in drain.contested.samples {
+                let owner = self.owner_among(drain.device, codes, drain.contested.since_ns);
+                let sites = owner.map(|index| self.sites_of(drain.device, codes[index])).unwrap_or_default();
+                self.divide(&counts[owner.unwrap_or(0)], &sites, totals);
+            }
+            if drain.is_last {
+                self.shares.retain(|&(device, _), _| device != drain.device);
+            }
+        }
+    }
+
+    fn share_out_runs(&mut self, device: DeviceId, until_ns: u64) {
+        self.runs.retain_mut(|run| {
+            if run.device != device || run.start_ns >= until_ns {
+                return true;
+            }
+            self.shares.entry((device, run.code)).or_default().add(run, until_ns);
+            run.start_ns = until_ns;
+            run.end_ns > Some(until_ns)
+        });
+    }
+
+    /// The index of the only one that has run since then, or else lately. Names decide nothing, since a program may
+    /// build a kernel in one runtime and run it in the other.
+    fn owner_among(&self, device: DeviceId, codes: [Code; 2], since_ns: u64) -> Option<usize> {
+        let last_end_ns = codes.map(|code| {
+            let callers = self.shares.iter().filter(|&(&(at, its), _)| (at, its.binary) == (device, code.binary));
+            let own = self.shares.get(&(device, code)).map(|shares| shares.last_end_ns);
+            own.or_else(|| callers.map(|(_, shares)| shares.last_end_ns).max())
+        });
+        let only = |has_run: [bool; 2]| (has_run[0] != has_run[1]).then_some(usize::from(has_run[1]));
+        only(last_end_ns.map(|end_ns| end_ns >= Some(since_ns))).or(only(last_end_ns.map(|end_ns| end_ns.is_some())))
+    }
+
+    /// With the running sum of their weights. A kernel whose binary is in doubt goes by its name, and
+    /// a function that kernels call goes to the kernels of its binary.
+    fn sites_of(&mut self, device: DeviceId, code: Code) -> Vec<(Site, u64)> {
+        let mut sites = Vec::new();
+        let mut add = |shares: &mut Shares| {
+            shares.were_used = true;
+            for (site, weight_ns) in shares.weights_ns() {
+                sites.push((site, sites.last().map_or(0, |&(_, sum_ns)| sum_ns) + weight_ns));
+            }
+        };
+        if let Some(shares) = self.shares.get_mut(&(device, code)) {
+            add(shares);
+            return sites;
+        }
+        let is_launched = self.shares.keys().any(|&(its_device, its)| (its_device, its.name) == (device, code.name));
+        for (&(its_device, its), shares) in &mut self.shares {
+            if its_device == device && if is_launched { its.name == code.name } else { its.binary == code.binary } {
+                add(shares);
+            }
+        }
+        sites
+    }
+
+    fn divide(&mut self, counts: &Counts, sites: &[(Site, u64)], totals: &mut Totals) {
+        let Some(&(_, total_ns)) = sites.last() else {
+            return totals.count_loss(Loss::UnmatchedSamples, counts.values().sum());
+        };
+        if sites.len() > 1 {
+            totals.count_loss(Loss::ApportionedSamples, counts.values().sum());
+        }
+        for (&(location, kind), &count) in counts {
+            let portions = count.min(if sites.len() > 1 { MAX_PORTIONS } else { 1 });
+            for portion in 0..portions {
+                self.position = self.position.wrapping_add(GOLDEN_STEP);
+                let point_ns = ((u128::from(self.position) * u128::from(total_ns)) >> 64) as u64;
+                let (site, _) = sites[sites.partition_point(|&(_, sum_ns)| sum_ns <= point_ns)];
+                totals.add(Key::Samples { site, location, kind }, Sums::count((count + portion) / portions));
+            }
+        }
+    }
+}
+
+fn merge(merged: &mut Counts, counts: Counts) {
+    counts.into_iter().for_each(|(place, count)| *merged.entry(place).or_default() += count);
+}
+
+impl Shares {
+    fn add(&mut self, run: &Run, until_ns: u64) {
+        if std::mem::take(&mut self.were_used) {
+            *self = Self::default();
+        }
+        let ns = run.end_ns.map(|end_ns| end_ns.min(until_ns) - run.start_ns);
+        *self.by_site.entry(run.site).or_default() +=
+            Sums { count: 1, timed: ns.is_some().into(), ns: ns.unwrap_or(0), bytes: 0 };
+        self.last_end_ns = self.last_end_ns.max(run.end_ns.unwrap_or(u64::MAX));
+    }
+
+    /// A launch without times counts as an average one.
+    fn weights_ns(&self) -> impl Iterator<Item = (Site, u64)> {
+        let (timed, ns) = self.by_site.values().fold((0, 0), |(timed, ns), sums| (timed + sums.timed, ns + sums.ns));
+        let mean_ns = ns.checked_div(timed).unwrap_or(1);
+        self.by_site.iter().map(move |(&site, sums)| (site, (sums.ns + (sums.count - sums.timed) * mean_ns).max(1)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use format::records::{Caller, FunctionId, StackId, StreamId, ThreadId, WorkId};
+
+    const DEVICE: DeviceId = DeviceId(0);
+    const KIND: SampleKind = SampleKind::State { stall: None };
+    const GEMM: Code = Code { name: NameId(1), binary: Some(7) };
+
+    fn site(stack: u32) -> Site {
+        Site { caller: Caller { stack: StackId(stack), thread: ThreadId(0) }, stream: StreamId(0), work: WorkId(0) }
+    }
+
+    fn at(offset: u64) -> CodeLocation {
+        CodeLocation::Function { function: FunctionId(0), offset }
+    }
+
+    fn ran(matcher: &mut DrainMatcher, stack: u32, code: Code, start_ns: u64, end_ns: u64) {
+        matcher.add_run(Run { device: DEVICE, code, site: site(stack), start_ns, end_ns: Some(end_ns) });
+    }
+
+    /// `count` samples at each of the first `instructions`.
+    fn drained(matcher: &mut DrainMatcher, until_ns: u64, code: Code, instructions: u64, count: u64) {
+        let counts = (0..instructions).map(|offset| ((at(offset), KIND), count)).collect();
+        matcher.add_drain(Drain {
+            device: DEVICE,
+            since_ns: until_ns.saturating_sub(10_000),
+            until_ns,
+            samples: [(code, counts)].into_iter().collect(),
+            contested: Contested::default(),
+            is_last: false,
+        });
+    }
+
+    fn settled(mut matcher: DrainMatcher) -> ([u64; 3], Totals) {
+        let mut totals = Totals::default();
+        matcher.settle(u64::MAX, &mut totals);
+        let under = |stack| {
+            (0..1000)
+                .map(|offset| totals.get(Key::Samples { site: site(stack), location: at(offset), kind: KIND }).count)
+                .sum()
+        };
+        ([0, 1, 2].map(under), totals)
+    }
+
+    #[test]
+    fn single_samples_and_large_counts_both_divide_by_device_time() {
+        for (instructions, count) in [(1000, 1), (10, 100), (1, 1000)] {
+            let mut matcher = DrainMatcher::default();
+            ran(&mut matcher, 0, GEMM, 0, 400);
+            ran(&mut matcher, 1, GEMM, 400, 500);
+            drained(&mut matcher, 500, GEMM, instructions, count);
+            let ([first, second, _], totals) = settled(matcher);
+            assert_eq!(first + second, 1000);
+            assert!(first.abs_diff(800) <= 20, "{first}");
+            assert_eq!(totals.get(Key::Loss(Loss::ApportionedSamples)).count, 1000);
+        }
+    }
+
+    #[test]
+    fn each_drain_goes_to_the_launches_of_its_own_interval_and_late_samples_to_the_last() {
+        let mut matcher = DrainMatcher::default();
+        for (until_ns, count) in [(100, 1), (200, 2), (300, 10), (400, 20)] {
+            drained(&mut matcher, until_ns, GEMM, 1, count);
+        }
+        ran(&mut matcher, 0, GEMM, 0, 200);
+        ran(&mut matcher, 1, GEMM, 200, 300);
+        assert_eq!(settled(matcher).0, [3, 30, 0]);
+    }
+
+    #[test]
+    fn binaries_stay_apart_and_callees_go_to_the_kernels_of_theirs() {
+        let mut matcher = DrainMatcher::default();
+        ran(&mut matcher, 0, GEMM, 0, 100);
+        ran(&mut matcher, 1, Code { binary: Some(8), ..GEMM }, 0, 100);
+        ran(&mut matcher, 2, Code { name: NameId(2), binary: None }, 0, 100);
+        drained(&mut matcher, 100, GEMM, 1, 1);
+        drained(&mut matcher, 101, Code { name: NameId(3), binary: Some(8) }, 1, 10);
+        drained(&mut matcher, 102, Code { name: NameId(2), binary: Some(9) }, 1, 100);
+        drained(&mut matcher, 103, Code { name: NameId(4), binary: Some(10) }, 1, 1000);
+        let (counts, totals) = settled(matcher);
+        assert_eq!((counts, totals.get(Key::Loss(Loss::UnmatchedSamples)).count), ([1, 10, 100], 1000));
+    }
+
+    #[test]
+    fn contested_samples_go_to_the_only_code_that_ran_and_else_to_none() {
+        const TWIN: Code = Code { binary: Some(8), ..GEMM };
+        let mut matcher = DrainMatcher::default();
+        // The first, then neither, the second, both, and neither.
+        for (until_ns, count) in [(100, 1), (200, 10), (300, 100), (400, 1000), (500, 10_000)] {
+            let counts = [0, 1].map(|offset| Counts::from_iter([((at(offset), KIND), count)]));
+            let contested =
+                Contested { since_ns: until_ns - 100, samples: FxHashMap::from_iter([([GEMM, TWIN], counts)]) };
+            let samples = FxHashMap::default();
+            matcher.add_drain(Drain { device: DEVICE, since_ns: 0, until_ns, samples, contested, is_last: false });
+        }
+        for (stack, code, start_ns) in [(0, GEMM, 10), (1, TWIN, 210), (0, GEMM, 310), (1, TWIN, 350)] {
+            ran(&mut matcher, stack, code, start_ns, start_ns + 20);
+        }
+        let (counts, totals) = settled(matcher);
+        assert_eq!((counts, totals.get(Key::Loss(Loss::UnmatchedSamples)).count), ([11, 100, 0], 11_000));
+        assert_eq!(totals.get(Key::Samples { site: site(1), location: at(1), kind: KIND }).count, 100);
+    }
+
+    #[test]
+    fn a_launch_without_times_counts_as_an_average_one() {
+        let mut matcher = DrainMatcher::default();
+        (0..3).for_each(|turn| ran(&mut matcher, 0, GEMM, turn * 100, turn * 100 + 100));
+        matcher.add_run(Run { device: DEVICE, code: GEMM, site: site(1), start_ns: 0, end_ns: None });
+        drained(&mut matcher, 500, GEMM, 1000, 1);
+        let ([timed, untimed, _], _) = settled(matcher);
+        assert!(timed + untimed == 1000 && untimed.abs_diff(250) <= 5, "{untimed}");
+    }
+
+    #[test]
+    fn samples_long_after_a_kernel_ended_are_not_its_own() {
+        let mut matcher = DrainMatcher::default();
+        ran(&mut matcher, 0, GEMM, 0, 100);
+        drained(&mut matcher, 10_000, GEMM, 1, 1);
+        drained(&mut matcher, 20_000, GEMM, 1, 10);
+        let (counts, totals) = settled(matcher);
+        assert_eq!((counts[0], totals.get(Key::Loss(Loss::UnmatchedSamples)).count), (1, 10));
+    }
+
+    #[test]
+    fn samples_wait_in_bounded_memory_for_a_long_kernel() {
+        let mut matcher = DrainMatcher::default();
+        for until_ns in 1..=1000 {
+            drained(&mut matcher, until_ns, GEMM, 3, 1);
+            matcher.settle(0, &mut Totals::default());
+            assert!(matcher.waiting.len() <= MAX_WAITING_DRAINS);
+        }
+        ran(&mut matcher, 0, GEMM, 0, 1000);
+        assert_eq!(settled(matcher).0, [3000, 0, 0]);
+    }
+}

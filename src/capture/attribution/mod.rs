@@ -1,0 +1,10 @@
+//! Events in, totals out. Nothing here touches a clock, a file or a runtime.
+
+pub mod drains;
+pub mod overlaps;
+pub mod samples;
+pub mod timeline;
+pub mod totals;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,125 @@
+//! How long each kernel overlapped an earlier one of its stream, from reports that come in any order.
+//!
+//! A late report can only lengthen the overlaps of the kernels after it, so the totals never have to take anything back.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::totals::Totals;
+use format::records::{Key, Site, StreamId, Sums};
+
+/// Of all streams together, 3 MB. A report that is later than so many kernels is not compared with those.
+const MAX_REMEMBERED: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Overlaps {
+    streams: FxHashMap<StreamId, Stream>,
+}
+
+#[derive(Default)]
+struct Stream {
+    /// By start.
+    settled: VecDeque<Kernel>,
+    arrived: Vec<Kernel>,
+}
+
+#[derive(Clone, Copy)]
+struct Kernel {
+    site: Site,
+    start_ns: u64,
+    end_ns: u64,
+    /// As the totals have it.
+    overlapped_ns: u64,
+    /// The latest end of this kernel and those before it.
+    busy_until_ns: u64,
+}
+
+impl Overlaps {
+    pub fn add(&mut self, site: Site, start_ns: u64, end_ns: u64) {
+        let kernel = Kernel { site, start_ns, end_ns, overlapped_ns: 0, busy_until_ns: end_ns };
+        self.streams.entry(site.stream).or_default().arrived.push(kernel);
+    }
+
+    /// Enters the kernels that were added since the last call.
+    pub fn settle(&mut self, totals: &mut Totals) {
+        let room = MAX_REMEMBERED / self.streams.len().max(1);
+        for stream in self.streams.values_mut() {
+            stream.settle(totals);
+            stream.settled.drain(..stream.settled.len().saturating_sub(room));
+            stream.settled.shrink_to(2 * room);
+        }
+    }
+}
+
+impl Stream {
+    fn settle(&mut self, totals: &mut Totals) {
+        let Some(first) = self.arrived.iter().min_by_key(|kernel| kernel.start_ns) else { return };
+        if self.settled.is_empty() {
+            // It tells a reader that overlaps were looked for, should there be none.
+            totals.add(Key::Overlapped(first.site), Sums::default());
+        }
+        let unaffected = self.settled.partition_point(|kernel| kernel.start_ns <= first.start_ns);
+        let mut kernels = Vec::from_iter(self.settled.drain(unaffected..).chain(std::mem::take(&mut self.arrived)));
+        kernels.sort_by_key(|kernel| kernel.start_ns);
+        let mut busy_until_ns = self.settled.back().map_or(0, |kernel| kernel.busy_until_ns);
+        for mut kernel in kernels {
+            let overlapped_ns = kernel.end_ns.min(busy_until_ns).saturating_sub(kernel.start_ns);
+            if overlapped_ns > kernel.overlapped_ns {
+                let ns = overlapped_ns - std::mem::replace(&mut kernel.overlapped_ns, overlapped_ns);
+                totals.add(Key::Overlapped(kernel.site), Sums { ns, ..Sums::default() });
+            }
+            busy_until_ns = busy_until_ns.max(kernel.busy_until_ns);
+            self.settled.push_back(Kernel { busy_until_ns, ..kernel });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use format::records::{Caller, StackId, ThreadId, WorkId};
+
+    fn site(stream: u32, work: u32) -> Site {
+        Site { caller: Caller { stack: StackId(0), thread: ThreadId(0) }, stream: StreamId(stream), work: WorkId(work) }
+    }
+
+    proptest! {
+        #[test]
+        fn the_overlaps_do_not_depend_on_the_order_or_rounds_of_the_reports(
+            order in Just(Vec::from_iter(0..30_u32)).prop_shuffle(),
+            kernels in prop::collection::vec((0..2_u32, 0..50_u64, any::<bool>()), 30),
+        ) {
+            let span = |index: u32| u64::from(index) * 10..u64::from(index) * 10 + kernels[index as usize].1;
+            let stream = |index: u32| kernels[index as usize].0;
+            let (mut overlaps, mut totals) = (Overlaps::default(), Totals::default());
+            for &index in &order {
+                overlaps.add(site(stream(index), index), span(index).start, span(index).end);
+                if kernels[index as usize].2 {
+                    overlaps.settle(&mut totals);
+                }
+            }
+            overlaps.settle(&mut totals);
+            for index in order {
+                let is_shared = |ns: &u64| (0..index).any(|it| stream(it) == stream(index) && span(it).contains(ns));
+                let found_ns = totals.get(Key::Overlapped(site(stream(index), index))).ns;
+                prop_assert_eq!(found_ns, span(index).filter(is_shared).count() as u64);
+            }
+        }
+    }
+
+    #[test]
+    fn a_long_run_keeps_only_its_latest_kernels() {
+        let (mut overlaps, mut totals) = (Overlaps::default(), Totals::default());
+        for index in 0..200_000 {
+            overlaps.add(site(0, 0), index * 10, index * 10 + 13);
+            if index % 1000 == 999 {
+                overlaps.settle(&mut totals);
+            }
+        }
+        assert_eq!(totals.get(Key::Overlapped(site(0, 0))).ns, 3 * 199_999);
+        assert_eq!(overlaps.streams[&StreamId(0)].settled.len(), MAX_REMEMBERED);
+    }
+}

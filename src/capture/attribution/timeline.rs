@@ -1,0 +1,126 @@
+//! Single events on their way to the recording's ring.
+
+use format::records::{MemoryChange, OperatorCall, OperatorId, Site, Span, encode};
+use format::writer::{SEGMENT_BYTES, Segment};
+
+/// No span encodes to more than this.
+const MAX_SPAN_BYTES: usize = 80;
+const MAX_NUMBER_BYTES: usize = 10;
+/// Bounds the memory held while the recording cannot be written: 16 MiB.
+const MAX_UNWRITTEN_SEGMENTS: usize = 512;
+
+#[derive(Default)]
+pub struct Timeline {
+    full: Vec<Segment>,
+    tail: Segment,
+    tail_changed: bool,
+}
+
+impl Timeline {
+    /// False if there was no room for the span.
+    #[must_use]
+    pub fn push(&mut self, span: &Span) -> bool {
+        if self.tail.spans.len() + MAX_SPAN_BYTES > SEGMENT_BYTES {
+            if self.full.len() >= MAX_UNWRITTEN_SEGMENTS {
+                return false;
+            }
+            let next = Segment { number: self.tail.number + 1, spans: Vec::with_capacity(SEGMENT_BYTES) };
+            self.full.push(std::mem::replace(&mut self.tail, next));
+        }
+        append(span, &mut self.tail.spans);
+        self.tail_changed = true;
+        true
+    }
+
+    /// The segments that filled up, and the tail if it grew.
+    pub fn take_changes(&mut self) -> (Vec<Segment>, Option<Segment>) {
+        (std::mem::take(&mut self.full), std::mem::take(&mut self.tail_changed).then(|| self.tail.clone()))
+    }
+}
+
+/// As [`encode`] does. That calls `memcpy` for each field, so the commonest spans, which are only numbers, go
+/// without it.
+#[inline(always)]
+fn append(span: &Span, payload: &mut Vec<u8>) {
+    match *span {
+        Span::Launch { site: Site { caller, stream, work }, submit_ns, delay_ns, duration_ns, bytes } => {
+            let [stack, thread, stream, work] = [caller.stack.0, caller.thread.0, stream.0, work.0].map(u64::from);
+            append_numbers([0, stack, thread, stream, work, submit_ns, delay_ns, duration_ns, bytes], payload)
+        }
+        Span::ShapedLaunch { site: Site { caller, stream, work }, shape, submit_ns, delay_ns, duration_ns } => {
+            let [stack, thread, stream, work] = [caller.stack.0, caller.thread.0, stream.0, work.0].map(u64::from);
+            append_numbers([10, stack, thread, stream, work, shape.0.into(), submit_ns, delay_ns, duration_ns], payload)
+        }
+        Span::Operator(OperatorCall { operator, thread, start_ns, duration_ns, only_forwards, is_kernel }) => {
+            let [operator, thread] = [operator.0, thread.0].map(u64::from);
+            append_numbers(
+                [4, operator, thread, start_ns, duration_ns, only_forwards.into(), is_kernel.into()],
+                payload,
+            )
+        }
+        Span::Memory(MemoryChange {
+            pool,
+            operator: Some(OperatorId(operator)),
+            time_ns,
+            address,
+            bytes,
+            allocated_bytes,
+            reserved_bytes,
+        }) => {
+            payload.extend([6, pool.device_type.cast_unsigned(), pool.device_index.cast_unsigned(), 1]);
+            let zigzag_bytes = (bytes << 1 ^ bytes >> 63).cast_unsigned();
+            append_numbers([operator.into(), time_ns, address, zigzag_bytes, allocated_bytes, reserved_bytes], payload)
+        }
+        _ => encode(span, payload),
+    }
+}
+
+#[inline(always)]
+fn append_numbers<const N: usize>(numbers: [u64; N], payload: &mut Vec<u8>) {
+    let mut end = payload.len();
+    payload.extend_from_slice(&[0; MAX_SPAN_BYTES][..MAX_SPAN_BYTES.min(N * MAX_NUMBER_BYTES)]);
+    let room = &mut payload[..];
+    for mut number in numbers {
+        while number >= 0x80 {
+            (room[end], number, end) = (number as u8 | 0x80, number >> 7, end + 1);
+        }
+        (room[end], end) = (number as u8, end + 1);
+    }
+    payload.truncate(end);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use format::MemoryPool;
+    use format::records::{Caller, ShapeId, StackId, StreamId, ThreadId, WorkId};
+
+    proptest! {
+        #[test]
+        fn spans_are_written_as_the_format_has_them(numbers in any::<[(u64, u8); 8]>(), flags in any::<[bool; 2]>()) {
+            let [a, b, c, d, start_ns, delay_ns, duration_ns, bytes] = numbers.map(|(number, shift)| number >> (shift % 64));
+            let (thread, [only_forwards, is_kernel]) = (ThreadId(b as u32), flags);
+            let caller = Caller { stack: StackId(a as u32), thread };
+            let site = Site { caller, stream: StreamId(c as u32), work: WorkId(d as u32) };
+            let call = OperatorCall { operator: OperatorId(a as u32), thread, start_ns, duration_ns, only_forwards, is_kernel };
+            let (mut ours, mut postcards) = (Vec::new(), Vec::new());
+            let shaped = Span::ShapedLaunch { site, shape: ShapeId(bytes as u32), submit_ns: start_ns, delay_ns, duration_ns };
+            let memory = Span::Memory(MemoryChange {
+                pool: MemoryPool { device_type: b as i8, device_index: c as i8 },
+                operator: is_kernel.then_some(call.operator),
+                time_ns: start_ns,
+                address: d,
+                bytes: if only_forwards { bytes as i64 } else { !bytes as i64 },
+                allocated_bytes: delay_ns,
+                reserved_bytes: duration_ns,
+            });
+            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, shaped, Span::Operator(call), memory] {
+                append(&span, &mut ours);
+                encode(&span, &mut postcards);
+            }
+            prop_assert_eq!(ours, postcards);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Makes the recordings of processes that have ended smaller. Their totals stay exact.
+
+use std::fs;
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::Serialize;
+
+use super::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
+use super::folder::{PRIVATE_MODE, replace_file_with};
+use super::reader::{Head, Recording};
+use super::records::*;
+use super::references::References;
+use crate::regular_file;
+
+/// Room for any [`Status`].
+const STATUS_BYTES: usize = 64;
+/// Damage to a block costs all of its records.
+const BLOCK_RECORDS: usize = 256;
+
+pub fn drop_timeline(path: &Path) -> Result<()> {
+    let mut blocks = Blocks::scan_leaving(BufReader::new(regular_file::open(path)?), Some(Kind::TIMELINE))?;
+    let Head { process, status, .. } = Head::of(&blocks)?;
+    // The new file would hide the damage.
+    let status = status.filter(|status| super::reader::damage(&blocks, blocks.distinct(), status, 0).is_none());
+    ensure!(status.is_some(), "the recording is damaged");
+    for kind in [Kind::PROCESS, Kind::STATUS, Kind::TIMELINE, Kind::TIMELINE_TAIL] {
+        blocks.take(kind).for_each(drop);
+    }
+    let condensed = Condensed { processes: 1, latest: Vec::new() };
+    Ok(write(path, &process, status.unwrap_or_default(), &condensed, blocks.into_payloads().collect())?)
+}
+
+/// The totals of several processes, as those of one.
+pub struct Merger {
+    process: Process,
+    status: Status,
+    condensed: Condensed,
+    /// Encoded, by number.
+    definitions: IndexSet<Vec<u8>, FxBuildHasher>,
+    totals: IndexMap<Key, Sums, FxBuildHasher>,
+    unfinished: Vec<Unfinished>,
+}
+
+impl Merger {
+    /// Its pid is 0, which no process has.
+    pub fn new(first: &Process) -> Self {
+        Self {
+            process: Process { pid: 0, ..first.clone() },
+            status: Status { finished: true, ..Status::default() },
+            condensed: Condensed { processes: 0, latest: Vec::new() },
+            definitions: IndexSet::default(),
+            totals: IndexMap::default(),
+            unfinished: Vec::new(),
+        }
+    }
+
+    /// `None`, with the totals as they were, if the recording lacks anything.
+    pub fn add(&mut self, recording: Recording, written_unix_ns: u64) -> Option<()> {
+        recording.damage.is_none().then_some(())?;
+        let (mut numbers, mut unfinished) = (FxHashMap::default(), recording.still_unfinished());
+        for (number, mut definition) in recording.definitions {
+            renumber(&mut definition, &numbers)?;
+            if let Definition::Thread(thread) = &mut definition {
+                *thread = Thread { tid: None, name: "other threads".into() };
+            }
+            numbers.insert(number, self.definitions.insert_full(encoded([definition])).0 as u32);
+        }
+        let mut totals = recording.totals;
+        totals.iter_mut().try_for_each(|(key, _)| renumber(key, &numbers))?;
+        for Unfinished { work, .. } in &mut unfinished {
+            renumber(work, &numbers)?;
+            if let UnfinishedWork::Operator { finished_ns, .. } = work {
+                // The other processes' calls must not pass for its end.
+                *finished_ns = u64::MAX;
+            }
+        }
+
+        self.unfinished.append(&mut unfinished);
+        for (key, sums) in totals {
+            let combine = |all: &mut Sums| match key {
+                Key::PeakAllocated(_) | Key::PeakReserved(_) => all.bytes = all.bytes.max(sums.bytes),
+                Key::ShortestCall(_) => all.ns = all.ns.min(sums.ns),
+                Key::LongestCall(_) => all.ns = all.ns.max(sums.ns),
+                _ => *all += sums,
+            };
+            self.totals.entry(key).and_modify(combine).or_insert(sums);
+        }
+        let Process { pid, start_unix_ns, .. } = recording.process;
+        self.condensed.latest.extend((pid != 0).then_some((pid, start_unix_ns)));
+        self.condensed.processes =
+            self.condensed.processes.saturating_add(recording.condensed.map_or(1, |earlier| earlier.processes));
+        self.status.finished &= recording.finished;
+        self.status.written_unix_ns = self.status.written_unix_ns.max(written_unix_ns);
+        Some(())
+    }
+
+    pub fn write(self, path: &Path) -> io::Result<()> {
+        let (definitions, totals) = (Vec::from_iter(self.definitions), Vec::from_iter(self.totals));
+        let definitions = (0..).step_by(BLOCK_RECORDS).zip(definitions.chunks(BLOCK_RECORDS));
+        let definitions =
+            definitions.map(|(index, some)| (BlockName { kind: Kind::DEFINITIONS, index }, some.concat()));
+        let pages = (0..).zip(totals.chunks(BLOCK_RECORDS));
+        let pages = pages.map(|(index, rows)| (BlockName { kind: Kind::TOTALS, index }, encoded(rows)));
+        let unfinished = (BlockName::only(Kind::UNFINISHED), encoded(self.unfinished));
+        write(path, &self.process, self.status, &self.condensed, definitions.chain(pages).chain([unfinished]).collect())
+    }
+}
+
+fn renumber(record: &mut impl References, numbers: &FxHashMap<u32, u32>) -> Option<()> {
+    let mut are_known = true;
+    record.visit(&mut |number| are_known &= numbers.get(number).map(|&new| *number = new).is_some());
+    are_known.then_some(())
+}
+
+fn encoded(records: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
+    let mut payload = Vec::new();
+    records.into_iter().for_each(|record| encode(&record, &mut payload));
+    payload
+}
+
+/// Replaces the file at once, with one in which no block has room to spare.
+fn write(
+    path: &Path,
+    process: &Process,
+    mut status: Status,
+    condensed: &Condensed,
+    body: Vec<(BlockName, Vec<u8>)>,
+) -> io::Result<()> {
+    let head = [
+        (Kind::PROCESS, encoded([process])),
+        (Kind::STATUS, vec![0; STATUS_BYTES]),
+        (Kind::CONDENSED, encoded([condensed])),
+    ];
+    let mut blocks =
+        Vec::from_iter(head.map(|(kind, payload)| (BlockName::only(kind), payload)).into_iter().chain(body));
+    let capacity = |payload: &[u8]| payload.len().next_multiple_of(HEADER_BYTES);
+    status.blocks = blocks.len() as u64;
+    status.file_bytes =
+        blocks.iter().fold(HEADER_BYTES, |sum, (_, payload)| sum + HEADER_BYTES + capacity(payload)) as u64;
+    blocks[1].1 = encoded([status]);
+    blocks[1].1.resize(STATUS_BYTES, 0);
+    replace_file_with(path, PRIVATE_MODE, |file| {
+        file.write_all(&file_header())?;
+        blocks.iter().try_for_each(|(name, payload)| {
+            let mut block = encode_block(*name, 0, capacity(payload), payload);
+            block.resize(HEADER_BYTES + capacity(payload), 0);
+            file.write_all(&block)
+        })
+    })
+}
+
+pub fn read(path: &Path) -> Result<Recording> {
+    Recording::read(BufReader::new(regular_file::open(path)?), fs::metadata(path)?.len())
+}

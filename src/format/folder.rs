@@ -1,0 +1,234 @@
+//! The run folder: its file names, who is still writing to it, and what happens when it is reused.
+
+use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, BufWriter, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{CWD, Mode, OFlags};
+
+use super::reader::Head;
+use super::records::Process;
+use super::run::{Run, time_name};
+use crate::regular_file;
+
+pub const RECORDING_EXTENSION: &str = "aiflame";
+pub const SYMBOLS_EXTENSION: &str = "symbols";
+pub const SVG_NAME: &str = "flamegraph.svg";
+pub const FOLDED_NAME: &str = "flamegraph.folded";
+const LOCK_NAME: &str = ".lock";
+/// Recordings hold source code.
+pub const PRIVATE_MODE: u32 = 0o600;
+
+/// The holder may have been stopped, and then its work is better repeated than waited for.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub struct RunFolder<'a>(pub &'a Path);
+
+pub struct FolderLock {
+    file: File,
+    outcome: Result<(), TryLockError>,
+}
+
+impl FolderLock {
+    fn within(timeout: Duration, file: File, try_lock: fn(&File) -> Result<(), TryLockError>) -> Self {
+        let deadline = Instant::now() + timeout;
+        let mut lock = Self { outcome: try_lock(&file), file };
+        while lock.is_held_by_another() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+            lock.outcome = try_lock(&lock.file);
+        }
+        lock
+    }
+
+    /// False on a filesystem without locks too.
+    pub fn is_held(&self) -> bool {
+        self.outcome.is_ok()
+    }
+
+    pub fn is_held_by_another(&self) -> bool {
+        matches!(self.outcome, Err(TryLockError::WouldBlock))
+    }
+}
+
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        // A child that was forked meanwhile shares the lock, so closing alone would not drop it.
+        let _ = self.file.unlock();
+    }
+}
+
+impl RunFolder<'_> {
+    /// In order of name.
+    pub fn recordings(&self) -> io::Result<Vec<PathBuf>> {
+        self.recordings_named("")
+    }
+
+    /// Those of a host whose name only begins so may be among them.
+    pub fn recordings_of_host(&self, host: &str) -> io::Result<Vec<PathBuf>> {
+        self.recordings_named(&name_prefix(host))
+    }
+
+    fn recordings_named(&self, prefix: &str) -> io::Result<Vec<PathBuf>> {
+        let mut paths = self.entries_named(prefix)?;
+        paths.retain(|path| {
+            path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION) && path.is_file()
+        });
+        paths.sort();
+        Ok(paths)
+    }
+
+    fn entries_named(&self, prefix: &str) -> io::Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(self.0)? {
+            let entry = entry?;
+            if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                paths.push(entry.path());
+            }
+        }
+        Ok(paths)
+    }
+
+    /// Holds the folder against other aiflame processes until the result is dropped. Where the
+    /// filesystem has no locks they may repeat each other's work, which atomic renames make safe.
+    pub fn lock(&self) -> io::Result<FolderLock> {
+        let path = self.0.join(LOCK_NAME);
+        let file = private_file().create(true).open(&path).map_err(|error| match path.symlink_metadata() {
+            Ok(planted) if !planted.is_file() => io::Error::other(format!("its {LOCK_NAME} is not a regular file")),
+            _ => error,
+        })?;
+        Ok(FolderLock::within(LOCK_TIMEOUT, file, File::try_lock))
+    }
+
+    /// For a reader. No recording is merged away until the result is dropped, but new ones may begin.
+    pub fn pin_recordings(&self) -> io::Result<FolderLock> {
+        Ok(FolderLock::within(LOCK_TIMEOUT, self.open()?, File::try_lock_shared))
+    }
+
+    /// For removing recordings. It does not wait for a reader.
+    pub fn lock_out_readers(&self) -> io::Result<FolderLock> {
+        Ok(FolderLock::within(Duration::ZERO, self.open()?, File::try_lock))
+    }
+
+    fn open(&self) -> io::Result<File> {
+        OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(self.0)
+    }
+
+    /// Creates and locks the folder. What an earlier run left in it moves to a folder inside.
+    pub fn prepare_for(&self, run: &Run) -> io::Result<FolderLock> {
+        fs::create_dir_all(self.0)?;
+        let lock = self.lock()?;
+        self.set_aside_earlier_run(run)?;
+        Ok(lock)
+    }
+
+    pub fn remove_if_unused(&self) {
+        if fs::read_dir(self.0)
+            .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK_NAME)))
+        {
+            let _ = fs::remove_file(self.0.join(LOCK_NAME)).and_then(|()| fs::remove_dir(self.0));
+        }
+    }
+
+    /// For a process that died while it was replacing files.
+    pub fn remove_partial_files_of(&self, pid: u32) -> io::Result<()> {
+        self.entries_named(&partial_prefix(pid))?.into_iter().try_for_each(fs::remove_file)
+    }
+
+    pub fn has_recording_of(&self, run: &Run) -> bool {
+        let recordings = self.recordings().unwrap_or_default();
+        recordings.iter().any(|path| Head::read(path).is_ok_and(|head| head.process.run_id == run.id))
+    }
+
+    fn set_aside_earlier_run(&self, run: &Run) -> io::Result<()> {
+        let recordings = self.recordings()?;
+        let mut last_written_unix_ns = 0;
+        for path in &recordings {
+            let head = Head::read(path).ok();
+            let shares_run = head
+                .as_ref()
+                .is_some_and(|head| head.process.run_id == run.id || head.written_unix_ns() >= run.start_unix_ns);
+            // Ranks that were started by hand have nothing in common but their time and folder.
+            if shares_run || is_being_written(path) {
+                return Ok(());
+            }
+            last_written_unix_ns = last_written_unix_ns.max(head.map_or(0, |head| head.written_unix_ns()));
+        }
+        if recordings.is_empty() {
+            return Ok(());
+        }
+        let earlier = self.inner_folder(&format!("earlier-{}", time_name(last_written_unix_ns)))?;
+        let symbols = recordings.iter().map(|path| path.with_extension(SYMBOLS_EXTENSION));
+        let graphs = [SVG_NAME, FOLDED_NAME].map(|name| self.0.join(name));
+        for path in symbols.chain(graphs).chain(recordings.iter().cloned()) {
+            match rustix::fs::renameat(CWD, &path, &earlier, path.file_name().unwrap_or_default()) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Held open, so that no link can lead files out of the run folder. If its name is taken, it gets a number.
+    fn inner_folder(&self, name: &str) -> io::Result<OwnedFd> {
+        let is_taken = |path: &PathBuf| path.symlink_metadata().is_ok_and(|entry| !entry.is_dir());
+        let numbered = (2_u64..).map(|number| self.0.join(format!("{name}-{number}")));
+        let path = [self.0.join(name)].into_iter().chain(numbered).find(|path| !is_taken(path)).unwrap_or_default();
+        fs::create_dir_all(&path)?;
+        Ok(rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    pub fn recording_path(&self, process: &Process) -> PathBuf {
+        let (prefix, start) = (name_prefix(&process.host), process.start_unix_ns / 1_000_000);
+        self.0.join(format!("{prefix}{}-{start}.{RECORDING_EXTENSION}", process.pid))
+    }
+
+    /// For the totals of several processes. It sorts before their own files, so a reader learns in time what it holds.
+    pub fn merged_path(&self, first: &Process) -> PathBuf {
+        let (prefix, start) = (name_prefix(&first.host), first.start_unix_ns / 1_000_000);
+        self.0.join(format!("{prefix}0-{}-{start}.{RECORDING_EXTENSION}", first.pid))
+    }
+}
+
+/// Of the files that a process has yet to rename.
+fn partial_prefix(pid: u32) -> String {
+    format!(".partial-{pid}-")
+}
+
+fn name_prefix(host: &str) -> String {
+    host.replace('/', "-") + "-"
+}
+
+/// Opens for writing, for the owner alone, and never through a link that someone planted.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(PRIVATE_MODE).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}
+
+/// A writer holds a lock on its recording, which the kernel drops however the process ends.
+pub fn is_being_written(recording: &Path) -> bool {
+    regular_file::open(recording).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Readers see the old file or the new one, never a part.
+pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    replace_file_with(path, mode, |file| file.write_all(contents))
+}
+
+/// As [`replace_file`], for contents that are never in memory at once.
+pub fn replace_file_with(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let (prefix, permissions) = (partial_prefix(std::process::id()), Permissions::from_mode(mode));
+    let file = tempfile::Builder::new().prefix(&prefix).permissions(permissions).tempfile_in(folder)?;
+    let mut file = BufWriter::with_capacity(1 << 16, file);
+    write(&mut file)?;
+    file.into_inner()?.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,243 @@
+//! Keeps a run's folder within its ceiling, however many processes come and go.
+//!
+//! Each process makes room as it begins to record, and only among the recordings of its own run and host. So no process
+//! of a large job reads them all, and none relies on a lock that must hold between hosts.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::condense::{self, Merger};
+use super::control::MAILBOX_EXTENSION;
+use super::folder::{FolderLock, RunFolder, SYMBOLS_EXTENSION, is_being_written};
+use super::reader::Head;
+use super::records::Process;
+
+/// So many processes that record at once each have the whole room for a timeline.
+const WHOLE_TIMELINES: u64 = 16;
+/// Of the short-lived processes that have ended, so many keep a recording of their own.
+const KEPT_RECORDINGS: usize = 256;
+/// Merging waits until there are so many more. A list of them fits in the head of a file.
+const MERGED_AT_ONCE: usize = 64;
+/// These bound the memory and time that merging takes in the program.
+const MAX_MERGED_FILE_BYTES: u64 = 4 << 20;
+const MAX_BYTES_MERGED_AT_ONCE: u64 = 16 << 20;
+
+struct Neighbour {
+    path: PathBuf,
+    head: Head,
+    file_bytes: u64,
+}
+
+/// The recordings that a process finds as it begins its own.
+#[derive(Default)]
+pub struct Neighbours {
+    running: u64,
+    /// Those that have ended, and recorded for less than half of the run so far. The latest to end is first.
+    short_lived: Vec<Neighbour>,
+    merged: Vec<Neighbour>,
+}
+
+impl Neighbours {
+    pub fn of(newcomer: &Process, folder: &RunFolder) -> Self {
+        let paths = folder.recordings_of_host(&newcomer.host).unwrap_or_default();
+        let read = |path: PathBuf| {
+            let file_bytes = path.symlink_metadata().ok().filter(fs::Metadata::is_file)?.len();
+            let head = Head::read(&path).ok()?;
+            let is_ours = (&head.process.run_id, &head.process.host) == (&newcomer.run_id, &newcomer.host);
+            is_ours.then_some(Neighbour { path, head, file_bytes })
+        };
+        let all = Vec::from_iter(paths.into_iter().filter_map(read));
+        let first_unix_ns = all.iter().map(|it| it.head.process.start_unix_ns).min().unwrap_or(0);
+        let half_of_run_ns = newcomer.start_unix_ns.saturating_sub(first_unix_ns) / 2;
+
+        let mut found = Self::default();
+        for neighbour in all {
+            let Head { process, .. } = &neighbour.head;
+            if process.pid == 0 {
+                found.merged.push(neighbour);
+            } else if !neighbour.has_ended() {
+                found.running += 1;
+            } else if neighbour.head.written_unix_ns().saturating_sub(process.start_unix_ns) < half_of_run_ns {
+                found.short_lived.push(neighbour);
+            }
+        }
+        found.short_lived.sort_by_key(|neighbour| Reverse(neighbour.head.written_unix_ns()));
+        found
+    }
+
+    /// The newcomer's part of `whole_bytes`. Those of any number of processes come to less than 33 times that.
+    pub fn timeline_bytes(&self, whole_bytes: u64) -> u64 {
+        whole_bytes * WHOLE_TIMELINES.pow(2) / (self.running + 1).max(WHOLE_TIMELINES).pow(2)
+    }
+
+    /// The short-lived share half of one timeline's room. A file that cannot be made smaller stays as it is.
+    pub fn make_room(mut self, timeline_bytes: u64, folder: &RunFolder, lock: &FolderLock) {
+        if lock.is_held_by_another() {
+            return;
+        }
+        self.remove_merged_already();
+        let mut kept_bytes = 0;
+        for (index, neighbour) in self.short_lived.iter_mut().enumerate().filter(|(_, it)| it.head.condensed.is_none())
+        {
+            kept_bytes += neighbour.file_bytes;
+            let is_too_large = timeline_bytes > 0 && kept_bytes > timeline_bytes / 2;
+            if (is_too_large || index >= KEPT_RECORDINGS) && condense::drop_timeline(&neighbour.path).is_ok() {
+                neighbour.file_bytes = neighbour.path.metadata().map_or(u64::MAX, |file| file.len());
+            }
+        }
+        // Two processes that merged at once would count a recording twice.
+        if lock.is_held()
+            && self.short_lived.len() >= KEPT_RECORDINGS + MERGED_AT_ONCE
+            && let Ok(readers) = folder.lock_out_readers()
+            && !readers.is_held_by_another()
+        {
+            self.merge_oldest();
+        }
+    }
+
+    /// A process may have been killed between merging recordings and removing them.
+    fn remove_merged_already(&mut self) {
+        let merged = self.merged.iter().filter_map(|merged| merged.head.condensed.as_ref());
+        let is_merged = |it: &mut Neighbour| {
+            let Process { pid, start_unix_ns, .. } = it.head.process;
+            merged.clone().any(|merged| merged.latest.contains(&(pid, start_unix_ns)))
+        };
+        let stubborn = self.short_lived.extract_if(.., is_merged).filter(|it| !remove(&it.path)).count();
+        if stubborn > 0 {
+            // Another merge would replace the list that keeps those from counting twice.
+            self.short_lived.truncate(KEPT_RECORDINGS);
+        }
+    }
+
+    /// Into one recording for each program and rank.
+    fn merge_oldest(&self) {
+        let oldest =
+            self.short_lived[KEPT_RECORDINGS..].iter().rev().filter(|it| it.file_bytes <= MAX_MERGED_FILE_BYTES);
+        let (mut groups, mut read_bytes) = (BTreeMap::new(), 0);
+        for neighbour in oldest.take(MERGED_AT_ONCE) {
+            read_bytes += neighbour.file_bytes;
+            if read_bytes > MAX_BYTES_MERGED_AT_ONCE {
+                break;
+            }
+            let Ok(recording) = condense::read(&neighbour.path) else { continue };
+            let (process, rank) = (&neighbour.head.process, recording.rank());
+            let group = groups.entry((&process.program, rank)).or_insert_with(|| self.merger_for(neighbour, rank));
+            let (merger, _, added) = group;
+            added.extend(merger.add(recording, neighbour.head.written_unix_ns()).map(|()| &*neighbour.path));
+        }
+        for (merger, path, added) in groups.into_values() {
+            if !added.is_empty() && merger.write(&path).is_ok() {
+                added.into_iter().for_each(|path| _ = remove(path));
+            }
+        }
+    }
+
+    /// With its file, and an empty list of the files that it replaces. It goes on from an earlier one, if that has room.
+    fn merger_for(&self, first: &Neighbour, rank: Option<u32>) -> (Merger, PathBuf, Vec<&Path>) {
+        let program = &first.head.process.program;
+        let mut earlier = self
+            .merged
+            .iter()
+            .filter(|it| it.head.process.program == *program && it.file_bytes <= MAX_MERGED_FILE_BYTES);
+        let resumed = earlier.find_map(|earlier| {
+            let recording = condense::read(&earlier.path).ok()?;
+            (recording.rank() == rank).then_some(())?;
+            let mut merger = Merger::new(&earlier.head.process);
+            merger.add(recording, earlier.head.written_unix_ns())?;
+            Some((merger, earlier.path.clone()))
+        });
+        let (merger, path) = resumed.unwrap_or_else(|| {
+            let folder = RunFolder(first.path.parent().unwrap_or(&first.path));
+            (Merger::new(&first.head.process), folder.merged_path(&first.head.process))
+        });
+        (merger, path, Vec::new())
+    }
+}
+
+impl Neighbour {
+    /// The lock alone does not tell: a filesystem may have none, and a program may close our descriptor.
+    fn has_ended(&self) -> bool {
+        let is_finished = self.head.status.as_ref().is_some_and(|status| status.finished);
+        let is_gone =
+            || Path::new("/proc/self").exists() && !Path::new(&format!("/proc/{}", self.head.process.pid)).exists();
+        self.head.condensed.is_some() || (!is_being_written(&self.path) && (is_finished || is_gone()))
+    }
+}
+
+/// With the files beside it. False if the recording is still there.
+fn remove(recording: &Path) -> bool {
+    for extension in [SYMBOLS_EXTENSION, MAILBOX_EXTENSION] {
+        let _ = fs::remove_file(recording.with_extension(extension));
+    }
+    fs::remove_file(recording).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+    use crate::records::{Key, Loss, Sums};
+    use crate::writer::{Changes, Storage, Writer};
+    use load::load;
+
+    impl Storage for fs::File {
+        fn write_at(&mut self, bytes: &[u8], offset: u64) -> std::io::Result<()> {
+            self.write_all_at(bytes, offset)
+        }
+    }
+
+    /// It starts at so many seconds.
+    fn process(pid: u32) -> Process {
+        let [run_id, host, program] = ["run", "node", "app"].map(String::from);
+        Process { run_id, host, pid, program, start_unix_ns: u64::from(pid) * 1_000_000_000, start_monotonic_ns: 0 }
+    }
+
+    /// It counts one loss, and is being written for as long as the result lives.
+    fn record(folder: &RunFolder, process: &Process) -> Writer<fs::File> {
+        let file = fs::File::create(folder.recording_path(process)).unwrap();
+        file.lock().unwrap();
+        let totals_pages = vec![(0, vec![(Key::Loss(Loss::DroppedSamples), Sums::count(1))])];
+        let mut writer = Writer::new(file, process, 0).unwrap();
+        writer.flush(&Changes { totals_pages, ..Changes::default() }, process.start_unix_ns + 1, true).unwrap();
+        writer
+    }
+
+    #[test]
+    fn a_merge_that_was_cut_short_counts_nothing_twice_and_others_files_stay() {
+        let directory = tempfile::tempdir().unwrap();
+        let (folder, ended) = (RunFolder(directory.path()), (KEPT_RECORDINGS + MERGED_AT_ONCE) as u32);
+        let _running = record(&folder, &process(1));
+        record(&folder, &Process { run_id: "another".into(), ..process(2) });
+        (3..3 + ended).for_each(|pid| _ = record(&folder, &process(pid)));
+        let make_room = || Neighbours::of(&process(1000), &folder).make_room(0, &folder, &folder.lock().unwrap());
+        let counts = || {
+            let profile = load(&[folder.0]).unwrap();
+            (profile.quality.dropped_samples, profile.process_count(), folder.recordings().unwrap().len())
+        };
+        let (all, files) = (u64::from(ended) + 2, KEPT_RECORDINGS + 3);
+
+        let reader = folder.pin_recordings().unwrap();
+        make_room();
+        assert_eq!(counts(), (all, all, all as usize));
+        drop(reader);
+        make_room();
+        assert_eq!(counts(), (all, all, files));
+        record(&folder, &process(3));
+        assert_eq!(counts(), (all, all, files + 1));
+        make_room();
+        assert_eq!(counts(), (all, all, files));
+        assert!(
+            [1, 2].iter().all(|&pid| Head::read(&folder.recording_path(&process(pid))).unwrap().condensed.is_none())
+        );
+    }
+
+    #[test]
+    fn any_number_of_running_processes_have_less_than_33_timelines() {
+        let bytes = |running| Neighbours { running, ..Neighbours::default() }.timeline_bytes(1 << 30);
+        assert_eq!([bytes(0), bytes(15), bytes(31)], [1 << 30, 1 << 30, 1 << 28]);
+        assert!((0..100_000).map(bytes).sum::<u64>() < 33 << 30);
+    }
+}

@@ -1,0 +1,32 @@
+//! The tricks of living in someone else's process. No other module plays any.
+
+pub mod allocator;
+pub mod arch;
+pub mod clock;
+pub mod descriptor;
+pub mod dying;
+mod dynamic;
+pub mod environment;
+pub mod exit;
+pub mod exports;
+pub mod fork;
+pub mod handoff;
+pub mod imports;
+pub mod io_thread;
+pub mod loader;
+pub mod log;
+pub mod losses;
+pub mod mappings;
+pub mod memory;
+mod mute;
+pub mod next;
+pub mod panic_guard;
+pub mod prefetch;
+pub mod process;
+pub mod recurring;
+mod reserve;
+pub mod seccomp;
+pub mod signals;
+pub mod spawn;
+pub mod threads;
+pub mod unshared;

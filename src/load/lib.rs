@@ -1,0 +1,255 @@
+//! Turns run folders, recordings and other profilers' exports into one [`Profile`].
+
+mod backward_stacks;
+mod batches;
+mod collectives;
+mod estimates;
+mod files;
+mod fingerprints;
+mod foreign;
+mod host_stacks;
+mod json;
+mod kernel_code;
+mod kineto;
+mod limits;
+mod msprof;
+mod operators;
+mod other_devices;
+mod overlaps;
+mod parallel;
+mod progress;
+mod ranges;
+mod recording;
+mod rows;
+mod source;
+mod steps;
+mod streamed;
+mod sycl;
+mod timeline;
+mod trace;
+mod unfinished;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, bail};
+
+pub use self::batches::{BatchSink, Caller, load_in_batches};
+use self::files::{Contents, Item, file_name};
+use self::foreign::is_no_trace;
+use self::json::NoTrace;
+use self::kernel_code::Namesakes;
+use self::progress::Progress;
+pub use self::recording::UNFINISHED;
+use self::trace::Imports;
+use format::folder::{RunFolder, SYMBOLS_EXTENSION};
+use format::parts::Parts;
+use format::reader::Recording;
+use profile::Profile;
+use symbols::store::{Binaries, Symbols};
+use text::shell_word;
+
+/// Each holds a file's events until they are merged.
+const MAX_THREADS: usize = 16;
+/// Each takes a descriptor.
+const MAX_PINNED_FOLDERS: usize = 256;
+
+type WantsRank<'a> = &'a (dyn Fn(Option<u32>) -> bool + Sync);
+
+pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
+    load_ranks(paths, &|_| true, Needs::Timelines)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    /// A recording's timeline is then left out.
+    Totals,
+    Timelines,
+}
+
+pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
+    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank, needs)
+}
+
+/// For a recording that has no file. It runs no tool, as it is for use inside a profiled program.
+pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
+    load_with_symbols(recording, Symbols::default())
+}
+
+pub fn load_with_symbols(recording: &Recording, mut symbols: Symbols) -> Result<Profile> {
+    let mut loader = Loader::default();
+    symbols.complete(recording, &mut loader.binaries);
+    recording::add(&mut loader.profile, recording, &symbols)?;
+    Ok(loader.finish())
+}
+
+struct Input<'a> {
+    item: Item,
+    /// If that was named, and not the file.
+    folder: Option<&'a Path>,
+    is_folders_last: bool,
+}
+
+fn inputs(paths: &[impl AsRef<Path>]) -> Result<Vec<Input<'_>>> {
+    let mut inputs = Vec::new();
+    for path in paths.iter().map(AsRef::as_ref) {
+        if path.is_dir() {
+            let files = files::of_folder(path).with_context(|| path.display().to_string())?;
+            let last = files.len() - 1;
+            let input = |(index, item): (_, Item)| Input {
+                folder: Some(path).filter(|&path| path != item.path()),
+                item,
+                is_folders_last: index == last,
+            };
+            inputs.extend(files.into_iter().enumerate().map(input));
+        } else {
+            inputs.push(Input { item: Item::File(path.into()), folder: None, is_folders_last: false });
+        }
+    }
+    Ok(inputs)
+}
+
+#[derive(Default)]
+struct Loader {
+    profile: Profile,
+    binaries: Binaries,
+    namesakes: Namesakes,
+    /// Inside a profiled program it draws no bar either.
+    may_run_tools: bool,
+    /// A recording that is named twice, or by its folder too, counts once.
+    processes: HashSet<(String, u32, u64)>,
+    imports: Imports,
+    /// Of the folder that is being read.
+    folder_errors: Vec<Error>,
+    folder_has_input: bool,
+}
+
+impl Loader {
+    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
+        let folders = paths.iter().map(AsRef::as_ref).filter(|path| path.is_dir());
+        let _pins = Vec::from_iter(folders.take(MAX_PINNED_FOLDERS).map(|folder| RunFolder(folder).pin_recordings()));
+        let inputs = inputs(paths)?;
+        let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
+        parallel::in_order(
+            &inputs,
+            std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
+            |input| files::read(&input.item, wants_rank, needs, &progress),
+            |input, contents| {
+                let outcome = contents.and_then(|contents| self.add_contents(input.item.path(), contents));
+                self.note_outcome(input, outcome).inspect_err(|_| progress.cancel())
+            },
+        )?;
+        self.imports.add_merged(&mut self.profile);
+        self.imports.note_missing_ranks(&mut self.profile, wants_rank);
+        let mut profile = self.finish();
+        // With nobody to exchange data with, a collective's operator only copies or scales.
+        if self.imports.world_size != 1 {
+            profile.mark_communication_by_launcher();
+        }
+        Ok(profile)
+    }
+
+    fn finish(&mut self) -> Profile {
+        self.close_binaries();
+        self.take_profile()
+    }
+
+    fn close_binaries(&mut self) {
+        for complaint in std::mem::take(&mut self.binaries).complaints() {
+            self.profile.quality.note(complaint);
+        }
+    }
+
+    fn take_profile(&mut self) -> Profile {
+        self.namesakes.tell_apart(&mut self.profile);
+        std::mem::take(&mut self.profile)
+    }
+
+    /// In a folder, one process's unreadable file does not hide those of the others.
+    fn note_outcome(&mut self, input: &Input, outcome: Result<()>) -> Result<()> {
+        let path = input.item.path();
+        let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
+        self.folder_has_input |= outcome.is_ok();
+        self.folder_errors.extend(outcome.err().map(|error| files::unquoted(error, path).context(file_name(path))));
+        if input.is_folders_last { self.end_folder().with_context(|| folder.display().to_string()) } else { Ok(()) }
+    }
+
+    fn end_folder(&mut self) -> Result<()> {
+        let mut errors = std::mem::take(&mut self.folder_errors);
+        errors.sort_by_key(Error::is::<NoTrace>);
+        if !std::mem::take(&mut self.folder_has_input) {
+            return Err(errors.remove(0));
+        }
+        for error in errors {
+            self.profile.quality.damaged_blocks += u64::from(!is_no_trace(&error));
+            self.profile.quality.note(format!("left out {error:#}"));
+        }
+        Ok(())
+    }
+
+    fn add_contents(&mut self, path: &Path, contents: Contents) -> Result<()> {
+        match contents {
+            Contents::Recording(recording) => {
+                if let Some(symbols) = self.begin_recording(path, &recording, !recording.totals.is_empty(), None)? {
+                    recording::add(&mut self.profile, &recording, &symbols)?;
+                }
+            }
+            Contents::Traces(imports) => {
+                imports.into_iter().for_each(|import| self.imports.add(&mut self.profile, import, &file_name(path)))
+            }
+            Contents::UnwantedRank => {}
+        }
+        Ok(())
+    }
+
+    /// Notes what is wrong with a recording, and resolves its addresses. `None` if it has been counted already.
+    /// `just_made` is for a recording of the user's own, at the end of its run. Only then is source fingerprinted.
+    fn begin_recording(
+        &mut self,
+        path: &Path,
+        recording: &Recording,
+        has_totals: bool,
+        just_made: Option<&Parts>,
+    ) -> Result<Option<Symbols>> {
+        let process = &recording.process;
+        if let Some(damage) = &recording.damage
+            && !has_totals
+        {
+            bail!("the file {}, and none of its totals are left", damage.cause);
+        }
+        if !self.processes.insert((process.host.clone(), process.pid, process.start_unix_ns)) {
+            return Ok(None);
+        }
+        let merged = recording.condensed.iter().flat_map(|condensed| &condensed.latest);
+        self.processes.extend(merged.map(|&(pid, start_unix_ns)| (process.host.clone(), pid, start_unix_ns)));
+        let symbols_path = path.with_extension(SYMBOLS_EXTENSION);
+        let mut symbols = Symbols::load(&symbols_path, process);
+        let are_fresh = symbols.is_empty();
+        let mut has_grown = symbols.complete(recording, &mut self.binaries);
+        if let Some(parts) = just_made {
+            has_grown |= symbols::fingerprints::add_missing(&mut symbols, are_fresh, parts, &mut self.binaries);
+        }
+        if self.may_run_tools {
+            match symbols.disassemble(recording) {
+                Ok(has_added) => has_grown |= has_added,
+                Err(error) => self.profile.quality.note(format!("GPU instructions have no mnemonics: {error:#}")),
+            }
+        } else if !symbols.undisassembled(recording).is_empty() {
+            let folder = shell_word(path.parent().unwrap_or(path).display());
+            self.profile.quality.note(format!(
+                "mnemonics need nvdisasm, which is not started from inside a program. For them, run: \
+                 aiflame report {folder} -o flamegraph.svg"
+            ));
+        }
+        if has_grown && let Err(error) = symbols.save(&symbols_path, process) {
+            let note =
+                format!("cannot save names beside the recording, so it still needs its binaries: {}", error.kind());
+            self.profile.quality.note(note);
+        }
+        if let Some(damage) = &recording.damage {
+            self.profile.quality.damaged_blocks += damage.blocks;
+            self.profile.quality.note(format!("{} {}; only its intact part is shown", file_name(path), damage.cause));
+        }
+        Ok(Some(symbols))
+    }
+}

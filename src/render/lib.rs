@@ -1,0 +1,77 @@
+//! Output formats.
+
+pub mod chrome;
+pub mod csv;
+pub mod diff;
+pub mod folded;
+pub mod html;
+pub mod json;
+pub mod pprof;
+pub mod svg;
+pub mod tables;
+pub mod text;
+mod units;
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use self::tables::Table;
+use analysis::flame_graph::FlameGraph;
+use analysis::study::Study;
+use analysis::views::View;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Folded,
+    Svg,
+    Html,
+    Json,
+    Csv,
+    Pprof,
+    Chrome,
+}
+
+#[derive(Clone, Copy)]
+pub struct Report<'a> {
+    pub study: &'a Study,
+    pub view: View,
+    pub graph: &'a FlameGraph,
+}
+
+impl Format {
+    pub fn write(self, report: Report, output: &mut dyn Write) -> Result<()> {
+        let Report { study, view, graph } = report;
+        match self {
+            Self::Text => output.write_all(text::render(report).as_bytes())?,
+            Self::Folded => folded::write(graph, output)?,
+            Self::Svg => {
+                let programs = study.profile.processes.iter().map(|process| &*process.program);
+                output.write_all(svg::render(programs, view, graph)?.as_bytes())?
+            }
+            Self::Html => html::Page::of(study, &html::Options::for_a_program(view))?.write(output)?,
+            Self::Json => writeln!(output, "{:#}", json::document(report))?,
+            Self::Pprof => pprof::write(report, pprof::unix_span(study), output)?,
+            Self::Chrome => {
+                let export = chrome::Export::of(&study.profile)?;
+                export.write(&export.processes, output)?
+            }
+            Self::Csv => {
+                let name = if study.profile.launches.is_empty() { "operators" } else { "kernels" };
+                let table = Table::named(name).map_err(anyhow::Error::msg)?;
+                self.write_table(&table, &json::document(report), output)?
+            }
+        }
+        Ok(())
+    }
+
+    /// As text, unless this is CSV.
+    pub fn write_table(self, table: &Table, document: &serde_json::Value, output: &mut dyn Write) -> Result<()> {
+        let rows = table.rows(document);
+        match self {
+            Self::Csv => csv::write(table.columns.iter().map(|column| &*column.name), &rows, output),
+            _ => Ok(output.write_all(text::any_table::render(table, &rows).as_bytes())?),
+        }
+    }
+}

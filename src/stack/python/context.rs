@@ -1,0 +1,285 @@
+//! A context variable of ours. Python copies it into each task and each call of `asyncio.to_thread`, and greenlet swaps it.
+//!
+//! It is set through the C API, under the GIL. A launch reads it without the GIL, straight from the context's hash trie:
+//! only the thread that runs a context changes it, and the trie's nodes never change.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use super::interpreter::Interpreter;
+use super::layout::Layout;
+use guest::fork::PerProcess;
+use guest::loader::global_symbol_avma;
+use guest::losses;
+use guest::panic_guard::lock;
+
+/// The address of a Python object, or 0.
+type Object = u64;
+
+const BITS_PER_LEVEL: u32 = 5;
+/// Where `record_function` calls an operator that gives up the GIL, but takes no lock.
+const RECORD_FUNCTION_FILE: &str = "torch/autograd/profiler.py";
+/// Each of PyTorch's modes puts two or three frames above it.
+const RECORD_FUNCTION_DEPTH: usize = 16;
+const UNKNOWN_CONTEXTS: &str =
+    "this Python keeps its context variables in an unknown way, so ranges stay with their thread, not with their task";
+
+/// Once a context has not been as we expect, ours are left alone.
+static IS_REFUSED: AtomicBool = AtomicBool::new(false);
+/// Tries that we replaced during a collection.
+static REPLACED_TRIES: PerProcess<Mutex<Vec<Object>>> = PerProcess::new();
+
+fn refuse<T>() -> Option<T> {
+    IS_REFUSED.store(true, Ordering::Relaxed);
+    losses::add(UNKNOWN_CONTEXTS);
+    None
+}
+
+macro_rules! api {
+    ($($field:ident = $name:literal: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        pub(super) struct Api {
+            $($field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl Api {
+            pub(super) fn look_up() -> Option<Self> {
+                // SAFETY: CPython exports each function with this signature.
+                Some(unsafe { Self { $($field: std::mem::transmute::<u64, unsafe extern "C" fn($($argument),*) $(-> $result)?>(global_symbol_avma($name).or_else(refuse)?),)* } })
+            }
+        }
+    };
+}
+
+api! {
+    has_gil = c"PyGILState_Check": fn() -> c_int;
+    take_gil = c"PyGILState_Ensure": fn() -> c_int;
+    release_gil = c"PyGILState_Release": fn(c_int);
+    first_interpreter = c"PyInterpreterState_Head": fn() -> u64;
+    main_interpreter = c"PyInterpreterState_Main": fn() -> u64;
+    fetch_error = c"PyErr_Fetch": fn(*mut Object, *mut Object, *mut Object);
+    restore_error = c"PyErr_Restore": fn(Object, Object, Object);
+    new_variable = c"PyContextVar_New": fn(*const c_char, Object) -> Object;
+    set_variable = c"PyContextVar_Set": fn(Object, Object) -> Object;
+    new_capsule = c"PyCapsule_New": fn(*mut c_void, *const c_char, unsafe extern "C" fn(Object)) -> Object;
+    hash = c"PyObject_Hash": fn(Object) -> i64;
+    disable_collection = c"PyGC_Disable": fn() -> c_int;
+    enable_collection = c"PyGC_Enable": fn() -> c_int;
+    keep = c"Py_IncRef": fn(Object);
+    release = c"Py_DecRef": fn(Object);
+    capsule_name = c"PyCapsule_GetName": fn(Object) -> *const c_char;
+    capsule_pointer = c"PyCapsule_GetPointer": fn(Object, *const c_char) -> *mut c_void;
+}
+
+/// Only for fields of the calling thread's state, and of the objects that its context keeps alive.
+#[inline]
+fn read<T: Copy>(avma: u64) -> T {
+    // SAFETY: a `Task` is made only from the live state of the calling thread, whose layout is known.
+    unsafe { std::ptr::with_exposed_provenance::<T>(avma as usize).read() }
+}
+
+/// What the calling thread is running. Using it is sound until that thread returns to Python.
+#[derive(Clone, Copy)]
+pub struct Task {
+    thread_state: u64,
+    layout: &'static Layout,
+    api: &'static Api,
+}
+
+impl Task {
+    #[inline]
+    pub fn current() -> Option<Self> {
+        let (interpreter, thread_state) = super::thread_state()?;
+        Some(Self { thread_state, layout: &interpreter.layout, api: interpreter.api.as_ref()? })
+    }
+
+    /// It tells the task from every other that is alive. It is 0 until a variable is set.
+    pub fn context_avma(self) -> u64 {
+        read(self.thread_state + self.layout.thread_context)
+    }
+
+    /// Differs after each switch to another task on this thread.
+    #[inline]
+    pub fn switch_mark(self) -> u64 {
+        // The count of switches, and the id of the thread's state.
+        let [switches, id] = read::<[u64; 2]>(self.thread_state + self.layout.thread_context + 8);
+        id << 40 ^ switches
+    }
+
+    /// Before 3.12 any allocation can start a collection, so a finaliser may run in the middle of a change to the
+    /// context. That change then undoes ours. `None` if it cannot be known.
+    pub fn may_interrupt_a_change(self) -> Option<bool> {
+        const THREAD_INTERPRETER: u64 = 16;
+        const GENERATIONS_BYTES: u64 = 72;
+        const BYTES_TO_COLLECTING_FLAG: u64 = 104;
+        let Some(young_generation) = self.layout.interpreter_young_generation else { return Some(false) };
+        let pointer_avma = read::<u64>(self.thread_state + THREAD_INTERPRETER) + young_generation;
+        // It points at the first of the generations, which lie just before it. That confirms the layout.
+        let is_layout_known = read::<u64>(pointer_avma) == pointer_avma - GENERATIONS_BYTES;
+        is_layout_known.then(|| read::<c_int>(pointer_avma + BYTES_TO_COLLECTING_FLAG) != 0)
+    }
+
+    fn trie(self) -> Option<Object> {
+        let context = self.context_avma();
+        (context != 0).then(|| read(context + self.layout.object_header + 8))
+    }
+
+    /// In the trie, as CPython's `hamt_node_find` does.
+    fn find(self, key: Key) -> Option<Object> {
+        let (header, some) = (self.layout.object_header, |object: Object| (object != 0).then_some(object));
+        let (mut node, mut hash): (Object, u32) = (read(self.trie()? + header), key.hash);
+        loop {
+            let (slot, pair) =
+                (hash % (1 << BITS_PER_LEVEL), |index: u64| read::<[Object; 2]>(node + header + 16 + 16 * index));
+            // SAFETY: the node keeps its type alive, and the type's name is a C string.
+            let kind = unsafe { CStr::from_ptr(read(read::<Object>(node + header - 8) + self.layout.type_name())) };
+            node = match kind.to_bytes() {
+                b"hamt_array_node" => some(read(node + header + 8 * u64::from(slot)))?,
+                b"hamt_bitmap_node" => {
+                    let bitmap = Some(read::<u32>(node + header + 8)).filter(|bitmap| bitmap & 1 << slot != 0)?;
+                    match pair((bitmap & ((1 << slot) - 1)).count_ones().into()) {
+                        [0, child] => child,
+                        [its_key, value] => return (its_key == key.object).then_some(value),
+                    }
+                }
+                b"hamt_collision_node" => {
+                    let mut pairs = (0..read::<u64>(node + header) / 2).map(pair);
+                    return pairs.find(|&[its_key, _]| its_key == key.object).map(|[_, value]| value);
+                }
+                _ => return None,
+            };
+            hash >>= BITS_PER_LEVEL;
+        }
+    }
+
+    /// An exception that is on its way is kept, and one of ours is dropped.
+    fn with_gil<T>(self, work: impl FnOnce(&Api) -> Option<T>) -> Option<T> {
+        let (api, [mut kind, mut value, mut traceback]) = (self.api, [0; 3]);
+        // SAFETY: the thread is running Python, in the only interpreter, which is what `PyGILState_Ensure` supports.
+        unsafe {
+            let frames = super::current_frames().filter(|_| (api.first_interpreter)() == (api.main_interpreter)())?;
+            // Other native code may hold a lock that the GIL's holder is waiting for.
+            ((api.has_gil)() != 0 || frames.has_file_on_top(RECORD_FUNCTION_FILE, RECORD_FUNCTION_DEPTH))
+                .then_some(())?;
+            let before = (api.take_gil)();
+            (api.fetch_error)(&mut kind, &mut value, &mut traceback);
+            let result = self.apart_from_collections(|| work(api));
+            (api.restore_error)(kind, value, traceback);
+            (api.release_gil)(before);
+            result
+        }
+    }
+
+    /// A change to a context reads the old trie without owning it. If one change interrupts another, it frees that.
+    ///
+    /// # Safety
+    /// The GIL must be held.
+    unsafe fn apart_from_collections<T>(self, change: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.layout.interpreter_young_generation.is_none() {
+            return change();
+        }
+        let (api, replaced) = (self.api, || lock(REPLACED_TRIES.get()));
+        // SAFETY: passed on to the caller. Each reference that is released was taken here.
+        unsafe {
+            if self.may_interrupt_a_change().or_else(refuse)? {
+                replaced().extend(self.trie().inspect(|&trie| (api.keep)(trie)));
+                return change();
+            }
+            let was_enabled = (api.disable_collection)() != 0;
+            let result = change();
+            was_enabled.then(|| (api.enable_collection)());
+            let unused = std::mem::take(&mut *replaced());
+            unused.into_iter().for_each(|trie| (api.release)(trie));
+            result
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Key {
+    object: Object,
+    hash: u32,
+}
+
+pub struct ContextVariable<T> {
+    name: &'static CStr,
+    key: OnceLock<Key>,
+    /// Each value is a capsule that owns a `Box<T>`.
+    value: PhantomData<T>,
+}
+
+impl<T: Send + Sync> ContextVariable<T> {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, key: OnceLock::new(), value: PhantomData }
+    }
+
+    /// Whether any task may have a value.
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.key.get().is_some()
+    }
+
+    /// `inspect` must not run Python.
+    pub fn with<R>(&self, task: Task, inspect: impl FnOnce(&T) -> R) -> Option<R> {
+        let capsule = task.find(*self.key.get()?)?;
+        // The program can find the variable in a copy of its context, and set it to anything.
+        let is_ours = read::<Object>(capsule + task.layout.object_header - 8) == *CAPSULE_TYPE.get()?
+            && read::<*const c_char>(capsule + task.layout.object_header + 8) == self.name.as_ptr();
+        // SAFETY: `set` made the capsule, which the context keeps alive.
+        is_ours.then(|| inspect(unsafe { &*read::<*const T>(capsule + task.layout.object_header) }))
+    }
+
+    /// It may wait for the GIL and run Python's finalisers, so the caller must hold no lock. `None` if it is not set.
+    pub fn set(&self, task: Task, value: T) -> Option<()> {
+        unsafe extern "C" fn destroy<T>(capsule: Object) {
+            if let Some(api) = super::interpreter().and_then(|interpreter| interpreter.api.as_ref()) {
+                // SAFETY: the capsule owns the box, and is being freed.
+                drop(unsafe { Box::from_raw((api.capsule_pointer)(capsule, (api.capsule_name)(capsule)).cast::<T>()) });
+            }
+        }
+        if IS_REFUSED.load(Ordering::Relaxed) {
+            return None;
+        }
+        // SAFETY: the GIL is held, and each new reference is released or, for the variable, kept for good.
+        task.with_gil(|api| unsafe {
+            let pointer = Box::into_raw(Box::new(value));
+            let capsule = (api.new_capsule)(pointer.cast(), self.name.as_ptr(), destroy::<T>);
+            (capsule != 0).then_some(())?;
+            let is_set = self.key.get().copied().or_else(|| self.first_key(task, capsule, pointer)).and_then(|key| {
+                let token = Some((api.set_variable)(key.object, capsule)).filter(|&token| token != 0)?;
+                (api.release)(token);
+                (task.find(key) == Some(capsule)).then_some(())
+            });
+            (api.release)(capsule);
+            is_set
+        })
+    }
+
+    /// Makes the variable. Launches look for it only once it has been set to the capsule, and read back.
+    ///
+    /// # Safety
+    /// The GIL must be held, and the capsule must be ours and hold the pointer.
+    unsafe fn first_key(&self, task: Task, capsule: Object, pointer: *const T) -> Option<Key> {
+        let (api, header) = (task.api, task.layout.object_header);
+        // SAFETY: passed on to the caller.
+        let key = unsafe {
+            let object = Some((api.new_variable)(self.name.as_ptr(), 0)).filter(|&object| object != 0)?;
+            let hash = (api.hash)(object);
+            (api.release)(Some((api.set_variable)(object, capsule)).filter(|&token| token != 0)?);
+            // As `hamt_hash` folds it, which keeps -1 for errors.
+            Key { object, hash: (hash as u32 ^ (hash >> 32) as u32).min(u32::MAX - 1) }
+        };
+        let may_read = super::interpreter().is_some_and(Interpreter::is_layout_known)
+            || task.layout.fits_context(task.thread_state);
+        let is_capsule_known = read::<[u64; 2]>(capsule + header) == [pointer as u64, self.name.as_ptr() as u64];
+        if !(may_read && is_capsule_known && task.find(key) == Some(capsule)) {
+            return refuse();
+        }
+        let _ = CAPSULE_TYPE.set(read(capsule + header - 8));
+        let _ = self.key.set(key);
+        self.key.get().copied()
+    }
+}
+
+static CAPSULE_TYPE: OnceLock<Object> = OnceLock::new();

@@ -1,0 +1,93 @@
+//! The calling thread's Python frames, and their places among its native ones.
+
+pub mod context;
+mod debug_offsets;
+mod frames;
+pub mod greenlet;
+mod interpreter;
+mod layout;
+mod layout_check;
+pub mod lines;
+mod reuse;
+
+use std::sync::OnceLock;
+
+pub use self::frames::{Frames, KnownLines, PythonFrame, PythonLine};
+use self::interpreter::Interpreter;
+pub use self::layout::Layout;
+use super::{Entry, Trace};
+use guest::loader::{LoadedModule, global_symbol_avma};
+
+/// Set once an interpreter has been found. It holds `None` if its frames cannot be read.
+static INTERPRETER: OnceLock<Option<Interpreter>> = OnceLock::new();
+
+/// `Some` if this call is the one that found it.
+pub fn look_for_interpreter() -> Option<()> {
+    let get_version_avma = INTERPRETER.get().is_none().then(|| global_symbol_avma(c"Py_GetVersion"))??;
+    // Not inside the cell's lock: this waits for the loader's, whose holder may be calling us.
+    INTERPRETER.set(Interpreter::of(get_version_avma)).ok()?;
+    let Interpreter { layout, code_type_avma, .. } = interpreter()?;
+    if layout.code_version.is_none() {
+        // SAFETY: this is the type of code objects, and only one caller gets here.
+        unsafe { reuse::watch(code_type_avma + layout.type_deallocator()) };
+    }
+    Some(())
+}
+
+/// It is never unloaded.
+pub fn interpreter_module() -> Option<LoadedModule> {
+    LoadedModule::containing(interpreter()?.extent_avma.start)
+}
+
+#[inline]
+fn interpreter() -> Option<&'static Interpreter> {
+    INTERPRETER.get()?.as_ref()
+}
+
+pub fn layout() -> Option<&'static Layout> {
+    Some(&interpreter()?.layout)
+}
+
+pub fn is_interpreter_code(avma: u64) -> bool {
+    interpreter().is_some_and(|interpreter| interpreter.extent_avma.contains(&avma))
+}
+
+/// That of the calling thread.
+#[inline]
+fn thread_state() -> Option<(&'static Interpreter, u64)> {
+    let interpreter = interpreter()?;
+    Some((interpreter, interpreter.thread_state()?))
+}
+
+/// `None` on a thread that is running no Python.
+#[inline]
+pub fn current_frames() -> Option<Frames> {
+    let (interpreter, thread_state) = thread_state()?;
+    // SAFETY: the state is this thread's own, and only finalisation lets another thread free it.
+    unsafe { Frames::of(thread_state, interpreter) }
+}
+
+/// Root first. Python frames stand where their evaluation loop does, and the interpreter's own frames
+/// are left out, with what only starts it.
+pub fn interleave<'a>(trace: &'a Trace, (python, is_whole): &'a (Vec<PythonFrame>, bool)) -> Vec<Entry<'a>> {
+    let Some(interpreter) = interpreter().filter(|_| !python.is_empty()) else { return trace.entries() };
+    let (mut entries, mut python) = (Vec::from_iter((!is_whole).then_some(Entry::Truncated)), python.iter().peekable());
+    // A frame reaches from its stack pointer up to that of its caller.
+    for (depth, frame) in trace.frames.iter().rev().enumerate() {
+        entries
+            .extend(std::iter::from_fn(|| python.next_if(|python| python.loop_avma >= frame.sp)).flat_map(entries_of));
+        if depth == 0 && !trace.complete && !matches!(entries[..], [Entry::Truncated]) {
+            entries.push(Entry::Truncated);
+        }
+        let only_starts = entries.is_empty() && (depth == 0 || interpreter.libc_extent_avma.contains(&frame.avma));
+        if !only_starts && !interpreter.extent_avma.contains(&frame.avma) {
+            entries.push(Entry::Native(frame));
+        }
+    }
+    entries.extend(python.flat_map(entries_of));
+    entries
+}
+
+fn entries_of(frame: &PythonFrame) -> impl Iterator<Item = Entry<'_>> {
+    frame.module_class.as_deref().map(Entry::ModuleCall).into_iter().chain([Entry::Python(&frame.line)])
+}

@@ -1,0 +1,107 @@
+//! What `report` and `diff` may spend on an input, in proportion to its size.
+//!
+//! Formats refer to a stack or a name many times, and compress well, so a small input can ask for almost any amount of
+//! work. No list of limits on its structure covers every way, so the command watches what it spends.
+
+use std::fs;
+use std::io::{self, Write};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use text::message_line;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// Symbols and DWARF are not compressed much, and only a little of them is used.
+const BINARY_BYTES_FOR_ONE: u64 = 8;
+/// The unit of the times in `/proc`, on every Linux.
+const TICK_NS: u64 = 10_000_000;
+
+struct Limit {
+    base: u64,
+    for_each_byte: u64,
+}
+
+const MEMORY_BYTES: Limit = Limit { base: 512_000_000, for_each_byte: 128 };
+const PROCESSOR_NS: Limit = Limit { base: 5_000_000_000, for_each_byte: 2_000 };
+const OUTPUT_BYTES: Limit = Limit { base: 256_000_000, for_each_byte: 256 };
+
+static IS_ENFORCED: AtomicBool = AtomicBool::new(false);
+static INPUT_BYTES: AtomicU64 = AtomicU64::new(0);
+static WRITTEN_BYTES: AtomicU64 = AtomicU64::new(0);
+
+impl Limit {
+    fn most(&self) -> u64 {
+        let most = self.base.saturating_add(self.for_each_byte.saturating_mul(INPUT_BYTES.load(Relaxed)));
+        if IS_ENFORCED.load(Relaxed) { most } else { u64::MAX }
+    }
+}
+
+pub fn add_input(bytes: u64) {
+    let _ = INPUT_BYTES.fetch_update(Relaxed, Relaxed, |sum| Some(sum.saturating_add(bytes)));
+}
+
+/// For the symbols or DWARF of a binary that the input names.
+pub fn add_binary(bytes: u64) {
+    add_input(bytes / BINARY_BYTES_FOR_ONE);
+}
+
+/// From now on, the process ends with status 1 if it passes a limit on memory or time.
+pub fn enforce() -> io::Result<()> {
+    IS_ENFORCED.store(true, Relaxed);
+    let watch = || {
+        let excess = loop {
+            std::thread::sleep(CHECK_INTERVAL);
+            let (memory_bytes, processor_ns) = (MEMORY_BYTES.most(), PROCESSOR_NS.most());
+            if used_memory_bytes() > Some(memory_bytes) {
+                break format!("{} MB of memory", memory_bytes / 1_000_000);
+            }
+            if used_processor_ns() > Some(processor_ns) {
+                break format!("{} s of processor time", processor_ns / 1_000_000_000);
+            }
+        };
+        let _ = io::stderr().write_all(message_line(refusal(&excess)).as_bytes());
+        std::process::exit(1);
+    };
+    std::thread::Builder::new().spawn(watch).map(drop)
+}
+
+pub fn output_bytes() -> u64 {
+    OUTPUT_BYTES.most()
+}
+
+fn refusal(limit: &str) -> String {
+    format!("the input needs more than {limit}, which is the limit for its size. If you trust it, pass --no-limits")
+}
+
+/// Without the pages of files, which the kernel can take back.
+fn used_memory_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let field = |name| {
+        status.lines().find_map(|line| line.strip_prefix(name)?.trim_end_matches("kB").trim().parse::<u64>().ok())
+    };
+    Some(1024 * field("RssAnon:").or_else(|| field("VmRSS:"))?)
+}
+
+fn used_processor_ns() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/stat").ok()?;
+    // The time in user space and in the kernel are the 12th and 13th fields after the name.
+    let ticks = status.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().ok());
+    Some(TICK_NS * ticks.sum::<Option<u64>>()?)
+}
+
+/// Fails once all that went through any of these would pass the limit on output.
+pub struct LimitedOutput<W>(pub W);
+
+impl<W: Write> Write for LimitedOutput<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if WRITTEN_BYTES.load(Relaxed).saturating_add(bytes.len() as u64) > output_bytes() {
+            return Err(io::Error::other(refusal(&format!("{} MB of output", output_bytes() / 1_000_000))));
+        }
+        self.0.write(bytes).inspect(|&written| _ = WRITTEN_BYTES.fetch_add(written as u64, Relaxed))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
