@@ -1,4 +1,4 @@
-//! What is refused. `docs/traces.md` and `docs/msprof.md` state the same figures.
+//! What is refused. `docs/limits.md` states the same figures.
 
 use anyhow::{Result, ensure};
 
