@@ -174,6 +174,8 @@ pub enum Frame {
     ModuleCall(NameId),
     /// Not a frame itself: the stack below it ran inside this operator and its parents.
     InOperator(OperatorId),
+    /// The frame before it was found by the frame pointer, not by an unwind table, so frames may be missing here.
+    Guessed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

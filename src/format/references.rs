@@ -62,7 +62,7 @@ references! {
         Self::Origin(_, stack) => [stack],
         Self::Python { function, file, .. } => [function, file],
         Self::InOperator(operator) => [operator],
-        Self::Truncated | Self::Merged | Self::UnknownCaller => [],
+        Self::Truncated | Self::Guessed | Self::Merged | Self::UnknownCaller => [],
     }
     Backward {
         Self::Of(operator) => [operator],

@@ -127,6 +127,7 @@ fn plain_frames(frame: records::Frame, recording: &Recording, symbols: &Symbols,
         }
         records::Frame::ModuleCall(class) => vec![Frame::module(name_text(recording, class))],
         records::Frame::Truncated => vec![Frame::named(Frame::TRUNCATED, FrameKind::Gap)],
+        records::Frame::Guessed => vec![Frame::named(Frame::GUESSED, FrameKind::Gap)],
         records::Frame::Merged => vec![Frame::named(Frame::MERGED, FrameKind::Gap)],
         records::Frame::UnknownCaller => vec![Frame::named(Frame::UNKNOWN_CALLER, FrameKind::Gap)],
         records::Frame::RuntimeCall(_)

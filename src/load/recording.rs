@@ -148,6 +148,7 @@ fn add_launches(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) {
         match profile.stacks.completeness(stack) {
             Completeness::Merged => profile.quality.merged_stacks += sums.count,
             Completeness::Truncated => profile.quality.truncated_stacks += sums.count,
+            Completeness::Guessed => profile.quality.guessed_stacks += sums.count,
             Completeness::Whole => {}
         }
         profile.quality.untimed_launches += sums.count.saturating_sub(sums.timed);

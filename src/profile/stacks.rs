@@ -43,6 +43,7 @@ pub struct Frame {
 
 impl Frame {
     pub const TRUNCATED: &str = "[truncated]";
+    pub const GUESSED: &str = "[guessed]";
     pub const MERGED: &str = "[too many stacks]";
     /// Stands for a definition that was in a damaged part of a file.
     pub const LOST: &str = "[lost]";
@@ -132,6 +133,7 @@ pub struct FrameId(u32);
 pub enum Completeness {
     #[default]
     Whole,
+    Guessed,
     Truncated,
     /// It stands for the stacks past the limit on distinct ones.
     Merged,
@@ -193,6 +195,7 @@ impl Stacks {
             let own = match (frame.kind, &*frame.name) {
                 (FrameKind::Gap, Frame::MERGED) => Completeness::Merged,
                 (FrameKind::Gap, Frame::TRUNCATED | Frame::LOST | Frame::UNKNOWN_CALLER) => Completeness::Truncated,
+                (FrameKind::Gap, Frame::GUESSED) => Completeness::Guessed,
                 _ => Completeness::Whole,
             };
             let is_users_line = frame.in_program && frame.is_users() && frame.line.is_some();

@@ -50,6 +50,8 @@ pub enum Entry<'a> {
     ModuleCall(&'a str),
     /// Stands for frames that could not be read.
     Truncated,
+    /// The frame before it was found by the frame pointer.
+    Guessed,
 }
 
 /// Gives a stack, root first, its id.

@@ -88,6 +88,7 @@ impl Catalog {
         for (depth, entry) in entries.iter().enumerate() {
             let frame = match entry {
                 Entry::Truncated => Frame::Truncated,
+                Entry::Guessed => Frame::Guessed,
                 Entry::Native(frame) => {
                     let known = last_module.filter(|(module, _)| Arc::ptr_eq(module, &frame.module));
                     let module = known.unwrap_or_else(|| (&frame.module, self.define(Module::clone(&frame.module))));
