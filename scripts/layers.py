@@ -33,7 +33,7 @@ def imported_files(file: Path, crate: Path) -> Iterator[Path]:
                 elif name != "self":
                     break
             if "::" in prefix or group:
-                yield next(it for it in (module / "lib.rs", module / "mod.rs", module.with_suffix(".rs")) if it.exists())
+                yield from filter(Path.exists, (module / "lib.rs", module / "mod.rs", module.with_suffix(".rs")))
 
 
 def circles(crate: Path, crates: list[Path]) -> Iterator[str]:
