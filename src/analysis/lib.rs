@@ -1,42 +1,24 @@
-//! Figures from a profile. Nothing here knows an output format.
+//! Computes the figures of a report from a `Profile`. Nothing here knows an output format.
+//!
+//! The folders form layers, and each uses only the layers before it:
+//!
+//! 1. `common` has small tools, and `flame_graph` has the tree of weighted stacks.
+//! 2. `kernels`, `totals` and `memory` make tables from the profile's rows.
+//! 3. `idle` and `timeline` work on single events in the order of time.
+//! 4. `study` narrows a profile to the user's selection. A `Study` is the input of every report.
+//! 5. `views` builds flame graphs from a study, and `distributed` compares its ranks.
+//! 6. `advice`, `diff` and `run` make findings, comparisons of two runs, and the results that a run ends with.
 
 pub mod advice;
-pub mod api_calls;
-mod apportion;
-pub mod children;
-pub mod cores;
-pub mod cover;
-pub mod devices;
+pub mod common;
 pub mod diff;
 pub mod distributed;
-mod filter;
 pub mod flame_graph;
-mod graph_builder;
-pub mod heat;
 pub mod idle;
-pub mod iterations;
 pub mod kernels;
-pub mod listing;
 pub mod memory;
-pub mod modules;
-pub mod operators;
-pub mod overlap;
-pub mod precision;
-pub mod processes;
-pub mod ranges;
-pub mod run_graph;
-pub mod run_summary;
-pub mod selection;
-pub mod short_name;
-mod slowest_steps;
-pub mod source_files;
-pub mod spread;
-pub mod stall_reasons;
-pub mod steps;
+pub mod run;
 pub mod study;
-pub mod summary;
-pub mod tensor_cores;
-pub mod unfinished;
+pub mod timeline;
+pub mod totals;
 pub mod views;
-
-pub use self::graph_builder::sliced;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::limits::{Limits, fit_output};
 use super::{BAD_USAGE, output, report, tell};
 use analysis::diff::Diff;
-use analysis::selection::Selection;
+use analysis::study::selection::Selection;
 use analysis::views::{Frames, Unit, View};
 use load::Needs;
 use render::diff::{Format, from_to, measure};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use analysis::run_summary::RunSummary;
+use analysis::run::summary::RunSummary;
 use format::folder::RunFolder;
 use format::run::Run;
 use publish::Drawing;

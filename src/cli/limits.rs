@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::tell;
-use analysis::flame_graph::GraphLimits;
+use analysis::flame_graph::limits::GraphLimits;
 
 #[derive(clap::Args)]
 pub struct Limits {

@@ -9,14 +9,14 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::limits::{Limits, fit_output};
 use super::{BAD_USAGE, output, tell, timeline};
-use analysis::selection::Selection;
-use analysis::source_files::forget_kernel_source;
+use analysis::kernels::source_files::forget_kernel_source;
 use analysis::study::Study;
+use analysis::study::selection::Selection;
 use analysis::views::{Frames, View};
 use load::{Needs, load_ranks};
 use profile::Profile;
 use render::html::{self, Page, Source};
-use render::tables::Table;
+use render::table::Table;
 use render::{Format, Report, json};
 use text::shell_word;
 

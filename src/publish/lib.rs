@@ -12,9 +12,10 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use indexmap::IndexSet;
 
-use analysis::flame_graph::{FlameGraph, GraphLimits};
-use analysis::run_graph::RunGraph;
-use analysis::run_summary::RunSummary;
+use analysis::flame_graph::FlameGraph;
+use analysis::flame_graph::limits::GraphLimits;
+use analysis::run::graph::RunGraph;
+use analysis::run::summary::RunSummary;
 use analysis::study::Study;
 use analysis::views::{Frames, View};
 use capture::session::{self, Refusal};
@@ -25,7 +26,8 @@ use guest::log;
 use guest::threads::done_within;
 use load::{BatchSink, Caller, UNFINISHED, load_from_memory, load_in_batches};
 use profile::{Interval, Process, Profile, StreamedTimeline};
-use render::{Format, Report, folded, pprof, svg};
+use render::graph::{folded, svg};
+use render::{Format, Report, pprof};
 use text::shell_word;
 
 /// Less the umask, as for any file that a program writes.

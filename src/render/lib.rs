@@ -1,25 +1,29 @@
-//! Output formats.
+//! Writes the figures of the `analysis` crate in each output format.
+//!
+//! The folders form layers, and each uses only the layers before it:
+//!
+//! 1. `common` formats numbers, and `table` selects a list of the JSON report and writes it as CSV.
+//! 2. `text`, `json`, `graph` (folded stacks and SVG), `pprof` and `chrome` each write a format.
+//! 3. `html` packs the JSON report and the code of `html/page` into one file.
+//! 4. `diff` writes a comparison of two runs, and [`Format`] chooses the writer of a report.
 
 pub mod chrome;
-pub mod csv;
+mod common;
 pub mod diff;
-pub mod folded;
+pub mod graph;
 pub mod html;
 pub mod json;
 pub mod pprof;
-pub mod svg;
-pub mod tables;
+pub mod table;
 pub mod text;
-mod units;
 
 use std::io::Write;
 
 use anyhow::Result;
 
-use self::tables::Table;
-use analysis::flame_graph::FlameGraph;
-use analysis::study::Study;
-use analysis::views::View;
+pub use self::common::Report;
+use self::graph::{folded, svg};
+use self::table::{Table, csv};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -31,13 +35,6 @@ pub enum Format {
     Csv,
     Pprof,
     Chrome,
-}
-
-#[derive(Clone, Copy)]
-pub struct Report<'a> {
-    pub study: &'a Study,
-    pub view: View,
-    pub graph: &'a FlameGraph,
 }
 
 impl Format {

@@ -13,7 +13,7 @@ fn figures(recording: &Recording) -> Vec<(String, u64)> {
     let graphs =
         [View::Launches, View::Stalls, View::Wait, View::Bytes].map(|view| view.any_graph(Frames::All, &study));
     let frames = graphs.iter().flat_map(|graph| graph.frame_totals()).map(|frame| (frame.name.into(), frame.total));
-    let operators = analysis::operators::by_name(&study.profile).into_iter();
+    let operators = analysis::totals::operators::by_name(&study.profile).into_iter();
     frames.chain(operators.map(|(name, cost)| (name.into(), cost.total_host_ns))).collect()
 }
 

@@ -8,11 +8,11 @@ use serde::de::IgnoredAny;
 
 use super::Choices;
 use analysis::diff::Diff;
-use analysis::selection::{Root, Selection};
 use analysis::study::Study;
+use analysis::study::selection::{Root, Selection};
 use analysis::views::{Frames, View};
 use profile::{Interval, Profile};
-use render::tables::Table;
+use render::table::Table;
 use render::{Format, Report, diff, json};
 use text::printable;
 

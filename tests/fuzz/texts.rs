@@ -1,7 +1,7 @@
 //! Names, and the text that other programs write.
 
 use super::{Choices, project_file};
-use analysis::precision::{data_type, is_eligible, is_matrix_instruction};
+use analysis::kernels::precision::{data_type, is_eligible, is_matrix_instruction};
 use capture::torch::inductor;
 use format::records::NameId;
 use guest::mappings;

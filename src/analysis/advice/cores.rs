@@ -1,9 +1,11 @@
 //! An NPU: work on its slow cores, changes of layout, compiling, and the pipe that bounds a kernel.
 
-use super::Figure::{Count, Name, Ns, Share};
-use super::subject::{Blame, Subject};
-use super::{Advice, percent, quoted, share};
-use crate::cores::{by_kernel, explain, kernel_of};
+use super::blame::Blame;
+use super::context::Subject;
+use super::item::Figure::{Count, Name, Ns, Share};
+use super::item::{Advice, percent, quoted, share};
+use crate::common::kernel_of;
+use crate::kernels::cores::{by_kernel, explain};
 use profile::{HostEvent, HostKind, Kernel};
 
 const MIN_SHARE: f64 = 0.05;

@@ -1,9 +1,9 @@
 //! Several devices or ranks that work together.
 
-use super::Figure::{Count, Ns};
-use super::subject::Subject;
-use super::{Advice, percent};
-use crate::cover::Cover;
+use super::context::Subject;
+use super::item::Figure::{Count, Ns};
+use super::item::{self, Advice, percent};
+use crate::common::Cover;
 use profile::{HostEvent, HostKind, Work};
 
 const MAX_COMMUNICATION_SHARE: f64 = 0.1;
@@ -44,7 +44,7 @@ fn communication(subject: &Subject) -> Option<Advice> {
         percent(share)
     );
     let split = subject.exchanges.filter(|exchanges| exchanges.unsplit_calls <= exchanges.calls / 2);
-    let transfer_share = split.and_then(|split| Some(super::share(split.transfer_ns?, split.collective_ns)));
+    let transfer_share = split.and_then(|split| Some(item::share(split.transfer_ns?, split.collective_ns)));
     let hint = match transfer_share {
         None if is_alone => " But one rank cannot tell exchanging from waiting, so first report on all ranks together.",
         _ => hint,

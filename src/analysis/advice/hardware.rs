@@ -2,12 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Figure::{Bytes, Name, Ns};
-use super::subject::{Accelerator, Blame, Subject};
-use super::{Advice, percent, share};
-use crate::cover::Cover;
-use crate::precision::{data_type, is_narrow};
-use crate::tensor_cores::FIRST_MAJOR_WITH_TENSOR_CORES;
+use super::blame::Blame;
+use super::context::{Accelerator, Subject};
+use super::item::Figure::{Bytes, Name, Ns};
+use super::item::{Advice, percent, share};
+use crate::common::Cover;
+use crate::kernels::precision::{data_type, is_narrow};
+use crate::kernels::tensor_cores::FIRST_MAJOR_WITH_TENSOR_CORES;
 use profile::{Launches, MemoryPool};
 
 const FIRST_MAJOR_WITH_TF32: u32 = 8;

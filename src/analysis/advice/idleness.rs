@@ -3,11 +3,13 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Figure::{Count, Name, Ns, Share};
-use super::subject::{Accelerator, Blame, Culprit, Subject};
-use super::{Advice, percent, quoted, share};
-use crate::cover::Cover;
-use crate::idle::{Cause, Idle, Intervals, UNKNOWN_HOST_CODE, around};
+use super::blame::{Blame, Culprit};
+use super::context::{Accelerator, Subject};
+use super::item::Figure::{Count, Name, Ns, Share};
+use super::item::{Advice, percent, quoted, share};
+use crate::common::Cover;
+use crate::idle::places::around;
+use crate::idle::{Cause, Idle, Intervals, UNKNOWN_HOST_CODE};
 use profile::{FrameKind, HostEvent, HostKind, Interval};
 
 const MIN_UTILISATION: f64 = 0.5;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::Figure::{Count, Ns};
-use super::subject::Culprit;
-use super::{Advice, share};
+use super::blame::Culprit;
+use super::item::Figure::{Count, Ns};
+use super::item::{Advice, quoted, share};
 use crate::distributed::{Distributed, LateRank};
-use crate::steps::Breakdown;
 use crate::study::Study;
+use crate::timeline::steps::Breakdown;
 use profile::{HostKind, StackId};
 
 pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
@@ -32,7 +32,7 @@ pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
     } else {
         (
             culprit.name.map_or(" It loses the time on the host".into(), |name| {
-                format!(" It spends longer than they do in {}", super::quoted(name))
+                format!(" It spends longer than they do in {}", quoted(name))
             }),
             "Look for work that only this rank does, such as logging or saving, and for slower data or a busier host. \
              `--view idle --by rank` shows the ranks side by side.",

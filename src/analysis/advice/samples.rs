@@ -1,12 +1,12 @@
 //! What the samples inside kernels show. They have no times, so the whole run's stand for the period's.
 
-use super::Figure::{Count, Name, Ns, Share};
-use super::subject::{Blame, Subject};
-use super::{Advice, percent, quoted, share};
-use crate::listing::{KernelRows, Listing, Site, kernel_rows};
-use crate::stall_reasons::explain;
-use crate::tensor_cores::is_on_host;
-use crate::views::instruction_times_ns;
+use super::blame::Blame;
+use super::context::Subject;
+use super::item::Figure::{Count, Name, Ns, Share};
+use super::item::{Advice, percent, quoted, share};
+use crate::common::{instruction_times_ns, is_on_host};
+use crate::kernels::listing::{KernelRows, Listing, Site, kernel_rows};
+use crate::kernels::stall_reasons::explain;
 use profile::{Instruction, Work};
 
 /// With fewer, a share is noise.

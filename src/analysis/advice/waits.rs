@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Figure::{Count, Name, Ns};
-use super::subject::Subject;
-use super::{Advice, Marks, percent, quoted};
-use crate::steps::Owners;
+use super::context::Subject;
+use super::item::Figure::{Count, Name, Ns};
+use super::item::{Advice, Marks, percent, quoted};
+use crate::timeline::steps::Owners;
 use profile::{HostEvent, HostKind, Interval};
 
 const MIN_SYNCHRONISATION_SHARE: f64 = 0.05;

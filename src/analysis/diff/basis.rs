@@ -7,15 +7,16 @@ use anyhow::{Context, Result};
 use indexmap::IndexSet;
 use serde::Serialize;
 
+use super::change::Change;
 use super::span::{Span, span_of};
-use super::{Change, SIDES};
-use crate::filter::TIMELINE_IS_PARTIAL;
-use crate::selection::{Root, Selection};
-use crate::spread::Spread;
+use crate::common::Spread;
+use crate::study::filter::TIMELINE_IS_PARTIAL;
+use crate::study::selection::{Root, Selection};
 use crate::study::{Study, TIMELINE_HAS_WRAPPED};
 use crate::views::View;
 use profile::{Profile, StepMark, StepSource};
 
+pub const SIDES: [&str; 2] = ["before", "after"];
 /// A first step that takes this many times the median is taken for a warm-up.
 const WARM_UP_FACTOR: u64 = 2;
 

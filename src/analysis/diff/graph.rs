@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Change;
 use super::basis::{Side, change};
+use super::change::Change;
 use super::names::Names;
-use crate::flame_graph::{FlameGraph, GraphLimits, Label, Node};
+use crate::flame_graph::limits::GraphLimits;
+use crate::flame_graph::{FlameGraph, Label, Node};
 
 /// A graph's weights are whole numbers, and means are not.
 const FULL_WIDTH: f64 = 1e12;

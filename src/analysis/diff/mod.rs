@@ -1,6 +1,7 @@
 //! What changed between two runs. Wherever there are two of something, the run before comes first.
 
 mod basis;
+mod change;
 mod graph;
 mod names;
 mod rows;
@@ -8,58 +9,22 @@ mod span;
 mod volatile;
 
 use std::collections::HashSet;
-use std::ops::AddAssign;
 
 use anyhow::{Context, Result};
 
-pub use self::basis::{Basis, Run};
+pub use self::basis::{Basis, Run, SIDES};
+pub use self::change::Change;
 pub use self::graph::DiffGraph;
 pub use self::rows::{FrameChange, KernelChange, OperatorChange, StepChange};
 
 use self::basis::Side;
 use self::names::Names;
 use self::span::Span;
-use super::flame_graph::FlameGraph;
-use super::selection::Selection;
-use super::study::Study;
-use super::views::{Frames, View};
+use crate::flame_graph::FlameGraph;
+use crate::study::Study;
+use crate::study::selection::Selection;
+use crate::views::{Frames, View};
 use profile::Profile;
-
-pub const SIDES: [&str; 2] = ["before", "after"];
-
-/// One figure of both runs, on the diff's basis.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Change {
-    pub before: f64,
-    pub after: f64,
-}
-
-impl Change {
-    pub fn growth(self) -> f64 {
-        self.after - self.before
-    }
-
-    /// As a multiple of the figure before. `None` if that was 0.
-    pub fn relative_growth(self) -> Option<f64> {
-        (self.before > 0.0).then(|| self.growth() / self.before)
-    }
-
-    pub fn grew_by_more_than(self, percent: f64) -> bool {
-        // Means are rounded, and growth of exactly the limit must pass.
-        const ROUNDING: f64 = 1e-12;
-        self.growth() > self.before * (percent / 100.0 + ROUNDING)
-    }
-
-    pub fn larger(self) -> f64 {
-        self.before.max(self.after)
-    }
-}
-
-impl AddAssign for Change {
-    fn add_assign(&mut self, other: Self) {
-        (self.before, self.after) = (self.before + other.before, self.after + other.after);
-    }
-}
 
 /// Each list has the largest change first, whichever its direction.
 pub struct Diff {

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::basis::{Side, change};
+use super::change::Change;
+use super::graph::DiffGraph;
 use super::names::Names;
-use super::{Change, DiffGraph};
+use crate::common::Spread;
 use crate::flame_graph::Style;
-use crate::operators::by_name;
-use crate::spread::Spread;
-use crate::steps::Breakdown;
+use crate::timeline::steps::Breakdown;
+use crate::totals::operators::by_name;
 
 pub struct StepChange {
     /// A warm-up or a hiccup moves the mean, and not this.

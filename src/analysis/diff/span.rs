@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::cover::Cover;
-use crate::selection::Selection;
-use crate::study::extent;
+use crate::common::Cover;
+use crate::study::selection::Selection;
+use crate::timeline::period::extent;
 use profile::{HostKind, Interval, Profile};
 
 /// Imports, and the loading of a model, a tokenizer and data.

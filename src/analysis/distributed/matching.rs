@@ -7,8 +7,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::members::Member;
 use super::peers::{self, Calls, MAX_CALLS};
-use crate::selection::Selection;
 use crate::study::Study;
+use crate::study::selection::Selection;
 use profile::{Collective, CollectiveNumber, HostKind, Interval, Process, StepMark, StepSource};
 
 const MIN_HASH_DIGITS: usize = 32;

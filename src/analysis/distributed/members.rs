@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::processes::life;
 use crate::study::Study;
+use crate::timeline::processes::life;
 
 /// Rows that are asked whether a process goes on with one of them.
 const MAX_CANDIDATES: usize = 1024;

@@ -1,23 +1,25 @@
 //! What the ranks of a run spent on computing, on communicating and on waiting for each other.
 
-mod lateness;
+mod late_rank;
 mod links;
 mod matching;
 mod members;
 mod peers;
+mod rows;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use self::lateness::{LateRank, Lateness};
+pub use self::late_rank::LateRank;
 pub use self::links::RankLink;
 use self::matching::Match;
 use self::members::{Member, members};
-use super::steps::{Breakdown, Owners};
-use super::study::Study;
-use profile::{Collective, StepMark};
+pub use self::rows::*;
+use crate::study::Study;
+use crate::timeline::steps::{Breakdown, Owners};
+use profile::StepMark;
 
 #[derive(Serialize)]
 pub struct Distributed<'a> {
@@ -29,113 +31,6 @@ pub struct Distributed<'a> {
     /// By rank. `None` without any, and under the flags that choose work, which collectives do not follow.
     pub links: Option<Vec<RankLink<'a>>>,
     pub late_rank: Option<LateRank>,
-}
-
-#[derive(Serialize)]
-pub struct Rank<'a> {
-    /// `None` for a process that has collectives and no rank.
-    pub rank: Option<u32>,
-    /// The first of `processes`. It tells apart rows of one rank, here and in the other lists.
-    pub process: usize,
-    /// Indexes into the profile's, which ran one after another.
-    #[serde(skip)]
-    pub processes: Vec<usize>,
-    pub host: Option<&'a str>,
-    pub devices: BTreeSet<RankDevice<'a>>,
-    #[serde(flatten)]
-    pub time: Split,
-    #[serde(flatten)]
-    pub exchanges: Exchanges,
-    #[serde(flatten)]
-    pub lateness: Lateness,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct RankDevice<'a> {
-    /// Its number in the process.
-    pub device: u32,
-    pub name: &'a str,
-}
-
-#[derive(Serialize)]
-pub struct RankStep {
-    pub rank: Option<u32>,
-    pub process: usize,
-    pub step: u64,
-    #[serde(flatten)]
-    pub time: Split,
-    #[serde(flatten)]
-    pub exchanges: Exchanges,
-}
-
-#[derive(Serialize)]
-pub struct RankCollective<'a> {
-    pub rank: Option<u32>,
-    pub process: usize,
-    pub name: &'a str,
-    #[serde(flatten)]
-    pub exchanges: Exchanges,
-}
-
-/// The four parts add up to the total.
-#[derive(Clone, Copy, Serialize)]
-pub struct Split {
-    pub total_ns: u64,
-    pub compute_ns: u64,
-    pub overlap_ns: u64,
-    pub communication_ns: u64,
-    pub other_ns: u64,
-}
-
-impl From<Breakdown> for Split {
-    fn from(Breakdown { total_ns, kernel_ns, overlap_ns, communication_ns, .. }: Breakdown) -> Self {
-        let other_ns = total_ns.saturating_sub(kernel_ns).saturating_sub(communication_ns);
-        Self { total_ns, compute_ns: kernel_ns.saturating_sub(overlap_ns), overlap_ns, communication_ns, other_ns }
-    }
-}
-
-/// Sums over some collectives of one rank. Transfer and waiting are the library's own, else from a match in other ranks.
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Exchanges {
-    pub calls: u64,
-    pub unmatched_calls: u64,
-    pub bytes: Option<u64>,
-    pub collective_ns: u64,
-    pub transfer_ns: Option<u64>,
-    pub waiting_ns: Option<u64>,
-    /// What the library left of the time of those that it split itself.
-    pub idle_ns: Option<u64>,
-    /// Those that the library split itself.
-    #[serde(skip)]
-    pub accounted_calls: u64,
-    /// Those with neither that nor a match.
-    #[serde(skip)]
-    pub unsplit_calls: u64,
-}
-
-impl Exchanges {
-    pub fn matched_calls(&self) -> u64 {
-        self.calls - self.unmatched_calls
-    }
-
-    fn add(&mut self, collective: &Collective, found: Option<Match>) {
-        let add = |sum: &mut Option<u64>, more| *sum = sum.iter().copied().chain(more).reduce(u64::saturating_add);
-        let duration_ns = collective.span.duration_ns();
-        self.calls += 1;
-        self.unmatched_calls += u64::from(found.is_none());
-        self.collective_ns = self.collective_ns.saturating_add(duration_ns);
-        add(&mut self.bytes, collective.bytes);
-        // A match takes a wait for a rank that is not among the inputs for transfer.
-        let own = collective.traffic.as_ref().map(|traffic| (traffic.transfer_ns, traffic.waiting_ns));
-        let split = own.or(found.map(|found| (found.transfer_ns, duration_ns - found.transfer_ns)));
-        self.accounted_calls += u64::from(own.is_some());
-        self.unsplit_calls += u64::from(split.is_none());
-        if let Some((transfer_ns, waiting_ns)) = split {
-            add(&mut self.transfer_ns, Some(transfer_ns));
-            add(&mut self.waiting_ns, Some(waiting_ns));
-            add(&mut self.idle_ns, own.map(|_| duration_ns.saturating_sub(transfer_ns + waiting_ns)));
-        }
-    }
 }
 
 impl<'a> Distributed<'a> {

@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::narrow::NARROW;
-use super::{FlameGraph, GraphLimits, LabelId, Node, Style};
+use super::limits::{GraphLimits, NARROW};
+use super::{FlameGraph, LabelId, Node, Style};
 
 pub struct BoundedGraph {
     graph: FlameGraph,

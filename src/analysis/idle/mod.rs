@@ -1,15 +1,14 @@
 //! What the host was doing while a device had no work.
 
 mod cursor;
-mod places;
+pub mod places;
 mod shared_frames;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::cursor::Cursor;
-pub use self::places::{around, by_place};
-use super::cover::Cover;
+use crate::common::Cover;
 use profile::{FrameId, HostEvent, HostKind, Interval, Profile, StackId, Work, WorkEvent};
 
 pub const NO_LAUNCH_FOLLOWED: &str = "[after the last launch]";

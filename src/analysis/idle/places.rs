@@ -6,20 +6,19 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Cause, Idle, NO_LAUNCH, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
-use crate::study::Study;
-use crate::summary::call_site;
+use crate::totals::summary::call_site;
 use profile::{Frame, FrameKind, StackId, Stacks};
 
 /// The longest first.
-pub fn by_place(study: &Study) -> Vec<(String, u64)> {
+pub fn by_place(idle: &[Idle], stacks: &Stacks) -> Vec<(String, u64)> {
     let mut by_stack = FxHashMap::<_, (&Idle, u64)>::default();
-    for idle in &study.idle {
+    for idle in idle {
         let (_, sum_ns) = by_stack.entry((idle.stack, idle.cause)).or_insert((idle, 0));
         *sum_ns = sum_ns.saturating_add(idle.ns);
     }
     let mut places = BTreeMap::<_, u64>::new();
     for (idle, ns) in by_stack.into_values() {
-        let sum_ns = places.entry(place(idle, &study.profile.stacks)).or_default();
+        let sum_ns = places.entry(place(idle, stacks)).or_default();
         *sum_ns = sum_ns.saturating_add(ns);
     }
     let mut places = Vec::from_iter(places);

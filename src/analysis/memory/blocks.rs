@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::sites::{Site, SiteId, Sites};
-use crate::spread::Spread;
+use crate::common::Spread;
 use profile::{MemoryChange, MemoryPool};
 
 #[derive(Serialize)]

@@ -12,9 +12,9 @@ use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
 use super::labels;
 use super::lanes::lanes;
-use analysis::cover::Cover;
-use analysis::devices::filled_shares;
-use analysis::steps::Class;
+use analysis::common::Cover;
+use analysis::timeline::devices::filled_shares;
+use analysis::timeline::steps::Class;
 use profile::{Device, Interval, Profile, ShapedLaunches, Transfer, Work, WorkEvent};
 
 /// About one for each pixel. At any instant utilisation is 0 or 1, which the streams show already.

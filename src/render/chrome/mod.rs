@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use self::calls::Calls;
 use self::collectives::Collectives;
 use self::events::Events;
-use analysis::devices::work_by_device;
+use analysis::timeline::devices::work_by_device;
 use profile::{Device, Process, Profile, StepSource, WorkEvent};
 
 pub struct Export<'a> {

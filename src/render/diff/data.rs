@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::csv;
+use crate::table::csv;
 use analysis::diff::{Change, Diff};
 use analysis::views::Unit;
 

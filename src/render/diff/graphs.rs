@@ -9,10 +9,10 @@ use inferno::flamegraph::{FuncFrameAttrsMap, Options};
 use regex_lite::Regex;
 
 use super::{from_to, growth, measure};
-use crate::folded::write_tree;
-use crate::svg::{draw, legend};
+use crate::graph::folded::write_tree;
+use crate::graph::svg::{draw, legend};
 use analysis::diff::{Change, Diff};
-use analysis::flame_graph::GraphLimits;
+use analysis::flame_graph::limits::GraphLimits;
 
 /// inferno keeps colours and tooltips by name, so while it draws, each frame's ends with this and a number of its own.
 /// No name holds a control character.

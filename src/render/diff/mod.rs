@@ -1,6 +1,6 @@
 //! The formats of a comparison of two runs.
 
-pub(super) mod data;
+mod data;
 mod graphs;
 mod text;
 
@@ -8,8 +8,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::html;
-use super::units::quantity;
+use crate::common::units::quantity;
+use crate::html;
 use analysis::diff::{Basis, Change, Diff};
 use analysis::views::{Frames, Unit};
 
@@ -30,7 +30,7 @@ impl Format {
             Self::Text => output.write_all(text::render(diff).as_bytes())?,
             Self::Folded => graphs::folded(diff, output)?,
             Self::Svg => output.write_all(graphs::svg(diff)?.as_bytes())?,
-            Self::Html => html::Page::of_diff(diff, frames).write(output)?,
+            Self::Html => html::Page::of_diff(diff, &measure(diff), data::document(diff), frames).write(output)?,
             Self::Json => writeln!(output, "{:#}", data::document(diff))?,
             Self::Csv => data::write_csv(diff, output)?,
         }

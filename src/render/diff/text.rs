@@ -1,9 +1,9 @@
 //! A comparison as tables for a terminal.
 
 use super::{amount, from_to, growth, measure, per, relative};
+use crate::common::units::{counted, quantity};
 use crate::text::table::{function, table};
 use crate::text::time::class_name;
-use crate::units::{counted, quantity};
 use analysis::diff::{Basis, Change, Diff, Run, SIDES};
 use analysis::views::Unit;
 use text::printable;

@@ -6,10 +6,10 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::columns::Columns;
-use analysis::heat::{FULL, Grid, ROWS};
-use analysis::sliced::SlicedGraph;
 use analysis::study::Study;
+use analysis::timeline::heat::{FULL, Grid, ROWS};
 use analysis::views::View;
+use analysis::views::sliced::SlicedGraph;
 
 pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Value {
     let mut packed_amounts = BTreeMap::new();

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::sources::{Sources, clipped, sentence};
-use analysis::cores;
-use analysis::listing::{KernelRows, Listing, Site, Tally, kernel_rows};
-use analysis::source_files::Status;
-use analysis::stall_reasons::explain;
+use analysis::kernels::cores;
+use analysis::kernels::listing::{KernelRows, Listing, Site, Tally, kernel_rows};
+use analysis::kernels::source_files::Status;
+use analysis::kernels::stall_reasons::explain;
 use profile::Profile;
 
 const MAX_KERNELS: usize = 200;

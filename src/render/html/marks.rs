@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::columns::Columns;
 use analysis::advice::{Advice, Marks};
-use analysis::modules::{Place, places};
-use analysis::sliced::{Row, SlicedGraph};
 use analysis::study::Study;
+use analysis::totals::modules::{Place, places};
 use analysis::views::View;
+use analysis::views::sliced::{Row, SlicedGraph};
 use profile::Profile;
 
 const HOT_LINES: usize = 6;

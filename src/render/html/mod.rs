@@ -20,13 +20,14 @@ use self::columns::Columns;
 use self::short_names::short_names;
 use self::sources::{Sources, Statuses};
 use self::tree::{Tree, TreeFrame};
-use super::{Report, diff, json};
+use crate::common::Report;
+use crate::json;
 use analysis::advice::advice;
 use analysis::diff::Diff;
 use analysis::flame_graph::FlameGraph;
-use analysis::heat::Grid;
-use analysis::sliced::SlicedGraph;
 use analysis::study::Study;
+use analysis::timeline::heat::Grid;
+use analysis::views::sliced::SlicedGraph;
 use analysis::views::{Frames, View};
 
 pub struct Options {
@@ -118,7 +119,7 @@ impl Page {
     }
 
     /// The diff's graph has all frames.
-    pub fn of_diff(diff: &Diff, frames: Option<Frames>) -> Self {
+    pub fn of_diff(diff: &Diff, measure: &str, document: Value, frames: Option<Frames>) -> Self {
         let (mut columns, all) = (Columns::default(), diff.graph.frames());
         let tree = Tree::of(all.iter().map(|frame| TreeFrame {
             parent: frame.parent,
@@ -130,13 +131,13 @@ impl Page {
         let mut data = json!({
             "kind": "diff",
             "frames": frames.map(name_of),
-            "measure": diff::measure(diff),
+            "measure": measure,
             "isOnHost": diff.is_on_host,
             "before": columns.fractions(all.iter().map(|frame| frame.own.before)),
             "after": columns.fractions(all.iter().map(|frame| frame.own.after)),
         });
         data["tree"] = tree.to_json(&mut columns);
-        data["diff"] = diff::data::document(diff);
+        data["diff"] = document;
         data["shortNames"] = short_names(&data);
         Self { data, columns, source_files: Statuses::default() }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use analysis::short_name::shortened;
+use analysis::common::shortened;
 
 const MAX_CHARACTERS: usize = 80;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::Source;
-use analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles, Status, Versions};
+use analysis::kernels::source_files::{HOW_TO_GET_SOURCE, SourceFiles, Status, Versions};
 use profile::{Frame, FrameKind, Profile};
 
 const CONTEXT_LINES: u32 = 3;

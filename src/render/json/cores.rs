@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{joined, spread, unless_empty};
-use analysis::cores::{CoreUse, TypeCost, by_core_type, by_operator_type};
+use analysis::kernels::cores::{CoreUse, TypeCost, by_core_type, by_operator_type};
 use profile::Profile;
 
 fn sums(cost: &TypeCost) -> Value {

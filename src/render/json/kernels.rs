@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{cores, joined, object, spread, unless_empty};
-use analysis::cores::{CoreUse, by_kernel};
-use analysis::kernels::{Fill, details};
-use analysis::spread::Spread;
-use analysis::summary::Summary;
-use analysis::tensor_cores::TensorCores;
+use analysis::common::Spread;
+use analysis::kernels::cores::{CoreUse, by_kernel};
+use analysis::kernels::launches::{Fill, details};
+use analysis::kernels::tensor_cores::TensorCores;
+use analysis::totals::summary::Summary;
 use profile::{Profile, Shape};
 
 pub fn kernels(profile: &Profile, summary: &Summary) -> Value {

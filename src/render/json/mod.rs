@@ -8,14 +8,14 @@ mod time;
 
 use serde_json::{Value, json};
 
-use super::Report;
+use crate::common::Report;
 use analysis::advice::{Advice, advice};
+use analysis::common::Spread;
 use analysis::distributed::Distributed;
-use analysis::modules::modules;
-use analysis::spread::Spread;
-use analysis::summary::Summary;
-use analysis::tensor_cores::TensorCores;
-use analysis::unfinished::unfinished;
+use analysis::kernels::tensor_cores::TensorCores;
+use analysis::totals::modules::modules;
+use analysis::totals::summary::Summary;
+use analysis::totals::unfinished::unfinished;
 
 pub fn document(report: Report) -> Value {
     document_with(report, advice(report.study))

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{joined, object, unless_empty};
-use analysis::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
-use analysis::tensor_cores::is_on_host;
+use analysis::common::is_on_host;
+use analysis::totals::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
 use profile::{Inputs, Profile};
 
 /// For each operator. A model calls `aten::empty` from thousands.

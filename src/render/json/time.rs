@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{joined, spread, unless_empty};
 use analysis::study::Study;
-use analysis::{api_calls, ranges};
+use analysis::totals::{api_calls, ranges};
 
 pub fn steps(study: &Study) -> Value {
     unless_empty(study.steps.iter().map(|step| {

@@ -12,7 +12,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use self::messages::{Function, Line, Location, Mapping, Sample, ValueType};
-use super::Report;
+use crate::common::Report;
 use analysis::flame_graph::{GraphFrame, Style};
 use analysis::study::Study;
 use analysis::views::View;

@@ -1,7 +1,7 @@
 //! What to change.
 
 use super::time::extent;
-use crate::units::{grouped, quantity};
+use crate::common::units::{grouped, quantity};
 use analysis::advice::{Advice, Figure, advice};
 use analysis::study::Study;
 use analysis::views::Unit;

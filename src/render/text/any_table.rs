@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::table::shortened;
-use crate::tables::Table;
-use crate::units::{grouped, quantity};
+use crate::common::units::{grouped, quantity};
+use crate::table::Table;
 use analysis::views::Unit;
 use text::printable;
 

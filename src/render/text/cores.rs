@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use super::table::table;
 use super::time::{share, time};
-use crate::units::grouped;
-use analysis::cores::{CoreUse, TypeCost, by_core_type, by_kernel, by_operator_type, explain};
+use crate::common::units::grouped;
+use analysis::kernels::cores::{CoreUse, TypeCost, by_core_type, by_kernel, by_operator_type, explain};
 use profile::Profile;
 
 pub fn section(profile: &Profile, rows: usize) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::table::table;
 use super::time::extent;
-use crate::units::{grouped, measured, percent, quantity};
+use crate::common::units::{grouped, measured, percent, quantity};
 use analysis::distributed::{Distributed, Exchanges, LateRank, Rank, RankLink, Split};
 use analysis::study::Study;
 use analysis::views::Unit;

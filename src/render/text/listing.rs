@@ -1,10 +1,10 @@
 //! The annotated source and disassembly of the kernels that `--kernel` chose.
 
 use super::table::shortened;
-use crate::units::{grouped, percent, quantity};
-use analysis::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
-use analysis::source_files::{HOW_TO_GET_SOURCE, SourceFiles};
-use analysis::stall_reasons::explain;
+use crate::common::units::{grouped, percent, quantity};
+use analysis::kernels::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
+use analysis::kernels::source_files::{HOW_TO_GET_SOURCE, SourceFiles};
+use analysis::kernels::stall_reasons::explain;
 use analysis::study::Study;
 use analysis::views::Unit;
 use text::printable;

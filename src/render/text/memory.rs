@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::table::table;
-use crate::units::{grouped, measured, percent, quantity};
+use crate::common::units::{grouped, measured, percent, quantity};
 use analysis::memory::operators::{self, OperatorMemory};
 use analysis::memory::{Holder, HolderKind, Memory, Site};
 use analysis::study::Study;

@@ -14,12 +14,12 @@ mod work;
 
 use self::table::table;
 use self::work::{WorkTables, headline_on_host};
-use super::Report;
-use super::units::{grouped, percent, quantity};
-use analysis::operators;
-use analysis::run_summary::RunSummary;
-use analysis::summary::Summary;
-use analysis::unfinished::unfinished;
+use crate::common::Report;
+use crate::common::units::{grouped, percent, quantity};
+use analysis::run::summary::RunSummary;
+use analysis::totals::operators;
+use analysis::totals::summary::Summary;
+use analysis::totals::unfinished::unfinished;
 use profile::{Operator, Quality};
 use text::printable;
 

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::table::table;
-use crate::units::{grouped, measured};
-use analysis::modules::{Module, modules};
+use crate::common::units::{grouped, measured};
 use analysis::study::Study;
+use analysis::totals::modules::{Module, modules};
 use analysis::views::Unit;
 
 pub fn section(study: &Study, rows: usize) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Columns for a terminal.
 
-use crate::units::grouped;
+use crate::common::units::grouped;
 use text::printable;
 
 /// Template names run to thousands of characters. The other formats have them whole.
@@ -51,5 +51,5 @@ pub fn shortened(name: &str) -> String {
 
 /// For a cell that is all a function's name.
 pub fn function(name: &str) -> String {
-    analysis::short_name::shortened(name, MAX_NAME_CHARACTERS)
+    analysis::common::shortened(name, MAX_NAME_CHARACTERS)
 }

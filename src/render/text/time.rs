@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 
 use super::table::{table, table_of_known};
-use crate::units::{grouped, measured, percent, quantity};
-use analysis::cores::kernel_of;
-use analysis::idle::by_place;
-use analysis::run_summary::{RunSummary, SlowStep};
-use analysis::spread::Spread;
-use analysis::steps::{Breakdown, Step};
-use analysis::study::{Period, Study};
+use crate::common::units::{grouped, measured, percent, quantity};
+use analysis::common::{Spread, kernel_of};
+use analysis::idle::places::by_place;
+use analysis::run::summary::{RunSummary, SlowStep};
+use analysis::study::Study;
+use analysis::timeline::period::Period;
+use analysis::timeline::steps::{Breakdown, Step};
+use analysis::totals::{api_calls, ranges};
 use analysis::views::Unit;
-use analysis::{api_calls, ranges};
 use profile::Process;
 
 const PARTIAL: &str = " (only the end of the run)";
@@ -188,7 +188,9 @@ pub fn devices(study: &Study, rows: usize) -> Vec<String> {
 
 pub fn idle(study: &Study, rows: usize) -> Vec<String> {
     let total_ns = study.idle.iter().map(|idle| idle.ns).fold(0, u64::saturating_add);
-    let places = by_place(study).into_iter().map(|(place, ns)| vec![time(Some(ns)), percent(ns, total_ns), place]);
+    let places = by_place(&study.idle, &study.profile.stacks)
+        .into_iter()
+        .map(|(place, ns)| vec![time(Some(ns)), percent(ns, total_ns), place]);
     let heading =
         if study.is_on_host() { "What ran outside operators" } else { "What the host did while a device had no work" };
     table(&format!("{heading}{}", extent(study)), &["idle", "", "function < its callers"], places, rows)

@@ -1,8 +1,8 @@
 //! The work that had not ended.
 
 use super::table::table;
-use crate::units::{grouped, quantity};
-use analysis::unfinished::UnfinishedRow;
+use crate::common::units::{grouped, quantity};
+use analysis::totals::unfinished::UnfinishedRow;
 use analysis::views::Unit;
 use profile::UnfinishedKind;
 

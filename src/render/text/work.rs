@@ -2,11 +2,11 @@
 
 use super::table::{function, table, table_of_known};
 use super::time::{percentiles, time};
-use crate::units::{counted, grouped, measured, percent, quantity};
-use analysis::kernels::details;
-use analysis::operators::OperatorCost;
-use analysis::summary::{Cost, Summary};
-use analysis::tensor_cores::TensorCores;
+use crate::common::units::{counted, grouped, measured, percent, quantity};
+use analysis::kernels::launches::details;
+use analysis::kernels::tensor_cores::TensorCores;
+use analysis::totals::operators::OperatorCost;
+use analysis::totals::summary::{Cost, Summary};
 use analysis::views::Unit;
 use profile::Profile;
 

@@ -40,7 +40,7 @@ interface PackedTree {
   backToParent: Packed;
 }
 
-/** See src/analysis/graph_builder/sliced.rs for rows, slices and shares. */
+/** See src/analysis/views/sliced.rs for rows, slices and shares. */
 interface View {
   name: string;
   unit: Unit;

@@ -1,0 +1,210 @@
+//! Weighted stacks of labelled frames: what every flame graph format draws.
+
+pub(crate) mod bounded;
+mod children;
+pub mod limits;
+
+use std::num::NonZeroU32;
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
+use serde::Serialize;
+
+pub use self::children::Children;
+use profile::SourceLine;
+use text::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Style {
+    Python,
+    Annotation,
+    C,
+    Cpp,
+    /// Between host and device, or in the place of missing frames.
+    Neutral,
+    KernelSource,
+    Instruction,
+    Offset,
+}
+
+impl Style {
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::KernelSource => "_[G]",
+            Self::Instruction | Self::Offset => "_[g]",
+            _ => "",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Label<'a> {
+    /// As in folded output: with its suffix, and with no `;` or control character.
+    pub folded: &'a str,
+    pub style: Style,
+}
+
+impl<'a> Label<'a> {
+    pub fn name(self) -> &'a str {
+        &self.folded[..self.folded.len() - self.style.suffix().len()]
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Node(NonZeroU32);
+
+impl Node {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
+    /// Its place among [`FlameGraph::frames`].
+    pub fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+/// A label and a line as one graph numbers them, for a caller that uses them many times.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LabelId(u32);
+#[derive(Clone, Copy, PartialEq)]
+pub struct LineId(u32);
+
+/// One frame of one stack.
+#[derive(Clone, Copy)]
+pub struct GraphFrame<'a> {
+    /// An earlier index into [`FlameGraph::frames`].
+    pub parent: Option<usize>,
+    pub label: Label<'a>,
+    /// With the number 0 if the frame stands for several lines.
+    pub line: Option<&'a SourceLine>,
+    /// Without its children's.
+    pub weight: u64,
+}
+
+#[derive(Serialize)]
+pub struct FrameTotal<'a> {
+    pub name: &'a str,
+    #[serde(rename = "self")]
+    pub own: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct FlameGraph {
+    labels: IndexMap<String, Style, FxBuildHasher>,
+    /// From a parent and a label, to the node's own weight.
+    nodes: IndexMap<(Option<Node>, LabelId), u64, FxBuildHasher>,
+    lines: IndexSet<SourceLine, FxBuildHasher>,
+    /// By node, as far as any has one.
+    node_lines: Vec<Option<LineId>>,
+    total: u64,
+}
+
+impl FlameGraph {
+    pub fn child(&mut self, parent: Option<Node>, name: &str, style: Style) -> Node {
+        let label = self.label(name, style);
+        self.labelled_child(parent, label)
+    }
+
+    pub fn label(&mut self, name: &str, style: Style) -> LabelId {
+        let name = printable(name).replace(';', ",");
+        let name = if name.trim().is_empty() { "[unnamed]".into() } else { name };
+        self.folded_label(name + style.suffix(), style)
+    }
+
+    fn folded_label(&mut self, folded: String, style: Style) -> LabelId {
+        let label = self.labels.entry(folded);
+        let id = LabelId(label.index() as u32);
+        label.or_insert(style);
+        id
+    }
+
+    pub fn labelled_child(&mut self, parent: Option<Node>, label: LabelId) -> Node {
+        let entry = self.nodes.entry((parent, label));
+        let node = Node::at(entry.index());
+        entry.or_default();
+        node
+    }
+
+    pub fn line(&mut self, line: &SourceLine) -> LineId {
+        LineId(self.lines.get_index_of(line).unwrap_or_else(|| self.lines.insert_full(line.clone()).0) as u32)
+    }
+
+    pub fn set_line(&mut self, node: Node, line: &SourceLine) {
+        let line = self.line(line);
+        self.set_line_id(node, line);
+    }
+
+    pub fn set_line_id(&mut self, node: Node, mut line: LineId) {
+        self.node_lines.resize(self.node_lines.len().max(node.index() + 1), None);
+        if let Some(LineId(earlier)) = self.node_lines[node.index()].filter(|&earlier| earlier != line) {
+            line = self.line(&SourceLine { file: self.lines[earlier as usize].file.clone(), number: 0, text: None });
+        }
+        self.node_lines[node.index()] = Some(line);
+    }
+
+    pub fn add_weight(&mut self, node: Node, weight: u64) {
+        // The total saturates, so no sum of weights overflows, here or in what reads the graph.
+        let weight = weight.min(u64::MAX - self.total);
+        self.nodes[node.index()] += weight;
+        self.total += weight;
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// For each frame, its weight with its children's.
+    pub fn widths(&self) -> Vec<u64> {
+        let mut widths = Vec::from_iter(self.nodes.values().copied());
+        for (index, &(parent, _)) in self.nodes.keys().enumerate().rev() {
+            parent.into_iter().for_each(|parent| widths[parent.index()] += widths[index]);
+        }
+        widths
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = Label<'_>> {
+        self.labels.iter().map(|(folded, &style)| Label { folded, style })
+    }
+
+    /// With those that have no weight in or under them.
+    pub fn frames(&self) -> impl ExactSizeIterator<Item = GraphFrame<'_>> + DoubleEndedIterator {
+        let labels: Vec<_> = self.labels().collect();
+        self.nodes.iter().enumerate().map(move |(index, (&(parent, label), &weight))| GraphFrame {
+            parent: parent.map(Node::index),
+            label: labels[label.0 as usize],
+            line: self.node_lines.get(index).copied().flatten().map(|line| &self.lines[line.0 as usize]),
+            weight,
+        })
+    }
+
+    pub fn children(&self) -> Children {
+        Children::of(self.nodes.keys().map(|&(parent, _)| parent.map(Node::index)))
+    }
+
+    /// For one of [`Self::frames`], an index into [`Self::labels`] and its weight without its children's.
+    pub fn label_and_weight(&self, frame: usize) -> (usize, u64) {
+        (self.nodes.keys()[frame].1.0 as usize, self.nodes[frame])
+    }
+
+    /// Heaviest first. A frame that recurs in one stack counts once towards its total. An offset
+    /// means nothing apart from its function, so its weight is its parent's own.
+    pub fn frame_totals(&self) -> Vec<FrameTotal<'_>> {
+        let mut frames: Vec<_> = self.labels.keys().map(|name| FrameTotal { name, own: 0, total: 0 }).collect();
+        let (children, widths) = (self.children(), self.widths());
+        let (mut path, mut times_in_path) = (Vec::<usize>::new(), vec![0_u32; frames.len()]);
+        for (frame, depth) in children.depth_first() {
+            path.drain(depth..).for_each(|label| times_in_path[label] -= 1);
+            let (label, weight) = self.label_and_weight(frame);
+            let shown = path.last().copied().filter(|_| self.labels[label] == Style::Offset).unwrap_or(label);
+            frames[shown].own += weight;
+            frames[shown].total += if times_in_path[shown] == 0 { widths[frame] } else { 0 };
+            times_in_path[label] += 1;
+            path.push(label);
+        }
+        frames.retain(|frame| frame.total > 0);
+        frames.sort_by_key(|frame| (std::cmp::Reverse((frame.total, frame.own)), frame.name));
+        frames
+    }
+}

@@ -1,0 +1,129 @@
+//! Kernel time on a device with several kinds of core: by core, by type of operator, and by pipe.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::common::{Spread, apportion, kernel_of};
+use profile::{Kernel, Launches, Profile};
+
+/// Counters give a share to three places, and means of them need a few more.
+const SHARE_UNITS: f64 = 1e9;
+
+#[derive(Default)]
+pub struct TypeCost {
+    pub calls: u64,
+    pub device_ns: u64,
+    /// Of the time of kernels that compute. `None` for communication.
+    pub share: Option<f64>,
+    /// Of the launches in the timeline.
+    pub durations: Option<Spread>,
+}
+
+pub fn by_core_type(profile: &Profile) -> Vec<(&str, TypeCost)> {
+    grouped(profile, |kernel| kernel.core_type.as_deref())
+}
+
+/// With the core type.
+pub fn by_operator_type(profile: &Profile) -> Vec<((&str, Option<&str>), TypeCost)> {
+    grouped(profile, |kernel| Some((kernel.operator_type.as_deref()?, kernel.core_type.as_deref())))
+}
+
+/// Most time first.
+fn grouped<'a, K: Ord>(profile: &'a Profile, key_of: impl Fn(&'a Kernel) -> Option<K>) -> Vec<(K, TypeCost)> {
+    let (mut groups, mut computing_ns) = (BTreeMap::<K, (TypeCost, bool, Vec<u64>)>::new(), 0.0);
+    for (row, kernel) in profile.launches.iter().filter_map(|row| Some((row, kernel_of(row)?))) {
+        computing_ns += if kernel.is_communication() { 0.0 } else { row.device_ns as f64 };
+        let Some((cost, computes, _)) = key_of(kernel).map(|key| groups.entry(key).or_default()) else { continue };
+        (cost.calls, cost.device_ns) =
+            (cost.calls.saturating_add(row.count), cost.device_ns.saturating_add(row.device_ns));
+        *computes |= !kernel.is_communication();
+    }
+    for event in profile.processes.iter().flat_map(|process| &process.timeline.work) {
+        let key = kernel_of(&profile.launches[event.launches as usize]).and_then(&key_of);
+        key.and_then(|key| groups.get_mut(&key)).into_iter().for_each(|group| group.2.push(event.device_ns()));
+    }
+    let costs = groups.into_iter().map(|(key, (cost, computes, durations_ns))| {
+        let share = (computes && computing_ns > 0.0).then(|| (cost.device_ns as f64 / computing_ns).min(1.0));
+        (key, TypeCost { share, durations: Spread::of(durations_ns), ..cost })
+    });
+    let mut costs = Vec::from_iter(costs);
+    costs.sort_by_key(|(_, cost)| Reverse(cost.device_ns));
+    costs
+}
+
+/// Pipes work side by side, so each gets its share of the sum of their shares. Empty if they were not counted.
+pub fn pipe_times_ns(row: &Launches, total_ns: u64) -> impl Iterator<Item = (&str, u64)> {
+    let weights = row.pipes.iter().map(|pipe| (pipe.busy_share * SHARE_UNITS).round() as u64);
+    row.pipes.iter().map(|pipe| &*pipe.name).zip(apportion(total_ns, weights))
+}
+
+pub struct Pipe<'a> {
+    pub name: &'a str,
+    /// A mean over the time of the launches whose pipes were counted.
+    pub busy_share: f64,
+    /// Its part of the kernel's time, as in the flame graph.
+    pub device_ns: u64,
+}
+
+/// What is known of the kernels of one name.
+#[derive(Default)]
+pub struct CoreUse<'a> {
+    /// Both are those of the row with most time.
+    pub core_type: Option<&'a str>,
+    pub operator_type: Option<&'a str>,
+    /// The busiest first, which bounds the kernel.
+    pub pipes: Vec<Pipe<'a>>,
+}
+
+/// Only kernels of which anything is known.
+pub fn by_kernel<'a>(rows: impl Iterator<Item = &'a Launches>) -> BTreeMap<&'a str, CoreUse<'a>> {
+    let mut namesakes = BTreeMap::<&str, Vec<(&Launches, &Kernel)>>::new();
+    for (row, kernel) in rows.filter_map(|row| Some((row, kernel_of(row)?))) {
+        if kernel.core_type.is_some() || kernel.operator_type.is_some() || !row.pipes.is_empty() {
+            namesakes.entry(&kernel.name).or_default().push((row, kernel));
+        }
+    }
+    let core_use = |rows: Vec<(&'a Launches, &'a Kernel)>| {
+        let counted = rows.iter().map(|&(row, _)| row).filter(|row| !row.pipes.is_empty());
+        let counted_ns = counted.clone().map(|row| row.device_ns as f64).sum::<f64>().max(1.0);
+        let mut pipes = BTreeMap::<&str, Pipe>::new();
+        for row in counted {
+            for (used, (name, ns)) in row.pipes.iter().zip(pipe_times_ns(row, row.device_ns)) {
+                let pipe = pipes.entry(name).or_insert(Pipe { name, busy_share: 0.0, device_ns: 0 });
+                pipe.busy_share = (pipe.busy_share + used.busy_share * row.device_ns as f64 / counted_ns).min(1.0);
+                pipe.device_ns = pipe.device_ns.saturating_add(ns);
+            }
+        }
+        let mut pipes = Vec::from_iter(pipes.into_values());
+        pipes.sort_by(|a, b| b.busy_share.total_cmp(&a.busy_share));
+        let main = rows.iter().max_by_key(|(row, _)| row.device_ns).map(|&(_, kernel)| kernel);
+        CoreUse {
+            core_type: main.and_then(|kernel| kernel.core_type.as_deref()),
+            operator_type: main.and_then(|kernel| kernel.operator_type.as_deref()),
+            pipes,
+        }
+    };
+    namesakes.into_iter().map(|(name, rows)| (name, core_use(rows))).collect()
+}
+
+/// What an Ascend core's pipe does, and what helps a kernel that it bounds.
+pub fn explain(pipe: &str) -> Option<(&'static str, &'static str)> {
+    const MOVE_LESS: &str = "Move fewer bytes: use 16-bit types, or fuse the operator with its neighbours so that \
+        what lies between them stays in the core.";
+    // Advice repeats the name, which the input chose.
+    pipe.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(())?;
+    Some(match pipe.rsplit('_').next()? {
+        "mac" => ("multiplying matrices", "The matrix unit is at its limit. Use a narrower type, or multiply less."),
+        "vec" => ("vector arithmetic", "Use 16-bit types, or a fused operator that makes fewer passes over the data."),
+        "scalar" => (
+            "scalar instructions",
+            "Addressing and control outweigh the arithmetic. Give it larger, contiguous tensors whose last length is a \
+             multiple of 32 bytes.",
+        ),
+        "mte1" => ("feeding the matrix unit", "Use matrices whose sides are multiples of 16, and larger ones."),
+        "mte2" => ("loading from memory", MOVE_LESS),
+        "mte3" => ("storing to memory", MOVE_LESS),
+        "fixpipe" => ("writing out products", "Make the result's rows multiples of 512 bytes, or its type narrower."),
+        _ => return None,
+    })
+}

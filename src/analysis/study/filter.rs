@@ -1,0 +1,205 @@
+//! Leaves out of a study what its selection does not ask for.
+
+use anyhow::{Result, ensure};
+
+use super::Study;
+use super::selection::Selection;
+use crate::common::{Cover, scaled};
+use crate::timeline::steps::Owners;
+use profile::{Collective, FrameKind, Interval, Profile, Work};
+
+const SAMPLES_ARE_SCALED: &str =
+    "samples have no times, so those of a part of the run are the whole run's, in proportion to its time";
+const PIPES_ARE_MEANS: &str =
+    "the shares of a kernel's pipes are means over the whole run, for each stack that launched it";
+pub(crate) const TIMELINE_IS_PARTIAL: &str = "--step and --time see only what the timeline holds, which is the end of the run. \
+    `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
+
+impl Study {
+    pub fn of(mut profile: Profile, selection: Selection) -> Result<Self> {
+        selection.mark(&mut profile)?;
+        let mut study = Self::unfiltered(profile, selection);
+        if study.selection.narrows_time() {
+            study.keep_chosen_time()?;
+        }
+        if study.selection.narrows_work() {
+            study.keep_chosen_work()?;
+        }
+        Ok(study)
+    }
+
+    fn keep_chosen_time(&mut self) -> Result<()> {
+        ensure!(
+            self.profile.processes.iter().any(|process| process.window.is_some()),
+            "--step and --time need a timeline, and the input has none. Record with `--timeline-mb` above 0"
+        );
+        ensure!(self.selection.step.is_none() || !self.steps.is_empty(), "--step: {}", self.why_no_step());
+        ensure!(
+            self.periods.iter().any(|period| period.cover.total_ns() > 0) || self.has_events_in_time(),
+            "--time: {}",
+            self.why_no_time()
+        );
+
+        for (process, times) in self.selection.times(&self.profile).into_iter().enumerate() {
+            let mut timeline = std::mem::take(&mut self.profile.processes[process].timeline);
+            let marks: Vec<_> = self.steps_of(process).iter().map(|step| step.mark).collect();
+            let owners = self.selection.step.map(|_| Owners::of_steps(self.steps_of(process), &timeline));
+            timeline.steps = marks;
+            let is_chosen = |time_ns, thread| {
+                times.contains(time_ns) && owners.as_ref().is_none_or(|owners| owners.at(time_ns, thread).is_some())
+            };
+            timeline.work.retain(|event| {
+                times.contains(event.span.start_ns)
+                    && owners.as_ref().is_none_or(|owners| owners.of_work(event, &self.profile).is_some())
+            });
+            timeline.host.retain(|event| is_chosen(event.span.start_ns, Some(event.thread)));
+            timeline
+                .backward_links
+                .retain(|(from, to)| [from, to].iter().all(|at| is_chosen(at.time_ns, Some(at.thread))));
+            let span = self.periods[process].cover.parts().reduce(|all, part| all.hull(part)).unwrap_or_default();
+            let span = if owners.is_some() { span } else { times };
+            let in_steps: Cover = timeline.steps.iter().map(|mark| mark.span).collect();
+            timeline.collectives.retain(|&Collective { call_ns, .. }| {
+                times.contains(call_ns) && (owners.is_none() || in_steps.within_ns(Interval::lasting(call_ns, 1)) > 0)
+            });
+            timeline.memory.retain(|change| span.contains(change.time_ns));
+            if !timeline.is_whole {
+                self.profile.quality.note(TIMELINE_IS_PARTIAL);
+            }
+            self.profile.processes[process].timeline = timeline;
+        }
+
+        let profile = &mut self.profile;
+        let wholes_ns: Vec<_> =
+            profile.launches.iter().map(|row| row.charged_ns().saturating_add(row.estimated_ns)).collect();
+        let counts: Vec<_> = profile.launches.iter().map(|row| row.count).collect();
+        profile.recount();
+        for (row, whole_ns) in profile.launches.iter_mut().zip(wholes_ns).filter(|(row, _)| !row.samples.is_empty()) {
+            row.samples = scaled(&row.samples, row.charged_ns(), whole_ns);
+            profile.quality.note(SAMPLES_ARE_SCALED);
+        }
+        if profile
+            .launches
+            .iter()
+            .zip(&counts)
+            .any(|(row, &all)| !row.pipes.is_empty() && (1..all).contains(&row.count))
+        {
+            profile.quality.note(PIPES_ARE_MEANS);
+        }
+        let is_kept: Vec<_> = profile.launches.iter().map(|row| row.count > 0).collect();
+        retain_launches(profile, &is_kept);
+        Ok(())
+    }
+
+    fn has_events_in_time(&self) -> bool {
+        self.profile.processes.iter().zip(self.selection.times(&self.profile)).any(|(process, times)| {
+            let (work, host) = (&process.timeline.work, &process.timeline.host);
+            work.iter()
+                .map(|event| event.span)
+                .chain(host.iter().map(|event| event.span))
+                .any(|span| times.contains(span.start_ns))
+        })
+    }
+
+    fn why_no_step(&self) -> String {
+        let numbers = self.profile.processes.iter().flat_map(|process| &process.timeline.steps).map(|mark| mark.number);
+        match numbers.clone().min().zip(numbers.max()) {
+            Some((first, last)) => format!("no whole step is selected; the input has steps {first}..{last}"),
+            None => "the input has no steps. `--step-on NAME` makes them from a range or operator".into(),
+        }
+    }
+
+    fn why_no_time(&self) -> String {
+        let timelines = self.profile.processes.iter().map(|process| &process.timeline);
+        let earliest_ns = timelines.clone().map(|timeline| timeline.origin_unix_ns).min().unwrap_or(0);
+        let times_ns = timelines.flat_map(|timeline| {
+            let spans =
+                timeline.work.iter().map(|event| event.span).chain(timeline.host.iter().map(|event| event.span));
+            spans.map(move |span| span.start_ns.saturating_add(timeline.origin_unix_ns - earliest_ns))
+        });
+        let [first, last] = [times_ns.clone().min(), times_ns.max()].map(|ns| ns.unwrap_or(0) as f64 / 1e9);
+        format!("nothing began then; the timeline holds seconds {first:.6}..{last:.6}")
+    }
+
+    fn keep_chosen_work(&mut self) -> Result<()> {
+        let (profile, selection) = (&mut self.profile, &self.selection);
+        let in_range = profile.stacks.fold(|caller: Option<&bool>, stack| {
+            let frame = profile.stacks.leaf(stack);
+            caller == Some(&true)
+                || selection
+                    .range
+                    .as_ref()
+                    .is_none_or(|range| frame.kind == FrameKind::Annotation && range.is_match(&frame.name))
+        });
+        ensure!(selection.range.is_none() || in_range.contains(&true), "--range matches no range, operator or module");
+        let has_device: Vec<_> = profile
+            .devices
+            .iter()
+            .map(|device| selection.device.is_empty() || selection.device.contains(&device.ordinal))
+            .collect();
+        let ordinals = std::collections::BTreeSet::from_iter(profile.devices.iter().map(|device| device.ordinal));
+        ensure!(
+            selection.device.is_empty() || has_device.contains(&true),
+            "--device matches none of the input's devices, which are {ordinals:?}"
+        );
+        let mut matches = rustc_hash::FxHashMap::default();
+        let mut has_work = |work: &Work| {
+            let Some(kernel) = &selection.kernel else { return true };
+            *matches.entry(work.clone()).or_insert_with(|| kernel.is_match(work.name()))
+        };
+        ensure!(
+            selection.kernel.is_none() || profile.launches.iter().any(|row| has_work(&row.work)),
+            "--kernel matches no kernel or transfer. `--table kernels` lists them"
+        );
+
+        let is_kept = profile.launches.iter().map(|row| {
+            in_range[row.stack.index()]
+                && row.device.map_or(selection.device.is_empty(), |device| has_device[device])
+                && has_work(&row.work)
+        });
+        let is_kept: Vec<_> = is_kept.collect();
+        retain_launches(profile, &is_kept);
+        if selection.range.is_some() {
+            profile.recount_shapes();
+        }
+        for row in profile.shapes.iter_mut().filter(|row| !has_device[row.device] || !has_work(&row.work)) {
+            (row.count, row.device_ns) = (0, 0);
+        }
+        self.overlaps.retain(|row| selection.device.is_empty() || selection.device.contains(&row.device));
+        self.devices.retain(|used| has_device[used.device]);
+        self.idle.retain(|idle| {
+            has_device[idle.device]
+                && idle.stack.map_or(selection.range.is_none(), |stack| in_range[stack.index()])
+                && idle.next.as_ref().map_or(selection.kernel.is_none(), |(work, _)| has_work(work))
+        });
+
+        profile.waits.retain(|waits| in_range[waits.stack.index()]);
+        profile.allocations.retain(|row| {
+            row.operator
+                .map_or(selection.range.is_none(), |operator| in_range[profile.operators[operator].stack.index()])
+        });
+        for operator in profile.operators.iter_mut().filter(|operator| !in_range[operator.stack.index()]) {
+            (operator.calls, operator.host_ns, operator.delegated_ns) = (0, 0, 0);
+        }
+        for process in &mut profile.processes {
+            process.timeline.host.retain(|event| in_range[event.stack.index()]);
+        }
+        if selection.range.is_some() {
+            profile.recount_api_calls();
+        }
+        Ok(())
+    }
+}
+
+fn retain_launches(profile: &mut Profile, is_kept: &[bool]) {
+    let mut next = 0..;
+    let indexes: Vec<Option<u32>> = is_kept.iter().map(|&is_kept| is_kept.then(|| next.next()).flatten()).collect();
+    let mut kept = is_kept.iter();
+    profile.launches.retain(|_| kept.next() == Some(&true));
+    for process in &mut profile.processes {
+        process
+            .timeline
+            .work
+            .retain_mut(|event| indexes[event.launches as usize].map(|index| event.launches = index).is_some());
+    }
+}

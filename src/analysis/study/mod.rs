@@ -1,0 +1,125 @@
+//! A profile, narrowed to what was asked for, with the figures that need its neighbours too.
+
+pub(crate) mod filter;
+pub mod selection;
+
+use rustc_hash::FxHashSet;
+
+use self::selection::{Root, Selection};
+use crate::common::{Cover, Spread, is_on_host};
+use crate::idle::{Idle, idle_of};
+use crate::timeline::devices::{DeviceUse, host_devices, work_by_device};
+use crate::timeline::iterations::{self, IterationTime};
+use crate::timeline::overlap::{self, Overlap};
+use crate::timeline::period::{Period, extent, mark_untimed_as_unseen, unseen_ns};
+use crate::timeline::processes;
+use crate::timeline::steps::{Activity, Class, Step, steps_of};
+use profile::{Interval, Process, Profile, StepSource};
+
+pub(crate) const TIMELINE_HAS_WRAPPED: &str = "the timeline holds only a part of the run, as a rule its end. Steps, percentiles, \
+    utilisation, idle time, ranges, collectives, memory over time and advice are of that part; calls and sums of kernels \
+    and operators are of the whole run. `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
+/// Steps, devices and gaps are worked out before anything is left out: a device that runs a kernel which was not asked
+/// for is not idle.
+pub struct Study {
+    pub profile: Profile,
+    pub selection: Selection,
+    /// By process, then by time.
+    pub steps: Vec<Step>,
+    /// These three have one for each process.
+    pub periods: Vec<Period>,
+    pub is_helper: Vec<bool>,
+    pub process_names: Vec<String>,
+    /// Without the processor of a process that has an accelerator, or that helps another.
+    pub devices: Vec<DeviceUse>,
+    pub idle: Vec<Idle>,
+    /// Both are by process.
+    pub iterations: Vec<IterationTime>,
+    pub overlaps: Vec<Overlap>,
+}
+
+impl Study {
+    pub fn whole(profile: Profile) -> Self {
+        Self::unfiltered(profile, Selection::default())
+    }
+
+    fn unfiltered(mut profile: Profile, selection: Selection) -> Self {
+        mark_untimed_as_unseen(&mut profile);
+        if !selection.narrows_time() && profile.processes.iter().any(Process::has_partial_timeline) {
+            profile.quality.note(TIMELINE_HAS_WRAPPED);
+        }
+        let is_helper = processes::helpers(&profile);
+        let classes = Class::of_launches(&profile);
+        let (mut steps, mut periods) = (Vec::new(), Vec::new());
+        let (mut iterations, mut overlaps) = (Vec::new(), Vec::new());
+        let passes = iterations::passes(&profile);
+        for (process, times) in selection.times(&profile).into_iter().enumerate() {
+            let timeline = &profile.processes[process].timeline;
+            let activity = Activity::of(timeline, &classes);
+            let mut own_steps = steps_of(&profile, process, &activity);
+            let own_iterations = iterations::of(&profile, process, &own_steps, &passes).into_iter();
+            iterations
+                .extend(own_iterations.filter(|row| selection.has_step(row.iteration) && times.contains(row.start_ns)));
+            overlaps.extend(overlap::of(&profile, process, &own_steps, times).into_iter().filter(|row| {
+                row.step.map_or(selection.step.is_none(), |step| selection.has_step(step))
+                    && times.contains(row.host_start_ns)
+            }));
+            own_steps.retain(|step| selection.has_step(step.mark.number));
+            let stepped = own_steps.iter().map(|step| step.span).reduce(Interval::hull);
+            let span = if selection.step.is_some() { stepped } else { stepped.or_else(|| extent(timeline)) };
+            let pauses = timeline.pauses.iter().copied().collect();
+            let cover =
+                Cover::from_iter(span.filter(|_| !is_helper[process]).map(|span| span.within(times))).without(&pauses);
+            let breakdown = cover.parts().map(|part| activity.breakdown(part)).sum();
+            periods.push(Period { breakdown, unseen_ns: unseen_ns(timeline, &cover), cover });
+            steps.extend(own_steps.into_iter().filter(|step| times.contains(step.mark.span.start_ns)));
+        }
+
+        iterations.iter_mut().rev().max_by_key(|row| row.total_ns).into_iter().for_each(|row| row.slowest = true);
+
+        let (process_names, devices, idle) = (processes::names(&profile, &is_helper), Vec::new(), Vec::new());
+        let mut study =
+            Self { profile, selection, steps, periods, is_helper, process_names, iterations, overlaps, devices, idle };
+        let is_host = host_devices(&study.profile);
+        let accelerators = study.profile.devices.iter().zip(&is_host).filter(|(_, is_host)| !**is_host);
+        let accelerated = FxHashSet::from_iter(accelerators.map(|(device, _)| device.process));
+        for (device, work) in work_by_device(&study.profile).into_iter().enumerate() {
+            let process = study.profile.devices[device].process;
+            if is_host[device] && (study.is_helper[process] || accelerated.contains(&process)) {
+                continue;
+            }
+            let period = &study.periods[process];
+            let steps = if study.selection.by.contains(&Root::Step) { study.steps_of(process) } else { &[] };
+            let steps = Vec::from_iter(steps.iter().map(|step| (step.span, step.mark.number)));
+            let idle = idle_of(&study.profile, device, &work, &period.cover, &steps);
+            study.devices.push(DeviceUse::of(&study.profile, device, is_host[device], &work, period, &idle));
+            study.idle.extend(idle);
+        }
+        study
+    }
+
+    /// False for a trace whose one step only stands for all of it.
+    pub fn has_steps(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| self.profile.processes[step.process].timeline.step_source != StepSource::WholeTrace)
+    }
+
+    /// Whether operators on the processor are all the work that there is.
+    pub fn is_on_host(&self) -> bool {
+        let Profile { launches, operators, devices, quality, .. } = &self.profile;
+        match launches[..] {
+            [] => !operators.is_empty() && devices.is_empty() && quality.launches_without_kernels == 0,
+            _ => launches.iter().all(|row| is_on_host(&row.work)),
+        }
+    }
+
+    pub fn step_times(&self) -> Option<Spread> {
+        Spread::of(self.steps.iter().map(|step| step.breakdown.total_ns).collect())
+    }
+
+    pub fn steps_of(&self, process: usize) -> &[Step] {
+        let first = self.steps.partition_point(|step| step.process < process);
+        &self.steps[first..self.steps.partition_point(|step| step.process <= process)]
+    }
+}

@@ -1,0 +1,281 @@
+//! Where each step lies, and what its time went to.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::common::{Cover, is_on_host};
+use profile::{
+    FrameKind, HostKind, Interval, Launches, Profile, StepMark, StepSource, Timeline, Transfer, Work, WorkEvent,
+};
+
+/// A last step with less of the work of the one before it was cut short by the profiler.
+const MIN_SHARE_OF_WORK: f64 = 0.8;
+
+pub struct Step {
+    /// Index into [`Profile::processes`].
+    pub process: usize,
+    pub mark: StepMark,
+    /// Until the work that was submitted in it has run, and from when that of the step before had.
+    pub span: Interval,
+    /// The kernels and transfers that were submitted in it.
+    pub launches: u64,
+    pub breakdown: Breakdown,
+}
+
+impl Step {
+    /// Whether it is the next, on the same thread and with no pause between them.
+    pub fn follows(&self, previous: &Self, timeline: &Timeline) -> bool {
+        let (own, previous) = (self.mark, previous.mark);
+        let between = Interval::between(previous.span.start_ns, own.span.start_ns);
+        previous.number.checked_add(1) == Some(own.number)
+            && previous.thread == own.thread
+            && !timeline.pauses.iter().any(|pause| between.contains(pause.start_ns))
+    }
+}
+
+/// Each instant counts for the first of these, after the total, that is under way on any thread or stream.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Breakdown {
+    pub total_ns: u64,
+    pub kernel_ns: u64,
+    pub memcpy_ns: u64,
+    pub memset_ns: u64,
+    pub communication_ns: u64,
+    pub runtime_ns: u64,
+    /// `None` where no framework says.
+    pub dataloader_ns: Option<u64>,
+    /// In operators and ranges. `None` where there are none.
+    pub cpu_exec_ns: Option<u64>,
+    pub other_ns: u64,
+    /// The part of `kernel_ns` beside which communication ran, and so cost nothing.
+    pub overlap_ns: u64,
+}
+
+impl Breakdown {
+    /// In words, in their order.
+    pub fn classes(self) -> [(&'static str, Option<u64>); CLASSES + 1] {
+        [
+            ("kernels", Some(self.kernel_ns)),
+            ("copies", Some(self.memcpy_ns)),
+            ("fills", Some(self.memset_ns)),
+            ("communication", Some(self.communication_ns)),
+            ("calls of the runtime", Some(self.runtime_ns)),
+            ("data loader", self.dataloader_ns),
+            ("operators and ranges on the host", self.cpu_exec_ns),
+            ("other", Some(self.other_ns)),
+        ]
+    }
+}
+
+impl std::iter::Sum for Breakdown {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let measured = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        parts.fold(Self::default(), |a, b| Self {
+            total_ns: a.total_ns.saturating_add(b.total_ns),
+            kernel_ns: a.kernel_ns.saturating_add(b.kernel_ns),
+            memcpy_ns: a.memcpy_ns.saturating_add(b.memcpy_ns),
+            memset_ns: a.memset_ns.saturating_add(b.memset_ns),
+            communication_ns: a.communication_ns.saturating_add(b.communication_ns),
+            runtime_ns: a.runtime_ns.saturating_add(b.runtime_ns),
+            dataloader_ns: measured(a.dataloader_ns, b.dataloader_ns),
+            cpu_exec_ns: measured(a.cpu_exec_ns, b.cpu_exec_ns),
+            other_ns: a.other_ns.saturating_add(b.other_ns),
+            overlap_ns: a.overlap_ns.saturating_add(b.overlap_ns),
+        })
+    }
+}
+
+/// The classes of a [`Breakdown`], in its order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    Kernel,
+    Copy,
+    Fill,
+    Communication,
+    Runtime,
+    DataLoader,
+    CpuExec,
+}
+
+const CLASSES: usize = Class::CpuExec as usize + 1;
+
+impl Class {
+    pub fn of_work(work: &Work) -> Option<Self> {
+        match work {
+            Work::Kernel(kernel) if kernel.is_communication() => Some(Self::Communication),
+            Work::Kernel(_) => Some(Self::Kernel),
+            Work::Transfer(Transfer::Fill) => Some(Self::Fill),
+            Work::Transfer(_) => Some(Self::Copy),
+            Work::Lost => None,
+        }
+    }
+
+    /// For each of the profile's launches. On the processor, the operators that a data loader calls are its time.
+    pub fn of_launches(profile: &Profile) -> Vec<Option<Self>> {
+        let is_loading = profile.stacks.fold(|caller, stack| {
+            let frame = profile.stacks.leaf(stack);
+            caller == Some(&true)
+                || (frame.kind == FrameKind::Annotation && HostKind::of_range(&frame.name) == HostKind::DataLoader)
+        });
+        let class = |row: &Launches| match is_loading[row.stack.index()] && is_on_host(&row.work) {
+            true => Some(Self::DataLoader),
+            false => Self::of_work(&row.work),
+        };
+        profile.launches.iter().map(class).collect()
+    }
+
+    pub fn of_host(kind: HostKind) -> Option<Self> {
+        match kind {
+            HostKind::Communication => Some(Self::Communication),
+            HostKind::RuntimeCall { .. } => Some(Self::Runtime),
+            HostKind::DataLoader => Some(Self::DataLoader),
+            HostKind::Operator { .. } | HostKind::Range => Some(Self::CpuExec),
+            HostKind::Module | HostKind::Function => None,
+        }
+    }
+}
+
+/// When each class was under way in one process.
+pub struct Activity {
+    /// Each with the classes before it.
+    cumulative: [Cover; CLASSES],
+    overlap: Cover,
+    has_operators: bool,
+    has_annotations: bool,
+}
+
+impl Activity {
+    /// `classes` has one for each of the profile's launches.
+    pub fn of(timeline: &Timeline, classes: &[Option<Class>]) -> Self {
+        let cover = |class: usize| -> Cover {
+            let work = timeline
+                .work
+                .iter()
+                .filter(|event| classes[event.launches as usize].is_some_and(|of| of as usize == class));
+            let host =
+                timeline.host.iter().filter(|event| Class::of_host(event.kind).is_some_and(|of| of as usize == class));
+            work.map(|event| event.span).chain(host.map(|event| event.span)).collect()
+        };
+        let mut cumulative: [Cover; CLASSES] = std::array::from_fn(cover);
+        let (kernels, communication) =
+            (&cumulative[Class::Kernel as usize], &cumulative[Class::Communication as usize]);
+        let overlap = communication.without(&communication.without(kernels));
+        for class in 1..CLASSES {
+            cumulative[class] = cumulative[class].union(&cumulative[class - 1]);
+        }
+        let has = |wanted: fn(HostKind) -> bool| timeline.host.iter().any(|event| wanted(event.kind));
+        let has_operators = has(|kind| matches!(kind, HostKind::Operator { .. } | HostKind::DataLoader));
+        Self { cumulative, overlap, has_operators, has_annotations: has_operators || has(HostKind::is_range) }
+    }
+
+    pub fn breakdown(&self, span: Interval) -> Breakdown {
+        let mut earlier_ns = 0;
+        let own_ns = |cover: &Cover| {
+            let with_earlier_ns = cover.within_ns(span);
+            with_earlier_ns - std::mem::replace(&mut earlier_ns, with_earlier_ns)
+        };
+        let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns, cpu_exec_ns] =
+            self.cumulative.each_ref().map(own_ns);
+        Breakdown {
+            total_ns: span.duration_ns(),
+            kernel_ns,
+            memcpy_ns,
+            memset_ns,
+            communication_ns,
+            runtime_ns,
+            dataloader_ns: self.has_operators.then_some(dataloader_ns),
+            cpu_exec_ns: self.has_annotations.then_some(cpu_exec_ns),
+            other_ns: span.duration_ns() - earlier_ns,
+            overlap_ns: self.overlap.within_ns(span),
+        }
+    }
+}
+
+/// Finds the step of one process in which something happened on the host.
+pub struct Owners {
+    /// Each with its index among the marks. The key is the thread where steps run side by side.
+    spans: FxHashMap<Option<u32>, Vec<(Interval, usize)>>,
+    side_by_side: bool,
+    are_on_device: bool,
+}
+
+impl Owners {
+    pub fn of(marks: &[StepMark]) -> Self {
+        Self::among(marks, marks, StepSource::Program)
+    }
+
+    pub fn of_timeline(timeline: &Timeline) -> Self {
+        Self::among(&timeline.steps, &timeline.steps, timeline.step_source)
+    }
+
+    pub fn of_steps(steps: &[Step], timeline: &Timeline) -> Self {
+        Self::among(&Vec::from_iter(steps.iter().map(|step| step.mark)), &timeline.steps, timeline.step_source)
+    }
+
+    /// A step that was chosen from `all` still leaves the work of other threads to the steps beside it.
+    fn among(marks: &[StepMark], all: &[StepMark], source: StepSource) -> Self {
+        let overlap =
+            |pair: &[StepMark]| pair[0].thread != pair[1].thread && pair[1].span.start_ns < pair[0].span.end_ns;
+        let side_by_side = all.windows(2).any(overlap);
+        let mut spans = FxHashMap::<_, Vec<_>>::default();
+        for (index, mark) in marks.iter().enumerate() {
+            spans.entry(mark.thread.filter(|_| side_by_side)).or_default().push((mark.span, index));
+        }
+        Self { spans, side_by_side, are_on_device: source == StepSource::Device }
+    }
+
+    pub fn at(&self, time_ns: u64, thread: Option<u32>) -> Option<usize> {
+        let spans = self.spans.get(&thread.filter(|_| self.side_by_side))?;
+        let &(span, index) = spans[..spans.partition_point(|(span, _)| span.start_ns <= time_ns)].last()?;
+        span.contains(time_ns).then_some(index)
+    }
+
+    pub fn of_work(&self, event: &WorkEvent, profile: &Profile) -> Option<usize> {
+        let time_ns = if self.are_on_device { event.span.start_ns } else { event.submit_ns? };
+        self.at(time_ns, profile.launches[event.launches as usize].thread.map(|thread| thread as u32))
+    }
+}
+
+pub fn steps_of(profile: &Profile, process: usize, activity: &Activity) -> Vec<Step> {
+    let timeline = &profile.processes[process].timeline;
+    let owners = Owners::of_timeline(timeline);
+    let unsettled =
+        |&mark: &StepMark| Step { process, mark, span: mark.span, launches: 0, breakdown: Breakdown::default() };
+    let mut steps: Vec<_> = timeline.steps.iter().map(unsettled).collect();
+    let (mut first_start_ns, mut unowned_ends_ns) = (None, Vec::new());
+    for event in &timeline.work {
+        match owners.of_work(event, profile) {
+            Some(owner) => {
+                first_start_ns = first_start_ns.or((owner == 0).then_some(event.span.start_ns));
+                steps[owner].span.end_ns = steps[owner].span.end_ns.max(event.span.end_ns);
+                steps[owner].launches += 1;
+            }
+            None if first_start_ns.is_none() => unowned_ends_ns.push(event.span.end_ns),
+            None => {}
+        }
+    }
+    if !owners.side_by_side {
+        // The device was still busy with what came before the first step.
+        let earlier_ends_ns = unowned_ends_ns.into_iter().filter(|&end_ns| Some(end_ns) < first_start_ns);
+        let mut previous_end_ns = earlier_ends_ns.max().unwrap_or(0);
+        for step in &mut steps {
+            step.span = Interval::between(step.span.start_ns.max(previous_end_ns), step.span.end_ns);
+            previous_end_ns = step.span.end_ns;
+        }
+    }
+    if timeline.step_source == StepSource::Profiler {
+        drop_unfinished(&mut steps);
+    }
+    steps.iter_mut().for_each(|step| step.breakdown = activity.breakdown(step.span));
+    steps
+}
+
+fn drop_unfinished(steps: &mut Vec<Step>) {
+    let Some(last_with_work) = steps.iter().rposition(|step| step.launches > 0) else { return };
+    steps.truncate(last_with_work + 1);
+    if let [.., previous, last] = &steps[..]
+        && (last.launches as f64) < previous.launches as f64 * MIN_SHARE_OF_WORK
+    {
+        steps.pop();
+    }
+}

@@ -1,0 +1,8 @@
+//! Tables of calls and time, with one file for each way of grouping them.
+
+pub mod api_calls;
+pub mod modules;
+pub mod operators;
+pub mod ranges;
+pub mod summary;
+pub mod unfinished;

@@ -1,0 +1,51 @@
+//! The ranges in the timeline, by name.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use crate::common::Spread;
+use profile::Profile;
+
+pub struct RangeCost<'a> {
+    pub name: &'a str,
+    pub host_ns: u64,
+    pub durations: Spread,
+    /// Of the work that was submitted inside it. `None` if no work was timed at all.
+    pub device_ns: Option<u64>,
+    /// Without what its kernels spent waiting for earlier ones of their streams.
+    pub charged_ns: Option<u64>,
+}
+
+/// Most host time first.
+pub fn by_name(profile: &Profile) -> Vec<RangeCost<'_>> {
+    let (stacks, timelines) = (&profile.stacks, profile.processes.iter().map(|process| &process.timeline));
+    let mut ranges = FxHashMap::<_, (Vec<u64>, [u64; 2])>::default();
+    for event in timelines.clone().flat_map(|timeline| &timeline.host).filter(|event| event.kind.is_range()) {
+        ranges.entry(stacks.leaf_id(event.stack)).or_default().0.push(event.span.duration_ns());
+    }
+    let mut by_stack_ns = FxHashMap::<_, [u64; 2]>::default();
+    let add = |sums: &mut [u64; 2], more: [u64; 2]| *sums = [0, 1].map(|at| sums[at].saturating_add(more[at]));
+    for event in timelines.flat_map(|timeline| &timeline.work).filter(|_| !ranges.is_empty()) {
+        let sums_ns = by_stack_ns.entry(profile.launches[event.launches as usize].stack).or_default();
+        add(sums_ns, [event.device_ns(), event.charged_ns()]);
+    }
+    for (&stack, &ns) in &by_stack_ns {
+        let frames = stacks.with_callers(stack).map(|stack| stacks.leaf_id(stack));
+        for frame in std::collections::BTreeSet::from_iter(frames.filter(|frame| ranges.contains_key(frame))) {
+            ranges.entry(frame).and_modify(|(_, sums_ns)| add(sums_ns, ns));
+        }
+    }
+    let costs = ranges.into_iter().filter_map(|(frame, (durations_ns, [device_ns, charged_ns]))| {
+        Some(RangeCost {
+            name: &stacks.frame(frame).name,
+            host_ns: durations_ns.iter().copied().fold(0, u64::saturating_add),
+            durations: Spread::of(durations_ns)?,
+            device_ns: (!by_stack_ns.is_empty()).then_some(device_ns),
+            charged_ns: (!by_stack_ns.is_empty()).then_some(charged_ns),
+        })
+    });
+    let mut costs: Vec<_> = costs.collect();
+    costs.sort_by_key(|cost| (Reverse(cost.host_ns), cost.name));
+    costs
+}

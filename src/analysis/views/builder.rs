@@ -1,0 +1,379 @@
+//! Turns the rows of a study into the stacks of a flame graph.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
+
+use super::{Frames, View};
+use crate::common::{apportion, instruction_times_ns, scaled, scaled_count};
+use crate::flame_graph::{FlameGraph, LabelId, LineId, Node, Style};
+use crate::idle::{Cause, Idle, NO_LAUNCH, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
+use crate::kernels::cores::pipe_times_ns;
+use crate::study::Study;
+use crate::study::selection::Root;
+use crate::timeline::steps::Owners;
+use profile::{
+    Frame, FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline,
+    Work,
+};
+
+/// Under `--by step`, each step would repeat all the sampled instructions of its kernels.
+const MAX_INSTRUCTIONS_OF_STEPS: usize = 500_000;
+
+impl View {
+    /// It may be empty.
+    pub fn any_graph(self, frames: Frames, study: &Study) -> FlameGraph {
+        build(self, frames, study, FlameGraph::default())
+    }
+
+    pub fn flame_graph(self, frames: Frames, study: &Study) -> Result<FlameGraph> {
+        let graph = self.any_graph(frames, study);
+        if graph.total() == 0 {
+            bail!(self.no_data(study));
+        }
+        Ok(graph)
+    }
+}
+
+/// Adds to `graph`.
+pub fn build(view: View, frames: Frames, study: &Study, graph: FlameGraph) -> FlameGraph {
+    let mut builder = Builder::new(study, frames, graph);
+    match view {
+        View::Time if study.profile.devices.is_empty() && study.profile.launches.is_empty() => builder.add_operators(),
+        View::Idle => builder.add_idle(),
+        View::Wait => builder.add_waits(),
+        _ => builder.add_launches(view),
+    }
+    builder.graph
+}
+
+/// What `--by` can tell apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub process: usize,
+    pub thread: Option<usize>,
+    pub device: Option<usize>,
+    pub stream: Option<u64>,
+    pub step: Option<u64>,
+}
+
+pub struct Builder<'a> {
+    pub study: &'a Study,
+    frames: Frames,
+    pub graph: FlameGraph,
+    programs: FxHashMap<Place, Node>,
+    /// By the node of the program.
+    pub hosts: FxHashMap<(Node, StackId), Node>,
+    /// `None` for a frame that is hidden.
+    host_labels: FxHashMap<FrameId, Option<(LabelId, Option<LineId>)>>,
+    /// The boundary's, the file's and the name's.
+    work_labels: FxHashMap<Work, [LabelId; 3]>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(study: &'a Study, frames: Frames, graph: FlameGraph) -> Self {
+        let (programs, hosts, host_labels, work_labels) = Default::default();
+        Self { study, frames, graph, programs, hosts, host_labels, work_labels }
+    }
+
+    fn add_launches(&mut self, view: View) {
+        let weight_of = |work: &Work, count, ns, bytes| match (view, work) {
+            (View::Time | View::Stalls, _) => ns,
+            (View::Launches, Work::Kernel(_)) => count,
+            (View::Bytes, Work::Transfer(_)) => bytes,
+            _ => 0,
+        };
+        let profile = &self.study.profile;
+        let mut by_step = BTreeMap::<_, u64>::new();
+        let timelines = profile.processes.iter().map(|process| &process.timeline);
+        for timeline in timelines.filter(|_| self.study.selection.by.contains(&Root::Step)) {
+            let owners = Owners::of_timeline(timeline);
+            for (event, step) in timeline.work.iter().filter_map(|event| Some((event, owners.of_work(event, profile)?)))
+            {
+                let row = &profile.launches[event.launches as usize];
+                let sum = by_step.entry((event.launches as usize, timeline.steps[step].number)).or_default();
+                *sum = sum.saturating_add(weight_of(&row.work, 1, event.charged_ns(), event.bytes));
+            }
+        }
+        let least_ns = least_divided_ns(by_step.iter().map(|(&(index, _), &ns)| (&profile.launches[index], ns)));
+        for (index, row) in profile.launches.iter().enumerate() {
+            let whole = weight_of(&row.work, row.count, row.charged_ns().saturating_add(row.estimated_ns), row.bytes);
+            let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, part));
+            for (step, weight) in with_the_rest(steps, whole) {
+                let Launches { process, thread, device, stream, .. } = *row;
+                let host = self.host(Place { process, thread, device, stream, step }, row.stack);
+                let work = self.work(host, &row.work);
+                let is_divided = step.is_none() || weight >= least_ns;
+                match view {
+                    View::Stalls if !is_divided => self.graph.add_weight(work, stalls_in_part(row, weight, whole)),
+                    View::Time if is_divided => self.add_time(work, row, weight),
+                    View::Stalls if weight == whole => self.add_stalls(work, &row.samples),
+                    View::Stalls => self.add_stalls(work, &scaled(&row.samples, weight, whole)),
+                    _ => self.graph.add_weight(work, weight),
+                }
+            }
+        }
+    }
+
+    fn add_waits(&mut self) {
+        let mut by_step = BTreeMap::<_, u64>::new();
+        self.for_each_timeline(|timeline, step_of| {
+            for event in
+                timeline.host.iter().filter(|event| matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. }))
+            {
+                if let Some(step) = step_of(event.span.start_ns, Some(event.thread)) {
+                    let sum = by_step.entry(((Some(event.thread as usize), event.stack), step)).or_default();
+                    *sum = sum.saturating_add(event.span.duration_ns());
+                }
+            }
+        });
+        for row in &self.study.profile.waits {
+            let key = (row.thread, row.stack);
+            let steps = by_step.extract_if((key, 0)..=(key, u64::MAX), |_, _| true).map(|((_, step), ns)| (step, ns));
+            for (step, ns) in with_the_rest(steps, row.host_ns) {
+                let host =
+                    self.host(Place { process: row.process, thread: row.thread, step, ..Place::default() }, row.stack);
+                self.graph.add_weight(host, ns);
+            }
+        }
+    }
+
+    /// In a trace without a device the operators are the kernels, as under the `cpu` backend.
+    fn add_operators(&mut self) {
+        let profile = &self.study.profile;
+        let mut self_ns = BTreeMap::<_, i128>::new();
+        self.for_each_timeline(|timeline, step_of| {
+            for event in &timeline.host {
+                let HostKind::Operator { operator, .. } = event.kind else { continue };
+                let place = (step_of(event.span.start_ns, Some(event.thread)), Some(event.thread as usize));
+                let ns = i128::from(event.span.duration_ns());
+                *self_ns.entry((operator as usize, place)).or_default() += ns;
+                profile.operators[operator as usize]
+                    .parent
+                    .into_iter()
+                    .for_each(|parent| *self_ns.entry((parent, place)).or_default() -= ns);
+            }
+        });
+        for ((operator, (step, thread)), ns) in self_ns.into_iter().filter(|&(_, ns)| ns > 0) {
+            let operator = &profile.operators[operator];
+            let host = self.host(Place { process: operator.process, thread, step, ..Place::default() }, operator.stack);
+            let work = self.kernel(host, Kernel::CPU_FILE, &operator.name);
+            self.graph.add_weight(work, ns.try_into().unwrap_or(u64::MAX));
+        }
+    }
+
+    fn add_idle(&mut self) {
+        for idle in &self.study.idle {
+            let node = self.charged_for(idle);
+            self.graph.add_weight(node, idle.ns);
+        }
+    }
+
+    pub fn charged_for(&mut self, idle: &Idle) -> Node {
+        let place = Place {
+            process: self.study.profile.devices[idle.device].process,
+            thread: idle.thread,
+            device: Some(idle.device),
+            stream: idle.next.as_ref().and_then(|&(_, stream)| stream),
+            step: idle.step,
+        };
+        let host = match idle.stack {
+            Some(stack) => self.host(place, stack),
+            None => self.program(place),
+        };
+        let (host, remark) = match (idle.cause, &idle.next) {
+            (Cause::Latency, Some((work, _))) => return self.work(host, work),
+            (Cause::Host | Cause::Latency, _) => return host,
+            (Cause::Unknown { function, .. }, _) => {
+                let function = function.map(|function| self.study.profile.stacks.frame(function));
+                let shown = function.filter(|frame| self.frames == Frames::All || frame.is_users());
+                let function =
+                    shown.map(|frame| self.graph.child(Some(host), &frame.name_without_line(), style_of(frame)));
+                (function.unwrap_or(host), UNKNOWN_HOST_CODE)
+            }
+            (Cause::NoLaunch, _) => (host, NO_LAUNCH),
+            (Cause::Unseen, _) => (host, UNSEEN_WORK),
+            (Cause::AfterLastLaunch, _) => (host, NO_LAUNCH_FOLLOWED),
+        };
+        self.graph.child(Some(host), remark, Style::Neutral)
+    }
+
+    /// With a function from a time and a thread to the number of their step, which finds none without `--by step`.
+    fn for_each_timeline(&self, mut visit: impl FnMut(&Timeline, &dyn Fn(u64, Option<u32>) -> Option<u64>)) {
+        for timeline in self.study.profile.processes.iter().map(|process| &process.timeline) {
+            let owners = self.study.selection.by.contains(&Root::Step).then(|| Owners::of(&timeline.steps));
+            visit(timeline, &|time_ns, thread| Some(timeline.steps[owners.as_ref()?.at(time_ns, thread)?].number));
+        }
+    }
+
+    pub fn add_time(&mut self, work: Node, launches: &Launches, total_ns: u64) {
+        let mut undivided_ns = total_ns;
+        for (samples, ns) in instruction_times_ns(launches, undivided_ns).filter(|&(_, ns)| ns > 0) {
+            undivided_ns -= ns;
+            let Some(stalls) = &samples.stalls else {
+                self.add_to_instruction(work, &samples.instruction, None, ns);
+                continue;
+            };
+            let stalled = stalls.iter().fold(0, |sum: u64, (_, count)| sum.saturating_add(*count));
+            let mut states: Vec<_> = stalls.iter().map(|(reason, count)| (format!("stall:{reason}"), *count)).collect();
+            states.push(("active".into(), samples.count.saturating_sub(stalled)));
+            for ((state, _), ns) in states.iter().zip(apportion(ns, states.iter().map(|(_, count)| *count))) {
+                self.add_to_instruction(work, &samples.instruction, Some(state), ns);
+            }
+        }
+        for (pipe, ns) in pipe_times_ns(launches, undivided_ns).filter(|&(_, ns)| ns > 0) {
+            undivided_ns -= ns;
+            let pipe = self.graph.child(Some(work), &format!("pipe:{pipe}"), Style::Instruction);
+            self.graph.add_weight(pipe, ns);
+        }
+        self.graph.add_weight(work, undivided_ns);
+    }
+
+    pub fn add_stalls(&mut self, work: Node, samples: &[InstructionSamples]) {
+        for samples in samples {
+            for (reason, count) in samples.stalls.iter().flatten() {
+                self.add_to_instruction(work, &samples.instruction, Some(&format!("stall:{reason}")), *count);
+            }
+        }
+    }
+
+    fn add_to_instruction(&mut self, kernel: Node, instruction: &Instruction, state: Option<&str>, weight: u64) {
+        let callees = instruction
+            .callees
+            .iter()
+            .map(|callee| format!("{}{}", if callee.inlined { "inlined:" } else { "" }, callee.name));
+        let mut node = callees.fold(kernel, |node, name| self.graph.child(Some(node), &name, Style::KernelSource));
+        if let Some(line) = &instruction.line {
+            node = self.graph.child(Some(node), &format!("{}:{}", line.file, line.number), Style::KernelSource);
+            self.graph.set_line(node, line);
+        }
+        if let Some(name) = &instruction.library_call {
+            node = self.graph.child(Some(node), &format!("inlined:{name}"), Style::KernelSource);
+        }
+        for name in [instruction.mnemonic.as_deref(), state].into_iter().flatten() {
+            node = self.graph.child(Some(node), name, Style::Instruction);
+        }
+        let offset = self.graph.child(Some(node), &format!("{:#x}", instruction.offset), Style::Offset);
+        self.graph.add_weight(offset, weight);
+    }
+
+    pub fn work(&mut self, host: Node, work: &Work) -> Node {
+        let labels = self.work_labels.get(work).copied().unwrap_or_else(|| {
+            let file = match work {
+                Work::Kernel(kernel) => &kernel.file,
+                Work::Transfer(_) => "[transfer]",
+                Work::Lost => work.name(),
+            };
+            let labels = self.kernel_labels(file, work.name());
+            self.work_labels.insert(work.clone(), labels);
+            labels
+        });
+        labels.into_iter().fold(host, |parent, label| self.graph.labelled_child(Some(parent), label))
+    }
+
+    pub fn kernel(&mut self, host: Node, file: &str, name: &str) -> Node {
+        let labels = self.kernel_labels(file, name);
+        labels.into_iter().fold(host, |parent, label| self.graph.labelled_child(Some(parent), label))
+    }
+
+    fn kernel_labels(&mut self, file: &str, name: &str) -> [LabelId; 3] {
+        let frames = [("-", Style::Neutral), (file, Style::KernelSource), (name, Style::KernelSource)];
+        frames.map(|(name, style)| self.graph.label(name, style))
+    }
+
+    fn program(&mut self, place: Place) -> Node {
+        *self.programs.entry(place).or_insert_with(|| {
+            let profile = &self.study.profile;
+            let roots = self.study.selection.by.iter().map(|&root| root_name(root, place, profile));
+            let parent = roots.fold(None, |parent, name| Some(self.graph.child(parent, &name, Style::Neutral)));
+            self.graph.child(parent, &profile.processes[place.process].program, Style::Neutral)
+        })
+    }
+
+    pub fn host(&mut self, place: Place, stack: StackId) -> Node {
+        let (stacks, program) = (&self.study.profile.stacks, self.program(place));
+        let new: Vec<_> =
+            stacks.with_callers(stack).take_while(|&stack| !self.hosts.contains_key(&(program, stack))).collect();
+        let mut node = stacks.with_callers(stack).nth(new.len()).map_or(program, |known| self.hosts[&(program, known)]);
+        for stack in new.into_iter().rev() {
+            if let Some((label, line)) = self.host_label(stacks.leaf_id(stack)) {
+                node = self.graph.labelled_child(Some(node), label);
+                line.into_iter().for_each(|line| self.graph.set_line_id(node, line));
+            }
+            self.hosts.insert((program, stack), node);
+        }
+        node
+    }
+
+    fn host_label(&mut self, id: FrameId) -> Option<(LabelId, Option<LineId>)> {
+        *self.host_labels.entry(id).or_insert_with(|| {
+            let frame = self.study.profile.stacks.frame(id);
+            let style = style_of(frame);
+            (self.frames == Frames::All || frame.is_users())
+                .then(|| (self.graph.label(&frame.name, style), frame.line.as_ref().map(|line| self.graph.line(line))))
+        })
+    }
+}
+
+fn style_of(frame: &Frame) -> Style {
+    match frame.kind {
+        FrameKind::C | FrameKind::RuntimeCall => Style::C,
+        FrameKind::Cpp => Style::Cpp,
+        FrameKind::Python => Style::Python,
+        FrameKind::Annotation => Style::Annotation,
+        FrameKind::Gap | FrameKind::Origin => Style::Neutral,
+    }
+}
+
+/// The least time that a row needs in a step to be divided among its instructions there.
+pub fn least_divided_ns<'a>(parts: impl Iterator<Item = (&'a Launches, u64)>) -> u64 {
+    let mut parts = Vec::from_iter(parts.map(|(row, ns)| (Reverse(ns), row.samples.len())));
+    parts.sort_unstable();
+    let mut instructions = 0;
+    let first_over = parts.into_iter().find(|&(_, more)| {
+        instructions += more;
+        instructions > MAX_INSTRUCTIONS_OF_STEPS
+    });
+    first_over.map_or(0, |(Reverse(ns), _)| ns.saturating_add(1))
+}
+
+/// The stall samples that the row would have had in `part_ns` of its time.
+pub fn stalls_in_part(row: &Launches, part_ns: u64, whole_ns: u64) -> u64 {
+    let stalls = row.samples.iter().flat_map(|samples| samples.stalls.iter().flatten());
+    scaled_count(stalls.map(|&(_, count)| u128::from(count)).sum(), part_ns, whole_ns)
+}
+
+/// The parts of `whole` in steps, then what is in none, as far as the timeline says.
+fn with_the_rest(steps: impl Iterator<Item = (u64, u64)>, whole: u64) -> Vec<(Option<u64>, u64)> {
+    let mut rest = whole;
+    let mut parts = Vec::from_iter(steps.map(|(step, part)| {
+        let part = part.min(rest);
+        rest -= part;
+        (Some(step), part)
+    }));
+    parts.extend((rest > 0 || parts.is_empty()).then_some((None, rest)));
+    parts
+}
+
+fn root_name(root: Root, place: Place, profile: &Profile) -> String {
+    let process = &profile.processes[place.process];
+    let with_name =
+        |number: String, name: Option<&String>| name.map_or(number.clone(), |name| format!("{number} ({name})"));
+    let (kind, which) = match root {
+        Root::Rank => ("rank", process.rank.map(|rank| rank.to_string())),
+        Root::Process => ("process", process.pid.map(|pid| with_name(pid.to_string(), process.host.as_ref()))),
+        Root::Thread => {
+            let thread = place.thread.map(|thread| &profile.threads[thread]);
+            ("thread", thread.and_then(|thread| Some(with_name(thread.tid?.to_string(), thread.name.as_ref()))))
+        }
+        Root::Device => {
+            let device = place.device.map(|device| &profile.devices[device]);
+            ("device", device.map(|device| with_name(device.ordinal.to_string(), Some(&device.name))))
+        }
+        Root::Stream => ("stream", place.stream.map(|stream| stream.to_string())),
+        Root::Step => ("step", place.step.map(|step| step.to_string())),
+    };
+    which.map_or_else(|| format!("[no {kind}]"), |which| format!("{kind} {which}"))
+}

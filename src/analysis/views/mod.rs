@@ -1,0 +1,128 @@
+//! The views: what the width of a flame graph measures.
+
+pub(crate) mod builder;
+pub mod sliced;
+
+use crate::study::Study;
+use profile::{Launches, Profile};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum View {
+    /// Device time; a kernel's is divided among its sampled instructions
+    Time,
+    /// Stall samples, as the hardware counted them
+    Stalls,
+    /// Kernel launches
+    Launches,
+    /// Time in which a device had no work, by what the host was doing
+    Idle,
+    /// Host time blocked on the device
+    Wait,
+    /// Bytes copied, filled and mapped
+    Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Frames {
+    All,
+    /// Only the program's own code, modules, operators, ranges and kernels
+    User,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Ns,
+    Samples,
+    Count,
+    Bytes,
+}
+
+impl View {
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Time | Self::Idle | Self::Wait => Unit::Ns,
+            Self::Stalls => Unit::Samples,
+            Self::Launches => Unit::Count,
+            Self::Bytes => Unit::Bytes,
+        }
+    }
+
+    pub fn measure(self) -> &'static str {
+        match self {
+            Self::Time => "device time",
+            Self::Stalls => "stall samples",
+            Self::Launches => "kernel launches",
+            Self::Idle => "device idle time",
+            Self::Wait => "host time blocked on the device",
+            Self::Bytes => "bytes transferred",
+        }
+    }
+
+    /// For a run in which operators on the processor are all the work.
+    pub fn measure_on_host(self) -> &'static str {
+        match self {
+            Self::Time => "time in operators",
+            Self::Launches => "calls of operators",
+            Self::Idle => "time outside operators",
+            _ => self.measure(),
+        }
+    }
+
+    pub fn measure_in(self, study: &Study) -> &'static str {
+        if study.is_on_host() { self.measure_on_host() } else { self.measure() }
+    }
+
+    /// What a run's own graph shows: time, unless there are only samples.
+    pub fn for_a_run(profile: &Profile) -> Self {
+        let has_stalls = |launches: &Launches| launches.samples.iter().any(|samples| samples.stalls.is_some());
+        let has_times = profile.launches.iter().any(|launches| launches.device_ns > 0);
+        if !has_times && profile.launches.iter().any(has_stalls) { Self::Stalls } else { Self::Time }
+    }
+
+    pub(crate) fn no_data(self, study: &Study) -> String {
+        format!("there is no data for a graph of {}: {}", self.measure(), self.what_provides_it(study))
+    }
+
+    pub fn what_provides_it(self, study: &Study) -> &'static str {
+        let (profile, selection) = (&study.profile, &study.selection);
+        match self {
+            _ if profile.launches.is_empty() && (selection.narrows_time() || selection.narrows_work()) => {
+                "no kernel launch or transfer is in the selection. Widen it"
+            }
+            _ if profile.launches.is_empty() && !study.iterations.is_empty() => {
+                "the input has only the times of iterations. Try `--table iterations`, or name its folder"
+            }
+            _ if profile.launches.is_empty() && profile.quality.launches_without_kernels > 0 => {
+                "the kernels of the input's launches are missing"
+            }
+            _ if profile.launches.is_empty() => {
+                "the input holds no kernel launch or transfer. Profile a run that uses a device"
+            }
+            Self::Time if Self::for_a_run(profile) == Self::Stalls => {
+                "no launch could be timed, but some have samples. Try `--view stalls`"
+            }
+            Self::Time => {
+                "no launch had finished when the record ended. Let the program wait for its work, or try `--view launches`"
+            }
+            Self::Stalls if profile.launches.iter().any(|launches| !launches.pipes.is_empty()) => {
+                "an Ascend profile counts how busy each pipe was, which says nothing of stalls. `--view time` has the pipes"
+            }
+            Self::Stalls => {
+                "they come from an aiflame recording, with sampling on, on an NVIDIA or Intel GPU whose counters this \
+                 user may read, or on a processor that offers the perf events stalled-cycles-frontend or \
+                 stalled-cycles-backend, which most virtual machines hide. Try `--view time`"
+            }
+            Self::Launches => "the program made transfers only. Try `--view bytes`",
+            Self::Idle if study.devices.iter().any(|device| device.utilisation.is_some()) => {
+                "the devices had work throughout. Try `--view time`"
+            }
+            Self::Idle => "it needs a timeline of timed launches. Record with `--timeline-mb` above 0",
+            Self::Wait => {
+                "they come from calls such as clFinish, cudaStreamSynchronize and blocking copies, and the program made none"
+            }
+            Self::Bytes => "they come from copies, fills and maps, and the program enqueued none",
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The formats that hold only a flame graph.
+
+pub mod folded;
+pub mod svg;

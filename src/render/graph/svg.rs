@@ -1,0 +1,141 @@
+//! The flame graph as an interactive SVG, drawn by inferno.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use anyhow::{Context, Result};
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+use super::folded;
+use crate::common::units::quantity;
+use analysis::flame_graph::limits::GraphLimits;
+use analysis::flame_graph::{Children, FlameGraph, Label, Style};
+use analysis::views::{Unit, View};
+use profile::Kernel;
+use text::printable;
+
+const LEGEND: [(Style, &str); 6] = [
+    (Style::Python, "Python"),
+    (Style::Annotation, "operator, module or range"),
+    (Style::C, "C"),
+    (Style::Cpp, "C++"),
+    (Style::KernelSource, "kernel source"),
+    (Style::Instruction, "instruction"),
+];
+
+/// `programs` has the name of each process's.
+pub fn render<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameGraph) -> Result<String> {
+    let graph = &*graph.within(GraphLimits::SVG);
+    let mut palette = PaletteMap::default();
+    for label in graph.labels() {
+        // Neighbours of one kind differ a little, so that their edges show.
+        let shade = (xxhash_rust::xxh3::xxh3_64(label.folded.as_bytes()) % 32) as u8;
+        palette.insert(spell(label), colour(label.style, shade));
+    }
+    // The root, which inferno labels "all".
+    palette.insert("", colour(Style::Neutral, 0));
+    let (count_name, factor) = tooltip_unit(view, graph.total());
+    let mut options = Options::default();
+    options.title = title(programs, view, graph);
+    options.count_name = count_name.into();
+    options.factor = factor;
+    options.palette_map = Some(&mut palette);
+
+    let keys = LEGEND.into_iter().filter(|&(style, _)| graph.labels().any(|label| label.style == style));
+    let legend = legend(keys.map(|(style, name)| (Some(colour(style, 16)), name)));
+    let names = Vec::from_iter(graph.labels().map(spell));
+    let name_of = |frame| &*names[graph.label_and_weight(frame).0];
+    draw(options, &graph.children(), name_of, |frame| graph.label_and_weight(frame).1, &legend)
+}
+
+/// With what all our graphs have in common.
+pub(crate) fn draw<'a>(
+    mut options: Options,
+    children: &Children,
+    name_of: impl Fn(usize) -> &'a str,
+    weight_of: impl Fn(usize) -> u64,
+    legend: &str,
+) -> Result<String> {
+    // An empty subtitle makes room for the legend.
+    options.subtitle = Some(" ".into());
+    options.name_type = "Frame:".into();
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 250, g: 250, b: 250 }));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+
+    let (mut lines, mut svg) = (Vec::new(), Vec::new());
+    let weights_of = |frame| Some(weight_of(frame)).filter(|&weight| weight > 0).map(|weight| weight.to_string());
+    folded::write_tree(children, name_of, weights_of, &mut lines)?;
+    flamegraph::from_lines(&mut options, String::from_utf8(lines)?.lines(), &mut svg)?;
+    let mut svg = String::from_utf8(svg)?;
+    svg.insert_str(svg.rfind("</svg>").context("inferno drew no SVG")?, legend);
+    Ok(svg)
+}
+
+/// inferno hides the suffixes used here. They keep its colours, which go by name, apart for each
+/// style, and keep it from reading a name's trailing number as a second weight.
+fn spell(label: Label) -> String {
+    let suffix = match label.style {
+        Style::KernelSource => "_[j]",
+        Style::Instruction | Style::Offset => "_[i]",
+        _ if label.folded == "-" => "",
+        _ => "_[w]",
+    };
+    // It would take a line that starts with "# " for a comment.
+    let name = label.name().trim_start();
+    name.strip_prefix("# ").map_or_else(|| format!("{name}{suffix}"), |rest| format!("#\u{a0}{rest}{suffix}"))
+}
+
+fn colour(style: Style, shade: u8) -> Color {
+    let (r, g, b) = match style {
+        Style::Python => (255, 160 + shade, 200 + shade / 2),
+        Style::Annotation => (180 + shade / 2, 135 + shade, 245),
+        Style::C => (240, 90 + shade, 85 + shade),
+        Style::Cpp => (225 + shade / 2, 205 + shade, 65),
+        Style::Neutral => (190, 190, 190),
+        Style::KernelSource => (80 + shade, 200 + shade, 210 + shade),
+        Style::Instruction | Style::Offset => (90 + shade, 200 + shade, 90 + shade),
+    };
+    Color { r, g, b }
+}
+
+fn title<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameGraph) -> String {
+    let programs: BTreeSet<_> = programs.map(printable).collect();
+    let subject = match programs.first() {
+        Some(program) if programs.len() == 1 => program.clone(),
+        _ => format!("{} programs", programs.len()),
+    };
+    let frames = Vec::from_iter(graph.frames());
+    let mut files =
+        frames.iter().filter(|frame| frame.parent.is_some_and(|parent| frames[parent].label.name() == "-")).peekable();
+    let is_on_host = files.peek().is_some() && files.all(|file| file.label.name() == Kernel::CPU_FILE);
+    let measure = if is_on_host { view.measure_on_host() } else { view.measure() };
+    format!("{subject}: {measure}, {}", quantity(graph.total(), view.unit()))
+}
+
+/// inferno shows whole numbers, so this is the coarsest unit in which the thinnest frame is one.
+fn tooltip_unit(view: View, total: u64) -> (&'static str, f64) {
+    match (view.unit(), total) {
+        (Unit::Ns, 100_000_000_000..) => ("ms", 1e-6),
+        (Unit::Ns, 100_000_000..) => ("µs", 1e-3),
+        (Unit::Ns, _) => ("ns", 1.0),
+        (Unit::Samples, _) => ("samples", 1.0),
+        (Unit::Count, _) => ("launches", 1.0),
+        (Unit::Bytes, _) => ("bytes", 1.0),
+    }
+}
+
+pub(crate) fn legend(keys: impl Iterator<Item = (Option<Color>, &'static str)>) -> String {
+    const CHARACTER_PX: usize = 8;
+    // inferno draws its search button too faint to be found.
+    let mut legend = String::from(r#"<style>#search { opacity: 0.7 }</style><g id="legend">"#);
+    let mut x = 10;
+    for (colour, name) in keys {
+        if let Some(Color { r, g, b }) = colour {
+            let _ = write!(legend, r#"<rect x="{x}" y="38" width="12" height="12" fill="rgb({r},{g},{b})"/>"#);
+        }
+        let _ = write!(legend, r#"<text x="{}" y="48">{name}</text>"#, x + 17);
+        x += 34 + name.len() * CHARACTER_PX;
+    }
+    legend + "</g>"
+}
