@@ -17,9 +17,9 @@ use super::records::Process;
 /// So many processes that record at once each have the whole room for a timeline.
 const WHOLE_TIMELINES: u64 = 16;
 /// Of the short-lived processes that have ended, so many keep a recording of their own.
-const KEPT_RECORDINGS: usize = 256;
+pub const KEPT_RECORDINGS: usize = 256;
 /// Merging waits until there are so many more. A list of them fits in the head of a file.
-const MERGED_AT_ONCE: usize = 64;
+pub const MERGED_AT_ONCE: usize = 64;
 /// These bound the memory and time that merging takes in the program.
 const MAX_MERGED_FILE_BYTES: u64 = 4 << 20;
 const MAX_BYTES_MERGED_AT_ONCE: u64 = 16 << 20;
@@ -176,63 +176,7 @@ fn remove(recording: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::FileExt;
-
     use super::*;
-    use crate::records::{Key, Loss, Sums};
-    use crate::writer::{Changes, Storage, Writer};
-    use load::load;
-
-    impl Storage for fs::File {
-        fn write_at(&mut self, bytes: &[u8], offset: u64) -> std::io::Result<()> {
-            self.write_all_at(bytes, offset)
-        }
-    }
-
-    /// It starts at so many seconds.
-    fn process(pid: u32) -> Process {
-        let [run_id, host, program] = ["run", "node", "app"].map(String::from);
-        Process { run_id, host, pid, program, start_unix_ns: u64::from(pid) * 1_000_000_000, start_monotonic_ns: 0 }
-    }
-
-    /// It counts one loss, and is being written for as long as the result lives.
-    fn record(folder: &RunFolder, process: &Process) -> Writer<fs::File> {
-        let file = fs::File::create(folder.recording_path(process)).unwrap();
-        file.lock().unwrap();
-        let totals_pages = vec![(0, vec![(Key::Loss(Loss::DroppedSamples), Sums::count(1))])];
-        let mut writer = Writer::new(file, process, 0).unwrap();
-        writer.flush(&Changes { totals_pages, ..Changes::default() }, process.start_unix_ns + 1, true).unwrap();
-        writer
-    }
-
-    #[test]
-    fn a_merge_that_was_cut_short_counts_nothing_twice_and_others_files_stay() {
-        let directory = tempfile::tempdir().unwrap();
-        let (folder, ended) = (RunFolder(directory.path()), (KEPT_RECORDINGS + MERGED_AT_ONCE) as u32);
-        let _running = record(&folder, &process(1));
-        record(&folder, &Process { run_id: "another".into(), ..process(2) });
-        (3..3 + ended).for_each(|pid| _ = record(&folder, &process(pid)));
-        let make_room = || Neighbours::of(&process(1000), &folder).make_room(0, &folder, &folder.lock().unwrap());
-        let counts = || {
-            let profile = load(&[folder.0]).unwrap();
-            (profile.quality.dropped_samples, profile.process_count(), folder.recordings().unwrap().len())
-        };
-        let (all, files) = (u64::from(ended) + 2, KEPT_RECORDINGS + 3);
-
-        let reader = folder.pin_recordings().unwrap();
-        make_room();
-        assert_eq!(counts(), (all, all, all as usize));
-        drop(reader);
-        make_room();
-        assert_eq!(counts(), (all, all, files));
-        record(&folder, &process(3));
-        assert_eq!(counts(), (all, all, files + 1));
-        make_room();
-        assert_eq!(counts(), (all, all, files));
-        assert!(
-            [1, 2].iter().all(|&pid| Head::read(&folder.recording_path(&process(pid))).unwrap().condensed.is_none())
-        );
-    }
 
     #[test]
     fn any_number_of_running_processes_have_less_than_33_timelines() {

@@ -72,17 +72,17 @@ fn encoding_at(code: &[u8], offset: u64) -> Option<Encoding> {
     code.get(offset..)?.first_chunk().copied().filter(|&encoding| encoding != [0; INSTRUCTION_BYTES])
 }
 
-struct Disassembler<'a> {
-    nvdisasm: &'a Path,
-    architecture: &'a str,
+pub struct Disassembler<'a> {
+    pub nvdisasm: &'a Path,
+    pub architecture: &'a str,
     /// For all runs together.
-    deadline: Instant,
+    pub deadline: Instant,
 }
 
 impl Disassembler<'_> {
     /// One run, or two if some instructions are bad: its complaints give their offsets. Where they
     /// do not, as after a crash, halving finds them.
-    fn texts(&self, encodings: &[Encoding]) -> Result<Vec<Option<String>>> {
+    pub fn texts(&self, encodings: &[Encoding]) -> Result<Vec<Option<String>>> {
         let mut texts = vec![None; encodings.len()];
         let mut batches = vec![Vec::from_iter(0..encodings.len())];
         let mut first_complaint = None;
@@ -187,67 +187,13 @@ pub fn parse_complaint(line: &str) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::cubin::Cubin;
-    use super::super::cubin::tests::{CUDA, Tools, instructions_of, stdout_of};
     use super::*;
-
-    const LDC_TEXT: &str = "LDC R1, c[0x0][0x28]";
-    /// On sm_90.
-    const LDC: Encoding = 0x000fe20000000800_00000a00ff017b82_u128.to_le_bytes();
-
-    fn nvdisasm() -> PathBuf {
-        Path::new(CUDA).join("bin/nvdisasm")
-    }
 
     /// Written by a child: a file that we held open while another test forked could not be run.
     fn write_script(path: &Path, body: &str) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         let write = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod +x "$0""#;
-        stdout_of(Command::new("sh").args(["-c", write]).arg(path).arg(body));
-    }
-
-    #[test]
-    fn raw_mode_agrees_with_the_whole_cubin() {
-        let tools = Tools::build();
-        // With -rdc, calls and addresses are left unrelocated.
-        for options in ["-arch=sm_80", "-arch=sm_90a -rdc=true", "-arch=sm_120"] {
-            let bytes = tools.compile(options);
-            let cubin = Cubin::parse(&bytes).unwrap();
-            let listing = stdout_of(Command::new(nvdisasm()).arg("--print-code").arg(tools.cubin_path()));
-            let listed = |name: &str, offset: u64| {
-                let (_, section) = listing.split_once(&format!(".text.{name},")).unwrap();
-                let (_, text) = section.split_once(&format!("/*{offset:04x}*/")).unwrap();
-                let mut words = text.split([' ', '.', ';']);
-                words.find(|word| !word.is_empty() && !word.starts_with('@')).map(str::to_owned)
-            };
-            // Backwards, so that no instruction has its usual neighbours.
-            let instructions = instructions_of(&cubin).into_iter().rev();
-            let (wanted, expected): (Vec<_>, Vec<_>) =
-                instructions.map(|(name, code, offset)| ((code, offset), listed(name, offset))).unzip();
-            assert!(["MUFU", "LDG", "BAR", "CALL"].iter().all(|&mnemonic| expected.contains(&Some(mnemonic.into()))));
-            let found = texts(&nvdisasm(), &cubin.architecture(), &wanted).unwrap();
-            let mnemonics = found.iter().map(|text| mnemonic(text.as_ref()?).map(str::to_owned));
-            assert_eq!(Vec::from_iter(mnemonics), expected, "{options}");
-            // Branches, and operands that a linker fills in, are listed with labels.
-            let whole = listing.split_whitespace().collect::<Vec<_>>().join(" ");
-            let differs = |text: &&String| !whole.contains(text.trim_end_matches('…'));
-            let different: Vec<_> = found.iter().flatten().filter(differs).collect();
-            assert!(different.is_empty() || options.contains("-rdc"), "{options}: {different:?}");
-        }
-    }
-
-    #[test]
-    fn a_bad_instruction_costs_only_itself() {
-        let code = [[0xff; 16], LDC, [0; 16], [0x55; 16]].concat();
-        let wanted = [0, 16, 32, 48, 17, 64, u64::MAX - 15, 16].map(|offset| (&*code, offset));
-        let found = texts(&nvdisasm(), "SM90", &wanted).unwrap();
-        let found: Vec<_> = found.iter().map(Option::as_deref).collect();
-        assert_eq!(found, [None, Some(LDC_TEXT), None, None, None, None, None, Some(LDC_TEXT)]);
-
-        // Zeros stand in for any instruction that fails without an offset.
-        let deadline = Instant::now() + TIMEOUT;
-        let disassembler = Disassembler { nvdisasm: &nvdisasm(), architecture: "SM90", deadline };
-        assert_eq!(disassembler.texts(&[[0; 16], LDC]).unwrap(), [None, Some(LDC_TEXT.into())]);
+        assert!(Command::new("sh").args(["-c", write]).arg(path).arg(body).status().unwrap().success());
     }
 
     #[test]
@@ -256,8 +202,6 @@ mod tests {
             assert!(texts(Path::new("/absent"), name, &[]).is_err(), "{name}");
         }
         assert_eq!(texts(Path::new("/absent"), "SM90a", &[]).unwrap(), []);
-        let error = texts(&nvdisasm(), "SM999", &[(&LDC, 0)]).unwrap_err();
-        assert!(error.to_string().contains("SM999"), "{error}");
     }
 
     #[test]
@@ -266,7 +210,8 @@ mod tests {
         let nvdisasm = &directory.path().join("nvdisasm");
         write_script(nvdisasm, "exec sleep 60");
         let deadline = Instant::now() + Duration::from_millis(50);
-        let error = Disassembler { nvdisasm, architecture: "SM90", deadline }.texts(&[LDC]).unwrap_err();
+        let error =
+            Disassembler { nvdisasm, architecture: "SM90", deadline }.texts(&[[1; INSTRUCTION_BYTES]]).unwrap_err();
         assert!(error.to_string().contains("in time"), "{error}");
     }
 

@@ -76,11 +76,6 @@ fn aarch64_mnemonic_and_text(code: &[u8], offset: u64) -> Option<(String, String
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-    use std::path::Path;
-    use std::process::Command;
-
-    use super::super::device::DeviceImage;
     use super::*;
 
     #[test]
@@ -90,36 +85,5 @@ mod tests {
         assert_eq!(text("aarch64", &code).unwrap(), "fmla v0.4s, v1.4s, v2.4s");
         assert_eq!(text("x86-64", &code).unwrap(), "and ah, cl");
         assert_eq!((text("SM90", &code), text("aarch64", &code[..3])), (None, None));
-    }
-
-    #[test]
-    fn aarch64_mnemonics_and_branch_targets_are_those_of_objdump() {
-        let toolchain = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(".deps/aarch64-toolchain");
-        let path = toolchain.join("aarch64-conda-linux-gnu/sysroot/lib64/libm.so.6");
-        let mut objdump = Command::new(toolchain.join("bin/aarch64-conda-linux-gnu-objdump"));
-        let listing =
-            String::from_utf8(objdump.args(["-d", "--no-show-raw-insn"]).arg(&path).output().unwrap().stdout).unwrap();
-        let bytes = std::fs::read(path).unwrap();
-        let image = DeviceImage::parse(&bytes).unwrap();
-        let (mut equal, mut branches, mut unequal) = (0, 0, BTreeMap::<_, u32>::new());
-        for line in listing.lines() {
-            let [address, theirs, operands] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
-            let svma = u64::from_str_radix(address.trim_matches([' ', ':']), 16).unwrap();
-            let ours = image.instruction(svma);
-            // Two conditions have two names each.
-            if ours.mnemonic == Some(theirs.replace("b.cc", "b.lo").replace("b.cs", "b.hs")) {
-                equal += 1;
-            } else if !theirs.starts_with('.') {
-                *unequal.entry((theirs, ours.mnemonic)).or_default() += 1;
-            }
-            let target =
-                (theirs == "b.ne").then(|| u64::from_str_radix(operands.split(' ').next().unwrap(), 16).unwrap());
-            if let Some(target_offset) = target.and_then(|target| target.checked_sub(svma - ours.offset)) {
-                assert_eq!(ours.text.unwrap(), format!("b.ne {target_offset:#x}"));
-                branches += 1;
-            }
-        }
-        println!("{equal} equal, {branches} branches, and {unequal:?}");
-        assert!(equal > 50_000 && branches > 100 && unequal.is_empty(), "{unequal:?}");
     }
 }

@@ -181,7 +181,3 @@ fn relocate(data: &mut [u8], entry: &elf::Rela64<LittleEndian>, symbols: &[Symbo
     data.get_mut(usize::try_from(entry.r_offset(LE)).ok()?..)?.get_mut(..value.len())?.copy_from_slice(value);
     Some(())
 }
-
-#[cfg(test)]
-#[path = "zebin_tests.rs"]
-mod tests;

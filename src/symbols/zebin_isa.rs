@@ -4,7 +4,7 @@ use super::zebin::Zebin;
 
 /// Of Xe-HPC. Xe2 has the same, and Xe3 drops `brd` and `brc` without giving their numbers away.
 #[rustfmt::skip]
-pub(super) const OPCODES: [(u8, &str); 64] = [
+pub const OPCODES: [(u8, &str); 64] = [
     (0x00, "illegal"), (0x01, "sync"),
     (0x20, "jmpi"), (0x21, "brd"), (0x22, "if"), (0x23, "brc"), (0x24, "else"), (0x25, "endif"), (0x27, "while"),
     (0x28, "break"), (0x29, "cont"), (0x2a, "halt"), (0x2b, "calla"), (0x2c, "call"), (0x2d, "ret"), (0x2e, "goto"),
@@ -56,4 +56,21 @@ fn opcodes(code: &[u8]) -> impl Iterator<Item = (usize, u8)> {
         rest = rest.get(if first_word & COMPACTED == 0 { 16 } else { 8 }..)?;
         Some((offset, (first_word & OPCODE_MASK) as u8))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_instructions_of_the_architecture_have_names() {
+        let (unknown, compacted_add, sendg) = ([0x7f; 8], [0x40, 0, 0, 0x20, 0, 0, 0, 0], 0x33_u128.to_le_bytes());
+        let code = [&unknown[..], &compacted_add, &sendg, &[0; 16], &sendg[..15]].concat();
+        let named = |architecture| mnemonics(architecture, &code).collect::<Vec<_>>();
+        for architecture in ["xe", "xe12", "xe20", "xe30"] {
+            assert_eq!(named(architecture), [(8, "add")]);
+        }
+        assert_eq!(named("xe35"), [(8, "add"), (16, "sendg")]);
+        assert_eq!((named("xe9"), named("SM90")), (vec![], vec![]));
+    }
 }

@@ -29,6 +29,7 @@ mod process_groups;
 mod python;
 mod pytorch;
 mod pytorch_interfaces;
+mod room;
 mod source;
 mod stacks;
 mod sycl;

@@ -4,8 +4,6 @@
 //! the section's index, then 32 bits of offset.
 
 mod lines;
-#[cfg(test)]
-pub(super) mod tests;
 
 use anyhow::{Context, Result, ensure};
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};

@@ -4,6 +4,7 @@ mod ascend;
 mod command;
 mod emulated;
 mod hooks;
+mod mnemonics;
 mod python;
 mod pytorch;
 mod stacks;

@@ -2,7 +2,9 @@
 
 mod code;
 mod contexts;
+mod cubins;
 mod dependent;
+mod disassembly;
 pub mod driver;
 mod graphs;
 mod launches;

@@ -10,3 +10,5 @@ mod lists;
 pub mod machine;
 mod refusals;
 mod samples;
+mod zebin_files;
+mod zebins;

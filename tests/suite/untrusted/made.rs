@@ -11,7 +11,7 @@ use crate::harness::Sandbox;
 /// So many of any kind fit in a segment.
 const SEGMENT_SPANS: usize = 400;
 
-struct Plain(fs::File);
+pub struct Plain(pub fs::File);
 
 impl Storage for Plain {
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> std::io::Result<()> {

@@ -5,15 +5,14 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::cubin::tests::stdout_of;
+use crate::harness::{dependency, stdout, succeed};
 
-const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.deps/ocloc/bin");
-pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/intel");
+pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/intel");
 
 pub fn compile(program: &str, options: &str) -> Vec<u8> {
     let directory = TempDir::new().unwrap();
-    stdout_of(
-        Command::new(format!("{TOOLS}/ocloc"))
+    succeed(
+        Command::new(dependency("ocloc/bin/ocloc"))
             .args(["compile", "-file", &format!("{PROGRAMS}/{program}.cl"), "-options", options])
             .args("-device pvc --format zebin -output zebin -output_no_suffix -out_dir .".split(' '))
             .current_dir(&directory),
@@ -25,8 +24,8 @@ pub fn compile(program: &str, options: &str) -> Vec<u8> {
 pub fn iga_listing(code: &[u8]) -> Vec<(u64, String)> {
     let directory = TempDir::new().unwrap();
     fs::write(directory.path().join("code"), code).unwrap();
-    let mut iga = Command::new(format!("{TOOLS}/iga64"));
-    let listing = stdout_of(iga.args(["-d", "-p=xehpc", "-Xprint-pc", "code"]).current_dir(&directory));
+    let mut iga = Command::new(dependency("ocloc/bin/iga64"));
+    let listing = stdout(&succeed(iga.args(["-d", "-p=xehpc", "-Xprint-pc", "code"]).current_dir(&directory)));
     let instructions = listing.lines().filter_map(|line| {
         let (offset, text) = line.strip_prefix("/* [")?.split_once(']')?;
         // After the predicate, and before the function: `(W) send.ugm`.

@@ -2,25 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
-use self::files::{PROGRAMS, Parts, compile, iga_listing};
-use super::*;
-use crate::device::Instruction;
-use crate::dwarf::Scope;
-use crate::store::{Binaries, Symbols};
-use crate::zebin_isa::{OPCODES, mnemonics};
-use crate::zebin_lines::ZebinLines;
-use crate::zebin_package::zebins_in;
 use format::reader::Recording;
 use format::records::*;
 use format::writer::DefinitionBlock;
 use fuzz::archive;
 use load::load_from_memory;
+use symbols::device::{Instruction, KernelLines};
+use symbols::dwarf::Scope;
+use symbols::store::{Binaries, Symbols};
+use symbols::zebin::{Zebin, ZebinKernel};
+use symbols::zebin_isa::{OPCODES, mnemonics};
+use symbols::zebin_package::zebins_in;
 
-#[path = "zebin_test_files.rs"]
-mod files;
+use super::zebin_files::{PROGRAMS, Parts, compile, iga_listing};
+use crate::harness::shared_data;
 
 const GPU_ADDRESS: u64 = 0x8000_0010_0000;
 const SHARED_FUNCTIONS: &str = "Intel_Symbol_Table_Void_Program";
@@ -40,6 +37,10 @@ fn scopes_of(program: &str, chain: &[(&str, &str)]) -> Vec<Scope> {
     chain.iter().map(scope).collect()
 }
 
+fn lines_of(zebin: &Zebin) -> KernelLines {
+    KernelLines::parse(zebin.bytes()).unwrap()
+}
+
 fn bare(symbol: &str) -> Vec<Scope> {
     vec![Scope { symbol: symbol.into(), line: None }]
 }
@@ -47,14 +48,14 @@ fn bare(symbol: &str) -> Vec<Scope> {
 /// Of the instructions that have this mnemonic, in their order.
 fn scopes_at(bytes: &[u8], kernel: &str, mnemonic: &str) -> Vec<Vec<Scope>> {
     let zebin = Zebin::parse(bytes).unwrap();
-    let (lines, code) = (ZebinLines::of(&zebin), zebin.kernels().find(|found| found.name == kernel).unwrap().code);
+    let (lines, code) = (lines_of(&zebin), zebin.kernels().find(|found| found.name == kernel).unwrap().code);
     let offsets = mnemonics("xe12", code).filter(|&(_, found)| found == mnemonic);
     offsets.map(|(offset, _)| lines.instruction(kernel, offset).scopes).collect()
 }
 
 fn all_instructions(bytes: &[u8]) -> Vec<Instruction> {
     let zebin = Zebin::parse(bytes).unwrap();
-    let lines = ZebinLines::of(&zebin);
+    let lines = lines_of(&zebin);
     let places =
         zebin.kernels().flat_map(|kernel| (0..kernel.code.len() as u64).step_by(8).map(move |at| (kernel, at)));
     places.map(|(kernel, offset)| lines.instruction(kernel.name, offset)).collect()
@@ -83,27 +84,10 @@ fn offsets_and_mnemonics_are_the_disassemblers() {
 
 #[test]
 fn the_opcode_table_is_the_disassemblers() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/intel/pvc-opcodes.csv");
-    let Ok(expected) = fs::read_to_string(path) else {
-        assert!(std::env::var_os("CI").is_none(), "{path} is required in CI");
-        // Past the test runner's capture of output.
-        let _ = writeln!(std::io::stderr(), "skipped: {path} is absent");
-        return;
-    };
+    let Some(path) = shared_data("intel/pvc-opcodes.csv") else { return };
+    let expected = fs::read_to_string(path).unwrap();
     let ours = OPCODES.map(|(opcode, mnemonic)| format!("{opcode:#04x},{mnemonic}"));
     assert_eq!(expected.lines().skip(1).collect::<Vec<_>>(), ours);
-}
-
-#[test]
-fn only_whole_instructions_of_the_architecture_have_names() {
-    let (unknown, compacted_add, sendg) = ([0x7f; 8], [0x40, 0, 0, 0x20, 0, 0, 0, 0], 0x33_u128.to_le_bytes());
-    let code = [&unknown[..], &compacted_add, &sendg, &[0; 16], &sendg[..15]].concat();
-    let named = |architecture| mnemonics(architecture, &code).collect::<Vec<_>>();
-    for architecture in ["xe", "xe12", "xe20", "xe30"] {
-        assert_eq!(named(architecture), [(8, "add")]);
-    }
-    assert_eq!(named("xe35"), [(8, "add"), (16, "sendg")]);
-    assert_eq!((named("xe9"), named("SM90")), (vec![], vec![]));
 }
 
 #[test]
@@ -113,7 +97,7 @@ fn headers_give_the_kernels_and_the_architecture() {
     let kernels: Vec<_> = zebin.kernels().map(|kernel| (kernel.name, kernel.gpu_address)).collect();
     assert_eq!(kernels, [("first", None), ("second", None)]);
     assert_eq!((zebin.has_lines(), &*zebin.architecture()), (false, "xe"));
-    let lines = ZebinLines::of(&zebin);
+    let lines = lines_of(&zebin);
     for (kernel, offset) in [("second", 0xc0), ("second", u64::MAX), ("absent", 0)] {
         assert_eq!((lines.instruction(kernel, offset).scopes, lines.file_of(kernel)), (bare(kernel), None));
     }
@@ -146,7 +130,7 @@ fn lines_and_chains_are_the_sources_with_or_without_relocation() {
     assert_eq!(scopes_at(&bytes, "scale", "mul").last(), Some(&scopes_of("scale", &[("scale", "*= factor")])));
 
     let zebin = Zebin::parse(&bytes).unwrap();
-    let lines = ZebinLines::of(&zebin);
+    let lines = lines_of(&zebin);
     assert!(zebin.has_lines());
     for ZebinKernel { name, code, .. } in zebin.kernels() {
         assert_eq!(lines.file_of(name), Some(format!("{PROGRAMS}/{name}.cl")));
@@ -225,7 +209,7 @@ fn recordings_resolve_without_a_disassembler() {
 
 fn read_everything(bytes: &[u8]) {
     let Ok(zebin) = Zebin::parse(bytes) else { return };
-    let (architecture, lines) = (zebin.architecture(), ZebinLines::of(&zebin));
+    let (architecture, lines) = (zebin.architecture(), lines_of(&zebin));
     for kernel in zebin.kernels() {
         lines.file_of(kernel.name);
         for (offset, _) in mnemonics(&architecture, kernel.code).step_by(8).take(32) {

@@ -4,24 +4,19 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
+use object::{Object, ObjectSection};
+use symbols::cubin::Cubin;
+use symbols::dwarf::Scope;
 use tempfile::TempDir;
 
-use super::*;
-use crate::dwarf::Scope;
+use super::driver::toolkit;
+use crate::harness::*;
 
-pub const CUDA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.deps/cuda/13/nvidia/cu13");
-const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/cuda");
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/cuda/lines.cu");
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/cuda/lines.cu");
 const OUTER: &str = "_Z5outerf";
 const INNER: &str = "_Z5innerf";
 const CALLEE: &str = "_Z6calleef";
 const REPEATED: &str = "_Z8repeatedILi3EEvPf";
-
-pub fn stdout_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
 
 pub struct Tools(TempDir);
 
@@ -29,14 +24,12 @@ impl Tools {
     pub fn build() -> Self {
         let directory = TempDir::new().unwrap();
         for (program, library) in [("compile", "libnvrtc.so.13"), ("correlate", "libcupti.so.13")] {
-            stdout_of(
-                Command::new("cc")
-                    .args(["-Wall", "-Wextra", "-Werror", &format!("{PROGRAMS}/{program}.c")])
-                    .args([format!("-I{CUDA}/include"), format!("{CUDA}/lib/{library}")])
-                    // Unlike RUNPATH, RPATH also finds what these libraries load.
-                    .args([&format!("-Wl,--disable-new-dtags,-rpath,{CUDA}/lib"), "-o"])
-                    .arg(directory.path().join(program)),
-            );
+            let mut cc = Command::new("cc");
+            cc.args(["-Wall", "-Wextra", "-Werror"]).arg(project(&format!("tests/programs/cuda/{program}.c")));
+            cc.arg("-I").arg(toolkit("include")).arg(toolkit("lib").join(library));
+            // Unlike RUNPATH, RPATH also finds what these libraries load.
+            cc.arg(format!("-Wl,--disable-new-dtags,-rpath,{}", toolkit("lib").display()));
+            succeed(cc.arg("-o").arg(directory.path().join(program)));
         }
         Self(directory)
     }
@@ -44,7 +37,7 @@ impl Tools {
     /// Builds lines.cu, and leaves it at `cubin_path`.
     pub fn compile(&self, options: &str) -> Vec<u8> {
         let mut command = Command::new(self.0.path().join("compile"));
-        stdout_of(command.arg(SOURCE).arg(self.cubin_path()).args(options.split(' ')));
+        succeed(command.arg(SOURCE).arg(self.cubin_path()).args(options.split(' ')));
         fs::read(self.cubin_path()).unwrap()
     }
 
@@ -90,7 +83,7 @@ fn lines_are_cuptis_and_chains_are_the_sources() {
         for (name, code, _) in instructions.iter().filter(|(_, _, offset)| *offset == 0) {
             correlate.arg(name).arg(code.len().to_string());
         }
-        let expected = stdout_of(&mut correlate);
+        let expected = stdout(&succeed(&mut correlate));
         assert_eq!(expected.lines().count(), instructions.len());
         let mut chains = Vec::new();
         for (&(name, _, offset), expected) in instructions.iter().zip(expected.lines()) {
@@ -171,14 +164,11 @@ fn survives_truncation_and_corruption() {
     let tools = Tools::build();
     for options in ["-arch=sm_80 -lineinfo", "-arch=sm_90 -G"] {
         let intact = tools.compile(options);
-        let cubin = Cubin::parse(&intact).unwrap();
+        let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*intact).unwrap();
         let sections = [".symtab", ".debug_line", ".rel.debug_line", ".debug_info", ".debug_abbrev", ".debug_str"];
-        let sections = sections.iter().filter_map(|name| cubin.section(name));
-        let mut targets = vec![0..64, cubin.header.e_shoff(LE) as usize..intact.len()];
-        targets.extend(sections.map(|(_, data)| {
-            let start = intact.element_offset(&data[0]).unwrap();
-            start..start + data.len()
-        }));
+        let sections = sections.iter().filter_map(|name| elf.section_by_name(name)?.file_range());
+        let mut targets = vec![0..64, elf.elf_header().e_shoff.get(elf.endian()) as usize..intact.len()];
+        targets.extend(sections.map(|(start, bytes)| start as usize..(start + bytes) as usize));
         for round in 0..1500 {
             let mut bytes = intact.clone();
             let target = &targets[random(targets.len())];
