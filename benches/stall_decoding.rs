@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use capture::samplers::eu_stall::records::{Histogram, Layout, RECORD_BYTES};
+use eu_stall::records::{Histogram, Layout, RECORD_BYTES};
 use xxhash_rust::xxh3::xxh3_128;
 
 /// All that the rings of 64 cores hold.

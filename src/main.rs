@@ -3,5 +3,5 @@
 static CONSTRUCTOR: extern "C" fn() = cli::note_inherited_signals;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    cli::main(sources::ALL)
 }

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 
-use capture::session::Refusal;
 use guest::panic_guard::contained;
+use recorder::session::Refusal;
 
 /// Success.
 pub const AIFLAME_OK: c_int = 0;

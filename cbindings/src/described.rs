@@ -2,10 +2,11 @@
 
 use std::ffi::{c_char, c_int};
 
-use capture::backends::described::{self, Rejection};
-use capture::recorder::tickets::{TicketError, UNRECORDED};
-use capture::session::Refusal;
+use recorder::described::{self, Rejection};
+use recorder::session::Refusal;
+use recorder::tickets::{TicketError, UNRECORDED};
 
+use crate::RECORDER;
 use crate::boundary::{entry, invalid, optional_text, read_sized, required_text};
 
 /// A launch on a runtime that aiflame does not know.
@@ -53,7 +54,7 @@ pub unsafe extern "C" fn aiflame_add_launch(launch: *const Launch, ticket: *mut 
         let Launch { kernel, file, device, device_ordinal, stream, .. } = read_sized(launch, "launch")?;
         let (kernel, file) = (required_text(kernel, "kernel")?, optional_text(file));
         let device = optional_text(device).unwrap_or(b"device");
-        *ticket = described::launched(&described::Launch { kernel, file, device, device_ordinal, stream });
+        *ticket = RECORDER.describe_launch(&described::Launch { kernel, file, device, device_ordinal, stream });
         Ok(())
     })
 }
@@ -66,7 +67,7 @@ pub extern "C" fn aiflame_add_times(ticket: u64, start_ns: u64, end_ns: u64) -> 
         if end_ns < start_ns {
             return Err(invalid("end_ns is before start_ns"));
         }
-        described::ran(ticket, start_ns, end_ns).map_err(refusal)
+        RECORDER.describe_times(ticket, start_ns, end_ns).map_err(refusal)
     })
 }
 
@@ -82,7 +83,7 @@ pub unsafe extern "C" fn aiflame_add_samples(ticket: u64, samples: *const Sample
         let line = optional_text(file).zip(u32::try_from(line).ok().filter(|&line| line > 0));
         let stall = optional_text(stall_reason).map(|reason| Some(reason).filter(|&reason| reason != b"active"));
         let samples = described::Samples { line, mnemonic: optional_text(mnemonic), offset, stall, count };
-        described::sampled(ticket, &samples).map_err(refusal)
+        RECORDER.describe_samples(ticket, &samples).map_err(refusal)
     })
 }
 

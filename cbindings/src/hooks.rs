@@ -1,11 +1,9 @@
-//! The constructor, the exit handler, and the entries that runtimes call.
+//! The constructor, the exit handler, and the entries that other libraries' start-up code calls.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use capture::backends::opencl::{self, InitEntry, Table};
-use capture::backends::{cuda, nvtx};
-use capture::lifecycle;
+use crate::RECORDER;
 use guest::allocator::Allocator;
 use guest::panic_guard::{contained, without_cancellation};
 use guest::{dying, exit, handoff};
@@ -20,7 +18,7 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     register_exit_handler();
-    contained(lifecycle::on_load);
+    contained(|| RECORDER.on_load());
 }
 
 pub fn register_exit_handler() {
@@ -36,7 +34,7 @@ pub fn register_exit_handler() {
 #[unsafe(naked)]
 pub extern "C" fn __gmon_start__() {
     extern "C" fn called_from(return_avma: u64) {
-        lifecycle::on_library_init(return_avma);
+        RECORDER.on_library_init(return_avma);
     }
     guest::jump_with_return_address!(called_from)
 }
@@ -48,53 +46,7 @@ pub extern "C" fn __asan_default_options() -> *const c_char {
 }
 
 extern "C" fn on_exit(status: c_int, _: *mut c_void) {
-    contained(|| lifecycle::on_exit(publish::draw_if_last));
+    contained(|| RECORDER.on_exit(publish::draw_if_last));
     dying::die_if_signalled();
     without_cancellation(|| handoff::at_exit(status));
-}
-
-/// # Safety
-/// For OpenCL loaders only.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clGetLayerInfo(name: u32, size: usize, value: *mut c_void, size_out: *mut usize) -> i32 {
-    // SAFETY: the loader follows the layer interface.
-    unsafe { opencl::get_layer_info(name, size, value, size_out) }
-}
-
-/// # Safety
-/// For OpenCL loaders only.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clInitLayer(entries: u32, below: Table, entries_out: *mut u32, table_out: *mut Table) -> i32 {
-    // SAFETY: the loader follows the layer interface.
-    unsafe { opencl::init_layer(InitEntry::Plain, entries, below, entries_out, table_out) }
-}
-
-/// Newer Khronos loaders skip, without a word, a layer that lacks this entry.
-///
-/// # Safety
-/// For OpenCL loaders only.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clInitLayerWithProperties(
-    entries: u32,
-    below: Table,
-    entries_out: *mut u32,
-    table_out: *mut Table,
-    properties: *const c_void,
-) -> i32 {
-    // SAFETY: the loader follows the layer interface.
-    unsafe { opencl::init_layer(InitEntry::WithProperties(properties), entries, below, entries_out, table_out) }
-}
-
-/// For the CUDA driver only.
-#[unsafe(no_mangle)]
-pub extern "C" fn InitializeInjection() -> c_int {
-    cuda::initialize()
-}
-
-/// # Safety
-/// For NVTX only.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: nvtx::GetExportTable) -> c_int {
-    // SAFETY: NVTX passes its own function.
-    unsafe { nvtx::initialize(get_export_table) }
 }

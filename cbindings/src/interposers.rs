@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use capture::recorder::ending;
 use guest::next::{self, ExitHandler, Strings};
 use guest::{signals, spawn};
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, sighandler_t};
+use recorder::ending;
 
 /// Exports each function with the contract that it has in the C library.
 macro_rules! interpose {

@@ -10,3 +10,6 @@ mod interposers;
 mod python;
 mod ranges;
 mod recording;
+
+/// cbindgen:ignore
+static RECORDER: recorder::Recorder = recorder::Recorder::new(sources::ALL);

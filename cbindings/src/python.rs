@@ -2,9 +2,9 @@
 
 use std::ffi::c_char;
 
-use capture::recorder::task_ranges;
 use guest::panic_guard::contained;
 
+use crate::RECORDER;
 use crate::boundary::optional_text;
 
 /// Opens a range in the calling task. `key` is the address of the object that will end it.
@@ -14,10 +14,10 @@ use crate::boundary::optional_text;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aiflame_python_range_begin(key: u64, name: *const c_char) {
     // SAFETY: passed on to the caller.
-    contained(|| task_ranges::begin(key, unsafe { optional_text(name) }.unwrap_or_default()));
+    contained(|| RECORDER.begin_task_range(key, unsafe { optional_text(name) }.unwrap_or_default()));
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_python_range_end(key: u64) {
-    contained(|| task_ranges::end(key));
+    contained(|| RECORDER.end_task_range(key));
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::{c_char, c_int};
 
-use capture::recorder::{ranges, steps};
-use capture::session::Refusal;
+use recorder::session::Refusal;
 
+use crate::RECORDER;
 use crate::boundary::{entry, invalid, required_text};
 
 /// NVTX's domains are 0 and addresses.
@@ -16,14 +16,17 @@ const OWN_DOMAIN: u64 = 1;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aiflame_range_push(name: *const c_char) -> c_int {
     // SAFETY: it is null or a C string.
-    entry(|| unsafe { required_text(name, "name") }.map(|name| _ = ranges::push(OWN_DOMAIN, name)))
+    entry(|| unsafe { required_text(name, "name") }.map(|name| _ = RECORDER.push_range(OWN_DOMAIN, name)))
 }
 
 /// Closes what this thread pushed or adopted last.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_range_pop() -> c_int {
     entry(|| {
-        ranges::pop(OWN_DOMAIN).map(drop).ok_or_else(|| Refusal::WrongState("this thread has no open range".into()))
+        RECORDER
+            .pop_range(OWN_DOMAIN)
+            .map(drop)
+            .ok_or_else(|| Refusal::WrongState("this thread has no open range".into()))
     })
 }
 
@@ -32,14 +35,17 @@ pub extern "C" fn aiflame_range_pop() -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aiflame_range_save(saved: *mut u64) -> c_int {
     // SAFETY: it is null or a place for the result.
-    entry(|| unsafe { saved.as_mut() }.map(|saved| *saved = ranges::current()).ok_or_else(|| invalid("saved is NULL")))
+    entry(|| {
+        unsafe { saved.as_mut() }.map(|saved| *saved = RECORDER.save_ranges()).ok_or_else(|| invalid("saved is NULL"))
+    })
 }
 
 /// Opens saved ranges on this thread. One aiflame_range_pop closes them all.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_range_adopt(saved: u64) -> c_int {
     entry(|| {
-        ranges::adopt(OWN_DOMAIN, saved)
+        RECORDER
+            .adopt_ranges(OWN_DOMAIN, saved)
             .map(drop)
             .ok_or_else(|| invalid("aiflame_range_save did not give that number in this process"))
     })
@@ -49,7 +55,7 @@ pub extern "C" fn aiflame_range_adopt(saved: u64) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_step() -> c_int {
     entry(|| {
-        steps::end_step();
+        RECORDER.end_marked_step();
         Ok(())
     })
 }

@@ -3,12 +3,12 @@
 use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
-use capture::recorder::options::{DECLARATIONS, Options};
-use capture::session::{self, Refusal};
-use capture::settings::options_from_environment;
 use guest::log;
 use publish;
+use recorder::options::{Options, declarations};
+use recorder::session::Refusal;
 
+use crate::RECORDER;
 use crate::boundary::{AIFLAME_OK, entry, invalid, optional_text, read_sized};
 
 /// For aiflame_report: if it succeeds, the next report begins here. The run folder keeps everything.
@@ -55,26 +55,25 @@ impl Config {
     /// # Safety
     /// Each field must be null or a C string.
     unsafe fn options(&self) -> Result<Options, Refusal> {
-        let &Self {
-            size: _,
-            output,
-            start,
-            delay,
-            duration,
-            backends,
-            cupti,
-            sampling,
-            kernel_lines,
-            timeline_mb,
-            log,
-            pytorch,
-            mspti,
-        } = self;
-        let fields: [_; DECLARATIONS.len()] =
-            [output, start, delay, duration, backends, cupti, sampling, kernel_lines, timeline_mb, log, pytorch, mspti];
         // The call itself is the start that AIFLAME_START=manual waits for.
-        let mut options = Options { start: None, ..options_from_environment() };
-        for (declaration, field) in DECLARATIONS.iter().zip(fields) {
+        let mut options = RECORDER.settings_at_load().options.clone();
+        options.start = None;
+        for declaration in declarations(sources::ALL) {
+            let field = match declaration.flag {
+                "output" => self.output,
+                "start" => self.start,
+                "delay" => self.delay,
+                "duration" => self.duration,
+                "backends" => self.backends,
+                "cupti" => self.cupti,
+                "sampling" => self.sampling,
+                "kernel-lines" => self.kernel_lines,
+                "timeline-mb" => self.timeline_mb,
+                "log" => self.log,
+                "pytorch" => self.pytorch,
+                "mspti" => self.mspti,
+                _ => continue,
+            };
             // SAFETY: passed on to the caller.
             let Some(value) = unsafe { optional_text(field) }.map(OsStr::from_bytes) else { continue };
             (declaration.set)(&mut options, value).map_err(|expected| {
@@ -93,7 +92,7 @@ pub unsafe extern "C" fn aiflame_start(config: *const Config) -> c_int {
         // SAFETY: the header says what the struct holds.
         let config = if config.is_null() { Config::default() } else { unsafe { read_sized(config, "config") }? };
         // SAFETY: as above.
-        session::start(unsafe { config.options() }?)
+        RECORDER.start(unsafe { config.options() }?)
     })
 }
 
@@ -101,17 +100,17 @@ pub unsafe extern "C" fn aiflame_start(config: *const Config) -> c_int {
 /// flamegraph.svg in the run folder, if there is anything to draw. After an I/O error it has stopped too.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_stop() -> c_int {
-    entry(|| draw(&session::stop()?))
+    entry(|| draw(&RECORDER.stop()?))
 }
 
 /// Draws flamegraph.svg in the run folder now, if there is anything to draw. Recording goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_flush() -> c_int {
-    entry(|| draw(&session::flush()?))
+    entry(|| draw(&RECORDER.flush()?))
 }
 
 fn draw(folder: &std::path::Path) -> Result<(), Refusal> {
-    match publish::draw_now(folder) {
+    match publish::draw_now(folder, &RECORDER.settings_at_load().run) {
         Ok(path) => log::once(format_args!("wrote {}", path.display())),
         Err(Refusal::NoData(reason)) => log::once(format_args!("no flame graph in {}: {reason}", folder.display())),
         Err(refusal) => return Err(refusal),
@@ -142,7 +141,7 @@ pub unsafe extern "C-unwind" fn aiflame_report(
             // SAFETY: each is null or a C string.
             String::from_utf8_lossy(unsafe { optional_text(pointer) }.unwrap_or(default.as_bytes()))
         };
-        report = publish::report_now(&text(view, "time"), &text(format, "svg"), flags != 0)?;
+        report = publish::report_now(&RECORDER, &text(view, "time"), &text(format, "svg"), flags != 0)?;
         report.push(0);
         Ok(())
     });

@@ -9,7 +9,6 @@ mod job;
 mod library;
 mod limits;
 mod output;
-mod probes;
 mod record;
 mod report;
 mod signals;
@@ -22,7 +21,8 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use recorder::Sources;
 
 use format::control::Command as Order;
 use text::message_line;
@@ -81,20 +81,24 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-pub fn main() -> ExitCode {
+pub fn main(sources: Sources) -> ExitCode {
     if let Some(status) = job::await_drawing_if_asked() {
         return status;
     }
-    let outcome = match Command::try_parse() {
-        Ok(Command::Record(arguments)) => record::run(arguments),
-        Ok(Command::Report(arguments)) => report::run(&arguments),
-        Ok(Command::Diff(arguments)) => diff::run(&arguments),
-        Ok(Command::Start(arguments)) => control::run(&arguments, Order::Start),
-        Ok(Command::Stop(arguments)) => control::run(&arguments, Order::Stop),
-        Ok(Command::Doctor) => doctor::run(),
-        Ok(Command::Completions { shell }) => {
+    let mut parser = Command::command().mut_subcommand("record", |it| it.args(record::flags(sources)));
+    let parsed = parser.clone().try_get_matches().and_then(|matches| {
+        Ok((Command::from_arg_matches(&matches)?, matches.subcommand_matches("record").cloned().unwrap_or_default()))
+    });
+    let outcome = match parsed {
+        Ok((Command::Record(arguments), flags)) => record::run(arguments, &flags, sources),
+        Ok((Command::Report(arguments), _)) => report::run(&arguments),
+        Ok((Command::Diff(arguments), _)) => diff::run(&arguments),
+        Ok((Command::Start(arguments), _)) => control::run(&arguments, Order::Start),
+        Ok((Command::Stop(arguments), _)) => control::run(&arguments, Order::Stop),
+        Ok((Command::Doctor, _)) => doctor::run(sources),
+        Ok((Command::Completions { shell }, _)) => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "aiflame", &mut script);
+            clap_complete::generate(shell, &mut parser, "aiflame", &mut script);
             output::print(&script).map(|()| ExitCode::SUCCESS)
         }
         Err(error) => {

@@ -8,9 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use capture::backends::cuda;
-use capture::backends::opencl::{LAYERS_VARIABLE, with_layer_first};
-use capture::recorder::options::{Backend, Options};
+use recorder::Sources;
+use recorder::options::Options;
 
 const LIBRARY_NAME: &str = "libaiflame.so";
 /// From the command's folder: a build, an installed prefix, and `pip install --target`.
@@ -35,7 +34,7 @@ pub fn find_library() -> Result<PathBuf> {
     })
 }
 
-pub fn preload(command: &mut Command, library: &Path, options: &Options) -> Result<()> {
+pub fn preload(command: &mut Command, library: &Path, options: &Options, sources: Sources) -> Result<()> {
     let has = |byte| library.as_os_str().as_bytes().contains(&byte);
     ensure!(!has(b':'), "the dynamic loader cannot preload from a path with a colon: {}", library.display());
     let mut append = |variable: &str, item: &Path| {
@@ -57,11 +56,6 @@ pub fn preload(command: &mut Command, library: &Path, options: &Options) -> Resu
     // A program's own `__asan_default_options` hides the library's, and the sanitizer starts before any constructor.
     append("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
     // The library sets these too, but another library's constructor may call a runtime before ours runs.
-    if options.backends.contains(&Backend::Cuda) {
-        command.envs(cuda::free_injection_variables().map(|variable| (variable, library)));
-    }
-    if options.backends.contains(&Backend::OpenCl) {
-        command.env(LAYERS_VARIABLE, with_layer_first(library, env::var_os(LAYERS_VARIABLE).as_deref()));
-    }
+    command.envs(sources.iter().filter(|&&it| options.selects(it)).flat_map(|source| source.variables(library)));
     Ok(())
 }

@@ -15,14 +15,15 @@ use clap::{Arg, ArgMatches};
 use super::draw::draw;
 use super::library::{find_library, preload};
 use super::{BAD_USAGE, init, job, tell};
-use capture::lifecycle::no_launches;
-use capture::recorder::options::{DECLARATIONS, Declaration, OUTPUT_VARIABLE, Options};
-use capture::session::FOLDER_TIMEOUT;
 use format::folder::{RunFolder, is_being_written};
 use format::run::{RUN_VARIABLE, Run};
 use guest::log::Level;
 use guest::panic_guard::await_until;
 use guest::threads::done_within;
+use recorder::Sources;
+use recorder::lifecycle::no_launches;
+use recorder::options::{OUTPUT_VARIABLE, Options, declarations};
+use recorder::session::FOLDER_TIMEOUT;
 use text::shell_word;
 
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -34,54 +35,31 @@ const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[command(flatten)]
-    flags: Flags,
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
-/// The recording options that were given as flags.
-struct Flags(Vec<(&'static Declaration, OsString)>);
-
-impl clap::Args for Flags {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(DECLARATIONS.iter().map(|option| {
-            let checked = OsStringValueParser::new()
-                .try_map(|value| (option.set)(&mut Options::default(), &value).map(|()| value));
-            Arg::new(option.flag)
-                .long(option.flag)
-                .short(option.short_flag)
-                .value_name(option.value_name)
-                .value_parser(checked)
-                .help(format!("{} [env: {}]", option.help, option.variable))
-        }))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
+/// Returns a flag for each recording option.
+pub fn flags(sources: Sources) -> impl Iterator<Item = Arg> {
+    declarations(sources).map(move |option| {
+        let check = move |value: OsString| (option.set)(&mut Options::defaults(sources), &value).map(|()| value);
+        Arg::new(option.flag)
+            .long(option.flag)
+            .short((option.variable == OUTPUT_VARIABLE).then_some('o'))
+            .value_name(option.value_name)
+            .value_parser(OsStringValueParser::new().try_map(check))
+            .help(format!("{} [env: {}]", Options::defaults(sources).help_of(option), option.variable))
+    })
 }
 
-impl clap::FromArgMatches for Flags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(
-            DECLARATIONS
-                .iter()
-                .filter_map(|option| Some((option, matches.get_one::<OsString>(option.flag)?.clone())))
-                .collect(),
-        ))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|flags| *self = flags)
-    }
-}
-
-pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { command: words }: Arguments, matches: &ArgMatches, sources: Sources) -> Result<ExitCode> {
+    let flags =
+        Vec::from_iter(declarations(sources).filter_map(|it| Some((it, matches.get_one::<OsString>(it.flag)?))));
     let flag_of =
-        |variable| flags.iter().find(|(option, _)| option.variable == variable).map(|(_, value)| value.clone());
-    let (options, complaints) = Options::from_variables(|variable| flag_of(variable).or_else(|| env::var_os(variable)));
+        |variable| flags.iter().find(|(option, _)| option.variable == variable).map(|&(_, value)| value.clone());
+    let (options, complaints) =
+        Options::from_variables(sources, |variable| flag_of(variable).or_else(|| env::var_os(variable)));
     if !complaints.is_empty() {
         complaints.iter().for_each(tell);
         return Ok(ExitCode::from(BAD_USAGE));
@@ -92,7 +70,7 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(flags.iter().map(|(option, value)| (option.variable, value)));
     command.env(OUTPUT_VARIABLE, std::path::absolute(&folder)?).env(RUN_VARIABLE, run.to_string());
-    preload(&mut command, &library, &options)?;
+    preload(&mut command, &library, &options, sources)?;
 
     let own_run = run.clone();
     let prepare = move |folder: &Path| {
@@ -106,6 +84,7 @@ pub fn run(Arguments { flags: Flags(flags), command: words }: Arguments) -> Resu
         run: &run,
         may_remove_folder: folder_is_new && options.output.is_none(),
         is_quiet: options.log == Level::Quiet,
+        sources,
     };
     let error = match std::process::id() {
         1 => match init::run(command, &conclusion) {
@@ -125,13 +104,14 @@ pub(super) struct Conclusion<'a> {
     run: &'a Run,
     may_remove_folder: bool,
     is_quiet: bool,
+    sources: Sources,
 }
 
 impl Conclusion<'_> {
     pub fn draw(&self) {
         let messages = match self.has_recordings() {
             Ok(true) => draw(self.folder, self.run),
-            Ok(false) => vec![no_launches()],
+            Ok(false) => vec![no_launches(self.sources)],
             Err(error) => vec![format!("no flame graph: cannot read {}: {error}", self.folder.display())],
         };
         messages.iter().for_each(|message| self.tell(message));

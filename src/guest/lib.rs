@@ -17,6 +17,7 @@ pub mod loader;
 pub mod log;
 pub mod losses;
 pub mod mappings;
+pub mod memo;
 pub mod memory;
 mod mute;
 pub mod next;

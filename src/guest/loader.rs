@@ -325,6 +325,11 @@ pub fn own_module() -> Option<LoadedModule> {
     LoadedModule::containing(own_module as *const () as u64)
 }
 
+/// Returns the path that a runtime can load us by. `None` if we are a part of the program itself.
+pub fn own_library_path() -> Option<PathBuf> {
+    own_module().filter(|module| !module.is_program()).map(|library| library.path())
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};

@@ -18,14 +18,14 @@ use analysis::run::graph::RunGraph;
 use analysis::run::summary::RunSummary;
 use analysis::study::Study;
 use analysis::views::{Frames, View};
-use capture::session::{self, Refusal};
-use capture::settings::run;
 use format::folder::{FOLDED_NAME, RunFolder, SVG_NAME, is_being_written, replace_file, replace_file_with};
 use format::run::Run;
 use guest::log;
 use guest::threads::done_within;
 use load::{BatchSink, Caller, UNFINISHED, load_from_memory, load_in_batches};
 use profile::{Interval, Process, Profile, StreamedTimeline};
+use recorder::Recorder;
+use recorder::session::Refusal;
 use render::graph::{folded, svg};
 use render::{Format, Report, pprof};
 use text::shell_word;
@@ -112,7 +112,7 @@ impl BatchSink for Drawing {
 }
 
 /// For a process that is exiting under a bare preload.
-pub fn draw_if_last(folder: &Path) {
+pub fn draw_if_last(folder: &Path, run: &Run) {
     let drawn = || -> Result<()> {
         let _lock = RunFolder(folder).lock()?;
         let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
@@ -123,7 +123,7 @@ pub fn draw_if_last(folder: &Path) {
         };
         let mut due = finished()?.filter(|times| times.iter().any(|&time| time >= drawn_at));
         while let Some(times) = due {
-            let mut drawing = Drawing::load(folder, run(), None)?;
+            let mut drawing = Drawing::load(folder, run, None)?;
             drawing.notes.iter().for_each(log::once);
             let graph = drawing.take_graph()?;
             log::info(format_args!("wrote {}", drawing.write(graph)?.display()));
@@ -141,12 +141,12 @@ pub fn draw_if_last(folder: &Path) {
 }
 
 /// For a program that goes on running. Returns the SVG's path.
-pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
+pub fn draw_now(folder: &Path, run: &'static Run) -> Result<PathBuf, Refusal> {
     let failure = format!("no flame graph in {}", folder.display());
     let folder = folder.to_owned();
     let drawn = done_within(DRAW_TIMEOUT, move || {
         let _lock = RunFolder(&folder).lock()?;
-        let mut drawing = Drawing::load(&folder, run(), None)?;
+        let mut drawing = Drawing::load(&folder, run, None)?;
         let graph = match drawing.take_graph() {
             Ok(graph) => graph,
             Err(error) => return anyhow::Ok(Err(Refusal::NoData(error.to_string()))),
@@ -160,7 +160,7 @@ pub fn draw_now(folder: &Path) -> Result<PathBuf, Refusal> {
 }
 
 /// This process's profile since the last `reset`.
-pub fn report_now(view: &str, format: &str, reset: bool) -> Result<Vec<u8>, Refusal> {
+pub fn report_now(recorder: &'static Recorder, view: &str, format: &str, reset: bool) -> Result<Vec<u8>, Refusal> {
     let (view, format): (View, Format) = (choice("view", view)?, choice("format", format)?);
     if format == Format::Chrome {
         let reason =
@@ -168,7 +168,7 @@ pub fn report_now(view: &str, format: &str, reset: bool) -> Result<Vec<u8>, Refu
         return Err(Refusal::InvalidArgument(reason.into()));
     }
     let failed = |error: anyhow::Error| Refusal::Internal(format!("{error:#}"));
-    session::with_snapshot(reset, |recording| {
+    recorder.with_snapshot(reset, |recording| {
         let now_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
         let start_ns = recording.process.start_unix_ns.max(RESET_UNIX_NS.load(Ordering::Relaxed));
         let rendered = done_within(DRAW_TIMEOUT, move || {

@@ -1,5 +1,6 @@
 //! From addresses to names, lines and mnemonics. This runs when a graph is drawn, never on a launch.
 
+pub mod address_map;
 mod budget;
 pub mod cubin;
 pub mod device;

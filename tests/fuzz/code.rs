@@ -1,10 +1,10 @@
 //! Images of compiled kernels, and the binary tables that are read inside a program.
 
 use super::{Choices, SEPARATOR, parts, project_file, recordings};
-use capture::samplers::eu_stall::records::{Histogram, Layout};
-use capture::samplers::perf;
+use eu_stall::records::{Histogram, Layout};
 use format::reader::Recording;
 use format::records::Image;
+use host::perf;
 use stack::python::lines::{in_location_table, in_table_of_3_10};
 use symbols::cubin::Cubin;
 use symbols::device::{DeviceImage, KernelLines};

@@ -2,13 +2,13 @@
 
 use super::{Choices, project_file};
 use analysis::kernels::precision::{data_type, is_eligible, is_matrix_instruction};
-use capture::torch::inductor;
 use format::records::NameId;
 use guest::mappings;
 use symbols::names::{full_kernel_name, function_name, kernel_name};
 use symbols::nvdisasm;
 use symbols::source::{SourceText, real_file_name};
 use text::printable;
+use torch::inductor;
 
 pub fn names(_: Choices, input: &[u8]) -> Option<()> {
     let symbol = &*String::from_utf8_lossy(input);

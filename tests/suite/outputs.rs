@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use capture::recorder::kept_file::KeptFile;
 use format::records::*;
 use format::writer::{Changes, DefinitionBlock, Writer};
+use recorder::kept_file::KeptFile;
 use serde_json::json;
 
 use crate::harness::*;

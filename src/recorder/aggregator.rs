@@ -1,0 +1,296 @@
+//! Launches that await their device times, and the totals that they end up in. It does no I/O, so
+//! whoever holds its lock is never stuck on a filesystem.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+
+use rustc_hash::FxHashMap;
+
+use super::aggregates::Aggregates;
+use super::correlator::Correlator;
+use super::messages::{Launch, Message};
+use super::options::Sampling;
+use super::producer::{Producer, Producers};
+use super::reports::Reports;
+use super::unfinished::{MIN_ELAPSED_NS, SeenOperators};
+use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket};
+use crate::attribution::drains::Drain;
+use crate::attribution::samples::Sample;
+use crate::attribution::totals::{Row, Totals};
+use format::records::{Key, Loss, MemoryChange, Span, StreamId, ThreadId, Unfinished};
+use format::writer::Changes;
+use guest::panic_guard::lock;
+
+/// More launches than this in flight on one stream are counted, but not timed.
+const MAX_UNFINISHED_LAUNCHES: usize = 1 << 20;
+/// A round of polling leaves an out-of-order stream after this many launches that are still to run.
+const MAX_FRUITLESS_POLLS: usize = 4096;
+/// The thread gets its room back this many at a time.
+const CHUNK_MESSAGES: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Awaited {
+    ticket: Ticket,
+    launch: Launch,
+    row: Row,
+}
+
+struct Backlog {
+    stream: &'static dyn Stream,
+    launches: VecDeque<Awaited>,
+    last_end_ns: u64,
+}
+
+impl Backlog {
+    fn poll(&mut self, aggregates: &mut Aggregates, clocks: &Clocks, max_fruitless: usize) {
+        let stream = self.stream;
+        let mut fruitless = 0;
+        for _ in 0..self.launches.len() {
+            let Some(&Awaited { ticket, launch, row }) = self.launches.front() else { break };
+            match stream.poll(ticket, launch.submit_ns, clocks) {
+                Progress::Unfinished if stream.runs_in_order() || fruitless == max_fruitless => break,
+                Progress::Unfinished => {
+                    fruitless += 1;
+                    self.launches.rotate_left(1);
+                    continue;
+                }
+                Progress::Ran { start_ns, end_ns } => {
+                    self.last_end_ns = end_ns;
+                    aggregates.ran(stream, &launch, row, start_ns, end_ns);
+                }
+                Progress::Untimed => aggregates.untimed(stream, &launch),
+            }
+            self.launches.pop_front();
+            stream.release(ticket);
+        }
+    }
+
+    /// None of the unfinished kernels began before this.
+    fn earliest_start_ns(&self) -> Option<u64> {
+        let submits_ns = self
+            .launches
+            .iter()
+            .map(|unfinished| unfinished.launch)
+            .filter(|launch| launch.runs_kernels)
+            .map(|launch| launch.submit_ns);
+        if self.stream.runs_in_order() { Some(submits_ns.min()?.max(self.last_end_ns)) } else { submits_ns.min() }
+    }
+}
+
+#[derive(Default)]
+pub struct Aggregator {
+    /// By thread too, because only the launches of one thread arrive in the order of their stream.
+    backlogs: FxHashMap<(StreamId, ThreadId), Backlog>,
+    correlator: Correlator,
+    aggregates: Aggregates,
+    /// For each producer, in their order.
+    seen_operators: Vec<SeenOperators>,
+    /// When the window was last seen open. Unfinished work does not age after it.
+    seen_ns: u64,
+    written_unfinished: Vec<Unfinished>,
+    /// Every launch that was submitted before this has been taken from its queue.
+    received_until_ns: u64,
+}
+
+impl Aggregator {
+    /// Receives, then polls. The `last` round may have no successor, so it passes over nothing.
+    pub(super) fn advance(&mut self, recorder: &Recorder, clocks: &Clocks, last: bool) {
+        self.receive(recorder, clocks.monotonic_ns);
+        self.backlogs.retain(|_, backlog| {
+            backlog.poll(&mut self.aggregates, clocks, if last { usize::MAX } else { MAX_FRUITLESS_POLLS });
+            !backlog.launches.is_empty()
+        });
+    }
+
+    /// Counts what the threads have queued, without calling any runtime but to shed an excess.
+    pub(super) fn receive(&mut self, recorder: &Recorder, now_ns: u64) {
+        let options = &recorder.settings().options;
+        (self.aggregates.keeps_timeline, self.aggregates.is_sampling) =
+            (options.timeline_mb > 0, options.sampling != Sampling::Off);
+        self.received_until_ns = now_ns;
+        let is_open = recorder.is_open();
+        if is_open {
+            self.seen_ns = self.received_until_ns;
+        }
+        let known_rows = self.aggregates.totals.row_count();
+        let (producers, mut seen_operators) =
+            (recorder.process().producers.all(), std::mem::take(&mut self.seen_operators));
+        seen_operators.resize_with(producers.len(), SeenOperators::default);
+        for (producer, seen) in producers.into_iter().zip(&mut seen_operators) {
+            // Before the queue is read, which takes out those that end meanwhile.
+            let covered_until_ns = is_open.then(|| self.see_operators(producer, seen)).flatten();
+            let computing_since_ns =
+                covered_until_ns.unwrap_or_else(|| producer.operators.computing_since_ns.load(Ordering::Acquire));
+            let marks_ns = [producer.launching_since_ns.load(Ordering::Acquire), computing_since_ns];
+            let marks_ns = marks_ns.into_iter().filter(|&since_ns| since_ns != 0);
+            self.received_until_ns = marks_ns.fold(self.received_until_ns, u64::min);
+            // Only what is there now, or a thread that keeps launching would keep us here.
+            let inbox = &mut *lock(&producer.inbox);
+            let mut remaining = inbox.slots();
+            while let Some(chunk) = inbox.read_chunk(remaining.min(CHUNK_MESSAGES)).ok().filter(|_| remaining > 0) {
+                remaining -= chunk.len();
+                let (before_wrap, after_wrap) = chunk.as_slices();
+                before_wrap.iter().chain(after_wrap).for_each(|message| self.enter(message, seen));
+                chunk.commit_all();
+            }
+            let overflow = std::mem::take(&mut *lock(&producer.overflow));
+            for (key, sums) in overflow {
+                self.aggregates.totals.add(key, sums);
+            }
+            producer.call_times.enter(&mut self.aggregates.totals);
+        }
+        self.seen_operators = seen_operators;
+        if self.aggregates.totals.row_count() > known_rows {
+            recorder.process().host_kernels.latest_new_work_ns.fetch_max(now_ns, Ordering::Relaxed);
+        }
+    }
+
+    /// If the thread is in a long self-time interval, enters its part so far for the samples, and returns the end of that.
+    fn see_operators(&mut self, producer: &Producer, seen: &mut SeenOperators) -> Option<u64> {
+        let interval = seen.replace(producer.operators.published.snapshot()?, producer.thread(), self.seen_ns)?;
+        self.aggregates.computed(interval);
+        Some(interval.end_ns)
+    }
+
+    fn enter(&mut self, message: &Message, seen: &mut SeenOperators) {
+        if let Message::Log(Span::Operator(call)) | Message::Ended { call, .. } = message {
+            seen.ended(call);
+        }
+        let row = message.total().map(|(key, sums)| self.aggregates.totals.add(key, sums));
+        match *message {
+            Message::Add(..) => {}
+            Message::Log(span) => {
+                if let Span::Memory(change @ MemoryChange { bytes: 1.., .. }) = span {
+                    self.aggregates.totals.raise(Key::PeakAllocated(change.pool), change.allocated_bytes);
+                    self.aggregates.totals.raise(Key::PeakReserved(change.pool), change.reserved_bytes);
+                }
+                self.aggregates.log(&span)
+            }
+            Message::Computed(interval) => self.aggregates.computed(interval),
+            Message::Ended { call, interval, .. } => {
+                message.kernel_total().map(|(key, sums)| self.aggregates.totals.add(key, sums));
+                self.aggregates.computed(interval);
+                self.aggregates.log(&Span::Operator(call));
+            }
+            Message::Ran { site, start_ns, duration_ns } => {
+                self.aggregates.log(&Span::Launch { site, submit_ns: start_ns, delay_ns: 0, duration_ns, bytes: 0 })
+            }
+            Message::Wait { caller, start_ns, duration_ns } => {
+                self.aggregates.log(&Span::Wait { caller, start_ns, duration_ns })
+            }
+            Message::Issue(issue) => self.correlator.issued(issue, &mut self.aggregates),
+            Message::Launch(stream, launch) => {
+                let Some((ticket, row)) = launch.ticket.zip(row) else {
+                    return self.aggregates.untimed(stream, &launch);
+                };
+                let empty = || Backlog { stream, launches: VecDeque::new(), last_end_ns: 0 };
+                let backlog =
+                    self.backlogs.entry((launch.site.stream, launch.site.caller.thread)).or_insert_with(empty);
+                if backlog.launches.len() < MAX_UNFINISHED_LAUNCHES {
+                    backlog.launches.push_back(Awaited { ticket, launch, row });
+                } else {
+                    stream.release(ticket);
+                    self.aggregates.untimed(stream, &launch);
+                }
+            }
+        }
+    }
+
+    pub fn holds_tickets_of(&self, wanted: StreamId) -> bool {
+        self.backlogs.keys().any(|&(stream, _)| stream == wanted)
+    }
+
+    pub fn tickets_held(&self, wanted: Ticket) -> usize {
+        self.backlogs
+            .values()
+            .flat_map(|backlog| &backlog.launches)
+            .filter(|unfinished| unfinished.ticket == wanted)
+            .count()
+    }
+
+    /// Ahead of the launches that they cover, so that those without any need not be kept.
+    pub(super) fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64, dropped: u64) {
+        self.aggregates.matcher.add_samples(samples, until_ns);
+        self.aggregates.totals.count_loss(Loss::DroppedSamples, dropped);
+    }
+
+    /// After the `last` samples, nothing waits any longer.
+    pub(super) fn attribute(&mut self, last: bool) {
+        let known_until_ns = if last { u64::MAX } else { self.known_until_ns(|by| by == SampledBy::Host) };
+        self.aggregates.matcher.settle(known_until_ns, &mut self.aggregates.totals);
+    }
+
+    /// On the wanted streams, every kernel that began before this has been entered with its times.
+    fn known_until_ns(&self, wanted: fn(SampledBy) -> bool) -> u64 {
+        let backlogs = self.backlogs.values().filter(|backlog| wanted(backlog.stream.sampled_by()));
+        backlogs.filter_map(Backlog::earliest_start_ns).fold(self.received_until_ns, u64::min)
+    }
+
+    /// Ahead of the runs that they cover, so that those are cut at their ends.
+    pub(super) fn await_runs(&mut self, drains: Vec<Drain>) {
+        drains.into_iter().for_each(|drain| self.aggregates.drains.add_drain(drain));
+    }
+
+    /// Takes what sources have reported. Whatever was issued before that must have been received.
+    pub(super) fn correlate(&mut self, reports: Reports, recorder: &Recorder, now_ns: u64, last: bool) {
+        let reported_until_ns = self.correlator.correlate(reports, recorder, &mut self.aggregates, now_ns, last);
+        let known_until_ns = reported_until_ns.min(self.known_until_ns(|by| matches!(by, SampledBy::Drains(_))));
+        self.aggregates.drains.settle(if last { u64::MAX } else { known_until_ns }, &mut self.aggregates.totals);
+    }
+
+    /// Whether any launch or sample has yet to reach the totals in full.
+    pub(super) fn awaits_anything(&self) -> bool {
+        !self.backlogs.is_empty()
+            || self.correlator.awaits_reports()
+            || (self.aggregates.drains.has_waiting() && !self.correlator.is_stalled())
+    }
+
+    /// A stop has waited in vain. Later ones do not wait for the same reports again.
+    pub(super) fn stop_awaiting_reports(&mut self, now_ns: u64) {
+        self.correlator.stop_awaiting(now_ns);
+    }
+
+    pub(super) fn log(&mut self, span: &Span) {
+        self.aggregates.log(span);
+    }
+
+    pub(super) fn totals(&mut self) -> &mut Totals {
+        &mut self.aggregates.totals
+    }
+
+    /// For another recording. Launches that are still running stay untimed in the one before.
+    pub(super) fn start_afresh(&mut self, producers: &Producers) {
+        producers.all().iter().for_each(|producer| producer.call_times.forget_extremes());
+        for backlog in std::mem::take(self).backlogs.into_values() {
+            backlog.launches.into_iter().for_each(|unfinished| backlog.stream.release(unfinished.ticket));
+        }
+    }
+
+    fn list_unfinished(&mut self, recorder: &Recorder, min_elapsed_ns: u64) -> Vec<Unfinished> {
+        let mut list = Vec::new();
+        self.seen_operators.iter().for_each(|seen| seen.list(min_elapsed_ns, &mut self.aggregates.totals, &mut list));
+        lock(&recorder.process().collectives).list(self.seen_ns, min_elapsed_ns, &mut list);
+        let mut launches = self.correlator.unended();
+        for Awaited { launch, .. } in self.backlogs.values().flat_map(|backlog| &backlog.launches) {
+            launches.add(launch.site.caller, launch.site.work, launch.submit_ns);
+        }
+        recorder.tickets().add_unended(&mut launches);
+        launches.list(self.seen_ns, min_elapsed_ns, &mut list);
+        list
+    }
+
+    /// All but the definitions.
+    pub(super) fn take_changes(&mut self, recorder: &Recorder, last: bool) -> Changes {
+        let unfinished = self.list_unfinished(recorder, if last && recorder.is_open() { 0 } else { MIN_ELAPSED_NS });
+        let unfinished = Some(unfinished).filter(|list| *list != self.written_unfinished);
+        unfinished.iter().for_each(|list| self.written_unfinished.clone_from(list));
+        let (full_segments, timeline_tail) = self.aggregates.timeline.take_changes();
+        Changes {
+            totals_pages: self.aggregates.totals.take_changed_pages(),
+            full_segments,
+            timeline_tail,
+            unfinished,
+            ..Changes::default()
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! The launch path. Once a thread has been on a stack, it neither allocates, nor waits for a lock,
+//! nor enters the kernel, unless it outruns the collector.
+//!
+//! It is inlined throughout. Each nested call of ours would push one of the program's return addresses out of the
+//! processor's predictor, and be one more frame to check.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::messages::{Launch, Message};
+use super::producer::{Producer, QUEUE_MESSAGES};
+use super::reports::{Issue, Issued};
+use super::{Clocks, Recorder, Stream, Ticket};
+use crate::attribution::drains::Code;
+use format::records::{
+    Caller, Frame, Key, Loss, OperatorId, OriginKind, Site, StackId, StreamId, Sums, ThreadId, WorkId,
+};
+use guest::clock::monotonic_ns;
+use guest::exit;
+use guest::panic_guard::{self, lock, without_cancellation};
+
+/// With this many messages queued, the collector is woken ahead of its time. Each round finds its caches cold.
+const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
+/// With this many, it is stuck or starved, and the launching thread does its work.
+const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
+
+/// With this many, a thread that has waited for kernels on the host takes their times itself.
+const SETTLE_AT_MESSAGES: usize = 64;
+
+const MESSAGES_BETWEEN_LOOKS: usize = 64;
+
+/// What a runtime accepted.
+#[derive(Clone, Copy)]
+pub struct Submission {
+    pub stream: &'static dyn Stream,
+    pub work: WorkId,
+    /// For matching samples by address. `None` for a transfer, or a batch of unknown kernels.
+    pub code: Option<&'static Code>,
+    pub bytes: u64,
+    /// `None` if the runtime gave nothing to time the launch by.
+    pub ticket: Option<Ticket>,
+}
+
+/// Whom work is charged to, and since when it has been waiting.
+#[derive(Clone, Copy)]
+pub struct Submitter {
+    pub caller: Caller,
+    pub submit_ns: u64,
+}
+
+/// An operator that left its launch to another thread.
+#[derive(Clone, Copy)]
+pub struct Handover {
+    pub operator: OperatorId,
+    pub thread: ThreadId,
+    pub time_ns: u64,
+}
+
+impl Recorder {
+    /// Notes that this thread is handing the work of `operator` to another one now.
+    pub fn hand_over(&'static self, operator: OperatorId) -> Handover {
+        Handover { operator, thread: self.producer().thread(), time_ns: monotonic_ns() }
+    }
+
+    /// Returns the present stack, for work that is only prepared now. It is taken even while nothing is being recorded,
+    /// because the work may run when something is.
+    pub fn origin(&'static self, name: &'static str) -> StackId {
+        self.producer().caller(name).stack
+    }
+}
+
+/// One call of the program's into a runtime. It begins before the call is forwarded.
+pub struct Call {
+    producer: &'static Producer,
+    name: &'static str,
+    start_ns: u64,
+    runs_kernels: bool,
+    /// False in a launch from a callback inside another launch.
+    marks_launching: bool,
+}
+
+impl Call {
+    /// `None` while nothing is being recorded.
+    #[inline(always)]
+    pub(crate) fn begin(recorder: &'static Recorder, name: &'static str, runs_kernels: bool) -> Option<Self> {
+        exit::wait_if_held();
+        if !recorder.admits_call() || panic_guard::has_failed() {
+            return None;
+        }
+        recorder.note_device_use();
+        let (producer, start_ns) = (recorder.producer(), monotonic_ns());
+        // The kernel may be sampled before its message is queued; this makes those samples wait.
+        let marks_launching = runs_kernels && producer.launching_since_ns.load(Ordering::Relaxed) == 0;
+        if marks_launching {
+            producer.launching_since_ns.store(start_ns, Ordering::Release);
+        }
+        Some(Self { producer, name, start_ns, runs_kernels, marks_launching })
+    }
+
+    /// A runtime that will report on it, under this correlation id, accepted work. If `blocked`, the
+    /// call also waited for it.
+    #[inline]
+    pub fn issued(self, correlation: u32, what: Issued, blocked: bool) {
+        let (end_ns, submitter) = (self.returned(), self.submitter());
+        let may_have_blocked = matches!(what, Issued::Transfer) && !blocked;
+        self.send_issue(submitter, correlation, what, if may_have_blocked { end_ns } else { 0 });
+        if blocked {
+            self.send_wait(submitter.caller, end_ns);
+        }
+    }
+
+    /// The runtime accepted work, and if `blocked`, the call also waited for it.
+    #[inline(always)]
+    pub fn submitted(self, submissions: impl IntoIterator<Item = Submission>, blocked: bool) {
+        let (end_ns, submitter) = (self.returned(), self.submitter());
+        submissions.into_iter().for_each(|submission| self.send_launch(submitter, submission));
+        if blocked {
+            self.send_wait(submitter.caller, end_ns);
+        }
+    }
+
+    /// The same for work that other stacks had prepared.
+    pub fn replayed(self, submissions: impl Iterator<Item = (Submission, OriginKind, StackId)>, blocked: bool) {
+        let (end_ns, Submitter { caller, submit_ns }) = (self.returned(), self.submitter());
+        for (submission, kind, origin) in submissions {
+            let stack = self.producer.extended(caller.stack, Frame::Origin(kind, origin));
+            self.send_launch(Submitter { caller: Caller { stack, ..caller }, submit_ns }, submission);
+        }
+        if blocked {
+            self.send_wait(caller, end_ns);
+        }
+    }
+
+    /// For a backend that has work of its own to do before it forwards the call.
+    pub fn restart(&mut self) {
+        self.start_ns = monotonic_ns();
+    }
+
+    /// Before it forwards a kernel that will run on threads of this process.
+    #[inline(always)]
+    pub fn await_host_sampler(&mut self) {
+        if self.producer.recorder.sample_host() {
+            self.restart();
+        }
+    }
+
+    pub fn start_ns(&self) -> u64 {
+        self.start_ns
+    }
+
+    /// Counts the call among those of its function, and returns the time. The steps that follow are for a backend
+    /// that needs them apart.
+    #[inline(always)]
+    pub fn returned(&self) -> u64 {
+        let end_ns = monotonic_ns();
+        self.producer.add_call_time(self.name, end_ns - self.start_ns);
+        end_ns
+    }
+
+    #[inline(always)]
+    pub fn submitter(&self) -> Submitter {
+        Submitter { caller: self.producer.caller(self.name), submit_ns: self.start_ns }
+    }
+
+    /// The operator, then the frames of `route`, then this call.
+    pub fn submitter_behind(&self, Handover { operator, thread, time_ns }: Handover, route: StackId) -> Submitter {
+        let call = self.producer.call_times.name_id(self.name, self.producer.recorder).map(Frame::RuntimeCall);
+        let frames = call.into_iter().chain([Frame::InOperator(operator)]);
+        let stack = frames.fold(route, |stack, frame| self.producer.extended(stack, frame));
+        Submitter { caller: Caller { stack, thread }, submit_ns: time_ns }
+    }
+
+    #[inline]
+    pub fn send_issue(
+        &self,
+        Submitter { caller, submit_ns }: Submitter,
+        correlation: u32,
+        what: Issued,
+        returned_ns: u64,
+    ) {
+        self.producer.send(move || Message::Issue(Issue { correlation, caller, what, submit_ns, returned_ns }));
+    }
+
+    #[inline(always)]
+    pub fn send_launch(&self, submitter: Submitter, Submission { stream, work, code, bytes, ticket }: Submission) {
+        let (&Self { producer, runs_kernels, .. }, Submitter { caller, submit_ns }) = (self, submitter);
+        if !producer.process.polls_runtimes.load(Ordering::Relaxed) {
+            producer.recorder.prepare_to_poll();
+        }
+        let site = Site { caller, stream: stream.id(), work };
+        producer.send(move || Message::Launch(stream, Launch { site, code, runs_kernels, submit_ns, bytes, ticket }));
+    }
+
+    /// The runtime accepted a launch, and may describe it further by its site.
+    pub(crate) fn counted(self, stream: StreamId, work: WorkId) -> Site {
+        let site = Site { caller: self.producer.caller(self.name), stream, work };
+        self.producer.send(move || Message::Add(Key::Launches(site), 1));
+        site
+    }
+
+    pub fn waited(self) {
+        let end_ns = self.returned();
+        self.send_wait(self.producer.caller(self.name), end_ns);
+    }
+
+    pub fn send_wait(&self, caller: Caller, end_ns: u64) {
+        self.producer.send(move || Message::Wait {
+            caller,
+            start_ns: self.start_ns,
+            duration_ns: end_ns - self.start_ns,
+        });
+        let &Producer { recorder, process, .. } = self.producer;
+        if process.ending.is_by_current_thread() {
+            // Work from an exit handler. The collector no longer polls, but this thread has yet to destroy the runtime.
+            recorder.settled(|_| ());
+        } else if process.host_kernels.were_launched.load(Ordering::Relaxed)
+            && process.polls_runtimes.load(Ordering::Relaxed)
+            && self.producer.queued() >= SETTLE_AT_MESSAGES
+        {
+            // The collector would take a core from the next kernels, and find these events out of the caches.
+            self.producer.help_collector();
+        }
+    }
+}
+
+impl Producer {
+    /// The message is made in its slot. A copy would read it in other widths than it was written in, and so wait for
+    /// every earlier write.
+    #[inline(always)]
+    pub(super) fn send(&self, message: impl Fn() -> Message + Copy) {
+        if self.process.collector.get().is_none() {
+            self.recorder.ensure_started();
+        }
+        let queued = self.push(message, MESSAGES_BETWEEN_LOOKS).unwrap_or_else(|| {
+            self.count_without_queue(message());
+            QUEUE_MESSAGES
+        });
+        if queued >= WAKE_AT_MESSAGES {
+            self.make_room(queued);
+        }
+    }
+
+    #[cold]
+    fn make_room(&self, queued: usize) {
+        let recorder = self.recorder;
+        if (WAKE_AT_MESSAGES..WAKE_AT_MESSAGES + MESSAGES_BETWEEN_LOOKS).contains(&queued) {
+            recorder.ensure_started().inspect(|collector| collector.wake());
+        } else if queued >= HELP_AT_MESSAGES {
+            self.help_collector();
+        }
+    }
+
+    fn help_collector(&self) {
+        let process = self.process;
+        if (!process.ending.is_closing() || process.ending.is_by_current_thread())
+            && let Some(mut aggregator) = process.aggregator.within(Duration::ZERO)
+        {
+            without_cancellation(|| aggregator.advance(self.recorder, &Clocks::now(), false));
+        }
+    }
+
+    #[cold]
+    fn count_without_queue(&self, message: Message) {
+        if let Message::Launch(stream, Launch { ticket: Some(ticket), .. }) = message {
+            stream.release(ticket);
+        }
+        let mut overflow = lock(&self.overflow);
+        for (key, sums) in message.total().into_iter().chain(message.kernel_total()) {
+            *overflow.entry(key).or_default() += sums;
+        }
+        *overflow.entry(Key::Loss(Loss::DroppedRecords)).or_default() += Sums::count(1);
+    }
+}
+
+impl Drop for Call {
+    #[inline]
+    fn drop(&mut self) {
+        if self.marks_launching {
+            self.producer.launching_since_ns.store(0, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Our thread in the program: it advances the aggregator, and has a second one sample and write the recording.
+
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use super::aggregator_lock::AggregatorGuard;
+use super::output::{Output, describe_process};
+use super::python_files::Fingerprinted;
+use super::reports::Reports;
+use super::requests::{Reply, Request, Requests};
+use super::window::Pauses;
+use super::{Clocks, Recorder, ending};
+use format::records::Process;
+use format::remedies::{Remedy, with_remedy};
+use guest::clock::monotonic_ns;
+use guest::io_thread::IoThread;
+use guest::panic_guard::{is_out_of_memory, lock};
+use guest::threads::{self, Worker};
+use guest::{log, losses, process, seccomp, signals};
+
+const OWN_THREADS: u64 = 2;
+/// Rounds begin this close together, while runtimes start the threads that are to be sampled.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+/// While a source's buffers may be filling fast. GPU drivers show new samples no more often.
+const PRESSED_PAUSE: Duration = Duration::from_millis(5);
+const STEADY_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// With the time that samples may wait, this keeps what a killed process loses under a second.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
+/// A hung filesystem holds up a call of the C API for no longer.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const NEVER_OPENED: &str = "a process ended before its recording began";
+const OUT_OF_MEMORY: &str = "a process ran out of memory, so its recording stopped early";
+
+pub struct Collector {
+    pub pid: u32,
+    worker: Worker,
+    requests: Sender<(Request, Reply)>,
+}
+
+impl Collector {
+    pub fn spawn(recorder: &'static Recorder) -> io::Result<Self> {
+        let (process, (requests, inbox)) = (describe_process(recorder), mpsc::channel());
+        recorder.process().start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
+        let pid = process.pid;
+        // Not on the new thread, under which the program may be changing its environment.
+        recorder.rank_at_start().map(|rank| recorder.define(rank));
+        let files = FileThread {
+            recorder,
+            io_thread: IoThread::spawn()?,
+            programs_blocked_signals: threads::blocked_signals(),
+        };
+        let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;
+        ending::catch_abrupt_ends();
+        Ok(Self { pid, worker, requests })
+    }
+
+    pub fn wake(&self) {
+        self.worker.wake();
+    }
+
+    pub fn ask(&self, request: Request) -> Result<(), String> {
+        let (reply, answer) = mpsc::sync_channel(1);
+        let _ = self.requests.send((request, reply));
+        self.wake();
+        threads::receive_within(&answer, REQUEST_TIMEOUT).unwrap_or_else(|error| {
+            Err(match error {
+                _ if is_out_of_memory() => OUT_OF_MEMORY.into(),
+                RecvTimeoutError::Timeout => format!("the run folder has not answered for {REQUEST_TIMEOUT:?}"),
+                RecvTimeoutError::Disconnected => "the recording has ended, as the process is exiting".into(),
+            })
+        })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.worker.has_ended()
+    }
+}
+
+/// The I/O thread, which owns the recording. The collector keeps the aggregator going while it waits for that thread.
+struct FileThread {
+    recorder: &'static Recorder,
+    io_thread: IoThread<Output>,
+    programs_blocked_signals: libc::sigset_t,
+}
+
+impl FileThread {
+    fn with<R: Send + 'static>(&self, work: impl FnOnce(&mut Output) -> R + Send + 'static) -> R {
+        self.io_thread.with(work, || {
+            if !self.recorder.process().ending.is_finishing.load(Ordering::SeqCst) {
+                self.recorder.follow_schedule();
+                drop(poll(self.recorder, false, false));
+                self.exit_if_deserted();
+            }
+        })
+    }
+
+    /// A process whose main thread has left exits with its last thread, and that would be ours.
+    fn exit_if_deserted(&self) {
+        if process::has_outlived_main_with(OWN_THREADS) {
+            let blocked = self.programs_blocked_signals;
+            // On another thread, because exit handlers wait for this one. A signal must be able to end one that hangs.
+            let _ = Worker::spawn(move || {
+                threads::block_only(&blocked);
+                std::process::exit(0)
+            });
+        }
+    }
+}
+
+struct Rounds {
+    recorder: &'static Recorder,
+    files: FileThread,
+    inbox: Receiver<(Request, Reply)>,
+    requests: Requests,
+    next_flush: Instant,
+    is_settled: bool,
+    fingerprinted: Fingerprinted,
+    noted_losses: usize,
+}
+
+/// What the sources have said about the pause before the next round.
+struct Pace {
+    is_pressed: bool,
+    found_threads: bool,
+    is_steady: bool,
+}
+
+impl Rounds {
+    fn new(files: FileThread, process: Process, inbox: Receiver<(Request, Reply)>) -> Self {
+        let recorder = files.recorder;
+        recorder
+            .configuration()
+            .complaints
+            .iter()
+            .for_each(|complaint| log::info(format_args!("ignoring {complaint}")));
+        let (requests, next_flush, fingerprinted) = (Requests::new(), Instant::now(), Fingerprinted::default());
+        let rounds =
+            Self { recorder, files, inbox, requests, next_flush, is_settled: false, fingerprinted, noted_losses: 0 };
+        // This comes before the recording is created, because the first kernel may be waiting for a sampler.
+        rounds.do_file_work(false);
+        rounds.files.with(move |output| *output = Output::create(&process, recorder));
+        rounds
+    }
+
+    fn run(mut self) {
+        let (recorder, ending) = (self.recorder, &self.recorder.process().ending);
+        let is_finishing = || ending.is_finishing.load(Ordering::SeqCst) || is_out_of_memory();
+        let (mut pause, mut is_asleep) = (FIRST_PAUSE, false);
+        loop {
+            self.take_requests();
+            recorder.follow_schedule();
+            let pace = self.round(is_asleep && !recorder.is_open(), false);
+
+            is_asleep = self.is_settled && !recorder.is_open_or_due();
+            // Operators need no polling, and each round finds its caches cold.
+            let may_rest = is_asleep || (pace.is_steady && !recorder.uses_device());
+            let longest = if may_rest { LONGEST_PAUSE } else { STEADY_PAUSE };
+            let longest = if pace.is_pressed { PRESSED_PAUSE } else { longest };
+            pause = if pace.found_threads { FIRST_PAUSE } else { (pause * 2).min(longest) };
+            if !is_finishing() {
+                std::thread::park_timeout(if self.requests.any_waiting() { FIRST_PAUSE } else { pause });
+            }
+            if is_finishing() {
+                break;
+            }
+        }
+        if !recorder.has_been_open() {
+            recorder.note(&with_remedy(NEVER_OPENED, Remedy::AwaitStart));
+        }
+        if is_out_of_memory() {
+            recorder.note(OUT_OF_MEMORY);
+        }
+        // After `_exit`, no exit handler has shut them down.
+        recorder.sources.iter().for_each(|source| source.shut_down());
+        self.round(true, true);
+        let draw = ending.draw.load().filter(|_| !recorder.process().is_drawn.load(Ordering::Relaxed));
+        self.files.with(move |output| {
+            // After a stop, whoever deleted the folder has seen all of it.
+            if recorder.is_open() {
+                output.restore_if_deleted(recorder);
+            }
+            *output = Output::default();
+            ending.is_written.store(true, Ordering::SeqCst);
+            let settings = recorder.settings();
+            draw.inspect(|draw| draw(&settings.folder, &settings.run));
+        });
+    }
+
+    /// Runs the sources' work on the I/O thread, and gives the aggregator the host's samples.
+    fn do_file_work(&self, is_asleep: bool) -> Reports {
+        let (mut reports, until_ns) = (Reports::default(), monotonic_ns());
+        for work in self.recorder.sources.iter().filter_map(|source| source.file_work(is_asleep)) {
+            reports = self.files.with(move |_| {
+                work(&mut reports);
+                reports
+            });
+        }
+        let (samples, dropped) = (std::mem::take(&mut reports.host_samples), reports.dropped_samples);
+        self.recorder.process().aggregator.for_collector().add_samples(samples, until_ns, dropped);
+        reports
+    }
+
+    fn take_requests(&mut self) {
+        let (recorder, state) = (self.recorder, self.recorder.process());
+        while let Ok((request, reply)) = self.inbox.try_recv() {
+            if request == Request::Open && !self.files.with(|output| output.is_current(recorder)) {
+                self.round(false, true);
+                state.aggregator.for_collector().start_afresh(&state.producers);
+                *lock(&state.pauses) = Pauses::default();
+                state.recording_number.fetch_add(1, Ordering::Relaxed);
+                let process = describe_process(recorder);
+                state.start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
+                self.files.with(move |output| {
+                    // A process keeps only one recording open.
+                    *output = Output::default();
+                    *output = Output::create(&process, recorder);
+                });
+            }
+            self.requests.add(request, reply);
+        }
+        self.requests.obey(recorder, || {
+            self.files.exit_if_deserted();
+            self.files.with(|output| {
+                seccomp::look_for_new_filters();
+                signals::deliver_stuck();
+                output.mailbox.as_ref()?.command()
+            })
+        });
+    }
+
+    /// Nothing waits beyond the `last` round of a recording.
+    fn round(&mut self, is_asleep: bool, last: bool) -> Pace {
+        let recorder = self.recorder;
+        let Reports { found_threads, is_steady, .. } = self.do_file_work(is_asleep);
+        let (mut aggregator, is_pressed) = poll(recorder, last || self.requests.any_waiting(), last);
+        std::mem::take(&mut lock(&recorder.process().pauses).unlogged).iter().for_each(|pause| aggregator.log(pause));
+        aggregator.attribute(last);
+        self.is_settled = !aggregator.awaits_anything();
+        let has_timed_out = self.requests.any_timed_out();
+        if has_timed_out {
+            aggregator.stop_awaiting_reports(monotonic_ns());
+        }
+        let is_asked = self.requests.any_ready(self.is_settled || has_timed_out || last);
+        let changes =
+            (last || is_asked || Instant::now() >= self.next_flush).then(|| aggregator.take_changes(recorder, last));
+        drop(aggregator);
+
+        // After the aggregator's work, so that the files of all that this round writes are among them.
+        if self.fingerprinted.is_behind(recorder) {
+            let so_far = self.fingerprinted;
+            self.fingerprinted = self.files.with(move |_| so_far.catch_up(recorder));
+        }
+        for loss in losses::all().skip(self.noted_losses) {
+            recorder.note(loss);
+            self.noted_losses += 1;
+        }
+        if let Some(changes) = changes {
+            self.next_flush = Instant::now() + FLUSH_INTERVAL;
+            recorder.process().is_drawn.fetch_and(changes.is_empty(), Ordering::Relaxed);
+            let outcome = self.files.with(move |output| output.write(changes, recorder, last));
+            self.requests.answer(&outcome, |command| {
+                self.files.with(move |output| output.mailbox.iter().for_each(|mailbox| mailbox.acknowledge(command)))
+            });
+        }
+        Pace { is_pressed, found_threads, is_steady }
+    }
+}
+
+/// Brings the aggregator up to date. True if a source wants the next round soon.
+fn poll(recorder: &Recorder, is_urgent: bool, last: bool) -> (AggregatorGuard<'static>, bool) {
+    let (mut reports, ending) = (Reports::default(), &recorder.process().ending);
+    ending.shut_down_sources_if_asked(recorder);
+    recorder.sources.iter().for_each(|source| source.poll(&mut reports, is_urgent));
+    let is_pressed = reports.is_pressed;
+
+    let mut aggregator = recorder.process().aggregator.for_collector();
+    aggregator.await_runs(std::mem::take(&mut reports.drains));
+    if ending.is_closed.load(Ordering::SeqCst) {
+        aggregator.receive(recorder, monotonic_ns());
+    } else {
+        let is_closing = ending.is_closing();
+        aggregator.advance(recorder, &Clocks::now(), is_closing || last);
+        ending.is_closed.fetch_or(is_closing, Ordering::SeqCst);
+    }
+    aggregator.correlate(reports, recorder, monotonic_ns(), last);
+    (aggregator, is_pressed)
+}

@@ -1,0 +1,327 @@
+//! Joins the calls that submitted work to what a source later reports of it.
+//!
+//! A launch is counted when it is issued, as unreported, and moves to its stream when its report
+//! comes. So counts are exact at every moment, even if the report never does.
+
+use std::ops::RangeInclusive;
+
+use rustc_hash::FxHashMap;
+
+use super::Recorder;
+use super::aggregates::Aggregates;
+use super::reports::{Activity, Issue, Issued, Ran, Reports};
+use super::unfinished::UnendedLaunches;
+use crate::attribution::drains::Run;
+use crate::attribution::overlaps::Overlaps;
+use crate::attribution::totals::Row;
+use format::records::{
+    Caller, DeviceId, Frame, Key, Loss, OriginKind, ShapeId, Site, Span, Stack, StackId, Sums, Thread, Work, WorkId,
+};
+use format::remedies::{Remedy, with_remedy};
+use format::{Shape, Transfer};
+use guest::panic_guard::lock;
+
+const SECOND_NS: u64 = 1_000_000_000;
+/// Past this many calls, half are forgotten: first those whose launch no report could count again, then the oldest.
+const MAX_PENDING: usize = 1 << 18;
+/// How long a call that can have many reports is remembered after its latest.
+const LINGER_NS: u64 = 30 * SECOND_NS;
+/// The same for a few kernels in a row. Every launch of a program may be such a call, and each round looks at them all.
+const BRIEF_LINGER_NS: u64 = 5 * SECOND_NS;
+/// A report is taken for lost once work has been reported that began this long after its call.
+const REPORT_TIMEOUT_NS: u64 = 30 * SECOND_NS;
+/// A report can overtake its call, whose thread has yet to return from the runtime.
+const OVERTAKING_NS: u64 = SECOND_NS;
+/// The reports of one call may come in two rounds.
+const STRAGGLING_NS: u64 = SECOND_NS / 4;
+/// More launches than a device's queue and a source's buffers hold.
+const SUSPICIOUS_SILENCE_LAUNCHES: u64 = 20_000;
+/// More launches than can race with the opening of a window.
+const SUSPICIOUS_FINAL_LAUNCHES: usize = 100;
+const MAX_SHAPE_ROWS: usize = 20_000;
+const MAX_REMEMBERED_ORIGINS: usize = 1 << 18;
+
+const REPORTS_STOPPED: &str = "the runtime stopped reporting launches, so some are counted but not timed";
+const TOO_MANY_SHAPES: &str = "launches came in more than 20,000 shapes; the later ones are not listed";
+
+struct Pending {
+    issue: Issue,
+    /// Where the launch is counted until its first report.
+    unreported: Option<Row>,
+    touched_ns: u64,
+}
+
+impl Pending {
+    fn has_report(&self) -> bool {
+        self.unreported.is_none() && self.touched_ns != self.issue.submit_ns
+    }
+
+    fn expiry_ns(&self) -> u64 {
+        let is_nearly_done = matches!(self.issue.what, Issued::Few(_)) && self.has_report();
+        self.touched_ns + if is_nearly_done { BRIEF_LINGER_NS } else { LINGER_NS }
+    }
+}
+
+/// Launches that stay counted as unreported, because their calls had to be forgotten.
+struct Forgotten {
+    correlations: RangeInclusive<u32>,
+    launches: u64,
+}
+
+#[derive(Default)]
+pub struct Correlator {
+    pending: FxHashMap<u32, Pending>,
+    forgotten: Option<Forgotten>,
+    /// Those whose report had no times, as one has that is taken while its kernel runs.
+    reported_unended: UnendedLaunches,
+    /// Nothing waits any longer for the reports of calls from before this. One that comes is still entered.
+    awaited_from_ns: u64,
+    unobserved_before_ns: u64,
+    /// Whether samples are held back for such a report alone, because nothing has run since.
+    is_stalled: bool,
+    /// Reports without a call, and when they came.
+    orphans: Vec<(Activity, u64)>,
+    launches_since_report: u64,
+    latest_start_ns: u64,
+    with_origins: FxHashMap<(StackId, StackId), StackId>,
+    transfers: FxHashMap<Transfer, WorkId>,
+    shapes: FxHashMap<(DeviceId, WorkId, Shape), (ShapeId, Row)>,
+    has_too_many_shapes: bool,
+    overlaps: Overlaps,
+}
+
+impl Correlator {
+    pub(super) fn issued(&mut self, issue: Issue, aggregates: &mut Aggregates) {
+        let unreported = issue.what.stand_in().map(|work| {
+            self.launches_since_report += 1;
+            aggregates.totals.add(Key::Unreported { caller: issue.caller, work }, Sums::count(1))
+        });
+        if self.pending.len() >= MAX_PENDING {
+            self.forget_half();
+        }
+        self.pending.insert(issue.correlation, Pending { issue, unreported, touched_ns: issue.submit_ns });
+    }
+
+    fn forget_half(&mut self) {
+        let worth = |pending: &Pending| (pending.unreported.is_some(), pending.touched_ns, pending.issue.correlation);
+        let median = *Vec::from_iter(self.pending.values().map(worth)).select_nth_unstable(MAX_PENDING / 2).1;
+        for (id, pending) in self.pending.extract_if(|_, pending| worth(pending) < median) {
+            if pending.unreported.is_some() {
+                let Forgotten { correlations, launches } =
+                    self.forgotten.get_or_insert(Forgotten { correlations: id..=id, launches: 0 });
+                (*correlations, *launches) =
+                    (id.min(*correlations.start())..=id.max(*correlations.end()), *launches + 1);
+            }
+        }
+    }
+
+    /// Whether a report without a call is that of a launch which has been counted already.
+    fn claim_forgotten(&mut self, activity: &Activity) -> bool {
+        let is_kernel = !matches!(activity.what, Ran::Transfer { .. });
+        let forgotten = self.forgotten.as_mut().filter(|forgotten| {
+            is_kernel && forgotten.launches > 0 && forgotten.correlations.contains(&activity.correlation)
+        });
+        forgotten.map(|forgotten| forgotten.launches -= 1).is_some()
+    }
+
+    pub(super) fn stop_awaiting(&mut self, before_ns: u64) {
+        self.awaited_from_ns = self.awaited_from_ns.max(before_ns);
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    fn unreported(&self) -> impl Iterator<Item = &Pending> {
+        let is_observed = |pending: &&Pending| pending.issue.submit_ns >= self.unobserved_before_ns;
+        self.pending.values().filter(|pending| pending.unreported.is_some()).filter(is_observed)
+    }
+
+    pub(super) fn unended(&self) -> UnendedLaunches {
+        let mut launches = self.reported_unended.clone();
+        for Pending { issue, .. } in self.unreported() {
+            issue.what.stand_in().into_iter().for_each(|work| launches.add(issue.caller, work, issue.submit_ns));
+        }
+        launches
+    }
+
+    pub(super) fn awaits_reports(&self) -> bool {
+        let is_expected = |Pending { issue, .. }: &&Pending| {
+            !matches!(issue.what, Issued::Few(None)) && issue.submit_ns >= self.awaited_from_ns
+        };
+        self.pending.values().filter(is_expected).any(|pending| !pending.has_report())
+    }
+
+    /// Every run that began before the returned time has been reported.
+    pub(super) fn correlate(
+        &mut self,
+        reports: Reports,
+        recorder: &Recorder,
+        aggregates: &mut Aggregates,
+        now_ns: u64,
+        last: bool,
+    ) -> u64 {
+        if !reports.activities.is_empty() {
+            self.launches_since_report = 0;
+        }
+
+        self.unobserved_before_ns = self.unobserved_before_ns.max(reports.unobserved_before_ns);
+        self.stop_awaiting(self.unobserved_before_ns);
+
+        let orphans = std::mem::take(&mut self.orphans);
+        for (activity, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
+            match self.claim(activity.correlation, now_ns, aggregates) {
+                Some(issue) => self.enter(&activity, &issue, 1, recorder, aggregates),
+                None if !last && now_ns - came_ns < OVERTAKING_NS => self.orphans.push((activity, came_ns)),
+                None => {
+                    let count = u64::from(!self.claim_forgotten(&activity));
+                    self.enter(&activity, &unknown_issue(&activity, recorder), count, recorder, aggregates)
+                }
+            }
+        }
+        self.overlaps.settle(&mut aggregates.totals);
+        aggregates.totals.count_loss(Loss::DroppedRecords, reports.dropped_records);
+        aggregates.totals.count_loss(Loss::DroppedSamples, reports.dropped_samples);
+        aggregates.totals.count_loss(Loss::UnmatchedSamples, reports.unmatched_samples);
+
+        self.pending.retain(|_, pending| pending.unreported.is_some() || pending.expiry_ns() > now_ns);
+        self.stop_awaiting(self.latest_start_ns.saturating_sub(REPORT_TIMEOUT_NS));
+        // A kernel that is overdue may still be running, and keeps its samples until later work shows otherwise.
+        let holds_from_ns = if self.latest_start_ns > self.awaited_from_ns { self.awaited_from_ns } else { 0 };
+        let submits_ns = self.unreported().map(|pending| pending.issue.submit_ns);
+        let earliest_ns = submits_ns.filter(|&submit_ns| submit_ns >= holds_from_ns).min().unwrap_or(now_ns);
+        self.is_stalled = earliest_ns < self.awaited_from_ns;
+        let is_silent =
+            self.launches_since_report > SUSPICIOUS_SILENCE_LAUNCHES && earliest_ns + 2 * SECOND_NS < now_ns;
+        if is_silent || (last && self.unreported().count() > SUSPICIOUS_FINAL_LAUNCHES) {
+            recorder.note(&with_remedy(REPORTS_STOPPED, Remedy::UseOneProfiler));
+            self.launches_since_report = 0;
+        }
+
+        // A report that was lost must not hold samples back for good.
+        earliest_ns.min(now_ns - STRAGGLING_NS).max(self.latest_start_ns.saturating_sub(OVERTAKING_NS))
+    }
+
+    fn claim(&mut self, correlation: u32, now_ns: u64, aggregates: &mut Aggregates) -> Option<Issue> {
+        let pending = self.pending.get_mut(&correlation)?;
+        let issue = pending.issue;
+        if let Some(row) = pending.unreported.take() {
+            aggregates.totals.withdraw(row);
+        }
+        (pending.touched_ns, pending.issue.returned_ns) = (now_ns, 0);
+        if let Issued::Kernel(_) = issue.what {
+            self.pending.remove(&correlation);
+        }
+        Some(issue)
+    }
+
+    /// `count` is 0 for a launch that stays counted elsewhere.
+    fn enter(
+        &mut self,
+        activity: &Activity,
+        issue: &Issue,
+        count: u64,
+        recorder: &Recorder,
+        aggregates: &mut Aggregates,
+    ) {
+        let mut what = activity.what;
+        if let (Ran::Kernel { kernel, .. }, Issued::Kernel(launched)) = (&mut what, issue.what)
+            && kernel.code.name == launched.code.name
+        {
+            *kernel = launched;
+        }
+        let (work, bytes) = match what {
+            Ran::Kernel { kernel, .. } => (kernel.work, 0),
+            Ran::Plain { work, bytes } => (work, bytes),
+            Ran::Transfer { transfer, bytes } => {
+                (*self.transfers.entry(transfer).or_insert_with(|| recorder.define(Work::Transfer(transfer))), bytes)
+            }
+        };
+        let stack = self.with_origin(issue.caller.stack, activity.origin, recorder);
+        let site = Site { caller: Caller { stack, ..issue.caller }, stream: activity.stream, work };
+        let duration_ns = activity.times_ns.map(|(start_ns, end_ns)| end_ns - start_ns);
+        let sums = Sums { count, timed: duration_ns.is_some().into(), ns: duration_ns.unwrap_or(0), bytes };
+        aggregates.totals.add(Key::Launches(site), sums);
+
+        let Some((start_ns, end_ns)) = activity.times_ns else {
+            // Without its call, nothing says since when.
+            if issue.submit_ns > self.unobserved_before_ns {
+                self.reported_unended.add(site.caller, work, issue.submit_ns);
+            }
+            return;
+        };
+        self.latest_start_ns = self.latest_start_ns.max(start_ns);
+        let (submit_ns, delay_ns) = (issue.submit_ns, start_ns.saturating_sub(issue.submit_ns));
+        let shaped = match what {
+            Ran::Kernel { shape, .. } => self.shape_row(activity.device, work, shape, recorder, aggregates),
+            Ran::Transfer { .. } | Ran::Plain { .. } => None,
+        };
+        match shaped {
+            Some((shape, row)) => {
+                aggregates.totals.add_to(row, Sums { count: 1, ..sums });
+                aggregates.log(&Span::ShapedLaunch { site, shape, submit_ns, delay_ns, duration_ns: sums.ns });
+            }
+            None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns: sums.ns, bytes }),
+        }
+        match what {
+            Ran::Kernel { kernel, .. } => {
+                if activity.may_start_early {
+                    self.overlaps.add(site, start_ns, end_ns);
+                }
+                aggregates.drains.add_run(Run {
+                    device: activity.device,
+                    code: kernel.code,
+                    site,
+                    start_ns,
+                    end_ns: Some(end_ns),
+                });
+            }
+            // An asynchronous copy to pageable memory returns only when it has run.
+            Ran::Transfer { transfer: Transfer::DeviceToHost, .. } if start_ns < issue.returned_ns => {
+                aggregates.waited(issue.caller, submit_ns, issue.returned_ns - submit_ns);
+            }
+            Ran::Transfer { .. } | Ran::Plain { .. } => {}
+        }
+    }
+
+    fn with_origin(&mut self, stack: StackId, origin: Option<StackId>, recorder: &Recorder) -> StackId {
+        let Some(origin) = origin else { return stack };
+        if self.with_origins.len() > MAX_REMEMBERED_ORIGINS {
+            self.with_origins.clear();
+        }
+        let frame = Frame::Origin(OriginKind::GraphCapture, origin);
+        *self
+            .with_origins
+            .entry((stack, origin))
+            .or_insert_with(|| lock(&recorder.process().catalog).extend_stack(stack, frame))
+    }
+
+    fn shape_row(
+        &mut self,
+        device: DeviceId,
+        work: WorkId,
+        shape: Shape,
+        recorder: &Recorder,
+        aggregates: &mut Aggregates,
+    ) -> Option<(ShapeId, Row)> {
+        if self.shapes.len() >= MAX_SHAPE_ROWS && !self.shapes.contains_key(&(device, work, shape)) {
+            if !std::mem::replace(&mut self.has_too_many_shapes, true) {
+                recorder.note(TOO_MANY_SHAPES);
+            }
+            return None;
+        }
+        Some(*self.shapes.entry((device, work, shape)).or_insert_with(|| {
+            let shape = recorder.define(shape);
+            (shape, aggregates.totals.add(Key::Shapes { device, work, shape }, Sums::default()))
+        }))
+    }
+}
+
+fn unknown_issue(activity: &Activity, recorder: &Recorder) -> Issue {
+    let caller = Caller {
+        stack: recorder.define(Stack { caller: None, frame: Frame::UnknownCaller }),
+        thread: recorder.define(Thread { tid: None, name: "unknown thread".into() }),
+    };
+    let submit_ns = activity.times_ns.map_or(0, |(start_ns, _)| start_ns);
+    Issue { correlation: activity.correlation, caller, what: Issued::Transfer, submit_ns, returned_ns: 0 }
+}

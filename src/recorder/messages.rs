@@ -1,0 +1,90 @@
+//! What a thread puts on its queue, and what each adds to the totals.
+
+use super::reports::Issue;
+use super::{Stream, Ticket};
+use crate::attribution::drains::Code;
+use format::records::{Caller, Key, MemoryChange, OperatorCall, Site, Span, Sums};
+
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub site: Site,
+    pub code: Option<&'static Code>,
+    pub runs_kernels: bool,
+    pub submit_ns: u64,
+    pub bytes: u64,
+    pub ticket: Option<Ticket>,
+}
+
+#[derive(Clone, Copy)]
+pub struct SelfTimeInterval {
+    pub site: Site,
+    pub tid: u32,
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Message {
+    Launch(&'static dyn Stream, Launch),
+    Issue(Issue),
+    Ran {
+        site: Site,
+        start_ns: u64,
+        duration_ns: u64,
+    },
+    /// An operator that is a kernel has paused, to call another.
+    Computed(SelfTimeInterval),
+    /// It has ended, with a last self-time interval.
+    Ended {
+        call: OperatorCall,
+        interval: SelfTimeInterval,
+        /// Of all its self-time intervals.
+        kernel_ns: u64,
+    },
+    Add(Key, u64),
+    Log(Span),
+    Wait {
+        caller: Caller,
+        start_ns: u64,
+        duration_ns: u64,
+    },
+}
+
+impl Message {
+    /// What the message adds to the totals at once. Issued work is counted by its report.
+    #[inline(always)]
+    pub fn total(&self) -> Option<(Key, Sums)> {
+        match *self {
+            Self::Launch(_, launch) => {
+                Some((Key::Launches(launch.site), Sums { bytes: launch.bytes, ..Sums::count(1) }))
+            }
+            Self::Log(Span::Operator(call)) | Self::Ended { call, .. } => {
+                let OperatorCall { operator, thread, duration_ns, only_forwards, .. } = call;
+                let count = u64::from(!only_forwards);
+                Some((Key::Operators { operator, thread }, Sums { count, timed: count, ns: duration_ns, bytes: 0 }))
+            }
+            Self::Log(Span::Memory(MemoryChange { pool, operator, bytes, .. })) => {
+                let key = if bytes < 0 { Key::Frees(pool, operator) } else { Key::Allocations(pool, operator) };
+                Some((key, Sums { bytes: bytes.unsigned_abs(), ..Sums::count(1) }))
+            }
+            Self::Issue(_) | Self::Log(_) | Self::Computed(_) => None,
+            Self::Ran { site, duration_ns, .. } => {
+                Some((Key::Launches(site), Sums { timed: 1, ns: duration_ns, ..Sums::default() }))
+            }
+            Self::Add(key, count) => Some((key, Sums::count(count))),
+            Self::Wait { caller, duration_ns, .. } => Some(wait_total(caller, duration_ns)),
+        }
+    }
+
+    /// What an operator adds besides, as a kernel.
+    #[inline(always)]
+    pub fn kernel_total(&self) -> Option<(Key, Sums)> {
+        let &Self::Ended { call, interval, kernel_ns } = self else { return None };
+        let count = u64::from(!call.only_forwards);
+        Some((Key::Launches(interval.site), Sums { count, timed: count, ns: kernel_ns, bytes: 0 }))
+    }
+}
+
+pub fn wait_total(caller: Caller, duration_ns: u64) -> (Key, Sums) {
+    (Key::Waits(caller), Sums { count: 1, timed: 1, ns: duration_ns, bytes: 0 })
+}

@@ -1,0 +1,266 @@
+//! What each launching thread owns. A thread that ends leaves it to the next one.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use crossbeam::utils::CachePadded;
+use rustc_hash::FxHashMap;
+
+use super::call_times::CallTimes;
+use super::catalog::Catalog;
+use super::messages::Message;
+use super::operators::ThreadOperators;
+use super::ranges::ThreadRanges;
+use super::{ProcessState, Recorder};
+use format::records::{Caller, EntityId, Frame, Key, OperatorId, RangeId, Stack, StackId, Sums, Thread, ThreadId};
+use guest::fork;
+use guest::panic_guard::{contained, lock};
+use guest::threads::{self, ThreadExitHook};
+use guest::unshared::Unshared;
+use stack::{Entry, StackReader};
+
+use guest::recurring::Recurring;
+
+pub const QUEUE_MESSAGES: usize = 32_768;
+/// Later threads are recorded as one, so that totals stay bounded in a server that churns them.
+const MAX_DISTINCT_THREADS: u32 = 1024;
+const MAX_REMEMBERED_EXTENSIONS: usize = 1 << 16;
+/// The innermost frame of a stack that opens a range or calls an operator. It is never shown.
+pub const OPENING_CALL: &str = "[range]";
+
+thread_local! {
+    /// Has no destructor, so a launch may come at any point of a thread's teardown.
+    static CURRENT: Cell<Option<&'static Producer>> = const { Cell::new(None) };
+}
+
+pub(crate) struct Producer {
+    pub recorder: &'static Recorder,
+    pub process: &'static ProcessState,
+    fork_generation: u32,
+    outbox: Unshared<Outbox>,
+    /// For whoever holds the aggregator.
+    pub inbox: CachePadded<Mutex<rtrb::Consumer<Message>>>,
+    /// Sums of the messages that found the queue full.
+    pub overflow: Mutex<FxHashMap<Key, Sums>>,
+    /// When the thread entered a kernel launch that is not on the queue yet, or 0.
+    pub launching_since_ns: CachePadded<AtomicU64>,
+    pub ranges: ThreadRanges,
+    pub operators: ThreadOperators,
+    pub call_times: CallTimes,
+    thread: AtomicU32,
+    /// Out of reach when a signal handler launches in the middle of a launch.
+    namer: Unshared<Option<Namer>>,
+    /// For that launch. Defined beforehand, as the handler may have interrupted the catalog.
+    unread_stack: StackId,
+}
+
+/// The id of a thread's innermost range or operator, if it is in any.
+#[derive(Default)]
+pub struct Innermost(AtomicU32);
+
+impl Innermost {
+    #[inline]
+    pub fn get<Id: EntityId>(&self) -> Option<Id> {
+        self.0.load(Ordering::Relaxed).checked_sub(1).map(Id::from_number)
+    }
+
+    #[inline]
+    pub fn set(&self, id: Option<impl EntityId>) {
+        self.0.store(id.map_or(0, |id| id.number() + 1), Ordering::Relaxed);
+    }
+}
+
+struct Outbox {
+    queue: rtrb::Producer<Message>,
+    sent: usize,
+}
+
+struct Namer {
+    reader: StackReader,
+    extended: Recurring<(StackId, Frame), StackId>,
+}
+
+impl Namer {
+    fn for_current_thread() -> Self {
+        Self { reader: StackReader::for_current_thread(), extended: Recurring::default() }
+    }
+
+    fn extend(&mut self, stack: StackId, frame: Frame, catalog: &Mutex<Catalog>) -> StackId {
+        self.extended.remembered((stack, frame), MAX_REMEMBERED_EXTENSIONS, || lock(catalog).extend_stack(stack, frame))
+    }
+}
+
+impl Recorder {
+    /// Returns the calling thread's producer.
+    #[inline(always)]
+    pub(crate) fn producer(&'static self) -> &'static Producer {
+        self.existing_producer().unwrap_or_else(|| self.adopt_producer())
+    }
+
+    #[inline]
+    pub(crate) fn existing_producer(&self) -> Option<&'static Producer> {
+        CURRENT.get().filter(|it| it.fork_generation == fork::generation() && std::ptr::eq(it.recorder, self))
+    }
+
+    #[cold]
+    fn adopt_producer(&'static self) -> &'static Producer {
+        static EXIT_HOOK: OnceLock<Option<ThreadExitHook>> = OnceLock::new();
+        let producers = &self.process().producers;
+        let producer = producers.take_idle_or_create(self);
+        let thread = if producers.threads_seen.fetch_add(1, Ordering::Relaxed) < MAX_DISTINCT_THREADS {
+            Thread { tid: Some(threads::current_tid()), name: threads::current_name() }
+        } else {
+            Thread { tid: None, name: "other threads".into() }
+        };
+        producer.thread.store(self.define(thread).0, Ordering::Relaxed);
+        CURRENT.set(Some(producer));
+        if let Some(hook) = EXIT_HOOK.get_or_init(|| ThreadExitHook::new(Producer::abandon)) {
+            hook.arm_for_current_thread();
+        }
+        producer
+    }
+}
+
+impl Producer {
+    extern "C" fn abandon(_: *mut c_void) {
+        contained(|| {
+            let producer = CURRENT.take().filter(|producer| producer.fork_generation == fork::generation())?;
+            producer.namer.with(Option::take)?;
+            producer.ranges.clear();
+            producer.operators.clear();
+            producer.launching_since_ns.store(0, Ordering::Release);
+            lock(&producer.process.producers.idle).push(producer);
+            Some(())
+        });
+    }
+
+    #[inline]
+    pub fn thread(&self) -> ThreadId {
+        ThreadId(self.thread.load(Ordering::Relaxed))
+    }
+
+    /// That of the task that the thread is running. For the thread itself.
+    #[inline(always)]
+    pub fn innermost_range(&self) -> Option<RangeId> {
+        self.ranges.innermost(self.recorder)
+    }
+
+    /// That of the greenlet that the thread is running. For the thread itself.
+    #[inline(always)]
+    pub fn innermost_operator(&self) -> Option<OperatorId> {
+        self.operators.innermost(self)
+    }
+
+    /// With the ranges and operators that are open.
+    #[inline(always)]
+    pub fn caller(&self, runtime_call: &'static str) -> Caller {
+        let stack = self.stack_in(self.innermost_range(), self.innermost_operator(), runtime_call);
+        Caller { stack, thread: self.thread() }
+    }
+
+    #[inline(always)]
+    pub fn stack_in(
+        &self,
+        range: Option<RangeId>,
+        operator: Option<OperatorId>,
+        runtime_call: &'static str,
+    ) -> StackId {
+        let catalog = &self.process.catalog;
+        let read = self.with_namer(
+            #[inline(always)]
+            |namer| {
+                let mut define = |entries: &[Entry]| {
+                    self.recorder.note_new_work();
+                    lock(catalog).define_stack(entries, runtime_call)
+                };
+                let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
+                let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
+                context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))
+            },
+        );
+        read.unwrap_or(self.unread_stack)
+    }
+
+    /// Under the namer's guard, because a new name needs the catalog.
+    #[inline(always)]
+    pub fn add_call_time(&self, name: &'static str, duration_ns: u64) {
+        self.namer.with(|_| self.call_times.add(name, duration_ns, self.recorder));
+    }
+
+    pub fn extended(&self, stack: StackId, frame: Frame) -> StackId {
+        self.with_namer(|namer| namer.extend(stack, frame, &self.process.catalog)).unwrap_or(stack)
+    }
+
+    #[inline(always)]
+    fn with_namer<T>(&self, work: impl FnOnce(&mut Namer) -> T) -> Option<T> {
+        self.namer.with(
+            #[inline(always)]
+            |namer| work(namer.get_or_insert_with(Namer::for_current_thread)),
+        )
+    }
+
+    pub fn queued(&self) -> usize {
+        self.outbox.with(|outbox| QUEUE_MESSAGES - outbox.queue.slots()).unwrap_or(0)
+    }
+
+    /// `None` if the message found no room. Every `look_every` messages it gives how many are queued, else 0: a look
+    /// takes a cache line from the collector.
+    #[inline(always)]
+    pub fn push(&self, message: impl Fn() -> Message, look_every: usize) -> Option<usize> {
+        self.outbox.with(
+            #[inline(always)]
+            |Outbox { queue, sent }| {
+                let mut chunk = queue.write_chunk_uninit(1).ok()?;
+                chunk.as_mut_slices().0.first_mut()?.write(message());
+                // SAFETY: its one slot has been written.
+                unsafe { chunk.commit_all() };
+                *sent = sent.wrapping_add(1);
+                Some(if sent.is_multiple_of(look_every) { QUEUE_MESSAGES - queue.slots() } else { 0 })
+            },
+        )?
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Producers {
+    all: Mutex<Vec<&'static Producer>>,
+    idle: Mutex<Vec<&'static Producer>>,
+    threads_seen: AtomicU32,
+}
+
+impl Producers {
+    pub fn all(&self) -> Vec<&'static Producer> {
+        lock(&self.all).clone()
+    }
+
+    fn take_idle_or_create(&self, recorder: &'static Recorder) -> &'static Producer {
+        if let Some(producer) = lock(&self.idle).pop() {
+            return producer;
+        }
+
+        let (queue, inbox) = rtrb::RingBuffer::new(QUEUE_MESSAGES);
+        // SAFETY: other threads see a producer only for its inbox, overflow, marks, ranges and times, until it is idle.
+        let (outbox, namer, operators, call_times) = unsafe {
+            (Unshared::new(Outbox { queue, sent: 0 }), Unshared::new(None), ThreadOperators::new(), CallTimes::new())
+        };
+        let producer = Box::leak(Box::new(Producer {
+            recorder,
+            process: recorder.process(),
+            fork_generation: fork::generation(),
+            outbox,
+            inbox: CachePadded::new(Mutex::new(inbox)),
+            overflow: Mutex::default(),
+            launching_since_ns: CachePadded::default(),
+            ranges: ThreadRanges::default(),
+            operators,
+            call_times,
+            thread: AtomicU32::default(),
+            namer,
+            unread_stack: recorder.define(Stack { caller: None, frame: Frame::Truncated }),
+        }));
+        lock(&self.all).push(producer);
+        producer
+    }
+}

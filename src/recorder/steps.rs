@@ -1,0 +1,75 @@
+//! The ends of steps. They are counted outside the window too, so that their numbers are those of the program's loop.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use format::records::Span;
+use guest::clock::monotonic_ns;
+use profile::Interval;
+
+use crate::Recorder;
+use crate::messages::Message;
+use crate::window::Listener;
+
+pub(crate) struct Steps {
+    /// The program marks these itself.
+    marked: Series,
+    /// A framework infers these, as from its optimizer.
+    inferred: Series,
+}
+
+struct Series {
+    next_number: AtomicU64,
+    last_end_ns: AtomicU64,
+}
+
+impl Steps {
+    pub const fn new() -> Self {
+        Self { marked: Series::new(), inferred: Series::new() }
+    }
+}
+
+impl Series {
+    const fn new() -> Self {
+        Self { next_number: AtomicU64::new(0), last_end_ns: AtomicU64::new(0) }
+    }
+
+    /// Returns the step's number, start and duration.
+    fn end_step(&self, window_opened_ns: u64) -> (u64, u64, u64) {
+        let end_ns = monotonic_ns();
+        let start_ns = self.last_end_ns.fetch_max(end_ns, Ordering::Relaxed).max(window_opened_ns).min(end_ns);
+        (self.next_number.fetch_add(1, Ordering::Relaxed), start_ns, end_ns - start_ns)
+    }
+}
+
+impl Recorder {
+    pub fn end_marked_step(&'static self) {
+        let is_recorded = self.admits_call();
+        let (number, start_ns, duration_ns) = self.steps.marked.end_step(self.opened_ns());
+        if is_recorded {
+            self.producer().send(move || Message::Log(Span::Step { number, start_ns, duration_ns }));
+        }
+    }
+
+    /// Logs that a recorded range was a step of the framework's own profiler.
+    pub fn log_profiler_step(&'static self, number: u64, span: Interval) {
+        let step = Span::ProfilerStep { number, start_ns: span.start_ns, duration_ns: span.duration_ns() };
+        self.producer().send(move || Message::Log(step));
+    }
+
+    /// Marks the start of the first step, so that what came before, such as loading a model, is no part of it.
+    pub fn begin_inferred_steps(&self) {
+        if self.steps.inferred.next_number.load(Ordering::Relaxed) == 0 {
+            self.steps.inferred.last_end_ns.store(monotonic_ns(), Ordering::Relaxed);
+        }
+    }
+
+    pub fn end_inferred_step(&'static self, is_recorded: bool) {
+        // A first step without a known start would hold the whole start-up of the program.
+        let has_start =
+            self.steps.inferred.last_end_ns.load(Ordering::Relaxed) != 0 || self.window.has_listener(Listener::Program);
+        let (number, start_ns, duration_ns) = self.steps.inferred.end_step(self.opened_ns());
+        if is_recorded && has_start {
+            self.producer().send(move || Message::Log(Span::InferredStep { number, start_ns, duration_ns }));
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The life of models and graphs.
+
+use std::cell::Cell;
+use std::ffi::c_char;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use super::api::{Handle, Pointer, SUCCESS, Status};
+use super::launch_hooks::text;
+use super::models::{Key, Model, UNNAMED_MODEL};
+use super::mspti::{self, Owner};
+use super::streams::Stream;
+use super::submit::{Request, What, submit, without_work};
+use guest::panic_guard::contained;
+use hooks::hook::noting;
+use hooks::hooks;
+use text::base_name;
+
+thread_local! {
+    /// The offline model that this thread is loading.
+    static LOADING: Cell<Option<ManuallyDrop<Arc<Model>>>> = const { Cell::new(None) };
+}
+
+fn load(api: &'static str, path: *const c_char, id: *const u32, next: impl FnOnce() -> Status) -> Status {
+    let tag = contained(|| {
+        mspti::join();
+        let model = Model::loading(base_name(&text(path).map_or(UNNAMED_MODEL.into(), String::from_utf8_lossy)));
+        LOADING.set(Some(ManuallyDrop::new(Arc::clone(&model))));
+        mspti::tag(None, Owner::preparing(Some(model)))
+    });
+    let status = without_work(api, next);
+    contained(|| drop(tag));
+    let model = LOADING.take().map(ManuallyDrop::into_inner);
+    // SAFETY: CANN has just written it.
+    noting(status, || model.map(|model| model.register(Key::Offline(unsafe { *id }))))
+}
+
+fn bind(status: Status, graph: Handle, stream: Handle) -> Status {
+    noting(status, || {
+        Stream::set_is_bound(stream, true);
+        let loading = LOADING.take();
+        loading.as_deref().map_or_else(|| Model::of(Key::Graph(graph)), Arc::clone).add_stream(stream);
+        LOADING.set(loading);
+    })
+}
+
+fn begin_capture(next: impl FnOnce() -> Status) -> Status {
+    noting(next(), Stream::expect_captures)
+}
+
+fn unbind(status: Status, stream: Handle) -> Status {
+    noting(status, || Stream::set_is_bound(stream, false))
+}
+
+fn offline(id: u32) -> What<'static> {
+    What::Model(Key::Offline(id))
+}
+
+hooks! {
+    HOOKS, |next, forward, api|
+
+    fn aclmdlLoadFromFile(path: *const c_char, id: *mut u32) {
+        load(api, path, id, forward)
+    }
+
+    fn aclmdlLoadFromFileWithMem(
+        path: *const c_char, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
+    ) {
+        load(api, path, id, forward)
+    }
+
+    fn aclmdlLoadFromMem(data: Pointer, bytes: usize, id: *mut u32) {
+        load(api, std::ptr::null(), id, forward)
+    }
+
+    fn aclmdlLoadFromMemWithMem(
+        data: Pointer, bytes: usize, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
+    ) {
+        load(api, std::ptr::null(), id, forward)
+    }
+
+    fn aclmdlLoadWithConfig(options: Handle, id: *mut u32) {
+        load(api, std::ptr::null(), id, forward)
+    }
+
+    fn aclmdlUnload(id: u32) {
+        noting(without_work(api, forward), || Model::forget(Key::Offline(id)))
+    }
+
+    fn aclmdlExecute(id: u32, inputs: Handle, outputs: Handle) {
+        submit(Request::blocking(api, offline(id)), forward)
+    }
+
+    fn aclmdlExecuteV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
+        submit(Request::blocking(api, offline(id)), forward)
+    }
+
+    fn aclmdlExecuteAsync(id: u32, inputs: Handle, outputs: Handle, stream: Handle) {
+        submit(Request::on(stream, api, offline(id)), forward)
+    }
+
+    fn aclmdlExecuteAsyncV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
+        submit(Request::on(stream, api, offline(id)), forward)
+    }
+
+    fn aclmdlRICaptureBegin(stream: Handle, mode: u32) {
+        begin_capture(forward)
+    }
+
+    fn rtStreamBeginCapture(stream: Handle, mode: u32) {
+        begin_capture(forward)
+    }
+
+    fn rtStreamBeginCaptureToModel(stream: Handle, graph: Handle, mode: u32) {
+        begin_capture(forward)
+    }
+
+    // In between, launches replace those of a graph, and an event is an error.
+    fn aclmdlRICaptureTaskUpdateBegin(stream: Handle, tasks: Handle) {
+        noting(forward(), || Stream::set_is_bound(stream, true))
+    }
+
+    fn aclmdlRICaptureTaskUpdateEnd(stream: Handle) {
+        let status = forward();
+        unbind(SUCCESS, stream);
+        status
+    }
+
+    fn aclmdlRIBindStream(graph: Handle, stream: Handle, flags: u32) {
+        bind(forward(), graph, stream)
+    }
+
+    fn rtModelBindStream(graph: Handle, stream: Handle, flags: u32) {
+        bind(forward(), graph, stream)
+    }
+
+    fn rtsModelBindStream(graph: Handle, stream: Handle, flags: u32) {
+        bind(forward(), graph, stream)
+    }
+
+    fn aclmdlRIUnbindStream(graph: Handle, stream: Handle) {
+        unbind(forward(), stream)
+    }
+
+    fn rtModelUnbindStream(graph: Handle, stream: Handle) {
+        unbind(forward(), stream)
+    }
+
+    fn rtsModelUnbindStream(graph: Handle, stream: Handle) {
+        unbind(forward(), stream)
+    }
+
+    fn aclmdlRIExecute(graph: Handle, timeout_ms: i32) {
+        submit(Request::blocking(api, What::Model(Key::Graph(graph))), forward)
+    }
+
+    fn aclmdlRIExecuteAsync(graph: Handle, stream: Handle) {
+        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), forward)
+    }
+
+    fn rtModelExecute(graph: Handle, stream: Handle, flags: u32) {
+        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), forward)
+    }
+
+    fn aclmdlRIDestroy(graph: Handle) {
+        noting(forward(), || Model::forget(Key::Graph(graph)))
+    }
+
+    fn rtModelDestroy(graph: Handle) {
+        noting(forward(), || Model::forget(Key::Graph(graph)))
+    }
+}

@@ -1,0 +1,130 @@
+//! The life of devices, contexts and streams, and the waits for them.
+
+use super::api::{self, Handle, Pointer, SUCCESS, Status};
+use super::models::Model;
+use super::streams::{Place, Stream};
+use super::submit::{is_blocking_already, is_recorded};
+use super::{events, mspti, task_queue};
+use crate::recorder;
+use guest::panic_guard::contained;
+use hooks::hook::noting;
+use hooks::hooks;
+use recorder::Call;
+
+fn device_opened(status: Status) -> Status {
+    noting(status, || {
+        recorder().note_device_use();
+        recorder().listen_for_start();
+        mspti::join();
+    })
+}
+
+/// CANN counts the users of a device, so it may live on.
+fn tear_down(is_ending: impl Fn(Handle, Option<i32>) -> bool, next: impl FnOnce() -> Status) -> Status {
+    contained(|| {
+        mspti::pause();
+        events::retire(is_ending);
+    });
+    noting(next(), Stream::forget_places)
+}
+
+fn destroy_stream(stream: Handle, next: impl FnOnce() -> Status) -> Status {
+    // An event that has not been seen to happen is asked about through its stream.
+    contained(|| recorder().started().map(|recorder| recorder.settled(|_| ())));
+    noting(next(), || Stream::forget(stream))
+}
+
+fn wait(api: &'static str, next: impl FnOnce() -> Status) -> Status {
+    let call = contained(|| (!is_blocking_already() && is_recorded()).then(|| recorder().begin_wait(api))?).flatten();
+    let status = next();
+    if status == SUCCESS {
+        contained(|| call.map(Call::waited));
+    }
+    status
+}
+
+/// For a wait that ends once everything has run in the places that it `covers`.
+fn wait_for_all(api: &'static str, covers: impl FnOnce(Place) -> bool, next: impl FnOnce() -> Status) -> Status {
+    let covered_launches = contained(|| mspti::before_wait(covers)).flatten();
+    noting(wait(api, next), || covered_launches.map(mspti::after_wait))
+}
+
+fn wait_for_stream(api: &'static str, stream: Handle, next: impl FnOnce() -> Status) -> Status {
+    contained(|| task_queue::has_run_dry(false));
+    wait_for_all(api, |place| Stream::known(stream).is_some_and(|stream| stream.place == place), next)
+}
+
+fn wait_for_device(api: &'static str, next: impl FnOnce() -> Status) -> Status {
+    contained(|| task_queue::has_run_dry(true));
+    wait_for_all(api, |place| api::current_device().map(api::number_in_driver) == Some(place.device), next)
+}
+
+hooks! {
+    HOOKS, |next, forward, api|
+
+    fn aclrtSetDevice(device: i32) {
+        device_opened(forward())
+    }
+
+    fn aclrtCreateContext(context: Pointer, device: i32) {
+        device_opened(forward())
+    }
+
+    fn aclrtDestroyContext(context: Handle) {
+        tear_down(|its, _| its == context, forward)
+    }
+
+    fn aclrtResetDevice(device: i32) {
+        tear_down(|_, its| its == Some(device), forward)
+    }
+
+    fn aclrtResetDeviceForce(device: i32) {
+        let in_driver = api::number_in_driver(device);
+        noting(tear_down(|_, its| its == Some(device), forward), || Model::forget_those_on(in_driver))
+    }
+
+    fn aclFinalize() {
+        contained(mspti::leave);
+        tear_down(|_, _| true, forward)
+    }
+
+    fn aclFinalizeReference(users: Pointer) {
+        tear_down(|_, _| true, forward)
+    }
+
+    fn aclrtDestroyStream(stream: Handle) {
+        destroy_stream(stream, forward)
+    }
+
+    fn aclrtDestroyStreamForce(stream: Handle) {
+        destroy_stream(stream, forward)
+    }
+
+    fn rtStreamDestroy(stream: Handle) {
+        noting(forward(), || Stream::forget(stream))
+    }
+
+    fn aclrtSynchronizeStream(stream: Handle) {
+        wait_for_stream(api, stream, forward)
+    }
+
+    fn aclrtSynchronizeStreamWithTimeout(stream: Handle, timeout_ms: i32) {
+        wait_for_stream(api, stream, forward)
+    }
+
+    fn aclrtSynchronizeEvent(event: Handle) {
+        wait(api, forward)
+    }
+
+    fn aclrtSynchronizeEventWithTimeout(event: Handle, timeout_ms: i32) {
+        wait(api, forward)
+    }
+
+    fn aclrtSynchronizeDevice() {
+        wait_for_device(api, forward)
+    }
+
+    fn aclrtSynchronizeDeviceWithTimeout(timeout_ms: i32) {
+        wait_for_device(api, forward)
+    }
+}

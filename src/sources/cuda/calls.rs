@@ -1,0 +1,233 @@
+//! The driver calls that we watch. The runtime API, static or not, goes through them too.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+
+use super::api::{Cupti, text};
+use super::graphs::Origin;
+use super::layout::{self, AnyNode, CallbackData, DRIVER_DOMAIN, Handle, KernelNode};
+use super::tracer::Cuda;
+use crate::recorder;
+use guest::clock::monotonic_ns;
+use recorder::Call;
+use recorder::options::Start;
+use recorder::reports::Issued;
+
+/// Well past the last id of CUDA 13, which is below 900.
+const MAX_CALL_ID: u32 = 2048;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// With the index of the function among the parameters.
+    Launch(usize),
+    Replay,
+    LaunchOnSeveralDevices,
+    Transfer {
+        blocks: bool,
+    },
+    Wait,
+    /// With the index among the parameters of what describes the node.
+    AddKernelNode(usize),
+    AddAnyNode(usize),
+    AddTransferNode,
+    Instantiate,
+    BeginCapture,
+    EndCapture,
+    StartProfiler,
+    StopProfiler,
+    /// Its first parameter receives a module or library.
+    Load,
+    /// Its first parameter receives a handle that belongs to the second.
+    LookUp,
+}
+
+impl Role {
+    /// By name, so that the variants of a newer driver are covered too.
+    fn of(name: &str, suffix: &str) -> Option<Self> {
+        Some(match name {
+            "cuLaunchKernel" | "cuLaunchCooperativeKernel" | "cuLaunch" | "cuLaunchGrid" | "cuLaunchGridAsync" => {
+                Self::Launch(0)
+            }
+            "cuLaunchKernelEx" => Self::Launch(1),
+            "cuGraphLaunch" => Self::Replay,
+            "cuLaunchCooperativeKernelMultiDevice" => Self::LaunchOnSeveralDevices,
+            "cuCtxSynchronize" | "cuStreamSynchronize" | "cuEventSynchronize" => Self::Wait,
+            "cuGraphAddKernelNode" => Self::AddKernelNode(4),
+            "cuGraphAddNode" if matches!(suffix, "" | "v2") => Self::AddAnyNode(if suffix.is_empty() { 4 } else { 5 }),
+            "cuGraphAddMemcpyNode" | "cuGraphAddMemsetNode" => Self::AddTransferNode,
+            "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => Self::BeginCapture,
+            "cuStreamEndCapture" => Self::EndCapture,
+            "cuProfilerStart" => Self::StartProfiler,
+            "cuProfilerStop" => Self::StopProfiler,
+            "cuModuleGetFunction" | "cuLibraryGetKernel" | "cuLibraryGetModule" | "cuKernelGetFunction" => Self::LookUp,
+            _ if name.starts_with("cuModuleLoad") || name.starts_with("cuLibraryLoad") => Self::Load,
+            _ if name.starts_with("cuGraphInstantiate") => Self::Instantiate,
+            _ if name.starts_with("cuMemcpy") => Self::Transfer { blocks: !name.ends_with("Async") },
+            _ if name.starts_with("cuMemset") => Self::Transfer { blocks: false },
+            _ => return None,
+        })
+    }
+
+    /// Whether it is worth its cost only inside the window or a capture.
+    fn is_frequent(self) -> bool {
+        self.launches() || matches!(self, Self::Transfer { .. } | Self::Wait)
+    }
+
+    fn launches(self) -> bool {
+        matches!(self, Self::Launch(_) | Self::Replay | Self::LaunchOnSeveralDevices)
+    }
+}
+
+/// By callback id: the name without its suffixes for versions and streams, and the role.
+pub struct Calls(Vec<Option<(&'static str, Role)>>);
+
+impl Calls {
+    pub fn of(cupti: &Cupti) -> Self {
+        let describe = |id| {
+            let name = cupti.callback_name(DRIVER_DOMAIN, id)?;
+            let (name, suffix) = name.split_once('_').unwrap_or((name, ""));
+            Some((name, Role::of(name, suffix)?))
+        };
+        Self((0..MAX_CALL_ID).map(describe).collect())
+    }
+
+    pub fn always_watched(&self) -> impl Iterator<Item = u32> {
+        self.ids(false)
+    }
+
+    pub fn submitting(&self) -> impl Iterator<Item = u32> {
+        self.ids(true)
+    }
+
+    fn ids(&self, frequent: bool) -> impl Iterator<Item = u32> {
+        (0..)
+            .zip(&self.0)
+            .filter(move |(_, call)| call.is_some_and(|(_, role)| role.is_frequent() == frequent))
+            .map(|(id, _)| id)
+    }
+}
+
+/// The call that this thread is in, and what has happened inside it.
+#[derive(Clone, Copy)]
+struct Entered {
+    id: u32,
+    correlation: u32,
+    created_node: Option<u64>,
+    loaded_binary: Option<u64>,
+    /// The graph and the id of a replay whose records are matched by its graph.
+    replay: Option<(u32, u32)>,
+}
+
+thread_local! {
+    static ENTERED: Cell<Option<Entered>> = const { Cell::new(None) };
+    static HIGHEST_CORRELATION: Cell<u32> = const { Cell::new(0) };
+    static CALL: Cell<Option<ManuallyDrop<Call>>> = const { Cell::new(None) };
+}
+
+/// Nodes are also created by instantiation, which is not where they came from.
+pub fn node_created(id: impl FnOnce() -> Option<u64>) {
+    ENTERED.set(ENTERED.get().map(|entered| Entered { created_node: id(), ..entered }));
+}
+
+pub fn module_loaded(binary: u64) {
+    ENTERED.set(ENTERED.get().map(|entered| Entered { loaded_binary: Some(binary), ..entered }));
+}
+
+/// # Safety
+/// `data` must be CUPTI's for this id, during its callback.
+#[inline]
+pub unsafe fn on_call(cuda: &Cuda, id: u32, data: &CallbackData) {
+    let Some(&Some((name, role))) = cuda.calls.0.get(id as usize) else { return };
+    if data.site == layout::API_ENTER {
+        match role {
+            Role::Instantiate => cuda.graphs.begin_instantiation(),
+            _ if role.launches() => cuda.before_launch(data.context),
+            _ => {}
+        }
+        // SAFETY: passed on to the caller.
+        let replay = cuda.replays.is_needed.then(|| unsafe { enter_replay(cuda, role, data) }).flatten();
+        let correlation = data.correlation;
+        ENTERED.set(Some(Entered { id, correlation, created_node: None, loaded_binary: None, replay }));
+        let call = match role {
+            Role::Wait => recorder().begin_wait(name),
+            _ => role.is_frequent().then(|| recorder().begin_call(name, false)).flatten(),
+        };
+        CALL.set(call.map(ManuallyDrop::new));
+        return;
+    }
+    let call = CALL.take().map(ManuallyDrop::into_inner);
+    // The callback may have been switched on in the middle of the call.
+    let Some(entered) = ENTERED.take().filter(|entered| (entered.id, entered.correlation) == (id, data.correlation))
+    else {
+        return;
+    };
+    // SAFETY: the result is there when the call returns, and the role says what the parameters are.
+    let (status, parameter) = (unsafe { *data.result }, |index| unsafe { *data.parameters.add(index) });
+    // SAFETY: the call has succeeded in writing a handle there.
+    let received = || unsafe { *(parameter(0) as *const Handle) };
+    // SAFETY: CUPTI names the kernel of a launch.
+    let launched = |index| cuda.kernels.launched(parameter(index), unsafe { text(data.symbol) }, entered.loaded_binary);
+
+    entered.replay.and_then(|(graph, id)| cuda.replays.returned(graph, id, status == 0));
+    match (role, entered.created_node, call) {
+        (Role::EndCapture, ..) if matches!(status, 0 | layout::CAPTURE_INVALIDATED | layout::CAPTURE_UNJOINED) => {
+            cuda.count_capture(-1)
+        }
+        (Role::Wait, _, Some(call)) => call.waited(),
+        (Role::Instantiate, ..) => {
+            // SAFETY: the clones that are left belong to the graph that the call is about to return.
+            cuda.graphs.end_instantiation(|node| unsafe { (status == 0).then(|| cuda.cupti.node_id(node))? })
+        }
+        _ if status != 0 => {}
+        (_, Some(node), _) => {
+            // SAFETY: the driver has just accepted the description.
+            let binary_of = |kernel| cuda.kernels.binary_of(unsafe { function_of(kernel) }, entered.loaded_binary);
+            let binary = match role {
+                Role::Launch(index) => launched(index).code.binary,
+                Role::AddKernelNode(index) => binary_of(parameter(index) as *const KernelNode),
+                // SAFETY: as above.
+                Role::AddAnyNode(index) => match unsafe { &*(parameter(index) as *const AnyNode) } {
+                    AnyNode { kind: layout::KERNEL_NODE, kernel, .. } => binary_of(kernel),
+                    _ => None,
+                },
+                _ => None,
+            };
+            cuda.graphs.created(node, Origin { stack: recorder().origin(name), binary });
+        }
+        (Role::Launch(index), _, Some(call)) => call.issued(data.correlation, Issued::Kernel(launched(index)), false),
+        (Role::Replay | Role::LaunchOnSeveralDevices, _, Some(call)) => {
+            let correlation = entered.replay.map_or(data.correlation, |(_, id)| id);
+            call.issued(correlation, Issued::Batch(cuda.kernels.unknown_batch()), false)
+        }
+        (Role::Transfer { blocks }, _, Some(call)) => call.issued(data.correlation, Issued::Transfer, blocks),
+        (Role::BeginCapture, ..) => cuda.count_capture(1),
+        (Role::StartProfiler, ..) if recorder().settings().options.start == Some(Start::Manual) => {
+            recorder().start_window()
+        }
+        (Role::StopProfiler, ..) if recorder().settings().options.start == Some(Start::Manual) => {
+            recorder().stop_window()
+        }
+        (Role::Load, ..) => cuda.kernels.received(received(), None, entered.loaded_binary),
+        (Role::LookUp, ..) => cuda.kernels.received(received(), Some(parameter(1)), entered.loaded_binary),
+        _ => {}
+    }
+}
+
+/// # Safety
+/// As for [`on_call`], as the call begins.
+unsafe fn enter_replay(cuda: &Cuda, role: Role, data: &CallbackData) -> Option<(u32, u32)> {
+    let is_new = data.correlation > HIGHEST_CORRELATION.get();
+    HIGHEST_CORRELATION.set(HIGHEST_CORRELATION.get().max(data.correlation));
+    // SAFETY: a replay's first parameter is the graph that the driver is about to read.
+    let instance = (role == Role::Replay).then(|| unsafe { *data.parameters }).filter(|&instance| instance != 0)?;
+    // SAFETY: as above.
+    let graph = unsafe { cuda.cupti.graph_id(instance) }?;
+    Some((graph, cuda.replays.submitting(graph, data.correlation, is_new, monotonic_ns())))
+}
+
+/// # Safety
+/// The description must be valid. Its first version ends before `kernel`, but always has a function.
+unsafe fn function_of(node: *const KernelNode) -> Handle {
+    // SAFETY: passed on to the caller.
+    unsafe { if (*node).function != 0 { (*node).function } else { (*node).kernel } }
+}

@@ -1,0 +1,239 @@
+//! Which contexts are sampled, and what the user is told about the others.
+
+use std::time::{Duration, Instant};
+
+use crate::recorder;
+use rustc_hash::FxHashMap;
+
+use super::api::{Cupti, Driver};
+use super::layout::{self, Handle, Status};
+use super::permission::counters_are_forbidden;
+use super::sampling_session::{Period, Session};
+use super::tracer::Cuda;
+use format::remedies::{Remedy, with_remedy};
+use recorder::options::Sampling;
+use recorder::reports::Reports;
+
+/// That of CUDA 12.8. Its first update is the first that samples while it traces.
+const OLDEST_CUPTI_VERSION: u32 = 26;
+/// In one window.
+const MAX_RESTARTS: u32 = 3;
+/// A sampler that has seen nothing of this much kernel time does not work.
+const MAX_SILENT_KERNEL_NS: u64 = 2_000_000_000;
+/// Enough to doubt a period that is reported to silence the sampler. Each multiprocessor is due some 200 samples in it.
+const MAX_DOUBTFUL_KERNEL_NS: u64 = 250_000_000;
+/// By then, samples of a kernel that has been reported can be read.
+const MAX_SAMPLE_LAG: Duration = Duration::from_millis(300);
+const FELL_BACK: &str = "the GPU gave no samples at aiflame's period, so its first kernels have none. The later ones \
+    were sampled at CUPTI's own, which is shorter and may cost more";
+const SILENT: &str = "the GPU gave none, so its counters may be in use";
+const OVERFLOWED: &str = "the GPU's sample buffer overflowed, and the samples in it were lost. Kernel times are whole";
+const SECOND_CONTEXT: &str =
+    "a GPU samples only one context at a time, so kernels in a second have times but no samples";
+
+#[derive(Default)]
+pub struct Sampler {
+    wanted: bool,
+    has_ended: bool,
+    /// Some context may be waiting for [`Self::open_sessions`].
+    pub opening_is_due: bool,
+    contexts: Vec<Context>,
+    drained: Reports,
+}
+
+#[derive(Default)]
+struct Context {
+    handle: Handle,
+    ordinal: u32,
+    /// A rank often has an idle context on another's GPU, whose one sampler it must not take.
+    has_launched: bool,
+    session: Option<Session>,
+    period: Period,
+    /// Until the next window.
+    was_refused: bool,
+    restarts: u32,
+    silent_kernel_ns: u64,
+    /// When that passed its limit.
+    overdue_since: Option<Instant>,
+}
+
+impl Sampler {
+    pub fn context_created(&mut self, handle: Handle, ordinal: u32) {
+        self.contexts.push(Context { handle, ordinal, ..Context::default() });
+    }
+
+    pub fn launching_in(&mut self, handle: Handle) {
+        for context in self.contexts.iter_mut().filter(|context| context.handle == handle) {
+            context.has_launched = true;
+            self.opening_is_due = self.wanted;
+        }
+    }
+
+    pub fn context_destroying(&mut self, handle: Handle, cuda: &Cuda) {
+        for mut context in self.contexts.extract_if(.., |context| context.handle == handle) {
+            context.close(cuda, &mut self.drained);
+        }
+        self.opening_is_due = self.wanted;
+    }
+
+    pub fn want(&mut self) {
+        self.wanted = !self.has_ended;
+        self.opening_is_due = self.wanted;
+    }
+
+    pub fn close_sessions(&mut self, cuda: &Cuda) {
+        (self.wanted, self.opening_is_due) = (false, false);
+        for context in &mut self.contexts {
+            context.close(cuda, &mut self.drained);
+            (context.was_refused, context.restarts) = (false, 0);
+        }
+    }
+
+    /// Only while no thread can launch.
+    pub fn open_sessions(&mut self, cuda: &Cuda) {
+        if std::mem::take(&mut self.opening_is_due) {
+            (0..self.contexts.len()).for_each(|index| self.open_session(index, cuda));
+        }
+    }
+
+    fn open_session(&mut self, index: usize, cuda: &Cuda) {
+        let Context { ordinal, has_launched, was_refused, ref session, .. } = self.contexts[index];
+        if !self.wanted || !has_launched || was_refused || session.is_some() {
+            return;
+        }
+        if self.contexts.iter().any(|other| other.ordinal == ordinal && other.session.is_some()) {
+            return recorder().note(SECOND_CONTEXT);
+        }
+        self.contexts[index].open(cuda);
+    }
+
+    /// False if it had ended already, or was off.
+    pub fn end(&mut self, cuda: &Cuda) -> bool {
+        self.close_sessions(cuda);
+        !std::mem::replace(&mut self.has_ended, true) && recorder().settings().options.sampling != Sampling::Off
+    }
+
+    /// For when CUPTI may not be called any more, and may still write to the buffers.
+    pub fn abandon(&mut self) {
+        (self.has_ended, self.wanted, self.opening_is_due) = (true, false, false);
+        std::mem::forget(std::mem::take(&mut self.contexts));
+    }
+
+    pub fn drain(&mut self, cuda: &Cuda) {
+        for context in &mut self.contexts {
+            let Some(Err(status)) = context.session.as_mut().map(|session| session.drain(cuda, &mut self.drained))
+            else {
+                continue;
+            };
+            // A launch between this session and the next would go without samples.
+            cuda.hold_launches();
+            context.close(cuda, &mut self.drained);
+            context.restarts += 1;
+            // Nothing else recovers from an overflow.
+            if status == layout::OUT_OF_MEMORY && context.restarts <= MAX_RESTARTS {
+                recorder().note(OVERFLOWED);
+                self.opening_is_due = true;
+            } else {
+                context.was_refused = true;
+                recorder().note(&format!("sampling ended early with {}", cuda.cupti.explain(status)));
+            }
+        }
+    }
+
+    /// `kernel_ns` is by device, and since the last call.
+    pub fn kernels_ran(&mut self, kernel_ns: &FxHashMap<u32, u64>, cuda: &Cuda) {
+        for &ordinal in kernel_ns.keys() {
+            let mut contexts = self.contexts.iter().filter(|context| context.ordinal == ordinal);
+            // A graph or a green context can run work in another context than the caller's.
+            if !contexts.clone().any(|context| context.has_launched)
+                && let Some(handle) = contexts.next().map(|context| context.handle)
+            {
+                self.launching_in(handle);
+            }
+        }
+        for context in &mut self.contexts {
+            if !context.is_silent_after(kernel_ns.get(&context.ordinal).copied().unwrap_or(0)) {
+                continue;
+            }
+            if context.session.as_ref().is_some_and(|session| session.has_doubtful_period) {
+                cuda.hold_launches();
+                (context.period, self.opening_is_due) = (Period::CuptisOwn, true);
+                recorder().note(FELL_BACK);
+            } else {
+                context.refuse(&with_remedy(SILENT, Remedy::PauseDcgm));
+            }
+            context.close(cuda, &mut self.drained);
+        }
+    }
+
+    pub fn hand_over(&mut self, reports: &mut Reports) {
+        reports.absorb(std::mem::take(&mut self.drained));
+    }
+}
+
+impl Context {
+    fn open(&mut self, cuda: &Cuda) {
+        let opened = match recorder().settings().options.sampling {
+            Sampling::Off => Err("sampling was off".into()),
+            rate => check(cuda.cupti, &cuda.driver).and_then(|()| {
+                Session::open(self.handle, self.ordinal, rate, self.period, cuda).map_err(|status| {
+                    cuda.cupti.forget_last_error();
+                    explain(status, cuda.cupti)
+                })
+            }),
+        };
+        match opened {
+            Ok(session) => (self.session, self.silent_kernel_ns, self.overdue_since) = (Some(session), 0, None),
+            Err(reason) => self.refuse(&reason),
+        }
+    }
+
+    fn close(&mut self, cuda: &Cuda, reports: &mut Reports) {
+        if let Some(session) = self.session.take() {
+            session.close(cuda, reports);
+        }
+    }
+
+    /// Whether its sampler should have given something by now, after this much more kernel time.
+    fn is_silent_after(&mut self, kernel_ns: u64) -> bool {
+        let Some(session) = self.session.as_ref().filter(|session| !session.has_had_samples) else { return false };
+        self.silent_kernel_ns += kernel_ns;
+        let limit_ns = if session.has_doubtful_period { MAX_DOUBTFUL_KERNEL_NS } else { MAX_SILENT_KERNEL_NS };
+        self.silent_kernel_ns > limit_ns
+            && self.overdue_since.get_or_insert_with(Instant::now).elapsed() > MAX_SAMPLE_LAG
+    }
+
+    fn refuse(&mut self, reason: &str) {
+        self.was_refused = true;
+        recorder().note(&format!("CUDA kernels have times but no instruction samples: {reason}"));
+    }
+}
+
+/// The error says why no context of this process can be sampled, as far as that is known without trying.
+pub fn check(cupti: &Cupti, driver: &Driver) -> Result<(), String> {
+    if cupti.version() < OLDEST_CUPTI_VERSION {
+        Err(too_old(cupti))
+    } else if counters_are_forbidden(driver.version()) {
+        Err(explain(layout::INSUFFICIENT_PRIVILEGES, cupti))
+    } else {
+        Ok(())
+    }
+}
+
+fn too_old(cupti: &Cupti) -> String {
+    let finding = format!("this CUPTI (API version {}) cannot sample while it traces", cupti.version());
+    with_remedy(finding, Remedy::UpdateCupti)
+}
+
+fn explain(status: Status, cupti: &Cupti) -> String {
+    match status {
+        layout::INSUFFICIENT_PRIVILEGES | layout::VIRTUAL_INSUFFICIENT_PRIVILEGES => {
+            with_remedy("this user may not read the GPU's counters (ERR_NVGPUCTRPERM)", Remedy::AllowNvidiaCounters)
+        }
+        layout::HARDWARE_BUSY => {
+            with_remedy("the GPU's counters are in use, by another process or by DCGM", Remedy::PauseDcgm)
+        }
+        layout::NOT_COMPATIBLE if cupti.version() == OLDEST_CUPTI_VERSION => too_old(cupti),
+        _ => format!("CUPTI refused with {}", cupti.explain(status)),
+    }
+}

@@ -1,0 +1,208 @@
+//! PC sampling of one context, in continuous mode, which leaves kernels concurrent and covers graphs.
+//!
+//! It is never paused with `cuptiPCSamplingStart` and `Stop`: on an H200, a program hung when one
+//! thread started it while another launched.
+
+use std::ffi::CStr;
+
+use crate::recorder;
+use rustc_hash::FxHashMap;
+
+use super::api::{Cupti, call_sampling, checked, text};
+use super::layout::{self, Handle, Setting, Status};
+use super::sample_buffer::Buffer;
+use super::tracer::Cuda;
+use format::records::{CodeLocation, DeviceId, Name, SampleKind};
+use guest::clock::monotonic_ns;
+use guest::loader::{Library, LoadedModule};
+use guest::log;
+use recorder::attribution::drains::{Code, Counts, Drain};
+use recorder::options::Sampling;
+use recorder::reports::Reports;
+
+/// Each multiprocessor is sampled every 2^n cycles.
+const LOW_PERIOD_LOG2: usize = 21;
+const HIGH_PERIOD_LOG2: usize = 18;
+/// Of device memory. CUPTI's default is 512 MiB.
+const HARDWARE_BUFFER_BYTES: usize = 16 << 20;
+const SCRATCH_BUFFER_BYTES: usize = 8 << 20;
+/// What does not fit in here when sampling ends is lost.
+const CONFIGURED_INSTRUCTIONS: usize = 8192;
+/// Launches wait while CUPTI fills this.
+const READ_INSTRUCTIONS: usize = 1024;
+const MAX_READS_PER_DRAIN: usize = 256;
+/// Samples can be read some 55 ms after they were taken, in batches of 100 ms.
+const MEAN_LAG_NS: u64 = 100_000_000;
+/// Blackwell is reported to fail with any hardware buffer but the default, and some to give no samples with any period
+/// but the default. That is too short to leave on where a longer one works, so only `high` begins with it.
+const FIRST_MAJOR_WITH_FIXED_SETTINGS: u32 = 10;
+const REASON_PREFIX: &str = "smsp__pcsamp_warps_issue_stalled_";
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Period {
+    #[default]
+    OfRate,
+    CuptisOwn,
+}
+
+pub struct Session {
+    context: Handle,
+    device: DeviceId,
+    kinds: FxHashMap<u32, SampleKind>,
+    /// CUPTI fills this one on threads of its own, and once more when it is disabled.
+    configured: Buffer,
+    read: Buffer,
+    pub has_had_samples: bool,
+    pub has_doubtful_period: bool,
+}
+
+impl Session {
+    /// No other thread may launch meanwhile: CUPTI would begin with its own settings.
+    pub fn open(context: Handle, ordinal: u32, rate: Sampling, period: Period, cuda: &Cuda) -> Result<Self, Status> {
+        load_counter_libraries(cuda.cupti);
+        // SAFETY: the context is alive while the sampler lists it, and these take no other argument.
+        unsafe {
+            call_sampling(cuda.cupti.enable_sampling, context, &[])?;
+            Self::configure(context, ordinal, rate, period, cuda)
+                .inspect_err(|_| _ = call_sampling(cuda.cupti.disable_sampling, context, &[]))
+        }
+    }
+
+    fn configure(context: Handle, ordinal: u32, rate: Sampling, period: Period, cuda: &Cuda) -> Result<Self, Status> {
+        let (device, capabilities) = cuda.devices.device(ordinal, &cuda.driver);
+        let (kinds, all_reasons) = sample_kinds(context, cuda.cupti)?;
+        let reasons: Vec<_> = kinds.keys().copied().collect();
+        let takes_settings = capabilities.is_none_or(|gpu| gpu.compute_capability[0] < FIRST_MAJOR_WITH_FIXED_SETTINGS);
+        let period_log2 = match (period, rate) {
+            (Period::CuptisOwn, _) => None,
+            (Period::OfRate, Sampling::High) => takes_settings.then_some(HIGH_PERIOD_LOG2),
+            (Period::OfRate, _) => Some(LOW_PERIOD_LOG2),
+        };
+        let session = Self {
+            context,
+            device,
+            kinds,
+            configured: Buffer::new(CONFIGURED_INSTRUCTIONS, all_reasons),
+            read: Buffer::new(READ_INSTRUCTIONS, all_reasons),
+            has_had_samples: false,
+            has_doubtful_period: !takes_settings && period_log2.is_some(),
+        };
+
+        let setting = |attribute, first, second| Setting { attribute, status: 0, value: [first, second, 0] };
+        let mut settings = vec![
+            setting(layout::COLLECTION_MODE, layout::CONTINUOUS as usize, 0),
+            setting(layout::STALL_REASONS, reasons.len(), reasons.as_ptr().expose_provenance()),
+            setting(layout::DATA_BUFFER, session.configured.address(), 0),
+            setting(layout::SCRATCH_BUFFER_SIZE, SCRATCH_BUFFER_BYTES, 0),
+        ];
+        settings.extend(period_log2.map(|period_log2| setting(layout::SAMPLING_PERIOD, period_log2, 0)));
+        if takes_settings {
+            settings.push(setting(layout::HARDWARE_BUFFER_SIZE, HARDWARE_BUFFER_BYTES, 0));
+        }
+        let arguments = [settings.len(), settings.as_mut_ptr().expose_provenance()];
+        // SAFETY: the settings are as CUPTI specifies, and the buffer outlives the session.
+        let outcome = unsafe { call_sampling(cuda.cupti.configure_sampling, context, &arguments) }
+            .and_then(|()| settings.iter().try_for_each(|setting| checked(setting.status)));
+        match outcome {
+            Ok(()) => Ok(session),
+            Err(status) => {
+                // CUPTI may have taken the buffer, and writes to it when it is disabled.
+                std::mem::forget(session);
+                Err(status)
+            }
+        }
+    }
+
+    pub fn drain(&mut self, cuda: &Cuda, reports: &mut Reports) -> Result<(), Status> {
+        let mut drain = self.empty_drain(monotonic_ns().saturating_sub(MEAN_LAG_NS));
+        let mut outcome = Ok(());
+        for _ in 0..MAX_READS_PER_DRAIN {
+            // SAFETY: the context is alive, and the buffer has the room that it states.
+            outcome = unsafe { call_sampling(cuda.cupti.get_samples, self.context, &[self.read.address()]) };
+            if outcome.is_err() {
+                break;
+            }
+            self.count(&self.read, cuda, &mut drain.samples, reports);
+            self.has_had_samples |= !drain.samples.is_empty();
+            let (read, configured) = (self.read.header(), self.configured.header());
+            if read.remaining == 0 && configured.remaining == 0 && configured.filled == 0 {
+                break;
+            }
+        }
+        reports.drains.push(drain);
+        outcome
+    }
+
+    pub fn close(mut self, cuda: &Cuda, reports: &mut Reports) {
+        let _ = self.drain(cuda, reports);
+        // SAFETY: the context is still alive.
+        if let Err(status) = unsafe { call_sampling(cuda.cupti.disable_sampling, self.context, &[]) } {
+            log::debug(format_args!("cannot disable sampling: {}", cuda.cupti.explain(status)));
+            return std::mem::forget(self);
+        }
+        let mut drain = Drain { is_last: true, ..self.empty_drain(monotonic_ns()) };
+        self.count(&self.configured, cuda, &mut drain.samples, reports);
+        reports.drains.push(drain);
+    }
+
+    fn empty_drain(&self, until_ns: u64) -> Drain {
+        Drain {
+            device: self.device,
+            since_ns: 0,
+            until_ns,
+            samples: FxHashMap::default(),
+            contested: Default::default(),
+            is_last: false,
+        }
+    }
+
+    fn count(&self, buffer: &Buffer, cuda: &Cuda, samples: &mut FxHashMap<Code, Counts>, reports: &mut Reports) {
+        let mut functions = FxHashMap::default();
+        for (instruction, reasons) in buffer.instructions() {
+            let (code, function) =
+                *functions.entry((instruction.cubin_crc, instruction.function_name)).or_insert_with(|| {
+                    // SAFETY: CUPTI shares the name among its records, and never frees it.
+                    cuda.kernels.sampled(instruction.cubin_crc, unsafe { text(instruction.function_name) })
+                });
+            let location = CodeLocation::Function { function, offset: instruction.offset };
+            for reason in reasons.iter().filter(|reason| reason.samples > 0) {
+                if let Some(&kind) = self.kinds.get(&reason.reason) {
+                    *samples.entry(code).or_default().entry((location, kind)).or_default() += u64::from(reason.samples);
+                }
+            }
+        }
+        reports.dropped_samples += buffer.header().dropped_samples;
+        reports.unmatched_samples += buffer.header().driver_samples;
+    }
+}
+
+/// CUPTI opens these by name, and has no search path that would find them beside itself.
+fn load_counter_libraries(cupti: &Cupti) {
+    let Some(own) = LoadedModule::containing(cupti.get_version as usize as u64) else { return };
+    for name in ["libnvperf_host.so", "libnvperf_target.so"] {
+        if LoadedModule::with_file_name_prefix(name).is_none() {
+            let _ = Library::open(&own.name.with_file_name(name));
+        }
+    }
+}
+
+/// The reasons that count each sample once, by index, and how many reasons there are in all.
+fn sample_kinds(context: Handle, cupti: &Cupti) -> Result<(FxHashMap<u32, SampleKind>, usize), Status> {
+    let mut count = 0_usize;
+    // SAFETY: it writes only the count.
+    unsafe { call_sampling(cupti.count_stall_reasons, context, &[(&raw mut count).expose_provenance()]) }?;
+    let (mut indexes, mut names) = (vec![0_u32; count], vec![[0_u8; layout::REASON_NAME_BYTES as usize]; count]);
+    let mut places: Vec<_> = names.iter_mut().map(|name| name.as_mut_ptr()).collect();
+    let arguments = [count, indexes.as_mut_ptr().expose_provenance(), places.as_mut_ptr().expose_provenance()];
+    // SAFETY: there is room for that many indexes and names.
+    unsafe { call_sampling(cupti.get_stall_reasons, context, &arguments) }?;
+
+    let kinds = indexes.into_iter().zip(&names).filter_map(|(index, name)| {
+        let reason = CStr::from_bytes_until_nul(name).ok()?.to_str().ok()?.strip_prefix(REASON_PREFIX)?;
+        // Each reason has such a twin, which counts some of its samples again.
+        (!reason.ends_with("_not_issued")).then(|| {
+            (index, SampleKind::State { stall: (reason != "selected").then(|| recorder().define(Name(reason.into()))) })
+        })
+    });
+    Ok((kinds.collect(), count))
+}

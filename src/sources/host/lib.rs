@@ -1,0 +1,80 @@
+//! The processor as a device. It samples the threads that run kernels, and as the `cpu` backend it counts a framework's
+//! operators as kernels.
+
+mod code_map;
+mod host_code;
+pub mod perf;
+mod sampler;
+
+use std::sync::{Mutex, OnceLock};
+
+use guest::fork::PerProcess;
+use guest::panic_guard::lock;
+use guest::threads;
+use recorder::{FileWork, Framework, GeneratedCode, OperatorsAsKernels, RecorderHandle, Source};
+
+use self::host_code::GeneratedFunctions;
+use self::sampler::{HostSampler, JitImage};
+
+pub static SOURCE: Host =
+    Host { recorder: OnceLock::new(), functions: GeneratedFunctions::new(), process: PerProcess::new() };
+
+pub struct Host {
+    recorder: OnceLock<RecorderHandle>,
+    /// A forked child has the code too, and is not told of it again.
+    functions: GeneratedFunctions,
+    process: PerProcess<ProcessState>,
+}
+
+#[derive(Default)]
+struct ProcessState {
+    /// Only the I/O thread uses it, because its events are among that thread's descriptors.
+    sampler: Mutex<HostSampler>,
+    /// The sampler has yet to take these. The oldest is first.
+    images: Mutex<Vec<JitImage>>,
+}
+
+impl Source for Host {
+    fn name(&self) -> &'static str {
+        "cpu"
+    }
+
+    fn install(&'static self, recorder: RecorderHandle) {
+        self.recorder.get_or_init(|| recorder);
+    }
+
+    /// Unless `--backends` names it, the backend is on only where there is no accelerator.
+    fn on_framework(&'static self, framework: Framework) {
+        let Some(recorder) = self.recorder.get() else { return };
+        recorder.count_operators_as_kernels(match framework {
+            _ if framework == Framework::Off || !recorder.is_selected() => OperatorsAsKernels::Never,
+            _ if recorder.settings().options.named_backends.is_some() => OperatorsAsKernels::Always,
+            Framework::OnProcessor => OperatorsAsKernels::UntilDeviceUse,
+            _ => OperatorsAsKernels::Never,
+        });
+    }
+
+    fn on_generated_code(&'static self, code: &GeneratedCode) {
+        match *code {
+            GeneratedCode::Image { bytes, copied_ns } => {
+                lock(&self.process.get().images).push(JitImage { copied_ns, bytes: bytes.into() })
+            }
+            GeneratedCode::Function { name, ref avma } => self.functions.insert(name.into(), avma.clone()),
+        }
+    }
+
+    /// It samples whatever `--backends` says, since other runtimes run kernels on these threads too.
+    fn file_work(&'static self, is_asleep: bool) -> Option<FileWork> {
+        let recorder = *self.recorder.get().filter(|recorder| recorder.has_host_kernels(is_asleep))?;
+        let (ProcessState { sampler, images }, collector_tid) = (self.process.get(), threads::current_tid());
+        Some(Box::new(move |reports| {
+            let (sampler, take_images) = (&mut *lock(sampler), || std::mem::take(&mut *lock(images)));
+            sampler.collector_tid = collector_tid;
+            reports.absorb(sampler.drain(take_images(), &self.functions, &recorder));
+            if is_asleep {
+                sampler.pause();
+            }
+            recorder.set_sampling_host(!is_asleep);
+        }))
+    }
+}

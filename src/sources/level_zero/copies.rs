@@ -1,0 +1,108 @@
+//! The direction and size of each copy and fill.
+
+use super::api::{self, Handle, ImageDescription, Pointer, Region, Typed};
+use super::lists::Command;
+use crate::recorder;
+use format::Transfer;
+use guest::fork::PerProcess;
+use hooks::handle_map::HandleMap;
+use hooks::hook::noting;
+use hooks::hooks;
+
+static IMAGES: PerProcess<HandleMap<ImageSize>> = PerProcess::new();
+
+#[derive(PartialEq, Eq, Hash)]
+struct ImageSize {
+    pixel_bytes: u64,
+    pixels: u64,
+}
+
+/// A null region is the whole image.
+#[derive(Clone, Copy)]
+pub enum Movement {
+    Copy { from: Pointer, to: Pointer, bytes: usize, from_context: Option<Handle> },
+    Rectangle { from: Pointer, to: Pointer, region: *const Region },
+    Fill(usize),
+    BetweenImages(Handle, *const Region),
+    ImageAndMemory { image: Handle, region: *const Region, memory: Pointer, is_to_image: bool },
+}
+
+impl Movement {
+    /// Only once the driver has accepted it. Without the list's context, the direction is unknown.
+    pub fn command(self, context: Option<Handle>) -> Command {
+        // An image has no pointer, and is on the device.
+        let direction = |from: Option<Pointer>, from_context: Option<Handle>, to: Option<Pointer>| {
+            context.map_or(Transfer::Copy, |context| {
+                let is_on_device =
+                    |context, memory: Option<_>| memory.is_none_or(|memory| api::is_on_device(context, memory));
+                Transfer::copy(is_on_device(from_context.unwrap_or(context), from), is_on_device(context, to))
+            })
+        };
+        let (transfer, bytes) = match self {
+            Self::Copy { from, to, bytes, from_context } => {
+                (direction(Some(from), from_context, Some(to)), bytes as u64)
+            }
+            Self::Rectangle { from, to, region } => {
+                (direction(Some(from), None, Some(to)), volume(region).unwrap_or(0))
+            }
+            Self::Fill(bytes) => (Transfer::Fill, bytes as u64),
+            Self::BetweenImages(image, region) => (Transfer::DeviceToDevice, image_bytes(image, region)),
+            Self::ImageAndMemory { image, region, memory, is_to_image } => {
+                let (from, to) = if is_to_image { (Some(memory), None) } else { (None, Some(memory)) };
+                (direction(from, None, to), image_bytes(image, region))
+            }
+        };
+        Command { work: recorder().transfer_work(transfer), code: None, bytes }
+    }
+}
+
+/// A side of 0 is a dimension that is not used.
+fn product(sides: impl IntoIterator<Item = u64>) -> u64 {
+    sides.into_iter().fold(1, |product, side| product.saturating_mul(side.max(1)))
+}
+
+fn volume(region: *const Region) -> Option<u64> {
+    // SAFETY: the driver has just accepted the region.
+    unsafe { region.as_ref() }.map(|region| product(region.sides.map(u64::from)))
+}
+
+fn image_bytes(image: Handle, region: *const Region) -> u64 {
+    IMAGES.get().get(image).map_or(0, |size| volume(region).unwrap_or(size.pixels).saturating_mul(size.pixel_bytes))
+}
+
+/// # Safety
+/// The driver must just have accepted the description, and written the image.
+unsafe fn image_created(description: *const Typed<ImageDescription>, image: *mut Handle) {
+    /// By layout, up to the formats for video, whose copies count no bytes.
+    const PIXEL_BYTES: [u64; 14] = [1, 2, 4, 2, 4, 4, 8, 8, 16, 4, 4, 2, 2, 2];
+    // SAFETY: passed on to the caller.
+    let (&ImageDescription { layout, width, height, depth, layers, .. }, image) =
+        unsafe { (&(*description).fields, *image) };
+    let pixel_bytes = match layout {
+        43 => 3,
+        44 => 6,
+        45 => 12,
+        _ => PIXEL_BYTES.get(layout as usize).copied().unwrap_or(0),
+    };
+    let pixels = product([width, height.into(), depth.into(), layers.into()]);
+    IMAGES.get().insert(image, ImageSize { pixel_bytes, pixels });
+}
+
+hooks! {
+    HOOKS, |next, forward, api|
+
+    fn zeImageCreate(context: Handle, device: Handle, description: *const Typed<ImageDescription>, image: *mut Handle) {
+        // SAFETY: the call has succeeded.
+        noting(forward(), || unsafe { image_created(description, image) })
+    }
+
+    fn zeImageViewCreateExt(context: Handle, device: Handle, description: *const Typed<ImageDescription>, of: Handle, view: *mut Handle) {
+        // SAFETY: the call has succeeded.
+        noting(forward(), || unsafe { image_created(description, view) })
+    }
+
+    fn zeImageViewCreateExp(context: Handle, device: Handle, description: *const Typed<ImageDescription>, of: Handle, view: *mut Handle) {
+        // SAFETY: the call has succeeded.
+        noting(forward(), || unsafe { image_created(description, view) })
+    }
+}

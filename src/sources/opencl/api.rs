@@ -1,0 +1,235 @@
+//! The part of OpenCL that we use, declared here so that no header or library is needed to build.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+
+use guest::allocator::ensure_room_for;
+pub use hooks::foreign::list;
+
+/// Any OpenCL object. The queries below take only handles that the runtime has just accepted or
+/// returned, or to which we hold a reference.
+pub type Handle = usize;
+pub type Status = i32;
+pub type Pointer = *mut c_void;
+
+pub const SUCCESS: Status = 0;
+pub const PROFILING_INFO_NOT_AVAILABLE: Status = -7;
+pub const INVALID_VALUE: Status = -30;
+pub const INVALID_OPERATION: Status = -59;
+/// An event's status counts down to this, and is negative after a failure.
+pub const COMPLETE: i32 = 0;
+
+pub const PLATFORM_NAME: u32 = 0x0902;
+pub const DEVICE_TYPE: u32 = 0x1000;
+pub const DEVICE_VENDOR_ID: u32 = 0x1001;
+pub const DEVICE_NAME: u32 = 0x102b;
+pub const DEVICE_PLATFORM: u32 = 0x1031;
+pub const DEVICE_UUID: u32 = 0x106a;
+pub const CONTEXT_REFERENCE_COUNT: u32 = 0x1080;
+pub const QUEUE_CONTEXT: u32 = 0x1090;
+pub const QUEUE_DEVICE: u32 = 0x1091;
+pub const QUEUE_REFERENCE_COUNT: u32 = 0x1092;
+pub const QUEUE_PROPERTIES: u32 = 0x1093;
+pub const QUEUE_PROPERTIES_ARRAY: u32 = 0x1098;
+pub const IMAGE_ELEMENT_SIZE: u32 = 0x1111;
+pub const PROGRAM_DEVICES: u32 = 0x1163;
+pub const PROGRAM_BINARY_SIZES: u32 = 0x1165;
+pub const PROGRAM_BINARIES: u32 = 0x1166;
+pub const PROGRAM_BUILD_OPTIONS: u32 = 0x1182;
+pub const KERNEL_FUNCTION_NAME: u32 = 0x1190;
+pub const KERNEL_PROGRAM: u32 = 0x1194;
+pub const EVENT_COMMAND_QUEUE: u32 = 0x11d0;
+pub const EVENT_REFERENCE_COUNT: u32 = 0x11d2;
+pub const EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11d3;
+pub const PROFILING_COMMAND_QUEUED: u32 = 0x1280;
+pub const PROFILING_COMMAND_START: u32 = 0x1282;
+pub const PROFILING_COMMAND_END: u32 = 0x1283;
+pub const DEVICE_PCI_BUS_INFO: u32 = 0x410f;
+pub const DEVICE_ID_INTEL: u32 = 0x4251;
+pub const KERNEL_GPU_ADDRESS_INTEL: u32 = 0x1_0010;
+
+pub const DEVICE_TYPE_CPU: u64 = 1 << 1;
+pub const DEVICE_TYPE_GPU: u64 = 1 << 2;
+pub const QUEUE_OUT_OF_ORDER: u64 = 1 << 0;
+pub const QUEUE_PROFILING: u64 = 1 << 1;
+pub const QUEUE_ON_DEVICE: u64 = 1 << 2;
+
+const MEM_ALLOC_TYPE_INTEL: u32 = 0x419a;
+const MEM_TYPE_DEVICE_INTEL: u32 = 0x4198;
+const MEM_TYPE_SHARED_INTEL: u32 = 0x4199;
+
+/// The entries of the dispatch table as of OpenCL 3.0.
+pub const DISPATCH_ENTRIES: usize = 149;
+
+/// A `clGet*Info` function, by its place in the dispatch table.
+#[derive(Clone, Copy)]
+pub enum Query {
+    Platform = 1,
+    Device = 3,
+    Queue = 12,
+    Image = 21,
+    Program = 32,
+    Kernel = 39,
+    Event = 42,
+    Profiling = 45,
+}
+
+const RETAIN_EVENT: usize = 43;
+const RELEASE_EVENT: usize = 44;
+const GET_EXTENSION_FOR_PLATFORM: usize = 107;
+
+/// A type of which any bytes are a value.
+pub trait Plain: Copy + Default {}
+impl Plain for u8 {}
+impl Plain for i32 {}
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl Plain for usize {}
+impl Plain for [u8; 16] {}
+impl Plain for [u32; 4] {}
+
+type GetInfo = unsafe extern "C" fn(Handle, u32, usize, Pointer, *mut usize) -> Status;
+type GetAllocationInfo = unsafe extern "C" fn(Handle, Pointer, u32, usize, Pointer, *mut usize) -> Status;
+
+/// The layers below ours, and the runtimes behind them.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Dispatch(pub [usize; DISPATCH_ENTRIES]);
+
+impl Dispatch {
+    /// # Safety
+    /// `F` must be the type of the function at `entry`.
+    #[inline]
+    unsafe fn function<F>(&self, entry: usize) -> Option<F> {
+        // SAFETY: passed on to the caller.
+        (self.0[entry] != 0).then(|| unsafe { std::mem::transmute_copy(&self.0[entry]) })
+    }
+
+    #[inline]
+    pub fn info<T: Plain>(&self, query: Query, object: Handle, name: u32) -> Option<T> {
+        let mut value = T::default();
+        // SAFETY: every query has this type, and the size is that of `value`.
+        let status = unsafe {
+            self.function::<GetInfo>(query as usize)?(
+                object,
+                name,
+                size_of::<T>(),
+                (&raw mut value).cast(),
+                std::ptr::null_mut(),
+            )
+        };
+        (status == SUCCESS).then_some(value)
+    }
+
+    pub fn info_list<T: Plain>(&self, query: Query, object: Handle, name: u32) -> Option<Vec<T>> {
+        // SAFETY: every query has this type, and `query_list` passes sizes that fit its buffers.
+        unsafe {
+            let get = self.function::<GetInfo>(query as usize)?;
+            query_list(|size, value, size_out| get(object, name, size, value, size_out))
+        }
+    }
+
+    pub fn info_text(&self, query: Query, object: Handle, name: u32) -> Option<String> {
+        let bytes = self.info_list::<u8>(query, object, name)?;
+        Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().trim().to_owned())
+    }
+
+    /// That of the program's first device.
+    pub fn program_binary(&self, program: Handle) -> Option<Vec<u8>> {
+        let sizes = self.info_list::<usize>(Query::Program, program, PROGRAM_BINARY_SIZES)?;
+        ensure_room_for(sizes.iter().sum());
+        let mut binaries: Vec<_> = sizes.into_iter().map(|bytes| vec![0_u8; bytes]).collect();
+        let mut places: Vec<_> = binaries.iter_mut().map(Vec::as_mut_ptr).collect();
+        // SAFETY: every query has this type, and each place has the room that the runtime has asked for.
+        let status = unsafe {
+            let get = self.function::<GetInfo>(Query::Program as usize)?;
+            get(program, PROGRAM_BINARIES, size_of_val(&*places), places.as_mut_ptr().cast(), std::ptr::null_mut())
+        };
+        binaries.into_iter().next().filter(|_| status == SUCCESS)
+    }
+
+    #[inline]
+    pub fn retain_event(&self, event: Handle) -> bool {
+        self.count_reference(RETAIN_EVENT, event)
+    }
+
+    pub fn release_event(&self, event: Handle) {
+        self.count_reference(RELEASE_EVENT, event);
+    }
+
+    #[inline]
+    fn count_reference(&self, entry: usize, object: Handle) -> bool {
+        // SAFETY: every retain and release has this type.
+        unsafe {
+            self.function::<unsafe extern "C" fn(Handle) -> Status>(entry).is_some_and(|count| count(object) == SUCCESS)
+        }
+    }
+
+    /// `None` on a platform without Intel's unified shared memory.
+    pub fn unified_memory(&self, platform: Handle) -> Option<UnifiedMemory> {
+        type GetExtension = unsafe extern "C" fn(Handle, *const c_char) -> usize;
+        // SAFETY: this is the entry's type, and the name is a C string.
+        let address = unsafe {
+            self.function::<GetExtension>(GET_EXTENSION_FOR_PLATFORM)?(platform, c"clGetMemAllocInfoINTEL".as_ptr())
+        };
+        (address != 0).then_some(UnifiedMemory { get_allocation_info: address })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct UnifiedMemory {
+    get_allocation_info: usize,
+}
+
+impl UnifiedMemory {
+    /// Shared allocations migrate to the device, and count as its memory.
+    pub fn is_on_device(self, context: Handle, pointer: Pointer) -> bool {
+        let mut kind = 0_u32;
+        // SAFETY: the platform gave this address for the function, which accepts any pointer.
+        unsafe {
+            let get = std::mem::transmute::<usize, GetAllocationInfo>(self.get_allocation_info);
+            get(context, pointer, MEM_ALLOC_TYPE_INTEL, size_of::<u32>(), (&raw mut kind).cast(), std::ptr::null_mut());
+        }
+        matches!(kind, MEM_TYPE_DEVICE_INTEL | MEM_TYPE_SHARED_INTEL)
+    }
+}
+
+/// Asks a `clGet*Info` function for the size of a reply, then for the reply.
+pub fn query_list<T: Plain>(get: impl Fn(usize, Pointer, *mut usize) -> Status) -> Option<Vec<T>> {
+    let mut bytes = 0;
+    get(0, std::ptr::null_mut(), &mut bytes);
+    let mut list = vec![T::default(); bytes / size_of::<T>()];
+    (get(size_of_val(&*list), list.as_mut_ptr().cast(), std::ptr::null_mut()) == SUCCESS).then_some(list)
+}
+
+/// Answers a `clGet*Info` call as the specification has it.
+///
+/// # Safety
+/// `value` must be null or have room for `size` bytes, and `size_out` be null or writable.
+pub unsafe fn answer<T: Plain>(reply: &[T], size: usize, value: Pointer, size_out: *mut usize) -> Status {
+    let bytes = size_of_val(reply);
+    if !value.is_null() && size < bytes {
+        return INVALID_VALUE;
+    }
+    // SAFETY: passed on to the caller; the size is checked above.
+    unsafe {
+        if !value.is_null() {
+            value.cast::<MaybeUninit<u8>>().copy_from(reply.as_ptr().cast(), bytes);
+        }
+        if !size_out.is_null() {
+            size_out.write(bytes);
+        }
+    }
+    SUCCESS
+}
+
+/// Edits the scalar that a successful call wrote, if the program asked for it.
+///
+/// # Safety
+/// `value` must be null or hold a `T`.
+pub unsafe fn amend<T: Plain>(value: Pointer, edit: impl FnOnce(T) -> T) {
+    let value = value.cast::<T>();
+    if !value.is_null() {
+        // SAFETY: passed on to the caller.
+        unsafe { value.write_unaligned(edit(value.read_unaligned())) };
+    }
+}

@@ -1,0 +1,296 @@
+//! Programs and kernels: their names, their source and their compiled code.
+
+use std::ffi::{CStr, c_char};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::recorder;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
+use super::devices::Runtime;
+use super::hook::hooks;
+use super::line_tables::{self, AddedOption};
+use crate::jit::JitList;
+use eu_stall::{Binary, Gpu, Heap};
+use format::records::{Name, Source, SourceId, Work, WorkId};
+use guest::allocator::ensure_room_for;
+use guest::clock::monotonic_ns;
+use guest::fork::PerProcess;
+use guest::panic_guard::{contained, lock};
+use hooks::handle_map::HandleMap;
+use recorder::attribution::drains::Code;
+use recorder::options::Sampling;
+
+static KERNELS: PerProcess<HandleMap<Kernel>> = PerProcess::new();
+static PROGRAMS: PerProcess<Mutex<Programs>> = PerProcess::new();
+static INTEL_JIT_LIST: PerProcess<OnceLock<Option<JitList>>> = PerProcess::new();
+
+#[derive(Default)]
+struct Programs {
+    by_handle: FxHashMap<Handle, Program>,
+    /// Frameworks build from source, take the binary, and run a second program made from that.
+    source_by_binary_hash: FxHashMap<u128, SourceId>,
+}
+
+#[derive(Clone, Default)]
+struct Program {
+    source: Option<SourceId>,
+    compiles_source: bool,
+    added_option: Option<AddedOption>,
+    code_is_copied: bool,
+    /// That of its first device, if that is an Intel GPU.
+    zebin: Option<(Gpu, Arc<Binary>)>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub work: WorkId,
+    pub code: Code,
+}
+
+impl Kernel {
+    #[inline]
+    pub fn of(cl: &Dispatch, kernel: Handle) -> &'static Self {
+        KERNELS.get().get(kernel).unwrap_or_else(|| Self::describe(cl, kernel))
+    }
+
+    #[cold]
+    fn describe(cl: &Dispatch, kernel: Handle) -> &'static Self {
+        let name = cl.info_text(Query::Kernel, kernel, api::KERNEL_FUNCTION_NAME).unwrap_or_default();
+        let program = cl.info(Query::Kernel, kernel, api::KERNEL_PROGRAM).unwrap_or(0);
+        if !program_state(program).code_is_copied {
+            copy_jit_code(cl, program);
+            let zebin = zebin_of(cl, program);
+            edit_program(program, |program| (program.code_is_copied, program.zebin) = (true, zebin));
+        }
+        let Program { source, zebin, .. } = program_state(program);
+        let placed = zebin.as_ref().and_then(|(gpu, binary)| {
+            let gpu_address = cl.info(Query::Kernel, kernel, api::KERNEL_GPU_ADDRESS_INTEL)?;
+            let placed = binary.place(&name, gpu_address, binary.checksum ^ gpu_address)?;
+            Some(gpu.loaded(Heap::OpenCl, placed, monotonic_ns()))
+        });
+        let name = recorder().define(Name(name));
+        let work = match zebin.filter(|_| source.is_none()) {
+            Some((_, binary)) => Work::CompiledKernel { name, binary: Some(binary.checksum), image: binary.image },
+            None => Work::Kernel { name, source },
+        };
+        KERNELS
+            .get()
+            .insert(kernel, Self { work: recorder().define(work), code: placed.unwrap_or(Code { name, binary: None }) })
+    }
+}
+
+fn program_state(program: Handle) -> Program {
+    lock(PROGRAMS.get()).by_handle.get(&program).cloned().unwrap_or_default()
+}
+
+fn edit_program(program: Handle, edit: impl FnOnce(&mut Program)) {
+    edit(lock(PROGRAMS.get()).by_handle.entry(program).or_default());
+}
+
+/// Replaces whatever an earlier program left at this address.
+fn created(program: Handle, describe: impl FnOnce() -> Program) -> Handle {
+    if program != 0 {
+        contained(|| {
+            let described = describe();
+            edit_program(program, |program| *program = described);
+        });
+    }
+    program
+}
+
+fn kernel_created(cl: &Dispatch, kernel: Handle) -> Handle {
+    if kernel != 0 {
+        contained(|| Kernel::describe(cl, kernel));
+    }
+    kernel
+}
+
+/// The runtimes of a program's devices, or none if nothing is being sampled.
+fn sampled_runtimes(cl: &Dispatch, program: Handle) -> Vec<Runtime> {
+    let is_sampled = program != 0 && recorder().settings().options.sampling != Sampling::Off;
+    let devices = is_sampled.then(|| cl.info_list(Query::Program, program, api::PROGRAM_DEVICES)).flatten();
+    devices.unwrap_or_default().into_iter().map(|device| Runtime::of(cl, device)).collect()
+}
+
+fn copy_jit_code(cl: &Dispatch, program: Handle) {
+    if sampled_runtimes(cl, program).contains(&Runtime::IntelCpu) {
+        let list = INTEL_JIT_LIST.get().get_or_init(|| JitList::in_library("libintelocl"));
+        if list.as_ref().and_then(JitList::copy_new_images).is_none() {
+            recorder().note("cannot read the compiled kernels of Intel's CPU runtime, so they have no samples");
+        }
+    }
+}
+
+fn zebin_of(cl: &Dispatch, program: Handle) -> Option<(Gpu, Arc<Binary>)> {
+    let &Runtime::IntelGpu(gpu) = sampled_runtimes(cl, program).first()? else { return None };
+    Some((gpu, Arc::new(Binary::new(cl.program_binary(program)?, *recorder())?)))
+}
+
+fn build(cl: &Dispatch, program: Handle, options: *const c_char, next: impl FnOnce(*const c_char) -> Status) -> Status {
+    let prepared = contained(|| {
+        // SAFETY: build options are null or a C string.
+        let asked = if options.is_null() { c"" } else { unsafe { CStr::from_ptr(options) } };
+        let before = program_state(program);
+        let added = before.compiles_source.then(|| line_tables::option_for(&sampled_runtimes(cl, program))).flatten();
+        // Ahead of the build, whose callback may ask for the options or create kernels.
+        edit_program(program, |program| (program.added_option, program.code_is_copied) = (added, false));
+        (before, added.and_then(|added| added.put_before(asked)))
+    });
+    let Some((before, changed)) = prepared else { return next(options) };
+    let status = next(changed.as_deref().map_or(options, CStr::as_ptr));
+    // The runtime refused to begin, and keeps its earlier build.
+    if status == api::INVALID_OPERATION {
+        contained(|| edit_program(program, |program| *program = before));
+    }
+    status
+}
+
+/// # Safety
+/// The arguments must be ones that `clCreateProgramWithSource` has accepted.
+unsafe fn joined_source(count: u32, strings: *const *const c_char, lengths: *const usize) -> String {
+    let mut source = Vec::new();
+    // SAFETY: passed on to the caller. A string without a length is a C string.
+    unsafe {
+        let lengths = api::list(lengths, count as usize);
+        for (index, &string) in api::list(strings, count as usize).iter().enumerate() {
+            let part = match lengths.get(index) {
+                Some(&length) if length > 0 => api::list(string.cast(), length),
+                _ => CStr::from_ptr(string).to_bytes(),
+            };
+            ensure_room_for(source.len() + part.len());
+            source.extend_from_slice(part);
+        }
+    }
+    String::from_utf8_lossy(&source).into_owned()
+}
+
+/// # Safety
+/// Each of `binaries` must be null, or hold as many bytes as its entry in `sizes` says.
+unsafe fn binary_hashes(binaries: *const *const u8, sizes: &[usize]) -> Vec<u128> {
+    // SAFETY: passed on to the caller.
+    let binaries =
+        unsafe { api::list(binaries, sizes.len()).iter().zip(sizes).map(|(&binary, &size)| api::list(binary, size)) };
+    binaries.filter(|binary| !binary.is_empty()).map(xxh3_128).collect()
+}
+
+hooks! {
+    HOOKS, |cl, next, api|
+
+    #[entry = 26]
+    fn clCreateProgramWithSource(context: Handle, count: u32, strings: *const *const c_char, lengths: *const usize, status: *mut Status) -> Handle {
+        created(next(context, count, strings, lengths, status), || {
+            // SAFETY: the runtime has just accepted these.
+            let source = Source(unsafe { joined_source(count, strings, lengths) });
+            Program { source: Some(recorder().define(source)), compiles_source: true, ..Program::default() }
+        })
+    }
+
+    #[entry = 27]
+    fn clCreateProgramWithBinary(
+        context: Handle, count: u32, devices: Pointer, sizes: *const usize, binaries: *const *const u8, statuses: Pointer, status: *mut Status,
+    ) -> Handle {
+        created(next(context, count, devices, sizes, binaries, statuses, status), || {
+            // SAFETY: the runtime has just accepted these.
+            let hashes = unsafe { binary_hashes(binaries, api::list(sizes, count as usize)) };
+            let programs = lock(PROGRAMS.get());
+            Program { source: hashes.iter().find_map(|hash| programs.source_by_binary_hash.get(hash).copied()), ..Program::default() }
+        })
+    }
+
+    #[entry = 97]
+    fn clCreateProgramWithBuiltInKernels(context: Handle, count: u32, devices: Pointer, names: Pointer, status: *mut Status) -> Handle {
+        created(next(context, count, devices, names, status), Program::default)
+    }
+
+    #[entry = 138]
+    fn clCreateProgramWithIL(context: Handle, code: Pointer, size: usize, status: *mut Status) -> Handle {
+        created(next(context, code, size, status), Program::default)
+    }
+
+    fn clCreateProgramWithILKHR(context: Handle, code: Pointer, size: usize, status: *mut Status) -> Handle {
+        created(next(context, code, size, status), Program::default)
+    }
+
+    #[entry = 30]
+    fn clBuildProgram(program: Handle, count: u32, devices: Pointer, options: *const c_char, notify: Pointer, data: Pointer) -> Status {
+        build(cl, program, options, |options| next(program, count, devices, options, notify, data))
+    }
+
+    #[entry = 98]
+    fn clCompileProgram(
+        program: Handle, count: u32, devices: Pointer, options: *const c_char,
+        header_count: u32, headers: Pointer, header_names: Pointer, notify: Pointer, data: Pointer,
+    ) -> Status {
+        build(cl, program, options, |options| next(program, count, devices, options, header_count, headers, header_names, notify, data))
+    }
+
+    #[entry = 99]
+    fn clLinkProgram(
+        context: Handle, count: u32, devices: Pointer, options: Pointer,
+        input_count: u32, inputs: *const Handle, notify: Pointer, data: Pointer, status: *mut Status,
+    ) -> Handle {
+        created(next(context, count, devices, options, input_count, inputs, notify, data, status), || {
+            // SAFETY: the runtime has just accepted the list.
+            match unsafe { api::list(inputs, input_count as usize) } {
+                &[only] => Program { source: program_state(only).source, ..Program::default() },
+                // A line number would not say which of the sources it is in.
+                _ => Program::default(),
+            }
+        })
+    }
+
+    #[entry = 32]
+    fn clGetProgramInfo(program: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
+        let status = next(program, name, size, value, size_out);
+        if status == api::SUCCESS && name == api::PROGRAM_BINARIES && !value.is_null() {
+            contained(|| {
+                let source = program_state(program).source?;
+                let mut sizes = cl.info_list(Query::Program, program, api::PROGRAM_BINARY_SIZES)?;
+                sizes.truncate(size / size_of::<Pointer>());
+                // SAFETY: the runtime has just filled the program's buffers with that many bytes.
+                let hashes = unsafe { binary_hashes(value.cast(), &sizes) };
+                lock(PROGRAMS.get()).source_by_binary_hash.extend(hashes.into_iter().map(|hash| (hash, source)));
+                Some(())
+            });
+        }
+        status
+    }
+
+    #[entry = 33]
+    fn clGetProgramBuildInfo(program: Handle, device: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
+        if name == api::PROGRAM_BUILD_OPTIONS
+            && let Some(added) = contained(|| program_state(program).added_option).flatten()
+            && let Some(options) = api::query_list(|size, value, size_out| next(program, device, name, size, value, size_out))
+        {
+            // SAFETY: the program's own arguments to a query.
+            return unsafe { api::answer(added.removed_from(&options), size, value, size_out) };
+        }
+        next(program, device, name, size, value, size_out)
+    }
+
+    #[entry = 34]
+    fn clCreateKernel(program: Handle, name: Pointer, status: *mut Status) -> Handle {
+        kernel_created(cl, next(program, name, status))
+    }
+
+    #[entry = 137]
+    fn clCloneKernel(kernel: Handle, status: *mut Status) -> Handle {
+        kernel_created(cl, next(kernel, status))
+    }
+
+    #[entry = 35]
+    fn clCreateKernelsInProgram(program: Handle, room: u32, kernels: *mut Handle, count_out: *mut u32) -> Status {
+        let mut own_count = 0;
+        let count_out = if count_out.is_null() && !kernels.is_null() { &raw mut own_count } else { count_out };
+        let status = next(program, room, kernels, count_out);
+        if status == api::SUCCESS && !kernels.is_null() {
+            // SAFETY: the runtime has just written the count and that many kernels.
+            for &kernel in unsafe { api::list(kernels, (*count_out).min(room) as usize) } {
+                kernel_created(cl, kernel);
+            }
+        }
+        status
+    }
+}
