@@ -1,4 +1,4 @@
-//! The container: a file header, then checksummed blocks that can be rewritten in place.
+//! The file's container format: a header, then checksummed blocks that can be rewritten in place.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 pub const FORMAT_VERSION: u32 = 1;
 pub const MAGIC: &[u8; 8] = b"AIFLAME\0";
-/// The size of the file's header and of a block's, and the alignment of blocks.
+/// The file's header and each block's header have this size, and blocks are aligned to it.
 pub const HEADER_BYTES: usize = 32;
 const BLOCK_MARKER: u32 = u32::from_le_bytes(*b"\xffBLK");
 
@@ -19,23 +19,23 @@ pub struct Kind(u32);
 impl Kind {
     pub const PROCESS: Self = Self(1);
     pub const STATUS: Self = Self(2);
-    /// Indexed by the number of its first definition.
+    /// The block's index is the number of its first definition.
     pub const DEFINITIONS: Self = Self(3);
-    /// Indexed by page.
+    /// The block's index is the number of its page.
     pub const TOTALS: Self = Self(4);
-    /// Indexed by place in the ring; the generation is the segment's number.
+    /// The block's index is its slot in the ring, and its generation is the segment's number.
     pub const TIMELINE: Self = Self(5);
-    /// The timeline segment that is still filling, after its number.
+    /// The payload is the number of the segment that is still filling, then that segment's events.
     pub const TIMELINE_TAIL: Self = Self(6);
-    /// In the symbols file beside a recording.
+    /// Only the symbols file beside a recording has this block.
     pub const SYMBOLS: Self = Self(7);
-    /// The work that had begun and not ended at the last flush.
+    /// The payload lists the work that had begun and not ended at the last flush.
     pub const UNFINISHED: Self = Self(8);
-    /// In a recording that was made smaller after its process had ended.
+    /// This block marks a recording that was made smaller after its process had ended.
     pub const CONDENSED: Self = Self(9);
 }
 
-/// Of the intact blocks with one name, the one with the highest generation counts.
+/// Identifies a block. Of the intact blocks with one name, a reader takes the one with the highest generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BlockName {
     pub kind: Kind,
@@ -55,7 +55,7 @@ pub fn file_header() -> [u8; HEADER_BYTES] {
     header
 }
 
-/// A block's header and payload. The next block starts `capacity` bytes after the header.
+/// Returns a block's header and payload. The next block starts `capacity` bytes after the header.
 pub fn encode_block(name: BlockName, generation: u32, capacity: usize, payload: &[u8]) -> Vec<u8> {
     let words = [
         BLOCK_MARKER,
@@ -75,7 +75,7 @@ pub fn encode_block(name: BlockName, generation: u32, capacity: usize, payload: 
 
 pub struct Block {
     pub generation: u32,
-    /// Empty if it was left in the file.
+    /// The payload is empty if the scan skipped it.
     pub payload: Vec<u8>,
     offset: u64,
     length: u32,
@@ -83,7 +83,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// `None` if its place has been written again since the scan.
+    /// Reads a skipped payload. Returns `None` if the writer has overwritten it since the scan.
     pub fn read_again(&self, file: &File) -> Option<Vec<u8>> {
         let mut payload = vec![0; self.length as usize];
         file.read_exact_at(&mut payload, self.offset).ok()?;
@@ -94,7 +94,7 @@ impl Block {
 #[derive(Default)]
 pub struct Blocks {
     newest: BTreeMap<BlockName, Block>,
-    /// Places where a block should be and no intact one is.
+    /// Counts the offsets at which the scan expected a block and found no intact one.
     pub broken: u64,
     pub file_bytes: u64,
 }
@@ -104,7 +104,7 @@ impl Blocks {
         Self::scan_leaving(file, None)
     }
 
-    /// Blocks of the kind `left` are checked, but their payloads stay in the file.
+    /// Scans the file. It verifies the blocks of the kind `skipped`, but does not keep their payloads in memory.
     pub fn scan_leaving(mut file: impl Read, left: Option<Kind>) -> Result<Self> {
         let (mut blocks, mut header, mut payload) = (Self::default(), Vec::new(), Vec::new());
         blocks.read(&mut file, HEADER_BYTES as u32, &mut header)?;
@@ -143,7 +143,7 @@ impl Blocks {
         }
     }
 
-    /// Fewer bytes mean that the file has ended.
+    /// Replaces the buffer's contents with the next `bytes` bytes, or with fewer at the end of the file.
     fn read(&mut self, file: &mut impl Read, bytes: u32, buffer: &mut Vec<u8>) -> io::Result<()> {
         buffer.clear();
         self.file_bytes += file.take(bytes.into()).read_to_end(buffer)? as u64;
@@ -158,7 +158,7 @@ impl Blocks {
         Some(&self.newest.get(&BlockName::only(kind))?.payload)
     }
 
-    /// Removes the blocks of one kind, and gives them with their indexes, in order of index.
+    /// Removes and returns the blocks of one kind, each with its index, in order of index.
     pub fn take(&mut self, kind: Kind) -> impl Iterator<Item = (u32, Block)> {
         let names = BlockName::only(kind)..=BlockName { kind, index: u32::MAX };
         self.newest.extract_if(names, |_, _| true).map(|(name, block)| (name.index, block))

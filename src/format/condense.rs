@@ -1,4 +1,4 @@
-//! Makes the recordings of processes that have ended smaller. Their totals stay exact.
+//! Shrinks the recordings of processes that have ended. Their totals stay exact.
 
 use std::fs;
 use std::io::{self, BufReader};
@@ -16,15 +16,14 @@ use super::records::*;
 use super::references::References;
 use crate::regular_file;
 
-/// Room for any [`Status`].
 const STATUS_BYTES: usize = 64;
-/// Damage to a block costs all of its records.
+/// Blocks are kept small, because damage to one loses all of its records.
 const BLOCK_RECORDS: usize = 256;
 
 pub fn drop_timeline(path: &Path) -> Result<()> {
     let mut blocks = Blocks::scan_leaving(BufReader::new(regular_file::open(path)?), Some(Kind::TIMELINE))?;
     let Head { process, status, .. } = Head::of(&blocks)?;
-    // The new file would hide the damage.
+    // A damaged recording is left alone, because rewriting it would hide the damage.
     let status = status.filter(|status| super::reader::damage(&blocks, blocks.distinct(), status, 0).is_none());
     ensure!(status.is_some(), "the recording is damaged");
     for kind in [Kind::PROCESS, Kind::STATUS, Kind::TIMELINE, Kind::TIMELINE_TAIL] {
@@ -34,19 +33,19 @@ pub fn drop_timeline(path: &Path) -> Result<()> {
     Ok(write(path, &process, status.unwrap_or_default(), &condensed, blocks.into_payloads().collect())?)
 }
 
-/// The totals of several processes, as those of one.
+/// Adds up the totals of several processes into one recording.
 pub struct Merger {
     process: Process,
     status: Status,
     condensed: Condensed,
-    /// Encoded, by number.
+    /// The definitions are kept encoded. The index of each is its new number.
     definitions: IndexSet<Vec<u8>, FxBuildHasher>,
     totals: IndexMap<Key, Sums, FxBuildHasher>,
     unfinished: Vec<Unfinished>,
 }
 
 impl Merger {
-    /// Its pid is 0, which no process has.
+    /// The merged recording gets pid 0, which no process has.
     pub fn new(first: &Process) -> Self {
         Self {
             process: Process { pid: 0, ..first.clone() },
@@ -58,7 +57,7 @@ impl Merger {
         }
     }
 
-    /// `None`, with the totals as they were, if the recording lacks anything.
+    /// Adds a recording. Returns `None`, and leaves the totals as they were, if it is damaged or lacks a definition.
     pub fn add(&mut self, recording: Recording, written_unix_ns: u64) -> Option<()> {
         recording.damage.is_none().then_some(())?;
         let (mut numbers, mut unfinished) = (FxHashMap::default(), recording.still_unfinished());
@@ -74,7 +73,7 @@ impl Merger {
         for Unfinished { work, .. } in &mut unfinished {
             renumber(work, &numbers)?;
             if let UnfinishedWork::Operator { finished_ns, .. } = work {
-                // The other processes' calls must not pass for its end.
+                // The merged totals include other processes' calls, which must not make this call look finished.
                 *finished_ns = u64::MAX;
             }
         }
@@ -122,7 +121,7 @@ fn encoded(records: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
     payload
 }
 
-/// Replaces the file at once, with one in which no block has room to spare.
+/// Replaces the file atomically with one whose blocks have no spare capacity.
 fn write(
     path: &Path,
     process: &Process,

@@ -1,8 +1,7 @@
-//! Commands to a running process, through a file of its own beside its recording.
+//! Sends commands to a running process, through a control file beside its recording.
 //!
-//! The process creates the file, for its owner alone, and empties it when it has obeyed. Both sides
-//! write in place: a network filesystem checks a file's contents at each open, but may take a minute
-//! to notice a new name.
+//! The process creates the file, for its owner alone, and empties it when it has carried out a command. Both sides
+//! write in place: a network filesystem checks a file's contents at each open, but may take a minute to see a new name.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -12,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::folder::private_file;
 
 pub const MAILBOX_EXTENSION: &str = "control";
-/// Commands are padded to one length, so that each covers the one before.
+/// Commands are padded to one length, so that each completely overwrites the one before.
 const COMMAND_BYTES: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +29,7 @@ impl Command {
     }
 }
 
-/// The process's end. The file goes when this is dropped.
+/// The receiving end, in the profiled process. Dropping it removes the file.
 pub struct Mailbox {
     path: PathBuf,
     owner: u32,
@@ -53,7 +52,7 @@ impl Mailbox {
     }
 
     fn command_in(&self, file: &File) -> Option<Command> {
-        // Whoever else may write to the folder could have put a file of their own here.
+        // Anyone else who can write to the folder could have replaced the file with their own.
         file.metadata().ok().filter(|metadata| metadata.uid() == self.owner)?;
         let word = io::read_to_string(file.take(COMMAND_BYTES as u64)).ok()?;
         [Command::Start, Command::Stop].into_iter().find(|command| command.word() == word.trim())
@@ -71,13 +70,13 @@ pub fn send(recording: &Path, command: Command) -> io::Result<()> {
     open(&recording.with_extension(MAILBOX_EXTENSION), true)?.write_all(line.as_bytes())
 }
 
-/// Also true if the process has ended meanwhile.
+/// Returns whether the process has carried out the last command, or has ended.
 pub fn is_acknowledged(recording: &Path) -> bool {
     let file = open(&recording.with_extension(MAILBOX_EXTENSION), false);
     !file.and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.len() > 0)
 }
 
-/// It is written in place, so it must not be another file under a second name.
+/// Opens the control file. It refuses a hard link, because a write in place would change the other file.
 fn open(path: &Path, for_writing: bool) -> io::Result<File> {
     let file = private_file().read(true).write(for_writing).open(path)?;
     match file.metadata()? {

@@ -1,4 +1,4 @@
-//! The run folder: its file names, who is still writing to it, and what happens when it is reused.
+//! The run folder: its file names, its locks, and what happens when a later run reuses it.
 
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, BufWriter, Write};
@@ -19,10 +19,10 @@ pub const SYMBOLS_EXTENSION: &str = "symbols";
 pub const SVG_NAME: &str = "flamegraph.svg";
 pub const FOLDED_NAME: &str = "flamegraph.folded";
 const LOCK_NAME: &str = ".lock";
-/// Recordings hold source code.
+/// Only the owner may read a recording, because it holds source code.
 pub const PRIVATE_MODE: u32 = 0o600;
 
-/// The holder may have been stopped, and then its work is better repeated than waited for.
+/// The lock's holder may have been stopped. After this long, repeating its work is better than waiting.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct RunFolder<'a>(pub &'a Path);
@@ -43,7 +43,7 @@ impl FolderLock {
         lock
     }
 
-    /// False on a filesystem without locks too.
+    /// Returns whether we hold the lock. That is never so on a filesystem without locks.
     pub fn is_held(&self) -> bool {
         self.outcome.is_ok()
     }
@@ -55,18 +55,18 @@ impl FolderLock {
 
 impl Drop for FolderLock {
     fn drop(&mut self) {
-        // A child that was forked meanwhile shares the lock, so closing alone would not drop it.
+        // A child that was forked meanwhile shares the lock, so closing the file would not release it.
         let _ = self.file.unlock();
     }
 }
 
 impl RunFolder<'_> {
-    /// In order of name.
+    /// Returns the paths of the recordings, sorted by name.
     pub fn recordings(&self) -> io::Result<Vec<PathBuf>> {
         self.recordings_named("")
     }
 
-    /// Those of a host whose name only begins so may be among them.
+    /// Returns one host's recordings. The result may include those of a host whose name starts with this one.
     pub fn recordings_of_host(&self, host: &str) -> io::Result<Vec<PathBuf>> {
         self.recordings_named(&name_prefix(host))
     }
@@ -91,8 +91,8 @@ impl RunFolder<'_> {
         Ok(paths)
     }
 
-    /// Holds the folder against other aiflame processes until the result is dropped. Where the
-    /// filesystem has no locks they may repeat each other's work, which atomic renames make safe.
+    /// Locks the folder against other aiflame processes until the result is dropped. Where the filesystem has no locks
+    /// they may repeat each other's work, which atomic renames make safe.
     pub fn lock(&self) -> io::Result<FolderLock> {
         let path = self.0.join(LOCK_NAME);
         let file = private_file().create(true).open(&path).map_err(|error| match path.symlink_metadata() {
@@ -102,12 +102,12 @@ impl RunFolder<'_> {
         Ok(FolderLock::within(LOCK_TIMEOUT, file, File::try_lock))
     }
 
-    /// For a reader. No recording is merged away until the result is dropped, but new ones may begin.
+    /// Takes a reader's lock. No recording is merged and removed while it is held, but new ones may begin.
     pub fn pin_recordings(&self) -> io::Result<FolderLock> {
         Ok(FolderLock::within(LOCK_TIMEOUT, self.open()?, File::try_lock_shared))
     }
 
-    /// For removing recordings. It does not wait for a reader.
+    /// Takes the lock that removing recordings needs. It does not wait for a reader to finish.
     pub fn lock_out_readers(&self) -> io::Result<FolderLock> {
         Ok(FolderLock::within(Duration::ZERO, self.open()?, File::try_lock))
     }
@@ -116,7 +116,7 @@ impl RunFolder<'_> {
         OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY).open(self.0)
     }
 
-    /// Creates and locks the folder. What an earlier run left in it moves to a folder inside.
+    /// Creates and locks the folder, and moves the files of an earlier run into a subfolder.
     pub fn prepare_for(&self, run: &Run) -> io::Result<FolderLock> {
         fs::create_dir_all(self.0)?;
         let lock = self.lock()?;
@@ -132,7 +132,7 @@ impl RunFolder<'_> {
         }
     }
 
-    /// For a process that died while it was replacing files.
+    /// Removes the temporary files of a process that died while it was replacing files.
     pub fn remove_partial_files_of(&self, pid: u32) -> io::Result<()> {
         self.entries_named(&partial_prefix(pid))?.into_iter().try_for_each(fs::remove_file)
     }
@@ -150,7 +150,7 @@ impl RunFolder<'_> {
             let shares_run = head
                 .as_ref()
                 .is_some_and(|head| head.process.run_id == run.id || head.written_unix_ns() >= run.start_unix_ns);
-            // Ranks that were started by hand have nothing in common but their time and folder.
+            // Ranks that were started by hand have different run ids, so overlapping in time also counts as one run.
             if shares_run || is_being_written(path) {
                 return Ok(());
             }
@@ -171,7 +171,7 @@ impl RunFolder<'_> {
         Ok(())
     }
 
-    /// Held open, so that no link can lead files out of the run folder. If its name is taken, it gets a number.
+    /// Creates a subfolder, with a number if its name is taken. It is opened so that no symlink can redirect the moves.
     fn inner_folder(&self, name: &str) -> io::Result<OwnedFd> {
         let is_taken = |path: &PathBuf| path.symlink_metadata().is_ok_and(|entry| !entry.is_dir());
         let numbered = (2_u64..).map(|number| self.0.join(format!("{name}-{number}")));
@@ -185,14 +185,14 @@ impl RunFolder<'_> {
         self.0.join(format!("{prefix}{}-{start}.{RECORDING_EXTENSION}", process.pid))
     }
 
-    /// For the totals of several processes. It sorts before their own files, so a reader learns in time what it holds.
+    /// Names a merged recording. It sorts before its sources' files, so a reader knows to skip any that remain.
     pub fn merged_path(&self, first: &Process) -> PathBuf {
         let (prefix, start) = (name_prefix(&first.host), first.start_unix_ns / 1_000_000);
         self.0.join(format!("{prefix}0-{}-{start}.{RECORDING_EXTENSION}", first.pid))
     }
 }
 
-/// Of the files that a process has yet to rename.
+/// Returns the prefix of the temporary files that a process has not renamed yet.
 fn partial_prefix(pid: u32) -> String {
     format!(".partial-{pid}-")
 }
@@ -201,24 +201,24 @@ fn name_prefix(host: &str) -> String {
     host.replace('/', "-") + "-"
 }
 
-/// Opens for writing, for the owner alone, and never through a link that someone planted.
+/// Returns options that open a file for writing, for the owner alone, and never through a symlink.
 pub fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).mode(PRIVATE_MODE).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
     options
 }
 
-/// A writer holds a lock on its recording, which the kernel drops however the process ends.
+/// Tests for the lock that a writer holds on its recording. The kernel releases it however the process ends.
 pub fn is_being_written(recording: &Path) -> bool {
     regular_file::open(recording).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// Readers see the old file or the new one, never a part.
+/// Replaces a file atomically: readers see the old file or the new one, never a part.
 pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     replace_file_with(path, mode, |file| file.write_all(contents))
 }
 
-/// As [`replace_file`], for contents that are never in memory at once.
+/// Works as [`replace_file`] does, for contents that are streamed.
 pub fn replace_file_with(
     path: &Path,
     mode: u32,

@@ -1,4 +1,4 @@
-//! What a GPU has, and what a launch asks of it. Recordings store these: change neither.
+//! A GPU's capabilities, and the shape of a launch.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,11 +14,11 @@ pub struct Capabilities {
     pub shared_memory_bytes_per_multiprocessor: u32,
 }
 
-/// Hopper's.
+/// Hopper introduced programmatic dependent launch.
 const FIRST_MAJOR_WITH_DEPENDENT_LAUNCH: u32 = 9;
 
 impl Capabilities {
-    /// Of an NVIDIA GPU.
+    /// The answer only has a meaning for an NVIDIA GPU.
     pub fn has_dependent_launch(&self) -> bool {
         self.compute_capability[0] >= FIRST_MAJOR_WITH_DEPENDENT_LAUNCH
     }
@@ -29,6 +29,6 @@ pub struct Shape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub registers_per_thread: u32,
-    /// Of one block, static and dynamic.
+    /// This is the static and dynamic shared memory of one block.
     pub shared_memory_bytes: u32,
 }

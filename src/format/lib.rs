@@ -1,4 +1,6 @@
-//! The recording: the only bridge out of a profiled process. `docs/recording.md` has the format.
+//! Defines the recording: its records, its reader and writer, and the run folder that holds it.
+//!
+//! A recording is the only thing that leaves a profiled process. `docs/recording.md` describes the format.
 
 pub mod blocks;
 pub mod condense;

@@ -1,4 +1,4 @@
-//! How much of an NVIDIA GPU a launch can fill, by the rules of CUDA's occupancy calculator.
+//! Computes how much of an NVIDIA GPU a launch can fill, by the rules of CUDA's occupancy calculator.
 
 use super::{Capabilities, Shape};
 
@@ -12,7 +12,7 @@ impl Shape {
         (device.multiprocessors > 0).then(|| blocks / f64::from(device.multiprocessors))
     }
 
-    /// The share of a multiprocessor's threads that the launch can keep resident.
+    /// Returns the share of a multiprocessor's threads that the launch can keep resident.
     pub fn occupancy(&self, device: &Capabilities) -> Option<f64> {
         let threads = self.block.into_iter().try_fold(1, u32::checked_mul)?;
         let blocks = self.blocks_per_multiprocessor(device)?.min(self.resident_blocks(threads, device)? as f64);
@@ -30,7 +30,7 @@ impl Shape {
             (u64::from(device.registers_per_multiprocessor) / REGISTER_PARTITIONS).checked_div(warp_registers);
         let by_registers = partition_warps.map(|partition_warps| partition_warps * REGISTER_PARTITIONS / warps);
 
-        // From Ampere on, the driver takes a part of each block's for itself.
+        // From Ampere on, the driver reserves some of each block's shared memory.
         let (reserved_bytes, unit_bytes) = if device.compute_capability[0] >= 8 { (1024, 128) } else { (0, 256) };
         let shared_bytes = (u64::from(self.shared_memory_bytes) + reserved_bytes).next_multiple_of(unit_bytes);
         let by_shared_memory = u64::from(device.shared_memory_bytes_per_multiprocessor).checked_div(shared_bytes);

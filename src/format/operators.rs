@@ -1,4 +1,4 @@
-//! What a framework says of an operator's inputs, and of its memory.
+//! The inputs of a framework's operators, and its memory pools.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,12 +7,12 @@ pub struct Inputs(pub Vec<Input>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Input {
-    /// A tensor's element type, or what else the input is.
+    /// Names a tensor's element type, or the type of an input that is not a tensor.
     pub type_name: String,
     pub shape: Vec<i64>,
 }
 
-/// The memory of one device, by PyTorch's numbers where it has them.
+/// Identifies the memory of one device, with PyTorch's device type where PyTorch has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MemoryPool {
     pub device_type: i8,
@@ -21,7 +21,7 @@ pub struct MemoryPool {
 
 impl MemoryPool {
     pub const HOST: Self = Self { device_type: 0, device_index: -1 };
-    /// PyTorch's numbers count up from 0, and its 20 is any plug-in's device. Recordings store this one.
+    /// NPUs get negative types, because PyTorch's count up from 0 and its type 20 stands for any plug-in's device.
     const NPU_TYPE: i8 = -1;
     const NPU_WORKSPACE_TYPE: i8 = -2;
 
@@ -29,7 +29,7 @@ impl MemoryPool {
         Self { device_type: Self::NPU_TYPE, device_index }
     }
 
-    /// CANN's own allocator, for operators' workspaces.
+    /// Returns the pool of CANN's own allocator, which holds operators' workspaces.
     pub fn npu_workspace(device_index: i8) -> Self {
         Self { device_type: Self::NPU_WORKSPACE_TYPE, device_index }
     }

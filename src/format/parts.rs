@@ -1,7 +1,8 @@
-//! Reads a recording in parts of a bounded size, whose totals add up to the whole's.
+//! Reads a recording in parts of a bounded size, whose totals add up to those of the whole.
 //!
-//! Stacks, operators and rows stay encoded, which takes a fifth of the memory, until a part needs them. The timeline stays
-//! in the file. Rows of allocations are left out, as no graph of a run shows them.
+//! Stacks, operators and rows stay encoded, which takes a fifth of the memory, until a part needs them. The other
+//! definitions form the *outline*, which all parts share. The timeline stays in the file. Rows of allocations are left
+//! out, as no graph of a run shows them.
 
 use std::fs::File;
 use std::io::Read;
@@ -16,35 +17,35 @@ use super::reader::{Recording, Segment, Sink, scan};
 use super::records::*;
 use super::references::References;
 
-/// A part ends once its rows and definitions come to so many.
+/// A part ends when it has this many rows and definitions.
 const PART_RECORDS: usize = 60_000;
-/// A range or an origin makes the loader copy a whole stack, so it counts as so many definitions.
+/// A range or an origin makes the loader copy a whole stack, so it counts as this many definitions.
 const COPIED_STACK_RECORDS: usize = 32;
 
 pub struct Parts {
-    /// The latest part. Every part has the definitions that are not in `encoded`.
+    /// Holds the outline and the latest part.
     recording: Recording,
     encoded: Encoded,
-    /// Those that no part has had yet, the next one last.
+    /// Lists the rows that no part has taken yet, as offsets into `encoded`. The next one is last.
     rows: Vec<(Group, u32)>,
     unfinished: Vec<(Group, Unfinished)>,
-    /// For each operator, its time in the operators that it called and in waits.
+    /// Maps each operator to its time in the operators that it called and in waits.
     delegated_ns: FxHashMap<OperatorId, u64>,
     timeline_segments: Vec<Segment>,
     timeline_is_whole: bool,
     has_begun: bool,
 }
 
-/// The rows of one group must be loaded together: those of an operator, or those of one stack and kernel.
+/// Identifies rows that must be in one part: those of an operator, or those of one stack and kernel.
 type Group = (u32, u32);
 
 #[derive(Default)]
 struct Encoded {
     bytes: Vec<u8>,
-    /// Each with its place in `bytes`, in order of number.
+    /// Lists each definition's number and its offset in `bytes`, in order of number.
     definitions: Vec<(u32, u32)>,
     row_places: Vec<u32>,
-    /// The frames and instructions that the outline has already.
+    /// These two sets hold the frames and instructions that the outline already has.
     native_frames: FxHashSet<Frame>,
     locations: FxHashSet<CodeLocation>,
     native_stacks: Vec<(u32, Definition)>,
@@ -70,10 +71,10 @@ impl Encoded {
     }
 }
 
-/// The place of a definition that every part has.
+/// This offset marks a definition that is in the outline.
 const SHARED: u32 = u32::MAX;
 
-/// A program can have these by the million.
+/// Returns whether a program can have millions of definitions of this kind.
 fn is_numerous(definition: &Definition) -> bool {
     use Definition::*;
     matches!(definition, Stack(_) | Operator(_) | Work(self::Work::Operator(_)) | Inputs(_) | Range(_) | RangeSite(_))
@@ -103,11 +104,11 @@ impl Sink for Encoded {
     }
 }
 
-/// What one kernel's samples tell about its rows in other parts, and about other kernels.
+/// What a part must know of the samples in other parts.
 #[derive(Default)]
 struct KernelSamples {
     locations: IndexSet<(WorkId, CodeLocation), FxBuildHasher>,
-    /// The time of launches that have only samples is estimated from all the others that have samples.
+    /// These sites must be in one part, because an untimed launch's time is estimated from all sampled launches.
     estimated_together: FxHashSet<Site>,
 }
 
@@ -116,7 +117,7 @@ impl KernelSamples {
         let (mut samples, mut has_untimed) = (Self::default(), false);
         for key in keys {
             match key {
-                // The outline has no operators.
+                // This passes over the samples of CPU operators, whose definitions are not in the outline.
                 Key::Samples { site, location, .. } if outline.get(site.work).is_some() => {
                     samples.locations.insert((site.work, location));
                     samples.estimated_together.insert(site);
@@ -172,8 +173,8 @@ impl Parts {
         })
     }
 
-    /// Before the first part, it has every address that needs a name, each in one stack or row. It always has the
-    /// definitions of all kernels but operators.
+    /// Returns the outline, which defines every kernel except CPU operators. Before the first part is read, it also has
+    /// one stack or row for each address that needs a name.
     pub fn outline(&self) -> &Recording {
         &self.recording
     }
@@ -182,12 +183,11 @@ impl Parts {
         !self.rows.is_empty()
     }
 
-    /// Whether it has many parts.
     pub fn is_large(&self) -> bool {
         self.rows.len() + self.encoded.definitions.len() > 10 * PART_RECORDS
     }
 
-    /// There is at least one.
+    /// Returns the next part. Even an empty recording has one.
     pub fn next_part(&mut self) -> Option<&Recording> {
         if std::mem::replace(&mut self.has_begun, true) && self.rows.is_empty() {
             return None;
@@ -203,7 +203,7 @@ impl Parts {
         let unfinished = Vec::from_iter(self.unfinished.extract_if(.., is_due).map(|(_, work)| work));
         unfinished.iter().for_each(|&Unfinished { mut work, .. }| _ = self.define_all_for(&mut work));
         self.recording.unfinished = unfinished;
-        // In the order of the file, so that a recording of one part loads as it does whole.
+        // The rows go back into file order, so that a recording of one part loads exactly as it does whole.
         rows.sort_unstable_by_key(|&(place, ..)| place);
         self.recording.totals = rows.into_iter().map(|(_, key, sums)| (key, sums)).collect();
         self.recording.definitions.sort_unstable_keys();
@@ -211,7 +211,7 @@ impl Parts {
         Some(&self.recording)
     }
 
-    /// Adds to the part what the record refers to, directly or not. Returns how many records that counts as.
+    /// Adds to the part every definition that the record refers to, directly or not. Returns their weight in records.
     fn define_all_for(&mut self, record: &mut impl References) -> usize {
         let (mut pending, mut records) = (Vec::new(), 0);
         record.visit(&mut |number| pending.push(*number));
@@ -244,12 +244,12 @@ impl Parts {
         elsewhere_ns
     }
 
-    /// One of those that the outline lacks.
+    /// Decodes a definition that is not in the outline.
     pub fn decode<Id: EntityId<Entity: Clone>>(&self, id: Id) -> Option<Id::Entity> {
         Entity::from_definition(&self.encoded.get(id.number())?).cloned()
     }
 
-    /// Whether the ring has dropped nothing yet.
+    /// Returns whether the timeline's ring has dropped nothing yet.
     pub fn timeline_is_whole(&self) -> bool {
         self.timeline_is_whole
     }
@@ -258,13 +258,13 @@ impl Parts {
         self.timeline_segments.len()
     }
 
-    /// `file` is the one that was read. A segment that a live process has written over since has no spans.
+    /// Visits a segment's events, from the file that was read. It visits none if a live process has overwritten them.
     pub fn for_each_span(&self, segment: usize, file: &File, visit: impl FnMut(Span)) {
         decode(&self.timeline_segments[segment].spans(Some(file))).flatten().for_each(visit);
     }
 }
 
-/// The row to which the loader adds an open call, and the time that it adds.
+/// Returns the row to which the loader adds an unfinished operator call, and the time that it adds.
 fn operator_row(unfinished: &Unfinished) -> Option<(Key, u64)> {
     let UnfinishedWork::Operator { operator, thread, .. } = unfinished.work else { return None };
     Some((Key::Operators { operator, thread }, unfinished.elapsed_ns))
@@ -295,7 +295,7 @@ fn group_of(key: Key, encoded: &Encoded) -> Group {
     }
 }
 
-/// The operator whose own time does not include the row's.
+/// Returns the operator whose self time excludes this row's time.
 fn delegator_of(key: Key, encoded: &Encoded) -> Option<OperatorId> {
     let number = match key {
         Key::Operators { operator, .. } => operator.0,

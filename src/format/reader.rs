@@ -1,4 +1,4 @@
-//! Reads whatever is intact of a recording, be it finished, live, killed or damaged.
+//! Reads whatever is intact of a recording, whether it is finished, live, killed or damaged.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -20,9 +20,9 @@ use super::writer::DefinitionBlock;
 use crate::regular_file;
 
 pub const MAX_FILE_BYTES: u64 = 4 << 30;
-/// Of all rows together. It keeps sums of counts far from overflowing.
+/// The counts of all rows together may not pass this, which keeps their sums far from overflowing.
 const MAX_COUNT: u64 = 1_000_000_000_000_000;
-/// The process, both status blocks and the mark of a condensed recording lie within this many bytes of the start.
+/// The process, status and condensed blocks lie within this many bytes of the file's start.
 const HEAD_BYTES: u64 = 8 << 10;
 
 pub struct Recording {
@@ -31,14 +31,14 @@ pub struct Recording {
     pub totals: Vec<(Key, Sums)>,
     pub unfinished: Vec<Unfinished>,
     pub damage: Option<Damage>,
-    /// Whether the ring has dropped nothing yet.
+    /// True if the timeline's ring has dropped nothing yet.
     pub timeline_is_whole: bool,
     pub condensed: Option<Condensed>,
-    /// In a [part](super::parts), the time that an operator spent in calls and waits whose rows are in other parts.
+    /// In a [part](super::parts), maps an operator to its time in calls and waits whose rows are in other parts.
     pub delegated_elsewhere_ns: FxHashMap<OperatorId, u64>,
-    /// In a part, the kernels' sampled instructions in all parts.
+    /// In a part, lists the kernels' sampled instructions from all parts.
     pub(super) locations_of_all_parts: Vec<(WorkId, CodeLocation)>,
-    /// In order of number.
+    /// The definitions are in order of number.
     pub(super) definitions: IndexMap<u32, Definition, FxBuildHasher>,
     pub(super) timeline_segments: Vec<Segment>,
 }
@@ -57,14 +57,14 @@ impl Segment {
     }
 }
 
-/// Takes the bulk of a recording as it is read. Each record comes with its bytes.
+/// Receives the definitions and rows as they are read, each with its encoded bytes.
 pub(super) trait Sink {
-    /// The numbers grow.
+    /// The reader calls this in order of number.
     fn add_definition(&mut self, number: u32, definition: Definition, bytes: &[u8], recording: &mut Recording);
     fn add_row(&mut self, row: (Key, Sums), bytes: &[u8], recording: &mut Recording);
 }
 
-/// Keeps all of it in the recording.
+/// The sink that keeps every record in the recording.
 struct Whole;
 
 impl Sink for Whole {
@@ -77,7 +77,7 @@ impl Sink for Whole {
     }
 }
 
-/// What the start of a file says.
+/// The records at the start of a file.
 pub struct Head {
     pub process: Process,
     pub status: Option<Status>,
@@ -94,7 +94,7 @@ impl Recording {
         Self::decode(scan(file, file_bytes, None)?, &mut Whole)
     }
 
-    /// Without its timeline.
+    /// Reads a recording without its timeline.
     pub fn read_totals(file: impl Read, file_bytes: u64) -> Result<Self> {
         let recording = Self::decode(scan(file, file_bytes, Some(Kind::TIMELINE))?, &mut Whole)?;
         Ok(Self { timeline_segments: Vec::new(), timeline_is_whole: false, ..recording })
@@ -142,7 +142,7 @@ impl Recording {
         Ok(recording)
     }
 
-    /// Without a timeline.
+    /// Builds a recording, without a timeline, from what a live process holds in memory.
     pub fn in_memory(process: Process, blocks: &[DefinitionBlock], totals: Vec<(Key, Sums)>) -> Self {
         Self {
             process,
@@ -159,24 +159,24 @@ impl Recording {
         }
     }
 
-    /// `None` if the definition was in a damaged part of the file.
+    /// Returns `None` if the definition was in a damaged part of the file.
     pub fn get<Id: EntityId>(&self, id: Id) -> Option<&Id::Entity> {
         Entity::from_definition(self.definitions.get(&id.number())?)
     }
 
-    /// Each with its number, in order.
+    /// Returns the definitions, each with its number, in order.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, &Definition)> {
         self.definitions.iter().map(|(&number, definition)| (number, definition))
     }
 
-    /// In the order in which they were defined.
+    /// Returns the definitions of one kind, in the order in which they were defined.
     pub fn all<'a, E: Entity + 'a>(&'a self) -> impl Iterator<Item = (E::Id, &'a E)> {
         self.definitions
             .iter()
             .filter_map(|(&number, definition)| Some((E::Id::from_number(number), E::from_definition(definition)?)))
     }
 
-    /// In the order of the file, with repeats. A part has those of the whole.
+    /// Returns the sampled locations in file order, with repeats. A part returns those of the whole recording.
     pub fn sampled_kernel_locations(&self) -> impl DoubleEndedIterator<Item = (WorkId, CodeLocation)> {
         let own = self.totals.iter().filter_map(|(key, _)| match *key {
             Key::Samples { site, location, .. } => Some((site.work, location)),
@@ -185,7 +185,7 @@ impl Recording {
         self.locations_of_all_parts.iter().copied().chain(own)
     }
 
-    /// A flush that was cut short, or is under way, may have put a whole call in the totals already. That is left out.
+    /// Returns the unfinished work, except calls that a torn or running flush has already added to the totals.
     pub fn still_unfinished(&self) -> Vec<Unfinished> {
         let keys_of = |work| match work {
             UnfinishedWork::Operator { operator, thread, kernel, .. } => {
@@ -223,7 +223,7 @@ pub(super) fn scan(file: impl Read, file_bytes: u64, left: Option<Kind>) -> Resu
 }
 
 impl Head {
-    /// Without reading the file's body.
+    /// Reads the head without the rest of the file.
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::with_capacity(HEAD_BYTES as usize);
         regular_file::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;
@@ -239,13 +239,13 @@ impl Head {
         Ok(Self { process, status: only(blocks, Kind::STATUS), condensed: only(blocks, Kind::CONDENSED) })
     }
 
-    /// 0 if the file does not say.
+    /// Returns the time of the last flush, or 0 if the file does not give it.
     pub fn written_unix_ns(&self) -> u64 {
         self.status.as_ref().map_or(0, |status| status.written_unix_ns)
     }
 }
 
-/// Each with its bytes. One that does not decode costs the rest of its block.
+/// Decodes a block's records, each with its bytes. A record that does not decode loses the rest of the block.
 fn records<'a, T: DeserializeOwned>(
     mut payload: &'a [u8],
     undecodable: &mut u64,
@@ -260,7 +260,7 @@ fn records<'a, T: DeserializeOwned>(
 
 pub(super) fn damage(blocks: &Blocks, distinct_blocks: u64, status: &Status, undecodable: u64) -> Option<Damage> {
     let (missing, file_bytes) = (status.blocks.saturating_sub(distinct_blocks), blocks.file_bytes);
-    // Until its writer has finished, one broken block is just a write that was under way.
+    // Until the writer has finished, one broken block is only a write that was under way.
     let broken = if status.finished || blocks.broken > 1 { blocks.broken } else { 0 };
     let cause = if file_bytes < status.file_bytes {
         format!("is truncated: it has {file_bytes} of {} bytes", status.file_bytes)
@@ -274,7 +274,7 @@ pub(super) fn damage(blocks: &Blocks, distinct_blocks: u64, status: &Status, und
     Some(Damage { blocks: (missing.max(broken) + undecodable).max(1), cause })
 }
 
-/// The newest segments that follow one another without a gap, oldest first, and whether they are all.
+/// Returns the newest segments that have no gap between them, oldest first, and whether none is missing.
 fn latest_segments(blocks: &mut Blocks) -> (Vec<Segment>, bool) {
     let mut segments = BTreeMap::new();
     if let Some((number, spans)) = blocks.only(Kind::TIMELINE_TAIL).and_then(<[u8]>::split_first_chunk) {

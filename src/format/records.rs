@@ -1,25 +1,25 @@
-//! What a recording holds.
+//! The records that a recording holds.
 //!
-//! These types are the file format: postcard stores fields and variants by position. Appending a
-//! variant keeps old files readable; any other change needs a new version and a migration.
+//! These types are the file format: postcard stores fields and variants by position. Appending a variant keeps old
+//! files readable; any other change needs a new version and a migration.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Capabilities, Fingerprint, Inputs, MemoryPool, Shape, Transfer};
 
-/// Written once, at the start of the file.
+/// Describes the recorded process. It is written once, at the start of the file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub run_id: String,
     pub host: String,
     pub pid: u32,
     pub program: String,
-    /// The first launch, on the wall clock and on the clock of the timeline.
+    /// These two give the time of the first launch, on the wall clock and on the timeline's clock.
     pub start_unix_ns: u64,
     pub start_monotonic_ns: u64,
 }
 
-/// Written last in every flush, so it tells a reader what must be there.
+/// Tells a reader what the file must contain. It is written last in every flush.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub written_unix_ns: u64,
@@ -28,16 +28,16 @@ pub struct Status {
     pub blocks: u64,
 }
 
-/// Marks a recording whose timeline has been dropped to make room.
+/// Marks a recording whose timeline was dropped to save disk space.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Condensed {
-    /// How many processes' totals it holds.
+    /// Counts the processes whose totals the recording holds.
     pub processes: u64,
-    /// The pids and start times of those that were added last. Their own files may not have been removed yet.
+    /// Lists the pids and start times of the processes that were merged last. Their own files may still exist.
     pub latest: Vec<(u32, u64)>,
 }
 
-/// Something that is described once and then referred to by number.
+/// Something that is defined once and then referred to by number.
 pub trait Entity: Sized {
     type Id: EntityId<Entity = Self>;
     fn into_definition(self) -> Definition;
@@ -117,7 +117,6 @@ entities! {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Name(pub String);
 
-/// An executable or shared library on the host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Module {
     pub path: Vec<u8>,
@@ -125,12 +124,11 @@ pub struct Module {
     pub is_program: bool,
 }
 
-/// How to tell later that the file at a module's path is still the one that ran.
+/// Tells a reader whether the file at a module's path is still the one that ran.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ModuleIdentity {
     BuildId(Vec<u8>),
-    /// For a file without a build id: XXH3 of the start of its `.eh_frame_hdr`, the table of
-    /// where its functions begin.
+    /// A file without a build id is known by the XXH3 of the start of its `.eh_frame_hdr`, which lists its functions.
     FunctionTable {
         svma: u64,
         bytes: u64,
@@ -148,7 +146,7 @@ pub struct Stack {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Frame {
-    /// An address inside the instruction being executed, as the module's own file numbers it.
+    /// `svma` is an address inside the instruction being executed, as the module's file states it.
     Native {
         module: ModuleId,
         svma: u64,
@@ -156,15 +154,15 @@ pub enum Frame {
     RuntimeCall(NameId),
     /// The frames nearer the root could not be read.
     Truncated,
-    /// Stands for every stack past the limit on distinct stacks.
+    /// This frame stands for every stack past the limit on distinct stacks.
     Merged,
-    /// Not a frame itself: the stack below it ran inside this range and its parents.
+    /// This marker says that the stack before it ran inside this range and its parents.
     InRange(RangeId),
-    /// The stack below it ran work that another stack had prepared.
+    /// This marker says that the stack before it ran work that another stack had prepared.
     Origin(OriginKind, StackId),
-    /// The runtime reported work that no call of which we know had submitted.
+    /// The runtime reported work that none of the intercepted calls had submitted.
     UnknownCaller,
-    /// With the line being executed.
+    /// `line` is the line being executed.
     Python {
         function: NameId,
         file: NameId,
@@ -172,7 +170,7 @@ pub enum Frame {
     },
     /// The Python frame that follows calls an `nn.Module` of this class.
     ModuleCall(NameId),
-    /// Not a frame itself: the stack below it ran inside this operator and its parents.
+    /// This marker says that the stack before it ran inside this operator and its parents.
     InOperator(OperatorId),
     /// The frame before it was found by the frame pointer, not by an unwind table, so frames may be missing here.
     Guessed,
@@ -188,19 +186,19 @@ pub enum OriginKind {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operator {
     pub parent: Option<OperatorId>,
-    /// `None` for a compiled kernel, which the [`GeneratedCall`] of its caller names.
+    /// A compiled kernel has no name here. The [`GeneratedCall`] of its caller names it.
     pub name: Option<NameId>,
     pub inputs: Option<InputsId>,
-    /// That of its parent, if only the framework's own code lies between the two.
+    /// This is the parent's stack if only the framework's own code lies between the two operators.
     pub called_by: StackId,
     pub backward: Option<Backward>,
 }
 
-/// What caused a part of a backward pass.
+/// The cause of a part of a backward pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Backward {
     Of(OperatorId),
-    /// The stack that waited for the pass.
+    /// Holds the stack that waited for the pass.
     StartedBy(StackId),
 }
 
@@ -210,18 +208,18 @@ pub struct GeneratedCall {
     pub file: NameId,
     pub line: u32,
     pub kernel: String,
-    /// What the kernel was made from, if the compiler says.
+    /// Lists the operators that were fused into the kernel, if the compiler says.
     pub operators: Option<String>,
 }
 
-/// A file of Python frames that had not changed since the program could first have loaded it.
+/// A Python file that had not changed between the program's start and the taking of its fingerprint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PythonFile {
     pub path: NameId,
     pub fingerprint: Fingerprint,
 }
 
-/// The program loaded no Python before this. For a forked child it is the parent's.
+/// The time before which the program loaded no Python file. A forked child has its parent's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProgramStart {
     pub unix_ns: u64,
@@ -232,25 +230,25 @@ pub struct ProgramStart {
 pub struct Range {
     pub parent: Option<RangeId>,
     pub name: NameId,
-    /// Tells where among the frames of a stack the range belongs.
+    /// This stack decides where the range goes among the frames of the stacks inside it.
     pub opened_by: StackId,
 }
 
-/// Where a range lies among the frames: after the last function that both opened and closed it.
+/// Places a range among the frames: it goes after the last function that both opened and closed it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RangeSite {
     pub range: RangeId,
-    /// The innermost when it was opened.
+    /// Holds the operator that was innermost when the range was opened.
     pub operator: Option<OperatorId>,
-    /// The first stack to do so. `None` if that was another thread's.
+    /// Holds the first stack that closed the range, or `None` if another thread closed it.
     pub closed_by: Option<StackId>,
 }
 
-/// The process's number in its job.
+/// The process's rank, as its launcher gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rank(pub u32);
 
-/// Its number in the framework's default process group. It overrides a [`Rank`], which may be inherited.
+/// The rank in the framework's default process group. It overrides a [`Rank`], which a child may have inherited.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FrameworkRank(pub u32);
 
@@ -263,7 +261,7 @@ pub struct Thread {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
-    /// Tells apart devices of one name.
+    /// The ordinal tells apart devices that have the same name.
     pub ordinal: u32,
     pub name: String,
 }
@@ -278,7 +276,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// The ordinal that stands for every stream past the limit on distinct ones.
+    /// This ordinal stands for every stream past the limit on distinct streams.
     pub const OTHERS: u32 = u32::MAX;
 }
 
@@ -300,21 +298,21 @@ pub enum Work {
         binary: Option<u64>,
         image: Option<ImageId>,
     },
-    /// As a runtime described it through the C API.
+    /// A runtime described this kernel through the C API.
     DescribedKernel {
         name: NameId,
         file: Option<NameId>,
     },
-    /// On the processor. Its time is that outside the operators that it calls.
+    /// An operator ran on the CPU. Its time is self time, which excludes the operators that it calls.
     Operator(OperatorId),
-    /// On a device that has several kinds of core.
+    /// This kernel ran on a device that has several kinds of core.
     KernelOnCore {
         name: NameId,
         core: NameId,
     },
 }
 
-/// As a runtime described it through the C API.
+/// An instruction that a runtime described through the C API.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DescribedInstruction {
     pub line: Option<(String, u32)>,
@@ -322,21 +320,21 @@ pub struct DescribedInstruction {
     pub offset: u64,
 }
 
-/// A sampled function of a cubin, or of code that was generated for the processor.
+/// A sampled function of a GPU binary, or of code that was generated for the CPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub name: NameId,
-    /// Both are empty if the cubin was not kept.
+    /// The architecture and the code are empty if the binary was not kept.
     pub architecture: String,
     pub code: Vec<u8>,
-    /// The cubin, if it has a line table.
+    /// Holds the binary, if it has a line table.
     pub image: Option<ImageId>,
 }
 
 impl Function {
     pub const X86_64: &str = "x86-64";
     pub const AARCH64: &str = "aarch64";
-    /// Of the process that records. Its recording may be read on another.
+    /// This is the architecture of the process that records. The reader's may differ.
     pub const HOST_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { Self::AARCH64 } else { Self::X86_64 };
 }
 
@@ -349,7 +347,7 @@ pub struct Image(pub Vec<u8>);
 pub struct Note(pub String);
 
 impl Note {
-    /// Written as soon as it is true, since the process may be killed. A report leaves it out if it no longer is.
+    /// This note is written at once, since the process may be killed. A report omits it if it is no longer true.
     pub const UNMATCHED_STALLS: &str = "over a tenth of an Intel GPU's stall samples lay in no kernel that aiflame knows, \
         and are only counted. They are of another process, of the driver's own copy kernels, or of code that aiflame \
         could not locate";
@@ -359,14 +357,14 @@ impl Note {
     }
 }
 
-/// Who called the runtime.
+/// The stack and thread that called the runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caller {
     pub stack: StackId,
     pub thread: ThreadId,
 }
 
-/// Who submitted what, and where to.
+/// A launch site: who submitted which work to which stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Site {
     pub caller: Caller,
@@ -380,7 +378,7 @@ pub enum CodeLocation {
         image: ImageId,
         svma: u64,
     },
-    /// In a host library that the kernel called.
+    /// The address is in a host library that the kernel called.
     Library {
         module: ModuleId,
         svma: u64,
@@ -394,12 +392,12 @@ pub enum CodeLocation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SampleKind {
-    /// Taken by a timer, with no stall counters beside it.
+    /// A timer took the sample, and there are no stall counters.
     Time,
-    /// Taken every so many cycles, stalled or not, beside stall counters of the same period.
+    /// The hardware samples at a period in cycles, stalled or not. `Stall` counts the stalls at the same period.
     Cycles,
     Stall(NameId),
-    /// Taken every so many cycles by hardware that says why the instruction waited, if it did.
+    /// The hardware samples at a period in cycles, and each sample says why the instruction waited, if it did.
     State {
         stall: Option<NameId>,
     },
@@ -414,7 +412,7 @@ pub enum Loss {
     ApportionedSamples,
 }
 
-/// What a row of the whole-run totals adds up.
+/// Says what one row of the totals adds up. The totals cover the whole run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Key {
     Launches(Site),
@@ -425,44 +423,44 @@ pub enum Key {
         kind: SampleKind,
     },
     Loss(Loss),
-    /// Launches of which the runtime has not said yet where they ran, or for how long.
+    /// Counts launches for which the runtime has not yet reported a stream or a duration.
     Unreported {
         caller: Caller,
         work: WorkId,
     },
-    /// The same launches as in `Launches`, by their shape.
+    /// Counts the launches of `Launches` again, by their shape.
     Shapes {
         device: DeviceId,
         work: WorkId,
         shape: ShapeId,
     },
-    /// Host time, with that of the operators that it calls.
+    /// Adds up an operator's host time, including the operators that it calls.
     Operators {
         operator: OperatorId,
         thread: ThreadId,
     },
-    /// By the innermost operator.
+    /// Allocations and frees are charged to the innermost operator.
     Allocations(MemoryPool, Option<OperatorId>),
     Frees(MemoryPool, Option<OperatorId>),
-    /// Its bytes are a maximum, not a sum.
+    /// The bytes of the two peaks are a maximum, not a sum.
     PeakAllocated(MemoryPool),
     PeakReserved(MemoryPool),
-    /// Those of `Launches` that have no times, but a share of their kernel's samples.
+    /// Counts the launches of `Launches` that have no times, but did get a share of their kernel's samples.
     SampledUntimed(Site),
-    /// Host time in one function of a runtime.
+    /// Adds up the host time in one function of a runtime.
     Calls(NameId),
-    /// Its time is that of one such call, not a sum.
+    /// The time of the shortest and of the longest call is that of one call, not a sum.
     ShortestCall(NameId),
     LongestCall(NameId),
-    /// The time of `Launches` in which an earlier kernel of the stream still ran, on a GPU where a kernel may start early
-    /// and wait. Each stream of such a GPU has at least one row, except in older recordings.
+    /// Adds up the time of `Launches` in which an earlier kernel of the stream still ran, on a GPU with dependent
+    /// launch. A writer that knows this key gives each stream of such a GPU at least one row.
     Overlapped(Site),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sums {
     pub count: u64,
-    /// How many of `count` contributed to `ns`.
+    /// Says how many of `count` contributed to `ns`.
     pub timed: u64,
     pub ns: u64,
     pub bytes: u64,
@@ -512,7 +510,7 @@ pub enum Span {
         start_ns: u64,
         duration_ns: u64,
     },
-    /// As the framework's optimizer marked it, or in an older recording its profiler.
+    /// The framework's optimizer marked this step.
     InferredStep {
         number: u64,
         start_ns: u64,
@@ -528,18 +526,18 @@ pub enum Span {
     },
     Memory(MemoryChange),
     RangeCall(RangeCall),
-    /// With the number that the framework's profiler gave it.
+    /// The framework's profiler marked and numbered this step.
     ProfilerStep {
         number: u64,
         start_ns: u64,
         duration_ns: u64,
     },
-    /// From a stop to the next start.
+    /// Nothing was recorded in this time, from a stop to the next start.
     Pause {
         start_ns: u64,
         duration_ns: u64,
     },
-    /// In place of [`Span::Launch`], for a kernel whose shape is known.
+    /// This replaces [`Span::Launch`] for a kernel whose shape is known.
     ShapedLaunch {
         site: Site,
         shape: ShapeId,
@@ -547,13 +545,13 @@ pub enum Span {
         delay_ns: u64,
         duration_ns: u64,
     },
-    /// Follows the range of a collective that began at `start_ns`. The process had begun so many of its name before,
-    /// and of its size if all ranks must give the same.
+    /// Numbers the collective whose range began at `start_ns`. The number counts the process's earlier collectives of
+    /// the same name, and of the same size if all ranks must give one size.
     CollectiveNumber {
         start_ns: u64,
         number: u64,
     },
-    /// In place of [`Span::CollectiveNumber`], where the process group is known. The number counts within the group.
+    /// This replaces [`Span::CollectiveNumber`] where the process group is known. The number counts within the group.
     CollectiveInGroup {
         start_ns: u64,
         group: NameId,
@@ -561,35 +559,35 @@ pub enum Span {
     },
 }
 
-/// Work of which no end was known at the last flush.
+/// Work that was not known to have ended at the last flush.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unfinished {
     pub work: UnfinishedWork,
-    /// When it began, or was submitted to a device.
+    /// The work began, or was submitted to a device, at this time.
     pub start_ns: u64,
-    /// Until it was last seen.
+    /// This runs from the start to when the work was last seen.
     pub elapsed_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum UnfinishedWork {
-    /// The totals do not have it yet.
+    /// The totals do not include this call yet.
     Operator {
         operator: OperatorId,
         thread: ThreadId,
         only_forwards: bool,
-        /// On the processor, with its time outside the operators that it called.
+        /// An operator that runs on the CPU has its launch site and its self time here.
         kernel: Option<(Site, u64)>,
-        /// The time in its rows of `Operators` and `Launches`, together. If they have more, it has ended.
+        /// Its rows of `Operators` and `Launches` had this much time together. If they have more, the call has ended.
         finished_ns: u64,
     },
-    /// The totals count them, without a time. The start is that of the earliest.
+    /// The totals count these launches, without a time. `start_ns` is that of the earliest.
     Launches { caller: Caller, work: WorkId, count: u64 },
     Collective {
         caller: Caller,
         name: NameId,
         bytes: Option<u64>,
-        /// As in [`Span::CollectiveNumber`] or [`Span::CollectiveInGroup`].
+        /// The number means what it does in [`Span::CollectiveNumber`] or [`Span::CollectiveInGroup`].
         number: Option<u64>,
     },
 }
@@ -597,11 +595,11 @@ pub enum UnfinishedWork {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RangeCall {
     pub site: RangeSiteId,
-    /// The one that opened it.
+    /// This thread opened the range.
     pub thread: ThreadId,
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// Of a collective's input.
+    /// A collective's range has the size of its input here.
     pub bytes: Option<u64>,
 }
 
@@ -611,7 +609,7 @@ pub struct OperatorCall {
     pub thread: ThreadId,
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// It did nothing but call one operator of its own name, so the two count as one call.
+    /// True if the operator did nothing but call one operator of its own name. The two then count as one call.
     pub only_forwards: bool,
     pub is_kernel: bool,
 }
@@ -621,11 +619,11 @@ pub struct MemoryChange {
     pub pool: MemoryPool,
     pub operator: Option<OperatorId>,
     pub time_ns: u64,
-    /// In the pool's own address space.
+    /// The address is in the pool's own address space.
     pub address: u64,
-    /// Negative for a free.
+    /// The size is negative for a free.
     pub bytes: i64,
-    /// Both are the pool's, afterwards. A pool without a cache reserves 0.
+    /// These two are the pool's totals after the change. A pool without a cache reserves 0.
     pub allocated_bytes: u64,
     pub reserved_bytes: u64,
 }
@@ -657,7 +655,7 @@ pub fn encode(record: &impl Serialize, payload: &mut Vec<u8>) {
     postcard::to_io(record, payload).expect("records have known lengths, and a Vec takes every write");
 }
 
-/// The records of a payload, in order. `None` is one that does not decode, and is the last item.
+/// Decodes the records of a payload. A record that does not decode gives `None`, which is the last item.
 pub fn decode<'a, T: Deserialize<'a>>(mut payload: &'a [u8]) -> impl Iterator<Item = Option<T>> {
     std::iter::from_fn(move || {
         (!payload.is_empty()).then(|| {

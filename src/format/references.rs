@@ -1,9 +1,9 @@
-//! Which definitions a record refers to.
+//! Finds the definitions that a record refers to.
 
 use super::records::*;
 
 pub trait References {
-    /// `visit` gets the number of each, and may change it.
+    /// Calls `visit` with the number of each definition. `visit` may change the number.
     fn visit(&mut self, visit: &mut impl FnMut(&mut u32));
 }
 
@@ -26,7 +26,7 @@ impl<T: References> References for Option<T> {
     }
 }
 
-/// For each type, patterns with the fields that they bind. A new variant does not compile until it is here.
+/// Implements the trait from patterns and the ids that they bind. A new variant does not compile until it is listed.
 macro_rules! references {
     ($($record:ident { $($pattern:pat => [$($field:ident),*],)* })*) => {$(
         impl References for $record {

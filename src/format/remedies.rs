@@ -1,14 +1,14 @@
-//! What a recording's notes tell the user to do.
+//! The advice that a recording's notes can give.
 //!
-//! Anyone can write a note into a recording. So a reader shows a note as a quotation, and gives in its own voice only
-//! a remedy that it has here. Recordings hold the text itself: one that is reworded is quoted in those made before.
+//! Anyone can write a note into a recording. So a reader shows a note as a quotation, and gives as its own advice only
+//! a remedy from this list. Recordings hold the text itself, so rewording one turns it into a quotation in old files.
 
-/// A note that says what happened, and then what to do.
+/// Returns a note that says what happened, and then what to do.
 pub fn with_remedy(finding: impl std::fmt::Display, remedy: Remedy) -> String {
     format!("{finding}. {}", remedy.text())
 }
 
-/// The inverse of [`with_remedy`].
+/// Splits a note that [`with_remedy`] made.
 pub fn split_remedy(note: &str) -> (&str, Option<Remedy>) {
     let split = |&remedy: &Remedy| Some((note.strip_suffix(remedy.text())?.strip_suffix(". ")?, Some(remedy)));
     Remedy::ALL.iter().find_map(split).unwrap_or((note, None))

@@ -1,4 +1,4 @@
-//! What makes several processes one run.
+//! Identifies the run that a process belongs to, and the process's rank in it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,18 +6,18 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::records::Rank;
 
-/// Hands the run down to child processes. Its value is private to one build of aiflame.
+/// This variable passes the run to child processes. The format of its value is private to one build of aiflame.
 pub const RUN_VARIABLE: &str = "AIFLAME_INTERNAL_RUN";
 const JOB_ID_VARIABLES: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
-/// Each with one that must be set beside it. A launcher comes before those that may have started it.
+/// Lists the variables that give a rank, each with one that must also be set. Inner launchers come first.
 const RANK_VARIABLES: [(&str, Option<&str>); 6] = [
-    // Alone, so plain a name could mean anything.
+    // Without `WORLD_SIZE`, a name as plain as `RANK` could mean anything.
     ("RANK", Some("WORLD_SIZE")),
     ("OMPI_COMM_WORLD_RANK", None),
     ("PMI_RANK", None),
     ("PMIX_RANK", None),
     ("PALS_RANKID", None),
-    // A batch script has the first too, but is no task of a step.
+    // A batch script has `SLURM_PROCID` too, but it is not a task of a job step.
     ("SLURM_PROCID", Some("SLURM_STEP_ID")),
 ];
 
@@ -25,8 +25,7 @@ const RANK_VARIABLES: [(&str, Option<&str>); 6] = [
 pub struct Run {
     pub id: String,
     pub start_unix_ns: u64,
-    /// The process that a bare preload began with. `None` under `aiflame record`, which draws the
-    /// graph itself.
+    /// This is the first process of a bare preload. It is `None` under `aiflame record`, which draws the graph itself.
     pub root_pid: Option<u32>,
 }
 
@@ -58,15 +57,15 @@ impl fmt::Display for Run {
     }
 }
 
-/// The tasks of one `srun` are one run, though none inherits from another. A step of one task may
-/// be a shell, in which every command is a run of its own.
+/// Returns a run id that the tasks of one `srun` share, since none inherits from another. A step of one task gets none:
+/// it may be a shell, in which every command is a run of its own.
 fn parallel_step() -> Option<String> {
     let (job, step) = (variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?);
     let restarts = variable("SLURM_RESTART_COUNT").unwrap_or_default();
     (variable("SLURM_STEP_NUM_TASKS").as_deref() != Some("1")).then(|| format!("slurm-{job}.{step}.{restarts}"))
 }
 
-/// As the launcher of the job gave it.
+/// Returns the rank that the job's launcher put in the environment.
 pub fn rank() -> Option<Rank> {
     let mut names = RANK_VARIABLES.into_iter().filter(|(_, beside)| beside.is_none_or(|name| variable(name).is_some()));
     names.find_map(|(name, _)| variable(name)?.parse().ok()).map(Rank)
@@ -80,8 +79,8 @@ pub fn unix_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_nanos() as u64)
 }
 
-/// A moment as part of a file name. Milliseconds keep apart commands started in one second. It is in
-/// UTC, because finding the local zone would add a millisecond to every preloaded command.
+/// Formats a time for a file name. Milliseconds keep apart commands started in one second. It is in UTC, because
+/// finding the local zone would add a millisecond to every preloaded command.
 pub fn time_name(unix_ns: u64) -> String {
     let moment = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
     moment.strftime("%Y%m%d-%H%M%S-%3f").to_string()

@@ -1,13 +1,13 @@
 use serde::{Deserialize, Serialize};
 
-/// Device work that moves or sets memory. Recordings store the position: only append.
+/// Device work that moves or sets memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Transfer {
     HostToDevice,
     DeviceToHost,
     DeviceToDevice,
     HostToHost,
-    /// A copy whose direction the runtime does not tell.
+    /// The runtime does not give this copy's direction.
     Copy,
     Fill,
     Map,

@@ -1,4 +1,4 @@
-//! Places blocks in the file so that it stops growing and a torn write loses nothing older.
+//! Places blocks in the file so that it stops growing, and so that a torn write loses no earlier data.
 
 use std::io;
 use std::sync::Arc;
@@ -8,16 +8,16 @@ use rustc_hash::FxHashMap;
 use super::blocks::{BlockName, HEADER_BYTES, Kind, encode_block, file_header};
 use super::records::{Key, Process, Status, Sums, Unfinished, encode};
 
-/// The most that a timeline segment holds; with its header it fills 32 KiB.
+/// A timeline segment holds at most this much. With its header it fills 32 KiB.
 pub const SEGMENT_BYTES: usize = (32 << 10) - HEADER_BYTES;
-/// Room for any [`Status`], so that its two blocks stay at the head of the file.
+/// Any [`Status`] fits in this many bytes, so its blocks never move from the head of the file.
 const MIN_REWRITABLE_BYTES: usize = 64;
 
 pub trait Storage {
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()>;
 }
 
-/// Encoded spans, numbered from 0 in the order of the run.
+/// A chunk of encoded timeline events. Segments are numbered from 0 in the order of the run.
 #[derive(Clone, Default)]
 pub struct Segment {
     pub number: u32,
@@ -31,14 +31,14 @@ pub struct DefinitionBlock {
     pub bytes: Arc<[u8]>,
 }
 
-/// What changed since the last flush.
+/// Everything that changed since the last flush.
 #[derive(Default)]
 pub struct Changes {
     pub definitions: Vec<DefinitionBlock>,
     pub totals_pages: Vec<(u32, Vec<(Key, Sums)>)>,
     pub full_segments: Vec<Segment>,
     pub timeline_tail: Option<Segment>,
-    /// Replaces the list before.
+    /// If present, this list replaces the previous one.
     pub unfinished: Option<Vec<Unfinished>>,
 }
 
@@ -58,7 +58,7 @@ struct Place {
     capacity: usize,
 }
 
-/// A rewritten block alternates between two places, so the previous version survives a torn write.
+/// A rewritten block alternates between two slots, so the previous version survives a torn write.
 #[derive(Clone, Copy, Default)]
 struct Rewritable {
     generation: u32,
@@ -85,7 +85,7 @@ impl<S: Storage> Writer<S> {
             appended_blocks: 0,
             rewritable: FxHashMap::default(),
             ring: Vec::new(),
-            // The two places of the tail count towards the timeline's size.
+            // The two slots of the tail count towards the timeline's size.
             ring_segments: (timeline_bytes as usize / (SEGMENT_BYTES + HEADER_BYTES)).saturating_sub(2),
         };
         let mut payload = Vec::new();
@@ -102,7 +102,7 @@ impl<S: Storage> Writer<S> {
     }
 
     pub fn flush(&mut self, changes: &Changes, now_unix_ns: u64, finished: bool) -> io::Result<()> {
-        // Definitions go first: whatever refers to one must not reach the file without it.
+        // Definitions are written first, so that no record reaches the file before a definition that it refers to.
         for block in &changes.definitions {
             self.append(BlockName { kind: Kind::DEFINITIONS, index: block.first }, &block.bytes)?;
         }

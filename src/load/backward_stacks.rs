@@ -1,16 +1,16 @@
-//! The stacks of a backward pass: `[backward]`, then the frames of what caused it.
+//! Builds the stacks of a backward pass: `[backward]`, then the frames of what caused it.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use profile::{Frame, FrameKind, StackId, Stacks};
 
-/// From a stack to the same on `[backward]`.
+/// Maps a stack to its copy on top of `[backward]`.
 #[derive(Default)]
 pub struct BackwardStacks(FxHashMap<StackId, StackId>);
 
 impl BackwardStacks {
-    /// The origin may be in a backward pass itself, as a recomputed forward operator is.
+    /// Returns the copy of `origin`, which may itself be in a backward pass, as a recomputed forward operator is.
     pub fn of(&mut self, origin: Option<StackId>, stacks: &mut Stacks) -> Result<StackId> {
         let callers = origin.into_iter().flat_map(|origin| stacks.with_callers(origin));
         let new = Vec::from_iter(callers.take_while(|stack| !self.0.contains_key(stack)));

@@ -1,4 +1,4 @@
-//! Loads a run folder a batch at a time, so that the memory it takes does not depend on the size of the run.
+//! Loads a run folder in batches, so that its memory use does not depend on the size of the run.
 
 use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
@@ -15,33 +15,33 @@ use format::regular_file;
 use format::run::Run;
 use profile::{Process, Profile, StreamedTimeline};
 
-/// A batch is handed over once its rows and stacks come to so many.
+/// A batch goes to the sink when it has this many rows and stacks.
 const BATCH_RECORDS: usize = 60_000;
 
 pub trait BatchSink {
-    /// The batches of a run add up to its totals, and have no timelines.
+    /// Receives a batch. The batches of a run add up to its totals, and have no timelines.
     fn add_batch(&mut self, batch: Profile);
 
     /// Drops the totals and timelines so far.
     fn start_again(&mut self);
 
-    /// An error ends the loading.
+    /// Returns an error to end the loading.
     fn check_deadline(&self) -> Result<()>;
 
-    /// For each process that has steps, if the loading is for the command.
+    /// Receives the timeline of each process that has steps, if the caller is [`Caller::Command`].
     fn add_timeline(&mut self, process: &Process, timeline: &dyn StreamedTimeline);
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
     Command,
-    /// It must not find that it has had a child, so no tool is run. No timeline is read either.
+    /// The program must not see a child process of ours, so no tool is run. No timeline is read either.
     ProfiledProgram,
 }
 
-/// `run` is the one that the caller is part of, whose source is fingerprinted.
+/// Loads the recordings of a folder. Only those of `run`, the caller's own, get their source fingerprinted.
 ///
-/// It reaches no importer, so those and SQLite stay out of the library that is loaded into programs.
+/// This calls no importer, so the importers and SQLite stay out of the library that is loaded into programs.
 pub fn load_in_batches(folder: &Path, run: &Run, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
     let namesakes = load_once(folder, run, caller, Namesakes::default(), sink)?;
     if namesakes.has_come_late {
@@ -72,10 +72,9 @@ fn load_once(
     Ok(loader.namesakes)
 }
 
-/// The folder may hold someone else's recording: one that they added, or one with a date that kept it from being set
-/// aside.
+/// Returns whether the user's own run wrote the recording. Someone else may have put theirs in the folder.
 fn is_made_in(run: &Run, path: &Path, recording: &Recording) -> bool {
-    // SAFETY: it takes no arguments.
+    // SAFETY: `geteuid` takes no arguments and cannot fail.
     let user = unsafe { libc::geteuid() };
     recording.process.run_id == run.id && path.symlink_metadata().is_ok_and(|file| file.is_file() && file.uid() == user)
 }
@@ -89,7 +88,7 @@ impl Loader {
             return Ok(());
         };
         if parts.is_large() {
-            // Opening them again for the next recording takes little time beside this one's.
+            // This frees memory. Opening the binaries again takes little time compared with loading a large recording.
             self.close_binaries();
         }
         if self.may_run_tools {

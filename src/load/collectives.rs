@@ -1,11 +1,11 @@
-//! The names of collectives, and those of a recording, from its ranges and kernels.
+//! Finds a recording's collectives among its ranges and kernels.
 
 use rustc_hash::FxHashMap;
 
 use profile::{Collective, CollectiveNumber, HostEvent, HostKind, Launches, Profile, Work, WorkEvent};
 
 const SEND_RECV: &str = "send_recv";
-/// By their letters, as libraries spell them. One whose name holds another's comes first.
+/// Lists the normalised names of collectives. A name that contains another comes before it.
 const NAMES: [&str; 11] = [
     "all_reduce",
     "all_gather",
@@ -19,7 +19,7 @@ const NAMES: [&str; 11] = [
     "scatter",
     "recv",
 ];
-/// How the ranges begin of the process groups that launch a kernel for each collective.
+/// These prefixes mark the ranges of the process groups that launch a kernel for each collective.
 const DEVICE_BACKENDS: [&str; 3] = ["nccl:", "xccl:", "hccl:"];
 
 pub fn plain_name(name: &str) -> String {
@@ -28,12 +28,12 @@ pub fn plain_name(name: &str) -> String {
     NAMES.into_iter().find(|known| spelled.contains(&letters(known))).unwrap_or(name).into()
 }
 
-/// Of one such as `gloo:all_reduce`.
+/// Returns the collective's name for a range such as `gloo:all_reduce`.
 pub fn name_of_range(range: &str) -> String {
     plain_name(range.split_once(':').map_or(range, |(_, name)| name))
 }
 
-/// A batch of sends and receives is no collective: its ranks need not make it together. `coalesced` may hold either.
+/// Renames a batch of sends and receives, whose ranks need not call it together. `coalesced` may be such a batch.
 pub fn name_with_kernel(name: String, kernel: &str) -> String {
     match &*name {
         "batch_op_issue" => SEND_RECV.into(),
@@ -42,13 +42,13 @@ pub fn name_with_kernel(name: String, kernel: &str) -> String {
     }
 }
 
-/// The ranges in which PyTorch's process groups exchange data, or launch a kernel that does.
+/// Collects the ranges in which PyTorch's process groups exchange data, or launch a kernel that does.
 #[derive(Default)]
 pub struct Exchanges<'a> {
     of_host: Vec<Collective>,
-    /// Each with its thread.
+    /// Lists the ranges around a kernel's launch, each with its thread.
     around_launches: Vec<(usize, Collective)>,
-    /// Groups and numbers, by the start of the range.
+    /// Maps the start of a range to its process group and number.
     identities: FxHashMap<u64, (Option<&'a str>, Option<u64>)>,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Exchanges<'a> {
         self.identities.insert(start_ns, (group, number));
     }
 
-    /// A kernel outside any such range, as in a graph or another framework, has only its own name to go by.
+    /// Returns all collectives. A kernel outside any range, as in a graph, is known only by its name.
     pub fn collectives(self, work: &[WorkEvent], profile: &Profile, process: usize) -> Vec<Collective> {
         let Self { of_host: mut collectives, around_launches: mut ranges, identities } = self;
         for range in collectives.iter_mut().chain(ranges.iter_mut().map(|(_, range)| range)) {
@@ -117,7 +117,7 @@ fn communication_kernel(row: &Launches) -> Option<&str> {
     matches!(&row.work, Work::Kernel(kernel) if kernel.is_communication()).then(|| row.work.name())
 }
 
-/// For each kernel of communication, how many of its runs the timeline has dropped. The totals have them all.
+/// Counts the launches of each communication kernel that the totals have and the timeline has dropped.
 fn kernels_before<'a>(work: &[WorkEvent], profile: &'a Profile, process: usize) -> FxHashMap<&'a str, u64> {
     let mut counts = FxHashMap::<_, u64>::default();
     let own_rows = profile.launches.iter().rev().take_while(|row| row.process == process);

@@ -1,11 +1,11 @@
-//! Widths for launches that could not be timed, from their samples.
+//! Estimates the time of launches that could not be timed, from their samples.
 
 use rustc_hash::FxHashMap;
 
 use profile::{Launches, Work};
 
-/// `untimed` has the indexes of those whose samples include launches without times. A sample is worth what it was in
-/// the timed launches of the same kernel, else of any on that device. Returns the sum of the estimates.
+/// Sets `estimated_ns` in the rows whose indexes are in `untimed`, and returns the sum. The time per sample comes from
+/// the timed launches of the same kernel, or else from those of any kernel on that device.
 pub fn estimate_untimed(all: &mut [Launches], untimed: &[usize]) -> u64 {
     let samples_of =
         |launches: &Launches| launches.samples.iter().map(|samples| u128::from(samples.count)).sum::<u128>();
@@ -22,7 +22,7 @@ pub fn estimate_untimed(all: &mut [Launches], untimed: &[usize]) -> u64 {
         let launches = &mut all[index];
         let of_kernel = worth.get(&(launches.device, Some(launches.work.clone())));
         let whole_ns = match (of_kernel, launches.timed) {
-            // Its own launches are the better guide than another kernel's.
+            // The row's own timed launches are a better guide than another kernel's.
             (None, 1..) if !launches.samples.is_empty() => {
                 Some(u128::from(launches.device_ns) * u128::from(launches.count) / u128::from(launches.timed))
             }

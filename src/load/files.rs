@@ -1,4 +1,4 @@
-//! Which files a path stands for, and what each holds.
+//! Finds the inputs that a path stands for, and reads each according to its format.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -20,7 +20,7 @@ use format::reader::Recording;
 use format::run::NO_LAUNCHES;
 use text::shell_word;
 
-/// What becomes one process.
+/// One input: a file, or the files of one Ascend export.
 pub enum Item {
     File(PathBuf),
     Ascend(Export),
@@ -45,12 +45,12 @@ impl Item {
 
 pub enum Contents {
     Recording(Box<Recording>),
-    /// One for each process of a wanted rank.
+    /// There is one import for each process of a wanted rank.
     Traces(Vec<Import>),
     UnwantedRank,
 }
 
-/// A folder's recordings, or else other profilers' files. Beside recordings, those would be exports of the same run.
+/// Returns a folder's recordings, or else other profilers' files. Traces beside recordings would repeat the same run.
 pub fn of_folder(folder: &Path) -> Result<Vec<Item>> {
     let recordings = RunFolder(folder).recordings()?;
     if !recordings.is_empty() {
@@ -62,7 +62,7 @@ pub fn of_folder(folder: &Path) -> Result<Vec<Item>> {
     }
     let items = traces_and_ranks(folder)?;
     if items.is_empty() {
-        // TensorBoard's log folder has one for each run, and runs are not to be mixed.
+        // TensorBoard's log folder has a subfolder for each run, and runs must not be mixed.
         let has_traces = |inner: &PathBuf| traces_and_ranks(inner).is_ok_and(|items| !items.is_empty());
         if let Some(inner) = entries(folder)?.into_iter().find(has_traces) {
             bail!("the folder has no trace of its own. Name one run's folder, such as {}", shell_word(inner.display()));
@@ -84,13 +84,13 @@ fn foreign_in_folder(path: &Path) -> Option<Error> {
     foreign::by_name(path).or_else(|| (is_data && path.is_file()).then(read)?.filter(Error::is::<Foreign>))
 }
 
-/// Ascend's profilers make a folder for each rank.
+/// Returns a folder's JSON traces, and the exports in its subfolders, since Ascend's profilers make one for each rank.
 fn traces_and_ranks(folder: &Path) -> io::Result<Vec<Item>> {
     let ranks = entries(folder)?.into_iter().flat_map(|inner| msprof::exports(&inner).unwrap_or_default());
     Ok(json_files(folder)?.into_iter().map(Item::File).chain(ranks.map(Item::Ascend)).collect())
 }
 
-/// In order. macOS leaves `._NAME` beside each file in an archive, so hidden ones are left out.
+/// Returns a folder's entries, sorted. Hidden ones are left out, since macOS adds `._NAME` beside each archived file.
 pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| !file_name(path).starts_with('.'));
@@ -107,12 +107,12 @@ fn json_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Reading a pipe or device that lies in a folder might never end. A link that leads nowhere gets its error later.
+/// Rules out a pipe or a device, since reading one might never end. A dangling symlink passes, and fails when opened.
 pub fn may_be_file(path: &Path) -> bool {
     path.metadata().ok().is_none_or(|entry| entry.is_file())
 }
 
-/// An error may quote its file, and become a note in a report. A link that came with a folder can lead to any file.
+/// Redacts the error for a symlink in a folder. An error may quote its file in a report, and a link can lead anywhere.
 pub fn unquoted(error: Error, found_in_folder: &Path) -> Error {
     if !found_in_folder.is_symlink() || !found_in_folder.is_file() {
         return error;
@@ -155,7 +155,7 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
     );
     trace.rank = trace.rank.or_else(|| trace::rank_in(&name));
     if !trace.numbered_devices.is_empty() {
-        // unitrace gives it in the names of its processes.
+        // unitrace gives the rank in the names of its processes.
         trace.rank = trace.rank.or_else(|| trace.process_names.values().filter_map(|name| trace::rank_in(name)).min());
     }
     if !activity.is_empty() {
@@ -169,7 +169,7 @@ fn read_export(export: &Export, wants_rank: WantsRank, progress: &Progress) -> R
     msprof::load(export, wants_rank, progress).map(Contents::Traces)
 }
 
-/// With its size.
+/// Opens a file that is not empty, and returns it with its size.
 pub fn open(path: &Path, progress: &Progress) -> Result<(impl BufRead, u64)> {
     const BUFFER_BYTES: usize = 64 << 10;
     let file = File::open(path)?;

@@ -1,4 +1,4 @@
-//! The fingerprints of a recording's source files, by path.
+//! Looks up the fingerprints of a recording's source files by path.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ impl<'a> Fingerprints<'a> {
         let mut python = FxHashMap::default();
         for (_, PythonFile { path, fingerprint }) in recording.all() {
             let Some(path) = recording.get(*path) else { continue };
-            // Merged processes have two for one path only if they ran different texts.
+            // A merged recording has two fingerprints for one path only if its processes ran different texts.
             python.entry(&*path.0).and_modify(|known| *known = None).or_insert(Some(fingerprint.clone().into()));
         }
         Self { python, symbols }

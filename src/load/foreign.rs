@@ -1,4 +1,4 @@
-//! The files of profilers that cannot be read, so that each is refused by its name.
+//! Recognises the files of unsupported profilers, so that the error can name the profiler.
 
 use std::path::Path;
 
@@ -21,13 +21,13 @@ const ENDINGS: [(&str, &[&str]); 7] = [
     ("Linux's perf", &["perf.data"]),
     ("a profiler that writes for speedscope", &[".speedscope.json"]),
 ];
-/// In the first line of a table, or as the first key of a JSON object.
+/// These strings identify a profiler in the first line of a table, or in the first key of a JSON object.
 const MARKS: [(&str, &[&str]); 3] = [
     (ROCPROF, &["\"rocprofiler-sdk-tool\"", "Dispatch_Id", "DurationNs"]),
     (NSIGHT_SYSTEMS, &["Total Time (ns)", ",CorrId,", "\"CorrId\""]),
     ("NVIDIA's Nsight Compute", &["==PROF==", "\"Metric Name\""]),
 ];
-/// Of SQLite databases.
+/// These table names identify a profiler's SQLite database.
 pub const TABLES: [(&str, &str); 4] = [
     (NSIGHT_SYSTEMS, "StringIds"),
     ("NVIDIA's nvprof", "StringTable"),
@@ -35,7 +35,7 @@ pub const TABLES: [(&str, &str); 4] = [
     (ROCPROF, "rocpd_op"),
 ];
 
-/// The error for a file of this profiler. In a folder, that is no damage.
+/// The error for a file of the named profiler. In a folder, such a file does not count as damage.
 #[derive(Debug)]
 pub struct Foreign(pub &'static str);
 
@@ -57,7 +57,7 @@ pub fn by_name(path: &Path) -> Option<Error> {
     ENDINGS.iter().find(|(_, endings)| endings.iter().any(is_its)).map(|&(profiler, _)| anyhow!(Foreign(profiler)))
 }
 
-/// `start` is unpacked.
+/// Recognises a profiler by the first bytes of a file, after decompression.
 pub fn by_start(start: &[u8]) -> Option<Error> {
     let start = String::from_utf8_lossy(start);
     let start = start.trim_start_matches('\u{feff}').trim_start();

@@ -1,4 +1,4 @@
-//! Names the frames of a recording's stacks, and puts ranges, operators and origins in their places.
+//! Names the frames of a recording's stacks, and inserts its ranges, operators and origins among them.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -15,15 +15,15 @@ use symbols::names::{function_name, is_mangled};
 use symbols::store::Symbols;
 use text::base_name;
 
-/// How far above a driver call the CUDA runtime's own entry can be.
+/// The CUDA runtime's entry point is at most this many frames above a driver call.
 const MAX_RUNTIME_FRAMES: usize = 8;
-/// Parts of the symbols that PyTorch runs only because its operators are observed.
+/// PyTorch runs the functions with these symbols only because we observe its operators, so they are hidden.
 const OBSERVING_SYMBOLS: [&str; 4] =
     ["2at14RecordFunction", "17runRecordFunction", "27callWithDispatchKeySlowPath", "17CaptureKernelCall"];
 
 pub type Loaded = FxHashMap<records::StackId, StackId>;
 
-/// A recording's stacks, as the profile has them.
+/// Maps a recording's stacks, operators and ranges to the profile's stacks.
 pub struct LoadedStacks {
     stacks: Loaded,
     operators: FxHashMap<OperatorId, StackId>,
@@ -36,12 +36,12 @@ impl LoadedStacks {
         self.stacks.get(&id).copied().unwrap_or(self.lost)
     }
 
-    /// It ends with the operator's own frame.
+    /// Returns a stack that ends with the operator's own frame.
     pub fn of_operator(&self, id: OperatorId) -> StackId {
         self.operators.get(&id).copied().unwrap_or(self.lost)
     }
 
-    /// It ends with the range's own frame.
+    /// Returns a stack that ends with the range's own frame.
     pub fn of_range(&self, id: RangeSiteId) -> Option<StackId> {
         self.ranges.get(&id).copied()
     }
@@ -113,7 +113,7 @@ pub fn add_stacks(
     Ok(LoadedStacks { stacks: loaded, operators: operators.shown, ranges, lost })
 }
 
-/// What a recorded frame is shown as, where that does not depend on its callers.
+/// Returns the frames that a recorded frame is shown as, for the kinds that do not depend on their callers.
 fn plain_frames(frame: records::Frame, recording: &Recording, symbols: &Symbols, names: &OperatorNames) -> Vec<Frame> {
     match frame {
         records::Frame::Native { module, svma } => native_frames(recording, symbols, module, svma),
@@ -137,7 +137,7 @@ fn plain_frames(frame: records::Frame, recording: &Recording, symbols: &Symbols,
     }
 }
 
-/// With what SYCL's frames among its callers say of it.
+/// Pushes a frame. Its callers show whether it starts work that SYCL deferred, or comes from SYCL's headers.
 fn push_plain(mut top: Option<StackId>, frame: FrameId, is_native: bool, stacks: &mut Stacks) -> Result<StackId> {
     if is_native && sycl::starts_deferred_work(stacks.frame(frame), top, stacks) {
         top = Some(stacks.push(top, Frame::named(Frame::DEFERRED, FrameKind::Gap))?);
@@ -150,9 +150,9 @@ fn push_plain(mut top: Option<StackId>, frame: FrameId, is_native: bool, stacks:
     }
 }
 
-/// Takes what is only the runtime's inside off `top`, and returns the frames that replace it.
+/// Pops the runtime's internal frames off `top`, and returns the frames that replace them.
 fn runtime_call(name: &str, top: &mut Option<StackId>, stacks: &Stacks) -> Vec<Frame> {
-    // The loader's function of this name is on the stack too, unless it jumped to us.
+    // The loader's function of this name is on the stack too, unless it made a tail call to us.
     while let Some(loader) = top.filter(|&top| stacks.leaf(top).name == name) {
         *top = stacks.caller(loader);
     }
@@ -168,7 +168,7 @@ fn runtime_call(name: &str, top: &mut Option<StackId>, stacks: &Stacks) -> Vec<F
     names.map(|name| Frame::named(name, FrameKind::RuntimeCall)).collect()
 }
 
-/// The function at an address, then those inlined there.
+/// Returns the function at an address, then the functions that are inlined there.
 fn native_frames(recording: &Recording, symbols: &Symbols, module_id: ModuleId, svma: u64) -> Vec<Frame> {
     let module = recording.get(module_id);
     let in_program = module.is_some_and(|module| module.is_program);
@@ -181,7 +181,7 @@ fn native_frames(recording: &Recording, symbols: &Symbols, module_id: ModuleId, 
         return Vec::new();
     }
     let kind_of = |symbol: &str| match symbol {
-        // What nvcc makes of `kernel<<<...>>>`.
+        // nvcc compiles `kernel<<<...>>>` into a call of such a stub.
         _ if symbol.contains("__device_stub__") => FrameKind::RuntimeCall,
         _ if is_mangled(symbol) || is_mangled(&outermost.symbol) => FrameKind::Cpp,
         _ => FrameKind::C,

@@ -1,4 +1,4 @@
-//! Describes a recording's kernels and their sampled instructions in the terms of their source.
+//! Relates a recording's kernels and their sampled instructions to their source.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,7 +38,7 @@ pub struct KernelCode<'a> {
     operators: &'a OperatorNames<'a>,
     sources: FxHashMap<SourceId, SourceText<'a>>,
     whole_sources: FxHashMap<SourceId, Arc<str>>,
-    /// For a kernel without source, the file that its line table names.
+    /// Maps a kernel without source text to the file that its line table names.
     compiled_from: FxHashMap<WorkId, &'a str>,
     line_tables: LineTables,
     fingerprints: Fingerprints<'a>,
@@ -57,7 +57,7 @@ impl<'a> KernelCode<'a> {
             }
             _ => None,
         };
-        // The first one of a kernel counts.
+        // The locations are reversed so that a kernel's first one is inserted last, and wins.
         let files = recording.sampled_kernel_locations().rev().filter_map(|(work, location)| {
             let scopes = &symbols.instructions.get(&location)?.scopes;
             let path = match recording.get(work).and_then(symbol_of).filter(|symbol| is_sycl_kernel(symbol)) {
@@ -120,7 +120,7 @@ impl<'a> KernelCode<'a> {
         self.works[&id].clone()
     }
 
-    /// An operator has a definition for each place that calls it, and they share one kernel.
+    /// Returns a CPU operator's kernel. An operator has a definition for each call site, and they all share it.
     fn operator(&mut self, name: &'a str) -> Work {
         let kernel = || Kernel::new(kernel_name(name), Kernel::CPU_FILE);
         self.operator_works.entry(name).or_insert_with(|| Work::Kernel(kernel().into())).clone()
@@ -150,7 +150,7 @@ impl<'a> KernelCode<'a> {
             return described;
         }
         let no_line_table = self.no_line_table(work, &samples);
-        // Prologues and stubs lack lines even in a kernel that has a table.
+        // Prologues and stubs lack lines even in a kernel that has a table, so the note needs all lines to be missing.
         let (mut in_own_code, mut with_line) = (0, 0);
         for (location, counts) in samples {
             if !self.instructions.contains_key(&(work, location)) {
@@ -158,7 +158,7 @@ impl<'a> KernelCode<'a> {
             }
             let samples = self.tally(Arc::clone(&self.instructions[&(work, location)]), &counts);
             if self.is_operator(work) {
-                // Nobody expects lines of PyTorch's libraries, so none is missing.
+                // Nobody expects lines in PyTorch's libraries, so these samples do not count as lacking one.
                 described.push(samples);
                 continue;
             }
@@ -181,7 +181,7 @@ impl<'a> KernelCode<'a> {
         described
     }
 
-    /// The advice that fits the device on which the samples were taken.
+    /// Returns the advice on line tables that fits the device on which the samples were taken.
     fn no_line_table(&self, work: WorkId, samples: &SiteSamples) -> &'static str {
         let is_on_xe = |location: &CodeLocation| {
             let CodeLocation::Function { function, .. } = *location else { return false };
@@ -227,7 +227,7 @@ impl<'a> KernelCode<'a> {
         let scopes = resolved.map_or(&[][..], |resolved| &resolved.scopes);
         let (kernel, source) = self.symbol_and_source(work);
 
-        // What lies outside the kernel's own function is the runtime's wrapping of it.
+        // The scopes outside the kernel's own function are the runtime's wrappers, and are dropped.
         let is_kernel = |symbol: &str| {
             scalar_symbol(symbol) == kernel
                 || pocl_kernel_name(symbol).or(symbol.strip_prefix("_pocl_kernel_")) == Some(kernel)
@@ -274,14 +274,14 @@ impl<'a> KernelCode<'a> {
 
 #[derive(Default)]
 pub struct Namesakes {
-    /// By the name of a kernel, those that have had one so far.
+    /// Maps a kernel's name to the checksums of the binaries that have had such a kernel so far.
     binaries: BTreeMap<String, BTreeSet<u64>>,
-    /// A kernel of an earlier profile has turned out to need its checksum.
+    /// True if a kernel in an earlier batch has turned out to need its checksum, so the loading must start again.
     pub has_come_late: bool,
 }
 
 impl Namesakes {
-    /// Where several binaries have a kernel of one name, as under an autotuner, adds the binary's checksum.
+    /// Adds the binary's checksum to a kernel's name where several binaries have that name, as under an autotuner.
     pub fn tell_apart(&mut self, profile: &mut Profile) {
         let launched = profile.launches.iter_mut().map(|launches| &mut launches.work);
         let works = launched.chain(profile.shapes.iter_mut().map(|shaped| &mut shaped.work));

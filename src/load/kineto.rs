@@ -1,4 +1,4 @@
-//! The events of PyTorch's profiler (Kineto). torch_npu writes those of the host in the same way.
+//! Reads the events of PyTorch's profiler, Kineto. torch_npu writes its host events in the same way.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -13,7 +13,7 @@ use super::trace::records::{
 use super::trace::{Exchange, split_label};
 use profile::{Input, Inputs, MemoryPool, Shape};
 
-/// Their events span the whole trace, are the profiler's own work, or repeat what other events say.
+/// The events of these categories span the whole trace, are the profiler's own work, or repeat other events.
 const REDUNDANT_CATEGORIES: [&str; 7] =
     ["Trace", "xpu_sync", "collective_comm", "overhead", "gpu_user_annotation", "cuda_sync", "cuda_event"];
 
@@ -36,9 +36,9 @@ impl Trace {
             ("X", "user_annotation") => self.add_host(HostCategory::Range, event)?,
             ("X", "cpu_op") if is_call_of_runtime(event.name.word()) => self.add_host(HostCategory::Runtime, event)?,
             ("X", "cpu_op" | "Operator") => self.add_host(HostCategory::Operator, event)?,
-            // As `torch.autograd.profiler` writes them without Kineto.
+            // `torch.autograd.profiler` writes operators like this when it runs without Kineto.
             ("X", "") if event.pid.word() == "CPU functions" => self.add_host(HostCategory::Operator, event)?,
-            // The device's side of a wait, which the host's call has too.
+            // This is the device's side of a wait, which the host's call already covers.
             ("X", "mtia_runtime") if event.name.word() == "synchronize" => {}
             ("X", other) if other == "Runtime" || other.ends_with("_runtime") || other.ends_with("_driver") => {
                 self.add_host(HostCategory::Runtime, event)?
@@ -181,7 +181,7 @@ pub fn span_ns(event: &Event) -> Result<(i64, i64)> {
     Ok((start_ns, duration_ns.filter(|&ns| ns >= 0).map_or(UNFINISHED, |ns| start_ns + ns)))
 }
 
-/// A list of tensors has a list of shapes, and is left without one.
+/// Returns an operator's inputs. An input that is a list of tensors has several shapes, and is given none.
 fn inputs(arguments: &Arguments) -> Inputs {
     if arguments.input_shapes.0.starts_with('"') && arguments.input_types.0.starts_with('"') {
         return listed_inputs(&arguments.input_shapes.text(), &arguments.input_types.text());

@@ -1,4 +1,7 @@
 //! Turns run folders, recordings and other profilers' exports into one [`Profile`].
+//!
+//! Each kind of input has a folder: `recording`, `chrome` and `msprof`. The last two fill in the records of `trace`,
+//! which builds the profile. `json` and `file` are the layers below them.
 
 mod backward_stacks;
 mod batches;
@@ -49,9 +52,9 @@ use profile::Profile;
 use symbols::store::{Binaries, Symbols};
 use text::shell_word;
 
-/// Each holds a file's events until they are merged.
+/// Threads are limited because each holds one file's events until they are merged.
 const MAX_THREADS: usize = 16;
-/// Each takes a descriptor.
+/// Locked folders are limited because each takes a file descriptor.
 const MAX_PINNED_FOLDERS: usize = 256;
 
 type WantsRank<'a> = &'a (dyn Fn(Option<u32>) -> bool + Sync);
@@ -62,7 +65,7 @@ pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Needs {
-    /// A recording's timeline is then left out.
+    /// The caller needs no timeline, so a recording's is not read.
     Totals,
     Timelines,
 }
@@ -71,7 +74,7 @@ pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Need
     Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank, needs)
 }
 
-/// For a recording that has no file. It runs no tool, as it is for use inside a profiled program.
+/// Loads a recording that has no file. It starts no child process, because it runs inside a profiled program.
 pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
     load_with_symbols(recording, Symbols::default())
 }
@@ -85,7 +88,7 @@ pub fn load_with_symbols(recording: &Recording, mut symbols: Symbols) -> Result<
 
 struct Input<'a> {
     item: Item,
-    /// If that was named, and not the file.
+    /// Holds the folder, if the user named that and not the file.
     folder: Option<&'a Path>,
     is_folders_last: bool,
 }
@@ -114,12 +117,12 @@ struct Loader {
     profile: Profile,
     binaries: Binaries,
     namesakes: Namesakes,
-    /// Inside a profiled program it draws no bar either.
+    /// This is false inside a profiled program, where the loader starts no child process and draws no progress bar.
     may_run_tools: bool,
-    /// A recording that is named twice, or by its folder too, counts once.
+    /// Holds the processes that are loaded, so that a recording that is named twice counts once.
     processes: HashSet<(String, u32, u64)>,
     imports: Imports,
-    /// Of the folder that is being read.
+    /// These two describe the folder that is being read.
     folder_errors: Vec<Error>,
     folder_has_input: bool,
 }
@@ -142,7 +145,7 @@ impl Loader {
         self.imports.add_merged(&mut self.profile);
         self.imports.note_missing_ranks(&mut self.profile, wants_rank);
         let mut profile = self.finish();
-        // With nobody to exchange data with, a collective's operator only copies or scales.
+        // In a job of one rank, a collective's operator only copies or scales.
         if self.imports.world_size != 1 {
             profile.mark_communication_by_launcher();
         }
@@ -165,7 +168,7 @@ impl Loader {
         std::mem::take(&mut self.profile)
     }
 
-    /// In a folder, one process's unreadable file does not hide those of the others.
+    /// Handles an input's result. In a folder, one unreadable file becomes a note and does not hide the others.
     fn note_outcome(&mut self, input: &Input, outcome: Result<()>) -> Result<()> {
         let path = input.item.path();
         let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
@@ -202,8 +205,8 @@ impl Loader {
         Ok(())
     }
 
-    /// Notes what is wrong with a recording, and resolves its addresses. `None` if it has been counted already.
-    /// `just_made` is for a recording of the user's own, at the end of its run. Only then is source fingerprinted.
+    /// Notes a recording's damage and resolves its addresses. Returns `None` if it is already loaded. `just_made` is
+    /// only given for the user's own recording at the end of its run, and only then is source fingerprinted.
     fn begin_recording(
         &mut self,
         path: &Path,

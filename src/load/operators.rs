@@ -1,4 +1,4 @@
-//! A recording's operators: their names, their places in stacks, their times and their memory.
+//! Loads a recording's operators: their names, their places in stacks, their times and their memory.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use profile::{self, Allocations, Frame, FrameId, FrameKind, MemoryPeak, Profile,
 
 const UNNAMED_KERNEL: &str = "[compiled kernel]";
 
-/// From a recording's operator to its index in the profile.
+/// Maps a recording's operator to its index in the profile.
 pub type Indexes = FxHashMap<OperatorId, usize>;
 
 pub struct OperatorNames<'a> {
@@ -51,7 +51,7 @@ fn leaf_to_root(recording: &Recording, leaf: records::StackId) -> impl Iterator<
     std::iter::successors(Some(leaf), caller_of).map_while(|id| recording.get(id)).map(|stack: &Stack| stack.frame)
 }
 
-/// The innermost operator in which a stack ran.
+/// Returns the innermost operator in which a stack ran.
 pub fn operator_of(recording: &Recording, stack: records::StackId) -> Option<OperatorId> {
     match leaf_to_root(recording, stack).find(|frame| !matches!(frame, records::Frame::Origin(..)))? {
         records::Frame::InOperator(operator) => Some(operator),
@@ -62,7 +62,7 @@ pub fn operator_of(recording: &Recording, stack: records::StackId) -> Option<Ope
 pub struct OperatorStacks<'a> {
     recording: &'a Recording,
     names: &'a OperatorNames<'a>,
-    /// Each ends with the operator's own frame.
+    /// Each of these stacks ends with the operator's own frame.
     pub shown: FxHashMap<OperatorId, StackId>,
     frames: FxHashMap<&'a str, FrameId>,
     backward: BackwardStacks,
@@ -79,7 +79,7 @@ impl<'a> OperatorStacks<'a> {
         }
     }
 
-    /// Ask in the order of the recording, which has an operator ahead of all that refers to it.
+    /// Builds an operator's stack. Call it in the order of the recording, where an operator precedes all its uses.
     pub fn add(&mut self, id: OperatorId, loaded: &Loaded, stacks: &mut Stacks) -> Result<StackId> {
         if let Some(&known) = self.shown.get(&id) {
             return Ok(known);
@@ -93,7 +93,7 @@ impl<'a> OperatorStacks<'a> {
         Ok(stack)
     }
 
-    /// The operator's stack, then what `stack` has beyond the one that called the operator.
+    /// Returns the operator's stack, followed by the frames that `stack` has beyond the operator's caller.
     pub fn inside(
         &mut self,
         id: OperatorId,
@@ -128,7 +128,7 @@ fn frames_beyond(stack: Option<StackId>, called_by: Option<StackId>, stacks: &St
     }
     let mut frames = stacks.frame_ids(stack).into_iter().peekable();
     for earlier in stacks.frame_ids(called_by) {
-        // A range of the earlier stack may have ended since.
+        // A range on the caller's stack may have ended since, so a missing one does not end the common prefix.
         if frames.next_if(|&frame| stacks.share_function(frame, earlier)).is_none()
             && stacks.frame(earlier).kind != FrameKind::Annotation
         {

@@ -1,4 +1,4 @@
-//! Devices' events that have categories of their own: those of Meta's MTIA, and of Intel's unitrace.
+//! Reads the device events that have categories of their own: those of Meta's MTIA, and of Intel's unitrace.
 
 use anyhow::Result;
 
@@ -7,7 +7,7 @@ use super::kineto::start_ns;
 use super::trace::records::{HostCategory, HostRecord, Trace, WorkCategory};
 
 impl Trace {
-    /// One category holds all that a stream does.
+    /// Adds an MTIA event. One category holds everything that a stream does.
     pub(super) fn add_mtia_event(&mut self, event: &Event) -> Result<()> {
         match event.name.word() {
             "event_record" | "event_wait" => Ok(()),
@@ -21,8 +21,8 @@ impl Trace {
         }
     }
 
-    /// A kernel's name ends with its shape, as in `stencil[SIMD32 {64; 1; 1} {256; 1; 1}]`. Other commands have that of
-    /// their call, as in `zeCommandListAppendMemoryCopy(M2D)[1024]`.
+    /// Adds a unitrace command. A kernel's name ends with its shape, as in `stencil[SIMD32 {64; 1; 1} {256; 1; 1}]`.
+    /// Other commands are named after their call, as in `zeCommandListAppendMemoryCopy(M2D)[1024]`.
     pub(super) fn add_unitrace_command(&mut self, event: &Event) -> Result<()> {
         let name = event.name.text();
         let bytes = name.strip_suffix(']').and_then(|name| name.rsplit_once('[')?.1.parse().ok());
@@ -39,7 +39,7 @@ impl Trace {
         };
         let name = self.name(name);
         self.add_named_work(category, name, event)?;
-        // Its devices and queues are numbered down from the largest id.
+        // unitrace numbers its devices and queues down from the largest id, so the devices are numbered again from 0.
         let lane = self.id(event.pid);
         let ordinal = self.numbered_devices.insert_full(lane).0;
         let device = self.number_id(ordinal);
@@ -51,7 +51,7 @@ impl Trace {
         Ok(())
     }
 
-    /// The start of unitrace's arrow from a call to its command.
+    /// Adds the start of unitrace's flow from a call to its command.
     pub(super) fn add_unitrace_submission(&mut self, event: &Event) -> Result<()> {
         let time_ns = start_ns(event)?;
         let record = HostRecord {
@@ -69,7 +69,7 @@ impl Trace {
     }
 }
 
-/// Of Level Zero or OpenCL, which unitrace files under the category of PyTorch's operators.
+/// Recognises a call of Level Zero or OpenCL, which unitrace puts in the category of PyTorch's operators.
 pub(super) fn is_call_of_runtime(name: &str) -> bool {
     let rest = ["zex", "ze", "cl"].iter().find_map(|prefix| name.strip_prefix(prefix));
     let objects =

@@ -1,11 +1,11 @@
-//! Work on several threads whose results are used in order, so that no output depends on which was faster.
+//! Maps items on several threads and consumes the results in order, so that no output depends on timing.
 
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
 use anyhow::{Context, Result};
 
-/// Each thread holds one result until it is consumed. With one thread or one item, none is started.
+/// Each thread holds one result until it is consumed. With one thread or one item, no thread is started.
 pub fn in_order<T: Sync, R: Send>(
     items: &[T],
     threads: usize,

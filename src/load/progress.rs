@@ -1,4 +1,4 @@
-//! A bar on the terminal while reading takes long, and a way to stop the readers.
+//! Shows a progress bar when reading takes long, and lets the loader cancel the readers.
 
 use std::io::{self, Read};
 use std::sync::OnceLock;
@@ -12,11 +12,11 @@ const TIMEOUT: Duration = Duration::from_millis(500);
 const TEMPLATE: &str = "aiflame: reading {wide_bar} {bytes} of {total_bytes}";
 
 pub struct Progress {
-    /// `None` if no bar is to be drawn.
+    /// The total is `None` if no bar is to be drawn.
     total_bytes: Option<u64>,
     read_bytes: AtomicU64,
     start: Instant,
-    /// It draws only on a terminal, and clears itself when it is dropped.
+    /// The bar draws only on a terminal, and clears itself when it is dropped.
     bar: OnceLock<ProgressBar>,
     is_cancelled: AtomicBool,
 }
@@ -37,14 +37,14 @@ impl Progress {
         Watched { source, progress: self }
     }
 
-    /// Every further read fails.
+    /// Makes every further read fail.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Relaxed);
     }
 
     fn advance(&self, bytes: u64) {
         let read_bytes = self.read_bytes.fetch_add(bytes, Relaxed) + bytes;
-        // The size of a pipe is not known beforehand.
+        // A pipe's size is not known beforehand, so its bytes are reported to the watchdog as they arrive.
         watchdog::add_input(
             self.total_bytes.map_or(0, |total_bytes| read_bytes.saturating_sub(total_bytes).min(bytes)),
         );

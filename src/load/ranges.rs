@@ -1,4 +1,4 @@
-//! Where a recording's ranges stand among the frames.
+//! Inserts a recording's ranges among the frames of its stacks.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -10,8 +10,8 @@ use format::reader::Recording;
 use format::records::{RangeId, RangeSite, RangeSiteId};
 use profile::{Frame, FrameId, FrameKind, StackId, Stacks};
 
-/// A range goes after the last function that the stack shares with the one that opened the range, and after at most
-/// `place` frames.
+/// Inserts a range and its parents. Each goes after the last function that the stack shares with the stack that opened
+/// the range, and after at most `place` frames.
 pub fn with_ranges(
     frames: &[FrameId],
     mut place: usize,
@@ -30,7 +30,7 @@ pub fn with_ranges(
     merged
 }
 
-/// Each ends with its range's own frame, after the line that opened it.
+/// Returns a stack for each range site. It ends with the range's own frame, after the line that opened the range.
 pub fn range_stacks(
     recording: &Recording,
     loaded: &Loaded,

@@ -32,7 +32,7 @@ const MERGED_PROCESSES: &str = "the earliest short-lived processes are listed as
 pub const UNFINISHED: &str =
     "a process is still running, or ended without exit handlers: up to its last second is missing";
 
-/// Without its timeline, unless the totals lack something that it shows. `file` is open at `path`.
+/// Reads a recording without its timeline, unless the overlaps need it. `file` is open at `path`.
 pub fn read_totals(path: &Path, file: impl Read, file_bytes: u64) -> Result<Recording> {
     let totals = Recording::read_totals(file, file_bytes)?;
     match overlaps::needs_timeline(&totals).then(|| regular_file::open(path)) {
@@ -63,7 +63,7 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     Ok(())
 }
 
-/// Without its timeline.
+/// Returns the recording's process, with an empty timeline.
 pub fn describe_process(recording: &Recording) -> Process {
     let process = &recording.process;
     Process {

@@ -1,4 +1,4 @@
-//! Where the things that a recording names by number are in the profile.
+//! Maps the ids of a recording to the rows of the profile.
 
 use rustc_hash::FxHashMap;
 
@@ -9,14 +9,14 @@ use format::reader::Recording;
 use format::records::{self, DeviceCapabilities, DeviceId, OperatorId, ShapeId, Site, ThreadId, WorkId};
 use profile::{Capabilities, Device, Profile, Thread};
 
-/// The values are indexes into the profile's lists of the same names.
+/// The values of the maps are indexes into the profile's lists of the same names.
 pub struct Rows<'a> {
     pub recording: &'a Recording,
     pub process: usize,
     pub stacks: LoadedStacks,
     pub operators: Indexes,
     pub launches: FxHashMap<Site, u32>,
-    /// Those of the launches that are operators on the processor.
+    /// Holds the rows of launches that are CPU operators.
     pub operator_launches: FxHashMap<(OperatorId, ThreadId), u32>,
     pub shapes: FxHashMap<(usize, WorkId, ShapeId), u32>,
     threads: FxHashMap<ThreadId, u32>,
@@ -45,7 +45,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Adds it to the profile at its first use.
+    /// Returns a thread's index, and adds the thread to the profile at its first use.
     pub fn thread(&mut self, id: ThreadId, profile: &mut Profile) -> u32 {
         *self.threads.entry(id).or_insert_with(|| {
             let thread = self.recording.get(id);
@@ -58,7 +58,7 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Adds it to the profile at its first use.
+    /// Returns a device's index, and adds the device to the profile at its first use.
     pub fn device(&mut self, id: DeviceId, profile: &mut Profile) -> usize {
         *self.devices.entry(id).or_insert_with(|| {
             let device = self.recording.get(id);
@@ -72,7 +72,7 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// The innermost in which a stack ran.
+    /// Returns the index of the innermost operator in which a stack ran.
     pub fn operator_of(&self, stack: records::StackId) -> Option<usize> {
         self.operators.get(&operator_of(self.recording, stack)?).copied()
     }

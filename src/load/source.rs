@@ -1,4 +1,4 @@
-//! A trace's bytes, unpacked if need be, and how far into its file they reach.
+//! Streams a trace's bytes, decompressing them if need be, and tracks how far into the file they reach.
 
 use std::io::{self, BufRead, Read, Take};
 
@@ -8,7 +8,7 @@ use super::limits;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-/// Its limit counts down the bytes that were taken.
+/// The `Take`'s limit counts down from `u64::MAX`, which gives the number of bytes read.
 type Counted<'a> = Take<&'a mut dyn BufRead>;
 
 enum Stream<'a> {
@@ -18,7 +18,7 @@ enum Stream<'a> {
 
 pub struct Source<'a> {
     stream: Stream<'a>,
-    /// 0 for a pipe.
+    /// The size is 0 for a pipe.
     file_bytes: u64,
 }
 
@@ -31,7 +31,7 @@ impl<'a> Source<'a> {
         Ok(Self { stream, file_bytes })
     }
 
-    /// What a count comes to by the end of the file, if it goes on as it has.
+    /// Extrapolates a count to the end of the file, at its rate so far.
     pub fn projected(&self, count: u64) -> u64 {
         let file = match &self.stream {
             Stream::Plain(file) => file,
@@ -51,15 +51,15 @@ impl Read for Source<'_> {
     }
 }
 
-/// Enough of a file's contents to tell its format, from its first bytes.
+/// Decompresses enough of a file's first bytes to tell its format.
 pub fn unpacked_start(mut start: &[u8]) -> Vec<u8> {
     let mut unpacked = Vec::new();
-    // The format's own reader reports any damage.
+    // Errors are ignored here, because the format's own reader reports any damage.
     _ = Source::new(&mut start, 0).map(|source| source.take(1024).read_to_end(&mut unpacked));
     unpacked
 }
 
-/// Fails once the bytes that it has given are on course to pass their limit.
+/// A reader that fails once its output is on course to pass the limit on text.
 pub struct Limited<'a> {
     source: Source<'a>,
     read_bytes: u64,

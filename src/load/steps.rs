@@ -1,4 +1,4 @@
-//! Which of a recording's marks are its steps.
+//! Chooses which of a recording's step marks define its steps.
 
 use format::records::Span;
 use profile::{HostKind, Interval, StepMark, Timeline};
@@ -11,7 +11,7 @@ pub struct Marks {
 }
 
 impl Marks {
-    /// It passes over any event that is no mark.
+    /// Keeps the event if it is a step mark.
     pub fn add(&mut self, event: Span, span: Interval) {
         let (marks, number) = match event {
             Span::Step { number, .. } => (&mut self.programs, number),
@@ -22,16 +22,16 @@ impl Marks {
         marks.push(StepMark { number, span, thread: None });
     }
 
-    /// The program's own come before its framework's profiler's, and those before any that were inferred. `is_used` says
-    /// whether any work was submitted, or any batch asked for, in an interval.
+    /// Returns the program's own marks, or else the framework profiler's, or else the inferred ones. `is_used` says
+    /// whether any work was submitted, or any batch requested, in an interval.
     pub fn chosen(self, has_all_events: bool, is_used: impl FnOnce(Interval) -> bool) -> Vec<StepMark> {
         let are_frameworks = self.programs.is_empty();
         let kinds = [self.programs, self.profilers, self.inferred];
         let mut marks = kinds.into_iter().find(|marks| !marks.is_empty()).unwrap_or_default();
         marks.sort_by_key(|mark| mark.span.start_ns);
-        // torch.profiler begins one more step than it is given.
+        // torch.profiler begins one more step than the program runs, so an unused last step is dropped.
         marks.pop_if(|last| are_frameworks && !is_used(last.span));
-        // The ring may have dropped some of the first step's work.
+        // The first step is dropped if the ring may have lost some of its work.
         marks.into_iter().skip(usize::from(!has_all_events)).collect()
     }
 }

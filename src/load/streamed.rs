@@ -1,4 +1,4 @@
-//! A recording's timeline, read from its file a segment at a time.
+//! Streams a recording's timeline from its file, one segment at a time.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -17,9 +17,9 @@ use symbols::store::Symbols;
 struct Streamed<'a> {
     parts: &'a Parts,
     file: &'a File,
-    /// For each segment, the time that its events cover.
+    /// Holds the interval that each segment's events cover.
     extents: Vec<Option<Interval>>,
-    /// A range that began before the first event ended may have lost a part to the ring.
+    /// A range that began before this time may have lost some of its contents to the ring.
     first_whole_ns: u64,
     steps: Vec<StepMark>,
     has_operators: bool,
@@ -33,7 +33,7 @@ struct Meanings<'a> {
     loading: FxHashMap<OperatorId, bool>,
 }
 
-/// Calls `visit` if the recording has steps.
+/// Calls `visit` with the timeline if the recording has steps.
 pub fn with_timeline(parts: &Parts, file: &File, symbols: &Symbols, visit: impl FnOnce(&dyn StreamedTimeline)) {
     let names = OperatorNames::of(parts.outline());
     let code = KernelCode::new(parts.outline(), symbols, &names);
@@ -77,11 +77,11 @@ impl Streamed<'_> {
         }
     }
 
-    /// Whether the operator was called inside a data loader's range.
+    /// Returns whether the operator was called inside a data loader's range.
     fn is_loading(&self, id: OperatorId) -> bool {
         let parts = self.parts;
         let find = || {
-            // The frames that name its operator and its range are the last of a stack.
+            // The markers for a stack's operator and range are its last two frames.
             let leaf = parts.decode(parts.decode(id)?.called_by);
             let mut frames = std::iter::successors(leaf, |stack| parts.decode(stack.caller?)).take(2);
             let range =
@@ -111,7 +111,7 @@ impl Streamed<'_> {
         match event {
             Span::Launch { site, duration_ns, .. } | Span::ShapedLaunch { site, duration_ns, .. } => {
                 let Meanings { code, works, .. } = &mut *self.meanings.borrow_mut();
-                // The outline has all work but operators.
+                // Only a CPU operator's definition is outside the outline, so `decode` finds no other work.
                 let new = || self.parts.decode(site.work).is_none().then(|| code.work(site.work));
                 let (work, span) =
                     (works.entry(site.work).or_insert_with(new), Interval::between(end_ns - duration_ns, end_ns));

@@ -1,4 +1,4 @@
-//! Tells the user's code from SYCL's, in kernels and on the host, and finds the launches that SYCL put off.
+//! Tells the user's code from SYCL's, in kernels and on the host, and finds the launches that SYCL deferred.
 
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,7 @@ pub const NO_SYCL_LINE_TABLE: &str = "some SYCL kernels have no line table. Buil
 
 const SYCL_FOLDER: &str = "/include/sycl/";
 const HEADER_FOLDERS: [&str; 3] = [SYCL_FOLDER, "/include/CL/", "/include/c++/"];
-/// How far into a GPU's kernel its first line of the user's is looked for, and the size of an instruction there.
+/// A GPU kernel's first line of user code is searched for in this many bytes, an instruction at a time.
 const SEARCHED_BYTES: u64 = 16 << 10;
 const INSTRUCTION_BYTES: usize = 16;
 
@@ -25,11 +25,11 @@ const UNBLOCKS: [&str; 2] =
 
 /// The scopes of an instruction in a SYCL kernel, as the kernel's author sees them.
 pub struct UsersScopes<'a> {
-    /// The functions that the kernel's body calls, each with its depth among all the scopes.
+    /// Lists the functions that the kernel's body calls, each with its depth among all the scopes.
     pub callees: Vec<(usize, &'a Scope)>,
-    /// The scope whose line to show.
+    /// This is the scope whose line is shown.
     pub innermost: Option<&'a Scope>,
-    /// The function from a header that this line called, if the instruction is inside one.
+    /// This is the header's function that the line called, if the instruction is inside one.
     pub library_call: Option<&'a Scope>,
 }
 
@@ -41,7 +41,7 @@ impl<'a> UsersScopes<'a> {
         let Some(last) = scopes.iter().rposition(is_users) else {
             return Self { callees: named.next().into_iter().collect(), innermost: scopes.last(), library_call: None };
         };
-        // The first of the user's functions in a kernel is its body, which the kernel's own frame stands for.
+        // The first user function in a kernel is its body. It is dropped, since the kernel's own frame stands for it.
         let body = scopes.iter().position(is_users).filter(|_| is_in_kernel);
         Self {
             library_call: named.clone().find(|&(depth, _)| depth > last).map(|(_, scope)| scope),
@@ -55,19 +55,19 @@ fn is_users(scope: &Scope) -> bool {
     scope.line.as_ref().is_some_and(|(path, _)| !HEADER_FOLDERS.iter().any(|folder| path.contains(folder)))
 }
 
-/// The path of the file with the kernel's body, if the scopes pass through that.
+/// Returns the path of the file with the kernel's body, if the scopes include the body.
 pub fn file_of_body<'a>(kernel: &str, scopes: &'a [Scope]) -> Option<&'a str> {
     scopes.first().filter(|scope| scalar_symbol(&scope.symbol) == kernel)?;
     Some(&scopes.iter().find(|scope| is_users(scope))?.line.as_ref()?.0)
 }
 
-/// The same from a GPU's line table, which needs no sample.
+/// Finds the file with the kernel's body from a GPU's line table, which needs no sample.
 pub fn file_in_table(kernel: &str, lines: &KernelLines) -> Option<String> {
     let file_at = |offset| file_of_body(kernel, &lines.instruction(kernel, offset).scopes).map(str::to_owned);
     (0..SEARCHED_BYTES).step_by(INSTRUCTION_BYTES).find_map(file_at)
 }
 
-/// Full names for the kernels whose short ones are the same, as those of lambdas with different parameters can be.
+/// Returns full names for kernels whose short names collide, as those of lambdas with different parameters can.
 pub fn namesakes<'a>(symbols: impl Iterator<Item = &'a str>) -> FxHashMap<&'a str, String> {
     let mut by_short_name: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for symbol in symbols.filter(|symbol| is_sycl_kernel(symbol)) {
@@ -77,12 +77,12 @@ pub fn namesakes<'a>(symbols: impl Iterator<Item = &'a str>) -> FxHashMap<&'a st
     by_short_name.into_values().filter(differ).flatten().collect()
 }
 
-/// With `-gline-tables-only`, an inlined function has no namespace to know it by.
+/// Recognises SYCL's code by its path, since with `-gline-tables-only` an inlined function has no namespace.
 pub fn has_line_in_header(scope: &Scope) -> bool {
     scope.line.as_ref().is_some_and(|(path, _)| path.contains(SYCL_FOLDER))
 }
 
-/// SYCL's headers are compiled into the program, and so is what they use of the standard library.
+/// Recognises a frame from SYCL's headers, or from the standard library code that they call. Both are in the program.
 pub fn is_from_header(frame: &Frame, caller: Option<StackId>, stacks: &Stacks) -> bool {
     let is_sycls = |frame: &Frame| frame.name.starts_with("sycl::");
     let is_standard = |frame: &Frame| frame.name.starts_with("std::");
@@ -90,19 +90,19 @@ pub fn is_from_header(frame: &Frame, caller: Option<StackId>, stacks: &Stacks) -
     [frame].into_iter().chain(callers).find(|frame| !is_standard(frame)).is_some_and(is_sycls)
 }
 
-/// Whether `frame` starts work that an earlier call submitted. The scheduler holds back what depends on a host task
-/// or a host accessor, and leaves it to the first thread that finds it free: its own, or any that waits or submits.
+/// Returns whether `frame` starts work that an earlier call submitted. The scheduler holds back work that depends on a
+/// host task or host accessor. Whichever thread first finds it ready runs it: SYCL's own, or one that waits or submits.
 pub fn starts_deferred_work(frame: &Frame, caller: Option<StackId>, stacks: &Stacks) -> bool {
     let callers = || caller.into_iter().flat_map(|caller| stacks.leaf_to_root(caller)).map(|frame| &*frame.name);
     let is_unblocked = || callers().take_while(|name| !SUBMITS.contains(name)).any(|name| UNBLOCKS.contains(&name));
     if frame.name == RUNS_COMMAND {
-        // This covers the copies that the scheduler adds for a buffer, which are otherwise the caller's own.
+        // This also covers the copies that the scheduler adds for a buffer, which otherwise belong to the caller.
         return is_unblocked();
     }
     if !frame.name.starts_with(RUNS_COMMAND_GROUP) || is_unblocked() {
         return false;
     }
-    // The walk calls itself for each dependency, so only its first step is the work that is being submitted.
+    // The graph walk recurses for each dependency, so only its first level is the work that is being submitted.
     let mut callers = callers();
     callers.next() == Some(RUNS_COMMAND)
         && callers.next() == Some(WALKS_GRAPH)
@@ -114,7 +114,7 @@ mod tests {
     use super::*;
     use profile::FrameKind;
 
-    /// The frames before which a mark would go.
+    /// Returns the frames before which `[deferred by SYCL]` would go.
     fn marked<'a>(names: &[&'a str]) -> Vec<&'a str> {
         let (mut stacks, mut top, mut marked) = (Stacks::default(), None, Vec::new());
         for &name in names {

@@ -1,4 +1,4 @@
-//! The single events of a recording, in the terms of the profile's rows.
+//! Loads a recording's timeline, and links its events to the profile's rows.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -23,7 +23,7 @@ pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>
     for span in recording.timeline() {
         events.add(span)?;
     }
-    // Not where no timeline was kept.
+    // Unfinished calls are added only if the recording kept a timeline.
     for (call, launches) in events.extent.map_or(Vec::new(), |_| open_calls) {
         events.rows.operator_launches.extend(launches.map(|launches| ((call.operator, call.thread), launches)));
         events.add(Span::Operator(call))?;
@@ -33,20 +33,20 @@ pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>
     Ok(())
 }
 
-/// Its times are on the recording's own clock until it is finished.
+/// Builds a timeline. Its times are on the recording's own clock until `finish` shifts them.
 struct Events<'a> {
     rows: Rows<'a>,
     profile: &'a mut Profile,
     timeline: Timeline,
     marks: Marks,
-    /// Of all events, and their number.
+    /// Holds the interval that all events cover, and their number.
     extent: Option<(Interval, u64)>,
-    /// What began before the first event ended may have lost a part to the ring.
+    /// A range that began before the first event ended may have lost some of its contents to the ring.
     first_end_ns: Option<u64>,
     /// For the ranges of older recordings, which have only names.
     range_stacks: FxHashMap<NameId, StackId>,
     exchanges: Exchanges<'a>,
-    /// The calls on each thread whose caller has yet to end, as indexes of work events.
+    /// Holds each thread's ended calls whose caller has not ended yet, as indexes of work events.
     uncalled: FxHashMap<ThreadId, Vec<usize>>,
     latest_operator_work: FxHashMap<ThreadId, usize>,
 }
@@ -124,7 +124,7 @@ impl<'a> Events<'a> {
         Ok(())
     }
 
-    /// `span` begins with its submission.
+    /// Adds a launch. `span` runs from its submission to its end.
     fn add_launch(&mut self, site: Site, span: Interval, duration_ns: u64, bytes: u64, shape: Option<ShapeId>) {
         let Some(&launches) = self.rows.launches.get(&site) else { return };
         let device = self.profile.launches[launches as usize].device;
@@ -135,7 +135,7 @@ impl<'a> Events<'a> {
 
     fn add_range(&mut self, span: Interval, stack: StackId, thread: ThreadId, bytes: Option<u64>) {
         let is_whole = self.rows.recording.timeline_is_whole || Some(span.start_ns) >= self.first_end_ns;
-        // A step has a mark of its own. As a range, it would pass for what the host was doing.
+        // A step has its own mark. As a range too, it would be blamed for whatever the host was doing.
         if is_whole && self.profile.stacks.leaf(stack).name != Frame::PROFILER_STEP {
             let thread = self.rows.thread(thread, self.profile);
             let name = &self.profile.stacks.leaf(stack).name;
@@ -157,14 +157,14 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// A thread's calls come in the order of their ends.
+    /// Takes the calls inside `span`, and returns their total time. A thread's calls come in the order of their ends.
     fn take_callees_ns(&mut self, thread: ThreadId, span: Interval) -> u64 {
         let (calls, work) = (self.uncalled.entry(thread).or_default(), &self.timeline.work);
         let callees = std::iter::from_fn(|| calls.pop_if(|&mut index| work[index].span.start_ns >= span.start_ns));
         callees.fold(0, |sum_ns, index| work[index].span.duration_ns().saturating_add(sum_ns))
     }
 
-    /// An operator that only forwards to its namesake is one event with it. Returns the event's index.
+    /// Adds a CPU operator's work event and returns its index. One that only forwards extends its callee's event.
     fn add_operator_work(&mut self, call: OperatorCall, span: Interval, nested_ns: u64) -> Option<usize> {
         let &launches = self.rows.operator_launches.get(&(call.operator, call.thread))?;
         let event = WorkEvent {
@@ -242,7 +242,7 @@ fn count_from(origin_ns: u64, timeline: &mut Timeline) {
     spans.flat_map(|span| [&mut span.start_ns, &mut span.end_ns]).for_each(shift);
 }
 
-/// A backward pass undoes the calls from one place in reverse, so a node belongs to the latest without one.
+/// Pairs each backward node with the latest unpaired call of its forward operator, since the pass runs in reverse.
 fn backward_links(timeline: &Timeline, rows: &Rows) -> Vec<(Moment, Moment)> {
     let index = |id: OperatorId| rows.operators.get(&id).map(|&index| index as u32);
     let forwards = rows.recording.all::<Operator>().filter_map(|(id, operator)| match operator.backward? {

@@ -1,4 +1,4 @@
-//! The work that had not ended when a recording was last written.
+//! Loads the work that had not ended when a recording was last written.
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
@@ -12,7 +12,7 @@ use profile::{self, Frame, FrameKind, InstructionSamples, Launches, Profile, Unf
 /// An operator's call so far, and its row of launches if it is a kernel.
 pub type OpenCall = (OperatorCall, Option<u32>);
 
-/// Lists it, and adds the time of its operators to the totals. Returns their calls, for the timeline.
+/// Lists the unfinished work, and adds its operators' time to the totals. Returns their calls, for the timeline.
 pub fn add_unfinished(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) -> Result<Vec<OpenCall>> {
     let (recording, mut calls) = (rows.recording, Vec::new());
     let mut sites = FxHashSet::default();
@@ -53,8 +53,8 @@ pub fn add_unfinished(profile: &mut Profile, rows: &mut Rows, code: &mut KernelC
     Ok(calls)
 }
 
-/// Gives the call a row of its own under a frame that marks it, and returns the row's index. Only the first call
-/// of a site takes samples, since a file could list one site many times, and each split reads all of them.
+/// Gives the call a row of its own under an `[unfinished]` frame, and returns the row's index. Only the first call of a
+/// site takes samples, since a file could list one site many times, and each split reads all of the samples.
 fn add_kernel(
     profile: &mut Profile,
     rows: &Rows,
@@ -87,7 +87,7 @@ fn add_kernel(
     Ok(Some(profile.launches.len() as u32 - 1))
 }
 
-/// The calls from one place share their samples, so each gets a part in proportion to its time.
+/// Moves a share of the samples to the result, in proportion to time. The calls from one site have common samples.
 fn split_off(samples: &mut Vec<InstructionSamples>, taken_ns: u64, kept_ns: u64) -> Vec<InstructionSamples> {
     let (whole_ns, mut remainder) = ((u128::from(taken_ns) + u128::from(kept_ns)).max(1), 0);
     let mut take = |count: &mut u64| {

@@ -1,4 +1,4 @@
-//! Which kernels exchange data between devices: by what their names mean, or else by what launched them.
+//! Decides which kernels exchange data between devices: by their names, or else by the operator that launched them.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Collective, CollectiveNumber, FrameKind, Kernel, Launches, Profile, StackId, Stacks, Work};
 
-/// The words in a row that name each collective. One whose words hold another's comes first.
+/// Lists the phrases that name each collective. A phrase that contains another comes before it.
 const COLLECTIVES: [(&str, &[&str]); 5] = [
     ("all_reduce", &["all reduce", "allreduce", "cross device reduce", "quick reduce", "quickreduce"]),
     ("all_gather", &["all gather", "allgather", "allgatherv"]),
@@ -14,20 +14,20 @@ const COLLECTIVES: [(&str, &[&str]); 5] = [
     ("all_to_all", &["all to all", "alltoall", "alltoallv", "all 2 all", "a 2 a", "ep dispatch", "ep combine"]),
     ("send_recv", &["send recv", "sendrecv"]),
 ];
-/// These mean a collective only in the name of a library of them: a tensor is gathered or reduced too.
+/// These words mean a collective only in a communication library, since a local tensor is gathered or reduced too.
 const ROOTED: [&str; 8] = ["broadcast", "barrier", "reduce", "gather", "scatter", "recv", "send", "signal"];
-/// The start of a word in the names of libraries whose kernels all communicate.
+/// A word that starts with one of these names a library whose kernels all communicate.
 const LIBRARIES: [&str; 11] =
     ["nccl", "rccl", "msccl", "xccl", "oneccl", "hccl", "lccl", "nvshmem", "rocshmem", "userbuffers", "kuserbuffers"];
-/// In the name of a kernel that computes, whatever else it says. DeepEP's `layout` only counts tokens.
-/// Inductor names a kernel after all the operators around it.
+/// These phrases mark a compute kernel, whatever else its name says. DeepEP's `layout` only counts tokens, and Inductor
+/// names a kernel after all the operators around it.
 const COMPUTING: [&str; 9] =
     ["gemm", "matmul", "layout", "at native", "triton poi", "triton red", "triton per", "triton tem", "triton for"];
 
-/// In a word of a kernel that works on its own device, although it is in a collective's namespace or operator.
+/// These mark a kernel that works on its own device, although it is in a collective's namespace or operator.
 const LOCAL_WORK: [&str; 8] = ["norm", "quant", "local", "gemm", "nvjet", "cijk", "cutlass", "xmma"];
 
-/// The lower-case words of a function's qualified name, without its templates' arguments and its parameters.
+/// The lower-case words of a function's qualified name, without its template arguments and its parameters.
 struct Words(String);
 
 impl Words {
@@ -80,7 +80,7 @@ impl Words {
         LOCAL_WORK.iter().any(|word| self.0.contains(word))
     }
 
-    /// Without those of its namespaces.
+    /// Returns the words of the function's own name, without its namespaces.
     fn of_function(name: &str) -> Self {
         let name = name.replace("(anonymous namespace)", "");
         Self::of(name.split(['<', '(']).next().and_then(|name| name.rsplit("::").next()).unwrap_or_default())
@@ -98,19 +98,19 @@ fn is_named_as_communication(name: &str) -> bool {
 
 impl Kernel {
     pub fn new(name: String, file: &str) -> Self {
-        // PyTorch's operators on the processor only hand a collective to gloo, whose range has its time.
+        // PyTorch's CPU operators only hand a collective to gloo, and gloo's range holds its time.
         let communicates = file != Self::CPU_FILE && is_named_as_communication(&name);
         Self { name, file: file.into(), communicates, ..Self::default() }
     }
 
-    /// Whether it exchanges data between devices.
+    /// Returns whether the kernel exchanges data between devices.
     pub fn is_communication(&self) -> bool {
         self.communicates || self.core_type.as_deref() == Some(Self::COMMUNICATION_CORE)
     }
 }
 
 impl Collective {
-    /// As in `all_reduce`, from the name of a kernel. DeepEP's are `dispatch` and `combine`.
+    /// Returns the collective that a kernel's name implies, such as `all_reduce`. DeepEP has `dispatch` and `combine`.
     pub fn name_of_kernel(kernel: &str) -> String {
         let words = Words::of(kernel);
         let stage = ["dispatch", "combine"].into_iter().find(|stage| words.has("deep ep") && words.has(stage));
@@ -118,14 +118,14 @@ impl Collective {
     }
 }
 
-/// The collective that an operator or a range stands for, such as `c10d::broadcast_` or `_C_custom_ar::all_reduce`.
+/// Returns the collective that an operator or range stands for, as `c10d::broadcast_` or `_C_custom_ar::all_reduce` do.
 fn collective_of_launcher(name: &str) -> Option<&'static str> {
     let words = Words::of(name);
     let is_of_library = words.names_library() || ["c 10 d", "symm mem"].iter().any(|library| words.has(library));
     words.collective().or(words.rooted().filter(|_| is_of_library)).filter(|_| !words.computes())
 }
 
-/// The innermost operator or range. `record_param_comms` only describes the collective around it.
+/// Returns the innermost operator or range, except `record_param_comms`, which only describes the collective around it.
 fn launcher(stacks: &Stacks, stack: StackId) -> Option<&str> {
     let annotations = stacks.leaf_to_root(stack).filter(|frame| frame.kind == FrameKind::Annotation);
     annotations.map(|frame| &*frame.name).find(|&name| name != "record_param_comms")
@@ -137,8 +137,8 @@ fn unclassified(row: &Launches) -> Option<&Kernel> {
 }
 
 impl Profile {
-    /// A kernel whose name says nothing communicates if collectives launch it and no other operator does. A collective
-    /// that has a kernel which is known to communicate launches the others to pack its data.
+    /// Marks a kernel with an uninformative name as communication if only collectives launch it. It passes over a
+    /// collective that has a known communication kernel, because its other kernels only pack data.
     pub fn mark_communication_by_launcher(&mut self) {
         let mut collectives = FxHashMap::default();
         let mut launchers = FxHashMap::default();
@@ -155,7 +155,7 @@ impl Profile {
                 Some(launcher) if !served.contains(launcher.0) => {
                     verdicts.entry(&kernel.name).or_insert_with(|| Some(launcher.1));
                 }
-                // A graph's replay has no operator, and says nothing either way.
+                // A launch from a graph's replay has no operator, so it is no evidence either way.
                 None if row.operator.is_none() => {}
                 _ => _ = verdicts.insert(&kernel.name, None),
             }
@@ -168,7 +168,7 @@ impl Profile {
         self.mark_communication(&found.map(|(kernel, collective)| (kernel.into(), collective.into())).collect());
     }
 
-    /// `collectives` gives the name of the collective for that of each kernel.
+    /// Marks kernels as communication. `collectives` maps each kernel's name to the name of its collective.
     pub fn mark_communication(&mut self, collectives: &FxHashMap<String, String>) {
         if collectives.is_empty() {
             return;
@@ -177,7 +177,7 @@ impl Profile {
             Work::Kernel(kernel) if !kernel.is_communication() => collectives.get_key_value(&kernel.name),
             _ => None,
         }));
-        // A recording numbers them from its start, and its timeline may have dropped the first.
+        // Collectives are numbered from the recording's start, so those that the timeline dropped must be counted.
         let mut dropped = FxHashMap::<_, u64>::default();
         for (row, &(kernel, _)) in
             self.launches.iter().zip(&names).filter_map(|(row, name)| Some((row, name.as_ref()?)))

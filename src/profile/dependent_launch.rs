@@ -1,12 +1,12 @@
-//! Programmatic dependent launch: a kernel starts while the one before it in its stream still runs, and waits for it.
+//! Handles programmatic dependent launch, where a kernel starts before the previous one ends and waits for it.
 
 use rustc_hash::FxHashMap;
 
 use super::{Device, Profile, Work};
 
 impl Device {
-    /// Elsewhere, kernels of one queue overlap only if it is out of order, and then both are working.
-    /// `call` launched the kernel, and is all that there is to go by in a trace that does not describe its devices.
+    /// On other devices, kernels overlap only in an out-of-order queue, and then both are working. `call` is the
+    /// function that launched the kernel, which is the only clue in a trace that does not describe its devices.
     fn may_launch_early(&self, call: &str) -> bool {
         match self.capabilities {
             Some(has) => has.has_dependent_launch() && !self.name.contains("AMD"),

@@ -1,4 +1,7 @@
-//! The model that every recording and import becomes, and that every output reads.
+//! Defines the model that every recording and import becomes, and that every output reads.
+//!
+//! Rows refer to each other by index. A field named `process`, `thread`, `device`, `operator`, `launches` or `shape`
+//! that holds a number is an index into the matching list of the [`Profile`], unless its comment says otherwise.
 
 mod communication;
 mod dependent_launch;
@@ -34,14 +37,13 @@ pub struct Profile {
     pub launches: Vec<Launches>,
     pub shapes: Vec<ShapedLaunches>,
     pub waits: Vec<Waits>,
-    /// Older recordings have none.
     pub api_calls: Vec<ApiCalls>,
     pub operators: Vec<Operator>,
     pub allocations: Vec<Allocations>,
     pub memory_peaks: Vec<MemoryPeak>,
     pub unfinished: Vec<Unfinished>,
     pub quality: Quality,
-    /// Where the user lets a report look for source, as real paths. No input can add to them.
+    /// The user lets a report look for source in these folders, given as real paths. No input can add to them.
     pub source_folders: Vec<PathBuf>,
 }
 
@@ -56,10 +58,10 @@ pub struct Process {
     pub host: Option<String>,
     pub pid: Option<u32>,
     pub rank: Option<u32>,
-    /// How many processes it stands for: more than 1 if short-lived ones were merged, and 0 in all parts of a recording
-    /// but the first.
+    /// Counts the processes that this stands for. It is more than 1 if short-lived ones were merged, and 0 in every
+    /// part of a recording but the first.
     pub count: u64,
-    /// Whether the record reaches the process's exit. Imports do not say.
+    /// True if the recording reaches the process's exit. It is `None` for an import.
     pub complete: Option<bool>,
     pub window: Option<TimelineWindow>,
     pub timeline: Timeline,
@@ -71,7 +73,7 @@ impl Process {
     }
 }
 
-/// The part of a run for which single events were kept, in time since the first launch, or since a trace began.
+/// The part of a run that the timeline covers. Times count from the first launch, or from the start of a trace.
 pub struct TimelineWindow {
     pub start_ns: u64,
     pub end_ns: u64,
@@ -79,16 +81,14 @@ pub struct TimelineWindow {
 }
 
 pub struct Thread {
-    /// Index into [`Profile::processes`].
     pub process: usize,
     pub tid: Option<u64>,
     pub name: Option<String>,
 }
 
 pub struct Device {
-    /// Index into [`Profile::processes`].
     pub process: usize,
-    /// Its number in that process.
+    /// This is the device's number in its process.
     pub ordinal: u32,
     pub name: String,
     /// A figure that a trace does not give is 0.
@@ -96,20 +96,18 @@ pub struct Device {
 }
 
 impl Device {
-    /// Older traces give only a number.
+    /// Older traces give a device only a number.
     pub const UNNAMED: &str = "unnamed";
 }
 
 /// The launches of one kernel that had one shape. [`Profile::launches`] counts them too.
 pub struct ShapedLaunches {
-    /// Index into [`Profile::devices`].
     pub device: usize,
     pub work: Work,
-    /// With no registers if a trace gives neither those nor the shared memory.
+    /// The registers are 0 if a trace gives neither those nor the shared memory.
     pub shape: Shape,
-    /// Blocks in the grid for each multiprocessor of the device.
     pub blocks_per_multiprocessor: Option<f64>,
-    /// The share of a multiprocessor's threads that the launch can keep resident.
+    /// Gives the share of a multiprocessor's threads that the launch can keep resident.
     pub occupancy: Option<f64>,
     pub count: u64,
     pub device_ns: u64,
@@ -117,46 +115,43 @@ pub struct ShapedLaunches {
 
 /// Everything that one stack submitted of one kernel or one kind of transfer.
 pub struct Launches {
-    /// Index into [`Profile::processes`].
     pub process: usize,
-    /// Index into [`Profile::threads`].
     pub thread: Option<usize>,
-    /// Index into [`Profile::devices`].
     pub device: Option<usize>,
-    /// Its number on that device.
+    /// This is the stream's number on its device.
     pub stream: Option<u64>,
     pub stack: StackId,
-    /// The innermost, as an index into [`Profile::operators`].
+    /// This is the innermost operator around the launch.
     pub operator: Option<usize>,
     pub work: Work,
     pub count: u64,
-    /// How many of `count` contributed to `device_ns`.
+    /// Says how many of `count` contributed to `device_ns`.
     pub timed: u64,
-    /// The durations that the runtime reported.
+    /// Adds up the durations that the runtime reported.
     pub device_ns: u64,
-    /// The part of that in which an earlier kernel of the stream still ran, and this one only waited for it.
+    /// For this part of `device_ns`, the kernel only waited for an earlier kernel of its stream.
     pub overlapped_ns: u64,
-    /// For the others, from their samples. Only the flame graph shows it.
+    /// Estimates the time of the untimed launches from their samples. Only the flame graph shows it.
     pub estimated_ns: u64,
     pub bytes: u64,
     pub samples: Vec<InstructionSamples>,
-    /// Empty where the hardware's counters were not read.
+    /// The list is empty where the hardware's counters were not read.
     pub pipes: Vec<PipeUse>,
 }
 
 impl Launches {
-    /// What the `time` view and all shares go by.
+    /// Returns the time that the `time` view and all percentages use.
     pub fn charged_ns(&self) -> u64 {
         self.device_ns.saturating_sub(self.overlapped_ns)
     }
 }
 
-/// One of the units of a core that work side by side, so that the shares of a kernel's pipes can add up to more than 1.
+/// The use of one pipeline of a core. Pipelines work in parallel, so a kernel's shares can add up to more than 1.
 #[derive(Clone)]
 pub struct PipeUse {
-    /// The vendor's, as in `aic_mte2`.
+    /// The name is the vendor's, as in `aic_mte2`.
     pub name: Arc<str>,
-    /// Of the launches' time.
+    /// The pipeline was busy for this share of the launches' time.
     pub busy_share: f64,
 }
 
@@ -164,7 +159,7 @@ pub struct PipeUse {
 pub enum Work {
     Kernel(Arc<Kernel>),
     Transfer(Transfer),
-    /// What it was stood in a damaged part of a file, so it counts as neither of the others.
+    /// The definition was in a damaged part of a file, so this counts as neither a kernel nor a transfer.
     Lost,
 }
 
@@ -182,56 +177,56 @@ impl Work {
 pub struct Kernel {
     pub name: String,
     pub file: String,
-    /// The checksum of the binary that it came from, where the runtime has one.
+    /// Holds the checksum of the kernel's binary, where the runtime has one.
     pub binary: Option<u64>,
-    /// The vendor's word for what ran it, on a device with several kinds of core: `AI_CORE`, `AI_CPU`.
+    /// Names the kind of core that ran the kernel, on a device that has several: `AI_CORE`, `AI_CPU`.
     pub core_type: Option<String>,
-    /// What it computes, where the vendor says: `MatMulV2`.
+    /// Names what the kernel computes, where the vendor says: `MatMulV2`.
     pub operator_type: Option<String>,
-    /// By its name, by what launched it, or because the user says so.
+    /// True if the kernel's name, its launcher or the user marks it as communication.
     pub communicates: bool,
 }
 
 impl Kernel {
-    /// The file of source that was handed to the runtime as a string.
+    /// This file name stands for source that was handed to the runtime as a string.
     pub const JIT_FILE: &str = "[jit]";
     pub const UNKNOWN_FILE: &str = "[unknown file]";
-    /// The file of an operator that ran on the processor.
+    /// This file name marks an operator that ran on the CPU.
     pub const CPU_FILE: &str = "[cpu]";
-    /// The core type of a collective, whatever its name.
+    /// This core type marks a collective, whatever its name.
     pub const COMMUNICATION_CORE: &str = "COMMUNICATION";
 }
 
 #[derive(Clone)]
 pub struct InstructionSamples {
     pub instruction: Arc<Instruction>,
-    /// Samples that stand for time spent here, stalled or not.
+    /// Counts the samples at this instruction, stalled or not.
     pub count: u64,
-    /// Samples by stall reason. `None` where the hardware counts no stalls.
+    /// Counts the samples by stall reason. It is `None` where the hardware counts no stalls.
     pub stalls: Option<Vec<(String, u64)>>,
 }
 
 #[derive(Clone, Default)]
 pub struct Instruction {
-    /// The functions between the kernel and the instruction, outermost first.
+    /// Lists the functions between the kernel and the instruction, outermost first.
     pub callees: Vec<Callee>,
     pub line: Option<SourceLine>,
-    /// The function of SYCL's, inlined at `line`, that the instruction is from.
+    /// Names the SYCL library function, inlined at `line`, that the instruction belongs to.
     pub library_call: Option<String>,
     pub mnemonic: Option<String>,
-    /// With its operands.
+    /// This is the disassembly, with operands.
     pub text: Option<String>,
-    /// What `line` is a line of.
+    /// This is the source that `line` refers to.
     pub source: Option<Source>,
-    /// From the start of the function that holds the instruction.
+    /// The offset counts from the start of the function that holds the instruction.
     pub offset: u64,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Source {
-    /// As the program handed it to the runtime.
+    /// The program handed this text to the runtime.
     Text(Arc<str>),
-    /// Where the compiler read it.
+    /// The compiler read the source from this path.
     File { path: String, fingerprint: Option<Arc<Fingerprint>> },
 }
 
@@ -250,9 +245,7 @@ pub struct SourceLine {
 
 /// Host time that one stack spent blocked on a device.
 pub struct Waits {
-    /// Index into [`Profile::processes`].
     pub process: usize,
-    /// Index into [`Profile::threads`].
     pub thread: Option<usize>,
     pub stack: StackId,
     pub host_ns: u64,
@@ -260,7 +253,6 @@ pub struct Waits {
 
 /// The calls that one process made of one function of the runtime. A call's time includes that of the calls inside it.
 pub struct ApiCalls {
-    /// Index into [`Profile::processes`].
     pub process: usize,
     pub name: String,
     pub count: u64,

@@ -1,8 +1,8 @@
-//! Joins profiles that were loaded apart.
+//! Merges profiles that were loaded separately.
 
 use super::{HostKind, Profile, Quality, StackId, Timeline};
 
-/// Where the rows of an absorbed profile begin, and what its stacks became.
+/// The offsets to add to the indexes of a merged profile, and the new id of each of its stacks.
 struct Shift {
     threads: u32,
     launches: u32,
@@ -12,7 +12,7 @@ struct Shift {
 }
 
 impl Profile {
-    /// Adds the other's processes after its own, in time that depends only on the other's size. Events are not copied.
+    /// Appends the other profile's processes, in time that depends only on its size. Events are not copied.
     pub fn absorb(&mut self, mut other: Self) {
         let (processes, threads, devices, operators) =
             (self.processes.len(), self.threads.len(), self.devices.len(), self.operators.len());
@@ -101,7 +101,7 @@ impl Quality {
     fn absorb(&mut self, other: Self) {
         macro_rules! add {
             ($($count:ident)*) => {
-                // A new field does not compile until it is here.
+                // The pattern is exhaustive, so a new field does not compile until it is listed.
                 let Self { $($count,)* notes } = other;
                 $(self.$count = self.$count.saturating_add($count);)*
                 notes.into_iter().for_each(|note| self.note(note));

@@ -1,7 +1,7 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 
-/// Everything that was lost or guessed. The JSON Schema describes each count.
+/// Counts everything that was lost or guessed. The JSON Schema describes each count.
 #[derive(Default, Serialize)]
 pub struct Quality {
     pub untimed_launches: u64,
@@ -20,7 +20,7 @@ pub struct Quality {
     pub apportioned_samples: u64,
     pub samples_without_line: u64,
     pub samples_with_guessed_line: u64,
-    /// Sentences for the user: what is missing, and how to get it.
+    /// These sentences tell the user what is missing, and how to get it.
     pub notes: IndexSet<String>,
 }
 
@@ -29,7 +29,7 @@ impl Quality {
         self.notes.insert(note.into());
     }
 
-    /// The counts that are not zero, each with what it counts.
+    /// Returns the counts that are not zero, each with its description.
     pub fn losses(&self) -> impl Iterator<Item = (u64, &'static str)> {
         [
             (self.untimed_launches, "launches and transfers without a device time"),

@@ -1,4 +1,4 @@
-//! Totals from single events: for an import, which has only those, and for a part of a run.
+//! Computes totals from timeline events. An import has only events, and a report may cover only a part of a run.
 
 use std::collections::BTreeMap;
 
@@ -35,7 +35,7 @@ impl Profile {
         }
     }
 
-    /// A process whose timeline has only the calls that wait is left with no rows.
+    /// Recomputes the totals of runtime calls. A process whose timeline has only the waiting calls gets no rows.
     pub fn recount_api_calls(&mut self) {
         self.api_calls.clear();
         let timelines = self.processes.iter().map(|process| &process.timeline).enumerate();
@@ -98,11 +98,11 @@ impl Profile {
     }
 }
 
-/// An operator that a thread is in.
+/// An operator call that has begun and not ended on a thread.
 struct Open {
     row: usize,
     span: Interval,
-    /// The end of what has been counted as delegated.
+    /// The call's `delegated_ns` has been counted up to this time.
     until_ns: u64,
 }
 
@@ -125,7 +125,7 @@ fn recount_operators(rows: &mut [Operator], thread: &[HostEvent]) {
                 let until_ns = outer.map_or(&mut outside_until_ns, |outer| &mut outer.until_ns);
                 add_new_part(&mut rows[operator as usize].delegated_ns, span, until_ns);
             }
-            // A range that an operator only opens is no part of it.
+            // A range that outlasts the operator was only opened by it, so it does not reduce the self time.
             (_, Some(outer)) if (kind.is_range() || kind == HostKind::Module) && span.end_ns <= outer.span.end_ns => {
                 add_new_part(&mut rows[outer.row].delegated_ns, span, &mut outer.until_ns)
             }
@@ -134,7 +134,7 @@ fn recount_operators(rows: &mut [Operator], thread: &[HostEvent]) {
     }
 }
 
-/// Spans nest: the runtime calls the driver, and both may be in a trace.
+/// Adds the part of a span that is not counted yet. Spans nest, as a trace may have a runtime's call and its driver's.
 fn add_new_part(sum_ns: &mut u64, span: Interval, until_ns: &mut u64) {
     *sum_ns = sum_ns.saturating_add(span.end_ns.saturating_sub(span.start_ns.max(*until_ns)));
     *until_ns = span.end_ns.max(*until_ns);

@@ -9,7 +9,7 @@ use super::{Fingerprint, SourceLine};
 use text::{base_name, is_inductor_output};
 
 const MAX_DEPTH: u16 = 32_768;
-/// A few bytes of input can repeat a whole stack, or a long name in a new frame.
+/// These limits are needed because a few bytes of input can repeat a whole stack, or a long name in a new frame.
 const MAX_STACKS: usize = 50_000_000;
 const MAX_TEXT_BYTES: usize = 1 << 30;
 
@@ -18,13 +18,13 @@ pub enum FrameKind {
     C,
     Cpp,
     Python,
-    /// An operator, module or range.
+    /// The frame is an operator, a module or a range.
     Annotation,
-    /// The runtime call that submitted work or waited for it.
+    /// The frame is the runtime call that submitted work or waited for it.
     RuntimeCall,
-    /// What follows it is the stack that prepared the work, from its root.
+    /// The frames after this one are the stack that prepared the work, from its root.
     Origin,
-    /// Stands for frames that are missing.
+    /// The frame stands for frames that are missing.
     Gap,
 }
 
@@ -32,12 +32,12 @@ pub enum FrameKind {
 pub struct Frame {
     pub name: String,
     pub kind: FrameKind,
-    /// The line being executed.
+    /// This is the line being executed.
     pub line: Option<SourceLine>,
-    /// Of that line's file, as the input gives it.
+    /// This is the path of that line's file, as the input gives it.
     pub path: Option<Arc<str>>,
     pub fingerprint: Option<Arc<Fingerprint>>,
-    /// The program's own code, as opposed to a library's.
+    /// True for the program's own code, and false for a library's.
     pub in_program: bool,
 }
 
@@ -45,18 +45,18 @@ impl Frame {
     pub const TRUNCATED: &str = "[truncated]";
     pub const GUESSED: &str = "[guessed]";
     pub const MERGED: &str = "[too many stacks]";
-    /// Stands for a definition that was in a damaged part of a file.
+    /// This name stands for a definition that was in a damaged part of a file.
     pub const LOST: &str = "[lost]";
     pub const UNKNOWN_CALLER: &str = "[unknown caller]";
-    /// In an export, the call for an operator on the processor, or for work that the program described itself.
+    /// An export uses this as the runtime call of a CPU operator, or of work that the program described itself.
     pub const NO_RUNTIME: &str = "[launch]";
-    /// The frames before it only let the work go. The stack that submitted it is missing.
+    /// The frames before this one only unblocked the work. The stack that submitted it is unknown.
     pub const DEFERRED: &str = "[deferred by SYCL]";
-    /// The operator before it had not ended, so its time is a lower bound.
+    /// The operator before this frame had not ended, so its time is a lower bound.
     pub const UNFINISHED: &str = "[unfinished]";
-    /// What follows it is the stack of the forward pass.
+    /// The frames after this one are the stack of the forward pass.
     pub const BACKWARD: &str = "[backward]";
-    /// The range around each step of PyTorch's profiler, without its number.
+    /// PyTorch's profiler puts a range of this name, followed by a number, around each step.
     pub const PROFILER_STEP: &str = "ProfilerStep";
     pub const MODULE_PREFIX: &str = "nn.Module: ";
 
@@ -64,7 +64,7 @@ impl Frame {
         let (file, marks) =
             (base_name(path), ["site-packages/", "dist-packages/", "/lib/python3", "/lib64/python3", "<frozen "]);
         let is_library = marks.iter().any(|mark| path.contains(mark)) || is_inductor_output(path)
-            // Libraries generate functions from strings, and `python -c` runs one.
+            // A function from a string is a library's generated code, but top-level code is that of `python -c`.
             || (path == "<string>" && function != "<module>");
         Self {
             name: format!("py::{function} ({file}:{number})"),
@@ -84,14 +84,14 @@ impl Frame {
         self.name.strip_prefix(Self::MODULE_PREFIX).filter(|_| self.kind == FrameKind::Annotation)
     }
 
-    /// False for the insides of libraries and runtimes.
+    /// Returns whether a user would recognise the frame. That is false for the internals of libraries and runtimes.
     pub fn is_users(&self) -> bool {
         let is_start_up = self.name == "_start";
         (self.in_program && !is_start_up)
             || matches!(self.kind, FrameKind::Annotation | FrameKind::Origin | FrameKind::Gap)
     }
 
-    /// The name without the line that a Python frame's ends with.
+    /// Returns the name up to a Python frame's line number, for comparing frames.
     pub fn function(&self) -> &str {
         self.name
             .rsplit_once(':')
@@ -99,7 +99,7 @@ impl Frame {
             .map_or(&self.name, |(function, _)| function)
     }
 
-    /// As in `py::forward (model.py)`.
+    /// Returns a name such as `py::forward (model.py)`.
     pub fn name_without_line(&self) -> String {
         let function = self.function();
         if function.len() < self.name.len() { format!("{function})") } else { function.into() }
@@ -110,7 +110,7 @@ impl Frame {
     }
 }
 
-/// A stack's is greater than its caller's.
+/// Identifies a stack. A stack's id is greater than its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StackId(NonZeroU32);
 
@@ -119,7 +119,7 @@ impl StackId {
         Self(NonZeroU32::MIN.saturating_add(index as u32))
     }
 
-    /// Its place in what [`Stacks::fold`] returns.
+    /// Returns the stack's index in the result of [`Stacks::fold`].
     pub fn index(self) -> usize {
         self.0.get() as usize - 1
     }
@@ -128,18 +128,18 @@ impl StackId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FrameId(u32);
 
-/// Whether a stack lacks frames, at any depth.
+/// Says whether a stack lacks frames, at any depth.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Completeness {
     #[default]
     Whole,
     Guessed,
     Truncated,
-    /// It stands for the stacks past the limit on distinct ones.
+    /// The stack stands for all those past the limit on distinct stacks.
     Merged,
 }
 
-/// What a stack passes on to those on top of it, so that asking needs no walk to the root.
+/// The properties that a stack inherits from its caller. They are cached so that a query needs no walk to the root.
 #[derive(Clone, Copy, Default)]
 struct Inherited {
     depth: u16,
@@ -151,9 +151,9 @@ struct Inherited {
 #[derive(Default)]
 pub struct Stacks {
     frames: IndexSet<Frame, FxBuildHasher>,
-    /// By caller and frame.
+    /// The key of a node is its caller and its frame.
     nodes: IndexMap<(Option<StackId>, FrameId), Inherited, FxBuildHasher>,
-    /// Of the frames.
+    /// Adds up the lengths of the frames' names and paths.
     text_bytes: usize,
 }
 
@@ -178,7 +178,7 @@ impl Stacks {
         Ok(self.insert(caller, frame))
     }
 
-    /// `frames` are root first.
+    /// Pushes the frames, which are given root first.
     pub fn push_all(
         &mut self,
         caller: Option<StackId>,
@@ -208,7 +208,7 @@ impl Stacks {
         stack
     }
 
-    /// Returns what each of the other's stacks became, by its index.
+    /// Adds the other tree's stacks. Returns the new id of each, by its old index.
     pub fn absorb(&mut self, other: Self) -> Vec<StackId> {
         let frames: Vec<_> = other.frames.into_iter().map(|frame| self.intern(frame)).collect();
         let mut stacks: Vec<StackId> = Vec::with_capacity(other.nodes.len());
@@ -242,7 +242,7 @@ impl Stacks {
         &self.frames[frame.0 as usize]
     }
 
-    /// A value for every stack, from that of its caller.
+    /// Computes a value for every stack from the value of its caller.
     pub fn fold<T>(&self, mut value_of: impl FnMut(Option<&T>, StackId) -> T) -> Vec<T> {
         let mut values = Vec::with_capacity(self.nodes.len());
         for (index, &(caller, _)) in self.nodes.keys().enumerate() {
@@ -252,17 +252,17 @@ impl Stacks {
         values
     }
 
-    /// The stack itself, then its callers' stacks.
+    /// Returns the stack itself, then its callers' stacks.
     pub fn with_callers(&self, stack: StackId) -> impl Iterator<Item = StackId> {
         std::iter::successors(Some(stack), |&stack| self.caller(stack))
     }
 
-    /// The innermost frame of the program's own code that has a line.
+    /// Returns the innermost frame of the program's own code that has a line.
     pub fn users_line(&self, stack: StackId) -> Option<&Frame> {
         Some(self.leaf(self.nodes[stack.index()].users_line?))
     }
 
-    /// Root first.
+    /// Returns the stack's frames, root first.
     pub fn frame_ids(&self, stack: Option<StackId>) -> Vec<FrameId> {
         let stacks = stack.into_iter().flat_map(|stack| self.with_callers(stack));
         let mut frames: Vec<_> = stacks.map(|stack| self.leaf_id(stack)).collect();
@@ -270,7 +270,7 @@ impl Stacks {
         frames
     }
 
-    /// Whether the two are of one function, at whatever lines.
+    /// Returns whether the two frames are in the same function, at any lines.
     pub fn share_function(&self, a: FrameId, b: FrameId) -> bool {
         a == b || self.frame(a).function() == self.frame(b).function()
     }

@@ -1,12 +1,12 @@
-//! A timeline that is read again for each question, because it may be too large to hold.
+//! A timeline that is read from its file again for each query, because it may be too large to hold in memory.
 
 use super::{HostKind, Interval, StepMark, Work};
 
 pub enum StreamedEvent<'a> {
-    /// `work` is `None` for an operator on the processor.
+    /// `work` is `None` for a CPU operator.
     Work {
         work: Option<&'a Work>,
-        /// Whether it is such an operator, and a data loader called it.
+        /// True for a CPU operator that a data loader called.
         is_loading: bool,
         submit_ns: u64,
         span: Interval,
@@ -20,16 +20,16 @@ pub enum StreamedEvent<'a> {
     },
 }
 
-/// Its times are on the process's own clock.
+/// All times are on the process's own clock.
 pub trait StreamedTimeline {
-    /// By start.
+    /// Returns the steps, sorted by start.
     fn steps(&self) -> &[StepMark];
 
     fn is_whole(&self) -> bool;
 
-    /// Whether a framework reported any operator, or any wait for a batch.
+    /// Returns whether a framework reported any operator, or any wait for a batch.
     fn has_operators(&self) -> bool;
 
-    /// In no order. Events that touch none of the `times` may be left out.
+    /// Visits the events in any order. It may leave out those that touch none of the `times`.
     fn for_each(&self, times: &[Interval], visit: &mut dyn FnMut(StreamedEvent));
 }

@@ -1,38 +1,37 @@
-//! The single events of one process. They refer to the profile's rows, whose totals include them.
+//! The timeline: the individual events of one process. They refer to the profile's rows, whose totals include them.
 
 use std::sync::Arc;
 
 use super::{MemoryPool, StackId};
 
-/// Times count from [`Timeline::origin_unix_ns`].
+/// All times count from [`Timeline::origin_unix_ns`].
 #[derive(Default)]
 pub struct Timeline {
-    /// On the process's own wall clock, which need not agree with any other's.
+    /// The origin is on the process's own wall clock, which need not agree with any other process's.
     pub origin_unix_ns: u64,
-    /// Whether it holds every event that the totals count.
+    /// True if the timeline holds every event that the totals count.
     pub is_whole: bool,
-    /// Whether `host` has the runtime's calls that do not wait too.
+    /// True if `host` has all runtime calls, and not only those that wait.
     pub has_every_call: bool,
-    /// When nothing was recorded, between a stop and the next start.
+    /// Nothing was recorded in these intervals, each between a stop and the next start.
     pub pauses: Vec<Interval>,
-    /// When a device may have run work that the input lacks. In no order.
+    /// In these intervals, a device may have run work that the input lacks. They are not sorted.
     pub unseen: Vec<Interval>,
-    /// When launches were only recorded in a graph.
+    /// In these intervals, launches were only captured into a graph.
     pub captures: Vec<Interval>,
-    /// By thread, then by start, an outer event before those inside it.
+    /// These are sorted by thread, then by start. An outer event comes before those inside it.
     pub host: Vec<HostEvent>,
-    /// By start.
+    /// The work and the steps are sorted by start.
     pub work: Vec<WorkEvent>,
-    /// By start.
     pub steps: Vec<StepMark>,
     pub step_source: StepSource,
-    /// Those that a device marked itself. Each device's and model's are in order.
+    /// A device marked these itself. Those of each device and model are in order.
     pub iterations: Vec<Iteration>,
-    /// By time.
+    /// The changes are sorted by time.
     pub memory: Vec<MemoryChange>,
-    /// In the order of their calls.
+    /// The collectives are in the order of their calls.
     pub collectives: Vec<Collective>,
-    /// From the start of a forward operator to that of its backward node.
+    /// Each link leads from the start of a forward operator to the start of its backward node.
     pub backward_links: Vec<(Moment, Moment)>,
 }
 
@@ -45,7 +44,7 @@ impl Timeline {
         self.collectives.sort_by_key(|collective| collective.call_ns);
     }
 
-    /// The host events of each thread.
+    /// Returns the host events of each thread.
     pub fn threads(&self) -> impl Iterator<Item = &[HostEvent]> {
         self.host.chunk_by(|a, b| a.thread == b.thread)
     }
@@ -54,7 +53,7 @@ impl Timeline {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval {
     pub start_ns: u64,
-    /// Exclusive, and never before the start.
+    /// The end is exclusive, and never before the start.
     pub end_ns: u64,
 }
 
@@ -63,7 +62,7 @@ impl Interval {
         Self { start_ns, end_ns: start_ns.saturating_add(duration_ns) }
     }
 
-    /// Empty, at `start_ns`, if `end_ns` is earlier.
+    /// Returns an empty interval at `start_ns` if `end_ns` is earlier.
     pub fn between(start_ns: u64, end_ns: u64) -> Self {
         Self { start_ns, end_ns: end_ns.max(start_ns) }
     }
@@ -80,7 +79,7 @@ impl Interval {
         Self::between(self.start_ns.max(other.start_ns), self.end_ns.min(other.end_ns))
     }
 
-    /// The shortest interval that holds both.
+    /// Returns the shortest interval that holds both.
     pub fn hull(self, other: Self) -> Self {
         Self { start_ns: self.start_ns.min(other.start_ns), end_ns: self.end_ns.max(other.end_ns) }
     }
@@ -89,38 +88,36 @@ impl Interval {
 #[derive(Clone, Copy)]
 pub struct HostEvent {
     pub span: Interval,
-    /// It ends with the event's own frame, which names it.
+    /// The stack ends with the event's own frame, which names it.
     pub stack: StackId,
-    /// Index into [`super::Profile::threads`].
     pub thread: u32,
     pub kind: HostKind,
 }
 
-/// An `operator` is an index into [`super::Profile::operators`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum HostKind {
-    /// It is no call of its own if it only forwards to one operator of its name.
+    /// `is_call` is false if the operator only forwards to one operator of the same name.
     Operator {
         operator: u32,
         is_call: bool,
     },
-    /// Of the runtime, from the innermost operator. A wait blocks until the device has done something.
+    /// `operator` is the innermost one around the call. A wait blocks until the device has done something.
     RuntimeCall {
         operator: Option<u32>,
         is_wait: bool,
     },
     Range,
-    /// A range in which the program waits for its next batch.
+    /// In this range, the program waits for its next batch.
     DataLoader,
-    /// A range in which the host itself exchanges data with other ranks.
+    /// In this range, the host itself exchanges data with other ranks.
     Communication,
     Module,
-    /// Of Python.
+    /// The event is a call of a Python function.
     Function,
 }
 
 impl HostKind {
-    /// By the names that PyTorch gives its own.
+    /// Classifies a range by the names that PyTorch gives its own ranges.
     pub fn of_range(name: &str) -> Self {
         match name {
             _ if name.starts_with("enumerate(DataLoader)#") || name.starts_with("enumerate(DataPipe)#") => {
@@ -139,18 +136,16 @@ impl HostKind {
 /// One timed kernel or transfer.
 #[derive(Clone, Copy)]
 pub struct WorkEvent {
-    /// On the device.
+    /// The work ran on the device in this interval.
     pub span: Interval,
-    /// When the call that submitted it began, on the thread of its row.
+    /// The call that submitted the work began at this time, on the thread of its row.
     pub submit_ns: Option<u64>,
-    /// The part of the span that belongs to other work: on the processor, the operators that an operator calls.
+    /// This much of the span belongs to other work. For a CPU operator, that is the operators that it calls.
     pub nested_ns: u64,
-    /// The first part of the span, in which an earlier kernel of its stream still ran.
+    /// For this long at the start of the span, an earlier kernel of the stream still ran.
     pub overlapped_ns: u64,
     pub bytes: u64,
-    /// Index into [`super::Profile::launches`].
     pub launches: u32,
-    /// Index into [`super::Profile::shapes`].
     pub shape: Option<u32>,
 }
 
@@ -167,9 +162,9 @@ impl WorkEvent {
 #[derive(Clone, Copy)]
 pub struct StepMark {
     pub number: u64,
-    /// On the host.
+    /// The span is on the host.
     pub span: Interval,
-    /// Where steps run side by side, each owns only the work of its thread.
+    /// Where steps run in parallel, each owns only the work of its thread.
     pub thread: Option<u32>,
 }
 
@@ -178,7 +173,7 @@ pub enum StepSource {
     /// Each mark is a whole step.
     #[default]
     Program,
-    /// PyTorch's profiler, which may have stopped before the last steps' work had run.
+    /// PyTorch's profiler made the marks. It may have stopped before the last steps' work had run.
     Profiler,
     /// Each mark is on the device, and owns the work that began in it.
     Device,
@@ -190,11 +185,11 @@ pub enum StepSource {
 #[derive(Clone, Copy, Default)]
 pub struct Iteration {
     pub number: u64,
-    /// The device's number in its process.
+    /// This is the device's number in its process, not an index.
     pub device: Option<u32>,
     pub model: Option<u32>,
     pub span: Interval,
-    /// From the start of the forward pass to the end of the backward pass.
+    /// This runs from the start of the forward pass to the end of the backward pass.
     pub passes: Option<Interval>,
 }
 
@@ -202,53 +197,53 @@ pub struct Iteration {
 pub struct MemoryChange {
     pub time_ns: u64,
     pub pool: MemoryPool,
-    /// The innermost, as an index into [`super::Profile::operators`].
+    /// This is the innermost operator around the change.
     pub operator: Option<u32>,
     pub stack: Option<StackId>,
-    /// In the pool's own address space.
+    /// The address is in the pool's own address space.
     pub address: Option<u64>,
-    /// Negative for a free.
+    /// The size is negative for a free.
     pub bytes: i64,
-    /// The pool's, afterwards.
+    /// These two are the pool's totals after the change.
     pub allocated_bytes: Option<u64>,
     pub reserved_bytes: Option<u64>,
 }
 
-/// One process's part in one exchange between ranks.
+/// One process's part in one collective operation.
 #[derive(Clone)]
 pub struct Collective {
-    /// As in `all_reduce`, whatever the library calls it.
+    /// The name is normalised, as in `all_reduce`, whatever the library calls it.
     pub name: String,
-    /// Tells apart the groups of ranks in which the process takes part, and is the same in each member.
+    /// Identifies the process group. Every member has the same value.
     pub group: Option<String>,
     pub bytes: Option<u64>,
     pub stack: Option<StackId>,
-    /// When the host asked for it.
+    /// The host asked for the collective at this time.
     pub call_ns: u64,
-    /// From when this rank was ready until the exchange ended: the kernel, or the range if the host does it.
+    /// This runs from when the rank was ready to the end. It is the kernel's span, or the range's on the host.
     pub span: Interval,
     pub traffic: Option<Arc<Traffic>>,
-    /// Traces and older recordings have none.
+    /// Traces have no numbers, and a recording need not have them.
     pub number: Option<CollectiveNumber>,
 }
 
 impl Collective {
-    /// Whether all ranks give it one size, which tells apart those that worker threads began in different orders.
+    /// Returns whether all ranks give this collective one size. The size then matches calls that were reordered.
     pub fn has_equal_sizes(name: &str) -> bool {
         ["all_reduce", "broadcast", "reduce"].contains(&name)
     }
 }
 
-/// How many of its kind came before a collective, whether or not the timeline still has them.
+/// Counts the collectives of the same kind that came before this one, even if the timeline has dropped them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum CollectiveNumber {
-    /// Of its name, and of its size if the ranks' are equal, since the process began.
+    /// Counts those of the same name, and of the same size if all ranks give one, since the process began.
     InProcess(u64),
-    /// Of its kernel's name, since the recording began.
+    /// Counts those with the same kernel name, since the recording began.
     InRecording(u64),
 }
 
-/// A library's own account of one collective. The rest of its time was idle: neither transfer nor waiting.
+/// A library's own breakdown of one collective. The rest of its time was idle: neither transfer nor waiting.
 pub struct Traffic {
     pub transfer_ns: u64,
     pub waiting_ns: u64,
@@ -256,16 +251,15 @@ pub struct Traffic {
 }
 
 pub struct LinkUse {
-    /// The vendor's word for a kind of link, as in `RDMA`.
+    /// Names the kind of link in the vendor's words, as in `RDMA`.
     pub name: String,
     pub bytes: u64,
-    /// Summed over transfers that ran side by side.
+    /// The time is summed over transfers that ran in parallel.
     pub transfer_ns: u64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Moment {
-    /// Index into [`super::Profile::threads`].
     pub thread: u32,
     pub time_ns: u64,
 }

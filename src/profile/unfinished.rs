@@ -2,19 +2,17 @@ use serde::Serialize;
 
 use super::StackId;
 
-/// Work of which no end was known when its recording was last written.
+/// Work that was not known to have ended when its recording was last written.
 pub struct Unfinished {
-    /// Index into [`super::Profile::processes`].
     pub process: usize,
-    /// Index into [`super::Profile::threads`].
     pub thread: usize,
     pub kind: UnfinishedKind,
     pub name: String,
     pub stack: StackId,
     pub count: u64,
-    /// On the host, since the earliest of them began or was submitted. It is no device time.
+    /// This is host time since the earliest of them began or was submitted. It is not device time.
     pub elapsed_ns: u64,
-    /// Both are a collective's. The number is that of [`super::CollectiveNumber::InProcess`].
+    /// Only a collective has these two. The number is that of [`super::CollectiveNumber::InProcess`].
     pub bytes: Option<u64>,
     pub number: Option<u64>,
 }
@@ -23,8 +21,8 @@ pub struct Unfinished {
 #[serde(rename_all = "lowercase")]
 pub enum UnfinishedKind {
     Operator,
-    /// A kernel or transfer, which may be running, queued, or done without a report.
+    /// The kernel or transfer may be running, queued, or done without a report.
     Launch,
-    /// An exchange that the host runs itself.
+    /// The host runs this collective itself.
     Collective,
 }

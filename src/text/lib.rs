@@ -1,4 +1,4 @@
-//! Names that came from a program or a file, which must act as nothing but text.
+//! Makes untrusted names safe to print, in a terminal, a quotation or a shell command.
 
 use std::fmt::Display;
 
@@ -10,18 +10,18 @@ pub fn printable(text: &str) -> String {
     text.replace(acts, " ")
 }
 
-/// Someone else's words, within a sentence of ours. Nothing in them can end the quotation or be set as a command.
+/// Quotes untrusted text inside one of our messages. The text cannot close the quotes or pose as a command.
 pub fn quotation(text: &str) -> String {
     let is_mark = |c: char| matches!(c, '"' | '`' | '«' | '»' | '\u{201c}'..='\u{201f}' | '\u{2033}' | '\u{ff02}');
     format!("\"{}\"", printable(text).replace(is_mark, "'"))
 }
 
-/// A message for stderr.
+/// Formats a message as one line for stderr.
 pub fn message_line(message: impl Display) -> String {
     format!("aiflame: {}\n", printable(&message.to_string()))
 }
 
-/// Quoted, if need be, so that a user can paste it into a shell.
+/// Quotes a word if it needs that, so that a user can paste it into a shell.
 pub fn shell_word(word: impl Display) -> String {
     let word = word.to_string();
     if word.chars().all(|c| c.is_alphanumeric() || "/._-+:@,".contains(c)) {
@@ -35,7 +35,7 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-/// `torch.compile` names its files by a hash.
+/// Recognises a file that `torch.compile` generated. It names each by a hash.
 pub fn is_inductor_output(path: &str) -> bool {
     let hash = base_name(path).strip_prefix('c').and_then(|name| name.split('.').next());
     hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7')))

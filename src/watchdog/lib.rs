@@ -1,7 +1,7 @@
-//! What `report` and `diff` may spend on an input, in proportion to its size.
+//! Limits the memory, CPU time and output of `report` and `diff`, in proportion to the size of the input.
 //!
 //! Formats refer to a stack or a name many times, and compress well, so a small input can ask for almost any amount of
-//! work. No list of limits on its structure covers every way, so the command watches what it spends.
+//! work. No list of limits on its structure covers every case, so a thread watches what the command really uses.
 
 use std::fs;
 use std::io::{self, Write};
@@ -12,9 +12,9 @@ use std::time::Duration;
 use text::message_line;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
-/// Symbols and DWARF are not compressed much, and only a little of them is used.
+/// This many bytes of a binary count as one byte of input, since a report reads little of its symbols and DWARF.
 const BINARY_BYTES_FOR_ONE: u64 = 8;
-/// The unit of the times in `/proc`, on every Linux.
+/// `/proc` counts CPU time in ticks of this length, on every Linux.
 const TICK_NS: u64 = 10_000_000;
 
 struct Limit {
@@ -41,12 +41,12 @@ pub fn add_input(bytes: u64) {
     let _ = INPUT_BYTES.fetch_update(Relaxed, Relaxed, |sum| Some(sum.saturating_add(bytes)));
 }
 
-/// For the symbols or DWARF of a binary that the input names.
+/// Raises the limits for the symbols or DWARF of a binary that the input names.
 pub fn add_binary(bytes: u64) {
     add_input(bytes / BINARY_BYTES_FOR_ONE);
 }
 
-/// From now on, the process ends with status 1 if it passes a limit on memory or time.
+/// Starts the thread that ends the process with status 1 when it passes the limit on memory or CPU time.
 pub fn enforce() -> io::Result<()> {
     IS_ENFORCED.store(true, Relaxed);
     let watch = || {
@@ -74,7 +74,7 @@ fn refusal(limit: &str) -> String {
     format!("the input needs more than {limit}, which is the limit for its size. If you trust it, pass --no-limits")
 }
 
-/// Without the pages of files, which the kernel can take back.
+/// Returns the resident memory without file-backed pages, which the kernel can reclaim.
 fn used_memory_bytes() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let field = |name| {
@@ -85,12 +85,12 @@ fn used_memory_bytes() -> Option<u64> {
 
 fn used_processor_ns() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/stat").ok()?;
-    // The time in user space and in the kernel are the 12th and 13th fields after the name.
+    // The user time and the system time are the 12th and 13th fields after the name.
     let ticks = status.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().ok());
     Some(TICK_NS * ticks.sum::<Option<u64>>()?)
 }
 
-/// Fails once all that went through any of these would pass the limit on output.
+/// A writer that fails when the output of all such writers together would pass the limit.
 pub struct LimitedOutput<W>(pub W);
 
 impl<W: Write> Write for LimitedOutput<W> {

@@ -23,7 +23,7 @@ impl std::fmt::Display for NoTrace {
 
 type AddEvent<'a> = &'a mut dyn FnMut(&mut Trace, &Event) -> Result<()>;
 
-/// Stops after one event if the header names a rank that is not wanted.
+/// Reads a trace, and passes each event to `add`. It stops after one event if the header names an unwanted rank.
 pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut Trace, add: AddEvent) -> Result<()> {
     let earlier_events = trace.events;
     let mut document = Document { text: Text::new(source), trace, add, is_trace: false, wants_rank };
@@ -65,7 +65,7 @@ struct Document<'a, 's> {
 }
 
 impl Document<'_, '_> {
-    /// The header of a trace that merges ranks is its first rank's, and only its events show that.
+    /// A trace that merges ranks has its first rank's header, so an event must be read before the header is trusted.
     fn is_unwanted(&self) -> bool {
         self.trace.events > 0
             && !self.trace.has_labels
@@ -85,7 +85,7 @@ impl Document<'_, '_> {
         }
     }
 
-    /// A comma may follow the last item.
+    /// Reads the items of an array or object. A comma may follow the last item.
     fn read_list(&mut self, [open, close]: [u8; 2], read_item: fn(&mut Self) -> Result<()>) -> Result<()> {
         self.text.expect(open)?;
         while !self.text.take_if(close)? {

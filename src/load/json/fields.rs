@@ -1,5 +1,5 @@
-//! The fields of an event, as pieces of the text. Their types vary with the year and the vendor, so each is
-//! interpreted only where it is used.
+//! The fields of a trace's events, as slices of the text. Their types vary by release and vendor, so each is parsed
+//! only where it is used.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -24,7 +24,7 @@ impl<'a> Raw<'a> {
         (!self.0.is_empty()).then_some(self)
     }
 
-    /// Without quotes, but with any escapes.
+    /// Returns the text without its quotes. Escapes are left as they are.
     pub fn word(self) -> &'a str {
         self.0.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(self.0)
     }
@@ -34,7 +34,7 @@ impl<'a> Raw<'a> {
         unescaped.map_or(Cow::Borrowed(self.word()), Cow::Owned)
     }
 
-    /// ROCm writes sizes as strings, and tools that rewrite a trace give whole numbers a point.
+    /// Parses an integer leniently: ROCm writes sizes as strings, and tools that rewrite a trace add a decimal point.
     pub fn whole<T: FromStr + TryFrom<i128>>(self) -> Option<T> {
         self.given()?.word().parse().ok().or_else(|| (self.real()? as i128).try_into().ok())
     }
@@ -47,7 +47,7 @@ impl<'a> Raw<'a> {
         self.word().parse().ok().filter(|number: &f64| number.is_finite())
     }
 
-    /// From microseconds, digit by digit: a double cannot hold the nanoseconds since 1970. It saturates.
+    /// Converts microseconds digit by digit, since a double cannot hold the nanoseconds since 1970. It saturates.
     pub fn nanoseconds(self) -> Option<i64> {
         let exact = || {
             let (whole, fraction) = self.word().split_once('.').unwrap_or((self.word(), ""));
@@ -67,7 +67,7 @@ impl<'a> Raw<'a> {
 #[derive(serde::Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// Unlike serde's derive, this lets a key appear twice, as Kineto's can.
+/// Defines a struct of JSON fields. Unlike serde's derive, it lets a key appear twice, as Kineto's keys can.
 macro_rules! object {
     ($name:ident, $expected:literal { $($field:ident: $type:ident = $key:pat,)* }) => {
         #[derive(Default)]
@@ -144,7 +144,7 @@ object!(Arguments, "an event's arguments" {
     group: Raw = "Process Group Name",
     elements: Raw = "In msg nelems" | "count",
     element_type: Raw = "dtype" | "data_type",
-    // These are Ascend's.
+    // The next nine are Ascend's.
     queue_entry: Raw = "correlation_id",
     connection: Raw = "connection_id",
     api_level: Raw = "level",

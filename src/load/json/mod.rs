@@ -1,4 +1,4 @@
-//! Reads Chrome's trace format, as profilers write it, an event at a time.
+//! Parses the JSON that profilers write, one value at a time, and repairs it where it is invalid.
 
 mod document;
 mod fields;

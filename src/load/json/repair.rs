@@ -1,17 +1,17 @@
-//! Makes JSON of what Kineto writes in its place.
+//! Repairs the invalid JSON that Kineto writes.
 
 use std::fmt::Write;
 
-/// What it prints for a figure that it does not have.
+/// Kineto prints these for a figure that it does not have.
 const NO_NUMBERS: [&str; 7] = ["N/A", "nan", "-nan", "NaN", "inf", "-inf", "Infinity"];
 
 const EVENT_KEYS: [&str; 11] = ["pid", "tid", "ts", "dur", "ph", "cat", "args", "id", "s", "bp", "cname"];
 const MAX_KEY_BYTES: usize = 128;
-/// Of a string with quotes that are not escaped.
+/// These two limit the search for the end of a string that has unescaped quotes.
 const MAX_QUOTED_BYTES: usize = 4 << 10;
 const MAX_QUOTES: usize = 256;
 
-/// The value with which `text` begins, and its length in `text` if it ends there.
+/// Returns the first value of `text` as valid JSON, and the value's length in `text` if it ends there.
 pub fn repair(text: &str) -> (String, Option<usize>) {
     let (mut json, mut rest, mut brackets) = (String::new(), text, Vec::new());
     while let Some(next) = rest.bytes().next() {
@@ -32,7 +32,7 @@ pub fn repair(text: &str) -> (String, Option<usize>) {
                     b'}' | b']' => _ = brackets.pop(),
                     _ => {}
                 }
-                // It writes nothing at all for an empty description of a process group.
+                // Kineto writes no value at all for an empty description of a process group.
                 if b",}".contains(&next) && json.trim_ascii_end().ends_with(':') {
                     json.push_str("null");
                 }
@@ -56,17 +56,17 @@ fn is_separator(byte: u8) -> bool {
     b"{}[],:\"".contains(&byte) || byte.is_ascii_whitespace()
 }
 
-/// Where a string stands.
+/// The role of a string in its JSON value.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
-    /// Or alone. It ends at its first quote.
+    /// A key, or a string that stands alone, ends at its first quote.
     Key,
     Name,
     Member,
     Item,
 }
 
-/// Whether a string ends before `rest`. A name may hold JSON of its own, so only an event's keys can follow it.
+/// Returns whether a string can end before `rest`. A name may contain JSON, so only an event's key may follow it.
 fn may_end(place: Place, rest: &str) -> bool {
     let closes = |rest: &str| rest.trim_ascii_start().bytes().next().is_none_or(|next| b",}]".contains(&next));
     let rest = rest.trim_ascii_start();
@@ -86,7 +86,7 @@ fn may_end(place: Place, rest: &str) -> bool {
     }
 }
 
-/// The place of the quote that ends the string with which `text` begins. It is on the line of its `first` quote.
+/// Finds the quote that ends the string at the start of `text`. It is on the same line as the candidate at `first`.
 fn closing_quote(text: &str, first: usize, place: Place) -> Option<usize> {
     let line = &text.as_bytes()[..text.len().min(first + MAX_QUOTED_BYTES)];
     let marks =
@@ -96,13 +96,13 @@ fn closing_quote(text: &str, first: usize, place: Place) -> Option<usize> {
     let is_balanced =
         |at: usize| memchr::memchr_iter(b'{', &line[..at]).count() == memchr::memchr_iter(b'}', &line[..at]).count();
     let precedes_pid = |at: usize| text[at + 1..].trim_start_matches([',', ' ', '\r', '\n']).starts_with("\"pid\"");
-    // An object in a name can look like the rest of the event.
+    // An object inside a name can look like the rest of the event, so an end with balanced braces is preferred.
     let earliest = ends.next()?;
     let is_in_object = place == Place::Name && first < MAX_QUOTED_BYTES && !is_balanced(earliest);
     is_in_object.then(|| ends.find(|&at| precedes_pid(at) && is_balanced(at))).flatten().or(Some(earliest))
 }
 
-/// Escapes control characters, backslashes that begin no escape, as in a Windows path, and quotes that cannot end it.
+/// Copies a string, and escapes its control characters, inner quotes and stray backslashes, as in a Windows path.
 fn copy_string(text: &str, place: Place, json: &mut String) -> Option<usize> {
     json.push('"');
     let mut end = None;

@@ -1,4 +1,4 @@
-//! JSON text of any length, taken a value at a time from a window that slides over it.
+//! Reads JSON of any length, one value at a time, through a sliding window.
 
 use std::io::{ErrorKind, Read};
 
@@ -11,7 +11,7 @@ use crate::limits;
 use crate::source::Source;
 
 const CHUNK_BYTES: usize = 128 << 10;
-/// So much is in view when a value begins. Most fit, and no number is taken for whole when it is not.
+/// At least this much is buffered when a value begins, so most values fit and no number is cut short.
 const LOOKAHEAD_BYTES: usize = 4 << 10;
 
 /// The error for text that ends where more must follow.
@@ -34,7 +34,7 @@ pub struct Text<'a> {
     hasher: Xxh3Default,
     has_ended: bool,
     window: String,
-    /// How much of the window has been taken.
+    /// This many bytes of the window have been consumed.
     taken: usize,
     window_start: Position,
 }
@@ -53,7 +53,7 @@ impl Position {
     }
 }
 
-/// The value with which `text` begins, and its length.
+/// Returns the first value of `text`, and its length.
 pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter();
     let value = values.next().unwrap_or_else(|| serde_json::from_str(""))?;
@@ -61,7 +61,7 @@ pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<
 }
 
 impl<'a> Text<'a> {
-    /// UTF-8, unless a byte-order mark says otherwise.
+    /// The text is read as UTF-8, unless a byte-order mark says otherwise.
     pub fn new(source: Source<'a>) -> Self {
         Self {
             source,
@@ -93,7 +93,7 @@ impl<'a> Text<'a> {
         &self.window[self.taken..]
     }
 
-    /// The next byte that is not white space. After a crash, a file system leaves zeros for what was not yet written.
+    /// Returns the next byte that is not white space. A zero ends the text: a crash leaves zeros for unwritten data.
     pub fn peek(&mut self) -> Result<u8> {
         let read_before_bytes = self.read_bytes;
         loop {
@@ -119,7 +119,7 @@ impl<'a> Text<'a> {
         Ok(())
     }
 
-    /// Takes the next value with `parse`, which returns what [`first_value`] does. After an error, the position is
+    /// Consumes the next value with `parse`, which returns what [`first_value`] does. After an error, the position is
     /// that of the value.
     pub fn take<T>(&mut self, mut parse: impl FnMut(&str) -> serde_json::Result<(Result<T>, usize)>) -> Result<T> {
         self.peek()?;
@@ -145,7 +145,7 @@ impl<'a> Text<'a> {
         Ok(value)
     }
 
-    /// Drops what was taken. What is left doubles, so that a long value is not parsed often.
+    /// Drops the consumed text and reads more. The rest at least doubles, so that a long value is not parsed often.
     fn slide(&mut self) -> Result<()> {
         self.window_start = self.window_start.after(&self.window[..self.taken]);
         self.window.drain(..std::mem::take(&mut self.taken));
@@ -166,7 +166,7 @@ impl<'a> Text<'a> {
     }
 }
 
-/// The parser's own position counts from the value.
+/// Removes the parser's own position from an error, because it counts from the value and not from the file.
 fn without_position(error: &serde_json::Error) -> anyhow::Error {
     let message = error.to_string();
     anyhow!("{}, in the value", message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))

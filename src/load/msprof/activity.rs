@@ -1,4 +1,4 @@
-//! What CANN and the device did, whichever form said so, until it joins the host's records.
+//! Collects CANN's calls and the device's tasks from any form of export, and then adds them to the trace.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::trace::Exchange;
 use crate::trace::records::{Launch, Trace, WorkCategory, WorkRecord};
 use profile::{Kernel, PipeUse, Traffic};
 
-/// The tasks with which a collective runs on the device's own cores.
+/// A collective runs on the device's own cores as tasks whose names have these suffixes.
 const COLLECTIVE_SUFFIXES: [&str; 2] = ["AicpuKernel", "AivKernel"];
 const DEVICE_NAME: &str = "Ascend";
 
@@ -21,10 +21,10 @@ const DEVICE_NAME: &str = "Ascend";
 pub struct Activity {
     pub(super) tasks: Vec<Task>,
     pub(super) kernel_rows: Vec<KernelRow>,
-    /// `None` without their file.
+    /// This is `None` if there is no `communication.json`.
     pub(super) traffic_rows: Option<Vec<TrafficRow>>,
     pub(super) links: Links,
-    /// From a timeline's process, as an index into [`Trace::ids`].
+    /// Maps a timeline's pid, as an index into [`Trace::ids`], to its device.
     pub(super) lane_devices: FxHashMap<u32, u32>,
 }
 
@@ -34,7 +34,7 @@ pub enum TaskKind {
     Collective,
     Copy,
     Fill,
-    /// A wait, a signal or the like, unless a table lists it as a kernel.
+    /// The task is a wait, a signal or the like, unless a table lists it as a kernel.
     #[default]
     Other,
 }
@@ -44,25 +44,24 @@ pub struct Task {
     pub start_ns: i64,
     pub end_ns: i64,
     pub kind: TaskKind,
-    /// Index into [`Trace::names`].
     pub name: u32,
     pub device: u32,
-    /// A timeline's process and thread, as indexes into [`Trace::ids`].
+    /// Holds the timeline's pid and tid, as indexes into [`Trace::ids`].
     pub lane: Option<(u32, u32)>,
     pub stream: Option<u64>,
-    /// Its number in the stream.
+    /// This is the task's number in its stream.
     pub number: Option<u32>,
-    /// Shared with the call that launched it.
+    /// The call that launched the task has the same connection id.
     pub connection: Option<u64>,
-    /// A collective's are its elements, until it is described.
+    /// For a collective this counts elements, which `element_type` turns into bytes.
     pub bytes: Option<u64>,
-    /// Index into [`Trace::names`].
+    /// `element_type` and `name` are indexes into [`Trace::names`].
     pub element_type: Option<u32>,
     pub facts: Facts,
     pub traffic: Option<Arc<Traffic>>,
 }
 
-/// What only the higher levels of profiling say of a kernel. The types are indexes into [`Trace::names`].
+/// What only the higher profiling levels report about a kernel. The types are indexes into [`Trace::names`].
 #[derive(Clone, Default)]
 pub struct Facts {
     pub core_type: Option<u32>,
@@ -82,7 +81,7 @@ impl TaskKind {
     }
 }
 
-/// As the other profilers' names of copies spell it.
+/// Returns a copy's direction as the other profilers spell it.
 pub fn copy_name(direction: &str) -> &'static str {
     let directions = [
         ("host to device", "HtoD"),
@@ -122,19 +121,19 @@ impl Activity {
             trace.devices.entry(record.device).or_insert_with(|| (DEVICE_NAME.into(), None));
             trace.work.push(record);
         }
-        // The lanes that were passed over sum up or repeat those that were read.
+        // The tracks that were not read only sum up or repeat the others, so they do not count as unread.
         trace.unread.retain(|&category, _| !["", "enqueue", "dequeue"].contains(&&*trace.names[category]));
         trace.unread_device_spans.clear();
         trace.process_names.retain(|_, name| name != "Python" && name != "CANN");
         trace.has_executing_lines = true;
-        // The text and the database of one run are the same profile.
+        // The checksum is taken from the tasks, so that the text and the database of one run count as one profile.
         let mut hasher = FxHasher::default();
         self.tasks.iter().filter(|task| task.kind == TaskKind::Kernel).for_each(|task| task.start_ns.hash(&mut hasher));
         trace.iterations.iter().filter(|_| self.tasks.is_empty()).for_each(|record| record.end_ns.hash(&mut hasher));
         trace.checksum = if hasher.finish() == 0 { trace.checksum } else { hasher.finish() };
     }
 
-    /// A collective's time holds that of its tasks, which give only its stream.
+    /// Drops the tasks inside collectives, whose time the collective already has. They only tell it its stream.
     fn drop_insides_of_collectives(&mut self, trace: &Trace) {
         let collectives = self.tasks.iter().filter(|task| task.kind == TaskKind::Collective);
         let mut spans: Vec<_> =
@@ -215,7 +214,7 @@ fn launch(Facts { core_type, operator_type, pipes }: &Facts, trace: &mut Trace) 
     trace.launches.intern(&spelling, || Launch { core_type, operator_type, pipes: pipes.clone(), ..Launch::default() })
 }
 
-/// In `hcom_allReduce__271_0_1`, 271 stands for the group, alike in each of its ranks, and the rest counts calls.
+/// Describes a collective. In `hcom_allReduce__271_0_1`, 271 is the group in all ranks, and the rest counts calls.
 fn collective(task: &Task, trace: &mut Trace) -> (u32, u32) {
     let whole = trace.names[task.name].clone();
     let numbered = whole.split_once("__").filter(|_| whole.starts_with("hcom_"));
@@ -227,7 +226,7 @@ fn collective(task: &Task, trace: &mut Trace) -> (u32, u32) {
     let element_type = task.element_type.map_or("", |element_type| &trace.names[element_type]);
     let exchange = Exchange::sized(operation, group, task.bytes.filter(|&elements| elements > 0), element_type);
     let exchange = Exchange { traffic: task.traffic.clone(), ..exchange };
-    // One with traffic of its own shares its launch with no other.
+    // The key includes the traffic's address, so a collective with its own traffic gets its own launch.
     let spelling = format!("{group:?} {:?} {:?}", exchange.bytes, task.traffic.as_ref().map(Arc::as_ptr));
     let launch = Launch {
         core_type: Some(trace.name(Kernel::COMMUNICATION_CORE)),

@@ -1,4 +1,4 @@
-//! torch_npu's `communication.json`: how HCCL spent each collective's time, and what crossed each kind of link.
+//! Reads torch_npu's `communication.json`: how HCCL spent each collective's time, and what crossed each kind of link.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -14,14 +14,14 @@ use crate::source::Source;
 use crate::trace::records::Trace;
 use profile::{LinkUse, Traffic};
 
-/// Names repeat in every run and rank, so the starts must agree too. A re-save may have left them 15 digits.
+/// Names repeat in every run and rank, so the starts must agree within this margin. A tool may round them to 15 digits.
 const START_MARGIN_NS: i64 = 10_000;
-/// For times that were rounded apart.
+/// This margin allows for durations that were rounded separately.
 const DURATION_MARGIN_NS: u64 = 1000;
-/// The sums that follow each step's collectives.
+/// This key holds the sums that follow each step's collectives.
 const TOTALS: &str = "Total Op Info";
 
-/// By step, then `collective` or `p2p`, then `NAME@GROUP`.
+/// The keys are the step, then `collective` or `p2p`, then `NAME@GROUP`.
 type Document = BTreeMap<String, BTreeMap<String, BTreeMap<String, Entry>>>;
 
 #[derive(Deserialize)]
@@ -87,13 +87,13 @@ fn row(key: &str, Entry { times, links }: Entry) -> Result<TrafficRow> {
     })
 }
 
-/// Nanoseconds of milliseconds, or bytes of megabytes.
+/// Converts milliseconds to nanoseconds, or megabytes to bytes.
 fn millionths(value: f64, field: &str) -> Result<u64> {
     ensure!((0.0..=1e9).contains(&value), "`{field}` is {value:?}, which is not from 0 to a billion");
     Ok((value * 1e6).round() as u64)
 }
 
-/// Gives each collective its row. The tasks are in the order of time.
+/// Gives each collective its row. The tasks must be sorted by time.
 pub fn join(rows: Vec<TrafficRow>, tasks: &mut [Task], trace: &mut Trace) {
     let mut namesakes = BTreeMap::<&str, Vec<&mut Task>>::new();
     for task in tasks.iter_mut().filter(|task| task.kind == TaskKind::Collective) {

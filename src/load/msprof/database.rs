@@ -1,4 +1,4 @@
-//! The SQLite form: what msprof puts in it. Most of its text is ids into one table of strings.
+//! Reads msprof's tables from an SQLite export. Most of their text is ids into one table of strings.
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
@@ -30,7 +30,7 @@ impl Strings {
         self.0.get(&id.whole()?).map(String::as_str).filter(|&text| text != "N/A")
     }
 
-    /// As an index into [`Trace::names`].
+    /// Returns the string's index in [`Trace::names`].
     pub fn name(&self, id: Cell, trace: &mut Trace) -> u32 {
         trace.name(self.get(id).unwrap_or_default())
     }
@@ -40,7 +40,7 @@ pub fn span(start: Cell, end: Cell) -> Result<(i64, i64)> {
     checked_span(start.whole().context("the start is not a number")?, end.whole().unwrap_or(i64::MIN))
 }
 
-/// The pid is in the upper half.
+/// Splits a global thread id, which has the pid in its upper half.
 pub fn place(global_tid: Cell, trace: &mut Trace) -> Place {
     let ids = global_tid.whole().unwrap_or(0_u64);
     Place { pid: Some(ids >> 32), tid: trace.number_id(ids as u32) }
@@ -83,7 +83,7 @@ fn read_calls(database: &Database, strings: &Strings, trace: &mut Trace, activit
     let levels = Strings::read(database, "ENUM_API_TYPE", "name")?;
     let columns = ["startNs", "endNs", "type", "globalTid", "connectionId", "name"];
     database.scan("CANN_API", columns, |[start, end, level, thread, connection, name]| {
-        // As the timeline spells them.
+        // The names get the prefixes that they have in the JSON timeline.
         let prefix = match levels.get(level) {
             Some("runtime") => "Runtime@",
             Some("node") => "Node@",
@@ -164,7 +164,7 @@ fn read_tasks(database: &Database, strings: &Strings, trace: &mut Trace, activit
 
 fn read_collectives(database: &Database, strings: &Strings, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
     let element_types = Strings::read(database, "ENUM_HCCL_DATA_TYPE", "name")?;
-    // Older releases say only on which device its tasks ran.
+    // Older releases give a collective no device, so it takes the device of its tasks.
     let devices: FxHashMap<_, _> = activity.tasks.iter().map(|task| (task.connection, task.device)).collect();
     let any_device = activity.tasks.first().map_or(0, |task| task.device);
     let columns = ["startNs", "endNs", "opName", "opType?", "connectionId?", "deviceId?", "count?", "dataType?"];

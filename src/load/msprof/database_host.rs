@@ -1,4 +1,4 @@
-//! The SQLite form: what torch_npu adds to it.
+//! Reads the tables that torch_npu adds to an SQLite export.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use super::memory::{Block, Change};
 use super::sqlite::{Cell, Database};
 use crate::trace::records::{Details, HostCategory, HostRecord, Trace, checked_span, listed_inputs};
 
-/// The values of `PYTORCH_API.type`, but for operators'.
+/// These are values of `PYTORCH_API.type`. Any other value is an operator.
 const QUEUE_TYPE: i64 = 50_002;
 const PYTHON_TYPE: i64 = 50_003;
 const MARK_TYPE: i64 = 50_004;
@@ -76,7 +76,7 @@ pub fn read(database: &Database, strings: &Strings, trace: &mut Trace, links: &m
     read_memory(database, strings, trace)
 }
 
-/// To indexes into [`Trace::call_stacks`].
+/// Reads the call chains, and maps the id of each to an index into [`Trace::call_stacks`].
 fn call_stacks(database: &Database, strings: &Strings, trace: &mut Trace) -> Result<FxHashMap<i64, u32>> {
     let mut frames = Vec::<(i64, i64, u32)>::new();
     database.scan("PYTORCH_CALLCHAINS", ["id", "stackDepth", "stack"], |[id, depth, frame]| {
@@ -124,7 +124,7 @@ fn read_memory(database: &Database, strings: &Strings, trace: &mut Trace) -> Res
         blocks.push(block);
         Ok(())
     })?;
-    // Only PyTorch's blocks have streams, and in older releases none has.
+    // Only PyTorch's blocks have streams. In older releases no block has one, and all are taken for PyTorch's.
     let has_streams = blocks.iter().any(|block| !block.is_workspace);
     blocks
         .into_iter()

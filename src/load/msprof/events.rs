@@ -1,5 +1,5 @@
-//! The events that Ascend's timelines have beside PyTorch's. Each is known by its own fields, as the names of the
-//! lanes change between releases and may come last.
+//! Reads the events that Ascend's timelines have beside PyTorch's. Each is recognised by its own fields, since the
+//! names of the tracks change between releases and may come last in the file.
 
 use anyhow::Result;
 
@@ -11,12 +11,12 @@ use crate::kineto::{span_ns, start_ns};
 use crate::source::Source;
 use crate::trace::records::Trace;
 
-/// msprof makes a lane's pid of the process's, five bits for the lane and five for the device.
+/// msprof builds a track's pid from the process's pid, five bits for the track and five for the device.
 const DEVICE_BITS: u32 = 5;
 const LANE_AND_DEVICE_BITS: u32 = 10;
 
 impl Activity {
-    /// Of any profiler. Only Ascend's leave anything here.
+    /// Reads any profiler's JSON timeline into the trace. Only Ascend's events add anything to this activity.
     pub fn read_timeline(
         &mut self,
         source: Source,

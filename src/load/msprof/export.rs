@@ -1,4 +1,4 @@
-//! Which of a folder's files make one process's profile.
+//! Decides which of a folder's files make up one process's profile.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,13 +11,13 @@ use crate::trace::rank_in;
 use text::shell_word;
 
 const OUTPUT_FOLDERS: [&str; 2] = ["ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output"];
-/// Only the first that is there is read of each.
+/// Each of these lists is in order of preference. Only the first name that exists is read.
 const TIMELINES: [&str; 2] = ["trace_view", "msprof"];
 const KERNEL_TABLES: [&str; 2] = ["kernel_details", "op_summary"];
 const DATABASES: [&str; 3] = ["ascend_pytorch_profiler", "ascend_mindspore_profiler", "msprof"];
-/// Summaries in JSON, which would be taken for timelines.
+/// These JSON files are summaries, and must not be taken for timelines.
 const SUMMARIES: [&str; 4] = ["communication", "communication_matrix", "profiler_info", "profiler_metadata"];
-/// As in `20230919172305`. A number that is shorter is a rank, a device or a slice.
+/// A timestamp looks like `20230919172305`. A shorter number is a rank, a device or a slice.
 const TIMESTAMP_DIGITS: usize = 14;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,18 +30,18 @@ pub enum Kind {
 
 #[derive(Default)]
 pub struct Export {
-    /// Its folder, or its only file.
+    /// This is the export's folder, or its only file.
     pub path: PathBuf,
     /// Timelines come first.
     pub parts: Vec<(Kind, PathBuf)>,
     pub rank: Option<u32>,
-    /// Why it has no parts, and what to do.
+    /// If the export has no parts, this says why, and what to do.
     pub problem: Option<String>,
     pub notes: Vec<String>,
 }
 
 impl Export {
-    /// `None` unless it is a table or a database. `start` is unpacked.
+    /// Returns `None` unless the file is a table or a database. `start` holds its first bytes, after decompression.
     pub fn of_file(path: &Path, start: &[u8]) -> Result<Option<Self>> {
         ensure!(
             !SUMMARIES.iter().any(|summary| Name::parse(path, summary, "json").is_some()),
@@ -67,7 +67,7 @@ impl Export {
     }
 }
 
-/// Empty if the folder is no profile. It has several only if it holds the databases of several ranks.
+/// Returns the folder's export, if it is one. There are several only if it holds the databases of several ranks.
 pub fn exports(folder: &Path) -> io::Result<Vec<Export>> {
     let own = entries(folder)?;
     let output = OUTPUT_FOLDERS.iter().find_map(|name| entries(&folder.join(name)).ok()).unwrap_or_default();
@@ -122,12 +122,12 @@ pub fn exports(folder: &Path) -> io::Result<Vec<Export>> {
 }
 
 impl Export {
-    /// Each export adds files with a new time in their names, and its slices need not share one.
+    /// Adds the latest export's files. Each export puts a new time in its names, and its slices need not share one.
     fn add_latest(&mut self, kind: Kind, files: &[PathBuf], stems: &[&str], extension: &str) {
         let named =
             |stem| Vec::from_iter(files.iter().filter_map(|path| Some((Name::parse(path, stem, extension)?, path))));
         let Some(mut all) = stems.iter().copied().map(named).find(|all| !all.is_empty()) else { return };
-        // Of names that say the same, the shortest is no copy.
+        // Of names with the same time and slice, the shortest is the original and the others are copies.
         all.sort_by_key(|(name, path)| (name.timestamp, name.slice, path.as_os_str().len()));
         let count = all.len();
         all.dedup_by_key(|(name, _)| (name.timestamp, name.slice));
@@ -158,7 +158,7 @@ fn export_command(folder: &Path, entries: &[PathBuf]) -> Option<String> {
         .then(|| format!("msprof --export=on --output={}", shell_word(folder.display())))
 }
 
-/// torch_npu leaves `profiler_info_RANK.json` beside its output folder. Else a folder's name may say.
+/// Finds the rank in `profiler_info_RANK.json`, which torch_npu leaves beside its output, or else in the folder's name.
 pub fn rank_beside(file: &Path) -> Option<u32> {
     let file = std::path::absolute(file).ok()?;
     let folder = file.parent()?;
@@ -169,7 +169,7 @@ pub fn rank_beside(file: &Path) -> Option<u32> {
     if let [rank] = ranks[..] { Some(rank) } else { rank_in(&file_name(folder)) }
 }
 
-/// What follows the stem in `op_summary_slice_1_20230919172305.csv` or `profiler_info_3.json`.
+/// The fields that follow the stem in `op_summary_slice_1_20230919172305.csv` or `profiler_info_3.json`.
 #[derive(Default)]
 struct Name {
     timestamp: Option<u64>,

@@ -1,4 +1,4 @@
-//! msprof's `step_trace`: the iterations that a model marks on the device.
+//! Reads msprof's `step_trace`, which lists the iterations that a model marks on the device.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +32,7 @@ pub fn read(table: Table) -> Result<Vec<IterationRecord>> {
     Ok(records)
 }
 
-/// A process has one series of steps: that of the model and device that took longest.
+/// Takes the steps from the model and device that ran longest, since a process has only one series of steps.
 pub fn mark_steps(trace: &mut Trace) {
     let series = |record: &IterationRecord| (record.iteration.device, record.iteration.model);
     trace.iterations.sort_by_key(|record| (series(record), record.end_ns));

@@ -1,4 +1,4 @@
-//! torch_npu's `kernel_details` and msprof's `op_summary`: a row for each kernel and collective.
+//! Reads torch_npu's `kernel_details` and msprof's `op_summary`, which have a row for each kernel and collective.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +16,9 @@ const START: &[&str] = &["Start Time(us)", "Task Start Time(us)"];
 const DURATION: &[&str] = &["Duration(us)", "Task Duration(us)"];
 const CORE_TYPE: &[&str] = &["Accelerator Core", "Task Type"];
 const UNNAMED_KERNEL: &str = "[unnamed kernel]";
-/// A spreadsheet keeps 15 digits of a time.
+/// A spreadsheet keeps 15 digits of a time, which leaves this resolution.
 const SPREADSHEET_GRAIN_NS: i64 = 10_000;
-/// So many times that are all multiples of that grain are no accident.
+/// If at least this many times are all multiples of that resolution, the table is taken to be rounded.
 const MIN_ROUNDED_TIMES: usize = 8;
 
 pub struct KernelRow {
@@ -30,7 +30,7 @@ pub fn fits(table: &Table) -> bool {
     table.column(START).is_some() || table.column(&["Accelerator Core", "Task Duration(us)"]).is_some()
 }
 
-/// Beside a timeline, its times serve only to put its rows in order.
+/// Reads the rows. Beside a timeline their times may be rounded, since they only put the rows in order.
 pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<KernelRow>> {
     let (name, start, duration) =
         (table.required(&["Name", "Op Name"])?, table.required(START)?, table.required(DURATION)?);
@@ -94,12 +94,12 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
     Ok(rows)
 }
 
-/// A time with an exponent comes through a double, which is a little off.
+/// Allows a margin, because a time with an exponent is parsed as a double, which is slightly off.
 fn is_rounded(time_ns: i64) -> bool {
     (time_ns + 256).rem_euclid(SPREADSHEET_GRAIN_NS) <= 512
 }
 
-/// Gives the timeline's tasks what their rows say. A row without a task becomes one.
+/// Copies each row's details to its task on the timeline. A row without a task becomes one.
 pub fn join(mut rows: Vec<KernelRow>, tasks: &mut Vec<Task>, trace: &mut Trace) {
     rows.retain(|row| !is_inside_collective(&trace.names[row.task.name]));
     rows.sort_by_key(|row| (row.task.start_ns, row.task.number));
@@ -153,9 +153,9 @@ pub fn join(mut rows: Vec<KernelRow>, tasks: &mut Vec<Task>, trace: &mut Trace) 
     }
 }
 
-/// For each row, its task among those of its name. Both are in the order of time.
+/// Matches each row to one of the tasks of its name. Both lists are sorted by time.
 fn partners(rows: &[KernelRow], indexes: &[usize], tasks: &[Task]) -> Vec<Option<usize>> {
-    // Ids and order outlast a spreadsheet's rounding of the times.
+    // Ids and order are preferred to times, because they survive a spreadsheet's rounding.
     if rows.len() == indexes.len() {
         let mut by_id = FxHashMap::<_, Vec<usize>>::default();
         indexes

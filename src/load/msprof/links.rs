@@ -10,11 +10,11 @@ use crate::trace::records::{HostCategory, HostRecord, Trace};
 
 type Span = (i64, i64);
 
-/// A thread, as CANN knows it.
+/// A thread, as CANN identifies it.
 #[derive(Clone, Copy)]
 pub struct Place {
     pub pid: Option<u64>,
-    /// Index into [`Trace::ids`].
+    /// This is an index into [`Trace::ids`].
     pub tid: u32,
 }
 
@@ -32,16 +32,16 @@ struct Call {
     connection: Option<u64>,
 }
 
-/// Its indexes into [`Trace::host`] hold until that is sorted.
+/// Holds the calls and flows that lead to tasks. Its indexes into [`Trace::host`] are valid until that is sorted.
 #[derive(Default)]
 pub struct Links {
     calls: Vec<Call>,
-    /// From an entry of the queue to its index.
+    /// Maps the id of a queue entry to the index of its `Enqueue`.
     enqueues: FxHashMap<u64, usize>,
-    /// By tid, each with its entry.
+    /// Maps a tid to its `Dequeue` calls, each with the id of its queue entry.
     dequeues: FxHashMap<u32, Vec<(Span, Option<u64>)>>,
     flow_starts: FxHashMap<(FlowKind, u128), (Place, i64)>,
-    /// By lane and time.
+    /// Maps a track and a time to the id of the flow that ends there.
     flow_ends: FxHashMap<(FlowKind, (u32, u32), i64), u128>,
 }
 
@@ -80,7 +80,7 @@ impl Links {
     pub fn resolve(mut self, tasks: &[Task], trace: &mut Trace) -> Vec<Option<u64>> {
         let mut threads = Threads::of(trace);
         self.dequeues.values_mut().for_each(|dequeues| dequeues.sort_unstable());
-        // Of calls with one span, the outer has the lower id.
+        // Of two calls with the same span, the outer one has the lower id.
         self.calls.sort_by_key(|call| call.connection);
         let mut connected = FxHashMap::default();
         for call in std::mem::take(&mut self.calls) {
@@ -101,7 +101,7 @@ impl Links {
             let of_operator = self.flow_to(task, FlowKind::FromOperator);
             let index = match (entry.and_then(|entry| self.enqueues.get(&entry)), launch) {
                 (Some(&enqueue), _) => enqueue,
-                // The queue's own thread says nothing of the program: the task was enqueued before the profile began.
+                // A call on the queue's own thread is not used: its task was enqueued before the profile began.
                 (None, Some((place, time_ns, call))) if !self.dequeues.contains_key(&place.tid) => {
                     call.unwrap_or_else(|| instant((place, time_ns)))
                 }
@@ -113,7 +113,7 @@ impl Links {
         let correlations = correlations.collect();
         for &(pid, tid) in &trace.threads {
             let name = self.dequeues.contains_key(&tid).then(|| "task queue".into());
-            // The timeline's own names only repeat the ids.
+            // The timeline's own thread names are dropped, because they only repeat the ids.
             trace.thread_names.remove(&(pid, tid));
             trace.thread_names.extend(name.map(|name| ((pid, tid), name)));
         }
@@ -133,9 +133,9 @@ impl Links {
     }
 }
 
-/// CANN's lanes have pids of their own, but are the program's threads.
+/// Maps CANN's tracks, which have pids of their own, to the program's threads.
 struct Threads {
-    /// Index into [`Trace::ids`].
+    /// This is the program's pid, as an index into [`Trace::ids`].
     pid: Option<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! `operator_memory`: a row for each block, with its allocation and its release.
+//! Reads `operator_memory`, which has a row for each block, with its allocation and its release.
 
 use anyhow::Result;
 
@@ -6,13 +6,13 @@ use super::table::{Row, Table};
 use crate::trace::records::{MemoryOwner, MemoryRecord, Trace};
 use profile::MemoryPool;
 
-/// torch_npu marks so the blocks of CANN's own allocator. msprof lists no others.
+/// torch_npu gives this prefix to the blocks of CANN's own allocator. msprof lists only such blocks.
 const WORKSPACE_PREFIX: &str = "cann::";
 
 pub struct Block {
-    /// Of its operator.
+    /// This is the name of the block's operator.
     pub name: String,
-    /// Whether it is from CANN's own allocator, and not PyTorch's.
+    /// True if the block is from CANN's own allocator, and not PyTorch's.
     pub is_workspace: bool,
     pub device: i8,
     pub bytes: i64,
@@ -20,7 +20,7 @@ pub struct Block {
     pub release: Option<Change>,
 }
 
-/// With the allocator's totals afterwards.
+/// An allocation or a release, with the allocator's totals after it.
 pub struct Change {
     pub time_ns: i64,
     pub allocated_bytes: Option<u64>,
@@ -31,7 +31,7 @@ impl Block {
     pub fn add_to(self, trace: &mut Trace) {
         let is_workspace = self.is_workspace;
         let pool = if is_workspace { MemoryPool::npu_workspace(self.device) } else { MemoryPool::npu(self.device) };
-        // The export has paired them already, and kept no address.
+        // The export has no addresses, so a unique number stands in for one to keep the two changes paired.
         let (address, name) = (Some(trace.memory.len() as u64), trace.name(&self.name));
         for (change, bytes, name) in
             [(self.allocation, self.bytes, Some(name)), (self.release, self.bytes.saturating_neg(), None)]

@@ -1,4 +1,4 @@
-//! What Ascend's profilers export: msprof, and torch_npu's, which adds the host's side to msprof's.
+//! Imports the exports of Ascend's profilers: msprof, and torch_npu's, which adds the host's side to msprof's.
 //!
 //! Each form is read into one [`Activity`], which then completes a trace like any other profiler's.
 
@@ -32,7 +32,7 @@ use super::source::Source;
 use super::trace::records::Trace;
 use super::trace::{self, Import};
 
-/// Empty for a rank that is not wanted.
+/// Returns no imports for a rank that is not wanted.
 pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Vec<Import>> {
     if export.rank.is_some() && !wants_rank(export.rank) {
         return Ok(Vec::new());
@@ -44,7 +44,7 @@ pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Resu
     export.notes.iter().for_each(|note| trace.quality.note(note));
     for (kind, path) in &export.parts {
         let outcome = read(*kind, path, progress, &mut trace, &mut activity);
-        // A table only adds to a timeline, and HCCL's account to any form.
+        // A table beside a timeline and `communication.json` are optional, so an error in them is only a note.
         let only_adds =
             *kind == Kind::Communication || (*kind != Kind::Timeline && export.parts[0].0 == Kind::Timeline);
         let of_part = |error| files::unquoted(error, path).context(file_name(path));

@@ -1,4 +1,4 @@
-//! A database from anywhere. It is never written, and only its stored columns are scanned, so none of its own SQL runs.
+//! Opens an untrusted database. It is never written, and only stored columns are scanned, so none of its own SQL runs.
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -26,14 +26,14 @@ pub struct Database {
 }
 
 impl Database {
-    /// `file` is at the start of `path`.
+    /// `file` must be open at the start of `path`.
     pub fn open(path: &Path, file: &mut dyn BufRead, file_bytes: u64) -> Result<Self> {
         let start = file.fill_buf()?;
         ensure!(unpacked_start(start).starts_with(MAGIC), "this is not an SQLite database");
         let log_of = |path: &Path| PathBuf::from(OsString::from_iter([path.as_os_str(), "-wal".as_ref()]));
         let log = regular_file::open(&log_of(path)).ok().filter(|log| log.metadata().is_ok_and(|log| log.len() > 0));
         let (has_log, mut path, mut copies) = (log.is_some(), path.to_owned(), None);
-        // To merge a log, SQLite opens and writes other files beside the database, which may have been planted.
+        // A log is merged in a private copy, since SQLite would write files beside the database, which may be symlinks.
         if has_log || !start.starts_with(MAGIC) || !path.is_file() {
             path = copies.insert(private_folder()?).path().join("copy");
             copy(file, file_bytes, &path).context("cannot unpack the database")?;
@@ -45,7 +45,7 @@ impl Database {
         let path = std::path::absolute(path)?;
         let mut uri = String::from("file:");
         path.as_os_str().as_bytes().iter().try_for_each(|byte| write!(uri, "%{byte:02x}"))?;
-        // Immutable, it takes no lock and leaves no file beside itself, but would not see a log that is yet to be merged.
+        // `immutable` takes no lock and leaves no file behind, but it would ignore a log that is yet to be merged.
         uri.push_str(if has_log { "" } else { "?immutable=1" });
 
         let connection =
@@ -57,7 +57,7 @@ impl Database {
         Ok(Self { connection, _copies: copies })
     }
 
-    /// Empty if there is no such table. Views, virtual tables and computed columns count as absent.
+    /// Returns no columns if there is no such table. Views, virtual tables and computed columns count as absent.
     fn stored_columns(&self, table: &str) -> Result<Vec<String>> {
         let sql = "SELECT c.name FROM sqlite_schema t, pragma_table_xinfo(t.name) c \
                    WHERE t.name = ?1 AND t.type = 'table' AND t.rootpage > 0 AND c.hidden = 0";
@@ -69,8 +69,8 @@ impl Database {
         Ok(!self.stored_columns(table)?.is_empty())
     }
 
-    /// Releases differ in their tables and columns, and in `camelCase` or `snake_case`. An absent table has no rows.
-    /// An absent column is null if its name ends with `?`, and otherwise an error.
+    /// Visits a table's rows. Releases differ in their tables and columns, and in `camelCase` or `snake_case`. An
+    /// absent table has no rows. An absent column is null if its name ends with `?`, and is otherwise an error.
     pub fn scan<const N: usize>(
         &self,
         table: &str,
@@ -107,7 +107,7 @@ fn private_folder() -> Result<TempDir> {
     folder.context("cannot make a temporary folder for a copy of the database")
 }
 
-/// Unpacked, if it is gzip.
+/// Copies a file, and decompresses it if it is gzip.
 fn copy(file: &mut dyn BufRead, file_bytes: u64, to: &Path) -> Result<u64> {
     Ok(io::copy(&mut Limited::from(Source::new(file, file_bytes)?), &mut File::create_new(to)?)?)
 }
@@ -116,7 +116,7 @@ fn copy(file: &mut dyn BufRead, file_bytes: u64, to: &Path) -> Result<u64> {
 pub struct Cell<'a>(ValueRef<'a>);
 
 impl<'a> Cell<'a> {
-    /// Some releases store times as text.
+    /// Accepts text too, because some releases store times as text.
     pub fn whole<T: TryFrom<i64>>(self) -> Option<T> {
         let number = match self.0 {
             ValueRef::Integer(number) => number,

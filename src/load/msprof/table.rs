@@ -1,4 +1,4 @@
-//! A CSV file whose columns are found by name, as exported or as a spreadsheet saves it.
+//! Reads a CSV file whose columns are found by name, either as exported or as a spreadsheet saves it.
 
 use std::io::{Chain, Cursor, Read};
 
@@ -12,7 +12,7 @@ use crate::source::{Limited, Source};
 use crate::trace::records::MAX_TIMESTAMP_NS;
 
 const DELIMITERS: [u8; 3] = *b",;\t";
-/// The header is the first line with a column of microseconds, among so many bytes.
+/// The header is the first line in this many bytes that has a column of microseconds.
 const HEADER_SEARCH_BYTES: u64 = 64 << 10;
 const ABSENT: [&str; 3] = ["", "N/A", "#N/A"];
 /// A time since 1970 has 16 digits of microseconds, and a spreadsheet may save as few as 6.
@@ -24,14 +24,14 @@ pub struct Table<'a> {
     reader: csv::Reader<Lines<'a>>,
     header: Vec<String>,
     lines_above: u64,
-    /// Where a comma is no delimiter because it is the decimal mark.
+    /// True if semicolons delimit the cells, which means that a comma is the decimal mark.
     has_decimal_comma: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Column(usize);
 
-/// Without what a retyped heading may change.
+/// Normalises a heading, so that it matches whatever its case, spaces and punctuation.
 fn key(heading: &str) -> String {
     heading
         .replace(['µ', 'μ'], "u")
@@ -41,7 +41,7 @@ fn key(heading: &str) -> String {
         .to_ascii_lowercase()
 }
 
-/// As UTF-8, without a byte-order mark.
+/// Decodes the text to UTF-8, without a byte-order mark.
 pub fn decoded(source: Source<'_>) -> impl Read {
     DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(Limited::from(source))
 }
@@ -72,7 +72,7 @@ impl<'a> Table<'a> {
         Ok(Self { reader, header, lines_above, has_decimal_comma: delimiter == b';' })
     }
 
-    /// The first of the names that is there.
+    /// Returns the column for the first of the names that the table has.
     pub fn column(&self, names: &[&str]) -> Option<Column> {
         names.iter().find_map(|name| self.header.iter().position(|heading| key(heading) == key(name))).map(Column)
     }
@@ -97,7 +97,7 @@ impl<'a> Table<'a> {
         )
     }
 
-    /// Without empty rows and repeats of the header.
+    /// Parses every row, except empty ones and repeats of the header.
     pub fn read<T>(mut self, mut parse: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
         let (mut record, mut values) = (StringRecord::new(), Vec::new());
         while self.reader.read_record(&mut record).context("the file is corrupt or unreadable")? {
@@ -117,7 +117,7 @@ impl<'a> Table<'a> {
     }
 }
 
-/// Refuses a row that would not fit in memory. A quote that is left open makes the rest of a file one row.
+/// A reader that refuses a row too large for memory. A quote that is left open makes the rest of a file one row.
 struct Rows<R> {
     text: R,
     row_bytes: u64,
@@ -142,7 +142,7 @@ impl Row<'_> {
         (!ABSENT.iter().any(|absent| absent.eq_ignore_ascii_case(cell))).then_some(cell)
     }
 
-    /// Whether it stops short of the header, as the last row of a file that was cut off does.
+    /// Returns whether the row has fewer cells than the header, as the last row of a truncated file does.
     pub fn is_short(&self) -> bool {
         self.record.len() < self.header.len()
     }
@@ -164,7 +164,7 @@ impl Row<'_> {
         self.number(column.into(), |cell| cell.real())
     }
 
-    /// The tables have the greatest 32-bit number for an id that is absent.
+    /// Reads an id. The tables write the greatest 32-bit number for an id that is absent.
     pub fn id(&self, column: impl Into<Option<Column>>) -> Result<Option<u32>> {
         let id = self.number(column.into(), |cell| cell.whole::<i64>())?;
         Ok(id.and_then(|id| id.try_into().ok()).filter(|&id| id != u32::MAX))
@@ -176,7 +176,7 @@ impl Row<'_> {
         })
     }
 
-    /// As precise as the table has it.
+    /// Reads a time, even if a spreadsheet has rounded it.
     pub fn rough_time_ns(&self, column: impl Into<Option<Column>>) -> Result<Option<i64>> {
         self.number(column.into(), |cell| cell.nanoseconds().filter(|ns| ns.unsigned_abs() <= MAX_TIMESTAMP_NS))
     }

@@ -4,15 +4,15 @@ use rustc_hash::FxHashMap;
 
 use super::records::{FlowEnd, HostCategory, HostRecord, Trace};
 
-/// Since PyTorch 1.10 it holds a node, and the accumulation of the node's results.
+/// Since PyTorch 1.10, an event with this prefix wraps a node and the accumulation of the node's results.
 const WRAPPER_PREFIX: &str = "autograd::engine::evaluate_function: ";
-/// Threads whose sequence numbers are told apart when they coincide.
+/// At most this many threads are told apart when their sequence numbers coincide.
 const MAX_CANDIDATES: usize = 16;
 
-/// From a node, with its wrapper if it has one, to its forward operator. Both are indexes into [`Trace::host`].
+/// Maps a node, or its wrapper if it has one, to its forward operator. Both are indexes into [`Trace::host`].
 pub type Nodes = FxHashMap<usize, Option<usize>>;
 
-/// The trace's host records and flows must be in the order of time.
+/// Finds the nodes. The trace's host records and flows must be sorted by time.
 pub fn nodes(trace: &Trace) -> Nodes {
     let mut finder = Finder {
         trace,
@@ -37,11 +37,11 @@ pub fn nodes(trace: &Trace) -> Nodes {
 struct Finder<'a> {
     trace: &'a Trace,
     nodes: Nodes,
-    /// For each thread, the operators that it is in.
+    /// Holds each thread's open operators.
     open: Vec<Vec<usize>>,
-    /// For a sequence number, the last operator of each thread to begin with it, which is the one that made the node.
+    /// Maps a sequence number to each thread's last operator with that number, which is the one that made the node.
     numbered: FxHashMap<u64, Vec<usize>>,
-    /// From PyTorch's number for a thread to ours.
+    /// Maps PyTorch's number for a thread to ours.
     forward_threads: FxHashMap<u16, u32>,
     flow_starts: FxHashMap<u64, usize>,
 }
@@ -64,7 +64,7 @@ impl Finder<'_> {
         if self.is_wrapper(index) || is_node {
             let wrapper = parent.filter(|&parent| !self.is_wrapper(index) && self.is_wrapper(parent));
             let node = wrapper.unwrap_or(index);
-            // An operator that a hook called inside the wrapper may have the node's number.
+            // A hook inside the wrapper may call an operator with the node's number, so only an earlier one counts.
             let forward = self.forward_by_number(record).filter(|&forward| forward < node);
             let known = self.nodes.entry(node).or_default();
             *known = known.or(forward);
@@ -76,7 +76,7 @@ impl Finder<'_> {
         }
     }
 
-    /// Each thread counts for itself, and a trace does not say which thread has which of PyTorch's numbers.
+    /// Finds a node's operator. Sequence numbers are per thread, and a trace does not map PyTorch's threads to tids.
     fn forward_by_number(&mut self, node: &HostRecord) -> Option<usize> {
         let (candidates, host) = (self.numbered.get(&node.link?)?, &self.trace.host);
         if let [only] = candidates[..] {
@@ -88,7 +88,7 @@ impl Finder<'_> {
 
     fn follow(&mut self, flow: &FlowEnd) {
         let (Some(innermost), host) = (self.innermost(flow.thread, flow.time_ns), &self.trace.host) else { return };
-        // With whole microseconds, the operator's first children seem to begin with it.
+        // In whole microseconds, an operator's first children seem to begin with it, so the search goes outwards.
         let outwards = self.open[flow.thread as usize].iter().rev().copied();
         let mut begun = outwards.clone().take_while(|&index| host[index].start_ns == flow.time_ns);
         let operator = begun.find(|&index| host[index].link.is_some()).unwrap_or(innermost);

@@ -1,4 +1,4 @@
-//! From a trace's times to a timeline's.
+//! Converts a trace's times to a timeline's, which count from the first event.
 
 use super::records::{Trace, UNFINISHED};
 use profile::Interval;
@@ -24,7 +24,7 @@ impl Clock {
         base_ns.saturating_add(self.first_ns).try_into().unwrap_or(0)
     }
 
-    /// What is unfinished lasts until the trace ends.
+    /// Converts a time. An unfinished event lasts until the trace ends.
     pub fn time_ns(self, trace_ns: i64) -> u64 {
         trace_ns.clamp(self.first_ns, self.last_ns).abs_diff(self.first_ns)
     }

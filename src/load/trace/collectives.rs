@@ -1,4 +1,4 @@
-//! What a trace says of exchanges between ranks.
+//! Reads the names, groups and sizes of collectives from a trace's events.
 
 use std::sync::Arc;
 
@@ -17,13 +17,13 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// Those of a kernel, or of `record_param_comms`.
+    /// Reads the arguments of a kernel, or of `record_param_comms`.
     pub fn of_arguments(arguments: &Arguments) -> Option<Self> {
         let (name, group) = (arguments.collective.given()?.text(), arguments.group.given().map(Raw::text));
         Some(Self::sized(&name, group.as_deref(), arguments.elements.whole(), arguments.element_type.word()))
     }
 
-    /// A range such as `nccl:all_reduce` has the tensors as its inputs.
+    /// Reads a host event. A range such as `nccl:all_reduce` has no size, but has the tensors as its inputs.
     pub fn of_record(trace: &Trace, record: &HostRecord) -> Self {
         let (details, name) = (&trace.details[record.details], &trace.names[record.name]);
         details.exchange.as_deref().cloned().unwrap_or_else(|| {
@@ -48,7 +48,7 @@ impl Exchange {
     }
 }
 
-/// `outer` is the event around it that does. Arguments say more than the range inside them.
+/// Returns whether the record describes a collective better than `outer`, the enclosing event that describes one.
 pub fn describes_exchange(trace: &Trace, record: &HostRecord, outer: Option<u32>) -> bool {
     let has_arguments = |record: &HostRecord| trace.details[record.details].exchange.is_some();
     let outer_says_more = || outer.is_some_and(|outer| has_arguments(&trace.host[outer as usize]));
@@ -56,7 +56,7 @@ pub fn describes_exchange(trace: &Trace, record: &HostRecord, outer: Option<u32>
         && (has_arguments(record) || (is_around_launch(&trace.names[record.name]) && !outer_says_more()))
 }
 
-/// Those that the host carries out itself. The timeline must have one event for each host record.
+/// Adds the collectives that the host carries out itself. The timeline must have one event for each host record.
 pub fn add_of_host(timeline: &mut Timeline, trace: &Trace) {
     let ranges = timeline.host.iter().zip(&trace.host).filter(|(event, _)| event.kind == HostKind::Communication);
     timeline.collectives.extend(ranges.map(|(event, record)| {
@@ -79,7 +79,7 @@ fn tensor_bytes(input: &Input) -> Option<u64> {
     input.shape.iter().try_fold(element_bytes(&input.type_name)?, times)
 }
 
-/// By PyTorch's name for the type, or C++'s or HCCL's.
+/// Returns an element's size, given PyTorch's, C++'s or HCCL's name for its type.
 fn element_bytes(type_name: &str) -> Option<u64> {
     Some(match &*type_name.trim_start_matches("c10::").to_ascii_lowercase() {
         "bool" | "byte" | "char" | "signed char" | "unsigned char" => 1,

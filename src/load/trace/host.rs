@@ -16,22 +16,22 @@ use profile::{
     StepMark, Timeline,
 };
 
-/// `backward()` reaches the engine through so many functions that count as its call.
+/// `backward()` reaches the autograd engine through up to this many functions that count as its call.
 const CALLS_OF_A_PASS: usize = 3;
-/// Threads that are asked whether a change of memory was theirs.
+/// At most this many threads are searched for the owner of a memory change.
 const MAX_OPERATOR_THREADS: usize = 64;
 
-/// A call of the runtime. The indexes are into [`Trace::host`] and, until that is tidied, [`Timeline::host`].
+/// A runtime call. The indexes are into [`Trace::host`], and into [`Timeline::host`] until events are removed from it.
 #[derive(Clone, Copy)]
 pub struct Call {
     pub index: u32,
     pub exchange: Option<u32>,
 }
 
-/// By correlation id.
+/// Maps a correlation id to its call.
 pub type Calls = FxHashMap<u64, Call>;
 
-/// Gives the timeline one event for each of the trace's host records, which must be in the order of time.
+/// Gives the timeline one event for each of the trace's host records, which must be sorted by time.
 pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock: Clock) -> Result<Calls> {
     timeline.host.reserve_exact(trace.host.len());
     let mut nester = Nester {
@@ -66,9 +66,9 @@ pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock:
 #[derive(Default)]
 struct Thread {
     open: Open,
-    /// The last call of the runtime that was inside no other.
+    /// Holds the last runtime call that was not inside another.
     call: Option<HostEvent>,
-    /// Whether its first operator was a backward node.
+    /// True if the thread's first operator was a backward node, which marks one of autograd's own threads.
     is_autograds: Option<bool>,
 }
 
@@ -86,16 +86,16 @@ struct Nester<'a> {
     nodes: Nodes,
     has_python_events: bool,
     threads: Vec<Thread>,
-    /// For each record, whether an operator has been called from it.
+    /// Says for each record whether an operator has been called from it.
     has_child: Vec<bool>,
-    /// Calls of `backward()` that may not have returned.
+    /// Lists the calls of `backward()` that may not have returned.
     backward_calls: Vec<HostEvent>,
-    /// Of the latest operator that one of those called on its own thread.
+    /// Holds the call stack of the latest operator that `backward()` called on its own thread.
     backward_call_stack: Option<u32>,
     lines: Lines,
     operator_threads: Vec<u32>,
     meanings: FxHashMap<(u32, u8), Meaning>,
-    /// From a parent, a stack and inputs to the row.
+    /// Maps a parent, a stack and inputs to the operator's row.
     operators: FxHashMap<(Option<u32>, StackId, Option<u32>), u32>,
     backward_stacks: BackwardStacks,
     calls: Calls,
@@ -129,7 +129,7 @@ impl Nester<'_> {
         let kind = match role {
             Role::RuntimeCall { is_wait } => return self.add_call(index, span, frame, base, is_wait),
             Role::Operator => {
-                // Rounding can make it outlast its caller.
+                // The span is clipped, because rounding can make an operator outlast its caller.
                 span = base.operator.map_or(span, |parent| span.within(self.timeline.host[parent as usize].span));
                 let caller = self.caller_of_operator(index, base)?;
                 let stack = self.profile.stacks.push_interned(caller, frame)?;
@@ -163,7 +163,7 @@ impl Nester<'_> {
         let kind =
             HostKind::RuntimeCall { operator: self.row_of(base.operator), is_wait: is_wait || record.says_it_waits };
         let last = &mut self.threads[record.thread as usize].call;
-        // The runtime calls the driver.
+        // A call inside the previous one is the runtime calling the driver.
         let outer = last.filter(|outer| outer.span.contains(span.start_ns) && span.end_ns <= outer.span.end_ns);
         let outer = outer.filter(|outer| self.profile.stacks.caller(outer.stack) == base.stack);
         let (caller, stacks) = (outer.map(|outer| outer.stack).or(base.stack), &mut self.profile.stacks);
@@ -217,7 +217,7 @@ impl Nester<'_> {
                 self.timeline.backward_links.push((from, Moment { thread: record.thread, time_ns }));
                 Some(forward.stack)
             }
-            // Old versions add up gradients between the nodes.
+            // Old versions of PyTorch add up gradients between the nodes, so those operators count as backward too.
             None if !is_autograds || base.stack.is_some() || record.link.is_some() => {
                 return self.with_call_stack(record, base);
             }
@@ -234,7 +234,7 @@ impl Nester<'_> {
         self.backward_stacks.of(origin, &mut self.profile.stacks).map(Some)
     }
 
-    /// `None` where the trace has no better lines than its base's.
+    /// Returns the parent's stack with the lines being executed, or `None` where the trace does not give them.
     fn with_executing_lines(&mut self, record: &HostRecord, base: Place) -> Result<Option<StackId>> {
         let lines = self.trace.details[record.details].call_stack;
         let Some((stack, lines)) =
@@ -250,7 +250,7 @@ impl Nester<'_> {
         self.lines.executing(stack, lines, self.trace, &mut self.profile.stacks).map(Some)
     }
 
-    /// Old traces give each operator the whole of Python's stack, of which its parent's has the beginning.
+    /// Adds an operator's Python frames. Old traces give each the whole stack, so the parent's part is skipped.
     fn with_call_stack(&mut self, record: &HostRecord, base: Place) -> Result<Option<StackId>> {
         let trace = self.trace;
         if let Some(stack) = self.with_executing_lines(record, base)? {
@@ -272,7 +272,7 @@ impl Nester<'_> {
         Ok(open.innermost())
     }
 
-    /// Of the thread whose operator, or its caller, has the name; else of the one whose operator began last.
+    /// Picks the thread whose operator or its parent has the name, or else the thread whose operator began last.
     fn place_in_operator(&mut self, name: Option<u32>, time_ns: u64) -> Result<Place> {
         let (mut best, wanted) = (None, name.map(|name| &self.trace.names[name]));
         for index in 0..self.operator_threads.len() {

@@ -1,4 +1,4 @@
-//! Several traces as one job: each counts once, and the ranks that have none are named.
+//! Combines several traces into one job: each counts once, and the ranks that have no trace are named.
 
 use std::collections::BTreeSet;
 
@@ -8,29 +8,29 @@ use crate::WantsRank;
 use profile::Profile;
 
 const MAX_RANKS_NAMED: usize = 8;
-/// No job has more, so a greater `world_size` says nothing.
+/// No job has more ranks than this, so a greater `world_size` is ignored.
 const MAX_WORLD_SIZE: u32 = 1 << 20;
 
 pub struct Import {
-    /// It has one process.
+    /// The profile has exactly one process.
     pub(super) profile: Profile,
-    /// Of the file. `None` for one of several processes in it.
+    /// This is the file's checksum, or `None` if the file has several processes.
     pub(super) checksum: Option<u64>,
-    /// Of its pid and its first events' times, which merging with other ranks or later windows leaves as they were.
+    /// Hashes the pid and the first events' times, which stay the same when a trace is merged with others.
     pub(super) fingerprint: u64,
     pub(super) world_size: Option<u32>,
 }
 
 #[derive(Default)]
 pub struct Imports {
-    /// From a rank and a checksum to the file's name.
+    /// Maps a rank and a checksum to the file's name.
     files: FxHashMap<(Option<u32>, u64), String>,
-    /// From a fingerprint to the file's name.
+    /// Maps a fingerprint to the file's name.
     processes: FxHashMap<u64, String>,
-    /// Each with its file's name. They wait for the files that they may have been merged from.
+    /// The processes of merged traces wait here with their file's name, in case their original files come too.
     merged: Vec<(Import, String)>,
     merged_seen: FxHashSet<(u64, Option<u32>, String)>,
-    /// The largest that any trace gives, or 0.
+    /// Holds the largest world size that any trace gives, or 0.
     pub world_size: u32,
 }
 
@@ -53,7 +53,7 @@ impl Imports {
         }
     }
 
-    /// After all files have been added.
+    /// Adds the processes of merged traces that no other file had. Call it after all files have been added.
     pub fn add_merged(&mut self, profile: &mut Profile) {
         for (import, file_name) in std::mem::take(&mut self.merged) {
             match self.processes.get(&import.fingerprint) {
@@ -71,7 +71,7 @@ impl Imports {
         profile.absorb(import.profile);
     }
 
-    /// Nobody takes one rank's trace for the whole job's.
+    /// Notes the ranks that have no trace. One trace alone gets no note, since nobody mistakes it for the whole job.
     pub fn note_missing_ranks(&self, profile: &mut Profile, wants_rank: WantsRank) {
         let present: BTreeSet<_> = profile.processes.iter().filter_map(|process| process.rank).collect();
         let is_missing = |rank: &u32| !present.contains(rank) && wants_rank(Some(*rank));

@@ -1,5 +1,5 @@
-//! Gives Python's frames the lines being executed. Its events have the modules but only each function's first line,
-//! and an operator's call stack has the lines but no modules.
+//! Gives Python frames the lines being executed. Python's events have the modules but only each function's first line,
+//! while an operator's call stack has the lines but no modules.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -8,18 +8,18 @@ use super::names;
 use super::records::{HostCategory, Trace};
 use profile::{Frame, FrameId, StackId, Stacks};
 
-/// So many frames of a call stack in a row may have no event.
+/// Up to this many consecutive frames of a call stack may have no event.
 const MAX_SKIPPED_FRAMES: usize = 8;
 
 #[derive(Default)]
 pub struct Lines {
-    /// From an index into [`Trace::names`].
+    /// Maps an index into [`Trace::names`] to its frame.
     frames: FxHashMap<u32, FrameId>,
     stacks: FxHashMap<(StackId, u32), StackId>,
 }
 
 impl Lines {
-    /// `call_stack` is an index into [`Trace::call_stacks`].
+    /// Returns `stack` with the lines of `call_stack`, which is an index into [`Trace::call_stacks`].
     pub fn executing(
         &mut self,
         stack: StackId,
@@ -31,7 +31,7 @@ impl Lines {
             return Ok(known);
         }
         let frames = stacks.frame_ids(Some(stack));
-        // The frames after `[backward]` are those of an earlier time.
+        // The frames after `[backward]` are from the forward pass, so the current lines do not apply to them.
         let is_backward = stacks.frame(frames[0]).name == Frame::BACKWARD;
         let (mut top, mut rest) = (None, if is_backward { &[][..] } else { &trace.call_stacks[call_stack] });
         for mut frame in frames {

@@ -1,4 +1,4 @@
-//! A trace that holds several processes, as SGLang writes one beside its ranks' own.
+//! Splits a trace that holds several processes, such as the one that SGLang writes beside its ranks' own.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::names::rank_in;
 use super::records::{FlowEnd, HostCategory, HostRecord, MemoryOwner, MemoryRecord, Trace, WorkRecord};
 
-/// Calls with one correlation id that are asked whether a kernel was theirs.
+/// At most this many calls with one correlation id are considered as a kernel's launch.
 const MAX_CANDIDATES: usize = 1024;
 
 /// The events of one process.
@@ -20,15 +20,15 @@ pub struct Part {
     pub flows: Vec<FlowEnd>,
 }
 
-/// For each process and device, as an index into [`Trace::ids`], its part. Then each part's rank.
+/// A map from each pid, as an index into [`Trace::ids`], to its part, and a list of the parts' ranks.
 type Owners = (FxHashMap<u32, usize>, Vec<Option<u32>>);
 
-/// The label and the pid in `[TP01-PP00] 4711`.
+/// Returns the label and the pid in `[TP01-PP00] 4711`.
 pub fn split_label(pid: &str) -> Option<(&str, &str)> {
     pid.strip_prefix('[')?.split_once("] ")
 }
 
-/// Takes the events out of a trace of several processes. `None` for any other.
+/// Moves a trace's events into one part for each process. Returns `None` if it has only one process.
 pub fn split(trace: &mut Trace) -> Option<Vec<Part>> {
     let (owners, ranks) = by_label(trace).or_else(|| by_launches(trace))?;
     let mut parts = Vec::from_iter(ranks.into_iter().map(|rank| Part { rank, ..Part::default() }));
@@ -52,14 +52,14 @@ fn by_label(trace: &Trace) -> Option<Owners> {
     }
     let number = |label: &str, kind| label.split('-').find_map(|word| word.strip_prefix(kind)?.parse::<u32>().ok());
     let tensor_ranks = labels.keys().filter_map(|label| number(label, "TP")).max().unwrap_or(0).saturating_add(1);
-    // SGLang numbers its ranks stage by stage of the pipeline.
+    // SGLang numbers its ranks by pipeline stage first, and then by tensor rank.
     let rank = |label| number(label, "PP").unwrap_or(0).checked_mul(tensor_ranks)?.checked_add(number(label, "TP")?);
     let ranks = Vec::from_iter(labels.keys().map(|label| rank(label).or_else(|| rank_in(label))));
     let owners = labels.values().enumerate().flat_map(|(part, pids)| pids.iter().map(move |&pid| (pid, part)));
     (!ranks.is_empty()).then(|| (owners.collect(), ranks))
 }
 
-/// Each process that runs operators is one, and a device's lane goes to the one whose calls launched its work.
+/// Makes a part of each process that runs operators. A device's track goes to the part whose calls launched its work.
 fn by_launches(trace: &Trace) -> Option<Owners> {
     let pid_of = |record: &HostRecord| trace.threads[record.thread as usize].0;
     let mut parts = FxHashMap::default();
@@ -91,7 +91,7 @@ fn by_launches(trace: &Trace) -> Option<Owners> {
     }
     let mut fits = Vec::from_iter(fits);
     fits.sort_by_key(|&(_, (launches, latency_ns))| (std::cmp::Reverse(launches), latency_ns));
-    // Ranks in step fit each other's devices equally well, and each has one of its own.
+    // Ranks in lockstep fit each other's devices equally well, so the first round gives each only one device.
     let mut has_device = vec![false; ranks.len()];
     for is_first_round in [true, false] {
         for &((lane, part), _) in &fits {

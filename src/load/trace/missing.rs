@@ -1,4 +1,4 @@
-//! What a trace lacks: the kernels of some launches, and events of kinds that are not understood.
+//! Finds what a trace lacks: the kernels of some launches, and events of kinds that are not understood.
 
 use rustc_hash::FxHashSet;
 
@@ -8,10 +8,10 @@ use profile::{Interval, Quality, Timeline, WorkEvent};
 use text::quotation;
 
 const MAX_CATEGORIES_NAMED: usize = 5;
-/// Of the launches.
+/// If more than this share of the launches have no kernel, a whole stream may be missing.
 const MAX_SHARE_OF_STRAYS: f64 = 0.05;
 
-/// `untimed` is the work that the trace has without times.
+/// Notes the launches without kernels, and marks when they may have run. `untimed` is the work that has no times.
 pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock: Clock, untimed: &[WorkEvent]) {
     let calls = || trace.host.iter().filter(|record| record.category == HostCategory::Runtime);
     timeline.captures = captures(calls(), trace, clock);
@@ -45,7 +45,7 @@ pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock:
     missing_ns.extend(untimed.iter().filter_map(|event| event.submit_ns));
     timeline.unseen = until_later_work(missing_ns, &timeline.work);
     if are_many {
-        // A whole stream may be missing, of which later work on the others says nothing.
+        // Later work on other streams says nothing about a missing stream, so the intervals are joined into one.
         timeline.unseen = Vec::from_iter(timeline.unseen.iter().copied().reduce(Interval::hull));
     }
     timeline.unseen.extend(trace.unread_device_spans.iter().map(|&(start_ns, end_ns)| clock.span(start_ns, end_ns)));
@@ -58,7 +58,7 @@ fn is_launch(call: &str) -> bool {
         && !others.iter().any(|word| call.contains(word))
 }
 
-/// In order. A capture that began before the trace did counts from its start.
+/// Returns the graph captures in order. A capture that began before the trace counts from the trace's start.
 fn captures<'a>(calls: impl Iterator<Item = &'a HostRecord>, trace: &Trace, clock: Clock) -> Vec<Interval> {
     let (mut captures, mut start_ns, mut open) = (Vec::new(), 0, 0_u32);
     for call in calls {
@@ -67,7 +67,7 @@ fn captures<'a>(calls: impl Iterator<Item = &'a HostRecord>, trace: &Trace, cloc
             start_ns = if open == 0 { clock.time_ns(call.start_ns) } else { start_ns };
             open += 1;
         } else if name.contains("StreamEndCapture") {
-            // The runtime's call holds the driver's.
+            // Calls nest, since the runtime's call contains the driver's. Only the outermost ends the capture.
             let is_last = open == 1 || (open == 0 && captures.is_empty());
             open = open.saturating_sub(1);
             captures.extend(is_last.then(|| Interval::between(start_ns, clock.time_ns(call.end_ns))));
@@ -77,7 +77,7 @@ fn captures<'a>(calls: impl Iterator<Item = &'a HostRecord>, trace: &Trace, cloc
     captures
 }
 
-/// Each launch may have run until work that was submitted after it began.
+/// Returns when each launch may have run: from its submission until the next submitted work began.
 fn until_later_work(submits_ns: Vec<u64>, work: &[WorkEvent]) -> Vec<Interval> {
     if submits_ns.is_empty() {
         return Vec::new();
@@ -91,7 +91,7 @@ fn until_later_work(submits_ns: Vec<u64>, work: &[WorkEvent]) -> Vec<Interval> {
     spans.collect()
 }
 
-/// As in `12 of "hpu_op", 3 of "x"`. `None` if all were understood.
+/// Describes the unread events, as in `12 of "hpu_op", 3 of "x"`. Returns `None` if all were understood.
 pub fn unread_events(trace: &Trace) -> Option<String> {
     let mut counts = Vec::from_iter(&trace.unread);
     counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));

@@ -1,5 +1,5 @@
-//! Makes a profile of another profiler's trace, once that has been read into small records. Host events nest by time
-//! into stacks, and device events find the calls that submitted them.
+//! Builds a profile from another profiler's trace, once that has been read into compact records. Host events nest by
+//! time into stacks, and device events are joined to the calls that submitted them.
 
 mod backward;
 mod clock;
@@ -38,7 +38,7 @@ use profile::{
 
 const ONE_SECOND_NS: i64 = 1_000_000_000;
 
-/// One for each of its processes whose rank is wanted.
+/// Returns an import for each of the trace's processes whose rank is wanted.
 pub fn import(mut trace: Trace, file_name: &str, wants_rank: WantsRank) -> Result<Vec<Import>> {
     if !trace.has_labels && trace.rank.is_some() && !wants_rank(trace.rank) {
         return Ok(Vec::new());
@@ -65,7 +65,7 @@ fn import_process(trace: &mut Trace, checksum: Option<u64>) -> Result<Import> {
     Ok(Import { profile, checksum, fingerprint: hasher.digest(), world_size: trace.world_size })
 }
 
-/// It takes the trace's events.
+/// Builds the profile, and frees the trace's events.
 fn profile(trace: &mut Trace) -> Result<Profile> {
     let (clock, mut profile) =
         (Clock::of(trace), Profile { quality: std::mem::take(&mut trace.quality), ..Profile::default() });
@@ -98,7 +98,7 @@ fn profile(trace: &mut Trace) -> Result<Profile> {
 }
 
 fn put_in_order(trace: &mut Trace) {
-    // Nothing is known of a call that did not return, except what it submitted.
+    // A call that did not return gets no duration. It is kept for the work that it submitted.
     let calls = trace.host.iter_mut().filter(|record| record.category == HostCategory::Runtime);
     calls.filter(|call| call.end_ns == UNFINISHED).for_each(|call| call.end_ns = call.start_ns);
     trace.host.sort_by_key(|record| (record.start_ns, Reverse(record.end_ns), record.category, record.external_id));
@@ -112,7 +112,7 @@ fn put_in_order(trace: &mut Trace) {
     trace.flows.sort_by_key(|flow| (flow.time_ns, !flow.is_forward));
 }
 
-/// Leaves the profiler's steps only as marks. Until now the timeline has had an event for each host record.
+/// Removes the submissions and the steps' ranges. Until now the timeline has had an event for each host record.
 fn keep_only_events(timeline: &mut Timeline, trace: &Trace) {
     let mut records = trace.host.iter();
     timeline.host.retain(|event| {
@@ -123,7 +123,7 @@ fn keep_only_events(timeline: &mut Timeline, trace: &Trace) {
     });
 }
 
-/// The host's steps, else the device's, else one mark for all.
+/// Chooses the steps: the host's, or else the device's, or else one step for the whole trace.
 fn settle_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
     timeline.iterations.extend(trace.iterations.iter().map(|record| Iteration {
         span: clock.span(record.start_ns, record.end_ns),
@@ -137,7 +137,7 @@ fn settle_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
     } else if !trace.device_steps.is_empty() {
         let mark = |&(number, start_ns, end_ns)| StepMark { number, span: clock.span(start_ns, end_ns), thread: None };
         timeline.steps.extend(trace.device_steps.iter().map(mark));
-        // One call may submit many steps.
+        // One call may submit many steps, so a collective belongs to the step in which it ran.
         timeline.collectives.iter_mut().for_each(|collective| collective.call_ns = collective.span.start_ns);
         StepSource::Device
     } else {
@@ -148,7 +148,7 @@ fn settle_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
     };
 }
 
-/// A file of which nothing was understood is refused.
+/// Notes the events that were not read, and refuses a file of which nothing was understood.
 fn note_unread(trace: &mut Trace, file_name: &str) -> Result<()> {
     if trace.timeless_events > 0 {
         trace.quality.dropped_records += trace.timeless_events;
@@ -187,7 +187,7 @@ fn note_missing_collectives(profile: &mut Profile, timeline: &Timeline, trace: &
 
 fn threads(trace: &Trace) -> Vec<Thread> {
     let thread = |ids @ &(_, tid): &(u32, u32)| {
-        // As in `thread 639 (pt_autograd_0)`.
+        // A label looks like `thread 639 (pt_autograd_0)`.
         let name = trace.thread_names.get(ids).map(|label| {
             let bracketed = label.strip_prefix("thread ").and_then(|rest| rest.split_once(" (")?.1.strip_suffix(')'));
             bracketed.unwrap_or(label).into()
@@ -198,7 +198,7 @@ fn threads(trace: &Trace) -> Vec<Thread> {
 }
 
 fn process(trace: &Trace, clock: Clock, timeline: Timeline) -> Process {
-    // Python's other threads may have no pid.
+    // An operator's pid is preferred, because the events of Python's other threads may have none.
     let operator = trace.host.iter().find(|record| record.category == HostCategory::Operator);
     let pid = operator.or(trace.host.first()).map(|record| trace.threads[record.thread as usize].0);
     let events = (timeline.host.len() + timeline.work.len() + timeline.iterations.len()) as u64;

@@ -1,4 +1,4 @@
-//! What the names of events say.
+//! Interprets the names of a trace's events.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use super::records::{HostCategory, WorkCategory};
 use profile::{Frame, FrameKind, HostKind, Kernel, Transfer, Work};
 use symbols::names::kernel_name;
 
-/// A trace gives paths from `sys.path` on, so only their names tell libraries from the user's code.
+/// A trace gives paths relative to `sys.path`, so only these names tell libraries from the user's code.
 const KNOWN_LIBRARIES: &str = "torch torch_npu torchvision torchaudio triton transformers accelerate diffusers deepspeed lightning \
     pytorch_lightning vllm numpy tqdm asyncio concurrent contextlib functools importlib multiprocessing runpy threading \
     [library]";
@@ -18,7 +18,7 @@ pub enum Role {
     RuntimeCall {
         is_wait: bool,
     },
-    /// The Python function in which a thread waits for the backward pass.
+    /// The event is the Python function in which a thread waits for the backward pass.
     BackwardCall,
     Plain(HostKind),
 }
@@ -36,10 +36,10 @@ pub fn role(category: HostCategory, name: &str) -> Role {
     }
 }
 
-/// As in `rank-34.pt.trace.json`, `trace_rank3.json` or SGLang's `1700000000.5-TP-1.trace.json`.
+/// Finds the rank in `rank-34.pt.trace.json`, `trace_rank3.json` or SGLang's `1700000000.5-TP-1.trace.json`.
 pub fn rank_in(file_name: &str) -> Option<u32> {
     let name = file_name.to_ascii_lowercase();
-    // In a later stage of a pipeline, the rank depends on how many the stages have.
+    // In a later pipeline stage the rank depends on the size of the stages, which the name does not give.
     let in_first_stage = || number_after(&name, "tp-").filter(|_| number_after(&name, "pp-").unwrap_or(0) == 0);
     number_after(&name, "rank").or_else(in_first_stage)
 }
@@ -64,12 +64,12 @@ fn is_pytorchs_range(name: &str) -> bool {
         || name.ends_with("DataParallel.forward")
 }
 
-/// PyTorch's range around the launch of a collective's kernel.
+/// Recognises PyTorch's range around the launch of a collective's kernel.
 pub fn is_around_launch(name: &str) -> bool {
     is_range_of(["nccl:", "xccl:"], name)
 }
 
-/// With a second colon, it is an operator in the library's namespace.
+/// Recognises a range such as `nccl:all_reduce`. With a second colon, it is an operator in the library's namespace.
 fn is_range_of(libraries: [&str; 2], name: &str) -> bool {
     libraries.iter().any(|library| name.strip_prefix(library).is_some_and(|rest| !rest.starts_with(':')))
 }
@@ -92,13 +92,13 @@ pub fn frame(category: HostCategory, name: &str) -> Frame {
     match category {
         HostCategory::Python => python_frame(name),
         HostCategory::Runtime => Frame::named(name, FrameKind::RuntimeCall),
-        // Every step would be a tower of its own.
+        // The number is dropped, so that all steps add up in a flame graph.
         _ if name.starts_with("ProfilerStep#") => Frame::named("ProfilerStep", FrameKind::Annotation),
         _ => Frame::named(name, FrameKind::Annotation),
     }
 }
 
-/// `file.py(12): function`, `nn.Module: Linear_0`, or `<built-in method x of T object at 0x7f00>`.
+/// Parses `file.py(12): function`, `nn.Module: Linear_0`, or `<built-in method x of T object at 0x7f00>`.
 fn python_frame(name: &str) -> Frame {
     if name.starts_with(Frame::MODULE_PREFIX) {
         return Frame::named(name, FrameKind::Annotation);
@@ -140,7 +140,7 @@ pub fn work(category: WorkCategory, name: &str, core_type: Option<String>, opera
     }
 }
 
-/// Even an asynchronous call returns only once such a copy is done.
+/// Recognises a copy for which even an asynchronous call blocks until it is done.
 pub fn is_copy_to_pageable_memory(name: &str) -> bool {
     name.ends_with("(Device -> Pageable)")
 }

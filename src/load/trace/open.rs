@@ -1,19 +1,19 @@
-//! The events that one thread is inside.
+//! Tracks the events that are open on one thread.
 //!
-//! They need not nest: a range begins in the function that opens it, and ends in another. So an event stands on
-//! those that last through its middle, and one that outlives its base is put on what is left.
+//! Events need not nest: a range begins in the function that opens it, and ends in another. So an event's parents are
+//! those that last through its midpoint, and an event that outlives its parent moves onto those that remain.
 
 use anyhow::Result;
 
 use crate::limits;
 use profile::{FrameId, StackId, Stacks};
 
-/// What an event passes on to those inside it. The indexes are into [`super::records::Trace::host`].
+/// What an event passes on to the events inside it. The indexes are into [`super::records::Trace::host`].
 #[derive(Clone, Copy, Default)]
 pub struct Place {
     pub stack: Option<StackId>,
     pub operator: Option<u32>,
-    /// The innermost event that describes a collective.
+    /// This is the innermost event that describes a collective.
     pub exchange: Option<u32>,
 }
 
@@ -21,14 +21,14 @@ pub struct Place {
 pub struct Entry {
     pub end_ns: u64,
     pub frame: FrameId,
-    /// Only what the event sets itself. It has a stack if that is more than its frame on its base.
+    /// Holds only what the event sets itself. It has a stack only if that differs from its parent's plus its frame.
     pub own: Place,
 }
 
 struct Level {
     entry: Entry,
     place: Place,
-    /// Of this level and those below it.
+    /// This is the earliest end of this level and of those below it.
     first_end_ns: u64,
 }
 
@@ -43,7 +43,7 @@ impl Open {
         self.levels.last().map_or(Place::default(), |level| level.place)
     }
 
-    /// Leaves the events that have ended by then.
+    /// Closes the events that have ended by this time.
     pub fn advance(&mut self, time_ns: u64, stacks: &mut Stacks) -> Result<()> {
         let mut survivors = Vec::new();
         while let Some(level) = self.levels.pop_if(|level| level.first_end_ns <= time_ns) {
@@ -52,13 +52,13 @@ impl Open {
         survivors.into_iter().rev().try_for_each(|entry| self.put_back(entry, stacks))
     }
 
-    /// How many levels are under an event whose middle is at this time, and the place that they make.
+    /// Returns the depth and the context of an event whose midpoint is at this time.
     pub fn base(&self, middle_ns: u64) -> (usize, Place) {
         let top = self.levels.iter().rposition(|level| level.entry.end_ns > middle_ns);
         top.map_or((0, Place::default()), |top| (top + 1, self.levels[top].place))
     }
 
-    /// Returns the event's stack.
+    /// Opens an event at a depth, and returns its stack.
     pub fn insert(&mut self, depth: usize, entry: Entry, stacks: &mut Stacks) -> Result<StackId> {
         limits::NESTING.check(self.levels.len() as u64 + 1)?;
         self.unpaid_moves = self.unpaid_moves.saturating_sub(limits::MOVES_FOR_AN_EVENT);

@@ -1,4 +1,4 @@
-//! Values that many events spell alike, each interpreted and stored once.
+//! Interns values that many events repeat, so that each is parsed and stored once.
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -22,7 +22,7 @@ impl<T> Pool<T> {
         known.unwrap_or_else(|| self.values.insert_full(spelling.into(), interpret()).0) as u32
     }
 
-    /// For a value that is made from several fields.
+    /// Interns a value whose key is made from several fields.
     pub fn intern_fields(&mut self, fields: &[Raw], interpret: impl FnOnce() -> T) -> u32 {
         let known = self.find_fields(fields);
         known.unwrap_or_else(|| self.values.insert_full(self.spelling.as_str().into(), interpret()).0 as u32)

@@ -1,4 +1,7 @@
-//! What is kept of another profiler's events while they are read. Times are on the trace's own clock.
+//! The records that are kept of another profiler's events while they are read.
+//!
+//! Times are on the trace's own clock. A `name`, `thread`, `details`, `inputs`, `call_stack` or `launch` that holds a
+//! `u32` is an index into the matching field of the [`Trace`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,12 +16,12 @@ use crate::json::Raw;
 use crate::limits;
 use profile::{Capabilities, Input, Inputs, Iteration, MemoryPool, PipeUse, Quality, Shape};
 
-/// The year 2255. With the longest duration, it still fits.
+/// This is in the year 2255. The longest duration can be added to it without overflow.
 pub const MAX_TIMESTAMP_NS: u64 = 9_000_000_000_000_000_000;
-/// The end of an event that had not ended when the trace did.
+/// This end time marks an event that had not ended when the trace did.
 pub const UNFINISHED: i64 = i64::MAX;
 
-/// Of two host events with the same span, the earlier category holds the later.
+/// Of two host events with the same span, the one with the earlier category is the outer one.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HostCategory {
     #[default]
@@ -27,7 +30,7 @@ pub enum HostCategory {
     /// Old traces give ranges this category too.
     Operator,
     Runtime,
-    /// The instant at which work was submitted, where the trace lacks the call. It has no frame.
+    /// This is the instant at which work was submitted, where the trace lacks the call. It has no frame.
     Submission,
 }
 
@@ -36,27 +39,22 @@ pub struct HostRecord {
     pub start_ns: i64,
     pub end_ns: i64,
     pub category: HostCategory,
-    /// Index into [`Trace::names`].
     pub name: u32,
-    /// Index into [`Trace::threads`].
     pub thread: u32,
-    /// A runtime call's correlation id, or an operator's sequence number.
+    /// Holds a runtime call's correlation id, or an operator's sequence number.
     pub link: Option<u64>,
-    /// PyTorch's number for the thread that made a backward node. Anything else has 0.
+    /// Holds PyTorch's number for the thread that made a backward node. Any other event has 0.
     pub forward_thread: u16,
-    /// It rises from each operator to the next that begins.
+    /// This id rises from each operator to the next that begins.
     pub external_id: u32,
-    /// Index into [`Trace::details`].
     pub details: u32,
     pub says_it_waits: bool,
 }
 
-/// What an operator or a range says of itself.
+/// The arguments of an operator or a range.
 #[derive(Default)]
 pub struct Details {
-    /// Index into [`Trace::inputs`].
     pub inputs: Option<u32>,
-    /// Index into [`Trace::call_stacks`].
     pub call_stack: Option<u32>,
     pub exchange: Option<Box<Exchange>>,
 }
@@ -72,21 +70,18 @@ pub struct WorkRecord {
     pub start_ns: i64,
     pub end_ns: i64,
     pub category: WorkCategory,
-    /// Index into [`Trace::names`].
     pub name: u32,
-    /// Index into [`Trace::ids`].
+    /// The device and the track, which is the event's pid, are indexes into [`Trace::ids`].
     pub device: u32,
-    /// The event's pid, as an index into [`Trace::ids`].
     pub lane: u32,
     pub stream: Option<u64>,
     pub correlation: Option<u64>,
     pub bytes: u64,
     pub nested_ns: u64,
-    /// Index into [`Trace::launches`].
     pub launch: u32,
 }
 
-/// What a kernel says of its launch.
+/// The arguments of a kernel's launch.
 #[derive(Default)]
 pub struct Launch {
     pub shape: Option<Shape>,
@@ -102,7 +97,7 @@ pub struct Launch {
 #[derive(Clone, Copy)]
 pub enum MemoryOwner {
     Thread(u32),
-    /// Whichever thread was in an operator: one of this name, as an index into [`Trace::names`], or else any.
+    /// The owner is the thread that was in an operator of this name, or else in any operator.
     Operator(Option<u32>),
     Nobody,
 }
@@ -117,7 +112,7 @@ pub struct MemoryRecord {
     pub reserved_bytes: Option<u64>,
 }
 
-/// One end of an arrow from a forward operator to its backward node.
+/// One end of a flow from a forward operator to its backward node.
 pub struct FlowEnd {
     pub time_ns: i64,
     pub thread: u32,
@@ -129,59 +124,59 @@ pub struct FlowEnd {
 pub struct IterationRecord {
     pub start_ns: i64,
     pub end_ns: i64,
-    /// From the start of the forward pass to the end of the backward pass.
+    /// This runs from the start of the forward pass to the end of the backward pass.
     pub passes_ns: Option<(i64, i64)>,
-    /// Its spans are yet to be filled in.
+    /// The iteration's spans are filled in later, on the timeline's clock.
     pub iteration: Iteration,
 }
 
 #[derive(Default)]
 pub struct Trace {
-    /// Of any kind, kept or not.
+    /// Counts the events of every kind, whether they were kept or not.
     pub events: u64,
     pub timeless_events: u64,
-    /// How many were not understood, by category, as an index into `names`.
+    /// Counts the events that were not understood, by their category's index in `names`.
     pub unread: BTreeMap<u32, u64>,
-    /// Of those that were on a device.
+    /// Holds the spans of the unread events that were on a device.
     pub unread_device_spans: Vec<(i64, i64)>,
     pub host: Vec<HostRecord>,
     pub work: Vec<WorkRecord>,
     pub memory: Vec<MemoryRecord>,
     pub flows: Vec<FlowEnd>,
     pub iterations: Vec<IterationRecord>,
-    /// By number, for a trace that has none on the host.
+    /// Lists each step's number, start and end, for a trace that has no steps on the host.
     pub device_steps: Vec<(u64, i64, i64)>,
     pub names: Pool<String>,
-    /// Of processes, threads and devices. Old traces spell them as strings.
+    /// Holds the ids of processes, threads and devices. Old traces spell them as strings.
     pub ids: Pool<String>,
-    /// Each is a process's and a thread's index into `ids`.
+    /// Each thread is a pid and a tid, as indexes into `ids`.
     pub threads: IndexSet<(u32, u32), FxBuildHasher>,
     pub details: Pool<Details>,
     pub inputs: Pool<Arc<Inputs>>,
-    /// Python's frames from the root, as indexes into `names`.
+    /// Each call stack lists Python's frames from the root, as indexes into `names`.
     pub call_stacks: Pool<Vec<u32>>,
     pub launches: Pool<Launch>,
     /// The keys of these three are indexes into `ids`.
     pub process_names: FxHashMap<u32, String>,
     pub thread_names: FxHashMap<(u32, u32), String>,
     pub devices: FxHashMap<u32, (String, Option<Capabilities>)>,
-    /// The lanes of devices that the trace gives no number, as indexes into `ids`.
+    /// Lists the tracks of devices that the trace gives no number, as indexes into `ids`.
     pub numbered_devices: IndexSet<u32, FxBuildHasher>,
-    /// Whether its pids have labels, which tell apart the ranks that it merges.
+    /// True if the pids have labels, which tell apart the ranks of a merged trace.
     pub has_labels: bool,
-    /// When the trace's clock read 0, since 1970.
+    /// This is the Unix time at which the trace's clock read 0.
     pub base_ns: i64,
-    /// For a trace that names none and need not be Python's.
+    /// Names the program of a trace that gives no name and need not be from Python.
     pub program: Option<&'static str>,
     pub host_name: Option<String>,
     pub rank: Option<u32>,
     pub world_size: Option<u32>,
-    /// Only our own exports say these two.
+    /// Only our own exports set these two.
     pub has_whole_steps: bool,
     pub has_several_processes: bool,
-    /// Of the text, after decompression.
+    /// The checksum covers the text after decompression.
     pub checksum: u64,
-    /// Whether operators' call stacks come beside Python's events, whose lines are only where functions begin.
+    /// True if operators' call stacks come beside Python's events, whose lines only say where functions begin.
     pub has_executing_lines: bool,
     pub quality: Quality,
 }
@@ -199,7 +194,7 @@ impl Trace {
         self.threads.insert_full((pid, tid)).0 as u32
     }
 
-    /// A name that is spelled like JSON's string is still not that string.
+    /// Interns a plain name. Its key differs from that of a JSON string with the same characters, quotes included.
     pub fn name(&mut self, name: &str) -> u32 {
         self.names.intern_fields(&[Raw(name)], || name.into())
     }
@@ -208,7 +203,7 @@ impl Trace {
         self.details.intern("", Details::default)
     }
 
-    /// From Python's frames, innermost first, with `;` between them.
+    /// Interns a call stack from Python's frames, innermost first, with `;` between them.
     pub fn call_stack(&mut self, text: &str) -> Option<u32> {
         let frames = text.rsplit(';').map(str::trim).filter(|frame| !frame.is_empty());
         let name = |frame: &str| self.names.intern(frame, || frame.into());
@@ -216,7 +211,7 @@ impl Trace {
     }
 }
 
-/// As torch_npu lists them: `;` between inputs, and `,` between a shape's lengths.
+/// Parses inputs as torch_npu lists them, with `;` between inputs and `,` between a shape's lengths.
 pub fn listed_inputs(shapes: &str, types: &str) -> Inputs {
     let mut types = types.split(';').map(str::trim);
     let input = |shape: &str| Input {
@@ -226,7 +221,7 @@ pub fn listed_inputs(shapes: &str, types: &str) -> Inputs {
     Inputs(shapes.split(';').map(input).collect())
 }
 
-/// The span of something that a table or a database gives by its ends.
+/// Validates the start and end that a table or a database gives.
 pub fn checked_span(start_ns: i64, end_ns: i64) -> Result<(i64, i64)> {
     ensure!(start_ns.unsigned_abs() <= MAX_TIMESTAMP_NS, "a time is out of range");
     let duration_ns = end_ns.saturating_sub(start_ns);

@@ -15,7 +15,7 @@ use profile::{
     StackId, Timeline, Work, WorkEvent,
 };
 
-/// Returns the work that never ended, which is on no timeline.
+/// Adds the device's work to the timeline. Returns the work that never ended, which is left off it.
 pub fn add(
     profile: &mut Profile,
     timeline: &mut Timeline,
@@ -52,7 +52,7 @@ pub fn add(
         timeline.collectives.extend(rows.collective(record, &event, call));
         timeline.work.push(event);
     }
-    // A kernel whose call is missing was not asked for later than the next.
+    // A kernel whose call is missing cannot have been requested later than the next one.
     let mut next_call_ns = u64::MAX;
     for collective in timeline.collectives.iter_mut().rev() {
         if collective.stack.is_none() {
@@ -63,7 +63,7 @@ pub fn add(
     Ok(untimed)
 }
 
-/// Those that did anything, by their numbers. Returns the index of each id.
+/// Adds the devices that ran any work, in order of number. Returns the index for each id.
 fn add_devices(profile: &mut Profile, trace: &Trace) -> FxHashMap<u32, usize> {
     let mut ids: IndexSet<_, FxBuildHasher> = trace.work.iter().map(|record| record.device).collect();
     let ordinal = |id: u32| trace.ids[id].parse().unwrap_or(0);
@@ -91,7 +91,7 @@ struct Site {
     work: usize,
 }
 
-/// Its name, core type and operator type, and whether it is an operator on the processor.
+/// A category, a name, a core type, an operator type, and whether the work is a CPU operator.
 type WorkKey = (WorkCategory, u32, Option<u32>, Option<u32>, bool);
 
 struct Rows<'a> {
@@ -100,12 +100,12 @@ struct Rows<'a> {
     unknown_stack: StackId,
     devices: FxHashMap<u32, usize>,
     works: IndexSet<Work, FxBuildHasher>,
-    /// To an index into `works`.
+    /// The values are indexes into `works`.
     named: FxHashMap<WorkKey, usize>,
-    /// For each row of launches, the time for which its pipes were counted.
+    /// Maps a row of launches to the time for which its pipelines were counted.
     counted_ns: FxHashMap<u32, f64>,
     launches: FxHashMap<Site, u32>,
-    /// From a device, a work and an index into [`Trace::launches`].
+    /// Maps a device, a work and an index into [`Trace::launches`] to the row of shapes.
     shapes: FxHashMap<(usize, usize, u32), u32>,
 }
 
@@ -151,14 +151,14 @@ impl Rows<'_> {
         }
     }
 
-    /// Our own export gives an operator on the processor a kernel of its name, which no runtime launched.
+    /// Recognises a CPU operator in our own export, which gives it a kernel of its name that no runtime launched.
     fn is_own_kernel(&self, call: &HostEvent, kernel: &str) -> bool {
         let HostKind::RuntimeCall { operator: Some(operator), .. } = call.kind else { return false };
         self.profile.stacks.leaf(call.stack).name == Frame::NO_RUNTIME
             && self.profile.operators[operator as usize].name == kernel
     }
 
-    /// Keeps the row's shares the means over its launches' time.
+    /// Updates the row's busy shares, which are means weighted by the launches' time.
     fn add_pipes(&mut self, event: &WorkEvent, pipes: &[PipeUse]) {
         if pipes.is_empty() || event.device_ns() == 0 {
             return;
