@@ -101,11 +101,11 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn scan(file: impl Read) -> Result<Self> {
-        Self::scan_leaving(file, None)
+        Self::scan_skipping(file, None)
     }
 
     /// Scans the file. It verifies the blocks of the kind `skipped`, but does not keep their payloads in memory.
-    pub fn scan_leaving(mut file: impl Read, left: Option<Kind>) -> Result<Self> {
+    pub fn scan_skipping(mut file: impl Read, skipped: Option<Kind>) -> Result<Self> {
         let (mut blocks, mut header, mut payload) = (Self::default(), Vec::new(), Vec::new());
         blocks.read(&mut file, HEADER_BYTES as u32, &mut header)?;
         ensure!(!header.is_empty(), "the file is empty");
@@ -137,7 +137,7 @@ impl Blocks {
             if payload.len() != length as usize || crc32fast::hash(&payload) != checksum {
                 blocks.broken += 1;
             } else if blocks.newest.get(&name).is_none_or(|newest| generation > newest.generation) {
-                let payload = if Some(name.kind) == left { Vec::new() } else { payload.clone() };
+                let payload = if Some(name.kind) == skipped { Vec::new() } else { payload.clone() };
                 blocks.newest.insert(name, Block { generation, payload, offset, length, checksum });
             }
         }

@@ -7,13 +7,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use serde::Serialize;
 
 use super::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use super::folder::{PRIVATE_MODE, replace_file_with};
 use super::reader::{Head, Recording};
 use super::records::*;
-use super::references::References;
 use crate::regular_file;
 
 const STATUS_BYTES: usize = 64;
@@ -21,7 +19,7 @@ const STATUS_BYTES: usize = 64;
 const BLOCK_RECORDS: usize = 256;
 
 pub fn drop_timeline(path: &Path) -> Result<()> {
-    let mut blocks = Blocks::scan_leaving(BufReader::new(regular_file::open(path)?), Some(Kind::TIMELINE))?;
+    let mut blocks = Blocks::scan_skipping(BufReader::new(regular_file::open(path)?), Some(Kind::TIMELINE))?;
     let Head { process, status, .. } = Head::of(&blocks)?;
     // A damaged recording is left alone, because rewriting it would hide the damage.
     let status = status.filter(|status| super::reader::damage(&blocks, blocks.distinct(), status, 0).is_none());
@@ -66,7 +64,7 @@ impl Merger {
             if let Definition::Thread(thread) = &mut definition {
                 *thread = Thread { tid: None, name: "other threads".into() };
             }
-            numbers.insert(number, self.definitions.insert_full(encoded([definition])).0 as u32);
+            numbers.insert(number, self.definitions.insert_full(encode_all([definition])).0 as u32);
         }
         let mut totals = recording.totals;
         totals.iter_mut().try_for_each(|(key, _)| renumber(key, &numbers))?;
@@ -103,8 +101,8 @@ impl Merger {
         let definitions =
             definitions.map(|(index, some)| (BlockName { kind: Kind::DEFINITIONS, index }, some.concat()));
         let pages = (0..).zip(totals.chunks(BLOCK_RECORDS));
-        let pages = pages.map(|(index, rows)| (BlockName { kind: Kind::TOTALS, index }, encoded(rows)));
-        let unfinished = (BlockName::only(Kind::UNFINISHED), encoded(self.unfinished));
+        let pages = pages.map(|(index, rows)| (BlockName { kind: Kind::TOTALS, index }, encode_all(rows)));
+        let unfinished = (BlockName::only(Kind::UNFINISHED), encode_all(self.unfinished));
         write(path, &self.process, self.status, &self.condensed, definitions.chain(pages).chain([unfinished]).collect())
     }
 }
@@ -113,12 +111,6 @@ fn renumber(record: &mut impl References, numbers: &FxHashMap<u32, u32>) -> Opti
     let mut are_known = true;
     record.visit(&mut |number| are_known &= numbers.get(number).map(|&new| *number = new).is_some());
     are_known.then_some(())
-}
-
-fn encoded(records: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
-    let mut payload = Vec::new();
-    records.into_iter().for_each(|record| encode(&record, &mut payload));
-    payload
 }
 
 /// Replaces the file atomically with one whose blocks have no spare capacity.
@@ -130,9 +122,9 @@ fn write(
     body: Vec<(BlockName, Vec<u8>)>,
 ) -> io::Result<()> {
     let head = [
-        (Kind::PROCESS, encoded([process])),
+        (Kind::PROCESS, encode_all([process])),
         (Kind::STATUS, vec![0; STATUS_BYTES]),
-        (Kind::CONDENSED, encoded([condensed])),
+        (Kind::CONDENSED, encode_all([condensed])),
     ];
     let mut blocks =
         Vec::from_iter(head.map(|(kind, payload)| (BlockName::only(kind), payload)).into_iter().chain(body));
@@ -140,7 +132,7 @@ fn write(
     status.blocks = blocks.len() as u64;
     status.file_bytes =
         blocks.iter().fold(HEADER_BYTES, |sum, (_, payload)| sum + HEADER_BYTES + capacity(payload)) as u64;
-    blocks[1].1 = encoded([status]);
+    blocks[1].1 = encode_all([status]);
     blocks[1].1.resize(STATUS_BYTES, 0);
     replace_file_with(path, PRIVATE_MODE, |file| {
         file.write_all(&file_header())?;

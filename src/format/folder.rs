@@ -96,7 +96,7 @@ impl RunFolder<'_> {
     pub fn lock(&self) -> io::Result<FolderLock> {
         let path = self.0.join(LOCK_NAME);
         let file = private_file().create(true).open(&path).map_err(|error| match path.symlink_metadata() {
-            Ok(planted) if !planted.is_file() => io::Error::other(format!("its {LOCK_NAME} is not a regular file")),
+            Ok(entry) if !entry.is_file() => io::Error::other(format!("its {LOCK_NAME} is not a regular file")),
             _ => error,
         })?;
         Ok(FolderLock::within(LOCK_TIMEOUT, file, File::try_lock))

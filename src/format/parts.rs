@@ -15,7 +15,6 @@ use serde::de::DeserializeOwned;
 use super::blocks::Kind;
 use super::reader::{Recording, Segment, Sink, scan};
 use super::records::*;
-use super::references::References;
 
 /// A part ends when it has this many rows and definitions.
 const PART_RECORDS: usize = 60_000;
@@ -44,7 +43,7 @@ struct Encoded {
     bytes: Vec<u8>,
     /// Lists each definition's number and its offset in `bytes`, in order of number.
     definitions: Vec<(u32, u32)>,
-    row_places: Vec<u32>,
+    row_offsets: Vec<u32>,
     /// These two sets hold the frames and instructions that the outline already has.
     native_frames: FxHashSet<Frame>,
     locations: FxHashSet<CodeLocation>,
@@ -57,8 +56,8 @@ impl Encoded {
         (self.bytes.len() - bytes.len()) as u32
     }
 
-    fn at<T: DeserializeOwned>(&self, place: u32) -> Option<T> {
-        postcard::from_bytes(&self.bytes[place as usize..]).ok()
+    fn at<T: DeserializeOwned>(&self, offset: u32) -> Option<T> {
+        postcard::from_bytes(&self.bytes[offset as usize..]).ok()
     }
 
     fn get(&self, number: u32) -> Option<Definition> {
@@ -67,7 +66,7 @@ impl Encoded {
             Some(&(found, _)) if found == number => number as usize,
             _ => self.definitions.binary_search_by_key(&number, |&(number, _)| number).ok()?,
         };
-        Some(self.definitions[index].1).filter(|&place| place != SHARED).and_then(|place| self.at(place))
+        Some(self.definitions[index].1).filter(|&offset| offset != SHARED).and_then(|offset| self.at(offset))
     }
 }
 
@@ -82,13 +81,13 @@ fn is_numerous(definition: &Definition) -> bool {
 
 impl Sink for Encoded {
     fn add_definition(&mut self, number: u32, definition: Definition, bytes: &[u8], outline: &mut Recording) {
-        let place = if is_numerous(&definition) { self.push(bytes) } else { SHARED };
-        self.definitions.push((number, place));
+        let offset = if is_numerous(&definition) { self.push(bytes) } else { SHARED };
+        self.definitions.push((number, offset));
         match definition {
             Definition::Stack(Stack { frame: frame @ Frame::Native { .. }, .. }) => {
                 self.native_stacks.extend(self.native_frames.insert(frame).then_some((number, definition)))
             }
-            _ if place == SHARED => _ = outline.definitions.insert(number, definition),
+            _ if offset == SHARED => _ = outline.definitions.insert(number, definition),
             _ => {}
         }
     }
@@ -99,8 +98,8 @@ impl Sink for Encoded {
             Key::Samples { location, .. } if self.locations.insert(location) => outline.totals.push(row),
             _ => {}
         }
-        let place = self.push(bytes);
-        self.row_places.push(place);
+        let offset = self.push(bytes);
+        self.row_offsets.push(offset);
     }
 }
 
@@ -139,11 +138,12 @@ impl Parts {
         (encoded.native_frames, encoded.locations) = Default::default();
 
         let (mut rows, mut unfinished, mut delegated_ns) = (Vec::new(), Vec::new(), FxHashMap::<_, u64>::default());
-        let row_places = std::mem::take(&mut encoded.row_places);
-        let samples = KernelSamples::of(row_places.iter().filter_map(|&place| encoded.at::<Key>(place)), &recording);
+        let row_offsets = std::mem::take(&mut encoded.row_offsets);
+        let samples = KernelSamples::of(row_offsets.iter().filter_map(|&offset| encoded.at::<Key>(offset)), &recording);
         recording.locations_of_all_parts = samples.locations.into_iter().collect();
         let mut enter = |key, ns: u64| {
-            if let Some(sum_ns) = delegator_of(key, &encoded).map(|operator| delegated_ns.entry(operator).or_default())
+            if let Some(sum_ns) =
+                enclosing_operator(key, &encoded).map(|operator| delegated_ns.entry(operator).or_default())
             {
                 *sum_ns = sum_ns.saturating_add(ns);
             }
@@ -152,8 +152,8 @@ impl Parts {
             }
             group_of(key, &encoded)
         };
-        for place in row_places {
-            rows.extend(encoded.at::<(Key, Sums)>(place).map(|(key, sums)| (enter(key, sums.ns), place)));
+        for offset in row_offsets {
+            rows.extend(encoded.at::<(Key, Sums)>(offset).map(|(key, sums)| (enter(key, sums.ns), offset)));
         }
         for work in std::mem::take(&mut recording.unfinished) {
             unfinished.push((operator_row(&work).map_or((0, 0), |(key, ns)| enter(key, ns)), work));
@@ -194,17 +194,18 @@ impl Parts {
         }
         self.recording.definitions.retain(|_, definition| !is_numerous(definition));
         let (mut rows, mut records, mut latest_group) = (Vec::new(), 0, None);
-        while let Some((group, place)) = self.rows.pop_if(|row| records < PART_RECORDS || Some(row.0) == latest_group) {
-            let Some((mut key, sums)) = self.encoded.at::<(Key, Sums)>(place) else { continue };
+        while let Some((group, offset)) = self.rows.pop_if(|row| records < PART_RECORDS || Some(row.0) == latest_group)
+        {
+            let Some((mut key, sums)) = self.encoded.at::<(Key, Sums)>(offset) else { continue };
             (records, latest_group) = (records + 1 + self.define_all_for(&mut key), Some(group));
-            rows.push((place, key, sums));
+            rows.push((offset, key, sums));
         }
         let is_due = |&mut (group, _): &mut (Group, _)| self.rows.is_empty() || Some(group) <= latest_group;
         let unfinished = Vec::from_iter(self.unfinished.extract_if(.., is_due).map(|(_, work)| work));
         unfinished.iter().for_each(|&Unfinished { mut work, .. }| _ = self.define_all_for(&mut work));
         self.recording.unfinished = unfinished;
         // The rows go back into file order, so that a recording of one part loads exactly as it does whole.
-        rows.sort_unstable_by_key(|&(place, ..)| place);
+        rows.sort_unstable_by_key(|&(offset, ..)| offset);
         self.recording.totals = rows.into_iter().map(|(_, key, sums)| (key, sums)).collect();
         self.recording.definitions.sort_unstable_keys();
         self.recording.delegated_elsewhere_ns = self.delegated_elsewhere_ns();
@@ -237,7 +238,9 @@ impl Parts {
         });
         let mut elsewhere_ns: FxHashMap<_, _> = operators.collect();
         for (key, here_ns) in rows {
-            if let Some(ns) = delegator_of(key, &self.encoded).and_then(|operator| elsewhere_ns.get_mut(&operator)) {
+            if let Some(ns) =
+                enclosing_operator(key, &self.encoded).and_then(|operator| elsewhere_ns.get_mut(&operator))
+            {
                 *ns = ns.saturating_sub(here_ns);
             }
         }
@@ -296,7 +299,7 @@ fn group_of(key: Key, encoded: &Encoded) -> Group {
 }
 
 /// Returns the operator whose self time excludes this row's time.
-fn delegator_of(key: Key, encoded: &Encoded) -> Option<OperatorId> {
+fn enclosing_operator(key: Key, encoded: &Encoded) -> Option<OperatorId> {
     let number = match key {
         Key::Operators { operator, .. } => operator.0,
         Key::Waits(caller) => caller.stack.0,

@@ -9,13 +9,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned};
 
 use super::blocks::{Block, Blocks, Kind};
-use super::records::{
-    CodeLocation, Condensed, Definition, Entity, EntityId, FrameworkRank, Key, OperatorId, Process, Rank, Span, Status,
-    Sums, Unfinished, UnfinishedWork, WorkId, decode,
-};
+use super::records::*;
 use super::writer::DefinitionBlock;
 use crate::regular_file;
 
@@ -65,9 +62,9 @@ pub(super) trait Sink {
 }
 
 /// The sink that keeps every record in the recording.
-struct Whole;
+struct KeepAll;
 
-impl Sink for Whole {
+impl Sink for KeepAll {
     fn add_definition(&mut self, number: u32, definition: Definition, _: &[u8], recording: &mut Recording) {
         recording.definitions.insert(number, definition);
     }
@@ -91,12 +88,12 @@ pub struct Damage {
 
 impl Recording {
     pub fn read(file: impl Read, file_bytes: u64) -> Result<Self> {
-        Self::decode(scan(file, file_bytes, None)?, &mut Whole)
+        Self::decode(scan(file, file_bytes, None)?, &mut KeepAll)
     }
 
     /// Reads a recording without its timeline.
     pub fn read_totals(file: impl Read, file_bytes: u64) -> Result<Self> {
-        let recording = Self::decode(scan(file, file_bytes, Some(Kind::TIMELINE))?, &mut Whole)?;
+        let recording = Self::decode(scan(file, file_bytes, Some(Kind::TIMELINE))?, &mut KeepAll)?;
         Ok(Self { timeline_segments: Vec::new(), timeline_is_whole: false, ..recording })
     }
 
@@ -117,12 +114,12 @@ impl Recording {
                 }
             }
         }
-        let (mut room, mut impossible) = (MAX_COUNT, None);
+        let (mut count_left, mut impossible) = (MAX_COUNT, None);
         for (_, block) in blocks.take(Kind::TOTALS) {
             for (row, bytes) in records::<(Key, Sums)>(&block.payload, &mut undecodable) {
-                match room.checked_sub(row.1.count) {
+                match count_left.checked_sub(row.1.count) {
                     Some(left) => {
-                        room = left;
+                        count_left = left;
                         sink.add_row(row, bytes, &mut recording);
                     }
                     None => impossible = Some("has counts past the limit of 10^15 in all"),
@@ -213,13 +210,18 @@ impl Recording {
     }
 
     pub fn timeline(&self) -> impl Iterator<Item = Span> {
-        self.timeline_segments.iter().flat_map(|segment| Vec::from_iter(decode(&segment.spans(None)).flatten()))
+        self.timeline_records().flatten()
+    }
+
+    /// Returns the timeline's events, with a `None` where the rest of a segment does not decode.
+    pub fn timeline_records(&self) -> impl Iterator<Item = Option<Span>> {
+        self.timeline_segments.iter().flat_map(|segment| Vec::from_iter(decode(&segment.spans(None))))
     }
 }
 
-pub(super) fn scan(file: impl Read, file_bytes: u64, left: Option<Kind>) -> Result<Blocks> {
+pub(super) fn scan(file: impl Read, file_bytes: u64, skipped: Option<Kind>) -> Result<Blocks> {
     ensure!(file_bytes <= MAX_FILE_BYTES, "the file has {file_bytes} bytes, past the limit of 4 GiB for a recording");
-    Blocks::scan_leaving(file.take(MAX_FILE_BYTES), left)
+    Blocks::scan_skipping(file.take(MAX_FILE_BYTES), skipped)
 }
 
 impl Head {
@@ -246,16 +248,8 @@ impl Head {
 }
 
 /// Decodes a block's records, each with its bytes. A record that does not decode loses the rest of the block.
-fn records<'a, T: DeserializeOwned>(
-    mut payload: &'a [u8],
-    undecodable: &mut u64,
-) -> impl Iterator<Item = (T, &'a [u8])> {
-    std::iter::from_fn(move || {
-        let bytes = Some(std::mem::take(&mut payload)).filter(|bytes| !bytes.is_empty())?;
-        let (record, rest) = postcard::take_from_bytes(bytes).inspect_err(|_| *undecodable += 1).ok()?;
-        payload = rest;
-        Some((record, &bytes[..bytes.len() - rest.len()]))
-    })
+fn records<'a, T: Deserialize<'a>>(payload: &'a [u8], undecodable: &mut u64) -> impl Iterator<Item = (T, &'a [u8])> {
+    decode_with_bytes(payload).inspect(|record| *undecodable += u64::from(record.is_none())).flatten()
 }
 
 pub(super) fn damage(blocks: &Blocks, distinct_blocks: u64, status: &Status, undecodable: u64) -> Option<Damage> {
@@ -280,12 +274,13 @@ fn latest_segments(blocks: &mut Blocks) -> (Vec<Segment>, bool) {
     if let Some((number, spans)) = blocks.only(Kind::TIMELINE_TAIL).and_then(<[u8]>::split_first_chunk) {
         segments.insert(u32::from_le_bytes(*number), Segment::InMemory(spans.to_vec()));
     }
-    segments.extend(blocks.take(Kind::TIMELINE).map(|(_, block)| {
-        (
-            block.generation,
+    for (_, block) in blocks.take(Kind::TIMELINE) {
+        let number = block.generation;
+        segments.insert(
+            number,
             if block.payload.is_empty() { Segment::InFile(block) } else { Segment::InMemory(block.payload) },
-        )
-    }));
+        );
+    }
     let newest = segments.keys().next_back().copied().unwrap_or(0);
     let mut latest: Vec<_> = (0..=newest).rev().map_while(|number| segments.remove(&number)).collect();
     latest.reverse();

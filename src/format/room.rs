@@ -40,17 +40,17 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn of(newcomer: &Process, folder: &RunFolder) -> Self {
-        let paths = folder.recordings_of_host(&newcomer.host).unwrap_or_default();
+    pub fn of(new_process: &Process, folder: &RunFolder) -> Self {
+        let paths = folder.recordings_of_host(&new_process.host).unwrap_or_default();
         let read = |path: PathBuf| {
             let file_bytes = path.symlink_metadata().ok().filter(fs::Metadata::is_file)?.len();
             let head = Head::read(&path).ok()?;
-            let is_ours = (&head.process.run_id, &head.process.host) == (&newcomer.run_id, &newcomer.host);
+            let is_ours = (&head.process.run_id, &head.process.host) == (&new_process.run_id, &new_process.host);
             is_ours.then_some(Neighbour { path, head, file_bytes })
         };
         let all = Vec::from_iter(paths.into_iter().filter_map(read));
         let first_unix_ns = all.iter().map(|it| it.head.process.start_unix_ns).min().unwrap_or(0);
-        let half_of_run_ns = newcomer.start_unix_ns.saturating_sub(first_unix_ns) / 2;
+        let half_of_run_ns = new_process.start_unix_ns.saturating_sub(first_unix_ns) / 2;
 
         let mut found = Self::default();
         for neighbour in all {
@@ -104,8 +104,8 @@ impl Neighbours {
             let Process { pid, start_unix_ns, .. } = it.head.process;
             merged.clone().any(|merged| merged.latest.contains(&(pid, start_unix_ns)))
         };
-        let stubborn = self.short_lived.extract_if(.., is_merged).filter(|it| !remove(&it.path)).count();
-        if stubborn > 0 {
+        let unremoved = self.short_lived.extract_if(.., is_merged).filter(|it| !remove(&it.path)).count();
+        if unremoved > 0 {
             // Another merge would replace the list that keeps those from counting twice.
             self.short_lived.truncate(KEPT_RECORDINGS);
         }
@@ -123,11 +123,13 @@ impl Neighbours {
             }
             let Ok(recording) = condense::read(&neighbour.path) else { continue };
             let (process, rank) = (&neighbour.head.process, recording.rank());
-            let group = groups.entry((&process.program, rank)).or_insert_with(|| self.merger_for(neighbour, rank));
-            let (merger, _, added) = group;
+            let group = groups
+                .entry((&process.program, rank))
+                .or_insert_with(|| (self.merger_for(neighbour, rank), Vec::new()));
+            let ((merger, _), added) = group;
             added.extend(merger.add(recording, neighbour.head.written_unix_ns()).map(|()| &*neighbour.path));
         }
-        for (merger, path, added) in groups.into_values() {
+        for ((merger, path), added) in groups.into_values() {
             if !added.is_empty() && merger.write(&path).is_ok() {
                 added.into_iter().for_each(|path| _ = remove(path));
             }
@@ -135,7 +137,7 @@ impl Neighbours {
     }
 
     /// With its file, and an empty list of the files that it replaces. It goes on from an earlier one, if that has room.
-    fn merger_for(&self, first: &Neighbour, rank: Option<u32>) -> (Merger, PathBuf, Vec<&Path>) {
+    fn merger_for(&self, first: &Neighbour, rank: Option<u32>) -> (Merger, PathBuf) {
         let program = &first.head.process.program;
         let mut earlier = self
             .merged
@@ -148,11 +150,10 @@ impl Neighbours {
             merger.add(recording, earlier.head.written_unix_ns())?;
             Some((merger, earlier.path.clone()))
         });
-        let (merger, path) = resumed.unwrap_or_else(|| {
+        resumed.unwrap_or_else(|| {
             let folder = RunFolder(first.path.parent().unwrap_or(&first.path));
             (Merger::new(&first.head.process), folder.merged_path(&first.head.process))
-        });
-        (merger, path, Vec::new())
+        })
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use crate::records::Fingerprint;
 use crate::regular_file;
-use serde::{Deserialize, Serialize};
 use text::is_inductor_output;
 
 /// A recording fingerprints at most this many files, and a report looks for at most this many.
@@ -18,15 +18,6 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_LINKS: u32 = 40;
 const EXTENSIONS: &str =
     "py pyx c cc cpp cxx c++ cu cuh cl h hh hpp hxx inl inc ipp tcc tpp hip ptx mlir f f90 jl rs go";
-
-/// Identifies the text of a source file as it was when it ran.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Fingerprint {
-    pub bytes: u64,
-    pub sha256: [u8; 32],
-    /// An attacker who only knows a file's text cannot guess this, so a forged recording cannot probe for the file.
-    pub folder_inode: u64,
-}
 
 pub fn is_named_as_source(path: &Path) -> bool {
     path.extension().is_some_and(|its| EXTENSIONS.split(' ').any(|known| its.eq_ignore_ascii_case(known)))
@@ -55,9 +46,9 @@ impl SourceFile {
 
     /// Hashes the file in chunks, because this also runs inside the profiled program.
     fn sha256(&self) -> Option<[u8; 32]> {
-        let (mut hasher, mut piece, mut rest) = (Sha256::new(), vec![0; 32 << 10], (&self.file).take(self.bytes));
-        while let count @ 1.. = rest.read(&mut piece).ok()? {
-            hasher.update(&piece[..count]);
+        let (mut hasher, mut chunk, mut rest) = (Sha256::new(), vec![0; 32 << 10], (&self.file).take(self.bytes));
+        while let count @ 1.. = rest.read(&mut chunk).ok()? {
+            hasher.update(&chunk[..count]);
         }
         Some(hasher.finalize().into())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::blocks::{BlockName, HEADER_BYTES, Kind, encode_block, file_header};
-use super::records::{Key, Process, Status, Sums, Unfinished, encode};
+use super::records::{Key, Process, Status, Sums, Unfinished, encode_all};
 
 /// A timeline segment holds at most this much. With its header it fills 32 KiB.
 pub const SEGMENT_BYTES: usize = (32 << 10) - HEADER_BYTES;
@@ -53,7 +53,7 @@ impl Changes {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Slot {
     offset: u64,
     capacity: usize,
 }
@@ -62,7 +62,7 @@ struct Place {
 #[derive(Clone, Copy, Default)]
 struct Rewritable {
     generation: u32,
-    places: [Place; 2],
+    slots: [Slot; 2],
 }
 
 pub struct Writer<S> {
@@ -71,7 +71,7 @@ pub struct Writer<S> {
     file_bytes: u64,
     appended_blocks: u64,
     rewritable: FxHashMap<BlockName, Rewritable>,
-    ring: Vec<Place>,
+    ring: Vec<Slot>,
     ring_segments: usize,
 }
 
@@ -88,9 +88,7 @@ impl<S: Storage> Writer<S> {
             // The two slots of the tail count towards the timeline's size.
             ring_segments: (timeline_bytes as usize / (SEGMENT_BYTES + HEADER_BYTES)).saturating_sub(2),
         };
-        let mut payload = Vec::new();
-        encode(process, &mut payload);
-        writer.append(BlockName::only(Kind::PROCESS), &payload)?;
+        writer.append(BlockName::only(Kind::PROCESS), &encode_all([process]))?;
         for _ in 0..2 {
             writer.write_status(process.start_unix_ns, false)?;
         }
@@ -107,9 +105,7 @@ impl<S: Storage> Writer<S> {
             self.append(BlockName { kind: Kind::DEFINITIONS, index: block.first }, &block.bytes)?;
         }
         for (page, rows) in &changes.totals_pages {
-            let mut payload = Vec::new();
-            rows.iter().for_each(|row| encode(row, &mut payload));
-            self.rewrite(BlockName { kind: Kind::TOTALS, index: *page }, &payload)?;
+            self.rewrite(BlockName { kind: Kind::TOTALS, index: *page }, &encode_all(rows))?;
         }
         for segment in &changes.full_segments {
             self.write_to_ring(segment)?;
@@ -119,58 +115,55 @@ impl<S: Storage> Writer<S> {
             self.rewrite(BlockName::only(Kind::TIMELINE_TAIL), &payload)?;
         }
         if let Some(unfinished) = &changes.unfinished {
-            let mut payload = Vec::new();
-            unfinished.iter().for_each(|work| encode(work, &mut payload));
-            self.rewrite(BlockName::only(Kind::UNFINISHED), &payload)?;
+            self.rewrite(BlockName::only(Kind::UNFINISHED), &encode_all(unfinished))?;
         }
         self.write_status(now_unix_ns, finished)
     }
 
     fn write_status(&mut self, written_unix_ns: u64, finished: bool) -> io::Result<()> {
         let blocks = self.appended_blocks + (self.rewritable.len() + self.ring.len()) as u64;
-        let mut payload = Vec::new();
-        encode(&Status { written_unix_ns, finished, file_bytes: self.file_bytes, blocks }, &mut payload);
-        self.rewrite(BlockName::only(Kind::STATUS), &payload)
+        let status = Status { written_unix_ns, finished, file_bytes: self.file_bytes, blocks };
+        self.rewrite(BlockName::only(Kind::STATUS), &encode_all([status]))
     }
 
     fn append(&mut self, name: BlockName, payload: &[u8]) -> io::Result<()> {
-        let place = self.allocate(payload.len());
+        let slot = self.allocate(payload.len());
         self.appended_blocks += 1;
-        self.write(name, 0, place, payload)
+        self.write(name, 0, slot, payload)
     }
 
     fn rewrite(&mut self, name: BlockName, payload: &[u8]) -> io::Result<()> {
         let mut block = self.rewritable.get(&name).copied().unwrap_or_default();
         block.generation += 1;
-        let place = &mut block.places[block.generation as usize % 2];
-        if place.capacity < payload.len().max(1) {
-            *place = self.allocate(payload.len().next_power_of_two().max(MIN_REWRITABLE_BYTES));
+        let slot = &mut block.slots[block.generation as usize % 2];
+        if slot.capacity < payload.len().max(1) {
+            *slot = self.allocate(payload.len().next_power_of_two().max(MIN_REWRITABLE_BYTES));
         }
-        let place = *place;
+        let slot = *slot;
         self.rewritable.insert(name, block);
-        self.write(name, block.generation, place, payload)
+        self.write(name, block.generation, slot, payload)
     }
 
     fn write_to_ring(&mut self, segment: &Segment) -> io::Result<()> {
         let Some(index) = (segment.number as usize).checked_rem(self.ring_segments) else { return Ok(()) };
         let index = index.min(self.ring.len());
         if index == self.ring.len() {
-            let place = self.allocate(SEGMENT_BYTES);
-            self.ring.push(place);
+            let slot = self.allocate(SEGMENT_BYTES);
+            self.ring.push(slot);
         }
         let name = BlockName { kind: Kind::TIMELINE, index: index as u32 };
         self.write(name, segment.number, self.ring[index], &segment.spans)
     }
 
-    fn allocate(&mut self, bytes: usize) -> Place {
-        let place = Place { offset: self.next_offset, capacity: bytes.next_multiple_of(HEADER_BYTES) };
-        self.next_offset += (HEADER_BYTES + place.capacity) as u64;
-        place
+    fn allocate(&mut self, bytes: usize) -> Slot {
+        let slot = Slot { offset: self.next_offset, capacity: bytes.next_multiple_of(HEADER_BYTES) };
+        self.next_offset += (HEADER_BYTES + slot.capacity) as u64;
+        slot
     }
 
-    fn write(&mut self, name: BlockName, generation: u32, place: Place, payload: &[u8]) -> io::Result<()> {
-        let block = encode_block(name, generation, place.capacity, payload);
-        self.file_bytes = self.file_bytes.max(place.offset + block.len() as u64);
-        self.storage.write_at(&block, place.offset)
+    fn write(&mut self, name: BlockName, generation: u32, slot: Slot, payload: &[u8]) -> io::Result<()> {
+        let block = encode_block(name, generation, slot.capacity, payload);
+        self.file_bytes = self.file_bytes.max(slot.offset + block.len() as u64);
+        self.storage.write_at(&block, slot.offset)
     }
 }

@@ -10,7 +10,7 @@ use super::operators::OperatorNames;
 use super::recording::name_text;
 use super::steps::Marks;
 use format::parts::Parts;
-use format::records::{Frame, NameId, OperatorId, RangeCall, RangeSiteId, Span, WorkId};
+use format::records::{Frame, OperatorId, RangeCall, RangeSiteId, Span, WorkId};
 use profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline, Work};
 use symbols::store::Symbols;
 
@@ -66,15 +66,9 @@ pub fn with_timeline(parts: &Parts, file: &File, symbols: &Symbols, visit: impl 
 
 impl Streamed<'_> {
     fn range_kind(&self, event: Span) -> Option<HostKind> {
-        let of_name = |name: NameId| HostKind::of_range(name_text(self.parts.outline(), name));
-        match event {
-            Span::Range { name, .. } => Some(of_name(name)),
-            Span::RangeCall(RangeCall { site, .. }) => {
-                let new = || Some(of_name(self.parts.decode(self.parts.decode(site)?.range)?.name));
-                *self.meanings.borrow_mut().ranges.entry(site).or_insert_with(new)
-            }
-            _ => None,
-        }
+        let Span::RangeCall(RangeCall { site, .. }) = event else { return None };
+        let name = || Some(name_text(self.parts.outline(), self.parts.decode(self.parts.decode(site)?.range)?.name));
+        *self.meanings.borrow_mut().ranges.entry(site).or_insert_with(|| name().map(HostKind::of_range))
     }
 
     /// Returns whether the operator was called inside a data loader's range.

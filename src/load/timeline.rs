@@ -1,6 +1,5 @@
 //! Loads a recording's timeline, and links its events to the profile's rows.
 
-use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::collectives::Exchanges;
@@ -9,28 +8,34 @@ use super::rows::Rows;
 use super::steps::{Marks, is_used};
 use super::unfinished::OpenCall;
 use format::records::{
-    Backward, Key, Loss, MemoryChange, NameId, Operator, OperatorCall, OperatorId, RangeCall, ShapeId, Site, Span,
-    ThreadId,
+    Backward, Key, Loss, MemoryChange, Operator, OperatorCall, OperatorId, RangeCall, ShapeId, Site, Span, ThreadId,
 };
 use profile::{
-    self, Frame, FrameKind, HostEvent, HostKind, Interval, Moment, Profile, StackId, Timeline, TimelineWindow,
-    WorkEvent,
+    self, Frame, HostEvent, HostKind, Interval, Moment, Profile, StackId, Timeline, TimelineWindow, WorkEvent,
 };
 
-pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>) -> Result<()> {
+pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>) {
     let (recording, process) = (rows.recording, rows.process);
     let mut events = Events::new(rows, profile);
-    for span in recording.timeline() {
-        events.add(span)?;
+    let mut undecodable = 0;
+    for event in recording.timeline_records() {
+        match event {
+            Some(event) => events.add(event),
+            None => undecodable += 1,
+        }
     }
     // Unfinished calls are added only if the recording kept a timeline.
     for (call, launches) in events.extent.map_or(Vec::new(), |_| open_calls) {
         events.rows.operator_launches.extend(launches.map(|launches| ((call.operator, call.thread), launches)));
-        events.add(Span::Operator(call))?;
+        events.add(Span::Operator(call));
     }
-    let (timeline, window) = events.finish();
+    let (mut timeline, window) = events.finish();
+    if undecodable > 0 {
+        timeline.is_whole = false;
+        profile.quality.damaged_blocks += undecodable;
+        profile.quality.note("a timeline holds events that this aiflame cannot read, so parts of it are left out");
+    }
     (profile.processes[process].timeline, profile.processes[process].window) = (timeline, window);
-    Ok(())
 }
 
 /// Builds a timeline. Its times are on the recording's own clock until `finish` shifts them.
@@ -43,8 +48,6 @@ struct Events<'a> {
     extent: Option<(Interval, u64)>,
     /// A range that began before the first event ended may have lost some of its contents to the ring.
     first_end_ns: Option<u64>,
-    /// For the ranges of older recordings, which have only names.
-    range_stacks: FxHashMap<NameId, StackId>,
     exchanges: Exchanges<'a>,
     /// Holds each thread's ended calls whose caller has not ended yet, as indexes of work events.
     uncalled: FxHashMap<ThreadId, Vec<usize>>,
@@ -53,34 +56,18 @@ struct Events<'a> {
 
 impl<'a> Events<'a> {
     fn new(rows: Rows<'a>, profile: &'a mut Profile) -> Self {
-        let (timeline, marks, extent, first_end_ns) = Default::default();
-        let (range_stacks, exchanges, uncalled, latest_operator_work) = Default::default();
-        Self {
-            rows,
-            profile,
-            timeline,
-            marks,
-            extent,
-            first_end_ns,
-            range_stacks,
-            exchanges,
-            uncalled,
-            latest_operator_work,
-        }
+        let (timeline, marks, extent, first_end_ns, exchanges, uncalled, latest_operator_work) = Default::default();
+        Self { rows, profile, timeline, marks, extent, first_end_ns, exchanges, uncalled, latest_operator_work }
     }
 
-    fn add(&mut self, event: Span) -> Result<()> {
+    fn add(&mut self, event: Span) {
         let (start_ns, end_ns) = event.start_and_end_ns();
-        let identity = match event {
-            Span::CollectiveNumber { number, .. } => Some((None, Some(number))),
+        match event {
+            Span::CollectiveNumber { number, .. } => return self.exchanges.identify(start_ns, None, Some(number)),
             Span::CollectiveInGroup { group, number, .. } => {
-                Some((Some(name_text(self.rows.recording, group)), number))
+                return self.exchanges.identify(start_ns, Some(name_text(self.rows.recording, group)), number);
             }
-            _ => None,
-        };
-        if let Some((group, number)) = identity {
-            self.exchanges.identify(start_ns, group, number);
-            return Ok(());
+            _ => {}
         }
         let span = Interval { start_ns, end_ns };
         self.extent = Some(self.extent.map_or((span, 1), |(all, count)| (all.hull(span), count + 1)));
@@ -106,13 +93,6 @@ impl<'a> Events<'a> {
                     }
                 }
             }
-            Span::Range { name, thread, .. } => {
-                if !self.range_stacks.contains_key(&name) {
-                    let frame = Frame::named(name_text(self.rows.recording, name), FrameKind::Annotation);
-                    self.range_stacks.insert(name, self.profile.stacks.push(None, frame)?);
-                }
-                self.add_range(span, self.range_stacks[&name], thread, None);
-            }
             Span::RangeCall(RangeCall { site, thread, bytes, .. }) => {
                 if let Some(stack) = self.rows.stacks.of_range(site) {
                     self.add_range(span, stack, thread, bytes);
@@ -121,7 +101,6 @@ impl<'a> Events<'a> {
             Span::Memory(change) => self.add_memory(change),
             Span::CollectiveNumber { .. } | Span::CollectiveInGroup { .. } => {}
         }
-        Ok(())
     }
 
     /// Adds a launch. `span` runs from its submission to its end.

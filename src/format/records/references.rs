@@ -1,6 +1,6 @@
 //! Finds the definitions that a record refers to.
 
-use super::records::*;
+use super::*;
 
 pub trait References {
     /// Calls `visit` with the number of each definition. `visit` may change the number.
