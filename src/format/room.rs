@@ -1,7 +1,7 @@
-//! Keeps a run's folder within its ceiling, however many processes come and go.
+//! Keeps a run's folder within its size limit, however many processes come and go.
 //!
-//! Each process makes room as it begins to record, and only among the recordings of its own run and host. So no process
-//! of a large job reads them all, and none relies on a lock that must hold between hosts.
+//! Each process frees space as it begins to record, and only among the recordings of its own run and host. So no
+//! process of a large job reads them all, and none relies on a lock that must hold between hosts.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,13 +14,13 @@ use super::folder::{FolderLock, RunFolder, SYMBOLS_EXTENSION, is_being_written};
 use super::reader::Head;
 use super::records::Process;
 
-/// So many processes that record at once each have the whole room for a timeline.
+/// Up to this many processes that record at once each get a timeline of the full size.
 const WHOLE_TIMELINES: u64 = 16;
-/// Of the short-lived processes that have ended, so many keep a recording of their own.
+/// Of the short-lived processes that have ended, this many keep a recording of their own.
 pub const KEPT_RECORDINGS: usize = 256;
-/// Merging waits until there are so many more. A list of them fits in the head of a file.
+/// Merging waits until there are this many more. A list of that length still fits in the head of a file.
 pub const MERGED_AT_ONCE: usize = 64;
-/// These bound the memory and time that merging takes in the program.
+/// These two limit the memory and time that merging takes inside the profiled program.
 const MAX_MERGED_FILE_BYTES: u64 = 4 << 20;
 const MAX_BYTES_MERGED_AT_ONCE: u64 = 16 << 20;
 
@@ -30,11 +30,11 @@ struct Neighbour {
     file_bytes: u64,
 }
 
-/// The recordings that a process finds as it begins its own.
+/// The recordings of the same run and host that a process finds as it begins its own.
 #[derive(Default)]
 pub struct Neighbours {
     running: u64,
-    /// Those that have ended, and recorded for less than half of the run so far. The latest to end is first.
+    /// These have ended, and recorded for less than half of the run so far. The latest to end is first.
     short_lived: Vec<Neighbour>,
     merged: Vec<Neighbour>,
 }
@@ -67,12 +67,12 @@ impl Neighbours {
         found
     }
 
-    /// The newcomer's part of `whole_bytes`. Those of any number of processes come to less than 33 times that.
+    /// Returns the new process's share of `whole_bytes`. All shares together stay below 33 times `whole_bytes`.
     pub fn timeline_bytes(&self, whole_bytes: u64) -> u64 {
         whole_bytes * WHOLE_TIMELINES.pow(2) / (self.running + 1).max(WHOLE_TIMELINES).pow(2)
     }
 
-    /// The short-lived share half of one timeline's room. A file that cannot be made smaller stays as it is.
+    /// Shrinks the short-lived recordings until their timelines take half of `timeline_bytes`, and merges the oldest.
     pub fn make_room(mut self, timeline_bytes: u64, folder: &RunFolder, lock: &FolderLock) {
         if lock.is_held_by_another() {
             return;
@@ -87,7 +87,7 @@ impl Neighbours {
                 neighbour.file_bytes = neighbour.path.metadata().map_or(u64::MAX, |file| file.len());
             }
         }
-        // Two processes that merged at once would count a recording twice.
+        // Merging needs a real lock, because two processes that merged at once would count a recording twice.
         if lock.is_held()
             && self.short_lived.len() >= KEPT_RECORDINGS + MERGED_AT_ONCE
             && let Ok(readers) = folder.lock_out_readers()
@@ -97,7 +97,7 @@ impl Neighbours {
         }
     }
 
-    /// A process may have been killed between merging recordings and removing them.
+    /// Removes recordings that a merged file already holds. A process may have been killed before it removed them.
     fn remove_merged_already(&mut self) {
         let merged = self.merged.iter().filter_map(|merged| merged.head.condensed.as_ref());
         let is_merged = |it: &mut Neighbour| {
@@ -106,12 +106,12 @@ impl Neighbours {
         };
         let unremoved = self.short_lived.extract_if(.., is_merged).filter(|it| !remove(&it.path)).count();
         if unremoved > 0 {
-            // Another merge would replace the list that keeps those from counting twice.
+            // Another merge is prevented, as it would replace the list that keeps these files from counting twice.
             self.short_lived.truncate(KEPT_RECORDINGS);
         }
     }
 
-    /// Into one recording for each program and rank.
+    /// Merges the oldest recordings into one for each program and rank.
     fn merge_oldest(&self) {
         let oldest =
             self.short_lived[KEPT_RECORDINGS..].iter().rev().filter(|it| it.file_bytes <= MAX_MERGED_FILE_BYTES);
@@ -136,7 +136,7 @@ impl Neighbours {
         }
     }
 
-    /// With its file, and an empty list of the files that it replaces. It goes on from an earlier one, if that has room.
+    /// Returns a merger and the path that it will write. It continues an earlier merged file that is still small.
     fn merger_for(&self, first: &Neighbour, rank: Option<u32>) -> (Merger, PathBuf) {
         let program = &first.head.process.program;
         let mut earlier = self
@@ -158,7 +158,7 @@ impl Neighbours {
 }
 
 impl Neighbour {
-    /// The lock alone does not tell: a filesystem may have none, and a program may close our descriptor.
+    /// The lock alone does not show this: a filesystem may have no locks, and a program may close our descriptor.
     fn has_ended(&self) -> bool {
         let is_finished = self.head.status.as_ref().is_some_and(|status| status.finished);
         let is_gone =
@@ -167,7 +167,7 @@ impl Neighbour {
     }
 }
 
-/// With the files beside it. False if the recording is still there.
+/// Removes a recording and the files beside it. Returns false if the recording is still there.
 fn remove(recording: &Path) -> bool {
     for extension in [SYMBOLS_EXTENSION, MAILBOX_EXTENSION] {
         let _ = fs::remove_file(recording.with_extension(extension));

@@ -2,6 +2,9 @@
 //!
 //! Each kind of input has a folder: `recording`, `chrome` and `msprof`. The last two fill in the records of `trace`,
 //! which builds the profile. `json` and `file` are the layers below them.
+//!
+//! Each kind of input has a folder: `recording`, `chrome` and `msprof`. The last two fill in the records of `trace`,
+//! which builds the profile. `json` and `file` are the layers below them.
 
 mod backward_stacks;
 mod batches;

@@ -1,8 +1,8 @@
-//! Many references to one long string would take quadratic time and memory, so an input is read only a few times over.
+//! Limits the bytes read from an input, since many references to one long string would take quadratic time and memory.
 
 use std::ffi::CStr;
 
-/// Bytes that may still be scanned or copied.
+/// The bytes that may still be scanned or copied.
 pub struct Budget(usize);
 
 impl Budget {
@@ -15,7 +15,7 @@ impl Budget {
         (self.0 > 0).then_some(())
     }
 
-    /// Up to its zero.
+    /// Returns the NUL-terminated string at an offset, and charges its length to the budget.
     pub fn string_at<'a>(&mut self, table: &'a [u8], offset: usize) -> Option<&'a [u8]> {
         let rest = table.get(offset..)?;
         let rest = &rest[..rest.len().min(self.0)];

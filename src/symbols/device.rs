@@ -12,14 +12,14 @@ use super::zebin_lines::ZebinLines;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instruction {
-    /// The function that holds the instruction, then what is inlined there.
+    /// Lists the function that holds the instruction, then the functions that are inlined there.
     pub scopes: Vec<Scope>,
-    /// The line table has line 0 here, and `scopes` are those of the nearest line before.
+    /// True if the line table has line 0 here. `scopes` are then those of the nearest earlier line.
     pub line_is_guessed: bool,
     pub mnemonic: Option<String>,
-    /// From the start of the function.
+    /// The offset counts from the start of the function.
     pub offset: u64,
-    /// With its operands. Older files of symbols lack it, so it is stored after the rest.
+    /// This is the disassembly, with operands. The file stores it after the maps.
     #[serde(skip)]
     pub text: Option<String>,
 }
@@ -48,7 +48,7 @@ impl<'a> DeviceImage<'a> {
     }
 }
 
-/// The line table of a GPU's image, in which code is found by a function's symbol and an offset.
+/// The line table of a GPU binary, in which code is found by a function's symbol and an offset.
 pub enum KernelLines {
     Cubin(CubinLines),
     Zebin(ZebinLines),
@@ -62,7 +62,7 @@ impl KernelLines {
         }
     }
 
-    /// Without its mnemonic.
+    /// Returns an instruction's scopes, without its mnemonic.
     pub fn instruction(&self, function: &str, offset: u64) -> Instruction {
         match self {
             Self::Cubin(lines) => lines.instruction(function, offset),
@@ -70,7 +70,7 @@ impl KernelLines {
         }
     }
 
-    /// The path of the file in which the function itself was written.
+    /// Returns the path of the file in which the function itself was written.
     pub fn file_of(&self, function: &str) -> Option<String> {
         match self {
             Self::Cubin(lines) => lines.file_of(function).map(str::to_owned),
@@ -79,7 +79,7 @@ impl KernelLines {
     }
 }
 
-/// Without its scopes.
+/// Disassembles the instruction at an address. The result has no scopes.
 pub fn instruction_at(elf: &object::File, svma: u64, offset: u64) -> Instruction {
     Processor::of_file(elf).map_or(Instruction { offset, ..Instruction::default() }, |processor| {
         processor.instruction(bytes_at(elf, svma).unwrap_or_default(), offset)

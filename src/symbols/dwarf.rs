@@ -1,4 +1,4 @@
-//! Inlined functions and lines, from DWARF.
+//! Reads lines and inlined functions from DWARF.
 
 use std::rc::Rc;
 
@@ -9,20 +9,20 @@ use serde::{Deserialize, Serialize};
 
 use super::elf::symbol_svma;
 
-/// Of entries inside each other. An image with more has no lines.
+/// DWARF entries may nest this deep. An image that nests deeper gets no lines.
 const MAX_DEPTH: isize = 512;
 
 pub type ImageDwarf = Context<EndianRcSlice<LittleEndian>>;
 
-/// One function that an address is in, by its symbol, and the line that it is at.
+/// One function that an address is in, and the line that this function is at.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     pub symbol: String,
     pub line: Option<(String, u32)>,
 }
 
-/// Outermost first. That one takes the name of the function's `symbol`, if there is one, so that
-/// it reads the same with and without debug information.
+/// Returns the scopes, outermost first. The outermost takes the name `symbol`, if there is one, so that it reads the
+/// same with and without debug information.
 pub fn scopes<R: gimli::Reader>(frames: Option<FrameIter<R>>, symbol: Option<&str>) -> Vec<Scope> {
     let mut scopes = Vec::new();
     if let Some(mut frames) = frames {
@@ -43,8 +43,8 @@ pub fn scopes<R: gimli::Reader>(frames: Option<FrameIter<R>>, symbol: Option<&st
     scopes
 }
 
-/// The last address up to `svma` that has a line, and whether that is an earlier one. Compilers
-/// give line 0 to code that they merged from several lines, which is common in hot loops.
+/// Returns the last address up to `svma` that has a line, and whether it is before `svma`. Compilers give line 0 to
+/// code that they merged from several lines, which is common in hot loops.
 pub fn nearest_line(dwarf: &ImageDwarf, start_svma: u64, svma: u64) -> Option<(u64, bool)> {
     if dwarf.find_location(svma).ok()?.as_ref().is_some_and(has_line) {
         return Some((svma, false));
@@ -57,27 +57,27 @@ pub fn has_line(location: &addr2line::Location) -> bool {
     location.line.is_some_and(|line| line > 0)
 }
 
-/// `None` if the image has no line table.
+/// Returns `None` if the image has no line table.
 pub fn of_image(elf: &object::File) -> Option<ImageDwarf> {
     elf.section_by_name(".debug_line")?;
     of_sections(|name| elf.section_by_name(name).and_then(|section| relocated(elf, &section)).unwrap_or_default())
 }
 
-/// `section` gives the relocated bytes for a name, or none.
+/// Loads DWARF through `section`, which returns a section's relocated bytes, or no bytes if it is absent.
 pub fn of_sections(section: impl Fn(&str) -> Vec<u8>) -> Option<ImageDwarf> {
     let dwarf =
         gimli::Dwarf::load(|id| Ok::<_, gimli::Error>(EndianRcSlice::new(Rc::from(section(id.name())), LittleEndian)));
     Context::from_dwarf(dwarf.ok().filter(|dwarf| nests_too_deep(dwarf) != Ok(true))?).ok()
 }
 
-/// addr2line recurses into inlined calls, and each level takes only a byte of the input.
+/// Guards against a stack overflow: addr2line recurses into inlined calls, and a level takes only one byte of input.
 fn nests_too_deep(dwarf: &gimli::Dwarf<impl gimli::Reader>) -> gimli::Result<bool> {
     let mut headers = dwarf.units();
     while let Some(header) = headers.next()? {
         let is_too_deep = || -> gimli::Result<bool> {
             let abbreviations = dwarf.abbreviations(&header)?;
             let mut entries = header.entries_raw(&abbreviations, None)?;
-            // Surplus ends of lists take the depth below 0.
+            // Extra list terminators take the depth below 0, so it is measured from its lowest value.
             let mut least_depth = 0;
             while !entries.is_empty() && entries.next_depth() - least_depth <= MAX_DEPTH {
                 if let Some(abbreviation) = entries.read_abbreviation()? {
@@ -87,7 +87,7 @@ fn nests_too_deep(dwarf: &gimli::Dwarf<impl gimli::Reader>) -> gimli::Result<boo
             }
             Ok(entries.next_depth() - least_depth > MAX_DEPTH)
         };
-        // Damage ends a unit for addr2line too.
+        // A damaged unit is accepted, because addr2line stops at the damage too.
         if is_too_deep() == Ok(true) {
             return Ok(true);
         }
@@ -95,7 +95,7 @@ fn nests_too_deep(dwarf: &gimli::Dwarf<impl gimli::Reader>) -> gimli::Result<boo
     Ok(false)
 }
 
-/// Not by `object`'s own relocation map, which leaves out the addresses that a JIT gave the sections.
+/// Relocates a section. `object`'s own relocation map would ignore the addresses that a JIT gave the sections.
 fn relocated(elf: &object::File, section: &object::Section) -> Option<Vec<u8>> {
     let mut bytes = section.data().ok()?.to_vec();
     for (offset, relocation) in
@@ -116,7 +116,7 @@ fn relocated(elf: &object::File, section: &object::Section) -> Option<Vec<u8>> {
 mod tests {
     use super::*;
 
-    /// A unit with a function at addresses 0 to 9, in which so many calls are inlined into each other.
+    /// Returns a unit with one function at addresses 0 to 9, in which `calls` calls are inlined into each other.
     fn nested(calls: usize, surplus_ends: usize) -> Option<ImageDwarf> {
         let abbreviations = b"\x01\x11\x01\x11\x01\x12\x0b\0\0\x02\x2e\x01\x11\x01\x12\x0b\0\0\x03\x1d\x01\0\0\0";
         let entry = |code| [&[code][..], &[0; 8], &[10]].concat();

@@ -1,4 +1,4 @@
-//! ELF files and their function symbols.
+//! Reads ELF files and their function symbols.
 
 use std::io;
 use std::ops::Range;
@@ -21,7 +21,7 @@ pub struct Function {
     pub name: String,
 }
 
-/// Sorted by address.
+/// The functions of a file, sorted by address.
 pub struct Functions(Vec<Function>);
 
 impl Functions {
@@ -49,7 +49,7 @@ impl Functions {
         Self(functions)
     }
 
-    /// Never the mere neighbour: in a stripped library that would be a wrong name.
+    /// Never falls back to the nearest symbol, because in a stripped library that would be a wrong name.
     pub fn containing(&self, svma: u64) -> Option<&Function> {
         let after = self.0.partition_point(|function| function.svma.start <= svma);
         self.0[..after].last().filter(|function| function.svma.contains(&svma))
@@ -60,14 +60,14 @@ impl Functions {
     }
 }
 
-/// A JIT image is a relocatable file whose sections have been given addresses.
+/// Returns a symbol's address. In a JIT image, a relocatable file, the value counts from the section's address.
 pub fn symbol_svma(elf: &object::File, symbol: &object::Symbol) -> u64 {
     let section = symbol.section_index().filter(|_| elf.kind() == ObjectKind::Relocatable);
     let base = section.and_then(|index| elf.section_by_index(index).ok()).map_or(0, |section| section.address());
     base.wrapping_add(symbol.address())
 }
 
-/// The loaded bytes from `svma` to the end of their section.
+/// Returns the loaded bytes from `svma` to the end of their section.
 pub fn bytes_at<'a>(elf: &object::File<'a>, svma: u64) -> Option<&'a [u8]> {
     elf.sections().filter(|section| section.address() != 0).find_map(|section| {
         let offset = usize::try_from(svma.checked_sub(section.address())?).ok()?;
@@ -75,7 +75,7 @@ pub fn bytes_at<'a>(elf: &object::File<'a>, svma: u64) -> Option<&'a [u8]> {
     })
 }
 
-/// PoCL wraps a kernel in a function that runs one work-group of it.
+/// Returns the kernel's name if this is the wrapper in which PoCL runs one work-group of it.
 pub fn pocl_kernel_name(function: &str) -> Option<&str> {
     function.strip_prefix("_pocl_kernel_")?.strip_suffix("_workgroup")
 }

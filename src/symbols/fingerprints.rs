@@ -1,6 +1,6 @@
-//! Fingerprints the source of a program's native frames and kernels, which has no paths until they have names.
+//! Fingerprints the source files of native frames and kernels, whose paths are only known after symbolization.
 //!
-//! Only the end of the run itself may do so. For anyone else's recording, it would vouch for the reader's own files.
+//! Only the end of the run itself may do this. For anyone else's recording, it would vouch for the reader's own files.
 
 use std::collections::BTreeMap;
 
@@ -14,12 +14,12 @@ use format::reader::Recording;
 use format::records::{CodeLocation, Frame, Key, ModuleId, ProgramStart, Site, StackId, Work};
 use format::source_file::{self, Evidence, MAX_FILES, changed_unix_ns, is_named_as_source};
 
-/// How the names begin of the libraries that only pass a launch on.
+/// Libraries whose names start with these only pass a launch on.
 const RUNTIMES: [&str; 7] = ["libcuda", "libcupti", "libze_", "libsycl", "libur_", "libpi_", "libOpenCL"];
 const MAX_TOTAL_BYTES: u64 = 256 << 20;
 
-/// Says whether it added anything. `are_fresh` is false if any of the symbols came from a file, in which anyone who can
-/// write to the folder may have put any path.
+/// Fingerprints the files that lack one, and returns whether it added any. `are_fresh` is false if any symbols came
+/// from a file. They are then resolved again, since anyone who can write to the folder could have put any path there.
 pub fn add_missing(symbols: &mut Symbols, are_fresh: bool, parts: &Parts, binaries: &mut Binaries) -> bool {
     let recording = parts.outline();
     if uses(symbols, recording).all(|(path, _)| symbols.sources.contains_key(path)) {
@@ -48,14 +48,14 @@ pub fn add_missing(symbols: &mut Symbols, are_fresh: bool, parts: &Parts, binari
     symbols.sources.len() > known
 }
 
-/// Code that has lines in a file.
+/// The code that refers to a source file.
 #[derive(Clone, Copy)]
 enum User {
     Program(ModuleId),
     Kernel(Site, CodeLocation),
 }
 
-/// Of the files that a report may show, with repeats.
+/// Returns each reference to a source file that a report may show. A file may come many times.
 fn uses<'a>(symbols: &'a Symbols, recording: &'a Recording) -> impl Iterator<Item = (&'a str, User)> {
     let frames = symbols.frames.iter().filter_map(|(&(module, _), scopes)| {
         recording.get(module)?.is_program.then_some((scopes, User::Program(module)))
@@ -80,7 +80,7 @@ struct Witness<'a> {
 }
 
 impl Witness<'_> {
-    /// All of it must hold. It is never empty, and `None` stands for evidence that is lacking.
+    /// Returns the conditions that the file must all meet. There is at least one, and `None` means missing evidence.
     fn evidence(&mut self, path: &str, user: User) -> Vec<Option<Evidence>> {
         let (site, location) = match user {
             User::Program(module) => return vec![self.binary_time(module)],
@@ -110,7 +110,7 @@ impl Witness<'_> {
             .collect()
     }
 
-    /// `None` unless the file is still the one that ran.
+    /// Returns `None` unless the binary is still the one that ran.
     fn binary_time(&mut self, id: ModuleId) -> Option<Evidence> {
         let recording = self.parts.outline();
         *self.binary_times.entry(id).or_insert_with(|| {
@@ -122,7 +122,7 @@ impl Witness<'_> {
     }
 }
 
-/// The binary that launched a kernel, or put it into a graph, is taken for the one that it was built with.
+/// Returns the binary that launched a kernel or put it into a graph. The kernel is assumed to have been built with it.
 fn launcher(parts: &Parts, top: StackId) -> Option<ModuleId> {
     let mut id = top;
     loop {
@@ -138,7 +138,7 @@ fn launcher(parts: &Parts, top: StackId) -> Option<ModuleId> {
             Frame::Origin(_, origin) => Some(origin),
             _ => stack.caller,
         };
-        // Only damage could make a stack refer to a later one.
+        // A stack always refers to an earlier one, so a damaged file cannot make this loop.
         id = next.filter(|&next| next < id)?;
     }
 }

@@ -1,4 +1,4 @@
-//! Names addresses in the host's binaries, if the files are still the ones that ran.
+//! Resolves addresses in the host's binaries, if the files are still the ones that ran.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +15,7 @@ use super::host_functions::{HostFunctions, SparselyRead};
 use format::records::{Module, ModuleIdentity};
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
-/// Fewer could be guessed.
+/// A hash of fewer bytes than this could be guessed.
 const MIN_HASHED_BYTES: u64 = 256;
 
 pub struct HostModule {
@@ -48,7 +48,7 @@ impl HostModule {
         Ok(Self { file: SparselyRead::new(file), functions: HostFunctions::of(with_symbols), dwarf })
     }
 
-    /// Empty if the address has no name.
+    /// Returns no scopes if the address has no name.
     pub fn scopes(&self, svma: u64) -> Vec<Scope> {
         let frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.frames(svma));
         let mut scopes =
@@ -57,7 +57,7 @@ impl HostModule {
         scopes
     }
 
-    /// A kernel's author has no use for the lines of a math library, so only the function is named.
+    /// Resolves a sampled instruction without its line, since a kernel's author has no use for a math library's lines.
     pub fn instruction(&self, svma: u64) -> Instruction {
         let function = self.functions.containing(svma);
         let offset = svma - function.as_ref().map_or(0, |function| function.svma.start);
@@ -74,7 +74,7 @@ fn read_dwarf(path: &Path, elf: &object::File) -> Option<HostDwarf> {
     elf.has_debug_symbols().then(|| HostDwarf::read(path)).flatten()
 }
 
-/// This also keeps a recording from naming a binary that its author never had, to get its names and code into a report.
+/// The check also keeps a forged recording from naming one of the reader's binaries to get its code into a report.
 fn has_identity(elf: &object::File, identity: &ModuleIdentity) -> bool {
     let table = elf.section_by_name(".eh_frame_hdr");
     match *identity {
@@ -92,7 +92,7 @@ fn has_identity(elf: &object::File, identity: &ModuleIdentity) -> bool {
     }
 }
 
-/// Where GDB looks. Without a build id, nothing could prove that a file belongs to the binary.
+/// Returns the paths that GDB tries. There are none without a build id, as nothing else proves that a file matches.
 fn debug_file_candidates(path: &Path, elf: &object::File) -> Vec<PathBuf> {
     let Ok(Some([first, rest @ ..])) = elf.build_id() else { return Vec::new() };
     let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();

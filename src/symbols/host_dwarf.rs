@@ -1,6 +1,6 @@
-//! The DWARF of a host's binary, with the parts that were split off it.
+//! Reads the DWARF of a host binary, including split DWARF.
 //!
-//! Not by addr2line's loader, which opens whatever path the DWARF names, and waits for ever if that is a pipe.
+//! addr2line's loader is not used: it opens whatever path the DWARF names, and blocks for ever if that is a pipe.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
@@ -18,7 +18,7 @@ use super::elf::map_file;
 use super::stack_limit::StackLimited;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
-/// A section that unpacks to more than so many times its size earns no more memory for that.
+/// A compressed section raises the watchdog's limits as if it unpacked to at most this many times its size.
 const USUAL_COMPRESSION: u64 = 16;
 
 type Reader = StackLimited<EndianReader<LittleEndian, Bytes>>;
@@ -60,7 +60,7 @@ impl HostDwarf {
     }
 }
 
-/// A section that is absent or unreadable is empty.
+/// Returns a loader of the file's sections. A section that is absent or unreadable is empty.
 fn sections(
     path: &Path,
     name_of: fn(SectionId) -> Option<&'static str>,
@@ -111,5 +111,5 @@ impl Deref for Bytes {
 
 // SAFETY: the bytes are behind an `Rc` and never changed, so they keep their address when this is moved.
 unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: a clone shares them.
+// SAFETY: a clone shares the same bytes through the `Rc`.
 unsafe impl gimli::CloneStableDeref for Bytes {}

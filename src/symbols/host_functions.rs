@@ -1,4 +1,4 @@
-//! The function symbols of a host's binary. PyTorch has 70 MB of names, so only those that are asked for are read.
+//! Reads the function symbols of a host binary. PyTorch has 70 MB of names, so each name is read only on demand.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use super::budget::Budget;
 use super::elf::{Function, symbol_svma};
 
-/// The kernel maps many pages around each that is touched, so they are given back after so many uses.
+/// The kernel maps many pages around each one that is touched, so the pages are released after this many uses.
 const USES_BETWEEN_RELEASES: u32 = 16;
 
-/// A binary that is read here and there, of which little stays resident.
+/// A mapped binary that is read at scattered offsets, and of which little stays resident.
 pub struct SparselyRead {
     file: Mmap,
     uses: Cell<u32>,
@@ -48,9 +48,9 @@ struct Symbol {
 
 pub struct HostFunctions {
     file: SparselyRead,
-    /// By start.
+    /// The symbols are sorted by start address.
     symbols: Vec<Symbol>,
-    /// By start, the one that was chosen among the symbols there.
+    /// Caches the end and the chosen name of the function at each start address.
     named: RefCell<FxHashMap<u64, Option<(u64, String)>>>,
     budget: RefCell<Budget>,
 }
@@ -75,7 +75,7 @@ impl HostFunctions {
         Self { file: SparselyRead::new(file), symbols, named, budget }
     }
 
-    /// Never the mere neighbour: in a stripped library that would be a wrong name.
+    /// Never falls back to the nearest symbol, because in a stripped library that would be a wrong name.
     pub fn containing(&self, svma: u64) -> Option<Function> {
         let begun = &self.symbols[..self.symbols.partition_point(|symbol| symbol.svma.start <= svma)];
         let start = begun.last()?.svma.start;
@@ -85,7 +85,7 @@ impl HostFunctions {
         (svma < *end).then(|| Function { svma: start..*end, name: name.clone() })
     }
 
-    /// Of several names for one function, the shortest is usually the public one. Returns its end too.
+    /// Returns the end and the name of the alias with the shortest name, which is usually the public one.
     fn choose(&self, aliases: &[Symbol]) -> Option<(u64, String)> {
         let (elf, mut budget) = (self.file.elf()?, self.budget.borrow_mut());
         let (full, dynamic) = (elf.symbol_table(), elf.dynamic_symbol_table());

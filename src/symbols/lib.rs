@@ -1,4 +1,6 @@
-//! From addresses to names, lines and mnemonics. This runs when a graph is drawn, never on a launch.
+//! Resolves addresses in host and device binaries to names, lines and mnemonics.
+//!
+//! Resolving happens when a graph is drawn, never on a launch.
 
 pub mod address_map;
 mod budget;

@@ -1,4 +1,4 @@
-//! Symbols as people write them.
+//! Demangles symbols into names as people write them.
 
 use std::fmt;
 
@@ -6,17 +6,16 @@ use cpp_demangle::DemangleOptions;
 
 use super::sycl_names::{self, Length};
 
-/// Of the function that DPC++ generates to launch a free function as a kernel.
+/// DPC++ gives this prefix to the wrapper that launches a free function as a kernel.
 const FREE_KERNEL_PREFIX: &str = "__sycl_kernel_";
-/// A few more bytes of a symbol can double its name. Past this, it stays mangled.
+/// A few more bytes of a symbol can double its name. A symbol whose name passes this length stays mangled.
 const MAX_DEMANGLED_BYTES: usize = 256 << 10;
 
 pub fn is_mangled(symbol: &str) -> bool {
     symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
 
-/// Without parameters, and without the suffixes of a compiler's clones (`.cold`, `.isra.0`), so
-/// that one function is one frame.
+/// Returns a name without parameters or clone suffixes (`.cold`, `.isra.0`), so that one function is one frame.
 pub fn function_name(symbol: &str) -> String {
     let is_legacy_rust = symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.as_bytes().get(16) == Some(&b'E'));
     if (is_legacy_rust || symbol.starts_with("_R"))
@@ -35,14 +34,14 @@ pub fn function_name(symbol: &str) -> String {
     if sycl_names::mentions_sycl(&name) { sycl_names::function(&name) } else { name }
 }
 
-/// The function of which `symbol` is a vectorised variant, else `symbol`.
+/// Returns the function of which `symbol` is a vectorised variant, or else `symbol` itself.
 pub fn scalar_symbol(symbol: &str) -> &str {
-    // After the prefix, a lower-case letter names the instruction set; a guard variable has none.
+    // After the prefix, a lower-case letter names the instruction set. A guard variable has no such letter.
     let variant = symbol.strip_prefix("_ZGV").filter(|variant| variant.starts_with(|c: char| c.is_ascii_lowercase()));
     variant.and_then(|variant| variant.split_once('_')).map_or(symbol, |(_, scalar)| scalar)
 }
 
-/// SYCL names a kernel by the type information of a class, unless it is a free function.
+/// SYCL names a kernel after the typeinfo symbol of a class, unless the kernel is a free function.
 pub fn is_sycl_kernel(symbol: &str) -> bool {
     symbol.starts_with("_ZTS") || symbol.contains(FREE_KERNEL_PREFIX)
 }
@@ -51,7 +50,7 @@ pub fn kernel_name(symbol: &str) -> String {
     kernel_name_at(symbol, Length::Short)
 }
 
-/// For a SYCL kernel whose usual name is another's too.
+/// Returns the long name that a SYCL kernel gets when another has the same short name.
 pub fn full_kernel_name(symbol: &str) -> String {
     kernel_name_at(symbol, Length::Full)
 }
@@ -65,7 +64,7 @@ fn kernel_name_at(symbol: &str, length: Length) -> String {
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {
-    // Without the prefix, `f` would be read as the type `float`.
+    // The prefix is required, because a C function named `f` would demangle as the type `float`.
     let symbol = cpp_demangle::Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
     let mut name = LimitedName(String::new());
     symbol.structured_demangle(&mut name, &DemangleOptions::new().no_params().no_return_type()).ok()?;

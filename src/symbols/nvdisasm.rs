@@ -1,4 +1,4 @@
-//! NVIDIA's instructions as text. Their encoding is not published, so NVIDIA's disassembler reads them.
+//! Disassembles NVIDIA's instructions. Their encoding is not published, so this runs NVIDIA's nvdisasm.
 
 use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
@@ -14,12 +14,12 @@ use rustc_hash::FxHashSet;
 const INSTRUCTION_BYTES: usize = 16;
 type Encoding = [u8; INSTRUCTION_BYTES];
 
-/// Enough to find one culprit among a million instructions by halving.
+/// This many runs are enough to find one bad instruction among a million by bisection.
 const MAX_RUNS: usize = 42;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
-/// Only the user's own environment is searched: a recording must not choose a program to run.
+/// Finds nvdisasm through the user's own environment only, since a recording must not choose a program to run.
 pub fn find() -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).map(PathBuf::from);
@@ -27,7 +27,7 @@ pub fn find() -> Option<PathBuf> {
 }
 
 fn find_in(mut path: Vec<PathBuf>, toolkits: Vec<PathBuf>) -> Option<PathBuf> {
-    // A relative entry means the current directory, which may have come with the recording.
+    // A relative entry depends on the current directory, which may have come with an untrusted recording.
     path.retain(|entry| entry.is_absolute());
     let toolkits = toolkits.iter().filter(|toolkit| toolkit.is_absolute()).map(|toolkit| toolkit.join("bin"));
     let wheels = path.iter().flat_map(|entry| children(&entry.join("../lib"), "python")).flat_map(|python| {
@@ -38,7 +38,7 @@ fn find_in(mut path: Vec<PathBuf>, toolkits: Vec<PathBuf>) -> Option<PathBuf> {
     candidates.find(|file| file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
 }
 
-/// Last name first, so that `cu13` comes before `cu12`.
+/// Returns the entries that have the prefix, in descending order so that `cu13` comes before `cu12`.
 fn children(directory: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let matching = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
@@ -47,11 +47,11 @@ fn children(directory: &Path, prefix: &str) -> Vec<PathBuf> {
     children
 }
 
-/// For each function's bytes and offset in them, the instruction with its predicate and operands.
-/// `None` where no instruction starts, or where nvdisasm does not know it. An error if it knows none.
+/// Disassembles the instruction at each pair of a function's code and an offset. An item is `None` where no instruction
+/// starts, or nvdisasm does not know it. It is an error if nvdisasm knows none of them.
 pub fn texts(nvdisasm: &Path, architecture: &str, wanted: &[(&[u8], u64)]) -> Result<Vec<Option<String>>> {
     ensure!(is_architecture(architecture), "{architecture:?} is not an architecture with 16-byte instructions");
-    // Raw mode reads each instruction on its own, and does not mind where a branch leads.
+    // Raw mode decodes each instruction on its own, so only the distinct encodings need to be passed.
     let mut distinct = IndexSet::new();
     let indices: Vec<_> =
         wanted.iter().map(|&(code, offset)| Some(distinct.insert_full(encoding_at(code, offset)?).0)).collect();
@@ -68,20 +68,20 @@ fn is_architecture(name: &str) -> bool {
 
 fn encoding_at(code: &[u8], offset: u64) -> Option<Encoding> {
     let offset = usize::try_from(offset).ok().filter(|offset| offset.is_multiple_of(INSTRUCTION_BYTES))?;
-    // Zeros are no instruction, and the complaint about them gives no offset.
+    // Zeros are not an instruction, and nvdisasm's error for them gives no offset.
     code.get(offset..)?.first_chunk().copied().filter(|&encoding| encoding != [0; INSTRUCTION_BYTES])
 }
 
 pub struct Disassembler<'a> {
     pub nvdisasm: &'a Path,
     pub architecture: &'a str,
-    /// For all runs together.
+    /// One deadline covers all runs.
     pub deadline: Instant,
 }
 
 impl Disassembler<'_> {
-    /// One run, or two if some instructions are bad: its complaints give their offsets. Where they
-    /// do not, as after a crash, halving finds them.
+    /// Runs nvdisasm once, and again without any bad instructions, whose offsets its errors give. Where they do not, as
+    /// after a crash, bisection finds them.
     pub fn texts(&self, encodings: &[Encoding]) -> Result<Vec<Option<String>>> {
         let mut texts = vec![None; encodings.len()];
         let mut batches = vec![Vec::from_iter(0..encodings.len())];
@@ -101,7 +101,7 @@ impl Disassembler<'_> {
                     let complaint = complaints.lines().next().unwrap_or("no message");
                     first_complaint.get_or_insert_with(|| complaint.to_owned());
                     if complaint.contains("for option") {
-                        // Too old or too new for this architecture.
+                        // This nvdisasm is too old or too new for the architecture.
                         break;
                     }
                     let bad: FxHashSet<_> = complaints.lines().filter_map(parse_complaint).collect();
@@ -121,16 +121,16 @@ impl Disassembler<'_> {
         }
     }
 
-    /// The listing, or else the complaints: after any error it lists nothing.
+    /// Returns the listing, or else the error messages. After any error, nvdisasm lists nothing.
     fn run(&self, encodings: &[Encoding]) -> Result<Result<String, String>> {
         let input = tempfile::NamedTempFile::new()?;
         fs::write(&input, encodings.as_flattened())?;
-        // Files, since a full pipe would block it while we wait.
+        // The output goes to files, because a full pipe would block the child while we wait for it.
         let (listing, complaints) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut child = Command::new(self.nvdisasm)
             .args(["--binary", self.architecture, "--no-dataflow", "--print-raw"])
             .arg(input.path())
-            // With an empty entry in LD_LIBRARY_PATH, it would take libraries from the recording's folder.
+            // With an empty entry in LD_LIBRARY_PATH, the child would load libraries from the current folder.
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(listing.try_clone()?)
@@ -159,11 +159,11 @@ fn read_back(mut file: fs::File) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The position and text in `/*0040*/ @!P0 LDG.E R3, desc[UR6][R6.64] ;`.
+/// Parses the index and the text from a line such as `/*0040*/ @!P0 LDG.E R3, desc[UR6][R6.64] ;`.
 pub fn parse_instruction(line: &str) -> Option<(usize, String)> {
     let (offset, rest) = line.trim_start().strip_prefix("/*")?.split_once("*/")?;
     let mut text = rest.split(';').next()?.split_whitespace().collect::<Vec<_>>().join(" ");
-    // Each instruction is read out of its place, so a branch's target would be wrong.
+    // Each instruction is decoded away from its real address, so a branch's target would be wrong.
     if ["BRA", "BRX", "BSSY", "CALL", "RET", "WARPSYNC", "LEPC"].contains(&mnemonic(&text)?)
         && let Some((before, _)) =
             text.rsplit_once(' ').filter(|(_, last)| last.trim_start_matches('-').starts_with("0x"))
@@ -173,13 +173,13 @@ pub fn parse_instruction(line: &str) -> Option<(usize, String)> {
     Some((usize::from_str_radix(offset, 16).ok()? / INSTRUCTION_BYTES, text))
 }
 
-/// Without predicate or modifiers.
+/// Returns an instruction's mnemonic, without predicate or modifiers.
 pub fn mnemonic(text: &str) -> Option<&str> {
     let word = text.split_whitespace().find(|word| !word.starts_with('@'))?;
     word.split('.').next().filter(|word| word.starts_with(|c: char| c.is_ascii_uppercase()))
 }
 
-/// The position in `nvdisasm error : Unrecognized operation ... at address 0x00000050`.
+/// Parses the instruction's index from `nvdisasm error : Unrecognized operation ... at address 0x00000050`.
 pub fn parse_complaint(line: &str) -> Option<usize> {
     let (_, offset) = line.rsplit_once("at address 0x").filter(|(text, _)| text.contains("error"))?;
     Some(usize::from_str_radix(offset.trim_end(), 16).ok()? / INSTRUCTION_BYTES)
@@ -189,7 +189,7 @@ pub fn parse_complaint(line: &str) -> Option<usize> {
 mod tests {
     use super::*;
 
-    /// Written by a child: a file that we held open while another test forked could not be run.
+    /// A child process writes the script, because a file that we held open while another test forked could not be run.
     fn write_script(path: &Path, body: &str) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         let write = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod +x "$0""#;

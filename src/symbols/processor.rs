@@ -1,4 +1,4 @@
-//! The instructions of processors. The code says which it is for, so a recording reads the same on any machine.
+//! Disassembles CPU instructions. The code names its architecture, so a recording reads the same on any machine.
 
 use iced_x86::{DecoderOptions, FormatMnemonicOptions, Formatter, IntelFormatter};
 use object::{Architecture, Object};
@@ -23,7 +23,7 @@ impl Processor {
         }
     }
 
-    /// By the architecture of a recorded function.
+    /// Returns the CPU for the architecture of a recorded function.
     pub fn named(architecture: &str) -> Option<Self> {
         match architecture {
             Function::X86_64 => Some(Self::X86_64),
@@ -32,7 +32,7 @@ impl Processor {
         }
     }
 
-    /// Without its scopes. `code` begins with the instruction. A branch's target is given as an offset too.
+    /// Decodes the instruction at the start of `code`, without scopes. A branch's target is shown as an offset.
     pub fn instruction(self, code: &[u8], offset: u64) -> Instruction {
         let decoded = match self {
             Self::X86_64 => x86_64_mnemonic_and_text(code, offset),
@@ -64,13 +64,13 @@ fn x86_64_mnemonic_and_text(code: &[u8], offset: u64) -> Option<(String, String)
 fn aarch64_mnemonic_and_text(code: &[u8], offset: u64) -> Option<(String, String)> {
     let decoded = InstDecoder::default().decode(&mut U8Reader::new(code)).ok()?;
     let mut text = decoded.to_string();
-    // `adrp` counts from the instruction's page, of which an offset says nothing.
+    // `adrp` counts from the instruction's page, which an offset in the function does not give.
     for operand in decoded.operands.iter().filter(|_| decoded.opcode != Opcode::ADRP) {
         if let Operand::PCOffset(distance) = *operand {
             text = text.replace(&operand.to_string(), &format!("{:#x}", offset.wrapping_add_signed(distance)));
         }
     }
-    // Only the text has the usual aliases, such as `mov` for `orr`.
+    // The mnemonic comes from the text, because only the text has the usual aliases, such as `mov` for `orr`.
     Some((text.split(' ').next()?.to_owned(), text))
 }
 

@@ -1,4 +1,4 @@
-//! Kernel source that was handed over as a string. It has a file name only where `#line` gives one.
+//! Indexes kernel source that was handed over as a string. It has a file name only where `#line` gives one.
 
 use rustc_hash::FxHashMap;
 
@@ -33,8 +33,8 @@ impl<'a> SourceText<'a> {
         self.by_place.get(&(file, number)).copied()
     }
 
-    /// The file in which the kernel's name first comes before a parenthesis. A macro may have made
-    /// the name; then it is the last file, as what precedes it is likely a preamble.
+    /// Returns the file in which the kernel's name first comes before a parenthesis. If a macro made the name, this
+    /// returns the last file, since those before it are likely a preamble.
     pub fn file_of_kernel(&self, kernel: &str) -> Option<&'a str> {
         let declares = |line: &str| {
             line.match_indices(kernel).any(|(start, _)| {
@@ -46,7 +46,7 @@ impl<'a> SourceText<'a> {
     }
 }
 
-/// A file name from a line table, unless it is one that a runtime made up for source in a string.
+/// Returns a path's file name, unless it is a name that a runtime made up for source in a string.
 pub fn real_file_name(path: &str) -> Option<&str> {
     let name = base_name(path);
     let made_up =
@@ -54,7 +54,7 @@ pub fn real_file_name(path: &str) -> Option<&str> {
     (!made_up).then_some(name)
 }
 
-/// `#line 7 "file"`, `#line 7`, or a preprocessor's `# 7 "file"`.
+/// Parses `#line 7 "file"`, `#line 7`, or a preprocessor's `# 7 "file"`.
 fn line_directive(line: &str) -> Option<(u32, Option<&str>)> {
     let rest = line.trim_start().strip_prefix('#')?.trim_start();
     let rest = rest.strip_prefix("line").unwrap_or(rest);

@@ -1,13 +1,13 @@
-//! A reader of DWARF that fails once its caller has recursed too deep.
+//! A DWARF reader that fails once its caller has recursed too deep.
 //!
-//! addr2line recurses into inlined calls, and each level takes only a byte of the input. A host's binary can have
+//! addr2line recurses into inlined calls, and each level takes only a byte of the input. A host binary can have
 //! gigabytes of DWARF, of which a report reads little, so it is not searched for such nesting beforehand.
 
 use std::borrow::Cow;
 
 use gimli::{Reader, ReaderOffsetId, Result};
 
-/// Room for some hundreds of levels, and a small part of any thread's stack.
+/// This allows some hundreds of levels, and is a small part of any thread's stack.
 const MAX_STACK_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct StackLimited<R> {
 }
 
 impl<R> StackLimited<R> {
-    /// It must be read on this thread.
+    /// The reader must be used on the thread that creates it.
     pub fn new(inner: R) -> Self {
         Self { inner, lowest_stack_address: stack_address().saturating_sub(MAX_STACK_BYTES) }
     }
@@ -33,7 +33,7 @@ impl<R: Reader> Reader for StackLimited<R> {
     type Endian = R::Endian;
     type Offset = R::Offset;
 
-    /// Every number is read through this, the code of each entry among them.
+    /// The check is here because gimli reads every number through this method, including each entry's code.
     #[inline]
     fn read_slice(&mut self, buffer: &mut [u8]) -> Result<()> {
         if stack_address() < self.lowest_stack_address {

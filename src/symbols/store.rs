@@ -1,6 +1,4 @@
-//! The resolved addresses of one recording, kept in a file beside it so that it outlives the binaries.
-//!
-//! These types are that file's format, as those in `recording::records` are the recording's.
+//! Resolves the addresses of a recording into its [`Symbols`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -28,7 +26,7 @@ const NO_NVDISASM: &str = "found no nvdisasm. Install it with `pip install nvidi
     then run `aiflame report` again";
 const UNUSABLE_BINARY: &str = "the file has changed since the run, or cannot be read";
 
-/// The line tables that have been read so far.
+/// A cache of the line tables that have been parsed.
 #[derive(Default)]
 pub struct LineTables(FxHashMap<ImageId, Option<KernelLines>>);
 
@@ -42,8 +40,8 @@ impl LineTables {
 pub struct Symbols {
     pub frames: BTreeMap<(ModuleId, u64), Vec<Scope>>,
     pub instructions: BTreeMap<CodeLocation, Instruction>,
-    /// By path. `None` for a file that is not known to be what was compiled. Older files of symbols lack them, so they
-    /// are stored after the rest.
+    /// Maps a path to its fingerprint, or to `None` if the file is not known to be the one that was compiled. The file
+    /// stores this last, and may end without it.
     #[serde(skip)]
     pub sources: BTreeMap<String, Option<Fingerprint>>,
 }
@@ -62,8 +60,8 @@ impl Binaries {
         self.opened[module].as_ref()
     }
 
-    /// For each binary that was needed and could not be used. The cause would tell a recording's author whether the
-    /// reader has a file at that path.
+    /// Returns a note for each binary that was needed and could not be used. It omits the cause, which would tell a
+    /// recording's author whether the reader has a file at that path.
     pub fn complaints(&self) -> BTreeSet<String> {
         let failed = self.opened.iter().filter(|(_, opened)| opened.is_none());
         let paths = failed.map(|(module, _)| quotation(&path_of(module).to_string_lossy()));
@@ -72,7 +70,7 @@ impl Binaries {
 }
 
 impl Symbols {
-    /// Empty if the file is absent, damaged or another recording's: it can all be resolved again.
+    /// Returns no symbols if the file is absent, damaged or another recording's, since they can be resolved again.
     pub fn load(path: &Path, process: &Process) -> Self {
         let file = super::elf::map_file(path).ok().filter(|file| file.len() as u64 <= MAX_FILE_BYTES);
         file.and_then(|file| Self::parse(&file, process)).unwrap_or_default()
@@ -101,7 +99,7 @@ impl Symbols {
         self.frames.is_empty() && self.instructions.is_empty()
     }
 
-    /// Resolves what the recording has and we lack, and says whether that added anything.
+    /// Resolves the recording's addresses that `symbols` lacks. Returns whether it added any.
     pub fn complete(&mut self, recording: &Recording, binaries: &mut Binaries) -> bool {
         let known = self.frames.len() + self.instructions.len();
         for (_, stack) in recording.all::<Stack>() {
@@ -142,7 +140,7 @@ impl Symbols {
         self.frames.len() + self.instructions.len() > known
     }
 
-    /// The instructions of cubins that have no mnemonic yet, by architecture.
+    /// Returns the cubin instructions that have no mnemonic yet, by architecture.
     pub fn undisassembled<'a>(&self, recording: &'a Recording) -> BTreeMap<&'a str, Vec<Undisassembled<'a>>> {
         let mut wanted: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (&location, _) in self.instructions.iter().filter(|(_, instruction)| instruction.mnemonic.is_none()) {
@@ -157,7 +155,7 @@ impl Symbols {
         wanted
     }
 
-    /// Runs nvdisasm, if there is anything for it to do, and says whether that added anything.
+    /// Runs nvdisasm if any instruction needs it. Returns whether it added a mnemonic.
     pub fn disassemble(&mut self, recording: &Recording) -> Result<bool> {
         let mut has_added = false;
         for (architecture, wanted) in self.undisassembled(recording) {
@@ -173,10 +171,10 @@ impl Symbols {
     }
 }
 
-/// With the function's code and the offset in it.
+/// An instruction's location, with its function's code and its offset in that code.
 pub type Undisassembled<'a> = (CodeLocation, (&'a [u8], u64));
 
-/// Reads each line table, and decodes each function of an Intel GPU, once.
+/// Resolves instructions in recorded functions. It parses each line table and decodes each Intel GPU function once.
 #[derive(Default)]
 struct FunctionReader {
     line_tables: LineTables,

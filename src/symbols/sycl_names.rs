@@ -5,15 +5,15 @@ const DETAIL: &str = "sycl::_V1::detail::";
 const ANONYMOUS: &str = "(anonymous namespace)";
 const LAMBDA: &str = "{lambda";
 const COMMAND_GROUP: &str = "{lambda(sycl::_V1::handler&)";
-/// SYCL launches these in the place of a kernel whose range it has rounded up. Their last argument is that kernel.
+/// SYCL launches one of these instead of a kernel whose range it has rounded up. Its last argument is that kernel.
 const ROUNDING_WRAPPERS: [&str; 3] = ["__pf_kernel_wrapper<", "RoundedRangeKernel<", "RoundedRangeKernelWithKH<"];
-/// Arguments are read recursively, and a recording is not to be trusted with the depth.
+/// Template arguments are parsed recursively, so the depth that an untrusted name can ask for is limited.
 const MAX_NESTING: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Length {
     Short,
-    /// With the parameters of functions and lambdas, which tell overloads apart.
+    /// The name keeps the parameters of functions and lambdas, which tell overloads apart.
     Full,
 }
 
@@ -21,14 +21,14 @@ pub fn mentions_sycl(name: &str) -> bool {
     name.contains(NAMESPACE)
 }
 
-/// One of SYCL's own loses its template arguments, so that it is one frame for all kernels.
+/// Shortens a function's name. SYCL's own lose their template arguments, so each is one frame for all kernels.
 pub fn function(name: &str) -> String {
     let scopes = scopes(name).into_iter();
     let arguments_depth = if name.starts_with(NAMESPACE) { 0 } else { MAX_NESTING };
     scopes.map(|scope| short_scope(scope, arguments_depth)).collect::<Vec<_>>().join("::")
 }
 
-/// From the name of the class that stands for a kernel.
+/// Returns a kernel's name, given the name of the class that stands for it.
 pub fn kernel(class: &str, length: Length) -> String {
     let unwrapped = std::iter::successors(Some(class), |class| wrapped_for_rounding(class));
     let class = unwrapped.take(MAX_NESTING).last().unwrap_or(class);
@@ -46,18 +46,18 @@ fn wrapped_for_rounding(class: &str) -> Option<&str> {
     ROUNDING_WRAPPERS.iter().any(|wrapper| name.starts_with(wrapper)).then(|| arguments(name).pop()).flatten()
 }
 
-/// The first type in the arguments of one of SYCL's templates that is not SYCL's.
+/// Returns the first type among the arguments of a SYCL template that is not SYCL's own.
 fn users_argument(class: &str, depth: usize) -> Option<&str> {
     let depth = depth.checked_sub(1)?;
     scopes(class).into_iter().flat_map(arguments).find_map(|argument| match argument.strip_prefix(DETAIL) {
-        // Its arguments are the variable's type and the operation.
+        // The arguments of `reduction_impl` are the variable's type and the operation, not the kernel.
         Some(name) if name.starts_with("reduction_impl<") => None,
         Some(_) => users_argument(argument, depth),
         None => (!argument.starts_with(NAMESPACE) && literal(argument).is_none()).then_some(argument),
     })
 }
 
-/// A command group holds one kernel, so the two need only one of their names.
+/// Shortens a type's name. A command group holds one kernel, so one of their two names is dropped.
 fn short_type(name: &str, depth: usize) -> String {
     let mut scopes = scopes(name);
     if let [.., group, kernel] = scopes[..]
@@ -77,7 +77,7 @@ fn short_type(name: &str, depth: usize) -> String {
     scopes.into_iter().enumerate().map(short).collect::<Vec<_>>().join("::")
 }
 
-/// Without parameters and qualifiers, and with template arguments only to `depth`.
+/// Returns a scope without parameters and qualifiers, and with template arguments only down to `depth`.
 fn short_scope(scope: &str, depth: usize) -> String {
     if scope.starts_with(LAMBDA) {
         let number = scope.rsplit_once('#').and_then(|(_, rest)| rest.split('}').next());
@@ -93,7 +93,7 @@ fn short_scope(scope: &str, depth: usize) -> String {
     format!("{name}<{}>", arguments(scope).into_iter().map(short).collect::<Vec<_>>().join(", "))
 }
 
-/// What makes a pointer or function type of a name: the ` const*` of `vec<int> const*`.
+/// Returns the suffix that makes a pointer or function type of a name: the ` const*` of `vec<int> const*`.
 fn after_name(scope: &str) -> &str {
     match outside_brackets(scope).find(|&(_, c)| matches!(c, '<' | '(' | '{')) {
         Some((start, '(')) => &scope[start..],
@@ -102,13 +102,13 @@ fn after_name(scope: &str) -> &str {
     }
 }
 
-/// The value of an argument that is no type, without its cast: the 4 of `(unsigned char)4`.
+/// Returns the value of a non-type argument, without its cast: the 4 of `(unsigned char)4`.
 fn literal(argument: &str) -> Option<&str> {
     let value = if argument.starts_with('(') { argument.rsplit(')').next()? } else { argument };
     (value.starts_with(|c: char| c.is_ascii_digit() || c == '-') || matches!(value, "true" | "false")).then_some(value)
 }
 
-/// The parts between `::`, without those that nobody wrote.
+/// Splits a name at `::`, and drops the scopes that the compiler or an inline namespace added.
 fn scopes(name: &str) -> Vec<&str> {
     let mut scopes = split(name, "::");
     scopes.dedup_by(|scope, outer| outer.starts_with(LAMBDA) && scope.starts_with("operator()"));
@@ -116,7 +116,7 @@ fn scopes(name: &str) -> Vec<&str> {
     scopes
 }
 
-/// The template arguments of one scope.
+/// Returns the template arguments of one scope.
 fn arguments(scope: &str) -> Vec<&str> {
     let mut rest = outside_brackets(scope).skip_while(|&(_, c)| !matches!(c, '<' | '(' | '{'));
     let Some((start, '<')) = rest.next() else { return Vec::new() };
@@ -137,7 +137,7 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     parts
 }
 
-/// The characters that no bracket encloses, and the opening brackets among them. An operator's sign is left out.
+/// Returns the characters outside all brackets, including the opening brackets. An operator's sign is left out.
 fn outside_brackets(text: &str) -> impl Iterator<Item = (usize, char)> {
     let (mut depth, mut sign_end) = (0_usize, 0);
     text.char_indices().filter(move |&(at, c)| {

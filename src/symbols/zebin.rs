@@ -1,6 +1,6 @@
-//! Intel's images of compiled GPU kernels: their headers, symbols and relocations.
+//! Parses zebins, Intel's ELF images of compiled GPU kernels: their headers, symbols and relocations.
 //!
-//! As compiled, every kernel has a section of its own at address 0, and an `address` here is made up: the section's
+//! As compiled, every kernel has a section of its own at address 0, so an `address` here is synthetic: the section's
 //! index, then 32 bits of offset. In the copy that the driver relocates for debuggers, it is the GPU's address.
 
 use std::ops::Range;
@@ -29,13 +29,12 @@ pub struct Zebin<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ZebinKernel<'a> {
     pub name: &'a str,
-    /// The whole section: the kernel, the functions that were compiled with it, and padding.
+    /// This is the whole section: the kernel, the functions that were compiled with it, and padding.
     pub code: &'a [u8],
-    /// Only a relocated file has it.
+    /// Only a relocated file has the address.
     pub gpu_address: Option<u64>,
 }
 
-/// A symbol of the symbol table, at its address.
 pub(super) struct Symbol<'a> {
     pub name: &'a str,
     pub addresses: Range<u64>,
@@ -58,7 +57,7 @@ impl<'a> Zebin<'a> {
         self.bytes
     }
 
-    /// With the major version of the graphics IP, as in `xe20`. Old compilers leave that out.
+    /// Returns a name with the major version of the graphics IP, as in `xe20`. Old compilers leave the version out.
     pub fn architecture(&self) -> String {
         const NOTE_IP_VERSION: u32 = 6;
         let version = self.note(NOTE_IP_VERSION).and_then(<[u8]>::first_chunk);
@@ -68,7 +67,7 @@ impl<'a> Zebin<'a> {
         }
     }
 
-    /// Not by `object`: notes are aligned to 4 bytes, though the driver marks their section with 8.
+    /// Finds a note. `object` cannot: the notes are aligned to 4 bytes, but the driver marks their section with 8.
     fn note(&self, wanted: u32) -> Option<&'a [u8]> {
         let mut rest = self.section(".note.intelgt.compat")?.1;
         loop {
@@ -87,7 +86,7 @@ impl<'a> Zebin<'a> {
         self.section(".debug_line").is_some_and(|(_, table)| !table.is_empty())
     }
 
-    /// Whether the kernel has a buffer for `printf`. The compiler writes its YAML with one key a line.
+    /// Returns whether the kernel has a buffer for `printf`. The compiler writes its YAML with one key a line.
     pub fn prints(&self, kernel: &str) -> bool {
         let text = String::from_utf8_lossy(self.section(".ze_info").map_or(&[], |(_, text)| text));
         let mut entries = text.split("\n  - name:").skip(1);
@@ -96,15 +95,14 @@ impl<'a> Zebin<'a> {
         entry.is_some_and(|entry| entry.contains("printf_buffer"))
     }
 
-    /// Functions that kernels share are in a section that looks like a kernel, `Intel_Symbol_Table_Void_Program`.
+    /// The result includes `Intel_Symbol_Table_Void_Program`, a section that holds the functions that kernels share.
     pub fn kernels(&self) -> impl Iterator<Item = ZebinKernel<'a>> {
         self.placed_kernels().map(|(_, kernel)| kernel)
     }
 
-    /// Each with its address.
     pub(super) fn placed_kernels(&self) -> impl Iterator<Item = (u64, ZebinKernel<'a>)> {
         let mut budget = Budget::for_input(self.section_names.len());
-        // Sections that overlap would make a caller copy the file many times over.
+        // The total is limited, because overlapping sections would make a caller copy the file many times over.
         let mut unclaimed_bytes = self.bytes.len();
         self.sections.enumerate().filter_map(move |(index, section)| {
             self.name_after(section, CODE_PREFIX)?;
@@ -116,7 +114,7 @@ impl<'a> Zebin<'a> {
         })
     }
 
-    /// In the table's order, by which relocations name them.
+    /// Returns the symbols in the table's order, since relocations refer to them by index.
     pub(super) fn symbols(&self) -> Option<Vec<Symbol<'a>>> {
         let table = self.sections.symbols(LE, self.bytes, elf::SHT_SYMTAB).ok()?;
         let names = self.sections.section(table.string_section()).ok()?.data(LE, self.bytes).ok()?;
@@ -128,7 +126,7 @@ impl<'a> Zebin<'a> {
         let symbols = table.enumerate().map(|(index, symbol)| {
             let name = budget.text_at(names, symbol.st_name(LE) as usize).unwrap_or_default();
             let code_section = table.symbol_section(LE, symbol, index).ok().flatten().filter(is_code);
-            // DWARF refers to code by symbols that lie in its own sections, and have the name of the section meant.
+            // DWARF refers to code through symbols that lie in a debug section but are named after the code's section.
             let named_section = || kernels.get(name.strip_prefix(CODE_PREFIX)?).copied();
             let base = code_section.map(made_up_address).or_else(named_section).filter(|_| !self.is_relocated);
             let start = base.unwrap_or(0).wrapping_add(symbol.st_value(LE));
@@ -138,7 +136,7 @@ impl<'a> Zebin<'a> {
         Some(symbols.collect())
     }
 
-    /// Empty if there is no such section.
+    /// Returns a section's relocated bytes, or no bytes if it is absent.
     pub(super) fn relocated(&self, name: &str, symbols: &[Symbol]) -> Vec<u8> {
         let Some((index, data)) = self.section(name) else { return Vec::new() };
         let mut data = data.to_vec();
@@ -156,7 +154,7 @@ impl<'a> Zebin<'a> {
         Some((index, section.data(LE, self.bytes).ok()?))
     }
 
-    /// What follows in the table of names, if the section's name starts so.
+    /// If the section's name starts with the prefix, returns the rest of the name table after that prefix.
     fn name_after(&self, section: &SectionHeader64<LittleEndian>, prefix: &str) -> Option<&'a [u8]> {
         self.section_names.get(section.sh_name(LE) as usize..)?.strip_prefix(prefix.as_bytes())
     }

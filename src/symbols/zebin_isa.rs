@@ -1,8 +1,8 @@
-//! The mnemonics of Intel's Xe instructions, which need no disassembler.
+//! Decodes the mnemonics of Intel's Xe instructions, without a disassembler.
 
 use super::zebin::Zebin;
 
-/// Of Xe-HPC. Xe2 has the same, and Xe3 drops `brd` and `brc` without giving their numbers away.
+/// These are Xe-HPC's opcodes. Xe2 has the same, and Xe3 drops `brd` and `brc` without reusing their numbers.
 #[rustfmt::skip]
 pub const OPCODES: [(u8, &str); 64] = [
     (0x00, "illegal"), (0x01, "sync"),
@@ -25,20 +25,20 @@ const ADDED_BY_XE3P: [(u8, &str); 9] = [
     (0x50, "shfl"), (0x55, "dnscl"), (0x5c, "bdpas"), (0x5f, "mullh"),
 ];
 
-/// What the zeros after a kernel decode as.
+/// The zeros after a kernel decode as this opcode.
 const PADDING: u8 = 0x00;
 const OPCODE_MASK: u32 = 0x7f;
 const COMPACTED: u32 = 1 << 29;
 
-/// Whether a `Function` is code for an Intel GPU.
+/// Returns whether a recorded function's architecture is that of an Intel GPU.
 pub fn is_xe(architecture: &str) -> bool {
     architecture.starts_with(Zebin::ARCHITECTURE_PREFIX)
 }
 
-/// Every instruction that has a name, with its offset. Lengths vary, so this has to walk from the start.
+/// Returns every known instruction with its offset. Lengths vary, so this has to walk from the start.
 pub fn mnemonics(architecture: &str, code: &[u8]) -> impl Iterator<Item = (u64, &'static str)> {
     let tables: &[&[_]] = match architecture.strip_prefix(Zebin::ARCHITECTURE_PREFIX).map(str::parse::<u32>) {
-        // Before Xe the numbers meant other things.
+        // Before Xe, the opcodes meant other things.
         None | Some(Ok(..12)) => &[],
         Some(Ok(12..35) | Err(_)) => &[&OPCODES],
         Some(Ok(35..)) => &[&OPCODES, &ADDED_BY_XE3P],

@@ -1,4 +1,4 @@
-//! The functions, lines and inlined calls of the kernels in a zebin.
+//! Reads the functions, lines and inlined calls of the kernels in a zebin.
 
 use std::ops::Range;
 
@@ -8,13 +8,13 @@ use super::device::Instruction;
 use super::dwarf::{self, ImageDwarf, Scope};
 use super::zebin::Zebin;
 
-/// Marks the end of each kernel's prologue, and in old compilers is a function that covers the rest.
+/// This symbol marks the end of each kernel's prologue. Old compilers make it a function that covers the rest.
 const ENTRY_SYMBOL: &str = "_entry";
 
 pub struct ZebinLines {
-    /// Without their padding.
+    /// The ranges exclude the kernels' padding.
     kernels: FxHashMap<String, Range<u64>>,
-    /// Functions that were not inlined, sorted. They lie inside the range of a kernel.
+    /// Lists the functions that were not inlined, sorted by address. Each lies inside the range of a kernel.
     callees: Vec<(Range<u64>, String)>,
     dwarf: Option<ImageDwarf>,
 }
@@ -40,14 +40,14 @@ impl ZebinLines {
         Self { kernels, callees, dwarf }
     }
 
-    /// For an offset in the kernel's section. Inside a function that the kernel calls, the first scope is that one.
+    /// Resolves an offset in the kernel's section. Inside a function that the kernel calls, that is the first scope.
     pub fn instruction(&self, kernel: &str, offset: u64) -> Instruction {
         let bare = || (vec![Scope { symbol: kernel.into(), line: None }], false);
         let (scopes, line_is_guessed) = self.scopes(kernel, offset).unwrap_or_else(bare);
         Instruction { scopes, line_is_guessed, offset, ..Instruction::default() }
     }
 
-    /// The path of the file in which the kernel itself was written.
+    /// Returns the path of the file in which the kernel itself was written.
     pub fn file_of(&self, kernel: &str) -> Option<String> {
         let addresses = self.kernels.get(kernel)?;
         let mut rows = self.dwarf.as_ref()?.find_location_range(addresses.start, addresses.end).ok()?;
@@ -56,7 +56,7 @@ impl ZebinLines {
         Some(scopes.into_iter().next()?.line?.0)
     }
 
-    /// With whether the line is a guess.
+    /// Returns the scopes, and whether their line is a guess.
     fn scopes(&self, kernel: &str, offset: u64) -> Option<(Vec<Scope>, bool)> {
         let addresses = self.kernels.get(kernel)?;
         let address = addresses.start.checked_add(offset).filter(|address| addresses.contains(address))?;
@@ -70,7 +70,7 @@ impl ZebinLines {
         let (line_address, line_is_guessed) =
             dwarf.and_then(|dwarf| dwarf::nearest_line(dwarf, start, address)).unwrap_or((address, false));
 
-        // A subroutine shares its caller's registers and has no symbol: only DWARF tells it from the code around it.
+        // A subroutine shares its caller's registers and has no symbol, so only DWARF tells it from the code around it.
         let outermost = |address| dwarf::scopes(frames(address), None).into_iter().next().map(|scope| scope.symbol);
         let subroutine = outermost(line_address).filter(|name| !name.is_empty());
         let subroutine = subroutine.filter(|name| outermost(start).is_some_and(|holder| holder != *name));

@@ -1,4 +1,4 @@
-//! The `ar` archives in which Intel's driver holds the zebins of a module that was linked from several.
+//! Reads the `ar` archives in which Intel's driver holds the zebins of a module that was linked from several.
 
 use anyhow::{Context, Result, ensure};
 use object::archive::MAGIC;
@@ -10,10 +10,10 @@ use super::zebin::Zebin;
 
 const MAX_MEMBERS: usize = 4096;
 
-/// Those of an archive in its order, or the one that `bytes` are. Other members, such as the manifest or an archive
-/// within the archive, are passed over.
+/// Returns the zebins of an archive in order, or the single zebin that `bytes` holds. It passes over other members,
+/// such as the manifest or a nested archive.
 pub fn zebins_in(bytes: &[u8]) -> Result<Vec<Zebin<'_>>> {
-    // In the other kinds of archive, members may overlap or lie in other files.
+    // Only plain archives are read, because the members of other kinds may overlap or lie in other files.
     if !bytes.starts_with(&MAGIC) {
         return Ok(vec![Zebin::parse(bytes)?]);
     }
@@ -28,10 +28,10 @@ pub fn zebins_in(bytes: &[u8]) -> Result<Vec<Zebin<'_>>> {
     Ok(zebins)
 }
 
-/// For each zebin that the driver has relocated, the one that it was made from, which is the same in every process.
+/// Returns the original of each zebin that the driver has relocated. The original is the same in every process.
 ///
-/// A program's own archive need not be in the driver's order, so they are told by their kernels. Where those leave a
-/// doubt, the relocated one stands for itself.
+/// A program's own archive need not be in the driver's order, so zebins are matched by their kernels. Where the match
+/// is ambiguous, the relocated zebin itself is returned.
 pub fn compiled_forms<'a>(relocated: &[Zebin<'a>], compiled: &[Zebin<'a>]) -> Vec<&'a [u8]> {
     let outline = |zebin: &Zebin<'a>| Vec::from_iter(zebin.kernels().map(|kernel| (kernel.name, kernel.code.len())));
     let mut by_outline = FxHashMap::default();

@@ -1,4 +1,4 @@
-//! The lines and inlined calls of a cubin's functions.
+//! Reads the lines and inlined calls of a cubin's functions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -15,15 +15,15 @@ use crate::dwarf::Scope;
 type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
 type LineProgram<'a> = gimli::IncompleteLineProgram<Slice<'a>>;
 
-/// Operands: the row of the call, counted from 1 in its sequence (0: none), and the callee's name.
+/// This opcode's operands are the row of the call, counted from 1 in its sequence (0 for none), and the callee's name.
 const DW_LNE_INLINED_CALL: gimli::DwLne = gimli::DwLne(0x90);
-/// Operand: a new name for the callee of the current call.
+/// This opcode's operand is a new name for the callee of the current call.
 const DW_LNE_SET_FUNCTION_NAME: gimli::DwLne = gimli::DwLne(0x91);
 const MAX_INLINE_DEPTH: u8 = 128;
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
 impl Cubin<'_> {
-    /// Whether there is a source line table with any rows.
+    /// Returns whether there is a source line table with any rows.
     pub fn has_lines(&self) -> bool {
         let Some((_, table)) = self.section(".debug_line") else { return false };
         line_programs(table).any(|program| {
@@ -32,7 +32,7 @@ impl Cubin<'_> {
         })
     }
 
-    /// Reads the line table once. Of a damaged one, the rows before the damage are kept.
+    /// Parses the line table. If it is damaged, the rows before the damage are kept.
     pub fn lines(&self) -> CubinLines {
         let mut reader = LinesReader {
             lines: CubinLines::default(),
@@ -48,7 +48,7 @@ impl Cubin<'_> {
             reader.lines.functions.entry(name.to_owned()).or_insert(range);
         }
         reader.read_line_table(&self.relocated(".debug_line"));
-        // With -G the calls are in .debug_info instead.
+        // With -G, the inlined calls are in .debug_info instead.
         if reader.lines.calls.is_empty() {
             let abbreviations = self.section(".debug_abbrev").map_or(&[][..], |(_, data)| data);
             reader.read_inlined_ranges(&self.relocated(".debug_info"), abbreviations);
@@ -56,7 +56,7 @@ impl Cubin<'_> {
 
         let mut lines = reader.lines;
         lines.callees.sort_by_key(|(range, _)| range.start);
-        // Stable, because the last row of an address is the innermost.
+        // The sort must be stable, because the last row at an address is the innermost.
         lines.rows.sort_by_key(|row| (row.address, row.line.is_some()));
         lines.inlined.sort_by_key(|&(address, _)| address);
         lines
@@ -82,7 +82,7 @@ fn line_programs(table: &[u8]) -> impl Iterator<Item = LineProgram<'_>> {
 type Text = u32;
 /// An index into `CubinLines::calls`.
 type CallIndex = u32;
-/// By the offset of the callee's name in .debug_str.
+/// Groups calls by the offset of the callee's name in .debug_str.
 type CallsByName = BTreeMap<usize, Vec<CallIndex>>;
 
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ struct Row {
     address: u64,
     line: Option<Line>,
     call: Option<CallIndex>,
-    /// The table has line 0 here, and this repeats the row at that earlier address.
+    /// If set, the table has line 0 here, and this row repeats the row at that earlier address.
     guessed_from_address: Option<u64>,
 }
 
@@ -105,7 +105,7 @@ struct Row {
 struct Call {
     callee: Option<Text>,
     site: Option<Line>,
-    /// Always an earlier call, so a chain cannot loop.
+    /// The caller is always an earlier call, so a chain cannot loop.
     caller: Option<CallIndex>,
     depth: u8,
 }
@@ -113,19 +113,19 @@ struct Call {
 #[derive(Default)]
 pub struct CubinLines {
     functions: FxHashMap<String, Range<u64>>,
-    /// Sorted, as are `rows` and `inlined`.
+    /// `callees`, `rows` and `inlined` are sorted by address.
     callees: Vec<(Range<u64>, String)>,
     rows: Vec<Row>,
-    /// The innermost call from each address on, where the rows do not say.
+    /// Gives the innermost call from each address on, where the rows do not give it.
     inlined: Vec<(u64, Option<CallIndex>)>,
     calls: Vec<Call>,
     texts: IndexSet<String>,
-    /// By path, each time and size that the compiler noted of the file.
+    /// Maps a path to each mtime and size that the compiler noted for the file.
     stamps: FxHashMap<Text, BTreeSet<(u64, u64)>>,
 }
 
 impl CubinLines {
-    /// For CUPTI's `functionName` and `pcOffset`. Inside `$kernel$callee`, the first scope is `callee`.
+    /// Resolves CUPTI's `functionName` and `pcOffset`. Inside `$kernel$callee`, the first scope is `callee`.
     pub fn instruction(&self, function: &str, offset: u64) -> Instruction {
         let (symbol, row) = self.locate(function, offset).unwrap_or((function, None));
         let (mut line, mut scopes) = (row.and_then(|row| row.line), Vec::new());
@@ -143,7 +143,7 @@ impl CubinLines {
         Instruction { scopes, line_is_guessed, offset, ..Instruction::default() }
     }
 
-    /// The path of the file in which the function itself was written.
+    /// Returns the path of the file in which the function itself was written.
     pub fn file_of(&self, function: &str) -> Option<&str> {
         let range = self.functions.get(function)?;
         let rows = &self.rows[self.rows.partition_point(|row| row.address < range.start)..];
@@ -153,12 +153,12 @@ impl CubinLines {
         Some(self.text(line.path))
     }
 
-    /// When the file was last modified before it was compiled, in Unix seconds, and its size. Not every compiler says.
+    /// Returns the mtime, in Unix seconds, and the size that a file had when it was compiled. Some compilers omit them.
     pub fn stamps_of(&self, path: &str) -> impl Iterator<Item = (u64, u64)> {
         self.texts.get_index_of(path).and_then(|text| self.stamps.get(&(text as Text))).into_iter().flatten().copied()
     }
 
-    /// The symbol that holds an instruction, and its row if that has a line.
+    /// Returns the symbol that holds an instruction, and the instruction's row if that has a line.
     fn locate<'a>(&'a self, function: &'a str, offset: u64) -> Option<(&'a str, Option<Row>)> {
         let range = self.functions.get(function)?;
         let address = range.start.checked_add(offset).filter(|address| range.contains(address))?;
@@ -177,7 +177,7 @@ impl CubinLines {
         Some((symbol, row))
     }
 
-    /// Innermost first.
+    /// Returns a call and its callers, innermost first.
     fn chain(&self, innermost: Option<CallIndex>) -> impl Iterator<Item = &Call> {
         std::iter::successors(self.call(innermost), |call| self.call(call.caller))
     }
@@ -190,7 +190,7 @@ impl CubinLines {
         self.texts.get_index(text as usize).map_or("", String::as_str)
     }
 
-    /// Past the deepest level, a call takes its caller's place, so that both ends of the chain stay.
+    /// Adds a call. Past the depth limit it replaces its caller, so that both ends of the chain are kept.
     fn add_call(&mut self, callee: Option<Text>, site: Option<Line>, caller: Option<CallIndex>) -> Option<CallIndex> {
         let call = match self.call(caller) {
             Some(&deepest) if deepest.depth == MAX_INLINE_DEPTH => Call { callee, ..deepest },
@@ -205,11 +205,11 @@ fn last_up_to<T>(sorted: &[T], address: u64, address_of: impl Fn(&T) -> u64) -> 
     sorted[..sorted.partition_point(|item| address_of(item) <= address)].last()
 }
 
-/// Its methods give `None` where the input is damaged or the budget is spent.
+/// Builds a [`CubinLines`]. Its methods return `None` where the input is damaged or the budget is spent.
 struct LinesReader<'a> {
     lines: CubinLines,
     strings: &'a [u8],
-    /// By the offset of a line program, then by its file number.
+    /// Maps the offset of a line program to its paths, by file number.
     paths_by_program: FxHashMap<usize, Vec<Option<Text>>>,
     budget: Budget,
 }
@@ -236,9 +236,9 @@ impl LinesReader<'_> {
         self.name_calls(&names_by_program);
     }
 
-    /// nvlink joins its inputs' .debug_str but leaves each program's offsets relative to its own
-    /// part. That part starts where every offset hits the start of a string. If several places
-    /// fit, the calls get no names rather than wrong ones.
+    /// Names the inlined calls. nvlink joins its inputs' .debug_str but leaves each program's offsets relative to its
+    /// own part. That part starts where every offset hits the start of a string. If several starts fit, the calls get
+    /// no names rather than wrong ones.
     fn name_calls(&mut self, names_by_program: &[CallsByName]) -> Option<()> {
         let strings = self.strings;
         let is_start = |offset: usize| offset < strings.len() && (offset == 0 || strings[offset - 1] == 0);
@@ -251,7 +251,7 @@ impl LinesReader<'_> {
             } else {
                 let mut bases = starts[starts.partition_point(|&start| start < earliest)..].iter().filter(|&&base| {
                     let fits = |offset: &usize| is_start(offset.saturating_add(base));
-                    // Once the budget is spent everything fits, which ends the search as uncertain.
+                    // Once the budget is spent every start fits, which ends the search as ambiguous.
                     names.keys().rev().all(|offset| self.budget.spend(1).is_none() || fits(offset))
                 });
                 (*bases.next()?, bases.next().is_none())
@@ -285,7 +285,7 @@ impl LinesReader<'_> {
         let mut instructions = program.header().instructions();
         let mut state = LineRow::new(program.header());
         let mut call = None;
-        // What a call can name as its site: the rows of this sequence, as the table has them.
+        // A call names its site by an index into this list, which has every row of the current sequence.
         let mut sites: Vec<(Option<Line>, Option<CallIndex>)> = Vec::new();
         let mut last_with_line: Option<Row> = None;
 
@@ -343,7 +343,7 @@ impl LinesReader<'_> {
         Some(())
     }
 
-    /// PTX can only express an inlined call as one range, so there are no range lists to read.
+    /// Reads a unit's inlined calls. PTX can only express one as a single range, so there are no range lists.
     fn read_unit(&mut self, unit: &gimli::UnitHeader<Slice>, abbreviations: &gimli::Abbreviations) -> Option<()> {
         let mut entries = unit.entries(abbreviations);
         let AttributeValue::DebugLineRef(program) = entries.next_dfs().ok()??.attr_value(gimli::DW_AT_stmt_list)?
@@ -378,7 +378,7 @@ impl LinesReader<'_> {
                 ranges.push((start..end, call, caller));
             }
         }
-        // Where several meet at one address the last counts: the outermost end, or the innermost start.
+        // Of the entries at one address the last counts, which must be the outermost end or the innermost start.
         self.lines.inlined.extend(ranges.iter().rev().map(|(range, _, caller)| (range.end, *caller)));
         self.lines.inlined.extend(ranges.iter().map(|(range, call, _)| (range.start, *call)));
         Some(())
@@ -433,7 +433,7 @@ mod tests {
 
     const ROW: [u8; 1] = [1];
 
-    /// A row inlined at row `site`.
+    /// Returns a row that is inlined at row `site`.
     fn inlined_row(site: u16, name_offset: u8) -> [u8; 7] {
         [0, 4, DW_LNE_INLINED_CALL.0, site as u8 | 0x80, (site >> 7) as u8, name_offset, ROW[0]]
     }

@@ -1,7 +1,7 @@
-//! NVIDIA's images of compiled kernels: their headers, functions and relocations.
+//! Parses cubins, NVIDIA's ELF images of compiled kernels: their headers, functions and relocations.
 //!
-//! In a cubin every function has a section of its own at address 0. An `address` here is made up:
-//! the section's index, then 32 bits of offset.
+//! In a cubin every function has a section of its own at address 0, so an `address` here is synthetic: the section's
+//! index, then 32 bits of offset.
 
 mod lines;
 
@@ -40,12 +40,12 @@ impl<'a> Cubin<'a> {
         Ok(Self { bytes, header, sections, section_names, symbols, symbol_names })
     }
 
-    /// As nvdisasm's raw mode takes it: `SM90a`, `SM100`.
+    /// Returns the architecture as nvdisasm's raw mode takes it: `SM90a`, `SM100`.
     pub fn architecture(&self) -> String {
         let flags = self.header.e_flags(LE).0;
         let (number, is_specific) = match self.header.e_ident().abi_version {
             ..8 => (flags & 0xff, flags & 0x800 != 0),
-            // CUDA 12.8 has the flag; 13 moved it to an attribute.
+            // CUDA 12.8 sets a flag, and CUDA 13 moved it to an attribute.
             8.. => (flags >> 8 & 0xff, flags & 0x8 != 0 || self.has_specific_attribute()),
         };
         format!("SM{number}{}", if is_specific { "a" } else { "" })
@@ -65,8 +65,8 @@ impl<'a> Cubin<'a> {
         false
     }
 
-    /// Every function symbol with its bytes. A kernel's include its `$kernel$callee` functions,
-    /// since CUPTI counts their offsets from the kernel.
+    /// Returns every function's name and code. A kernel's code includes its `$kernel$callee` functions, since CUPTI
+    /// counts their offsets from the kernel.
     pub fn functions(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
         self.placed_functions().map(|(name, _, code)| (name, code))
     }
@@ -94,7 +94,7 @@ impl<'a> Cubin<'a> {
         Some((index, section.data(LE, self.bytes).ok()?))
     }
 
-    /// A symbol's section and address.
+    /// Returns a symbol's section and address.
     fn place(
         &self,
         index: SymbolIndex,
@@ -105,12 +105,12 @@ impl<'a> Cubin<'a> {
         Some((self.sections.section(section).ok()?, (section.0 as u64) << 32 | u64::from(offset)))
     }
 
-    /// Empty if there is no such section.
+    /// Returns a section's relocated bytes, or no bytes if it is absent.
     fn relocated(&self, name: &str) -> Vec<u8> {
         let Some((index, data)) = self.section(name) else { return Vec::new() };
         let mut data = data.to_vec();
         let tables = || self.sections.iter().filter(|section| section.info_link(LE) == index);
-        // Up to sm_89 a section can have one table of each kind.
+        // Up to sm_89, a section can have both a REL and a RELA table.
         let rel = tables().find_map(|section| section.rel(LE, self.bytes).ok()?);
         let rela = tables().find_map(|section| section.rela(LE, self.bytes).ok()?);
         for &entry in rel.map_or(&[][..], |(entries, _)| entries) {
@@ -128,7 +128,7 @@ impl<'a> Cubin<'a> {
         let index = SymbolIndex(entry.r_sym(LE, false) as usize);
         let symbol = self.symbols.symbol(index).ok()?;
         let (width, value) = match entry.r_type(LE, false).0 {
-            // An offset into another debug section.
+            // A 32-bit relocation is an offset into another debug section.
             R_CUDA_32 => (4, symbol.st_value(LE)),
             R_CUDA_64 => (8, self.place(index, symbol)?.1),
             _ => return None,
