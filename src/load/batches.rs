@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::kernel_code::Namesakes;
-use super::progress::Progress;
-use super::{Loader, inputs, recording, streamed};
+use crate::file::progress::Progress;
+use crate::inputs;
+use crate::loader::Loader;
+use crate::recording::{self, KernelNames, streamed};
 use format::parts::Parts;
 use format::reader::Recording;
 use format::regular_file;
@@ -43,10 +44,10 @@ pub enum Caller {
 ///
 /// This calls no importer, so the importers and SQLite stay out of the library that is loaded into programs.
 pub fn load_in_batches(folder: &Path, run: &Run, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
-    let namesakes = load_once(folder, run, caller, Namesakes::default(), sink)?;
-    if namesakes.has_come_late {
+    let kernel_names = load_once(folder, run, caller, KernelNames::default(), sink)?;
+    if kernel_names.needs_reload {
         sink.start_again();
-        load_once(folder, run, caller, namesakes, sink)?;
+        load_once(folder, run, caller, kernel_names, sink)?;
     }
     Ok(())
 }
@@ -55,12 +56,12 @@ fn load_once(
     folder: &Path,
     run: &Run,
     caller: Caller,
-    namesakes: Namesakes,
+    kernel_names: KernelNames,
     sink: &mut impl BatchSink,
-) -> Result<Namesakes> {
-    let mut loader = Loader { may_run_tools: caller == Caller::Command, namesakes, ..Loader::default() };
+) -> Result<KernelNames> {
+    let mut loader = Loader::new(caller == Caller::Command, kernel_names);
     let folders = [folder];
-    let inputs = inputs(&folders)?;
+    let inputs = inputs::list(&folders)?;
     let total_bytes = || inputs.iter().map(|input| input.item.bytes()).sum();
     let progress = Progress::new(loader.may_run_tools.then(total_bytes));
     for input in &inputs {
@@ -69,7 +70,7 @@ fn load_once(
         loader.note_outcome(input, outcome)?;
     }
     sink.add_batch(loader.finish());
-    Ok(loader.namesakes)
+    Ok(loader.kernel_names)
 }
 
 /// Returns whether the user's own run wrote the recording. Someone else may have put theirs in the folder.
@@ -83,8 +84,8 @@ impl Loader {
     fn add_in_parts(&mut self, path: &Path, run: &Run, progress: &Progress, sink: &mut impl BatchSink) -> Result<()> {
         let file = regular_file::open(path)?;
         let mut parts = Parts::read(BufReader::with_capacity(1 << 16, progress.watch(&file)), file.metadata()?.len())?;
-        let just_made = is_made_in(run, path, parts.outline()).then_some(&parts);
-        let Some(symbols) = self.begin_recording(path, parts.outline(), parts.has_totals(), just_made)? else {
+        let own_run = is_made_in(run, path, parts.outline()).then_some(&parts);
+        let Some(symbols) = self.begin_recording(path, parts.outline(), parts.has_totals(), own_run)? else {
             return Ok(());
         };
         if parts.is_large() {

@@ -27,6 +27,22 @@ const COMPUTING: [&str; 9] =
 /// These mark a kernel that works on its own device, although it is in a collective's namespace or operator.
 const LOCAL_WORK: [&str; 8] = ["norm", "quant", "local", "gemm", "nvjet", "cijk", "cutlass", "xmma"];
 
+const SEND_RECV: &str = "send_recv";
+/// Lists the normalised names of collectives. A name that contains another comes before it.
+const NAMES: [&str; 11] = [
+    "all_reduce",
+    "all_gather",
+    "all_to_all",
+    "reduce_scatter",
+    "broadcast",
+    "barrier",
+    SEND_RECV,
+    "reduce",
+    "gather",
+    "scatter",
+    "recv",
+];
+
 /// The lower-case words of a function's qualified name, without its template arguments and its parameters.
 struct Words(String);
 
@@ -116,6 +132,27 @@ impl Collective {
         let stage = ["dispatch", "combine"].into_iter().find(|stage| words.has("deep ep") && words.has(stage));
         words.collective().or(stage).or(words.rooted()).unwrap_or(kernel).into()
     }
+
+    /// Normalises a library's name for a collective, so that `AllReduce` becomes `all_reduce`.
+    pub fn plain_name(name: &str) -> String {
+        let letters = |name: &str| name.replace('_', "").to_ascii_lowercase();
+        let spelled = letters(name);
+        NAMES.into_iter().find(|known| spelled.contains(&letters(known))).unwrap_or(name).into()
+    }
+
+    /// Returns the collective's name for a range such as `gloo:all_reduce`.
+    pub fn name_of_range(range: &str) -> String {
+        Self::plain_name(range.split_once(':').map_or(range, |(_, name)| name))
+    }
+
+    /// Renames a batch of sends and receives, whose ranks need not call it together. `coalesced` may be such a batch.
+    pub fn name_with_kernel(name: String, kernel: &str) -> String {
+        match &*name {
+            "batch_op_issue" => SEND_RECV.into(),
+            "coalesced" if Self::name_of_kernel(kernel) == SEND_RECV => SEND_RECV.into(),
+            _ => name,
+        }
+    }
 }
 
 /// Returns the collective that an operator or range stands for, as `c10d::broadcast_` or `_C_custom_ar::all_reduce` do.
@@ -196,13 +233,11 @@ impl Profile {
                 let number = CollectiveNumber::InRecording(std::mem::replace(count, count.saturating_add(1)));
                 Collective {
                     name: name.clone(),
-                    group: None,
-                    bytes: None,
                     stack: event.submit_ns.map(|_| self.launches[event.launches as usize].stack),
                     call_ns: event.submit_ns.unwrap_or(event.span.start_ns),
                     span: event.span,
-                    traffic: None,
                     number: process.complete.map(|_| number),
+                    ..Collective::default()
                 }
             }));
             timeline.collectives.sort_by_key(|collective| collective.call_ns);

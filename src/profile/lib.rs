@@ -3,6 +3,7 @@
 //! Rows refer to each other by index. A field named `process`, `thread`, `device`, `operator`, `launches` or `shape`
 //! that holds a number is an index into the matching list of the [`Profile`], unless its comment says otherwise.
 
+mod backward;
 mod communication;
 mod dependent_launch;
 mod merge;
@@ -14,6 +15,7 @@ mod streamed;
 mod timeline;
 mod unfinished;
 
+pub use backward::BackwardStacks;
 pub use format::{Capabilities, Fingerprint, Input, Inputs, MemoryPool, Shape, Transfer};
 pub use operators::{Allocations, MemoryPeak, Operator};
 pub use quality::Quality;

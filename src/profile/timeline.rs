@@ -134,7 +134,7 @@ impl HostKind {
 }
 
 /// One timed kernel or transfer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct WorkEvent {
     /// The work ran on the device in this interval.
     pub span: Interval,
@@ -210,7 +210,7 @@ pub struct MemoryChange {
 }
 
 /// One process's part in one collective operation.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Collective {
     /// The name is normalised, as in `all_reduce`, whatever the library calls it.
     pub name: String,

@@ -20,47 +20,47 @@ impl<'de> Deserialize<'de> for Raw<'de> {
 }
 
 impl<'a> Raw<'a> {
-    pub fn given(self) -> Option<Self> {
+    pub fn non_null(self) -> Option<Self> {
         (!self.0.is_empty()).then_some(self)
     }
 
     /// Returns the text without its quotes. Escapes are left as they are.
-    pub fn word(self) -> &'a str {
+    pub fn unquoted(self) -> &'a str {
         self.0.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(self.0)
     }
 
     pub fn text(self) -> Cow<'a, str> {
         let unescaped = self.0.contains('\\').then(|| serde_json::from_str(self.0).ok()).flatten();
-        unescaped.map_or(Cow::Borrowed(self.word()), Cow::Owned)
+        unescaped.map_or(Cow::Borrowed(self.unquoted()), Cow::Owned)
     }
 
     /// Parses an integer leniently: ROCm writes sizes as strings, and tools that rewrite a trace add a decimal point.
-    pub fn whole<T: FromStr + TryFrom<i128>>(self) -> Option<T> {
-        self.given()?.word().parse().ok().or_else(|| (self.real()? as i128).try_into().ok())
+    pub fn integer<T: FromStr + TryFrom<i128>>(self) -> Option<T> {
+        self.non_null()?.unquoted().parse().ok().or_else(|| (self.float()? as i128).try_into().ok())
     }
 
-    pub fn wholes<T: FromStr + TryFrom<i128>>(self) -> Option<Vec<T>> {
-        self.parsed::<Vec<Raw>>()?.into_iter().map(Raw::whole).collect()
+    pub fn integers<T: FromStr + TryFrom<i128>>(self) -> Option<Vec<T>> {
+        self.parsed::<Vec<Raw>>()?.into_iter().map(Raw::integer).collect()
     }
 
-    pub fn real(self) -> Option<f64> {
-        self.word().parse().ok().filter(|number: &f64| number.is_finite())
+    pub fn float(self) -> Option<f64> {
+        self.unquoted().parse().ok().filter(|number: &f64| number.is_finite())
     }
 
     /// Converts microseconds digit by digit, since a double cannot hold the nanoseconds since 1970. It saturates.
     pub fn nanoseconds(self) -> Option<i64> {
         let exact = || {
-            let (whole, fraction) = self.word().split_once('.').unwrap_or((self.word(), ""));
+            let (whole, fraction) = self.unquoted().split_once('.').unwrap_or((self.unquoted(), ""));
             let digit = |place| fraction.as_bytes().get(place).map_or(0, |digit| i64::from(digit - b'0'));
             let whole_us = whole.parse::<u64>().ok().filter(|_| fraction.bytes().all(|byte| byte.is_ascii_digit()))?;
             let fraction_ns = digit(0) * 100 + digit(1) * 10 + digit(2) + i64::from(digit(3) >= 5);
             i64::try_from(whole_us).ok()?.checked_mul(1000)?.checked_add(fraction_ns)
         };
-        exact().or_else(|| Some((self.real()? * 1000.0).round() as i64))
+        exact().or_else(|| Some((self.float()? * 1000.0).round() as i64))
     }
 
     pub fn parsed<T: Deserialize<'a>>(self) -> Option<T> {
-        serde_json::from_str(self.given()?.0).ok()
+        serde_json::from_str(self.non_null()?.0).ok()
     }
 }
 

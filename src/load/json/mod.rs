@@ -1,9 +1,8 @@
 //! Parses the JSON that profilers write, one value at a time, and repairs it where it is invalid.
 
-mod document;
 mod fields;
+mod reader;
 mod repair;
-mod text;
 
-pub use self::document::{NoTrace, read};
-pub use self::fields::{Arguments, Event, Raw};
+pub use self::fields::{Arguments, DeviceProperties, DistributedInfo, Event, Raw};
+pub use self::reader::{JsonReader, UnexpectedEnd, first_value};

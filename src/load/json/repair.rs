@@ -18,13 +18,13 @@ pub fn repair(text: &str) -> (String, Option<usize>) {
         let length = match next {
             b'"' => {
                 let before = json.trim_ascii_end();
-                let place = match brackets.last() {
-                    Some(b'{') if before.ends_with("\"name\":") => Place::Name,
-                    Some(b'{') if before.ends_with(':') => Place::Member,
-                    Some(b'[') => Place::Item,
-                    _ => Place::Key,
+                let role = match brackets.last() {
+                    Some(b'{') if before.ends_with("\"name\":") => Role::Name,
+                    Some(b'{') if before.ends_with(':') => Role::Member,
+                    Some(b'[') => Role::Item,
+                    _ => Role::Key,
                 };
-                copy_string(rest, place, &mut json)
+                copy_string(rest, role, &mut json)
             }
             _ if is_separator(next) => {
                 match next {
@@ -58,7 +58,7 @@ fn is_separator(byte: u8) -> bool {
 
 /// The role of a string in its JSON value.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Role {
     /// A key, or a string that stands alone, ends at its first quote.
     Key,
     Name,
@@ -67,43 +67,43 @@ enum Place {
 }
 
 /// Returns whether a string can end before `rest`. A name may contain JSON, so only an event's key may follow it.
-fn may_end(place: Place, rest: &str) -> bool {
+fn may_end(role: Role, rest: &str) -> bool {
     let closes = |rest: &str| rest.trim_ascii_start().bytes().next().is_none_or(|next| b",}]".contains(&next));
     let rest = rest.trim_ascii_start();
-    match (place, rest.strip_prefix(',').map(str::trim_ascii_start)) {
-        (Place::Item, Some(_)) => true,
+    match (role, rest.strip_prefix(',').map(str::trim_ascii_start)) {
+        (Role::Item, Some(_)) => true,
         (_, Some(member)) => {
             member.strip_prefix('"').is_none_or(|member| {
                 let length = member.bytes().take(MAX_KEY_BYTES).position(|byte| byte == b'"');
                 length.is_none_or(|length| {
                     let (key, after) = (&member[..length], member[length + 1..].trim_ascii_start());
-                    (after.is_empty() || after.starts_with(':')) && (place != Place::Name || EVENT_KEYS.contains(&key))
+                    (after.is_empty() || after.starts_with(':')) && (role != Role::Name || EVENT_KEYS.contains(&key))
                 })
             }) && (member.is_empty() || member.starts_with(['"', '}']))
         }
-        (Place::Item, None) => rest.is_empty() || rest.strip_prefix(']').is_some_and(closes),
+        (Role::Item, None) => rest.is_empty() || rest.strip_prefix(']').is_some_and(closes),
         (_, None) => rest.is_empty() || rest.strip_prefix('}').is_some_and(closes),
     }
 }
 
 /// Finds the quote that ends the string at the start of `text`. It is on the same line as the candidate at `first`.
-fn closing_quote(text: &str, first: usize, place: Place) -> Option<usize> {
+fn closing_quote(text: &str, first: usize, role: Role) -> Option<usize> {
     let line = &text.as_bytes()[..text.len().min(first + MAX_QUOTED_BYTES)];
     let marks =
         memchr::memchr2_iter(b'"', b'\n', &line[first..]).map(|at| first + at).take_while(|&at| line[at] == b'"');
     let quotes = marks.filter(|&at| at == first || line[at - 1] != b'\\').take(MAX_QUOTES);
-    let mut ends = quotes.filter(|&at| may_end(place, &text[at + 1..]));
+    let mut ends = quotes.filter(|&at| may_end(role, &text[at + 1..]));
     let is_balanced =
         |at: usize| memchr::memchr_iter(b'{', &line[..at]).count() == memchr::memchr_iter(b'}', &line[..at]).count();
     let precedes_pid = |at: usize| text[at + 1..].trim_start_matches([',', ' ', '\r', '\n']).starts_with("\"pid\"");
     // An object inside a name can look like the rest of the event, so an end with balanced braces is preferred.
     let earliest = ends.next()?;
-    let is_in_object = place == Place::Name && first < MAX_QUOTED_BYTES && !is_balanced(earliest);
+    let is_in_object = role == Role::Name && first < MAX_QUOTED_BYTES && !is_balanced(earliest);
     is_in_object.then(|| ends.find(|&at| precedes_pid(at) && is_balanced(at))).flatten().or(Some(earliest))
 }
 
 /// Copies a string, and escapes its control characters, inner quotes and stray backslashes, as in a Windows path.
-fn copy_string(text: &str, place: Place, json: &mut String) -> Option<usize> {
+fn copy_string(text: &str, role: Role, json: &mut String) -> Option<usize> {
     json.push('"');
     let mut end = None;
     let mut at = 1;
@@ -113,8 +113,8 @@ fn copy_string(text: &str, place: Place, json: &mut String) -> Option<usize> {
         at += plain + 1;
         match text.as_bytes()[at - 1..] {
             [b'"', ..] => {
-                let closing = || closing_quote(text, at - 1, place).unwrap_or(0);
-                if place != Place::Key && at - 1 < *end.get_or_insert_with(closing) {
+                let closing = || closing_quote(text, at - 1, role).unwrap_or(0);
+                if role != Role::Key && at - 1 < *end.get_or_insert_with(closing) {
                     json.push_str("\\\"");
                     continue;
                 }

@@ -9,9 +9,9 @@ use super::communication::{self, TrafficRow};
 use super::kernel_table::{self, KernelRow};
 use super::links::Links;
 use crate::json::Raw;
-use crate::trace::Exchange;
+use crate::trace::collectives;
 use crate::trace::records::{Launch, Trace, WorkCategory, WorkRecord};
-use profile::{Kernel, PipeUse, Traffic};
+use profile::{Collective, Kernel, PipeUse, Traffic};
 
 /// A collective runs on the device's own cores as tasks whose names have these suffixes.
 const COLLECTIVE_SUFFIXES: [&str; 2] = ["AicpuKernel", "AivKernel"];
@@ -25,7 +25,7 @@ pub struct Activity {
     pub(super) traffic_rows: Option<Vec<TrafficRow>>,
     pub(super) links: Links,
     /// Maps a timeline's pid, as an index into [`Trace::ids`], to its device.
-    pub(super) lane_devices: FxHashMap<u32, u32>,
+    pub(super) track_devices: FxHashMap<u32, u32>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -47,7 +47,7 @@ pub struct Task {
     pub name: u32,
     pub device: u32,
     /// Holds the timeline's pid and tid, as indexes into [`Trace::ids`].
-    pub lane: Option<(u32, u32)>,
+    pub track: Option<(u32, u32)>,
     pub stream: Option<u64>,
     /// This is the task's number in its stream.
     pub number: Option<u32>,
@@ -57,13 +57,13 @@ pub struct Task {
     pub bytes: Option<u64>,
     /// `element_type` and `name` are indexes into [`Trace::names`].
     pub element_type: Option<u32>,
-    pub facts: Facts,
+    pub details: KernelDetails,
     pub traffic: Option<Arc<Traffic>>,
 }
 
 /// What only the higher profiling levels report about a kernel. The types are indexes into [`Trace::names`].
 #[derive(Clone, Default)]
-pub struct Facts {
+pub struct KernelDetails {
     pub core_type: Option<u32>,
     pub operator_type: Option<u32>,
     pub pipes: Vec<PipeUse>,
@@ -103,9 +103,9 @@ impl Activity {
 
     pub fn finish(mut self, trace: &mut Trace) {
         for task in &mut self.tasks {
-            task.device = task.lane.and_then(|(pid, _)| self.lane_devices.get(&pid).copied()).unwrap_or(task.device);
+            task.device = task.track.and_then(|(pid, _)| self.track_devices.get(&pid).copied()).unwrap_or(task.device);
         }
-        self.drop_insides_of_collectives(trace);
+        self.drop_tasks_inside_collectives(trace);
         super::iterations::mark_steps(trace);
         kernel_table::join(self.kernel_rows, &mut self.tasks, trace);
         self.tasks.retain(|task| task.kind != TaskKind::Other);
@@ -134,7 +134,7 @@ impl Activity {
     }
 
     /// Drops the tasks inside collectives, whose time the collective already has. They only tell it its stream.
-    fn drop_insides_of_collectives(&mut self, trace: &Trace) {
+    fn drop_tasks_inside_collectives(&mut self, trace: &Trace) {
         let collectives = self.tasks.iter().filter(|task| task.kind == TaskKind::Collective);
         let mut spans: Vec<_> =
             collectives.filter_map(|task| Some((task.connection?, task.start_ns, task.end_ns))).collect();
@@ -174,7 +174,7 @@ impl Activity {
 
 fn note_gaps(tasks: &[Task], trace: &mut Trace) {
     let kernels = || tasks.iter().filter(|task| task.kind == TaskKind::Kernel);
-    if kernels().next().is_some() && kernels().all(|task| task.facts.operator_type.is_none()) {
+    if kernels().next().is_some() && kernels().all(|task| task.details.operator_type.is_none()) {
         trace.quality.note(
             "core types, operator types and pipes need the kernel table beside the timeline, \
              from torch_npu's `profiler_level` Level1 or msprof's `--task-time=l1`",
@@ -185,9 +185,9 @@ fn note_gaps(tasks: &[Task], trace: &mut Trace) {
 fn record(task: &Task, correlation: Option<u64>, trace: &mut Trace) -> WorkRecord {
     let (category, (name, launch)) = match task.kind {
         TaskKind::Collective => (WorkCategory::Kernel, collective(task, trace)),
-        TaskKind::Copy => (WorkCategory::Copy, (task.name, launch(&Facts::default(), trace))),
-        TaskKind::Fill => (WorkCategory::Fill, (task.name, launch(&Facts::default(), trace))),
-        _ => (WorkCategory::Kernel, (task.name, launch(&task.facts, trace))),
+        TaskKind::Copy => (WorkCategory::Copy, (task.name, launch(&KernelDetails::default(), trace))),
+        TaskKind::Fill => (WorkCategory::Fill, (task.name, launch(&KernelDetails::default(), trace))),
+        _ => (WorkCategory::Kernel, (task.name, launch(&task.details, trace))),
     };
     let bytes = task.bytes.filter(|_| category != WorkCategory::Kernel).unwrap_or(0);
     let (&Task { start_ns, end_ns, stream, .. }, device) = (task, trace.number_id(task.device));
@@ -197,7 +197,7 @@ fn record(task: &Task, correlation: Option<u64>, trace: &mut Trace) -> WorkRecor
         category,
         name,
         device,
-        lane: device,
+        track: device,
         stream,
         correlation,
         bytes,
@@ -206,12 +206,12 @@ fn record(task: &Task, correlation: Option<u64>, trace: &mut Trace) -> WorkRecor
     }
 }
 
-fn launch(Facts { core_type, operator_type, pipes }: &Facts, trace: &mut Trace) -> u32 {
+fn launch(KernelDetails { core_type, operator_type, pipes }: &KernelDetails, trace: &mut Trace) -> u32 {
     let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
     pipes.iter().for_each(|pipe| (&pipe.name, pipe.busy_share.to_bits()).hash(&mut hasher));
-    let spelling = format!("{core_type:?} {operator_type:?} {:x}", hasher.digest128());
+    let key = format!("{core_type:?} {operator_type:?} {:x}", hasher.digest128());
     let (core_type, operator_type) = (*core_type, *operator_type);
-    trace.launches.intern(&spelling, || Launch { core_type, operator_type, pipes: pipes.clone(), ..Launch::default() })
+    trace.launches.intern(&key, || Launch { core_type, operator_type, pipes: pipes.clone(), ..Launch::default() })
 }
 
 /// Describes a collective. In `hcom_allReduce__271_0_1`, 271 is the group in all ranks, and the rest counts calls.
@@ -220,19 +220,19 @@ fn collective(task: &Task, trace: &mut Trace) -> (u32, u32) {
     let numbered = whole.split_once("__").filter(|_| whole.starts_with("hcom_"));
     let (name, group) = numbered.map_or((&*whole, None), |(name, numbers)| (name, numbers.split('_').next()));
     let operator_type =
-        task.facts.operator_type.map_or(name, |known| &trace.names[known]).trim_end_matches('_').to_owned();
+        task.details.operator_type.map_or(name, |known| &trace.names[known]).trim_end_matches('_').to_owned();
     let operation = operator_type.to_ascii_lowercase().replace("receive", "recv");
     let operation = operation.trim_start_matches("hcom").trim_start_matches('_');
     let element_type = task.element_type.map_or("", |element_type| &trace.names[element_type]);
-    let exchange = Exchange::sized(operation, group, task.bytes.filter(|&elements| elements > 0), element_type);
-    let exchange = Exchange { traffic: task.traffic.clone(), ..exchange };
+    let collective = collectives::sized(operation, group, task.bytes.filter(|&elements| elements > 0), element_type);
+    let collective = Collective { traffic: task.traffic.clone(), ..collective };
     // The key includes the traffic's address, so a collective with its own traffic gets its own launch.
-    let spelling = format!("{group:?} {:?} {:?}", exchange.bytes, task.traffic.as_ref().map(Arc::as_ptr));
+    let key = format!("{group:?} {:?} {:?}", collective.bytes, task.traffic.as_ref().map(Arc::as_ptr));
     let launch = Launch {
         core_type: Some(trace.name(Kernel::COMMUNICATION_CORE)),
         operator_type: Some(trace.name(&operator_type)),
-        exchange: Some(exchange.into()),
+        collective: Some(collective.into()),
         ..Launch::default()
     };
-    (trace.name(name), trace.launches.intern_fields(&[Raw(&operator_type), Raw(&spelling)], || launch))
+    (trace.name(name), trace.launches.intern_fields(&[Raw(&operator_type), Raw(&key)], || launch))
 }

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::activity::{Task, TaskKind};
 use super::table::decoded;
-use crate::limits;
-use crate::source::Source;
+use crate::file::limits;
+use crate::file::source::Source;
 use crate::trace::records::Trace;
 use profile::{LinkUse, Traffic};
 
@@ -61,7 +61,7 @@ pub struct TrafficRow {
 
 pub fn read(source: Source) -> Result<Vec<TrafficRow>> {
     let mut text = Vec::new();
-    let mut limited = decoded(source).take(limits::COMMUNICATION_BYTES.most + 1);
+    let mut limited = decoded(source).take(limits::COMMUNICATION_BYTES.max + 1);
     limited.read_to_end(&mut text).context("the file is corrupt or unreadable")?;
     limits::COMMUNICATION_BYTES.check(text.len() as u64)?;
     let document: Document = serde_json::from_slice(&text).context("it is not torch_npu's JSON of collectives")?;
@@ -95,13 +95,13 @@ fn millionths(value: f64, field: &str) -> Result<u64> {
 
 /// Gives each collective its row. The tasks must be sorted by time.
 pub fn join(rows: Vec<TrafficRow>, tasks: &mut [Task], trace: &mut Trace) {
-    let mut namesakes = BTreeMap::<&str, Vec<&mut Task>>::new();
+    let mut same_name = BTreeMap::<&str, Vec<&mut Task>>::new();
     for task in tasks.iter_mut().filter(|task| task.kind == TaskKind::Collective) {
-        namesakes.entry(&trace.names[task.name]).or_default().push(task);
+        same_name.entry(&trace.names[task.name]).or_default().push(task);
     }
-    let mut strays = 0;
+    let mut unmatched = 0;
     for TrafficRow { name, start_ns, traffic } in rows {
-        let tasks = namesakes.get_mut(&*name).map_or(&mut [][..], |tasks| &mut tasks[..]);
+        let tasks = same_name.get_mut(&*name).map_or(&mut [][..], |tasks| &mut tasks[..]);
         let offset_ns = |task: &Task| task.start_ns.saturating_sub(start_ns);
         let first = tasks.partition_point(|task| offset_ns(task) < -START_MARGIN_NS);
         let fits = |task: &Task| {
@@ -111,16 +111,16 @@ pub fn join(rows: Vec<TrafficRow>, tasks: &mut [Task], trace: &mut Trace) {
         };
         match tasks.get_mut(first).filter(|task| fits(task)) {
             Some(task) => task.traffic = Some(Arc::new(traffic)),
-            None => strays += 1,
+            None => unmatched += 1,
         }
     }
-    if strays > 0 {
+    if unmatched > 0 {
         trace.quality.note(format!(
-            "left out {strays} of the collectives in communication.json, whose names or times fit none of the \
+            "left out {unmatched} of the collectives in communication.json, whose names or times fit none of the \
              profile's: the file may be another run's or rank's"
         ));
     }
-    let collectives = namesakes.values().flatten();
+    let collectives = same_name.values().flatten();
     let (all, missing) = (collectives.clone().count(), collectives.filter(|task| task.traffic.is_none()).count());
     if missing > 0 {
         trace.quality.note(format!(

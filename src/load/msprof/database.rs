@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Activity, Facts, Task, TaskKind, copy_name};
-use super::links::Place;
+use super::activity::{Activity, KernelDetails, Task, TaskKind, copy_name};
+use super::links::CannThread;
 use super::sqlite::{Cell, Database};
 use super::{database_host, pipes};
-use crate::foreign::{Foreign, TABLES};
-use crate::limits;
+use crate::file::limits;
+use crate::file::unsupported::{TABLES, Unsupported};
 use crate::trace::records::{Trace, checked_span};
 
 /// A table of ids and their text.
@@ -20,14 +20,14 @@ impl Strings {
         let mut strings = Self::default();
         database.scan(table, ["id", column], |[id, text]| {
             limits::NAME_BYTES.check(text.text().len() as u64)?;
-            strings.0.extend(id.whole().map(|id| (id, text.text().into())));
+            strings.0.extend(id.integer().map(|id| (id, text.text().into())));
             Ok(())
         })?;
         Ok(strings)
     }
 
     pub fn get(&self, id: Cell) -> Option<&str> {
-        self.0.get(&id.whole()?).map(String::as_str).filter(|&text| text != "N/A")
+        self.0.get(&id.integer()?).map(String::as_str).filter(|&text| text != "N/A")
     }
 
     /// Returns the string's index in [`Trace::names`].
@@ -37,18 +37,18 @@ impl Strings {
 }
 
 pub fn span(start: Cell, end: Cell) -> Result<(i64, i64)> {
-    checked_span(start.whole().context("the start is not a number")?, end.whole().unwrap_or(i64::MIN))
+    checked_span(start.integer().context("the start is not a number")?, end.integer().unwrap_or(i64::MIN))
 }
 
 /// Splits a global thread id, which has the pid in its upper half.
-pub fn place(global_tid: Cell, trace: &mut Trace) -> Place {
-    let ids = global_tid.whole().unwrap_or(0_u64);
-    Place { pid: Some(ids >> 32), tid: trace.number_id(ids as u32) }
+pub fn cann_thread(global_tid: Cell, trace: &mut Trace) -> CannThread {
+    let ids = global_tid.integer().unwrap_or(0_u64);
+    CannThread { pid: Some(ids >> 32), tid: trace.number_id(ids as u32) }
 }
 
 pub fn read(database: &Database, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
     for (profiler, table) in TABLES {
-        ensure!(!database.has(table)?, Foreign(profiler));
+        ensure!(!database.has(table)?, Unsupported(profiler));
     }
     ensure!(
         database.has("STRING_IDS")?
@@ -69,11 +69,11 @@ fn read_machine(database: &Database, trace: &mut Trace) -> Result<()> {
         Ok(())
     })?;
     database.scan("RANK_DEVICE_MAP", ["rankId?"], |[rank]| {
-        trace.rank = rank.whole().or(trace.rank);
+        trace.rank = rank.integer().or(trace.rank);
         Ok(())
     })?;
     database.scan("NPU_INFO", ["id", "name"], |[id, name]| {
-        let id = trace.number_id(id.whole().unwrap_or(0_u32));
+        let id = trace.number_id(id.integer().unwrap_or(0_u32));
         trace.devices.insert(id, (name.text().into(), None));
         Ok(())
     })
@@ -93,59 +93,61 @@ fn read_calls(database: &Database, strings: &Strings, trace: &mut Trace, activit
             _ => "",
         };
         let name = trace.name(&format!("{prefix}{}", strings.get(name).unwrap_or_default()));
-        activity.links.add_call(place(thread, trace), span(start, end)?, name, connection.whole());
+        activity.links.add_call(cann_thread(thread, trace), span(start, end)?, name, connection.integer());
         Ok(())
     })?;
     database.scan("MSTX_EVENTS", ["startNs", "endNs", "globalTid", "message"], |[start, end, thread, message]| {
         let (start_ns, end_ns) = span(start, end)?;
-        if end_ns > start_ns && end.whole::<i64>() == Some(end_ns) {
+        if end_ns > start_ns && end.integer::<i64>() == Some(end_ns) {
             let name = strings.name(message, trace);
-            activity.links.add_range(place(thread, trace), (start_ns, end_ns), name);
+            activity.links.add_range(cann_thread(thread, trace), (start_ns, end_ns), name);
         }
         Ok(())
     })
 }
 
 fn read_tasks(database: &Database, strings: &Strings, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
-    let mut kernels = FxHashMap::<Option<i64>, (u32, Facts)>::default();
+    let mut kernels = FxHashMap::<Option<i64>, (u32, KernelDetails)>::default();
     database.scan(
         "COMPUTE_TASK_INFO",
         ["globalTaskId", "name", "taskType?", "opType?"],
         |[id, name, core, operator]| {
             let [core_type, operator_type] = [core, operator].map(|id| strings.get(id).map(|text| trace.name(text)));
-            kernels
-                .insert(id.whole(), (strings.name(name, trace), Facts { core_type, operator_type, pipes: Vec::new() }));
+            kernels.insert(
+                id.integer(),
+                (strings.name(name, trace), KernelDetails { core_type, operator_type, pipes: Vec::new() }),
+            );
             Ok(())
         },
     )?;
     let mut counters = FxHashMap::default();
     database.scan("TASK_PMU_INFO", ["globalTaskId", "name", "value"], |[id, name, ratio]| {
-        let pipe = counters.entry(name.whole::<i64>()).or_insert_with(|| pipes::of_counter(strings.get(name)?));
-        if let (Some(pipe), Some((_, facts))) = (pipe, kernels.get_mut(&id.whole()))
-            && facts.pipes.iter().all(|known| known.name != *pipe)
+        let pipe = counters.entry(name.integer::<i64>()).or_insert_with(|| pipes::of_counter(strings.get(name)?));
+        if let (Some(pipe), Some((_, details))) = (pipe, kernels.get_mut(&id.integer()))
+            && details.pipes.iter().all(|known| known.name != *pipe)
         {
-            facts.pipes.extend(ratio.real().and_then(|ratio| pipes::used(pipe, ratio)));
+            details.pipes.extend(ratio.float().and_then(|ratio| pipes::used(pipe, ratio)));
         }
         Ok(())
     })?;
     let (mut copies, directions) = (FxHashMap::default(), Strings::read(database, "ENUM_MEMCPY_OPERATION", "name")?);
     database.scan("MEMCPY_INFO", ["globalTaskId", "size?", "memcpyOperation?"], |[id, size, direction]| {
-        copies.insert(id.whole::<i64>(), (size.whole(), directions.get(direction)));
+        copies.insert(id.integer::<i64>(), (size.integer(), directions.get(direction)));
         Ok(())
     })?;
 
     let columns = ["startNs", "endNs", "globalTaskId", "taskType", "deviceId?", "streamId?", "connectionId?"];
     database.scan("TASK", columns, |[start, end, id, task_type, device, stream, connection]| {
         let (start_ns, end_ns) = span(start, end)?;
-        let (bytes, direction) = copies.get(&id.whole()).copied().unwrap_or_default();
-        let (kind, (name, facts)) = match kernels.get(&id.whole()) {
+        let (bytes, direction) = copies.get(&id.integer()).copied().unwrap_or_default();
+        let (kind, (name, details)) = match kernels.get(&id.integer()) {
             Some(kernel) => (TaskKind::Kernel, kernel.clone()),
             None => {
                 let kind = TaskKind::of(strings.get(task_type).unwrap_or_default(), "");
-                (kind, (trace.name(copy_name(direction.unwrap_or_default())), Facts::default()))
+                (kind, (trace.name(copy_name(direction.unwrap_or_default())), KernelDetails::default()))
             }
         };
-        let (device, stream, connection) = (device.whole().unwrap_or(0), stream.whole(), connection.whole());
+        let (device, stream, connection) = (device.integer().unwrap_or(0), stream.integer(), connection.integer());
         activity.tasks.push(Task {
             start_ns,
             end_ns,
@@ -155,7 +157,7 @@ fn read_tasks(database: &Database, strings: &Strings, trace: &mut Trace, activit
             stream,
             connection,
             bytes,
-            facts,
+            details,
             ..Task::default()
         });
         Ok(())
@@ -169,17 +171,20 @@ fn read_collectives(database: &Database, strings: &Strings, trace: &mut Trace, a
     let any_device = activity.tasks.first().map_or(0, |task| task.device);
     let columns = ["startNs", "endNs", "opName", "opType?", "connectionId?", "deviceId?", "count?", "dataType?"];
     database.scan("COMMUNICATION_OP", columns, |[start, end, name, operator, connection, device, count, element]| {
-        let ((start_ns, end_ns), connection) = (span(start, end)?, connection.whole());
+        let ((start_ns, end_ns), connection) = (span(start, end)?, connection.integer());
         activity.tasks.push(Task {
             start_ns,
             end_ns,
             kind: TaskKind::Collective,
             name: strings.name(name, trace),
-            device: device.whole().or(devices.get(&connection).copied()).unwrap_or(any_device),
+            device: device.integer().or(devices.get(&connection).copied()).unwrap_or(any_device),
             connection,
-            bytes: count.whole(),
+            bytes: count.integer(),
             element_type: Some(element_types.name(element, trace)),
-            facts: Facts { operator_type: strings.get(operator).map(|text| trace.name(text)), ..Facts::default() },
+            details: KernelDetails {
+                operator_type: strings.get(operator).map(|text| trace.name(text)),
+                ..KernelDetails::default()
+            },
             ..Task::default()
         });
         Ok(())

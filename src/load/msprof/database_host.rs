@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::database::{Strings, place, span};
+use super::database::{Strings, cann_thread, span};
 use super::links::Links;
 use super::memory::{Block, Change};
 use super::sqlite::{Cell, Database};
@@ -18,7 +18,7 @@ pub fn read(database: &Database, strings: &Strings, trace: &mut Trace, links: &m
     let call_stacks = call_stacks(database, strings, trace)?;
     let mut queue_entries = FxHashMap::default();
     database.scan("CONNECTION_IDS", ["id", "connectionId"], |[id, entry]| {
-        queue_entries.extend(id.whole::<i64>().zip(entry.whole::<u64>()));
+        queue_entries.extend(id.integer::<i64>().zip(entry.integer::<u64>()));
         Ok(())
     })?;
 
@@ -38,24 +38,24 @@ pub fn read(database: &Database, strings: &Strings, trace: &mut Trace, links: &m
     ];
     database.scan("PYTORCH_API", columns, |cells| {
         let [start, end, thread, name, kind, connection, sequence, forward_thread, shapes, types, call_stack] = cells;
-        let (span, place) = (span(start, end)?, place(thread, trace));
-        let pid = trace.number_id(place.pid.unwrap_or(0));
-        let (thread, entry) = (trace.thread(pid, place.tid), || queue_entries.get(&connection.whole()?).copied());
-        match kind.whole() {
+        let (span, cann_thread) = (span(start, end)?, cann_thread(thread, trace));
+        let pid = trace.number_id(cann_thread.pid.unwrap_or(0));
+        let (thread, entry) =
+            (trace.thread(pid, cann_thread.tid), || queue_entries.get(&connection.integer()?).copied());
+        match kind.integer() {
             Some(QUEUE_TYPE) if strings.get(name).is_some_and(|name| name.starts_with("Dequeue")) => {
-                links.add_dequeue(place.tid, span, entry())
+                links.add_dequeue(cann_thread.tid, span, entry())
             }
             Some(QUEUE_TYPE) => links.add_enqueue(thread, span, entry(), trace),
             Some(MARK_TYPE) => {}
             kind => {
-                let ids = [shapes, types, call_stack].map(Cell::whole::<i64>);
+                let ids = [shapes, types, call_stack].map(Cell::integer::<i64>);
                 let details = *known_details.entry(ids).or_insert_with(|| {
                     let (shapes, types) = (strings.get(shapes), strings.get(types).unwrap_or_default());
-                    let spelling = format!("{:?}", &ids[..2]);
-                    let inputs =
-                        shapes.map(|shapes| trace.inputs.intern(&spelling, || listed_inputs(shapes, types).into()));
+                    let key = format!("{:?}", &ids[..2]);
+                    let inputs = shapes.map(|shapes| trace.inputs.intern(&key, || listed_inputs(shapes, types).into()));
                     let call_stack = ids[2].and_then(|id| call_stacks.get(&id).copied());
-                    trace.details.intern(&format!("{ids:?}"), || Details { inputs, call_stack, exchange: None })
+                    trace.details.intern(&format!("{ids:?}"), || Details { inputs, call_stack, collective: None })
                 });
                 let record = HostRecord {
                     start_ns: span.0,
@@ -63,8 +63,8 @@ pub fn read(database: &Database, strings: &Strings, trace: &mut Trace, links: &m
                     category: if kind == Some(PYTHON_TYPE) { HostCategory::Python } else { HostCategory::Operator },
                     name: strings.name(name, trace),
                     thread,
-                    link: sequence.whole(),
-                    forward_thread: forward_thread.whole().unwrap_or(0),
+                    link: sequence.integer(),
+                    forward_thread: forward_thread.integer().unwrap_or(0),
                     details,
                     ..HostRecord::default()
                 };
@@ -80,7 +80,7 @@ pub fn read(database: &Database, strings: &Strings, trace: &mut Trace, links: &m
 fn call_stacks(database: &Database, strings: &Strings, trace: &mut Trace) -> Result<FxHashMap<i64, u32>> {
     let mut frames = Vec::<(i64, i64, u32)>::new();
     database.scan("PYTORCH_CALLCHAINS", ["id", "stackDepth", "stack"], |[id, depth, frame]| {
-        if let (Some(id), Some(depth), Some(frame)) = (id.whole(), depth.whole(), strings.get(frame)) {
+        if let (Some(id), Some(depth), Some(frame)) = (id.integer(), depth.integer(), strings.get(frame)) {
             frames.push((id, depth, trace.name(frame.trim())));
         }
         Ok(())
@@ -109,15 +109,15 @@ fn read_memory(database: &Database, strings: &Strings, trace: &mut Trace) -> Res
     let mut blocks = Vec::new();
     database.scan("OP_MEMORY", columns, |[name, size, device, stream, changes @ ..]| {
         let change = |cells: &[Cell]| {
-            let time_ns = cells[0].whole().map(|ns| checked_span(ns, ns)).transpose()?;
-            let (allocated_bytes, reserved_bytes) = (cells[1].whole(), cells[2].whole());
+            let time_ns = cells[0].integer().map(|ns| checked_span(ns, ns)).transpose()?;
+            let (allocated_bytes, reserved_bytes) = (cells[1].integer(), cells[2].integer());
             anyhow::Ok(time_ns.map(|(time_ns, _)| Change { time_ns, allocated_bytes, reserved_bytes }))
         };
         let block = Block {
-            is_workspace: stream.whole::<i64>().is_none(),
+            is_workspace: stream.integer::<i64>().is_none(),
             name: strings.get(name).unwrap_or_default().into(),
-            device: device.whole().unwrap_or(0),
-            bytes: size.whole().map_or(0, i64::saturating_abs),
+            device: device.integer().unwrap_or(0),
+            bytes: size.integer().map_or(0, i64::saturating_abs),
             allocation: change(&changes[..3])?,
             release: change(&changes[3..])?,
         };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::sqlite;
-use crate::files::{entries, file_name, may_be_file};
+use crate::file::paths::{entries, file_name, may_be_file};
 use crate::trace::rank_in;
 use text::shell_word;
 

@@ -8,7 +8,7 @@ use super::table::Table;
 use crate::trace::records::{IterationRecord, Trace};
 use profile::Iteration;
 
-pub fn fits(table: &Table) -> bool {
+pub fn matches_header(table: &Table) -> bool {
     table.column(&["Iteration ID"]).is_some()
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Facts, Task, TaskKind, is_inside_collective};
+use super::activity::{KernelDetails, Task, TaskKind, is_inside_collective};
 use super::pipes;
 use super::table::{Row, Table};
-use crate::limits;
+use crate::file::limits;
 use crate::trace::records::Trace;
 use profile::Kernel;
 
@@ -17,7 +17,7 @@ const DURATION: &[&str] = &["Duration(us)", "Task Duration(us)"];
 const CORE_TYPE: &[&str] = &["Accelerator Core", "Task Type"];
 const UNNAMED_KERNEL: &str = "[unnamed kernel]";
 /// A spreadsheet keeps 15 digits of a time, which leaves this resolution.
-const SPREADSHEET_GRAIN_NS: i64 = 10_000;
+const SPREADSHEET_RESOLUTION_NS: i64 = 10_000;
 /// If at least this many times are all multiples of that resolution, the table is taken to be rounded.
 const MIN_ROUNDED_TIMES: usize = 8;
 
@@ -26,7 +26,7 @@ pub struct KernelRow {
     step: Option<u32>,
 }
 
-pub fn fits(table: &Table) -> bool {
+pub fn matches_header(table: &Table) -> bool {
     table.column(START).is_some() || table.column(&["Accelerator Core", "Task Duration(us)"]).is_some()
 }
 
@@ -57,7 +57,7 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
         limits::NAME_BYTES.check(name.len() as u64)?;
         let is_collective = name.starts_with("hcom_") || matches!(core_type, Some("HCCL" | Kernel::COMMUNICATION_CORE));
         let pipes =
-            counters.iter().map(|(column, pipe)| Ok(row.real(*column)?.and_then(|ratio| pipes::used(pipe, ratio))));
+            counters.iter().map(|(column, pipe)| Ok(row.float(*column)?.and_then(|ratio| pipes::used(pipe, ratio))));
         let task = Task {
             start_ns,
             end_ns: start_ns + row.require(duration, row.duration_ns(duration)?)?,
@@ -66,7 +66,7 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
             device: row.id(device)?.unwrap_or(0),
             stream: row.id(stream)?.map(u64::from),
             number: row.id(number)?,
-            facts: Facts {
+            details: KernelDetails {
                 core_type: core_type.map(|core_type| trace.name(core_type)),
                 operator_type: row.text(operator_type).map(|operator_type| trace.name(operator_type)),
                 pipes: pipes.filter_map(Result::transpose).collect::<Result<_>>()?,
@@ -96,7 +96,7 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
 
 /// Allows a margin, because a time with an exponent is parsed as a double, which is slightly off.
 fn is_rounded(time_ns: i64) -> bool {
-    (time_ns + 256).rem_euclid(SPREADSHEET_GRAIN_NS) <= 512
+    (time_ns + 256).rem_euclid(SPREADSHEET_RESOLUTION_NS) <= 512
 }
 
 /// Copies each row's details to its task on the timeline. A row without a task becomes one.
@@ -105,20 +105,20 @@ pub fn join(mut rows: Vec<KernelRow>, tasks: &mut Vec<Task>, trace: &mut Trace) 
     rows.sort_by_key(|row| (row.task.start_ns, row.task.number));
     tasks.sort_by_key(|task| (task.start_ns, task.number));
     let (had_tasks, had_rows) = (!tasks.is_empty(), !rows.is_empty());
-    let mut namesakes = BTreeMap::<u32, (Vec<KernelRow>, Vec<usize>)>::new();
-    rows.into_iter().for_each(|row| namesakes.entry(row.task.name).or_default().0.push(row));
+    let mut same_name = BTreeMap::<u32, (Vec<KernelRow>, Vec<usize>)>::new();
+    rows.into_iter().for_each(|row| same_name.entry(row.task.name).or_default().0.push(row));
     for (index, task) in tasks.iter().enumerate() {
-        namesakes.entry(task.name).and_modify(|(_, indexes)| indexes.push(index));
+        same_name.entry(task.name).and_modify(|(_, indexes)| indexes.push(index));
     }
     let device = tasks.first().map(|task| task.device).filter(|&first| tasks.iter().all(|task| task.device == first));
 
     let (mut steps, mut added) = (BTreeMap::<u32, (i64, i64)>::new(), 0);
-    for (rows, indexes) in namesakes.into_values() {
-        let partners = partners(&rows, &indexes, tasks);
-        for (KernelRow { task: row, step }, partner) in rows.into_iter().zip(partners) {
-            let task = match partner {
+    for (rows, indexes) in same_name.into_values() {
+        let matches = matches(&rows, &indexes, tasks);
+        for (KernelRow { task: row, step }, matched) in rows.into_iter().zip(matches) {
+            let task = match matched {
                 Some(index) => {
-                    (tasks[index].kind, tasks[index].facts) = (row.kind, row.facts);
+                    (tasks[index].kind, tasks[index].details) = (row.kind, row.details);
                     &tasks[index]
                 }
                 None => {
@@ -137,7 +137,7 @@ pub fn join(mut rows: Vec<KernelRow>, tasks: &mut Vec<Task>, trace: &mut Trace) 
         trace.device_steps.extend(steps.into_iter().map(|(step, (start_ns, end_ns))| (step.into(), start_ns, end_ns)));
     }
     let undescribed =
-        tasks.iter().filter(|task| task.kind == TaskKind::Kernel && task.facts.core_type.is_none()).count();
+        tasks.iter().filter(|task| task.kind == TaskKind::Kernel && task.details.core_type.is_none()).count();
     if !had_tasks && added > 0 {
         trace
             .quality
@@ -147,14 +147,14 @@ pub fn join(mut rows: Vec<KernelRow>, tasks: &mut Vec<Task>, trace: &mut Trace) 
     }
     if had_rows
         && undescribed > 0
-        && tasks.iter().any(|task| task.kind == TaskKind::Kernel && task.facts.core_type.is_some())
+        && tasks.iter().any(|task| task.kind == TaskKind::Kernel && task.details.core_type.is_some())
     {
         trace.quality.note(format!("the kernel table gives {undescribed} of the timeline's kernels no core type"));
     }
 }
 
 /// Matches each row to one of the tasks of its name. Both lists are sorted by time.
-fn partners(rows: &[KernelRow], indexes: &[usize], tasks: &[Task]) -> Vec<Option<usize>> {
+fn matches(rows: &[KernelRow], indexes: &[usize], tasks: &[Task]) -> Vec<Option<usize>> {
     // Ids and order are preferred to times, because they survive a spreadsheet's rounding.
     if rows.len() == indexes.len() {
         let mut by_id = FxHashMap::<_, Vec<usize>>::default();
@@ -168,9 +168,9 @@ fn partners(rows: &[KernelRow], indexes: &[usize], tasks: &[Task]) -> Vec<Option
     let mut rest = indexes;
     let nearest = rows.iter().map(|row| {
         let offset_ns = |index: &usize| tasks[*index].start_ns.saturating_sub(row.task.start_ns);
-        let grain_ns = if is_rounded(row.task.start_ns) { SPREADSHEET_GRAIN_NS } else { 500 };
-        rest = &rest[rest.partition_point(|index| offset_ns(index) < -grain_ns)..];
-        let (&index, later) = rest.split_first().filter(|(index, _)| offset_ns(index) <= grain_ns)?;
+        let resolution_ns = if is_rounded(row.task.start_ns) { SPREADSHEET_RESOLUTION_NS } else { 500 };
+        rest = &rest[rest.partition_point(|index| offset_ns(index) < -resolution_ns)..];
+        let (&index, later) = rest.split_first().filter(|(index, _)| offset_ns(index) <= resolution_ns)?;
         rest = later;
         Some(index)
     });

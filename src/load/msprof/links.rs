@@ -12,7 +12,7 @@ type Span = (i64, i64);
 
 /// A thread, as CANN identifies it.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct CannThread {
     pub pid: Option<u64>,
     /// This is an index into [`Trace::ids`].
     pub tid: u32,
@@ -25,7 +25,7 @@ pub enum FlowKind {
 }
 
 struct Call {
-    place: Place,
+    cann_thread: CannThread,
     span: Span,
     category: HostCategory,
     name: u32,
@@ -40,7 +40,7 @@ pub struct Links {
     enqueues: FxHashMap<u64, usize>,
     /// Maps a tid to its `Dequeue` calls, each with the id of its queue entry.
     dequeues: FxHashMap<u32, Vec<(Span, Option<u64>)>>,
-    flow_starts: FxHashMap<(FlowKind, u128), (Place, i64)>,
+    flow_starts: FxHashMap<(FlowKind, u128), (CannThread, i64)>,
     /// Maps a track and a time to the id of the flow that ends there.
     flow_ends: FxHashMap<(FlowKind, (u32, u32), i64), u128>,
 }
@@ -50,12 +50,12 @@ impl Links {
         self.calls.is_empty() && self.enqueues.is_empty()
     }
 
-    pub fn add_call(&mut self, place: Place, span: Span, name: u32, connection: Option<u64>) {
-        self.calls.push(Call { place, span, category: HostCategory::Runtime, name, connection });
+    pub fn add_call(&mut self, cann_thread: CannThread, span: Span, name: u32, connection: Option<u64>) {
+        self.calls.push(Call { cann_thread, span, category: HostCategory::Runtime, name, connection });
     }
 
-    pub fn add_range(&mut self, place: Place, span: Span, name: u32) {
-        self.calls.push(Call { place, span, category: HostCategory::Range, name, connection: None });
+    pub fn add_range(&mut self, cann_thread: CannThread, span: Span, name: u32) {
+        self.calls.push(Call { cann_thread, span, category: HostCategory::Range, name, connection: None });
     }
 
     pub fn add_enqueue(&mut self, thread: u32, span: Span, entry: Option<u64>, trace: &mut Trace) {
@@ -68,12 +68,12 @@ impl Links {
         self.dequeues.entry(tid).or_default().push((span, entry));
     }
 
-    pub fn add_flow_start(&mut self, kind: FlowKind, id: u128, place: Place, time_ns: i64) {
-        self.flow_starts.insert((kind, id), (place, time_ns));
+    pub fn add_flow_start(&mut self, kind: FlowKind, id: u128, cann_thread: CannThread, time_ns: i64) {
+        self.flow_starts.insert((kind, id), (cann_thread, time_ns));
     }
 
-    pub fn add_flow_end(&mut self, kind: FlowKind, id: u128, lane: (u32, u32), time_ns: i64) {
-        self.flow_ends.insert((kind, lane, time_ns), id);
+    pub fn add_flow_end(&mut self, kind: FlowKind, id: u128, track: (u32, u32), time_ns: i64) {
+        self.flow_ends.insert((kind, track, time_ns), id);
     }
 
     /// Adds CANN's calls to the trace. Returns each task's correlation id.
@@ -84,26 +84,27 @@ impl Links {
         self.calls.sort_by_key(|call| call.connection);
         let mut connected = FxHashMap::default();
         for call in std::mem::take(&mut self.calls) {
-            let thread = threads.get(call.place, trace);
+            let thread = threads.get(call.cann_thread, trace);
             let index = add_record(trace, call.category, thread, call.span, call.name);
-            connected.extend(call.connection.map(|connection| (connection, (call.place, call.span.0, Some(index)))));
+            connected
+                .extend(call.connection.map(|connection| (connection, (call.cann_thread, call.span.0, Some(index)))));
         }
 
         let correlations = tasks.iter().map(|task| {
             let launch = task.connection.and_then(|connection| connected.get(&connection).copied());
-            let launch =
-                launch.or_else(|| self.flow_to(task, FlowKind::FromLaunch).map(|(place, ns)| (place, ns, None)));
-            let entry = launch.and_then(|(place, time_ns, _)| self.entry_at(place.tid, time_ns));
-            let mut instant = |(place, time_ns)| {
-                let (thread, name) = (threads.get(place, trace), trace.name(""));
+            let launch = launch
+                .or_else(|| self.flow_to(task, FlowKind::FromLaunch).map(|(cann_thread, ns)| (cann_thread, ns, None)));
+            let entry = launch.and_then(|(cann_thread, time_ns, _)| self.entry_at(cann_thread.tid, time_ns));
+            let mut instant = |(cann_thread, time_ns)| {
+                let (thread, name) = (threads.get(cann_thread, trace), trace.name(""));
                 add_record(trace, HostCategory::Submission, thread, (time_ns, time_ns), name)
             };
             let of_operator = self.flow_to(task, FlowKind::FromOperator);
             let index = match (entry.and_then(|entry| self.enqueues.get(&entry)), launch) {
                 (Some(&enqueue), _) => enqueue,
                 // A call on the queue's own thread is not used: its task was enqueued before the profile began.
-                (None, Some((place, time_ns, call))) if !self.dequeues.contains_key(&place.tid) => {
-                    call.unwrap_or_else(|| instant((place, time_ns)))
+                (None, Some((cann_thread, time_ns, call))) if !self.dequeues.contains_key(&cann_thread.tid) => {
+                    call.unwrap_or_else(|| instant((cann_thread, time_ns)))
                 }
                 _ => instant(of_operator?),
             };
@@ -120,8 +121,8 @@ impl Links {
         correlations
     }
 
-    fn flow_to(&self, task: &Task, kind: FlowKind) -> Option<(Place, i64)> {
-        let &id = self.flow_ends.get(&(kind, task.lane?, task.start_ns))?;
+    fn flow_to(&self, task: &Task, kind: FlowKind) -> Option<(CannThread, i64)> {
+        let &id = self.flow_ends.get(&(kind, task.track?, task.start_ns))?;
         self.flow_starts.get(&(kind, id)).copied()
     }
 
@@ -147,10 +148,10 @@ impl Threads {
         Self { pid: trace.threads.first().map(|&(pid, _)| pid) }
     }
 
-    fn get(&mut self, place: Place, trace: &mut Trace) -> u32 {
-        let own = || place.pid.map_or(String::new(), |pid| pid.to_string());
+    fn get(&mut self, cann_thread: CannThread, trace: &mut Trace) -> u32 {
+        let own = || cann_thread.pid.map_or(String::new(), |pid| pid.to_string());
         let pid = *self.pid.get_or_insert_with(|| trace.number_id(own()));
-        trace.thread(pid, place.tid)
+        trace.thread(pid, cann_thread.tid)
     }
 }
 

@@ -43,7 +43,7 @@ impl Block {
     }
 }
 
-pub fn fits(table: &Table) -> bool {
+pub fn matches_header(table: &Table) -> bool {
     table.column(&["Allocation Time(us)"]).is_some()
 }
 
@@ -52,8 +52,8 @@ pub fn read(table: Table, trace: &mut Trace) -> Result<()> {
     let [name, released, duration, device] =
         [&["Name"][..], &["Release Time(us)"], &["Duration(us)"], &["Device Type", "Device"]]
             .map(|names| table.column(names));
-    let is_msprofs = table.column(&["Allocation Total Allocated(KB)"]).is_some();
-    let (unit, unit_bytes) = if is_msprofs { ("KB", 1 << 10) } else { ("MB", 1 << 20) };
+    let is_from_msprof = table.column(&["Allocation Total Allocated(KB)"]).is_some();
+    let (unit, unit_bytes) = if is_from_msprof { ("KB", 1 << 10) } else { ("MB", 1 << 20) };
     let [after_allocation, after_release] = ["Allocation", "Release"].map(|change| {
         ["Allocated", "Reserved"].map(|total| table.column(&[&format!("{change} Total {total}({unit})")]))
     });
@@ -61,7 +61,7 @@ pub fn read(table: Table, trace: &mut Trace) -> Result<()> {
     let blocks = table.read(|row: &Row| {
         let change = |time_ns: Option<i64>, [allocated, reserved]: [_; 2]| -> Result<_> {
             let bytes = |column| {
-                Ok::<_, anyhow::Error>(row.real(column)?.map(|size| (size * f64::from(unit_bytes)).round() as u64))
+                Ok::<_, anyhow::Error>(row.float(column)?.map(|size| (size * f64::from(unit_bytes)).round() as u64))
             };
             let (allocated_bytes, reserved_bytes) = (bytes(allocated)?, bytes(reserved)?);
             Ok(time_ns.map(|time_ns| Change { time_ns, allocated_bytes, reserved_bytes }))
@@ -73,9 +73,9 @@ pub fn read(table: Table, trace: &mut Trace) -> Result<()> {
         };
         Ok(Block {
             name: row.text(name).unwrap_or_default().into(),
-            is_workspace: is_msprofs || row.text(name).is_some_and(|name| name.starts_with(WORKSPACE_PREFIX)),
+            is_workspace: is_from_msprof || row.text(name).is_some_and(|name| name.starts_with(WORKSPACE_PREFIX)),
             device: row.text(device).and_then(|device| device.rsplit(':').next()?.parse().ok()).unwrap_or(0),
-            bytes: (row.require(size, row.real(size)?)?.abs() * 1024.0).round() as i64,
+            bytes: (row.require(size, row.float(size)?)?.abs() * 1024.0).round() as i64,
             allocation: change(allocated_ns, after_allocation)?,
             release: change(released_ns, after_release)?,
         })

@@ -24,13 +24,13 @@ pub use self::activity::Activity;
 use self::export::Kind;
 pub use self::export::{Export, exports, rank_beside};
 use self::table::Table;
-use super::WantsRank;
-use super::files::{self, file_name};
-use super::foreign::Foreign;
-use super::progress::Progress;
-use super::source::Source;
-use super::trace::records::Trace;
-use super::trace::{self, Import};
+use crate::file::WantsRank;
+use crate::file::paths::file_name;
+use crate::file::progress::{self, Progress};
+use crate::file::source::Source;
+use crate::file::unsupported::{Unsupported, redacted};
+use crate::trace::records::Trace;
+use crate::trace::{self, Import};
 
 /// Returns no imports for a rank that is not wanted.
 pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Vec<Import>> {
@@ -45,11 +45,11 @@ pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Resu
     for (kind, path) in &export.parts {
         let outcome = read(*kind, path, progress, &mut trace, &mut activity);
         // A table beside a timeline and `communication.json` are optional, so an error in them is only a note.
-        let only_adds =
+        let is_optional =
             *kind == Kind::Communication || (*kind != Kind::Timeline && export.parts[0].0 == Kind::Timeline);
-        let of_part = |error| files::unquoted(error, path).context(file_name(path));
+        let of_part = |error| redacted(error, path).context(file_name(path));
         match outcome.map_err(|error| if *path == export.path { error } else { of_part(error) }) {
-            Err(error) if only_adds => {
+            Err(error) if is_optional => {
                 trace.quality.damaged_blocks += 1;
                 trace.quality.note(format!("in {}, left out {error:#}", file_name(&export.path)));
             }
@@ -64,15 +64,16 @@ pub fn load(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Resu
 }
 
 fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
-    let (mut file, file_bytes) = files::open(path, progress)?;
+    let (mut file, file_bytes) = progress::open(path, progress)?;
     match kind {
         Kind::Timeline => {
             activity.read_timeline(Source::new(&mut file, file_bytes)?, &file_name(path), &|_| true, trace)
         }
         Kind::Database => {
             let database = sqlite::Database::open(path, &mut file, file_bytes)?;
-            let of_database =
-                |error: Error| if error.is::<Foreign>() { error } else { error.context("cannot read the database") };
+            let of_database = |error: Error| {
+                if error.is::<Unsupported>() { error } else { error.context("cannot read the database") }
+            };
             database::read(&database, trace, activity).map_err(of_database)
         }
         Kind::Communication => {
@@ -81,14 +82,14 @@ fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activit
         }
         Kind::Table => {
             let table = Table::open(Source::new(&mut file, file_bytes)?)?;
-            if kernel_table::fits(&table) {
+            if kernel_table::matches_header(&table) {
                 activity.kernel_rows.extend(kernel_table::read(table, activity.tasks.is_empty(), trace)?);
-            } else if iterations::fits(&table) {
+            } else if iterations::matches_header(&table) {
                 trace.iterations.extend(iterations::read(table)?);
-            } else if memory::fits(&table) {
+            } else if memory::matches_header(&table) {
                 memory::read(table, trace)?;
             } else {
-                bail!("{}", table.complaint());
+                bail!("{}", table.unsupported_message());
             }
             Ok(())
         }

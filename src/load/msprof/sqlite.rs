@@ -14,8 +14,8 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use tempfile::TempDir;
 
-use crate::limits;
-use crate::source::{Limited, Source, unpacked_start};
+use crate::file::limits;
+use crate::file::source::{Limited, Source, unpacked_start};
 use format::regular_file;
 
 pub const MAGIC: &[u8] = b"SQLite format 3";
@@ -117,7 +117,7 @@ pub struct Cell<'a>(ValueRef<'a>);
 
 impl<'a> Cell<'a> {
     /// Accepts text too, because some releases store times as text.
-    pub fn whole<T: TryFrom<i64>>(self) -> Option<T> {
+    pub fn integer<T: TryFrom<i64>>(self) -> Option<T> {
         let number = match self.0 {
             ValueRef::Integer(number) => number,
             ValueRef::Real(number) => number as i64,
@@ -126,8 +126,8 @@ impl<'a> Cell<'a> {
         number.try_into().ok()
     }
 
-    pub fn real(self) -> Option<f64> {
-        self.0.as_f64().ok().or_else(|| self.whole().map(|number: i64| number as f64))
+    pub fn float(self) -> Option<f64> {
+        self.0.as_f64().ok().or_else(|| self.integer().map(|number: i64| number as f64))
     }
 
     pub fn text(self) -> std::borrow::Cow<'a, str> {

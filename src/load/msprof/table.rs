@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::StringRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::file::limits;
+use crate::file::source::{Limited, Source};
 use crate::json::Raw;
-use crate::limits;
-use crate::source::{Limited, Source};
 use crate::trace::records::MAX_TIMESTAMP_NS;
 
 const DELIMITERS: [u8; 3] = *b",;\t";
@@ -80,8 +80,8 @@ impl<'a> Table<'a> {
     pub fn required(&self, names: &[&str]) -> Result<Column> {
         let column =
             self.column(names).with_context(|| format!("the table has no column `{}`", names.join("` or `")))?;
-        let twins = self.header.iter().filter(|heading| key(heading) == key(&self.header[column.0]));
-        ensure!(twins.count() == 1, "the table has several columns `{}`", self.header[column.0]);
+        let duplicates = self.header.iter().filter(|heading| key(heading) == key(&self.header[column.0]));
+        ensure!(duplicates.count() == 1, "the table has several columns `{}`", self.header[column.0]);
         Ok(column)
     }
 
@@ -89,7 +89,7 @@ impl<'a> Table<'a> {
         self.header.iter().enumerate().map(|(index, heading)| (Column(index), &**heading))
     }
 
-    pub fn complaint(&self) -> String {
+    pub fn unsupported_message(&self) -> String {
         let columns: String = self.header.join(", ").chars().take(120).collect();
         format!(
             "this table is not Ascend's kernel_details, op_summary, step_trace or operator_memory: its columns are \
@@ -160,19 +160,19 @@ impl Row<'_> {
         })
     }
 
-    pub fn real(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
-        self.number(column.into(), |cell| cell.real())
+    pub fn float(&self, column: impl Into<Option<Column>>) -> Result<Option<f64>> {
+        self.number(column.into(), |cell| cell.float())
     }
 
     /// Reads an id. The tables write the greatest 32-bit number for an id that is absent.
     pub fn id(&self, column: impl Into<Option<Column>>) -> Result<Option<u32>> {
-        let id = self.number(column.into(), |cell| cell.whole::<i64>())?;
+        let id = self.number(column.into(), |cell| cell.integer::<i64>())?;
         Ok(id.and_then(|id| id.try_into().ok()).filter(|&id| id != u32::MAX))
     }
 
     pub fn duration_ns(&self, column: impl Into<Option<Column>>) -> Result<Option<i64>> {
         self.number(column.into(), |cell| {
-            cell.nanoseconds().filter(|&ns| (0..=limits::DURATION_NS.most as i64).contains(&ns))
+            cell.nanoseconds().filter(|&ns| (0..=limits::DURATION_NS.max as i64).contains(&ns))
         })
     }
 

@@ -1,56 +1,35 @@
 //! Reads the names, groups and sizes of collectives from a trace's events.
 
-use std::sync::Arc;
-
 use super::names::is_around_launch;
 use super::records::{HostCategory, HostRecord, Trace};
-use crate::collectives::{name_of_range, plain_name};
 use crate::json::{Arguments, Raw};
-use profile::{Collective, HostKind, Input, Timeline, Traffic};
+use profile::{Collective, HostEvent, HostKind, Input, Timeline};
 
-#[derive(Clone)]
-pub struct Exchange {
-    pub name: String,
-    pub group: Option<String>,
-    pub bytes: Option<u64>,
-    pub traffic: Option<Arc<Traffic>>,
+/// Reads the arguments of a kernel, or of `record_param_comms`.
+pub fn of_arguments(arguments: &Arguments) -> Option<Collective> {
+    let (name, group) = (arguments.collective.non_null()?.text(), arguments.group.non_null().map(Raw::text));
+    Some(sized(&name, group.as_deref(), arguments.elements.integer(), arguments.element_type.unquoted()))
 }
 
-impl Exchange {
-    /// Reads the arguments of a kernel, or of `record_param_comms`.
-    pub fn of_arguments(arguments: &Arguments) -> Option<Self> {
-        let (name, group) = (arguments.collective.given()?.text(), arguments.group.given().map(Raw::text));
-        Some(Self::sized(&name, group.as_deref(), arguments.elements.whole(), arguments.element_type.word()))
-    }
+/// Reads a host event. A range such as `nccl:all_reduce` has no size, but has the tensors as its inputs.
+pub fn of_record(trace: &Trace, record: &HostRecord) -> Collective {
+    let (details, name) = (&trace.details[record.details], &trace.names[record.name]);
+    details.collective.as_deref().cloned().unwrap_or_else(|| {
+        let inputs = details.inputs.map(|inputs| &trace.inputs[inputs].0).filter(|inputs| !inputs.is_empty());
+        let add = |sum: u64, input| sum.checked_add(tensor_bytes(input)?);
+        let bytes = inputs.and_then(|inputs| inputs.iter().try_fold(0, add));
+        Collective { name: Collective::name_of_range(name), bytes, ..Collective::default() }
+    })
+}
 
-    /// Reads a host event. A range such as `nccl:all_reduce` has no size, but has the tensors as its inputs.
-    pub fn of_record(trace: &Trace, record: &HostRecord) -> Self {
-        let (details, name) = (&trace.details[record.details], &trace.names[record.name]);
-        details.exchange.as_deref().cloned().unwrap_or_else(|| {
-            let inputs = details.inputs.map(|inputs| &trace.inputs[inputs].0).filter(|inputs| !inputs.is_empty());
-            let add = |sum: u64, input| sum.checked_add(tensor_bytes(input)?);
-            Self {
-                name: name_of_range(name),
-                group: None,
-                bytes: inputs.and_then(|inputs| inputs.iter().try_fold(0, add)),
-                traffic: None,
-            }
-        })
-    }
-
-    pub fn sized(name: &str, group: Option<&str>, elements: Option<u64>, element_type: &str) -> Self {
-        let bytes = elements.and_then(|elements| elements.checked_mul(element_bytes(element_type)?));
-        Self { name: plain_name(name), group: group.map(String::from), bytes, traffic: None }
-    }
-
-    pub fn of_kernel(name: &str) -> Self {
-        Self { name: Collective::name_of_kernel(name), group: None, bytes: None, traffic: None }
-    }
+pub fn sized(name: &str, group: Option<&str>, elements: Option<u64>, element_type: &str) -> Collective {
+    let bytes = elements.and_then(|elements| elements.checked_mul(element_bytes(element_type)?));
+    Collective { name: Collective::plain_name(name), group: group.map(String::from), bytes, ..Collective::default() }
 }
 
 /// Returns whether the record describes a collective better than `outer`, the enclosing event that describes one.
-pub fn describes_exchange(trace: &Trace, record: &HostRecord, outer: Option<u32>) -> bool {
-    let has_arguments = |record: &HostRecord| trace.details[record.details].exchange.is_some();
+pub fn describes_collective(trace: &Trace, record: &HostRecord, outer: Option<u32>) -> bool {
+    let has_arguments = |record: &HostRecord| trace.details[record.details].collective.is_some();
     let outer_says_more = || outer.is_some_and(|outer| has_arguments(&trace.host[outer as usize]));
     record.category != HostCategory::Python
         && (has_arguments(record) || (is_around_launch(&trace.names[record.name]) && !outer_says_more()))
@@ -59,18 +38,11 @@ pub fn describes_exchange(trace: &Trace, record: &HostRecord, outer: Option<u32>
 /// Adds the collectives that the host carries out itself. The timeline must have one event for each host record.
 pub fn add_of_host(timeline: &mut Timeline, trace: &Trace) {
     let ranges = timeline.host.iter().zip(&trace.host).filter(|(event, _)| event.kind == HostKind::Communication);
-    timeline.collectives.extend(ranges.map(|(event, record)| {
-        let Exchange { name, group, bytes, traffic } = Exchange::of_record(trace, record);
-        Collective {
-            number: None,
-            name,
-            group,
-            bytes,
-            stack: Some(event.stack),
-            call_ns: event.span.start_ns,
-            span: event.span,
-            traffic,
-        }
+    timeline.collectives.extend(ranges.map(|(&HostEvent { span, stack, .. }, record)| Collective {
+        stack: Some(stack),
+        call_ns: span.start_ns,
+        span,
+        ..of_record(trace, record)
     }));
 }
 

@@ -5,19 +5,18 @@ use rustc_hash::FxHashMap;
 
 use super::backward::{self, Nodes};
 use super::clock::Clock;
-use super::collectives::describes_exchange;
+use super::collectives::describes_collective;
 use super::lines::Lines;
 use super::names::{self, Role};
-use super::open::{Entry, Open, Place};
+use super::open::{Context, Entry, OpenEvents};
 use super::records::{HostCategory, HostRecord, MemoryOwner, MemoryRecord, Trace};
-use crate::backward_stacks::BackwardStacks;
 use profile::{
-    Frame, FrameId, FrameKind, HostEvent, HostKind, Interval, MemoryChange, Moment, Operator, Profile, StackId,
-    StepMark, Timeline,
+    BackwardStacks, Frame, FrameId, FrameKind, HostEvent, HostKind, Interval, MemoryChange, Moment, Operator, Profile,
+    StackId, StepMark, Timeline,
 };
 
 /// `backward()` reaches the autograd engine through up to this many functions that count as its call.
-const CALLS_OF_A_PASS: usize = 3;
+const MAX_BACKWARD_CALL_DEPTH: usize = 3;
 /// At most this many threads are searched for the owner of a memory change.
 const MAX_OPERATOR_THREADS: usize = 64;
 
@@ -25,7 +24,7 @@ const MAX_OPERATOR_THREADS: usize = 64;
 #[derive(Clone, Copy)]
 pub struct Call {
     pub index: u32,
-    pub exchange: Option<u32>,
+    pub collective: Option<u32>,
 }
 
 /// Maps a correlation id to its call.
@@ -34,7 +33,7 @@ pub type Calls = FxHashMap<u64, Call>;
 /// Gives the timeline one event for each of the trace's host records, which must be sorted by time.
 pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock: Clock) -> Result<Calls> {
     timeline.host.reserve_exact(trace.host.len());
-    let mut nester = Nester {
+    let mut builder = StackBuilder {
         profile,
         timeline,
         trace,
@@ -47,7 +46,7 @@ pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock:
         backward_call_stack: None,
         lines: Lines::default(),
         operator_threads: Vec::new(),
-        meanings: FxHashMap::default(),
+        classified: FxHashMap::default(),
         operators: FxHashMap::default(),
         backward_stacks: BackwardStacks::default(),
         calls: Calls::default(),
@@ -55,30 +54,30 @@ pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock:
     let mut changes = trace.memory.iter().peekable();
     for (index, record) in trace.host.iter().enumerate() {
         while let Some(change) = changes.next_if(|change| change.time_ns < record.start_ns) {
-            nester.add_memory(change)?;
+            builder.add_memory(change)?;
         }
-        nester.add_event(index, record)?;
+        builder.add_event(index, record)?;
     }
-    changes.try_for_each(|change| nester.add_memory(change))?;
-    Ok(nester.calls)
+    changes.try_for_each(|change| builder.add_memory(change))?;
+    Ok(builder.calls)
 }
 
 #[derive(Default)]
 struct Thread {
-    open: Open,
+    open: OpenEvents,
     /// Holds the last runtime call that was not inside another.
     call: Option<HostEvent>,
     /// True if the thread's first operator was a backward node, which marks one of autograd's own threads.
-    is_autograds: Option<bool>,
+    is_autograd_thread: Option<bool>,
 }
 
 #[derive(Clone, Copy)]
-struct Meaning {
+struct Classified {
     role: Role,
     frame: FrameId,
 }
 
-struct Nester<'a> {
+struct StackBuilder<'a> {
     profile: &'a mut Profile,
     timeline: &'a mut Timeline,
     trace: &'a Trace,
@@ -94,18 +93,18 @@ struct Nester<'a> {
     backward_call_stack: Option<u32>,
     lines: Lines,
     operator_threads: Vec<u32>,
-    meanings: FxHashMap<(u32, u8), Meaning>,
+    classified: FxHashMap<(u32, u8), Classified>,
     /// Maps a parent, a stack and inputs to the operator's row.
     operators: FxHashMap<(Option<u32>, StackId, Option<u32>), u32>,
     backward_stacks: BackwardStacks,
     calls: Calls,
 }
 
-impl Nester<'_> {
-    fn meaning(&mut self, category: HostCategory, name: u32) -> Meaning {
-        *self.meanings.entry((name, category as u8)).or_insert_with(|| {
+impl StackBuilder<'_> {
+    fn classify(&mut self, category: HostCategory, name: u32) -> Classified {
+        *self.classified.entry((name, category as u8)).or_insert_with(|| {
             let name = &self.trace.names[name];
-            Meaning {
+            Classified {
                 role: names::role(category, name),
                 frame: self.profile.stacks.intern(names::frame(category, name)),
             }
@@ -120,12 +119,12 @@ impl Nester<'_> {
     }
 
     fn add_event(&mut self, index: usize, record: &HostRecord) -> Result<()> {
-        let Meaning { role, frame } = self.meaning(record.category, record.name);
+        let Classified { role, frame } = self.classify(record.category, record.name);
         let (thread, mut span) = (record.thread, self.clock.span(record.start_ns, record.end_ns));
         let open = &mut self.threads[thread as usize].open;
         open.advance(span.start_ns, &mut self.profile.stacks)?;
         let (depth, base) = open.base(span.start_ns + span.duration_ns() / 2);
-        let mut own = Place::default();
+        let mut own = Context::default();
         let kind = match role {
             Role::RuntimeCall { is_wait } => return self.add_call(index, span, frame, base, is_wait),
             Role::Operator => {
@@ -149,7 +148,7 @@ impl Nester<'_> {
             }
             Role::Plain(kind) => kind,
         };
-        own.exchange = describes_exchange(self.trace, record, base.exchange).then_some(index as u32);
+        own.collective = describes_collective(self.trace, record, base.collective).then_some(index as u32);
         let entry = Entry { end_ns: span.end_ns, frame, own };
         let stack = self.threads[thread as usize].open.insert(depth, entry, &mut self.profile.stacks)?;
         let event = HostEvent { span, stack, thread, kind };
@@ -158,10 +157,12 @@ impl Nester<'_> {
         Ok(())
     }
 
-    fn add_call(&mut self, index: usize, span: Interval, frame: FrameId, base: Place, is_wait: bool) -> Result<()> {
+    fn add_call(&mut self, index: usize, span: Interval, frame: FrameId, base: Context, is_wait: bool) -> Result<()> {
         let record = &self.trace.host[index];
-        let kind =
-            HostKind::RuntimeCall { operator: self.row_of(base.operator), is_wait: is_wait || record.says_it_waits };
+        let kind = HostKind::RuntimeCall {
+            operator: self.row_of(base.operator),
+            is_wait: is_wait || record.is_marked_as_wait,
+        };
         let last = &mut self.threads[record.thread as usize].call;
         // A call inside the previous one is the runtime calling the driver.
         let outer = last.filter(|outer| outer.span.contains(span.start_ns) && span.end_ns <= outer.span.end_ns);
@@ -176,7 +177,7 @@ impl Nester<'_> {
         let event = HostEvent { span, stack, thread: record.thread, kind };
         *last = outer.or((record.category == HostCategory::Runtime).then_some(event));
         self.timeline.host.push(event);
-        self.calls.extend(record.link.map(|id| (id, Call { index: index as u32, exchange: base.exchange })));
+        self.calls.extend(record.link.map(|id| (id, Call { index: index as u32, collective: base.collective })));
         Ok(())
     }
 
@@ -203,9 +204,9 @@ impl Nester<'_> {
         })
     }
 
-    fn caller_of_operator(&mut self, index: usize, base: Place) -> Result<Option<StackId>> {
+    fn caller_of_operator(&mut self, index: usize, base: Context) -> Result<Option<StackId>> {
         let (record, node) = (&self.trace.host[index], self.nodes.get(&index).copied());
-        let is_autograds = *self.threads[record.thread as usize].is_autograds.get_or_insert_with(|| {
+        let is_autograd_thread = *self.threads[record.thread as usize].is_autograd_thread.get_or_insert_with(|| {
             self.operator_threads.extend((self.operator_threads.len() < MAX_OPERATOR_THREADS).then_some(record.thread));
             node.is_some()
         });
@@ -218,7 +219,7 @@ impl Nester<'_> {
                 Some(forward.stack)
             }
             // Old versions of PyTorch add up gradients between the nodes, so those operators count as backward too.
-            None if !is_autograds || base.stack.is_some() || record.link.is_some() => {
+            None if !is_autograd_thread || base.stack.is_some() || record.link.is_some() => {
                 return self.with_call_stack(record, base);
             }
             _ => {
@@ -235,7 +236,7 @@ impl Nester<'_> {
     }
 
     /// Returns the parent's stack with the lines being executed, or `None` where the trace does not give them.
-    fn with_executing_lines(&mut self, record: &HostRecord, base: Place) -> Result<Option<StackId>> {
+    fn with_executing_lines(&mut self, record: &HostRecord, base: Context) -> Result<Option<StackId>> {
         let lines = self.trace.details[record.details].call_stack;
         let Some((stack, lines)) =
             base.stack.zip(lines).filter(|_| self.trace.has_executing_lines && self.has_python_events)
@@ -244,14 +245,14 @@ impl Nester<'_> {
         };
         let time_ns = self.clock.time_ns(record.start_ns);
         let is_in = |call: &HostEvent| call.thread == record.thread && call.span.contains(time_ns);
-        if self.backward_calls.iter().rev().take(CALLS_OF_A_PASS).any(is_in) {
+        if self.backward_calls.iter().rev().take(MAX_BACKWARD_CALL_DEPTH).any(is_in) {
             self.backward_call_stack = Some(lines);
         }
         self.lines.executing(stack, lines, self.trace, &mut self.profile.stacks).map(Some)
     }
 
     /// Adds an operator's Python frames. Old traces give each the whole stack, so the parent's part is skipped.
-    fn with_call_stack(&mut self, record: &HostRecord, base: Place) -> Result<Option<StackId>> {
+    fn with_call_stack(&mut self, record: &HostRecord, base: Context) -> Result<Option<StackId>> {
         let trace = self.trace;
         if let Some(stack) = self.with_executing_lines(record, base)? {
             return Ok(Some(stack));
@@ -261,38 +262,38 @@ impl Nester<'_> {
         let parents = base.operator.and_then(|parent| frames_of(&trace.host[parent as usize])).unwrap_or_default();
         let shared = frames.iter().zip(parents).take_while(|(own, parents)| own == parents).count();
         frames[shared..].iter().try_fold(base.stack, |top, &name| {
-            let frame = self.meaning(HostCategory::Python, name).frame;
+            let frame = self.classify(HostCategory::Python, name).frame;
             self.profile.stacks.push_interned(top, frame).map(Some)
         })
     }
 
-    fn place_at(&mut self, thread: u32, time_ns: u64) -> Result<Place> {
+    fn context_at(&mut self, thread: u32, time_ns: u64) -> Result<Context> {
         let open = &mut self.threads[thread as usize].open;
         open.advance(time_ns, &mut self.profile.stacks)?;
         Ok(open.innermost())
     }
 
     /// Picks the thread whose operator or its parent has the name, or else the thread whose operator began last.
-    fn place_in_operator(&mut self, name: Option<u32>, time_ns: u64) -> Result<Place> {
+    fn context_in_operator(&mut self, name: Option<u32>, time_ns: u64) -> Result<Context> {
         let (mut best, wanted) = (None, name.map(|name| &self.trace.names[name]));
         for index in 0..self.operator_threads.len() {
-            let place = self.place_at(self.operator_threads[index], time_ns)?;
-            let row = self.row_of(place.operator).map(|row| &self.profile.operators[row as usize]);
+            let context = self.context_at(self.operator_threads[index], time_ns)?;
+            let row = self.row_of(context.operator).map(|row| &self.profile.operators[row as usize]);
             let rows = row.into_iter().chain(row.and_then(|row| Some(&self.profile.operators[row.parent?])));
             let fit =
-                (rows.map(|row| &row.name).any(|name| Some(name) == wanted), place.operator, place.stack.is_some());
-            best = best.filter(|&(best_fit, _)| best_fit >= fit).or(Some((fit, place)));
+                (rows.map(|row| &row.name).any(|name| Some(name) == wanted), context.operator, context.stack.is_some());
+            best = best.filter(|&(best_fit, _)| best_fit >= fit).or(Some((fit, context)));
         }
-        Ok(best.map_or(Place::default(), |(_, place)| place))
+        Ok(best.map_or(Context::default(), |(_, context)| context))
     }
 
     fn add_memory(&mut self, record: &MemoryRecord) -> Result<()> {
         let &MemoryRecord { pool, address, bytes, allocated_bytes, reserved_bytes, .. } = record;
         let time_ns = self.clock.time_ns(record.time_ns);
-        let Place { stack, operator, .. } = match record.owner {
-            MemoryOwner::Thread(thread) => self.place_at(thread, time_ns)?,
-            MemoryOwner::Operator(name) => self.place_in_operator(name, time_ns)?,
-            MemoryOwner::Nobody => Place::default(),
+        let Context { stack, operator, .. } = match record.owner {
+            MemoryOwner::Thread(thread) => self.context_at(thread, time_ns)?,
+            MemoryOwner::Operator(name) => self.context_in_operator(name, time_ns)?,
+            MemoryOwner::Nobody => Context::default(),
         };
         let operator = self.row_of(operator);
         let change = MemoryChange { time_ns, pool, operator, stack, address, bytes, allocated_bytes, reserved_bytes };

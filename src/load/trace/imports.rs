@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::WantsRank;
+use crate::file::WantsRank;
 use profile::Profile;
 
 const MAX_RANKS_NAMED: usize = 8;

@@ -35,7 +35,7 @@ pub fn split(trace: &mut Trace) -> Option<Vec<Part>> {
     let owner = |pid: u32| owners.get(&pid).copied().unwrap_or(0);
     let of_thread = |thread: u32| owner(trace.threads[thread as usize].0);
     trace.host.drain(..).for_each(|record| parts[of_thread(record.thread)].host.push(record));
-    trace.work.drain(..).for_each(|record| parts[owner(record.lane)].work.push(record));
+    trace.work.drain(..).for_each(|record| parts[owner(record.track)].work.push(record));
     trace.flows.drain(..).for_each(|flow| parts[of_thread(flow.thread)].flows.push(flow));
     for record in trace.memory.drain(..) {
         let part = if let MemoryOwner::Thread(thread) = record.owner { of_thread(thread) } else { 0 };
@@ -45,7 +45,7 @@ pub fn split(trace: &mut Trace) -> Option<Vec<Part>> {
 }
 
 fn by_label(trace: &Trace) -> Option<Owners> {
-    let pids = trace.threads.iter().map(|&(pid, _)| pid).chain(trace.work.iter().map(|record| record.lane));
+    let pids = trace.threads.iter().map(|&(pid, _)| pid).chain(trace.work.iter().map(|record| record.track));
     let mut labels = BTreeMap::<_, Vec<u32>>::new();
     for pid in FxHashSet::from_iter(pids) {
         labels.entry(split_label(&trace.ids[pid])?.0).or_default().push(pid);
@@ -77,15 +77,15 @@ fn by_launches(trace: &Trace) -> Option<Owners> {
     let mut calls = FxHashMap::<u64, Vec<(i64, usize)>>::default();
     for record in trace.host.iter().filter(|record| record.category == HostCategory::Runtime) {
         if let Some((id, &part)) = record.link.zip(parts.get(&pid_of(record))) {
-            let namesakes = calls.entry(id).or_default();
-            namesakes.extend((namesakes.len() < MAX_CANDIDATES).then_some((record.start_ns, part)));
+            let same_name = calls.entry(id).or_default();
+            same_name.extend((same_name.len() < MAX_CANDIDATES).then_some((record.start_ns, part)));
         }
     }
     let mut fits = BTreeMap::<(u32, usize), (u64, i128)>::new();
     for record in &trace.work {
         let candidates = record.correlation.and_then(|id| calls.get(&id)).into_iter().flatten();
         for &(call_ns, part) in candidates.filter(|&&(call_ns, _)| call_ns <= record.start_ns) {
-            let (launches, latency_ns) = fits.entry((record.lane, part)).or_default();
+            let (launches, latency_ns) = fits.entry((record.track, part)).or_default();
             (*launches, *latency_ns) = (*launches + 1, *latency_ns + i128::from(record.start_ns) - i128::from(call_ns));
         }
     }
@@ -94,9 +94,9 @@ fn by_launches(trace: &Trace) -> Option<Owners> {
     // Ranks in lockstep fit each other's devices equally well, so the first round gives each only one device.
     let mut has_device = vec![false; ranks.len()];
     for is_first_round in [true, false] {
-        for &((lane, part), _) in &fits {
+        for &((track, part), _) in &fits {
             if !(is_first_round && has_device[part]) {
-                parts.entry(lane).or_insert_with(|| {
+                parts.entry(track).or_insert_with(|| {
                     has_device[part] = true;
                     part
                 });

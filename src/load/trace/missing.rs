@@ -9,7 +9,7 @@ use text::quotation;
 
 const MAX_CATEGORIES_NAMED: usize = 5;
 /// If more than this share of the launches have no kernel, a whole stream may be missing.
-const MAX_SHARE_OF_STRAYS: f64 = 0.05;
+const MAX_MISSING_SHARE: f64 = 0.05;
 
 /// Notes the launches without kernels, and marks when they may have run. `untimed` is the work that has no times.
 pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock: Clock, untimed: &[WorkEvent]) {
@@ -21,9 +21,10 @@ pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock:
     };
     let mut seen = FxHashSet::from_iter(trace.work.iter().filter_map(|record| record.correlation));
     let names = Vec::from_iter(trace.names.values().map(|name| is_launch(name)));
-    let unanswered = calls().filter(|call| names[call.name as usize] && call.link.is_some_and(|id| seen.insert(id)));
+    let without_kernel =
+        calls().filter(|call| names[call.name as usize] && call.link.is_some_and(|id| seen.insert(id)));
     let (captured, mut missing_ns): (Vec<_>, Vec<_>) =
-        unanswered.map(|call| clock.time_ns(call.start_ns)).partition(|&time_ns| is_captured(time_ns));
+        without_kernel.map(|call| clock.time_ns(call.start_ns)).partition(|&time_ns| is_captured(time_ns));
 
     if !captured.is_empty() {
         quality.note("this is in part the capture of a graph: the launches in it are only recorded, and run no kernel");
@@ -41,7 +42,7 @@ pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock:
             }
         });
     }
-    let are_many = missing_ns.len() as f64 > seen.len() as f64 * MAX_SHARE_OF_STRAYS;
+    let are_many = missing_ns.len() as f64 > seen.len() as f64 * MAX_MISSING_SHARE;
     missing_ns.extend(untimed.iter().filter_map(|event| event.submit_ns));
     timeline.unseen = until_later_work(missing_ns, &timeline.work);
     if are_many {

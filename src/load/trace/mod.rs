@@ -3,15 +3,15 @@
 
 mod backward;
 mod clock;
-mod collectives;
+pub mod collectives;
 mod host;
 mod imports;
+mod interner;
 mod lines;
 mod merged;
 mod missing;
 mod names;
 mod open;
-mod pool;
 pub mod records;
 mod work;
 
@@ -22,16 +22,15 @@ use anyhow::{Result, anyhow, bail};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use self::clock::Clock;
-pub use self::collectives::Exchange;
+
 pub use self::imports::{Import, Imports};
 use self::merged::Part;
 pub use self::merged::split_label;
 use self::names::Role;
 pub use self::names::rank_in;
 use self::records::{HostCategory, Trace, UNFINISHED};
-use super::WantsRank;
-use super::foreign::{Foreign, XLA};
-use super::json::NoTrace;
+use crate::file::WantsRank;
+use crate::file::unsupported::{NoTrace, Unsupported, XLA};
 use profile::{
     HostKind, Interval, Iteration, Process, Profile, StepMark, StepSource, Thread, Timeline, TimelineWindow,
 };
@@ -78,8 +77,8 @@ fn profile(trace: &mut Trace) -> Result<Profile> {
     let calls = host::add(&mut profile, &mut timeline, trace, clock)?;
     let untimed = work::add(&mut profile, &mut timeline, trace, clock, &calls)?;
     collectives::add_of_host(&mut timeline, trace);
-    keep_only_events(&mut timeline, trace);
-    settle_steps(&mut timeline, trace, clock);
+    remove_markers(&mut timeline, trace);
+    choose_steps(&mut timeline, trace, clock);
     missing::add(&mut timeline, &mut profile.quality, trace, clock, &untimed);
     note_missing_collectives(&mut profile, &timeline, trace);
     profile.threads = threads(trace);
@@ -113,7 +112,7 @@ fn put_in_order(trace: &mut Trace) {
 }
 
 /// Removes the submissions and the steps' ranges. Until now the timeline has had an event for each host record.
-fn keep_only_events(timeline: &mut Timeline, trace: &Trace) {
+fn remove_markers(timeline: &mut Timeline, trace: &Trace) {
     let mut records = trace.host.iter();
     timeline.host.retain(|event| {
         !records.next().is_some_and(|record| {
@@ -124,7 +123,7 @@ fn keep_only_events(timeline: &mut Timeline, trace: &Trace) {
 }
 
 /// Chooses the steps: the host's, or else the device's, or else one step for the whole trace.
-fn settle_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
+fn choose_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
     timeline.iterations.extend(trace.iterations.iter().map(|record| Iteration {
         span: clock.span(record.start_ns, record.end_ns),
         passes: record.passes_ns.map(|(start_ns, end_ns)| clock.span(start_ns, end_ns)),
@@ -150,16 +149,16 @@ fn settle_steps(timeline: &mut Timeline, trace: &Trace, clock: Clock) {
 
 /// Notes the events that were not read, and refuses a file of which nothing was understood.
 fn note_unread(trace: &mut Trace, file_name: &str) -> Result<()> {
-    if trace.timeless_events > 0 {
-        trace.quality.dropped_records += trace.timeless_events;
-        let note = format!("left out {} of the events of {file_name} for having no `ts`", trace.timeless_events);
+    if trace.events_without_time > 0 {
+        trace.quality.dropped_records += trace.events_without_time;
+        let note = format!("left out {} of the events of {file_name} for having no `ts`", trace.events_without_time);
         trace.quality.note(note);
     }
     let is_empty =
         trace.host.is_empty() && trace.work.is_empty() && trace.memory.is_empty() && trace.iterations.is_empty();
-    let is_xlas = |name: &String| name.contains("/device:") || name.contains("/host:CPU");
+    let is_from_xla = |name: &String| name.contains("/device:") || name.contains("/host:CPU");
     match missing::unread_events(trace) {
-        Some(_) if is_empty && trace.process_names.values().any(is_xlas) => bail!(Foreign(XLA)),
+        Some(_) if is_empty && trace.process_names.values().any(is_from_xla) => bail!(Unsupported(XLA)),
         Some(events) if is_empty => {
             return Err(anyhow!("it is a timeline with events of other categories: {events}").context(NoTrace));
         }

@@ -31,7 +31,7 @@ pub fn role(category: HostCategory, name: &str) -> Role {
         (HostCategory::Runtime, _) => Role::RuntimeCall { is_wait: is_wait(name) },
         (HostCategory::Submission, _) => Role::RuntimeCall { is_wait: false },
         (_, Some(number)) => Role::Step(number),
-        (HostCategory::Operator, _) if !is_pytorchs_range(name) => Role::Operator,
+        (HostCategory::Operator, _) if !is_pytorch_range(name) => Role::Operator,
         _ => Role::Plain(HostKind::of_range(name)),
     }
 }
@@ -56,7 +56,7 @@ fn step_number(name: &str) -> Option<u64> {
     name.strip_prefix("ProfilerStep#")?.parse().ok()
 }
 
-fn is_pytorchs_range(name: &str) -> bool {
+fn is_pytorch_range(name: &str) -> bool {
     is_around_launch(name)
         || is_range_of(["gloo:", "mpi:"], name)
         || name.starts_with("enumerate(Data")
@@ -103,8 +103,8 @@ fn python_frame(name: &str) -> Frame {
     if name.starts_with(Frame::MODULE_PREFIX) {
         return Frame::named(name, FrameKind::Annotation);
     }
-    let parsed = name.rsplit_once("): ").and_then(|(place, function)| {
-        let (path, number) = place.rsplit_once('(')?;
+    let parsed = name.rsplit_once("): ").and_then(|(context, function)| {
+        let (path, number) = context.rsplit_once('(')?;
         Some((path, number.parse().ok()?, function))
     });
     let Some((file, number, function)) = parsed else {

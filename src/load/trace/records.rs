@@ -6,15 +6,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::collectives::Exchange;
-use super::pool::Pool;
-use crate::json::Raw;
-use crate::limits;
-use profile::{Capabilities, Input, Inputs, Iteration, MemoryPool, PipeUse, Quality, Shape};
+use super::interner::Interner;
+use crate::file::limits;
+use crate::json::{Event, Raw};
+use profile::{Capabilities, Collective, Input, Inputs, Iteration, MemoryPool, PipeUse, Quality, Shape};
 
 /// This is in the year 2255. The longest duration can be added to it without overflow.
 pub const MAX_TIMESTAMP_NS: u64 = 9_000_000_000_000_000_000;
@@ -48,7 +47,7 @@ pub struct HostRecord {
     /// This id rises from each operator to the next that begins.
     pub external_id: u32,
     pub details: u32,
-    pub says_it_waits: bool,
+    pub is_marked_as_wait: bool,
 }
 
 /// The arguments of an operator or a range.
@@ -56,7 +55,7 @@ pub struct HostRecord {
 pub struct Details {
     pub inputs: Option<u32>,
     pub call_stack: Option<u32>,
-    pub exchange: Option<Box<Exchange>>,
+    pub collective: Option<Box<Collective>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -73,7 +72,7 @@ pub struct WorkRecord {
     pub name: u32,
     /// The device and the track, which is the event's pid, are indexes into [`Trace::ids`].
     pub device: u32,
-    pub lane: u32,
+    pub track: u32,
     pub stream: Option<u64>,
     pub correlation: Option<u64>,
     pub bytes: u64,
@@ -91,7 +90,7 @@ pub struct Launch {
     pub core_type: Option<u32>,
     pub operator_type: Option<u32>,
     pub pipes: Vec<PipeUse>,
-    pub exchange: Option<Box<Exchange>>,
+    pub collective: Option<Box<Collective>>,
 }
 
 #[derive(Clone, Copy)]
@@ -134,7 +133,7 @@ pub struct IterationRecord {
 pub struct Trace {
     /// Counts the events of every kind, whether they were kept or not.
     pub events: u64,
-    pub timeless_events: u64,
+    pub events_without_time: u64,
     /// Counts the events that were not understood, by their category's index in `names`.
     pub unread: BTreeMap<u32, u64>,
     /// Holds the spans of the unread events that were on a device.
@@ -146,16 +145,16 @@ pub struct Trace {
     pub iterations: Vec<IterationRecord>,
     /// Lists each step's number, start and end, for a trace that has no steps on the host.
     pub device_steps: Vec<(u64, i64, i64)>,
-    pub names: Pool<String>,
+    pub names: Interner<String>,
     /// Holds the ids of processes, threads and devices. Old traces spell them as strings.
-    pub ids: Pool<String>,
+    pub ids: Interner<String>,
     /// Each thread is a pid and a tid, as indexes into `ids`.
     pub threads: IndexSet<(u32, u32), FxBuildHasher>,
-    pub details: Pool<Details>,
-    pub inputs: Pool<Arc<Inputs>>,
+    pub details: Interner<Details>,
+    pub inputs: Interner<Arc<Inputs>>,
     /// Each call stack lists Python's frames from the root, as indexes into `names`.
-    pub call_stacks: Pool<Vec<u32>>,
-    pub launches: Pool<Launch>,
+    pub call_stacks: Interner<Vec<u32>>,
+    pub launches: Interner<Launch>,
     /// The keys of these three are indexes into `ids`.
     pub process_names: FxHashMap<u32, String>,
     pub thread_names: FxHashMap<(u32, u32), String>,
@@ -183,7 +182,7 @@ pub struct Trace {
 
 impl Trace {
     pub fn id(&mut self, id: Raw) -> u32 {
-        self.ids.intern(id.word(), || id.text().into())
+        self.ids.intern(id.unquoted(), || id.text().into())
     }
 
     pub fn number_id(&mut self, number: impl ToString) -> u32 {
@@ -225,6 +224,18 @@ pub fn listed_inputs(shapes: &str, types: &str) -> Inputs {
 pub fn checked_span(start_ns: i64, end_ns: i64) -> Result<(i64, i64)> {
     ensure!(start_ns.unsigned_abs() <= MAX_TIMESTAMP_NS, "a time is out of range");
     let duration_ns = end_ns.saturating_sub(start_ns);
-    ensure!(duration_ns <= limits::DURATION_NS.most as i64, "a duration is past the limit of 11 days");
+    ensure!(duration_ns <= limits::DURATION_NS.max as i64, "a duration is past the limit of 11 days");
     Ok((start_ns, if duration_ns < 0 { UNFINISHED } else { end_ns }))
+}
+
+pub fn start_ns(event: &Event) -> Result<i64> {
+    let start_ns = event.start.nanoseconds().filter(|ns| ns.unsigned_abs() <= MAX_TIMESTAMP_NS);
+    start_ns.context("`ts` is not a number or is out of range, in the event")
+}
+
+pub fn span_ns(event: &Event) -> Result<(i64, i64)> {
+    let (start_ns, duration_ns) = (start_ns(event)?, event.duration.nanoseconds());
+    ensure!(duration_ns.is_some() || event.duration.non_null().is_none(), "`dur` is not a number, in the event");
+    limits::DURATION_NS.check(duration_ns.unwrap_or(0).max(0) as u64)?;
+    Ok((start_ns, duration_ns.filter(|&ns| ns >= 0).map_or(UNFINISHED, |ns| start_ns + ns)))
 }

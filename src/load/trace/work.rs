@@ -5,11 +5,10 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::clock::Clock;
-use super::collectives::Exchange;
+use super::collectives;
 use super::host::{Call, Calls};
 use super::names;
 use super::records::{Launch, Trace, UNFINISHED, WorkCategory, WorkRecord};
-use crate::collectives::name_with_kernel;
 use profile::{
     Collective, Device, Frame, FrameKind, HostEvent, HostKind, Kernel, Launches, PipeUse, Profile, ShapedLaunches,
     StackId, Timeline, Work, WorkEvent,
@@ -220,20 +219,17 @@ impl Rows<'_> {
         if !matches!(&row.work, Work::Kernel(kernel) if kernel.is_communication()) {
             return None;
         }
-        let of_caller = || Some(Exchange::of_record(trace, &trace.host[call?.exchange? as usize]));
-        let described = trace.launches[record.launch].exchange.as_deref().cloned().or_else(of_caller);
-        let Exchange { name, group, bytes, traffic } =
-            described.unwrap_or_else(|| Exchange::of_kernel(row.work.name()));
-        let call_ns = event.submit_ns.unwrap_or(event.span.start_ns);
+        let of_caller = || Some(collectives::of_record(trace, &trace.host[call?.collective? as usize]));
+        let described = trace.launches[record.launch].collective.as_deref().cloned().or_else(of_caller);
+        let kernel = row.work.name();
+        let described = described
+            .unwrap_or_else(|| Collective { name: Collective::name_of_kernel(kernel), ..Collective::default() });
         Some(Collective {
-            name: name_with_kernel(name, row.work.name()),
-            group,
-            bytes,
+            name: Collective::name_with_kernel(described.name, kernel),
             stack: call.map(|_| row.stack),
-            call_ns,
+            call_ns: event.submit_ns.unwrap_or(event.span.start_ns),
             span: event.span,
-            traffic,
-            number: None,
+            ..described
         })
     }
 }

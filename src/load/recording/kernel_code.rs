@@ -7,8 +7,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::fingerprints::Fingerprints;
+use super::names::{LOST, module_name, name_text};
 use super::operators::OperatorNames;
-use super::recording::{LOST, module_name, name_text};
 use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
 use format::reader::Recording;
 use format::records::{self, CodeLocation, SampleKind, Source, SourceId, WorkId};
@@ -42,7 +42,7 @@ pub struct KernelCode<'a> {
     compiled_from: FxHashMap<WorkId, &'a str>,
     line_tables: LineTables,
     fingerprints: Fingerprints<'a>,
-    sycl_namesakes: FxHashMap<&'a str, String>,
+    sycl_full_names: FxHashMap<&'a str, String>,
     function_names: RefCell<FxHashMap<&'a str, String>>,
     works: FxHashMap<WorkId, Work>,
     operator_works: FxHashMap<&'a str, Work>,
@@ -75,7 +75,7 @@ impl<'a> KernelCode<'a> {
             compiled_from: files.collect(),
             line_tables: LineTables::default(),
             fingerprints: Fingerprints::of(recording, symbols),
-            sycl_namesakes: sycl::namesakes(recording.all().filter_map(|(_, work)| symbol_of(work))),
+            sycl_full_names: sycl::colliding_names(recording.all().filter_map(|(_, work)| symbol_of(work))),
             function_names: RefCell::default(),
             works: FxHashMap::default(),
             operator_works: FxHashMap::default(),
@@ -96,7 +96,7 @@ impl<'a> KernelCode<'a> {
                 Some(source) => source.file_of_kernel(symbol).unwrap_or(Kernel::JIT_FILE),
                 None => self.compiled_from.get(&id).copied().unwrap_or(Kernel::UNKNOWN_FILE),
             };
-            let name = self.sycl_namesakes.get(symbol).cloned().unwrap_or_else(|| kernel_name(symbol));
+            let name = self.sycl_full_names.get(symbol).cloned().unwrap_or_else(|| kernel_name(symbol));
             let mut kernel = Kernel::new(name, file);
             if let Some(&records::Work::CompiledKernel { binary, image, .. }) = self.recording.get(id) {
                 let lines = image.and_then(|image| self.line_tables.get(self.recording, image));
@@ -273,21 +273,21 @@ impl<'a> KernelCode<'a> {
 }
 
 #[derive(Default)]
-pub struct Namesakes {
+pub struct KernelNames {
     /// Maps a kernel's name to the checksums of the binaries that have had such a kernel so far.
     binaries: BTreeMap<String, BTreeSet<u64>>,
     /// True if a kernel in an earlier batch has turned out to need its checksum, so the loading must start again.
-    pub has_come_late: bool,
+    pub needs_reload: bool,
 }
 
-impl Namesakes {
+impl KernelNames {
     /// Adds the binary's checksum to a kernel's name where several binaries have that name, as under an autotuner.
-    pub fn tell_apart(&mut self, profile: &mut Profile) {
+    pub fn disambiguate(&mut self, profile: &mut Profile) {
         let launched = profile.launches.iter_mut().map(|launches| &mut launches.work);
         let works = launched.chain(profile.shapes.iter_mut().map(|shaped| &mut shaped.work));
         let kernels = works.filter_map(|work| if let Work::Kernel(kernel) = work { Some(kernel) } else { None });
         let kernels = Vec::from_iter(kernels.filter_map(|kernel| Some((kernel.binary?, kernel))));
-        self.has_come_late |= kernels.iter().any(|(binary, kernel)| {
+        self.needs_reload |= kernels.iter().any(|(binary, kernel)| {
             self.binaries.get(&kernel.name).is_some_and(|earlier| earlier.len() == 1 && !earlier.contains(binary))
         });
         for (binary, kernel) in &kernels {

@@ -4,47 +4,12 @@ use rustc_hash::FxHashMap;
 
 use profile::{Collective, CollectiveNumber, HostEvent, HostKind, Launches, Profile, Work, WorkEvent};
 
-const SEND_RECV: &str = "send_recv";
-/// Lists the normalised names of collectives. A name that contains another comes before it.
-const NAMES: [&str; 11] = [
-    "all_reduce",
-    "all_gather",
-    "all_to_all",
-    "reduce_scatter",
-    "broadcast",
-    "barrier",
-    SEND_RECV,
-    "reduce",
-    "gather",
-    "scatter",
-    "recv",
-];
 /// These prefixes mark the ranges of the process groups that launch a kernel for each collective.
 const DEVICE_BACKENDS: [&str; 3] = ["nccl:", "xccl:", "hccl:"];
 
-pub fn plain_name(name: &str) -> String {
-    let letters = |name: &str| name.replace('_', "").to_ascii_lowercase();
-    let spelled = letters(name);
-    NAMES.into_iter().find(|known| spelled.contains(&letters(known))).unwrap_or(name).into()
-}
-
-/// Returns the collective's name for a range such as `gloo:all_reduce`.
-pub fn name_of_range(range: &str) -> String {
-    plain_name(range.split_once(':').map_or(range, |(_, name)| name))
-}
-
-/// Renames a batch of sends and receives, whose ranks need not call it together. `coalesced` may be such a batch.
-pub fn name_with_kernel(name: String, kernel: &str) -> String {
-    match &*name {
-        "batch_op_issue" => SEND_RECV.into(),
-        "coalesced" if Collective::name_of_kernel(kernel) == SEND_RECV => SEND_RECV.into(),
-        _ => name,
-    }
-}
-
 /// Collects the ranges in which PyTorch's process groups exchange data, or launch a kernel that does.
 #[derive(Default)]
-pub struct Exchanges<'a> {
+pub struct CollectiveRanges<'a> {
     of_host: Vec<Collective>,
     /// Lists the ranges around a kernel's launch, each with its thread.
     around_launches: Vec<(usize, Collective)>,
@@ -52,17 +17,11 @@ pub struct Exchanges<'a> {
     identities: FxHashMap<u64, (Option<&'a str>, Option<u64>)>,
 }
 
-impl<'a> Exchanges<'a> {
+impl<'a> CollectiveRanges<'a> {
     pub fn add_range(&mut self, HostEvent { span, stack, thread, kind }: HostEvent, name: &str, bytes: Option<u64>) {
-        let collective = || Collective {
-            name: name_of_range(name),
-            group: None,
-            bytes,
-            stack: Some(stack),
-            call_ns: span.start_ns,
-            span,
-            traffic: None,
-            number: None,
+        let collective = || {
+            let name = Collective::name_of_range(name);
+            Collective { name, bytes, stack: Some(stack), call_ns: span.start_ns, span, ..Collective::default() }
         };
         if kind == HostKind::Communication {
             self.of_host.push(collective());
@@ -99,7 +58,7 @@ impl<'a> Exchanges<'a> {
             let name = range.map_or_else(|| Collective::name_of_kernel(kernel), |range| range.name.clone());
             let bytes = range.and_then(|range| range.bytes).or((event.bytes > 0).then_some(event.bytes));
             Some(Collective {
-                name: name_with_kernel(name, kernel),
+                name: Collective::name_with_kernel(name, kernel),
                 group: range.and_then(|range| range.group.clone()),
                 bytes,
                 stack: Some(row.stack),

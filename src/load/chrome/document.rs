@@ -2,31 +2,20 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::fields::{DeviceProperties, DistributedInfo, Event, Raw};
-use super::text::{CutOff, Text, first_value};
-use crate::WantsRank;
-use crate::foreign::Foreign;
-use crate::limits;
-use crate::source::Source;
+use crate::file::WantsRank;
+use crate::file::limits;
+use crate::file::source::Source;
+use crate::file::unsupported::{NoTrace, Unsupported};
+use crate::json::{DeviceProperties, DistributedInfo, Event, JsonReader, Raw, UnexpectedEnd, first_value};
 use crate::trace::records::Trace;
 use profile::Capabilities;
-
-/// The error for a file that shows no sign of being a trace.
-#[derive(Debug)]
-pub struct NoTrace;
-
-impl std::fmt::Display for NoTrace {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("this is neither an aiflame recording nor a PyTorch profiler trace")
-    }
-}
 
 type AddEvent<'a> = &'a mut dyn FnMut(&mut Trace, &Event) -> Result<()>;
 
 /// Reads a trace, and passes each event to `add`. It stops after one event if the header names an unwanted rank.
 pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut Trace, add: AddEvent) -> Result<()> {
     let earlier_events = trace.events;
-    let mut document = Document { text: Text::new(source), trace, add, is_trace: false, wants_rank };
+    let mut document = Document { text: JsonReader::new(source), trace, add, is_trace: false, wants_rank };
     let outcome = document.read();
     if document.is_unwanted() {
         return Ok(());
@@ -37,14 +26,14 @@ pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut 
     match outcome {
         Ok(()) if is_trace => {}
         Ok(()) => return Err(anyhow!("it is JSON without `traceEvents`").context(NoTrace)),
-        Err(error) if error.is::<Foreign>() => return Err(error),
-        Err(error) if error.is::<CutOff>() && events > 0 => {
+        Err(error) if error.is::<Unsupported>() => return Err(error),
+        Err(error) if error.is::<UnexpectedEnd>() && events > 0 => {
             trace.quality.damaged_blocks += 1;
             trace.quality.note(format!(
                 "{file_name} is truncated at {position}, after {events} events; only its intact part is shown"
             ));
         }
-        Err(error) if error.is::<CutOff>() && is_trace => {
+        Err(error) if error.is::<UnexpectedEnd>() && is_trace => {
             bail!("the file is truncated before its first event, at {position}")
         }
         Err(error) if error.is::<std::io::Error>() => {
@@ -57,7 +46,7 @@ pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut 
 }
 
 struct Document<'a, 's> {
-    text: Text<'s>,
+    text: JsonReader<'s>,
     trace: &'a mut Trace,
     add: AddEvent<'a>,
     is_trace: bool,
@@ -80,7 +69,7 @@ impl Document<'_, '_> {
         }
         match self.text.peek() {
             Ok(_) => bail!("more text follows the end"),
-            Err(error) if error.is::<CutOff>() => Ok(()),
+            Err(error) if error.is::<UnexpectedEnd>() => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -117,7 +106,7 @@ impl Document<'_, '_> {
             let Self { text, trace, add, is_trace, .. } = document;
             limits::EVENTS.check_rate(trace.events + 1, |events| text.source().projected(events))?;
             let mut add = |event: &Event| {
-                *is_trace |= event.phase.given().is_some();
+                *is_trace |= event.phase.non_null().is_some();
                 ensure!(*is_trace, "the list does not begin with an event");
                 add(trace, event)
             };
@@ -128,20 +117,20 @@ impl Document<'_, '_> {
 
 fn add_to_header(trace: &mut Trace, key: &str, value: Raw) {
     match key {
-        "baseTimeNanoseconds" => trace.base_ns = value.whole().unwrap_or(0),
-        "host_name" => trace.host_name = value.given().map(|name| name.text().into()),
-        "stepsAreWhole" => trace.has_whole_steps = value.word() == "true",
+        "baseTimeNanoseconds" => trace.base_ns = value.integer().unwrap_or(0),
+        "host_name" => trace.host_name = value.non_null().map(|name| name.text().into()),
+        "stepsAreWhole" => trace.has_whole_steps = value.unquoted() == "true",
         "processCount" => trace.has_several_processes = true,
         "distributedInfo" => {
             let info: DistributedInfo = value.parsed().unwrap_or_default();
-            (trace.rank, trace.world_size) = (info.rank.whole(), info.world_size.whole());
+            (trace.rank, trace.world_size) = (info.rank.integer(), info.world_size.integer());
         }
         "deviceProperties" => {
             for device in value.parsed::<Vec<DeviceProperties>>().unwrap_or_default() {
                 let id = trace.id(device.id);
                 trace
                     .devices
-                    .insert(id, (device.name.text().into(), device.major.given().map(|_| capabilities(&device))));
+                    .insert(id, (device.name.text().into(), device.major.non_null().map(|_| capabilities(&device))));
             }
         }
         _ => {}
@@ -149,10 +138,10 @@ fn add_to_header(trace: &mut Trace, key: &str, value: Raw) {
 }
 
 fn capabilities(device: &DeviceProperties) -> Capabilities {
-    let count = |figure: Raw| figure.whole().unwrap_or(0);
+    let count = |figure: Raw| figure.integer().unwrap_or(0);
     Capabilities {
         compute_capability: [count(device.major), count(device.minor)],
-        memory_bytes: device.memory.whole().unwrap_or(0),
+        memory_bytes: device.memory.integer().unwrap_or(0),
         multiprocessors: count(device.multiprocessors),
         warp_threads: count(device.warp_threads),
         threads_per_multiprocessor: count(device.threads),

@@ -4,13 +4,13 @@ use format::records::Span;
 use profile::{HostKind, Interval, StepMark, Timeline};
 
 #[derive(Default)]
-pub struct Marks {
+pub struct StepMarks {
     programs: Vec<StepMark>,
     profilers: Vec<StepMark>,
     inferred: Vec<StepMark>,
 }
 
-impl Marks {
+impl StepMarks {
     /// Keeps the event if it is a step mark.
     pub fn add(&mut self, event: Span, span: Interval) {
         let (marks, number) = match event {
@@ -25,12 +25,12 @@ impl Marks {
     /// Returns the program's own marks, or else the framework profiler's, or else the inferred ones. `is_used` says
     /// whether any work was submitted, or any batch requested, in an interval.
     pub fn chosen(self, has_all_events: bool, is_used: impl FnOnce(Interval) -> bool) -> Vec<StepMark> {
-        let are_frameworks = self.programs.is_empty();
+        let are_from_framework = self.programs.is_empty();
         let kinds = [self.programs, self.profilers, self.inferred];
         let mut marks = kinds.into_iter().find(|marks| !marks.is_empty()).unwrap_or_default();
         marks.sort_by_key(|mark| mark.span.start_ns);
         // torch.profiler begins one more step than the program runs, so an unused last step is dropped.
-        marks.pop_if(|last| are_frameworks && !is_used(last.span));
+        marks.pop_if(|last| are_from_framework && !is_used(last.span));
         // The first step is dropped if the ring may have lost some of its work.
         marks.into_iter().skip(usize::from(!has_all_events)).collect()
     }

@@ -9,25 +9,25 @@ use profile::{Launches, Work};
 pub fn estimate_untimed(all: &mut [Launches], untimed: &[usize]) -> u64 {
     let samples_of =
         |launches: &Launches| launches.samples.iter().map(|samples| u128::from(samples.count)).sum::<u128>();
-    let mut worth: FxHashMap<(Option<usize>, Option<Work>), (u128, u128)> = FxHashMap::default();
+    let mut rates: FxHashMap<(Option<usize>, Option<Work>), (u128, u128)> = FxHashMap::default();
     let measured = all.iter().filter(|launches| !untimed.is_empty() && launches.timed == launches.count);
     for launches in measured.filter(|launches| !launches.samples.is_empty()) {
         for work in [Some(launches.work.clone()), None] {
-            let (ns, samples) = worth.entry((launches.device, work)).or_default();
+            let (ns, samples) = rates.entry((launches.device, work)).or_default();
             (*ns, *samples) = (*ns + u128::from(launches.device_ns), *samples + samples_of(launches));
         }
     }
 
     untimed.iter().fold(0, |sum: u64, &index| {
         let launches = &mut all[index];
-        let of_kernel = worth.get(&(launches.device, Some(launches.work.clone())));
+        let of_kernel = rates.get(&(launches.device, Some(launches.work.clone())));
         let whole_ns = match (of_kernel, launches.timed) {
             // The row's own timed launches are a better guide than another kernel's.
             (None, 1..) if !launches.samples.is_empty() => {
                 Some(u128::from(launches.device_ns) * u128::from(launches.count) / u128::from(launches.timed))
             }
             _ => of_kernel
-                .or(worth.get(&(launches.device, None)))
+                .or(rates.get(&(launches.device, None)))
                 .and_then(|&(ns, samples)| samples_of(launches).saturating_mul(ns).checked_div(samples)),
         };
         let whole_ns = u64::try_from(whole_ns.unwrap_or(0)).unwrap_or(u64::MAX);

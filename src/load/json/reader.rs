@@ -7,8 +7,8 @@ use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::repair::repair;
-use crate::limits;
-use crate::source::Source;
+use crate::file::limits;
+use crate::file::source::Source;
 
 const CHUNK_BYTES: usize = 128 << 10;
 /// At least this much is buffered when a value begins, so most values fit and no number is cut short.
@@ -16,17 +16,17 @@ const LOOKAHEAD_BYTES: usize = 4 << 10;
 
 /// The error for text that ends where more must follow.
 #[derive(Debug)]
-pub struct CutOff;
+pub struct UnexpectedEnd;
 
-impl std::fmt::Display for CutOff {
+impl std::fmt::Display for UnexpectedEnd {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str("the text ends")
     }
 }
 
-impl std::error::Error for CutOff {}
+impl std::error::Error for UnexpectedEnd {}
 
-pub struct Text<'a> {
+pub struct JsonReader<'a> {
     source: Source<'a>,
     decoder: encoding_rs::Decoder,
     chunk: Vec<u8>,
@@ -60,7 +60,7 @@ pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<
     Ok((value, values.byte_offset()))
 }
 
-impl<'a> Text<'a> {
+impl<'a> JsonReader<'a> {
     /// The text is read as UTF-8, unless a byte-order mark says otherwise.
     pub fn new(source: Source<'a>) -> Self {
         Self {
@@ -101,7 +101,7 @@ impl<'a> Text<'a> {
             let (next, rest_bytes) = (rest.bytes().next(), rest.len());
             self.taken = self.window.len() - rest_bytes;
             if rest_bytes >= LOOKAHEAD_BYTES || self.has_ended {
-                return next.filter(|&byte| byte != 0).ok_or_else(|| CutOff.into());
+                return next.filter(|&byte| byte != 0).ok_or_else(|| UnexpectedEnd.into());
             }
             limits::BLANK_BYTES.check(self.read_bytes - read_before_bytes)?;
             self.slide()?;
@@ -136,7 +136,7 @@ impl<'a> Text<'a> {
                     }
                 }
             }
-            ensure!(!self.has_ended, CutOff);
+            ensure!(!self.has_ended, UnexpectedEnd);
             limits::VALUE_BYTES.check(self.rest().len() as u64)?;
             self.slide()?;
         };
@@ -149,7 +149,7 @@ impl<'a> Text<'a> {
     fn slide(&mut self) -> Result<()> {
         self.window_start = self.window_start.after(&self.window[..self.taken]);
         self.window.drain(..std::mem::take(&mut self.taken));
-        let room = (limits::VALUE_BYTES.most as usize).saturating_sub(self.window.len());
+        let room = (limits::VALUE_BYTES.max as usize).saturating_sub(self.window.len());
         let wanted = self.window.len().min(room).max(CHUNK_BYTES);
         self.chunk.clear();
         match self.source.by_ref().take(wanted as u64).read_to_end(&mut self.chunk) {

@@ -5,33 +5,33 @@ use rustc_hash::FxBuildHasher;
 
 use crate::json::Raw;
 
-pub struct Pool<T> {
+pub struct Interner<T> {
     values: IndexMap<Box<str>, T, FxBuildHasher>,
-    spelling: String,
+    key: String,
 }
 
-impl<T> Default for Pool<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: IndexMap::default(), spelling: String::new() }
+        Self { values: IndexMap::default(), key: String::new() }
     }
 }
 
-impl<T> Pool<T> {
-    pub fn intern(&mut self, spelling: &str, interpret: impl FnOnce() -> T) -> u32 {
-        let known = self.values.get_index_of(spelling);
-        known.unwrap_or_else(|| self.values.insert_full(spelling.into(), interpret()).0) as u32
+impl<T> Interner<T> {
+    pub fn intern(&mut self, key: &str, interpret: impl FnOnce() -> T) -> u32 {
+        let known = self.values.get_index_of(key);
+        known.unwrap_or_else(|| self.values.insert_full(key.into(), interpret()).0) as u32
     }
 
     /// Interns a value whose key is made from several fields.
     pub fn intern_fields(&mut self, fields: &[Raw], interpret: impl FnOnce() -> T) -> u32 {
         let known = self.find_fields(fields);
-        known.unwrap_or_else(|| self.values.insert_full(self.spelling.as_str().into(), interpret()).0 as u32)
+        known.unwrap_or_else(|| self.values.insert_full(self.key.as_str().into(), interpret()).0 as u32)
     }
 
     pub fn find_fields(&mut self, fields: &[Raw]) -> Option<u32> {
-        self.spelling.clear();
-        self.spelling.extend(fields.iter().flat_map(|field| [field.0, "\0"]));
-        self.values.get_index_of(&*self.spelling).map(|index| index as u32)
+        self.key.clear();
+        self.key.extend(fields.iter().flat_map(|field| [field.0, "\0"]));
+        self.values.get_index_of(&*self.key).map(|index| index as u32)
     }
 
     pub fn values(&self) -> impl ExactSizeIterator<Item = &T> {
@@ -39,7 +39,7 @@ impl<T> Pool<T> {
     }
 }
 
-impl<T> std::ops::Index<u32> for Pool<T> {
+impl<T> std::ops::Index<u32> for Interner<T> {
     type Output = T;
 
     fn index(&self, index: u32) -> &T {

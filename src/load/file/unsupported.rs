@@ -4,8 +4,7 @@ use std::path::Path;
 
 use anyhow::{Error, anyhow};
 
-use super::files::file_name;
-use super::json::NoTrace;
+use super::paths::file_name;
 
 pub const NSIGHT_SYSTEMS: &str = "NVIDIA's Nsight Systems";
 pub const ROCPROF: &str = "AMD's rocprof";
@@ -37,24 +36,34 @@ pub const TABLES: [(&str, &str); 4] = [
 
 /// The error for a file of the named profiler. In a folder, such a file does not count as damage.
 #[derive(Debug)]
-pub struct Foreign(pub &'static str);
+pub struct Unsupported(pub &'static str);
 
-impl std::fmt::Display for Foreign {
+impl std::fmt::Display for Unsupported {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(formatter, "this file is from {}, and aiflame cannot read its format", self.0)
     }
 }
 
-impl std::error::Error for Foreign {}
+impl std::error::Error for Unsupported {}
+
+/// The error for a file that shows no sign of being a trace.
+#[derive(Debug)]
+pub struct NoTrace;
+
+impl std::fmt::Display for NoTrace {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("this is neither an aiflame recording nor a PyTorch profiler trace")
+    }
+}
 
 pub fn is_no_trace(error: &Error) -> bool {
-    error.is::<NoTrace>() || error.is::<Foreign>()
+    error.is::<NoTrace>() || error.is::<Unsupported>()
 }
 
 pub fn by_name(path: &Path) -> Option<Error> {
     let name = file_name(path).to_ascii_lowercase();
     let is_its = |ending: &&str| name.trim_end_matches(".gz").ends_with(ending);
-    ENDINGS.iter().find(|(_, endings)| endings.iter().any(is_its)).map(|&(profiler, _)| anyhow!(Foreign(profiler)))
+    ENDINGS.iter().find(|(_, endings)| endings.iter().any(is_its)).map(|&(profiler, _)| anyhow!(Unsupported(profiler)))
 }
 
 /// Recognises a profiler by the first bytes of a file, after decompression.
@@ -63,5 +72,14 @@ pub fn by_start(start: &[u8]) -> Option<Error> {
     let start = start.trim_start_matches('\u{feff}').trim_start();
     let head = start.split(if start.starts_with(['{', '[']) { ':' } else { '\n' }).next()?;
     let found = MARKS.iter().find(|(_, marks)| marks.iter().any(|mark| head.contains(mark)));
-    found.map(|&(profiler, _)| anyhow!(Foreign(profiler)))
+    found.map(|&(profiler, _)| anyhow!(Unsupported(profiler)))
+}
+
+/// Redacts the error for a symlink in a folder. An error may quote its file in a report, and a link can lead anywhere.
+pub fn redacted(error: Error, found_in_folder: &Path) -> Error {
+    if !found_in_folder.is_symlink() || !found_in_folder.is_file() {
+        return error;
+    }
+    let plain = anyhow!("it is a link to a file that cannot be used. Copy the file here to see why");
+    if is_no_trace(&error) { plain.context(NoTrace) } else { plain }
 }

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::host_stacks::LoadedStacks;
+use super::names::LOST;
 use super::operators::{Indexes, operator_of};
-use super::recording::LOST;
 use format::reader::Recording;
 use format::records::{self, DeviceCapabilities, DeviceId, OperatorId, ShapeId, Site, ThreadId, WorkId};
 use profile::{Capabilities, Device, Profile, Thread};

@@ -1,19 +1,18 @@
 //! Finds the inputs that a path stands for, and reads each according to its format.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 
-use super::foreign::{self, Foreign, is_no_trace};
-use super::json::NoTrace;
-use super::msprof::{self, Activity, Export};
-use super::progress::Progress;
-use super::source::{Source, unpacked_start};
-use super::trace::records::Trace;
-use super::trace::{self, Import};
-use super::{Needs, WantsRank};
+use crate::file::WantsRank;
+use crate::file::paths::{entries, file_name, may_be_file};
+use crate::file::progress::{Progress, open};
+use crate::file::source::{Source, unpacked_start};
+use crate::file::unsupported::{self, Unsupported};
+use crate::msprof::{self, Activity, Export};
+use crate::trace::records::Trace;
+use crate::trace::{self, Import};
 use format::blocks::MAGIC;
 use format::folder::{RECORDING_EXTENSION, RunFolder, SYMBOLS_EXTENSION};
 use format::reader::Recording;
@@ -43,6 +42,13 @@ impl Item {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    /// The caller needs no timeline, so a recording's is not read.
+    Totals,
+    Timelines,
+}
+
 pub enum Contents {
     Recording(Box<Recording>),
     /// There is one import for each process of a wanted rank.
@@ -50,8 +56,34 @@ pub enum Contents {
     UnwantedRank,
 }
 
+pub struct Input<'a> {
+    pub item: Item,
+    /// Holds the folder, if the user named that and not the file.
+    pub folder: Option<&'a Path>,
+    pub is_last_in_folder: bool,
+}
+
+pub fn list(paths: &[impl AsRef<Path>]) -> Result<Vec<Input<'_>>> {
+    let mut inputs = Vec::new();
+    for path in paths.iter().map(AsRef::as_ref) {
+        if path.is_dir() {
+            let files = of_folder(path).with_context(|| path.display().to_string())?;
+            let last = files.len() - 1;
+            let input = |(index, item): (_, Item)| Input {
+                folder: Some(path).filter(|&path| path != item.path()),
+                item,
+                is_last_in_folder: index == last,
+            };
+            inputs.extend(files.into_iter().enumerate().map(input));
+        } else {
+            inputs.push(Input { item: Item::File(path.into()), folder: None, is_last_in_folder: false });
+        }
+    }
+    Ok(inputs)
+}
+
 /// Returns a folder's recordings, or else other profilers' files. Traces beside recordings would repeat the same run.
-pub fn of_folder(folder: &Path) -> Result<Vec<Item>> {
+fn of_folder(folder: &Path) -> Result<Vec<Item>> {
     let recordings = RunFolder(folder).recordings()?;
     if !recordings.is_empty() {
         return Ok(recordings.into_iter().map(Item::File).collect());
@@ -68,7 +100,7 @@ pub fn of_folder(folder: &Path) -> Result<Vec<Item>> {
             bail!("the folder has no trace of its own. Name one run's folder, such as {}", shell_word(inner.display()));
         }
         if let Some((error, path)) =
-            entries(folder)?.into_iter().find_map(|path| Some((foreign_in_folder(&path)?, path)))
+            entries(folder)?.into_iter().find_map(|path| Some((unsupported_in_folder(&path)?, path)))
         {
             return Err(error.context(file_name(&path)));
         }
@@ -77,25 +109,17 @@ pub fn of_folder(folder: &Path) -> Result<Vec<Item>> {
     Ok(items)
 }
 
-fn foreign_in_folder(path: &Path) -> Option<Error> {
+fn unsupported_in_folder(path: &Path) -> Option<Error> {
     let is_data =
         [".csv", ".db", ".sqlite"].iter().any(|ending| file_name(path).trim_end_matches(".gz").ends_with(ending));
     let read = || read(&Item::File(path.into()), &|_| true, Needs::Totals, &Progress::new(None)).err();
-    foreign::by_name(path).or_else(|| (is_data && path.is_file()).then(read)?.filter(Error::is::<Foreign>))
+    unsupported::by_name(path).or_else(|| (is_data && path.is_file()).then(read)?.filter(Error::is::<Unsupported>))
 }
 
 /// Returns a folder's JSON traces, and the exports in its subfolders, since Ascend's profilers make one for each rank.
 fn traces_and_ranks(folder: &Path) -> io::Result<Vec<Item>> {
     let ranks = entries(folder)?.into_iter().flat_map(|inner| msprof::exports(&inner).unwrap_or_default());
     Ok(json_files(folder)?.into_iter().map(Item::File).chain(ranks.map(Item::Ascend)).collect())
-}
-
-/// Returns a folder's entries, sorted. Hidden ones are left out, since macOS adds `._NAME` beside each archived file.
-pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| !file_name(path).starts_with('.'));
-    paths.sort();
-    Ok(paths)
 }
 
 fn json_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -107,24 +131,10 @@ fn json_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Rules out a pipe or a device, since reading one might never end. A dangling symlink passes, and fails when opened.
-pub fn may_be_file(path: &Path) -> bool {
-    path.metadata().ok().is_none_or(|entry| entry.is_file())
-}
-
-/// Redacts the error for a symlink in a folder. An error may quote its file in a report, and a link can lead anywhere.
-pub fn unquoted(error: Error, found_in_folder: &Path) -> Error {
-    if !found_in_folder.is_symlink() || !found_in_folder.is_file() {
-        return error;
-    }
-    let plain = anyhow!("it is a link to a file that cannot be used. Copy the file here to see why");
-    if is_no_trace(&error) { plain.context(NoTrace) } else { plain }
-}
-
 pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progress) -> Result<Contents> {
     let path = match item {
         Item::File(path) => path,
-        Item::Ascend(export) => return read_export(export, wants_rank, progress),
+        Item::Ascend(export) => return msprof::load(export, wants_rank, progress).map(Contents::Traces),
     };
     let (mut file, file_bytes) = open(path, progress)?;
     let (start, has_extension) = (file.fill_buf()?, |extension| path.extension().is_some_and(|own| own == extension));
@@ -141,11 +151,11 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
         return Ok(if is_wanted { Contents::Recording(recording.into()) } else { Contents::UnwantedRank });
     }
     let start = unpacked_start(start);
-    if let Some(error) = foreign::by_name(path).or_else(|| foreign::by_start(&start)) {
+    if let Some(error) = unsupported::by_name(path).or_else(|| unsupported::by_start(&start)) {
         return Err(error);
     }
     if let Some(export) = Export::of_file(path, &start)? {
-        return read_export(&export, wants_rank, progress);
+        return msprof::load(&export, wants_rank, progress).map(Contents::Traces);
     }
     let (mut trace, mut activity, name) = (Trace::default(), Activity::default(), file_name(path));
     activity.read_timeline(Source::new(&mut file, file_bytes)?, &name, wants_rank, &mut trace)?;
@@ -163,22 +173,4 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
         activity.finish(&mut trace);
     }
     trace::import(trace, &name, wants_rank).map(Contents::Traces)
-}
-
-fn read_export(export: &Export, wants_rank: WantsRank, progress: &Progress) -> Result<Contents> {
-    msprof::load(export, wants_rank, progress).map(Contents::Traces)
-}
-
-/// Opens a file that is not empty, and returns it with its size.
-pub fn open(path: &Path, progress: &Progress) -> Result<(impl BufRead, u64)> {
-    const BUFFER_BYTES: usize = 64 << 10;
-    let file = File::open(path)?;
-    let file_bytes = file.metadata()?.len();
-    let mut file = BufReader::with_capacity(BUFFER_BYTES, progress.watch(file));
-    ensure!(!file.fill_buf()?.is_empty(), "the file is empty");
-    Ok((file, file_bytes))
-}
-
-pub fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

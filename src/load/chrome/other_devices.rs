@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 
-use super::json::Event;
-use super::kineto::start_ns;
-use super::trace::records::{HostCategory, HostRecord, Trace, WorkCategory};
+use crate::json::Event;
+
+use crate::trace::records::{HostCategory, HostRecord, Trace, WorkCategory, start_ns};
 
 impl Trace {
     /// Adds an MTIA event. One category holds everything that a stream does.
     pub(super) fn add_mtia_event(&mut self, event: &Event) -> Result<()> {
-        match event.name.word() {
+        match event.name.unquoted() {
             "event_record" | "event_wait" => Ok(()),
             "dma_request" => {
                 let directions = [("HOST_TO_DEVICE", "HtoD"), ("DEVICE_TO_HOST", "DtoH"), ("DEVICE_TO_DEVICE", "DtoD")];
-                let direction = directions.iter().find(|(words, _)| *words == event.arguments.direction.word());
+                let direction = directions.iter().find(|(words, _)| *words == event.arguments.direction.unquoted());
                 let name = self.name(direction.map_or("copy", |(_, name)| name));
                 self.add_named_work(WorkCategory::Copy, name, event)
             }
@@ -40,12 +40,12 @@ impl Trace {
         let name = self.name(name);
         self.add_named_work(category, name, event)?;
         // unitrace numbers its devices and queues down from the largest id, so the devices are numbered again from 0.
-        let lane = self.id(event.pid);
-        let ordinal = self.numbered_devices.insert_full(lane).0;
+        let track = self.id(event.pid);
+        let ordinal = self.numbered_devices.insert_full(track).0;
         let device = self.number_id(ordinal);
         self.devices.entry(device).or_insert_with(|| ("Intel GPU".into(), None));
         if let Some(record) = self.work.last_mut() {
-            (record.device, record.correlation) = (device, event.arguments.id.whole());
+            (record.device, record.correlation) = (device, event.arguments.id.integer());
             record.bytes = bytes.filter(|_| category != WorkCategory::Kernel).unwrap_or(0);
         }
         Ok(())
@@ -60,7 +60,7 @@ impl Trace {
             category: HostCategory::Submission,
             name: self.name(""),
             thread: self.thread_of(event),
-            link: event.id.whole(),
+            link: event.id.integer(),
             details: self.no_details(),
             ..HostRecord::default()
         };

@@ -6,9 +6,9 @@ use std::fs::File;
 use rustc_hash::FxHashMap;
 
 use super::kernel_code::KernelCode;
+use super::names::name_text;
 use super::operators::OperatorNames;
-use super::recording::name_text;
-use super::steps::Marks;
+use super::steps::StepMarks;
 use format::parts::Parts;
 use format::records::{Frame, OperatorId, RangeCall, RangeSiteId, Span, WorkId};
 use profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline, Work};
@@ -23,10 +23,10 @@ struct Streamed<'a> {
     first_whole_ns: u64,
     steps: Vec<StepMark>,
     has_operators: bool,
-    meanings: RefCell<Meanings<'a>>,
+    caches: RefCell<Caches<'a>>,
 }
 
-struct Meanings<'a> {
+struct Caches<'a> {
     code: KernelCode<'a>,
     works: FxHashMap<WorkId, Option<Work>>,
     ranges: FxHashMap<RangeSiteId, Option<HostKind>>,
@@ -38,11 +38,11 @@ pub fn with_timeline(parts: &Parts, file: &File, symbols: &Symbols, visit: impl 
     let names = OperatorNames::of(parts.outline());
     let code = KernelCode::new(parts.outline(), symbols, &names);
     let (works, ranges, loading) = Default::default();
-    let meanings = RefCell::new(Meanings { code, works, ranges, loading });
+    let caches = RefCell::new(Caches { code, works, ranges, loading });
     let (extents, first_whole_ns, steps, has_operators) = Default::default();
-    let mut timeline = Streamed { parts, file, extents, first_whole_ns, steps, has_operators, meanings };
+    let mut timeline = Streamed { parts, file, extents, first_whole_ns, steps, has_operators, caches };
 
-    let (mut marks, mut first_end_ns) = (Marks::default(), None);
+    let (mut marks, mut first_end_ns) = (StepMarks::default(), None);
     for segment in 0..parts.timeline_segments() {
         let mut extent = None;
         parts.for_each_span(segment, file, |event| {
@@ -68,7 +68,7 @@ impl Streamed<'_> {
     fn range_kind(&self, event: Span) -> Option<HostKind> {
         let Span::RangeCall(RangeCall { site, .. }) = event else { return None };
         let name = || Some(name_text(self.parts.outline(), self.parts.decode(self.parts.decode(site)?.range)?.name));
-        *self.meanings.borrow_mut().ranges.entry(site).or_insert_with(|| name().map(HostKind::of_range))
+        *self.caches.borrow_mut().ranges.entry(site).or_insert_with(|| name().map(HostKind::of_range))
     }
 
     /// Returns whether the operator was called inside a data loader's range.
@@ -86,7 +86,7 @@ impl Streamed<'_> {
             let mut names = ranges.filter_map(|id| Some(name_text(parts.outline(), parts.decode(id)?.name)));
             Some(names.any(|name| HostKind::of_range(name) == HostKind::DataLoader))
         };
-        *self.meanings.borrow_mut().loading.entry(id).or_insert_with(|| find() == Some(true))
+        *self.caches.borrow_mut().loading.entry(id).or_insert_with(|| find() == Some(true))
     }
 
     fn is_used(&self, step: Interval) -> bool {
@@ -104,7 +104,7 @@ impl Streamed<'_> {
         let span = Interval { start_ns, end_ns };
         match event {
             Span::Launch { site, duration_ns, .. } | Span::ShapedLaunch { site, duration_ns, .. } => {
-                let Meanings { code, works, .. } = &mut *self.meanings.borrow_mut();
+                let Caches { code, works, .. } = &mut *self.caches.borrow_mut();
                 // Only a CPU operator's definition is outside the outline, so `decode` finds no other work.
                 let new = || self.parts.decode(site.work).is_none().then(|| code.work(site.work));
                 let (work, span) =

@@ -68,7 +68,7 @@ pub fn file_in_table(kernel: &str, lines: &KernelLines) -> Option<String> {
 }
 
 /// Returns full names for kernels whose short names collide, as those of lambdas with different parameters can.
-pub fn namesakes<'a>(symbols: impl Iterator<Item = &'a str>) -> FxHashMap<&'a str, String> {
+pub fn colliding_names<'a>(symbols: impl Iterator<Item = &'a str>) -> FxHashMap<&'a str, String> {
     let mut by_short_name: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for symbol in symbols.filter(|symbol| is_sycl_kernel(symbol)) {
         by_short_name.entry(kernel_name(symbol)).or_default().push((symbol, full_kernel_name(symbol)));

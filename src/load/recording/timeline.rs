@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::collectives::Exchanges;
-use super::recording::name_text;
+use super::collectives::CollectiveRanges;
+use super::names::name_text;
 use super::rows::Rows;
-use super::steps::{Marks, is_used};
+use super::steps::{StepMarks, is_used};
 use super::unfinished::OpenCall;
 use format::records::{
     Backward, Key, Loss, MemoryChange, Operator, OperatorCall, OperatorId, RangeCall, ShapeId, Site, Span, ThreadId,
@@ -16,7 +16,7 @@ use profile::{
 
 pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>) {
     let (recording, process) = (rows.recording, rows.process);
-    let mut events = Events::new(rows, profile);
+    let mut events = TimelineBuilder::new(rows, profile);
     let mut undecodable = 0;
     for event in recording.timeline_records() {
         match event {
@@ -39,33 +39,46 @@ pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>
 }
 
 /// Builds a timeline. Its times are on the recording's own clock until `finish` shifts them.
-struct Events<'a> {
+struct TimelineBuilder<'a> {
     rows: Rows<'a>,
     profile: &'a mut Profile,
     timeline: Timeline,
-    marks: Marks,
+    marks: StepMarks,
     /// Holds the interval that all events cover, and their number.
     extent: Option<(Interval, u64)>,
     /// A range that began before the first event ended may have lost some of its contents to the ring.
     first_end_ns: Option<u64>,
-    exchanges: Exchanges<'a>,
+    collective_ranges: CollectiveRanges<'a>,
     /// Holds each thread's ended calls whose caller has not ended yet, as indexes of work events.
-    uncalled: FxHashMap<ThreadId, Vec<usize>>,
+    pending_callees: FxHashMap<ThreadId, Vec<usize>>,
     latest_operator_work: FxHashMap<ThreadId, usize>,
 }
 
-impl<'a> Events<'a> {
+impl<'a> TimelineBuilder<'a> {
     fn new(rows: Rows<'a>, profile: &'a mut Profile) -> Self {
-        let (timeline, marks, extent, first_end_ns, exchanges, uncalled, latest_operator_work) = Default::default();
-        Self { rows, profile, timeline, marks, extent, first_end_ns, exchanges, uncalled, latest_operator_work }
+        let (timeline, marks, extent, first_end_ns, collective_ranges, pending_callees, latest_operator_work) =
+            Default::default();
+        Self {
+            rows,
+            profile,
+            timeline,
+            marks,
+            extent,
+            first_end_ns,
+            collective_ranges,
+            pending_callees,
+            latest_operator_work,
+        }
     }
 
     fn add(&mut self, event: Span) {
         let (start_ns, end_ns) = event.start_and_end_ns();
         match event {
-            Span::CollectiveNumber { number, .. } => return self.exchanges.identify(start_ns, None, Some(number)),
+            Span::CollectiveNumber { number, .. } => {
+                return self.collective_ranges.identify(start_ns, None, Some(number));
+            }
             Span::CollectiveInGroup { group, number, .. } => {
-                return self.exchanges.identify(start_ns, Some(name_text(self.rows.recording, group)), number);
+                return self.collective_ranges.identify(start_ns, Some(name_text(self.rows.recording, group)), number);
             }
             _ => {}
         }
@@ -89,7 +102,7 @@ impl<'a> Events<'a> {
                 if call.is_kernel {
                     let nested_ns = self.take_callees_ns(call.thread, span);
                     if let Some(index) = self.add_operator_work(call, span, nested_ns) {
-                        self.uncalled.entry(call.thread).or_default().push(index);
+                        self.pending_callees.entry(call.thread).or_default().push(index);
                     }
                 }
             }
@@ -119,7 +132,7 @@ impl<'a> Events<'a> {
             let thread = self.rows.thread(thread, self.profile);
             let name = &self.profile.stacks.leaf(stack).name;
             let event = HostEvent { span, stack, thread, kind: HostKind::of_range(name) };
-            self.exchanges.add_range(event, name, bytes);
+            self.collective_ranges.add_range(event, name, bytes);
             self.timeline.host.push(event);
         }
     }
@@ -138,7 +151,7 @@ impl<'a> Events<'a> {
 
     /// Takes the calls inside `span`, and returns their total time. A thread's calls come in the order of their ends.
     fn take_callees_ns(&mut self, thread: ThreadId, span: Interval) -> u64 {
-        let (calls, work) = (self.uncalled.entry(thread).or_default(), &self.timeline.work);
+        let (calls, work) = (self.pending_callees.entry(thread).or_default(), &self.timeline.work);
         let callees = std::iter::from_fn(|| calls.pop_if(|&mut index| work[index].span.start_ns >= span.start_ns));
         callees.fold(0, |sum_ns, index| work[index].span.duration_ns().saturating_add(sum_ns))
     }
@@ -146,15 +159,7 @@ impl<'a> Events<'a> {
     /// Adds a CPU operator's work event and returns its index. One that only forwards extends its callee's event.
     fn add_operator_work(&mut self, call: OperatorCall, span: Interval, nested_ns: u64) -> Option<usize> {
         let &launches = self.rows.operator_launches.get(&(call.operator, call.thread))?;
-        let event = WorkEvent {
-            span,
-            submit_ns: Some(span.start_ns),
-            nested_ns,
-            overlapped_ns: 0,
-            bytes: 0,
-            launches,
-            shape: None,
-        };
+        let event = WorkEvent { span, submit_ns: Some(span.start_ns), nested_ns, launches, ..WorkEvent::default() };
         let work = &mut self.timeline.work;
         if !call.only_forwards {
             self.latest_operator_work.insert(call.thread, work.len());
@@ -183,10 +188,10 @@ impl<'a> Events<'a> {
     }
 
     fn finish(self) -> (Timeline, Option<TimelineWindow>) {
-        let Self { rows, profile, mut timeline, marks, extent, exchanges, .. } = self;
+        let Self { rows, profile, mut timeline, marks, extent, collective_ranges, .. } = self;
         let (recording, first_launch_ns) = (rows.recording, rows.recording.process.start_monotonic_ns);
         timeline.steps = marks.chosen(recording.timeline_is_whole, |span| is_used(&timeline, span));
-        timeline.collectives = exchanges.collectives(&timeline.work, profile, rows.process);
+        timeline.collectives = collective_ranges.collectives(&timeline.work, profile, rows.process);
 
         // A step or range may have begun before the first launch.
         let origin_ns = extent.map_or(first_launch_ns, |(span, _)| span.start_ns.min(first_launch_ns));

@@ -4,9 +4,9 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::fingerprints::Fingerprints;
-use super::operators::{OperatorNames, OperatorStacks};
+use super::names::{LOST, module_name, name_text};
+use super::operators::{OperatorNames, OperatorStacks, StackMap};
 use super::ranges::{range_stacks, with_ranges};
-use super::recording::{LOST, module_name, name_text};
 use super::sycl;
 use format::reader::Recording;
 use format::records::{self, Definition, ModuleId, OperatorId, OriginKind, RangeSiteId};
@@ -21,11 +21,9 @@ const MAX_RUNTIME_FRAMES: usize = 8;
 const OBSERVING_SYMBOLS: [&str; 4] =
     ["2at14RecordFunction", "17runRecordFunction", "27callWithDispatchKeySlowPath", "17CaptureKernelCall"];
 
-pub type Loaded = FxHashMap<records::StackId, StackId>;
-
 /// Maps a recording's stacks, operators and ranges to the profile's stacks.
 pub struct LoadedStacks {
-    stacks: Loaded,
+    stacks: StackMap,
     operators: FxHashMap<OperatorId, StackId>,
     ranges: FxHashMap<RangeSiteId, StackId>,
     lost: StackId,
@@ -54,7 +52,7 @@ pub fn add_stacks(
     names: &OperatorNames,
 ) -> Result<LoadedStacks> {
     let (stacks, quality) = (&mut profile.stacks, &mut profile.quality);
-    let (mut loaded, mut named) = (Loaded::default(), FxHashMap::<_, Vec<FrameId>>::default());
+    let (mut loaded, mut named) = (StackMap::default(), FxHashMap::<_, Vec<FrameId>>::default());
     let mut operators = OperatorStacks::new(recording, names);
     let fingerprints = Fingerprints::of(recording, symbols);
     let fingerprinted =

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::kernel_code::KernelCode;
-use super::recording::name_text;
+use super::names::name_text;
 use super::rows::Rows;
 use format::records::{OperatorCall, Site, Unfinished, UnfinishedWork};
 use profile::{self, Frame, FrameKind, InstructionSamples, Launches, Profile, UnfinishedKind};

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::backward_stacks::BackwardStacks;
-use super::host_stacks::Loaded;
-use super::recording::{LOST, name_text};
+use super::names::{LOST, name_text};
 use format::reader::Recording;
 use format::records::{self, Backward, GeneratedCall, Key, NameId, Operator, OperatorId, Stack};
-use profile::{self, Allocations, Frame, FrameId, FrameKind, MemoryPeak, Profile, StackId, Stacks};
+use profile::{self, Allocations, BackwardStacks, Frame, FrameId, FrameKind, MemoryPeak, Profile, StackId, Stacks};
 
 const UNNAMED_KERNEL: &str = "[compiled kernel]";
 
 /// Maps a recording's operator to its index in the profile.
 pub type Indexes = FxHashMap<OperatorId, usize>;
+
+/// Maps a recording's stack to the profile's.
+pub type StackMap = FxHashMap<records::StackId, StackId>;
 
 pub struct OperatorNames<'a> {
     recording: &'a Recording,
@@ -80,7 +81,7 @@ impl<'a> OperatorStacks<'a> {
     }
 
     /// Builds an operator's stack. Call it in the order of the recording, where an operator precedes all its uses.
-    pub fn add(&mut self, id: OperatorId, loaded: &Loaded, stacks: &mut Stacks) -> Result<StackId> {
+    pub fn add(&mut self, id: OperatorId, loaded: &StackMap, stacks: &mut Stacks) -> Result<StackId> {
         if let Some(&known) = self.shown.get(&id) {
             return Ok(known);
         }
@@ -98,7 +99,7 @@ impl<'a> OperatorStacks<'a> {
         &mut self,
         id: OperatorId,
         stack: Option<StackId>,
-        loaded: &Loaded,
+        loaded: &StackMap,
         stacks: &mut Stacks,
     ) -> Result<StackId> {
         let own = self.add(id, loaded, stacks)?;
@@ -106,7 +107,7 @@ impl<'a> OperatorStacks<'a> {
         Ok(stacks.push_all(Some(own), frames_beyond(stack, called_by, stacks))?.unwrap_or(own))
     }
 
-    fn caller_of(&mut self, operator: &Operator, loaded: &Loaded, stacks: &mut Stacks) -> Result<Option<StackId>> {
+    fn caller_of(&mut self, operator: &Operator, loaded: &StackMap, stacks: &mut Stacks) -> Result<Option<StackId>> {
         let without_opening_call = |id, stacks: &Stacks| {
             let stack = *loaded.get(&id)?;
             if stacks.leaf(stack).kind == FrameKind::RuntimeCall { stacks.caller(stack) } else { Some(stack) }

@@ -1,28 +1,44 @@
 //! Adds one of our own recordings to a profile.
 
+mod collectives;
+mod estimates;
+mod fingerprints;
+mod host_stacks;
+mod kernel_code;
+mod names;
+mod operators;
+mod overlaps;
+mod ranges;
+mod rows;
+mod steps;
+pub mod streamed;
+mod sycl;
+mod timeline;
+mod unfinished;
+
 use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::estimates::estimate_untimed;
-use super::host_stacks::add_stacks;
-use super::kernel_code::{KernelCode, SiteSamples};
-use super::operators::{OperatorNames, add_memory, add_operators};
-use super::overlaps;
-use super::rows::Rows;
-use super::timeline::add_timeline;
-use super::unfinished::add_unfinished;
+use self::estimates::estimate_untimed;
+use self::host_stacks::add_stacks;
+pub use self::kernel_code::KernelNames;
+use self::kernel_code::{KernelCode, SiteSamples};
+use self::names::name_text;
+use self::operators::{OperatorNames, add_memory, add_operators};
+use self::rows::Rows;
+use self::timeline::add_timeline;
+use self::unfinished::add_unfinished;
 use format::reader::Recording;
-use format::records::{self, Key, Loss, ModuleId, NameId, Note, Site};
+use format::records::{self, Key, Loss, Note, Site};
 use format::regular_file;
 use format::remedies::{split_remedy, with_remedy};
-use profile::{ApiCalls, Completeness, Frame, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
+use profile::{ApiCalls, Completeness, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
 use symbols::store::Symbols;
-use text::{base_name, quotation};
+use text::quotation;
 
-pub const LOST: &str = Frame::LOST;
 const LOST_WORK: &str = "a damaged file no longer says whether some work was a kernel or a transfer. Its time is shown \
     as [lost], and it is counted as neither";
 const DROPPED_TIMELINES: &str = "the timelines of some short-lived processes gave way to later ones. Their totals are whole, \
@@ -224,12 +240,4 @@ fn add_api_calls(profile: &mut Profile, recording: &Recording, process: usize) {
             longest_ns: extremes_ns.get(&Key::LongestCall(name)).copied(),
         })
     }));
-}
-
-pub fn name_text(recording: &Recording, name: NameId) -> &str {
-    recording.get(name).map_or(LOST, |name| &name.0)
-}
-
-pub fn module_name(recording: &Recording, module: ModuleId) -> String {
-    recording.get(module).map_or(LOST.into(), |module| base_name(&String::from_utf8_lossy(&module.path)).into())
 }

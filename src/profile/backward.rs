@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use profile::{Frame, FrameKind, StackId, Stacks};
+use super::{Frame, FrameKind, StackId, Stacks};
 
 /// Maps a stack to its copy on top of `[backward]`.
 #[derive(Default)]

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::host_stacks::Loaded;
-use super::operators::OperatorStacks;
-use super::recording::name_text;
+use super::names::name_text;
+use super::operators::{OperatorStacks, StackMap};
 use format::reader::Recording;
 use format::records::{RangeId, RangeSite, RangeSiteId};
 use profile::{Frame, FrameId, FrameKind, StackId, Stacks};
@@ -17,7 +16,7 @@ pub fn with_ranges(
     mut place: usize,
     innermost: Option<RangeId>,
     recording: &Recording,
-    loaded: &Loaded,
+    loaded: &StackMap,
     stacks: &mut Stacks,
 ) -> Vec<FrameId> {
     let mut merged = frames.to_vec();
@@ -33,7 +32,7 @@ pub fn with_ranges(
 /// Returns a stack for each range site. It ends with the range's own frame, after the line that opened the range.
 pub fn range_stacks(
     recording: &Recording,
-    loaded: &Loaded,
+    loaded: &StackMap,
     operators: &mut OperatorStacks,
     stacks: &mut Stacks,
 ) -> Result<FxHashMap<RangeSiteId, StackId>> {

@@ -1,14 +1,17 @@
 //! Shows a progress bar when reading takes long, and lets the loader cancel the readers.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-const TIMEOUT: Duration = Duration::from_millis(500);
+const BAR_DELAY: Duration = Duration::from_millis(500);
 const TEMPLATE: &str = "aiflame: reading {wide_bar} {bytes} of {total_bytes}";
 
 pub struct Progress {
@@ -33,8 +36,8 @@ impl Progress {
         }
     }
 
-    pub fn watch<R>(&self, source: R) -> Watched<'_, R> {
-        Watched { source, progress: self }
+    pub fn watch<R>(&self, source: R) -> ProgressReader<'_, R> {
+        ProgressReader { source, progress: self }
     }
 
     /// Makes every further read fail.
@@ -48,7 +51,7 @@ impl Progress {
         watchdog::add_input(
             self.total_bytes.map_or(0, |total_bytes| read_bytes.saturating_sub(total_bytes).min(bytes)),
         );
-        let Some(total_bytes) = self.total_bytes.filter(|_| self.start.elapsed() > TIMEOUT) else { return };
+        let Some(total_bytes) = self.total_bytes.filter(|_| self.start.elapsed() > BAR_DELAY) else { return };
         let new_bar = || {
             let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
             ProgressBar::new(total_bytes).with_style(style)
@@ -57,12 +60,22 @@ impl Progress {
     }
 }
 
-pub struct Watched<'a, R> {
+/// Opens a file that is not empty, and returns it with its size.
+pub fn open(path: &Path, progress: &Progress) -> Result<(impl BufRead, u64)> {
+    const BUFFER_BYTES: usize = 64 << 10;
+    let file = File::open(path)?;
+    let file_bytes = file.metadata()?.len();
+    let mut file = BufReader::with_capacity(BUFFER_BYTES, progress.watch(file));
+    ensure!(!file.fill_buf()?.is_empty(), "the file is empty");
+    Ok((file, file_bytes))
+}
+
+pub struct ProgressReader<'a, R> {
     source: R,
     progress: &'a Progress,
 }
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for ProgressReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.progress.is_cancelled.load(Relaxed) {
             return Err(io::Error::other("reading was cancelled"));

@@ -1,0 +1,195 @@
+//! Reads the inputs on several threads, and adds each to the profile once.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Error, Result, bail};
+
+use crate::file::WantsRank;
+use crate::file::paths::file_name;
+use crate::file::progress::Progress;
+use crate::file::unsupported::{NoTrace, is_no_trace, redacted};
+use crate::inputs::{self, Contents, Input, Needs};
+use crate::parallel;
+use crate::recording::{self, KernelNames};
+use crate::trace::Imports;
+use format::folder::{RunFolder, SYMBOLS_EXTENSION};
+use format::parts::Parts;
+use format::reader::Recording;
+use profile::Profile;
+use symbols::store::{Binaries, Symbols};
+use text::shell_word;
+
+/// Threads are limited because each holds one file's events until they are merged.
+const MAX_THREADS: usize = 16;
+/// Locked folders are limited because each takes a file descriptor.
+const MAX_LOCKED_FOLDERS: usize = 256;
+
+pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
+    load_ranks(paths, &|_| true, Needs::Timelines)
+}
+
+pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
+    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank, needs)
+}
+
+/// Loads a recording that has no file. It starts no child process, because it runs inside a profiled program.
+pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
+    load_with_symbols(recording, Symbols::default())
+}
+
+pub fn load_with_symbols(recording: &Recording, mut symbols: Symbols) -> Result<Profile> {
+    let mut loader = Loader::default();
+    symbols.complete(recording, &mut loader.binaries);
+    recording::add(&mut loader.profile, recording, &symbols)?;
+    Ok(loader.finish())
+}
+
+#[derive(Default)]
+pub struct Loader {
+    pub profile: Profile,
+    binaries: Binaries,
+    pub kernel_names: KernelNames,
+    /// This is false inside a profiled program, where the loader starts no child process and draws no progress bar.
+    pub may_run_tools: bool,
+    /// Holds the processes that are loaded, so that a recording that is named twice counts once.
+    processes: HashSet<(String, u32, u64)>,
+    imports: Imports,
+    /// These two describe the folder that is being read.
+    folder_errors: Vec<Error>,
+    folder_has_input: bool,
+}
+
+impl Loader {
+    pub fn new(may_run_tools: bool, kernel_names: KernelNames) -> Self {
+        Self { may_run_tools, kernel_names, ..Self::default() }
+    }
+
+    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
+        let folders = paths.iter().map(AsRef::as_ref).filter(|path| path.is_dir());
+        let _locks = Vec::from_iter(folders.take(MAX_LOCKED_FOLDERS).map(|folder| RunFolder(folder).pin_recordings()));
+        let inputs = inputs::list(paths)?;
+        let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
+        parallel::in_order(
+            &inputs,
+            std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
+            |input| inputs::read(&input.item, wants_rank, needs, &progress),
+            |input, contents| {
+                let outcome = contents.and_then(|contents| self.add_contents(input.item.path(), contents));
+                self.note_outcome(input, outcome).inspect_err(|_| progress.cancel())
+            },
+        )?;
+        self.imports.add_merged(&mut self.profile);
+        self.imports.note_missing_ranks(&mut self.profile, wants_rank);
+        let mut profile = self.finish();
+        // In a job of one rank, a collective's operator only copies or scales.
+        if self.imports.world_size != 1 {
+            profile.mark_communication_by_launcher();
+        }
+        Ok(profile)
+    }
+
+    pub fn finish(&mut self) -> Profile {
+        self.close_binaries();
+        self.take_profile()
+    }
+
+    pub fn close_binaries(&mut self) {
+        for note in std::mem::take(&mut self.binaries).complaints() {
+            self.profile.quality.note(note);
+        }
+    }
+
+    pub fn take_profile(&mut self) -> Profile {
+        self.kernel_names.disambiguate(&mut self.profile);
+        std::mem::take(&mut self.profile)
+    }
+
+    /// Handles an input's result. In a folder, one unreadable file becomes a note and does not hide the others.
+    pub fn note_outcome(&mut self, input: &Input, outcome: Result<()>) -> Result<()> {
+        let path = input.item.path();
+        let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
+        self.folder_has_input |= outcome.is_ok();
+        self.folder_errors.extend(outcome.err().map(|error| redacted(error, path).context(file_name(path))));
+        if input.is_last_in_folder { self.end_folder().with_context(|| folder.display().to_string()) } else { Ok(()) }
+    }
+
+    fn end_folder(&mut self) -> Result<()> {
+        let mut errors = std::mem::take(&mut self.folder_errors);
+        errors.sort_by_key(Error::is::<NoTrace>);
+        if !std::mem::take(&mut self.folder_has_input) {
+            return Err(errors.remove(0));
+        }
+        for error in errors {
+            self.profile.quality.damaged_blocks += u64::from(!is_no_trace(&error));
+            self.profile.quality.note(format!("left out {error:#}"));
+        }
+        Ok(())
+    }
+
+    fn add_contents(&mut self, path: &Path, contents: Contents) -> Result<()> {
+        match contents {
+            Contents::Recording(recording) => {
+                if let Some(symbols) = self.begin_recording(path, &recording, !recording.totals.is_empty(), None)? {
+                    recording::add(&mut self.profile, &recording, &symbols)?;
+                }
+            }
+            Contents::Traces(imports) => {
+                imports.into_iter().for_each(|import| self.imports.add(&mut self.profile, import, &file_name(path)))
+            }
+            Contents::UnwantedRank => {}
+        }
+        Ok(())
+    }
+
+    /// Notes a recording's damage and resolves its addresses. Returns `None` if it is already loaded. `own_run` is
+    /// only given for the user's own recording at the end of its run, and only then is source fingerprinted.
+    pub fn begin_recording(
+        &mut self,
+        path: &Path,
+        recording: &Recording,
+        has_totals: bool,
+        own_run: Option<&Parts>,
+    ) -> Result<Option<Symbols>> {
+        let process = &recording.process;
+        if let Some(damage) = &recording.damage
+            && !has_totals
+        {
+            bail!("the file {}, and none of its totals are left", damage.cause);
+        }
+        if !self.processes.insert((process.host.clone(), process.pid, process.start_unix_ns)) {
+            return Ok(None);
+        }
+        let merged = recording.condensed.iter().flat_map(|condensed| &condensed.latest);
+        self.processes.extend(merged.map(|&(pid, start_unix_ns)| (process.host.clone(), pid, start_unix_ns)));
+        let symbols_path = path.with_extension(SYMBOLS_EXTENSION);
+        let mut symbols = Symbols::load(&symbols_path, process);
+        let are_fresh = symbols.is_empty();
+        let mut has_grown = symbols.complete(recording, &mut self.binaries);
+        if let Some(parts) = own_run {
+            has_grown |= symbols::fingerprints::add_missing(&mut symbols, are_fresh, parts, &mut self.binaries);
+        }
+        if self.may_run_tools {
+            match symbols.disassemble(recording) {
+                Ok(has_added) => has_grown |= has_added,
+                Err(error) => self.profile.quality.note(format!("GPU instructions have no mnemonics: {error:#}")),
+            }
+        } else if !symbols.undisassembled(recording).is_empty() {
+            let folder = shell_word(path.parent().unwrap_or(path).display());
+            self.profile.quality.note(format!(
+                "mnemonics need nvdisasm, which is not started from inside a program. For them, run: \
+                 aiflame report {folder} -o flamegraph.svg"
+            ));
+        }
+        if has_grown && let Err(error) = symbols.save(&symbols_path, process) {
+            let note =
+                format!("cannot save names beside the recording, so it still needs its binaries: {}", error.kind());
+            self.profile.quality.note(note);
+        }
+        if let Some(damage) = &recording.damage {
+            self.profile.quality.damaged_blocks += damage.blocks;
+            self.profile.quality.note(format!("{} {}; only its intact part is shown", file_name(path), damage.cause));
+        }
+        Ok(Some(symbols))
+    }
+}
