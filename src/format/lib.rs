@@ -14,6 +14,7 @@ pub mod remedies;
 pub mod room;
 pub mod run;
 pub mod source_file;
+pub mod symbols;
 pub mod writer;
 
 pub use records::{Capabilities, Fingerprint, Input, Inputs, MemoryPool, Shape, Transfer};

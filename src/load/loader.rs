@@ -16,8 +16,9 @@ use crate::trace::Imports;
 use format::folder::{RunFolder, SYMBOLS_EXTENSION};
 use format::parts::Parts;
 use format::reader::Recording;
+use format::symbols::Symbols;
 use profile::Profile;
-use symbols::store::{Binaries, Symbols};
+use symbols::resolve::{self, Binaries};
 use text::shell_word;
 
 /// Threads are limited because each holds one file's events until they are merged.
@@ -40,7 +41,7 @@ pub fn load_from_memory(recording: &Recording) -> Result<Profile> {
 
 pub fn load_with_symbols(recording: &Recording, mut symbols: Symbols) -> Result<Profile> {
     let mut loader = Loader::default();
-    symbols.complete(recording, &mut loader.binaries);
+    resolve::complete(&mut symbols, recording, &mut loader.binaries);
     recording::add(&mut loader.profile, recording, &symbols)?;
     Ok(loader.finish())
 }
@@ -95,7 +96,7 @@ impl Loader {
     }
 
     pub fn close_binaries(&mut self) {
-        for note in std::mem::take(&mut self.binaries).complaints() {
+        for note in std::mem::take(&mut self.binaries).notes() {
             self.profile.quality.note(note);
         }
     }
@@ -165,16 +166,16 @@ impl Loader {
         let symbols_path = path.with_extension(SYMBOLS_EXTENSION);
         let mut symbols = Symbols::load(&symbols_path, process);
         let are_fresh = symbols.is_empty();
-        let mut has_grown = symbols.complete(recording, &mut self.binaries);
+        let mut has_grown = resolve::complete(&mut symbols, recording, &mut self.binaries);
         if let Some(parts) = own_run {
             has_grown |= symbols::fingerprints::add_missing(&mut symbols, are_fresh, parts, &mut self.binaries);
         }
         if self.may_run_tools {
-            match symbols.disassemble(recording) {
+            match resolve::disassemble(&mut symbols, recording) {
                 Ok(has_added) => has_grown |= has_added,
                 Err(error) => self.profile.quality.note(format!("GPU instructions have no mnemonics: {error:#}")),
             }
-        } else if !symbols.undisassembled(recording).is_empty() {
+        } else if !resolve::undisassembled(&symbols, recording).is_empty() {
             let folder = shell_word(path.parent().unwrap_or(path).display());
             self.profile.quality.note(format!(
                 "mnemonics need nvdisasm, which is not started from inside a program. For them, run: \

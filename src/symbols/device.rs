@@ -1,28 +1,13 @@
 //! Resolves sampled addresses in an image of compiled kernels.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::cubin::{Cubin, CubinLines};
-use super::dwarf::{self, ImageDwarf, Scope};
-use super::elf::{Functions, bytes_at};
-use super::processor::Processor;
-use super::zebin::Zebin;
-use super::zebin_lines::ZebinLines;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Instruction {
-    /// Lists the function that holds the instruction, then the functions that are inlined there.
-    pub scopes: Vec<Scope>,
-    /// True if the line table has line 0 here. `scopes` are then those of the nearest earlier line.
-    pub line_is_guessed: bool,
-    pub mnemonic: Option<String>,
-    /// The offset counts from the start of the function.
-    pub offset: u64,
-    /// This is the disassembly, with operands. The file stores it after the maps.
-    #[serde(skip)]
-    pub text: Option<String>,
-}
+use super::elf::Functions;
+use super::elf::cpu::instruction_at;
+use super::elf::dwarf::{self, ImageDwarf};
+use super::zebin::{Zebin, ZebinLines};
+use format::symbols::Instruction;
 
 pub struct DeviceImage<'a> {
     elf: object::File<'a>,
@@ -77,11 +62,4 @@ impl KernelLines {
             Self::Zebin(lines) => lines.file_of(function),
         }
     }
-}
-
-/// Disassembles the instruction at an address. The result has no scopes.
-pub fn instruction_at(elf: &object::File, svma: u64, offset: u64) -> Instruction {
-    Processor::of_file(elf).map_or(Instruction { offset, ..Instruction::default() }, |processor| {
-        processor.instruction(bytes_at(elf, svma).unwrap_or_default(), offset)
-    })
 }

@@ -8,11 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::device::KernelLines;
 use super::host::path_of;
-use super::store::{Binaries, LineTables, Scope, Symbols};
+use super::resolve::{self, Binaries, LineTables};
 use format::parts::Parts;
 use format::reader::Recording;
 use format::records::{CodeLocation, Frame, Key, ModuleId, ProgramStart, Site, StackId, Work};
 use format::source_file::{self, Evidence, MAX_FILES, changed_unix_ns, is_named_as_source};
+use format::symbols::{Scope, Symbols};
 
 /// Libraries whose names start with these only pass a launch on.
 const RUNTIMES: [&str; 7] = ["libcuda", "libcupti", "libze_", "libsycl", "libur_", "libpi_", "libOpenCL"];
@@ -27,15 +28,15 @@ pub fn add_missing(symbols: &mut Symbols, are_fresh: bool, parts: &Parts, binari
     }
     let mut resolved_again = Symbols::default();
     if !are_fresh {
-        resolved_again.complete(recording, binaries);
+        resolve::complete(&mut resolved_again, recording, binaries);
     }
     let start_unix_ns = recording.all::<ProgramStart>().map(|(_, start)| start.unix_ns).min();
     let (line_tables, launchers, binary_times) = Default::default();
-    let mut witness = Witness { parts, binaries, start_unix_ns, line_tables, launchers, binary_times };
+    let mut finder = EvidenceFinder { parts, binaries, start_unix_ns, line_tables, launchers, binary_times };
     let mut files = BTreeMap::<String, FxHashSet<Option<Evidence>>>::new();
-    for (path, user) in uses(if are_fresh { symbols } else { &resolved_again }, recording) {
+    for (path, referrer) in uses(if are_fresh { symbols } else { &resolved_again }, recording) {
         if !symbols.sources.contains_key(path) {
-            files.entry(path.into()).or_default().extend(witness.evidence(path, user));
+            files.entry(path.into()).or_default().extend(finder.evidence(path, referrer));
         }
     }
     let (known, mut total_bytes) = (symbols.sources.len(), 0);
@@ -50,27 +51,28 @@ pub fn add_missing(symbols: &mut Symbols, are_fresh: bool, parts: &Parts, binari
 
 /// The code that refers to a source file.
 #[derive(Clone, Copy)]
-enum User {
+enum Referrer {
     Program(ModuleId),
     Kernel(Site, CodeLocation),
 }
 
 /// Returns each reference to a source file that a report may show. A file may come many times.
-fn uses<'a>(symbols: &'a Symbols, recording: &'a Recording) -> impl Iterator<Item = (&'a str, User)> {
+fn uses<'a>(symbols: &'a Symbols, recording: &'a Recording) -> impl Iterator<Item = (&'a str, Referrer)> {
     let frames = symbols.frames.iter().filter_map(|(&(module, _), scopes)| {
-        recording.get(module)?.is_program.then_some((scopes, User::Program(module)))
+        recording.get(module)?.is_program.then_some((scopes, Referrer::Program(module)))
     });
     let instructions = recording.totals.iter().filter_map(|(key, _)| {
         let Key::Samples { site, location, .. } = *key else { return None };
         let has_text = matches!(recording.get(site.work)?, Work::Kernel { source: Some(_), .. });
-        Some((&symbols.instructions.get(&location).filter(|_| !has_text)?.scopes, User::Kernel(site, location)))
+        Some((&symbols.instructions.get(&location).filter(|_| !has_text)?.scopes, Referrer::Kernel(site, location)))
     });
-    let paths =
-        |(scopes, user): (&'a Vec<Scope>, _)| scopes.iter().filter_map(move |it| Some((&*it.line.as_ref()?.0, user)));
+    let paths = |(scopes, referrer): (&'a Vec<Scope>, _)| {
+        scopes.iter().filter_map(move |it| Some((&*it.line.as_ref()?.0, referrer)))
+    };
     frames.chain(instructions).flat_map(paths).filter(|(path, _)| is_named_as_source(path.as_ref()))
 }
 
-struct Witness<'a> {
+struct EvidenceFinder<'a> {
     parts: &'a Parts,
     binaries: &'a mut Binaries,
     start_unix_ns: Option<u64>,
@@ -79,12 +81,12 @@ struct Witness<'a> {
     binary_times: FxHashMap<ModuleId, Option<Evidence>>,
 }
 
-impl Witness<'_> {
+impl EvidenceFinder<'_> {
     /// Returns the conditions that the file must all meet. There is at least one, and `None` means missing evidence.
-    fn evidence(&mut self, path: &str, user: User) -> Vec<Option<Evidence>> {
-        let (site, location) = match user {
-            User::Program(module) => return vec![self.binary_time(module)],
-            User::Kernel(site, location) => (site, location),
+    fn evidence(&mut self, path: &str, referrer: Referrer) -> Vec<Option<Evidence>> {
+        let (site, location) = match referrer {
+            Referrer::Program(module) => return vec![self.binary_time(module)],
+            Referrer::Kernel(site, location) => (site, location),
         };
         let stamps = self.stamps(path, location);
         if !stamps.is_empty() {

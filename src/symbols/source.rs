@@ -49,9 +49,9 @@ impl<'a> SourceText<'a> {
 /// Returns a path's file name, unless it is a name that a runtime made up for source in a string.
 pub fn real_file_name(path: &str) -> Option<&str> {
     let name = base_name(path);
-    let made_up =
+    let is_synthetic =
         name.starts_with("tempfile_") || name.starts_with('<') || name.bytes().all(|byte| byte.is_ascii_digit());
-    (!made_up).then_some(name)
+    (!is_synthetic).then_some(name)
 }
 
 /// Parses `#line 7 "file"`, `#line 7`, or a preprocessor's `# 7 "file"`.

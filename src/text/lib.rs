@@ -4,10 +4,10 @@ use std::fmt::Display;
 
 /// Replaces with a space whatever could break a line, steer a terminal or make XML invalid.
 pub fn printable(text: &str) -> String {
-    let acts = |c: char| {
+    let is_unsafe = |c: char| {
         c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
-    text.replace(acts, " ")
+    text.replace(is_unsafe, " ")
 }
 
 /// Quotes untrusted text inside one of our messages. The text cannot close the quotes or pose as a command.

@@ -13,27 +13,27 @@ use text::message_line;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// This many bytes of a binary count as one byte of input, since a report reads little of its symbols and DWARF.
-const BINARY_BYTES_FOR_ONE: u64 = 8;
+const BINARY_BYTES_PER_INPUT_BYTE: u64 = 8;
 /// `/proc` counts CPU time in ticks of this length, on every Linux.
 const TICK_NS: u64 = 10_000_000;
 
 struct Limit {
     base: u64,
-    for_each_byte: u64,
+    per_input_byte: u64,
 }
 
-const MEMORY_BYTES: Limit = Limit { base: 512_000_000, for_each_byte: 128 };
-const PROCESSOR_NS: Limit = Limit { base: 5_000_000_000, for_each_byte: 2_000 };
-const OUTPUT_BYTES: Limit = Limit { base: 256_000_000, for_each_byte: 256 };
+const MEMORY_BYTES: Limit = Limit { base: 512_000_000, per_input_byte: 128 };
+const CPU_NS: Limit = Limit { base: 5_000_000_000, per_input_byte: 2_000 };
+const OUTPUT_BYTES: Limit = Limit { base: 256_000_000, per_input_byte: 256 };
 
 static IS_ENFORCED: AtomicBool = AtomicBool::new(false);
 static INPUT_BYTES: AtomicU64 = AtomicU64::new(0);
 static WRITTEN_BYTES: AtomicU64 = AtomicU64::new(0);
 
 impl Limit {
-    fn most(&self) -> u64 {
-        let most = self.base.saturating_add(self.for_each_byte.saturating_mul(INPUT_BYTES.load(Relaxed)));
-        if IS_ENFORCED.load(Relaxed) { most } else { u64::MAX }
+    fn max(&self) -> u64 {
+        let max = self.base.saturating_add(self.per_input_byte.saturating_mul(INPUT_BYTES.load(Relaxed)));
+        if IS_ENFORCED.load(Relaxed) { max } else { u64::MAX }
     }
 }
 
@@ -43,7 +43,7 @@ pub fn add_input(bytes: u64) {
 
 /// Raises the limits for the symbols or DWARF of a binary that the input names.
 pub fn add_binary(bytes: u64) {
-    add_input(bytes / BINARY_BYTES_FOR_ONE);
+    add_input(bytes / BINARY_BYTES_PER_INPUT_BYTE);
 }
 
 /// Starts the thread that ends the process with status 1 when it passes the limit on memory or CPU time.
@@ -52,12 +52,12 @@ pub fn enforce() -> io::Result<()> {
     let watch = || {
         let excess = loop {
             std::thread::sleep(CHECK_INTERVAL);
-            let (memory_bytes, processor_ns) = (MEMORY_BYTES.most(), PROCESSOR_NS.most());
+            let (memory_bytes, cpu_ns) = (MEMORY_BYTES.max(), CPU_NS.max());
             if used_memory_bytes() > Some(memory_bytes) {
                 break format!("{} MB of memory", memory_bytes / 1_000_000);
             }
-            if used_processor_ns() > Some(processor_ns) {
-                break format!("{} s of processor time", processor_ns / 1_000_000_000);
+            if used_cpu_ns() > Some(cpu_ns) {
+                break format!("{} s of processor time", cpu_ns / 1_000_000_000);
             }
         };
         let _ = io::stderr().write_all(message_line(refusal(&excess)).as_bytes());
@@ -67,7 +67,7 @@ pub fn enforce() -> io::Result<()> {
 }
 
 pub fn output_bytes() -> u64 {
-    OUTPUT_BYTES.most()
+    OUTPUT_BYTES.max()
 }
 
 fn refusal(limit: &str) -> String {
@@ -83,7 +83,7 @@ fn used_memory_bytes() -> Option<u64> {
     Some(1024 * field("RssAnon:").or_else(|| field("VmRSS:"))?)
 }
 
-fn used_processor_ns() -> Option<u64> {
+fn used_cpu_ns() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/stat").ok()?;
     // The user time and the system time are the 12th and 13th fields after the name.
     let ticks = status.rsplit_once(')')?.1.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().ok());

@@ -10,8 +10,8 @@ use symbols::cubin::Cubin;
 use symbols::device::{DeviceImage, KernelLines};
 use symbols::elf::Functions;
 use symbols::zebin::Zebin;
-use symbols::zebin_isa::mnemonics;
-use symbols::zebin_package::{compiled_forms, zebins_in};
+use symbols::zebin::isa::mnemonics;
+use symbols::zebin::package::{compiled_forms, zebins_in};
 
 const FUNCTIONS_ASKED: usize = 8;
 const OFFSETS_ASKED: u64 = 16;

@@ -4,9 +4,9 @@ use super::{Choices, SEPARATOR, parts, project_file, reports};
 use format::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use format::reader::Recording;
 use format::records::{Definition, Key, Status, Unfinished, UnfinishedWork, Work, decode, encode};
+use format::symbols::Symbols;
 use load::load_with_symbols;
 use profile::Profile;
-use symbols::store::Symbols;
 
 const FIXTURES: [&str; 8] = ["ascend", "timeline", "pytorch", "split", "level-zero", "h200", "dependent", "groups"];
 const KINDS: [Kind; 8] = [
@@ -65,7 +65,7 @@ pub fn run(choices: Choices, input: &[u8]) -> Option<()> {
         let mut profile = Profile::default();
         for file in &files {
             let recording = Recording::parse(file).ok()?;
-            let symbols = Symbols::parse(file, &recording.process).unwrap_or_default();
+            let symbols = Symbols::parse(&file[..], &recording.process).unwrap_or_default();
             profile.absorb(load_with_symbols(&recording, symbols).ok()?);
         }
         (!files.is_empty()).then_some(profile)

@@ -4,8 +4,8 @@ use super::{Choices, project_file};
 use analysis::kernels::precision::{data_type, is_eligible, is_matrix_instruction};
 use format::records::NameId;
 use guest::mappings;
+use symbols::cubin::nvdisasm;
 use symbols::names::{full_kernel_name, function_name, kernel_name};
-use symbols::nvdisasm;
 use symbols::source::{SourceText, real_file_name};
 use text::printable;
 use torch::inductor;
@@ -29,7 +29,7 @@ pub fn lines(choices: Choices, input: &[u8]) -> Option<()> {
     input.split(|&byte| byte == b'\n').for_each(|line| _ = mappings::parse_line(line));
     let text = &*String::from_utf8_lossy(input);
     for line in text.lines() {
-        nvdisasm::parse_complaint(line);
+        nvdisasm::parse_error(line);
         assert!(nvdisasm::parse_instruction(line).is_none_or(|(_, text)| nvdisasm::mnemonic(&text).is_some()));
     }
     assert!(inductor::calls(NameId(0), text).all(|call| text.contains(&call.kernel)));

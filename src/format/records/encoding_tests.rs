@@ -3,6 +3,7 @@ use std::fmt::Debug;
 use serde::de::DeserializeOwned;
 
 use super::*;
+use crate::symbols::Instruction;
 
 /// Decodes each possible first byte, followed by ones. A line shows a variant's number, size, name and fields in order.
 fn layout<T: DeserializeOwned + Debug>(name: &str, first_bytes: std::ops::Range<u8>) -> String {
@@ -19,7 +20,7 @@ fn every_stored_type_keeps_its_encoding() {
     macro_rules! layouts {
         ($first_bytes:expr, $($record:ident)*) => { [$(layout::<$record>(stringify!($record), $first_bytes)),*].concat() };
     }
-    let found = layouts!(1..2, Process Status Condensed Sums Unfinished)
+    let found = layouts!(1..2, Process Status Condensed Sums Unfinished Instruction)
         + &layouts!(0..128, Definition ModuleIdentity Frame OriginKind Backward Work Transfer)
         + &layouts!(0..128, Key CodeLocation SampleKind Loss Span UnfinishedWork);
     let expected = include_str!("../../../tests/fixtures/format-1/encoding.txt");

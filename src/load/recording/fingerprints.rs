@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use format::reader::Recording;
 use format::records::PythonFile;
+use format::symbols::Symbols;
 use profile::Fingerprint;
-use symbols::store::Symbols;
 
 pub struct Fingerprints<'a> {
     python: FxHashMap<&'a str, Option<Arc<Fingerprint>>>,

@@ -10,9 +10,9 @@ use super::ranges::{range_stacks, with_ranges};
 use super::sycl;
 use format::reader::Recording;
 use format::records::{self, Definition, ModuleId, OperatorId, OriginKind, RangeSiteId};
+use format::symbols::Symbols;
 use profile::{Frame, FrameId, FrameKind, Profile, SourceLine, StackId, Stacks};
 use symbols::names::{function_name, is_mangled};
-use symbols::store::Symbols;
 use text::base_name;
 
 /// The CUDA runtime's entry point is at most this many frames above a driver call.

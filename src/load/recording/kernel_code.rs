@@ -12,12 +12,13 @@ use super::operators::OperatorNames;
 use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
 use format::reader::Recording;
 use format::records::{self, CodeLocation, SampleKind, Source, SourceId, WorkId};
+use format::symbols::Symbols;
 use profile::{self, Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
 use symbols::elf::pocl_kernel_name;
 use symbols::names::{function_name, is_sycl_kernel, kernel_name, scalar_symbol};
+use symbols::resolve::LineTables;
 use symbols::source::{SourceText, real_file_name};
-use symbols::store::{LineTables, Symbols};
-use symbols::zebin_isa::is_xe;
+use symbols::zebin::isa::is_xe;
 use text::base_name;
 
 const NO_LINE_TABLE: &str = "some kernels have no line table. `--kernel-lines on` (AIFLAME_KERNEL_LINES=on) builds \

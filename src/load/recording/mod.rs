@@ -35,8 +35,8 @@ use format::reader::Recording;
 use format::records::{self, Key, Loss, Note, Site};
 use format::regular_file;
 use format::remedies::{split_remedy, with_remedy};
+use format::symbols::Symbols;
 use profile::{ApiCalls, Completeness, Launches, Process, Profile, Quality, ShapedLaunches, Waits, Work};
-use symbols::store::Symbols;
 use text::quotation;
 
 const LOST_WORK: &str = "a damaged file no longer says whether some work was a kernel or a transfer. Its time is shown \

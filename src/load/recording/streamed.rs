@@ -11,8 +11,8 @@ use super::operators::OperatorNames;
 use super::steps::StepMarks;
 use format::parts::Parts;
 use format::records::{Frame, OperatorId, RangeCall, RangeSiteId, Span, WorkId};
+use format::symbols::Symbols;
 use profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline, Work};
-use symbols::store::Symbols;
 
 struct Streamed<'a> {
     parts: &'a Parts,

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use format::symbols::Scope;
 use profile::{Frame, StackId, Stacks};
 use symbols::device::KernelLines;
-use symbols::dwarf::Scope;
 use symbols::names::{full_kernel_name, is_sycl_kernel, kernel_name, scalar_symbol};
 
 pub const NO_SYCL_LINE_TABLE: &str = "some SYCL kernels have no line table. Build your own with `icpx -fsycl -O2 -g`. \

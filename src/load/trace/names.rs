@@ -103,8 +103,8 @@ fn python_frame(name: &str) -> Frame {
     if name.starts_with(Frame::MODULE_PREFIX) {
         return Frame::named(name, FrameKind::Annotation);
     }
-    let parsed = name.rsplit_once("): ").and_then(|(context, function)| {
-        let (path, number) = context.rsplit_once('(')?;
+    let parsed = name.rsplit_once("): ").and_then(|(location, function)| {
+        let (path, number) = location.rsplit_once('(')?;
         Some((path, number.parse().ok()?, function))
     });
     let Some((file, number, function)) = parsed else {

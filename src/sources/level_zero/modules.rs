@@ -8,7 +8,7 @@ use eu_stall::{Binary, Gpu, Heap};
 use guest::allocator::ensure_room_for;
 use recorder::attribution::drains::Code;
 use symbols::zebin::Zebin;
-use symbols::zebin_package::{compiled_forms, zebins_in};
+use symbols::zebin::package::{compiled_forms, zebins_in};
 
 /// Holds the functions that a zebin's kernels share, and those that it exports.
 const SHARED_FUNCTIONS: &str = "Intel_Symbol_Table_Void_Program";

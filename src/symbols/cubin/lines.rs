@@ -8,9 +8,8 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::Cubin;
-use crate::budget::Budget;
-use crate::device::Instruction;
-use crate::dwarf::Scope;
+use crate::elf::budget::Budget;
+use format::symbols::{Instruction, Scope};
 
 type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
 type LineProgram<'a> = gimli::IncompleteLineProgram<Slice<'a>>;
@@ -79,7 +78,7 @@ fn line_programs(table: &[u8]) -> impl Iterator<Item = LineProgram<'_>> {
 }
 
 /// An index into `CubinLines::texts`.
-type Text = u32;
+type TextId = u32;
 /// An index into `CubinLines::calls`.
 type CallIndex = u32;
 /// Groups calls by the offset of the callee's name in .debug_str.
@@ -87,7 +86,7 @@ type CallsByName = BTreeMap<usize, Vec<CallIndex>>;
 
 #[derive(Clone, Copy)]
 struct Line {
-    path: Text,
+    path: TextId,
     number: u32,
 }
 
@@ -103,7 +102,7 @@ struct Row {
 /// One place at which a function was inlined.
 #[derive(Clone, Copy)]
 struct Call {
-    callee: Option<Text>,
+    callee: Option<TextId>,
     site: Option<Line>,
     /// The caller is always an earlier call, so a chain cannot loop.
     caller: Option<CallIndex>,
@@ -121,7 +120,7 @@ pub struct CubinLines {
     calls: Vec<Call>,
     texts: IndexSet<String>,
     /// Maps a path to each mtime and size that the compiler noted for the file.
-    stamps: FxHashMap<Text, BTreeSet<(u64, u64)>>,
+    stamps: FxHashMap<TextId, BTreeSet<(u64, u64)>>,
 }
 
 impl CubinLines {
@@ -155,7 +154,7 @@ impl CubinLines {
 
     /// Returns the mtime, in Unix seconds, and the size that a file had when it was compiled. Some compilers omit them.
     pub fn stamps_of(&self, path: &str) -> impl Iterator<Item = (u64, u64)> {
-        self.texts.get_index_of(path).and_then(|text| self.stamps.get(&(text as Text))).into_iter().flatten().copied()
+        self.texts.get_index_of(path).and_then(|text| self.stamps.get(&(text as TextId))).into_iter().flatten().copied()
     }
 
     /// Returns the symbol that holds an instruction, and the instruction's row if that has a line.
@@ -186,12 +185,12 @@ impl CubinLines {
         self.calls.get(index? as usize)
     }
 
-    fn text(&self, text: Text) -> &str {
+    fn text(&self, text: TextId) -> &str {
         self.texts.get_index(text as usize).map_or("", String::as_str)
     }
 
     /// Adds a call. Past the depth limit it replaces its caller, so that both ends of the chain are kept.
-    fn add_call(&mut self, callee: Option<Text>, site: Option<Line>, caller: Option<CallIndex>) -> Option<CallIndex> {
+    fn add_call(&mut self, callee: Option<TextId>, site: Option<Line>, caller: Option<CallIndex>) -> Option<CallIndex> {
         let call = match self.call(caller) {
             Some(&deepest) if deepest.depth == MAX_INLINE_DEPTH => Call { callee, ..deepest },
             outer => Call { callee, site, caller, depth: outer.map_or(1, |outer| outer.depth + 1) },
@@ -210,15 +209,15 @@ struct LinesReader<'a> {
     lines: CubinLines,
     strings: &'a [u8],
     /// Maps the offset of a line program to its paths, by file number.
-    paths_by_program: FxHashMap<usize, Vec<Option<Text>>>,
+    paths_by_program: FxHashMap<usize, Vec<Option<TextId>>>,
     budget: Budget,
 }
 
 impl LinesReader<'_> {
-    fn intern(&mut self, bytes: &[u8]) -> Option<Text> {
+    fn intern(&mut self, bytes: &[u8]) -> Option<TextId> {
         self.budget.spend(bytes.len())?;
         let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned();
-        Text::try_from(self.lines.texts.insert_full(text).0).ok()
+        TextId::try_from(self.lines.texts.insert_full(text).0).ok()
     }
 
     fn read_line_table(&mut self, table: &[u8]) {
@@ -265,7 +264,7 @@ impl LinesReader<'_> {
         Some(())
     }
 
-    fn read_path(&mut self, header: &gimli::LineProgramHeader<Slice>, file: u64) -> Option<Text> {
+    fn read_path(&mut self, header: &gimli::LineProgramHeader<Slice>, file: u64) -> Option<TextId> {
         self.budget.spend(1)?;
         let file = header.file(file)?;
         let AttributeValue::String(name) = file.path_name() else { return None };
@@ -281,7 +280,7 @@ impl LinesReader<'_> {
         Some(path)
     }
 
-    fn read_rows(&mut self, mut program: LineProgram, paths: &[Option<Text>], names: &mut CallsByName) -> Option<()> {
+    fn read_rows(&mut self, mut program: LineProgram, paths: &[Option<TextId>], names: &mut CallsByName) -> Option<()> {
         let mut instructions = program.header().instructions();
         let mut state = LineRow::new(program.header());
         let mut call = None;
@@ -328,7 +327,7 @@ impl LinesReader<'_> {
         Some(())
     }
 
-    fn read_string(&mut self, offset: usize) -> Option<Text> {
+    fn read_string(&mut self, offset: usize) -> Option<TextId> {
         let string = self.budget.string_at(self.strings, offset)?;
         self.intern(string)
     }
@@ -389,7 +388,7 @@ impl LinesReader<'_> {
         unit: &gimli::UnitHeader<Slice>,
         abbreviations: &gimli::Abbreviations,
         origin: gimli::UnitOffset,
-    ) -> Option<Text> {
+    ) -> Option<TextId> {
         self.budget.spend(1)?;
         let mut entries = unit.entries_raw(abbreviations, Some(origin)).ok()?;
         let mut entry = gimli::DebuggingInformationEntry::null();
@@ -405,7 +404,7 @@ impl LinesReader<'_> {
     }
 }
 
-fn line_in(paths: &[Option<Text>], file: u64, number: u64) -> Option<Line> {
+fn line_in(paths: &[Option<TextId>], file: u64, number: u64) -> Option<Line> {
     let path = (*paths.get(usize::try_from(file).ok()?)?)?;
     Some(Line { path, number: u32::try_from(number).ok().filter(|&number| number > 0)? })
 }

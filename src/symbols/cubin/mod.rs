@@ -4,6 +4,7 @@
 //! index, then 32 bits of offset.
 
 mod lines;
+pub mod nvdisasm;
 
 use anyhow::{Context, Result, ensure};
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
@@ -11,7 +12,7 @@ use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, Symb
 use object::{LittleEndian, SectionIndex, SymbolIndex};
 
 pub use self::lines::CubinLines;
-use super::budget::Budget;
+use crate::elf::budget::Budget;
 
 type Header = FileHeader64<LittleEndian>;
 

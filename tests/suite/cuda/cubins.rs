@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
+use format::symbols::Scope;
 use object::{Object, ObjectSection};
 use symbols::cubin::Cubin;
-use symbols::dwarf::Scope;
 use tempfile::TempDir;
 
 use super::driver::toolkit;

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use symbols::cubin::Cubin;
-use symbols::nvdisasm::{Disassembler, mnemonic, texts};
+use symbols::cubin::nvdisasm::{Disassembler, mnemonic, texts};
 
 use super::cubins::{Tools, instructions_of};
 use super::driver::toolkit;

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use format::reader::Recording;
 use format::records::*;
+use format::symbols::{Instruction, Scope, Symbols};
 use format::writer::DefinitionBlock;
 use fuzz::archive;
 use load::load_from_memory;
-use symbols::device::{Instruction, KernelLines};
-use symbols::dwarf::Scope;
-use symbols::store::{Binaries, Symbols};
+use symbols::device::KernelLines;
+use symbols::resolve::{self, Binaries};
+use symbols::zebin::isa::{OPCODES, mnemonics};
+use symbols::zebin::package::zebins_in;
 use symbols::zebin::{Zebin, ZebinKernel};
-use symbols::zebin_isa::{OPCODES, mnemonics};
-use symbols::zebin_package::zebins_in;
 
 use super::zebin_files::{PROGRAMS, Parts, compile, iga_listing};
 use crate::harness::shared_data;
@@ -193,11 +193,11 @@ fn recordings_resolve_without_a_disassembler() {
         // The middle of an instruction, padding, and past the end.
         let recording = recording_of(&bytes, &[send, send + 8, send + 16, u64::MAX]);
         let mut symbols = Symbols::default();
-        symbols.complete(&recording, &mut Binaries::default());
+        resolve::complete(&mut symbols, &recording, &mut Binaries::default());
         let found: Vec<_> = symbols.instructions.values().map(|instruction| instruction.mnemonic.as_deref()).collect();
         assert_eq!(found, [Some("send"), None, None, None]);
         assert_eq!(symbols.instructions.values().next().unwrap().scopes[0].line.is_some(), has_lines);
-        assert!(symbols.undisassembled(&recording).is_empty());
+        assert!(resolve::undisassembled(&symbols, &recording).is_empty());
 
         let profile = load_from_memory(&recording).unwrap();
         assert!(matches!(&profile.launches[0].work, profile::Work::Kernel(kernel) if kernel.file == file));

@@ -1,4 +1,8 @@
-//! Reads ELF files and their function symbols.
+//! Reads what host and device binaries have in common: ELF, its function symbols, DWARF and CPU instructions.
+
+pub(crate) mod budget;
+pub(crate) mod cpu;
+pub(crate) mod dwarf;
 
 use std::io;
 use std::ops::Range;
@@ -7,7 +11,7 @@ use std::path::Path;
 use memmap2::Mmap;
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::budget::Budget;
+use self::budget::Budget;
 use format::regular_file;
 
 pub fn map_file(path: &Path) -> io::Result<Mmap> {
@@ -26,11 +30,9 @@ pub struct Functions(Vec<Function>);
 
 impl Functions {
     pub fn of(elf: &object::File) -> Self {
-        let tables = [".strtab", ".dynstr"].into_iter().filter_map(|name| elf.section_by_name(name)?.data().ok());
-        let mut budget = Budget::for_input(tables.map(<[u8]>::len).sum());
-        let symbols = elf.symbols().chain(elf.dynamic_symbols());
-        let mut functions: Vec<_> = symbols
-            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.section_index().is_some() && symbol.size() > 0)
+        let mut budget = Budget::for_input(name_bytes(elf));
+        let mut functions: Vec<_> = (elf.symbols().chain(elf.dynamic_symbols()))
+            .filter(is_function)
             .map_while(|symbol| {
                 let name = symbol.name_bytes().ok()?;
                 budget.spend(name.len()).map(|()| (symbol, name))
@@ -58,6 +60,15 @@ impl Functions {
     pub fn iter(&self) -> impl Iterator<Item = &Function> {
         self.0.iter()
     }
+}
+
+pub(crate) fn is_function(symbol: &object::Symbol) -> bool {
+    symbol.kind() == SymbolKind::Text && symbol.section_index().is_some() && symbol.size() > 0
+}
+
+/// Returns the size of the tables that hold the symbols' names.
+pub(crate) fn name_bytes(elf: &object::File) -> usize {
+    [".strtab", ".dynstr"].into_iter().filter_map(|name| Some(elf.section_by_name(name)?.data().ok()?.len())).sum()
 }
 
 /// Returns a symbol's address. In a JIT image, a relocatable file, the value counts from the section's address.

@@ -1,10 +1,12 @@
 //! Demangles symbols into names as people write them.
 
+mod sycl;
+
 use std::fmt;
 
 use cpp_demangle::DemangleOptions;
 
-use super::sycl_names::{self, Length};
+use self::sycl::Length;
 
 /// DPC++ gives this prefix to the wrapper that launches a free function as a kernel.
 const FREE_KERNEL_PREFIX: &str = "__sycl_kernel_";
@@ -31,7 +33,7 @@ pub fn function_name(symbol: &str) -> String {
     let stem = symbol.split_once('.').filter(|(_, suffix)| is_clone(suffix)).map_or(symbol, |(stem, _)| stem);
     let stem = scalar_symbol(stem);
     let name = demangle_cpp(stem).unwrap_or_else(|| stem.to_owned());
-    if sycl_names::mentions_sycl(&name) { sycl_names::function(&name) } else { name }
+    if sycl::mentions_sycl(&name) { sycl::function(&name) } else { name }
 }
 
 /// Returns the function of which `symbol` is a vectorised variant, or else `symbol` itself.
@@ -58,7 +60,7 @@ pub fn full_kernel_name(symbol: &str) -> String {
 fn kernel_name_at(symbol: &str, length: Length) -> String {
     let name = demangle_cpp(symbol).unwrap_or_else(|| symbol.to_owned());
     match name.strip_prefix("typeinfo name for ") {
-        Some(class) => sycl_names::kernel(class, length),
+        Some(class) => sycl::kernel(class, length),
         None => name.replacen(FREE_KERNEL_PREFIX, "", 1),
     }
 }

@@ -1,6 +1,6 @@
 //! Decodes the mnemonics of Intel's Xe instructions, without a disassembler.
 
-use super::zebin::Zebin;
+use super::Zebin;
 
 /// These are Xe-HPC's opcodes. Xe2 has the same, and Xe3 drops `brd` and `brc` without reusing their numbers.
 #[rustfmt::skip]

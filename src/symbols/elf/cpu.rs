@@ -5,16 +5,17 @@ use object::{Architecture, Object};
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
-use super::device::Instruction;
+use super::bytes_at;
 use format::records::Function;
+use format::symbols::Instruction;
 
 #[derive(Clone, Copy)]
-pub enum Processor {
+pub enum Cpu {
     X86_64,
     Aarch64,
 }
 
-impl Processor {
+impl Cpu {
     pub fn of_file(elf: &object::File) -> Option<Self> {
         match elf.architecture() {
             Architecture::X86_64 => Some(Self::X86_64),
@@ -41,6 +42,13 @@ impl Processor {
         let (mnemonic, text) = decoded.unzip();
         Instruction { mnemonic, text, offset, ..Instruction::default() }
     }
+}
+
+/// Disassembles the instruction at an address. The result has no scopes.
+pub fn instruction_at(elf: &object::File, svma: u64, offset: u64) -> Instruction {
+    Cpu::of_file(elf).map_or(Instruction { offset, ..Instruction::default() }, |cpu| {
+        cpu.instruction(bytes_at(elf, svma).unwrap_or_default(), offset)
+    })
 }
 
 fn x86_64_mnemonic_and_text(code: &[u8], offset: u64) -> Option<(String, String)> {
@@ -80,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_recorded_function_is_read_for_the_processor_that_it_names() {
-        let text = |architecture, code: &[u8]| Processor::named(architecture)?.instruction(code, 0).text;
+        let text = |architecture, code: &[u8]| Cpu::named(architecture)?.instruction(code, 0).text;
         let code = 0x4e22_cc20_u32.to_le_bytes();
         assert_eq!(text("aarch64", &code).unwrap(), "fmla v0.4s, v1.4s, v2.4s");
         assert_eq!(text("x86-64", &code).unwrap(), "and ah, cl");

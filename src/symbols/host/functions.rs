@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use memmap2::{Mmap, UncheckedAdvice};
-use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SymbolIndex, SymbolKind};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, SymbolIndex};
 use rustc_hash::FxHashMap;
 
-use super::budget::Budget;
-use super::elf::{Function, symbol_svma};
+use crate::elf::budget::Budget;
+use crate::elf::{self, Function, is_function, symbol_svma};
 
 /// The kernel maps many pages around each one that is touched, so the pages are released after this many uses.
 const USES_BETWEEN_RELEASES: u32 = 16;
@@ -59,12 +59,10 @@ impl HostFunctions {
     pub fn of(file: Mmap) -> Self {
         let (mut symbols, mut name_bytes) = (Vec::new(), 0);
         if let Ok(elf) = object::File::parse(&*file) {
-            let tables = [".strtab", ".dynstr"].into_iter().filter_map(|name| elf.section_by_name(name)?.data().ok());
-            name_bytes = tables.map(<[u8]>::len).sum();
+            name_bytes = elf::name_bytes(&elf);
             let all = elf.symbols().map(|it| (it, false)).chain(elf.dynamic_symbols().map(|it| (it, true)));
-            let functions =
-                all.filter(|(it, _)| it.kind() == SymbolKind::Text && it.section_index().is_some() && it.size() > 0);
-            symbols.extend(functions.filter_map(|(symbol, is_dynamic)| {
+
+            symbols.extend(all.filter(|(symbol, _)| is_function(symbol)).filter_map(|(symbol, is_dynamic)| {
                 let (start, index) = (symbol_svma(&elf, &symbol), symbol.index().0.try_into().ok()?);
                 Some(Symbol { svma: start..start.checked_add(symbol.size())?, index, is_dynamic })
             }));

@@ -5,21 +5,14 @@ use std::rc::Rc;
 use addr2line::{Context, FrameIter};
 use gimli::{EndianRcSlice, LittleEndian};
 use object::{Object, ObjectSection, RelocationKind, RelocationTarget};
-use serde::{Deserialize, Serialize};
 
-use super::elf::symbol_svma;
+use super::symbol_svma;
+use format::symbols::Scope;
 
 /// DWARF entries may nest this deep. An image that nests deeper gets no lines.
 const MAX_DEPTH: isize = 512;
 
 pub type ImageDwarf = Context<EndianRcSlice<LittleEndian>>;
-
-/// One function that an address is in, and the line that this function is at.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Scope {
-    pub symbol: String,
-    pub line: Option<(String, u32)>,
-}
 
 /// Returns the scopes, outermost first. The outermost takes the name `symbol`, if there is one, so that it reads the
 /// same with and without debug information.

@@ -85,7 +85,7 @@ impl Disassembler<'_> {
     pub fn texts(&self, encodings: &[Encoding]) -> Result<Vec<Option<String>>> {
         let mut texts = vec![None; encodings.len()];
         let mut batches = vec![Vec::from_iter(0..encodings.len())];
-        let mut first_complaint = None;
+        let mut first_error = None;
         for _ in 0..MAX_RUNS {
             batches.retain(|batch| !batch.is_empty());
             let Some(batch) = batches.pop() else { break };
@@ -97,14 +97,14 @@ impl Disassembler<'_> {
                         }
                     }
                 }
-                Err(complaints) => {
-                    let complaint = complaints.lines().next().unwrap_or("no message");
-                    first_complaint.get_or_insert_with(|| complaint.to_owned());
-                    if complaint.contains("for option") {
+                Err(errors) => {
+                    let error = errors.lines().next().unwrap_or("no message");
+                    first_error.get_or_insert_with(|| error.to_owned());
+                    if error.contains("for option") {
                         // This nvdisasm is too old or too new for the architecture.
                         break;
                     }
-                    let bad: FxHashSet<_> = complaints.lines().filter_map(parse_complaint).collect();
+                    let bad: FxHashSet<_> = errors.lines().filter_map(parse_error).collect();
                     let good = batch.iter().enumerate().filter(|(position, _)| !bad.contains(position));
                     let good: Vec<_> = good.map(|(_, &index)| index).collect();
                     if good.len() < batch.len() {
@@ -115,8 +115,8 @@ impl Disassembler<'_> {
                 }
             }
         }
-        match first_complaint.filter(|_| texts.iter().all(Option::is_none)) {
-            Some(complaint) => bail!("{} read no instruction: {complaint}", self.nvdisasm.display()),
+        match first_error.filter(|_| texts.iter().all(Option::is_none)) {
+            Some(error) => bail!("{} read no instruction: {error}", self.nvdisasm.display()),
             None => Ok(texts),
         }
     }
@@ -126,7 +126,7 @@ impl Disassembler<'_> {
         let input = tempfile::NamedTempFile::new()?;
         fs::write(&input, encodings.as_flattened())?;
         // The output goes to files, because a full pipe would block the child while we wait for it.
-        let (listing, complaints) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let (listing, errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut child = Command::new(self.nvdisasm)
             .args(["--binary", self.architecture, "--no-dataflow", "--print-raw"])
             .arg(input.path())
@@ -134,7 +134,7 @@ impl Disassembler<'_> {
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(listing.try_clone()?)
-            .stderr(complaints.try_clone()?)
+            .stderr(errors.try_clone()?)
             .spawn()
             .with_context(|| format!("cannot run {}", self.nvdisasm.display()))?;
         let status = loop {
@@ -148,7 +148,7 @@ impl Disassembler<'_> {
             }
             thread::sleep(Duration::from_millis(5));
         };
-        Ok(if status.success() { Ok(read_back(listing)?) } else { Err(read_back(complaints)?) })
+        Ok(if status.success() { Ok(read_back(listing)?) } else { Err(read_back(errors)?) })
     }
 }
 
@@ -180,7 +180,7 @@ pub fn mnemonic(text: &str) -> Option<&str> {
 }
 
 /// Parses the instruction's index from `nvdisasm error : Unrecognized operation ... at address 0x00000050`.
-pub fn parse_complaint(line: &str) -> Option<usize> {
+pub fn parse_error(line: &str) -> Option<usize> {
     let (_, offset) = line.rsplit_once("at address 0x").filter(|(text, _)| text.contains("error"))?;
     Some(usize::from_str_radix(offset.trim_end(), 16).ok()? / INSTRUCTION_BYTES)
 }

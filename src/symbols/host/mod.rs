@@ -1,5 +1,9 @@
 //! Resolves addresses in the host's binaries, if the files are still the ones that ran.
 
+mod debug_info;
+mod functions;
+mod stack_limit;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,12 +11,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use object::{Object, ObjectKind, ObjectSection};
 
-use super::device::{Instruction, instruction_at};
-use super::dwarf::{self, Scope};
-use super::elf::map_file;
-use super::host_dwarf::HostDwarf;
-use super::host_functions::{HostFunctions, SparselyRead};
+use self::debug_info::HostDwarf;
+use self::functions::{HostFunctions, SparselyRead};
+use crate::elf::cpu::instruction_at;
+use crate::elf::{dwarf, map_file};
 use format::records::{Module, ModuleIdentity};
+use format::symbols::{Instruction, Scope};
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// A hash of fewer bytes than this could be guessed.

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::device::Instruction;
-use super::dwarf::{self, ImageDwarf, Scope};
-use super::zebin::Zebin;
+use super::Zebin;
+use crate::elf::dwarf::{self, ImageDwarf};
+use format::symbols::{Instruction, Scope};
 
 /// This symbol marks the end of each kernel's prologue. Old compilers make it a function that covers the rest.
 const ENTRY_SYMBOL: &str = "_entry";

@@ -14,8 +14,8 @@ use gimli::{AbbreviationsCacheStrategy, Dwarf, DwarfPackage, EndianReader, Littl
 use memmap2::Mmap;
 use object::{Object, ObjectSection};
 
-use super::elf::map_file;
 use super::stack_limit::StackLimited;
+use crate::elf::map_file;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 /// A compressed section raises the watchdog's limits as if it unpacked to at most this many times its size.

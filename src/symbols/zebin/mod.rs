@@ -3,6 +3,10 @@
 //! As compiled, every kernel has a section of its own at address 0, so an `address` here is synthetic: the section's
 //! index, then 32 bits of offset. In the copy that the driver relocates for debuggers, it is the GPU's address.
 
+pub mod isa;
+mod lines;
+pub mod package;
+
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +15,8 @@ use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian, SectionIndex};
 use rustc_hash::FxHashMap;
 
-use super::budget::Budget;
+pub use self::lines::ZebinLines;
+use crate::elf::budget::Budget;
 
 type Header = FileHeader64<LittleEndian>;
 
@@ -35,7 +40,7 @@ pub struct ZebinKernel<'a> {
     pub gpu_address: Option<u64>,
 }
 
-pub(super) struct Symbol<'a> {
+struct Symbol<'a> {
     pub name: &'a str,
     pub addresses: Range<u64>,
     pub is_function: bool,
@@ -100,7 +105,7 @@ impl<'a> Zebin<'a> {
         self.placed_kernels().map(|(_, kernel)| kernel)
     }
 
-    pub(super) fn placed_kernels(&self) -> impl Iterator<Item = (u64, ZebinKernel<'a>)> {
+    fn placed_kernels(&self) -> impl Iterator<Item = (u64, ZebinKernel<'a>)> {
         let mut budget = Budget::for_input(self.section_names.len());
         // The total is limited, because overlapping sections would make a caller copy the file many times over.
         let mut unclaimed_bytes = self.bytes.len();
@@ -110,12 +115,12 @@ impl<'a> Zebin<'a> {
             let code = section.data(LE, self.bytes).ok().filter(|code| !code.is_empty())?;
             unclaimed_bytes = unclaimed_bytes.checked_sub(code.len())?;
             let gpu_address = self.is_relocated.then(|| section.sh_addr(LE));
-            Some((gpu_address.unwrap_or(made_up_address(index)), ZebinKernel { name, code, gpu_address }))
+            Some((gpu_address.unwrap_or(synthetic_address(index)), ZebinKernel { name, code, gpu_address }))
         })
     }
 
     /// Returns the symbols in the table's order, since relocations refer to them by index.
-    pub(super) fn symbols(&self) -> Option<Vec<Symbol<'a>>> {
+    fn symbols(&self) -> Option<Vec<Symbol<'a>>> {
         let table = self.sections.symbols(LE, self.bytes, elf::SHT_SYMTAB).ok()?;
         let names = self.sections.section(table.string_section()).ok()?.data(LE, self.bytes).ok()?;
         let mut budget = Budget::for_input(names.len());
@@ -128,7 +133,7 @@ impl<'a> Zebin<'a> {
             let code_section = table.symbol_section(LE, symbol, index).ok().flatten().filter(is_code);
             // DWARF refers to code through symbols that lie in a debug section but are named after the code's section.
             let named_section = || kernels.get(name.strip_prefix(CODE_PREFIX)?).copied();
-            let base = code_section.map(made_up_address).or_else(named_section).filter(|_| !self.is_relocated);
+            let base = code_section.map(synthetic_address).or_else(named_section).filter(|_| !self.is_relocated);
             let start = base.unwrap_or(0).wrapping_add(symbol.st_value(LE));
             let is_function = code_section.is_some() && symbol.st_type() == elf::STT_FUNC;
             Symbol { name, addresses: start..start.saturating_add(symbol.st_size(LE)), is_function }
@@ -137,7 +142,7 @@ impl<'a> Zebin<'a> {
     }
 
     /// Returns a section's relocated bytes, or no bytes if it is absent.
-    pub(super) fn relocated(&self, name: &str, symbols: &[Symbol]) -> Vec<u8> {
+    fn relocated(&self, name: &str, symbols: &[Symbol]) -> Vec<u8> {
         let Some((index, data)) = self.section(name) else { return Vec::new() };
         let mut data = data.to_vec();
         let mut tables = self.sections.iter().filter(|section| !self.is_relocated && section.info_link(LE) == index);
@@ -160,7 +165,7 @@ impl<'a> Zebin<'a> {
     }
 }
 
-fn made_up_address(section: SectionIndex) -> u64 {
+fn synthetic_address(section: SectionIndex) -> u64 {
     (section.0 as u64) << 32
 }
 

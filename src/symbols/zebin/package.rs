@@ -5,8 +5,8 @@ use object::archive::MAGIC;
 use object::read::archive::ArchiveFile;
 use rustc_hash::FxHashMap;
 
-use super::budget::Budget;
-use super::zebin::Zebin;
+use super::Zebin;
+use crate::elf::budget::Budget;
 
 const MAX_MEMBERS: usize = 4096;
 
@@ -33,10 +33,13 @@ pub fn zebins_in(bytes: &[u8]) -> Result<Vec<Zebin<'_>>> {
 /// A program's own archive need not be in the driver's order, so zebins are matched by their kernels. Where the match
 /// is ambiguous, the relocated zebin itself is returned.
 pub fn compiled_forms<'a>(relocated: &[Zebin<'a>], compiled: &[Zebin<'a>]) -> Vec<&'a [u8]> {
-    let outline = |zebin: &Zebin<'a>| Vec::from_iter(zebin.kernels().map(|kernel| (kernel.name, kernel.code.len())));
-    let mut by_outline = FxHashMap::default();
+    let signature = |zebin: &Zebin<'a>| Vec::from_iter(zebin.kernels().map(|kernel| (kernel.name, kernel.code.len())));
+    let mut by_signature = FxHashMap::default();
     for zebin in compiled {
-        by_outline.entry(outline(zebin)).and_modify(|only| *only = None).or_insert(Some(zebin.bytes()));
+        by_signature.entry(signature(zebin)).and_modify(|only| *only = None).or_insert(Some(zebin.bytes()));
     }
-    relocated.iter().map(|zebin| by_outline.get(&outline(zebin)).copied().flatten().unwrap_or(zebin.bytes())).collect()
+    relocated
+        .iter()
+        .map(|zebin| by_signature.get(&signature(zebin)).copied().flatten().unwrap_or(zebin.bytes()))
+        .collect()
 }
