@@ -1,30 +1,52 @@
-//! Ties each hook to the function that it stands in front of.
+//! Ties each hook to its targets, which are the functions that it wraps.
+//!
+//! A process can hold several implementations of one function, such as one for each OpenCL platform. C passes no
+//! context with a call, so a hook has a separate entry point for each target.
 
 use std::sync::OnceLock;
 
-use super::foreign::{SUCCESS, Status};
 use guest::exports::Exports;
 use guest::panic_guard::contained;
 
-pub struct Hook {
+use crate::foreign::{SUCCESS, Status};
+
+/// Names the result type of a hook that may not state one.
+pub type Returns<T = Status> = T;
+
+pub struct Target<Context> {
+    pub function_avma: u64,
+    pub context: Context,
+}
+
+pub struct Hook<Context: 'static = ()> {
     pub name: &'static str,
-    pub target: &'static OnceLock<u64>,
-    pub entry_point: fn() -> u64,
+    /// The function has this index in the runtime's dispatch table. It is `None` if the function is found by name.
+    pub slot: Option<usize>,
+    pub targets: &'static [OnceLock<Target<Context>>],
+    /// Returns the address of the entry point for the target with this index.
+    pub entry_avma: fn(usize) -> u64,
+}
+
+impl<Context: Copy> Hook<Context> {
+    /// Returns the address to hand out in place of the function's, or `None` if the hook has no free target.
+    pub fn wrap(&self, function_avma: u64, context: Context) -> Option<u64> {
+        let mut targets = self.targets.iter().map(|target| target.get_or_init(|| Target { function_avma, context }));
+        targets.position(|target| target.function_avma == function_avma).map(self.entry_avma)
+    }
+
+    pub fn has_entry_at(&self, avma: u64) -> bool {
+        (0..self.targets.len()).any(|index| (self.entry_avma)(index) == avma)
+    }
 }
 
 impl Hook {
-    /// The address to hand out instead of a function's. `None` if the hook stands in front of another already.
-    pub fn wrap(&self, function_avma: u64) -> Option<u64> {
-        (*self.target.get_or_init(|| function_avma) == function_avma).then(self.entry_point)
-    }
-
-    /// Its name and that address, if the library has the function.
+    /// Wraps the library's function of this name. Returns the name, and the address to export in its place.
     pub fn replacement_in(&self, exports: &Exports) -> Option<(&'static str, u64)> {
-        Some((self.name, self.wrap(exports.function_avma(self.name)?)?))
+        Some((self.name, self.wrap(exports.function_avma(self.name)?, ())?))
     }
 }
 
-/// Takes note of a call, if it has succeeded.
+/// Runs `note` under the panic guard if a call has succeeded, and passes its status on.
 #[inline]
 pub fn noting<T>(status: Status, note: impl FnOnce() -> T) -> Status {
     if status == SUCCESS {
@@ -33,31 +55,65 @@ pub fn noting<T>(status: Status, note: impl FnOnce() -> T) -> Status {
     status
 }
 
-/// Defines a list of hooks. In each body, the three given names are the function that the hook stands in front of, a
-/// call of that with the program's own arguments, and its name.
+/// Defines a list of hooks: `LIST, |next, forward, api|`, and then their functions. In each body, `next` is the target,
+/// `forward` calls the target with the program's own arguments, and `api` is the function's name.
+///
+/// - A fourth name, as in `|next, forward, api, table: &'static Table|`, is the context that was given to
+///   [`Hook::wrap`]. Such hooks take up to six targets each, and the others take one.
+/// - With `LIST unless is_idle`, calls skip the body and go straight to the target while `is_idle()` holds.
+/// - `#[slot = 7]` before a function sets [`Hook::slot`].
+/// - A function without a result type returns a [`Status`].
 #[macro_export]
 macro_rules! hooks {
-    ($list:ident, |$next:ident, $forward:ident, $api:ident| $(fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $body:block)*) => {
-        pub static $list: &[$crate::hook::Hook] = &[$({
-            use $crate::foreign::Status;
+    ($list:ident $(unless $is_idle:path)?, |$next:ident, $forward:ident, $api:ident| $($hooks:tt)*) => {
+        $crate::hooks! { @list $list [$($is_idle)?] [0] inline(always), |$next, $forward, $api, context: ()| $($hooks)* }
+    };
+    // The entry points share one copy of the body, so an idle one saves no registers before it forwards the call.
+    ($list:ident $(unless $is_idle:path)?, $($rest:tt)*) => {
+        $crate::hooks! { @list $list [$($is_idle)?] [0 1 2 3 4 5] inline(never), $($rest)* }
+    };
+    (@is_idle [$($is_idle:path)?]) => { false $(|| $is_idle())? };
+    (@count [$($index:literal)*]) => { [$($index),*].len() };
+    (@instances $function:ident [$($index:literal)*]) => { [$($function::<$index> as *const ()),*] };
+    (
+        @list $list:ident $is_idle:tt $indices:tt $inlining:meta,
+        |$next:ident, $forward:ident, $api:ident, $context:ident: $Context:ty|
+        $($(#[slot = $slot:literal])? fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $result:ty)? $body:block)*
+    ) => {
+        #[allow(clippy::too_many_arguments, reason = "the signatures are the runtime's")]
+        pub static $list: &[$crate::hook::Hook<$Context>] = &[$({
+            type HookTarget = $crate::hook::Target<$Context>;
+            type HookResult = $crate::hook::Returns<$($result)?>;
 
-            static TARGET: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+            static TARGETS: [std::sync::OnceLock<HookTarget>; $crate::hooks!(@count $indices)] =
+                [const { std::sync::OnceLock::new() }; _];
 
-            extern "C-unwind" fn entry_point($($argument: $kind),*) -> Status {
+            extern "C-unwind" fn entry_point<const INDEX: usize>($($argument: $kind),*) -> HookResult {
+                let target = TARGETS[INDEX].wait();
+                if $crate::hooks!(@is_idle $is_idle) { call_target(target, $($argument),*) } else { run_body(target, $($argument),*) }
+            }
+
+            #[inline(always)]
+            fn call_target(target: &HookTarget, $($argument: $kind),*) -> HookResult {
+                type Function = unsafe extern "C-unwind" fn($($kind),*) -> HookResult;
                 // SAFETY: the target is the function of this name, which has this signature. It gets the program's
                 // arguments, or a hook's own in their place.
-                let $next = |$($argument: $kind),*| unsafe {
-                    std::mem::transmute::<u64, unsafe extern "C-unwind" fn($($kind),*) -> Status>(*TARGET.wait())($($argument),*)
-                };
+                unsafe { std::mem::transmute::<u64, Function>(target.function_avma)($($argument),*) }
+            }
+
+            #[$inlining]
+            fn run_body(target: &HookTarget, $($argument: $kind),*) -> HookResult {
+                let $next = |$($argument: $kind),*| call_target(target, $($argument),*);
                 #[allow(unused_variables, reason = "not every body needs them")]
-                let ($forward, $api) = (|| $next($($argument),*), stringify!($name));
+                let ($forward, $api, $context) = (|| $next($($argument),*), stringify!($name), target.context);
                 $body
             }
 
             $crate::hook::Hook {
                 name: stringify!($name),
-                target: &TARGET,
-                entry_point: || entry_point as *const () as u64,
+                slot: [$(Some($slot),)? None][0],
+                targets: &TARGETS,
+                entry_avma: |index| $crate::hooks!(@instances entry_point $indices)[index] as u64,
             }
         }),*];
     };

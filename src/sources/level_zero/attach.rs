@@ -48,7 +48,7 @@ fn attach(library: &LoadedModule) {
     let exports = unsafe { Exports::of(library) };
     if IS_ATTACHED.swap(true, Ordering::Relaxed) {
         // Ours can be constructed ahead of the loader, which then comes here a second time.
-        let is_ours = |hook: &Hook| exports.function_avma(hook.name) == Some((hook.entry_point)());
+        let is_ours = |hook: &Hook| exports.function_avma(hook.name).is_some_and(|avma| hook.has_entry_at(avma));
         if !all_hooks().any(is_ours) {
             log::info(format_args!("launches through a second loader are not recorded: {}", library.name.display()));
         }
@@ -70,7 +70,7 @@ hooks! {
             let (name, function_avma) = unsafe { (CStr::from_ptr(name), &mut *function_avma) };
             let hooks = append_hooks::EXTENSION_HOOKS.iter().chain(all_hooks());
             let mut named = hooks.filter(|hook| hook.name.as_bytes() == name.to_bytes() && *function_avma != 0);
-            *function_avma = named.find_map(|hook| hook.wrap(*function_avma))?;
+            *function_avma = named.find_map(|hook| hook.wrap(*function_avma, ()))?;
             graphs::extension_found(|name| {
                 let mut avma = 0;
                 (next(driver, name.as_ptr(), &mut avma) == SUCCESS && avma != 0).then_some(avma)

@@ -4,18 +4,16 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
 use guest::allocator::ensure_room_for;
-pub use hooks::foreign::list;
+pub use hooks::foreign::{SUCCESS, Status, list};
 
 /// Any OpenCL object. The queries below take only handles that the runtime has just accepted or
 /// returned, or to which we hold a reference.
 pub type Handle = usize;
-pub type Status = i32;
 pub type Pointer = *mut c_void;
 
-pub const SUCCESS: Status = 0;
-pub const PROFILING_INFO_NOT_AVAILABLE: Status = -7;
-pub const INVALID_VALUE: Status = -30;
-pub const INVALID_OPERATION: Status = -59;
+pub const PROFILING_INFO_NOT_AVAILABLE: Status = -7_i32 as Status;
+pub const INVALID_VALUE: Status = -30_i32 as Status;
+pub const INVALID_OPERATION: Status = -59_i32 as Status;
 /// An event's status counts down to this, and is negative after a failure.
 pub const COMPLETE: i32 = 0;
 
@@ -93,7 +91,7 @@ type GetAllocationInfo = unsafe extern "C" fn(Handle, Pointer, u32, usize, Point
 
 /// The layers below ours, and the runtimes behind them.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Dispatch(pub [usize; DISPATCH_ENTRIES]);
+pub struct Dispatch(pub [u64; DISPATCH_ENTRIES]);
 
 impl Dispatch {
     /// # Safety

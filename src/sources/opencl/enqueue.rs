@@ -1,7 +1,6 @@
 //! The calls that submit work, and those that wait for it.
 
 use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
-use super::hook::hooks;
 use super::programs::Kernel;
 use super::queues::Queue;
 use crate::recorder;
@@ -10,6 +9,7 @@ use format::records::{Name, Work, WorkId};
 use guest::fork::PerProcess;
 use guest::panic_guard::{contained, contained_briefly, without_cancellation};
 use hooks::handle_map::HandleMap;
+use hooks::hooks;
 use recorder::{Call, SampledBy, Stream, Submission};
 
 /// The first of the queues that each was recorded for.
@@ -154,11 +154,11 @@ fn is_asleep() -> bool {
 }
 
 macro_rules! enqueue_hooks {
-    ($($(#[entry = $entry:literal])? $name:ident($($argument:ident: $kind:ty),*) => $command:expr $(, blocks if $blocking:ident)?;)*) => {
+    ($($(#[slot = $slot:literal])? $name:ident($($argument:ident: $kind:ty),*) => $command:expr $(, blocks if $blocking:ident)?;)*) => {
         hooks! {
-            HOOKS unless is_asleep, |cl, next, api|
-            $($(#[entry = $entry])?
-            fn $name(queue: Handle, $($argument: $kind,)* waits: u32, wait_list: Pointer, event: *mut Handle) -> Status {
+            HOOKS unless is_asleep, |next, forward, api, cl: &'static Dispatch|
+            $($(#[slot = $slot])?
+            fn $name(queue: Handle, $($argument: $kind,)* waits: u32, wait_list: Pointer, event: *mut Handle) {
                 Enqueue { cl, api, queue, command: $command, blocking: [$($blocking,)? 0][0], event }
                     .returning_status(|event| next(queue, $($argument,)* waits, wait_list, event))
             })*
@@ -169,76 +169,76 @@ macro_rules! enqueue_hooks {
 use Command::{Bytes, Pixels, Rectangle};
 
 enqueue_hooks! {
-    #[entry = 59]
+    #[slot = 59]
     clEnqueueNDRangeKernel(kernel: Handle, dimensions: u32, offset: Pointer, global: Pointer, local: Pointer)
         => Command::Kernel(kernel);
-    #[entry = 60]
+    #[slot = 60]
     clEnqueueTask(kernel: Handle) => Command::Kernel(kernel);
-    #[entry = 61]
+    #[slot = 61]
     clEnqueueNativeKernel(function: Pointer, arguments: Pointer, size: usize, count: u32, buffers: Pointer, places: Pointer)
         => Command::NativeKernel;
 
-    #[entry = 48]
+    #[slot = 48]
     clEnqueueReadBuffer(buffer: Handle, blocking: u32, offset: usize, size: usize, host: Pointer)
         => Bytes(DeviceToHost, size), blocks if blocking;
-    #[entry = 49]
+    #[slot = 49]
     clEnqueueWriteBuffer(buffer: Handle, blocking: u32, offset: usize, size: usize, host: Pointer)
         => Bytes(HostToDevice, size), blocks if blocking;
-    #[entry = 50]
+    #[slot = 50]
     clEnqueueCopyBuffer(from: Handle, to: Handle, from_offset: usize, to_offset: usize, size: usize)
         => Bytes(DeviceToDevice, size);
-    #[entry = 102]
+    #[slot = 102]
     clEnqueueFillBuffer(buffer: Handle, pattern: Pointer, pattern_size: usize, offset: usize, size: usize)
         => Bytes(Fill, size);
-    #[entry = 58]
+    #[slot = 58]
     clEnqueueUnmapMemObject(object: Handle, mapped: Pointer) => Bytes(Unmap, 0);
-    #[entry = 104]
+    #[slot = 104]
     clEnqueueMigrateMemObjects(count: u32, objects: Pointer, flags: u64) => Bytes(Migrate, 0);
 
-    #[entry = 86]
+    #[slot = 86]
     clEnqueueReadBufferRect(
         buffer: Handle, blocking: u32, origin: Pointer, host_origin: Pointer, region: Region,
         row: usize, slice: usize, host_row: usize, host_slice: usize, host: Pointer
     ) => Rectangle(DeviceToHost, region), blocks if blocking;
-    #[entry = 87]
+    #[slot = 87]
     clEnqueueWriteBufferRect(
         buffer: Handle, blocking: u32, origin: Pointer, host_origin: Pointer, region: Region,
         row: usize, slice: usize, host_row: usize, host_slice: usize, host: Pointer
     ) => Rectangle(HostToDevice, region), blocks if blocking;
-    #[entry = 88]
+    #[slot = 88]
     clEnqueueCopyBufferRect(
         from: Handle, to: Handle, from_origin: Pointer, to_origin: Pointer, region: Region,
         from_row: usize, from_slice: usize, to_row: usize, to_slice: usize
     ) => Rectangle(DeviceToDevice, region);
 
-    #[entry = 51]
+    #[slot = 51]
     clEnqueueReadImage(image: Handle, blocking: u32, origin: Pointer, region: Region, row: usize, slice: usize, host: Pointer)
         => Pixels(DeviceToHost, image, region), blocks if blocking;
-    #[entry = 52]
+    #[slot = 52]
     clEnqueueWriteImage(image: Handle, blocking: u32, origin: Pointer, region: Region, row: usize, slice: usize, host: Pointer)
         => Pixels(HostToDevice, image, region), blocks if blocking;
-    #[entry = 53]
+    #[slot = 53]
     clEnqueueCopyImage(from: Handle, to: Handle, from_origin: Pointer, to_origin: Pointer, region: Region)
         => Pixels(DeviceToDevice, from, region);
-    #[entry = 54]
+    #[slot = 54]
     clEnqueueCopyImageToBuffer(image: Handle, buffer: Handle, origin: Pointer, region: Region, offset: usize)
         => Pixels(DeviceToDevice, image, region);
-    #[entry = 55]
+    #[slot = 55]
     clEnqueueCopyBufferToImage(buffer: Handle, image: Handle, offset: usize, origin: Pointer, region: Region)
         => Pixels(DeviceToDevice, image, region);
-    #[entry = 103]
+    #[slot = 103]
     clEnqueueFillImage(image: Handle, colour: Pointer, origin: Pointer, region: Region) => Pixels(Fill, image, region);
 
-    #[entry = 129]
+    #[slot = 129]
     clEnqueueSVMMemcpy(blocking: u32, to: Pointer, from: Pointer, size: usize)
         => Bytes(Transfer::Copy, size), blocks if blocking;
-    #[entry = 130]
+    #[slot = 130]
     clEnqueueSVMMemFill(memory: Pointer, pattern: Pointer, pattern_size: usize, size: usize) => Bytes(Fill, size);
-    #[entry = 131]
+    #[slot = 131]
     clEnqueueSVMMap(blocking: u32, flags: u64, memory: Pointer, size: usize) => Bytes(Map, size), blocks if blocking;
-    #[entry = 132]
+    #[slot = 132]
     clEnqueueSVMUnmap(memory: Pointer) => Bytes(Unmap, 0);
-    #[entry = 139]
+    #[slot = 139]
     clEnqueueSVMMigrateMem(count: u32, memories: Pointer, sizes: Pointer, flags: u64) => Bytes(Migrate, 0);
 
     clEnqueueMemcpyINTEL(blocking: u32, to: Pointer, from: Pointer, bytes: usize)
@@ -249,9 +249,9 @@ enqueue_hooks! {
 }
 
 hooks! {
-    OTHER_HOOKS, |cl, next, api|
+    OTHER_HOOKS, |next, forward, api, cl: &'static Dispatch|
 
-    #[entry = 56]
+    #[slot = 56]
     fn clEnqueueMapBuffer(
         queue: Handle, buffer: Handle, blocking: u32, flags: u64, offset: usize, size: usize,
         waits: u32, wait_list: Pointer, event: *mut Handle, status: *mut Status,
@@ -260,7 +260,7 @@ hooks! {
             .returning_pointer(|event| next(queue, buffer, blocking, flags, offset, size, waits, wait_list, event, status))
     }
 
-    #[entry = 57]
+    #[slot = 57]
     fn clEnqueueMapImage(
         queue: Handle, image: Handle, blocking: u32, flags: u64, origin: Pointer, region: Region, row: Pointer, slice: Pointer,
         waits: u32, wait_list: Pointer, event: *mut Handle, status: *mut Status,
@@ -271,7 +271,7 @@ hooks! {
     }
 
     fn clCreateCommandBufferKHR(count: u32, queues: *const Handle, properties: Pointer, status: *mut Status) -> Handle {
-        let buffer = next(count, queues, properties, status);
+        let buffer = forward();
         if buffer != 0 {
             // SAFETY: the runtime has just accepted the list.
             contained(|| unsafe { queues.as_ref() }.map(|&first| COMMAND_BUFFER_QUEUES.get().insert(buffer, first)));
@@ -281,7 +281,7 @@ hooks! {
 
     fn clEnqueueCommandBufferKHR(
         count: u32, queues: *const Handle, buffer: Handle, waits: u32, wait_list: Pointer, event: *mut Handle,
-    ) -> Status {
+    ) {
         // SAFETY: the program passes null, or that many queues.
         let given = unsafe { api::list(queues, count as usize) }.first();
         let Some(&queue) = given.or_else(|| COMMAND_BUFFER_QUEUES.existing()?.get(buffer)) else {
@@ -291,13 +291,13 @@ hooks! {
             .returning_status(|event| next(count, queues, buffer, waits, wait_list, event))
     }
 
-    #[entry = 47]
-    fn clFinish(queue: Handle) -> Status {
-        wait(api, || next(queue))
+    #[slot = 47]
+    fn clFinish(queue: Handle) {
+        wait(api, forward)
     }
 
-    #[entry = 41]
-    fn clWaitForEvents(count: u32, events: Pointer) -> Status {
-        wait(api, || next(count, events))
+    #[slot = 41]
+    fn clWaitForEvents(count: u32, events: Pointer) {
+        wait(api, forward)
     }
 }

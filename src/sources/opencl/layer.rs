@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 
 use super::api::{self, DISPATCH_ENTRIES, Dispatch, Handle, Status};
-use super::hook::{Hook, hooks};
 use super::{attach, enqueue, other_layers, programs, queues, references};
 use guest::loader::LoadedModule;
 use guest::log;
 use guest::panic_guard::contained;
+use hooks::hook::Hook;
+use hooks::hooks;
 
 const LAYER_API_VERSION: u32 = 0x4240;
 const LAYER_NAME: u32 = 0x4241;
@@ -20,7 +21,7 @@ thread_local! {
 }
 
 /// A dispatch table, as the layer interface passes it.
-pub type Table = *const usize;
+pub type Table = *const u64;
 
 #[derive(Clone, Copy)]
 pub enum InitEntry {
@@ -102,56 +103,62 @@ unsafe fn init_layer(
     api::SUCCESS
 }
 
-fn build_table(below: &[usize]) -> Vec<usize> {
+fn build_table(below: &[u64]) -> Vec<u64> {
     // Twice in one chain, we would count every launch twice.
-    if all_hooks().any(|hook| {
-        hook.entry.and_then(|entry| below.get(entry)).is_some_and(|function| (hook.entry_points)().contains(function))
-    }) {
+    if all_hooks().any(|hook| below.iter().any(|&function_avma| hook.has_entry_at(function_avma))) {
         return below.to_vec();
     }
     attach::joined();
     let cl = &*Box::leak(Box::new(Dispatch(std::array::from_fn(|entry| below.get(entry).copied().unwrap_or(0)))));
     // The collector calls through this table, perhaps after the program has closed the loader.
-    if let Some(loader) = LoadedModule::containing(cl.0[0] as u64) {
+    if let Some(loader) = LoadedModule::containing(cl.0[0]) {
         log::debug(format_args!("joined the OpenCL loader {}", loader.name.display()));
         loader.keep_for_good();
     }
     let mut table = below.to_vec();
     for hook in all_hooks() {
-        if let Some(entry) = hook.entry.filter(|&entry| entry < table.len().min(DISPATCH_ENTRIES)) {
-            table[entry] = hook.wrap(cl, table[entry]);
+        if let Some(slot) = hook.slot.filter(|&slot| slot < table.len().min(DISPATCH_ENTRIES) && table[slot] != 0) {
+            table[slot] = wrap(hook, cl, table[slot]);
         }
     }
     table
 }
 
-fn all_hooks() -> impl Iterator<Item = &'static Hook> {
+fn wrap(hook: &Hook<&'static Dispatch>, cl: &'static Dispatch, function_avma: u64) -> u64 {
+    hook.wrap(function_avma, cl).unwrap_or_else(|| {
+        let (name, limit) = (hook.name, hook.targets.len());
+        log::info(format_args!("{name} has more than {limit} implementations; the rest are not recorded"));
+        function_avma
+    })
+}
+
+fn all_hooks() -> impl Iterator<Item = &'static Hook<&'static Dispatch>> {
     [HOOKS, enqueue::HOOKS, enqueue::OTHER_HOOKS, programs::HOOKS, queues::HOOKS, references::HOOKS]
         .into_iter()
         .flatten()
 }
 
 /// Extension functions are called directly, past every layer, unless their lookup is hooked.
-fn wrap_extension(cl: &'static Dispatch, name: *const c_char, function: usize) -> usize {
+fn wrap_extension(cl: &'static Dispatch, name: *const c_char, function: u64) -> u64 {
     if function == 0 {
         return 0;
     }
     // SAFETY: the runtime found a function by this name, so it is a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let hook = all_hooks().find(|hook| hook.entry.is_none() && hook.name.as_bytes() == name);
-    hook.and_then(|hook| contained(|| hook.wrap(cl, function))).unwrap_or(function)
+    let hook = all_hooks().find(|hook| hook.slot.is_none() && hook.name.as_bytes() == name);
+    hook.and_then(|hook| contained(|| wrap(hook, cl, function))).unwrap_or(function)
 }
 
 hooks! {
-    HOOKS, |cl, next, api|
+    HOOKS, |next, forward, api, cl: &'static Dispatch|
 
-    #[entry = 65]
-    fn clGetExtensionFunctionAddress(name: *const c_char) -> usize {
-        wrap_extension(cl, name, next(name))
+    #[slot = 65]
+    fn clGetExtensionFunctionAddress(name: *const c_char) -> u64 {
+        wrap_extension(cl, name, forward())
     }
 
-    #[entry = 107]
-    fn clGetExtensionFunctionAddressForPlatform(platform: Handle, name: *const c_char) -> usize {
-        wrap_extension(cl, name, next(platform, name))
+    #[slot = 107]
+    fn clGetExtensionFunctionAddressForPlatform(platform: Handle, name: *const c_char) -> u64 {
+        wrap_extension(cl, name, forward())
     }
 }

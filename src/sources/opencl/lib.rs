@@ -5,7 +5,6 @@ mod attach;
 mod devices;
 mod doctor;
 mod enqueue;
-mod hook;
 mod jit;
 mod layer;
 mod line_tables;

@@ -9,7 +9,6 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
 use super::devices::Runtime;
-use super::hook::hooks;
 use super::line_tables::{self, AddedOption};
 use crate::jit::JitList;
 use eu_stall::{Binary, Gpu, Heap};
@@ -19,6 +18,7 @@ use guest::clock::monotonic_ns;
 use guest::fork::PerProcess;
 use guest::panic_guard::{contained, lock};
 use hooks::handle_map::HandleMap;
+use hooks::hooks;
 use recorder::attribution::drains::Code;
 use recorder::options::Sampling;
 
@@ -176,22 +176,22 @@ unsafe fn binary_hashes(binaries: *const *const u8, sizes: &[usize]) -> Vec<u128
 }
 
 hooks! {
-    HOOKS, |cl, next, api|
+    HOOKS, |next, forward, api, cl: &'static Dispatch|
 
-    #[entry = 26]
+    #[slot = 26]
     fn clCreateProgramWithSource(context: Handle, count: u32, strings: *const *const c_char, lengths: *const usize, status: *mut Status) -> Handle {
-        created(next(context, count, strings, lengths, status), || {
+        created(forward(), || {
             // SAFETY: the runtime has just accepted these.
             let source = Source(unsafe { joined_source(count, strings, lengths) });
             Program { source: Some(recorder().define(source)), compiles_source: true, ..Program::default() }
         })
     }
 
-    #[entry = 27]
+    #[slot = 27]
     fn clCreateProgramWithBinary(
         context: Handle, count: u32, devices: Pointer, sizes: *const usize, binaries: *const *const u8, statuses: Pointer, status: *mut Status,
     ) -> Handle {
-        created(next(context, count, devices, sizes, binaries, statuses, status), || {
+        created(forward(), || {
             // SAFETY: the runtime has just accepted these.
             let hashes = unsafe { binary_hashes(binaries, api::list(sizes, count as usize)) };
             let programs = lock(PROGRAMS.get());
@@ -199,39 +199,39 @@ hooks! {
         })
     }
 
-    #[entry = 97]
+    #[slot = 97]
     fn clCreateProgramWithBuiltInKernels(context: Handle, count: u32, devices: Pointer, names: Pointer, status: *mut Status) -> Handle {
-        created(next(context, count, devices, names, status), Program::default)
+        created(forward(), Program::default)
     }
 
-    #[entry = 138]
+    #[slot = 138]
     fn clCreateProgramWithIL(context: Handle, code: Pointer, size: usize, status: *mut Status) -> Handle {
-        created(next(context, code, size, status), Program::default)
+        created(forward(), Program::default)
     }
 
     fn clCreateProgramWithILKHR(context: Handle, code: Pointer, size: usize, status: *mut Status) -> Handle {
-        created(next(context, code, size, status), Program::default)
+        created(forward(), Program::default)
     }
 
-    #[entry = 30]
-    fn clBuildProgram(program: Handle, count: u32, devices: Pointer, options: *const c_char, notify: Pointer, data: Pointer) -> Status {
+    #[slot = 30]
+    fn clBuildProgram(program: Handle, count: u32, devices: Pointer, options: *const c_char, notify: Pointer, data: Pointer) {
         build(cl, program, options, |options| next(program, count, devices, options, notify, data))
     }
 
-    #[entry = 98]
+    #[slot = 98]
     fn clCompileProgram(
         program: Handle, count: u32, devices: Pointer, options: *const c_char,
         header_count: u32, headers: Pointer, header_names: Pointer, notify: Pointer, data: Pointer,
-    ) -> Status {
+    ) {
         build(cl, program, options, |options| next(program, count, devices, options, header_count, headers, header_names, notify, data))
     }
 
-    #[entry = 99]
+    #[slot = 99]
     fn clLinkProgram(
         context: Handle, count: u32, devices: Pointer, options: Pointer,
         input_count: u32, inputs: *const Handle, notify: Pointer, data: Pointer, status: *mut Status,
     ) -> Handle {
-        created(next(context, count, devices, options, input_count, inputs, notify, data, status), || {
+        created(forward(), || {
             // SAFETY: the runtime has just accepted the list.
             match unsafe { api::list(inputs, input_count as usize) } {
                 &[only] => Program { source: program_state(only).source, ..Program::default() },
@@ -241,9 +241,9 @@ hooks! {
         })
     }
 
-    #[entry = 32]
-    fn clGetProgramInfo(program: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
-        let status = next(program, name, size, value, size_out);
+    #[slot = 32]
+    fn clGetProgramInfo(program: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
+        let status = forward();
         if status == api::SUCCESS && name == api::PROGRAM_BINARIES && !value.is_null() {
             contained(|| {
                 let source = program_state(program).source?;
@@ -258,8 +258,8 @@ hooks! {
         status
     }
 
-    #[entry = 33]
-    fn clGetProgramBuildInfo(program: Handle, device: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
+    #[slot = 33]
+    fn clGetProgramBuildInfo(program: Handle, device: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
         if name == api::PROGRAM_BUILD_OPTIONS
             && let Some(added) = contained(|| program_state(program).added_option).flatten()
             && let Some(options) = api::query_list(|size, value, size_out| next(program, device, name, size, value, size_out))
@@ -270,18 +270,18 @@ hooks! {
         next(program, device, name, size, value, size_out)
     }
 
-    #[entry = 34]
+    #[slot = 34]
     fn clCreateKernel(program: Handle, name: Pointer, status: *mut Status) -> Handle {
-        kernel_created(cl, next(program, name, status))
+        kernel_created(cl, forward())
     }
 
-    #[entry = 137]
+    #[slot = 137]
     fn clCloneKernel(kernel: Handle, status: *mut Status) -> Handle {
-        kernel_created(cl, next(kernel, status))
+        kernel_created(cl, forward())
     }
 
-    #[entry = 35]
-    fn clCreateKernelsInProgram(program: Handle, room: u32, kernels: *mut Handle, count_out: *mut u32) -> Status {
+    #[slot = 35]
+    fn clCreateKernelsInProgram(program: Handle, room: u32, kernels: *mut Handle, count_out: *mut u32) {
         let mut own_count = 0;
         let count_out = if count_out.is_null() && !kernels.is_null() { &raw mut own_count } else { count_out };
         let status = next(program, room, kernels, count_out);

@@ -2,12 +2,12 @@
 
 use super::api::{self, Dispatch, Handle, Pointer, Query, Status, UnifiedMemory};
 use super::devices::{self, Runtime};
-use super::hook::hooks;
 use crate::recorder;
 use format::records::{self, StreamId};
 use guest::fork::PerProcess;
 use guest::panic_guard::{contained, without_cancellation};
 use hooks::handle_map::HandleMap;
+use hooks::hooks;
 use recorder::{Call, Clocks, Progress, SampledBy, Stream, Ticket};
 
 static QUEUES: PerProcess<HandleMap<Queue>> = PerProcess::new();
@@ -172,17 +172,17 @@ fn create_with_properties(
 }
 
 hooks! {
-    HOOKS, |cl, next, api|
+    HOOKS, |next, forward, api, cl: &'static Dispatch|
 
-    #[entry = 9]
+    #[slot = 9]
     fn clCreateCommandQueue(context: Handle, device: Handle, flags: u64, status: *mut Status) -> Handle {
         let profiled = lacks_profiling(flags).then(|| {
             (next(context, device, flags | api::QUEUE_PROFILING, status), Disguise { hides_profiling: true, properties: None })
         });
-        create(cl, profiled, || next(context, device, flags, status))
+        create(cl, profiled, forward)
     }
 
-    #[entry = 123]
+    #[slot = 123]
     fn clCreateCommandQueueWithProperties(context: Handle, device: Handle, properties: *const u64, status: *mut Status) -> Handle {
         create_with_properties(cl, properties, |properties| next(context, device, properties, status))
     }
@@ -191,8 +191,8 @@ hooks! {
         create_with_properties(cl, properties, |properties| next(context, device, properties, status))
     }
 
-    #[entry = 12]
-    fn clGetCommandQueueInfo(queue: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
+    #[slot = 12]
+    fn clGetCommandQueueInfo(queue: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
         if name == api::QUEUE_REFERENCE_COUNT {
             super::references::release_finished_events();
         }
@@ -203,7 +203,7 @@ hooks! {
             // SAFETY: the program's own arguments to a query.
             return unsafe { api::answer(properties, size, value, size_out) };
         }
-        let status = next(queue, name, size, value, size_out);
+        let status = forward();
         if status == api::SUCCESS && name == api::QUEUE_PROPERTIES && hides_profiling(queue) {
             // SAFETY: the runtime has just written the flags there.
             unsafe { api::amend(value, |flags: u64| flags & !api::QUEUE_PROFILING) };
@@ -211,8 +211,8 @@ hooks! {
         status
     }
 
-    #[entry = 13]
-    fn clSetCommandQueueProperty(queue: Handle, flags: u64, enable: u32, old_flags: *mut u64) -> Status {
+    #[slot = 13]
+    fn clSetCommandQueueProperty(queue: Handle, flags: u64, enable: u32, old_flags: *mut u64) {
         let status = next(queue, if enable == 0 { flags & !api::QUEUE_PROFILING } else { flags }, enable, old_flags);
         if status == api::SUCCESS {
             let mut disguise = disguise_of(queue).cloned().unwrap_or_default();
@@ -228,11 +228,11 @@ hooks! {
         status
     }
 
-    #[entry = 45]
-    fn clGetEventProfilingInfo(event: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
+    #[slot = 45]
+    fn clGetEventProfilingInfo(event: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
         if event != 0 && cl.info(Query::Event, event, api::EVENT_COMMAND_QUEUE).is_some_and(hides_profiling) {
             return api::PROFILING_INFO_NOT_AVAILABLE;
         }
-        next(event, name, size, value, size_out)
+        forward()
     }
 }

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::recorder;
 use rustc_hash::FxHashMap;
 
-use super::api::{self, Handle, Pointer, Status};
-use super::hook::hooks;
+use super::api::{self, Dispatch, Handle, Pointer, Status};
 use super::queues::Queue;
 use format::records::StreamId;
 use guest::fork::PerProcess;
 use guest::panic_guard::{contained, lock};
+use hooks::hooks;
 use recorder::Stream;
 
 /// The program's references to each queue and context beyond the one from creating it.
@@ -58,52 +58,52 @@ fn release(object: Handle, stream: Option<StreamId>, next: impl FnOnce(Handle) -
 }
 
 hooks! {
-    HOOKS, |cl, next, api|
+    HOOKS, |next, forward, api, cl: &'static Dispatch|
 
-    #[entry = 6]
-    fn clRetainContext(context: Handle) -> Status {
-        retain(context, next(context))
+    #[slot = 6]
+    fn clRetainContext(context: Handle) {
+        retain(context, forward())
     }
 
-    #[entry = 7]
-    fn clReleaseContext(context: Handle) -> Status {
+    #[slot = 7]
+    fn clReleaseContext(context: Handle) {
         release(context, None, next)
     }
 
-    #[entry = 10]
-    fn clRetainCommandQueue(queue: Handle) -> Status {
-        retain(queue, next(queue))
+    #[slot = 10]
+    fn clRetainCommandQueue(queue: Handle) {
+        retain(queue, forward())
     }
 
-    #[entry = 11]
-    fn clReleaseCommandQueue(queue: Handle) -> Status {
+    #[slot = 11]
+    fn clReleaseCommandQueue(queue: Handle) {
         release(queue, Queue::known(queue).map(Stream::id), next)
     }
 
-    #[entry = 44]
-    fn clReleaseEvent(event: Handle) -> Status {
+    #[slot = 44]
+    fn clReleaseEvent(event: Handle) {
         if ANY_ABANDONED.load(Ordering::Relaxed) {
             release_finished_events();
         }
-        next(event)
+        forward()
     }
 
-    #[entry = 8]
-    fn clGetContextInfo(context: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
+    #[slot = 8]
+    fn clGetContextInfo(context: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
         if name == api::CONTEXT_REFERENCE_COUNT {
             release_finished_events();
         }
-        next(context, name, size, value, size_out)
+        forward()
     }
 
-    #[entry = 42]
-    fn clGetEventInfo(event: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) -> Status {
+    #[slot = 42]
+    fn clGetEventInfo(event: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
         let Some(recorder) = (name == api::EVENT_REFERENCE_COUNT).then(|| recorder().started()).flatten() else {
-            return next(event, name, size, value, size_out);
+            return forward();
         };
         recorder.settled(|aggregator| {
             let ours = aggregator.map_or(0, |aggregator| aggregator.tickets_held(event)) as u32;
-            let status = next(event, name, size, value, size_out);
+            let status = forward();
             if status == api::SUCCESS {
                 // SAFETY: the runtime has just written the count there.
                 unsafe { api::amend(value, |count: u32| count.saturating_sub(ours)) };
