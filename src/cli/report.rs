@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         return timeline::write(&study, file, &arguments.paths).map(|()| ExitCode::SUCCESS);
     }
     let graph = match &arguments.table {
-        Some(table) if !table.name.starts_with("view.") => Ok(view.any_graph(frames, &study)),
+        Some(table) if !table.name.starts_with("view.") => Ok(view.possibly_empty_graph(frames, &study)),
         _ => view.flame_graph(frames, &study),
     };
     if format != Format::Text || file.is_some() || arguments.table.is_some() || graph.is_err() {

@@ -63,11 +63,11 @@ impl Format {
         Ok(())
     }
 
-    /// As text, unless this is CSV.
+    /// Writes one table of the JSON report as CSV, or as text for any other format.
     pub fn write_table(self, table: &Table, document: &serde_json::Value, output: &mut dyn Write) -> Result<()> {
         let rows = table.rows(document);
         match self {
-            Self::Csv => csv::write(table.columns.iter().map(|column| &*column.name), &rows, output),
+            Self::Csv => csv::write(&Vec::from_iter(table.columns.iter().map(|column| &*column.name)), &rows, output),
             _ => Ok(output.write_all(text::any_table::render(table, &rows).as_bytes())?),
         }
     }

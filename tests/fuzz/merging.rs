@@ -10,8 +10,8 @@ use load::load_from_memory;
 /// The weight of each frame in each view that is not shared out, then each operator's time.
 fn figures(recording: &Recording) -> Vec<(String, u64)> {
     let study = Study::whole(load_from_memory(recording).unwrap());
-    let graphs =
-        [View::Launches, View::Stalls, View::Wait, View::Bytes].map(|view| view.any_graph(Frames::All, &study));
+    let graphs = [View::Launches, View::Stalls, View::Wait, View::Bytes]
+        .map(|view| view.possibly_empty_graph(Frames::All, &study));
     let frames = graphs.iter().flat_map(|graph| graph.frame_totals()).map(|frame| (frame.name.into(), frame.total));
     let operators = analysis::totals::operators::by_name(&study.profile).into_iter();
     frames.chain(operators.map(|(name, cost)| (name.into(), cost.total_host_ns))).collect()

@@ -54,7 +54,7 @@ fn selection(narrowing: u8, detail: u8) -> Selection {
 fn write(format: Format, table: Option<&Table>, view: View, frames: Frames, study: Option<Study>) -> Option<()> {
     let (study, mut output) = (&study?, Vec::new());
     let graph = &match (format, table) {
-        (Format::Html | Format::Chrome, _) | (_, Some(_)) => view.any_graph(frames, study),
+        (Format::Html | Format::Chrome, _) | (_, Some(_)) => view.possibly_empty_graph(frames, study),
         _ => view.flame_graph(frames, study).ok()?,
     };
     let report = Report { study, view, graph };

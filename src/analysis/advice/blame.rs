@@ -2,36 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::item::{Advice, Marks, quoted};
+use super::item::{Advice, Highlights, quoted};
+use crate::common::add_to;
 use profile::{FrameKind, Launches, SourceLine, StackId, Stacks};
 
-/// A cost, by the stacks that caused it.
+/// Adds up a cost by the stacks that caused it.
 #[derive(Default)]
 pub struct Blame {
     costs_ns: BTreeMap<StackId, u64>,
-    /// Of code that is not known.
+    /// This part of the cost has no known stack.
     unknown_ns: u64,
     work: BTreeSet<String>,
 }
 
-/// The innermost code that is behind more than half of a cost.
+/// Names the innermost code that causes more than half of a cost.
 #[derive(Default)]
-pub struct Culprit<'a> {
+pub struct Hotspot<'a> {
     pub line: Option<&'a SourceLine>,
-    /// A range, module or operator.
+    /// This is the innermost range, module or operator.
     pub name: Option<&'a str>,
-    /// All that is behind any of the cost.
-    pub marks: Marks,
+    /// These cover everything that causes any part of the cost.
+    pub highlights: Highlights,
 }
 
 impl Blame {
     pub fn add(&mut self, stack: StackId, ns: u64) {
-        let sum_ns = self.costs_ns.entry(stack).or_default();
-        *sum_ns = sum_ns.saturating_add(ns);
+        add_to(self.costs_ns.entry(stack).or_default(), ns);
     }
 
     pub fn add_unknown(&mut self, ns: u64) {
-        self.unknown_ns = self.unknown_ns.saturating_add(ns);
+        add_to(&mut self.unknown_ns, ns);
     }
 
     pub fn add_work(&mut self, row: &Launches, ns: u64) {
@@ -41,36 +41,40 @@ impl Blame {
         }
     }
 
-    pub fn culprit(mut self, stacks: &Stacks) -> Culprit<'_> {
+    pub fn hotspot(mut self, stacks: &Stacks) -> Hotspot<'_> {
         let total_ns = self.costs_ns.values().copied().fold(self.unknown_ns, u64::saturating_add);
         let blamed = self.costs_ns.iter().filter_map(|(&stack, &ns)| (ns > 0).then_some(stack));
-        let marks = Marks { stacks: blamed.collect(), work: std::mem::take(&mut self.work) };
-        // A stack comes after its caller, so each has its callees' cost by the time that it is the last.
+        let highlights = Highlights { stacks: blamed.collect(), work: std::mem::take(&mut self.work) };
+        // A stack has a higher id than its caller, so it has received all its callees' costs when it is popped.
         while let Some((stack, ns)) = self.costs_ns.pop_last() {
             if ns > total_ns / 2 {
-                return Culprit { marks, ..Culprit::at(stacks, stack) };
+                return Hotspot { highlights, ..Hotspot::at(stacks, stack) };
             }
             stacks.caller(stack).into_iter().for_each(|caller| self.add(caller, ns));
         }
-        Culprit { marks, ..Culprit::default() }
+        Hotspot { highlights, ..Hotspot::default() }
     }
 }
 
-impl<'a> Culprit<'a> {
+impl<'a> Hotspot<'a> {
     pub fn at(stacks: &'a Stacks, stack: StackId) -> Self {
         let named = stacks.leaf_to_root(stack).filter(|frame| frame.kind == FrameKind::Annotation);
         let name = named.map(|frame| &*frame.name).find(|name| !name.starts_with("ProfilerStep"));
-        Self { line: stacks.users_line(stack).and_then(|frame| frame.line.as_ref()), name, marks: Marks::default() }
+        Self {
+            line: stacks.users_line(stack).and_then(|frame| frame.line.as_ref()),
+            name,
+            highlights: Highlights::default(),
+        }
     }
 
-    /// For the end of a sentence.
+    /// Returns a clause that names the hotspot, to end a sentence with.
     pub fn mostly_in(&self) -> String {
         self.name.map_or(String::new(), |name| format!(", mostly in {}", quoted(name)))
     }
 }
 
 impl Advice {
-    pub(super) fn blaming(self, culprit: Culprit) -> Self {
-        self.at(culprit.line).marking(culprit.marks)
+    pub(super) fn blaming(self, hotspot: Hotspot) -> Self {
+        self.at(hotspot.line).highlighting(hotspot.highlights)
     }
 }

@@ -1,11 +1,11 @@
-//! What the rules know of one process, and how they find the code to blame.
+//! Gathers what the rules know about one process.
 
 use rustc_hash::FxHashMap;
 
-use super::blame::{Blame, Culprit};
+use super::blame::{Blame, Hotspot};
 use super::item::share;
-use crate::common::{Cover, is_on_host};
-use crate::distributed::{Exchanges, Rank};
+use crate::common::{IntervalSet, add_to, is_on_host, operator_events, start_offsets_ns};
+use crate::distributed::{CollectiveStats, Rank};
 use crate::idle::Idle;
 use crate::kernels::tensor_cores::TensorCores;
 use crate::study::Study;
@@ -16,93 +16,82 @@ use profile::{
 
 const MAX_CAPTURE_SHARE: f64 = 0.05;
 
-pub struct Subject<'a> {
+pub struct Context<'a> {
     pub profile: &'a Profile,
     pub tensor_cores: &'a TensorCores<'a>,
     pub process: usize,
     pub timeline: &'a Timeline,
     pub period: &'a Period,
     pub devices: Vec<&'a Device>,
-    /// The devices that had work in the period. The processor is none.
+    /// These are the devices that had work in the period, other than the CPU.
     pub accelerators: Vec<Accelerator<'a>>,
-    /// Of all its devices, the processor too.
+    /// This covers all the process's devices, including the CPU.
     pub idle: Vec<&'a Idle>,
-    /// Those of its row among the ranks.
-    pub exchanges: Option<Exchanges>,
-    /// When any of the accelerators had work.
-    pub busy: Cover,
-    /// By thread, then by start. A wait inside another is left out.
+    /// These are the totals of the collectives of the process's rank.
+    pub stats: Option<CollectiveStats>,
+    /// At least one accelerator had work in these intervals.
+    pub busy: IntervalSet,
+    /// The waits are sorted by thread, then by start. Nested waits are left out.
     pub waits: Vec<&'a HostEvent>,
     pub memory_peaks: Vec<&'a MemoryPeak>,
-    /// Each with its device time in the period, or with all of it if there is no timeline.
+    /// Each row comes with its device time in the period, or with all of its time if there is no timeline.
     pub launches: Vec<(&'a Launches, u64)>,
 }
 
 pub struct Accelerator<'a> {
     pub device: &'a Device,
     pub utilisation: Option<f64>,
-    /// What ran in the period, by start.
+    /// These events ran in the period, and are sorted by start.
     pub work: Vec<&'a WorkEvent>,
     pub idle: Vec<&'a Idle>,
 }
 
-/// One for each process but the helpers.
-pub fn subjects<'a>(
-    study: &'a Study,
-    tensor_cores: &'a TensorCores,
-    ranks: &[Rank],
-) -> impl Iterator<Item = Subject<'a>> + use<'a> {
+/// Returns a context for each process that is not a helper.
+pub fn contexts<'a>(study: &'a Study, cores: &'a TensorCores, ranks: &[Rank]) -> impl Iterator<Item = Context<'a>> {
     let profile = &study.profile;
-    let exchanges = ranks.iter().flat_map(|rank| rank.processes.iter().map(|&process| (process, rank.exchanges)));
-    let exchanges = FxHashMap::from_iter(exchanges);
-    let mut idle = vec![Vec::new(); profile.processes.len()];
-    study.idle.iter().for_each(|row| idle[profile.devices[row.device].process].push(row));
+    let stats = ranks.iter().flat_map(|rank| rank.processes.iter().map(|&process| (process, rank.stats)));
+    let stats = FxHashMap::from_iter(stats);
     let unused = |device| Accelerator { device, utilisation: None, work: Vec::new(), idle: Vec::new() };
     let mut devices: Vec<_> = profile.devices.iter().map(unused).collect();
     study.devices.iter().for_each(|used| devices[used.device].utilisation = used.utilisation);
     study.idle.iter().for_each(|idle| devices[idle.device].idle.push(idle));
     let mut rows_ns = vec![0_u64; profile.launches.len()];
     for (process, period) in profile.processes.iter().zip(&study.periods) {
-        for event in process.timeline.work.iter().filter(|event| period.cover.within_ns(event.span) > 0) {
+        for event in process.timeline.work.iter().filter(|event| period.intervals.within_ns(event.span) > 0) {
             let (row, row_ns) = (&profile.launches[event.launches as usize], &mut rows_ns[event.launches as usize]);
-            *row_ns = row_ns.saturating_add(event.charged_ns().min(period.cover.within_ns(event.span)));
-            row.device
-                .filter(|_| !is_on_host(&row.work))
-                .into_iter()
-                .for_each(|device| devices[device].work.push(event));
+            add_to(row_ns, event.charged_ns().min(period.intervals.within_ns(event.span)));
+            if let Some(device) = row.device.filter(|_| !is_on_host(&row.work)) {
+                devices[device].work.push(event);
+            }
         }
     }
-    let mut parts: Vec<(Vec<_>, Vec<_>, Vec<_>, Vec<_>)> =
-        profile.processes.iter().map(|_| Default::default()).collect();
-    devices.into_iter().filter(|used| !used.work.is_empty()).for_each(|used| parts[used.device.process].0.push(used));
-    profile.memory_peaks.iter().for_each(|peak| parts[peak.process].1.push(peak));
-    profile.devices.iter().for_each(|device| parts[device.process].2.push(device));
+    let mut all = Vec::from_iter(profile.processes.iter().enumerate().map(|(process, own)| Context {
+        profile,
+        tensor_cores: cores,
+        process,
+        timeline: &own.timeline,
+        period: &study.periods[process],
+        devices: Vec::new(),
+        accelerators: Vec::new(),
+        idle: Vec::new(),
+        stats: stats.get(&process).copied(),
+        busy: IntervalSet::default(),
+        waits: Vec::new(),
+        memory_peaks: Vec::new(),
+        launches: Vec::new(),
+    }));
+    devices.retain(|used| !used.work.is_empty());
+    devices.into_iter().for_each(|used| all[used.device.process].accelerators.push(used));
+    profile.devices.iter().for_each(|device| all[device.process].devices.push(device));
+    profile.memory_peaks.iter().for_each(|peak| all[peak.process].memory_peaks.push(peak));
+    study.idle.iter().for_each(|row| all[profile.devices[row.device].process].idle.push(row));
     for (row, ns) in profile.launches.iter().zip(rows_ns) {
-        let has_timeline = study.periods[row.process].cover.total_ns() > 0;
-        parts[row.process].3.push((row, if has_timeline { ns } else { row.charged_ns() }));
+        let has_timeline = study.periods[row.process].intervals.total_ns() > 0;
+        all[row.process].launches.push((row, if has_timeline { ns } else { row.charged_ns() }));
     }
-
-    let parts = parts.into_iter().enumerate().filter(|&(process, _)| !study.is_helper[process]);
-    parts.map(move |(process, (accelerators, memory_peaks, devices, launches))| {
-        let timeline = &profile.processes[process].timeline;
-        let waits = waits(profile, timeline);
-        let busy = accelerators.iter().flat_map(|used| &used.work).map(|event| event.span).collect();
-        let period = &study.periods[process];
-        Subject {
-            profile,
-            tensor_cores,
-            process,
-            timeline,
-            period,
-            devices,
-            accelerators,
-            idle: std::mem::take(&mut idle[process]),
-            exchanges: exchanges.get(&process).copied(),
-            busy,
-            waits,
-            memory_peaks,
-            launches,
-        }
+    all.into_iter().filter(|context| !study.is_helper[context.process]).map(|context| {
+        let busy = context.accelerators.iter().flat_map(|used| &used.work).map(|event| event.span).collect();
+        Context { busy, waits: waits(profile, context.timeline), ..context }
     })
 }
 
@@ -123,18 +112,18 @@ fn waits<'a>(profile: &Profile, timeline: &'a Timeline) -> Vec<&'a HostEvent> {
     waits
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Context<'a> {
     pub fn period_ns(&self) -> u64 {
-        self.period.cover.total_ns()
+        self.period.intervals.total_ns()
     }
 
     pub fn share(&self, ns: u64) -> f64 {
         share(ns, self.period_ns())
     }
 
-    /// False if work is missing from its gaps, or if those are a graph's capture, in which nothing is meant to run.
-    pub fn gaps_are_telling(&self) -> bool {
-        let captured_ns = self.timeline.captures.iter().map(|&capture| self.period.cover.within_ns(capture));
+    /// Returns false if the gaps may hide missing work, or come from a graph capture, in which nothing is meant to run.
+    pub fn has_reliable_gaps(&self) -> bool {
+        let captured_ns = self.timeline.captures.iter().map(|&capture| self.period.intervals.within_ns(capture));
         !self.period.lacks_work() && self.share(captured_ns.fold(0, u64::saturating_add)) <= MAX_CAPTURE_SHARE
     }
 
@@ -151,18 +140,16 @@ impl<'a> Subject<'a> {
     }
 
     pub fn operators(&self) -> impl Iterator<Item = &'a HostEvent> {
-        self.timeline.host.iter().filter(|event| matches!(event.kind, HostKind::Operator { .. }))
+        operator_events(self.timeline)
     }
 
     pub fn is_training(&self) -> bool {
         self.operators().any(|event| self.name_of(event).contains("Backward"))
     }
 
-    /// As `--time` counts them, rounded down.
+    /// Formats a time of this process as `--time` takes it, rounded down to a microsecond.
     pub fn seconds_of_run(&self, time_ns: u64) -> String {
-        let origins_ns = self.profile.processes.iter().map(|process| process.timeline.origin_unix_ns);
-        let late_ns = self.timeline.origin_unix_ns - origins_ns.min().unwrap_or(0);
-        let microseconds = time_ns.saturating_add(late_ns) / 1000;
+        let microseconds = time_ns.saturating_add(start_offsets_ns(self.profile)[self.process]) / 1000;
         format!("{}.{:06}", microseconds / 1_000_000, microseconds % 1_000_000)
     }
 
@@ -170,10 +157,10 @@ impl<'a> Subject<'a> {
         &self.profile.stacks.leaf(event.stack).name
     }
 
-    /// Each stack is weighted by its time in the period.
-    pub fn blame<'e>(&self, events: impl Iterator<Item = &'e HostEvent>) -> Culprit<'a> {
+    /// Finds the hotspot among the events, each weighted by its time in the period.
+    pub fn blame<'e>(&self, events: impl Iterator<Item = &'e HostEvent>) -> Hotspot<'a> {
         let mut blame = Blame::default();
-        events.for_each(|event| blame.add(event.stack, self.period.cover.within_ns(event.span)));
-        blame.culprit(&self.profile.stacks)
+        events.for_each(|event| blame.add(event.stack, self.period.intervals.within_ns(event.span)));
+        blame.hotspot(&self.profile.stacks)
     }
 }

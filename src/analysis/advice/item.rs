@@ -1,4 +1,4 @@
-//! One item of advice, and the helpers that word it.
+//! Defines an item of advice, and the helpers that word it.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::common::shortened;
 use profile::{SourceLine, StackId};
 
-/// Template names run to thousands of characters.
+/// Names are shortened to this length, because template names run to thousands of characters.
 const MAX_NAME_CHARACTERS: usize = 80;
 const CAUSES_OF_IDLENESS: &[&str] = &[
     "data-loader",
@@ -19,49 +19,49 @@ const CAUSES_OF_IDLENESS: &[&str] = &[
     "late-rank",
     "operator-compilation",
 ];
-/// A symptom is left out where its causes account for more than half of its time.
+/// This pairs each symptom with its causes. A symptom is dropped if they explain more than half of its time.
 const CAUSES: [(&str, &[&str]); 3] =
     [("low-utilisation", CAUSES_OF_IDLENESS), ("long-gap", CAUSES_OF_IDLENESS), ("communication", &["late-rank"])];
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Advice {
     pub rule: &'static str,
     pub finding: String,
     pub action: String,
-    /// The most by which the period could be shorter. The savings of several items may overlap.
+    /// The period could be shorter by at most this much. The savings of several items may overlap.
     pub saving_ns: Option<u64>,
-    /// The same, as a share of the period.
+    /// This is the saving as a share of the period.
     pub saving_share: Option<f64>,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// The one that the figures are of, as an index into the profile's.
+    /// The figures come from the process with this index in the profile.
     pub process: usize,
-    /// How many have this finding.
+    /// This many processes have the finding.
     pub processes: usize,
     #[serde(serialize_with = "as_object")]
-    pub evidence: Vec<(&'static str, Figure)>,
+    pub evidence: Vec<(&'static str, Metric)>,
     #[serde(skip)]
-    pub marks: Marks,
-    /// The time that it is about, where that is not its saving.
+    pub highlights: Highlights,
+    /// This is the time that the finding concerns, where that differs from its saving.
     #[serde(skip)]
     pub(super) symptom_ns: Option<u64>,
-    /// Tells apart the findings of one rule in one process.
+    /// This tells apart the findings of one rule in one process.
     #[serde(skip)]
     pub(super) topic: String,
 }
 
-/// What an item is about, for an output that can point at it. With both, it is those kernels under those stacks.
+/// Says what to highlight in a flame graph. If both sets are filled, it means that work under those stacks.
 #[derive(Default)]
-pub struct Marks {
-    /// Each with all that it calls.
+pub struct Highlights {
+    /// Each stack includes its callees.
     pub stacks: BTreeSet<StackId>,
-    /// The names of kernels and transfers.
+    /// These are the names of kernels and transfers.
     pub work: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Figure {
+pub enum Metric {
     Ns(u64),
     Bytes(u64),
     Count(u64),
@@ -69,27 +69,13 @@ pub enum Figure {
     Name(String),
 }
 
-fn as_object<S: serde::Serializer>(evidence: &[(&str, Figure)], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(evidence.iter().map(|(name, figure)| (name, figure)))
+fn as_object<S: serde::Serializer>(evidence: &[(&str, Metric)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(evidence.iter().map(|(name, metric)| (name, metric)))
 }
 
 impl Advice {
     pub(super) fn new(rule: &'static str, finding: String, action: impl Into<String>) -> Self {
-        Self {
-            rule,
-            finding,
-            action: action.into(),
-            saving_ns: None,
-            saving_share: None,
-            file: None,
-            line: None,
-            process: 0,
-            processes: 1,
-            evidence: Vec::new(),
-            marks: Marks::default(),
-            symptom_ns: None,
-            topic: String::new(),
-        }
+        Self { rule, finding, action: action.into(), processes: 1, ..Self::default() }
     }
 
     pub(super) fn saving(self, ns: u64) -> Self {
@@ -100,8 +86,8 @@ impl Advice {
         Self { file: line.map(|line| line.file.clone()), line: line.map(|line| line.number), ..self }
     }
 
-    pub(super) fn marking(self, marks: Marks) -> Self {
-        Self { marks, ..self }
+    pub(super) fn highlighting(self, highlights: Highlights) -> Self {
+        Self { highlights, ..self }
     }
 
     pub(super) fn about(self, topic: String) -> Self {
@@ -118,8 +104,8 @@ impl Advice {
         Some(causes.filter_map(|cause| cause.saving_ns).fold(0, u64::saturating_add)) > self.time_ns().map(|ns| ns / 2)
     }
 
-    pub(super) fn with(mut self, name: &'static str, figure: Figure) -> Self {
-        self.evidence.push((name, figure));
+    pub(super) fn with(mut self, name: &'static str, metric: Metric) -> Self {
+        self.evidence.push((name, metric));
         self
     }
 }
@@ -132,7 +118,7 @@ pub fn percent(share: f64) -> String {
     if share < 0.01 { "under 1%".into() } else { format!("{:.0}%", 100.0 * share) }
 }
 
-/// The input chose the name, which must not be able to end its quotation and go on as advice.
+/// Quotes a name from untrusted input. Backticks are replaced, so that the name cannot pose as part of the advice.
 pub fn quoted(name: &str) -> String {
     format!("`{}`", shortened(&name.replace('`', "'"), MAX_NAME_CHARACTERS))
 }

@@ -1,10 +1,11 @@
-//! The rank that the others wait for, and what it does meanwhile.
+//! Advises on the rank that the others wait for, and says what that rank does meanwhile.
 
 use std::collections::BTreeMap;
 
-use super::blame::Culprit;
-use super::item::Figure::{Count, Ns};
+use super::blame::Hotspot;
+use super::item::Metric::{Count, Ns};
 use super::item::{Advice, quoted, share};
+use crate::common::add_to;
 use crate::distributed::{Distributed, LateRank};
 use crate::study::Study;
 use crate::timeline::steps::Breakdown;
@@ -13,7 +14,7 @@ use profile::{HostKind, StackId};
 pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
     let LateRank { rank, process, late_calls, matched_calls, delay_ns } = run.late_rank?;
     let late = run.ranks.iter().find(|row| row.process == process)?;
-    let early = run.ranks.iter().filter(|row| row.process != process).max_by_key(|row| row.exchanges.waiting_ns)?;
+    let early = run.ranks.iter().filter(|row| row.process != process).max_by_key(|row| row.stats.waiting_ns)?;
     let (total_ns, late, early) = (late.time.total_ns, &late.processes, &early.processes);
 
     let explains = |late_ns: u64, early_ns: u64| late_ns.saturating_sub(early_ns) > delay_ns / 2;
@@ -21,7 +22,7 @@ pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
         [&late, &early].map(|own| own.iter().map(|&process| study.periods[process].breakdown).sum::<Breakdown>());
     let [late_stacks, early_stacks] = [&late, &early].map(|own| host_ns_by_stack(study, own));
     let innermost = late_stacks.iter().rfind(|&(stack, &ns)| explains(ns, *early_stacks.get(stack).unwrap_or(&0)));
-    let culprit = innermost.map(|(&stack, _)| Culprit::at(&study.profile.stacks, stack)).unwrap_or_default();
+    let hotspot = innermost.map(|(&stack, _)| Hotspot::at(&study.profile.stacks, stack)).unwrap_or_default();
 
     let (cause, action) = if explains(late_time.kernel_ns, early_time.kernel_ns) {
         (
@@ -31,7 +32,7 @@ pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
         )
     } else {
         (
-            culprit.name.map_or(" It loses the time on the host".into(), |name| {
+            hotspot.name.map_or(" It loses the time on the host".into(), |name| {
                 format!(" It spends longer than they do in {}", quoted(name))
             }),
             "Look for work that only this rank does, such as logging or saving, and for slower data or a busier host. \
@@ -39,24 +40,20 @@ pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
         )
     };
     let finding = format!("The other ranks wait for {} at their collectives.{cause}.", study.process_names[process]);
-    let item = Advice::new("late-rank", finding, action).saving(delay_ns.min(total_ns)).at(culprit.line);
+    let item = Advice::new("late-rank", finding, action).saving(delay_ns.min(total_ns)).at(hotspot.line);
     let mut item = Advice { process, saving_share: Some(share(delay_ns, total_ns)), ..item };
     item.evidence.extend(rank.map(|rank| ("rank", Count(rank.into()))));
-    Some(
-        item.with("late_calls", Count(late_calls))
-            .with("matched_calls", Count(matched_calls))
-            .with("period_ns", Ns(total_ns)),
-    )
+    let item = item.with("late_calls", Count(late_calls)).with("matched_calls", Count(matched_calls));
+    Some(item.with("period_ns", Ns(total_ns)))
 }
 
-/// With the time of what is inside.
+/// Returns the inclusive host time of each stack in the processes, without communication.
 fn host_ns_by_stack(study: &Study, processes: &[usize]) -> BTreeMap<StackId, u64> {
     let mut sums_ns = BTreeMap::<_, u64>::new();
     for &process in processes {
         let events = study.profile.processes[process].timeline.host.iter();
         for event in events.filter(|event| event.kind != HostKind::Communication) {
-            let sum_ns = sums_ns.entry(event.stack).or_default();
-            *sum_ns = sum_ns.saturating_add(study.periods[process].cover.within_ns(event.span));
+            add_to(sums_ns.entry(event.stack).or_default(), study.periods[process].intervals.within_ns(event.span));
         }
     }
     sums_ns

@@ -1,47 +1,47 @@
-//! What the samples inside kernels show. They have no times, so the whole run's stand for the period's.
+//! Advises from the samples inside kernels. Samples have no times, so the whole run's are used for any period.
 
 use super::blame::Blame;
-use super::context::Subject;
-use super::item::Figure::{Count, Name, Ns, Share};
+use super::context::Context;
+use super::item::Metric::{Count, Name, Ns, Share};
 use super::item::{Advice, percent, quoted, share};
-use crate::common::{instruction_times_ns, is_on_host};
+use crate::common::{add_to, instruction_times_ns, is_on_host};
 use crate::kernels::listing::{KernelRows, Listing, Site, kernel_rows};
 use crate::kernels::stall_reasons::explain;
 use profile::{Instruction, Work};
 
-/// With fewer, a share is noise.
+/// A share of fewer samples than this is noise.
 const MIN_SAMPLES: u64 = 100;
 const MIN_KERNEL_SHARE: f64 = 0.1;
 const MIN_STALL_SHARE: f64 = 0.3;
 const MIN_POOL_SHARE: f64 = 0.2;
-/// In the functions of GNU's, LLVM's and Intel's OpenMP, and what they spin on. A stripped one gives only its own name.
+/// These occur in the functions of the OpenMP runtimes, in the names of stripped ones, and in what they spin on.
 const POOL_MARKS: [&str; 7] = ["gomp_", "libgomp", "__kmp_", "kmp_flag", "libomp", "libiomp", "sched_yield"];
 
-pub fn advise(subject: &Subject) -> Vec<Advice> {
-    if subject.launches.iter().all(|(row, _)| row.samples.is_empty()) {
+pub fn advise(context: &Context) -> Vec<Advice> {
+    if context.launches.iter().all(|(row, _)| row.samples.is_empty()) {
         return Vec::new();
     }
-    let kernels = kernel_rows(subject.launches.iter().copied());
+    let kernels = kernel_rows(context.launches.iter().copied());
     let total = |of: fn(&KernelRows) -> u64| kernels.iter().map(of).fold(0, u64::saturating_add);
     let weight: fn(&KernelRows) -> u64 =
         if total(|kernel| kernel.device_ns) > 0 { |kernel| kernel.device_ns } else { |kernel| kernel.samples };
     let all = total(weight);
     let heavy = kernels.iter().filter(|kernel| share(weight(kernel), all) >= MIN_KERNEL_SHARE);
-    heavy.filter_map(dominant_stall).chain(spinning_pool(subject)).collect()
+    heavy.filter_map(dominant_stall).chain(spinning_pool(context)).collect()
 }
 
 fn dominant_stall(kernel: &KernelRows) -> Option<Advice> {
-    // A collective's threads wait for other ranks, whatever the hardware calls it.
+    // A collective is skipped, because its threads wait for other ranks whatever stall the hardware reports.
     if kernel.samples < MIN_SAMPLES || matches!(&kernel.rows[0].work, Work::Kernel(it) if it.is_communication()) {
         return None;
     }
     let listing = Listing::of(kernel);
     // If more threads are ready than issue, the schedulers are full already, and no stall costs anything.
-    let issued = listing.tally.stalls.values().fold(kernel.samples, |rest, &count| rest.saturating_sub(count));
-    if listing.tally.stalls.get("not_selected").is_some_and(|&ready| ready > issued) {
+    let issued = listing.counts.stalls.values().fold(kernel.samples, |rest, &count| rest.saturating_sub(count));
+    if listing.counts.stalls.get("not_selected").is_some_and(|&ready| ready > issued) {
         return None;
     }
-    let &(name, count) = listing.tally.ranked_stalls().first()?;
+    let &(name, count) = listing.counts.ranked_stalls().first()?;
     let stall_share = Some(share(count, kernel.samples)).filter(|&share| share >= MIN_STALL_SHARE)?;
     let reason = explain(name)?;
     let finding = format!(
@@ -51,31 +51,28 @@ fn dominant_stall(kernel: &KernelRows) -> Option<Advice> {
         reason.meaning
     );
     let mut item = Advice::new("stall", finding, reason.remedy?).about(kernel.name.into());
-    item.marks.work.insert(kernel.name.into());
-    let worst = listing.places.iter().max_by_key(|place| place.tally.stalls.get(name));
+    item.highlights.work.insert(kernel.name.into());
+    let worst = listing.places.iter().max_by_key(|place| place.counts.stalls.get(name));
     if let Some(Site::Line { file, number }) = worst.map(|place| place.site) {
         (item.file, item.line) = (Some(file.into()), Some(number));
     }
     item.saving_ns = (kernel.device_ns > 0).then(|| (kernel.device_ns as f64 * stall_share).round() as u64);
-    Some(
-        item.with("reason", Name(name.into()))
-            .with("stall_share", Share(stall_share))
-            .with("samples", Count(kernel.samples)),
-    )
+    let item = item.with("reason", Name(name.into())).with("stall_share", Share(stall_share));
+    Some(item.with("samples", Count(kernel.samples)))
 }
 
-/// A helper that spins between operators is not sampled into any. This is an operator's own thread, waiting for them.
-fn spinning_pool(subject: &Subject) -> Option<Advice> {
+/// Finds operators whose own thread waits for the OpenMP pool. Spinning between operators is not counted.
+fn spinning_pool(context: &Context) -> Option<Advice> {
     let is_pool_wait = |instruction: &Instruction| {
         instruction.callees.last().is_some_and(|callee| POOL_MARKS.iter().any(|name| callee.name.contains(name)))
     };
     let mut blame = Blame::default();
     let (mut operators_ns, mut spinning_ns, mut spinning_samples) = (0_u64, 0_u64, 0_u64);
-    for &(row, row_ns) in subject.launches.iter().filter(|(row, _)| is_on_host(&row.work)) {
-        operators_ns = operators_ns.saturating_add(row_ns);
+    for &(row, row_ns) in context.launches.iter().filter(|(row, _)| is_on_host(&row.work)) {
+        add_to(&mut operators_ns, row_ns);
         for (samples, ns) in instruction_times_ns(row, row_ns).filter(|(at, _)| is_pool_wait(&at.instruction)) {
-            (spinning_ns, spinning_samples) =
-                (spinning_ns.saturating_add(ns), spinning_samples.saturating_add(samples.count));
+            add_to(&mut spinning_ns, ns);
+            add_to(&mut spinning_samples, samples.count);
             blame.add(row.stack, ns);
         }
     }
@@ -83,14 +80,14 @@ fn spinning_pool(subject: &Subject) -> Option<Advice> {
     if spinning_samples < MIN_SAMPLES || spinning_share < MIN_POOL_SHARE {
         return None;
     }
-    let culprit = blame.culprit(&subject.profile.stacks);
+    let hotspot = blame.hotspot(&context.profile.stacks);
     let finding = format!(
         "For {} of the operators' time, a core only starts the threads of the OpenMP pool or spins until they have finished{}.",
         percent(spinning_share),
-        culprit.mostly_in()
+        hotspot.mostly_in()
     );
     let action = "Those threads have too little to do, or no core to themselves. Lower `OMP_NUM_THREADS` or \
         `torch.set_num_threads`, so that all processes together have no more threads than there are free cores.";
-    let item = Advice::new("spinning-pool", finding, action).saving(spinning_ns).blaming(culprit);
+    let item = Advice::new("spinning-pool", finding, action).saving(spinning_ns).blaming(hotspot);
     Some(item.with("operators_ns", Ns(operators_ns)).with("samples", Count(spinning_samples)))
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use profile::{InstructionSamples, Launches};
 
-/// By largest remainder. Empty if the weights are all zero.
+/// Splits `total` by the largest remainder method. The result is empty if all weights are zero.
 pub fn apportion(total: u64, weights: impl Iterator<Item = u64> + Clone) -> Vec<u64> {
     let sum: u128 = weights.clone().map(u128::from).sum();
     if sum == 0 {
@@ -21,7 +21,7 @@ pub fn apportion(total: u64, weights: impl Iterator<Item = u64> + Clone) -> Vec<
     parts
 }
 
-/// The samples of launches that took `whole_ns`, as those that took `part_ns` of it would have had.
+/// Scales samples that were taken over `whole_ns` of device time down to `part_ns`.
 pub fn scaled(samples: &[InstructionSamples], part_ns: u64, whole_ns: u64) -> Vec<InstructionSamples> {
     let part_of = |counts: &[u64]| {
         let total = scaled_count(counts.iter().copied().map(u128::from).sum(), part_ns, whole_ns);
@@ -37,13 +37,13 @@ pub fn scaled(samples: &[InstructionSamples], part_ns: u64, whole_ns: u64) -> Ve
     scaled.filter(|samples| samples.count > 0 || samples.stalls.iter().flatten().any(|(_, count)| *count > 0)).collect()
 }
 
-/// A part that took any time keeps at least one, if there is one.
+/// Scales a count by `part_ns / whole_ns`. The result is 0 only if the count or the part is 0.
 pub fn scaled_count(count: u128, part_ns: u64, whole_ns: u64) -> u64 {
     let share = (count as f64 * part_ns.min(whole_ns) as f64 / whole_ns.max(1) as f64).round() as u64;
     share.max(u64::from(part_ns > 0 && count > 0))
 }
 
-/// Each sampled instruction's part of a time. Empty if there are no samples.
+/// Splits `total_ns` among the row's instructions by their samples. It is empty if there are no samples.
 pub fn instruction_times_ns(launches: &Launches, total_ns: u64) -> impl Iterator<Item = (&InstructionSamples, u64)> {
     launches.samples.iter().zip(apportion(total_ns, launches.samples.iter().map(|samples| samples.count)))
 }

@@ -1,10 +1,10 @@
-//! How the durations of one thing vary.
+//! Summarises a set of durations.
 
 use serde::Serialize;
 
-/// Percentiles are by nearest rank, so each is a duration that occurred.
+/// Percentiles use the nearest rank, so each is a duration that occurred.
 #[derive(Clone, Copy, Serialize)]
-pub struct Spread {
+pub struct DurationStats {
     pub count: u64,
     pub mean_ns: u64,
     pub min_ns: u64,
@@ -13,19 +13,13 @@ pub struct Spread {
     pub max_ns: u64,
 }
 
-impl Spread {
+impl DurationStats {
     pub fn of(mut durations_ns: Vec<u64>) -> Option<Self> {
         durations_ns.sort_unstable();
         let (count, &max_ns) = (durations_ns.len(), durations_ns.last()?);
         let percentile = |percent: usize| durations_ns[(count * percent).div_ceil(100) - 1];
         let mean_ns = (durations_ns.iter().copied().map(u128::from).sum::<u128>() / count as u128) as u64;
-        Some(Self {
-            count: count as u64,
-            mean_ns,
-            min_ns: durations_ns[0],
-            p50_ns: percentile(50),
-            p99_ns: percentile(99),
-            max_ns,
-        })
+        let (min_ns, p50_ns, p99_ns) = (durations_ns[0], percentile(50), percentile(99));
+        Some(Self { count: count as u64, mean_ns, min_ns, p50_ns, p99_ns, max_ns })
     }
 }

@@ -1,4 +1,4 @@
-//! Long names, cut to the part that tells them apart.
+//! Shortens long names to the part that tells them apart.
 
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
@@ -10,24 +10,24 @@ pub fn shortened(name: &str, max_characters: usize) -> String {
         return name.into();
     }
     let named = name.replace(ANONYMOUS, "");
-    let essence = match function_of(&named) {
+    let short = match function_of(&named) {
         Some(function) if fits(function) => function.into(),
         Some(function) => without_namespaces(function),
         None => name.into(),
     };
-    if fits(&essence) {
-        return essence;
+    if fits(&short) {
+        return short;
     }
-    essence.chars().take(max_characters.saturating_sub(1)).chain((max_characters > 0).then_some('…')).collect()
+    short.chars().take(max_characters.saturating_sub(1)).chain((max_characters > 0).then_some('…')).collect()
 }
 
-/// The qualified name with its template arguments, if this is a C++ signature.
+/// Returns the qualified name with its template arguments, if the text is a C++ signature.
 fn function_of(signature: &str) -> Option<&str> {
     let (mut start, mut parameters) = (0, None);
     for (index, character) in outside_brackets(signature) {
         let word = &signature[start..index];
         match (character, parameters) {
-            // Other names have brackets too, and go on after them.
+            // In a signature, only a qualifier or `::` follows the parameters. Any other text is not a signature.
             (' ' | ':', Some(end)) => return Some(&signature[start..end]),
             (_, Some(_)) => return None,
             ('(', _) if !["", "decltype"].contains(&word) => parameters = Some(index),
@@ -42,7 +42,7 @@ fn function_of(signature: &str) -> Option<&str> {
     parameters.map(|end| &signature[start..end]).or(is_template.then_some(last))
 }
 
-/// Each outermost opening bracket, and what is in no brackets. The symbol of an operator is left out.
+/// Returns the characters outside all brackets, and each outermost opening bracket. Skips an operator's symbol.
 fn outside_brackets(text: &str) -> impl Iterator<Item = (usize, char)> {
     let (mut round, mut angled, mut symbol_end) = (0_usize, 0_usize, 0);
     text.char_indices().filter(move |&(index, character)| {
@@ -73,7 +73,7 @@ fn is_in_identifier(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
-/// A member keeps its class where that is plainly one, since `run` or `operator()` alone says nothing.
+/// Removes namespaces, but keeps the class of an operator or a template's member: `operator()` alone says nothing.
 fn without_namespaces(function: &str) -> String {
     let colons = outside_brackets(function).filter(|&(index, _)| function[index..].starts_with("::"));
     let (scope, own) = colons.last().map_or(("", function), |(at, _)| (&function[..at], &function[at + 2..]));

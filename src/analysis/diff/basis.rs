@@ -1,4 +1,4 @@
-//! Narrows two runs to what can be compared: their whole steps if both have some, else everything.
+//! Narrows two runs to what can be compared: their whole steps if both have steps, and otherwise everything.
 
 use std::collections::BTreeSet;
 use std::ops::Bound::Unbounded;
@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use super::change::Change;
 use super::span::{Span, span_of};
-use crate::common::Spread;
 use crate::study::filter::TIMELINE_IS_PARTIAL;
 use crate::study::selection::{Root, Selection};
 use crate::study::{Study, TIMELINE_HAS_WRAPPED};
@@ -17,45 +16,45 @@ use crate::views::View;
 use profile::{Profile, StepMark, StepSource};
 
 pub const SIDES: [&str; 2] = ["before", "after"];
-/// A first step that takes this many times the median is taken for a warm-up.
+/// A first step that takes this many times the median is probably a warm-up.
 const WARM_UP_FACTOR: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
-    /// Means over the steps of all processes, of only what was submitted in those.
+    /// Figures are means over the steps of all processes, and count only work that was submitted in a step.
     Step,
-    /// Sums over all processes.
+    /// Figures are sums over all processes.
     Run,
 }
 
 #[derive(Serialize)]
 pub struct Run {
-    /// Its path, as the user gave it.
+    /// These are the paths as the user gave them.
     pub inputs: Vec<String>,
     pub programs: BTreeSet<String>,
-    /// Per step, those that have steps.
+    /// In a comparison by step, this counts only the processes that have steps.
     pub processes: usize,
-    /// Those compared, of all processes together.
+    /// This counts the compared steps of all processes together.
     pub steps: Option<u64>,
-    /// Device time outside those steps or the selection.
+    /// This is the device time outside those steps or the selection.
     pub left_out_ns: u64,
 }
 
 pub(super) struct Side {
     pub study: Study,
     pub run: Run,
-    /// `None` per step, and without a timeline.
+    /// This is `None` in a comparison by step, and for a run without a timeline.
     pub span: Option<Span>,
 }
 
-/// From each side's sum.
+/// Divides each side's sum by its number of steps, if steps are compared.
 pub(super) fn change(sides: &[Side; 2], sums: [u64; 2]) -> Change {
     let [before, after] = [0, 1].map(|side| sums[side] as f64 / sides[side].run.steps.unwrap_or(1) as f64);
     Change { before, after }
 }
 
-/// With notes for the user.
+/// Chooses the basis and narrows both profiles to it. Also returns notes for the user.
 pub(super) fn sides(
     mut profiles: [Profile; 2],
     selection: &Selection,
@@ -94,10 +93,9 @@ pub(super) fn sides(
 
     let [before, after] = [0, 1].map(|side| {
         let mut notes = caveats(&sides[side].study, basis, view);
-        let lacks_span = sides[side].span.is_none() && basis == Basis::Run;
-        notes.extend(
-            lacks_span.then(|| "it has no timeline, so how long its work took from start to end is unknown".to_owned()),
-        );
+        if sides[side].span.is_none() && basis == Basis::Run {
+            notes.insert("it has no timeline, so how long its work took from start to end is unknown".into());
+        }
         let is_alone = has_steps[side] && basis == Basis::Run;
         notes.extend(is_alone.then(|| "only it has steps, so whole runs are compared".to_owned()));
         notes
@@ -112,7 +110,7 @@ fn device_ns(profile: &Profile) -> u64 {
     profile.launches.iter().fold(0, |sum_ns, row| sum_ns.saturating_add(row.charged_ns()))
 }
 
-/// For each process, those that begin in the chosen seconds.
+/// Returns each process's steps that begin in the selected time, without the placeholder of a trace with no steps.
 fn real_steps(profile: &Profile, selection: &Selection) -> Vec<Vec<StepMark>> {
     let marks = profile.processes.iter().zip(selection.times(profile)).map(|(process, times)| {
         let marks = process.timeline.steps.iter().filter(|_| process.timeline.step_source != StepSource::WholeTrace);
@@ -123,10 +121,10 @@ fn real_steps(profile: &Profile, selection: &Selection) -> Vec<Vec<StepMark>> {
 
 fn study_of_steps(mut profile: Profile, marks: Vec<Vec<StepMark>>, selection: &Selection, view: View) -> Result<Study> {
     profile.processes.iter_mut().zip(marks).for_each(|(process, marks)| process.timeline.steps = marks);
-    // `--time` would cut the work of its last step short, and leave the step to be counted.
+    // `--time` is dropped, because it would cut the last step's work short while the step still counted.
     let mut of_steps =
         Selection { time: None, step: selection.step.or(Some((Unbounded, Unbounded))), ..selection.clone() };
-    // Only then is the idle time in steps told from that between them.
+    // `--by step` is needed to tell idle time inside steps from idle time between them.
     of_steps.by.extend((view == View::Idle).then_some(Root::Step));
     let mut study = Study::of(profile, of_steps)?;
     study.selection.by.clone_from(&selection.by);
@@ -147,9 +145,8 @@ fn caveats(study: &Study, basis: Basis, view: View) -> IndexSet<String> {
     if profile.quality.untimed_launches > 0 {
         notes.push(format!("launches and transfers without a device time: {}", profile.quality.untimed_launches));
     }
-    let spread = Spread::of(study.steps.iter().map(|step| step.breakdown.total_ns).collect());
-    if let (Basis::Step, Some(first), Some(spread)) = (basis, study.steps.first(), spread)
-        && first.breakdown.total_ns / WARM_UP_FACTOR > spread.p50_ns
+    if let (Basis::Step, Some(first), Some(stats)) = (basis, study.steps.first(), study.step_times())
+        && first.breakdown.total_ns / WARM_UP_FACTOR > stats.p50_ns
     {
         let next = first.mark.number.saturating_add(1);
         notes

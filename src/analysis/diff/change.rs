@@ -1,8 +1,8 @@
-//! One figure before and after.
+//! Measures how one figure changed between two runs.
 
 use std::ops::AddAssign;
 
-/// One figure of both runs, on the diff's basis.
+/// Holds one figure of both runs: a mean per step, or a sum over the run.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Change {
     pub before: f64,
@@ -14,13 +14,13 @@ impl Change {
         self.after - self.before
     }
 
-    /// As a multiple of the figure before. `None` if that was 0.
+    /// Returns the growth as a multiple of the earlier figure, or `None` if that was 0.
     pub fn relative_growth(self) -> Option<f64> {
         (self.before > 0.0).then(|| self.growth() / self.before)
     }
 
     pub fn grew_by_more_than(self, percent: f64) -> bool {
-        // Means are rounded, and growth of exactly the limit must pass.
+        // This allows for rounding in the means, so that growth of exactly the limit passes.
         const ROUNDING: f64 = 1e-12;
         self.growth() > self.before * (percent / 100.0 + ROUNDING)
     }

@@ -1,26 +1,27 @@
-//! The stacks of two runs in one tree.
+//! Merges the stacks of two runs into one tree.
 
 use rustc_hash::FxHashMap;
 
 use super::basis::{Side, change};
 use super::change::Change;
 use super::names::Names;
+use crate::common::add_to;
 use crate::flame_graph::limits::GraphLimits;
-use crate::flame_graph::{FlameGraph, Label, Node};
+use crate::flame_graph::{FlameGraph, GraphFrame, Label, Node};
 
-/// A graph's weights are whole numbers, and means are not.
+/// Means are scaled to this total, because a graph's weights must be whole numbers.
 const FULL_WIDTH: f64 = 1e12;
 
 pub struct DiffGraph {
-    /// Each frame weighs the larger of its two own weights, scaled.
+    /// Each frame's weight is the larger of its own weights in the two runs, scaled.
     tree: FlameGraph,
-    /// For each of its frames: without its children, and with them.
+    /// Each frame has its own weight here, and then its weight with its descendants.
     weights: Vec<(Change, Change)>,
 }
 
 #[derive(Clone, Copy)]
 pub struct DiffFrame<'a> {
-    /// An earlier index into [`DiffGraph::frames`].
+    /// The parent has a lower index in [`DiffGraph::frames`].
     pub parent: Option<usize>,
     pub label: Label<'a>,
     pub own: Change,
@@ -39,12 +40,12 @@ impl DiffGraph {
                 let node = name.as_ref().map(|name| tree.child(parent, name, frame.label.style)).or(parent);
                 if let Some(index) = node.map(Node::index) {
                     own.resize(own.len().max(index + 1), [0; 2]);
-                    own[index][side] = own[index][side].saturating_add(frame.weight);
+                    add_to(&mut own[index][side], frame.weight);
                 }
                 nodes.push(node);
             }
         }
-        // In whole numbers, so that a frame which did not change shows no change at all.
+        // Totals are summed as integers, so that rounding cannot show a change in a frame that did not change.
         let mut totals = own.clone();
         for (index, frame) in tree.frames().enumerate().rev() {
             if let Some(parent) = frame.parent {
@@ -60,32 +61,27 @@ impl DiffGraph {
         Self { tree, weights }
     }
 
-    /// The same frames, each as wide as in the run where it was wider.
+    /// Returns the same frames, each with its weight from the run in which it was heavier.
     pub fn widths(&self) -> &FlameGraph {
         &self.tree
     }
 
-    /// `None` if the graph fits as it is.
+    /// Returns `None` if the graph already fits.
     pub fn merge_narrow_frames(&self, limits: GraphLimits) -> Option<Self> {
         let (tree, nodes) = self.tree.merge_narrow_frames(limits)?;
-        let add = |sum: &mut Change, more: Change| {
-            (sum.before, sum.after) = (sum.before + more.before, sum.after + more.after)
-        };
         let mut weights = vec![(Change::default(), Change::default()); tree.frames().len()];
         for ((frame, node), &(own, total)) in self.tree.frames().zip(&nodes).zip(&self.weights) {
-            add(&mut weights[node.index()].0, own);
+            weights[node.index()].0 += own;
             if frame.parent.is_none_or(|parent| nodes[parent] != *node) {
-                add(&mut weights[node.index()].1, total);
+                weights[node.index()].1 += total;
             }
         }
         Some(Self { tree, weights })
     }
 
-    /// A parent comes before its children. Some have no weight in either run.
+    /// Returns the frames, with each parent before its children. Some have no weight in either run.
     pub fn frames(&self) -> Vec<DiffFrame<'_>> {
-        let frames = self.tree.frames().zip(&self.weights);
-        frames
-            .map(|(frame, &(own, total))| DiffFrame { parent: frame.parent, label: frame.label, own, total })
-            .collect()
+        let frame = |(GraphFrame { parent, label, .. }, &(own, total))| DiffFrame { parent, label, own, total };
+        self.tree.frames().zip(&self.weights).map(frame).collect()
     }
 }

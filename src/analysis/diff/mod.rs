@@ -1,4 +1,4 @@
-//! What changed between two runs. Wherever there are two of something, the run before comes first.
+//! Compares two runs. In every pair of values, the earlier run comes first.
 
 mod basis;
 mod change;
@@ -15,10 +15,10 @@ use anyhow::{Context, Result};
 pub use self::basis::{Basis, Run, SIDES};
 pub use self::change::Change;
 pub use self::graph::DiffGraph;
-pub use self::rows::{FrameChange, KernelChange, OperatorChange, StepChange};
 
 use self::basis::Side;
 use self::names::Names;
+use self::rows::{FrameChange, KernelChange, OperatorChange, StepChange};
 use self::span::Span;
 use crate::flame_graph::FlameGraph;
 use crate::study::Study;
@@ -31,24 +31,23 @@ pub struct Diff {
     pub view: View,
     pub basis: Basis,
     pub runs: [Run; 2],
-    /// The view's.
+    /// This is the total weight of the view.
     pub total: Change,
-    /// Whether operators on the processor are all the work of both runs.
+    /// Operators on the CPU are the only work of both runs.
     pub is_on_host: bool,
-    /// From the start of the work to its end. Only for whole runs that have timelines.
+    /// This runs from the start of the work to its end. It is set only when whole runs with timelines are compared.
     pub span_ns: Option<Change>,
-    /// The same without its longest gaps, if the timelines are whole.
+    /// This is the span without its longest gaps. It is set only if the timelines are whole.
     pub steady_span_ns: Option<Change>,
-    /// Only per step.
+    /// This is set only in a comparison by step.
     pub step: Option<StepChange>,
-    /// With transfers.
+    /// This list includes transfers.
     pub kernels: Vec<KernelChange>,
     pub operators: Vec<OperatorChange>,
     pub frames: Vec<FrameChange>,
     pub graph: DiffGraph,
-    /// The folded labels of the frames that `--frames user` keeps.
+    /// These are the folded labels of the frames that `--frames user` keeps.
     pub users_labels: HashSet<String>,
-    /// Sentences for the user.
     pub notes: Vec<String>,
 }
 
@@ -75,16 +74,18 @@ impl Diff {
             users_labels: users_graph.frames().iter().map(|frame| frame.label.folded.to_owned()).collect(),
             graph: match frames {
                 Frames::User => users_graph,
-                Frames::All => {
-                    DiffGraph::of(&sides.each_ref().map(|side| view.any_graph(frames, &side.study)), &sides, &names)
-                }
+                Frames::All => DiffGraph::of(
+                    &sides.each_ref().map(|side| view.possibly_empty_graph(frames, &side.study)),
+                    &sides,
+                    &names,
+                ),
             },
             runs: sides.map(|side| side.run),
             notes,
         })
     }
 
-    /// The times that the user waits, each with its name.
+    /// Returns each wall-clock time that can be compared, with its name.
     pub fn waits_ns(&self) -> Vec<(&'static str, Change)> {
         let steps = self.step.iter().flat_map(|step| [("mean step", step.mean_ns), ("median step", step.median_ns)]);
         let spans = [("span of the work", self.span_ns), ("span without its 5 longest gaps", self.steady_span_ns)];
@@ -92,7 +93,7 @@ impl Diff {
     }
 }
 
-/// A run that lacks the view's data is refused, unless it was seen to have none: a failed run is no improvement.
+/// Builds both graphs. A run with no data is an error unless it measured zero, so a failed run never looks faster.
 fn users_graphs(sides: &[Side; 2], basis: Basis, view: View) -> Result<[FlameGraph; 2]> {
     let has_measured_none = |study: &Study| match view {
         View::Wait | View::Bytes => !study.profile.launches.is_empty(),

@@ -1,30 +1,28 @@
-//! Gives what is the same in two runs one name. Where that is a real name, it is the later run's.
+//! Gives one name to what is the same in two runs. Where possible, it is the later run's name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
 use super::volatile::{device_name, host_name, numbered_kernel, root_name, without_binary};
+use crate::common::kernel_of;
 use crate::flame_graph::{FlameGraph, GraphFrame, Style};
-use profile::{Profile, Work};
+use profile::{Process, Profile};
 
-/// Files or programs, each with the functions seen in it.
+/// Maps each file or program to the functions that were seen in it.
 type Contents = BTreeMap<String, BTreeSet<String>>;
 
 pub struct Names {
-    /// For each side: the kernels whose names depend on their neighbours, and the operators named after them.
+    /// For each side, this renames the kernels that a compiler numbered, and the operators that are named after them.
     kernels: [FxHashMap<String, String>; 2],
-    /// From the earlier run's name for a program or file to the later run's.
+    /// This maps the earlier run's name of a program or file to the later run's name.
     renamed: FxHashMap<String, String>,
 }
 
 impl Names {
     pub fn of(profiles: [&Profile; 2], users_graphs: &[FlameGraph; 2]) -> Self {
-        let programs = profiles.map(|profile| {
-            Contents::from_iter(
-                profile.processes.iter().map(|process| (process.program.clone(), ["main".into()].into())),
-            )
-        });
+        let program = |process: &Process| (process.program.clone(), ["main".into()].into());
+        let programs = profiles.map(|profile| Contents::from_iter(profile.processes.iter().map(program)));
         let renamed = [programs, users_graphs.each_ref().map(python_files), profiles.map(kernel_files)];
         Self { kernels: paired_kernels(profiles), renamed: renamed.into_iter().filter_map(renaming).collect() }
     }
@@ -46,7 +44,7 @@ impl Names {
         self.renamed.get(name).filter(|_| side == 0).map_or(name, String::as_str)
     }
 
-    /// `None` for a frame that nothing identifies from one build to the next.
+    /// Returns a frame's name for both runs, or `None` if nothing identifies the frame from one build to the next.
     pub fn frame(&self, side: usize, frame: GraphFrame) -> Option<String> {
         let name = frame.label.name();
         Some(match (frame.label.style, frame.line) {
@@ -60,7 +58,7 @@ impl Names {
     }
 }
 
-/// The function and the file, of a name that has lost its line.
+/// Splits a Python frame's name, which has no line number any more, into its function and its file.
 fn python_parts(name: &str) -> Option<(&str, &str)> {
     name.strip_suffix(')').filter(|name| name.starts_with("py::"))?.split_once(" (")
 }
@@ -76,10 +74,8 @@ fn python_files(graph: &FlameGraph) -> Contents {
 }
 
 fn kernel_files(profile: &Profile) -> Contents {
-    let kernels = profile.launches.iter().filter_map(|row| match &row.work {
-        Work::Kernel(kernel) => Some((&*kernel.file, without_binary(&kernel.name))),
-        Work::Transfer(_) | Work::Lost => None,
-    });
+    let kernels =
+        profile.launches.iter().filter_map(kernel_of).map(|kernel| (&*kernel.file, without_binary(&kernel.name)));
     let mut files = Contents::new();
     for (file, name) in BTreeSet::from_iter(kernels) {
         files.entry(device_name(file)).or_default().insert(name.into());
@@ -87,7 +83,7 @@ fn kernel_files(profile: &Profile) -> Contents {
     files
 }
 
-/// If one went, one came, and they have a function in common.
+/// Detects a rename: exactly one name disappeared, exactly one appeared, and the two share a function.
 fn renaming([before, after]: [Contents; 2]) -> Option<(String, String)> {
     let only_in = |own: &Contents, other: &Contents| {
         let mut names = own.keys().filter(|name| !other.contains_key(*name));
@@ -111,10 +107,10 @@ fn paired_kernels(profiles: [&Profile; 2]) -> [FxHashMap<String, String>; 2] {
     let mut renumbered = [FxHashMap::default(), FxHashMap::default()];
     for (stem, [before, after]) in families {
         if before.len() == after.len() {
-            // Numbers shift, and their order stays.
+            // The numbers may have shifted, but their order is the same, so the kernels are paired in order.
             renumbered[0].extend(before.into_values().zip(after.into_values().map(String::from)));
         } else if !before.is_empty() && !after.is_empty() {
-            // Nothing says which one came or went, so only their sum can be compared.
+            // It is unknown which kernel was added or removed, so only the family's sum can be compared.
             for (renumbered, family) in renumbered.iter_mut().zip([before, after]) {
                 renumbered.extend(family.into_values().map(|name| (name, format!("{stem}*"))));
             }
@@ -124,7 +120,7 @@ fn paired_kernels(profiles: [&Profile; 2]) -> [FxHashMap<String, String>; 2] {
     [0, 1].map(|side| {
         let shared_name = |name: &str| {
             let plain = without_binary(name);
-            // The same checksum is the same code, such as one of an autotuner's candidates.
+            // A checksum that both runs have is kept. It identifies the code, such as an autotuner's candidate.
             let unnumbered = if names[1 - side].contains(name) { name } else { plain };
             renumbered[side].get(plain).filter(|new| *new != plain).map_or(unnumbered, String::as_str).to_owned()
         };

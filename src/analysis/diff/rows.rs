@@ -1,4 +1,4 @@
-//! The tables of a diff.
+//! Builds the tables of a diff.
 
 use std::collections::BTreeMap;
 
@@ -8,39 +8,39 @@ use super::basis::{Side, change};
 use super::change::Change;
 use super::graph::DiffGraph;
 use super::names::Names;
-use crate::common::Spread;
+use crate::common::DurationStats;
 use crate::flame_graph::Style;
 use crate::timeline::steps::Breakdown;
 use crate::totals::operators::by_name;
 
 pub struct StepChange {
-    /// A warm-up or a hiccup moves the mean, and not this.
+    /// A warm-up or an outlier moves the mean, but not the median.
     pub median_ns: Change,
     pub mean_ns: Change,
-    /// As [`Breakdown::classes`] names and orders them. `None` unless both runs measured it.
+    /// The parts follow [`Breakdown::classes`]. A part is `None` unless both runs measured it.
     pub parts_ns: [(&'static str, Option<Change>); 8],
 }
 
 pub struct KernelChange {
     pub name: String,
     pub calls: Change,
-    /// `None` if a run launched it and timed no launch.
+    /// This is `None` if a run launched the kernel but timed none of its launches.
     pub device_ns: Option<Change>,
 }
 
-/// Without the operators that it called, so that one change shows in one row.
+/// The times exclude the operators that this one called, so that one change shows in one row.
 pub struct OperatorChange {
     pub name: String,
     pub calls: Change,
-    /// `None` if a run timed no launch at all.
+    /// This is `None` if a run timed no launch at all.
     pub self_device_ns: Option<Change>,
     pub self_host_ns: Change,
 }
 
-/// A function, module or range of the program's own, in the view's unit.
+/// Describes a function, module or range of the user's program, in the view's unit.
 pub struct FrameChange {
     pub name: String,
-    /// Where it is the innermost of those.
+    /// This counts the stacks in which no other such frame is further in.
     pub own: Change,
     pub total: Change,
 }
@@ -48,8 +48,9 @@ pub struct FrameChange {
 pub(super) fn step(sides: &[Side; 2]) -> StepChange {
     let steps = sides.each_ref().map(|side| side.study.steps.iter().map(|step| step.breakdown));
     let sums: [Breakdown; 2] = steps.clone().map(Iterator::sum);
-    let [before, after] = steps
-        .map(|steps| Spread::of(steps.map(|step| step.total_ns).collect()).map_or(0.0, |spread| spread.p50_ns as f64));
+    let [before, after] = steps.map(|steps| {
+        DurationStats::of(steps.map(|step| step.total_ns).collect()).map_or(0.0, |stats| stats.p50_ns as f64)
+    });
     StepChange {
         median_ns: Change { before, after },
         mean_ns: change(sides, sums.map(|sum| sum.total_ns)),
@@ -60,7 +61,7 @@ pub(super) fn step(sides: &[Side; 2]) -> StepChange {
     }
 }
 
-/// By name, `N` sums for each side.
+/// Maps a name to `N` sums for each side.
 struct Sums<const N: usize>(BTreeMap<String, [[u64; 2]; N]>);
 
 impl<const N: usize> Sums<N> {
@@ -86,7 +87,7 @@ pub(super) fn kernels(sides: &[Side; 2], names: &Names) -> Vec<KernelChange> {
     ranked(rows, |row| [row.device_ns.unwrap_or_default(), row.calls])
 }
 
-/// Empty unless both runs have operators: one that was recorded without them did not lose them.
+/// Returns no rows unless both runs have operators, so that unrecorded operators do not appear to have vanished.
 pub(super) fn operators(sides: &[Side; 2], names: &Names) -> Vec<OperatorChange> {
     let profiles = sides.each_ref().map(|side| &side.study.profile);
     let mut sums = Sums(BTreeMap::new());
@@ -106,12 +107,12 @@ pub(super) fn operators(sides: &[Side; 2], names: &Names) -> Vec<OperatorChange>
     ranked(rows, |row| [row.self_device_ns.unwrap_or_default(), row.self_host_ns])
 }
 
-/// `graph` has no frames of libraries.
+/// Compares the user's functions, modules and ranges. `graph` must have no library frames.
 pub(super) fn frames(graph: &DiffGraph, operators: &[OperatorChange]) -> Vec<FrameChange> {
     let operators = FxHashSet::from_iter(operators.iter().map(|operator| &*operator.name));
     let frames = graph.frames();
     let mut rows = BTreeMap::<&str, (Change, Change)>::new();
-    // For each frame, the nearest that has a row, itself included.
+    // This holds, for each frame, the nearest frame that has a row: itself or an ancestor.
     let mut nearest = Vec::<Option<usize>>::new();
     for (index, frame) in frames.iter().enumerate() {
         let (name, outer) = (frame.label.folded, frame.parent.and_then(|parent| nearest[parent]));
@@ -130,12 +131,12 @@ pub(super) fn frames(graph: &DiffGraph, operators: &[OperatorChange]) -> Vec<Fra
     ranked(rows.filter(|row| row.total.larger() > 0.0), |row| [row.own, row.total])
 }
 
-/// By the change in the first figure, then in the second, then by size.
+/// Sorts by the change in the first figure, then by that in the second, then by size.
 fn ranked<R>(rows: impl Iterator<Item = R>, figures: impl Fn(&R) -> [Change; 2]) -> Vec<R> {
     let mut rows = Vec::from_iter(rows);
     rows.sort_by_key(|row| {
         let [first, second] = figures(row);
-        // The bits of numbers from 0 up are in their order.
+        // Non-negative floats sort in the same order as their bits.
         std::cmp::Reverse([first.growth().abs(), second.growth().abs(), first.larger()].map(f64::to_bits))
     });
     rows

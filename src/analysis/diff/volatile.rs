@@ -1,4 +1,4 @@
-//! Takes out of a name what differs between two runs of the same code.
+//! Removes the parts of a name that differ between two runs of the same code.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -7,12 +7,12 @@ use regex_lite::Regex;
 
 type Rules = LazyLock<Vec<(Regex, &'static str)>>;
 
-/// Any other number in a kernel's name may be a tile size or a template argument.
+/// These apply to all names. They are few, because a number in a kernel's name may be a tile size.
 static ANYWHERE: Rules = LazyLock::new(|| {
     rules(&[
-        // The caches of torch.compile.
+        // torch.compile names its cache entries by a hash.
         (r"\b[a-z][a-z2-7]{51}\b", "*"),
-        // nvcc's names for what is private to a file.
+        // nvcc puts hashes in the names of symbols that are private to a file.
         (r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_\w+?_cu)_[0-9a-f]{8}(_\d+)?", "${1}*${2}"),
     ])
 });
@@ -28,13 +28,13 @@ static ON_THE_HOST: Rules = LazyLock::new(|| {
         (r"(resume_in_\w+_at_)\d+", "${1}*"),
         (r"(__compiled_fn_)\d[0-9a-f_]*", "${1}*"),
         (r"(<eval_with_key>)\.\d+", "${1}"),
-        // Notebook cells and temporary files.
+        // Notebook cells and temporary files get new names in each run.
         (r"\((<ipython-input-[0-9a-f-]+>|\d+\.py)\)$", "([cell])"),
         (r"\(tmp[a-z0-9_]{8}\.py\)$", "(tmp*.py)"),
     ])
 });
 
-/// The frames of `--by`. A rank, a stream and a step keep their numbers.
+/// These apply to the frames that `--by` adds. A rank, a stream and a step keep their numbers.
 static AT_THE_ROOT: Rules = LazyLock::new(|| {
     rules(&[(r"^process \d+.*", "process"), (r"^thread \d+", "thread"), (r"^(device \d+) \(.*", "${1}")])
 });
@@ -70,13 +70,13 @@ pub fn root_name(name: &str) -> String {
     apply(&AT_THE_ROOT, name.into())
 }
 
-/// What comes before an Inductor kernel's running number, and that number.
+/// Splits an Inductor kernel's name into its stem and its serial number.
 pub fn numbered_kernel(name: &str) -> Option<(&str, u64)> {
     let parts = NUMBERED_KERNEL.captures(name)?;
     Some((parts.get(1)?.as_str(), parts[2].parse().ok()?))
 }
 
-/// The name without the checksum that tells it from its namesakes, if it has one.
+/// Removes the checksum that tells apart kernels of the same name, if the name has one.
 pub fn without_binary(name: &str) -> &str {
     name.rsplit_once(" [binary ").filter(|(_, rest)| rest.ends_with(']')).map_or(name, |(name, _)| name)
 }

@@ -1,4 +1,4 @@
-//! What a rank's collectives moved over each kind of link.
+//! Totals the data that a rank's collectives moved over each kind of link.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,12 +13,12 @@ pub struct RankLink<'a> {
     pub process: usize,
     pub name: &'a str,
     pub bytes: u64,
-    /// Summed over transfers that ran side by side.
+    /// Concurrent transfers each add their own time.
     pub transfer_ns: u64,
     pub bytes_per_second: Option<u64>,
 }
 
-/// Most time first.
+/// Returns the rank's links, with the most time first.
 pub fn of_rank<'a>(profile: &'a Profile, rank: Option<u32>, processes: &[usize]) -> Vec<RankLink<'a>> {
     let collectives = processes.iter().flat_map(|&process| &profile.processes[process].timeline.collectives);
     let mut sums = BTreeMap::<&str, (u64, u64)>::new();

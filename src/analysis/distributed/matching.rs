@@ -1,4 +1,4 @@
-//! Finds the same collective in several ranks, by order: their hosts' clocks need not agree.
+//! Matches each collective across ranks by its order, because the clocks of their hosts need not agree.
 
 use std::collections::BTreeMap;
 
@@ -15,53 +15,50 @@ const MIN_HASH_DIGITS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Match {
-    /// The same in each rank that took part.
+    /// This id is the same in every rank that took part.
     pub call: usize,
-    /// The shortest duration in any rank.
+    /// This is the shortest duration in any rank.
     pub transfer_ns: u64,
-    /// How long all the other ranks waited for this one. It is 0 in all but the last to arrive.
+    /// All other ranks waited this long for this one. It is 0 except in the last rank to arrive.
     pub delay_ns: u64,
 }
 
-/// A stretch of a run that each rank can name alike.
+/// Names a part of a run in a way that all ranks agree on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Stretch {
+enum Segment {
     Whole,
-    /// One collective, which its number names.
+    /// The segment is a single collective, identified by its sequence number.
     Numbered(CollectiveNumber),
     Before(u64),
     Step(u64),
     After(u64),
 }
 
-/// Collectives that each rank of a group calls in the same order.
+/// Identifies collectives that every rank of a group calls in the same order.
 #[derive(PartialEq, Eq, Hash)]
 struct Series<'a> {
-    stretch: Stretch,
-    /// How many earlier profiling windows of the rank had the same stretch.
+    segment: Segment,
+    /// This many earlier profiling windows of the rank had the same segment.
     repeat: u32,
     group: Option<&'a str>,
     name: &'a str,
     bytes: Option<u64>,
 }
 
-/// Which numbers all ranks are matched by, where they have no steps.
+/// Says which sequence numbers can match the collectives of ranks that have no steps.
 #[derive(Clone, Copy)]
 struct UsableNumbers {
     in_process: bool,
-    /// Recordings may begin at different collectives, so these serve only where they may have ended at different ones.
+    /// Recordings may begin at different collectives, so these numbers are used only if one also ended early.
     in_recording: bool,
 }
 
 impl UsableNumbers {
     fn of(Study { profile, .. }: &Study, members: impl Iterator<Item = usize> + Clone) -> Self {
-        let (has_number, is_cut) = (
-            |process: usize| profile.processes[process].timeline.collectives.iter().any(|it| it.number.is_some()),
-            |process: usize| {
-                profile.processes[process].complete == Some(false)
-                    || profile.unfinished.iter().any(|work| work.process == process)
-            },
-        );
+        let has_number =
+            |process: usize| profile.processes[process].timeline.collectives.iter().any(|it| it.number.is_some());
+        let is_unfinished = |process: usize| profile.unfinished.iter().any(|work| work.process == process);
+        let is_cut = |process: usize| profile.processes[process].complete == Some(false) || is_unfinished(process);
         let mut communicating = members.filter(|&process| !profile.processes[process].timeline.collectives.is_empty());
         let in_process = communicating.clone().all(has_number);
         Self { in_process, in_recording: in_process && communicating.any(is_cut) }
@@ -75,20 +72,20 @@ impl UsableNumbers {
     }
 }
 
-/// One rank's part in one collective.
+/// Describes one rank's part in one collective.
 struct Part {
     /// Index into the members.
     member: usize,
     process: usize,
-    /// Among the collectives of the process.
+    /// Index into the collectives of the process.
     index: usize,
-    /// Since 1970, by its host's clock.
+    /// This is Unix time on the rank's own host.
     span: Interval,
-    /// Whether the first of its series may be missing, so that it is counted from the last.
+    /// The start of the series may be missing, so positions are counted from its end.
     from_end: bool,
 }
 
-/// For each collective of each process.
+/// Returns the match of each collective of each process.
 pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     let processes = &study.profile.processes;
     let shared_groups = shared_groups(processes, members);
@@ -98,10 +95,10 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
         let mut repeats = FxHashMap::default();
         for &process in own {
             for (index, collective) in processes[process].timeline.collectives.iter().enumerate() {
-                let Some((stretch, from_end)) = place(collective, &processes[process], &study.selection, usable) else {
+                let Some((segment, from_end)) = place(collective, &processes[process], &study.selection, usable) else {
                     continue;
                 };
-                let (repeat, latest) = repeats.entry(stretch).or_insert((0, process));
+                let (repeat, latest) = repeats.entry(segment).or_insert((0, process));
                 *repeat += u32::from(std::mem::replace(latest, process) != process);
                 let (name, group) = (&*collective.name, collective.group.as_deref());
                 let group = group.filter(|group| is_counted(group) || shared_groups.contains(group));
@@ -109,7 +106,7 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
                 let start_ns = collective.span.start_ns.saturating_add(processes[process].timeline.origin_unix_ns);
                 let span = Interval::lasting(start_ns, collective.span.duration_ns());
                 let part = Part { member, process, index, span, from_end };
-                all_series.entry(Series { stretch, repeat: *repeat, group, name, bytes }).or_default().push(part);
+                all_series.entry(Series { segment, repeat: *repeat, group, name, bytes }).or_default().push(part);
             }
         }
     }
@@ -121,15 +118,11 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     let are_distinct = members.iter().all(|member| member.rank.is_some())
         && members.windows(2).all(|pair| pair[0].rank != pair[1].rank);
     let are_a_pair = members.iter().map(|member| member.rank).eq([Some(0), Some(1)]);
-    let hosts = Vec::from_iter(processes.iter().map(|process| {
-        process
-            .host
-            .as_deref()
-            .filter(|_| process.timeline.host.iter().all(|event| event.kind != HostKind::Communication))
-    }));
+    let uses_kernels = |process: &Process| process.timeline.host.iter().all(|it| it.kind != HostKind::Communication);
+    let hosts = Vec::from_iter(processes.iter().map(|it| it.host.as_deref().filter(|_| uses_kernels(it))));
     let mut call = 0;
     for ((group, name), mut calls) in kinds {
-        // Replicas give their groups the same names, and a framework's own kernels name none.
+        // Replicas reuse group names, and a framework's own kernels name none, so peers may have to be inferred.
         let groups = if are_a_pair || (group.is_some_and(is_counted) && are_distinct) {
             FxHashMap::default()
         } else {
@@ -153,13 +146,13 @@ pub fn matches(study: &Study, members: &[Member]) -> Vec<Vec<Option<Match>>> {
     matches
 }
 
-/// PyTorch numbers most groups alike in all ranks. Others it names by a hash, which two members may not share, and
-/// two groups may.
+/// Tells whether a group's name identifies it in every rank. PyTorch numbers most groups, but names others by a hash,
+/// which may differ between two members and may be the same for two groups.
 fn is_counted(group: &str) -> bool {
     group.len() < MIN_HASH_DIGITS || !group.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-/// Those that more than one member has.
+/// Returns the group names that more than one member uses.
 fn shared_groups<'a>(processes: &'a [Process], members: &[Member]) -> FxHashSet<&'a str> {
     let (mut seen, mut shared) = (FxHashSet::default(), FxHashSet::default());
     for member in members {
@@ -170,16 +163,13 @@ fn shared_groups<'a>(processes: &'a [Process], members: &[Member]) -> FxHashSet<
     shared
 }
 
-/// For each member that has a part in the calls, the number of its group.
+/// Infers the group of each member that takes part in the calls, from their timing.
 fn groups(calls: &[Vec<&Part>], members: &[Member], hosts: &[Option<&str>], name: &str) -> FxHashMap<usize, usize> {
     let mut by_member = BTreeMap::<usize, Calls>::new();
     for (call, parts) in calls.iter().enumerate().filter(|(_, parts)| parts.len() > 1) {
         for part in parts {
-            let own = by_member.entry(part.member).or_insert(Calls {
-                rank: members[part.member].rank,
-                host: hosts[part.process],
-                ..Calls::default()
-            });
+            let (rank, host) = (members[part.member].rank, hosts[part.process]);
+            let own = by_member.entry(part.member).or_insert(Calls { rank, host, spans: BTreeMap::new() });
             own.spans.extend((own.spans.len() < MAX_CALLS).then_some((call, part.span)));
         }
     }
@@ -188,41 +178,41 @@ fn groups(calls: &[Vec<&Part>], members: &[Member], hosts: &[Option<&str>], name
     indexes.into_iter().zip(peers::groups(&all, !has_root)).collect()
 }
 
-/// Its stretch, and whether that is counted from its end. `None` if its order says nothing about other ranks.
+/// Returns a collective's segment, and whether to count from that segment's end. `None` means it cannot be matched.
 fn place(
     collective: &Collective,
     process: &Process,
     selection: &Selection,
     usable: UsableNumbers,
-) -> Option<(Stretch, bool)> {
+) -> Option<(Segment, bool)> {
     if ["send", "recv"].iter().any(|point_to_point| collective.name.starts_with(point_to_point)) {
         return None;
     }
     let (timeline, lost_start) = (&process.timeline, !process.timeline.is_whole);
-    // `--step-on` counts from wherever each rank's timeline happens to begin.
+    // `--step-on` numbers steps from the start of the timeline, so ranks that lost their starts may disagree.
     let is_numbered = timeline.step_source != StepSource::WholeTrace && !(lost_start && selection.step_on.is_some());
     let marks: &[StepMark] = if is_numbered { &timeline.steps } else { &[] };
     let begun = marks.partition_point(|mark| mark.span.start_ns <= collective.call_ns);
     match (marks[..begun].last(), marks.get(begun)) {
         (Some(mark), _) if mark.span.contains(collective.call_ns) => {
-            Some((Stretch::Step(mark.number), lost_start && begun == 1))
+            Some((Segment::Step(mark.number), lost_start && begun == 1))
         }
-        (Some(mark), _) => Some((Stretch::After(mark.number), false)),
-        (None, Some(first)) => Some((Stretch::Before(first.number), true)),
+        (Some(mark), _) => Some((Segment::After(mark.number), false)),
+        (None, Some(first)) => Some((Segment::Before(first.number), true)),
         (None, None) => {
             if let Some(number) = collective.number.filter(|&number| usable.allow(number)) {
-                return Some((Stretch::Numbered(number), false));
+                return Some((Segment::Numbered(number), false));
             }
             let is_cut_at_start = lost_start || selection.time.is_some_and(|time| time.start_ns > 0);
             let is_cut_at_end = process.complete == Some(false)
                 || selection.time.is_some_and(|time| time.end_ns < u64::MAX)
                 || selection.step.is_some() && lost_start;
-            (!(is_cut_at_start && is_cut_at_end)).then_some((Stretch::Whole, is_cut_at_start))
+            (!(is_cut_at_start && is_cut_at_end)).then_some((Segment::Whole, is_cut_at_start))
         }
     }
 }
 
-/// Those that may be one collective. `parts` are by process, then in order.
+/// Groups the parts that have the same position in their process. `parts` is sorted by process, then by call.
 fn by_position(parts: &[Part]) -> Vec<Vec<&Part>> {
     let by_process = parts.chunk_by(|a, b| a.process == b.process);
     let length = by_process.clone().map(<[_]>::len).max().unwrap_or(0);

@@ -1,21 +1,21 @@
-//! Which processes make up each row of the ranks.
+//! Decides which processes make up each row in the table of ranks.
 
 use std::collections::BTreeMap;
 
 use crate::study::Study;
-use crate::timeline::processes::life;
+use crate::timeline::processes::lifetime;
 
-/// Rows that are asked whether a process goes on with one of them.
+/// A process is tested as a continuation of at most this many rows.
 const MAX_CANDIDATES: usize = 1024;
 
-/// One process at a time: a rank's profiling windows, or its restarts.
+/// Holds processes that ran one after another: a rank's profiling windows, or its restarts.
 pub struct Member {
     pub rank: Option<u32>,
-    /// Earliest first.
+    /// The earliest process comes first.
     pub processes: Vec<usize>,
 }
 
-/// By rank. Processes that run side by side are never one, whatever their ranks: they are replicas, or were not told.
+/// Returns the members by rank. Concurrent processes stay apart even with one rank, since they may be replicas.
 pub fn members(study: &Study) -> Vec<Member> {
     let processes = &study.profile.processes;
     let communicates = |process: usize| !processes[process].timeline.collectives.is_empty();
@@ -26,7 +26,7 @@ pub fn members(study: &Study) -> Vec<Member> {
     }
     let mut members = Vec::new();
     for (rank, mut own) in by_rank {
-        // Its helpers, such as a DataLoader's workers, inherit the rank.
+        // A rank's helpers, such as a DataLoader's workers, inherit its number and must be left out.
         if own.iter().any(takes_part) {
             own.retain(takes_part);
         } else if own.iter().any(|&process| !study.is_helper[process]) {
@@ -37,10 +37,8 @@ pub fn members(study: &Study) -> Vec<Member> {
         for index in own {
             let (process, last) = (&processes[index], |row: &Vec<usize>| &processes[row[row.len() - 1]]);
             let start_ns = process.timeline.origin_unix_ns;
-            let ended = rows
-                .iter_mut()
-                .take(MAX_CANDIDATES)
-                .filter(|row| life(last(row)).is_none_or(|it| it.end_ns <= start_ns));
+            let candidates = rows.iter_mut().take(MAX_CANDIDATES);
+            let ended = candidates.filter(|row| lifetime(last(row)).is_none_or(|it| it.end_ns <= start_ns));
             match ended.min_by_key(|row| (last(row).pid != process.pid, last(row).host != process.host)) {
                 Some(row) => row.push(index),
                 None => rows.push(vec![index]),

@@ -1,7 +1,7 @@
-//! A graph that grows without end, within a fixed number of frames.
+//! Keeps a growing flame graph within a fixed number of frames.
 //!
-//! A frame that is merged early may come back later, without the weight that it had. So each merge first writes the
-//! new weights to a scratch file, and at the end all of them are added up again in the frames that are left.
+//! A frame that is merged early may reappear later, without its earlier weight. So each merge first writes the new
+//! weights to a scratch file, and `finish` adds them all up again in the frames that are left.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -17,17 +17,17 @@ use super::{FlameGraph, LabelId, Node, Style};
 pub struct BoundedGraph {
     graph: FlameGraph,
     kept_frames: u64,
-    /// For the frames that the latest merge left, the weights that are in the file.
+    /// Each frame that survived the latest merge has this much of its weight in the file already.
     saved_weights: Vec<u64>,
-    /// With the size of each [`Increment`] in it. It has no name, and so goes however the process ends.
+    /// The file comes with the size of each [`Delta`] in it. It is unlinked, so even a crash leaves nothing behind.
     scratch: Option<(File, Vec<usize>)>,
 }
 
-/// The weights that were added between two merges.
+/// Holds the weights that were added between two merges.
 #[derive(Serialize, Deserialize)]
-struct Increment {
+struct Delta {
     label_hashes: Vec<u64>,
-    /// How far back the parent is, or 0, then the label and the weight.
+    /// Each frame has the distance back to its parent (0 for a root), its label and its weight.
     frames: Vec<(u32, u32, u64)>,
 }
 
@@ -40,23 +40,22 @@ impl BoundedGraph {
         self.graph.total
     }
 
-    /// `add` may only add frames and weights.
+    /// Lets `add` extend the graph. It must not remove frames or weight.
     pub fn grow(&mut self, scratch_folder: &Path, add: impl FnOnce(FlameGraph) -> FlameGraph) -> io::Result<()> {
         self.graph = add(std::mem::take(&mut self.graph));
-        // Merging copies the graph, so it waits until that has doubled.
+        // Merging copies the graph, so it is put off until the graph has doubled.
         if self.graph.nodes.len() as u64 <= 2 * self.kept_frames {
             return Ok(());
         }
-        let bytes = postcard::to_allocvec(&self.increment()).map_err(io::Error::other)?;
+        let bytes = postcard::to_allocvec(&self.delta()).map_err(io::Error::other)?;
         let (file, sizes) = match &mut self.scratch {
             Some(scratch) => scratch,
             none => none.insert((tempfile::tempfile_in(scratch_folder)?, Vec::new())),
         };
         file.write_all(&bytes)?;
         sizes.push(bytes.len());
-        if let Some((merged, _)) =
-            self.graph.merge_narrow_frames(GraphLimits { frames: self.kept_frames, ..GraphLimits::NONE })
-        {
+        let limits = GraphLimits { frames: self.kept_frames, ..GraphLimits::NONE };
+        if let Some((merged, _)) = self.graph.merge_narrow_frames(limits) {
             self.graph = merged;
         }
         self.saved_weights = self.graph.nodes.values().copied().collect();
@@ -65,7 +64,7 @@ impl BoundedGraph {
 
     pub fn finish(mut self) -> io::Result<FlameGraph> {
         let Some((mut file, sizes)) = self.scratch.take() else { return Ok(self.graph) };
-        let (latest, mut graph) = (self.increment(), self.graph);
+        let (latest, mut graph) = (self.delta(), self.graph);
         graph.nodes.values_mut().for_each(|weight| *weight = 0);
         graph.total = 0;
         let labels = label_hashes(&graph).zip((0..).map(LabelId)).collect();
@@ -79,12 +78,12 @@ impl BoundedGraph {
         Ok(graph)
     }
 
-    fn increment(&self) -> Increment {
+    fn delta(&self) -> Delta {
         let frames = self.graph.nodes.iter().enumerate().map(|(index, (&(parent, label), &weight))| {
             let distance = parent.map_or(0, |parent| index - parent.index());
             (distance as u32, label.0, weight - self.saved_weights.get(index).unwrap_or(&0))
         });
-        Increment { label_hashes: label_hashes(&self.graph).collect(), frames: frames.collect() }
+        Delta { label_hashes: label_hashes(&self.graph).collect(), frames: frames.collect() }
     }
 }
 
@@ -92,12 +91,12 @@ fn label_hashes(graph: &FlameGraph) -> impl Iterator<Item = u64> {
     graph.labels.keys().map(|folded| xxh3_64(folded.as_bytes()))
 }
 
-fn add_again(graph: &mut FlameGraph, labels_by_hash: &FxHashMap<u64, LabelId>, increment: Increment) {
-    let labels = Vec::from_iter(increment.label_hashes.iter().map(|hash| labels_by_hash.get(hash).copied()));
+fn add_again(graph: &mut FlameGraph, labels_by_hash: &FxHashMap<u64, LabelId>, delta: Delta) {
+    let labels = Vec::from_iter(delta.label_hashes.iter().map(|hash| labels_by_hash.get(hash).copied()));
     let narrow = graph.label(NARROW, Style::Neutral);
-    // For each frame, the last one of its stack that the graph has, and whether that is the frame itself.
-    let mut places = Vec::<(Option<Node>, bool)>::with_capacity(increment.frames.len());
-    for (distance, label, weight) in increment.frames {
+    // This holds each frame's nearest ancestor that survives in the graph, and whether that is the frame itself.
+    let mut places = Vec::<(Option<Node>, bool)>::with_capacity(delta.frames.len());
+    for (distance, label, weight) in delta.frames {
         let (parent, has_parent) = if distance == 0 { (None, true) } else { places[places.len() - distance as usize] };
         let label = labels[label as usize].filter(|_| has_parent);
         let own = label.and_then(|label| graph.nodes.get_index_of(&(parent, label))).map(Node::at);

@@ -1,10 +1,10 @@
-//! The way down a tree whose nodes know only their parents.
+//! Lists the children in a tree that stores only the parent of each node.
 
 use std::num::NonZeroU32;
 
-/// Each link is an index plus 1.
+/// Each link is a node's index plus 1.
 pub struct Children {
-    /// That of the roots, then each node's.
+    /// Entry 0 is the first root, and entry `n + 1` is the first child of node `n`.
     first: Vec<Option<NonZeroU32>>,
     next_sibling: Vec<Option<NonZeroU32>>,
 }
@@ -19,15 +19,15 @@ impl Children {
         Self { first, next_sibling }
     }
 
-    /// Of no node, the roots.
+    /// Returns the children of a node, or the roots for `None`.
     pub fn under(&self, node: Option<usize>) -> impl Iterator<Item = usize> {
         let index = |link: NonZeroU32| link.get() as usize - 1;
         let first = self.first[node.map_or(0, |node| node + 1)];
         std::iter::successors(first.map(index), move |&child| self.next_sibling[child].map(index))
     }
 
-    /// Every node, before its children, with the number of its ancestors.
-    pub fn depth_first(&self) -> impl Iterator<Item = (usize, usize)> {
+    /// Returns every node with its depth, in pre-order.
+    pub(crate) fn depth_first(&self) -> impl Iterator<Item = (usize, usize)> {
         let mut pending = Vec::from_iter(self.under(None).map(|root| (root, 0)));
         std::iter::from_fn(move || {
             let (node, depth) = pending.pop()?;

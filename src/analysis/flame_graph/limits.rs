@@ -5,14 +5,14 @@ use std::cmp::Reverse;
 
 use super::{FlameGraph, Node, Style};
 
-/// Holds the weight of its parent's merged children, which would otherwise pass for the parent's own. Inside a kernel
-/// there is no need, as weight that ends there means that no more is known.
+/// This frame holds the weight of merged children, which would otherwise look like the parent's own. It is not used
+/// inside a kernel, where a frame's own weight already means that no more detail is known.
 pub(super) const NARROW: &str = "[narrow frames]";
-/// The two longest weights of a diff, each after a space, and a newline.
+/// A folded line ends with at most two weights, as in a diff, each after a space, and a newline.
 const LINE_END_BYTES: u64 = 43;
-/// What inferno writes for a frame, beside its name.
+/// inferno writes this many bytes for a frame, besides its name.
 const SVG_FRAME_BYTES: u64 = 280;
-/// It leaves out a frame that has less than one part in so many of the width.
+/// inferno leaves out a frame that is narrower than one part in this many.
 const SVG_PARTS: u64 = 10_000;
 
 #[derive(Clone, Copy)]
@@ -24,20 +24,20 @@ pub struct GraphLimits {
 
 impl GraphLimits {
     pub const NONE: Self = Self { frames: u64::MAX, folded_bytes: u64::MAX, svg_bytes: u64::MAX };
-    /// inferno holds the folded lines in memory.
+    /// An SVG limits the folded size too, because inferno holds the folded lines in memory.
     pub const SVG: Self = Self { frames: 200_000, folded_bytes: 32_000_000, svg_bytes: 9_000_000 };
 }
 
-/// Frames, bytes of folded lines and bytes of SVG. It is signed, as keeping a last child saves its siblings' line.
+/// Counts frames, folded bytes and SVG bytes. It is signed, because keeping the last child removes a merged line.
 type Size = [i128; 3];
 
-/// What frames add to the size of a graph.
+/// Computes what each frame adds to the size of a graph.
 struct Costs<'a> {
     graph: &'a FlameGraph,
     widths: Vec<u64>,
-    /// For each frame, that of its stack in a folded line.
+    /// This is the length of each frame's stack in a folded line.
     stack_bytes: Vec<u64>,
-    /// For each label, that of its name once it is escaped. It is written twice.
+    /// This is the length of each label after XML escaping. The SVG has each name twice.
     xml_bytes: Vec<u64>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Costs<'a> {
         Self { graph, widths: graph.widths(), stack_bytes, xml_bytes: graph.labels.keys().map(escaped).collect() }
     }
 
-    /// Of a frame whose merged children weigh so much.
+    /// Returns the size of a frame whose merged children weigh `merged_weight`.
     fn size(&self, frame: usize, merged_weight: u64) -> Size {
         let (label, weight) = self.graph.label_and_weight(frame);
         let line_bytes = self.stack_bytes[frame] + LINE_END_BYTES;
@@ -72,7 +72,7 @@ impl FlameGraph {
         self.merge_narrow_frames(limits).map_or(Cow::Borrowed(self), |(merged, _)| Cow::Owned(merged))
     }
 
-    /// With the node to which each frame's own weight went. `None` if the graph fits as it is.
+    /// Returns the merged graph and the node that received each frame's weight, or `None` if the graph already fits.
     pub fn merge_narrow_frames(&self, limits: GraphLimits) -> Option<(Self, Vec<Node>)> {
         let is_kept = self.widest_that_fit(limits)?;
         let (mut merged, mut labels, mut nodes) = (Self::default(), vec![None; self.labels.len()], Vec::<Node>::new());
@@ -96,13 +96,13 @@ impl FlameGraph {
         Some((merged, nodes))
     }
 
-    /// True of a kernel's own frame too, which follows that of its file.
+    /// Tells whether the frame is a kernel or is inside one. The frame of the kernel's file is neither.
     pub(super) fn is_in_kernel(&self, frame: usize) -> bool {
         let is_on_device = |frame| !self.labels[self.label_and_weight(frame).0].suffix().is_empty();
         is_on_device(frame) && self.nodes.keys()[frame].0.is_some_and(|parent| is_on_device(parent.index()))
     }
 
-    /// For each frame, whether it stays. `None` if all do.
+    /// Tells for each frame whether it is kept. Returns `None` if all frames fit.
     fn widest_that_fit(&self, limits: GraphLimits) -> Option<Vec<bool>> {
         let (costs, most) = (Costs::of(self), [limits.frames, limits.folded_bytes, limits.svg_bytes].map(i128::from));
         let fits = |size: Size| size.iter().zip(most).all(|(&part, most)| part <= most);
@@ -114,7 +114,7 @@ impl FlameGraph {
         let mut ranked = Vec::from_iter((0..self.nodes.len()).filter(|&frame| costs.widths[frame] > 0));
         ranked.sort_by_key(|&frame| Reverse(costs.widths[frame]));
         let (mut is_kept, mut merged_weights) = (vec![false; self.nodes.len()], vec![0; self.nodes.len()]);
-        // For the roots that are merged.
+        // The size starts with room for the one frame that holds the merged roots.
         let mut size =
             [1, NARROW.len() as u64 + LINE_END_BYTES, SVG_FRAME_BYTES + 2 * NARROW.len() as u64].map(i128::from);
         for frame in ranked {

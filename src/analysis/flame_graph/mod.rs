@@ -1,4 +1,4 @@
-//! Weighted stacks of labelled frames: what every flame graph format draws.
+//! Stores the tree of weighted stacks that every flame graph format draws.
 
 pub(crate) mod bounded;
 mod children;
@@ -20,7 +20,7 @@ pub enum Style {
     Annotation,
     C,
     Cpp,
-    /// Between host and device, or in the place of missing frames.
+    /// The frame separates host from device, or stands for missing frames.
     Neutral,
     KernelSource,
     Instruction,
@@ -39,7 +39,7 @@ impl Style {
 
 #[derive(Clone, Copy)]
 pub struct Label<'a> {
-    /// As in folded output: with its suffix, and with no `;` or control character.
+    /// This is the label in folded output. It has the style's suffix, and no `;` or control character.
     pub folded: &'a str,
     pub style: Style,
 }
@@ -58,27 +58,26 @@ impl Node {
         Self(NonZeroU32::MIN.saturating_add(index as u32))
     }
 
-    /// Its place among [`FlameGraph::frames`].
+    /// Returns the node's index in [`FlameGraph::frames`].
     pub fn index(self) -> usize {
         self.0.get() as usize - 1
     }
 }
 
-/// A label and a line as one graph numbers them, for a caller that uses them many times.
+/// Labels and lines are interned, so that a caller that repeats them hashes each only once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct LabelId(u32);
+pub(crate) struct LabelId(u32);
 #[derive(Clone, Copy, PartialEq)]
-pub struct LineId(u32);
+pub(crate) struct LineId(u32);
 
-/// One frame of one stack.
 #[derive(Clone, Copy)]
 pub struct GraphFrame<'a> {
-    /// An earlier index into [`FlameGraph::frames`].
+    /// The parent has a lower index in [`FlameGraph::frames`].
     pub parent: Option<usize>,
     pub label: Label<'a>,
-    /// With the number 0 if the frame stands for several lines.
+    /// The line's number is 0 if the frame stands for several lines.
     pub line: Option<&'a SourceLine>,
-    /// Without its children's.
+    /// The weight excludes the frame's children.
     pub weight: u64,
 }
 
@@ -93,10 +92,10 @@ pub struct FrameTotal<'a> {
 #[derive(Clone, Default)]
 pub struct FlameGraph {
     labels: IndexMap<String, Style, FxBuildHasher>,
-    /// From a parent and a label, to the node's own weight.
+    /// This maps a parent and a label to the node's own weight.
     nodes: IndexMap<(Option<Node>, LabelId), u64, FxBuildHasher>,
     lines: IndexSet<SourceLine, FxBuildHasher>,
-    /// By node, as far as any has one.
+    /// This is indexed by node, and ends at the last node that has a line.
     node_lines: Vec<Option<LineId>>,
     total: u64,
 }
@@ -107,7 +106,7 @@ impl FlameGraph {
         self.labelled_child(parent, label)
     }
 
-    pub fn label(&mut self, name: &str, style: Style) -> LabelId {
+    pub(crate) fn label(&mut self, name: &str, style: Style) -> LabelId {
         let name = printable(name).replace(';', ",");
         let name = if name.trim().is_empty() { "[unnamed]".into() } else { name };
         self.folded_label(name + style.suffix(), style)
@@ -120,23 +119,23 @@ impl FlameGraph {
         id
     }
 
-    pub fn labelled_child(&mut self, parent: Option<Node>, label: LabelId) -> Node {
+    pub(crate) fn labelled_child(&mut self, parent: Option<Node>, label: LabelId) -> Node {
         let entry = self.nodes.entry((parent, label));
         let node = Node::at(entry.index());
         entry.or_default();
         node
     }
 
-    pub fn line(&mut self, line: &SourceLine) -> LineId {
+    pub(crate) fn line(&mut self, line: &SourceLine) -> LineId {
         LineId(self.lines.get_index_of(line).unwrap_or_else(|| self.lines.insert_full(line.clone()).0) as u32)
     }
 
-    pub fn set_line(&mut self, node: Node, line: &SourceLine) {
+    pub(crate) fn set_line(&mut self, node: Node, line: &SourceLine) {
         let line = self.line(line);
         self.set_line_id(node, line);
     }
 
-    pub fn set_line_id(&mut self, node: Node, mut line: LineId) {
+    pub(crate) fn set_line_id(&mut self, node: Node, mut line: LineId) {
         self.node_lines.resize(self.node_lines.len().max(node.index() + 1), None);
         if let Some(LineId(earlier)) = self.node_lines[node.index()].filter(|&earlier| earlier != line) {
             line = self.line(&SourceLine { file: self.lines[earlier as usize].file.clone(), number: 0, text: None });
@@ -155,7 +154,7 @@ impl FlameGraph {
         self.total
     }
 
-    /// For each frame, its weight with its children's.
+    /// Returns the weight of each frame together with its descendants.
     pub fn widths(&self) -> Vec<u64> {
         let mut widths = Vec::from_iter(self.nodes.values().copied());
         for (index, &(parent, _)) in self.nodes.keys().enumerate().rev() {
@@ -168,7 +167,7 @@ impl FlameGraph {
         self.labels.iter().map(|(folded, &style)| Label { folded, style })
     }
 
-    /// With those that have no weight in or under them.
+    /// Returns all frames, including those of zero width.
     pub fn frames(&self) -> impl ExactSizeIterator<Item = GraphFrame<'_>> + DoubleEndedIterator {
         let labels: Vec<_> = self.labels().collect();
         self.nodes.iter().enumerate().map(move |(index, (&(parent, label), &weight))| GraphFrame {
@@ -183,13 +182,13 @@ impl FlameGraph {
         Children::of(self.nodes.keys().map(|&(parent, _)| parent.map(Node::index)))
     }
 
-    /// For one of [`Self::frames`], an index into [`Self::labels`] and its weight without its children's.
+    /// Returns a frame's index in [`Self::labels`], and its own weight.
     pub fn label_and_weight(&self, frame: usize) -> (usize, u64) {
         (self.nodes.keys()[frame].1.0 as usize, self.nodes[frame])
     }
 
-    /// Heaviest first. A frame that recurs in one stack counts once towards its total. An offset
-    /// means nothing apart from its function, so its weight is its parent's own.
+    /// Returns the weights by label, heaviest first. A label that recurs in one stack counts once towards its total. An
+    /// offset means nothing without its function, so its weight goes to its parent.
     pub fn frame_totals(&self) -> Vec<FrameTotal<'_>> {
         let mut frames: Vec<_> = self.labels.keys().map(|name| FrameTotal { name, own: 0, total: 0 }).collect();
         let (children, widths) = (self.children(), self.widths());

@@ -1,12 +1,12 @@
-//! Goes forward through the events of one thread.
+//! Walks forward in time through the events of one thread.
 
 use profile::{HostEvent, Interval};
 
 pub struct Cursor<'a> {
     coming: &'a [HostEvent],
-    /// An event that has ended stays until those above it have, as ranges need not nest.
+    /// Ranges need not nest, so an event that has ended stays here until the later ones have ended too.
     open: Vec<&'a HostEvent>,
-    /// The last to have ended.
+    /// This is the event that ended most recently.
     pub ended: Option<&'a HostEvent>,
 }
 
@@ -19,7 +19,7 @@ impl<'a> Cursor<'a> {
         self.coming.first()
     }
 
-    /// The event under way that began last, and when that may change.
+    /// Returns the running event that began last, and the next time at which that answer may change.
     pub fn innermost(&mut self, time_ns: u64) -> (Option<&'a HostEvent>, u64) {
         let is_over = |span: Interval| span.end_ns <= time_ns;
         while let Some((event, later)) = self.coming.split_first().filter(|(event, _)| event.span.start_ns <= time_ns) {

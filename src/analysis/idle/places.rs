@@ -1,15 +1,15 @@
-//! Idle time by the user's line, with the range, operator or call in which it was spent.
+//! Groups idle time by the user's line, and by the range, operator or call in which it was spent.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 use super::{Cause, Idle, NO_LAUNCH, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
+use crate::common::{add_to, most_first};
 use crate::totals::summary::call_site;
 use profile::{Frame, FrameKind, StackId, Stacks};
 
-/// The longest first.
+/// Returns each place with its idle time, with the longest first.
 pub fn by_place(idle: &[Idle], stacks: &Stacks) -> Vec<(String, u64)> {
     let mut by_stack = FxHashMap::<_, (&Idle, u64)>::default();
     for idle in idle {
@@ -18,12 +18,9 @@ pub fn by_place(idle: &[Idle], stacks: &Stacks) -> Vec<(String, u64)> {
     }
     let mut places = BTreeMap::<_, u64>::new();
     for (idle, ns) in by_stack.into_values() {
-        let sum_ns = places.entry(place(idle, stacks)).or_default();
-        *sum_ns = sum_ns.saturating_add(ns);
+        add_to(places.entry(place(idle, stacks)).or_default(), ns);
     }
-    let mut places = Vec::from_iter(places);
-    places.sort_by_key(|&(_, ns)| Reverse(ns));
-    places
+    most_first(places)
 }
 
 fn place(idle: &Idle, stacks: &Stacks) -> String {
@@ -50,15 +47,15 @@ fn place(idle: &Idle, stacks: &Stacks) -> String {
     }
 }
 
-/// Where unknown code lies, as in `in forward, between train.py:9 and train.py:12`. `spell` gets each name.
-pub fn around(idle: &Idle, stacks: &Stacks, spell: &dyn Fn(&str) -> String) -> Option<String> {
+/// Locates untimed code, as in `in forward, between train.py:9 and train.py:12`. `spell` formats each name.
+pub(crate) fn around(idle: &Idle, stacks: &Stacks, spell: &dyn Fn(&str) -> String) -> Option<String> {
     let Cause::Unknown { before, after, function } = idle.cause else { return None };
     let frames = || idle.stack.into_iter().flat_map(|stack| stacks.leaf_to_root(stack));
     if frames().any(|frame| frame.name == Frame::BACKWARD) {
         return Some("in the backward pass".into());
     }
     let line = |stack: Option<StackId>| {
-        // The lines of backward work are those of its forward pass.
+        // Backward work carries the lines of its forward pass, which would mislead here.
         let is_backward = stacks.leaf_to_root(stack?).any(|frame| frame.name == Frame::BACKWARD);
         let line = stacks.users_line(stack?)?.line.as_ref()?;
         Some(if is_backward { "the backward pass".into() } else { spell(&format!("{}:{}", line.file, line.number)) })
@@ -69,7 +66,7 @@ pub fn around(idle: &Idle, stacks: &Stacks, spell: &dyn Fn(&str) -> String) -> O
         (Some(before), None) => Some(format!("after {before}")),
         (None, after) => after.map(|after| format!("before {after}")),
     };
-    // Where the lines do not go forward, the function may have returned and been called again.
+    // If the line number does not increase, the function may have returned and been called again.
     let [from, to] = [before, after].map(|stack| stacks.users_line(stack?));
     let may_have_returned = from.zip(to).is_some_and(|(from, to)| {
         from.function() == to.function() && from.line >= to.line && !from.name.starts_with("py::<module>")
@@ -78,7 +75,7 @@ pub fn around(idle: &Idle, stacks: &Stacks, spell: &dyn Fn(&str) -> String) -> O
     let range = frames().find(|frame| {
         frame.kind == FrameKind::Annotation && frame.module_name().is_none() && frame.name != Frame::PROFILER_STEP
     });
-    // A library's loop runs below one line of the user's.
+    // A library's function is named too, because its whole loop runs under one line of the user's.
     let function = function.map(|function| stacks.frame(function)).filter(|frame| lines.is_none() || !frame.in_program);
     let function = function.map(Frame::name_without_line);
     let inside = function.or(range.map(|range| range.name.clone())).map(|name| format!("in {}", spell(&name)));

@@ -1,15 +1,15 @@
-//! Where a thread was between two moments at which its stack is known.
+//! Infers a thread's stack between two moments at which the stack is known.
 
 use profile::{Frame, FrameId, FrameKind, StackId, Stacks};
 
 #[derive(Clone, Copy, Default)]
 pub struct SharedFrames {
     pub stack: Option<StackId>,
-    /// One more that both were in, at a line that is not known.
+    /// Both stacks were in this function too, but the line in between is unknown.
     pub function: Option<FrameId>,
 }
 
-/// `range` is the innermost that was open in between. No operator, call or other range was.
+/// `range` is the innermost range that was open in between. No operator or runtime call was open.
 pub fn of(stacks: &Stacks, before: Option<StackId>, after: Option<StackId>, range: Option<StackId>) -> SharedFrames {
     let [before, after, range] = [before, after, range].map(|stack| {
         let mut path = Vec::from_iter(stack.into_iter().flat_map(|stack| stacks.with_callers(stack)));
@@ -28,11 +28,11 @@ pub fn of(stacks: &Stacks, before: Option<StackId>, after: Option<StackId>, rang
             || frame.name == Frame::UNKNOWN_CALLER
     };
     let open = &before[range.len()..common];
-    // What follows an origin is the stack of an earlier time.
+    // The frames after an origin frame are a stack from an earlier time, so they are cut off.
     let origin = open.iter().position(|&stack| stacks.leaf(stack).kind == FrameKind::Origin);
     let kept = match (open.iter().position(has_ended), origin) {
         (ended, Some(origin)) if ended.is_none_or(|ended| origin < ended) => origin + 1,
-        // The same call was made again, so a loop turned, which is hardly in the library that made it.
+        // The same call was made twice, so a loop iterated. That loop is more likely in the program than in a library.
         (Some(ended), _) => {
             open[..ended].iter().rposition(|&stack| stacks.leaf(stack).in_program).map_or(ended, |own| own + 1)
         }
@@ -44,7 +44,7 @@ pub fn of(stacks: &Stacks, before: Option<StackId>, after: Option<StackId>, rang
             open.len()
         }
     };
-    // The thread may have been at any line of the innermost.
+    // The thread may have been at any line of the innermost function, so that frame's line is dropped.
     match before[..range.len() + kept].last() {
         Some(&last) if stacks.leaf(last).line.is_some() => {
             SharedFrames { stack: stacks.caller(last), function: Some(stacks.leaf_id(last)) }

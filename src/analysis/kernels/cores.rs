@@ -1,41 +1,41 @@
-//! Kernel time on a device with several kinds of core: by core, by type of operator, and by pipe.
+//! Divides kernel time by core type, operator type and pipe, on a device with several kinds of core.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::common::{Spread, apportion, kernel_of};
+use crate::common::{DurationStats, add_to, apportion, kernel_of};
 use profile::{Kernel, Launches, Profile};
 
-/// Counters give a share to three places, and means of them need a few more.
+/// Busy shares are scaled by this into integer weights, which keeps the precision of their means.
 const SHARE_UNITS: f64 = 1e9;
 
 #[derive(Default)]
 pub struct TypeCost {
     pub calls: u64,
     pub device_ns: u64,
-    /// Of the time of kernels that compute. `None` for communication.
+    /// This is the share of all computing time. It is `None` for communication.
     pub share: Option<f64>,
-    /// Of the launches in the timeline.
-    pub durations: Option<Spread>,
+    /// These cover only the launches in the timeline.
+    pub durations: Option<DurationStats>,
 }
 
 pub fn by_core_type(profile: &Profile) -> Vec<(&str, TypeCost)> {
     grouped(profile, |kernel| kernel.core_type.as_deref())
 }
 
-/// With the core type.
+/// Groups kernels by operator type and core type.
 pub fn by_operator_type(profile: &Profile) -> Vec<((&str, Option<&str>), TypeCost)> {
     grouped(profile, |kernel| Some((kernel.operator_type.as_deref()?, kernel.core_type.as_deref())))
 }
 
-/// Most time first.
+/// Sums the kernels by key, with the most time first.
 fn grouped<'a, K: Ord>(profile: &'a Profile, key_of: impl Fn(&'a Kernel) -> Option<K>) -> Vec<(K, TypeCost)> {
     let (mut groups, mut computing_ns) = (BTreeMap::<K, (TypeCost, bool, Vec<u64>)>::new(), 0.0);
     for (row, kernel) in profile.launches.iter().filter_map(|row| Some((row, kernel_of(row)?))) {
         computing_ns += if kernel.is_communication() { 0.0 } else { row.device_ns as f64 };
         let Some((cost, computes, _)) = key_of(kernel).map(|key| groups.entry(key).or_default()) else { continue };
-        (cost.calls, cost.device_ns) =
-            (cost.calls.saturating_add(row.count), cost.device_ns.saturating_add(row.device_ns));
+        add_to(&mut cost.calls, row.count);
+        add_to(&mut cost.device_ns, row.device_ns);
         *computes |= !kernel.is_communication();
     }
     for event in profile.processes.iter().flat_map(|process| &process.timeline.work) {
@@ -44,43 +44,42 @@ fn grouped<'a, K: Ord>(profile: &'a Profile, key_of: impl Fn(&'a Kernel) -> Opti
     }
     let costs = groups.into_iter().map(|(key, (cost, computes, durations_ns))| {
         let share = (computes && computing_ns > 0.0).then(|| (cost.device_ns as f64 / computing_ns).min(1.0));
-        (key, TypeCost { share, durations: Spread::of(durations_ns), ..cost })
+        (key, TypeCost { share, durations: DurationStats::of(durations_ns), ..cost })
     });
     let mut costs = Vec::from_iter(costs);
     costs.sort_by_key(|(_, cost)| Reverse(cost.device_ns));
     costs
 }
 
-/// Pipes work side by side, so each gets its share of the sum of their shares. Empty if they were not counted.
-pub fn pipe_times_ns(row: &Launches, total_ns: u64) -> impl Iterator<Item = (&str, u64)> {
+/// Splits `total_ns` among the pipes in proportion to their busy shares. It is empty if no pipe was measured.
+pub(crate) fn pipe_times_ns(row: &Launches, total_ns: u64) -> impl Iterator<Item = (&str, u64)> {
     let weights = row.pipes.iter().map(|pipe| (pipe.busy_share * SHARE_UNITS).round() as u64);
     row.pipes.iter().map(|pipe| &*pipe.name).zip(apportion(total_ns, weights))
 }
 
 pub struct Pipe<'a> {
     pub name: &'a str,
-    /// A mean over the time of the launches whose pipes were counted.
+    /// This is the mean over the measured launches, weighted by their time.
     pub busy_share: f64,
-    /// Its part of the kernel's time, as in the flame graph.
+    /// This is the pipe's part of the kernel's time, as in the flame graph.
     pub device_ns: u64,
 }
 
-/// What is known of the kernels of one name.
 #[derive(Default)]
 pub struct CoreUse<'a> {
-    /// Both are those of the row with most time.
+    /// Both types come from the kernel's row with the most time.
     pub core_type: Option<&'a str>,
     pub operator_type: Option<&'a str>,
-    /// The busiest first, which bounds the kernel.
+    /// The first pipe is the busiest, and limits the kernel's speed.
     pub pipes: Vec<Pipe<'a>>,
 }
 
-/// Only kernels of which anything is known.
+/// Groups rows by kernel name. Kernels with no core type, operator type or pipe are left out.
 pub fn by_kernel<'a>(rows: impl Iterator<Item = &'a Launches>) -> BTreeMap<&'a str, CoreUse<'a>> {
-    let mut namesakes = BTreeMap::<&str, Vec<(&Launches, &Kernel)>>::new();
+    let mut by_name = BTreeMap::<&str, Vec<(&Launches, &Kernel)>>::new();
     for (row, kernel) in rows.filter_map(|row| Some((row, kernel_of(row)?))) {
         if kernel.core_type.is_some() || kernel.operator_type.is_some() || !row.pipes.is_empty() {
-            namesakes.entry(&kernel.name).or_default().push((row, kernel));
+            by_name.entry(&kernel.name).or_default().push((row, kernel));
         }
     }
     let core_use = |rows: Vec<(&'a Launches, &'a Kernel)>| {
@@ -91,7 +90,7 @@ pub fn by_kernel<'a>(rows: impl Iterator<Item = &'a Launches>) -> BTreeMap<&'a s
             for (used, (name, ns)) in row.pipes.iter().zip(pipe_times_ns(row, row.device_ns)) {
                 let pipe = pipes.entry(name).or_insert(Pipe { name, busy_share: 0.0, device_ns: 0 });
                 pipe.busy_share = (pipe.busy_share + used.busy_share * row.device_ns as f64 / counted_ns).min(1.0);
-                pipe.device_ns = pipe.device_ns.saturating_add(ns);
+                add_to(&mut pipe.device_ns, ns);
             }
         }
         let mut pipes = Vec::from_iter(pipes.into_values());
@@ -103,14 +102,14 @@ pub fn by_kernel<'a>(rows: impl Iterator<Item = &'a Launches>) -> BTreeMap<&'a s
             pipes,
         }
     };
-    namesakes.into_iter().map(|(name, rows)| (name, core_use(rows))).collect()
+    by_name.into_iter().map(|(name, rows)| (name, core_use(rows))).collect()
 }
 
-/// What an Ascend core's pipe does, and what helps a kernel that it bounds.
+/// Returns what a pipe of an Ascend core does, and the remedy for a kernel that the pipe limits.
 pub fn explain(pipe: &str) -> Option<(&'static str, &'static str)> {
     const MOVE_LESS: &str = "Move fewer bytes: use 16-bit types, or fuse the operator with its neighbours so that \
         what lies between them stays in the core.";
-    // Advice repeats the name, which the input chose.
+    // Advice prints the name, which comes from untrusted input, so only an identifier is accepted.
     pipe.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(())?;
     Some(match pipe.rsplit('_').next()? {
         "mac" => ("multiplying matrices", "The matrix unit is at its limit. Use a narrower type, or multiply less."),

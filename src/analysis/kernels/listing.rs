@@ -1,4 +1,4 @@
-//! A kernel's samples, laid out along its source and its instructions.
+//! Annotates a kernel's source lines and instructions with its samples.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,29 +6,30 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::source_files::{SourceFiles, Status, Versions};
+use crate::common::{add_to, most_first};
 use profile::{Instruction, InstructionSamples, Kernel, Launches, Source, SourceLine, Work};
 use symbols::source::SourceText;
 
-/// Shown before and after each sampled line.
+/// This many lines are shown before and after each sampled line.
 const CONTEXT_LINES: u32 = 2;
 
 pub struct Listing<'a> {
-    pub tally: Tally<'a>,
-    /// Lines in the order of their source, then the functions without lines, most samples first.
-    pub places: Vec<Place<'a>>,
-    /// Of its lines, unless the input holds their text.
+    pub counts: SampleCounts<'a>,
+    /// Lines come first, in source order. Functions without lines follow, with the most samples first.
+    pub places: Vec<Location<'a>>,
+    /// These are the source files of the lines, except where the input itself holds the text.
     pub files: Vec<(&'a str, Status)>,
     versions: BTreeMap<&'a str, Versions<'a>>,
 }
 
-pub struct Place<'a> {
+pub struct Location<'a> {
     pub site: Site<'a>,
-    /// With its indentation.
+    /// The text keeps its indentation.
     pub text: Option<String>,
     source: Option<&'a Source>,
-    /// Empty for a line that is only context.
-    pub tally: Tally<'a>,
-    /// By offset.
+    /// A line that is shown only as context has no samples.
+    pub counts: SampleCounts<'a>,
+    /// The instructions are sorted by offset.
     pub instructions: Vec<ListedInstruction<'a>>,
 }
 
@@ -38,43 +39,40 @@ pub enum Site<'a> {
         file: &'a str,
         number: u32,
     },
-    /// Code without a line, in a function that the kernel calls or else in the kernel itself.
+    /// The code has no line. It is in a function that the kernel calls or, for `None`, in the kernel itself.
     Function(Option<&'a str>),
 }
 
 pub struct ListedInstruction<'a> {
-    /// What the offset counts from, if that is not the kernel.
+    /// The offset counts from this function, or from the kernel for `None`.
     pub function: Option<&'a str>,
     pub offset: u64,
-    /// The mnemonic alone where operands are unknown.
+    /// This is only the mnemonic where the operands are unknown.
     pub text: Option<&'a str>,
-    pub tally: Tally<'a>,
+    pub counts: SampleCounts<'a>,
 }
 
 #[derive(Default)]
-pub struct Tally<'a> {
+pub struct SampleCounts<'a> {
     pub samples: u64,
     pub stalls: BTreeMap<&'a str, u64>,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> SampleCounts<'a> {
     fn add(&mut self, samples: &'a InstructionSamples) {
-        self.samples = self.samples.saturating_add(samples.count);
+        add_to(&mut self.samples, samples.count);
         for (reason, count) in samples.stalls.iter().flatten() {
-            let sum = self.stalls.entry(reason).or_default();
-            *sum = sum.saturating_add(*count);
+            add_to(self.stalls.entry(reason).or_default(), *count);
         }
     }
 
-    /// Most samples first.
+    /// Returns the stall reasons, with the most samples first.
     pub fn ranked_stalls(&self) -> Vec<(&'a str, u64)> {
-        let mut stalls: Vec<_> = self.stalls.iter().map(|(&reason, &count)| (reason, count)).collect();
-        stalls.sort_by_key(|&(_, count)| Reverse(count));
-        stalls
+        most_first(self.stalls.clone())
     }
 }
 
-/// The launches of the kernels of one name.
+/// Holds the launches of all kernels that share one name.
 pub struct KernelRows<'a> {
     pub name: &'a str,
     pub device_ns: u64,
@@ -82,13 +80,13 @@ pub struct KernelRows<'a> {
     pub rows: Vec<&'a Launches>,
 }
 
-/// Each row comes with the device time to count for it. Most of that first, then most samples.
+/// Groups rows by kernel, each with the device time that counts for it. The most time comes first.
 pub fn kernel_rows<'a>(rows: impl Iterator<Item = (&'a Launches, u64)>) -> Vec<KernelRows<'a>> {
     let mut kernels = IndexMap::<_, _, rustc_hash::FxBuildHasher>::default();
     for (row, ns) in rows.filter(|(row, _)| matches!(row.work, Work::Kernel(_))) {
         let name = row.work.name();
         let kernel = kernels.entry(name).or_insert(KernelRows { name, device_ns: 0, samples: 0, rows: Vec::new() });
-        kernel.device_ns = kernel.device_ns.saturating_add(ns);
+        add_to(&mut kernel.device_ns, ns);
         kernel.samples = row.samples.iter().fold(kernel.samples, |sum, samples| sum.saturating_add(samples.count));
         kernel.rows.push(row);
     }
@@ -98,10 +96,10 @@ pub fn kernel_rows<'a>(rows: impl Iterator<Item = (&'a Launches, u64)>) -> Vec<K
 }
 
 impl<'a> Listing<'a> {
-    /// Without the text of its lines.
+    /// Makes a listing without source text. [`Self::with_source`] adds the text.
     pub fn of(kernel: &KernelRows<'a>) -> Self {
-        let (mut tally, mut versions) = (Tally::default(), BTreeMap::<_, Versions>::new());
-        let mut sites = BTreeMap::<Site, (&Instruction, Tally, BTreeMap<_, Tally>)>::new();
+        let (mut counts, mut versions) = (SampleCounts::default(), BTreeMap::<_, Versions>::new());
+        let mut sites = BTreeMap::<Site, (&Instruction, SampleCounts, BTreeMap<_, SampleCounts>)>::new();
         for samples in kernel.rows.iter().flat_map(|row| &row.samples) {
             let instruction = &*samples.instruction;
             if let Some(Source::File { path, fingerprint }) = &instruction.source {
@@ -114,18 +112,19 @@ impl<'a> Listing<'a> {
             };
             let text = instruction.text.as_deref().or(instruction.mnemonic.as_deref());
             let (_, at_site, instructions) =
-                sites.entry(site).or_insert_with(|| (instruction, Tally::default(), BTreeMap::new()));
-            for tally in [&mut tally, at_site, instructions.entry((function, instruction.offset, text)).or_default()] {
-                tally.add(samples);
+                sites.entry(site).or_insert_with(|| (instruction, SampleCounts::default(), BTreeMap::new()));
+            for counts in [&mut counts, at_site, instructions.entry((function, instruction.offset, text)).or_default()]
+            {
+                counts.add(samples);
             }
         }
 
-        let places = sites.into_iter().map(|(site, (first, tally, instructions))| {
-            let listed = |((function, offset, text), tally)| ListedInstruction { function, offset, text, tally };
+        let places = sites.into_iter().map(|(site, (first, counts, instructions))| {
+            let listed = |((function, offset, text), counts)| ListedInstruction { function, offset, text, counts };
             let instructions = instructions.into_iter().map(listed).collect();
-            Place { site, text: None, source: first.source.as_ref(), tally, instructions }
+            Location { site, text: None, source: first.source.as_ref(), counts, instructions }
         });
-        let mut listing = Self { tally, places: places.collect(), files: Vec::new(), versions };
+        let mut listing = Self { counts, places: places.collect(), files: Vec::new(), versions };
         listing.sort();
         listing
     }
@@ -162,11 +161,11 @@ impl<'a> Listing<'a> {
             }
         }
         self.places.iter().for_each(|place| _ = context.remove(&place.site));
-        self.places.extend(context.into_iter().map(|(site, text)| Place {
+        self.places.extend(context.into_iter().map(|(site, text)| Location {
             site,
             text: Some(text),
             source: None,
-            tally: Tally::default(),
+            counts: SampleCounts::default(),
             instructions: Vec::new(),
         }));
         self.sort();
@@ -174,7 +173,8 @@ impl<'a> Listing<'a> {
     }
 
     fn sort(&mut self) {
-        let order = |place: &Place<'a>| matches!(place.site, Site::Function(_)).then_some(Reverse(place.tally.samples));
+        let order =
+            |place: &Location<'a>| matches!(place.site, Site::Function(_)).then_some(Reverse(place.counts.samples));
         self.places.sort_by_key(|place| (order(place), place.site));
     }
 }

@@ -1,4 +1,4 @@
-//! Facts about each kernel: its launches, the hardware units that it uses, and its sampled instructions.
+//! Describes each kernel: its launches, the hardware units that it uses, and its sampled instructions.
 
 pub mod cores;
 pub mod launches;

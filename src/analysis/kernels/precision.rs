@@ -1,37 +1,37 @@
-//! What the names of kernels and operators say of matrix units and data types.
+//! Infers data types and the use of matrix units from the names of kernels and operators.
 
 use profile::Inputs;
 
-/// Each is found only in the names of kernels that multiply on matrix units, or of their helpers.
+/// These substrings occur only in the names of kernels that multiply on matrix units, and of their helpers.
 const MATRIX_MARKS: &[&[&str]] = &[
-    // The shape of the instruction, after its accumulator's type: cuBLAS, cuDNN and CUTLASS.
+    // cuBLAS, cuDNN and CUTLASS name the accumulator's type and the instruction's shape.
     &["h884", "s884", "d884", "h1688", "s1688", "c1688", "i8816", "i8832", "16816", "i16832", "s161616", "h161616"],
-    // The instruction.
+    // These name the instruction itself.
     &["hmma", "_imma", "wmma", "Wmma", "wgmma", "_gmma", "GMMA", "Gmma", "_umma", "UMMA", "Umma", "tcgen05", "mfma"],
-    // CUTLASS, by its generator's names and by its templates.
+    // CUTLASS uses these in generated names and in templates.
     &["tensorop", "MmaTensorOp", "ClassTensorOp", "SM80_16x8", "SM89_16x8", "SM75_16x8", "SM100_MMA", "SM120_16x8"],
-    // cuBLAS, cuDNN and TensorRT.
+    // These come from cuBLAS, cuDNN and TensorRT.
     &["nvjet", "xmma_gemm", "xmma_sparse", "xmma_implicit", "xmma_fprop", "xmma_dgrad", "xmma_wgrad", "_sdpa_sm"],
     &["xmma_warp_specialized", "dgrad_1x1_stride_2x2", "first_layer_wgrad_kernel", "conv2d_c1_k1"],
-    // Attention.
+    // These are attention kernels.
     &["flash_fwd", "flash_bwd", "FlashAttn", "fmha_cutlass", "fmhaSm", "fmha_v2", "fmha_fwd", "fmha_bwd", "FmhaFwd"],
     &["FmhaBwd", "PrefillWithPagedKVCache", "PrefillWithRaggedKVCache", "SinglePrefillWithKVCache"],
-    // Quantised and grouped products in servers.
+    // Inference servers use these for quantised and grouped products.
     &["Marlin", "machete::", "gptq_marlin_gemm", "flash_mla", "mla::", "Sm100Fmha", "BlackwellFmha", "kernel_mha"],
-    // Intel's SYCL-TLA and XeTLA.
+    // These come from Intel's SYCL-TLA and XeTLA.
     &["XeFMHA", "XE_DPAS", "XE_8x16x", "xetla", "MainloopXe", "IntelXe", "IntelPVC"],
-    // Composable Kernel and MIOpen.
+    // These come from Composable Kernel and MIOpen.
     &["_xdl", "Xdl", "_gtcx"],
 ];
 
-/// In the name of a kernel with a matrix mark: it works on the ordinary units, or only prepares or sums up.
-const LOOK_ALIKE_MARKS: &[&[&str]] = &[
+/// These overrule a matrix mark: the kernel runs on the ordinary units, or only prepares or reduces.
+const NON_MATRIX_MARKS: &[&[&str]] = &[
     &["simt", "Simt", "_ffma", "_dfma", "_hfma", "_idp", "_sm50"],
     &["split_k_kernel", "ReduceSplitK", "splitKreduce", "init_device_workspace", "combine_kernel", "Combine"],
     &["dot_do_o", "convert_dq", "clear_dkvaccum", "BwdPreprocess", "BwdPostprocess", "OGradDotO", "ConvertQGrad"],
 ];
 
-/// Narrowest first: a kernel that names several takes its operands in the narrowest, and sums in a wider one.
+/// The narrowest type comes first, because a kernel that names several has its operands in the narrowest.
 const TYPE_MARKS: &[(&str, &[&str])] = &[
     ("fp4", &["e2m1", "E2m1", "_fp4", "nvf4", "mxf4"]),
     ("fp8", &["e4m3", "E4m3", "e5m2", "E5m2", "_fp8", "::fp8_", "_f8_"]),
@@ -43,9 +43,8 @@ const TYPE_MARKS: &[(&str, &[&str])] = &[
     ("fp64", &["_f64", "fp64", "dgemm", "zgemm", "d884", "<double", " double", "(double"]),
 ];
 
-/// By its name. A kernel that a compiler such as Triton generated does not say.
-pub fn uses_tensor_cores(kernel_name: &str) -> bool {
-    let has = |marks: &[&[&str]]| marks.iter().copied().flatten().any(|mark| kernel_name.contains(mark));
+/// Judges by the name alone. The name of a kernel from a compiler such as Triton does not tell.
+pub(crate) fn uses_tensor_cores(kernel_name: &str) -> bool {
     if kernel_name.starts_with("Cijk_") {
         return kernel_name.split("_MI").skip(1).any(|tile| tile.starts_with(|c: char| c.is_ascii_digit()));
     }
@@ -56,63 +55,46 @@ pub fn uses_tensor_cores(kernel_name: &str) -> bool {
     let function = kernel_name.split(['<', '(']).next().and_then(|name| name.split_once("deep_gemm::"));
     let is_deep_gemm = function
         .is_some_and(|(_, name)| name.contains("gemm") || name.ends_with("mqa_logits") && !name.contains("clean"));
-    (has(MATRIX_MARKS) || is_generated_product || is_deep_gemm)
-        && !has(LOOK_ALIKE_MARKS)
+    (has_mark(kernel_name, MATRIX_MARKS) || is_generated_product || is_deep_gemm)
+        && !has_mark(kernel_name, NON_MATRIX_MARKS)
         && !(is_single_attention && kernel_name.contains("_sm7"))
         && !kernel_name.starts_with("triton_")
 }
 
-/// Whether a kernel without a mark is still a product by its name, as are oneDNN's `gemm_kernel` and Triton's.
-pub fn is_unmarked_product(kernel_name: &str) -> bool {
+/// Tells whether the name suggests a matrix product but not its units, as those of oneDNN and Triton do.
+pub(crate) fn is_unmarked_product(kernel_name: &str) -> bool {
+    const PRODUCTS: &[&[&str]] = &[
+        &["gemm", "matmul", "attn", "attention", "sdpa", "gen_conv", "fused_moe"],
+        &["triton_tem_", "_fwd_kernel", "_bwd_kernel"],
+    ];
+    const OTHERS: &[&[&str]] = &[
+        &["gemv", "sgemm", "gemmk1", "gemmsn", "reduce", "merge", "norm", "deep_gemm::", "paged_attention_v"],
+        &["triton_poi_", "triton_red_", "triton_per_"],
+    ];
     let function = kernel_name.split(['<', '(']).next().unwrap_or_default().to_ascii_lowercase();
-    let has = |words: &[&str]| words.iter().any(|word| function.contains(word));
-    let products = [
-        "gemm",
-        "matmul",
-        "attn",
-        "attention",
-        "sdpa",
-        "gen_conv",
-        "fused_moe",
-        "triton_tem_",
-        "_fwd_kernel",
-        "_bwd_kernel",
-    ];
-    let others = [
-        "gemv",
-        "sgemm",
-        "gemmk1",
-        "gemmsn",
-        "reduce",
-        "merge",
-        "triton_poi_",
-        "triton_red_",
-        "triton_per_",
-        "norm",
-        "deep_gemm::",
-        "paged_attention_v",
-    ];
-    has(&products)
-        && !has(&others)
-        && !LOOK_ALIKE_MARKS.iter().copied().flatten().any(|mark| kernel_name.contains(mark))
+    has_mark(&function, PRODUCTS) && !has_mark(&function, OTHERS) && !has_mark(kernel_name, NON_MATRIX_MARKS)
 }
 
-/// Whether matrix units are the only fast way to multiply it.
-pub fn is_narrow(data_type: &str) -> bool {
+fn has_mark(name: &str, marks: &[&[&str]]) -> bool {
+    marks.iter().copied().flatten().any(|mark| name.contains(mark))
+}
+
+/// Tells whether the type has 16 bits or fewer, so that only matrix units multiply it fast.
+pub(crate) fn is_narrow(data_type: &str) -> bool {
     ["bf16", "fp16", "fp8", "fp4", "int8"].contains(&data_type)
 }
 
-/// Whether the instruction runs on NVIDIA's tensor cores, Intel's XMX engines or a processor's AMX tiles.
+/// Tells whether the instruction runs on NVIDIA's tensor cores, Intel's XMX engines or a CPU's AMX tiles.
 pub fn is_matrix_instruction(mnemonic: &str) -> bool {
     let operation = mnemonic.split('.').next().unwrap_or(mnemonic);
     operation.ends_with("MMA") || operation.starts_with("dpas") || operation.starts_with("tdp")
 }
 
-/// Of its operands.
+/// Returns the type of the kernel's operands, from its name or else from its operator's first tensor.
 pub fn data_type(kernel_name: &str, operator_inputs: Option<&Inputs>) -> Option<&'static str> {
     let first_tensor = || operator_inputs?.0.iter().find_map(|input| element_type(&input.type_name));
     match type_in_name(kernel_name) {
-        // That may be only what it sums in: Composable Kernel spells bf16 operands as `unsigned short`.
+        // fp32 may be only the accumulator's type: Composable Kernel spells bf16 operands as `unsigned short`.
         Some("fp32") if uses_tensor_cores(kernel_name) => first_tensor().or(Some("fp32")),
         named => named.or_else(first_tensor),
     }
@@ -130,7 +112,7 @@ fn type_in_name(name: &str) -> Option<&'static str> {
         return by_prefix(letters, &narrow)
             .or_else(|| by_prefix(letters, &[("S_MX", "tf32"), ("S", "fp32"), ("D", "fp64")]));
     }
-    // A collective that only moves data is compiled once, for bytes.
+    // A collective that only moves data is compiled once, for bytes, so its name does not give the type.
     if name.starts_with("nccl") && name.contains("int8") {
         return None;
     }
@@ -159,7 +141,7 @@ fn element_type(type_name: &str) -> Option<&'static str> {
     })
 }
 
-/// Whether PyTorch's operator is a matrix product, or can be done as one.
+/// Tells whether a PyTorch operator is a matrix product or can run as one, and so could use tensor cores.
 pub fn is_eligible(operator_name: &str) -> bool {
     const PRODUCTS: &[&[&str]] = &[
         &["mm", "bmm", "addmm", "addbmm", "baddbmm", "matmul", "linear", "chain_matmul", "linalg_multi_dot"],

@@ -1,4 +1,4 @@
-//! Which source text a report may hold. A report is passed on, and the input that names the files may be anyone's.
+//! Decides which source files a report may quote. Reports get shared, and the paths come from untrusted input.
 //!
 //! A file is shown if it has the fingerprint that was taken when it ran. One without a fingerprint is read only from
 //! the folders that the user named. Outside those, nothing in a report depends on whether any other file exists.
@@ -15,21 +15,21 @@ use text::quotation;
 
 pub const HOW_TO_GET_SOURCE: &str = "Pass `--source DIR` with a folder that holds the source";
 const MAX_TOTAL_BYTES: u64 = 256 << 20;
-/// Each host may have its own copy of a file. More would let an input guess at the folder.
+/// Each host may have its own copy of a file. The limit stops an input from guessing the folder's inode.
 const MAX_COPIES: usize = 8;
-/// Of a path, from its end.
+/// Only this many of a path's last components are matched.
 const MAX_MATCHED_PARTS: usize = 32;
 const PACKAGE_FOLDERS: [&str; 2] = ["site-packages", "dist-packages"];
 
-/// What the processes that name one path say of it. `None` stands for those that have no fingerprint.
+/// Holds the fingerprints that the processes took of one path. `None` stands for a process that took none.
 pub type Versions<'a> = BTreeSet<Option<&'a Fingerprint>>;
 
 #[derive(Clone, PartialEq)]
 pub enum Status {
     AsItRan,
-    /// With the file that was found.
+    /// The file has no fingerprint, and was found at this path in the user's folders.
     AsItIsNow(PathBuf),
-    /// Or it is missing: telling the two apart would reveal whether a path exists.
+    /// The file has changed or is missing. Telling the two apart would reveal whether a path exists.
     Changed,
     Unknown,
 }
@@ -39,7 +39,7 @@ impl Status {
         matches!(self, Self::AsItRan | Self::AsItIsNow(_))
     }
 
-    /// A clause about the file that the input names so.
+    /// Returns a clause that tells the user the status of the file at `path`.
     pub fn describe(&self, path: &str) -> String {
         let path = quotation(path);
         match self {
@@ -53,7 +53,7 @@ impl Status {
 
 pub struct SourceFiles<'a> {
     folders: &'a [PathBuf],
-    /// Of the files that were asked for, as the input names them.
+    /// The key is the path as the input gives it.
     statuses: BTreeMap<String, Status>,
     bytes_read: u64,
 }
@@ -63,7 +63,7 @@ impl<'a> SourceFiles<'a> {
         Self { folders: &profile.source_folders, statuses: BTreeMap::new(), bytes_read: 0 }
     }
 
-    /// With the text, if it is shown. `None` past the limits, and for a name that is not that of a source file.
+    /// Returns a file's status and any text that may be shown, or `None` past the limits and for a non-source file.
     pub fn read(&mut self, path: &str, versions: &Versions) -> Option<(Status, Option<String>)> {
         let has_room = self.statuses.len() < MAX_FILES || self.statuses.contains_key(path);
         (has_room && self.bytes_read < MAX_TOTAL_BYTES && is_named_as_source(path.as_ref())).then_some(())?;
@@ -79,7 +79,7 @@ impl<'a> SourceFiles<'a> {
                 None => (Status::Unknown, None),
             },
         };
-        // A file of which any lines are held stays in the list of those.
+        // Once the report quotes a file, a later failure to read it must not list it as left out.
         if !self.statuses.get(path).is_some_and(Status::is_shown) {
             self.statuses.insert(path.into(), status.clone());
         }
@@ -102,14 +102,14 @@ impl<'a> SourceFiles<'a> {
         file.read()
     }
 
-    /// The files in the user's folders that the path may mean, the likeliest first.
+    /// Returns the files in the user's folders that the path may refer to, with the likeliest first.
     fn in_folders<'p>(&self, path: &'p Path) -> impl Iterator<Item = SourceFile> + use<'a, 'p> {
         let folders = self.folders;
         let moved = endings(path).flat_map(move |(ending, root)| {
             let fitting = folders.iter().filter(move |folder| root.is_none_or(|root| folder.ends_with(root)));
             fitting.map(move |folder| folder.join(&ending))
         });
-        // Any other way into the folders would show whether what it leads through exists.
+        // A path that enters the folders by another route would reveal whether the folders on that route exist.
         let is_inside = folders.iter().any(|folder| path.starts_with(folder))
             && !path.components().any(|it| it == Component::ParentDir);
         let candidates = is_inside.then(|| path.to_owned()).into_iter().chain(moved);
@@ -121,9 +121,9 @@ impl<'a> SourceFiles<'a> {
     }
 }
 
-/// Where the file may be within a folder, longest first. The folders that lead to a tree may have changed, but those
-/// of a relative path or a package are part of the file's name: `torch/utils.py` is not the user's `utils.py`. An ending
-/// without them comes with the name that the folder must then have.
+/// Returns the suffixes of a path to look for in a folder, longest first. A source tree may have moved, but the folders
+/// of a relative path or a package belong to the file's name: `torch/utils.py` is not the user's `utils.py`. A suffix
+/// that drops such a folder comes with the name that the searched folder must then have.
 fn endings(path: &Path) -> impl Iterator<Item = (PathBuf, Option<&Path>)> {
     let names = path.components().rev().map_while(|part| match part {
         Component::Normal(name) => Some(Path::new(name)),
@@ -143,9 +143,9 @@ fn endings(path: &Path) -> impl Iterator<Item = (PathBuf, Option<&Path>)> {
         .map(move |first| (names[first..].iter().collect(), (first > first_of_name).then(|| names[first - 1])))
 }
 
-/// Takes out the kernels' source that the input holds, the paths of more, and the operands of instructions.
+/// Removes the kernels' source text, the paths of their source files, and the operands of their instructions.
 pub fn forget_kernel_source(profile: &mut Profile) {
-    // The old one is kept, so that no other gets its address.
+    // The map keeps each old instruction alive, because its address is the key and must not be reused.
     let mut bare = FxHashMap::default();
     for samples in profile.launches.iter_mut().flat_map(|row| &mut row.samples) {
         let old = samples.instruction.clone();

@@ -1,11 +1,11 @@
-//! What each stall reason means, in plain words.
+//! Explains each stall reason in plain words.
 
 pub struct StallReason {
-    /// As the samplers name it.
+    /// The samplers report the reason under this name.
     pub name: &'static str,
-    /// Completes "the threads were ...".
+    /// This completes the sentence "The threads were ...".
     pub meaning: &'static str,
-    /// `None` if it is no problem, or if nothing in the kernel's source can change it.
+    /// This is `None` if the stall is harmless, or if no change to the kernel's source can help.
     pub remedy: Option<&'static str>,
 }
 
@@ -34,7 +34,7 @@ const FEED_MATRIX_UNITS: &str = "The kernel is limited by its matrix products, a
     narrower type makes it faster.";
 
 const STALL_REASONS: &[StallReason] = &[
-    // NVIDIA.
+    // NVIDIA GPUs report these.
     reason("long_scoreboard", "waiting for data from the GPU's main memory", READ_LESS),
     reason(
         "short_scoreboard",
@@ -86,7 +86,7 @@ const STALL_REASONS: &[StallReason] = &[
         FEED_MATRIX_UNITS,
     ),
     reason("gmma", "waiting for a matrix product on the tensor cores", FEED_MATRIX_UNITS),
-    // Intel GPUs.
+    // Intel GPUs report these.
     reason("sbid", "waiting for an earlier result, mostly from memory", READ_LESS),
     reason("send", "waiting for room in the queue of accesses to memory", WIDEN_ACCESSES),
     reason("dist_acc", "waiting for the result of the arithmetic just before", INTERLEAVE),
@@ -96,7 +96,7 @@ const STALL_REASONS: &[StallReason] = &[
     reason("inst_fetch", "waiting for their next instructions to be fetched", SHRINK_CODE),
     reason("tdr", "waiting for an earlier thread that draws the same pixel", ""),
     reason("other", "held up for a reason that the hardware does not name", ""),
-    // Processors.
+    // CPUs report these.
     reason(
         "frontend",
         "waiting for their next instructions, after a mispredicted branch or a miss in the instruction cache",

@@ -1,4 +1,4 @@
-//! Which kernels use tensor cores, and which operators could.
+//! Decides which kernels use tensor cores, and which operators could.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -6,28 +6,28 @@ use serde::Serialize;
 use super::precision::{
     data_type, is_eligible, is_matrix_instruction, is_narrow, is_unmarked_product, uses_tensor_cores,
 };
-use crate::common::{is_on_host, kernel_of};
+use crate::common::{add_to, is_on_host, kernel_of};
 use profile::{Device, Launches, Profile, Work};
 
-pub const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
-/// A kernel that multiplies on tensor cores is found doing so long before this.
+pub(crate) const FIRST_MAJOR_WITH_TENSOR_CORES: u32 = 7;
+/// A kernel with this many samples and no matrix instruction among them does not use tensor cores.
 const SAMPLES_THAT_RULE_OUT: u64 = 10_000;
 
 pub struct TensorCores<'a> {
     by_kernel: FxHashMap<&'a str, Option<bool>>,
-    /// For each of the profile's operators: by its name, by a kernel of its own, or by an operator that it called.
+    /// An operator is eligible by its name, by one of its own kernels, or by an operator that it called.
     pub is_eligible: Vec<bool>,
-    /// For each of the profile's operators: whether it is, or is inside, an innermost eligible one.
+    /// This marks each innermost eligible operator, and the operators inside it.
     is_in_product: Vec<bool>,
 }
 
 #[derive(Serialize)]
 pub struct Shares {
-    /// Of all kernel time.
+    /// This is the share of all kernel time that ran on tensor cores.
     pub share: f64,
-    /// Of all kernel time, in kernels of which it is not known.
+    /// This is the share of all kernel time for which that is unknown.
     pub unknown_share: f64,
-    /// Of the kernel time under operators.
+    /// This is the share of the operators' kernel time that could run on tensor cores.
     pub eligible_share: Option<f64>,
 }
 
@@ -51,21 +51,21 @@ impl<'a> TensorCores<'a> {
         found
     }
 
-    pub fn are_used_by(&self, kernel_name: &str) -> bool {
+    pub(crate) fn are_used_by(&self, kernel_name: &str) -> bool {
         self.verdict(kernel_name) == Some(true)
     }
 
-    /// `None` for a product of which nothing says how it multiplies.
+    /// Tells whether the kernel uses tensor cores. Returns `None` for a matrix product whose units are unknown.
     pub fn verdict(&self, kernel_name: &str) -> Option<bool> {
         self.by_kernel.get(kernel_name).copied().unwrap_or(Some(false))
     }
 
-    /// Whether the work is part of a matrix product, a convolution or the like.
-    pub fn could_serve(&self, launches: &Launches) -> bool {
+    /// Tells whether the work is part of a matrix product, a convolution or a similar operator.
+    pub(crate) fn could_be_used_by(&self, launches: &Launches) -> bool {
         launches.operator.is_some_and(|operator| self.is_in_product[operator])
     }
 
-    /// `None` if no kernel was timed on a device that may have them.
+    /// Returns `None` if no kernel was timed on a device that may have tensor cores.
     pub fn shares(&self, profile: &Profile) -> Option<Shares> {
         let share = |is_counted: &dyn Fn(&Launches) -> bool, is_part: &dyn Fn(&Launches) -> bool| {
             let kernels = profile.launches.iter().filter(|row| matches!(row.work, Work::Kernel(_)));
@@ -81,12 +81,12 @@ impl<'a> TensorCores<'a> {
         Some(Shares {
             share: share(&|_| true, &|row| self.are_used_by(row.work.name()))?,
             unknown_share: share(&|_| true, &|row| self.verdict(row.work.name()).is_none())?,
-            eligible_share: share(&|row| row.operator.is_some(), &|row| self.could_serve(row)),
+            eligible_share: share(&|row| row.operator.is_some(), &|row| self.could_be_used_by(row)),
         })
     }
 }
 
-/// False for the processor, also where OpenCL or SYCL runs kernels on it, and for NVIDIA's GPUs before Volta.
+/// Returns false for a CPU, even one that runs OpenCL or SYCL kernels, and for NVIDIA's GPUs before Volta.
 fn may_have_matrix_units(row: &Launches, profile: &Profile) -> bool {
     let is_processor = |name: &str| {
         ["cpu", "pthread", "basic"].iter().any(|driver| name.starts_with(driver))
@@ -104,13 +104,13 @@ fn may_have_matrix_units(row: &Launches, profile: &Profile) -> bool {
 struct Evidence {
     has_matrix_instruction: bool,
     samples: u64,
-    /// Whether an eligible operator ran it on operands of 16 bits or fewer.
+    /// An eligible operator ran the kernel on operands of 16 bits or fewer.
     multiplies_narrow: bool,
-    /// Whether its type, its pipes or its device rule out what its name leaves open.
+    /// The kernel's data type, pipes or device rule out matrix units.
     is_ordinary: bool,
 }
 
-/// Sampled instructions and counted pipes overrule the name.
+/// Decides for each kernel. Sampled instructions and measured pipes take precedence over its name.
 fn by_kernel(profile: &Profile) -> FxHashMap<&str, Option<bool>> {
     // Where an NPU has no separate vector cores, its AI Cores do both kinds of work.
     let mut kernels = profile.launches.iter().filter_map(kernel_of);
@@ -127,7 +127,7 @@ fn by_kernel(profile: &Profile) -> FxHashMap<&str, Option<bool>> {
         for samples in &launches.samples {
             let Some(mnemonic) = &samples.instruction.mnemonic else { continue };
             evidence.has_matrix_instruction |= is_matrix_instruction(mnemonic);
-            evidence.samples = evidence.samples.saturating_add(samples.count);
+            add_to(&mut evidence.samples, samples.count);
         }
         if *is_product {
             let operator = launches.operator.map(|operator| &profile.operators[operator]);

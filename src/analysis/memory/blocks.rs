@@ -1,4 +1,4 @@
-//! Allocations paired with their frees by address.
+//! Pairs allocations with their frees by address.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,14 +7,14 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::sites::{Site, SiteId, Sites};
-use crate::common::Spread;
+use crate::common::DurationStats;
 use profile::{MemoryChange, MemoryPool};
 
 #[derive(Serialize)]
 pub struct Block<'a> {
     pub bytes: u64,
     pub time_ns: u64,
-    /// `None` if no free was seen.
+    /// This is `None` if no free was seen.
     pub lifetime_ns: Option<u64>,
     #[serde(flatten)]
     pub site: Site<'a>,
@@ -33,9 +33,9 @@ pub struct Holder<'a> {
 #[serde(rename_all = "snake_case")]
 pub enum HolderKind {
     Recorded,
-    /// What the allocator counts beyond the recorded blocks.
+    /// The allocator counts this much more than the recorded blocks, which was allocated before the timeline.
     Earlier,
-    /// What the recorded blocks have beyond the allocator's count, as a negative size.
+    /// The recorded blocks exceed the allocator's count by this much, which is given as a negative size.
     UnseenFrees,
 }
 
@@ -43,10 +43,10 @@ pub struct Lifetimes<'a> {
     pub pool: MemoryPool,
     pub operator: Option<&'a str>,
     pub all: Amount,
-    /// At the end of the timeline.
+    /// These blocks were still allocated at the end of the timeline.
     pub live: Amount,
-    /// Of those that were freed.
-    pub spread: Option<Spread>,
+    /// This covers the blocks that were freed.
+    pub stats: Option<DurationStats>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,16 +61,16 @@ impl Amount {
     }
 }
 
-/// Those of one pool of one process, in order.
+/// Holds the allocations of one pool of one process, in order.
 pub struct Blocks<'a> {
     changes: &'a [&'a MemoryChange],
-    lives: Vec<Life>,
+    allocations: Vec<Allocation>,
 }
 
-/// Its ends are indexes into the changes, since several changes can share an instant.
-struct Life {
+/// `first` and `last` are indexes into the changes and not times, because several changes can share an instant.
+struct Allocation {
     first: usize,
-    /// Its free, or if that is missing, the next allocation at its address.
+    /// This is the free or, if the free is missing, the next allocation at the same address.
     last: Option<usize>,
     bytes: u64,
     site: SiteId,
@@ -78,47 +78,56 @@ struct Life {
 
 impl<'a> Blocks<'a> {
     pub fn of(changes: &'a [&'a MemoryChange], sites: &mut Sites) -> Self {
-        let (mut lives, mut live_at) = (Vec::<Life>::new(), FxHashMap::<u64, usize>::default());
+        let (mut allocations, mut live_at) = (Vec::<Allocation>::new(), FxHashMap::<u64, usize>::default());
         for (index, change) in changes.iter().enumerate() {
             let Some(address) = change.address.filter(|_| change.bytes != 0) else { continue };
             if let Some(ended) = live_at.remove(&address) {
-                lives[ended].last = Some(index);
+                allocations[ended].last = Some(index);
             }
             if change.bytes > 0 {
-                live_at.insert(address, lives.len());
-                lives.push(Life { first: index, last: None, bytes: change.bytes as u64, site: sites.id_of(change) });
+                live_at.insert(address, allocations.len());
+                allocations.push(Allocation {
+                    first: index,
+                    last: None,
+                    bytes: change.bytes as u64,
+                    site: sites.id_of(change),
+                });
             }
         }
-        Self { changes, lives }
+        Self { changes, allocations }
     }
 
-    fn lifetime_ns(&self, life: &Life) -> Option<u64> {
-        let last = self.changes[life.last?];
-        (last.bytes < 0).then(|| last.time_ns - self.changes[life.first].time_ns)
+    fn lifetime_ns(&self, allocation: &Allocation) -> Option<u64> {
+        let last = self.changes[allocation.last?];
+        (last.bytes < 0).then(|| last.time_ns - self.changes[allocation.first].time_ns)
     }
 
-    /// Of equal ones, the earliest.
+    /// Returns the `count` largest blocks. The earlier block wins a tie.
     pub fn largest<'p>(&self, count: usize, sites: &Sites<'p>) -> impl Iterator<Item = Block<'p>> {
-        let mut lives: Vec<_> = self.lives.iter().collect();
-        let order = |life: &&Life| (Reverse(life.bytes), life.first);
-        if lives.len() > count {
-            lives.select_nth_unstable_by_key(count, order);
-            lives.truncate(count);
+        let mut allocations: Vec<_> = self.allocations.iter().collect();
+        let order = |allocation: &&Allocation| (Reverse(allocation.bytes), allocation.first);
+        if allocations.len() > count {
+            allocations.select_nth_unstable_by_key(count, order);
+            allocations.truncate(count);
         }
-        lives.sort_by_key(order);
-        lives.into_iter().map(|life| Block {
-            bytes: life.bytes,
-            time_ns: self.changes[life.first].time_ns,
-            lifetime_ns: self.lifetime_ns(life),
-            site: sites.get(life.site),
+        allocations.sort_by_key(order);
+        allocations.into_iter().map(|allocation| Block {
+            bytes: allocation.bytes,
+            time_ns: self.changes[allocation.first].time_ns,
+            lifetime_ns: self.lifetime_ns(allocation),
+            site: sites.get(allocation.site),
         })
     }
 
-    /// After the change at index `at`, when the allocator counted `allocated_bytes`.
+    /// Returns who held memory just after the change at index `at`, when the allocator counted `allocated_bytes`.
     pub fn holders<'p>(&self, at: usize, allocated_bytes: u64, sites: &Sites<'p>) -> Vec<Holder<'p>> {
         let mut by_site = BTreeMap::<_, Amount>::new();
-        for life in self.lives.iter().filter(|life| life.first <= at && life.last.is_none_or(|last| last > at)) {
-            by_site.entry(life.site).or_default().add(life.bytes);
+        for allocation in self
+            .allocations
+            .iter()
+            .filter(|allocation| allocation.first <= at && allocation.last.is_none_or(|last| last > at))
+        {
+            by_site.entry(allocation.site).or_default().add(allocation.bytes);
         }
         let signed = |bytes| 0_i64.saturating_add_unsigned(bytes);
         let recorded = by_site.into_iter().map(|(site, Amount { blocks, bytes })| Holder {
@@ -137,10 +146,10 @@ impl<'a> Blocks<'a> {
 }
 
 #[derive(Default)]
-pub struct LifetimesByOperator<'a>(BTreeMap<(MemoryPool, Option<&'a str>), Tally>);
+pub struct LifetimesByOperator<'a>(BTreeMap<(MemoryPool, Option<&'a str>), Accumulator>);
 
 #[derive(Default)]
-struct Tally {
+struct Accumulator {
     all: Amount,
     live: Amount,
     lifetimes_ns: Vec<u64>,
@@ -148,25 +157,22 @@ struct Tally {
 
 impl<'a> LifetimesByOperator<'a> {
     pub fn add(&mut self, pool: MemoryPool, blocks: &Blocks, sites: &Sites<'a>) {
-        for life in &blocks.lives {
-            let tally = self.0.entry((pool, sites.get(life.site).operator)).or_default();
-            tally.all.add(life.bytes);
-            tally.lifetimes_ns.extend(blocks.lifetime_ns(life));
-            if life.last.is_none() {
-                tally.live.add(life.bytes);
+        for allocation in &blocks.allocations {
+            let sums = self.0.entry((pool, sites.get(allocation.site).operator)).or_default();
+            sums.all.add(allocation.bytes);
+            sums.lifetimes_ns.extend(blocks.lifetime_ns(allocation));
+            if allocation.last.is_none() {
+                sums.live.add(allocation.bytes);
             }
         }
     }
 
     pub fn finish(self) -> Vec<Lifetimes<'a>> {
-        let rows = self.0.into_iter().map(|((pool, operator), Tally { all, live, lifetimes_ns })| Lifetimes {
-            pool,
-            operator,
-            all,
-            live,
-            spread: Spread::of(lifetimes_ns),
-        });
-        let mut rows: Vec<_> = rows.collect();
+        let mut rows =
+            Vec::from_iter(self.0.into_iter().map(|((pool, operator), Accumulator { all, live, lifetimes_ns })| {
+                let stats = DurationStats::of(lifetimes_ns);
+                Lifetimes { pool, operator, all, live, stats }
+            }));
         rows.sort_by_key(|row| Reverse(row.all.bytes));
         rows
     }

@@ -1,11 +1,11 @@
-//! A pool's totals over time, in a bounded number of points.
+//! Reduces a pool's totals over time to a bounded number of points.
 
 use serde::Serialize;
 
 use profile::MemoryChange;
 
 const MAX_POINTS: usize = 1000;
-/// Of all curves together, so that a report of many ranks stays small.
+/// This limit applies to all curves together, so that a report of many ranks stays small.
 const MAX_POINTS_IN_ALL: usize = 50_000;
 const POINTS_PER_BUCKET: usize = 5;
 
@@ -22,8 +22,8 @@ impl Point {
     }
 }
 
-/// One of so many `curves`. Each bucket of time keeps its extremes, and its last point, which holds until the next.
-pub fn thinned(changes: &[&MemoryChange], curves: usize) -> Vec<Point> {
+/// Makes one of `curves` curves. Each time bucket keeps its extremes and its last point, which holds until the next.
+pub fn downsample(changes: &[&MemoryChange], curves: usize) -> Vec<Point> {
     let points: Vec<_> = changes.iter().filter_map(|change| Point::after(change)).collect();
     let max_points = (MAX_POINTS_IN_ALL / curves).clamp(POINTS_PER_BUCKET, MAX_POINTS);
     if points.len() <= max_points {
@@ -32,10 +32,10 @@ pub fn thinned(changes: &[&MemoryChange], curves: usize) -> Vec<Point> {
     let (start_ns, end_ns) = (points[0].time_ns, points[points.len() - 1].time_ns);
     let bucket_ns = ((end_ns - start_ns) / (max_points / POINTS_PER_BUCKET) as u64).saturating_add(1);
     let buckets = points.chunk_by(|a, b| (a.time_ns - start_ns) / bucket_ns == (b.time_ns - start_ns) / bucket_ns);
-    buckets.flat_map(outline).collect()
+    buckets.flat_map(extremes).collect()
 }
 
-fn outline(bucket: &[Point]) -> impl Iterator<Item = Point> {
+fn extremes(bucket: &[Point]) -> impl Iterator<Item = Point> {
     let (allocated, reserved) = (|&at: &usize| bucket[at].allocated_bytes, |&at: &usize| bucket[at].reserved_bytes);
     let all = || 0..bucket.len();
     let kept: [_; POINTS_PER_BUCKET] = [

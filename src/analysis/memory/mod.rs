@@ -1,4 +1,4 @@
-//! What PyTorch's allocators gave out, for how long, and to whom.
+//! Reports what PyTorch's allocators gave out, for how long, and to whom.
 
 mod blocks;
 mod curve;
@@ -19,18 +19,18 @@ use profile::{MemoryChange, MemoryPool, Profile};
 
 const LARGEST_BLOCKS: usize = 100;
 
-/// What the timelines say. [`Profile::memory_peaks`] and [`operators`] cover the whole run.
+/// Covers only the timelines. [`Profile::memory_peaks`] and [`operators`] cover the whole run.
 pub struct Memory<'a> {
-    /// By process, then by pool.
+    /// The pools are sorted by [`PoolId`].
     pub pools: Vec<Pool<'a>>,
-    /// Most bytes first.
+    /// Both lists have the most bytes first.
     pub lifetimes: Vec<Lifetimes<'a>>,
-    pub largest_blocks: Vec<(Place, Block<'a>)>,
+    pub largest_blocks: Vec<(PoolId, Block<'a>)>,
 }
 
-/// One pool of one process.
+/// Identifies one pool of one process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Place {
+pub struct PoolId {
     /// Index into [`Profile::processes`].
     pub process: usize,
     #[serde(rename = "device", serialize_with = "by_name")]
@@ -38,12 +38,12 @@ pub struct Place {
 }
 
 pub struct Pool<'a> {
-    pub place: Place,
-    /// Empty if the allocator gave no totals.
+    pub place: PoolId,
+    /// The curve is empty if the allocator gave no totals.
     pub curve: Vec<Point>,
-    /// The first point with the most allocated.
+    /// This is the first point at which the most memory was allocated.
     pub peak: Option<Point>,
-    /// They add up to the peak, most first. Empty if the allocator gave no addresses.
+    /// The holders add up to the peak, with the largest first. There are none if the allocator gave no addresses.
     pub holders: Vec<Holder<'a>>,
 }
 
@@ -56,7 +56,7 @@ impl<'a> Memory<'a> {
         let mut changes = BTreeMap::<_, Vec<&MemoryChange>>::new();
         for (process, timeline) in profile.processes.iter().map(|process| &process.timeline).enumerate() {
             for change in &timeline.memory {
-                changes.entry(Place { process, pool: change.pool }).or_default().push(change);
+                changes.entry(PoolId { process, pool: change.pool }).or_default().push(change);
             }
         }
         let (mut sites, mut lifetimes) = (Sites::of(profile), LifetimesByOperator::default());
@@ -70,7 +70,7 @@ impl<'a> Memory<'a> {
             let holders = peak.filter(|&(index, _)| own[index].address.is_some());
             pools.push(Pool {
                 place,
-                curve: curve::thinned(own, changes.len()),
+                curve: curve::downsample(own, changes.len()),
                 peak: peak.map(|(_, point)| point),
                 holders: holders.map_or(Vec::new(), |(at, point)| blocks.holders(at, point.allocated_bytes, &sites)),
             });
@@ -81,7 +81,7 @@ impl<'a> Memory<'a> {
     }
 
     pub fn pool(&self, process: usize, pool: MemoryPool) -> Option<&Pool<'a>> {
-        Some(&self.pools[self.pools.binary_search_by_key(&Place { process, pool }, |pool| pool.place).ok()?])
+        Some(&self.pools[self.pools.binary_search_by_key(&PoolId { process, pool }, |pool| pool.place).ok()?])
     }
 }
 

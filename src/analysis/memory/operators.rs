@@ -1,17 +1,18 @@
-//! What each operator took from a pool and gave back, over the whole run.
+//! Totals what each operator allocated and freed in each pool, over the whole run.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::common::add_to;
 use profile::{Allocations, MemoryPool, Operator, Profile};
 
 pub struct OperatorMemory<'a> {
     pub pool: MemoryPool,
-    /// `None` for what happened outside operators.
+    /// This is `None` for memory that changed outside all operators.
     pub name: Option<&'a str>,
-    /// Outside the operators that it called.
+    /// This excludes the operators that it called.
     pub own: MemoryCost,
-    /// It counts an operator inside its namesake once.
+    /// Where operators of one name nest, this counts only the outermost.
     pub total: MemoryCost,
 }
 
@@ -28,13 +29,13 @@ impl MemoryCost {
     }
 
     fn add(&mut self, more: Self) {
-        self.count = self.count.saturating_add(more.count);
-        self.allocated_bytes = self.allocated_bytes.saturating_add(more.allocated_bytes);
-        self.freed_bytes = self.freed_bytes.saturating_add(more.freed_bytes);
+        add_to(&mut self.count, more.count);
+        add_to(&mut self.allocated_bytes, more.allocated_bytes);
+        add_to(&mut self.freed_bytes, more.freed_bytes);
     }
 }
 
-/// Most allocated by the operator itself first.
+/// Returns a row for each pool and operator, with the largest own allocations first.
 pub fn by_name(profile: &Profile) -> Vec<OperatorMemory<'_>> {
     let mut groups = BTreeMap::<_, (MemoryCost, MemoryCost)>::new();
     let mut totals = BTreeMap::<_, MemoryCost>::new();
@@ -49,7 +50,7 @@ pub fn by_name(profile: &Profile) -> Vec<OperatorMemory<'_>> {
     let caller_of = |&operator: &usize| {
         profile.operators[operator].parent.filter(|&parent| is_selected(&profile.operators[parent]))
     };
-    // A caller has the lower index, so its total is complete by its turn.
+    // A caller has a lower index than its callees, so its total is complete when it is popped.
     while let Some(((operator, pool), total)) = totals.pop_last() {
         let caller = operator.as_ref().and_then(caller_of);
         if caller.is_some() {

@@ -1,4 +1,4 @@
-//! Who asked for a block.
+//! Identifies the code that allocated a block.
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -6,17 +6,17 @@ use serde::Serialize;
 
 use profile::{Frame, MemoryChange, Profile, StackId};
 
-/// Other operators get their results through these, so their names say nothing of what a block is for.
+/// Other operators allocate their results through these, so their names do not say what a block is for.
 const ALLOCATORS: [&str; 4] = ["aten::empty", "aten::new_empty", "aten::resize_", "aten::resize_as_"];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Site<'a> {
     pub operator: Option<&'a str>,
     pub module: Option<&'a str>,
-    /// With `line`, the user's.
+    /// The file and the line are in the user's program.
     pub file: Option<&'a str>,
     pub line: Option<u32>,
-    /// If so, the module and line are those of the forward operator.
+    /// In the backward pass, the module and the line are those of the forward operator.
     pub backward: bool,
 }
 

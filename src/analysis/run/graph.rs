@@ -1,4 +1,4 @@
-//! A run's own flame graph, added up from batches within a fixed number of frames.
+//! Adds up a run's own flame graph from batches, within a fixed number of frames.
 
 use std::path::Path;
 
@@ -10,22 +10,22 @@ use crate::study::Study;
 use crate::views::builder::build;
 use crate::views::{Frames, View};
 
-/// More than any graph of a run's shows, so that what is merged early would nearly always have been merged in the end.
+/// This exceeds what a run's graph finally shows, so a frame that is merged early would seldom have been shown.
 const KEPT_FRAMES: u64 = 100_000;
 const SCRATCH_FAILURE: &str = "cannot use a scratch file in the run folder";
 
-/// It shows time, unless there are only samples.
+/// The graph shows device time, or stall samples if no launch was timed.
 pub struct RunGraph {
     time: BoundedGraph,
-    /// Only until a launch has a time.
+    /// This is dropped as soon as a launch has a time.
     stalls: Option<BoundedGraph>,
-    /// What to say if the graph stays empty, and whether it is of a batch that had launches.
-    complaint: Option<(bool, String)>,
+    /// This is the error for an empty graph. The flag lets the message of a batch with launches take precedence.
+    empty_error: Option<(bool, String)>,
 }
 
 impl Default for RunGraph {
     fn default() -> Self {
-        Self { time: BoundedGraph::new(KEPT_FRAMES), stalls: Some(BoundedGraph::new(KEPT_FRAMES)), complaint: None }
+        Self { time: BoundedGraph::new(KEPT_FRAMES), stalls: Some(BoundedGraph::new(KEPT_FRAMES)), empty_error: None }
     }
 }
 
@@ -33,7 +33,7 @@ impl RunGraph {
     pub fn add(&mut self, batch: &Study, scratch_folder: &Path) -> Result<()> {
         let launches = &batch.profile.launches;
         self.stalls.take_if(|_| launches.iter().any(|row| row.device_ns > 0));
-        self.complaint = self.complaint.take().max(Some((!launches.is_empty(), View::Time.no_data(batch))));
+        self.empty_error = self.empty_error.take().max(Some((!launches.is_empty(), View::Time.no_data(batch))));
         let stalls = self.stalls.as_mut().map(|stalls| (View::Stalls, stalls));
         for (view, graph) in [(View::Time, &mut self.time)].into_iter().chain(stalls) {
             graph.grow(scratch_folder, |graph| build(view, Frames::All, batch, graph)).context(SCRATCH_FAILURE)?;
@@ -45,7 +45,7 @@ impl RunGraph {
         let (view, graph) = match self.stalls {
             Some(stalls) if stalls.total() > 0 => (View::Stalls, stalls),
             _ if self.time.total() > 0 => (View::Time, self.time),
-            _ => bail!(self.complaint.unwrap_or_default().1),
+            _ => bail!(self.empty_error.unwrap_or_default().1),
         };
         Ok((view, graph.finish().context(SCRATCH_FAILURE)?))
     }

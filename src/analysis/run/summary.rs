@@ -1,8 +1,9 @@
-//! What is said at the end of a run, added up from batches.
+//! Adds up the summary that is printed at the end of a run, from batches.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::common::add_to;
 use crate::timeline::slowest_steps::slowest_steps;
 use crate::timeline::steps::Breakdown;
 use crate::totals::operators::{self, OperatorCost};
@@ -19,7 +20,7 @@ pub struct SlowStep {
 
 #[derive(Default)]
 pub struct RunSummary {
-    /// How many of each kind are listed.
+    /// Each table lists this many rows.
     pub rows: usize,
     pub processes: u64,
     pub work: SummarySums,
@@ -27,9 +28,8 @@ pub struct RunSummary {
     pub unfinished: usize,
     pub oldest_unfinished: Vec<UnfinishedRow>,
     pub steps: usize,
-    /// Whether those are only the last of the run.
+    /// The timeline holds only the last steps of the run.
     pub has_partial_timeline: bool,
-    /// The slowest first.
     pub slowest_steps: Vec<SlowStep>,
 }
 
@@ -39,7 +39,7 @@ impl RunSummary {
     }
 
     pub fn add(&mut self, batch: &Profile) {
-        self.processes = self.processes.saturating_add(batch.process_count());
+        add_to(&mut self.processes, batch.process_count());
         self.work.add(Summary::of(batch));
         for (name, cost) in operators::sums(batch, |operator| &*operator.name) {
             self.operators.entry(name.into()).or_default().add(cost);
@@ -59,7 +59,7 @@ impl RunSummary {
         self.slowest_steps.truncate(self.rows);
     }
 
-    /// Most device time first.
+    /// Returns the cost of each operator, with the most device time first.
     pub fn operators(&self) -> Vec<(&str, OperatorCost)> {
         operators::ranked(self.operators.iter().map(|(name, &cost)| (&**name, cost)))
     }

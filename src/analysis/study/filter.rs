@@ -1,12 +1,12 @@
-//! Leaves out of a study what its selection does not ask for.
+//! Narrows a study to its selection, by dropping events and counting the rows again.
 
 use anyhow::{Result, ensure};
 
 use super::Study;
 use super::selection::Selection;
-use crate::common::{Cover, scaled};
-use crate::timeline::steps::Owners;
-use profile::{Collective, FrameKind, Interval, Profile, Work};
+use crate::common::{IntervalSet, scaled, stacks_inside, start_offsets_ns};
+use crate::timeline::steps::StepIndex;
+use profile::{Collective, FrameKind, Interval, Moment, Profile, Timeline, Work};
 
 const SAMPLES_ARE_SCALED: &str =
     "samples have no times, so those of a part of the run are the whole run's, in proportion to its time";
@@ -35,7 +35,7 @@ impl Study {
         );
         ensure!(self.selection.step.is_none() || !self.steps.is_empty(), "--step: {}", self.why_no_step());
         ensure!(
-            self.periods.iter().any(|period| period.cover.total_ns() > 0) || self.has_events_in_time(),
+            self.periods.iter().any(|period| period.intervals.total_ns() > 0) || self.has_events_in_time(),
             "--time: {}",
             self.why_no_time()
         );
@@ -43,24 +43,25 @@ impl Study {
         for (process, times) in self.selection.times(&self.profile).into_iter().enumerate() {
             let mut timeline = std::mem::take(&mut self.profile.processes[process].timeline);
             let marks: Vec<_> = self.steps_of(process).iter().map(|step| step.mark).collect();
-            let owners = self.selection.step.map(|_| Owners::of_steps(self.steps_of(process), &timeline));
+            let step_index = self.selection.step.map(|_| StepIndex::of_steps(self.steps_of(process), &timeline));
             timeline.steps = marks;
             let is_chosen = |time_ns, thread| {
-                times.contains(time_ns) && owners.as_ref().is_none_or(|owners| owners.at(time_ns, thread).is_some())
+                times.contains(time_ns)
+                    && step_index.as_ref().is_none_or(|step_index| step_index.at(time_ns, thread).is_some())
             };
             timeline.work.retain(|event| {
                 times.contains(event.span.start_ns)
-                    && owners.as_ref().is_none_or(|owners| owners.of_work(event, &self.profile).is_some())
+                    && step_index.as_ref().is_none_or(|step_index| step_index.of_work(event, &self.profile).is_some())
             });
             timeline.host.retain(|event| is_chosen(event.span.start_ns, Some(event.thread)));
-            timeline
-                .backward_links
-                .retain(|(from, to)| [from, to].iter().all(|at| is_chosen(at.time_ns, Some(at.thread))));
-            let span = self.periods[process].cover.parts().reduce(|all, part| all.hull(part)).unwrap_or_default();
-            let span = if owners.is_some() { span } else { times };
-            let in_steps: Cover = timeline.steps.iter().map(|mark| mark.span).collect();
+            let is_link_chosen = |ends: [&Moment; 2]| ends.iter().all(|at| is_chosen(at.time_ns, Some(at.thread)));
+            timeline.backward_links.retain(|(from, to)| is_link_chosen([from, to]));
+            let span = self.periods[process].intervals.hull().unwrap_or_default();
+            let span = if step_index.is_some() { span } else { times };
+            let in_steps: IntervalSet = timeline.steps.iter().map(|mark| mark.span).collect();
             timeline.collectives.retain(|&Collective { call_ns, .. }| {
-                times.contains(call_ns) && (owners.is_none() || in_steps.within_ns(Interval::lasting(call_ns, 1)) > 0)
+                times.contains(call_ns)
+                    && (step_index.is_none() || in_steps.within_ns(Interval::lasting(call_ns, 1)) > 0)
             });
             timeline.memory.retain(|change| span.contains(change.time_ns));
             if !timeline.is_whole {
@@ -78,12 +79,8 @@ impl Study {
             row.samples = scaled(&row.samples, row.charged_ns(), whole_ns);
             profile.quality.note(SAMPLES_ARE_SCALED);
         }
-        if profile
-            .launches
-            .iter()
-            .zip(&counts)
-            .any(|(row, &all)| !row.pipes.is_empty() && (1..all).contains(&row.count))
-        {
+        let mut with_pipes = profile.launches.iter().zip(counts).filter(|(row, _)| !row.pipes.is_empty());
+        if with_pipes.any(|(row, all)| (1..all).contains(&row.count)) {
             profile.quality.note(PIPES_ARE_MEANS);
         }
         let is_kept: Vec<_> = profile.launches.iter().map(|row| row.count > 0).collect();
@@ -92,13 +89,8 @@ impl Study {
     }
 
     fn has_events_in_time(&self) -> bool {
-        self.profile.processes.iter().zip(self.selection.times(&self.profile)).any(|(process, times)| {
-            let (work, host) = (&process.timeline.work, &process.timeline.host);
-            work.iter()
-                .map(|event| event.span)
-                .chain(host.iter().map(|event| event.span))
-                .any(|span| times.contains(span.start_ns))
-        })
+        let mut processes = self.profile.processes.iter().zip(self.selection.times(&self.profile));
+        processes.any(|(process, times)| event_starts_ns(&process.timeline).any(|ns| times.contains(ns)))
     }
 
     fn why_no_step(&self) -> String {
@@ -110,12 +102,9 @@ impl Study {
     }
 
     fn why_no_time(&self) -> String {
-        let timelines = self.profile.processes.iter().map(|process| &process.timeline);
-        let earliest_ns = timelines.clone().map(|timeline| timeline.origin_unix_ns).min().unwrap_or(0);
-        let times_ns = timelines.flat_map(|timeline| {
-            let spans =
-                timeline.work.iter().map(|event| event.span).chain(timeline.host.iter().map(|event| event.span));
-            spans.map(move |span| span.start_ns.saturating_add(timeline.origin_unix_ns - earliest_ns))
+        let processes = self.profile.processes.iter().zip(start_offsets_ns(&self.profile));
+        let times_ns = processes.flat_map(|(process, offset_ns)| {
+            event_starts_ns(&process.timeline).map(move |ns| ns.saturating_add(offset_ns))
         });
         let [first, last] = [times_ns.clone().min(), times_ns.max()].map(|ns| ns.unwrap_or(0) as f64 / 1e9);
         format!("nothing began then; the timeline holds seconds {first:.6}..{last:.6}")
@@ -123,20 +112,15 @@ impl Study {
 
     fn keep_chosen_work(&mut self) -> Result<()> {
         let (profile, selection) = (&mut self.profile, &self.selection);
-        let in_range = profile.stacks.fold(|caller: Option<&bool>, stack| {
-            let frame = profile.stacks.leaf(stack);
-            caller == Some(&true)
-                || selection
-                    .range
-                    .as_ref()
-                    .is_none_or(|range| frame.kind == FrameKind::Annotation && range.is_match(&frame.name))
+        let in_range = stacks_inside(&profile.stacks, |frame| {
+            selection
+                .range
+                .as_ref()
+                .is_none_or(|range| frame.kind == FrameKind::Annotation && range.is_match(&frame.name))
         });
         ensure!(selection.range.is_none() || in_range.contains(&true), "--range matches no range, operator or module");
-        let has_device: Vec<_> = profile
-            .devices
-            .iter()
-            .map(|device| selection.device.is_empty() || selection.device.contains(&device.ordinal))
-            .collect();
+        let has_ordinal = |ordinal: u32| selection.device.is_empty() || selection.device.contains(&ordinal);
+        let has_device = Vec::from_iter(profile.devices.iter().map(|device| has_ordinal(device.ordinal)));
         let ordinals = std::collections::BTreeSet::from_iter(profile.devices.iter().map(|device| device.ordinal));
         ensure!(
             selection.device.is_empty() || has_device.contains(&true),
@@ -165,7 +149,7 @@ impl Study {
         for row in profile.shapes.iter_mut().filter(|row| !has_device[row.device] || !has_work(&row.work)) {
             (row.count, row.device_ns) = (0, 0);
         }
-        self.overlaps.retain(|row| selection.device.is_empty() || selection.device.contains(&row.device));
+        self.overlaps.retain(|row| has_ordinal(row.device));
         self.devices.retain(|used| has_device[used.device]);
         self.idle.retain(|idle| {
             has_device[idle.device]
@@ -174,10 +158,8 @@ impl Study {
         });
 
         profile.waits.retain(|waits| in_range[waits.stack.index()]);
-        profile.allocations.retain(|row| {
-            row.operator
-                .map_or(selection.range.is_none(), |operator| in_range[profile.operators[operator].stack.index()])
-        });
+        let is_in_range = |operator: usize| in_range[profile.operators[operator].stack.index()];
+        profile.allocations.retain(|row| row.operator.map_or(selection.range.is_none(), is_in_range));
         for operator in profile.operators.iter_mut().filter(|operator| !in_range[operator.stack.index()]) {
             (operator.calls, operator.host_ns, operator.delegated_ns) = (0, 0, 0);
         }
@@ -196,10 +178,11 @@ fn retain_launches(profile: &mut Profile, is_kept: &[bool]) {
     let indexes: Vec<Option<u32>> = is_kept.iter().map(|&is_kept| is_kept.then(|| next.next()).flatten()).collect();
     let mut kept = is_kept.iter();
     profile.launches.retain(|_| kept.next() == Some(&true));
-    for process in &mut profile.processes {
-        process
-            .timeline
-            .work
-            .retain_mut(|event| indexes[event.launches as usize].map(|index| event.launches = index).is_some());
+    for work in profile.processes.iter_mut().map(|process| &mut process.timeline.work) {
+        work.retain_mut(|event| indexes[event.launches as usize].map(|index| event.launches = index).is_some());
     }
+}
+
+fn event_starts_ns(timeline: &Timeline) -> impl Iterator<Item = u64> + Clone {
+    timeline.work.iter().map(|event| event.span.start_ns).chain(timeline.host.iter().map(|event| event.span.start_ns))
 }

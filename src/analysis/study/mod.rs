@@ -1,4 +1,4 @@
-//! A profile, narrowed to what was asked for, with the figures that need its neighbours too.
+//! Holds a profile that is narrowed to a selection, together with the figures of its timelines.
 
 pub(crate) mod filter;
 pub mod selection;
@@ -6,7 +6,7 @@ pub mod selection;
 use rustc_hash::FxHashSet;
 
 use self::selection::{Root, Selection};
-use crate::common::{Cover, Spread, is_on_host};
+use crate::common::{DurationStats, IntervalSet, is_on_host};
 use crate::idle::{Idle, idle_of};
 use crate::timeline::devices::{DeviceUse, host_devices, work_by_device};
 use crate::timeline::iterations::{self, IterationTime};
@@ -19,21 +19,21 @@ use profile::{Interval, Process, Profile, StepSource};
 pub(crate) const TIMELINE_HAS_WRAPPED: &str = "the timeline holds only a part of the run, as a rule its end. Steps, percentiles, \
     utilisation, idle time, ranges, collectives, memory over time and advice are of that part; calls and sums of kernels \
     and operators are of the whole run. `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
-/// Steps, devices and gaps are worked out before anything is left out: a device that runs a kernel which was not asked
-/// for is not idle.
+/// Steps, utilisation and idle time are computed before the selection drops any work, because a device that runs an
+/// unselected kernel is not idle.
 pub struct Study {
     pub profile: Profile,
     pub selection: Selection,
-    /// By process, then by time.
+    /// The steps are sorted by process, then by time.
     pub steps: Vec<Step>,
-    /// These three have one for each process.
+    /// These three lists are indexed by process.
     pub periods: Vec<Period>,
     pub is_helper: Vec<bool>,
     pub process_names: Vec<String>,
-    /// Without the processor of a process that has an accelerator, or that helps another.
+    /// This leaves out the CPU of a helper process, and of a process that has an accelerator.
     pub devices: Vec<DeviceUse>,
     pub idle: Vec<Idle>,
-    /// Both are by process.
+    /// These two lists are sorted by process.
     pub iterations: Vec<IterationTime>,
     pub overlaps: Vec<Overlap>,
 }
@@ -68,10 +68,10 @@ impl Study {
             let stepped = own_steps.iter().map(|step| step.span).reduce(Interval::hull);
             let span = if selection.step.is_some() { stepped } else { stepped.or_else(|| extent(timeline)) };
             let pauses = timeline.pauses.iter().copied().collect();
-            let cover =
-                Cover::from_iter(span.filter(|_| !is_helper[process]).map(|span| span.within(times))).without(&pauses);
-            let breakdown = cover.parts().map(|part| activity.breakdown(part)).sum();
-            periods.push(Period { breakdown, unseen_ns: unseen_ns(timeline, &cover), cover });
+            let intervals = IntervalSet::from_iter(span.filter(|_| !is_helper[process]).map(|span| span.within(times)))
+                .without(&pauses);
+            let breakdown = intervals.parts().map(|part| activity.breakdown(part)).sum();
+            periods.push(Period { breakdown, unseen_ns: unseen_ns(timeline, &intervals), intervals });
             steps.extend(own_steps.into_iter().filter(|step| times.contains(step.mark.span.start_ns)));
         }
 
@@ -91,21 +91,20 @@ impl Study {
             let period = &study.periods[process];
             let steps = if study.selection.by.contains(&Root::Step) { study.steps_of(process) } else { &[] };
             let steps = Vec::from_iter(steps.iter().map(|step| (step.span, step.mark.number)));
-            let idle = idle_of(&study.profile, device, &work, &period.cover, &steps);
+            let idle = idle_of(&study.profile, device, &work, &period.intervals, &steps);
             study.devices.push(DeviceUse::of(&study.profile, device, is_host[device], &work, period, &idle));
             study.idle.extend(idle);
         }
         study
     }
 
-    /// False for a trace whose one step only stands for all of it.
+    /// Tells whether there are real steps. A trace without steps has one placeholder step that covers all of it.
     pub fn has_steps(&self) -> bool {
-        self.steps
-            .iter()
-            .any(|step| self.profile.processes[step.process].timeline.step_source != StepSource::WholeTrace)
+        let source = |step: &Step| self.profile.processes[step.process].timeline.step_source;
+        self.steps.iter().any(|step| source(step) != StepSource::WholeTrace)
     }
 
-    /// Whether operators on the processor are all the work that there is.
+    /// Tells whether operators on the CPU are the only work.
     pub fn is_on_host(&self) -> bool {
         let Profile { launches, operators, devices, quality, .. } = &self.profile;
         match launches[..] {
@@ -114,11 +113,11 @@ impl Study {
         }
     }
 
-    pub fn step_times(&self) -> Option<Spread> {
-        Spread::of(self.steps.iter().map(|step| step.breakdown.total_ns).collect())
+    pub fn step_times(&self) -> Option<DurationStats> {
+        DurationStats::of(self.steps.iter().map(|step| step.breakdown.total_ns).collect())
     }
 
-    pub fn steps_of(&self, process: usize) -> &[Step] {
+    pub(crate) fn steps_of(&self, process: usize) -> &[Step] {
         let first = self.steps.partition_point(|step| step.process < process);
         &self.steps[first..self.steps.partition_point(|step| step.process <= process)]
     }

@@ -1,4 +1,4 @@
-//! The flags that choose a part of a profile.
+//! Defines the flags that select a part of a profile.
 
 use std::ops::Bound::{self, Included, Unbounded};
 use std::ops::RangeBounds;
@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use regex_lite::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::common::kernel_of;
+use crate::common::{kernel_of, start_offsets_ns};
 use profile::{Collective, FrameId, FrameKind, HostKind, Interval, Profile, StepMark, StepSource};
 
 #[derive(Clone, Default, clap::Args)]
@@ -91,28 +91,24 @@ impl Selection {
         self.step.is_none_or(|steps| steps.contains(&number))
     }
 
-    /// Whether the totals come from the timeline.
+    /// Tells whether the totals must be counted again from the timeline.
     pub fn narrows_time(&self) -> bool {
         self.step.is_some() || self.time.is_some()
     }
 
-    /// Whether work is left out from between the rest.
+    /// Tells whether some work is dropped from the selected time, which makes gaps in the work meaningless.
     pub fn narrows_work(&self) -> bool {
         self.range.is_some() || self.kernel.is_some() || !self.device.is_empty()
     }
 
-    /// The chosen seconds on the timeline of each process. They count from the earliest.
+    /// Returns the interval of `--time` on each process's own timeline. The flag counts from the earliest process.
     pub(crate) fn times(&self, profile: &Profile) -> Vec<Interval> {
-        let origins_ns = profile.processes.iter().map(|process| process.timeline.origin_unix_ns);
-        let earliest_ns = origins_ns.clone().min().unwrap_or(0);
         let Interval { start_ns, end_ns } = self.time.unwrap_or(Interval::between(0, u64::MAX));
-        let lateness_ns = origins_ns.map(|origin_ns| origin_ns - earliest_ns);
-        lateness_ns
-            .map(|late_ns| Interval::between(start_ns.saturating_sub(late_ns), end_ns.saturating_sub(late_ns)))
-            .collect()
+        let shifted = |by_ns| Interval::between(start_ns.saturating_sub(by_ns), end_ns.saturating_sub(by_ns));
+        start_offsets_ns(profile).into_iter().map(shifted).collect()
     }
 
-    /// Tells the profile what `--collective` and `--step-on` say of it.
+    /// Applies `--collective` and `--step-on` to the profile.
     pub(crate) fn mark(&self, profile: &mut Profile) -> Result<()> {
         if let Some(pattern) = &self.collective {
             let kernels =
@@ -126,7 +122,7 @@ impl Selection {
         self.mark_steps(profile)
     }
 
-    /// An occurrence inside another is part of that one.
+    /// Makes a step of each occurrence that `--step-on` names. A nested occurrence is part of the outer step.
     fn mark_steps(&self, profile: &mut Profile) -> Result<()> {
         let Some(name) = &self.step_on else { return Ok(()) };
         let stacks = &profile.stacks;
@@ -143,18 +139,13 @@ impl Selection {
             })?;
             frames.retain(|&id| {
                 let frame = stacks.frame(id);
-                frame.kind == FrameKind::Annotation
-                    && [Some(&*frame.name), frame.module_name()]
-                        .into_iter()
-                        .flatten()
-                        .any(|name| pattern.is_match(name))
+                let mut names = [Some(&*frame.name), frame.module_name()].into_iter().flatten();
+                frame.kind == FrameKind::Annotation && names.any(|name| pattern.is_match(name))
             });
         }
         for timeline in profile.processes.iter_mut().map(|process| &mut process.timeline) {
-            let occurrences = timeline
-                .host
-                .iter()
-                .filter(|event| frames.contains(&stacks.leaf_id(event.stack)) && event.kind != HostKind::Function);
+            let events = timeline.host.iter().filter(|event| event.kind != HostKind::Function);
+            let occurrences = events.filter(|event| frames.contains(&stacks.leaf_id(event.stack)));
             let mut marks: Vec<_> =
                 occurrences.map(|event| StepMark { number: 0, span: event.span, thread: Some(event.thread) }).collect();
             marks.dedup_by(|next, last| next.thread == last.thread && next.span.end_ns <= last.span.end_ns);

@@ -1,31 +1,30 @@
-//! How busy each device was.
+//! Measures how busy each device was.
 
 use super::period::Period;
-use crate::common::{Cover, is_on_host};
+use crate::common::{IntervalSet, is_on_host};
 use crate::idle::{Cause, Idle};
 use profile::{Interval, Profile, ShapedLaunches, Work, WorkEvent};
 
 const MIN_SHARE_WITH_GRID: f64 = 0.95;
 
-/// Shares of its process's period.
+/// The figures cover the period of the device's process.
 pub struct DeviceUse {
     /// Index into [`Profile::devices`].
     pub device: usize,
-    /// Whether it is the processor, whose kernels are a framework's operators.
+    /// The device is the CPU, whose kernels are a framework's operators.
     pub is_host: bool,
-    /// With a kernel running.
+    /// This is the share of the time in which a kernel ran.
     pub utilisation: Option<f64>,
-    /// The mean share of its multiprocessors that had a block to run.
+    /// This is the mean share of the multiprocessors that had a block to run.
     pub sm_efficiency: Option<f64>,
-    /// The mean of its kernels' occupancy, weighted by their time, if it is known for most of that.
+    /// This is the kernels' mean occupancy, weighted by time. It is `None` unless it is known for most of that time.
     pub occupancy: Option<f64>,
-    /// With no kernel or transfer running.
+    /// This is the time in which no kernel or transfer ran.
     pub idle_ns: Option<u64>,
 }
 
 impl DeviceUse {
-    /// `work` is the device's.
-    pub fn of(
+    pub(crate) fn of(
         profile: &Profile,
         device: usize,
         is_host: bool,
@@ -33,18 +32,17 @@ impl DeviceUse {
         period: &Period,
         idle: &[Idle],
     ) -> Self {
-        let (is_known, period) = (!work.is_empty() && !period.lacks_work(), &period.cover);
+        let (is_known, period) = (!work.is_empty() && !period.lacks_work(), &period.intervals);
         let is_kernel = |event: &&&WorkEvent| matches!(profile.launches[event.launches as usize].work, Work::Kernel(_));
-        let running: Cover = work.iter().filter(is_kernel).map(|event| event.span).collect();
+        let running: IntervalSet = work.iter().filter(is_kernel).map(|event| event.span).collect();
         let share = |ns: f64| (period.total_ns() > 0).then(|| (ns / period.total_ns() as f64).min(1.0));
-        let running_ns = running.parts().map(|part| period.within_ns(part)).sum::<u64>();
+        let running_ns = period.overlap_ns(&running);
 
         let filled = filled_shares(profile, work);
         let filled_ns = filled.iter().map(|&(span, share)| period.within_ns(span) as f64 * share).sum();
-        let shaped =
-            Cover::from_iter(figures(profile, work, |shape| shape.blocks_per_multiprocessor).map(|(span, _)| span));
-        let shaped_ns = shaped.parts().map(|part| period.within_ns(part)).sum::<u64>();
-        // A kernel whose grid is not known would count as one that leaves the device empty.
+        let with_grid = figures(profile, work, |shape| shape.blocks_per_multiprocessor);
+        let shaped_ns = period.overlap_ns(&with_grid.map(|(span, _)| span).collect());
+        // A kernel with an unknown grid would count as leaving the device empty, so nearly all grids must be known.
         let has_blocks = !filled.is_empty() && shaped_ns as f64 >= running_ns as f64 * MIN_SHARE_WITH_GRID;
         let occupancies = figures(profile, work, |shape| shape.occupancy);
         let (occupied_ns, kernel_ns) = occupancies.fold((0.0, 0.0), |(occupied_ns, kernel_ns), (span, occupancy)| {
@@ -57,7 +55,6 @@ impl DeviceUse {
             utilisation: share(running_ns as f64).filter(|_| is_known),
             sm_efficiency: share(filled_ns).filter(|_| is_known && has_blocks),
             idle_ns: is_known.then(|| idle.iter().filter(|idle| idle.cause != Cause::Unseen).map(|idle| idle.ns).sum()),
-            // A mean of the lesser part would say little of the rest.
             occupancy: (kernel_ns > running_ns as f64 / 2.0).then(|| occupied_ns / kernel_ns),
         }
     }
@@ -71,9 +68,9 @@ fn figures(
     work.iter().filter_map(move |event| Some((event.span, figure(&profile.shapes[event.shape? as usize])?)))
 }
 
-/// The share of a device's multiprocessors that its work gave a block, wherever that is above 0, in order.
+/// Returns the share of the multiprocessors that had a block to run, for each interval in which it is above 0.
 pub fn filled_shares(profile: &Profile, work: &[&WorkEvent]) -> Vec<(Interval, f64)> {
-    // In whole numbers, so that what a kernel's start adds, its end takes away exactly.
+    // Shares are summed in fixed point, so that a kernel's end subtracts exactly what its start added.
     const FULL: f64 = (1_u64 << 32) as f64;
     let blocks = figures(profile, work, |shape| shape.blocks_per_multiprocessor);
     let blocks = blocks.map(|(span, blocks)| (span, (blocks.clamp(0.0, 1.0) * FULL) as i64));
@@ -86,8 +83,8 @@ pub fn filled_shares(profile: &Profile, work: &[&WorkEvent]) -> Vec<(Interval, f
     shares.filter(|&(span, share)| span.duration_ns() > 0 && share > 0.0).collect()
 }
 
-/// For each of the profile's devices, whether it is the processor.
-pub fn host_devices(profile: &Profile) -> Vec<bool> {
+/// Tells for each of the profile's devices whether it is the CPU.
+pub(crate) fn host_devices(profile: &Profile) -> Vec<bool> {
     let mut is_host = vec![false; profile.devices.len()];
     for device in profile.launches.iter().filter(|row| is_on_host(&row.work)).filter_map(|row| row.device) {
         is_host[device] = true;
@@ -95,7 +92,7 @@ pub fn host_devices(profile: &Profile) -> Vec<bool> {
     is_host
 }
 
-/// For each of the profile's devices, by start.
+/// Returns the events of each of the profile's devices, sorted by start.
 pub fn work_by_device(profile: &Profile) -> Vec<Vec<&WorkEvent>> {
     let mut work = vec![Vec::new(); profile.devices.len()];
     for event in profile.processes.iter().flat_map(|process| &process.timeline.work) {

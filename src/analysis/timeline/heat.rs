@@ -1,37 +1,35 @@
-//! The run's time, cut into cells, and how busy the devices were in each.
+//! Cuts the run's time into the cells of a heat map, and measures how busy the devices were in each.
 
 use super::devices::work_by_device;
-use crate::common::{Cover, has_only_operators};
+use crate::common::{IntervalSet, has_only_operators, operator_events, start_offsets_ns};
 use profile::{HostKind, Interval, Profile, Timeline};
 
-/// Cells in a column of the heat map.
+/// A column of the heat map has this many cells.
 pub const ROWS: u64 = 40;
 const MAX_COLUMNS: u64 = 160;
-/// Over all processes.
+/// This limit applies to all processes together.
 const MAX_CELLS: u64 = 1 << 21;
-/// Each kernel, transfer or operator in the grid costs a report some ten bytes.
+/// Each kernel, transfer or operator in the grid adds about ten bytes to a report.
 const MAX_EVENTS: usize = 1_250_000;
-/// What [`Grid::busy`] gives for a cell that was busy throughout.
+/// [`Grid::busy`] gives this value to a cell that was busy throughout.
 pub const FULL: u64 = 1000;
 
-/// Its times are those of `--time`: they count from the start of the earliest process.
+/// The grid's times count from the start of the earliest process, as those of `--time` do.
 pub struct Grid {
     pub start_ns: u64,
-    /// 1, 2 or 5 times a power of ten.
+    /// This is 1, 2 or 5 times a power of ten.
     pub cell_ns: u64,
     pub cells: u64,
-    /// Whether earlier events were left out, for being too many.
+    /// The grid leaves out the start of the run, because the run has too many events.
     pub is_cut: bool,
-    /// For each process, when its timeline begins.
+    /// Each process's timeline begins at this time.
     origins_ns: Vec<u64>,
 }
 
 impl Grid {
-    /// `None` without a timeline.
+    /// Returns `None` if the profile has no timeline.
     pub fn of(profile: &Profile) -> Option<Self> {
-        let origins_ns = profile.processes.iter().map(|process| process.timeline.origin_unix_ns);
-        let earliest_ns = origins_ns.clone().min()?;
-        let origins_ns = Vec::from_iter(origins_ns.map(|origin_ns| origin_ns - earliest_ns));
+        let origins_ns = start_offsets_ns(profile);
         let (mut starts_ns, mut all) = (Vec::new(), None::<Interval>);
         for (process, &origin_ns) in profile.processes.iter().zip(&origins_ns) {
             let (timeline, in_run) = (&process.timeline, |ns: u64| ns.saturating_add(origin_ns));
@@ -53,22 +51,17 @@ impl Grid {
         let mut round_ns = (0..18).flat_map(|power| [1, 2, 5].map(|digit| digit * 10_u64.pow(power)));
         let cell_ns = round_ns.find(|&ns| ns <= u64::MAX / ROWS && columns(ns).1 - columns(ns).0 <= max_columns)?;
         let (first, end) = columns(cell_ns);
-        Some(Self {
-            start_ns: first * ROWS * cell_ns,
-            cell_ns,
-            cells: (end - first) * ROWS,
-            is_cut: excess > 0,
-            origins_ns,
-        })
+        let (start_ns, cells) = (first * ROWS * cell_ns, (end - first) * ROWS);
+        Some(Self { start_ns, cell_ns, cells, is_cut: excess > 0, origins_ns })
     }
 
-    /// Of a time on the process's own timeline.
+    /// Returns the cell that holds a time of the process's own timeline.
     pub fn cell_at(&self, process: usize, time_ns: u64) -> Option<u64> {
         let cell = time_ns.saturating_add(self.origins_ns[process]).checked_sub(self.start_ns)? / self.cell_ns;
         (cell < self.cells).then_some(cell)
     }
 
-    /// On the process's own timeline. They are empty before that begins.
+    /// Returns the cells on the process's own timeline. A cell that ends before that timeline begins is empty.
     pub fn spans(&self, process: usize) -> impl Iterator<Item = Interval> {
         let edge_ns = move |cell: u64| {
             self.start_ns.saturating_add(cell.saturating_mul(self.cell_ns)).saturating_sub(self.origins_ns[process])
@@ -76,22 +69,21 @@ impl Grid {
         (0..self.cells).map(move |cell| Interval::between(edge_ns(cell), edge_ns(cell + 1)))
     }
 
-    /// For each process that had work: the mean over its devices of the part of each cell with a kernel or transfer
-    /// running.
+    /// Returns how much of each cell had work running, for each process with work, as a mean over its devices.
     pub fn busy(&self, profile: &Profile) -> Vec<(usize, Vec<u64>)> {
-        let mut covers = vec![Vec::<Cover>::new(); profile.processes.len()];
+        let mut sets = vec![Vec::<IntervalSet>::new(); profile.processes.len()];
         for (device, work) in profile.devices.iter().zip(work_by_device(profile)).filter(|(_, work)| !work.is_empty()) {
-            covers[device.process].push(work.iter().map(|event| event.span).collect());
+            sets[device.process].push(work.iter().map(|event| event.span).collect());
         }
-        for (covers, process) in covers.iter_mut().zip(&profile.processes).filter(|(covers, _)| covers.is_empty()) {
-            let cover = Cover::from_iter(activity(profile, &process.timeline));
-            covers.extend((cover.total_ns() > 0).then_some(cover));
+        for (sets, process) in sets.iter_mut().zip(&profile.processes).filter(|(sets, _)| sets.is_empty()) {
+            let set = IntervalSet::from_iter(activity(profile, &process.timeline));
+            sets.extend((set.total_ns() > 0).then_some(set));
         }
-        let with_work = covers.into_iter().enumerate().filter(|(_, covers)| !covers.is_empty());
-        let shares = with_work.map(|(process, covers)| {
+        let with_work = sets.into_iter().enumerate().filter(|(_, sets)| !sets.is_empty());
+        let shares = with_work.map(|(process, sets)| {
             let share = |cell: Interval| {
-                let busy_ns: u128 = covers.iter().map(|cover| u128::from(cover.within_ns(cell))).sum();
-                (busy_ns * u128::from(FULL)).div_ceil(u128::from(self.cell_ns) * covers.len() as u128) as u64
+                let busy_ns: u128 = sets.iter().map(|set| u128::from(set.within_ns(cell))).sum();
+                (busy_ns * u128::from(FULL)).div_ceil(u128::from(self.cell_ns) * sets.len() as u128) as u64
             };
             (process, self.spans(process).map(share).collect())
         });
@@ -100,7 +92,6 @@ impl Grid {
 }
 
 fn activity(profile: &Profile, timeline: &Timeline) -> impl Iterator<Item = Interval> {
-    let host = if has_only_operators(profile) { &timeline.host[..] } else { &[] };
-    let operators = host.iter().filter(|event| matches!(event.kind, HostKind::Operator { .. }));
+    let operators = has_only_operators(profile).then(|| operator_events(timeline)).into_iter().flatten();
     timeline.work.iter().map(|event| event.span).chain(operators.map(|event| event.span))
 }

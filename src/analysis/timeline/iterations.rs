@@ -1,9 +1,9 @@
-//! Each iteration as the device saw it: the gap before it, the two passes, and what follows them.
+//! Divides each training iteration on the device into the wait for data, the two passes, and the rest.
 
 use serde::Serialize;
 
-use super::steps::{Owners, Step};
-use crate::common::{Cover, is_on_host, kernel_of};
+use super::steps::{Step, StepIndex};
+use crate::common::{IntervalSet, is_on_host, kernel_of};
 use profile::{Frame, FrameKind, HostKind, Interval, Profile, StepSource, WorkEvent};
 
 #[derive(Serialize)]
@@ -15,26 +15,25 @@ pub struct IterationTime {
     pub iteration: u64,
     pub start_ns: u64,
     pub total_ns: u64,
-    /// Until the forward pass begins, and any later wait for a data loader.
+    /// This is the time before the forward pass, plus any later wait for a data loader.
     pub data_gap_ns: Option<u64>,
     pub forward_backward_ns: Option<u64>,
-    /// After the backward pass: the rest of the gradients' exchange, and the optimizer.
+    /// This is the time after the backward pass, which finishes the exchange of gradients and runs the optimizer.
     pub refresh_ns: Option<u64>,
-    /// Of all that are reported.
     pub slowest: bool,
 }
 
-/// What a stack is to a training step.
+/// Tells to which pass of a training step a stack belongs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
-    /// It is in a module, outside the backward pass.
+    /// The stack is in a module, outside the backward pass.
     Forward,
-    /// It is in a node that computes gradients. What only gathers them afterwards is not.
+    /// The stack is in an autograd node that computes gradients. A node that only accumulates them does not count.
     Backward,
     Neither,
 }
 
-/// Those that the device marked, else one for each step that has backward work. `steps` are the process's.
+/// Returns the iterations that the device marked, or else one for each of the process's steps with backward work.
 pub fn of(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) -> Vec<IterationTime> {
     let marked = &profile.processes[process].timeline.iterations;
     if marked.is_empty() {
@@ -61,23 +60,23 @@ pub fn of(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) ->
     times.collect()
 }
 
-/// Of one step.
+/// Describes the kernels of one step.
 #[derive(Clone, Default)]
 struct Kernels {
     extent: Option<Interval>,
-    /// The start of the first that is known to be of the forward pass.
+    /// The first kernel that is known to be in the forward pass starts here.
     forward_ns: Option<u64>,
     backward_end_ns: Option<u64>,
 }
 
-/// Each runs from the end of the last one's kernels to the end of its own.
+/// Makes iterations from steps. Each runs from the end of the previous step's kernels to the end of its own.
 fn of_steps(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) -> Vec<IterationTime> {
     let timeline = &profile.processes[process].timeline;
     let steps = if timeline.step_source == StepSource::WholeTrace { &[] } else { steps };
-    let owners = Owners::of_steps(steps, timeline);
+    let step_index = StepIndex::of_steps(steps, timeline);
     let mut first_forward_ns = vec![u64::MAX; steps.len()];
     for (forward, _) in &timeline.backward_links {
-        if let Some(step) = owners.at(forward.time_ns, Some(forward.thread)) {
+        if let Some(step) = step_index.at(forward.time_ns, Some(forward.thread)) {
             first_forward_ns[step] = first_forward_ns[step].min(forward.time_ns);
         }
     }
@@ -85,9 +84,9 @@ fn of_steps(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) 
     for event in timeline.work.iter().filter(|_| !steps.is_empty()) {
         let row = &profile.launches[event.launches as usize];
         let Some(kernel) = kernel_of(row) else { continue };
-        // On the processor, the loader's own operators are kernels too.
+        // On the CPU, the data loader's own operators are kernels too, and must not hide the wait for data.
         running.extend((!is_on_host(&row.work) || passes[row.stack.index()] != Pass::Neither).then_some(event.span));
-        let Some(step) = owners.of_work(event, profile) else { continue };
+        let Some(step) = step_index.of_work(event, profile) else { continue };
         let (kernels, pass) = (&mut all[step], passes[row.stack.index()]);
         kernels.extent = Some(kernels.extent.map_or(event.span, |all| all.hull(event.span)));
         if pass == Pass::Forward || event.submit_ns.is_some_and(|ns| ns >= first_forward_ns[step]) {
@@ -101,9 +100,9 @@ fn of_steps(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) 
         return Vec::new();
     }
     let loading = timeline.host.iter().filter(|event| event.kind == HostKind::DataLoader).map(|event| event.span);
-    let starved = Cover::from_iter(loading).without(&running.into_iter().collect());
+    let starved = IntervalSet::from_iter(loading).without(&running.into_iter().collect());
     let is_kernel = |event: &&WorkEvent| kernel_of(&profile.launches[event.launches as usize]).is_some();
-    let busy = Cover::from_iter(timeline.work.iter().filter(is_kernel).map(|event| event.span));
+    let busy = IntervalSet::from_iter(timeline.work.iter().filter(is_kernel).map(|event| event.span));
 
     let rows = (0..steps.len()).filter_map(|index| {
         let (step, Kernels { extent, forward_ns, backward_end_ns }) = (&steps[index], all[index].clone());
@@ -111,7 +110,7 @@ fn of_steps(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) 
         let start_ns = previous.and_then(|previous| all[previous].extent).map_or(step.span.start_ns, |it| it.end_ns);
         let span = Interval::between(start_ns, extent?.end_ns);
         let both_passes = Interval::between(extent?.start_ns, backward_end_ns?).within(span);
-        // A step may begin with the last one's logging, so the wait for its data need not come first.
+        // A step may begin with logging for the previous step, so the wait for data can follow its first kernel.
         let before_forward = Interval::between(both_passes.start_ns, forward_ns.unwrap_or(0)).within(both_passes);
         let late_gap = busy.gaps(before_forward).max_by_key(|gap| gap.duration_ns()).unwrap_or_default();
         let without_data_ns = |part: Interval| {
@@ -136,7 +135,7 @@ fn of_steps(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) 
     rows.collect()
 }
 
-/// For each stack.
+/// Returns the pass of each stack.
 pub fn passes(profile: &Profile) -> Vec<Pass> {
     let states = profile.stacks.fold(|caller: Option<&(bool, Pass)>, stack| {
         let ((is_in_backward, pass), frame) =

@@ -1,10 +1,10 @@
-//! Figures that depend on when events ran: steps, iterations, utilisation and overlap.
+//! Computes the figures that depend on when events ran: steps, iterations, utilisation and overlap.
 
 pub mod devices;
 pub mod heat;
-pub mod iterations;
-pub mod overlap;
+pub(crate) mod iterations;
+pub(crate) mod overlap;
 pub mod period;
-pub mod processes;
-pub mod slowest_steps;
+pub(crate) mod processes;
+pub(crate) mod slowest_steps;
 pub mod steps;

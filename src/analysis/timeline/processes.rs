@@ -1,19 +1,17 @@
-//! What each process of a run is to the others, and what to call it.
+//! Finds the helper processes of a run, and names each process.
 
 use std::collections::BTreeMap;
 
-use crate::common::{Cover, is_on_host};
+use crate::common::{IntervalSet, is_on_host, stacks_inside};
 use profile::{Interval, Process, Profile, StepSource};
 
-/// The function of PyTorch's in which a data loader's worker spends its life.
+/// A PyTorch data loader's worker runs entirely inside this function.
 const WORKER_LOOP: &str = "py::_worker_loop (worker.py";
 
-/// For each process, whether it only prepares work for another, as a data loader's workers do. It waits for that one
-/// by design, so its time outside operators is lost to nobody.
+/// Tells for each process whether it only prepares work for another, as a data loader's workers do. A helper is meant
+/// to wait for that process, so its idle time is not reported.
 pub fn helpers(profile: &Profile) -> Vec<bool> {
-    let stacks = &profile.stacks;
-    let is_in_worker =
-        stacks.fold(|caller, stack| caller == Some(&true) || stacks.leaf(stack).function() == WORKER_LOOP);
+    let is_in_worker = stacks_inside(&profile.stacks, |frame| frame.function() == WORKER_LOOP);
     let [mut uses_host, mut uses_accelerator, mut is_worker] = [(); 3].map(|()| vec![false; profile.processes.len()]);
     for row in &profile.launches {
         let uses = if is_on_host(&row.work) { &mut uses_host } else { &mut uses_accelerator };
@@ -27,19 +25,21 @@ pub fn helpers(profile: &Profile) -> Vec<bool> {
             || (!timeline.steps.is_empty() && timeline.step_source != StepSource::WholeTrace)
     };
     let processes = profile.processes.iter().enumerate();
-    let led = Cover::from_iter(processes.clone().filter(|&(index, _)| leads(index)).filter_map(|(_, it)| life(it)));
-    let is_beside_leader = |process| life(process).is_some_and(|life| led.within_ns(life) > life.duration_ns() / 2);
+    let led =
+        IntervalSet::from_iter(processes.clone().filter(|&(index, _)| leads(index)).filter_map(|(_, it)| lifetime(it)));
+    let overlaps_main_process =
+        |process| lifetime(process).is_some_and(|lifetime| led.within_ns(lifetime) > lifetime.duration_ns() / 2);
     let is_helper =
-        |(index, process)| uses_host[index] && !leads(index) && (is_worker[index] || is_beside_leader(process));
+        |(index, process)| uses_host[index] && !leads(index) && (is_worker[index] || overlaps_main_process(process));
     processes.map(is_helper).collect()
 }
 
-/// From its first event to its last, in time since 1970. `None` without a timeline.
-pub fn life(process: &Process) -> Option<Interval> {
+/// Returns the Unix time from the process's first event to its last, or `None` if it has no timeline.
+pub fn lifetime(process: &Process) -> Option<Interval> {
     Some(Interval::lasting(process.timeline.origin_unix_ns, process.window.as_ref()?.end_ns))
 }
 
-/// As in `rank 3` or `process 4711`. Where processes share a rank, each has both.
+/// Returns names such as `rank 3` or `process 4711`. Processes that share a rank are named by both.
 pub fn names(profile: &Profile, is_helper: &[bool]) -> Vec<String> {
     let mut owners = BTreeMap::<_, Option<_>>::new();
     for (process, _) in profile.processes.iter().zip(is_helper).filter(|(_, is_helper)| !**is_helper) {

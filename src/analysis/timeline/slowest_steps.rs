@@ -1,19 +1,17 @@
-//! The slowest steps of a timeline that is not in memory. The figures are those that `steps` works out.
+//! Finds the slowest steps of a timeline that is streamed from disk. The figures match those of `steps`.
 
 use super::steps::{Breakdown, Class};
-use profile::{HostKind, Interval, StepMark, StreamedEvent, StreamedTimeline};
+use profile::{Interval, StepMark, StreamedEvent, StreamedTimeline};
 
-/// Those of a [`Breakdown`] that come before the operators on the host.
+/// A streamed timeline has the classes of a [`Breakdown`] that come before `CpuExec`.
 const CLASSES: usize = Class::DataLoader as usize + 1;
 
-/// At most `count`, the slowest first, each with its number. Time in operators and ranges on the host is among the other.
+/// Returns up to `count` numbered steps, slowest first. Host time in operators and ranges counts as `other_ns`.
 pub fn slowest_steps(timeline: &dyn StreamedTimeline, count: usize) -> Vec<(u64, Breakdown)> {
     let mut steps = Vec::<(u64, Interval)>::new();
-    for (mark, span) in timeline.steps().iter().zip(settled_spans(timeline)) {
-        steps.insert(
-            steps.partition_point(|(_, slower)| slower.duration_ns() >= span.duration_ns()),
-            (mark.number, span),
-        );
+    for (mark, span) in timeline.steps().iter().zip(step_spans(timeline)) {
+        let position = steps.partition_point(|(_, slower)| slower.duration_ns() >= span.duration_ns());
+        steps.insert(position, (mark.number, span));
         steps.truncate(count);
     }
     let spans = Vec::from_iter(steps.iter().map(|&(_, span)| span));
@@ -23,14 +21,12 @@ pub fn slowest_steps(timeline: &dyn StreamedTimeline, count: usize) -> Vec<(u64,
             StreamedEvent::Work { is_loading: true, span, .. } => (Some(Class::DataLoader), span),
             StreamedEvent::Work { work, span, .. } => (work.map_or(Some(Class::Kernel), Class::of_work), span),
             StreamedEvent::Range { kind, span } => (Class::of_host(kind), span),
-            StreamedEvent::Wait { span } => {
-                (Class::of_host(HostKind::RuntimeCall { operator: None, is_wait: true }), span)
-            }
+            StreamedEvent::Wait { span } => (Some(Class::Runtime), span),
         };
         for (step, activity) in spans.iter().zip(&mut activities) {
             let (parts, part) = (class.and_then(|class| activity.get_mut(class as usize)), span.within(*step));
             if let Some(parts) = parts.filter(|_| part.duration_ns() > 0) {
-                // An operator ends after those that it calls, and covers them.
+                // An operator arrives after its callees and covers them, so they are dropped to save memory.
                 while parts.pop_if(|inner| part.hull(*inner) == part).is_some() {}
                 parts.push(part);
             }
@@ -40,15 +36,15 @@ pub fn slowest_steps(timeline: &dyn StreamedTimeline, count: usize) -> Vec<(u64,
     steps.into_iter().zip(activities).map(breakdown).collect()
 }
 
-/// Each lasts until the work that was submitted in it has run, and begins when that of the step before had.
-fn settled_spans(timeline: &dyn StreamedTimeline) -> impl Iterator<Item = Interval> {
+/// Returns each step's span, which ends when the step's work has run and begins when the previous step's work has.
+fn step_spans(timeline: &dyn StreamedTimeline) -> impl Iterator<Item = Interval> {
     let marks = timeline.steps();
     let mut ends_ns = Vec::from_iter(marks.iter().map(|mark| mark.span.end_ns));
     let (all, mut first_start_ns) = (marks.iter().map(|mark| mark.span).reduce(Interval::hull), None);
     let mut latest = None;
     timeline.for_each(all.as_slice(), &mut |event| {
         let StreamedEvent::Work { submit_ns, span, .. } = event else { return };
-        // Nearly all work has the owner of that before it.
+        // Nearly every event is in the same step as the previous event, so that step is tried first.
         let is_owner = |&step: &usize| {
             marks[step].span.contains(submit_ns)
                 && marks.get(step + 1).is_none_or(|next| submit_ns < next.span.start_ns)
@@ -60,7 +56,7 @@ fn settled_spans(timeline: &dyn StreamedTimeline) -> impl Iterator<Item = Interv
             first_start_ns = Some(span.start_ns.min(first_start_ns.unwrap_or(u64::MAX)));
         }
     });
-    // The device was still busy with what came before the first step.
+    // The first step begins only when the device has finished the work that was submitted before it.
     let mut previous_end_ns = 0;
     let waited = first_start_ns.map(|start_ns| Interval::between(marks[0].span.start_ns, start_ns));
     timeline.for_each(waited.as_slice(), &mut |event| match event {
@@ -86,7 +82,7 @@ fn owner_of(submit_ns: u64, marks: &[StepMark]) -> Option<usize> {
 fn breakdown(span: Interval, activity: [Vec<Interval>; CLASSES], has_operators: bool) -> Breakdown {
     let (mut parts, mut earlier_ns) = (Vec::new(), 0);
     let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns] = activity.map(|mut own| {
-        // Into the longer list, which is then not copied.
+        // The shorter list is appended to the longer, which avoids copying the longer one.
         if own.len() > parts.len() {
             std::mem::swap(&mut own, &mut parts);
         }

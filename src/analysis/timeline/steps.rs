@@ -1,30 +1,30 @@
-//! Where each step lies, and what its time went to.
+//! Finds the span of each step, and breaks its time down by activity.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::common::{Cover, is_on_host};
+use crate::common::{IntervalSet, is_on_host, stacks_inside};
 use profile::{
     FrameKind, HostKind, Interval, Launches, Profile, StepMark, StepSource, Timeline, Transfer, Work, WorkEvent,
 };
 
-/// A last step with less of the work of the one before it was cut short by the profiler.
+/// A last step with less than this share of the previous step's launches was cut short by the profiler.
 const MIN_SHARE_OF_WORK: f64 = 0.8;
 
 pub struct Step {
     /// Index into [`Profile::processes`].
     pub process: usize,
     pub mark: StepMark,
-    /// Until the work that was submitted in it has run, and from when that of the step before had.
+    /// The span ends when the step's work has run, and begins no earlier than the end of the previous step's work.
     pub span: Interval,
-    /// The kernels and transfers that were submitted in it.
+    /// This counts the kernels and transfers that the step submitted.
     pub launches: u64,
     pub breakdown: Breakdown,
 }
 
 impl Step {
-    /// Whether it is the next, on the same thread and with no pause between them.
-    pub fn follows(&self, previous: &Self, timeline: &Timeline) -> bool {
+    /// Tells whether this step comes directly after `previous`, on the same thread and with no pause between them.
+    pub(crate) fn follows(&self, previous: &Self, timeline: &Timeline) -> bool {
         let (own, previous) = (self.mark, previous.mark);
         let between = Interval::between(previous.span.start_ns, own.span.start_ns);
         previous.number.checked_add(1) == Some(own.number)
@@ -33,7 +33,7 @@ impl Step {
     }
 }
 
-/// Each instant counts for the first of these, after the total, that is under way on any thread or stream.
+/// Divides a total among activities. Each instant counts for the first one listed that runs on any thread or stream.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Breakdown {
     pub total_ns: u64,
@@ -42,17 +42,17 @@ pub struct Breakdown {
     pub memset_ns: u64,
     pub communication_ns: u64,
     pub runtime_ns: u64,
-    /// `None` where no framework says.
+    /// This is `None` where no framework reports its data loading.
     pub dataloader_ns: Option<u64>,
-    /// In operators and ranges. `None` where there are none.
+    /// This is host time in operators and ranges. It is `None` where the timeline has neither.
     pub cpu_exec_ns: Option<u64>,
     pub other_ns: u64,
-    /// The part of `kernel_ns` beside which communication ran, and so cost nothing.
+    /// Communication ran during this part of `kernel_ns`, and so took no extra time.
     pub overlap_ns: u64,
 }
 
 impl Breakdown {
-    /// In words, in their order.
+    /// Returns each activity's name and time, in order of precedence.
     pub fn classes(self) -> [(&'static str, Option<u64>); CLASSES + 1] {
         [
             ("kernels", Some(self.kernel_ns)),
@@ -85,7 +85,7 @@ impl std::iter::Sum for Breakdown {
     }
 }
 
-/// The classes of a [`Breakdown`], in its order.
+/// Lists the activities of a [`Breakdown`], in the same order.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
     Kernel,
@@ -110,12 +110,10 @@ impl Class {
         }
     }
 
-    /// For each of the profile's launches. On the processor, the operators that a data loader calls are its time.
-    pub fn of_launches(profile: &Profile) -> Vec<Option<Self>> {
-        let is_loading = profile.stacks.fold(|caller, stack| {
-            let frame = profile.stacks.leaf(stack);
-            caller == Some(&true)
-                || (frame.kind == FrameKind::Annotation && HostKind::of_range(&frame.name) == HostKind::DataLoader)
+    /// Classifies each row of launches. CPU operators that a data loader calls count as data loading.
+    pub(crate) fn of_launches(profile: &Profile) -> Vec<Option<Self>> {
+        let is_loading = stacks_inside(&profile.stacks, |frame| {
+            frame.kind == FrameKind::Annotation && HostKind::of_range(&frame.name) == HostKind::DataLoader
         });
         let class = |row: &Launches| match is_loading[row.stack.index()] && is_on_host(&row.work) {
             true => Some(Self::DataLoader),
@@ -124,7 +122,7 @@ impl Class {
         profile.launches.iter().map(class).collect()
     }
 
-    pub fn of_host(kind: HostKind) -> Option<Self> {
+    pub(crate) fn of_host(kind: HostKind) -> Option<Self> {
         match kind {
             HostKind::Communication => Some(Self::Communication),
             HostKind::RuntimeCall { .. } => Some(Self::Runtime),
@@ -135,28 +133,25 @@ impl Class {
     }
 }
 
-/// When each class was under way in one process.
-pub struct Activity {
-    /// Each with the classes before it.
-    cumulative: [Cover; CLASSES],
-    overlap: Cover,
+/// Records when each class of activity ran in one process.
+pub(crate) struct Activity {
+    /// Each set includes the sets of the classes before it.
+    cumulative: [IntervalSet; CLASSES],
+    overlap: IntervalSet,
     has_operators: bool,
     has_annotations: bool,
 }
 
 impl Activity {
-    /// `classes` has one for each of the profile's launches.
+    /// `classes` is the result of [`Class::of_launches`].
     pub fn of(timeline: &Timeline, classes: &[Option<Class>]) -> Self {
-        let cover = |class: usize| -> Cover {
-            let work = timeline
-                .work
-                .iter()
-                .filter(|event| classes[event.launches as usize].is_some_and(|of| of as usize == class));
-            let host =
-                timeline.host.iter().filter(|event| Class::of_host(event.kind).is_some_and(|of| of as usize == class));
+        let set = |class: usize| -> IntervalSet {
+            let is_class = |of: Option<Class>| of.is_some_and(|of| of as usize == class);
+            let work = timeline.work.iter().filter(|event| is_class(classes[event.launches as usize]));
+            let host = timeline.host.iter().filter(|event| is_class(Class::of_host(event.kind)));
             work.map(|event| event.span).chain(host.map(|event| event.span)).collect()
         };
-        let mut cumulative: [Cover; CLASSES] = std::array::from_fn(cover);
+        let mut cumulative: [IntervalSet; CLASSES] = std::array::from_fn(set);
         let (kernels, communication) =
             (&cumulative[Class::Kernel as usize], &cumulative[Class::Communication as usize]);
         let overlap = communication.without(&communication.without(kernels));
@@ -170,8 +165,8 @@ impl Activity {
 
     pub fn breakdown(&self, span: Interval) -> Breakdown {
         let mut earlier_ns = 0;
-        let own_ns = |cover: &Cover| {
-            let with_earlier_ns = cover.within_ns(span);
+        let own_ns = |set: &IntervalSet| {
+            let with_earlier_ns = set.within_ns(span);
             with_earlier_ns - std::mem::replace(&mut earlier_ns, with_earlier_ns)
         };
         let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns, cpu_exec_ns] =
@@ -191,15 +186,15 @@ impl Activity {
     }
 }
 
-/// Finds the step of one process in which something happened on the host.
-pub struct Owners {
-    /// Each with its index among the marks. The key is the thread where steps run side by side.
+/// Finds the step of one process to which an event belongs.
+pub(crate) struct StepIndex {
+    /// Each span comes with its index among the marks. Where steps run concurrently, the key is their thread.
     spans: FxHashMap<Option<u32>, Vec<(Interval, usize)>>,
     side_by_side: bool,
     are_on_device: bool,
 }
 
-impl Owners {
+impl StepIndex {
     pub fn of(marks: &[StepMark]) -> Self {
         Self::among(marks, marks, StepSource::Program)
     }
@@ -212,7 +207,7 @@ impl Owners {
         Self::among(&Vec::from_iter(steps.iter().map(|step| step.mark)), &timeline.steps, timeline.step_source)
     }
 
-    /// A step that was chosen from `all` still leaves the work of other threads to the steps beside it.
+    /// Indexes `marks`, a subset of `all`. Concurrency is judged on `all`, so no step gains another thread's work.
     fn among(marks: &[StepMark], all: &[StepMark], source: StepSource) -> Self {
         let overlap =
             |pair: &[StepMark]| pair[0].thread != pair[1].thread && pair[1].span.start_ns < pair[0].span.end_ns;
@@ -236,15 +231,15 @@ impl Owners {
     }
 }
 
-pub fn steps_of(profile: &Profile, process: usize, activity: &Activity) -> Vec<Step> {
+pub(crate) fn steps_of(profile: &Profile, process: usize, activity: &Activity) -> Vec<Step> {
     let timeline = &profile.processes[process].timeline;
-    let owners = Owners::of_timeline(timeline);
-    let unsettled =
+    let step_index = StepIndex::of_timeline(timeline);
+    let from_mark =
         |&mark: &StepMark| Step { process, mark, span: mark.span, launches: 0, breakdown: Breakdown::default() };
-    let mut steps: Vec<_> = timeline.steps.iter().map(unsettled).collect();
+    let mut steps: Vec<_> = timeline.steps.iter().map(from_mark).collect();
     let (mut first_start_ns, mut unowned_ends_ns) = (None, Vec::new());
     for event in &timeline.work {
-        match owners.of_work(event, profile) {
+        match step_index.of_work(event, profile) {
             Some(owner) => {
                 first_start_ns = first_start_ns.or((owner == 0).then_some(event.span.start_ns));
                 steps[owner].span.end_ns = steps[owner].span.end_ns.max(event.span.end_ns);
@@ -254,8 +249,8 @@ pub fn steps_of(profile: &Profile, process: usize, activity: &Activity) -> Vec<S
             None => {}
         }
     }
-    if !owners.side_by_side {
-        // The device was still busy with what came before the first step.
+    if !step_index.side_by_side {
+        // The first step begins only when the device has finished the work that was submitted before it.
         let earlier_ends_ns = unowned_ends_ns.into_iter().filter(|&end_ns| Some(end_ns) < first_start_ns);
         let mut previous_end_ns = earlier_ends_ns.max().unwrap_or(0);
         for step in &mut steps {

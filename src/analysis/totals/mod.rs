@@ -1,4 +1,4 @@
-//! Tables of calls and time, with one file for each way of grouping them.
+//! Totals calls and time, with one file for each way of grouping them.
 
 pub mod api_calls;
 pub mod modules;

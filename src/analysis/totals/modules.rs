@@ -1,39 +1,40 @@
-//! The tree of `nn.Module`s, from the frames that name them.
+//! Builds the tree of `nn.Module`s from the frames that name them, and totals the time of each.
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
+use crate::common::add_to;
 use profile::{Frame, FrameKind, HostEvent, HostKind, Operator, Profile, StackId, Stacks};
 
-/// The calls of one module through one chain of modules, in all processes.
+/// Sums the calls of one module through one chain of parent modules, over all processes.
 #[derive(Serialize)]
 pub struct Module<'a> {
     pub name: &'a str,
-    /// An earlier index into the same list.
+    /// The parent has a lower index in the same list.
     pub parent: Option<usize>,
     pub depth: usize,
-    /// `None`, like the self host time, where modules are only frames and not events, as in a recording.
+    /// This and `self_host_ns` are `None` where modules are only frames and not events, as in a recording.
     pub calls: Option<u64>,
-    /// Those that it called itself.
+    /// This counts the operators that the module called directly.
     pub operators: u64,
     pub operator_host_ns: u64,
-    /// Outside its operators and modules.
+    /// This excludes the module's operators and submodules.
     pub self_host_ns: Option<u64>,
-    /// Without events, that of its operators and those of its modules.
+    /// Without events, this is the time in the operators of the module and its submodules.
     pub total_host_ns: u64,
     pub self_device_ns: Option<u64>,
     pub total_device_ns: Option<u64>,
-    /// With that of its modules. The other figures are of the forward pass alone.
+    /// This includes submodules. The other figures cover only the forward pass.
     pub backward_device_ns: Option<u64>,
-    /// The same three, without what their kernels spent waiting for earlier ones of their streams.
+    /// These repeat the device times, less the time that kernels waited for earlier kernels of their streams.
     pub self_charged_ns: Option<u64>,
     pub total_charged_ns: Option<u64>,
     pub backward_charged_ns: Option<u64>,
 }
 
 impl Module<'_> {
-    /// Its device time in both passes, then its host time.
+    /// Returns the sort key: device time in both passes, then host time.
     pub fn weight(&self) -> (u64, u64) {
         (self.total_charged_ns.unwrap_or(0).saturating_add(self.backward_charged_ns.unwrap_or(0)), self.total_host_ns)
     }
@@ -55,32 +56,31 @@ struct Cost {
     backward_charged_ns: u64,
 }
 
-/// Where a stack is among the modules.
 #[derive(Clone, Copy, Default)]
-pub struct Place {
-    /// The innermost, as an index into what [`modules`] returns.
+pub struct ModuleScope {
+    /// The stack's innermost module has this index in the result of [`modules`].
     pub module: Option<usize>,
     pub is_backward: bool,
 }
 
-/// Each is followed by those that it called, most time first.
+/// Returns the modules in pre-order, with the heaviest of each set of siblings first.
 pub fn modules(profile: &Profile) -> Vec<Module<'_>> {
     listed(profile, &Tree::of(&profile.stacks)).into_iter().map(|(_, module)| module).collect()
 }
 
-/// For each stack.
-pub fn places(profile: &Profile) -> Vec<Place> {
+/// Returns the innermost module and the pass of each stack.
+pub fn scopes(profile: &Profile) -> Vec<ModuleScope> {
     let tree = Tree::of(&profile.stacks);
     let mut indexes = vec![None; tree.nodes.len()];
     listed(profile, &tree).iter().enumerate().for_each(|(index, &(node, _))| indexes[node] = Some(index));
-    let place = |&Position { module, is_backward, .. }| Place {
+    let scope = |&Position { module, is_backward, .. }| ModuleScope {
         module: module.and_then(|node| indexes[node as usize]),
         is_backward,
     };
-    tree.positions.iter().map(place).collect()
+    tree.positions.iter().map(scope).collect()
 }
 
-/// Each with its node of the tree.
+/// Returns the modules in the order of [`modules`], each with its node in the tree.
 fn listed<'a>(profile: &Profile, tree: &Tree<'a>) -> Vec<(usize, Module<'a>)> {
     if tree.nodes.is_empty() {
         return Vec::new();
@@ -97,8 +97,8 @@ fn listed<'a>(profile: &Profile, tree: &Tree<'a>) -> Vec<(usize, Module<'a>)> {
                 true => (&mut cost.backward_device_ns, &mut cost.backward_charged_ns),
                 false => (&mut cost.self_device_ns, &mut cost.self_charged_ns),
             };
-            add(device_ns, launches.device_ns);
-            add(charged_ns, launches.charged_ns());
+            add_to(device_ns, launches.device_ns);
+            add_to(charged_ns, launches.charged_ns());
         }
     }
     let has_times = profile.launches.iter().any(|launches| launches.timed > 0);
@@ -138,17 +138,17 @@ fn listed<'a>(profile: &Profile, tree: &Tree<'a>) -> Vec<(usize, Module<'a>)> {
 }
 
 struct Tree<'a> {
-    /// Each one's parent, which is earlier, and its name.
+    /// A node is a parent, which has a lower index, and a name.
     nodes: IndexSet<(Option<u32>, &'a str), FxBuildHasher>,
-    /// For each stack.
+    /// This is indexed by stack.
     positions: Vec<Position>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Position {
-    /// The innermost.
+    /// This is the stack's innermost module.
     module: Option<u32>,
-    /// That of the next module. An origin's stack begins again from the root.
+    /// The next module of the stack gets this parent. It is reset at an origin frame, where another stack begins.
     parent: Option<u32>,
     is_backward: bool,
 }
@@ -183,7 +183,7 @@ impl<'a> Tree<'a> {
 
 fn add_operators(costs: &mut [Cost], tree: &Tree, operators: &[Operator]) {
     let mut is_direct = Vec::<bool>::with_capacity(operators.len());
-    // An operator that calls modules, as a checkpoint does, leaves their operators' time to them.
+    // When an operator such as a checkpoint calls modules, the time of their operators counts only for those modules.
     let mut nested_ns = vec![0; costs.len()];
     for operator in operators {
         let module = tree.forward_module(operator.stack);
@@ -194,10 +194,10 @@ fn add_operators(costs: &mut [Cost], tree: &Tree, operators: &[Operator]) {
         let is_own = module != callers_module || operator.parent.is_some_and(is_forwarded_to);
         is_direct.push(is_own);
         let Some(cost) = module.filter(|_| is_own).map(|module| &mut costs[module]) else { continue };
-        add(&mut cost.operators, operator.calls);
-        add(&mut cost.operator_host_ns, operator.host_ns);
+        add_to(&mut cost.operators, operator.calls);
+        add_to(&mut cost.operator_host_ns, operator.host_ns);
         if let Some(callers_module) = callers_module {
-            add(&mut nested_ns[callers_module], operator.host_ns);
+            add_to(&mut nested_ns[callers_module], operator.host_ns);
         }
     }
     for (cost, nested_ns) in costs.iter_mut().zip(nested_ns) {
@@ -206,7 +206,7 @@ fn add_operators(costs: &mut [Cost], tree: &Tree, operators: &[Operator]) {
 }
 
 fn add_calls(costs: &mut [Cost], tree: &Tree, thread: &[HostEvent]) {
-    // The end of each operator or module that is under way, and which module it is.
+    // This holds the end of each running operator or module, and the node of each module.
     let mut open = Vec::<(u64, Option<usize>)>::new();
     for event in thread.iter().filter(|event| matches!(event.kind, HostKind::Module | HostKind::Operator { .. })) {
         while open.pop_if(|&mut (end_ns, _)| end_ns <= event.span.start_ns).is_some() {}
@@ -217,38 +217,34 @@ fn add_calls(costs: &mut [Cost], tree: &Tree, thread: &[HostEvent]) {
         let module = tree.forward_module(event.stack).filter(|_| event.kind == HostKind::Module);
         if let Some(cost) = module.map(|module| &mut costs[module]) {
             cost.calls += 1;
-            add(&mut cost.self_host_ns, end_ns - event.span.start_ns);
-            add(&mut cost.total_host_ns, end_ns - event.span.start_ns);
+            add_to(&mut cost.self_host_ns, end_ns - event.span.start_ns);
+            add_to(&mut cost.total_host_ns, end_ns - event.span.start_ns);
         }
         open.push((end_ns, module));
     }
 }
 
-/// Completes the totals. Returns the roots and each node's children, without those in which nothing was counted.
+/// Adds each node's costs to its ancestors. Returns the roots and each node's children, without the empty nodes.
 fn sum_up(costs: &mut [Cost], tree: &Tree) -> (Vec<usize>, Vec<Vec<usize>>) {
     let (mut roots, mut children) = (Vec::new(), vec![Vec::new(); costs.len()]);
     for (node, &(parent, _)) in tree.nodes.iter().enumerate().rev() {
         let cost = &mut costs[node];
-        add(&mut cost.total_device_ns, cost.self_device_ns);
-        add(&mut cost.total_charged_ns, cost.self_charged_ns);
-        add(&mut cost.total_operator_host_ns, cost.operator_host_ns);
+        add_to(&mut cost.total_device_ns, cost.self_device_ns);
+        add_to(&mut cost.total_charged_ns, cost.self_charged_ns);
+        add_to(&mut cost.total_operator_host_ns, cost.operator_host_ns);
         let cost = *cost;
         match parent.map(|parent| parent as usize) {
             _ if cost == Cost::default() && children[node].is_empty() => {}
             None => roots.push(node),
             Some(parent) => {
                 children[parent].push(node);
-                add(&mut costs[parent].total_device_ns, cost.total_device_ns);
-                add(&mut costs[parent].total_operator_host_ns, cost.total_operator_host_ns);
-                add(&mut costs[parent].backward_device_ns, cost.backward_device_ns);
-                add(&mut costs[parent].total_charged_ns, cost.total_charged_ns);
-                add(&mut costs[parent].backward_charged_ns, cost.backward_charged_ns);
+                add_to(&mut costs[parent].total_device_ns, cost.total_device_ns);
+                add_to(&mut costs[parent].total_operator_host_ns, cost.total_operator_host_ns);
+                add_to(&mut costs[parent].backward_device_ns, cost.backward_device_ns);
+                add_to(&mut costs[parent].total_charged_ns, cost.total_charged_ns);
+                add_to(&mut costs[parent].backward_charged_ns, cost.backward_charged_ns);
             }
         }
     }
     (roots, children)
-}
-
-fn add(sum: &mut u64, more: u64) {
-    *sum = sum.saturating_add(more);
 }

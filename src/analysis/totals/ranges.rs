@@ -1,23 +1,23 @@
-//! The ranges in the timeline, by name.
+//! Totals the timeline's ranges by name.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::common::Spread;
+use crate::common::DurationStats;
 use profile::Profile;
 
 pub struct RangeCost<'a> {
     pub name: &'a str,
     pub host_ns: u64,
-    pub durations: Spread,
-    /// Of the work that was submitted inside it. `None` if no work was timed at all.
+    pub durations: DurationStats,
+    /// This covers the work that was submitted inside the range. It is `None` if the profile has no timed work.
     pub device_ns: Option<u64>,
-    /// Without what its kernels spent waiting for earlier ones of their streams.
+    /// This is `device_ns`, less the time that kernels waited for earlier kernels of their streams.
     pub charged_ns: Option<u64>,
 }
 
-/// Most host time first.
+/// Returns the cost of each range, with the most host time first.
 pub fn by_name(profile: &Profile) -> Vec<RangeCost<'_>> {
     let (stacks, timelines) = (&profile.stacks, profile.processes.iter().map(|process| &process.timeline));
     let mut ranges = FxHashMap::<_, (Vec<u64>, [u64; 2])>::default();
@@ -40,7 +40,7 @@ pub fn by_name(profile: &Profile) -> Vec<RangeCost<'_>> {
         Some(RangeCost {
             name: &stacks.frame(frame).name,
             host_ns: durations_ns.iter().copied().fold(0, u64::saturating_add),
-            durations: Spread::of(durations_ns)?,
+            durations: DurationStats::of(durations_ns)?,
             device_ns: (!by_stack_ns.is_empty()).then_some(device_ns),
             charged_ns: (!by_stack_ns.is_empty()).then_some(charged_ns),
         })

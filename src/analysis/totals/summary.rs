@@ -1,17 +1,17 @@
-//! Device time by call site, by kernel, by kind of transfer and by source line.
+//! Totals device time by call site, by kernel, by kind of transfer and by source line.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::common::{instruction_times_ns, is_on_host};
+use crate::common::{add_measured, add_to, instruction_times_ns, is_on_host, most_first};
 use profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub calls: u64,
-    /// `None` if none of the calls was timed.
+    /// This is `None` if no call was timed.
     pub charged_ns: Option<u64>,
-    /// What the runtime reported beyond that, and was charged to earlier kernels of the same streams.
+    /// The runtime reported this much more, which is charged to earlier kernels of the same streams.
     pub overlapped_ns: u64,
     pub bytes: Option<u64>,
     pub samples: u64,
@@ -23,29 +23,26 @@ impl Cost {
     }
 
     fn add(&mut self, launches: &Launches) {
-        self.calls = self.calls.saturating_add(launches.count);
+        add_to(&mut self.calls, launches.count);
         // ROCm's traces give fills no size.
-        if launches.bytes > 0 {
-            self.bytes = Some(self.bytes.unwrap_or(0).saturating_add(launches.bytes));
-        }
+        add_measured(&mut self.bytes, (launches.bytes > 0).then_some(launches.bytes));
         if launches.timed > 0 || launches.device_ns > 0 {
             self.add_time(launches.charged_ns(), launches.samples.iter().map(|samples| samples.count).sum());
-            self.overlapped_ns = self.overlapped_ns.saturating_add(launches.device_ns - launches.charged_ns());
+            add_to(&mut self.overlapped_ns, launches.device_ns - launches.charged_ns());
         }
     }
 
     fn add_cost(&mut self, other: Self) {
-        let measured = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
-        (self.charged_ns, self.bytes) =
-            (measured(self.charged_ns, other.charged_ns), measured(self.bytes, other.bytes));
-        self.overlapped_ns = self.overlapped_ns.saturating_add(other.overlapped_ns);
-        (self.calls, self.samples) =
-            (self.calls.saturating_add(other.calls), self.samples.saturating_add(other.samples));
+        add_to(&mut self.calls, other.calls);
+        add_measured(&mut self.charged_ns, other.charged_ns);
+        add_to(&mut self.overlapped_ns, other.overlapped_ns);
+        add_measured(&mut self.bytes, other.bytes);
+        add_to(&mut self.samples, other.samples);
     }
 
     fn add_time(&mut self, ns: u64, samples: u64) {
-        self.charged_ns = Some(self.charged_ns.unwrap_or(0).saturating_add(ns));
-        self.samples = self.samples.saturating_add(samples);
+        add_measured(&mut self.charged_ns, Some(ns));
+        add_to(&mut self.samples, samples);
     }
 }
 
@@ -53,18 +50,18 @@ impl Cost {
 pub struct Summary<'a> {
     pub all_kernels: Cost,
     pub all_transfers: Cost,
-    /// The work of which a damaged file no longer says what it was.
+    /// This is work whose description was in a damaged part of a file.
     all_lost: Cost,
-    /// Whether there are kernels, and all the work is operators on the processor.
+    /// There is work, and all of it is operators on the CPU.
     pub is_on_host: bool,
     pub call_sites: Vec<(String, Cost)>,
     pub kernels: Vec<(&'a str, Cost)>,
-    /// The names of those that are communication.
+    /// These are the names of the kernels that communicate.
     pub collectives: BTreeSet<&'a str>,
-    /// By kernel: stall samples by reason, most first.
+    /// This maps a kernel to its stall samples by reason, with the most first.
     pub stalls: BTreeMap<&'a str, Vec<(&'a str, u64)>>,
     pub transfers: Vec<(&'static str, Cost)>,
-    /// By kernel and line.
+    /// The key is a kernel and one of its lines.
     pub lines: Vec<((&'a str, &'a SourceLine), Cost)>,
 }
 
@@ -87,8 +84,7 @@ impl<'a> Summary<'a> {
                     collectives.extend(kernel.is_communication().then_some(&*kernel.name));
                     for (samples, ns) in instruction_times_ns(launches, launches.charged_ns()) {
                         for (reason, count) in samples.stalls.iter().flatten() {
-                            let sum = stalls.entry(&*kernel.name).or_default().entry(&**reason).or_default();
-                            *sum = sum.saturating_add(*count);
+                            add_to(stalls.entry(&*kernel.name).or_default().entry(&**reason).or_default(), *count);
                         }
                         if let Some(line) = &samples.instruction.line {
                             cost_of(&mut lines, (&*kernel.name, line)).add_time(ns, samples.count);
@@ -111,7 +107,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// Of all device time, that of transfers included.
+    /// Returns the cost's share of all device time, including transfers.
     pub fn share(&self, cost: &Cost) -> Option<f64> {
         Some(cost.charged_ns? as f64 / self.device_ns().max(1) as f64)
     }
@@ -122,12 +118,12 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// The summaries of several profiles, added up.
+/// Adds up the summaries of several profiles.
 #[derive(Default)]
 pub struct SummarySums {
-    /// Kernels, transfers and lost work.
+    /// The three costs are those of kernels, transfers and lost work.
     all: [Cost; 3],
-    /// `None` until there is work.
+    /// This is `None` until a profile has work.
     is_on_host: Option<bool>,
     call_sites: BTreeMap<String, Cost>,
     kernels: BTreeMap<String, Cost>,
@@ -154,8 +150,7 @@ impl SummarySums {
         for (kernel, reasons) in summary.stalls {
             let sums = self.stalls.entry(kernel.into()).or_default();
             for (reason, count) in reasons {
-                let sum = sums.entry(reason.into()).or_default();
-                *sum = sum.saturating_add(count);
+                add_to(sums.entry(reason.into()).or_default(), count);
             }
         }
     }
@@ -181,12 +176,6 @@ impl SummarySums {
     }
 }
 
-fn most_first<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<(&'a str, u64)> {
-    let mut counts = Vec::from_iter(counts);
-    counts.sort_by_key(|&(_, count)| Reverse(count));
-    counts
-}
-
 fn cost_of<K: Ord>(costs: &mut BTreeMap<K, Cost>, key: K) -> &mut Cost {
     costs.entry(key).or_default()
 }
@@ -197,15 +186,15 @@ fn ranked<K>(costs: BTreeMap<K, Cost>) -> Vec<(K, Cost)> {
     costs
 }
 
-/// Where the program's own code last was, else the caller of the runtime. Two callers follow,
-/// because launches tend to go through one helper.
+/// Names the innermost frame of the program's own code, or else the caller of the runtime. Two more callers follow,
+/// because launches often go through one helper.
 pub fn call_site<'a>(leaf_to_root: impl Iterator<Item = &'a Frame>) -> String {
     let frames = leaf_to_root.take_while(|frame| frame.kind != FrameKind::Origin);
     let frames: Vec<_> = frames.filter(|frame| frame.kind != FrameKind::RuntimeCall).collect();
-    // What lies below `main` is the same in every program.
+    // The callers of `main` are the same in every program.
     let frames = &frames[..frames.iter().position(|frame| frame.name == "main").map_or(frames.len(), |main| main + 1)];
     let own = frames.iter().position(|frame| frame.in_program && frame.is_users());
-    // The line that let deferred work go must not be taken for the one that submitted it.
+    // Deferred work is labelled, so that the line that released it is not mistaken for the line that submitted it.
     let deferred = frames.iter().any(|frame| frame.name == Frame::DEFERRED).then(|| Frame::DEFERRED.to_owned());
     if let (Some(deferred), None) = (&deferred, own) {
         return deferred.clone();

@@ -1,4 +1,4 @@
-//! What each process was doing when its recording was last written.
+//! Lists the work that each process had not finished when its recording was last written.
 
 use std::cmp::Reverse;
 
@@ -23,12 +23,12 @@ pub struct UnfinishedRow {
     pub call_site: Option<String>,
 }
 
-/// The oldest first.
+/// Returns the unfinished work, with the oldest first.
 pub fn unfinished(profile: &Profile) -> Vec<UnfinishedRow> {
     let mut rows = Vec::from_iter(profile.unfinished.iter().map(|work| {
         let &Unfinished { process, thread, kind, ref name, stack, count, elapsed_ns, bytes, number } = work;
         let (rank, tid) = (profile.processes[process].rank, profile.threads[thread].tid);
-        // The threads of a library of collectives have no frame that would tell the user anything.
+        // A communication library's own threads have no frame that means anything to the user.
         let has_callers = profile.stacks.leaf_to_root(stack).any(|frame| frame.in_program);
         let call_site = (has_callers || !matches!(kind, UnfinishedKind::Collective))
             .then(|| call_site(profile.stacks.leaf_to_root(stack)));

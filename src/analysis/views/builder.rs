@@ -7,29 +7,29 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::{Frames, View};
-use crate::common::{apportion, instruction_times_ns, scaled, scaled_count};
+use crate::common::{add_to, apportion, has_only_operators, instruction_times_ns, is_wait, scaled, scaled_count};
 use crate::flame_graph::{FlameGraph, LabelId, LineId, Node, Style};
 use crate::idle::{Cause, Idle, NO_LAUNCH, NO_LAUNCH_FOLLOWED, UNKNOWN_HOST_CODE, UNSEEN_WORK};
 use crate::kernels::cores::pipe_times_ns;
 use crate::study::Study;
 use crate::study::selection::Root;
-use crate::timeline::steps::Owners;
+use crate::timeline::steps::StepIndex;
 use profile::{
-    Frame, FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId, Timeline,
-    Work,
+    Callee, Frame, FrameId, FrameKind, HostKind, Instruction, InstructionSamples, Kernel, Launches, Profile, StackId,
+    Timeline, Work,
 };
 
-/// Under `--by step`, each step would repeat all the sampled instructions of its kernels.
+/// This bounds a graph under `--by step`, where each step repeats all the sampled instructions of its kernels.
 const MAX_INSTRUCTIONS_OF_STEPS: usize = 500_000;
 
 impl View {
-    /// It may be empty.
-    pub fn any_graph(self, frames: Frames, study: &Study) -> FlameGraph {
+    /// Builds the graph, even if it is empty.
+    pub fn possibly_empty_graph(self, frames: Frames, study: &Study) -> FlameGraph {
         build(self, frames, study, FlameGraph::default())
     }
 
     pub fn flame_graph(self, frames: Frames, study: &Study) -> Result<FlameGraph> {
-        let graph = self.any_graph(frames, study);
+        let graph = self.possibly_empty_graph(frames, study);
         if graph.total() == 0 {
             bail!(self.no_data(study));
         }
@@ -37,11 +37,11 @@ impl View {
     }
 }
 
-/// Adds to `graph`.
+/// Adds the study's stacks to `graph`.
 pub fn build(view: View, frames: Frames, study: &Study, graph: FlameGraph) -> FlameGraph {
     let mut builder = Builder::new(study, frames, graph);
     match view {
-        View::Time if study.profile.devices.is_empty() && study.profile.launches.is_empty() => builder.add_operators(),
+        View::Time if has_only_operators(&study.profile) => builder.add_operators(),
         View::Idle => builder.add_idle(),
         View::Wait => builder.add_waits(),
         _ => builder.add_launches(view),
@@ -49,9 +49,9 @@ pub fn build(view: View, frames: Frames, study: &Study, graph: FlameGraph) -> Fl
     builder.graph
 }
 
-/// What `--by` can tell apart.
+/// Holds the values from which `--by` makes root frames.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct RootKey {
     pub process: usize,
     pub thread: Option<usize>,
     pub device: Option<usize>,
@@ -63,12 +63,12 @@ pub struct Builder<'a> {
     pub study: &'a Study,
     frames: Frames,
     pub graph: FlameGraph,
-    programs: FxHashMap<Place, Node>,
-    /// By the node of the program.
+    programs: FxHashMap<RootKey, Node>,
+    /// This caches the node of each host stack under each program's node.
     pub hosts: FxHashMap<(Node, StackId), Node>,
-    /// `None` for a frame that is hidden.
+    /// A hidden frame maps to `None`.
     host_labels: FxHashMap<FrameId, Option<(LabelId, Option<LineId>)>>,
-    /// The boundary's, the file's and the name's.
+    /// The three labels are those of the boundary, the file and the name.
     work_labels: FxHashMap<Work, [LabelId; 3]>,
 }
 
@@ -89,21 +89,24 @@ impl<'a> Builder<'a> {
         let mut by_step = BTreeMap::<_, u64>::new();
         let timelines = profile.processes.iter().map(|process| &process.timeline);
         for timeline in timelines.filter(|_| self.study.selection.by.contains(&Root::Step)) {
-            let owners = Owners::of_timeline(timeline);
-            for (event, step) in timeline.work.iter().filter_map(|event| Some((event, owners.of_work(event, profile)?)))
+            let step_index = StepIndex::of_timeline(timeline);
+            for (event, step) in
+                timeline.work.iter().filter_map(|event| Some((event, step_index.of_work(event, profile)?)))
             {
                 let row = &profile.launches[event.launches as usize];
-                let sum = by_step.entry((event.launches as usize, timeline.steps[step].number)).or_default();
-                *sum = sum.saturating_add(weight_of(&row.work, 1, event.charged_ns(), event.bytes));
+                add_to(
+                    by_step.entry((event.launches as usize, timeline.steps[step].number)).or_default(),
+                    weight_of(&row.work, 1, event.charged_ns(), event.bytes),
+                );
             }
         }
-        let least_ns = least_divided_ns(by_step.iter().map(|(&(index, _), &ns)| (&profile.launches[index], ns)));
+        let least_ns = min_divided_ns(by_step.iter().map(|(&(index, _), &ns)| (&profile.launches[index], ns)));
         for (index, row) in profile.launches.iter().enumerate() {
             let whole = weight_of(&row.work, row.count, row.charged_ns().saturating_add(row.estimated_ns), row.bytes);
             let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, part));
-            for (step, weight) in with_the_rest(steps, whole) {
+            for (step, weight) in with_remainder(steps, whole) {
                 let Launches { process, thread, device, stream, .. } = *row;
-                let host = self.host(Place { process, thread, device, stream, step }, row.stack);
+                let host = self.host(RootKey { process, thread, device, stream, step }, row.stack);
                 let work = self.work(host, &row.work);
                 let is_divided = step.is_none() || weight >= least_ns;
                 match view {
@@ -120,21 +123,21 @@ impl<'a> Builder<'a> {
     fn add_waits(&mut self) {
         let mut by_step = BTreeMap::<_, u64>::new();
         self.for_each_timeline(|timeline, step_of| {
-            for event in
-                timeline.host.iter().filter(|event| matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. }))
-            {
+            for event in timeline.host.iter().filter(|event| is_wait(event)) {
                 if let Some(step) = step_of(event.span.start_ns, Some(event.thread)) {
-                    let sum = by_step.entry(((Some(event.thread as usize), event.stack), step)).or_default();
-                    *sum = sum.saturating_add(event.span.duration_ns());
+                    add_to(
+                        by_step.entry(((Some(event.thread as usize), event.stack), step)).or_default(),
+                        event.span.duration_ns(),
+                    );
                 }
             }
         });
         for row in &self.study.profile.waits {
             let key = (row.thread, row.stack);
             let steps = by_step.extract_if((key, 0)..=(key, u64::MAX), |_, _| true).map(|((_, step), ns)| (step, ns));
-            for (step, ns) in with_the_rest(steps, row.host_ns) {
-                let host =
-                    self.host(Place { process: row.process, thread: row.thread, step, ..Place::default() }, row.stack);
+            for (step, ns) in with_remainder(steps, row.host_ns) {
+                let roots = RootKey { process: row.process, thread: row.thread, step, ..RootKey::default() };
+                let host = self.host(roots, row.stack);
                 self.graph.add_weight(host, ns);
             }
         }
@@ -147,18 +150,18 @@ impl<'a> Builder<'a> {
         self.for_each_timeline(|timeline, step_of| {
             for event in &timeline.host {
                 let HostKind::Operator { operator, .. } = event.kind else { continue };
-                let place = (step_of(event.span.start_ns, Some(event.thread)), Some(event.thread as usize));
+                let roots = (step_of(event.span.start_ns, Some(event.thread)), Some(event.thread as usize));
                 let ns = i128::from(event.span.duration_ns());
-                *self_ns.entry((operator as usize, place)).or_default() += ns;
-                profile.operators[operator as usize]
-                    .parent
-                    .into_iter()
-                    .for_each(|parent| *self_ns.entry((parent, place)).or_default() -= ns);
+                *self_ns.entry((operator as usize, roots)).or_default() += ns;
+                if let Some(parent) = profile.operators[operator as usize].parent {
+                    *self_ns.entry((parent, roots)).or_default() -= ns;
+                }
             }
         });
         for ((operator, (step, thread)), ns) in self_ns.into_iter().filter(|&(_, ns)| ns > 0) {
             let operator = &profile.operators[operator];
-            let host = self.host(Place { process: operator.process, thread, step, ..Place::default() }, operator.stack);
+            let host =
+                self.host(RootKey { process: operator.process, thread, step, ..RootKey::default() }, operator.stack);
             let work = self.kernel(host, Kernel::CPU_FILE, &operator.name);
             self.graph.add_weight(work, ns.try_into().unwrap_or(u64::MAX));
         }
@@ -172,7 +175,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn charged_for(&mut self, idle: &Idle) -> Node {
-        let place = Place {
+        let roots = RootKey {
             process: self.study.profile.devices[idle.device].process,
             thread: idle.thread,
             device: Some(idle.device),
@@ -180,8 +183,8 @@ impl<'a> Builder<'a> {
             step: idle.step,
         };
         let host = match idle.stack {
-            Some(stack) => self.host(place, stack),
-            None => self.program(place),
+            Some(stack) => self.host(roots, stack),
+            None => self.program(roots),
         };
         let (host, remark) = match (idle.cause, &idle.next) {
             (Cause::Latency, Some((work, _))) => return self.work(host, work),
@@ -200,11 +203,11 @@ impl<'a> Builder<'a> {
         self.graph.child(Some(host), remark, Style::Neutral)
     }
 
-    /// With a function from a time and a thread to the number of their step, which finds none without `--by step`.
+    /// Gives `visit` each timeline, and a function that finds the step of a time and a thread under `--by step`.
     fn for_each_timeline(&self, mut visit: impl FnMut(&Timeline, &dyn Fn(u64, Option<u32>) -> Option<u64>)) {
         for timeline in self.study.profile.processes.iter().map(|process| &process.timeline) {
-            let owners = self.study.selection.by.contains(&Root::Step).then(|| Owners::of(&timeline.steps));
-            visit(timeline, &|time_ns, thread| Some(timeline.steps[owners.as_ref()?.at(time_ns, thread)?].number));
+            let step_index = self.study.selection.by.contains(&Root::Step).then(|| StepIndex::of(&timeline.steps));
+            visit(timeline, &|time_ns, thread| Some(timeline.steps[step_index.as_ref()?.at(time_ns, thread)?].number));
         }
     }
 
@@ -240,10 +243,8 @@ impl<'a> Builder<'a> {
     }
 
     fn add_to_instruction(&mut self, kernel: Node, instruction: &Instruction, state: Option<&str>, weight: u64) {
-        let callees = instruction
-            .callees
-            .iter()
-            .map(|callee| format!("{}{}", if callee.inlined { "inlined:" } else { "" }, callee.name));
+        let name_of = |callee: &Callee| format!("{}{}", if callee.inlined { "inlined:" } else { "" }, callee.name);
+        let callees = instruction.callees.iter().map(name_of);
         let mut node = callees.fold(kernel, |node, name| self.graph.child(Some(node), &name, Style::KernelSource));
         if let Some(line) = &instruction.line {
             node = self.graph.child(Some(node), &format!("{}:{}", line.file, line.number), Style::KernelSource);
@@ -283,17 +284,17 @@ impl<'a> Builder<'a> {
         frames.map(|(name, style)| self.graph.label(name, style))
     }
 
-    fn program(&mut self, place: Place) -> Node {
-        *self.programs.entry(place).or_insert_with(|| {
+    fn program(&mut self, roots: RootKey) -> Node {
+        *self.programs.entry(roots).or_insert_with(|| {
             let profile = &self.study.profile;
-            let roots = self.study.selection.by.iter().map(|&root| root_name(root, place, profile));
-            let parent = roots.fold(None, |parent, name| Some(self.graph.child(parent, &name, Style::Neutral)));
-            self.graph.child(parent, &profile.processes[place.process].program, Style::Neutral)
+            let names = self.study.selection.by.iter().map(|&root| root_name(root, roots, profile));
+            let parent = names.fold(None, |parent, name| Some(self.graph.child(parent, &name, Style::Neutral)));
+            self.graph.child(parent, &profile.processes[roots.process].program, Style::Neutral)
         })
     }
 
-    pub fn host(&mut self, place: Place, stack: StackId) -> Node {
-        let (stacks, program) = (&self.study.profile.stacks, self.program(place));
+    pub fn host(&mut self, roots: RootKey, stack: StackId) -> Node {
+        let (stacks, program) = (&self.study.profile.stacks, self.program(roots));
         let new: Vec<_> =
             stacks.with_callers(stack).take_while(|&stack| !self.hosts.contains_key(&(program, stack))).collect();
         let mut node = stacks.with_callers(stack).nth(new.len()).map_or(program, |known| self.hosts[&(program, known)]);
@@ -327,8 +328,8 @@ fn style_of(frame: &Frame) -> Style {
     }
 }
 
-/// The least time that a row needs in a step to be divided among its instructions there.
-pub fn least_divided_ns<'a>(parts: impl Iterator<Item = (&'a Launches, u64)>) -> u64 {
+/// Returns the time that a row needs in a step to be divided among its instructions there.
+pub fn min_divided_ns<'a>(parts: impl Iterator<Item = (&'a Launches, u64)>) -> u64 {
     let mut parts = Vec::from_iter(parts.map(|(row, ns)| (Reverse(ns), row.samples.len())));
     parts.sort_unstable();
     let mut instructions = 0;
@@ -339,14 +340,14 @@ pub fn least_divided_ns<'a>(parts: impl Iterator<Item = (&'a Launches, u64)>) ->
     first_over.map_or(0, |(Reverse(ns), _)| ns.saturating_add(1))
 }
 
-/// The stall samples that the row would have had in `part_ns` of its time.
+/// Scales the row's count of stall samples down to `part_ns` of its time.
 pub fn stalls_in_part(row: &Launches, part_ns: u64, whole_ns: u64) -> u64 {
     let stalls = row.samples.iter().flat_map(|samples| samples.stalls.iter().flatten());
     scaled_count(stalls.map(|&(_, count)| u128::from(count)).sum(), part_ns, whole_ns)
 }
 
-/// The parts of `whole` in steps, then what is in none, as far as the timeline says.
-fn with_the_rest(steps: impl Iterator<Item = (u64, u64)>, whole: u64) -> Vec<(Option<u64>, u64)> {
+/// Returns the part of `whole` in each step, followed by the remainder that is in no step.
+fn with_remainder(steps: impl Iterator<Item = (u64, u64)>, whole: u64) -> Vec<(Option<u64>, u64)> {
     let mut rest = whole;
     let mut parts = Vec::from_iter(steps.map(|(step, part)| {
         let part = part.min(rest);
@@ -357,23 +358,23 @@ fn with_the_rest(steps: impl Iterator<Item = (u64, u64)>, whole: u64) -> Vec<(Op
     parts
 }
 
-fn root_name(root: Root, place: Place, profile: &Profile) -> String {
-    let process = &profile.processes[place.process];
+fn root_name(root: Root, roots: RootKey, profile: &Profile) -> String {
+    let process = &profile.processes[roots.process];
     let with_name =
         |number: String, name: Option<&String>| name.map_or(number.clone(), |name| format!("{number} ({name})"));
     let (kind, which) = match root {
         Root::Rank => ("rank", process.rank.map(|rank| rank.to_string())),
         Root::Process => ("process", process.pid.map(|pid| with_name(pid.to_string(), process.host.as_ref()))),
         Root::Thread => {
-            let thread = place.thread.map(|thread| &profile.threads[thread]);
+            let thread = roots.thread.map(|thread| &profile.threads[thread]);
             ("thread", thread.and_then(|thread| Some(with_name(thread.tid?.to_string(), thread.name.as_ref()))))
         }
         Root::Device => {
-            let device = place.device.map(|device| &profile.devices[device]);
+            let device = roots.device.map(|device| &profile.devices[device]);
             ("device", device.map(|device| with_name(device.ordinal.to_string(), Some(&device.name))))
         }
-        Root::Stream => ("stream", place.stream.map(|stream| stream.to_string())),
-        Root::Step => ("step", place.step.map(|step| step.to_string())),
+        Root::Stream => ("stream", roots.stream.map(|stream| stream.to_string())),
+        Root::Step => ("step", roots.step.map(|step| step.to_string())),
     };
     which.map_or_else(|| format!("[no {kind}]"), |which| format!("{kind} {which}"))
 }

@@ -1,4 +1,4 @@
-//! The views: what the width of a flame graph measures.
+//! Defines the views, which say what the width of a flame graph measures, and builds their graphs.
 
 pub(crate) mod builder;
 pub mod sliced;
@@ -60,7 +60,7 @@ impl View {
         }
     }
 
-    /// For a run in which operators on the processor are all the work.
+    /// Names the measure for a run in which operators on the CPU are the only work.
     pub fn measure_on_host(self) -> &'static str {
         match self {
             Self::Time => "time in operators",
@@ -74,18 +74,18 @@ impl View {
         if study.is_on_host() { self.measure_on_host() } else { self.measure() }
     }
 
-    /// What a run's own graph shows: time, unless there are only samples.
-    pub fn for_a_run(profile: &Profile) -> Self {
+    /// Returns the view of a run's own graph: device time, or stall samples if no launch was timed.
+    fn for_a_run(profile: &Profile) -> Self {
         let has_stalls = |launches: &Launches| launches.samples.iter().any(|samples| samples.stalls.is_some());
         let has_times = profile.launches.iter().any(|launches| launches.device_ns > 0);
         if !has_times && profile.launches.iter().any(has_stalls) { Self::Stalls } else { Self::Time }
     }
 
     pub(crate) fn no_data(self, study: &Study) -> String {
-        format!("there is no data for a graph of {}: {}", self.measure(), self.what_provides_it(study))
+        format!("there is no data for a graph of {}: {}", self.measure(), self.missing_data_hint(study))
     }
 
-    pub fn what_provides_it(self, study: &Study) -> &'static str {
+    pub fn missing_data_hint(self, study: &Study) -> &'static str {
         let (profile, selection) = (&study.profile, &study.selection);
         match self {
             _ if profile.launches.is_empty() && (selection.narrows_time() || selection.narrows_work()) => {

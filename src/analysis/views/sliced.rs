@@ -1,60 +1,60 @@
-//! Every view on one tree, with weights that can be narrowed to some processes, steps and times by adding alone.
+//! Puts every view on one tree, so that the HTML page can select processes, steps and times just by adding weights.
 //!
 //! A *row* is the work of one process at one stack. A *slice* is what a row did in one cell of time and one step. A
-//! view gives each row *shares* of nodes. The part of the row's whole that the chosen slices hold is the part of each
-//! share that counts, which is how `--step` and `--time` treat samples too.
+//! *share* is the weight that a row gives to one node in one view. A selection scales each share by the fraction of its
+//! row that lies in the selected slices, which is also how `--step` and `--time` scale samples.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::builder::{Builder, Place, least_divided_ns, stalls_in_part};
+use super::builder::{Builder, RootKey, min_divided_ns, stalls_in_part};
 use super::{Frames, View};
-use crate::common::{has_only_operators, scaled};
+use crate::common::{add_to, has_only_operators, is_wait, scaled};
 use crate::flame_graph::{FlameGraph, Node, Style};
 use crate::idle::{Idle, idle_of};
 use crate::study::Study;
 use crate::study::selection::Root;
 use crate::timeline::devices::work_by_device;
 use crate::timeline::heat::Grid;
-use crate::timeline::steps::{Owners, Step};
+use crate::timeline::steps::{Step, StepIndex};
 use profile::{Frame, HostEvent, HostKind, Interval, Kernel, Launches, Profile, StackId, Work, WorkEvent};
 
-/// With more sampled instructions over all stacks, a frame inside a kernel needs one part in so many of its view.
+/// Above this many sampled instructions, a frame inside a kernel is kept only if it has 1 / MAX_DETAILS of its view.
 const MAX_DETAILS: u64 = 100_000;
 
-/// By measure. A series has up to three.
+/// Holds a time, a count and a size, at the indexes below.
 type Amounts = [u64; 3];
 const NS: usize = 0;
 const COUNT: usize = 1;
 const BYTES: usize = 2;
 
 pub struct SlicedGraph<'a> {
-    /// Without weights.
+    /// The tree's own weights are all 0.
     pub tree: FlameGraph,
-    /// For each node of the tree that is a frame of the host.
+    /// This is indexed by node, and is `None` for a node that is not a host frame.
     pub host_frames: Vec<Option<&'a Frame>>,
-    /// With every line from which a frame made a call, though the tree has one node for a native function.
+    /// This has a frame for each line that made a call, whereas the tree has one node for a whole native function.
     pub distinct_frames: Vec<&'a Frame>,
     pub series: Vec<Series>,
-    /// Those that have data.
-    pub layers: Vec<Layer>,
+    /// Views without data are left out.
+    pub views: Vec<ViewWeights>,
 }
 
 #[derive(Default)]
 pub struct Series {
     pub rows: Vec<Row>,
-    /// By cell, step and row. `None` if the rows cannot be narrowed in time.
+    /// The slices are sorted by cell, step and row. They are `None` if the rows cannot be selected by time.
     pub slices: Option<Vec<Slice>>,
 }
 
 pub struct Row {
     pub process: usize,
     pub stack: Option<StackId>,
-    /// Where its stack ends in the tree, not counting the inside of a kernel.
+    /// The row's stack ends at this node. Frames inside a kernel lie under it.
     pub node: usize,
-    /// Indexes into the profile's lists.
+    /// These two index the profile's lists.
     pub launches: Option<usize>,
     pub operator: Option<usize>,
     pub whole: Amounts,
@@ -67,11 +67,11 @@ pub struct Slice {
     pub amounts: Amounts,
 }
 
-pub struct Layer {
+pub struct ViewWeights {
     pub view: View,
     /// Index into [`SlicedGraph::series`].
     pub series: usize,
-    /// Which of the series' amounts narrows it.
+    /// This is the index of the amount that the view measures.
     pub measure: usize,
     pub shares: Vec<Share>,
 }
@@ -86,7 +86,7 @@ pub struct Share {
 impl<'a> SlicedGraph<'a> {
     pub fn of(study: &'a Study, grid: Option<&Grid>) -> Self {
         let builder = Builder::new(study, Frames::All, FlameGraph::default());
-        let mut slicer = Slicer { builder, grid, steps: Steps::of(study), series: Vec::new(), layers: Vec::new() };
+        let mut slicer = Slicer { builder, grid, steps: Steps::of(study), series: Vec::new(), views: Vec::new() };
         if has_only_operators(&study.profile) {
             slicer.add_operators()
         } else {
@@ -95,9 +95,9 @@ impl<'a> SlicedGraph<'a> {
         slicer.add_idle();
         slicer.add_waits();
 
-        let Slicer { builder, series, mut layers, .. } = slicer;
-        layers.iter_mut().for_each(|layer| layer.shares.retain(|share| share.weight > 0));
-        layers.retain(|layer| !layer.shares.is_empty());
+        let Slicer { builder, series, mut views, .. } = slicer;
+        views.iter_mut().for_each(|weights| weights.shares.retain(|share| share.weight > 0));
+        views.retain(|weights| !weights.shares.is_empty());
         let mut stacks = vec![None; builder.graph.frames().len()];
         for (&(_, stack), node) in &builder.hosts {
             stacks[node.index()] = Some(stacks[node.index()].unwrap_or(stack).min(stack));
@@ -105,29 +105,29 @@ impl<'a> SlicedGraph<'a> {
         let host_frames = stacks.into_iter().map(|stack| Some(study.profile.stacks.leaf(stack?))).collect();
         let distinct = BTreeSet::from_iter(builder.hosts.keys().map(|&(_, stack)| study.profile.stacks.leaf_id(stack)));
         let distinct_frames = distinct.into_iter().map(|frame| study.profile.stacks.frame(frame)).collect();
-        Self { tree: builder.graph, host_frames, distinct_frames, series, layers }
+        Self { tree: builder.graph, host_frames, distinct_frames, series, views }
     }
 }
 
-/// For each process, the steps that the report lists.
-struct Steps<'a>(Vec<(&'a [Step], Owners)>);
+/// Holds the selected steps of each process.
+struct Steps<'a>(Vec<(&'a [Step], StepIndex)>);
 
 impl<'a> Steps<'a> {
     fn of(study: &'a Study) -> Self {
         let of_processes = study.profile.processes.iter().enumerate().map(|(index, process)| {
-            (study.steps_of(index), Owners::of_steps(study.steps_of(index), &process.timeline))
+            (study.steps_of(index), StepIndex::of_steps(study.steps_of(index), &process.timeline))
         });
         Self(of_processes.collect())
     }
 
     fn at(&self, process: usize, time_ns: u64, thread: Option<usize>) -> Option<u64> {
-        let (steps, owners) = &self.0[process];
-        Some(steps[owners.at(time_ns, thread.map(|thread| thread as u32))?].mark.number)
+        let (steps, step_index) = &self.0[process];
+        Some(steps[step_index.at(time_ns, thread.map(|thread| thread as u32))?].mark.number)
     }
 
     fn of_work(&self, process: usize, event: &WorkEvent, profile: &Profile) -> Option<u64> {
-        let (steps, owners) = &self.0[process];
-        Some(steps[owners.of_work(event, profile)?].mark.number)
+        let (steps, step_index) = &self.0[process];
+        Some(steps[step_index.of_work(event, profile)?].mark.number)
     }
 }
 
@@ -136,39 +136,38 @@ struct Slicer<'a, 'g> {
     grid: Option<&'g Grid>,
     steps: Steps<'a>,
     series: Vec<Series>,
-    layers: Vec<Layer>,
+    views: Vec<ViewWeights>,
 }
 
-/// A series of times in which each row has one node.
+/// Builds a series of durations in which each row has one node.
 #[derive(Default)]
-struct Times {
-    wholes_ns: IndexMap<Spot, u64, FxBuildHasher>,
+struct DurationSeries {
+    wholes_ns: IndexMap<RowKey, u64, FxBuildHasher>,
     slices: Vec<Slice>,
 }
 
-/// A node alone would not do: it stands for all the lines of a native function.
+/// Identifies a row. The node alone is not enough, because it stands for all the lines of a native function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Spot {
+struct RowKey {
     process: usize,
     node: Node,
     stack: Option<StackId>,
     operator: Option<usize>,
 }
 
-impl Spot {
+impl RowKey {
     fn at(process: usize, node: Node, stack: Option<StackId>) -> Self {
         Self { process, node, stack, operator: None }
     }
 }
 
-impl Times {
-    fn add_whole(&mut self, spot: Spot, ns: u64) {
-        let whole_ns = self.wholes_ns.entry(spot).or_default();
-        *whole_ns = whole_ns.saturating_add(ns);
+impl DurationSeries {
+    fn add_whole(&mut self, key: RowKey, ns: u64) {
+        add_to(self.wholes_ns.entry(key).or_default(), ns);
     }
 
-    fn add_slice(&mut self, spot: Spot, (cell, step): (Option<u64>, Option<u64>), ns: u64) {
-        let row = self.wholes_ns.get_index_of(&spot);
+    fn add_slice(&mut self, key: RowKey, (cell, step): (Option<u64>, Option<u64>), ns: u64) {
+        let row = self.wholes_ns.get_index_of(&key);
         self.slices.extend(cell.zip(row).map(|(cell, row)| Slice { cell, step, row, amounts: [ns, 0, 0] }));
     }
 }
@@ -178,7 +177,7 @@ impl Slicer<'_, '_> {
         self.grid?.cell_at(process, time_ns)
     }
 
-    /// A step is a frame only under `--by step`.
+    /// Returns the step only under `--by step`, where it becomes a root frame.
     fn as_root(&self, step: Option<u64>) -> Option<u64> {
         step.filter(|_| self.builder.study.selection.by.contains(&Root::Step))
     }
@@ -200,9 +199,9 @@ impl Slicer<'_, '_> {
         }
 
         let whole_of = |row: &Launches| [row.charged_ns().saturating_add(row.estimated_ns), row.count, row.bytes];
-        let [least_ns, least_samples] = least_details(&profile.launches);
+        let [least_ns, least_samples] = detail_thresholds(&profile.launches);
         let least_step_ns =
-            least_divided_ns(in_steps.iter().map(|(&(index, _), amounts)| (&profile.launches[index], amounts[NS])));
+            min_divided_ns(in_steps.iter().map(|(&(index, _), amounts)| (&profile.launches[index], amounts[NS])));
         let (mut rows, mut row_indexes) = (Vec::new(), FxHashMap::default());
         let [mut time, mut stalls, mut launches, mut bytes] = [(); 4].map(|()| Vec::new());
         for (index, launched) in profile.launches.iter().enumerate() {
@@ -215,13 +214,12 @@ impl Slicer<'_, '_> {
             parts.extend((rest != [0; 3] || parts.is_empty()).then_some((None, rest)));
             for (step, whole) in parts {
                 let (&Launches { process, thread, device, stream, .. }, row) = (launched, rows.len());
-                let host = self.builder.host(Place { process, thread, device, stream, step }, launched.stack);
+                let host = self.builder.host(RootKey { process, thread, device, stream, step }, launched.stack);
                 let work = self.builder.work(host, &launched.work);
                 let whole_ns = whole_of(launched)[NS];
                 if step.is_none() || whole[NS] >= least_step_ns {
-                    time.extend(
-                        self.inside(row, work, least_ns, |builder, top| builder.add_time(top, launched, whole[NS])),
-                    );
+                    let draw_time = |builder: &mut Builder, top| builder.add_time(top, launched, whole[NS]);
+                    time.extend(self.inside(row, work, least_ns, draw_time));
                     stalls.extend(self.inside(row, work, least_samples, |builder, top| match whole[NS] == whole_ns {
                         true => builder.add_stalls(top, &launched.samples),
                         false => builder.add_stalls(top, &scaled(&launched.samples, whole[NS], whole_ns)),
@@ -244,29 +242,23 @@ impl Slicer<'_, '_> {
         events.retain_mut(|slice| {
             row_indexes.get(&(slice.row, self.as_root(slice.step))).map(|&row| slice.row = row).is_some()
         });
-        let layers = [
+        let views = vec![
             (View::Time, NS, time),
             (View::Stalls, NS, stalls),
             (View::Launches, COUNT, launches),
             (View::Bytes, BYTES, bytes),
         ];
-        self.add_series(rows, Some(events), layers);
+        self.add_series(rows, Some(events), views);
     }
 
-    /// The frames that `draw` puts on a kernel. Those under `least` are merged into their parents.
+    /// Returns the shares of the frames that `draw` adds under a kernel. Frames under `least` merge into their parents.
     fn inside(&mut self, row: usize, kernel: Node, least: u64, draw: impl FnOnce(&mut Builder, Node)) -> Vec<Share> {
         let tree = std::mem::take(&mut self.builder.graph);
         let top = self.builder.graph.child(None, "-", Style::Neutral);
         draw(&mut self.builder, top);
         let own = std::mem::replace(&mut self.builder.graph, tree);
-        let frames = Vec::from_iter(own.frames());
-        let mut widths = Vec::from_iter(frames.iter().map(|frame| frame.weight));
-        for (index, parent) in frames.iter().enumerate().rev().filter_map(|(index, frame)| Some((index, frame.parent?)))
-        {
-            widths[parent] = widths[parent].saturating_add(widths[index]);
-        }
         let (mut nodes, mut weights) = (Vec::new(), BTreeMap::<_, u64>::new());
-        for (frame, width) in frames.into_iter().zip(widths) {
+        for (frame, width) in own.frames().zip(own.widths()) {
             let node = match frame.parent.map(|parent| nodes[parent]) {
                 None => kernel,
                 Some(parent) if width < least.max(1) => parent,
@@ -277,113 +269,95 @@ impl Slicer<'_, '_> {
                 }
             };
             nodes.push(node);
-            let weight = weights.entry(node.index()).or_default();
-            *weight = weight.saturating_add(frame.weight);
+            add_to(weights.entry(node.index()).or_default(), frame.weight);
         }
-        weights
-            .into_iter()
-            .filter(|&(_, weight)| weight > 0)
-            .map(|(node, weight)| Share { row, node, weight })
-            .collect()
+        weights.retain(|_, weight| *weight > 0);
+        weights.into_iter().map(|(node, weight)| Share { row, node, weight }).collect()
     }
 
     fn add_operators(&mut self) {
-        let (profile, mut times) = (&self.builder.study.profile, Times::default());
+        let (profile, mut times) = (&self.builder.study.profile, DurationSeries::default());
         for (process, timeline) in profile.processes.iter().map(|process| &process.timeline).enumerate() {
             for (event, index, self_ns) in timeline.threads().flat_map(self_times_ns) {
                 let (operator, thread) = (&profile.operators[index as usize], Some(event.thread as usize));
                 let step = self.steps.at(process, event.span.start_ns, thread);
-                let place = Place { process, thread, step: self.as_root(step), ..Place::default() };
-                let host = self.builder.host(place, operator.stack);
+                let roots = RootKey { process, thread, step: self.as_root(step), ..RootKey::default() };
+                let host = self.builder.host(roots, operator.stack);
                 let node = self.builder.kernel(host, Kernel::CPU_FILE, &operator.name);
-                let spot = Spot { process, node, stack: Some(operator.stack), operator: Some(index as usize) };
-                times.add_whole(spot, self_ns);
-                times.add_slice(spot, (self.cell_at(process, event.span.start_ns), step), self_ns);
+                let key = RowKey { process, node, stack: Some(operator.stack), operator: Some(index as usize) };
+                times.add_whole(key, self_ns);
+                times.add_slice(key, (self.cell_at(process, event.span.start_ns), step), self_ns);
             }
         }
         self.add_times(View::Time, times, true);
     }
 
     fn add_idle(&mut self) {
-        let (study, mut times) = (self.builder.study, Times::default());
+        let (study, mut times) = (self.builder.study, DurationSeries::default());
         let profile = &study.profile;
         for idle in &study.idle {
-            let spot = Spot::at(profile.devices[idle.device].process, self.builder.charged_for(idle), idle.stack);
-            times.add_whole(spot, idle.ns);
+            let key = RowKey::at(profile.devices[idle.device].process, self.builder.charged_for(idle), idle.stack);
+            times.add_whole(key, idle.ns);
         }
-        // The work that a selection has left out would look like gaps.
+        // Work that the selection dropped would look like gaps, so idle time is then not sliced.
         let grid = self.grid.filter(|_| !study.selection.narrows_work());
         for (device, work) in grid.map_or(Vec::new(), |_| work_by_device(profile)).into_iter().enumerate() {
             let process = profile.devices[device].process;
             let pieces = grid.map_or(Vec::new(), |grid| pieces(study, grid, process));
             let numbered = Vec::from_iter(pieces.iter().map(|&(span, _)| span).zip(0..));
-            for idle in idle_of(profile, device, &work, &study.periods[process].cover, &numbered) {
+            for idle in idle_of(profile, device, &work, &study.periods[process].intervals, &numbered) {
                 let Some((span, step)) = idle.step.map(|piece| pieces[piece as usize]) else { continue };
                 let idle = Idle { step: self.as_root(step), ..idle };
-                let spot = Spot::at(process, self.builder.charged_for(&idle), idle.stack);
-                times.add_slice(spot, (self.cell_at(process, span.start_ns), step), idle.ns);
+                let key = RowKey::at(process, self.builder.charged_for(&idle), idle.stack);
+                times.add_slice(key, (self.cell_at(process, span.start_ns), step), idle.ns);
             }
         }
         self.add_times(View::Idle, times, grid.is_some());
     }
 
     fn add_waits(&mut self) {
-        let (profile, mut times) = (&self.builder.study.profile, Times::default());
+        let (profile, mut times) = (&self.builder.study.profile, DurationSeries::default());
         let mut rests_ns = IndexMap::<_, u64, FxBuildHasher>::default();
         for row in &profile.waits {
-            let rest_ns = rests_ns.entry((row.process, row.thread, row.stack)).or_default();
-            *rest_ns = rest_ns.saturating_add(row.host_ns);
+            add_to(rests_ns.entry((row.process, row.thread, row.stack)).or_default(), row.host_ns);
         }
         for (process, timeline) in profile.processes.iter().map(|process| &process.timeline).enumerate() {
             for events in timeline.threads() {
-                // The runtime's wait holds the driver's, and both may be in a trace.
+                // A trace may have the driver's wait inside the runtime's wait, and their common time must count once.
                 let mut counted_until_ns = 0;
-                for event in
-                    events.iter().filter(|event| matches!(event.kind, HostKind::RuntimeCall { is_wait: true, .. }))
-                {
+                for event in events.iter().filter(|event| is_wait(event)) {
                     let new_ns = event.span.end_ns.saturating_sub(event.span.start_ns.max(counted_until_ns));
                     counted_until_ns = counted_until_ns.max(event.span.end_ns);
                     let thread = Some(event.thread as usize);
                     let Some(rest_ns) = rests_ns.get_mut(&(process, thread, event.stack)) else { continue };
                     let (ns, step) = (new_ns.min(*rest_ns), self.steps.at(process, event.span.start_ns, thread));
                     *rest_ns -= ns;
-                    let place = Place { process, thread, step: self.as_root(step), ..Place::default() };
-                    let spot = Spot::at(process, self.builder.host(place, event.stack), Some(event.stack));
-                    times.add_whole(spot, ns);
-                    times.add_slice(spot, (self.cell_at(process, event.span.start_ns), step), ns);
+                    let roots = RootKey { process, thread, step: self.as_root(step), ..RootKey::default() };
+                    let key = RowKey::at(process, self.builder.host(roots, event.stack), Some(event.stack));
+                    times.add_whole(key, ns);
+                    times.add_slice(key, (self.cell_at(process, event.span.start_ns), step), ns);
                 }
             }
         }
         for ((process, thread, stack), ns) in rests_ns.into_iter().filter(|&(_, ns)| ns > 0) {
-            let node = self.builder.host(Place { process, thread, ..Place::default() }, stack);
-            times.add_whole(Spot::at(process, node, Some(stack)), ns);
+            let node = self.builder.host(RootKey { process, thread, ..RootKey::default() }, stack);
+            times.add_whole(RowKey::at(process, node, Some(stack)), ns);
         }
         self.add_times(View::Wait, times, true);
     }
 
-    fn add_times(&mut self, view: View, Times { wholes_ns, slices }: Times, has_slices: bool) {
-        let rows = wholes_ns
-            .iter()
-            .map(|(&Spot { process, node, stack, operator }, &ns)| Row {
-                process,
-                stack,
-                node: node.index(),
-                launches: None,
-                operator,
-                whole: [ns, 0, 0],
-            })
-            .collect();
+    fn add_times(&mut self, view: View, DurationSeries { wholes_ns, slices }: DurationSeries, has_slices: bool) {
+        let row = |(&RowKey { process, node, stack, operator }, &ns)| {
+            let (node, whole) = (node.index(), [ns, 0, 0]);
+            Row { process, stack, node, launches: None, operator, whole }
+        };
+        let rows = wholes_ns.iter().map(row).collect();
         let shares =
-            wholes_ns.iter().enumerate().map(|(row, (spot, &weight))| Share { row, node: spot.node.index(), weight });
-        self.add_series(rows, has_slices.then_some(slices), [(view, NS, shares.collect())]);
+            wholes_ns.iter().enumerate().map(|(row, (key, &weight))| Share { row, node: key.node.index(), weight });
+        self.add_series(rows, has_slices.then_some(slices), vec![(view, NS, shares.collect())]);
     }
 
-    fn add_series<const N: usize>(
-        &mut self,
-        rows: Vec<Row>,
-        slices: Option<Vec<Slice>>,
-        layers: [(View, usize, Vec<Share>); N],
-    ) {
+    fn add_series(&mut self, rows: Vec<Row>, slices: Option<Vec<Slice>>, views: Vec<(View, usize, Vec<Share>)>) {
         let slices = slices.filter(|_| self.grid.is_some()).map(|mut slices| {
             let key = |slice: &Slice| (slice.cell, slice.step, slice.row);
             slices.sort_unstable_by_key(key);
@@ -393,7 +367,12 @@ impl Slicer<'_, '_> {
             slices
         });
         let series = self.series.len();
-        self.layers.extend(layers.map(|(view, measure, shares)| Layer { view, series, measure, shares }));
+        self.views.extend(views.into_iter().map(|(view, measure, shares)| ViewWeights {
+            view,
+            series,
+            measure,
+            shares,
+        }));
         self.series.push(Series { rows, slices });
     }
 }
@@ -402,8 +381,8 @@ fn add(sums: &mut Amounts, amounts: Amounts) {
     *sums = std::array::from_fn(|measure| sums[measure].saturating_add(amounts[measure]));
 }
 
-/// The least time, and the fewest stall samples, for a frame inside a kernel.
-fn least_details(launches: &[Launches]) -> [u64; 2] {
+/// Returns the time and the stall samples that a frame inside a kernel needs in order to be kept.
+fn detail_thresholds(launches: &[Launches]) -> [u64; 2] {
     let samples = launches.iter().flat_map(|row| &row.samples);
     if samples.clone().count() as u64 <= MAX_DETAILS {
         return [0; 2];
@@ -414,7 +393,7 @@ fn least_details(launches: &[Launches]) -> [u64; 2] {
     totals.map(|total| total / MAX_DETAILS)
 }
 
-/// Each operator of one thread, with its time outside those that it called.
+/// Returns each operator event of one thread, with its operator's index and its self time.
 fn self_times_ns(thread: &[HostEvent]) -> Vec<(&HostEvent, u32, u64)> {
     let (mut operators, mut open) = (Vec::<(&HostEvent, u32, u64)>::new(), Vec::<usize>::new());
     for event in thread {
@@ -429,7 +408,7 @@ fn self_times_ns(thread: &[HostEvent]) -> Vec<(&HostEvent, u32, u64)> {
     operators
 }
 
-/// The process's cells, cut where a step begins or ends, each with its step.
+/// Cuts the process's cells at the edges of its steps, and returns each piece with its step.
 fn pieces(study: &Study, grid: &Grid, process: usize) -> Vec<(Interval, Option<u64>)> {
     let steps = study.steps_of(process);
     let spans = grid.spans(process).chain(steps.iter().map(|step| step.span));

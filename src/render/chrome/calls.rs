@@ -1,4 +1,4 @@
-//! The calls that submitted a process's work, each with the correlation id that ties the two together.
+//! Collects the calls that submitted a process's work, and gives each the correlation id that links it to that work.
 
 use rustc_hash::FxHashMap;
 
@@ -12,11 +12,11 @@ pub struct Call<'a> {
     pub stack: StackId,
     pub is_in_operator: bool,
     pub correlation: u64,
-    /// Whether a host event stands for it. A recording has one only for a call that waits.
+    /// A host event already represents the call. A recording has such an event only for a call that waits.
     pub has_event: bool,
 }
 
-/// By thread, then by start.
+/// The calls are sorted by thread, then by start.
 pub struct Calls<'a>(Vec<Call<'a>>);
 
 impl<'a> Calls<'a> {
@@ -30,7 +30,7 @@ impl<'a> Calls<'a> {
         });
         let mut calls: Vec<_> = calls.collect();
         calls.sort_by_key(|call| (call.thread, call.start_ns));
-        // One call launches a whole graph or command list.
+        // One call may launch a whole graph or command list, and must appear only once.
         calls.dedup_by_key(|call| (call.thread, call.start_ns));
         (events.flow_ids(calls.len())..).zip(&mut calls).for_each(|(id, call)| call.correlation = id);
         Self(calls)
@@ -56,7 +56,7 @@ fn key(profile: &Profile, event: &WorkEvent) -> Option<(u32, u64)> {
     Some((profile.launches[event.launches as usize].thread? as u32, event.submit_ns?))
 }
 
-/// A replayed graph's stack goes on to where the graph was captured.
+/// Names the submitting call. In a graph replay that is not the leaf, as the stack continues to the capture's site.
 fn call_name(profile: &Profile, stack: StackId) -> &str {
     let frames = profile.stacks.root_to_leaf(Some(stack));
     let replay =

@@ -1,4 +1,4 @@
-//! What a kernel or range says of the exchange that it carries out.
+//! Describes the collective that a kernel or a range carries out.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ pub struct Exchange<'a> {
     group: Option<&'a str>,
     #[serde(rename = "In msg nelems", skip_serializing_if = "Option::is_none")]
     bytes: Option<u64>,
-    /// The profile keeps the size and not the type.
+    /// The profile keeps a size and no element type, so the elements are declared as bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     dtype: Option<&'static str>,
 }

@@ -1,4 +1,4 @@
-//! The tracks of a device: its streams, and how busy it was.
+//! Writes the tracks of a device: its streams, and counters of how busy it was.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,12 +12,12 @@ use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
 use super::labels;
 use super::lanes::lanes;
-use analysis::common::Cover;
+use analysis::common::IntervalSet;
 use analysis::timeline::devices::filled_shares;
 use analysis::timeline::steps::Class;
 use profile::{Device, Interval, Profile, ShapedLaunches, Transfer, Work, WorkEvent};
 
-/// About one for each pixel. At any instant utilisation is 0 or 1, which the streams show already.
+/// Utilisation is averaged over about one pixel, because at any instant it is 0 or 1, which the streams show.
 const UTILISATION_POINTS: u64 = 2000;
 const MIN_UTILISATION_PERIOD_NS: u64 = 1000;
 
@@ -31,7 +31,7 @@ struct Arguments<'a> {
     bytes: Option<u64>,
     #[serde(rename = "memory bandwidth (GB/s)", skip_serializing_if = "Option::is_none")]
     bytes_per_ns: Option<f64>,
-    /// Ours: the part of the slice that belongs to the kernels inside it.
+    /// This key is aiflame's own. It gives the part of the slice that belongs to the kernels inside it.
     #[serde(rename = "nested ns", skip_serializing_if = "Option::is_none")]
     nested_ns: Option<u64>,
     #[serde(flatten)]
@@ -68,7 +68,6 @@ impl Launch {
     }
 }
 
-/// `work` is the device's.
 pub fn write(
     profile: &Profile,
     device: &Device,
@@ -85,7 +84,7 @@ pub fn write(
     for event in work {
         streams.entry(profile.launches[event.launches as usize].stream.unwrap_or(0)).or_default().push(event);
     }
-    // Holistic Trace Analysis looks for device work on the streams above 0.
+    // Holistic Trace Analysis looks for device work only on streams above 0, so the numbers may need shifting.
     let shift = u64::from(streams.contains_key(&0));
     let mut first_track = None;
     for (number, mut work) in streams {
@@ -106,11 +105,11 @@ pub fn write(
                 launch: event.shape.map(|shape| Launch::of(&profile.shapes[shape as usize])),
                 exchange: collectives.during(event.span).filter(|_| Class::of_work(work) == Some(Class::Communication)),
             };
-            let (category, name) = spelling(work);
+            let (category, name) = category_and_name(work);
             events.slice(track, category, name, event.span, &arguments)?;
-            arguments
-                .correlation
-                .map_or(Ok(()), |id| events.flow(FlowEnd::To, "ac2g", id, track, event.span.start_ns))?;
+            if let Some(id) = arguments.correlation {
+                events.flow(FlowEnd::To, "ac2g", id, track, event.span.start_ns)?;
+            }
         }
     }
     let Some(track) = first_track else { return Ok(()) };
@@ -118,8 +117,7 @@ pub fn write(
     write_shares(track, "SM efficiency", &filled_shares(profile, work), events)
 }
 
-/// The category and the name.
-fn spelling(work: &Work) -> (&'static str, &str) {
+fn category_and_name(work: &Work) -> (&'static str, &str) {
     let copy = match work {
         Work::Kernel(kernel) => return ("kernel", &kernel.name),
         Work::Lost => return ("unknown", work.name()),
@@ -136,25 +134,24 @@ fn spelling(work: &Work) -> (&'static str, &str) {
     ("gpu_memcpy", copy)
 }
 
-/// The share of each of some equal periods in which a kernel ran.
+/// Cuts the device's time into equal periods, and returns the share of each in which a kernel ran.
 fn utilisation(profile: &Profile, work: &[&WorkEvent]) -> Vec<(Interval, f64)> {
     let kernels = work.iter().filter(|event| matches!(profile.launches[event.launches as usize].work, Work::Kernel(_)));
-    let running: Cover = kernels.map(|event| event.span).collect();
-    let all = running.parts().reduce(Interval::hull).unwrap_or_default();
+    let running: IntervalSet = kernels.map(|event| event.span).collect();
+    let all = running.hull().unwrap_or_default();
     let period_ns = all.duration_ns().div_ceil(UTILISATION_POINTS).max(MIN_UTILISATION_PERIOD_NS);
     let starts_ns = (all.start_ns..all.end_ns).step_by(period_ns as usize);
     let periods = starts_ns.map(|start_ns| Interval::lasting(start_ns, period_ns).within(all));
     periods.map(|period| (period, running.within_ns(period) as f64 / period.duration_ns() as f64)).collect()
 }
 
-/// A counter keeps its value until the next. It is 0 between the intervals, which are in order.
+/// Writes sorted shares as a counter. A counter holds its value until the next, so a 0 is written at each gap.
 fn write_shares(track: Track, name: &str, shares: &[(Interval, f64)], events: &mut Events) -> Result<()> {
     let mut shown = None;
     for (index, &(span, share)) in shares.iter().enumerate() {
         let has_gap = shares.get(index + 1).is_none_or(|(next, _)| next.start_ns > span.end_ns);
-        for (time_ns, value) in
-            [(span.start_ns, percent(share))].into_iter().chain(has_gap.then_some((span.end_ns, 0.0)))
-        {
+        let end = has_gap.then_some((span.end_ns, 0.0));
+        for (time_ns, value) in [(span.start_ns, percent(share))].into_iter().chain(end) {
             if shown.replace(value) != Some(value) {
                 events.counter(track, name, time_ns, json!({"%": value}))?;
             }

@@ -1,4 +1,4 @@
-//! Writes events in Chrome's trace format, one a line, and gives tracks their ids.
+//! Writes events in Chrome's trace format, one to a line, and gives tracks their ids.
 
 use std::fmt::{self, Display};
 use std::io::{Result, Write};
@@ -25,7 +25,7 @@ pub enum FlowEnd {
 
 pub struct Events<'a> {
     output: &'a mut dyn Write,
-    /// From the file's clock to that of the process being written.
+    /// This is added to the times of the current process to put them on the file's clock.
     pub offset_ns: u64,
     separator: &'static str,
     pids: Ids,
@@ -38,7 +38,7 @@ impl<'a> Events<'a> {
         Self { output, offset_ns: 0, separator: "\n", pids: Ids::default(), tids: Ids::default(), last_flow_id: 0 }
     }
 
-    /// A group of tracks. Groups are shown in the order in which they were made.
+    /// Starts a group of tracks, and returns its pid. A viewer shows groups in the order of these calls.
     pub fn group(&mut self, wanted_pid: Option<u32>, name: &str, labels: &str) -> Result<u32> {
         let track = Track { pid: self.pids.take(wanted_pid), tid: 0 };
         self.describe(track, "process_name", json!({"name": printable(name)}))?;
@@ -47,7 +47,7 @@ impl<'a> Events<'a> {
         Ok(track.pid)
     }
 
-    /// Perfetto finds a thread by its tid alone, so no two in a file share one. It keeps 0 for the kernel's idle task.
+    /// Starts a track. Its tid is unique and not 0, because Perfetto finds threads by tid alone and reserves 0.
     pub fn track(&mut self, pid: u32, wanted_tid: Option<u64>, name: &str) -> Result<Track> {
         let wanted_tid = wanted_tid.and_then(|tid| tid.try_into().ok()).filter(|&tid| tid > 0);
         let track = Track { pid, tid: self.tids.take(wanted_tid) };
@@ -55,7 +55,7 @@ impl<'a> Events<'a> {
         Ok(track)
     }
 
-    /// The first of `count` new ids in a row.
+    /// Reserves `count` consecutive ids, and returns the first.
     pub fn flow_ids(&mut self, count: usize) -> u64 {
         self.last_flow_id += count as u64;
         self.last_flow_id + 1 - count as u64
@@ -73,7 +73,7 @@ impl<'a> Events<'a> {
         self.end(args)
     }
 
-    /// It binds to the innermost slice under way on the track; to one of no length, only if that was written earlier.
+    /// Writes an arrow's end. It binds to the track's innermost slice, but to an empty one only if that came earlier.
     pub fn flow(&mut self, end: FlowEnd, kind: &str, id: u64, track: Track, time_ns: u64) -> Result<()> {
         let (phase, binding) = match end {
             FlowEnd::From => ('s', ""),
@@ -83,7 +83,7 @@ impl<'a> Events<'a> {
         write!(self.output, r#","cat":"{kind}","id":{id}{binding}}}"#)
     }
 
-    /// A viewer shows it as the name, then the key of `value`.
+    /// A viewer labels the counter with `name`, followed by the key in `value`.
     pub fn counter(&mut self, track: Track, name: &str, time_ns: u64, value: impl Serialize) -> Result<()> {
         self.begin('C', name, track, time_ns)?;
         self.end(value)
@@ -107,7 +107,7 @@ impl<'a> Events<'a> {
     }
 }
 
-/// From nanoseconds, exactly.
+/// Displays a number of nanoseconds as microseconds, without rounding.
 struct Microseconds(u64);
 
 impl Display for Microseconds {
@@ -116,7 +116,7 @@ impl Display for Microseconds {
     }
 }
 
-/// Hosts and containers reuse pids and tids, and every process has a device 0.
+/// Hands out unique ids, because hosts and containers reuse pids and tids, and every process has a device 0.
 #[derive(Default)]
 struct Ids {
     taken: FxHashSet<u32>,
@@ -124,7 +124,7 @@ struct Ids {
 }
 
 impl Ids {
-    /// Above any that Linux gives.
+    /// Linux gives no id this high.
     const FIRST_SPARE: u32 = 10_000_000;
 
     fn take(&mut self, wanted: Option<u32>) -> u32 {
@@ -139,7 +139,7 @@ impl Ids {
     }
 }
 
-/// The tracks of one thread or stream: its own, and those for the slices that do not nest in it.
+/// Starts the tracks of one thread or stream: its main track, and one for each lane of slices that do not nest there.
 pub fn lane_tracks(events: &mut Events, pid: u32, tid: Option<u64>, name: &str, lanes: &[u32]) -> Result<Vec<Track>> {
     let track = |lane| match lane {
         0 => events.track(pid, tid, name),

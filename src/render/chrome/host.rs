@@ -1,4 +1,4 @@
-//! The tracks of a process's threads.
+//! Writes the tracks of a process's threads.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -15,22 +15,22 @@ use super::lanes::lanes;
 use super::{labels, memory};
 use profile::{Frame, HostEvent, HostKind, Interval, Moment, Process, Profile, StackId, StepMark, StepSource};
 
-/// The name that loaders give a range which they took for a step.
+/// The loaders give this name to a range that they have turned into a step.
 const STEP_RANGE: &str = "ProfilerStep";
-/// Each event repeats its stack.
+/// Stacks are cut to this depth, because each event repeats its stack.
 const CALL_STACK_FRAMES: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Slice<'a> {
     Step(&'a StepMark),
     Event(&'a HostEvent),
-    /// Only its start is known.
+    /// The call has no host event, so only its start is known.
     Call(&'a Call<'a>),
 }
 
-/// Readers take a thread's stacks from what nests on its own track, so what matters most to those stays there.
+/// Ranks slices for a thread's main track. Readers rebuild stacks from that track, so later variants keep their place.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Priority {
     Function,
     Step,
     Range,
@@ -39,20 +39,20 @@ enum Claim {
 }
 
 impl Slice<'_> {
-    fn place(self) -> (Interval, Claim) {
+    fn place(self) -> (Interval, Priority) {
         match self {
-            Self::Step(mark) => (mark.span, Claim::Step),
-            Self::Call(call) => (Interval::lasting(call.start_ns, 0), Claim::Call),
+            Self::Step(mark) => (mark.span, Priority::Step),
+            Self::Call(call) => (Interval::lasting(call.start_ns, 0), Priority::Call),
             Self::Event(event) => match event.kind {
-                HostKind::RuntimeCall { .. } => (event.span, Claim::Call),
-                HostKind::Operator { .. } => (event.span, Claim::Operator),
-                HostKind::Function => (event.span, Claim::Function),
-                _ => (event.span, Claim::Range),
+                HostKind::RuntimeCall { .. } => (event.span, Priority::Call),
+                HostKind::Operator { .. } => (event.span, Priority::Operator),
+                HostKind::Function => (event.span, Priority::Function),
+                _ => (event.span, Priority::Range),
             },
         }
     }
 
-    /// Of an operator or call that is inside no operator.
+    /// Returns the stack of an operator or a call that is not inside any operator.
     fn stack_if_outermost(self, profile: &Profile) -> Option<StackId> {
         match self {
             Self::Step(_) => None,
@@ -77,19 +77,18 @@ struct Arguments<'a> {
     types: Option<Vec<&'a str>>,
     #[serde(rename = "Call stack", skip_serializing_if = "str::is_empty")]
     call_stack: &'a str,
-    /// Ours: names do not tell which calls block.
+    /// This key is aiflame's own, because a call's name does not tell whether it blocks.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     waits: bool,
     #[serde(flatten)]
     exchange: Option<Exchange<'a>>,
 }
 
-/// A thread's.
 #[derive(Default)]
 struct Contents<'a> {
     host: &'a [HostEvent],
     steps: Vec<&'a StepMark>,
-    /// Each with its id and time.
+    /// Each end of a link comes with its flow id and its time.
     backward_links: Vec<(FlowEnd, u64, u64)>,
 }
 
@@ -127,7 +126,7 @@ pub fn write(
     memory::write(timeline, &tracks, events)
 }
 
-/// Returns the thread's own track.
+/// Writes one thread, and returns its main track.
 fn write_thread(
     profile: &Profile,
     (pid, thread): (u32, u32),
@@ -156,7 +155,7 @@ fn write_thread(
     let thread = &profile.threads[thread as usize];
     let name = thread.name.clone().or(thread.tid.map(|tid| format!("thread {tid}"))).unwrap_or("thread".into());
     let tracks = lane_tracks(events, pid, thread.tid, &name, &lanes)?;
-    // Before the slices: Perfetto would bind them to the launch of no length with which an operator on the processor begins.
+    // Links precede the slices, or Perfetto would bind them to the empty launch with which a CPU operator begins.
     for (end, id, time_ns) in backward_links {
         events.flow(end, "fwdbwd", id, tracks[0], time_ns)?;
     }
@@ -183,7 +182,7 @@ fn write_thread(
                     arguments.shapes = Some(inputs.0.iter().map(|input| &*input.shape).collect());
                     arguments.types = Some(inputs.0.iter().map(|input| &*input.type_name).collect());
                 }
-                spelling(event.kind, frame_of(event))
+                category_and_name(event.kind, frame_of(event))
             }
         };
         events.slice(track, category, &name, span, &arguments)?;
@@ -192,8 +191,8 @@ fn write_thread(
     Ok(tracks[0])
 }
 
-/// The category and the name. Readers know the runtime by CUDA's category, which ROCm uses too.
-fn spelling(kind: HostKind, frame: &Frame) -> (&'static str, Cow<'_, str>) {
+/// Every runtime gets CUDA's category, as in ROCm's traces, because readers recognise runtime calls by it.
+fn category_and_name(kind: HostKind, frame: &Frame) -> (&'static str, Cow<'_, str>) {
     let name = Cow::from(&frame.name);
     match kind {
         HostKind::Operator { .. } => ("cpu_op", name),
@@ -204,7 +203,7 @@ fn spelling(kind: HostKind, frame: &Frame) -> (&'static str, Cow<'_, str>) {
     }
 }
 
-/// As in `train.py(7): step`. The profile keeps no file's folder, only whether it is the program's.
+/// Formats a frame as `train.py(7): step`. The profile has no folder names, so a library's file gets a placeholder.
 fn function_name(frame: &Frame) -> Cow<'_, str> {
     let function = frame.name.strip_prefix("py::").unwrap_or(&frame.name);
     let folder = if frame.in_program { "" } else { "[library]/" };
@@ -215,7 +214,7 @@ fn function_name(frame: &Frame) -> Cow<'_, str> {
     with_place.map_or(function.into(), Cow::from)
 }
 
-/// The program's own functions, innermost first.
+/// Lists the program's own functions in the stack, with the innermost first.
 fn call_stack(profile: &Profile, stack: StackId) -> String {
     let frames = profile.stacks.leaf_to_root(stack).filter(|frame| frame.in_program && frame.is_users());
     Vec::from_iter(frames.take(CALL_STACK_FRAMES).map(function_name)).join(";")

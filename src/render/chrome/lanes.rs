@@ -1,23 +1,23 @@
-//! Shares out the slices of one thread or stream among lanes in which they nest: a viewer drops a slice that does not.
+//! Assigns the slices of one thread or stream to lanes in which they nest, because a viewer drops any that do not.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use profile::Interval;
 
-/// The lane of each slice. They come by start, an outer one first, each with its claim to lane 0. Of two that cross,
-/// the one with the lower claim leaves it, or else the later one.
-pub fn lanes<Claim: Ord>(count: usize, slice: impl Fn(usize) -> (Interval, Claim)) -> Vec<u32> {
+/// Returns the lane of each slice. Slices must be sorted by start, with outer ones first. Of two slices that cross, the
+/// one with the lower priority leaves lane 0; on a tie, the later one does.
+pub fn lanes<Priority: Ord>(count: usize, slice: impl Fn(usize) -> (Interval, Priority)) -> Vec<u32> {
     let mut is_displaced = vec![false; count];
-    // The ends of the slices under way, outermost first, so that they never rise.
-    let mut open = Vec::<(u64, Claim, usize)>::new();
+    // This holds the running slices, outermost first, so their end times never increase.
+    let mut open = Vec::<(u64, Priority, usize)>::new();
     for index in 0..count {
-        let (span, claim) = slice(index);
+        let (span, priority) = slice(index);
         while open.pop_if(|(end_ns, ..)| *end_ns <= span.start_ns).is_some() {}
         let first_crossed = open.partition_point(|(end_ns, ..)| *end_ns >= span.end_ns);
-        if open[first_crossed..].iter().all(|(_, other, _)| *other < claim) {
+        if open[first_crossed..].iter().all(|(_, other, _)| *other < priority) {
             open.drain(first_crossed..).for_each(|(.., crossed)| is_displaced[crossed] = true);
-            open.push((span.end_ns, claim, index));
+            open.push((span.end_ns, priority, index));
         } else {
             is_displaced[index] = true;
         }
@@ -26,13 +26,13 @@ pub fn lanes<Claim: Ord>(count: usize, slice: impl Fn(usize) -> (Interval, Claim
     (0..count).map(|index| if is_displaced[index] { overflow.place(slice(index).0) } else { 0 }).collect()
 }
 
-/// The lanes from 1 up.
+/// Manages the lanes from 1 up.
 #[derive(Default)]
 struct Overflow {
-    /// Each lane, by when it is empty again.
+    /// This orders the lanes by the time at which each becomes empty.
     free_at_ns: BinaryHeap<Reverse<(u64, u32)>>,
     latest: u32,
-    /// In the latest lane.
+    /// These are the ends of the slices that are running in the latest lane.
     open_ends_ns: Vec<u64>,
 }
 
@@ -63,14 +63,14 @@ mod tests {
         fn no_lane_has_slices_that_cross_and_none_leaves_lane_0_needlessly(
             slices in prop::collection::vec((0..60_u64, 0..25_u64, 0..3_u8), 0..30),
         ) {
-            let mut slices = Vec::from_iter(slices.into_iter().map(|(start, ns, claim)| (Interval::lasting(start, ns), claim)));
+            let mut slices = Vec::from_iter(slices.into_iter().map(|(start, ns, priority)| (Interval::lasting(start, ns), priority)));
             slices.sort_by_key(|(span, _)| (span.start_ns, Reverse(span.end_ns)));
             let lanes = lanes(slices.len(), |index| slices[index]);
             let enters = |a: Interval, b: Interval| a.start_ns < b.start_ns && b.start_ns < a.end_ns && a.end_ns < b.end_ns;
-            for (&(span, claim), lane) in slices.iter().zip(&lanes) {
+            for (&(span, priority), lane) in slices.iter().zip(&lanes) {
                 let crossed = slices.iter().zip(&lanes).filter(|((other, _), _)| enters(span, *other) || enters(*other, span));
                 prop_assert!(crossed.clone().all(|(_, other)| other != lane));
-                prop_assert!(*lane == 0 || crossed.clone().any(|((_, other), _)| *other >= claim));
+                prop_assert!(*lane == 0 || crossed.clone().any(|((_, other), _)| *other >= priority));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A process's allocations and frees, and the curves that they make.
+//! Writes a process's allocations and frees, and a counter for each pool.
 
 use std::collections::BTreeMap;
 use std::io::Result;
@@ -25,10 +25,10 @@ struct Arguments {
     reserved_bytes: Option<u64>,
 }
 
-/// `tracks` are those of the process's threads.
+/// `tracks` has the main track of each of the process's threads.
 pub fn write(timeline: &Timeline, tracks: &BTreeMap<u32, Track>, events: &mut Events) -> Result<()> {
     let Some(&first_track) = tracks.values().next().filter(|_| !timeline.memory.is_empty()) else { return Ok(()) };
-    // A change knows its stack and not its thread, which is taken to be the last that entered the stack.
+    // A memory event has a stack but no thread, so it goes to the thread that last entered that stack.
     let entered =
         BTreeMap::from_iter(timeline.host.iter().map(|event| ((event.stack, event.span.start_ns), event.thread)));
     let mut pools = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! The timeline in Chrome's trace format, spelled as PyTorch's profiler spells it.
+//! Writes the timeline in Chrome's trace format, with the names and keys that PyTorch's profiler uses.
 
 mod calls;
 mod collectives;
@@ -21,16 +21,16 @@ use profile::{Device, Process, Profile, StepSource, WorkEvent};
 
 pub struct Export<'a> {
     profile: &'a Profile,
-    /// Those with events, as indexes into [`Profile::processes`].
+    /// These are the processes that have events, as indexes into [`Profile::processes`].
     pub processes: Vec<usize>,
-    /// The same in all files, which Holistic Trace Analysis aligns by their events' times alone.
+    /// All files share this base, because Holistic Trace Analysis aligns them by their events' times alone.
     base_unix_ns: u64,
-    /// For each process, those that worked.
+    /// This lists, for each process, the devices that had work.
     devices: Vec<Vec<(&'a Device, Vec<&'a WorkEvent>)>>,
 }
 
 impl<'a> Export<'a> {
-    /// Says why, if there is nothing to write.
+    /// Fails with an explanation if there is nothing to write.
     pub fn of(profile: &'a Profile) -> Result<Self> {
         ensure!(
             profile.processes.iter().any(|process| process.window.is_some()),
@@ -48,9 +48,9 @@ impl<'a> Export<'a> {
         Ok(Self { profile, processes, base_unix_ns, devices })
     }
 
-    /// One file, of some of [`Self::processes`].
+    /// Writes one file, with the given subset of [`Self::processes`].
     pub fn write(&self, processes: &[usize], output: &mut dyn Write) -> Result<()> {
-        // Holistic Trace Analysis looks for `"rank": N`, with the space.
+        // The header is pretty-printed, because Holistic Trace Analysis looks for `"rank": N` with the space.
         let header = format!("{:#}", self.header(processes));
         write!(output, "{},\n  \"traceEvents\": [", header.strip_suffix("\n}").unwrap_or(&header))?;
         let (profile, mut events) = (self.profile, Events::new(output));
@@ -76,10 +76,10 @@ impl<'a> Export<'a> {
             host.iter().for_each(|host| header["host_name"] = json!(host));
             header["deviceProperties"] = self.devices[index].iter().map(|(device, _)| properties(device)).collect();
         } else {
-            // Ours: an analysis would take them for the threads of one process.
+            // This key is aiflame's own. Without it, a reader would take the processes for the threads of one.
             header["processCount"] = indexes.len().into();
         }
-        // Ours: a reader need not suspect that the last step was cut short.
+        // This key is aiflame's own. It tells a reader that the last step was not cut short.
         if processes.all(|process| process.timeline.step_source == StepSource::Program) {
             header["stepsAreWhole"] = true.into();
         }
@@ -105,7 +105,7 @@ fn properties(device: &Device) -> Value {
     })
 }
 
-/// What tells a process's groups of tracks from another's.
+/// Returns the labels that tell one process's groups of tracks from another's.
 fn labels(process: &Process) -> String {
     let (rank, pid) = (process.rank.map(|rank| format!("rank {rank}")), process.pid.map(|pid| format!("pid {pid}")));
     Vec::from_iter([rank, process.host.clone(), pid].into_iter().flatten()).join(", ")

@@ -1,4 +1,4 @@
-//! What the formats share.
+//! Holds what the formats share.
 
 pub mod units;
 

@@ -1,4 +1,4 @@
-//! Numbers for people.
+//! Formats numbers for people to read.
 
 use analysis::views::Unit;
 
@@ -10,7 +10,7 @@ pub fn quantity(value: u64, unit: Unit) -> String {
     }
 }
 
-/// A dash for what was not measured.
+/// Formats a value, or a dash if it was not measured.
 pub fn measured(value: Option<u64>, unit: Unit) -> String {
     value.map_or("-".into(), |value| quantity(value, unit))
 }

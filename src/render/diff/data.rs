@@ -1,4 +1,4 @@
-//! A comparison for scripts and spreadsheets. `docs/diff.schema.json` describes the JSON.
+//! Writes a comparison as JSON or CSV. `docs/diff.schema.json` describes the JSON.
 
 use std::io::Write;
 
@@ -9,7 +9,7 @@ use crate::table::csv;
 use analysis::diff::{Change, Diff};
 use analysis::views::Unit;
 
-/// One figure of one row: its key, its unit, and its values if both runs measured it.
+/// Holds one figure of one row: its key, its unit, and its values if both runs measured it.
 type Figure = (String, Unit, Option<Change>);
 
 pub fn document(diff: &Diff) -> Value {
@@ -38,7 +38,7 @@ pub fn document(diff: &Diff) -> Value {
     document
 }
 
-/// One line for each figure of the JSON.
+/// Writes one line for each figure of the JSON.
 pub fn write_csv(diff: &Diff, output: &mut dyn Write) -> Result<()> {
     let single = [
         ("view", vec![(diff.view.measure(), total(diff))]),
@@ -61,7 +61,7 @@ pub fn write_csv(diff: &Diff, output: &mut dyn Write) -> Result<()> {
         }
     }
     let header = ["table", "name", "figure", "unit", "per", "before", "after", "change", "relative_change"];
-    csv::write(header, &Vec::from_iter(lines.iter().map(Vec::from_iter)), output)
+    csv::write(&header, &Vec::from_iter(lines.iter().map(Vec::from_iter)), output)
 }
 
 fn figure(key: &str, unit: Unit, change: impl Into<Option<Change>>) -> Figure {
@@ -87,26 +87,18 @@ fn step(diff: &Diff) -> Option<Vec<Figure>> {
 type Rows<'a> = Vec<(&'a str, Vec<Figure>)>;
 
 fn lists(diff: &Diff) -> [(&'static str, Rows<'_>); 3] {
-    let (calls, unit) = (|calls| figure("calls", Unit::Count, calls), diff.view.unit());
-    let kernels = diff
-        .kernels
-        .iter()
-        .map(|row| (&*row.name, vec![calls(row.calls), figure("total_ns", Unit::Ns, row.device_ns)]));
+    let (calls, time) = (|calls| figure("calls", Unit::Count, calls), |key, ns| figure(key, Unit::Ns, ns));
+    let weight = |key, weight| figure(key, diff.view.unit(), weight);
+    let kernels = diff.kernels.iter().map(|row| (&*row.name, vec![calls(row.calls), time("total_ns", row.device_ns)]));
     let operators = diff.operators.iter().map(|row| {
-        let (device, host) = (
-            figure("self_device_ns", Unit::Ns, row.self_device_ns),
-            figure("self_host_ns", Unit::Ns, row.self_host_ns),
-        );
+        let (device, host) = (time("self_device_ns", row.self_device_ns), time("self_host_ns", Some(row.self_host_ns)));
         (&*row.name, vec![calls(row.calls), device, host])
     });
-    let frames = diff
-        .frames
-        .iter()
-        .map(|row| (&*row.name, vec![figure("self", unit, row.own), figure("total", unit, row.total)]));
+    let frames = diff.frames.iter().map(|row| (&*row.name, vec![weight("self", row.own), weight("total", row.total)]));
     [("kernels", kernels.collect()), ("operators", operators.collect()), ("frames", frames.collect())]
 }
 
-/// To six decimals, and without any if it is whole.
+/// Rounds to six decimals, and writes a whole number without any.
 fn number(value: f64) -> Value {
     let value = value.trunc() + (value.fract() * 1e6).round() / 1e6;
     if value == value as i64 as f64 { (value as i64).into() } else { value.into() }

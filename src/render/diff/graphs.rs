@@ -1,4 +1,4 @@
-//! The differential flame graph.
+//! Draws the differential flame graph.
 
 use std::fmt::Write;
 use std::io;
@@ -10,15 +10,15 @@ use regex_lite::Regex;
 
 use super::{from_to, growth, measure};
 use crate::graph::folded::write_tree;
-use crate::graph::svg::{draw, legend};
+use crate::graph::svg::{draw, escape_comment, legend};
 use analysis::diff::{Change, Diff};
 use analysis::flame_graph::limits::GraphLimits;
 
-/// inferno keeps colours and tooltips by name, so while it draws, each frame's ends with this and a number of its own.
-/// No name holds a control character.
+/// inferno looks up colours and tooltips by name, so each frame's name gets this mark and a unique number while it is
+/// drawn. No real name contains a control character.
 const MARK: char = '\u{1}';
 
-/// As `difffolded.pl` writes: the weight before, then after.
+/// Writes the format of `difffolded.pl`: each stack with its weight before, and then its weight after.
 pub fn folded(diff: &Diff, output: &mut dyn io::Write) -> io::Result<()> {
     let frames = diff.graph.frames();
     let weights_of = |index: usize| {
@@ -28,7 +28,7 @@ pub fn folded(diff: &Diff, output: &mut dyn io::Write) -> io::Result<()> {
     write_tree(&diff.graph.widths().children(), |index| frames[index].label.folded, weights_of, output)
 }
 
-/// Each stack is as wide as in the run where it was wider, so that what shrank or vanished is there to see.
+/// Draws each stack as wide as in the run where it was wider, so that what shrank or vanished stays visible.
 pub fn svg(diff: &Diff) -> Result<String> {
     let merged = diff.graph.merge_narrow_frames(GraphLimits::SVG);
     let graph = merged.as_ref().unwrap_or(&diff.graph);
@@ -36,19 +36,10 @@ pub fn svg(diff: &Diff) -> Result<String> {
     let (mut palette, mut tooltips, mut names) = (PaletteMap::default(), String::new(), Vec::new());
     for (index, frame) in frames.iter().enumerate() {
         let name = frame.label.name().trim();
-        // inferno would take a line that starts with "# " for a comment.
-        names.push(format!(
-            "{}{MARK}{index}",
-            name.strip_prefix("# ").map_or(name.into(), |rest| format!("#\u{a0}{rest}"))
-        ));
+        names.push(format!("{}{MARK}{index}", escape_comment(name)));
         palette.insert(&names[index], colour(frame.total));
-        writeln!(
-            tooltips,
-            "{}\ttitle={name} ({}; {})",
-            names[index],
-            from_to(frame.total, unit),
-            growth(frame.total, unit)
-        )?;
+        let (figures, growth) = (from_to(frame.total, unit), growth(frame.total, unit));
+        writeln!(tooltips, "{}\ttitle={name} ({figures}; {growth})", names[index])?;
     }
     palette.insert("", colour(diff.total));
 
@@ -68,14 +59,11 @@ pub fn svg(diff: &Diff) -> Result<String> {
     let root_tooltip = format!("<title>all ({}; {})</title>", from_to(diff.total, unit), growth(diff.total, unit));
     let svg = Regex::new(r"<title>all \([\d,]+ samples, 100%\)</title>")?.replace(&svg, root_tooltip);
     let mut parts = svg.split(MARK);
-    Ok(parts
-        .next()
-        .into_iter()
-        .chain(parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit())))
-        .collect())
+    let first = parts.next().into_iter();
+    Ok(first.chain(parts.map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit()))).collect())
 }
 
-/// From grey to red or blue, by the share of the frame that came or went. The square root makes a few percent visible.
+/// Blends from grey to red or blue by the relative change. The square root makes a few percent visible.
 fn colour(change: Change) -> Color {
     const SAME: [f64; 3] = [228.0; 3];
     let full = if change.growth() > 0.0 { [240.0, 70.0, 60.0] } else { [70.0, 130.0, 245.0] };

@@ -1,4 +1,4 @@
-//! The formats of a comparison of two runs.
+//! Writes a comparison of two runs in each format.
 
 mod data;
 mod graphs;
@@ -24,7 +24,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// `frames` are those that a page opens with, if the user chose.
+    /// An HTML page opens with `frames`, if the user chose any.
     pub fn write(self, diff: &Diff, frames: Option<Frames>, output: &mut dyn Write) -> Result<()> {
         match self {
             Self::Text => output.write_all(text::render(diff).as_bytes())?,
@@ -38,7 +38,7 @@ impl Format {
     }
 }
 
-/// As in `device time per step`.
+/// Names the measure, as in `device time per step`.
 pub fn measure(diff: &Diff) -> String {
     let measure = if diff.is_on_host { diff.view.measure_on_host() } else { diff.view.measure() };
     format!("{measure}{}", per(diff.basis))
@@ -48,12 +48,12 @@ fn per(basis: Basis) -> &'static str {
     if basis == Basis::Step { " per step" } else { "" }
 }
 
-/// As in `2.00 ms to 3.00 ms, +50.0%`.
+/// Formats a change, as in `2.00 ms to 3.00 ms, +50.0%`.
 pub fn from_to(change: Change, unit: Unit) -> String {
     format!("{} to {}, {}", amount(change.before, unit), amount(change.after, unit), relative(change))
 }
 
-/// A mean count need not be whole.
+/// Formats a value. A small count keeps two decimals, because a mean need not be whole.
 fn amount(value: f64, unit: Unit) -> String {
     match unit {
         Unit::Count | Unit::Samples if value < 1000.0 && (value - value.round()).abs() > 1e-9 => format!("{value:.2}"),

@@ -1,4 +1,4 @@
-//! A comparison as tables for a terminal.
+//! Writes a comparison as tables for a terminal.
 
 use super::{amount, from_to, growth, measure, per, relative};
 use crate::common::units::{counted, quantity};
@@ -32,12 +32,9 @@ pub fn render(diff: &Diff) -> String {
     if let Some(step) = &diff.step {
         let is_computing_on_host = diff.is_on_host && !diff.kernels.is_empty();
         let parts = step.parts_ns.iter().filter(|(_, ns)| ns.is_some_and(|ns| ns.larger() > 0.0));
-        let rows = [&("whole step", Some(step.mean_ns))]
-            .into_iter()
-            .chain(parts)
-            .map(|&(name, ns)| (ns, Unit::Ns, vec![class_name(name, is_computing_on_host).into()]))
-            .collect();
-        add("The mean step", &["part"], rows);
+        let whole = ("whole step", Some(step.mean_ns));
+        let row = |&(name, ns)| (ns, Unit::Ns, vec![class_name(name, is_computing_on_host).into()]);
+        add("The mean step", &["part"], [&whole].into_iter().chain(parts).map(row).collect());
     }
     let kernels = diff.kernels.iter().map(|row| (row.device_ns, Unit::Ns, vec![calls(row.calls), function(&row.name)]));
     add(&format!("{work}, by change in {time}{per}"), &["calls", "name"], kernels.collect());

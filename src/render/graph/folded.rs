@@ -1,4 +1,4 @@
-//! Folded stacks: one line a stack, root first.
+//! Writes folded stacks: one line for each stack, with the root first.
 
 use std::io::{self, Write};
 
@@ -10,15 +10,15 @@ pub fn write(graph: &FlameGraph, output: &mut dyn Write) -> io::Result<()> {
     write_tree(&graph.children(), |frame| labels[graph.label_and_weight(frame).0].folded, weight, output)
 }
 
-/// Writes a line for each frame that has weights, in sorted order, and holds only one line at a time. Siblings must have
-/// different names.
+/// Writes a line for each frame that has weights, in sorted order, and holds only one line in memory at a time.
+/// Siblings must have different names.
 pub(crate) fn write_tree<'a>(
     children: &Children,
     name_of: impl Fn(usize) -> &'a str,
     weights_of: impl Fn(usize) -> Option<String>,
     output: &mut dyn Write,
 ) -> io::Result<()> {
-    // A frame's own line and the lines under it go on differently after its name, so a sibling's may come between them.
+    // A frame's own line continues with a space and its children's with `;`, so a sibling can sort between them.
     let (mut pending, mut line) = (Vec::<(usize, usize, Option<String>)>::new(), String::new());
     let mut parent = None;
     loop {

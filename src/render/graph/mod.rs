@@ -1,4 +1,4 @@
-//! The formats that hold only a flame graph.
+//! Writes the formats that hold only a flame graph.
 
 pub mod folded;
 pub mod svg;

@@ -1,4 +1,4 @@
-//! The flame graph as an interactive SVG, drawn by inferno.
+//! Draws the flame graph as an interactive SVG, with inferno.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -24,16 +24,16 @@ const LEGEND: [(Style, &str); 6] = [
     (Style::Instruction, "instruction"),
 ];
 
-/// `programs` has the name of each process's.
+/// `programs` has the program name of each process, for the title.
 pub fn render<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameGraph) -> Result<String> {
     let graph = &*graph.within(GraphLimits::SVG);
     let mut palette = PaletteMap::default();
     for label in graph.labels() {
-        // Neighbours of one kind differ a little, so that their edges show.
+        // Frames of one kind differ slightly in shade, so that the edges between them show.
         let shade = (xxhash_rust::xxh3::xxh3_64(label.folded.as_bytes()) % 32) as u8;
         palette.insert(spell(label), colour(label.style, shade));
     }
-    // The root, which inferno labels "all".
+    // The empty name is the root, which inferno labels "all".
     palette.insert("", colour(Style::Neutral, 0));
     let (count_name, factor) = tooltip_unit(view, graph.total());
     let mut options = Options::default();
@@ -49,7 +49,7 @@ pub fn render<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &F
     draw(options, &graph.children(), name_of, |frame| graph.label_and_weight(frame).1, &legend)
 }
 
-/// With what all our graphs have in common.
+/// Draws a tree with the options that plain and differential graphs share.
 pub(crate) fn draw<'a>(
     mut options: Options,
     children: &Children,
@@ -72,8 +72,8 @@ pub(crate) fn draw<'a>(
     Ok(svg)
 }
 
-/// inferno hides the suffixes used here. They keep its colours, which go by name, apart for each
-/// style, and keep it from reading a name's trailing number as a second weight.
+/// Adds a suffix that inferno hides. inferno picks colours by name, so the suffix keeps the styles apart. It also stops
+/// inferno from reading a number at the end of a name as a second weight.
 fn spell(label: Label) -> String {
     let suffix = match label.style {
         Style::KernelSource => "_[j]",
@@ -81,9 +81,12 @@ fn spell(label: Label) -> String {
         _ if label.folded == "-" => "",
         _ => "_[w]",
     };
-    // It would take a line that starts with "# " for a comment.
-    let name = label.name().trim_start();
-    name.strip_prefix("# ").map_or_else(|| format!("{name}{suffix}"), |rest| format!("#\u{a0}{rest}{suffix}"))
+    format!("{}{suffix}", escape_comment(label.name().trim_start()))
+}
+
+/// Stops inferno from taking a line that starts with "# " for a comment.
+pub(crate) fn escape_comment(name: &str) -> String {
+    name.strip_prefix("# ").map_or(name.into(), |rest| format!("#\u{a0}{rest}"))
 }
 
 fn colour(style: Style, shade: u8) -> Color {
@@ -113,7 +116,7 @@ fn title<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameG
     format!("{subject}: {measure}, {}", quantity(graph.total(), view.unit()))
 }
 
-/// inferno shows whole numbers, so this is the coarsest unit in which the thinnest frame is one.
+/// Returns the coarsest unit in which the thinnest frame is at least 1, because inferno shows whole numbers.
 fn tooltip_unit(view: View, total: u64) -> (&'static str, f64) {
     match (view.unit(), total) {
         (Unit::Ns, 100_000_000_000..) => ("ms", 1e-6),
@@ -127,7 +130,7 @@ fn tooltip_unit(view: View, total: u64) -> (&'static str, f64) {
 
 pub(crate) fn legend(keys: impl Iterator<Item = (Option<Color>, &'static str)>) -> String {
     const CHARACTER_PX: usize = 8;
-    // inferno draws its search button too faint to be found.
+    // The style darkens inferno's search button, which is otherwise too faint to find.
     let mut legend = String::from(r#"<style>#search { opacity: 0.7 }</style><g id="legend">"#);
     let mut x = 10;
     for (colour, name) in keys {

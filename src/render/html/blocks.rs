@@ -1,4 +1,4 @@
-//! The timeline's blocks of memory, so that the page can say who allocated in any stretch of it.
+//! Packs the timeline's memory blocks, so that the page can say who allocated in any interval.
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
@@ -8,7 +8,7 @@ use super::columns::Columns;
 use analysis::memory::Memory;
 use profile::Profile;
 
-/// The largest are kept.
+/// Only this many of the largest blocks are kept.
 const MAX_BLOCKS: usize = 200_000;
 
 pub fn blocks(profile: &Profile, columns: &mut Columns) -> Value {

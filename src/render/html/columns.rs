@@ -1,4 +1,4 @@
-//! Long lists of numbers, packed beside the JSON that refers to them. `page/data.js` unpacks each when it is needed.
+//! Packs long lists of numbers beside the JSON that refers to them. `page/data.js` unpacks each when it is needed.
 
 use prost::encoding::encode_varint;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ impl Columns {
         self.add("plain", values, encode_varint)
     }
 
-    /// For numbers that lie close to their neighbours.
+    /// Packs each number as its difference from the previous one, which suits numbers that change slowly.
     pub fn indexes(&mut self, values: impl Iterator<Item = usize>) -> Value {
         let mut previous = 0;
         self.add("delta", values, |value, bytes| {
@@ -24,18 +24,13 @@ impl Columns {
         self.add("float", values, |value, bytes| bytes.extend(value.to_le_bytes()))
     }
 
-    fn add<T>(
-        &mut self,
-        packing: &str,
-        values: impl Iterator<Item = T>,
-        mut pack: impl FnMut(T, &mut Vec<u8>),
-    ) -> Value {
+    fn add<T>(&mut self, kind: &str, values: impl Iterator<Item = T>, mut pack: impl FnMut(T, &mut Vec<u8>)) -> Value {
         let (offset, mut length) = (self.0.len(), 0);
         for value in values {
             pack(value, &mut self.0);
             length += 1;
         }
-        json!({"packing": packing, "offset": offset, "length": length})
+        json!({"packing": kind, "offset": offset, "length": length})
     }
 
     pub fn bytes(&self) -> &[u8] {

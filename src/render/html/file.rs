@@ -1,4 +1,4 @@
-//! Puts the page's code and its data in one file. No text of the profile is in the markup: it is all in the base64.
+//! Puts the page's code and its data in one file. The profile's text is all in base64, so none can become markup.
 
 use std::io::Write;
 
@@ -15,7 +15,7 @@ macro_rules! modules {
     ($($name:literal)*) => { [$(include_str!(concat!("page/", $name, ".js"))),*] };
 }
 
-/// They become one module, so their top-level names must differ. Only the last runs anything.
+/// These are joined into one module, so their top-level names must differ. Only the last runs anything when loaded.
 const MODULES: &[&str] = &modules!(
     "data" "names" "dom" "units" "state" "controls" "charts" "table" "cells" "processes" "device-time" "rank-measures"
     "scope" "breakdown" "tree" "frames" "weights" "rules" "marks" "flame-canvas" "flame" "listing" "frame-detail"
@@ -32,7 +32,7 @@ pub fn write(data: &Value, columns: &[u8], output: &mut dyn Write) -> Result<()>
          form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
     );
 
-    // JSON holds no zero byte.
+    // A zero byte separates the JSON from the columns, because JSON cannot contain one.
     let mut packed = GzEncoder::new(Vec::new(), Compression::default());
     [&serde_json::to_vec(data)?[..], &[0], columns].iter().try_for_each(|part| packed.write_all(part))?;
     let data = BASE64_STANDARD.encode(packed.finish()?);

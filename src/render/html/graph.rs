@@ -1,4 +1,4 @@
-//! The weights of the flame graph, and the heat map that narrows them.
+//! Packs the weights of the flame graph, and the heat map that selects among them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use analysis::views::sliced::SlicedGraph;
 pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Value {
     let mut packed_amounts = BTreeMap::new();
     let views = View::value_variants().iter().map(|&view| {
-        let layer = sliced.layers.iter().find(|layer| layer.view == view).map(|layer| {
+        let layer = sliced.views.iter().find(|layer| layer.view == view).map(|layer| {
             let (series, measure) = (&sliced.series[layer.series], layer.measure);
             let amounts = packed_amounts
                 .entry((layer.series, measure))
@@ -28,13 +28,13 @@ pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Valu
                 "weight": columns.amounts(layer.shares.iter().map(|share| share.weight)),
             })
         });
-        let missing = layer.is_none().then(|| view.what_provides_it(study));
+        let missing = layer.is_none().then(|| view.missing_data_hint(study));
         json!({"name": view, "unit": view.unit(), "measure": view.measure_in(study), "layer": layer, "missing": missing})
     });
     views.collect()
 }
 
-/// A slice's step is its place in `steps`, from 1.
+/// Packs the rows and slices. A slice's step is its position in `steps`, counted from 1, or 0 for no step.
 pub fn series(sliced: &SlicedGraph, steps: &[u64], columns: &mut Columns) -> Value {
     let place = |step: Option<u64>| step.and_then(|step| steps.binary_search(&step).ok()).map_or(0, |index| index + 1);
     let series = sliced.series.iter().map(|series| {
@@ -50,7 +50,7 @@ pub fn series(sliced: &SlicedGraph, steps: &[u64], columns: &mut Columns) -> Val
     series.collect()
 }
 
-/// Of the steps that the graph can be narrowed to: those that the grid holds whole, in every process.
+/// Returns the steps that the page can select, which are those that the grid holds whole in every process.
 pub fn step_numbers(study: &Study, grid: Option<&Grid>) -> Vec<u64> {
     let Some(grid) = grid.filter(|_| study.has_steps()) else { return Vec::new() };
     let mut numbers = BTreeSet::from_iter(study.steps.iter().map(|step| step.mark.number));
@@ -74,7 +74,7 @@ pub fn heat(study: &Study, grid: &Grid, columns: &mut Columns) -> Value {
     })
 }
 
-/// The flags by which the command has narrowed the report.
+/// Returns the flags with which the command narrowed the report.
 pub fn selection(Study { selection, .. }: &Study) -> Vec<&'static str> {
     let flags = [
         (selection.step.is_some(), "--step"),

@@ -1,4 +1,4 @@
-//! Each sampled kernel's source and instructions.
+//! Packs each sampled kernel's source and instructions.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -7,23 +7,19 @@ use serde_json::{Value, json};
 
 use super::sources::{Sources, clipped, sentence};
 use analysis::kernels::cores;
-use analysis::kernels::listing::{KernelRows, Listing, Site, Tally, kernel_rows};
+use analysis::kernels::listing::{KernelRows, Listing, SampleCounts, Site, kernel_rows};
 use analysis::kernels::source_files::Status;
 use analysis::kernels::stall_reasons::explain;
 use profile::Profile;
 
 const MAX_KERNELS: usize = 200;
-/// Of one kernel. Those with the most samples are kept.
+/// Each kernel keeps this many of its most sampled instructions.
 const MAX_INSTRUCTIONS: usize = 1000;
 
 pub fn listings(profile: &Profile, sources: &mut Sources) -> Value {
     let kernels = kernel_rows(profile.launches.iter().map(|row| (row, row.device_ns)));
-    kernels
-        .iter()
-        .filter(|kernel| kernel.samples > 0)
-        .take(MAX_KERNELS)
-        .map(|kernel| listing(kernel, sources))
-        .collect()
+    let sampled = kernels.iter().filter(|kernel| kernel.samples > 0);
+    sampled.take(MAX_KERNELS).map(|kernel| listing(kernel, sources)).collect()
 }
 
 fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
@@ -34,36 +30,31 @@ fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
             Site::Function(function) => (None, None, function),
         };
         let text = place.text.as_deref().map(clipped);
-        tallied(json!({"file": file, "line": line, "function": function, "text": text}), &place.tally)
+        with_counts(json!({"file": file, "line": line, "function": function, "text": text}), &place.counts)
     });
-    let instructions = listing
-        .places
-        .iter()
-        .enumerate()
-        .flat_map(|(index, place)| place.instructions.iter().map(move |it| (index, it)));
-    let mut instructions = Vec::from_iter(instructions);
+    let indexed = listing.places.iter().enumerate();
+    let mut instructions =
+        Vec::from_iter(indexed.flat_map(|(at, place)| place.instructions.iter().map(move |it| (at, it))));
     let left_out = instructions.len().saturating_sub(MAX_INSTRUCTIONS);
-    instructions.sort_by_key(|(_, instruction)| Reverse(instruction.tally.samples));
+    instructions.sort_by_key(|(_, instruction)| Reverse(instruction.counts.samples));
     instructions.truncate(MAX_INSTRUCTIONS);
     instructions.sort_by_key(|(_, instruction)| (instruction.function, instruction.offset));
     let instructions = instructions.into_iter().map(|(place, it)| {
-        tallied(
-            json!({"place": place, "function": it.function, "offset": format!("{:#x}", it.offset), "text": it.text}),
-            &it.tally,
-        )
+        let offset = format!("{:#x}", it.offset);
+        with_counts(json!({"place": place, "function": it.function, "offset": offset, "text": it.text}), &it.counts)
     });
     let files = listing.files.iter().map(|(path, status)| json!([sentence(path, status), *status == Status::AsItRan]));
     let mut whole = json!({"kernel": kernel.name, "files": Value::from_iter(files), "instructionsLeftOut": left_out});
     (whole["places"], whole["instructions"]) = (places.collect(), instructions.collect());
-    tallied(whole, &listing.tally)
+    with_counts(whole, &listing.counts)
 }
 
-fn tallied(mut object: Value, tally: &Tally) -> Value {
-    (object["samples"], object["stalls"]) = (tally.samples.into(), json!(tally.ranked_stalls()));
+fn with_counts(mut object: Value, counts: &SampleCounts) -> Value {
+    (object["samples"], object["stalls"]) = (counts.samples.into(), json!(counts.ranked_stalls()));
     object
 }
 
-/// Those that were sampled.
+/// Explains the stall reasons that occur in the profile.
 pub fn stall_reasons(profile: &Profile) -> Value {
     let stalls =
         profile.launches.iter().flat_map(|row| &row.samples).flat_map(|samples| samples.stalls.iter().flatten());
@@ -71,7 +62,7 @@ pub fn stall_reasons(profile: &Profile) -> Value {
     reasons.map(|reason| json!({"name": reason.name, "meaning": reason.meaning, "remedy": reason.remedy})).collect()
 }
 
-/// Those that were measured.
+/// Explains the pipes that occur in the profile.
 pub fn pipes(profile: &Profile) -> Value {
     let names = BTreeSet::from_iter(profile.launches.iter().flat_map(|row| &row.pipes).map(|pipe| &*pipe.name));
     let explained = names.into_iter().filter_map(|name| Some((name, cores::explain(name)?)));

@@ -1,4 +1,4 @@
-//! One HTML file that needs nothing else. `page/` draws what is computed here, and `page/types.d.ts` describes that.
+//! Builds a self-contained HTML report. `page/` draws the data from here, which `page/types.d.ts` describes.
 
 mod blocks;
 mod columns;
@@ -31,11 +31,11 @@ use analysis::views::sliced::SlicedGraph;
 use analysis::views::{Frames, View};
 
 pub struct Options {
-    /// What the page opens with, if the user chose.
+    /// The page opens with this view and these frames, if the user chose them.
     pub view: Option<View>,
     pub frames: Option<Frames>,
     pub source: Source,
-    /// As a shell takes them, for the commands that the page suggests.
+    /// The inputs are quoted for a shell, because the page shows them in commands.
     pub inputs: Vec<String>,
 }
 
@@ -43,14 +43,14 @@ pub struct Options {
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     LeftOut,
-    /// Only the kernels' text that the input holds.
+    /// The page shows only the kernel source that the input itself holds.
     FromInput,
     FromFiles,
 }
 
 impl Options {
-    /// A server may hand its report to anyone who asks, so it reads no file.
-    pub fn for_a_program(view: View) -> Self {
+    /// Reads no source file, because a server may hand its own report to anyone who asks.
+    pub(crate) fn for_a_program(view: View) -> Self {
         Self { view: Some(view), frames: None, source: Source::FromInput, inputs: Vec::new() }
     }
 }
@@ -65,10 +65,10 @@ impl Page {
     pub fn of(study: &Study, options: &Options) -> Result<Self> {
         let grid = Grid::of(&study.profile);
         let sliced = SlicedGraph::of(study, grid.as_ref());
-        let mut views = sliced.layers.iter().map(|layer| layer.view);
+        let mut views = sliced.views.iter().map(|layer| layer.view);
         let view = match views.find(|&view| options.view.is_none_or(|chosen| chosen == view)) {
             Some(view) => view,
-            // An input may have only the times of iterations.
+            // An input that has only the times of iterations still gets a page, with an empty graph.
             None if options.view.is_none() && !study.iterations.is_empty() => View::Time,
             None => {
                 let view = options.view.unwrap_or(View::Time);
@@ -118,8 +118,8 @@ impl Page {
         Ok(Self { data, columns, source_files })
     }
 
-    /// The diff's graph has all frames.
-    pub fn of_diff(diff: &Diff, measure: &str, document: Value, frames: Option<Frames>) -> Self {
+    /// Builds the page of a comparison from its JSON `document`. The diff's graph must have all frames.
+    pub(crate) fn of_diff(diff: &Diff, measure: &str, document: Value, frames: Option<Frames>) -> Self {
         let (mut columns, all) = (Columns::default(), diff.graph.frames());
         let tree = Tree::of(all.iter().map(|frame| TreeFrame {
             parent: frame.parent,

@@ -1,4 +1,4 @@
-//! Short forms of the long C++ names in the page's data.
+//! Computes short forms of the long C++ names in the page's data.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use analysis::common::shortened;
 
 const MAX_CHARACTERS: usize = 80;
 
-/// Pairs of a name and its short form. A name that would only lose its end is left out, as the page cuts it to fit.
+/// Pairs each name with its short form. A name that would only lose its end is left out, as the page cuts it to fit.
 pub fn short_names(data: &Value) -> Value {
     let (mut names, mut pending) = (BTreeSet::new(), vec![data]);
     while let Some(value) = pending.pop() {

@@ -1,4 +1,4 @@
-//! The lines of source that the page holds: those of its frames, and a few around each.
+//! Collects the source lines that the page holds: those of its frames, and a few around each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use analysis::kernels::source_files::{HOW_TO_GET_SOURCE, SourceFiles, Status, Ve
 use profile::{Frame, FrameKind, Profile};
 
 const CONTEXT_LINES: u32 = 3;
-/// Generated code can be one line long.
+/// Lines are cut at this length, because generated code can be one huge line.
 const MAX_LINE_CHARACTERS: usize = 300;
 const MAX_HOST_LINES: usize = 50_000;
 
@@ -24,7 +24,7 @@ impl<'a> Sources<'a> {
         frame.in_program || frame.kind == FrameKind::Python
     }
 
-    /// The program's own files come first.
+    /// Returns the lines around each frame. The program's own files come first, so that the limit drops libraries.
     pub fn excerpts(&mut self, frames: &[&Frame]) -> Value {
         let shown = frames.iter().filter(|frame| Self::shows(frame));
         let lines = shown.filter_map(|frame| Some((frame.path.as_deref()?, frame.line.as_ref()?.number, frame)));
@@ -54,7 +54,7 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// Of the files that the page has, or would have had, lines of.
+/// Holds the status of each file that the page quotes or tried to quote.
 #[derive(Default)]
 pub struct Statuses(BTreeMap<String, Status>);
 
@@ -63,18 +63,17 @@ impl Statuses {
         self.0.iter().filter(|(_, status)| status.is_shown()).map(|(path, _)| json!(path)).collect()
     }
 
-    /// Each path with the reason.
+    /// Returns each path that is not quoted, with the reason.
     pub fn left_out(&self) -> Value {
         let left_out = self.0.iter().filter(|(_, status)| !status.is_shown());
         left_out.map(|(path, status)| json!([path, sentence(path, status)])).collect()
     }
 
-    /// For the user who makes the report.
+    /// Returns the messages that the command prints about source files.
     pub fn messages(&self) -> impl Iterator<Item = String> {
-        let files = |is_counted: fn(&Status) -> bool| match self.0.values().filter(|it| is_counted(it)).count() {
-            0 => None,
-            1 => Some("1 source file".to_owned()),
-            count => Some(format!("{count} source files")),
+        let files = |is_counted: fn(&Status) -> bool| {
+            let count = self.0.values().filter(|it| is_counted(it)).count();
+            (count > 0).then(|| format!("{count} source file{}", if count == 1 { "" } else { "s" }))
         };
         let held = files(Status::is_shown).map(|files| {
             format!("the report holds lines of {files}, which its overview lists. --no-source leaves them out")

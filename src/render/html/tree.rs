@@ -1,4 +1,4 @@
-//! A flame graph's tree, as columns.
+//! Packs a flame graph's tree into columns.
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
@@ -9,16 +9,16 @@ use analysis::flame_graph::{Label, Style};
 use profile::SourceLine;
 
 pub struct TreeFrame<'a> {
-    /// An earlier frame.
+    /// The parent has a lower index.
     pub parent: Option<usize>,
     pub label: Label<'a>,
     pub is_users: bool,
     pub line: Option<&'a SourceLine>,
-    /// Of a host frame whose source the page may show.
+    /// This is set for a host frame whose source the page may show.
     pub path: Option<&'a str>,
 }
 
-/// What the page knows of a frame, wherever it stands.
+/// Holds the part of a frame that does not depend on its place in the tree, so that nodes can share it.
 #[derive(PartialEq, Eq, Hash)]
 struct Entry<'a> {
     name: &'a str,
@@ -30,7 +30,7 @@ struct Entry<'a> {
 
 pub struct Tree<'a> {
     entries: IndexSet<Entry<'a>, FxBuildHasher>,
-    /// Each with its parent and its entry.
+    /// Each node has its parent and the index of its entry.
     nodes: Vec<(Option<usize>, usize)>,
 }
 

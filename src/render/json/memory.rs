@@ -1,14 +1,14 @@
-//! The `memory` object.
+//! Builds the report's `memory`.
 
 use serde_json::{Value, json};
 
-use super::joined;
+use super::{joined, object, unless_empty};
 use analysis::memory::operators::{self, OperatorMemory};
 use analysis::memory::{Lifetimes, Memory};
 use analysis::study::Study;
 
 pub fn section(Study { profile, .. }: &Study) -> Option<Value> {
-    let operators = listed(operators::by_name(profile).iter().map(operator))?;
+    let operators = Some(unless_empty(operators::by_name(profile).iter().map(operator))).filter(Value::is_array)?;
     let memory = Memory::of(profile);
     let peaks = profile.memory_peaks.iter().map(|peak| {
         json!({"process": peak.process, "device": peak.pool.name(), "allocated_bytes": peak.allocated_bytes, "reserved_bytes": peak.reserved_bytes})
@@ -20,19 +20,14 @@ pub fn section(Study { profile, .. }: &Study) -> Option<Value> {
     });
     let curves = pools.flat_map(|pool| pool.curve.iter().map(|point| joined(json!(pool.place), json!(point))));
     let blocks = memory.largest_blocks.iter().map(|(place, block)| joined(json!(place), json!(block)));
-    let sections = [
-        ("peaks", Some(Value::from_iter(peaks))),
-        ("operators", Some(operators)),
-        ("holders", listed(holders)),
-        ("lifetimes", listed(memory.lifetimes.iter().map(lifetimes))),
-        ("blocks", listed(blocks)),
-        ("curves", listed(curves)),
-    ];
-    Some(Value::from_iter(sections))
-}
-
-fn listed(rows: impl Iterator<Item = Value>) -> Option<Value> {
-    Some(Vec::from_iter(rows)).filter(|rows| !rows.is_empty()).map(Value::Array)
+    Some(object([
+        ("peaks", Value::from_iter(peaks)),
+        ("operators", operators),
+        ("holders", unless_empty(holders)),
+        ("lifetimes", unless_empty(memory.lifetimes.iter().map(lifetimes))),
+        ("blocks", unless_empty(blocks)),
+        ("curves", unless_empty(curves)),
+    ]))
 }
 
 fn operator(&OperatorMemory { pool, name, own, total }: &OperatorMemory) -> Value {
@@ -49,7 +44,7 @@ fn operator(&OperatorMemory { pool, name, own, total }: &OperatorMemory) -> Valu
     })
 }
 
-fn lifetimes(&Lifetimes { pool, operator, all, live, spread }: &Lifetimes) -> Value {
+fn lifetimes(&Lifetimes { pool, operator, all, live, stats }: &Lifetimes) -> Value {
     json!({
         "device": pool.name(),
         "operator": operator,
@@ -57,8 +52,8 @@ fn lifetimes(&Lifetimes { pool, operator, all, live, spread }: &Lifetimes) -> Va
         "bytes": all.bytes,
         "live_blocks": live.blocks,
         "live_bytes": live.bytes,
-        "p50_ns": spread.map(|spread| spread.p50_ns),
-        "p99_ns": spread.map(|spread| spread.p99_ns),
-        "max_ns": spread.map(|spread| spread.max_ns),
+        "p50_ns": stats.map(|stats| stats.p50_ns),
+        "p99_ns": stats.map(|stats| stats.p99_ns),
+        "max_ns": stats.map(|stats| stats.max_ns),
     })
 }

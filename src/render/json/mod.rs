@@ -1,4 +1,4 @@
-//! The report as JSON. `docs/report.schema.json` describes it, and scripts depend on that.
+//! Builds the JSON report. `docs/report.schema.json` describes it, and scripts depend on that schema.
 
 mod cores;
 mod kernels;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::common::Report;
 use analysis::advice::{Advice, advice};
-use analysis::common::Spread;
+use analysis::common::DurationStats;
 use analysis::distributed::Distributed;
 use analysis::kernels::tensor_cores::TensorCores;
 use analysis::totals::modules::modules;
@@ -21,7 +21,7 @@ pub fn document(report: Report) -> Value {
     document_with(report, advice(report.study))
 }
 
-pub fn document_with(Report { study, view, graph }: Report, advice: Option<Vec<Advice>>) -> Value {
+pub(crate) fn document_with(Report { study, view, graph }: Report, advice: Option<Vec<Advice>>) -> Value {
     let profile = &study.profile;
     let summary = Summary::of(profile);
     let processes = profile.processes.iter().map(|process| {
@@ -62,7 +62,7 @@ pub fn document_with(Report { study, view, graph }: Report, advice: Option<Vec<A
     ])
 }
 
-/// Unlike `json!`, it does not copy values that are built already.
+/// Builds an object. Unlike `json!`, it does not copy values that are built already.
 fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
     Value::from_iter(fields)
 }
@@ -71,8 +71,8 @@ fn unless_empty(items: impl Iterator<Item = Value>) -> Value {
     Some(Vec::from_iter(items)).filter(|items| !items.is_empty()).into()
 }
 
-fn spread(spread: Option<Spread>) -> Value {
-    let ns = |figure: fn(Spread) -> u64| spread.map(figure);
+fn duration_fields(stats: Option<DurationStats>) -> Value {
+    let ns = |figure: fn(DurationStats) -> u64| stats.map(figure);
     json!({
         "mean_ns": ns(|of| of.mean_ns),
         "min_ns": ns(|of| of.min_ns),
@@ -82,7 +82,7 @@ fn spread(spread: Option<Spread>) -> Value {
     })
 }
 
-/// One object with the fields of both.
+/// Returns one object with the fields of both.
 fn joined(mut first: Value, second: Value) -> Value {
     if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
         first.extend(second);

@@ -1,4 +1,4 @@
-//! The `operators` of the report.
+//! Builds the report's `operators`.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use analysis::common::is_on_host;
 use analysis::totals::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
 use profile::{Inputs, Profile};
 
-/// For each operator. A model calls `aten::empty` from thousands.
+/// Each operator lists at most this many stacks, because a model calls `aten::empty` from thousands.
 const MAX_STACKS: usize = 20;
 
 pub fn operators(profile: &Profile) -> Value {

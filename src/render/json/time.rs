@@ -1,8 +1,8 @@
-//! The parts of the report that say where the wall clock's time went: steps, devices, ranges and calls.
+//! Builds the report's sections on wall-clock time: steps, devices, ranges and runtime calls.
 
 use serde_json::{Value, json};
 
-use super::{joined, spread, unless_empty};
+use super::{duration_fields, joined, unless_empty};
 use analysis::study::Study;
 use analysis::totals::{api_calls, ranges};
 
@@ -14,7 +14,7 @@ pub fn steps(study: &Study) -> Value {
 }
 
 pub fn step_times(study: &Study) -> Value {
-    study.step_times().map_or(Value::Null, |times| joined(json!({"steps": times.count}), spread(Some(times))))
+    study.step_times().map_or(Value::Null, |times| joined(json!({"steps": times.count}), duration_fields(Some(times))))
 }
 
 pub fn periods(study: &Study) -> Value {
@@ -47,7 +47,7 @@ pub fn devices(study: &Study) -> Value {
 pub fn ranges(study: &Study) -> Value {
     unless_empty(ranges::by_name(&study.profile).into_iter().map(|range| {
         let sums = json!({"name": range.name, "calls": range.durations.count, "total_host_ns": range.host_ns, "total_device_ns": range.device_ns, "total_charged_ns": range.charged_ns});
-        joined(sums, spread(Some(range.durations)))
+        joined(sums, duration_fields(Some(range.durations)))
     }))
 }
 

@@ -1,4 +1,4 @@
-//! The parts of pprof's `profile.proto` that we write. A name is an index into the string table, and ids count from 1.
+//! Declares the parts of pprof's `profile.proto` that are written. A name indexes the string table; ids count from 1.
 
 use prost::Message;
 
@@ -38,7 +38,7 @@ pub struct ValueType {
 
 #[derive(Message)]
 pub struct Sample {
-    /// Leaf first.
+    /// The leaf comes first.
     #[prost(uint64, repeated, tag = "1")]
     pub location_id: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
@@ -73,12 +73,12 @@ pub struct Location {
 pub struct Line {
     #[prost(uint64, tag = "1")]
     pub function_id: u64,
-    /// 0 if unknown.
+    /// This is 0 if the line is unknown.
     #[prost(int64, tag = "2")]
     pub line: i64,
 }
 
-/// Without its `system_name`: given one, pprof strips the template arguments that tell kernels apart.
+/// `system_name` is left out, because pprof would then strip the template arguments that tell kernels apart.
 #[derive(Message)]
 pub struct Function {
     #[prost(uint64, tag = "1")]

@@ -1,4 +1,4 @@
-//! The flame graph as a gzipped pprof profile, with one location for each frame of the folded output.
+//! Writes the flame graph as a gzipped pprof profile, with one location for each frame of the folded output.
 
 mod messages;
 
@@ -33,7 +33,7 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
     let (mut functions, mut locations) = (IndexSet::new(), IndexSet::new());
     let (mut tree, mut known) = (Vec::<(Option<usize>, u64)>::new(), FxHashMap::default());
     let mut gzip = GzEncoder::new(output, Compression::default());
-    // Messages that follow each other are read as one, so the samples need not all be held at once.
+    // Protobuf merges concatenated messages, so the samples are written in batches to save memory.
     let mut batch = messages::Profile::default();
     for (index, frame) in graph.frames().enumerate() {
         let location = known.entry((graph.label_and_weight(index).0, frame.line)).or_insert_with(|| {
@@ -44,9 +44,8 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
         let leaf = (frame.parent, *location);
         if frame.weight > 0 {
             let to_root = std::iter::successors(Some(leaf), |&(parent, _)| Some(tree[parent?]));
-            batch
-                .sample
-                .push(Sample { location_id: to_root.map(|(_, id)| id).collect(), value: vec![signed(frame.weight)] });
+            let location_id = to_root.map(|(_, id)| id).collect();
+            batch.sample.push(Sample { location_id, value: vec![signed(frame.weight)] });
         }
         if batch.sample.len() == BATCH_SAMPLES {
             gzip.write_all(&std::mem::take(&mut batch).encode_to_vec())?;
@@ -56,7 +55,7 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
 
     let (name, unit) = sample_type(view);
     let value_type = ValueType { name: string(name), unit: string(unit) };
-    // It tells readers that there is nothing left to look up in a binary.
+    // These flags tell readers that there is nothing left to look up in a binary.
     let mapping = Mapping {
         id: FIRST_ID,
         filename: study.profile.processes.first().map_or(0, |process| string(&process.program)),
@@ -77,7 +76,7 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
         function: (FIRST_ID..).zip(functions).map(|(id, (name, filename))| Function { id, name, filename }).collect(),
         time_nanos: signed(unix_span.start_ns),
         duration_nanos: signed(unix_span.duration_ns()),
-        // Pyroscope and Parca make it part of the profile type's name.
+        // Pyroscope and Parca make the period type part of the profile type's name.
         period_type: Some(value_type),
         period: 1,
         comment: study.profile.quality.notes.iter().map(|note| string(note)).collect(),
@@ -88,7 +87,7 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
     Ok(())
 }
 
-/// Pyroscope refuses a name with `-`, and takes one with `cpu` or `block_` for Go's.
+/// Names the sample type. Pyroscope refuses a name with `-`, and mistakes one with `cpu` or `block_` for Go's.
 fn sample_type(view: View) -> (&'static str, &'static str) {
     match view {
         View::Time => ("device_time", "nanoseconds"),
@@ -106,10 +105,10 @@ fn function_name(frame: GraphFrame<'_>) -> &str {
     place.and_then(|line| name.strip_suffix(&format!(" ({}:{})", line.file, line.number))).unwrap_or(name)
 }
 
-/// What the totals cover, on the wall clock. Without a timeline only its start is known.
-pub fn unix_span(study: &Study) -> Interval {
+/// Returns the Unix time that the totals cover. Without a timeline, only its start is known.
+pub(crate) fn unix_span(study: &Study) -> Interval {
     let spans = study.profile.processes.iter().zip(&study.periods).filter_map(|(process, period)| {
-        let stepped = period.cover.parts().reduce(Interval::hull);
+        let stepped = period.intervals.hull();
         let span = if study.selection.narrows_time() {
             stepped?
         } else {

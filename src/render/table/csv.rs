@@ -1,4 +1,4 @@
-//! A table for a spreadsheet.
+//! Writes a table as CSV that is safe to open in a spreadsheet.
 
 use std::io::Write;
 
@@ -7,12 +7,8 @@ use serde_json::Value;
 
 use text::printable;
 
-pub fn write<'a>(
-    header: impl IntoIterator<Item = &'a str>,
-    rows: &[Vec<&Value>],
-    output: &mut dyn Write,
-) -> Result<()> {
-    // The writer's own errors hide their cause, by which a closed pipe is told from a full disk.
+pub fn write(header: &[&str], rows: &[Vec<&Value>], output: &mut dyn Write) -> Result<()> {
+    // The CSV is buffered, because the csv crate's errors hide the cause that tells a closed pipe from a full disk.
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(header)?;
     for row in rows {
@@ -24,18 +20,17 @@ pub fn write<'a>(
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => inert(&printable(text)),
-        Value::Array(_) | Value::Object(_) => inert(&printable(&value.to_string())),
+        Value::String(text) => escape_formulas(&printable(text)),
+        Value::Array(_) | Value::Object(_) => escape_formulas(&printable(&value.to_string())),
         number => number.to_string(),
     }
 }
 
-/// A spreadsheet runs a cell that begins with a sign. Where the list separator is a semicolon, a cell begins after each.
-fn inert(text: &str) -> String {
+/// Stops a spreadsheet from running a cell as a formula. Some locales split at `;`, so each such part is escaped.
+fn escape_formulas(text: &str) -> String {
     let parts = text.split_inclusive(';').map(|part| {
-        let is_formula = part
-            .trim_start_matches(|c: char| c.is_whitespace() || c == '"')
-            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         format!("{}{part}", if is_formula { "'" } else { "" })
     });
     parts.collect()

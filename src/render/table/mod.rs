@@ -1,4 +1,4 @@
-//! Any list of the JSON report as a table. The schema gives the columns, so they are the same whatever was measured.
+//! Turns any list of the JSON report into a table. The columns come from the schema, so they never depend on the data.
 
 pub(crate) mod csv;
 
@@ -12,9 +12,9 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
 
 #[derive(Clone)]
 pub struct Table {
-    /// The keys that lead to the list, with dots between.
+    /// The name is the path of keys to the list, joined with dots.
     pub name: String,
-    /// Says what provides it.
+    /// This tells the user which inputs provide the table.
     pub description: &'static str,
     pub columns: Vec<Column>,
 }
@@ -22,7 +22,7 @@ pub struct Table {
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
-    /// How many lists lie between the one that has this column and the table's own.
+    /// The column belongs to the list that is this many levels above the table's own.
     levels_up: usize,
     pointer: String,
 }
@@ -37,15 +37,12 @@ impl Table {
     pub fn named(name: &str) -> Result<Self, String> {
         let tables = Self::all();
         let names: Vec<_> = tables.iter().map(|table| &*table.name).collect();
-        tables
-            .iter()
-            .find(|table| table.name == name)
-            .cloned()
-            .ok_or_else(|| format!("expected one of: {}", names.join(", ")))
+        let found = tables.iter().find(|table| table.name == name);
+        found.cloned().ok_or_else(|| format!("expected one of: {}", names.join(", ")))
     }
 
     pub fn rows<'a>(&self, document: &'a Value) -> Vec<Vec<&'a Value>> {
-        // Each is an object, with the items of the lists that led to it.
+        // Each entry is an object, with the list items that were passed on the way to it.
         let mut places = vec![(document, Vec::new())];
         for key in self.name.split('.') {
             let inner = places.into_iter().flat_map(|(object, items)| match &object[key] {
@@ -62,7 +59,7 @@ impl Table {
     }
 }
 
-/// `owners` are the columns that say to which item of an outer list a row belongs.
+/// Collects the tables under a schema. `owners` are the columns that identify a row's item in each outer list.
 fn find_tables(object: &'static Value, path: &[&str], owners: &[Column], tables: &mut Vec<Table>) {
     for (key, schema) in properties(object) {
         let path = [path, &[key]].concat();
@@ -74,10 +71,8 @@ fn find_tables(object: &'static Value, path: &[&str], owners: &[Column], tables:
             owners.iter().map(|owner| Column { levels_up: owner.levels_up + 1, ..owner.clone() }).collect();
         let own = columns(item, &[]);
         let names_item = |column: &&Column| ["name", "rule", "rank", "process", "device"].contains(&&*column.name);
-        let identity = own
-            .iter()
-            .filter(names_item)
-            .map(|column| Column { name: format!("{key}.{}", column.name), ..column.clone() });
+        let qualified = |column: &Column| Column { name: format!("{key}.{}", column.name), ..column.clone() };
+        let identity = own.iter().filter(names_item).map(qualified);
         let inner_owners: Vec<_> = owners.iter().cloned().chain(identity).collect();
         tables.push(Table {
             name: path.join("."),
@@ -100,7 +95,7 @@ fn columns(object: &'static Value, path: &[&str]) -> Vec<Column> {
     columns.collect()
 }
 
-/// Of a list of objects.
+/// Returns the schema of the items, if `schema` describes a list of objects.
 fn item_of(schema: &'static Value) -> Option<&'static Value> {
     with_referred(schema).find_map(|schema| schema.get("items")).filter(|item| !properties(item).is_empty())
 }
@@ -110,7 +105,7 @@ fn properties(schema: &'static Value) -> Vec<(&'static str, &'static Value)> {
     properties.map(|(key, schema)| (key.as_str(), schema)).collect()
 }
 
-/// The schema, and all that it includes.
+/// Returns the schema, and every schema that it includes through `$ref` or `allOf`.
 fn with_referred(schema: &'static Value) -> std::vec::IntoIter<&'static Value> {
     let referred = schema["$ref"].as_str().and_then(|to| SCHEMA.pointer(to.strip_prefix('#')?));
     let included = referred.into_iter().chain(schema["allOf"].as_array().into_iter().flatten());

@@ -1,8 +1,8 @@
-//! What to change.
+//! Prints the advice.
 
 use super::time::extent;
 use crate::common::units::{grouped, quantity};
-use analysis::advice::{Advice, Figure, advice};
+use analysis::advice::{Advice, Metric, advice};
 use analysis::study::Study;
 use analysis::views::Unit;
 use text::printable;
@@ -25,7 +25,7 @@ fn lines(study: &Study, item: &Advice) -> Vec<String> {
     let saving = item.saving_ns.map(|ns| format!(": saves at most {}{share}", quantity(ns, Unit::Ns)));
     let place = item.file.as_ref().zip(item.line).map(|(file, line)| format!(", at {file}:{line}"));
     let title: String = [Some(item.rule.into()), saving, place, whose(study, item)].into_iter().flatten().collect();
-    let evidence: Vec<_> = item.evidence.iter().map(|(name, figure)| evidence(name, figure)).collect();
+    let evidence: Vec<_> = item.evidence.iter().map(|(name, metric)| evidence(name, metric)).collect();
 
     let options = textwrap::Options::new(COLUMNS).initial_indent("    ").subsequent_indent("    ");
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false);
@@ -41,13 +41,13 @@ fn whose(study: &Study, item: &Advice) -> Option<String> {
     Some(format!(", in {name}{}", others.unwrap_or_default()))
 }
 
-fn evidence(name: &str, figure: &Figure) -> String {
-    let value = match figure {
-        Figure::Ns(ns) => quantity(*ns, Unit::Ns),
-        Figure::Bytes(bytes) => quantity(*bytes, Unit::Bytes),
-        Figure::Count(count) => grouped(*count),
-        Figure::Share(share) => format!("{:.1}%", 100.0 * share),
-        Figure::Name(name) => name.clone(),
+fn evidence(name: &str, metric: &Metric) -> String {
+    let value = match metric {
+        Metric::Ns(ns) => quantity(*ns, Unit::Ns),
+        Metric::Bytes(bytes) => quantity(*bytes, Unit::Bytes),
+        Metric::Count(count) => grouped(*count),
+        Metric::Share(share) => format!("{:.1}%", 100.0 * share),
+        Metric::Name(name) => name.clone(),
     };
     format!("{} {value}", name.trim_end_matches("_ns").trim_end_matches("_bytes").replace('_', " "))
 }

@@ -1,4 +1,4 @@
-//! The table that `--table` names, whole.
+//! Prints the whole of the table that `--table` names.
 
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ pub fn render(table: &Table, rows: &[Vec<&Value>]) -> String {
         (is_text, cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0), cells)
     });
     let mut columns: Vec<_> = columns.collect();
-    // The longest names go last, where they push nothing off the screen.
+    // The widest text columns go last, where they push nothing off the screen.
     columns.sort_by_key(|&(is_text, width, _)| is_text.then_some(width));
     let line = |row: usize| {
         let cells = columns.iter().map(|&(is_text, width, ref cells)| match is_text {
@@ -45,7 +45,7 @@ fn cell(column: &str, value: &Value) -> String {
             }
         }
         (Value::Number(number), _) if number.is_f64() => format!("{:.3}", number.as_f64().unwrap_or_default()),
-        // A stack reads from its leaf.
+        // A stack is printed leaf first.
         (Value::Array(frames), _) if column == "frames" => {
             printable(&frames.iter().rev().filter_map(Value::as_str).collect::<Vec<_>>().join(" < "))
         }

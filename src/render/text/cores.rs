@@ -1,4 +1,4 @@
-//! Kernel time by type of operator and core, and the pipe that bounds each kernel.
+//! Prints kernel time by operator type and core type, and the busiest pipe of each kernel.
 
 use std::cmp::Reverse;
 
@@ -11,7 +11,7 @@ use profile::Profile;
 pub fn section(profile: &Profile, rows: usize) -> Vec<String> {
     let sums = |cost: &TypeCost| vec![time(Some(cost.device_ns)), share(cost.share), grouped(cost.calls)];
     let (cores, operators) = (by_core_type(profile), by_operator_type(profile));
-    // Collectives have types even where nothing else has.
+    // Collectives have a core type on every device, so they alone do not justify these tables.
     if cores.iter().all(|(_, cost)| cost.share.is_none()) {
         return pipes(profile, rows);
     }

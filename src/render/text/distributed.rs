@@ -1,11 +1,11 @@
-//! Ranks and their collectives.
+//! Prints the ranks and their collectives.
 
 use std::cmp::Reverse;
 
 use super::table::table;
 use super::time::extent;
 use crate::common::units::{grouped, measured, percent, quantity};
-use analysis::distributed::{Distributed, Exchanges, LateRank, Rank, RankLink, Split};
+use analysis::distributed::{CollectiveStats, Distributed, LateRank, Rank, RankLink, TimeSplit};
 use analysis::study::Study;
 use analysis::views::Unit;
 
@@ -19,9 +19,9 @@ pub fn section(study: &Study, rows: usize) -> Vec<String> {
         table(&format!("Ranks{}", extent(study)), &columns, run.ranks.iter().map(|rank| rank_row(study, rank)), rows);
     lines.extend(remarks(study, &run));
 
-    run.collectives.sort_by_key(|row| Reverse(row.exchanges.collective_ns));
+    run.collectives.sort_by_key(|row| Reverse(row.stats.collective_ns));
     let collectives = run.collectives.iter().map(|row| {
-        let Exchanges { calls, bytes, collective_ns, transfer_ns, waiting_ns, .. } = row.exchanges;
+        let CollectiveStats { calls, bytes, collective_ns, transfer_ns, waiting_ns, .. } = row.stats;
         let times = [Some(collective_ns), transfer_ns, waiting_ns].map(|ns| measured(ns, Unit::Ns));
         [&times[..], &[grouped(calls), measured(bytes, Unit::Bytes), number(study, row.process), row.name.into()]]
             .concat()
@@ -47,9 +47,9 @@ fn links(study: &Study, mut links: Vec<RankLink>, rows: usize) -> Vec<String> {
 }
 
 fn rank_row(study: &Study, rank: &Rank) -> Vec<String> {
-    let Split { total_ns, compute_ns, overlap_ns, communication_ns, other_ns } = rank.time;
+    let TimeSplit { total_ns, compute_ns, overlap_ns, communication_ns, other_ns } = rank.time;
     let shares = [compute_ns, overlap_ns, communication_ns, other_ns].map(|ns| percent(ns, total_ns));
-    let waits = [rank.exchanges.waiting_ns, rank.lateness.delay_ns].map(|ns| measured(ns, Unit::Ns));
+    let waits = [rank.stats.waiting_ns, rank.lateness.delay_ns].map(|ns| measured(ns, Unit::Ns));
     let host = rank.host.map_or(String::new(), |host| format!(" on {host}"));
     let devices: String = rank.devices.iter().map(|used| format!(", {} ({})", used.name, used.device)).collect();
     [&[quantity(total_ns, Unit::Ns)][..], &shares, &waits, &[format!("{}{host}{devices}", number(study, rank.process))]]
@@ -57,10 +57,11 @@ fn rank_row(study: &Study, rank: &Rank) -> Vec<String> {
 }
 
 fn remarks(study: &Study, run: &Distributed) -> Vec<String> {
-    let sum =
-        |count: fn(&Exchanges) -> u64| run.ranks.iter().map(|rank| count(&rank.exchanges)).fold(0, u64::saturating_add);
-    let (calls, matched) = (grouped(sum(|exchanges| exchanges.calls)), sum(Exchanges::matched_calls));
-    let (accounted, unsplit) = (sum(|exchanges| exchanges.accounted_calls), sum(|exchanges| exchanges.unsplit_calls));
+    let sum = |count: fn(&CollectiveStats) -> u64| {
+        run.ranks.iter().map(|rank| count(&rank.stats)).fold(0, u64::saturating_add)
+    };
+    let (calls, matched) = (grouped(sum(|stats| stats.calls)), sum(CollectiveStats::matched_calls));
+    let (accounted, unsplit) = (sum(|stats| stats.accounted_calls), sum(|stats| stats.unsplit_calls));
     let verdict = match run.late_rank {
         Some(LateRank { process, late_calls, matched_calls, delay_ns, .. }) => Some(format!(
             "  {}{} is late: it came last to {} of {} collectives, and kept the others waiting for {}.",
@@ -73,7 +74,7 @@ fn remarks(study: &Study, run: &Distributed) -> Vec<String> {
         None => (matched > 0).then(|| "  No rank is clearly late.".into()),
     };
     let source = (accounted > 0).then(|| {
-        let (accounted, idle) = (grouped(accounted), quantity(sum(|exchanges| exchanges.idle_ns.unwrap_or(0)), Unit::Ns));
+        let (accounted, idle) = (grouped(accounted), quantity(sum(|stats| stats.idle_ns.unwrap_or(0)), Unit::Ns));
         format!("  Transfer and waiting are HCCL's own for {accounted} of {calls} calls. It counts another {idle} of them as idle.")
     });
     let loss = (unsplit > 0).then(|| {

@@ -1,15 +1,15 @@
-//! The annotated source and disassembly of the kernels that `--kernel` chose.
+//! Prints the annotated source and disassembly of the kernels that `--kernel` selected.
 
 use super::table::shortened;
 use crate::common::units::{grouped, percent, quantity};
-use analysis::kernels::listing::{KernelRows, Listing, Place, Site, Tally, kernel_rows};
+use analysis::kernels::listing::{KernelRows, Listing, Location, SampleCounts, Site, kernel_rows};
 use analysis::kernels::source_files::{HOW_TO_GET_SOURCE, SourceFiles};
 use analysis::kernels::stall_reasons::explain;
 use analysis::study::Study;
 use analysis::views::Unit;
 use text::printable;
 
-/// An instruction or function is listed if it has one in so many of its kernel's samples.
+/// An instruction or function is listed if it has at least one in this many of its kernel's samples.
 const RAREST_LISTED: u64 = 200;
 const STALLS_OF_A_ROW: usize = 2;
 
@@ -42,7 +42,7 @@ fn of_kernel(kernel: &KernelRows, files: &mut SourceFiles) -> Vec<String> {
     let time = Some(kernel.device_ns).filter(|&ns| ns > 0).map(|ns| format!(" in {}", quantity(ns, Unit::Ns)));
     let (name, samples) = (shortened(&printable(kernel.name)), grouped(kernel.samples));
     let mut lines = vec![String::new(), format!("Listing of {name}: {samples} samples{}", time.unwrap_or_default())];
-    for (reason, count) in listing.tally.ranked_stalls() {
+    for (reason, count) in listing.counts.ranked_stalls() {
         let meaning = explain(reason).map_or(String::new(), |reason| format!(": {}", reason.meaning));
         lines.push(format!("  {:>6}  {}{meaning}", percent(count, kernel.samples), printable(reason)));
     }
@@ -52,8 +52,8 @@ fn of_kernel(kernel: &KernelRows, files: &mut SourceFiles) -> Vec<String> {
     let (mut previous, mut in_rare_functions) = (None, 0);
     for place in &listing.places {
         match (previous.replace(place.site), place.site) {
-            (_, Site::Function(_)) if rows.is_rare(&place.tally) => {
-                in_rare_functions += place.tally.samples;
+            (_, Site::Function(_)) if rows.is_rare(&place.counts) => {
+                in_rare_functions += place.counts.samples;
                 continue;
             }
             (Some(Site::Line { file: last_file, number: last }), Site::Line { file, number }) if last_file == file => {
@@ -65,11 +65,11 @@ fn of_kernel(kernel: &KernelRows, files: &mut SourceFiles) -> Vec<String> {
         rows.add_place(place);
     }
     rows.add_rest(in_rare_functions, "other functions");
-    lines.extend(rows.aligned(!listing.tally.stalls.is_empty()));
+    lines.extend(rows.aligned(!listing.counts.stalls.is_empty()));
     lines
 }
 
-/// Samples, their share, stalls and code.
+/// A row's cells are its samples, their share, its stalls and its code.
 type Row = [String; 4];
 
 fn unmeasured(code: &str) -> Row {
@@ -82,14 +82,14 @@ struct Rows {
 }
 
 impl Rows {
-    fn is_rare(&self, tally: &Tally) -> bool {
-        tally.samples < self.all_samples / RAREST_LISTED
+    fn is_rare(&self, counts: &SampleCounts) -> bool {
+        counts.samples < self.all_samples / RAREST_LISTED
     }
 
-    fn add(&mut self, tally: &Tally, code: String) {
-        let stalls = tally.ranked_stalls().into_iter().take(STALLS_OF_A_ROW);
+    fn add(&mut self, counts: &SampleCounts, code: String) {
+        let stalls = counts.ranked_stalls().into_iter().take(STALLS_OF_A_ROW);
         let stalls: Vec<_> = stalls.map(|(reason, count)| format!("{reason} {}", grouped(count))).collect();
-        self.rows.push(match tally.samples {
+        self.rows.push(match counts.samples {
             0 => unmeasured(&code),
             samples => [grouped(samples), percent(samples, self.all_samples), stalls.join(", "), code],
         });
@@ -97,27 +97,27 @@ impl Rows {
 
     fn add_rest(&mut self, samples: u64, what: &str) {
         if samples > 0 {
-            self.add(&Tally { samples, ..Tally::default() }, what.into());
+            self.add(&SampleCounts { samples, ..SampleCounts::default() }, what.into());
         }
     }
 
-    fn add_place(&mut self, place: &Place) {
+    fn add_place(&mut self, place: &Location) {
         let code = match place.site {
             Site::Line { number, .. } => {
                 format!("{number:>5} | {}", place.text.as_deref().unwrap_or_default().replace('\t', "    "))
             }
             Site::Function(function) => format!("{}, without a line", function.unwrap_or("the kernel")),
         };
-        self.add(&place.tally, code);
-        let (rare, listed): (Vec<_>, Vec<_>) = place.instructions.iter().partition(|it| self.is_rare(&it.tally));
+        self.add(&place.counts, code);
+        let (rare, listed): (Vec<_>, Vec<_>) = place.instructions.iter().partition(|it| self.is_rare(&it.counts));
         for instruction in &listed {
             let function = instruction.function.filter(|_| matches!(place.site, Site::Line { .. }));
             let function = function.map_or(String::new(), |name| format!("  (in {name})"));
             let (offset, text) = (format!("{:#x}", instruction.offset), instruction.text.unwrap_or_default());
-            self.add(&instruction.tally, format!("{offset:>16}  {text}{function}"));
+            self.add(&instruction.counts, format!("{offset:>16}  {text}{function}"));
         }
         if !listed.is_empty() {
-            self.add_rest(rare.iter().map(|it| it.tally.samples).sum(), &format!("{:>16}", "others"));
+            self.add_rest(rare.iter().map(|it| it.counts.samples).sum(), &format!("{:>16}", "others"));
         }
     }
 

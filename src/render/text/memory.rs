@@ -1,4 +1,4 @@
-//! Peaks of memory, who holds the highest, and the operators that allocate most.
+//! Prints the peaks of memory, the holders of the highest peak, and the operators that allocate most.
 
 use std::cmp::Reverse;
 
@@ -13,7 +13,7 @@ use profile::{MemoryPeak, MemoryPool, Profile};
 const OUTSIDE_OPERATORS: &str = "[outside operators]";
 
 pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
-    // A device's memory runs out long before the host's.
+    // Device pools come first, because a device's memory runs out long before the host's.
     let mut peaks: Vec<_> = profile.memory_peaks.iter().collect();
     peaks.sort_by_key(|peak| (peak.pool == MemoryPool::HOST, Reverse(peak.allocated_bytes)));
     let peak_rows = peaks.iter().map(|peak| {

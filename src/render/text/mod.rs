@@ -1,4 +1,4 @@
-//! Tables for a terminal.
+//! Writes the report as tables for a terminal.
 
 mod advice;
 pub(super) mod any_table;
@@ -7,7 +7,7 @@ mod distributed;
 mod listing;
 mod memory;
 mod modules;
-pub mod table;
+pub(crate) mod table;
 pub(super) mod time;
 mod unfinished;
 mod work;
@@ -24,11 +24,11 @@ use profile::{Operator, Quality};
 use text::printable;
 
 const REPORT_ROWS: usize = 15;
-/// For tables that tell their story in their first rows.
+/// This limit is for tables in which only the first rows matter.
 const FEW_ROWS: usize = 5;
 const FRAME_ROWS: usize = 50;
 
-pub fn render(report: Report) -> String {
+pub(crate) fn render(report: Report) -> String {
     let study = report.study;
     let work = WorkTables { summary: Summary::of(&study.profile), rows: REPORT_ROWS };
     let open = unfinished(&study.profile);
@@ -61,7 +61,7 @@ pub fn render(report: Report) -> String {
     sections.into_iter().flatten().map(|line| line + "\n").collect()
 }
 
-/// For the end of a run: the totals, and the hottest of each kind.
+/// Returns the lines that end a run: the totals, and the first rows of the main tables.
 pub fn summary(run: &RunSummary) -> Vec<String> {
     let work = WorkTables { summary: run.work.summary(), rows: run.rows };
     let sections = [
@@ -83,11 +83,8 @@ fn headline(Report { study, .. }: Report, work: &WorkTables) -> Vec<String> {
     if !profile.launches.is_empty() {
         return work.headline(processes);
     }
-    if let launches @ 1.. = profile.quality.launches_without_kernels {
-        return vec![format!(
-            "The device time is unknown: the kernels of all {} launches are missing",
-            grouped(launches)
-        )];
+    if let count @ 1.. = profile.quality.launches_without_kernels {
+        return vec![format!("The device time is unknown: the kernels of all {} launches are missing", grouped(count))];
     }
     if !study.is_on_host() {
         return work.headline(processes);
@@ -100,7 +97,7 @@ fn headline(Report { study, .. }: Report, work: &WorkTables) -> Vec<String> {
 fn frames(Report { study, view, graph }: Report) -> Vec<String> {
     let (unit, total) = (view.unit(), graph.total());
     let mut frames = graph.frame_totals();
-    // A deep stack fills the table with callers, so the frames heaviest on their own follow those.
+    // Callers in a deep stack fill the first rows, so the frames with the most self weight are added after them.
     let by_total = frames.len().min(FRAME_ROWS);
     frames[by_total..].sort_by_key(|frame| std::cmp::Reverse(frame.own));
     let by_own = frames[by_total..].iter().take(REPORT_ROWS).filter(|frame| frame.own > 0).count();

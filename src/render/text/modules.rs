@@ -1,4 +1,4 @@
-//! The heaviest modules, as a tree.
+//! Prints the heaviest modules as a tree.
 
 use std::cmp::Reverse;
 
@@ -10,7 +10,7 @@ use analysis::views::Unit;
 
 pub fn section(study: &Study, rows: usize) -> Vec<String> {
     let modules = modules(&study.profile);
-    // A module weighs no more than its parent, which comes first, so the heaviest make a tree of their own.
+    // A module weighs no more than its parent, which comes first, so the heaviest modules always form a tree.
     let mut order = Vec::from_iter(0..modules.len());
     order.sort_by_key(|&index| Reverse(modules[index].weight()));
     order[..rows.min(modules.len())].sort_unstable();
@@ -23,18 +23,6 @@ pub fn section(study: &Study, rows: usize) -> Vec<String> {
     });
     let has_calls = modules.iter().any(|module| module.calls.is_some());
     let heading = if has_calls { "Modules" } else { "Modules, with the host time of their operators" };
-    table(
-        heading,
-        &[
-            if study.is_on_host() { "forward" } else { "device" },
-            "self",
-            "backward",
-            "host",
-            "calls",
-            "operators",
-            "module",
-        ],
-        lines,
-        rows,
-    )
+    let forward = if study.is_on_host() { "forward" } else { "device" };
+    table(heading, &[forward, "self", "backward", "host", "calls", "operators", "module"], lines, rows)
 }

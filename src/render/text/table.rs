@@ -1,12 +1,12 @@
-//! Columns for a terminal.
+//! Lays out columns for a terminal.
 
 use crate::common::units::grouped;
 use text::printable;
 
-/// Template names run to thousands of characters. The other formats have them whole.
+/// Template names run to thousands of characters. The other formats keep them whole.
 const MAX_NAME_CHARACTERS: usize = 160;
 
-/// Numbers, then one column of text. Nothing if there are no rows.
+/// Lays out right-aligned columns and a last column of text. Returns no lines if there are no rows.
 pub fn table(
     heading: &str,
     columns: &[&str],
@@ -31,7 +31,7 @@ pub fn table(
     lines
 }
 
-/// Without the columns that have no figure in any row.
+/// Lays out a table without the columns that have no figure in any row.
 pub fn table_of_known(
     heading: &str,
     columns: &[&str],
@@ -49,7 +49,7 @@ pub fn shortened(name: &str) -> String {
     name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name.into(), |(end, _)| format!("{}…", &name[..end]))
 }
 
-/// For a cell that is all a function's name.
+/// Shortens a cell that holds only a function's name.
 pub fn function(name: &str) -> String {
     analysis::common::shortened(name, MAX_NAME_CHARACTERS)
 }

@@ -1,10 +1,10 @@
-//! Where the wall clock's time went: steps, devices, gaps, ranges and calls.
+//! Prints where the wall-clock time went: steps, devices, gaps, ranges and runtime calls.
 
 use std::cmp::Reverse;
 
 use super::table::{table, table_of_known};
-use crate::common::units::{grouped, measured, percent, quantity};
-use analysis::common::{Spread, kernel_of};
+use crate::common::units::{grouped, measured, percent};
+use analysis::common::{DurationStats, kernel_of};
 use analysis::idle::places::by_place;
 use analysis::run::summary::{RunSummary, SlowStep};
 use analysis::study::Study;
@@ -18,25 +18,25 @@ const PARTIAL: &str = " (only the end of the run)";
 const SLOWEST_STEPS: &str = "Slowest steps";
 
 pub fn time(ns: Option<u64>) -> String {
-    ns.map_or("-".into(), |ns| quantity(ns, Unit::Ns))
+    measured(ns, Unit::Ns)
 }
 
-/// p50, p99 and max.
-pub fn percentiles(spread: Option<Spread>) -> [String; 3] {
-    [spread.map(|of| of.p50_ns), spread.map(|of| of.p99_ns), spread.map(|of| of.max_ns)].map(time)
+/// Formats the p50, the p99 and the maximum.
+pub fn percentiles(stats: Option<DurationStats>) -> [String; 3] {
+    [stats.map(|of| of.p50_ns), stats.map(|of| of.p99_ns), stats.map(|of| of.max_ns)].map(time)
 }
 
 pub fn share(share: Option<f64>) -> String {
     share.map_or("-".into(), |share| format!("{:.1}%", 100.0 * share))
 }
 
-/// For the heading of a table that comes from the timeline.
+/// Returns the suffix that warns, in a table's heading, that the timeline holds only part of the run.
 pub fn extent(study: &Study) -> &'static str {
     let is_partial = |(process, &is_helper): (&Process, &bool)| !is_helper && process.has_partial_timeline();
     if study.profile.processes.iter().zip(&study.is_helper).any(is_partial) { PARTIAL } else { "" }
 }
 
-/// Of a part of a step. `is_on_host` is for a run whose kernels are all operators on the processor.
+/// Names a part of a step. The names differ in a run whose kernels are all operators on the CPU.
 pub fn class_name(name: &str, is_on_host: bool) -> &str {
     match name {
         "kernels" if is_on_host => "operators",
@@ -45,20 +45,17 @@ pub fn class_name(name: &str, is_on_host: bool) -> &str {
     }
 }
 
-/// What the mean step, or else the whole timeline, was spent on.
+/// Prints what the mean step was spent on, or the whole timeline if there are no steps.
 pub fn breakdown(study: &Study) -> Vec<String> {
     let (heading, count, sum): (_, _, Breakdown) = match study.step_times().filter(|_| study.has_steps()) {
-        Some(Spread { count: 1, max_ns, .. }) => {
+        Some(DurationStats { count: 1, max_ns, .. }) => {
             let step = &study.steps[0];
             (format!("Step {}: {}", step.mark.number, time(Some(max_ns))), 1, step.breakdown)
         }
         Some(times) => {
             let [p50, p99, max] = percentiles(Some(times));
-            let heading = format!(
-                "The mean of {} steps: {} (p50 {p50}, p99 {p99}, max {max})",
-                grouped(times.count),
-                time(Some(times.mean_ns))
-            );
+            let (count, mean) = (grouped(times.count), time(Some(times.mean_ns)));
+            let heading = format!("The mean of {count} steps: {mean} (p50 {p50}, p99 {p99}, max {max})");
             (heading, times.count, study.steps.iter().map(|step| step.breakdown).sum())
         }
         None => {
@@ -87,16 +84,12 @@ pub fn slowest_steps(study: &Study, rows: usize) -> Vec<String> {
     let mut steps: Vec<_> = study.steps.iter().filter(|_| study.has_steps()).collect();
     steps.sort_by_key(|step| Reverse(step.breakdown.total_ns));
     let row = |step: &Step| step_row(step.mark.number, step.breakdown, &of_process(study, step.process));
-    table(
-        &format!("{SLOWEST_STEPS}{}", extent(study)),
-        &step_columns(study.is_on_host()),
-        steps.into_iter().map(row),
-        rows,
-    )
+    let heading = format!("{SLOWEST_STEPS}{}", extent(study));
+    table(&heading, &step_columns(study.is_on_host()), steps.into_iter().map(row), rows)
 }
 
 pub fn slowest_steps_of_run(run: &RunSummary, is_on_host: bool) -> Vec<String> {
-    // The table asks only for the rows that it shows.
+    // `table` takes only the rows that it shows, so no index passes the end of the steps that were kept.
     let steps = (0..run.steps).map(|index| {
         let &SlowStep { number, breakdown, rank, pid } = &run.slowest_steps[index];
         step_row(number, breakdown, &whose(rank, pid).filter(|_| run.processes > 1).unwrap_or_default())
@@ -121,14 +114,10 @@ pub fn iterations(study: &Study, rows: usize) -> Vec<String> {
     iterations.sort_by_key(|row| Reverse(row.total_ns));
     let iterations = Vec::from_iter(iterations.into_iter().map(|row| {
         let of = |what, number: Option<u32>| number.map_or(String::new(), |number| format!(" {what} {number}"));
-        let name = [
-            row.iteration.to_string(),
-            of("of model", row.model),
-            of("on device", row.device),
-            of_process(study, row.process),
-        ];
+        let (model, device) = (of("of model", row.model), of("on device", row.device));
+        let name = format!("{}{model}{device}{}", row.iteration, of_process(study, row.process));
         let times = [Some(row.total_ns), row.data_gap_ns, row.forward_backward_ns, row.refresh_ns].map(time);
-        [&times[..], &[name.concat()]].concat()
+        [&times[..], &[name]].concat()
     }));
     let heading = format!("Iterations{}{}", if study.is_on_host() { "" } else { " on the device" }, extent(study));
     let heading = match &iterations[..] {
@@ -138,7 +127,7 @@ pub fn iterations(study: &Study, rows: usize) -> Vec<String> {
     table(&heading, &["time", "data gap", "forward and backward", "refresh", "iteration"], iterations.into_iter(), rows)
 }
 
-/// Only where devices communicate or are NPUs: elsewhere it repeats their utilisation.
+/// Prints nothing unless devices communicate or are NPUs, because the table would only repeat their utilisation.
 pub fn overlap(study: &Study, rows: usize) -> Vec<String> {
     let is_wanted = |row| kernel_of(row).is_some_and(|kernel| kernel.is_communication() || kernel.core_type.is_some());
     let mut overlaps = Vec::from_iter(&study.overlaps);
@@ -160,15 +149,11 @@ pub fn api_calls(study: &Study, rows: usize) -> Vec<String> {
         let sums = [time(cost.host_ns), measured(cost.calls, Unit::Count)];
         [&sums[..], &durations, &[grouped(cost.launches), name.into()]].concat()
     });
-    table(
-        "Calls of the runtime",
-        &["host", "calls", "min", "mean", "max", "waited", "launches", "function"],
-        calls,
-        rows,
-    )
+    let columns = ["host", "calls", "min", "mean", "max", "waited", "launches", "function"];
+    table("Calls of the runtime", &columns, calls, rows)
 }
 
-/// Least busy first.
+/// Prints the accelerators, with the least busy first.
 pub fn devices(study: &Study, rows: usize) -> Vec<String> {
     let accelerators = study.devices.iter().filter(|used| !used.is_host);
     let mut devices: Vec<_> = accelerators.filter_map(|used| Some((used.utilisation?, used))).collect();
@@ -178,12 +163,8 @@ pub fn devices(study: &Study, rows: usize) -> Vec<String> {
         let name = format!("{} ({}){}", device.ordinal, device.name, of_process(study, device.process));
         [&[used.utilisation, used.sm_efficiency, used.occupancy].map(share)[..], &[time(used.idle_ns), name]].concat()
     });
-    table_of_known(
-        &format!("Devices{}", extent(study)),
-        &["utilisation", "SM efficiency", "occupancy", "idle", "device"],
-        devices,
-        rows,
-    )
+    let columns = ["utilisation", "SM efficiency", "occupancy", "idle", "device"];
+    table_of_known(&format!("Devices{}", extent(study)), &columns, devices, rows)
 }
 
 pub fn idle(study: &Study, rows: usize) -> Vec<String> {
@@ -201,15 +182,11 @@ pub fn ranges(study: &Study, rows: usize) -> Vec<String> {
         let sums = [time(Some(range.host_ns)), time(range.charged_ns), grouped(range.durations.count)];
         [&sums[..], &percentiles(Some(range.durations)), &[range.name.into()]].concat()
     });
-    table(
-        &format!("Ranges{}", extent(study)),
-        &["host", if study.is_on_host() { "operators" } else { "device" }, "calls", "p50", "p99", "max", "range"],
-        ranges,
-        rows,
-    )
+    let work = if study.is_on_host() { "operators" } else { "device" };
+    table(&format!("Ranges{}", extent(study)), &["host", work, "calls", "p50", "p99", "max", "range"], ranges, rows)
 }
 
-/// Nothing where there is only one.
+/// Returns a suffix that names the process, unless it is the only one.
 fn of_process(study: &Study, process: usize) -> String {
     if study.profile.processes.len() == 1 { String::new() } else { format!(" of {}", study.process_names[process]) }
 }

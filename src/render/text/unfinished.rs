@@ -1,4 +1,4 @@
-//! The work that had not ended.
+//! Prints the work that had not ended.
 
 use super::table::table;
 use crate::common::units::{grouped, quantity};
@@ -6,7 +6,7 @@ use analysis::totals::unfinished::UnfinishedRow;
 use analysis::views::Unit;
 use profile::UnfinishedKind;
 
-/// `oldest` has at least `rows` of the `count` that there are.
+/// There are `count` rows in all. `oldest` must hold the first `rows` of them.
 pub fn section(oldest: &[UnfinishedRow], count: usize, rows: usize) -> Vec<String> {
     let lines = (0..count).map(|index| {
         let row = &oldest[index];

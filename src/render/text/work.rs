@@ -1,4 +1,4 @@
-//! Where the devices' time went: call sites, kernels, operators, transfers and lines.
+//! Prints where the device time went: call sites, kernels, operators, transfers and lines.
 
 use super::table::{function, table, table_of_known};
 use super::time::{percentiles, time};
@@ -29,20 +29,18 @@ impl WorkTables<'_> {
             counted(processes, "process", "processes"),
         );
         let moved = (all_kernels.overlapped_ns > 0).then(|| {
-            format!(
-                "For {} more, a kernel had begun but only waited for the one before it in its stream, which has that time.",
-                quantity(all_kernels.overlapped_ns, Unit::Ns)
-            )
+let overlapped = quantity(all_kernels.overlapped_ns, Unit::Ns);
+format!("For {overlapped} more, a kernel had begun but only waited for the one before it in its stream, which has that time.")
         });
         [headline].into_iter().chain(moved).collect()
     }
 
-    /// Only where any kernel's differs.
+    /// Formats a reported time, or a dash if every kernel's reported time equals its charged time.
     fn reported(&self, ns: Option<u64>) -> String {
         time(ns.filter(|_| self.summary.all_kernels.overlapped_ns > 0))
     }
 
-    /// The time and its share, then the rest.
+    /// Starts a row with the cost's time and its share.
     fn row(&self, cost: &Cost, rest: &[String]) -> Vec<String> {
         let share = cost.charged_ns.map_or("-".into(), |ns| percent(ns, self.summary.device_ns()));
         [&[time(cost.charged_ns), share], rest].concat()
@@ -66,7 +64,7 @@ impl WorkTables<'_> {
         if self.summary.is_on_host { ("Operators' own time", "operator") } else { ("Kernels", "kernel") }
     }
 
-    /// `extent` is what the timeline covers.
+    /// `extent` is the heading's warning about a partial timeline, if there is one.
     pub fn kernels_in_detail(&self, profile: &Profile, extent: &str) -> Vec<String> {
         let (details, tensor_cores) = (details(profile), TensorCores::of(profile));
         let kernels = self.summary.kernels.iter().map(|&(name, ref cost)| {
@@ -77,7 +75,7 @@ impl WorkTables<'_> {
                 None => Some("TC?"),
             };
             let arithmetic: Vec<_> = detail.data_type.into_iter().chain(units).collect();
-            let rest = [time(detail.latencies.map(|spread| spread.p50_ns)), arithmetic.join(" "), function(name)];
+            let rest = [time(detail.latencies.map(|stats| stats.p50_ns)), arithmetic.join(" "), function(name)];
             let sums = [self.reported(cost.reported_ns()), grouped(cost.calls)];
             self.row(cost, &[&sums[..], &percentiles(detail.durations), &rest].concat())
         });

@@ -1,7 +1,7 @@
-// Where the time of steps went.
+// Charts where the time of steps went.
 
 import { marksFor, partsTip, plot, shareStrip, stack } from "./charts.js";
-import { rove } from "./controls.js";
+import { rovingFocus } from "./controls.js";
 import { descending, largest, sum } from "./data.js";
 import { card, el, fill, withTip } from "./dom.js";
 import { chosenProcesses, processNameAmongOthers, rankChoice, rankSelector } from "./processes.js";
@@ -31,7 +31,7 @@ export function stepParts(figure) {
   return STEP_PARTS.map(({ key, title }) => ({ title, value: figure(key) ?? 0, colour: `var(--${key})` }));
 }
 
-/** The flame graph of a step, if it can be narrowed to that. @param {ReportData} data @param {number} step @param {string} rank @param {string} [measure] */
+/** Links to a step's flame graph, if the graph can select that step. @param {ReportData} data @param {number} step @param {string} rank @param {string} [measure] */
 export function stepAddress(data, step, rank, measure) {
   return data.steps.includes(step) ? pageAddress("flame", { step, rank, measure }) : undefined;
 }
@@ -50,18 +50,13 @@ export function breakdownCard(data) {
     fill(body, shareStrip(parts, "ns"), stepChart(data, steps));
   });
   const note = "While a kernel runs, the time counts for kernels. The rest is what kept them from running.";
-  const [unseenNs, allNs] = [
-    sum(report.periods, (period) => period.unseen_ns),
-    sum(report.periods, (period) => period.total_ns),
-  ];
+  const unseenNs = sum(report.periods, (period) => period.unseen_ns);
+  const allNs = sum(report.periods, (period) => period.total_ns);
   const unseen =
     unseenNs > 0 &&
     ` For ${percent(unseenNs, allNs)} of the time it is unknown whether kernels ran: the input lacks some.`;
-  const section = card(
-    hasSteps ? "Where a step’s time goes" : "Where the time goes",
-    [note, unseen, wrappedNote(report)],
-    body,
-  );
+  const title = hasSteps ? "Where a step’s time goes" : "Where the time goes";
+  const section = card(title, [note, unseen, wrappedNote(report)], body);
   section.firstElementChild?.append(rankSelector(report) || "");
   return section;
 }
@@ -89,7 +84,7 @@ function stepChart(data, steps) {
   const slowest = shown.length < steps.length ? " Each column is the slowest of those that it stands for." : "";
   return [
     plot(
-      el("div", "columns", rove(columns)),
+      el("div", "columns", rovingFocus(columns)),
       across.filter((_, index) => index % every === 0),
       marksFor(0, mostNs, "ns"),
     ),

@@ -1,4 +1,4 @@
-// Calls of the device's runtime.
+// Lists the calls of the device's runtime.
 
 import { nothingHere } from "./dom.js";
 import { table } from "./table.js";

@@ -1,25 +1,25 @@
-// A grid of coloured cells, from which the pointer or the keyboard picks one, or a run of them.
+// Draws a grid of coloured cells, from which the pointer or the keyboard picks one cell or a range.
 
 import { arrow } from "./controls.js";
 import { clamp } from "./data.js";
 import { el, fill, paintedCanvas, withTip } from "./dom.js";
 
 /**
- * @typedef {object} Cells They are numbered down each column in turn.
+ * @typedef {object} Cells Cells are numbered down each column in turn.
  * @property {string} label
  * @property {number} columns
  * @property {number} rows
- * @property {(cell: number) => Figure} heat From 0 to 1.
- * @property {(cell: number) => string} [figure] Stands in the cell, if that is large enough.
+ * @property {(cell: number) => Figure} heat The heat runs from 0 to 1.
+ * @property {(cell: number) => string} [figure] This text is drawn in a cell that is large enough.
  * @property {(cell: number) => string} describe
- * @property {() => [number, number] | null} picked The first and the last.
+ * @property {() => [number, number] | null} picked Returns the first and the last picked cell.
  * @property {(first: number, last: number) => void} pick
  */
 
 /** @param {Cells} cells */
 export function cellGrid({ label, columns, rows, heat, figure, describe, picked, pick }) {
   let cursor = 0;
-  /** Where the run that is being picked began. @type {number | null} */
+  /** The range that is being picked began at this cell. @type {number | null} */
   let anchor = null;
   /** @returns {[number, number]} */
   const run = () => [Math.min(anchor ?? cursor, cursor), Math.max(anchor ?? cursor, cursor)];
@@ -48,8 +48,8 @@ export function cellGrid({ label, columns, rows, heat, figure, describe, picked,
     [pen.globalAlpha, pen.lineWidth, pen.strokeStyle] = [1, 2, colour("text")];
     if (area.matches(":focus-visible")) pen.strokeRect(...box(cursor));
   });
-  const spoken = el("span", { class: "unseen", role: "status" });
-  const area = el("div", { class: "cells", tabindex: 0, role: "application", "aria-label": label }, canvas, spoken);
+  const liveRegion = el("span", { class: "unseen", role: "status" });
+  const area = el("div", { class: "cells", tabindex: 0, role: "application", "aria-label": label }, canvas, liveRegion);
 
   const cellAt = (/** @type {PointerEvent} */ { clientX, clientY }) => {
     const { left, top, width, height } = canvas.getBoundingClientRect();
@@ -81,7 +81,7 @@ export function cellGrid({ label, columns, rows, heat, figure, describe, picked,
     event.preventDefault();
     anchor = event.shiftKey ? (anchor ?? cursor) : null;
     cursor = clamp(cursor + move[0] * rows + move[1], 0, columns * rows - 1);
-    fill(spoken, describe(cursor));
+    fill(liveRegion, describe(cursor));
     repaint();
   });
   for (const type of ["focus", "blur", "pointercancel"]) {

@@ -1,4 +1,4 @@
-// Small charts, made of elements.
+// Builds small charts from HTML elements.
 
 import { descending, largest, sum } from "./data.js";
 import { el, link, name, withTip } from "./dom.js";
@@ -8,7 +8,7 @@ import { percent, quantity, roundQuantity } from "./units.js";
 
 export const SERIES = 6;
 
-/** Past the last, all are grey. @param {number} index */
+/** Every series after the last colour is grey. @param {number} index */
 export function seriesColour(index) {
   return index >= 0 && index < SERIES ? `var(--series-${index})` : "var(--series-rest)";
 }
@@ -18,7 +18,7 @@ export function swatch(colour) {
   return el("i", { class: "swatch", "--colour": colour });
 }
 
-/** Parts side by side, as shares of `whole`. @param {Part[]} parts @param {number} whole */
+/** Draws the parts side by side, as shares of `whole`. @param {Part[]} parts @param {number} whole */
 export function stack(parts, whole, className = "stack") {
   const shown = parts.filter((part) => part.value > 0);
   const pieces = shown.map(({ value, colour }) => el("i", { "--colour": colour, "--size": value / (whole || 1) }));
@@ -38,7 +38,7 @@ export function partsTip(parts, unit) {
   return el("div", "parts", rows);
 }
 
-/** One bar that the parts fill, and its key. @param {Part[]} parts @param {Unit} unit */
+/** Draws one bar that the parts fill, with its legend. @param {Part[]} parts @param {Unit} unit */
 export function shareStrip(parts, unit) {
   const whole = sum(parts, (part) => part.value);
   const keys = parts
@@ -50,15 +50,10 @@ export function shareStrip(parts, unit) {
   return whole > 0 && el("figure", "shares", bar, el("ul", "legend", keys));
 }
 
-/** The largest sums by name, then the rest. @param {[string, number][]} items @returns {Part[]} */
+/** Sums the items by name, and merges all but the largest into one part. @param {[string, number][]} items @returns {Part[]} */
 export function leadingParts(items) {
-  const sums = Array.from(
-    Map.groupBy(items, ([title]) => title),
-    ([title, group]) => ({
-      title,
-      value: sum(group, ([, value]) => Math.max(0, value)),
-    }),
-  );
+  const groups = [...Map.groupBy(items, ([title]) => title)];
+  const sums = groups.map(([title, group]) => ({ title, value: sum(group, ([, value]) => Math.max(0, value)) }));
   const parts = descending(sums, (part) => part.value).filter((part) => part.value > 0);
   const rest = parts.splice(parts.length > SERIES + 1 ? SERIES : parts.length);
   parts.push({ title: `${quantity(rest.length, "count")} others`, value: sum(rest, (part) => part.value) });
@@ -76,7 +71,7 @@ export function ranking(items, whole, unit) {
   return el("ol", "ranking", rows);
 }
 
-/** Large figures. Those that were not measured are left out. @param {[string, Figure | undefined, Unit, Child?][]} figures */
+/** Shows large figures, and leaves out those that were not measured. @param {[string, Figure | undefined, Unit, Child?][]} figures */
 export function tiles(figures) {
   const items = figures.map(
     ([title, value, unit, remark]) => typeof value === "number" && tile(title, quantity(value, unit), remark),
@@ -89,7 +84,7 @@ export function tile(title, figure, remark) {
   return el("div", "", el("dt", "", title), el("dd", "figure", figure), remark && el("dd", "note", remark));
 }
 
-/** Round numbers from `least` to `most`, about `count` of them. @param {number} least @param {number} most @param {Unit} unit */
+/** Returns about `count` round numbers from `least` to `most`. @param {number} least @param {number} most @param {Unit} unit */
 export function ticks(least, most, unit, count = 4) {
   const rough = Math.max(1, (most - least) / count);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -99,7 +94,7 @@ export function ticks(least, most, unit, count = 4) {
   return Array.from({ length: Math.max(0, Math.floor(most / step) - first + 1) }, (_, index) => (first + index) * step);
 }
 
-/** @typedef {[number, string][]} Marks Each with its place on the axis, from 0 to 1. */
+/** @typedef {[number, string][]} Marks Each axis label comes with its position, from 0 to 1. */
 
 /** @param {number} least @param {number} most @param {Unit} unit @returns {Marks} */
 export function marksFor(least, most, unit, count = 4) {
@@ -115,12 +110,9 @@ export function marksFor(least, most, unit, count = 4) {
 
 /** @param {HTMLElement} area @param {Marks} across @param {Marks} up */
 export function plot(area, across, up, className = "") {
+  const titles = (/** @type {Marks} */ marks) => marks.map(([at, title]) => el("span", { "--at": at }, title));
   const axis = (/** @type {string} */ side, /** @type {Marks} */ marks) =>
-    el(
-      "div",
-      { class: `axis ${side}`, "aria-hidden": "true" },
-      marks.map(([at, title]) => el("span", { "--at": at }, title)),
-    );
+    el("div", { class: `axis ${side}`, "aria-hidden": "true" }, titles(marks));
   const rules = up.map(([at]) => el("hr", { "--at": at, "aria-hidden": "true" }));
   return el("figure", `plot ${className}`, axis("up", up), el("div", "area", rules, area), axis("across", across));
 }

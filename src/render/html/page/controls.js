@@ -1,4 +1,4 @@
-// Inputs that each stand for one choice in the URL.
+// Builds inputs that each control one choice in the URL.
 
 import { el } from "./dom.js";
 import { choose, chosen, watch } from "./state.js";
@@ -16,7 +16,7 @@ export function segmented(key, label, options, usual) {
   return el("div", { class: "segmented", role: "group", "aria-label": label }, buttons);
 }
 
-/** The first option is the usual one. @param {string} key @param {string} label @param {Option[]} options @param {string[]} resets */
+/** The first option is the default. @param {string} key @param {string} label @param {Option[]} options @param {string[]} resets */
 export function dropdown(key, label, options, resets = []) {
   const items = options.map(({ value, title }) => el("option", { value }, title));
   const select = el("select", { "aria-label": label }, items);
@@ -59,20 +59,20 @@ export function button(label, act) {
   return element;
 }
 
-/** A command that one click selects. @param {string} text */
+/** Shows a command that one click selects. @param {string} text */
 export function command(text) {
   return el("code", { class: "command", tabindex: 0 }, text);
 }
 
-/** How far an arrow key moves, across and down. @param {KeyboardEvent} event @returns {[number, number] | undefined} */
+/** Returns how far an arrow key moves, across and down. @param {KeyboardEvent} event @returns {[number, number] | undefined} */
 export function arrow(event) {
   /** @type {Record<string, [number, number]>} */
   const moves = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
   return event.altKey || event.metaKey ? undefined : moves[event.key];
 }
 
-/** Tab stops at one of the items, and the arrow keys go to the others. @param {HTMLElement[]} items */
-export function rove(items) {
+/** Gives the items a roving tabindex: Tab stops at one, and the arrow keys reach the others. @param {HTMLElement[]} items */
+export function rovingFocus(items) {
   items.forEach((item, index) => {
     item.tabIndex = index ? -1 : 0;
     item.addEventListener("keydown", (event) => {

@@ -31,7 +31,7 @@ function unpack({ packing, offset, length }, bytes) {
   const values = new Float64Array(length);
   const isDelta = packing === "delta";
   for (let index = 0, at = offset, previous = 0; index < length; index++) {
-    // By multiplying, since shifts have only 32 bits.
+    // The varint is decoded by multiplying, because shifts have only 32 bits.
     let byte = bytes[at++];
     let value = byte & 127;
     for (let scale = 128; byte >= 128; scale *= 128) {
@@ -51,7 +51,7 @@ export function sum(items, figure) {
   return total;
 }
 
-/** At least 0. @template T @param {Iterable<T>} items @param {(item: T) => Figure} figure */
+/** Returns the largest figure, or 0 if none is positive. @template T @param {Iterable<T>} items @param {(item: T) => Figure} figure */
 export function largest(items, figure) {
   let most = 0;
   for (const item of items) most = Math.max(most, figure(item) ?? 0);

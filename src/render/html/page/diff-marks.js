@@ -1,4 +1,4 @@
-// Which nodes of a diff's graph are behind each row of its tables.
+// Finds the nodes of a diff's graph that are behind each row of its tables.
 
 import { column } from "./data.js";
 import { asFrameName } from "./names.js";
@@ -13,7 +13,7 @@ const CAN_OWN = {
   frames: ({ kind, isUsers }) => isUsers && ["python", "annotation", "c", "cpp"].includes(kind),
 };
 
-/** For each node, the innermost row of the list that its stack has a frame of, or -1. @param {DiffData} data @param {ListId} id */
+/** Returns each node's innermost frame that has a row in the list, as the row's index or -1. @param {DiffData} data @param {ListId} id */
 export function ownersOfNodes(data, id) {
   const tree = treeOf(data.tree);
   const places = new Map(data.diff[id]?.map(({ name }, index) => [asFrameName(name), index]));
@@ -24,7 +24,7 @@ export function ownersOfNodes(data, id) {
 }
 
 /**
- * Tells whether the graph has a row's figure. It lacks one of another measure than its own, and one of zero.
+ * Returns a test of whether the graph shows a row's figure. It shows no figure of zero or of another measure.
  * @param {DiffData} data @param {ListId} id
  */
 export function graphHolds(data, id) {

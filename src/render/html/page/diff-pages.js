@@ -1,4 +1,4 @@
-// What changed between two runs.
+// Draws the pages that compare two runs.
 
 import { stepParts } from "./breakdown.js";
 import { partsTip, stack, swatch, tile } from "./charts.js";
@@ -46,17 +46,17 @@ export const DIFF_PAGES = [
  * @property {string} title
  * @property {string} measure
  * @property {Unit} unit
- * @property {string} remedy What would provide rows.
+ * @property {string} remedy This tells the user which inputs would provide rows.
  * @property {{name: string, figure: Change | null, calls?: Change | null, beside?: Change | null}[] | undefined} rows
- * @property {string} [beside] The title of the rows' second figure.
+ * @property {string} [beside] This is the title of the rows' second figure.
  */
 
-/** The last part of each path tells most. @param {DiffJson} diff */
+/** Names the comparison by the last component of each path. @param {DiffJson} diff */
 export function diffSubject(diff) {
   return SIDES.map((side) => diff[side].inputs[0]?.split("/").findLast(Boolean) ?? side).join(" → ");
 }
 
-/** A mean count need not be whole. @param {Unit} unit @returns {Unit} */
+/** Shows counts with decimals, because a mean need not be whole. @param {Unit} unit @returns {Unit} */
 function meanUnit(unit) {
   return unit === "count" || unit === "samples" ? "ratio" : unit;
 }
@@ -66,15 +66,8 @@ function frameChanges({ diff }) {
   const rows = diff.frames?.map((row) => ({ name: row.name, figure: row.self, beside: row.total }));
   const remedy = "Your functions, modules and ranges come from recordings, or from traces made `with_stack=True`.";
   const measure = "What each caused itself, outside your other functions, modules and ranges";
-  return {
-    id: "frames",
-    title: "Your code",
-    measure,
-    unit: meanUnit(diff.view.unit),
-    rows,
-    remedy,
-    beside: "Change with callees",
-  };
+  const unit = meanUnit(diff.view.unit);
+  return { id: "frames", title: "Your code", measure, unit, rows, remedy, beside: "Change with callees" };
 }
 
 /** @param {DiffData} data @returns {ChangeList} */
@@ -98,10 +91,8 @@ function operatorChanges({ diff, isOnHost }) {
     figure: isOnDevice ? row.self_device_ns : row.self_host_ns,
     beside: isOnDevice ? row.self_host_ns : null,
   }));
-  const [measure, remedy] = [
-    isOnDevice && isOnHost ? "Own computing" : `Own ${isOnDevice ? "device" : "host"} time`,
-    "They are compared if both runs are of PyTorch.",
-  ];
+  const measure = isOnDevice && isOnHost ? "Own computing" : `Own ${isOnDevice ? "device" : "host"} time`;
+  const remedy = "They are compared if both runs are of PyTorch.";
   return { id: "operators", title: "Operators", measure, unit: "ns", rows, remedy, beside: "Change on the host" };
 }
 
@@ -115,7 +106,7 @@ function perWhat({ diff }, { measure }) {
   return `${measure}, ${diff.basis === "step" ? "per step" : "over the whole run"}.`;
 }
 
-/** A row links to the graph only if that has its figure. @param {DiffData} data @param {ChangeList} list */
+/** Links each row to the graph, if the graph shows the row's figure. @param {DiffData} data @param {ChangeList} list */
 function linkedRows(data, { id, rows = [] }) {
   const holds = graphHolds(data, id);
   return rows.map((row, index) => ({
@@ -210,20 +201,14 @@ function diffOverview(data) {
       leftOutNs > 0 &&
         `${quantity(leftOutNs, "ns")} of ${data.isOnHost ? "time in operators" : "device time"} left out`,
     ];
-    return [
-      `${capitalised(side)}: `,
-      el("code", "", inputs.join(" ")),
-      ` (${[...programs, ...extent].filter(Boolean).join(", ")})`,
-    ];
+    const facts = [...programs, ...extent].filter(Boolean).join(", ");
+    return el("p", "", `${capitalised(side)}: `, el("code", "", inputs.join(" ")), ` (${facts})`);
   });
   const lists = [frameChanges(data), kernelChanges(data), !diff.kernels && operatorChanges(data)];
+  const cards = lists.map((list) => list && list.rows && card(list.title, perWhat(data, list), changeBars(data, list)));
+  const notes = diff.notes.map((note) => el("li", "", prose(capitalised(note))));
   return [
-    el(
-      "header",
-      "headline",
-      el("h1", "", "What changed"),
-      runs.map((run) => el("p", "", run)),
-    ),
+    el("header", "headline", el("h1", "", "What changed"), runs),
     el("dl", "tiles", [
       changeTile("Mean step", diff.step?.total_ns, "ns"),
       changeTile("Median step", diff.step?.p50_ns, "ns"),
@@ -232,21 +217,8 @@ function diffOverview(data) {
       changeTile(capitalised(data.measure), diff.view.total, meanUnit(diff.view.unit)),
     ]),
     diff.step && meanSteps(diff.step),
-    el(
-      "div",
-      "halves",
-      lists.map((list) => list && list.rows && card(list.title, perWhat(data, list), changeBars(data, list))),
-    ),
-    diff.notes.length > 0 &&
-      card(
-        "Notes",
-        null,
-        el(
-          "ul",
-          "notes",
-          diff.notes.map((note) => el("li", "", prose(capitalised(note)))),
-        ),
-      ),
+    el("div", "halves", cards),
+    notes.length > 0 && card("Notes", null, el("ul", "notes", notes)),
   ];
 }
 
@@ -269,7 +241,7 @@ function meanSteps(step) {
   return card("The mean step", null, el("figure", "shares", el("div", "bars", bars), el("ul", "legend", keys)));
 }
 
-/** From grey to red or blue, by the share that came or went. The root makes a few percent visible. @param {number} before @param {number} after */
+/** Blends from grey to red or blue by the relative change. The square root makes a few percent visible. @param {number} before @param {number} after */
 function changeColour(before, after) {
   const strength = Math.sqrt(Math.abs(after - before) / (Math.max(before, after) || 1));
   const full = after > before ? [248, 128, 114] : [124, 174, 252];
@@ -313,20 +285,9 @@ function diffFlame(data) {
     const figure = `${fromTo([before, after])} (${signed(after - before, unit)})`;
     return { title: row.name, part: before + after > 0 ? { own: within(weights()), figure } : null };
   };
-  return [
-    flameGraph({
-      data,
-      keys: [],
-      weights,
-      marked,
-      isOfStalls: () => data.diff.view.name === "stalls",
-      painter,
-      controls: null,
-    }),
-    el(
-      "p",
-      "note centred",
-      "Each stack is as wide as in the run where it was wider, so what vanished is still there. Click a frame to zoom in.",
-    ),
-  ];
+  const isOfStalls = () => data.diff.view.name === "stalls";
+  const hint =
+    "Each stack is as wide as in the run where it was wider, so what vanished is still there. Click a frame to zoom in.";
+  const graph = flameGraph({ data, keys: [], weights, marked, isOfStalls, painter, controls: null });
+  return [graph, el("p", "note centred", hint)];
 }

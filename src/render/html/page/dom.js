@@ -35,7 +35,7 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** A sentence of the analysis, which marks code with backticks. @param {string} text */
+/** Formats a sentence of the analysis, in which backticks mark code. @param {string} text */
 export function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? el("code", "", part) : part));
 }
@@ -45,12 +45,12 @@ export function card(title, note, ...children) {
   return el("section", "card", el("header", "", el("h2", "", title), note && el("p", "note", note)), children);
 }
 
-/** @param {string} title @param {string} remedy What would provide the data. */
+/** @param {string} title @param {string} remedy This tells the user which inputs would provide the data. */
 export function nothingHere(title, remedy) {
   return el("section", "card empty", el("h2", "", title), el("p", "", prose(remedy)));
 }
 
-/** One line, cut short if need be. @param {string} text */
+/** Shows a name on one line, cut short if necessary. @param {string} text */
 export function name(text) {
   return el("span", { class: "name", title: text.slice(0, 2000) }, shortName(text));
 }
@@ -86,7 +86,7 @@ export function hideTip() {
 }
 
 /**
- * A canvas that CSS gives its size. `paint` runs whenever that or the theme changes, and on `repaint()`.
+ * Makes a canvas that CSS sizes. `paint` runs whenever the size or the theme changes, and on `repaint()`.
  * @param {(pen: CanvasRenderingContext2D, width: number, height: number, colour: (name: string) => string) => void} paint
  */
 export function paintedCanvas(paint) {
@@ -101,7 +101,7 @@ export function paintedCanvas(paint) {
     const style = getComputedStyle(canvas);
     paint(pen, width, height, (property) => style.getPropertyValue(`--${property}`));
   };
-  // A frame later, since painting may change a size.
+  // Painting waits for the next frame, because it may change a size and trigger the observer again.
   new ResizeObserver(
     () => paintedSize !== `${canvas.clientWidth} ${canvas.clientHeight}` && requestAnimationFrame(repaint),
   ).observe(canvas);

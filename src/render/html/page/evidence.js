@@ -1,5 +1,5 @@
-// The link from an item of advice to its evidence. A saving is seldom a width in a graph, so the link states the
-// figure that it opens on.
+// Links an item of advice to its evidence. A saving is seldom a width in a graph, so the link states the figure that
+// its target shows.
 
 import { link } from "./dom.js";
 import { markedWeight } from "./marks.js";
@@ -31,7 +31,7 @@ export function evidenceLink(data, item, index) {
   return graphLink(data, item, index);
 }
 
-/** To the first view that has some of what the item marks, else to all of its process. @param {ReportData} data @param {Advice} item @param {number} index */
+/** Links to the first view in which the item highlights something, or else to its whole process. @param {ReportData} data @param {Advice} item @param {number} index */
 function graphLink(data, item, index) {
   const { page, view: wanted } = ruleEvidence(item.rule);
   const views = [wanted, data.view, "time", "idle", "wait"].flatMap((name) =>

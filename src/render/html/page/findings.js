@@ -1,4 +1,4 @@
-// The advice, each item with a way to its evidence.
+// Lists the advice, with a link to each item's evidence.
 
 import { card, el, link, prose } from "./dom.js";
 import { evidenceLink } from "./evidence.js";
@@ -18,36 +18,22 @@ export function findingsCard(data) {
   if (!advice.length)
     return card("What to change", "No known problem, such as a slow data loader, stands out.", costliestLine(data));
   const note = "Largest saving first. A saving is the most that the change could give, and two may overlap.";
-  return card(
-    "What to change",
-    [note, wrappedNote(data.report)],
-    el(
-      "ol",
-      "findings",
-      advice.map((item, index) => finding(data, item, index)),
-    ),
-  );
+  const items = advice.map((item, index) => finding(data, item, index));
+  return card("What to change", [note, wrappedNote(data.report)], el("ol", "findings", items));
 }
 
-/** Where to begin, if no rule says. @param {ReportData} data */
+/** Suggests the costliest line as a start, when no rule has a finding. @param {ReportData} data */
 function costliestLine(data) {
   const [hot, view] = [data.hotLines[0], data.views.find(({ name }) => name === data.view)];
   if (!hot || !view) return null;
   const lines = linesAround(data, hot.path, hot.line, 1);
-  return el(
-    "div",
-    "story",
-    el(
-      "h3",
-      "",
-      `Begin at ${hot.file}:${hot.line}, which causes ${percent(hot.weight, wholeOf(data, view))} of the ${view.measure}`,
-    ),
-    lines && excerpt(lines, hot.line),
-    el("div", "evidence", link(markAddress("line.0", data.view), "See what it runs →")),
-  );
+  const share = percent(hot.weight, wholeOf(data, view));
+  const heading = el("h3", "", `Begin at ${hot.file}:${hot.line}, which causes ${share} of the ${view.measure}`);
+  const more = el("div", "evidence", link(markAddress("line.0", data.view), "See what it runs →"));
+  return el("div", "story", heading, lines && excerpt(lines, hot.line), more);
 }
 
-/** Advice names a file without its folder. @param {ReportData} data @param {string} file @param {number} line */
+/** Finds a finding's source line, though advice names its file without the folder. @param {ReportData} data @param {string} file @param {number} line */
 function sourceOfFinding(data, file, line) {
   const onHost = data.excerpts
     .filter(([path]) => path.split("/").at(-1) === file)

@@ -12,23 +12,23 @@ import { counted } from "./units.js";
  * @typedef {object} Scene
  * @property {Frames} frames
  * @property {Frame} zoomed
- * @property {Uint8Array | null} matches By label, during a search.
- * @property {((frame: Frame) => number) | null} markedShare The part of a frame that a link has marked.
+ * @property {Uint8Array | null} matches During a search, this marks each label that matches.
+ * @property {((frame: Frame) => number) | null} markedShare Returns the part of a frame that a link highlights.
  * @property {(frame: Frame) => string} colour
- * @property {(frame: Frame) => string} figure Short enough to stand in the frame.
+ * @property {(frame: Frame) => string} figure Returns a figure that is short enough to draw in the frame.
  * @property {(frame: Frame) => string} describe
  */
 
-/** In pixels. One with `skipped` stands for so many callers. @typedef {{frame: Frame, x: number, width: number, skipped?: number}} Box */
+/** A box is measured in pixels. One with `skipped` stands for that many callers. @typedef {{frame: Frame, x: number, width: number, skipped?: number}} Box */
 
 const ROW_PX = 20;
 const NARROWEST_PX = 3;
 const NARROWEST_NAMED_PX = 30;
 const CALLERS_SHOWN = 3;
-/** A frame that is marked in part has a line so thick under that part. */
+/** A partly highlighted frame has a line of this thickness under that part. */
 const MARK_PX = 3;
-/** Sums of fractions are not exact. */
-const WHOLLY = 1 - 1e-9;
+/** A share this close to 1 counts as whole, because sums of fractions are not exact. */
+const NEARLY_ONE = 1 - 1e-9;
 
 /** @param {Scene} scene @param {number} width */
 function layOut({ frames, zoomed }, width) {
@@ -40,7 +40,7 @@ function layOut({ frames, zoomed }, width) {
   rows.reverse();
   const callers = rows.length;
 
-  /** Beside each row, the stretches of frames that are too narrow to draw. @type {[number, number][][]} */
+  /** Each row has these spans of frames that are too narrow to draw. @type {[number, number][][]} */
   const slivers = [];
   for (let row = [{ frame: zoomed, x: 0, width }]; row.length;) {
     rows.push(row);
@@ -66,7 +66,7 @@ export function flameCanvas(pick) {
   let scene;
   /** @type {ReturnType<typeof layOut> | undefined} */
   let layout;
-  /** Where the keyboard is. */
+  /** This is the frame that has the keyboard's focus. */
   let cursor = { row: 0, index: 0 };
 
   const arrange = (/** @type {Scene} */ shown, /** @type {number} */ width) => {
@@ -76,7 +76,7 @@ export function flameCanvas(pick) {
     return layout;
   };
 
-  // The canvas is only as tall as what is in sight, since a stack can be deeper than any canvas.
+  // The canvas covers only the visible rows, because a stack can be taller than the largest canvas.
   const { canvas, repaint } = paintedCanvas((pen, width, height, colour) => {
     if (!scene) return;
     const { rows, slivers, callers, height: whole } = layout?.width === width ? layout : arrange(scene, width);
@@ -90,8 +90,8 @@ export function flameCanvas(pick) {
       for (const { frame, x, width: size, skipped } of rows[row] ?? []) {
         const marked = scene.matches || skipped ? 0 : (scene.markedShare?.(frame) ?? 0);
         let isFaint = row < callers || !frame.parent;
-        if (scene.matches) isFaint = Boolean(skipped) || !scene.matches[frame.namesake];
-        else if (scene.markedShare) isFaint = marked < WHOLLY;
+        if (scene.matches) isFaint = Boolean(skipped) || !scene.matches[frame.labelId];
+        else if (scene.markedShare) isFaint = marked < NEARLY_ONE;
         pen.fillStyle = isFaint ? faint : scene.colour(frame);
         const across = Math.round(x + size) - Math.round(x) - 1;
         // Most frames are narrow, and a plain rectangle is far quicker to draw.
@@ -111,7 +111,7 @@ export function flameCanvas(pick) {
         else writeIn(pen, x, y, size, shortName(labelTitle(frame.label)), size > 140 ? scene.figure(frame) : "");
       }
     }
-    // Many systems hide the scroll bar, so a graph that goes on fades out.
+    // Many systems hide the scroll bar, so a fade shows that the graph continues.
     if (top + height + 1 < whole) {
       const fade = pen.createLinearGradient(0, height - 30, 0, height);
       ["00", "e0"].forEach((opacity, stop) => fade.addColorStop(stop, colour("surface") + opacity));
@@ -129,7 +129,7 @@ export function flameCanvas(pick) {
     { class: "flame", tabindex: 0, role: "application", "aria-label": label },
     el("div", "", canvas),
   );
-  const spoken = el("p", { class: "flame-cursor note", role: "status" });
+  const liveRegion = el("p", { class: "flame-cursor note", role: "status" });
 
   const boxAt = (/** @type {MouseEvent} */ { clientX, clientY }) => {
     const { left, top } = canvas.getBoundingClientRect();
@@ -155,7 +155,7 @@ export function flameCanvas(pick) {
       row * ROW_PX,
       Math.max(scroller.scrollTop, (row + 1) * ROW_PX - scroller.clientHeight),
     );
-    fill(spoken, `${labelTitle(box.frame.label)}: ${scene?.describe(box.frame)}`);
+    fill(liveRegion, `${labelTitle(box.frame.label)}: ${scene?.describe(box.frame)}`);
     repaint();
   };
   scroller.addEventListener("keydown", (event) => {
@@ -181,14 +181,14 @@ export function flameCanvas(pick) {
     if (!isSamePlace) {
       arrange(next, canvas.clientWidth || innerWidth);
       scroller.scrollTop = 0;
-      fill(spoken);
+      fill(liveRegion);
     }
     repaint();
   };
-  return { element: el("div", "", scroller, spoken), show };
+  return { element: el("div", "", scroller, liveRegion), show };
 }
 
-/** The figure goes on the right if the title leaves room. @param {CanvasRenderingContext2D} pen @param {number} x @param {number} y @param {number} width @param {string} title @param {string} figure */
+/** Writes a frame's title, and its figure on the right if there is room. @param {CanvasRenderingContext2D} pen @param {number} x @param {number} y @param {number} width @param {string} title @param {string} figure */
 function writeIn(pen, x, y, width, title, figure) {
   const [room, middle] = [width - 10, y + ROW_PX / 2];
   let text = title.slice(0, Math.ceil(room / 3));

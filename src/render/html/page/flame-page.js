@@ -1,4 +1,4 @@
-// The flame graph of a report.
+// Draws the flame graph of a report.
 
 import { segmented, textBox } from "./controls.js";
 import { sum } from "./data.js";
@@ -15,7 +15,7 @@ import { chosenView, chosenWeights } from "./weights.js";
 
 /** @import { Frames } from "./frames.js" */
 
-/** Hue, saturation and lightness, in the colours of the SVG. @type {Record<Label["kind"], [number, number, number, string?]>} */
+/** Each kind has a hue, a saturation and a lightness like those of the SVG. @type {Record<Label["kind"], [number, number, number, string?]>} */
 const KINDS = {
   python: [335, 85, 83, "Python"],
   annotation: [262, 80, 83, "Operator, module or range"],
@@ -45,7 +45,7 @@ function viewHint(report, view) {
   return `The wider a frame, ${hints[view]}.`;
 }
 
-/** Neighbours of one kind differ a little, so that their edges show. @param {Label["kind"]} kind */
+/** Frames of one kind differ slightly in shade, so that the edges between them show. @param {Label["kind"]} kind */
 function kindColour(kind, shade = 2) {
   const [hue, saturation, lightness] = KINDS[kind];
   return `hsl(${hue + 2 * shade - 4} ${saturation}% ${lightness + shade - 2}%)`;
@@ -56,10 +56,10 @@ function reportPainter({ unit, measure }, frames) {
   const { root, tree, isLabelShown } = frames;
   const kinds = new Set(tree.labels.filter((_, index) => isLabelShown[index]).map(({ kind }) => kind));
   const keys = /** @type {Label["kind"][]} */ (Object.keys(KINDS)).filter((kind) => kinds.has(kind) && KINDS[kind][3]);
-  /** By label. @type {string[]} */
+  /** This caches the colour of each label. @type {string[]} */
   const colours = [];
   return {
-    colour: ({ label, namesake }) => (colours[namesake] ??= kindColour(label?.kind ?? "neutral", (namesake * 3) % 5)),
+    colour: ({ label, labelId }) => (colours[labelId] ??= kindColour(label?.kind ?? "neutral", (labelId * 3) % 5)),
     figure: ({ total }) => percent(total, root.total),
     describe: ({ total, parent }) =>
       parent
@@ -95,8 +95,8 @@ function stepSelector({ steps }) {
   return el("label", { class: "check steps", title: "A step, such as 5, or several, such as 5..9" }, "Steps", input);
 }
 
-/** @param {ReportData} data @param {boolean} namesStretch Unless the page around it does. */
-export function flamePage(data, namesStretch = true) {
+/** @param {ReportData} data @param {boolean} namesInterval This is false if the surrounding page names the selected interval. */
+export function flamePage(data, namesInterval = true) {
   const details = el("div");
   const options = data.views.map(({ name, layer }) => ({
     value: name,
@@ -109,7 +109,7 @@ export function flamePage(data, namesStretch = true) {
     keys: ["view", "rank", "step", "time"],
     weights: () => chosenWeights(data, chosenView(data)),
     marked: (frames) => chosenMark(data, frames),
-    scope: graphScope(data, namesStretch),
+    scope: graphScope(data, namesInterval),
     isOfStalls: () => chosenView(data).name === "stalls",
     painter: (frames) => reportPainter(chosenView(data), frames),
     controls: [
@@ -122,12 +122,8 @@ export function flamePage(data, namesStretch = true) {
         ? "Callers stand below what they called."
         : "Callers stand above what they call.";
       const hint = `${viewHint(data.report, chosenView(data).name)} ${order} Click one to zoom in and see its source.`;
-      fill(
-        details,
-        frames &&
-          zoomed &&
-          (frameDetail(data, frames, zoomed) ?? hotLineDetail(data, chosen("mark")) ?? el("p", "note centred", hint)),
-      );
+      const detail = frames && zoomed && (frameDetail(data, frames, zoomed) ?? hotLineDetail(data, chosen("mark")));
+      fill(details, frames && zoomed && (detail ?? el("p", "note centred", hint)));
     },
   });
   return [graph, details];

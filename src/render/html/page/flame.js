@@ -1,4 +1,4 @@
-// A flame graph with its controls, for a report or a diff.
+// Draws a flame graph with its controls, for a report or a diff.
 
 import { swatch } from "./charts.js";
 import { button, checkbox, textBox } from "./controls.js";
@@ -11,26 +11,26 @@ import { treeOf } from "./tree.js";
 /** @import { Frame } from "./frames.js" */
 
 /**
- * @typedef {object} Painter How the frames of one graph look and read.
+ * @typedef {object} Painter A painter gives the frames of one graph their colours and texts.
  * @property {(frame: Frame) => string} colour
  * @property {(frame: Frame) => string} figure
  * @property {(frame: Frame) => string} describe
  * @property {(matches: Uint8Array) => string} matched
- * @property {[string, string][]} legend Colours, and what they mean.
+ * @property {[string, string][]} legend Each entry is a colour and its meaning.
  */
 
 /**
  * @typedef {object} Marked
  * @property {string} title
- * @property {{own: Float64Array, figure: string} | null} part Of each node's weight. Null if the graph has none of it.
+ * @property {{own: Float64Array, figure: string} | null} part This is the highlighted weight of each node, or null if there is none.
  */
 
 /**
  * @typedef {object} Flame
  * @property {Data} data
- * @property {string[]} keys The choices that the weights depend on.
- * @property {() => Float64Array | string} weights Of each node, or why there are none.
- * @property {(frames: Frames) => Marked | null} marked What the choice `mark` names.
+ * @property {string[]} keys The weights depend on these choices.
+ * @property {() => Float64Array | string} weights Returns each node's weight, or the reason why there are none.
+ * @property {(frames: Frames) => Marked | null} marked Returns what the choice `mark` highlights.
  * @property {() => boolean} isOfStalls
  * @property {(frames: Frames) => Painter} painter
  * @property {Child} controls
@@ -38,7 +38,7 @@ import { treeOf } from "./tree.js";
  * @property {(frames: Frames | null, zoomed?: Frame) => void} [onZoom]
  */
 
-/** Deeper stacks open without their libraries, or the kernels would be out of sight. */
+/** Deeper stacks open with library frames hidden, or the kernels would be out of sight. */
 const SHALLOW_FRAMES = 24;
 
 /** @param {Flame} flame */
@@ -56,7 +56,7 @@ export function flameGraph({ data, keys, weights, marked, isOfStalls, painter, c
   let markedShare = null;
   const { element, show } = flameCanvas((frame) => choose({ zoom: graph?.frames.address(frame) }));
   const [total, matched] = [el("b", "total"), el("output", "matched note")];
-  const [legend, excuse, markLine] = [el("ul", "legend"), el("p", "excuse"), el("p", "mark")];
+  const [legend, emptyNote, markLine] = [el("ul", "legend"), el("p", "excuse"), el("p", "mark")];
   const reset = button("Show all", () => choose({ zoom: null }));
 
   const graphKeys = [...keys, "frames", "inverted"];
@@ -65,13 +65,11 @@ export function flameGraph({ data, keys, weights, marked, isOfStalls, painter, c
     const shape = { isMineOnly: isMineOnly(), isInverted: isInverted(), isFromStalls: isOfStalls() };
     const frames = typeof own === "string" ? null : new Frames(tree, own, shape);
     graph = frames && { frames, look: painter(frames) };
-    [element.hidden, excuse.hidden] = [!graph, Boolean(graph)];
-    fill(excuse, typeof own === "string" && prose(own));
+    [element.hidden, emptyNote.hidden] = [!graph, Boolean(graph)];
+    fill(emptyNote, typeof own === "string" && prose(own));
     fill(total, graph?.look.describe(graph.frames.root));
-    fill(
-      legend,
-      graph?.look.legend.map(([colour, title]) => el("li", "key", swatch(colour), title)),
-    );
+    const entries = graph?.look.legend.map(([colour, title]) => el("li", "key", swatch(colour), title));
+    fill(legend, entries);
   });
   watch([...graphKeys, "search"], () => {
     const found = chosen("search").trim() ? graph?.frames.search(chosen("search")) : null;
@@ -94,7 +92,7 @@ export function flameGraph({ data, keys, weights, marked, isOfStalls, painter, c
       ],
     );
   });
-  // Before painting, since what this shows may take room from the graph.
+  // This runs before painting, because the details that it shows may take room from the graph.
   watch([...graphKeys, "mark", "zoom"], () => onZoom?.(graph?.frames ?? null, graph?.frames.find(chosen("zoom"))));
   watch([...graphKeys, "search", "mark", "zoom"], () => {
     const zoomed = graph?.frames.find(chosen("zoom"));
@@ -114,6 +112,6 @@ export function flameGraph({ data, keys, weights, marked, isOfStalls, painter, c
     el("div", "toolbar summary", total, reset, scope, legend),
     markLine,
     element,
-    excuse,
+    emptyNote,
   );
 }

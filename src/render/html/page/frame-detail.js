@@ -1,4 +1,4 @@
-// What there is to know about the frame that was clicked.
+// Shows the details of the frame that was clicked.
 
 import { card, el, link, prose } from "./dom.js";
 import { labelTitle } from "./frames.js";
@@ -22,7 +22,7 @@ export function frameDetail(data, frames, frame) {
   return details;
 }
 
-/** The source of the line that is marked. @param {ReportData} data @param {string} mark */
+/** Shows the source of the highlighted line. @param {ReportData} data @param {string} mark */
 export function hotLineDetail(data, mark) {
   const hot = data.hotLines.find((_, index) => mark === `line.${index}`);
   if (!hot) return null;
@@ -37,11 +37,9 @@ export function hotLineDetail(data, mark) {
 function hostDetail(data, frame, { name, kind, path, line }) {
   const operator =
     kind === "annotation" ? (data.report.operators?.findIndex((other) => asFrameName(other.name) === name) ?? -1) : -1;
-  const [title, more] = [
-    shortName(labelTitle(frame.label)),
-    link(addressKeeping("operators", { item: operator }), "This operator’s inputs and callers"),
-  ];
-  // An operator or a library has no source of interest, but the line that called it has.
+  const title = shortName(labelTitle(frame.label));
+  const more = link(addressKeeping("operators", { item: operator }), "This operator’s inputs and callers");
+  // An operator or a library has no source of interest, so the user's calling line is shown.
   let caller = /** @type {Frame | null} */ (frame);
   if (!path || !line)
     while (caller && !(caller.label?.isUsers && caller.label.path && caller.label.line)) caller = caller.parent;

@@ -1,24 +1,24 @@
-// The frames of one flame graph. Hiding or inverting merges nodes of the tree, so a frame's children are found only
-// when it is wide enough to be drawn: the cost of a zoom is that of what it shows.
+// Computes the frames of one flame graph. Hiding or inverting merges nodes of the tree, so a frame's children are found
+// only when it is wide enough to draw. A zoom then costs only as much as it shows.
 
 import { findAll } from "./names.js";
 import { isInsideKernel } from "./tree.js";
 
 /**
  * @typedef {object} Frame
- * @property {Label | null} label Null for the root.
- * @property {number} namesake Its label's index.
+ * @property {Label | null} label The root has no label.
+ * @property {number} labelId This is the index of the frame's label.
  * @property {Frame | null} parent
  * @property {number} depth
  * @property {number} total
- * @property {number[]} nodes Those of the tree that it stands for.
- * @property {number[]} weighed Those whose weights it adds up: its own, or if inverted, the leaves that it leads to.
+ * @property {number[]} nodes The frame stands for these nodes of the tree.
+ * @property {number[]} weighed The total sums these nodes: the frame's own or, if inverted, their leaves.
  * @property {Frame[] | null} children
  */
 
 /** @typedef {{isMineOnly: boolean, isInverted: boolean, isFromStalls: boolean}} Shape */
 
-/** An inverted graph begins at kernels, or at stall reasons: a bare offset says nothing. @param {Label} label @param {Shape} shape */
+/** An inverted graph begins at kernels or at stall reasons, because a bare offset says nothing. @param {Label} label @param {Shape} shape */
 function isShown(label, { isMineOnly, isInverted, isFromStalls }) {
   if ((isMineOnly && !label.isUsers) || (label.kind === "file" && label.name === "[unknown file]")) return false;
   if (!isInverted) return true;
@@ -26,24 +26,24 @@ function isShown(label, { isMineOnly, isInverted, isFromStalls }) {
 }
 
 export class Frames {
-  /** @param {import("./tree.js").Tree} tree @param {Float64Array} own Of each node. @param {Shape} shape */
+  /** @param {import("./tree.js").Tree} tree @param {Float64Array} own This has each node's own weight. @param {Shape} shape */
   constructor(tree, own, shape) {
     this.tree = tree;
     this.own = own;
     this.isInverted = shape.isInverted;
     this.isLabelShown = Uint8Array.from(tree.labels, (label) => Number(isShown(label, shape)));
-    /** For each node, itself or its nearest ancestor that is shown. */
+    /** This maps each node to itself or, if it is hidden, to its nearest shown ancestor. */
     this.shown = new Int32Array(tree.root + 1).fill(tree.root);
     for (let node = 0; node < tree.root; node++) {
       this.shown[node] = this.isLabelShown[tree.label[node]] ? node : this.shown[tree.parent[node]];
     }
-    /** For each label, the last frame that was made of it. @type {(Frame | undefined)[]} */
+    /** This holds the latest frame that was made for each label. @type {(Frame | undefined)[]} */
     this.latest = tree.labels.map(() => undefined);
     this.weights = this.gather(own);
     const nodes = this.isInverted ? [] : [tree.root];
     for (let node = 0; this.isInverted && node <= tree.root; node++) if (this.weights[node] > 0) nodes.push(node);
     /** @type {Frame} */
-    this.root = { label: null, namesake: -1, parent: null, depth: 0, total: 0, nodes, weighed: nodes, children: null };
+    this.root = { label: null, labelId: -1, parent: null, depth: 0, total: 0, nodes, weighed: nodes, children: null };
     this.root.total = weigh(this.root, this.weights);
   }
 
@@ -55,19 +55,19 @@ export class Frames {
     return weights;
   }
 
-  /** Widest first. @param {Frame} frame */
+  /** Returns the frame's children, with the widest first. @param {Frame} frame */
   children(frame) {
     if (frame.children) return frame.children;
     const { tree, weights, shown } = this;
     /** @type {Frame[]} */
     const found = [];
     const add = (/** @type {number} */ node, /** @type {number} */ weighed) => {
-      const namesake = tree.namesake[tree.label[node]];
-      let child = this.latest[namesake];
+      const labelId = tree.labelId[tree.label[node]];
+      let child = this.latest[labelId];
       if (child?.parent !== frame) {
         const [label, depth] = [tree.labelOf(node), frame.depth + 1];
-        child = { label, namesake, parent: frame, depth, total: 0, nodes: [], weighed: [], children: null };
-        found.push((this.latest[namesake] = child));
+        child = { label, labelId, parent: frame, depth, total: 0, nodes: [], weighed: [], children: null };
+        found.push((this.latest[labelId] = child));
       }
       child.total += weights[weighed];
       child.nodes.push(node);
@@ -87,7 +87,7 @@ export class Frames {
         }
       }
     }
-    frame.children = found.sort((a, b) => b.total - a.total || a.namesake - b.namesake);
+    frame.children = found.sort((a, b) => b.total - a.total || a.labelId - b.labelId);
     return frame.children;
   }
 
@@ -96,23 +96,23 @@ export class Frames {
     return !frame.parent ? "" : this.isInverted ? `${frame.weighed[0]}.${frame.depth}` : String(frame.nodes[0]);
   }
 
-  /** The frame at an address, or else the nearest on the way there. @param {string} address */
+  /** Returns the frame at an address, or else its nearest ancestor that exists. @param {string} address */
   find(address) {
     const { tree, shown } = this;
     const [start, depth = "1"] = address.split(".");
     const path = [];
     let node = /^\d+$/.test(start) ? (shown[Number(start)] ?? tree.root) : tree.root;
-    for (; node !== tree.root; node = shown[tree.parent[node]]) path.push(tree.namesake[tree.label[node]]);
+    for (; node !== tree.root; node = shown[tree.parent[node]]) path.push(tree.labelId[tree.label[node]]);
     let frame = this.root;
-    for (const namesake of this.isInverted ? path.slice(0, Number(depth)) : path.reverse()) {
-      const child = this.children(frame).find((other) => other.namesake === namesake);
+    for (const labelId of this.isInverted ? path.slice(0, Number(depth)) : path.reverse()) {
+      const child = this.children(frame).find((other) => other.labelId === labelId);
       if (!child) break;
       frame = child;
     }
     return frame;
   }
 
-  /** Which of the labels that are shown match, and whether a hidden one of a library does. @param {string} query */
+  /** Finds the shown labels that match, and tells whether a hidden library label does. @param {string} query */
   search(query) {
     const { labels } = this.tree;
     const found = findAll(query, labels, (label) => {
@@ -124,7 +124,7 @@ export class Frames {
     return { matches, isInLibrary: labels.some(({ isUsers }, index) => found[index] && !matches[index] && !isUsers) };
   }
 
-  /** The weight of the stacks that hold one of the labels. @param {Uint8Array} matches */
+  /** Returns the weight of the stacks that contain a matching label. @param {Uint8Array} matches */
   weightUnder(matches, own = this.own) {
     const { label, parent, root } = this.tree;
     const isUnderMatch = new Uint8Array(root + 1);
@@ -144,7 +144,7 @@ export function labelTitle(label) {
   return label.kind === "python" ? label.name.replace(/^py::/, "") : label.name;
 }
 
-/** @param {Frame} frame @param {Float64Array} weights From `gather`. */
+/** @param {Frame} frame @param {Float64Array} weights These come from `gather`. */
 export function weigh(frame, weights) {
   let total = 0;
   for (const node of frame.weighed) total += weights[node];

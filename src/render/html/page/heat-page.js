@@ -1,4 +1,4 @@
-// How busy the devices were over time, above the flame graph of any stretch of it.
+// Draws a heat map of how busy the devices were, above the flame graph of the selected interval.
 
 import { cellGrid, heatKey } from "./cells.js";
 import { marksFor, plot } from "./charts.js";
@@ -9,10 +9,10 @@ import { card, el, fill, nothingHere, prose } from "./dom.js";
 import { flamePage } from "./flame-page.js";
 import { chosenProcesses } from "./processes.js";
 import { choose, timeChoice, watch } from "./state.js";
-import { quantity, roundQuantity, stretchTitle } from "./units.js";
+import { quantity, roundQuantity, intervalTitle } from "./units.js";
 import { chosenCells } from "./weights.js";
 
-/** For each cell, the mean share of the chosen processes. @param {ReportData} data @param {Heat} heat */
+/** Returns each cell's mean busy share over the chosen processes. @param {ReportData} data @param {Heat} heat */
 function busyShares(data, { cells, processes, busy, full }) {
   const [areChosen, all, shares] = [chosenProcesses(data.report), column(busy), new Float64Array(cells)];
   const count = processes.filter((process) => areChosen[process]).length;
@@ -34,16 +34,16 @@ export function heatPage(data) {
   }
   const { startNs, cellNs, cells, rows } = heat;
   const edgeNs = (/** @type {number} */ cell) => startNs + cell * cellNs;
-  const stretch = (/** @type {number} */ first, /** @type {number} */ last) =>
-    stretchTitle(edgeNs(first), edgeNs(last + 1));
+  const interval = (/** @type {number} */ first, /** @type {number} */ last) =>
+    intervalTitle(edgeNs(first), edgeNs(last + 1));
 
   let shares = new Float64Array();
   const { area, repaint } = cellGrid({
-    label: "Heat map. Arrow keys move, Shift with them marks a stretch, Enter selects it.",
+    label: "Heat map. Arrow keys move, Shift with them marks a range, Enter selects it.",
     columns: cells / rows,
     rows,
     heat: (cell) => shares[cell],
-    describe: (cell) => `${stretch(cell, cell)}: busy ${quantity(shares[cell], "share")}`,
+    describe: (cell) => `${interval(cell, cell)}: busy ${quantity(shares[cell], "share")}`,
     picked: () => chosenCells(heat),
     pick: (first, last) => choose({ time: timeChoice(edgeNs(first), edgeNs(last + 1)) }),
   });
@@ -53,12 +53,8 @@ export function heatPage(data) {
     const picked = chosenCells(heat);
     const length = picked && quantity((picked[1] - picked[0] + 1) * cellNs, "ns");
     const clear = button("Clear", () => choose({ time: null }));
-    fill(
-      status,
-      picked
-        ? [el("b", "", stretch(...picked)), `(${length})`, clear]
-        : "Drag over a stretch of time to see its flame graph below.",
-    );
+    const hint = "Drag over a time range to see its flame graph below.";
+    fill(status, picked ? [el("b", "", interval(...picked)), `(${length})`, clear] : hint);
     repaint();
   });
 

@@ -1,7 +1,7 @@
-// What the page reads of docs/report.schema.json and docs/diff.schema.json, which explain each field.
+// Declares what the page reads of docs/report.schema.json and docs/diff.schema.json, which explain each field.
 
 type Figures<Key extends string> = Record<Key, Figure>;
-type Spread = Figures<"mean_ns" | "min_ns" | "p50_ns" | "p99_ns" | "max_ns">;
+type DurationStats = Figures<"mean_ns" | "min_ns" | "p50_ns" | "p99_ns" | "max_ns">;
 type StepPart =
   | "kernel_ns"
   | "memcpy_ns"
@@ -14,8 +14,8 @@ type StepPart =
 type Breakdown = Figures<StepPart> & { process: number; total_ns: number };
 type Step = Breakdown & { step: number; launches: number };
 type Calls = { name: string; calls: number; total_ns: Figure };
-type Fill = Figures<"blocks_per_multiprocessor" | "occupancy">;
-type ShapedLaunches = Fill &
+type Occupancy = Figures<"blocks_per_multiprocessor" | "occupancy">;
+type ShapedLaunches = Occupancy &
   Figures<"registers_per_thread" | "shared_memory_bytes" | "calls" | "total_ns"> & {
     grid: number[] | null;
     block: number[] | null;
@@ -29,13 +29,14 @@ type OperatorCost = Figures<
   | "total_device_ns"
   | "total_tensor_core_ns"
 > & { tensor_core_eligible: boolean };
-type Exchanges = Figures<
+type CollectiveStats = Figures<
   "rank" | "calls" | "unmatched_calls" | "bytes" | "collective_ns" | "transfer_ns" | "waiting_ns" | "idle_ns"
 > & { process: number };
-type RankTime = Exchanges & Record<"total_ns" | "compute_ns" | "overlap_ns" | "communication_ns" | "other_ns", number>;
+type RankTime = CollectiveStats &
+  Record<"total_ns" | "compute_ns" | "overlap_ns" | "communication_ns" | "other_ns", number>;
 type CurvePoint = Pool & { time_ns: number; allocated_bytes: number; reserved_bytes: Figure };
 
-interface Kernel extends Calls, Spread, Fill {
+interface Kernel extends Calls, DurationStats, Occupancy {
   charged_ns: Figure;
   share: Figure;
   samples: Figure;
@@ -81,7 +82,7 @@ interface Memory {
 interface Distributed {
   ranks: (RankTime & Figures<"late_calls" | "delay_ns"> & { host: string | null })[];
   steps: (RankTime & { step: number })[];
-  collectives: (Exchanges & { name: string })[];
+  collectives: (CollectiveStats & { name: string })[];
   links: (Figures<"rank" | "bytes" | "transfer_ns" | "bytes_per_second"> & { name: string; process: number })[] | null;
   late_rank: Record<"process" | "late_calls" | "matched_calls" | "delay_ns", number> | null;
 }
@@ -108,9 +109,10 @@ interface ReportJson {
   lines: { kernel: string; file: string; line: number; text: string | null; samples: number; total_ns: number }[];
   operators: Operator[] | null;
   ranges:
-    (Spread & Figures<"calls" | "total_host_ns" | "total_device_ns" | "total_charged_ns"> & { name: string })[] | null;
+    | (DurationStats & Figures<"calls" | "total_host_ns" | "total_device_ns" | "total_charged_ns"> & { name: string })[]
+    | null;
   steps: Step[] | null;
-  step_times: (Spread & { steps: number }) | null;
+  step_times: (DurationStats & { steps: number }) | null;
   periods: (Breakdown & { unseen_ns: number })[] | null;
   modules:
     | (Figures<
@@ -133,7 +135,7 @@ interface ReportJson {
     | (Figures<"calls" | "total_ns" | "mean_ns" | "min_ns" | "max_ns" | "launches" | "waited_ns"> & { name: string })[]
     | null;
   core_types: (Calls & { share: Figure })[] | null;
-  operator_types: (Calls & Spread & { core_type: string | null; share: Figure })[] | null;
+  operator_types: (Calls & DurationStats & { core_type: string | null; share: Figure })[] | null;
   iterations:
     | (Figures<"device" | "model" | "iteration" | "total_ns" | "data_gap_ns" | "forward_backward_ns" | "refresh_ns"> & {
         process: number;

@@ -1,21 +1,21 @@
-// Kernels and transfers, and all about one kernel.
+// Lists kernels and transfers, and shows the details of one kernel.
 
 import { stack, tiles } from "./charts.js";
-import { allDeviceNs, isOnHost, movedNote, reportedColumn, reportedRemark, timeWords } from "./device-time.js";
+import { allDeviceNs, isOnHost, overlapNote, reportedColumn, reportedRemark, timeWords } from "./device-time.js";
 import { card, el, link, nothingHere, prose } from "./dom.js";
 import { kernelListing } from "./listing.js";
 import { markAddress, markedWeight } from "./marks.js";
 import { shortName } from "./names.js";
 import { wrappedNote, wrappedRemark } from "./scope.js";
 import { addressKeeping, choose, chosen } from "./state.js";
-import { SPREAD_COLUMNS } from "./steps-page.js";
+import { DURATION_COLUMNS } from "./steps-page.js";
 import { table } from "./table.js";
 import { capitalised, quantity } from "./units.js";
 
 const OCCUPANCY_HINT = "The share of a multiprocessor’s threads that a launch can keep resident";
 const BLOCKS_HINT = "Blocks for each multiprocessor. Below 1, some have nothing to run";
 
-/** The item that the URL names. @template T @param {T[] | null} items @returns {T | undefined} */
+/** Returns the item that the URL names. @template T @param {T[] | null} items @returns {T | undefined} */
 export function chosenItem(items) {
   return chosen("item") ? items?.[Number(chosen("item"))] : undefined;
 }
@@ -58,7 +58,7 @@ export function kernelsPage(data) {
           title: "Kernels",
           note: [
             `The functions that ran on the ${isOnHost(report) ? "processor" : "device"}. Click one for its source, instructions and launches.`,
-            movedNote(report),
+            overlapNote(report),
             wrappedNote(report, "The percentiles and the longest times cover"),
           ],
           rows: kernels.map((row) => ({ ...row, onTensorCores: hasTensorCores ? tensorCoreUse(row) : null })),
@@ -70,7 +70,7 @@ export function kernelsPage(data) {
             { key: "share", title: "Share", hint: `Of all ${timeWords(report)}` },
             ...reportedColumn(kernels, "charged_ns", "total_ns"),
             { key: "calls", title: "Calls", adds: true },
-            ...SPREAD_COLUMNS.filter(({ key }) => key !== "p50_ns"),
+            ...DURATION_COLUMNS.filter(({ key }) => key !== "p50_ns"),
             { key: "samples", title: "Samples", adds: true },
             { key: "occupancy", title: "Occupancy", hint: OCCUPANCY_HINT },
             { key: "data_type", title: "Type" },
@@ -146,16 +146,16 @@ function kernelTiles(report, kernel) {
   ]);
 }
 
-/** What is known of a kernel's inside, else its figures. @param {ReportData} data @param {Kernel} kernel @param {(listing: Listing) => number} startOf */
+/** Shows a kernel's listing, or its figures if it has none. @param {ReportData} data @param {Kernel} kernel @param {(listing: Listing) => number} startOf */
 export function kernelFacts(data, kernel, startOf) {
   const listing = data.listings.find((other) => other.kernel === kernel.name);
   return listing
     ? kernelListing(data, listing, startOf(listing))
-    : [kernelTiles(data.report, kernel), pipesOrExcuse(data, kernel)];
+    : [kernelTiles(data.report, kernel), pipesOrHint(data, kernel)];
 }
 
 /** @param {ReportData} data @param {Kernel} kernel */
-function pipesOrExcuse(data, { pipes, samples, bound_pipe: bound }) {
+function pipesOrHint(data, { pipes, samples, bound_pipe: bound }) {
   if (!pipes) {
     const why = samples
       ? "Only the costliest kernels are listed here. `aiflame report RUN --kernel REGEX` lists any."
@@ -178,7 +178,7 @@ function kernelPage(data, kernel) {
   const start = chosen("place") ? Number(chosen("place")) : -1;
   const inside = listing
     ? kernelListing(data, listing, start, (place) => choose({ place }, true))
-    : pipesOrExcuse(data, kernel);
+    : pipesOrHint(data, kernel);
   const launches = kernel.operators?.some((row) => row.operator)
     ? kernel.operators
     : kernel.shapes?.map((row) => ({ ...row, operator: null }));

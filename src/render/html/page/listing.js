@@ -1,7 +1,7 @@
-// Source on the host, and a kernel's source beside its instructions.
+// Shows host source, and a kernel's source beside its instructions.
 
 import { seriesColour, stack, swatch } from "./charts.js";
-import { rove } from "./controls.js";
+import { rovingFocus } from "./controls.js";
 import { descending, largest, sum } from "./data.js";
 import { el, fill, name, prose } from "./dom.js";
 import { counted, percent, quantity } from "./units.js";
@@ -18,7 +18,7 @@ export function whyNoSource({ source, filesLeftOut }, path) {
   return filesLeftOut.find(([other]) => other === path)?.[1] ?? "The report has no source for this line.";
 }
 
-/** Numbered lines, if the report has that one. @param {ReportData} data @param {string | null | undefined} path @param {number} line */
+/** Returns the numbered lines around a line, if the report holds that line. @param {ReportData} data @param {string | null | undefined} path @param {number} line */
 export function linesAround(data, path, line, context = 3) {
   const [, all = [], caveat] = data.excerpts.find(([other]) => other === path) ?? [];
   const lines = all.filter(([number]) => Math.abs(number - line) <= context);
@@ -44,14 +44,14 @@ export function excerpt({ lines, caveat }, marked) {
 /**
  * @param {ReportData} data
  * @param {Listing} listing
- * @param {number} start The place that is marked at first, or -1 for the hottest.
+ * @param {number} start This place is highlighted at first. -1 means the hottest.
  * @param {(place: number) => void} [onMark]
  */
 export function kernelListing(data, listing, start, onMark) {
   const { places, instructions } = listing;
   const rankOf = (/** @type {string} */ reason) => listing.stalls.findIndex(([other]) => other === reason);
   const colourOf = (/** @type {string} */ reason) => seriesColour(rankOf(reason));
-  const cost = (/** @type {Tally} */ { samples, stalls }, /** @type {number} */ most) => {
+  const cost = (/** @type {SampleCounts} */ { samples, stalls }, /** @type {number} */ most) => {
     const parts = stalls
       .toSorted(([a], [b]) => rankOf(a) - rankOf(b))
       .map(([title, value]) => ({ title, value, colour: colourOf(title) }));
@@ -73,7 +73,7 @@ export function kernelListing(data, listing, start, onMark) {
   };
 
   const [mostAtPlace, mostAtInstruction] = [places, instructions].map((all) =>
-    largest(/** @type {Tally[]} */ (all), (one) => one.samples),
+    largest(/** @type {SampleCounts[]} */ (all), (one) => one.samples),
   );
   const placeRows = places.map((place) => {
     const text =
@@ -101,33 +101,24 @@ export function kernelListing(data, listing, start, onMark) {
   const mark = (/** @type {number} */ place, /** @type {HTMLElement | null} */ clicked) => {
     placeRows.forEach((row, index) => row.classList.toggle("marked", index === place));
     instructionRows.forEach((row, index) => row.classList.toggle("marked", instructions[index].place === place));
-    const hottest = descending(
-      instructions.filter((one) => one.place === place),
-      (one) => one.samples,
-    )[0];
+    const atPlace = instructions.filter((one) => one.place === place);
+    const [hottest] = descending(atPlace, (one) => one.samples);
     [placeRows[place], instructionRows[instructions.indexOf(hottest)]].forEach((row, side) => {
       if (row && !panes[side].contains(clicked)) panes[side].scrollTop = row.offsetTop - panes[side].clientHeight / 2;
     });
     const { line } = places[place];
-    fill(
-      reasons,
-      stallReasons(data, "Stalls in the whole kernel", listing, colourOf),
-      stallReasons(
-        data,
-        line === null ? "Stalls in the marked function" : `Stalls on line ${line}`,
-        places[place],
-        colourOf,
-      ),
-    );
+    const heading = line === null ? "Stalls in the marked function" : `Stalls on line ${line}`;
+    const ofKernel = stallReasons(data, "Stalls in the whole kernel", listing, colourOf);
+    fill(reasons, ofKernel, stallReasons(data, heading, places[place], colourOf));
     if (clicked) onMark?.(place);
   };
   placeRows.forEach((row, index) => places[index].samples && row.addEventListener("click", () => mark(index, row)));
   instructionRows.forEach((row, index) => row.addEventListener("click", () => mark(instructions[index].place, row)));
-  rove(placeRows.filter((row) => row.tagName === "BUTTON"));
-  rove(instructionRows);
+  rovingFocus(placeRows.filter((row) => row.tagName === "BUTTON"));
+  rovingFocus(instructionRows);
   const first = places[start] ? start : places.findIndex((place) => place.samples === mostAtPlace);
   mark(first, null);
-  // Nothing scrolls before it is in the page.
+  // The mark is set again in the next frame, because an element cannot scroll before it is in the page.
   requestAnimationFrame(() => mark(first, null));
 
   const lacksText =
@@ -144,24 +135,16 @@ export function kernelListing(data, listing, start, onMark) {
   return el("div", "listing flow", el("div", "halves", sides), reasons, el("p", "note", prose(notes.join(" "))));
 }
 
-/** @param {ReportData} data @param {string} heading @param {Tally} tally @param {(reason: string) => string} colourOf */
+/** @param {ReportData} data @param {string} heading @param {SampleCounts} tally @param {(reason: string) => string} colourOf */
 function stallReasons(data, heading, { samples, stalls }, colourOf) {
   const items = stalls
     .filter(([, count], index) => !index || count >= samples / 100)
     .map(([reason, count], index) => {
       const known = data.stallReasons.find((other) => other.name === reason);
-      return el(
-        "li",
-        "",
-        el("b", "number", percent(count, samples)),
-        el(
-          "div",
-          "",
-          el("span", "key", swatch(colourOf(reason)), name(reason)),
-          known && ` Threads were ${known.meaning}.`,
-          !index && known?.remedy && el("p", "note", known.remedy),
-        ),
-      );
+      const key = el("span", "key", swatch(colourOf(reason)), name(reason));
+      const remedy = !index && known?.remedy && el("p", "note", known.remedy);
+      const explanation = el("div", "", key, known && ` Threads were ${known.meaning}.`, remedy);
+      return el("li", "", el("b", "number", percent(count, samples)), explanation);
     });
   return items.length > 0 && el("div", "", el("h3", "", heading), el("ul", "", items));
 }

@@ -1,4 +1,4 @@
-// The only module that runs anything when it is loaded.
+// Opens the report. No other module runs anything when it is loaded.
 
 import { callsPage } from "./calls-page.js";
 import { loadData } from "./data.js";

@@ -1,5 +1,5 @@
-// What a link marks in a report's flame graph: the rows that its figure is the sum of. The choice `mark` is a kind and
-// a place in that kind's list, such as `kernel.3`.
+// Finds the rows that a link highlights in a report's flame graph, which add up to the link's figure. The choice `mark`
+// is a kind and an index into that kind's list, such as `kernel.3`.
 
 import { column } from "./data.js";
 import { ruleTitle } from "./rules.js";
@@ -12,13 +12,13 @@ export function hotLineTitle({ name, file, line }) {
   return name.startsWith("py::") ? name.slice("py::".length) : `${name} (${file}:${line})`;
 }
 
-/** @param {Packed[] | null} rows By series. @param {number} series */
+/** @param {Packed[] | null} rows This has a list for each series. @param {number} series */
 function amongRows(rows, series) {
   const marked = new Set(rows ? column(rows[series]) : []);
   return (/** @type {number} */ row) => marked.has(row);
 }
 
-/** Null if the choice names nothing. @param {ReportData} data @param {string} choice @param {View} view @returns {Mark | null} */
+/** Returns null if the choice names nothing. @param {ReportData} data @param {string} choice @param {View} view @returns {Mark | null} */
 export function markOf(data, choice, { layer }) {
   const [, kind, digits] = /^(\w+)\.(\d+)$/.exec(choice) ?? [];
   const [index, { report, owners }] = [Number(digits), data];
@@ -48,7 +48,7 @@ export function markOf(data, choice, { layer }) {
   }
   if ((kind === "forward" || kind === "backward") && report.modules?.[index]) {
     const [module, isBackward] = [owners.module, owners.isBackward].map(column);
-    // Each module is followed by those that it called.
+    // The modules are in pre-order, so a module's descendants follow it directly.
     const { name, depth } = report.modules[index];
     const next = report.modules.findIndex((other, at) => at > index && other.depth <= depth);
     const [last, pass] = [next < 0 ? Infinity : next, Number(kind === "backward")];
@@ -57,7 +57,7 @@ export function markOf(data, choice, { layer }) {
   return null;
 }
 
-/** Over the whole run. @param {ReportData} data @param {string} choice @param {View} view */
+/** Returns the highlighted weight over the whole run. @param {ReportData} data @param {string} choice @param {View} view */
 export function markedWeight(data, choice, view) {
   const mark = markOf(data, choice, view);
   if (!mark || !view.layer) return 0;
@@ -65,7 +65,7 @@ export function markedWeight(data, choice, view) {
   return weight.reduce((total, part, share) => total + (mark.holds(row[share]) ? part : 0), 0);
 }
 
-/** For each module, the weight of its forward pass in the view of time. @param {ReportData} data */
+/** Returns the weight of each module's forward pass in the time view. @param {ReportData} data */
 export function forwardWeights({ report, owners, views }) {
   const [modules, layer] = [report.modules ?? [], views.find(({ name }) => name === "time")?.layer];
   const weights = new Float64Array(modules.length + 1);

@@ -1,4 +1,4 @@
-// A pool's size over time, from which the pointer or the keyboard picks a stretch.
+// Draws a pool's size over time, from which the pointer or the keyboard picks an interval.
 
 import { marksFor, plot } from "./charts.js";
 import { arrow } from "./controls.js";
@@ -7,16 +7,16 @@ import { el, paintedCanvas, withTip } from "./dom.js";
 import { choose, chosenTimesNs, timeChoice } from "./state.js";
 import { quantity } from "./units.js";
 
-/** An arrow key moves by one part in so many. */
+/** An arrow key moves by one part in this many. */
 const KEY_STEPS = 50;
 
 /** @param {CurvePoint[]} points */
 export function memoryCurve(points) {
   const [startNs, lastNs] = [points[0].time_ns, points[points.length - 1].time_ns];
-  // With room for the last point to be seen.
+  // The axis is 1% longer than the data, so that the last point is visible.
   const endNs = lastNs + Math.ceil((lastNs - startNs + 1) / 100);
   const top = 1.05 * largest(points, (point) => Math.max(point.allocated_bytes, point.reserved_bytes ?? 0)) || 1;
-  /** While the pointer is down. @type {number[] | null} */
+  /** This holds both ends of a drag while the pointer is down. @type {number[] | null} */
   let draggedNs = null;
 
   const { canvas, repaint } = paintedCanvas((pen, width, height, colour) => {
@@ -43,7 +43,7 @@ export function memoryCurve(points) {
     pen.globalAlpha = 1;
     for (const edge of [left, right - 1]) pen.fillRect(edge, 0, 1, height);
   });
-  const label = "Memory over time. Left and right move a stretch of time; with Shift they move its end.";
+  const label = "Memory over time. Left and right move a time range; with Shift they move its end.";
   const area = el("div", { class: "cells", tabindex: 0, role: "application", "aria-label": label }, canvas);
 
   const timeAtNs = (/** @type {PointerEvent} */ { clientX }) => {
@@ -80,7 +80,7 @@ export function memoryCurve(points) {
     let [fromNs, toNs] = [startNs, startNs + stepNs];
     if (picked && picked[0] < picked[1]) {
       [fromNs, toNs] = picked;
-      // It stops at either end with its length, and never shrinks to less than a step.
+      // The interval keeps its length at either end of the axis, and never shrinks to less than a step.
       const leastNs = event.shiftKey ? Math.min(0, fromNs + stepNs - toNs) : startNs - fromNs;
       const moveNs = clamp(direction * stepNs, leastNs, endNs - toNs);
       [fromNs, toNs] = [fromNs + (event.shiftKey ? 0 : moveNs), toNs + moveNs];

@@ -1,4 +1,4 @@
-// Who holds the memory, and who allocates it.
+// Shows who holds the memory, and who allocates it.
 
 import { swatch, tiles } from "./charts.js";
 import { button, dropdown } from "./controls.js";
@@ -37,14 +37,10 @@ function poolsOf({ peaks }) {
   return descending(peaks, (peak) => peak.allocated_bytes);
 }
 
-/** The choice `pool` that selects it. @param {Memory} memory @param {Pool} pool */
+/** Returns the value of the choice `pool` that selects this pool. @param {Memory} memory @param {Pool} pool */
 export function poolChoice(memory, pool) {
-  return (
-    Math.max(
-      0,
-      poolsOf(memory).findIndex((other) => isSamePool(other, pool)),
-    ) || null
-  );
+  const index = poolsOf(memory).findIndex((other) => isSamePool(other, pool));
+  return index > 0 ? index : null;
 }
 
 /** @param {ReportData} data */
@@ -67,7 +63,7 @@ export function memoryPage(data) {
         id: "allocations",
         title: "Who allocated",
         note: [
-          "In the stretch that is chosen above, or else in all of it.",
+          "In the time range that is chosen above, or else in all of it.",
           data.blocks.limit !== null && ` Only the ${quantity(data.blocks.limit, "count")} largest blocks count.`,
           wrappedNote(data.report),
         ],
@@ -125,11 +121,8 @@ export function memoryPage(data) {
 
 /** @param {ReportJson} report @param {Memory} memory @param {Memory["peaks"]} pools @param {() => Memory["peaks"][0]} pool */
 function curveCard(report, { curves }, pools, pool) {
-  const [body, status, legend] = [
-    el("div", "flow"),
-    el("span", { class: "picked", role: "status" }),
-    el("ul", "legend"),
-  ];
+  const [body, legend] = [el("div", "flow"), el("ul", "legend")];
+  const status = el("span", { class: "picked", role: "status" });
   /** @type {ReturnType<typeof memoryCurve> | null} */
   let curve = null;
   watch(["pool"], () => {
@@ -151,7 +144,7 @@ function curveCard(report, { curves }, pools, pool) {
   });
   watch(["pool", "time"], () => {
     const picked = chosenTimesNs()?.map((ns) => (ns < Infinity ? quantity(ns, "ns") : "the end"));
-    const hint = curve ? "Drag over a stretch of time to see who allocated in it." : "The curve needs a timeline.";
+    const hint = curve ? "Drag over a time range to see who allocated in it." : "The curve needs a timeline.";
     fill(status, picked ? [el("b", "", picked.join(" to ")), button("Clear", () => choose({ time: null }))] : hint);
     curve?.repaint();
   });
@@ -159,17 +152,13 @@ function curveCard(report, { curves }, pools, pool) {
     value: index ? String(index) : "",
     title: [processNameAmongOthers(report, process), device].filter(Boolean).join(", "),
   }));
-  const section = card(
-    "Memory over time",
-    wrappedNote(report, "The curve covers"),
-    body,
-    el("footer", "", status, legend),
-  );
+  const footer = el("footer", "", status, legend);
+  const section = card("Memory over time", wrappedNote(report, "The curve covers"), body, footer);
   if (pools.length > 1) section.firstElementChild?.append(dropdown("pool", "Pool", options, ["time"]));
   return section;
 }
 
-/** By site. @param {ReportData} data @param {Pool} pool */
+/** Sums the allocations in the chosen time by site. @param {ReportData} data @param {Pool} pool */
 function allocationsInChosenTime({ blocks }, pool) {
   const own = blocks.pools.find((other) => isSamePool(other, pool));
   if (!own) return [];

@@ -1,6 +1,6 @@
-// The tree of the model's modules.
+// Shows the tree of the model's modules.
 
-import { allDeviceNs, movedNote, ownTimeTitle, reportedColumn, timeWords } from "./device-time.js";
+import { allDeviceNs, overlapNote, ownTimeTitle, reportedColumn, timeWords } from "./device-time.js";
 import { el, link, name, nothingHere } from "./dom.js";
 import { forwardWeights, markAddress } from "./marks.js";
 import { table } from "./table.js";
@@ -26,7 +26,7 @@ export function modulesPage(data) {
   return table({
     id: "modules",
     title: "Modules",
-    note: ["Each stands above those that it called. The chart adds up each class’s own time.", movedNote(report)],
+    note: ["Each stands above those that it called. The chart adds up each class’s own time.", overlapNote(report)],
     rows,
     bars: ["total_charged_ns", "in_operators_ns", "total_host_ns"],
     href: ({ index }) => (weights[index] ? markAddress(`forward.${index}`) : undefined),

@@ -1,11 +1,11 @@
-// The framework's operators, and the vendor's.
+// Lists the framework's operators, and the vendor's operator types.
 
 import { tiles } from "./charts.js";
 import { sum } from "./data.js";
 import {
   allDeviceNs,
   isOnHost,
-  movedNote,
+  overlapNote,
   ownTimeTitle,
   reportedColumn,
   reportedRemark,
@@ -14,12 +14,12 @@ import {
 import { el, nothingHere } from "./dom.js";
 import { chosenItem, itemHeadline } from "./kernels-page.js";
 import { addressKeeping } from "./state.js";
-import { SPREAD_COLUMNS } from "./steps-page.js";
+import { DURATION_COLUMNS } from "./steps-page.js";
 import { table } from "./table.js";
 import { capitalised, percent } from "./units.js";
 
 /**
- * @param {ReportJson} report @param {OperatorCost[]} rows @param {Operator} [operator] The one that they are parts of.
+ * @param {ReportJson} report @param {OperatorCost[]} rows @param {Operator} [operator] The rows are parts of this one.
  * @returns {import("./table.js").Column<OperatorCost & {tensor_core_share: Figure}>[]}
  */
 function costColumns(report, rows, operator) {
@@ -77,7 +77,7 @@ export function operatorsPage(data) {
       table({
         id: "operators",
         title: "Operators",
-        note: ["What the framework ran for your code. Click one for its inputs and callers.", movedNote(report)],
+        note: ["What the framework ran for your code. Click one for its inputs and callers.", overlapNote(report)],
         rows: operators.map((row, item) => ({ ...withTensorCoreShare(row), item })),
         sort: operators.some((row) => row.self_charged_ns) ? "self_charged_ns" : "self_host_ns",
         href: ({ item }) => addressKeeping("operators", { item }),
@@ -95,7 +95,7 @@ export function operatorsPage(data) {
           { key: "total_ns", title: "Device time", adds: true },
           { key: "share", title: "Share of kernels" },
           { key: "calls", title: "Calls", adds: true },
-          ...SPREAD_COLUMNS,
+          ...DURATION_COLUMNS,
         ],
       }),
     cores &&

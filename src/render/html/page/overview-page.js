@@ -1,10 +1,10 @@
-// What is slow and where, on one screen.
+// Shows what is slow and where, on one screen.
 
 import { breakdownCard } from "./breakdown.js";
 import { ranking, tiles } from "./charts.js";
 import { command } from "./controls.js";
 import { descending, largest, sum } from "./data.js";
-import { allDeviceNs, isOnHost, movedNote, reportedRemark, movedNs, timeWords } from "./device-time.js";
+import { allDeviceNs, isOnHost, overlapNote, reportedRemark, overlappedNs, timeWords } from "./device-time.js";
 import { card, el, name, prose } from "./dom.js";
 import { findingsCard } from "./findings.js";
 import { linesAround } from "./listing.js";
@@ -58,21 +58,9 @@ function headline({ report, selection }) {
 function qualityLine({ report, losses }) {
   const items = [...losses.map(([count, what]) => `${quantity(count, "count")} ${what}`), ...report.quality.notes];
   if (!items.length) return el("p", "quality whole", "Data quality: nothing was lost or guessed.");
-  const summary = el(
-    "summary",
-    "",
-    el("span", "name", `Data quality, ${counted(items.length, "remark")}: `, prose(items[0])),
-  );
-  return el(
-    "details",
-    "quality",
-    summary,
-    el(
-      "ul",
-      "",
-      items.map((item) => el("li", "", prose(item))),
-    ),
-  );
+  const title = el("span", "name", `Data quality, ${counted(items.length, "remark")}: `, prose(items[0]));
+  const remarks = items.map((item) => el("li", "", prose(item)));
+  return el("details", "quality", el("summary", "", title), el("ul", "", remarks));
 }
 
 /** @param {ReportData} data */
@@ -110,7 +98,7 @@ function keyFigures({ report, hasSteps }) {
       "ns",
       [
         isOnHost(report) ? "on the processor" : "in kernels and transfers",
-        reportedRemark(deviceNs, deviceNs + movedNs(report)),
+        reportedRemark(deviceNs, deviceNs + overlappedNs(report)),
       ],
     ],
     ["Launches", launches || null, "count", `of ${counted(report.kernels.length, "kernel")}`],
@@ -142,11 +130,8 @@ function hotLinesCard(data) {
       };
     });
 
-  return card(
-    "Your costliest lines",
-    `By the ${view.measure} that they caused, outside your other lines.`,
-    ranking(items, whole, view.unit),
-  );
+  const note = `By the ${view.measure} that they caused, outside your other lines.`;
+  return card("Your costliest lines", note, ranking(items, whole, view.unit));
 }
 
 /** @param {ReportJson} report */
@@ -163,16 +148,11 @@ function hotKernelsCard(report) {
     href: addressKeeping(isOfOperators ? "operators" : "kernels", { item }),
   }));
   const whole = isOfOperators ? sum(items, (item) => item.value) : allDeviceNs(report);
-  const list = ranking(
-    descending(items, (item) => item.value)
-      .slice(0, HOT_KERNELS)
-      .filter((item) => item.value > 0),
-    whole,
-    "ns",
-  );
+  const ranked = descending(items, (item) => item.value).filter((item) => item.value > 0);
+  const list = ranking(ranked.slice(0, HOT_KERNELS), whole, "ns");
   if (isOfOperators) return whole > 0 && card("The costliest operators", "By their own time on the host.", list);
   const note = isOnHost(report) ? "By the time that they computed." : "A kernel is a function that runs on the device.";
-  return whole > 0 && card("The costliest kernels", [note, movedNote(report)], list);
+  return whole > 0 && card("The costliest kernels", [note, overlapNote(report)], list);
 }
 
 /** @param {ReportJson} report */
@@ -209,21 +189,14 @@ function devicesTable(report) {
 
 /** @param {ReportData} data */
 function furtherCard({ inputs, filesRead, source }) {
-  const files = el(
-    "ul",
-    "",
-    filesRead.map((path) => el("li", "wraps", el("code", "", path))),
-  );
-  const summary = el(
-    "summary",
-    "",
-    prose(`This report holds lines of ${counted(filesRead.length, "source file")}. \`--no-source\` leaves them out.`),
-  );
+  const files = filesRead.map((path) => el("li", "wraps", el("code", "", path)));
+  const count = counted(filesRead.length, "source file");
+  const summary = el("summary", "", prose(`This report holds lines of ${count}. \`--no-source\` leaves them out.`));
   return card(
     "The timeline",
     "To see every launch in order, write the timeline and open it at ui.perfetto.dev:",
     command(`aiflame report ${inputs.join(" ") || "RUN"} -o timeline.trace.json`),
-    filesRead.length > 0 && el("details", "note files", summary, files),
+    filesRead.length > 0 && el("details", "note files", summary, el("ul", "", files)),
     source === "left_out" && el("p", "note", "This report holds no source text."),
   );
 }

@@ -1,12 +1,12 @@
-// Names for the processes of a report, and the choice among them.
+// Names the processes of a report, and lets the reader choose among them.
 
 import { dropdown } from "./controls.js";
 import { chosen } from "./state.js";
 
-/** Every row of a table asks, so it is counted once. @type {Map<Figure, unknown[]> | undefined} */
+/** This is cached, because every row of a table needs it. @type {Map<Figure, unknown[]> | undefined} */
 let replicasByRank;
 
-/** Whether the process has a rank that no replica has too. @param {ReportJson} report @param {number} index */
+/** Tells whether the process has a rank that no replica shares. @param {ReportJson} report @param {number} index */
 function isKnownByRank({ processes, distributed }, index) {
   const { rank } = processes[index];
   replicasByRank ??= Map.groupBy(distributed?.ranks ?? [], (row) => row.rank);
@@ -22,24 +22,24 @@ export function processName(report, index) {
   return `rank ${rank} (${pid === null || isPidShared ? `input ${index}` : `process ${pid}`})`;
 }
 
-/** Null where there is no other to tell it from. @param {ReportJson} report @param {number} index */
+/** Returns the process's name, or null if it is the only process. @param {ReportJson} report @param {number} index */
 export function processNameAmongOthers(report, index) {
   return report.processes.length > 1 ? processName(report, index) : null;
 }
 
-/** The choice `rank` that selects the process. A rank's helpers go with it. @param {ReportJson} report @param {number} index */
+/** Returns the value of the choice `rank` that selects the process, with its rank's helpers. @param {ReportJson} report @param {number} index */
 export function rankChoice(report, index) {
   if (report.processes.length < 2) return "";
   return isKnownByRank(report, index) ? String(report.processes[index].rank) : `p${index}`;
 }
 
-/** For each process. A choice that none fits selects all. @param {ReportJson} report */
+/** Tells for each process whether it is chosen. A choice that matches none selects all. @param {ReportJson} report */
 export function chosenProcesses(report, rank = chosen("rank")) {
   const areChosen = report.processes.map((_, index) => rankChoice(report, index) === rank);
   return areChosen.includes(true) ? areChosen : areChosen.fill(true);
 }
 
-/** Null if all are chosen. @param {ReportJson} report */
+/** Returns null if all processes are chosen. @param {ReportJson} report */
 export function chosenRankName(report) {
   const rank = chosen("rank");
   const index = report.processes.findIndex((_, at) => rank && rankChoice(report, at) === rank);

@@ -1,4 +1,4 @@
-// The figures of a rank, each with the one title that it has on every page.
+// Gives each figure of a rank the same title on every page.
 
 /** @type {{key: "compute_ns" | "overlap_ns" | "communication_ns" | "other_ns", title: string, hint: string, colour: string}[]} */
 export const RANK_PARTS = [
@@ -18,8 +18,8 @@ export const RANK_PARTS = [
   { key: "other_ns", title: "Neither", hint: "Neither computing nor communicating", colour: "var(--other_ns)" },
 ];
 
-/** The last three add up to the first. @type {{key: keyof Exchanges, title: string, hint: string}[]} */
-export const EXCHANGE_PARTS = [
+/** The last three parts add up to the first. @type {{key: keyof CollectiveStats, title: string, hint: string}[]} */
+export const COLLECTIVE_PARTS = [
   { key: "collective_ns", title: "In collectives", hint: "With or without computing beside them" },
   {
     key: "waiting_ns",
@@ -34,10 +34,10 @@ export const EXCHANGE_PARTS = [
   { key: "idle_ns", title: "Idle in HCCL", hint: "What HCCL’s own account counts as neither transfer nor waiting" },
 ];
 
-/** What the map of ranks by steps can show. @type {{key: keyof RankTime, title: string}[]} */
+/** The map of ranks by steps can show these measures. @type {{key: keyof RankTime, title: string}[]} */
 export const RANK_MEASURES = [
-  EXCHANGE_PARTS[1],
-  EXCHANGE_PARTS[0],
+  COLLECTIVE_PARTS[1],
+  COLLECTIVE_PARTS[0],
   { key: "total_ns", title: "Step time" },
   ...RANK_PARTS.filter(({ key }) => key !== "overlap_ns"),
 ];

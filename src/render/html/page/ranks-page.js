@@ -1,4 +1,4 @@
-// Which rank the others wait for.
+// Shows the ranks, and which of them the others wait for.
 
 import { stepAddress } from "./breakdown.js";
 import { cellGrid, heatKey } from "./cells.js";
@@ -7,22 +7,22 @@ import { segmented } from "./controls.js";
 import { descending, largest } from "./data.js";
 import { card, el, fill, nothingHere, withAttributes, withTip } from "./dom.js";
 import { processName, processNameAmongOthers, rankChoice } from "./processes.js";
-import { EXCHANGE_PARTS, RANK_MEASURES, RANK_PARTS } from "./rank-measures.js";
+import { COLLECTIVE_PARTS, RANK_MEASURES, RANK_PARTS } from "./rank-measures.js";
 import { wrappedNote } from "./scope.js";
 import { chosen, pageAddress, watch } from "./state.js";
 import { table } from "./table.js";
 import { capitalised, quantity } from "./units.js";
 
-/** @type {{key: keyof Exchanges, title: string, hint?: string}[]} */
-const EXCHANGE_COLUMNS = [
-  ...EXCHANGE_PARTS.slice(1),
+/** @type {{key: keyof CollectiveStats, title: string, hint?: string}[]} */
+const COLLECTIVE_COLUMNS = [
+  ...COLLECTIVE_PARTS.slice(1),
   { key: "calls", title: "Calls" },
   { key: "bytes", title: "Size" },
 ];
 const RANK_COLUMN = /** @type {const} */ ({ key: "whose", title: "Rank" });
 const MAX_HEAT_COLUMNS = 200;
 
-/** Two rows may have one rank, or none. @template {{process: number}} Row @param {ReportJson} report @param {Row[]} rows */
+/** Names rows by process, since a rank may be shared or missing. @template {{process: number}} Row @param {ReportJson} report @param {Row[]} rows */
 function withWhose(report, rows) {
   return rows.map((row) => ({ ...row, whose: processName(report, row.process) }));
 }
@@ -49,7 +49,7 @@ export function ranksPage(data) {
           wrappedNote(report),
         ],
         rows: withWhose(report, distributed.ranks),
-        columns: [RANK_COLUMN, EXCHANGE_PARTS[0], ...EXCHANGE_COLUMNS],
+        columns: [RANK_COLUMN, COLLECTIVE_PARTS[0], ...COLLECTIVE_COLUMNS],
       }),
     distributed.collectives.length > 0 &&
       table({
@@ -64,8 +64,8 @@ export function ranksPage(data) {
         columns: [
           { key: "name", title: "Collective" },
           RANK_COLUMN,
-          { ...EXCHANGE_PARTS[0], adds: true },
-          ...EXCHANGE_COLUMNS,
+          { ...COLLECTIVE_PARTS[0], adds: true },
+          ...COLLECTIVE_COLUMNS,
           { key: "unmatched_calls", title: "Unmatched", hint: "Found in no other rank" },
         ],
       }),
@@ -100,11 +100,8 @@ function isSplitByHccl({ ranks }) {
 function lateness(report, { ranks, late_rank: late }) {
   if (late) {
     const arrivals = `it came last to ${late.late_calls} of ${late.matched_calls} collectives`;
-    return el(
-      "b",
-      "",
-      `${capitalised(processName(report, late.process))} is late: ${arrivals}, and the others waited ${quantity(late.delay_ns, "ns")} for it alone.`,
-    );
+    const [who, delay] = [capitalised(processName(report, late.process)), quantity(late.delay_ns, "ns")];
+    return el("b", "", `${who} is late: ${arrivals}, and the others waited ${delay} for it alone.`);
   }
   if (ranks.length < 2) return "With the other ranks’ traces too, this tells which one is late.";
   const [{ process, delay_ns: ns }] = descending(ranks, (row) => row.delay_ns);
@@ -123,18 +120,14 @@ function ranksTable({ report }, distributed) {
     el("span", "number", quantity(row.total_ns, "ns")),
     withTip(stack(partsOf(row), mostNs), () => partsTip(partsOf(row), "ns")),
   ]);
-  const legend = el(
-    "ul",
-    "legend",
-    RANK_PARTS.map(({ colour, title }) => el("li", "key", swatch(colour), title)),
-  );
+  const keys = RANK_PARTS.map(({ colour, title }) => el("li", "key", swatch(colour), title));
   return table({
     id: "ranks",
     title: "Ranks",
     note: [lateness(report, distributed), wrappedNote(report)],
     rows: ranks,
     href: ({ process }) => (ranks.length > 1 ? pageAddress("flame", { rank: rankChoice(report, process) }) : undefined),
-    chart: el("figure", "shares", el("div", "bars", bars), legend),
+    chart: el("figure", "shares", el("div", "bars", bars), el("ul", "legend", keys)),
     columns: [
       RANK_COLUMN,
       { key: "total_ns", title: "Time" },
@@ -202,12 +195,8 @@ function rankHeatMap(data, distributed) {
       .map((index) => [(index + 0.5) / count, title(index)]);
   /** @type {import("./charts.js").Marks} */
   const down = marks(rows, (row) => processName(report, ranks[row].process)).map(([at, title]) => [1 - at, title]);
-  const map = plot(
-    area,
-    marks(columns, (index) => `${columns > 4 ? "" : "step "}${numbers[index * perColumn]}`),
-    down,
-    "heat",
-  );
+  const across = marks(columns, (index) => `${columns > 4 ? "" : "step "}${numbers[index * perColumn]}`);
+  const map = plot(area, across, down, "heat");
   const axisWidth = `${largest(down, ([, title]) => title.length)}ch`;
   withAttributes(map, { "--axis-width": axisWidth, "--plot-height": `${Math.min(36 * rows, Math.max(320, rows))}px` });
   const footer = el("footer", "", el("span", "note", "Click a cell for its flame graph."), key);

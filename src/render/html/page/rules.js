@@ -1,9 +1,9 @@
-// What the page knows about each rule of the advice.
+// Gives each rule of the advice its title and the place of its evidence.
 
 import { isOnHost } from "./device-time.js";
 import { capitalised } from "./units.js";
 
-/** A title, the page with the evidence, and there the view. @type {Map<string, string[]>} */
+/** Each rule has a title, the page with its evidence, and that page's view. @type {Map<string, string[]>} */
 const RULES = new Map([
   ["data-loader", ["The device waits for data", "flame", "idle"]],
   ["launch-bound", ["The host launches too slowly", "flame", "launches"]],

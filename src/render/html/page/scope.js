@@ -6,7 +6,7 @@ import { el, fill, prose } from "./dom.js";
 import { chosenProcesses, chosenRankName } from "./processes.js";
 import { RANK_MEASURES } from "./rank-measures.js";
 import { choose, chosen, chosenRange, chosenTimesNs, watch } from "./state.js";
-import { capitalised, quantity, stretchTitle } from "./units.js";
+import { capitalised, quantity, intervalTitle } from "./units.js";
 import { chosenCells } from "./weights.js";
 
 /** @param {ReportJson} report */
@@ -15,18 +15,18 @@ function hasWrapped({ processes, periods }) {
   return (periods ?? []).some((period) => processes[period.process].timeline?.whole === false);
 }
 
-/** For what is computed from the timeline. @param {ReportJson} report */
+/** Warns that a figure from the timeline covers only the end of the run. @param {ReportJson} report */
 export function wrappedNote(report, what = "This covers") {
   const text = ` ${what} only the end of the run: the timeline was full. \`--timeline-mb\` keeps more.`;
   return hasWrapped(report) && el("span", "wrapped", prose(text));
 }
 
-/** The same, under a large figure. @param {ReportJson} report */
+/** Gives the same warning in the short form that fits under a large figure. @param {ReportJson} report */
 export function wrappedRemark(report) {
   return hasWrapped(report) && el("span", "wrapped", " Only the end of the run.");
 }
 
-/** How long the chosen step or rank lasted, which the widths of its graph do not add up to. @param {ReportJson} report */
+/** Says how long the chosen step or rank lasted, which differs from the width of its graph. @param {ReportJson} report */
 function chosenDuration(report) {
   const [steps, rank, areChosen] = [chosenRange("step"), chosenRankName(report), chosenProcesses(report)];
   if (!steps) {
@@ -37,18 +37,16 @@ function chosenDuration(report) {
     step === steps[0] && step === steps[1] && areChosen[process];
   const rows = report.steps?.filter(isChosen) ?? [];
   if (!rows.length) return null;
-  const duration = `${rows.length > 1 ? "up to " : ""}${quantity(
-    largest(rows, (row) => row.total_ns),
-    "ns",
-  )}`;
+  const longestNs = largest(rows, (row) => row.total_ns);
+  const duration = `${rows.length > 1 ? "up to " : ""}${quantity(longestNs, "ns")}`;
   const measure = RANK_MEASURES.find(({ key }) => key === chosen("measure") && key !== "total_ns");
   const exchanges = report.distributed?.steps.find(isChosen);
   const part = measure && exchanges ? ` ${measure.title}: ${quantity(exchanges[measure.key], "ns")}.` : "";
   return `Step ${steps[0]}${rank ? ` of ${rank}` : ""} lasted ${duration}.${rows.length > 1 ? "" : part}`;
 }
 
-/** Above a flame graph. @param {ReportData} data @param {boolean} namesStretch */
-export function graphScope({ report, heat }, namesStretch) {
+/** Describes the selection above a flame graph. @param {ReportData} data @param {boolean} namesInterval */
+export function graphScope({ report, heat }, namesInterval) {
   const line = el("p", "scope note");
   watch(["rank", "step", "time", "measure", "view"], () => {
     const cells = chosenCells(heat);
@@ -57,15 +55,15 @@ export function graphScope({ report, heat }, namesStretch) {
     fill(
       line,
       duration && el("span", "duration", duration),
-      namesStretch &&
-        edges && [`Only ${stretchTitle(edges[0], edges[1])}.`, button("Clear", () => choose({ time: null }))],
+      namesInterval &&
+        edges && [`Only ${intervalTitle(edges[0], edges[1])}.`, button("Clear", () => choose({ time: null }))],
       (chosen("view") === "idle" || cells) && wrappedNote(report),
     );
   });
   return line;
 }
 
-/** Choices are kept from tab to tab, and must not seem to narrow a page that ignores them. @param {ReportData} data @param {string[]} ignored */
+/** Warns that this page ignores choices that were kept from another tab. @param {ReportData} data @param {string[]} ignored */
 export function ignoredChoices({ report }, ignored) {
   const line = el("p", "ignored scope note");
   watch(ignored, () => {
@@ -74,17 +72,12 @@ export function ignoredChoices({ report }, ignored) {
     const titles = {
       rank: chosenRankName(report),
       step: chosenRange("step") && `step ${chosen("step")}`,
-      time: timesNs && stretchTitle(...timesNs),
+      time: timesNs && intervalTitle(...timesNs),
     };
     const kept = ignored.map((key) => titles[key]).filter(Boolean);
     const clear = () => choose(Object.fromEntries(ignored.map((key) => [key, null])));
-    fill(
-      line,
-      kept.length > 0 && [
-        `The flame graph is narrowed to ${kept.join(", ")}. This page is not.`,
-        button("Clear", clear),
-      ],
-    );
+    const warning = `The flame graph is narrowed to ${kept.join(", ")}. This page is not.`;
+    fill(line, kept.length > 0 && [warning, button("Clear", clear)]);
   });
   return line;
 }

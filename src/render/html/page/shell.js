@@ -1,4 +1,4 @@
-// The bar with the pages and the theme, and the page that the URL names.
+// Draws the bar with the tabs and the theme switch, and the page that the URL names.
 
 import { button } from "./controls.js";
 import { el, fill, hideTip, name } from "./dom.js";
@@ -8,7 +8,7 @@ import {
   choose,
   chosen,
   forgetWatchers,
-  keepingAnew,
+  withKeptChoices,
   keptChoices,
   notifyWatchers,
   pageAddress,
@@ -29,15 +29,15 @@ export function openShell(data, pages, subject) {
   fill(document.body, bar, main);
 
   let shown = "";
-  /** Where the reader was on each page that they left. @type {Map<string, {top: number, href?: string | null}>} */
+  /** This remembers the scroll position and the focused link of each page. @type {Map<string, {top: number, href?: string | null}>} */
   const positions = new Map();
-  // The browser would scroll before the page is drawn.
+  // The browser would otherwise scroll before the page is drawn.
   history.scrollRestoration = "manual";
   const route = () => {
     const page = pages.find(({ id }) => id === chosen("page")) ?? pages[0];
     const place = `${page.id} ${chosen("item")}`;
     if (place === shown) return notifyWatchers();
-    // A link that leaves the page would take the keyboard's place with it.
+    // The focus is restored by hand, because redrawing removes the focused link.
     const focused = main.contains(document.activeElement) ? document.activeElement : null;
     positions.set(shown, { top: scrollY, href: focused?.getAttribute("href") });
     shown = place;
@@ -46,12 +46,12 @@ export function openShell(data, pages, subject) {
     fill(main, page.draw(data)).dataset.page = page.id;
     watch(KEPT_KEYS, () => {
       tabs.forEach((tab, index) => (tab.href = pageAddress(pages[index].id, keptChoices())));
-      for (const link of main.querySelectorAll("a")) if (link.hash) link.href = keepingAnew(link.hash);
+      for (const link of main.querySelectorAll("a")) if (link.hash) link.href = withKeptChoices(link.hash);
     });
     tabs.forEach((tab, index) => (tab.ariaCurrent = pages[index] === page ? "page" : null));
     tabs[pages.indexOf(page)].scrollIntoView({ block: "nearest", inline: "center" });
     document.title = printable(`${page.title} · ${subject} · aiflame`);
-    // A link to a mark is about the top of the page, wherever the reader was on it before.
+    // A link with a highlight opens at the top of the page, wherever the reader was on it before.
     const { top = 0, href } = (chosen("mark") ? null : positions.get(place)) ?? {};
     scrollTo(0, top);
     const followed = href && [...main.querySelectorAll("a")].find((one) => one.getAttribute("href") === href);
@@ -87,7 +87,7 @@ function themeSwitch() {
   };
   toggle.className = "theme";
   system.addEventListener("change", apply);
-  // After the page has changed, so that the old one does not react to the new one's choices.
+  // The timeout lets the page change first, so that the old page does not react to the new page's choices.
   addEventListener("hashchange", () => setTimeout(apply));
   apply();
   return toggle;

@@ -1,13 +1,13 @@
-// All that the reader has chosen is in the URL's fragment, so that Back works and a view can be passed on.
+// Keeps the reader's choices in the URL's fragment, so that Back works and a view can be shared.
 
 import { inSeconds } from "./units.js";
 
-/** @typedef {Record<string, string | number | null | undefined>} Choices An empty one is left out. */
+/** @typedef {Record<string, string | number | null | undefined>} Choices An empty choice is left out of the URL. */
 
-/** They hold from one page to the next. */
+/** These choices are kept from one page to the next. */
 export const KEPT_KEYS = ["view", "rank", "step", "time", "frames", "inverted"];
 
-/** The kept choices change their figures, so a link to one of those has only its own. */
+/** The kept choices would change the figures of these pages, so a link to them carries only its own. */
 const NARROWED_PAGES = ["flame", "heat", "memory"];
 
 /** @type {(() => void)[]} */
@@ -24,14 +24,14 @@ function fragment(choices) {
   return `#${new URLSearchParams(pairs.filter(([, value]) => value))}`;
 }
 
-/** The address of a page with only these choices. @param {string} page @param {Choices} choices */
+/** Returns the address of a page with only these choices. @param {string} page @param {Choices} choices */
 export function pageAddress(page, choices = {}) {
   return fragment({ page, ...choices });
 }
 
 /**
- * The same, with the choices that are kept and those of the page's own list. A link to a figure in a graph must not
- * use it, since they would narrow that figure.
+ * Returns the address of a page with the kept choices and those of the page's own table too. A link to a figure in a
+ * graph must not use it, because those choices would narrow that figure.
  * @param {string} page @param {Choices} choices
  */
 export function addressKeeping(page, choices = {}) {
@@ -39,8 +39,8 @@ export function addressKeeping(page, choices = {}) {
   return fragment({ page, ...keptChoices(), ...Object.fromEntries(ofList), ...choices });
 }
 
-/** An address from `addressKeeping`, after the kept choices have changed. Any other stays as it is. @param {string} address */
-export function keepingAnew(address) {
+/** Updates the kept choices in an address from `addressKeeping`. Other addresses stay as they are. @param {string} address */
+export function withKeptChoices(address) {
   const choices = Object.fromEntries(new URLSearchParams(address.slice(1)));
   return NARROWED_PAGES.includes(choices.page) ? address : fragment({ ...choices, ...keptChoices() });
 }
@@ -49,7 +49,7 @@ export function keptChoices() {
   return Object.fromEntries(KEPT_KEYS.map((key) => [key, chosen(key)]));
 }
 
-/** @param {Choices} choices @param {boolean} isTyping If so, it makes no entry in the history. */
+/** @param {Choices} choices @param {boolean} isTyping Typing makes no entry in the history. */
 export function choose(choices, isTyping = false) {
   const address = fragment({ ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))), ...choices });
   if (isTyping) location.replace(address);
@@ -57,7 +57,7 @@ export function choose(choices, isTyping = false) {
   notifyWatchers();
 }
 
-/** Runs `react` now, and whenever one of the keys changes, until the page does. @param {string[]} keys @param {() => void} react */
+/** Runs `react` now and whenever a key changes, until the reader leaves the page. @param {string[]} keys @param {() => void} react */
 export function watch(keys, react) {
   let seen = "";
   const watcher = () => {
@@ -78,14 +78,14 @@ export function forgetWatchers() {
   watchers = [];
 }
 
-/** `A..B`, `A..`, `..B` or `A`, as the command takes them. @param {string} key @returns {[number, number] | null} */
+/** Parses `A..B`, `A..`, `..B` or `A`, as the command does. @param {string} key @returns {[number, number] | null} */
 export function chosenRange(key) {
   const [first, last = first] = chosen(key).split("..");
   const [from, to] = [first ? Number(first) : 0, last ? Number(last) : Infinity];
   return (first || last) && from <= to ? [from, to] : null;
 }
 
-/** In nanoseconds, of a choice in seconds. @returns {[number, number] | null} */
+/** Converts the choice `time` from seconds to nanoseconds. @returns {[number, number] | null} */
 export function chosenTimesNs() {
   const seconds = chosenRange("time");
   return seconds && [Math.round(seconds[0] * 1e9), Math.round(seconds[1] * 1e9)];

@@ -1,4 +1,4 @@
-// Steps, iterations and ranges.
+// Lists steps, iterations and ranges.
 
 import { STEP_PARTS, breakdownCard, stepAddress } from "./breakdown.js";
 import { isOnHost, reportedColumn, timeWords } from "./device-time.js";
@@ -8,15 +8,15 @@ import { wrappedNote } from "./scope.js";
 import { table } from "./table.js";
 import { capitalised } from "./units.js";
 
-/** @type {{key: keyof Spread, title: string, hint?: string}[]} */
-export const SPREAD_COLUMNS = [
+/** @type {{key: keyof DurationStats, title: string, hint?: string}[]} */
+export const DURATION_COLUMNS = [
   { key: "mean_ns", title: "Mean" },
   { key: "p50_ns", title: "Median" },
   { key: "p99_ns", title: "p99", hint: "99 in 100 take no longer" },
   { key: "max_ns", title: "Longest" },
 ];
 
-/** The rows of the chosen processes, each with its process's name. @template {{process: number}} Row @param {ReportJson} report @param {Row[]} rows */
+/** Keeps the chosen processes' rows, and names each one's process. @template {{process: number}} Row @param {ReportJson} report @param {Row[]} rows */
 function rowsOfChosen(report, rows) {
   return () => {
     const areChosen = chosenProcesses(report);
@@ -70,7 +70,7 @@ export function stepsPage(data) {
             hint: "Of the work that was launched inside it",
           },
           ...reportedColumn(report.ranges, "total_charged_ns", "total_device_ns"),
-          ...SPREAD_COLUMNS,
+          ...DURATION_COLUMNS,
         ],
       }),
   ];

@@ -1,4 +1,4 @@
-// A table that can be sorted and searched, under a chart of the column that it is sorted by.
+// Draws a table that can be sorted and searched, under a chart of the column that it is sorted by.
 
 import { leadingParts, shareStrip } from "./charts.js";
 import { button, textBox } from "./controls.js";
@@ -10,37 +10,37 @@ import { counted, quantity, unitOf } from "./units.js";
 
 /**
  * @template Row
- * @typedef {object} Column One in which no row has a value is left out.
+ * @typedef {object} Column A column is left out if no row has a value in it.
  * @property {keyof Row & string} key
  * @property {string} title
  * @property {string} [hint]
- * @property {Unit} [unit] By default, what the key's ending says.
- * @property {boolean} [adds] Whether its values are parts of a whole, so that they can be charted as shares.
- * @property {{value: number, rest: string}} [whole] What they are parts of, if that is more than their sum, and what else is in it.
- * @property {(row: Row) => string} [text] What `cell` shows, if a search for that would miss the value.
+ * @property {Unit} [unit] By default, the unit follows from the key's ending.
+ * @property {boolean} [adds] The values are parts of a whole, so they can be charted as shares.
+ * @property {{value: number, rest: string}} [whole] This gives a whole that exceeds the sum, and names its remainder.
+ * @property {(row: Row) => string} [text] Returns the text to search, where `cell` shows more than the value.
  * @property {(row: Row, isInOwnOrder: boolean) => Child} [cell]
  */
 
 /**
  * @template Row
  * @typedef {object} Table
- * @property {string} id Begins the keys of its choices in the URL.
+ * @property {string} id This is the prefix of the table's choices in the URL.
  * @property {string} title
  * @property {Child} [note]
  * @property {Row[] | (() => Row[])} rows
- * @property {string[]} [keys] The choices that the rows depend on.
- * @property {Column<NoInfer<Row>>[]} columns The first names the row.
+ * @property {string[]} [keys] The rows depend on these choices.
+ * @property {Column<NoInfer<Row>>[]} columns The first column names the row.
  * @property {keyof NoInfer<Row> & string} [sort] By default, the rows keep their order.
  * @property {(row: NoInfer<Row>) => string | undefined} [href]
- * @property {(row: NoInfer<Row>) => string} [group] What a row is part of in the chart, if not its name.
- * @property {boolean} [hasLongNames] If their cells hold more than the names.
- * @property {(keyof NoInfer<Row> & string)[]} [bars] The first of these that is shown has bars, until one is sorted by.
- * @property {Child} [chart] In place of the shares.
+ * @property {(row: NoInfer<Row>) => string} [group] Returns the row's group in the chart. By default, that is its name.
+ * @property {boolean} [hasLongNames] The first column's cells hold more than the names, and need more room.
+ * @property {(keyof NoInfer<Row> & string)[]} [bars] The first of these columns that is shown gets bars, unless one is sorted.
+ * @property {Child} [chart] This replaces the chart of shares.
  */
 
 const FIRST_ROWS = 20;
 const MORE_ROWS = 200;
-/** In characters. The first column then takes all the room that there is, and cuts names short. */
+/** With a name of more characters than this, the first column takes all spare room and cuts names short. */
 const LONG_NAME = 36;
 
 /** @template Row @param {Table<Row>} spec */
@@ -116,7 +116,7 @@ export function table(spec) {
 
     const more = button("Show more", () => {
       choose({ [limitKey]: limit + MORE_ROWS }, true);
-      // The keyboard goes on from the first new row.
+      // The keyboard's focus moves to the first new row.
       const first = grid.tBodies[0].rows[limit];
       first.tabIndex = -1;
       (first.querySelector("a") ?? first).focus({ preventScroll: true });
@@ -134,7 +134,7 @@ export function table(spec) {
   return section;
 }
 
-/** What was not measured comes last either way. @param {unknown} a @param {unknown} b @param {boolean} isAscending */
+/** Sorts unmeasured values last in both directions. @param {unknown} a @param {unknown} b @param {boolean} isAscending */
 function compareCells(a, b, isAscending) {
   if ((a ?? null) === null || (b ?? null) === null) return Number((a ?? null) === null) - Number((b ?? null) === null);
   const order = typeof a === "string" ? a.localeCompare(String(b), "en", { numeric: true }) : Number(a) - Number(b);
@@ -147,7 +147,7 @@ function cellContents(value, unit) {
   return typeof value === "number" ? quantity(value, unit) : el("span", "muted", "–");
 }
 
-/** A search does not change what the shares are of. @template Row @param {Table<Row>} spec @param {Row[]} all @param {Row[]} rows @param {Column<Row>} column */
+/** Charts the rows as shares of the whole, which a search does not change. @template Row @param {Table<Row>} spec @param {Row[]} all @param {Row[]} rows @param {Column<Row>} column */
 function sharesOf({ group, columns }, all, rows, { key, title, whole, unit = unitOf(key) }) {
   const [ofAll, ofRows] = [all, rows].map((some) => sum(some, (row) => Math.max(0, Number(row[key]) || 0)));
   const parts = leadingParts(rows.map((row) => [group?.(row) ?? String(row[columns[0].key]), Number(row[key])]));

@@ -1,4 +1,4 @@
-// The tree of all stacks. Weights are kept apart from it, one list for each view and selection.
+// Holds the tree of all stacks. Weights are kept apart from it, in one list for each view and selection.
 
 import { column } from "./data.js";
 
@@ -12,7 +12,7 @@ export function treeOf(packed) {
   return tree;
 }
 
-/** A parent comes before its children, but for the root, which is last and has no label. */
+/** A parent comes before its children, except for the root, which is last and has no label. */
 export class Tree {
   /** @param {PackedTree} packed */
   constructor({ labels, label, backToParent }) {
@@ -32,8 +32,8 @@ export class Tree {
 
     /** @type {Map<string, number>} */
     const firsts = new Map();
-    /** For each label, the first of its kind and name. Those are drawn as one. */
-    this.namesake = Int32Array.from(labels, ({ kind, name }, index) => {
+    /** This maps each label to the first label of the same kind and name, since they are drawn as one. */
+    this.labelId = Int32Array.from(labels, ({ kind, name }, index) => {
       const key = `${kind} ${name}`;
       if (!firsts.has(key)) firsts.set(key, index);
       return firsts.get(key) ?? index;
@@ -45,13 +45,13 @@ export class Tree {
     return this.labels[this.label[node]];
   }
 
-  /** The node itself or its nearest ancestor of a kind. @param {number} node @param {Label["kind"]} kind */
+  /** Returns the node or its nearest ancestor of a kind. @param {number} node @param {Label["kind"]} kind */
   enclosing(node, kind) {
     while (node !== this.root && this.labelOf(node).kind !== kind) node = this.parent[node];
     return node === this.root ? null : node;
   }
 
-  /** Each node's weight with that of its descendants. @param {Float64Array} own */
+  /** Returns each node's weight together with its descendants. @param {Float64Array} own */
   totals(own) {
     const [totals, parent] = [new Float64Array(this.root + 1), this.parent];
     totals.set(own);
@@ -59,7 +59,7 @@ export class Tree {
     return totals;
   }
 
-  /** Whether a stack has more frames above its kernel. @param {number} frames */ isDeeperThan(frames) {
+  /** Tells whether a stack has more frames than this above its kernel. @param {number} frames */ isDeeperThan(frames) {
     const depths = new Int32Array(this.root + 1);
     for (let node = 0; node < this.root; node++) {
       depths[node] = depths[this.parent[node]] + 1;

@@ -1,12 +1,12 @@
-// What the Rust beside this folder writes into the file.
+// Declares the data that the Rust code beside this folder writes into the file.
 
 type Data = ReportData | DiffData;
 type Unit = "ns" | "bytes" | "count" | "samples" | "share" | "ratio" | "id";
 type Child = Node | string | null | undefined | false | Child[];
-/** Null if it was not measured. */
+/** A figure is null if it was not measured. */
 type Figure = number | null;
 
-/** A list of numbers, which `column` unpacks. */
+/** Refers to a list of numbers, which `column` unpacks. */
 interface Packed {
   packing: "plain" | "delta" | "float";
   offset: number;
@@ -36,7 +36,7 @@ interface Label {
 interface PackedTree {
   labels: Label[];
   label: Packed;
-  /** How many nodes earlier the parent is; 0 for a root. */
+  /** The parent is this many nodes earlier. A root has 0. */
   backToParent: Packed;
 }
 
@@ -45,7 +45,7 @@ interface View {
   name: string;
   unit: Unit;
   measure: string;
-  /** What would provide the data, if there is none. */
+  /** If the view has no data, this says which inputs would provide it. */
   missing: string | null;
   layer: { series: number; wholes: Packed; amounts: Packed; row: Packed; node: Packed; weight: Packed } | null;
 }
@@ -58,23 +58,23 @@ interface Heat {
   isCut: boolean;
   isWhole: boolean;
   processes: number[];
-  /** All cells of each of `processes` in turn, from 0 to `full`. */
+  /** This has all cells of each of `processes` in turn, with values from 0 to `full`. */
   busy: Packed;
   full: number;
 }
 
-interface Tally {
+interface SampleCounts {
   samples: number;
-  /** Most first. */
+  /** The reason with the most samples comes first. */
   stalls: [string, number][];
 }
 
-interface Listing extends Tally {
+interface Listing extends SampleCounts {
   kernel: string;
-  /** What there is to say of each source file, and whether its text is known to be what ran. */
+  /** Each source file has a sentence about it, and a flag that its text is known to be what ran. */
   files: [string, boolean][];
-  places: (Tally & { file: string | null; line: number | null; function: string | null; text: string | null })[];
-  instructions: (Tally & { place: number; function: string | null; offset: string; text: string | null })[];
+  places: (SampleCounts & { file: string | null; line: number | null; function: string | null; text: string | null })[];
+  instructions: (SampleCounts & { place: number; function: string | null; offset: string; text: string | null })[];
   instructionsLeftOut: number;
 }
 
@@ -93,7 +93,7 @@ interface Pool {
 
 interface HotLine {
   weight: number;
-  /** By series. */
+  /** This has a list of rows for each series. */
   rows: Packed[];
   name: string;
   file: string;
@@ -101,10 +101,10 @@ interface HotLine {
   path: string | null;
 }
 
-/** Places in the report's lists, from 1, for each row of one series. A call is one operator at one stack. */
+/** Gives each row of one series its positions in the report's lists, from 1. A call is one operator at one stack. */
 interface Owners extends Record<"kernel" | "module" | "isBackward" | "call", Packed> {
   series: number;
-  /** For each call. Its parent is an earlier one. */
+  /** These two are indexed by call. A call's parent has a lower index. */
   callOperator: Packed;
   callParent: Packed;
 }
@@ -113,7 +113,7 @@ interface ReportData {
   kind: "report";
   report: ReportJson;
   inputs: string[];
-  /** The flags that narrowed the whole report. */
+  /** These flags narrowed the whole report. */
   selection: string[];
   view: string;
   frames: "all" | "user" | null;
@@ -121,23 +121,23 @@ interface ReportData {
   hasSteps: boolean;
   losses: [number, string][];
   hotLines: HotLine[];
-  /** For each item of the advice, its rows in each series. */
+  /** Each item of the advice has its rows in each series here. */
   adviceRows: (Packed[] | null)[];
   owners: Owners | null;
   shortNames: [string, string][];
   tree: PackedTree;
   views: View[];
-  /** A slice's step is its place in `steps`, from 1. */
+  /** A slice's step is its position in `steps`, counted from 1. */
   series: { process: Packed; slices: { cell: Packed; step: Packed; row: Packed } | null }[];
   steps: number[];
   heat: Heat | null;
   listings: Listing[];
   stallReasons: { name: string; meaning: string; remedy: string | null }[];
   pipes: { name: string; work: string; remedy: string }[];
-  /** Each path with its lines, and with a caveat unless they are known to be what ran. */
+  /** Each path comes with its lines, and with a caveat unless they are known to be what ran. */
   excerpts: [string, [number, string][], string | null][];
   filesRead: string[];
-  /** Each path with the reason. */
+  /** Each path comes with the reason why it is not quoted. */
   filesLeftOut: [string, string][];
   blocks: {
     pools: (Pool & { site: Packed; timeNs: Packed; bytes: Packed; lifetimeNsPlusOne: Packed })[];
@@ -151,11 +151,11 @@ interface DiffData {
   diff: DiffJson;
   frames: "all" | "user" | null;
   measure: string;
-  /** Whether the work of both runs was operators on the processor. */
+  /** The only work of both runs was operators on the CPU. */
   isOnHost: boolean;
   shortNames: [string, string][];
   tree: PackedTree;
-  /** Each node's own weight. */
+  /** These hold each node's own weight. */
   before: Packed;
   after: Packed;
 }
@@ -164,7 +164,7 @@ interface Page<D> {
   id: string;
   title: string;
   draw: (data: D) => Child;
-  /** Its tab is fainter if not. */
+  /** The tab of a page without data is fainter. */
   hasData?: (data: D) => boolean;
 }
 

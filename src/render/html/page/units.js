@@ -1,4 +1,4 @@
-// Numbers for people, as the text report writes them.
+// Formats numbers in the same way as the text report.
 
 const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
 
@@ -28,18 +28,18 @@ function scaled(value, step, names) {
   return `${(value / step ** power).toFixed(power ? 2 : 0)} ${names[power]}`;
 }
 
-/** Without trailing zeros, for an axis. @param {number} value @param {Unit} unit */
+/** Formats an axis label, without trailing zeros. @param {number} value @param {Unit} unit */
 export function roundQuantity(value, unit) {
   return value ? quantity(value, unit).replace(/\.00|(\.\d)0/, "$1") : "0";
 }
 
-/** To the nanosecond, without a unit. @param {number} ns */
+/** Formats seconds to the nanosecond, without a unit. @param {number} ns */
 export function inSeconds(ns) {
   return (ns / 1e9).toFixed(9).replace(/\.?0+$/, "");
 }
 
 /** @param {number} startNs @param {number} endNs */
-export function stretchTitle(startNs, endNs) {
+export function intervalTitle(startNs, endNs) {
   return endNs < Infinity ? `${inSeconds(startNs)} to ${inSeconds(endNs)} s` : `${inSeconds(startNs)} s to the end`;
 }
 
@@ -64,7 +64,7 @@ export function counted(count, one, many = `${one}s`) {
   return `${quantity(count, "count")} ${count === 1 ? one : many}`;
 }
 
-/** By the names in the JSON report. @param {string} key @returns {Unit} */
+/** Infers the unit from a key of the JSON report. @param {string} key @returns {Unit} */
 export function unitOf(key) {
   if (key.endsWith("_ns")) return "ns";
   if (key.endsWith("bytes")) return "bytes";

@@ -1,4 +1,4 @@
-// A view's weights for the chosen ranks, steps and times.
+// Computes a view's weights for the chosen ranks, steps and times.
 
 import { column } from "./data.js";
 import { chosenProcesses } from "./processes.js";
@@ -10,7 +10,7 @@ export function chosenView({ views, view }) {
   return named(chosen("view")) ?? named(view) ?? views[0];
 }
 
-/** @param {ReportData} data @param {View} view @param {string} rank A choice of that name. */
+/** @param {ReportData} data @param {View} view @param {string} rank This is a value of the choice `rank`. */
 export function wholeOf({ report, series }, { layer }, rank = "") {
   if (!layer) return 0;
   const areChosen = chosenProcesses(report, rank);
@@ -18,7 +18,7 @@ export function wholeOf({ report, series }, { layer }, rank = "") {
   return weight.reduce((total, part, share) => total + (areChosen[process[row[share]]] ? part : 0), 0);
 }
 
-/** The first and the last. @param {Heat | null} heat @returns {[number, number] | null} */
+/** Returns the first and the last chosen cell. @param {Heat | null} heat @returns {[number, number] | null} */
 export function chosenCells(heat) {
   const timesNs = chosenTimesNs();
   if (!heat || !timesNs) return null;
@@ -27,15 +27,15 @@ export function chosenCells(heat) {
 }
 
 /**
- * The own weight of each node of the tree, or why there is none.
- * @param {ReportData} data @param {View} view @param {(row: number) => boolean} [counts] By default, all rows do.
+ * Returns each node's own weight, or the reason why there is none.
+ * @param {ReportData} data @param {View} view @param {(row: number) => boolean} [counts] By default, all rows count.
  */
 export function chosenWeights(data, { layer, missing, measure }, counts) {
   if (!layer) return `There is no data for a graph of ${measure}: ${missing}.`;
   const { slices, process } = data.series[layer.series];
   const [cells, steps, wholes] = [chosenCells(data.heat), chosenRange("step"), column(layer.wholes)];
 
-  /** How much of each row counts. */
+  /** This is the fraction of each row that is selected. */
   const parts = new Float64Array(wholes.length);
   if (!cells && !steps) parts.fill(1);
   else if (!slices)
