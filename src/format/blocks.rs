@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, bail, ensure};
 
-pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 pub const MAGIC: &[u8; 8] = b"AIFLAME\0";
 /// The file's header and each block's header have this size, and blocks are aligned to it.
 pub const HEADER_BYTES: usize = 32;
@@ -27,7 +27,6 @@ impl Kind {
     pub const TIMELINE: Self = Self(5);
     /// The payload is the number of the segment that is still filling, then that segment's events.
     pub const TIMELINE_TAIL: Self = Self(6);
-    /// Only the symbols file beside a recording has this block.
     pub const SYMBOLS: Self = Self(7);
     /// The payload lists the work that had begun and not ended at the last flush.
     pub const UNFINISHED: Self = Self(8);
@@ -84,7 +83,7 @@ pub struct Block {
 
 impl Block {
     /// Reads a skipped payload. Returns `None` if the writer has overwritten it since the scan.
-    pub fn read_again(&self, file: &File) -> Option<Vec<u8>> {
+    pub(crate) fn read_again(&self, file: &File) -> Option<Vec<u8>> {
         let mut payload = vec![0; self.length as usize];
         file.read_exact_at(&mut payload, self.offset).ok()?;
         (crc32fast::hash(&payload) == self.checksum).then_some(payload)
@@ -105,7 +104,7 @@ impl Blocks {
     }
 
     /// Scans the file. It verifies the blocks of the kind `skipped`, but does not keep their payloads in memory.
-    pub fn scan_skipping(mut file: impl Read, skipped: Option<Kind>) -> Result<Self> {
+    pub(crate) fn scan_skipping(mut file: impl Read, skipped: Option<Kind>) -> Result<Self> {
         let (mut blocks, mut header, mut payload) = (Self::default(), Vec::new(), Vec::new());
         blocks.read(&mut file, HEADER_BYTES as u32, &mut header)?;
         ensure!(!header.is_empty(), "the file is empty");
@@ -164,7 +163,7 @@ impl Blocks {
         self.newest.extract_if(names, |_, _| true).map(|(name, block)| (name.index, block))
     }
 
-    pub fn into_payloads(self) -> impl Iterator<Item = (BlockName, Vec<u8>)> {
+    pub(crate) fn into_payloads(self) -> impl Iterator<Item = (BlockName, Vec<u8>)> {
         self.newest.into_iter().map(|(name, block)| (name, block.payload))
     }
 }

@@ -4,13 +4,13 @@ use std::fs;
 use std::io::{self, BufReader};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::blocks::{BlockName, Blocks, HEADER_BYTES, Kind, encode_block, file_header};
 use super::folder::{PRIVATE_MODE, replace_file_with};
-use super::reader::{Head, Recording};
+use super::reader::{Head, Recording, damage};
 use super::records::*;
 use crate::regular_file;
 
@@ -18,17 +18,18 @@ const STATUS_BYTES: usize = 64;
 /// Blocks are kept small, because damage to one loses all of its records.
 const BLOCK_RECORDS: usize = 256;
 
-pub fn drop_timeline(path: &Path) -> Result<()> {
+pub(crate) fn drop_timeline(path: &Path) -> Result<()> {
     let mut blocks = Blocks::scan_skipping(BufReader::new(regular_file::open(path)?), Some(Kind::TIMELINE))?;
     let Head { process, status, .. } = Head::of(&blocks)?;
     // A damaged recording is left alone, because rewriting it would hide the damage.
-    let status = status.filter(|status| super::reader::damage(&blocks, blocks.distinct(), status, 0).is_none());
-    ensure!(status.is_some(), "the recording is damaged");
+    let status = status
+        .filter(|status| damage(&blocks, blocks.distinct(), status, 0).is_none())
+        .context("the recording is damaged")?;
     for kind in [Kind::PROCESS, Kind::STATUS, Kind::TIMELINE, Kind::TIMELINE_TAIL] {
         blocks.take(kind).for_each(drop);
     }
     let condensed = Condensed { processes: 1, latest: Vec::new() };
-    Ok(write(path, &process, status.unwrap_or_default(), &condensed, blocks.into_payloads().collect())?)
+    Ok(write(path, &process, status, &condensed, blocks.into_payloads().collect())?)
 }
 
 /// Adds up the totals of several processes into one recording.

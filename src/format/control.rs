@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::folder::private_file;
 
-pub const MAILBOX_EXTENSION: &str = "control";
+pub(crate) const MAILBOX_EXTENSION: &str = "control";
 /// Commands are padded to one length, so that each completely overwrites the one before.
 const COMMAND_BYTES: usize = 6;
 

@@ -20,7 +20,7 @@ pub const SVG_NAME: &str = "flamegraph.svg";
 pub const FOLDED_NAME: &str = "flamegraph.folded";
 const LOCK_NAME: &str = ".lock";
 /// Only the owner may read a recording, because it holds source code.
-pub const PRIVATE_MODE: u32 = 0o600;
+pub(crate) const PRIVATE_MODE: u32 = 0o600;
 
 /// The lock's holder may have been stopped. After this long, repeating its work is better than waiting.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(4);
@@ -44,11 +44,11 @@ impl FolderLock {
     }
 
     /// Returns whether we hold the lock. That is never so on a filesystem without locks.
-    pub fn is_held(&self) -> bool {
+    pub(crate) fn is_held(&self) -> bool {
         self.outcome.is_ok()
     }
 
-    pub fn is_held_by_another(&self) -> bool {
+    pub(crate) fn is_held_by_another(&self) -> bool {
         matches!(self.outcome, Err(TryLockError::WouldBlock))
     }
 }
@@ -67,7 +67,7 @@ impl RunFolder<'_> {
     }
 
     /// Returns one host's recordings. The result may include those of a host whose name starts with this one.
-    pub fn recordings_of_host(&self, host: &str) -> io::Result<Vec<PathBuf>> {
+    pub(crate) fn recordings_of_host(&self, host: &str) -> io::Result<Vec<PathBuf>> {
         self.recordings_named(&name_prefix(host))
     }
 
@@ -108,7 +108,7 @@ impl RunFolder<'_> {
     }
 
     /// Takes the lock that removing recordings needs. It does not wait for a reader to finish.
-    pub fn lock_out_readers(&self) -> io::Result<FolderLock> {
+    pub(crate) fn lock_out_readers(&self) -> io::Result<FolderLock> {
         Ok(FolderLock::within(Duration::ZERO, self.open()?, File::try_lock))
     }
 
@@ -186,13 +186,12 @@ impl RunFolder<'_> {
     }
 
     /// Names a merged recording. It sorts before its sources' files, so a reader knows to skip any that remain.
-    pub fn merged_path(&self, first: &Process) -> PathBuf {
+    pub(crate) fn merged_path(&self, first: &Process) -> PathBuf {
         let (prefix, start) = (name_prefix(&first.host), first.start_unix_ns / 1_000_000);
         self.0.join(format!("{prefix}0-{}-{start}.{RECORDING_EXTENSION}", first.pid))
     }
 }
 
-/// Returns the prefix of the temporary files that a process has not renamed yet.
 fn partial_prefix(pid: u32) -> String {
     format!(".partial-{pid}-")
 }
@@ -218,7 +217,6 @@ pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     replace_file_with(path, mode, |file| file.write_all(contents))
 }
 
-/// Works as [`replace_file`] does, for contents that are streamed.
 pub fn replace_file_with(
     path: &Path,
     mode: u32,

@@ -11,7 +11,7 @@ pub mod reader;
 pub mod records;
 pub mod regular_file;
 pub mod remedies;
-pub mod room;
+pub mod retention;
 pub mod run;
 pub mod source_file;
 pub mod symbols;

@@ -252,7 +252,6 @@ impl Parts {
         Entity::from_definition(&self.encoded.get(id.number())?).cloned()
     }
 
-    /// Returns whether the timeline's ring has dropped nothing yet.
     pub fn timeline_is_whole(&self) -> bool {
         self.timeline_is_whole
     }
@@ -283,18 +282,15 @@ fn site_of(key: Key) -> Option<Site> {
 }
 
 fn group_of(key: Key, encoded: &Encoded) -> Group {
+    let of_launches = |caller: Caller, work: WorkId| match encoded.get(work.0) {
+        Some(Definition::Work(Work::Operator(operator))) => (operator.0, 0),
+        _ => (caller.stack.0, work.0),
+    };
     match key {
-        Key::Launches(Site { caller, work, .. })
-        | Key::Samples { site: Site { caller, work, .. }, .. }
-        | Key::SampledUntimed(Site { caller, work, .. })
-        | Key::Overlapped(Site { caller, work, .. })
-        | Key::Unreported { caller, work } => match encoded.get(work.0) {
-            Some(Definition::Work(Work::Operator(operator))) => (operator.0, 0),
-            _ => (caller.stack.0, work.0),
-        },
+        Key::Unreported { caller, work } => of_launches(caller, work),
         Key::Waits(caller) => (caller.stack.0, 0),
         Key::Operators { operator, .. } => (operator.0, 0),
-        _ => (0, 0),
+        _ => site_of(key).map_or((0, 0), |site| of_launches(site.caller, site.work)),
     }
 }
 

@@ -16,12 +16,13 @@ use super::records::*;
 use super::writer::DefinitionBlock;
 use crate::regular_file;
 
-pub const MAX_FILE_BYTES: u64 = 4 << 30;
+pub(crate) const MAX_FILE_BYTES: u64 = 4 << 30;
 /// The counts of all rows together may not pass this, which keeps their sums far from overflowing.
 const MAX_COUNT: u64 = 1_000_000_000_000_000;
 /// The process, status and condensed blocks lie within this many bytes of the file's start.
 const HEAD_BYTES: u64 = 8 << 10;
 
+#[derive(Default)]
 pub struct Recording {
     pub process: Process,
     pub finished: bool,
@@ -61,7 +62,6 @@ pub(super) trait Sink {
     fn add_row(&mut self, row: (Key, Sums), bytes: &[u8], recording: &mut Recording);
 }
 
-/// The sink that keeps every record in the recording.
 struct KeepAll;
 
 impl Sink for KeepAll {
@@ -74,7 +74,6 @@ impl Sink for KeepAll {
     }
 }
 
-/// The records at the start of a file.
 pub struct Head {
     pub process: Process,
     pub status: Option<Status>,
@@ -91,7 +90,6 @@ impl Recording {
         Self::decode(scan(file, file_bytes, None)?, &mut KeepAll)
     }
 
-    /// Reads a recording without its timeline.
     pub fn read_totals(file: impl Read, file_bytes: u64) -> Result<Self> {
         let recording = Self::decode(scan(file, file_bytes, Some(Kind::TIMELINE))?, &mut KeepAll)?;
         Ok(Self { timeline_segments: Vec::new(), timeline_is_whole: false, ..recording })
@@ -104,7 +102,7 @@ impl Recording {
     pub(super) fn decode(mut blocks: Blocks, sink: &mut impl Sink) -> Result<Self> {
         let (Head { process, status, condensed }, distinct_blocks) = (Head::of(&blocks)?, blocks.distinct());
         let finished = status.as_ref().is_some_and(|status| status.finished);
-        let mut recording = Self { finished, condensed, ..Self::in_memory(process, &[], Vec::new()) };
+        let mut recording = Self { process, finished, condensed, ..Self::default() };
         let (mut undecodable, mut latest) = (0, None);
         for (first, block) in blocks.take(Kind::DEFINITIONS) {
             for (number, (definition, bytes)) in (first..=u32::MAX).zip(records(&block.payload, &mut undecodable)) {
@@ -128,12 +126,10 @@ impl Recording {
         }
         let unfinished = records(blocks.only(Kind::UNFINISHED).unwrap_or_default(), &mut undecodable);
         recording.unfinished = unfinished.map(|(work, _)| work).collect();
-        let damage = match &status {
-            Some(status) => damage(&blocks, distinct_blocks, status, undecodable),
-            None => {
-                Some(Damage { blocks: blocks.broken.max(1), cause: "is truncated or corrupt near its start".into() })
-            }
-        };
+        let without_status =
+            || Damage { blocks: blocks.broken.max(1), cause: "is truncated or corrupt near its start".into() };
+        let damage = status
+            .map_or_else(|| Some(without_status()), |status| damage(&blocks, distinct_blocks, &status, undecodable));
         recording.damage = damage.or(impossible.map(|cause| Damage { blocks: 1, cause: cause.into() }));
         (recording.timeline_segments, recording.timeline_is_whole) = latest_segments(&mut blocks);
         Ok(recording)
@@ -141,19 +137,8 @@ impl Recording {
 
     /// Builds a recording, without a timeline, from what a live process holds in memory.
     pub fn in_memory(process: Process, blocks: &[DefinitionBlock], totals: Vec<(Key, Sums)>) -> Self {
-        Self {
-            process,
-            finished: true,
-            totals,
-            unfinished: Vec::new(),
-            damage: None,
-            timeline_is_whole: false,
-            condensed: None,
-            delegated_elsewhere_ns: FxHashMap::default(),
-            locations_of_all_parts: Vec::new(),
-            definitions: blocks.iter().flat_map(|block| (block.first..).zip(decode(&block.bytes).flatten())).collect(),
-            timeline_segments: Vec::new(),
-        }
+        let definitions = blocks.iter().flat_map(|block| (block.first..).zip(decode(&block.bytes).flatten())).collect();
+        Self { process, finished: true, totals, definitions, ..Self::default() }
     }
 
     /// Returns `None` if the definition was in a damaged part of the file.
@@ -161,12 +146,10 @@ impl Recording {
         Entity::from_definition(self.definitions.get(&id.number())?)
     }
 
-    /// Returns the definitions, each with its number, in order.
     pub fn definitions(&self) -> impl Iterator<Item = (u32, &Definition)> {
         self.definitions.iter().map(|(&number, definition)| (number, definition))
     }
 
-    /// Returns the definitions of one kind, in the order in which they were defined.
     pub fn all<'a, E: Entity + 'a>(&'a self) -> impl Iterator<Item = (E::Id, &'a E)> {
         self.definitions
             .iter()
@@ -225,7 +208,6 @@ pub(super) fn scan(file: impl Read, file_bytes: u64, skipped: Option<Kind>) -> R
 }
 
 impl Head {
-    /// Reads the head without the rest of the file.
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::with_capacity(HEAD_BYTES as usize);
         regular_file::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;

@@ -8,7 +8,6 @@ pub fn with_remedy(finding: impl std::fmt::Display, remedy: Remedy) -> String {
     format!("{finding}. {}", remedy.text())
 }
 
-/// Splits a note that [`with_remedy`] made.
 pub fn split_remedy(note: &str) -> (&str, Option<Remedy>) {
     let split = |&remedy: &Remedy| Some((note.strip_suffix(remedy.text())?.strip_suffix(". ")?, Some(remedy)));
     Remedy::ALL.iter().find_map(split).unwrap_or((note, None))

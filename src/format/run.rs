@@ -65,7 +65,6 @@ fn parallel_step() -> Option<String> {
     (variable("SLURM_STEP_NUM_TASKS").as_deref() != Some("1")).then(|| format!("slurm-{job}.{step}.{restarts}"))
 }
 
-/// Returns the rank that the job's launcher put in the environment.
 pub fn rank() -> Option<Rank> {
     let mut names = RANK_VARIABLES.into_iter().filter(|(_, beside)| beside.is_none_or(|name| variable(name).is_some()));
     names.find_map(|(name, _)| variable(name)?.parse().ok()).map(Rank)

@@ -20,7 +20,7 @@ const EXTENSIONS: &str =
     "py pyx c cc cpp cxx c++ cu cuh cl h hh hpp hxx inl inc ipp tcc tpp hip ptx mlir f f90 jl rs go";
 
 pub fn is_named_as_source(path: &Path) -> bool {
-    path.extension().is_some_and(|its| EXTENSIONS.split(' ').any(|known| its.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|own| EXTENSIONS.split(' ').any(|known| own.eq_ignore_ascii_case(known)))
 }
 
 /// A regular file of limited size whose real path has a source extension. This excludes a key, or a symlink to one.
@@ -92,7 +92,7 @@ impl Evidence {
             // Inductor writes its files during the run, but names each by the hash of its text.
             Self::LoadedAfter { unix_ns } => is_inductor_output(path) || is_unchanged_since(unix_ns, path, file),
             Self::OlderThanBinary { modified, changed_unix_ns } => {
-                file.modified().is_ok_and(|its| its <= modified) && is_unchanged_since(changed_unix_ns, path, file)
+                file.modified().is_ok_and(|mtime| mtime <= modified) && is_unchanged_since(changed_unix_ns, path, file)
             }
             Self::TimeAndSize { modified_unix_s, bytes } => {
                 (file.mtime() as u64, file.len()) == (modified_unix_s, bytes)

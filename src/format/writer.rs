@@ -31,7 +31,6 @@ pub struct DefinitionBlock {
     pub bytes: Arc<[u8]>,
 }
 
-/// Everything that changed since the last flush.
 #[derive(Default)]
 pub struct Changes {
     pub definitions: Vec<DefinitionBlock>,

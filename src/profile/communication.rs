@@ -119,7 +119,6 @@ impl Kernel {
         Self { name, file: file.into(), communicates, ..Self::default() }
     }
 
-    /// Returns whether the kernel exchanges data between devices.
     pub fn is_communication(&self) -> bool {
         self.communicates || self.core_type.as_deref() == Some(Self::COMMUNICATION_CORE)
     }

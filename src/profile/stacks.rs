@@ -18,9 +18,7 @@ pub enum FrameKind {
     C,
     Cpp,
     Python,
-    /// The frame is an operator, a module or a range.
     Annotation,
-    /// The frame is the runtime call that submitted work or waited for it.
     RuntimeCall,
     /// The frames after this one are the stack that prepared the work, from its root.
     Origin,
@@ -153,7 +151,6 @@ pub struct Stacks {
     frames: IndexSet<Frame, FxBuildHasher>,
     /// The key of a node is its caller and its frame.
     nodes: IndexMap<(Option<StackId>, FrameId), Inherited, FxBuildHasher>,
-    /// Adds up the lengths of the frames' names and paths.
     text_bytes: usize,
 }
 

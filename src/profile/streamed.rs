@@ -11,13 +11,10 @@ pub enum StreamedEvent<'a> {
         submit_ns: u64,
         span: Interval,
     },
-    Range {
-        kind: HostKind,
-        span: Interval,
-    },
-    Wait {
-        span: Interval,
-    },
+    /// A thread was inside a named range.
+    Range { kind: HostKind, span: Interval },
+    /// A thread was blocked on a device.
+    Wait { span: Interval },
 }
 
 /// All times are on the process's own clock.

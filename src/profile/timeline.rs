@@ -44,7 +44,6 @@ impl Timeline {
         self.collectives.sort_by_key(|collective| collective.call_ns);
     }
 
-    /// Returns the host events of each thread.
     pub fn threads(&self) -> impl Iterator<Item = &[HostEvent]> {
         self.host.chunk_by(|a, b| a.thread == b.thread)
     }
@@ -79,7 +78,6 @@ impl Interval {
         Self::between(self.start_ns.max(other.start_ns), self.end_ns.min(other.end_ns))
     }
 
-    /// Returns the shortest interval that holds both.
     pub fn hull(self, other: Self) -> Self {
         Self { start_ns: self.start_ns.min(other.start_ns), end_ns: self.end_ns.max(other.end_ns) }
     }
@@ -97,20 +95,16 @@ pub struct HostEvent {
 #[derive(Clone, Copy, PartialEq)]
 pub enum HostKind {
     /// `is_call` is false if the operator only forwards to one operator of the same name.
-    Operator {
-        operator: u32,
-        is_call: bool,
-    },
+    Operator { operator: u32, is_call: bool },
     /// `operator` is the innermost one around the call. A wait blocks until the device has done something.
-    RuntimeCall {
-        operator: Option<u32>,
-        is_wait: bool,
-    },
+    RuntimeCall { operator: Option<u32>, is_wait: bool },
+    /// The event is a range with no special meaning.
     Range,
     /// In this range, the program waits for its next batch.
     DataLoader,
     /// In this range, the host itself exchanges data with other ranks.
     Communication,
+    /// The event is a call of an `nn.Module`.
     Module,
     /// The event is a call of a Python function.
     Function,
@@ -218,7 +212,6 @@ pub struct Collective {
     pub group: Option<String>,
     pub bytes: Option<u64>,
     pub stack: Option<StackId>,
-    /// The host asked for the collective at this time.
     pub call_ns: u64,
     /// This runs from when the rank was ready to the end. It is the kernel's span, or the range's on the host.
     pub span: Interval,

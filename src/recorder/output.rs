@@ -9,7 +9,7 @@ use super::settings::Settings;
 use format::control::Mailbox;
 use format::folder::RunFolder;
 use format::records::Process;
-use format::room::Neighbours;
+use format::retention::RunRecordings;
 use format::run::unix_ns;
 use format::writer::{Changes, Writer};
 use guest::clock::monotonic_ns;
@@ -46,11 +46,12 @@ impl Output {
         log::debug(format_args!("recording to {}", path.display()));
         let mut mailbox = None;
         let writer = RunFolder(folder).prepare_for(run).and_then(|lock| {
-            let (neighbours, timeline_bytes) = (Neighbours::of(process, &RunFolder(folder)), options.timeline_mb << 20);
+            let (recordings, timeline_bytes) =
+                (RunRecordings::of(process, &RunFolder(folder)), options.timeline_mb << 20);
             mailbox = Mailbox::create(&path).ok();
             let writer =
-                Writer::new(KeptFile::create(path.clone())?, process, neighbours.timeline_bytes(timeline_bytes))?;
-            neighbours.make_room(timeline_bytes, &RunFolder(folder), &lock);
+                Writer::new(KeptFile::create(path.clone())?, process, recordings.timeline_bytes(timeline_bytes))?;
+            recordings.free_space(timeline_bytes, &RunFolder(folder), &lock);
             Ok(writer)
         });
         let (complaint, writer) = (writer.as_ref().err().map(|error| complain(error, recorder)), writer.ok());

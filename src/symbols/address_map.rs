@@ -1,9 +1,9 @@
-//! What lies in which range of addresses. Ranges never overlap: a new one evicts every one that it touches.
+//! Maps ranges of addresses to values. Ranges never overlap: a new one evicts every one that it touches.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// By the start of each range, with its end.
+/// The key is a range's start, and the value holds its end.
 pub struct AddressMap<T>(BTreeMap<u64, (u64, T)>);
 
 impl<T> Default for AddressMap<T> {
@@ -17,13 +17,13 @@ impl<T> AddressMap<T> {
         Self(BTreeMap::new())
     }
 
-    /// With the offset of the address in it.
+    /// Returns the value whose range holds the address, and the address's offset in that range.
     pub fn get(&self, address: u64) -> Option<(&T, u64)> {
         let (start, (end, value)) = self.0.range(..=address).next_back()?;
         (address < *end).then_some((value, address - start))
     }
 
-    /// Each with its start.
+    /// Returns the start and value of each range that overlaps this one.
     pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = (u64, &T)> {
         let overlapping = self.0.range(..range.end).rev().take_while(move |(_, (end, _))| *end > range.start);
         overlapping.map(|(&start, (_, value))| (start, value))

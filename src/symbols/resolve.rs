@@ -19,7 +19,6 @@ const NO_NVDISASM: &str = "found no nvdisasm. Install it with `pip install nvidi
     then run `aiflame report` again";
 const UNUSABLE_BINARY: &str = "the file has changed since the run, or cannot be read";
 
-/// A cache of the line tables that have been parsed.
 #[derive(Default)]
 pub struct LineTables(FxHashMap<ImageId, Option<KernelLines>>);
 

@@ -16,7 +16,6 @@ pub fn quotation(text: &str) -> String {
     format!("\"{}\"", printable(text).replace(is_mark, "'"))
 }
 
-/// Formats a message as one line for stderr.
 pub fn message_line(message: impl Display) -> String {
     format!("aiflame: {}\n", printable(&message.to_string()))
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use format::records::*;
+use format::writer::{Changes, Segment, Writer};
 use profile::Transfer;
 use serde_json::json;
 
@@ -298,4 +299,21 @@ fn a_stack_that_lacks_frames_is_counted_wherever_it_lacks_them() {
         [10, 100]
     );
     assert_eq!(json!([quality["truncated_stacks"], quality["merged_stacks"]]), json!([10, 100]));
+}
+
+#[test]
+fn a_timeline_event_that_does_not_decode_counts_as_damage() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    fs::create_dir(sandbox.path("run")).unwrap();
+    let (mut spans, reserved_variant) = (Vec::new(), 5);
+    encode(&Span::Pause { start_ns: 1, duration_ns: 7 }, &mut spans);
+    spans.extend([reserved_variant, 0, 0, 0, 0]);
+    let changes = Changes { full_segments: vec![Segment { number: 0, spans }], ..Changes::default() };
+    let file = made::Plain(fs::File::create(sandbox.path("run/a.aiflame")).unwrap());
+    Writer::new(file, &Process::default(), 1 << 20).unwrap().flush(&changes, 1, true).unwrap();
+
+    let profile = load::load(&[sandbox.path("run")]).unwrap();
+    let timeline = &profile.processes[0].timeline;
+    assert_eq!((timeline.pauses.len(), timeline.is_whole, profile.quality.damaged_blocks), (1, false, 1));
+    assert_contains(&profile.quality.notes[0], "events that this aiflame cannot read");
 }

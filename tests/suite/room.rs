@@ -5,7 +5,7 @@ use std::fs;
 use format::folder::RunFolder;
 use format::reader::Head;
 use format::records::{Key, Loss, Process, Sums};
-use format::room::{KEPT_RECORDINGS, MERGED_AT_ONCE, Neighbours};
+use format::retention::{KEPT_RECORDINGS, MERGED_AT_ONCE, RunRecordings};
 use format::writer::{Changes, Writer};
 use load::load;
 
@@ -34,7 +34,7 @@ fn a_merge_that_was_cut_short_counts_nothing_twice_and_others_files_stay() {
     let _running = record(&folder, &process(1));
     record(&folder, &Process { run_id: "another".into(), ..process(2) });
     (3..3 + ended).for_each(|pid| _ = record(&folder, &process(pid)));
-    let make_room = || Neighbours::of(&process(1000), &folder).make_room(0, &folder, &folder.lock().unwrap());
+    let make_room = || RunRecordings::of(&process(1000), &folder).free_space(0, &folder, &folder.lock().unwrap());
     let counts = || {
         let profile = load(&[folder.0]).unwrap();
         (profile.quality.dropped_samples, profile.process_count(), folder.recordings().unwrap().len())

@@ -39,6 +39,12 @@ macro_rules! entities {
                 }
             }
 
+            impl References for $id {
+                fn visit(&mut self, visit: &mut impl FnMut(&mut u32)) {
+                    visit(&mut self.0)
+                }
+            }
+
             impl Entity for $entity {
                 type Id = $id;
                 fn into_definition(self) -> Definition {

@@ -34,7 +34,7 @@ pub fn encode(record: &impl Serialize, payload: &mut Vec<u8>) {
     postcard::to_io(record, payload).expect("records have known lengths, and a Vec takes every write");
 }
 
-pub fn encode_all(records: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
+pub(crate) fn encode_all(records: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
     let mut payload = Vec::new();
     records.into_iter().for_each(|record| encode(&record, &mut payload));
     payload

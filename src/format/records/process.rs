@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Describes the recorded process. It is written once, at the start of the file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub run_id: String,
     pub host: String,

@@ -7,19 +7,6 @@ pub trait References {
     fn visit(&mut self, visit: &mut impl FnMut(&mut u32));
 }
 
-macro_rules! ids {
-    ($($id:ident)*) => {$(
-        impl References for $id {
-            fn visit(&mut self, visit: &mut impl FnMut(&mut u32)) {
-                visit(&mut self.0)
-            }
-        }
-    )*};
-}
-
-ids!(NameId ModuleId StackId ThreadId DeviceId StreamId SourceId WorkId ImageId RangeId FunctionId ShapeId);
-ids!(DescribedInstructionId OperatorId InputsId);
-
 impl<T: References> References for Option<T> {
     fn visit(&mut self, visit: &mut impl FnMut(&mut u32)) {
         self.iter_mut().for_each(|record| record.visit(visit));

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 
-/// The stack and thread that called the runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caller {
     pub stack: StackId,

@@ -40,7 +40,6 @@ impl Progress {
         ProgressReader { source, progress: self }
     }
 
-    /// Makes every further read fail.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Relaxed);
     }
@@ -60,7 +59,6 @@ impl Progress {
     }
 }
 
-/// Opens a file that is not empty, and returns it with its size.
 pub fn open(path: &Path, progress: &Progress) -> Result<(impl BufRead, u64)> {
     const BUFFER_BYTES: usize = 64 << 10;
     let file = File::open(path)?;

@@ -6,8 +6,8 @@ use anyhow::{Error, anyhow};
 
 use super::paths::file_name;
 
-pub const NSIGHT_SYSTEMS: &str = "NVIDIA's Nsight Systems";
-pub const ROCPROF: &str = "AMD's rocprof";
+const NSIGHT_SYSTEMS: &str = "NVIDIA's Nsight Systems";
+const ROCPROF: &str = "AMD's rocprof";
 pub const XLA: &str = "XLA's profiler, which JAX and TensorFlow use";
 pub const ONNX_RUNTIME: &str = "ONNX Runtime's profiler";
 
@@ -35,26 +35,14 @@ pub const TABLES: [(&str, &str); 4] = [
 ];
 
 /// The error for a file of the named profiler. In a folder, such a file does not count as damage.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("this file is from {0}, and aiflame cannot read its format")]
 pub struct Unsupported(pub &'static str);
 
-impl std::fmt::Display for Unsupported {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "this file is from {}, and aiflame cannot read its format", self.0)
-    }
-}
-
-impl std::error::Error for Unsupported {}
-
 /// The error for a file that shows no sign of being a trace.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("this is neither an aiflame recording nor a PyTorch profiler trace")]
 pub struct NoTrace;
-
-impl std::fmt::Display for NoTrace {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("this is neither an aiflame recording nor a PyTorch profiler trace")
-    }
-}
 
 pub fn is_no_trace(error: &Error) -> bool {
     error.is::<NoTrace>() || error.is::<Unsupported>()

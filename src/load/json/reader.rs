@@ -15,16 +15,9 @@ const CHUNK_BYTES: usize = 128 << 10;
 const LOOKAHEAD_BYTES: usize = 4 << 10;
 
 /// The error for text that ends where more must follow.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the text ends")]
 pub struct UnexpectedEnd;
-
-impl std::fmt::Display for UnexpectedEnd {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("the text ends")
-    }
-}
-
-impl std::error::Error for UnexpectedEnd {}
 
 pub struct JsonReader<'a> {
     source: Source<'a>,
@@ -53,7 +46,6 @@ impl Position {
     }
 }
 
-/// Returns the first value of `text`, and its length.
 pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter();
     let value = values.next().unwrap_or_else(|| serde_json::from_str(""))?;
@@ -149,8 +141,8 @@ impl<'a> JsonReader<'a> {
     fn slide(&mut self) -> Result<()> {
         self.window_start = self.window_start.after(&self.window[..self.taken]);
         self.window.drain(..std::mem::take(&mut self.taken));
-        let room = (limits::VALUE_BYTES.max as usize).saturating_sub(self.window.len());
-        let wanted = self.window.len().min(room).max(CHUNK_BYTES);
+        let free_bytes = (limits::VALUE_BYTES.max as usize).saturating_sub(self.window.len());
+        let wanted = self.window.len().min(free_bytes).max(CHUNK_BYTES);
         self.chunk.clear();
         match self.source.by_ref().take(wanted as u64).read_to_end(&mut self.chunk) {
             Ok(bytes) => self.has_ended = bytes < wanted,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::activity::{Task, TaskKind};
 use super::table::decoded;
+use super::task::{Task, TaskKind};
 use crate::file::limits;
 use crate::file::source::Source;
 use crate::trace::records::Trace;

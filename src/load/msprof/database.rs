@@ -1,50 +1,15 @@
 //! Reads msprof's tables from an SQLite export. Most of their text is ids into one table of strings.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Activity, KernelDetails, Task, TaskKind, copy_name};
-use super::links::CannThread;
-use super::sqlite::{Cell, Database};
+use super::activity::Activity;
+use super::cells::{Strings, cann_thread, span};
+use super::sqlite::Database;
+use super::task::{KernelDetails, Task, TaskKind, copy_name};
 use super::{database_host, pipes};
-use crate::file::limits;
 use crate::file::unsupported::{TABLES, Unsupported};
-use crate::trace::records::{Trace, checked_span};
-
-/// A table of ids and their text.
-#[derive(Default)]
-pub struct Strings(FxHashMap<i64, String>);
-
-impl Strings {
-    fn read(database: &Database, table: &str, column: &str) -> Result<Self> {
-        let mut strings = Self::default();
-        database.scan(table, ["id", column], |[id, text]| {
-            limits::NAME_BYTES.check(text.text().len() as u64)?;
-            strings.0.extend(id.integer().map(|id| (id, text.text().into())));
-            Ok(())
-        })?;
-        Ok(strings)
-    }
-
-    pub fn get(&self, id: Cell) -> Option<&str> {
-        self.0.get(&id.integer()?).map(String::as_str).filter(|&text| text != "N/A")
-    }
-
-    /// Returns the string's index in [`Trace::names`].
-    pub fn name(&self, id: Cell, trace: &mut Trace) -> u32 {
-        trace.name(self.get(id).unwrap_or_default())
-    }
-}
-
-pub fn span(start: Cell, end: Cell) -> Result<(i64, i64)> {
-    checked_span(start.integer().context("the start is not a number")?, end.integer().unwrap_or(i64::MIN))
-}
-
-/// Splits a global thread id, which has the pid in its upper half.
-pub fn cann_thread(global_tid: Cell, trace: &mut Trace) -> CannThread {
-    let ids = global_tid.integer().unwrap_or(0_u64);
-    CannThread { pid: Some(ids >> 32), tid: trace.number_id(ids as u32) }
-}
+use crate::trace::records::Trace;
 
 pub fn read(database: &Database, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
     for (profiler, table) in TABLES {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::database::{Strings, cann_thread, span};
+use super::cells::{Strings, cann_thread, span};
 use super::links::Links;
 use super::memory::{Block, Change};
 use super::sqlite::{Cell, Database};

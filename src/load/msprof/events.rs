@@ -3,8 +3,9 @@
 
 use anyhow::Result;
 
-use super::activity::{Activity, Task, TaskKind, copy_name};
+use super::activity::Activity;
 use super::links::{CannThread, FlowKind};
+use super::task::{Task, TaskKind, copy_name};
 use crate::chrome;
 use crate::file::WantsRank;
 use crate::file::source::Source;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::activity::{KernelDetails, Task, TaskKind, is_inside_collective};
 use super::pipes;
 use super::table::{Row, Table};
+use super::task::{KernelDetails, Task, TaskKind, is_inside_collective};
 use crate::file::limits;
 use crate::trace::records::Trace;
 use profile::Kernel;

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::activity::Task;
+use super::task::Task;
 use crate::trace::records::{HostCategory, HostRecord, Trace};
 
 type Span = (i64, i64);

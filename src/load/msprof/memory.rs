@@ -10,9 +10,7 @@ use profile::MemoryPool;
 const WORKSPACE_PREFIX: &str = "cann::";
 
 pub struct Block {
-    /// This is the name of the block's operator.
     pub name: String,
-    /// True if the block is from CANN's own allocator, and not PyTorch's.
     pub is_workspace: bool,
     pub device: i8,
     pub bytes: i64,

@@ -3,6 +3,7 @@
 //! Each form is read into one [`Activity`], which then completes a trace like any other profiler's.
 
 mod activity;
+mod cells;
 mod communication;
 mod database;
 mod database_host;
@@ -15,6 +16,7 @@ mod memory;
 mod pipes;
 mod sqlite;
 mod table;
+mod task;
 
 use std::path::Path;
 

@@ -107,7 +107,6 @@ fn private_folder() -> Result<TempDir> {
     folder.context("cannot make a temporary folder for a copy of the database")
 }
 
-/// Copies a file, and decompresses it if it is gzip.
 fn copy(file: &mut dyn BufRead, file_bytes: u64, to: &Path) -> Result<u64> {
     Ok(io::copy(&mut Limited::from(Source::new(file, file_bytes)?), &mut File::create_new(to)?)?)
 }

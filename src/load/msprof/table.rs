@@ -72,7 +72,6 @@ impl<'a> Table<'a> {
         Ok(Self { reader, header, lines_above, has_decimal_comma: delimiter == b';' })
     }
 
-    /// Returns the column for the first of the names that the table has.
     pub fn column(&self, names: &[&str]) -> Option<Column> {
         names.iter().find_map(|name| self.header.iter().position(|heading| key(heading) == key(name))).map(Column)
     }

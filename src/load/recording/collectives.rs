@@ -44,9 +44,9 @@ impl<'a> CollectiveRanges<'a> {
         let mut earlier = kernels_before(work, profile, process);
         ranges.sort_by_key(|(thread, range)| (*thread, range.call_ns));
         let range_at = |thread, time_ns| {
-            let begun = ranges.partition_point(|(its, range)| (*its, range.call_ns) <= (thread, time_ns));
-            let (its, range) = ranges[..begun].last()?;
-            (*its == thread && range.span.contains(time_ns)).then_some(range)
+            let begun = ranges.partition_point(|(owner, range)| (*owner, range.call_ns) <= (thread, time_ns));
+            let (owner, range) = ranges[..begun].last()?;
+            (*owner == thread && range.span.contains(time_ns)).then_some(range)
         };
         collectives.extend(work.iter().filter_map(|event| {
             let row = &profile.launches[event.launches as usize];

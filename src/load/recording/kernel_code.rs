@@ -13,7 +13,7 @@ use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
 use format::reader::Recording;
 use format::records::{self, CodeLocation, SampleKind, Source, SourceId, WorkId};
 use format::symbols::Symbols;
-use profile::{self, Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
+use profile::{Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
 use symbols::elf::pocl_kernel_name;
 use symbols::names::{function_name, is_sycl_kernel, kernel_name, scalar_symbol};
 use symbols::resolve::LineTables;

@@ -79,7 +79,6 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     Ok(())
 }
 
-/// Returns the recording's process, with an empty timeline.
 pub fn describe_process(recording: &Recording) -> Process {
     let process = &recording.process;
     Process {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::names::{LOST, name_text};
 use format::reader::Recording;
 use format::records::{self, Backward, GeneratedCall, Key, NameId, Operator, OperatorId, Stack};
-use profile::{self, Allocations, BackwardStacks, Frame, FrameId, FrameKind, MemoryPeak, Profile, StackId, Stacks};
+use profile::{Allocations, BackwardStacks, Frame, FrameId, FrameKind, MemoryPeak, Profile, StackId, Stacks};
 
 const UNNAMED_KERNEL: &str = "[compiled kernel]";
 
@@ -71,13 +71,8 @@ pub struct OperatorStacks<'a> {
 
 impl<'a> OperatorStacks<'a> {
     pub fn new(recording: &'a Recording, names: &'a OperatorNames<'a>) -> Self {
-        Self {
-            recording,
-            names,
-            shown: FxHashMap::default(),
-            frames: FxHashMap::default(),
-            backward: BackwardStacks::default(),
-        }
+        let (shown, frames, backward) = Default::default();
+        Self { recording, names, shown, frames, backward }
     }
 
     /// Builds an operator's stack. Call it in the order of the recording, where an operator precedes all its uses.
@@ -177,17 +172,14 @@ pub fn add_operators(
 pub fn add_memory(profile: &mut Profile, recording: &Recording, process: usize, operators: &Indexes) {
     let mut peaks = BTreeMap::<_, (u64, Option<u64>)>::new();
     for &(key, sums) in &recording.totals {
+        match key {
+            Key::PeakAllocated(pool) => peaks.entry(pool).or_default().0 = sums.bytes,
+            Key::PeakReserved(pool) => peaks.entry(pool).or_default().1 = Some(sums.bytes),
+            _ => {}
+        }
         let (pool, operator, (count, allocated_bytes, freed_bytes)) = match key {
             Key::Allocations(pool, operator) => (pool, operator, (sums.count, sums.bytes, 0)),
             Key::Frees(pool, operator) => (pool, operator, (0, 0, sums.bytes)),
-            Key::PeakAllocated(pool) => {
-                peaks.entry(pool).or_default().0 = sums.bytes;
-                continue;
-            }
-            Key::PeakReserved(pool) => {
-                peaks.entry(pool).or_default().1 = Some(sums.bytes);
-                continue;
-            }
             _ => continue,
         };
         let operator = operator.and_then(|operator| operators.get(&operator).copied());

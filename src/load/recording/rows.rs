@@ -72,7 +72,6 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Returns the index of the innermost operator in which a stack ran.
     pub fn operator_of(&self, stack: records::StackId) -> Option<usize> {
         self.operators.get(&operator_of(self.recording, stack)?).copied()
     }

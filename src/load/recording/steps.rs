@@ -11,7 +11,6 @@ pub struct StepMarks {
 }
 
 impl StepMarks {
-    /// Keeps the event if it is a step mark.
     pub fn add(&mut self, event: Span, span: Interval) {
         let (marks, number) = match event {
             Span::Step { number, .. } => (&mut self.programs, number),

@@ -10,9 +10,7 @@ use super::unfinished::OpenCall;
 use format::records::{
     Backward, Key, Loss, MemoryChange, Operator, OperatorCall, OperatorId, RangeCall, ShapeId, Site, Span, ThreadId,
 };
-use profile::{
-    self, Frame, HostEvent, HostKind, Interval, Moment, Profile, StackId, Timeline, TimelineWindow, WorkEvent,
-};
+use profile::{Frame, HostEvent, HostKind, Interval, Moment, Profile, StackId, Timeline, TimelineWindow, WorkEvent};
 
 pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>) {
     let (recording, process) = (rows.recording, rows.process);

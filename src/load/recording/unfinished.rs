@@ -7,7 +7,7 @@ use super::kernel_code::KernelCode;
 use super::names::name_text;
 use super::rows::Rows;
 use format::records::{OperatorCall, Site, Unfinished, UnfinishedWork};
-use profile::{self, Frame, FrameKind, InstructionSamples, Launches, Profile, UnfinishedKind};
+use profile::{Frame, FrameKind, InstructionSamples, Launches, Profile, UnfinishedKind};
 
 /// An operator's call so far, and its row of launches if it is a kernel.
 pub type OpenCall = (OperatorCall, Option<u32>);
@@ -65,17 +65,14 @@ fn add_kernel(
 ) -> Result<Option<u32>> {
     let Some(&index) = rows.launches.get(&site) else { return Ok(None) };
     let finished = &mut profile.launches[index as usize];
+    let samples = takes_samples.then(|| split_off(&mut finished.samples, device_ns, finished.device_ns));
     let row = Launches {
         stack: profile.stacks.push(Some(finished.stack), Frame::named(Frame::UNFINISHED, FrameKind::Gap))?,
         work: finished.work.clone(),
         count,
         timed: count,
         device_ns,
-        samples: if takes_samples {
-            split_off(&mut finished.samples, device_ns, finished.device_ns)
-        } else {
-            Vec::new()
-        },
+        samples: samples.unwrap_or_default(),
         pipes: Vec::new(),
         ..*finished
     };
@@ -122,10 +119,8 @@ mod tests {
         encode(&definition.into_definition(), &mut bytes);
         let definitions = [DefinitionBlock { first: 0, bytes: bytes.into() }];
         let loaded = |count, ns| {
-            let [run_id, host, program] = ["run", "node", "app"].map(String::from);
-            let process = Process { run_id, host, pid: 1, program, start_unix_ns: 1, start_monotonic_ns: 0 };
             let totals = vec![(Key::Operators { operator, thread }, Sums { count, timed: count, ns, bytes: 0 })];
-            let mut recording = Recording::in_memory(process, &definitions, totals);
+            let mut recording = Recording::in_memory(Process::default(), &definitions, totals);
             let work =
                 UnfinishedWork::Operator { operator, thread, only_forwards: false, kernel: None, finished_ns: 10 };
             recording.unfinished.push(Unfinished { work, start_ns: 20, elapsed_ns: 500 });

@@ -37,7 +37,6 @@ pub fn nodes(trace: &Trace) -> Nodes {
 struct Finder<'a> {
     trace: &'a Trace,
     nodes: Nodes,
-    /// Holds each thread's open operators.
     open: Vec<Vec<usize>>,
     /// Maps a sequence number to each thread's last operator with that number, which is the one that made the node.
     numbered: FxHashMap<u64, Vec<usize>>,

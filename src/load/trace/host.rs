@@ -87,7 +87,6 @@ struct StackBuilder<'a> {
     threads: Vec<Thread>,
     /// Says for each record whether an operator has been called from it.
     has_child: Vec<bool>,
-    /// Lists the calls of `backward()` that may not have returned.
     backward_calls: Vec<HostEvent>,
     /// Holds the call stack of the latest operator that `backward()` called on its own thread.
     backward_call_stack: Option<u32>,

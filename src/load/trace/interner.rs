@@ -5,15 +5,10 @@ use rustc_hash::FxBuildHasher;
 
 use crate::json::Raw;
 
+#[derive(Default)]
 pub struct Interner<T> {
     values: IndexMap<Box<str>, T, FxBuildHasher>,
     key: String,
-}
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Self { values: IndexMap::default(), key: String::new() }
-    }
 }
 
 impl<T> Interner<T> {

@@ -86,7 +86,7 @@ fn until_later_work(submits_ns: Vec<u64>, work: &[WorkEvent]) -> Vec<Interval> {
     let mut known = Vec::from_iter(work.iter().filter_map(|event| Some((event.submit_ns?, event.span.start_ns))));
     known.sort_unstable();
     let spans = submits_ns.into_iter().map(|submit_ns| {
-        let next = known.get(known.partition_point(|&(its_ns, _)| its_ns <= submit_ns));
+        let next = known.get(known.partition_point(|&(known_ns, _)| known_ns <= submit_ns));
         Interval::between(submit_ns, next.map_or(u64::MAX, |&(_, start_ns)| start_ns))
     });
     spans.collect()

@@ -58,7 +58,6 @@ impl OpenEvents {
         top.map_or((0, Context::default()), |top| (top + 1, self.levels[top].context))
     }
 
-    /// Opens an event at a depth, and returns its stack.
     pub fn insert(&mut self, depth: usize, entry: Entry, stacks: &mut Stacks) -> Result<StackId> {
         limits::NESTING.check(self.levels.len() as u64 + 1)?;
         self.excess_moves = self.excess_moves.saturating_sub(limits::MOVES_PER_EVENT);

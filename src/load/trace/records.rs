@@ -50,7 +50,6 @@ pub struct HostRecord {
     pub is_marked_as_wait: bool,
 }
 
-/// The arguments of an operator or a range.
 #[derive(Default)]
 pub struct Details {
     pub inputs: Option<u32>,
@@ -80,7 +79,6 @@ pub struct WorkRecord {
     pub launch: u32,
 }
 
-/// The arguments of a kernel's launch.
 #[derive(Default)]
 pub struct Launch {
     pub shape: Option<Shape>,

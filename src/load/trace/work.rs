@@ -99,7 +99,6 @@ struct Rows<'a> {
     unknown_stack: StackId,
     devices: FxHashMap<u32, usize>,
     works: IndexSet<Work, FxBuildHasher>,
-    /// The values are indexes into `works`.
     named: FxHashMap<WorkKey, usize>,
     /// Maps a row of launches to the time for which its pipelines were counted.
     counted_ns: FxHashMap<u32, f64>,
@@ -112,20 +111,16 @@ impl Rows<'_> {
     fn event(&mut self, record: &WorkRecord, caller: Option<&HostEvent>, clock: Clock) -> WorkEvent {
         let &Launch { core_type, operator_type, .. } = &self.trace.launches[record.launch];
         let is_operator = caller.is_some_and(|call| self.is_own_kernel(call, &self.trace.names[record.name]));
-        let work = *self
-            .named
-            .entry((record.category, record.name, core_type, operator_type, is_operator))
-            .or_insert_with(|| {
-                if is_operator {
-                    let kernel = Kernel::new(self.trace.names[record.name].clone(), Kernel::CPU_FILE);
-                    return self.works.insert_full(Work::Kernel(kernel.into())).0;
-                }
-                let [core_type, operator_type] =
-                    [core_type, operator_type].map(|name| Some(self.trace.names[name?].clone()));
-                self.works
-                    .insert_full(names::work(record.category, &self.trace.names[record.name], core_type, operator_type))
-                    .0
-            });
+        let key = (record.category, record.name, core_type, operator_type, is_operator);
+        let work = *self.named.entry(key).or_insert_with(|| {
+            let name = &self.trace.names[record.name];
+            let [core_type, operator_type] = [core_type, operator_type].map(|id| Some(self.trace.names[id?].clone()));
+            let work = match is_operator {
+                true => Work::Kernel(Kernel::new(name.clone(), Kernel::CPU_FILE).into()),
+                false => names::work(record.category, name, core_type, operator_type),
+            };
+            self.works.insert_full(work).0
+        });
         let device = self.devices[&record.device];
         let site = Site {
             thread: caller.map(|call| call.thread),

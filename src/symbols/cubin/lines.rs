@@ -22,7 +22,6 @@ const MAX_INLINE_DEPTH: u8 = 128;
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
 impl Cubin<'_> {
-    /// Returns whether there is a source line table with any rows.
     pub fn has_lines(&self) -> bool {
         let Some((_, table)) = self.section(".debug_line") else { return false };
         line_programs(table).any(|program| {
@@ -153,7 +152,7 @@ impl CubinLines {
     }
 
     /// Returns the mtime, in Unix seconds, and the size that a file had when it was compiled. Some compilers omit them.
-    pub fn stamps_of(&self, path: &str) -> impl Iterator<Item = (u64, u64)> {
+    pub(crate) fn stamps_of(&self, path: &str) -> impl Iterator<Item = (u64, u64)> {
         self.texts.get_index_of(path).and_then(|text| self.stamps.get(&(text as TextId))).into_iter().flatten().copied()
     }
 

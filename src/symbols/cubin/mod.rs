@@ -95,7 +95,6 @@ impl<'a> Cubin<'a> {
         Some((index, section.data(LE, self.bytes).ok()?))
     }
 
-    /// Returns a symbol's section and address.
     fn place(
         &self,
         index: SymbolIndex,

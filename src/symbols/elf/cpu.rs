@@ -24,7 +24,6 @@ impl Cpu {
         }
     }
 
-    /// Returns the CPU for the architecture of a recorded function.
     pub fn named(architecture: &str) -> Option<Self> {
         match architecture {
             Function::X86_64 => Some(Self::X86_64),

@@ -25,7 +25,6 @@ pub struct Function {
     pub name: String,
 }
 
-/// The functions of a file, sorted by address.
 pub struct Functions(Vec<Function>);
 
 impl Functions {
@@ -72,14 +71,14 @@ pub(crate) fn name_bytes(elf: &object::File) -> usize {
 }
 
 /// Returns a symbol's address. In a JIT image, a relocatable file, the value counts from the section's address.
-pub fn symbol_svma(elf: &object::File, symbol: &object::Symbol) -> u64 {
+pub(crate) fn symbol_svma(elf: &object::File, symbol: &object::Symbol) -> u64 {
     let section = symbol.section_index().filter(|_| elf.kind() == ObjectKind::Relocatable);
     let base = section.and_then(|index| elf.section_by_index(index).ok()).map_or(0, |section| section.address());
     base.wrapping_add(symbol.address())
 }
 
 /// Returns the loaded bytes from `svma` to the end of their section.
-pub fn bytes_at<'a>(elf: &object::File<'a>, svma: u64) -> Option<&'a [u8]> {
+pub(crate) fn bytes_at<'a>(elf: &object::File<'a>, svma: u64) -> Option<&'a [u8]> {
     elf.sections().filter(|section| section.address() != 0).find_map(|section| {
         let offset = usize::try_from(svma.checked_sub(section.address())?).ok()?;
         section.data().ok()?.get(offset..).filter(|bytes| !bytes.is_empty())

@@ -48,7 +48,6 @@ struct Symbol {
 
 pub struct HostFunctions {
     file: SparselyRead,
-    /// The symbols are sorted by start address.
     symbols: Vec<Symbol>,
     /// Caches the end and the chosen name of the function at each start address.
     named: RefCell<FxHashMap<u64, Option<(u64, String)>>>,

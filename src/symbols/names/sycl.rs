@@ -116,7 +116,6 @@ fn scopes(name: &str) -> Vec<&str> {
     scopes
 }
 
-/// Returns the template arguments of one scope.
 fn arguments(scope: &str) -> Vec<&str> {
     let mut rest = outside_brackets(scope).skip_while(|&(_, c)| !matches!(c, '<' | '(' | '{'));
     let Some((start, '<')) = rest.next() else { return Vec::new() };

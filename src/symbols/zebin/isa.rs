@@ -30,7 +30,6 @@ const PADDING: u8 = 0x00;
 const OPCODE_MASK: u32 = 0x7f;
 const COMPACTED: u32 = 1 << 29;
 
-/// Returns whether a recorded function's architecture is that of an Intel GPU.
 pub fn is_xe(architecture: &str) -> bool {
     architecture.starts_with(Zebin::ARCHITECTURE_PREFIX)
 }

@@ -36,7 +36,6 @@ pub struct ZebinKernel<'a> {
     pub name: &'a str,
     /// This is the whole section: the kernel, the functions that were compiled with it, and padding.
     pub code: &'a [u8],
-    /// Only a relocated file has the address.
     pub gpu_address: Option<u64>,
 }
 
@@ -47,7 +46,7 @@ struct Symbol<'a> {
 }
 
 impl<'a> Zebin<'a> {
-    pub const ARCHITECTURE_PREFIX: &'static str = "xe";
+    pub(crate) const ARCHITECTURE_PREFIX: &'static str = "xe";
 
     /// Reads only headers, since it runs in the profiled program on every module load. `bytes` may be unaligned.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {

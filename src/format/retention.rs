@@ -24,7 +24,7 @@ pub const MERGED_AT_ONCE: usize = 64;
 const MAX_MERGED_FILE_BYTES: u64 = 4 << 20;
 const MAX_BYTES_MERGED_AT_ONCE: u64 = 16 << 20;
 
-struct Neighbour {
+struct RecordingFile {
     path: PathBuf,
     head: Head,
     file_bytes: u64,
@@ -32,38 +32,38 @@ struct Neighbour {
 
 /// The recordings of the same run and host that a process finds as it begins its own.
 #[derive(Default)]
-pub struct Neighbours {
+pub struct RunRecordings {
     running: u64,
     /// These have ended, and recorded for less than half of the run so far. The latest to end is first.
-    short_lived: Vec<Neighbour>,
-    merged: Vec<Neighbour>,
+    short_lived: Vec<RecordingFile>,
+    merged: Vec<RecordingFile>,
 }
 
-impl Neighbours {
+impl RunRecordings {
     pub fn of(new_process: &Process, folder: &RunFolder) -> Self {
         let paths = folder.recordings_of_host(&new_process.host).unwrap_or_default();
         let read = |path: PathBuf| {
             let file_bytes = path.symlink_metadata().ok().filter(fs::Metadata::is_file)?.len();
             let head = Head::read(&path).ok()?;
             let is_ours = (&head.process.run_id, &head.process.host) == (&new_process.run_id, &new_process.host);
-            is_ours.then_some(Neighbour { path, head, file_bytes })
+            is_ours.then_some(RecordingFile { path, head, file_bytes })
         };
         let all = Vec::from_iter(paths.into_iter().filter_map(read));
         let first_unix_ns = all.iter().map(|it| it.head.process.start_unix_ns).min().unwrap_or(0);
         let half_of_run_ns = new_process.start_unix_ns.saturating_sub(first_unix_ns) / 2;
 
         let mut found = Self::default();
-        for neighbour in all {
-            let Head { process, .. } = &neighbour.head;
+        for file in all {
+            let Head { process, .. } = &file.head;
             if process.pid == 0 {
-                found.merged.push(neighbour);
-            } else if !neighbour.has_ended() {
+                found.merged.push(file);
+            } else if !file.has_ended() {
                 found.running += 1;
-            } else if neighbour.head.written_unix_ns().saturating_sub(process.start_unix_ns) < half_of_run_ns {
-                found.short_lived.push(neighbour);
+            } else if file.head.written_unix_ns().saturating_sub(process.start_unix_ns) < half_of_run_ns {
+                found.short_lived.push(file);
             }
         }
-        found.short_lived.sort_by_key(|neighbour| Reverse(neighbour.head.written_unix_ns()));
+        found.short_lived.sort_by_key(|file| Reverse(file.head.written_unix_ns()));
         found
     }
 
@@ -73,18 +73,17 @@ impl Neighbours {
     }
 
     /// Shrinks the short-lived recordings until their timelines take half of `timeline_bytes`, and merges the oldest.
-    pub fn make_room(mut self, timeline_bytes: u64, folder: &RunFolder, lock: &FolderLock) {
+    pub fn free_space(mut self, timeline_bytes: u64, folder: &RunFolder, lock: &FolderLock) {
         if lock.is_held_by_another() {
             return;
         }
         self.remove_merged_already();
         let mut kept_bytes = 0;
-        for (index, neighbour) in self.short_lived.iter_mut().enumerate().filter(|(_, it)| it.head.condensed.is_none())
-        {
-            kept_bytes += neighbour.file_bytes;
+        for (index, file) in self.short_lived.iter_mut().enumerate().filter(|(_, it)| it.head.condensed.is_none()) {
+            kept_bytes += file.file_bytes;
             let is_too_large = timeline_bytes > 0 && kept_bytes > timeline_bytes / 2;
-            if (is_too_large || index >= KEPT_RECORDINGS) && condense::drop_timeline(&neighbour.path).is_ok() {
-                neighbour.file_bytes = neighbour.path.metadata().map_or(u64::MAX, |file| file.len());
+            if (is_too_large || index >= KEPT_RECORDINGS) && condense::drop_timeline(&file.path).is_ok() {
+                file.file_bytes = file.path.metadata().map_or(u64::MAX, |metadata| metadata.len());
             }
         }
         // Merging needs a real lock, because two processes that merged at once would count a recording twice.
@@ -100,7 +99,7 @@ impl Neighbours {
     /// Removes recordings that a merged file already holds. A process may have been killed before it removed them.
     fn remove_merged_already(&mut self) {
         let merged = self.merged.iter().filter_map(|merged| merged.head.condensed.as_ref());
-        let is_merged = |it: &mut Neighbour| {
+        let is_merged = |it: &mut RecordingFile| {
             let Process { pid, start_unix_ns, .. } = it.head.process;
             merged.clone().any(|merged| merged.latest.contains(&(pid, start_unix_ns)))
         };
@@ -116,18 +115,17 @@ impl Neighbours {
         let oldest =
             self.short_lived[KEPT_RECORDINGS..].iter().rev().filter(|it| it.file_bytes <= MAX_MERGED_FILE_BYTES);
         let (mut groups, mut read_bytes) = (BTreeMap::new(), 0);
-        for neighbour in oldest.take(MERGED_AT_ONCE) {
-            read_bytes += neighbour.file_bytes;
+        for file in oldest.take(MERGED_AT_ONCE) {
+            read_bytes += file.file_bytes;
             if read_bytes > MAX_BYTES_MERGED_AT_ONCE {
                 break;
             }
-            let Ok(recording) = condense::read(&neighbour.path) else { continue };
-            let (process, rank) = (&neighbour.head.process, recording.rank());
-            let group = groups
-                .entry((&process.program, rank))
-                .or_insert_with(|| (self.merger_for(neighbour, rank), Vec::new()));
+            let Ok(recording) = condense::read(&file.path) else { continue };
+            let (process, rank) = (&file.head.process, recording.rank());
+            let group =
+                groups.entry((&process.program, rank)).or_insert_with(|| (self.merger_for(file, rank), Vec::new()));
             let ((merger, _), added) = group;
-            added.extend(merger.add(recording, neighbour.head.written_unix_ns()).map(|()| &*neighbour.path));
+            added.extend(merger.add(recording, file.head.written_unix_ns()).map(|()| &*file.path));
         }
         for ((merger, path), added) in groups.into_values() {
             if !added.is_empty() && merger.write(&path).is_ok() {
@@ -137,7 +135,7 @@ impl Neighbours {
     }
 
     /// Returns a merger and the path that it will write. It continues an earlier merged file that is still small.
-    fn merger_for(&self, first: &Neighbour, rank: Option<u32>) -> (Merger, PathBuf) {
+    fn merger_for(&self, first: &RecordingFile, rank: Option<u32>) -> (Merger, PathBuf) {
         let program = &first.head.process.program;
         let mut earlier = self
             .merged
@@ -157,7 +155,7 @@ impl Neighbours {
     }
 }
 
-impl Neighbour {
+impl RecordingFile {
     /// The lock alone does not show this: a filesystem may have no locks, and a program may close our descriptor.
     fn has_ended(&self) -> bool {
         let is_finished = self.head.status.as_ref().is_some_and(|status| status.finished);
@@ -181,7 +179,7 @@ mod tests {
 
     #[test]
     fn any_number_of_running_processes_have_less_than_33_timelines() {
-        let bytes = |running| Neighbours { running, ..Neighbours::default() }.timeline_bytes(1 << 30);
+        let bytes = |running| RunRecordings { running, ..RunRecordings::default() }.timeline_bytes(1 << 30);
         assert_eq!([bytes(0), bytes(15), bytes(31)], [1 << 30, 1 << 30, 1 << 28]);
         assert!((0..100_000).map(bytes).sum::<u64>() < 33 << 30);
     }
