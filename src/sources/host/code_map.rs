@@ -16,12 +16,12 @@ use symbols::address_map::AddressMap;
 use symbols::elf::{Functions, pocl_kernel_name};
 use symbols::names::scalar_symbol;
 
-/// Where the built-in functions of kernels live. Their time is the kernel's time.
+/// The built-in functions of kernels are in these libraries, so time there counts as the kernel's.
 const MATH_LIBRARIES: [&str; 5] = ["libm.so", "libm-", "libmvec", "libsleef", "libocl_svml"];
 
 pub enum Found {
     Code(CodeLocation, Owner),
-    /// A kernel whose file was gone before we could read it.
+    /// The address is in a kernel whose file was gone before we could read it.
     UnreadableKernel,
     NotKernelCode,
 }
@@ -35,18 +35,18 @@ enum Contents {
 struct PoclKernel {
     image: ImageId,
     name: NameId,
-    /// Of the first byte of the mapping.
+    /// The address in the file of the mapping's first byte.
     start_svma: u64,
 }
 
 struct JitCode {
     bytes: Vec<u8>,
     functions: Functions,
-    /// Defined by the first sample, so that code which never ran stays out of the recording.
+    /// The first sample defines it, so that code which never ran stays out of the recording.
     image: OnceLock<ImageId>,
 }
 
-/// Must be told of changes in the order of time, between the samples that they come between.
+/// Changes and samples must reach it in the order of their times, so that each sample sees the code of its moment.
 #[derive(Default)]
 pub struct CodeMap {
     by_avma: AddressMap<Contents>,
@@ -95,10 +95,8 @@ impl CodeMap {
             Contents::Jit(code) => {
                 let image = *code.image.get_or_init(|| recorder.define(Image(code.bytes.clone())));
                 let function = code.functions.containing(avma).map_or("", |function| scalar_symbol(&function.name));
-                Found::Code(
-                    CodeLocation::Image { image, svma: avma },
-                    Owner::Function(recorder.define(Name(function.into()))),
-                )
+                let owner = Owner::Function(recorder.define(Name(function.into())));
+                Found::Code(CodeLocation::Image { image, svma: avma }, owner)
             }
             Contents::MathLibrary(known) => match *known.get_or_init(|| define_library(avma, recorder)) {
                 Some((module, bias)) => {

@@ -5,23 +5,23 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
-
 use format::records::{CodeLocation, Function, FunctionId, ModuleId, Name};
-use guest::fork;
 use guest::loader::LoadedModule;
-use guest::memory;
 use guest::panic_guard::lock;
+use guest::{fork, memory};
 use recorder::Recorder;
+use rustc_hash::FxHashMap;
 use stack::{describe_module, python};
 use text::is_inductor_output;
+
+use crate::SOURCE;
 
 const POOL_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const COMPUTING_LIBRARIES: [&str; 8] =
     ["libtorch_cpu", "libmkl", "libdnnl", "libopenblas", "libblis", "libarm_compute", "libarmpl", "libnvpl"];
 const MAX_INSTRUCTION_BYTES: usize = 15;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
-/// Of generated code that the recording keeps.
+/// The recording keeps at most this much generated code.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 const UNNAMED_CODE: &str = "[jit]";
 
@@ -33,7 +33,7 @@ pub struct GeneratedFunctions {
 
 #[derive(Clone)]
 struct Generated {
-    /// Differs for any two that have had one address.
+    /// It tells this function from others that have had the same address.
     serial: u64,
     avma: Range<u64>,
     name: Arc<str>,
@@ -42,7 +42,7 @@ struct Generated {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Computing,
-    /// Starts and waits for the threads that compute.
+    /// The code starts the threads that compute, and waits for them.
     Pool,
     Interpreter,
     Other,
@@ -56,11 +56,7 @@ struct Known {
 
 #[derive(Clone, Copy)]
 enum Contents {
-    File {
-        module: ModuleId,
-        bias: u64,
-    },
-    /// The kernel's own page of code.
+    File { module: ModuleId, bias: u64 },
     Vdso,
     Ours,
 }
@@ -68,9 +64,9 @@ enum Contents {
 #[derive(Default)]
 pub struct HostCode {
     modules: Vec<Known>,
-    /// By serial. Defined by the first sample, so that code which never ran stays out of the recording.
+    /// The key is the serial. The first sample defines each, so that code which never ran stays out of the recording.
     generated: FxHashMap<u64, FunctionId>,
-    /// By address, in code of which nothing says where its functions begin.
+    /// Where nothing says where functions begin, each sampled instruction is a function. The key is its address.
     lone_instructions: BTreeMap<u64, FunctionId>,
     kept_bytes: usize,
 }
@@ -89,29 +85,24 @@ impl GeneratedFunctions {
             {
                 functions.remove(&start_avma);
             }
-            functions
-                .insert(avma.start, Generated { serial: self.next_serial.fetch_add(1, Ordering::Relaxed), avma, name });
+            let serial = self.next_serial.fetch_add(1, Ordering::Relaxed);
+            functions.insert(avma.start, Generated { serial, avma, name });
         })
     }
 }
 
 impl HostCode {
-    /// Other code may lie there now.
+    /// Forgets what was at these addresses, because other code has been mapped there.
     pub fn mapped(&mut self, avma: &Range<u64>) {
         self.modules.retain(|known| known.extent_avma.end <= avma.start || avma.end <= known.extent_avma.start);
         self.lone_instructions.extract_if(avma.clone(), |_, _| true).for_each(drop);
     }
 
-    /// `None` in aiflame's own code.
-    pub fn find(
-        &mut self,
-        avma: u64,
-        functions: &GeneratedFunctions,
-        recorder: &Recorder,
-    ) -> Option<(CodeLocation, Purpose)> {
+    /// Returns `None` for aiflame's own code.
+    pub fn find(&mut self, avma: u64, recorder: &Recorder) -> Option<(CodeLocation, Purpose)> {
         let known = self.modules.iter().position(|known| known.extent_avma.contains(&avma));
         if known.is_none()
-            && let Some(location) = self.find_generated(avma, functions, recorder)
+            && let Some(location) = self.find_generated(avma, recorder)
         {
             return Some((location, Purpose::Computing));
         }
@@ -148,14 +139,10 @@ impl HostCode {
         Some(self.modules.len() - 1)
     }
 
-    fn find_generated(
-        &mut self,
-        avma: u64,
-        functions: &GeneratedFunctions,
-        recorder: &Recorder,
-    ) -> Option<CodeLocation> {
-        let found =
-            fork::guarded(|| lock(&functions.by_avma).range(..=avma).next_back().map(|(_, found)| found.clone()));
+    fn find_generated(&mut self, avma: u64, recorder: &Recorder) -> Option<CodeLocation> {
+        let found = fork::guarded(|| {
+            lock(&SOURCE.functions.by_avma).range(..=avma).next_back().map(|(_, found)| found.clone())
+        });
         let Generated { serial, avma: extent_avma, name } = found.filter(|found| found.avma.contains(&avma))?;
         if !self.generated.contains_key(&serial) {
             let bytes = (extent_avma.end - extent_avma.start).min(MAX_FUNCTION_BYTES) as usize;

@@ -14,7 +14,7 @@ use guest::threads;
 use recorder::{FileWork, Framework, GeneratedCode, OperatorsAsKernels, RecorderHandle, Source};
 
 use self::host_code::GeneratedFunctions;
-use self::sampler::{HostSampler, JitImage};
+use self::sampler::{HostSampler, Observation};
 
 pub static SOURCE: Host =
     Host { recorder: OnceLock::new(), functions: GeneratedFunctions::new(), process: PerProcess::new() };
@@ -30,8 +30,8 @@ pub struct Host {
 struct ProcessState {
     /// Only the I/O thread uses it, because its events are among that thread's descriptors.
     sampler: Mutex<HostSampler>,
-    /// The sampler has yet to take these. The oldest is first.
-    images: Mutex<Vec<JitImage>>,
+    /// The sampler has yet to take these images of compiled code. Each has its time, and the oldest is first.
+    images: Mutex<Vec<(u64, Observation)>>,
 }
 
 impl Source for Host {
@@ -57,7 +57,7 @@ impl Source for Host {
     fn on_generated_code(&'static self, code: &GeneratedCode) {
         match *code {
             GeneratedCode::Image { bytes, copied_ns } => {
-                lock(&self.process.get().images).push(JitImage { copied_ns, bytes: bytes.into() })
+                lock(&self.process.get().images).push((copied_ns, Observation::Compiled(bytes.into())))
             }
             GeneratedCode::Function { name, ref avma } => self.functions.insert(name.into(), avma.clone()),
         }
@@ -68,9 +68,9 @@ impl Source for Host {
         let recorder = *self.recorder.get().filter(|recorder| recorder.has_host_kernels(is_asleep))?;
         let (ProcessState { sampler, images }, collector_tid) = (self.process.get(), threads::current_tid());
         Some(Box::new(move |reports| {
-            let (sampler, take_images) = (&mut *lock(sampler), || std::mem::take(&mut *lock(images)));
+            let (sampler, images) = (&mut *lock(sampler), std::mem::take(&mut *lock(images)));
             sampler.collector_tid = collector_tid;
-            reports.absorb(sampler.drain(take_images(), &self.functions, &recorder));
+            reports.absorb(sampler.drain(images, &recorder));
             if is_asleep {
                 sampler.pause();
             }

@@ -4,10 +4,10 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use perf_event_open_sys::bindings as perf;
-
 use guest::mappings::{Mapping, file_path};
 use guest::{memory, seccomp};
+use perf_event_open_sys::bindings as perf;
+use perf_event_open_sys::perf_event_open;
 
 const HEADER_BYTES: usize = 8;
 
@@ -18,7 +18,7 @@ pub struct Event {
 }
 
 impl Event {
-    /// Counts nanoseconds. The others count cycles.
+    /// This event counts nanoseconds. The others count cycles.
     pub const CPU_CLOCK: Self = Self { kind: perf::PERF_TYPE_SOFTWARE, config: perf::PERF_COUNT_SW_CPU_CLOCK };
     pub const CYCLES: Self = Self { kind: perf::PERF_TYPE_HARDWARE, config: perf::PERF_COUNT_HW_CPU_CYCLES };
     pub const FRONTEND_STALLS: Self =
@@ -54,8 +54,7 @@ pub struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// `data_bytes` is a power of two. With `follow_thread`, the ring also tells what the thread maps
-    /// and starts.
+    /// `data_bytes` is a power of two. With `follow_thread`, the ring also tells what the thread maps and starts.
     pub fn open(tid: u32, event: Event, period: u64, data_bytes: usize, follow_thread: bool) -> io::Result<Self> {
         if seccomp::PERF_EVENT_OPEN.is_fatal() {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the call would kill the process"));
@@ -71,40 +70,25 @@ impl Ring {
         attributes.__bindgen_anon_1.sample_period = period;
         attributes.set_use_clockid(1);
         attributes.set_sample_id_all(1);
-        // User code alone is what an unprivileged process may sample.
+        // An unprivileged process may sample only user code.
         attributes.set_exclude_kernel(1);
         attributes.set_exclude_hv(1);
         attributes.set_mmap(follow_thread.into());
         attributes.set_task(follow_thread.into());
 
-        // SAFETY: the attributes are initialised and state their size, and a descriptor that the
-        // call returns has no other owner.
+        // SAFETY: the attributes are initialised and state their size, and the new descriptor has no other owner.
         let descriptor = unsafe {
-            match perf_event_open_sys::perf_event_open(
-                &mut attributes,
-                tid as i32,
-                -1,
-                -1,
-                perf::PERF_FLAG_FD_CLOEXEC.into(),
-            ) {
+            match perf_event_open(&mut attributes, tid as i32, -1, -1, perf::PERF_FLAG_FD_CLOEXEC.into()) {
                 ..0 => return Err(io::Error::last_os_error()),
                 descriptor => OwnedFd::from_raw_fd(descriptor),
             }
         };
         let page_bytes = memory::page_bytes();
         let data_bytes = data_bytes.max(page_bytes);
-        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let (bytes, access) = (page_bytes + data_bytes, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: a new mapping, at an address of the kernel's choice.
-        let control = unsafe {
-            libc::mmap(
-                std::ptr::null_mut(),
-                page_bytes + data_bytes,
-                access,
-                libc::MAP_SHARED,
-                descriptor.as_raw_fd(),
-                0,
-            )
-        };
+        let control =
+            unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, libc::MAP_SHARED, descriptor.as_raw_fd(), 0) };
         if control == libc::MAP_FAILED {
             let cause = io::Error::last_os_error();
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, cause));
@@ -115,11 +99,8 @@ impl Ring {
 
     pub fn drain(&mut self) -> Vec<Record> {
         // SAFETY: both words are in the control page, and the kernel too accesses them atomically.
-        let (head, tail) = unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*self.control).data_head),
-                AtomicU64::from_ptr(&raw mut (*self.control).data_tail),
-            )
+        let [head, tail] = unsafe {
+            [&raw mut (*self.control).data_head, &raw mut (*self.control).data_tail].map(|it| AtomicU64::from_ptr(it))
         };
         let (start, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
         let (offset, length) = (start as usize % self.data_bytes, (end - start) as usize);
@@ -127,11 +108,8 @@ impl Ring {
         // SAFETY: both parts lie in the data area, between tail and head, where the kernel does not write.
         let bytes = unsafe {
             let data = self.control.cast::<u8>().add(self.page_bytes);
-            [
-                std::slice::from_raw_parts(data.add(offset), before_wrap),
-                std::slice::from_raw_parts(data, length - before_wrap),
-            ]
-            .concat()
+            let part = |start, length| std::slice::from_raw_parts(data.add(start), length);
+            [part(offset, before_wrap), part(0, length - before_wrap)].concat()
         };
         tail.store(end, Ordering::Release);
         parse_records(&bytes)
@@ -161,7 +139,7 @@ fn parse_record(kind: u32, body: &[u8]) -> Option<Record> {
     let word = |index: usize| words.get(index).map(|&word| u64::from_ne_bytes(word));
     Some(match kind {
         perf::PERF_RECORD_SAMPLE => Record::Sample { avma: word(0)?, time_ns: word(1)? },
-        // pid and tid, address, length, file offset, padded name, time.
+        // The fields are the pid and tid, address, length, file offset, padded name and time.
         perf::PERF_RECORD_MMAP => {
             let name = body.get(32..)?.split(|&byte| byte == 0).next()?;
             let avma = word(1)?..word(1)?.checked_add(word(2)?)?;

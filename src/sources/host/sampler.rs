@@ -5,44 +5,38 @@
 
 use std::io;
 
-use recorder::STEADY_AFTER_NS;
-use recorder::reports::Reports;
-use rustc_hash::FxHashMap;
-
-use super::code_map::{CodeMap, Found};
-use super::host_code::{GeneratedFunctions, HostCode, Purpose};
-use super::perf::{Event, Record, Ring};
 use format::records::{Name, SampleKind};
 use format::remedies::{Remedy, with_remedy};
 use guest::clock::monotonic_ns;
 use guest::mappings::{self, Mapping};
 use guest::{log, threads};
-use recorder::Recorder;
 use recorder::attribution::samples::{Owner, Sample};
 use recorder::options::Sampling;
+use recorder::reports::Reports;
+use recorder::{Recorder, STEADY_AFTER_NS};
+use rustc_hash::FxHashMap;
 
-/// Not a round number, so that samples do not fall in step with a periodic program.
+use crate::code_map::{CodeMap, Found};
+use crate::host_code::{HostCode, Purpose};
+use crate::perf::{Event, Record, Ring};
+
+/// It is not a round number, so that samples do not fall in step with a periodic program.
 const LOW_PERIOD_NS: u64 = 1_009_000;
-/// Holds about a second of samples. Rings count against the limit on locked memory.
+/// A ring holds about a second of samples. It is small because it counts against the limit on locked memory.
 const LOW_RING_BYTES: usize = 32 << 10;
-/// Turns a period in time into one in cycles. Only the sampling rate depends on its being right.
+/// This turns a period in time into one in cycles. Only the sample rate depends on its being right.
 const NOMINAL_CYCLES_PER_NS: u64 = 3;
 const STALL_EVENTS: [(Event, &str); 2] = [(Event::FRONTEND_STALLS, "frontend"), (Event::BACKEND_STALLS, "backend")];
 
-/// How many samples each stands for, once a program has done nothing new for so long. They then only refine what is
-/// known. An interrupt on one thread holds up the whole pool, and a near timer is programmed anew at each switch.
+/// Returns the factor by which the rate is lowered once a program has done nothing new for `steady_ns`. More samples
+/// would only refine what is known, and each costs: its interrupt holds up the whole pool, and a timer that is soon due
+/// is programmed again at each context switch.
 fn stride_after(steady_ns: u64) -> u64 {
     match steady_ns {
         ..STEADY_AFTER_NS => 1,
         STEADY_AFTER_NS..8_000_000_000 => 8,
         _ => 32,
     }
-}
-
-/// An ELF image whose sections carry their run-time addresses.
-pub struct JitImage {
-    pub copied_ns: u64,
-    pub bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,9 +48,9 @@ struct EventSpec {
 
 #[derive(Default)]
 struct SampledThread {
-    /// One for each spec, or none if they could not be opened.
+    /// There is one for each event, or none if they could not be opened.
     rings: Vec<Ring>,
-    /// Has been seen in a kernel's own code, so its time in a math library is a kernel's too.
+    /// The thread has been seen in a kernel's own code, so its time in a math library is a kernel's too.
     runs_kernels: bool,
     has_computed: bool,
     has_run_python: bool,
@@ -72,7 +66,8 @@ impl SampledThread {
     }
 }
 
-enum Observation {
+/// `Compiled` holds an ELF image whose sections carry their run-time addresses.
+pub enum Observation {
     Mapped(Mapping),
     Compiled(Vec<u8>),
     Sampled { tid: u32, avma: u64, kind: SampleKind },
@@ -81,10 +76,10 @@ enum Observation {
 #[derive(Default)]
 pub struct HostSampler {
     rate: Sampling,
-    /// As far as it counts for the stride.
-    steady_ns: u64,
+    /// How many samples at the full rate each one stands for. It is 0 before the first drain.
+    stride: u64,
     pub collector_tid: u32,
-    /// Chosen by the first drain. Empty if sampling is off or denied.
+    /// The first drain chooses them. There are none if sampling is off or denied.
     events: Option<Vec<EventSpec>>,
     threads: FxHashMap<u32, SampledThread>,
     threads_may_have_changed: bool,
@@ -101,11 +96,8 @@ impl HostSampler {
         self.threads_may_have_changed = true;
     }
 
-    fn stride(&self) -> u64 {
-        stride_after(self.steady_ns)
-    }
-
-    pub fn drain(&mut self, images: Vec<JitImage>, functions: &GeneratedFunctions, recorder: &Recorder) -> Reports {
+    /// `observations` holds the images that were compiled since the last call, with their times.
+    pub fn drain(&mut self, mut observations: Vec<(u64, Observation)>, recorder: &Recorder) -> Reports {
         let rate = recorder.settings().options.sampling;
         if self.events.is_none() || rate != self.rate {
             (self.rate, self.events) = (rate, None);
@@ -116,20 +108,19 @@ impl HostSampler {
         if events.is_empty() {
             return reports;
         }
-        let count = self.stride();
-        // A device's stall samples are shown as the hardware counted them.
+        // What is in the rings was sampled at the stride before.
+        let count = self.stride.max(1);
+        // A device's stall samples are shown as the hardware counted them, so their rate is never lowered.
         let is_by_clock = matches!(events[..], [EventSpec { kind: SampleKind::Time, .. }]);
-        let may_thin = rate == Sampling::Low && (is_by_clock || !recorder.uses_device());
-        self.steady_ns = if may_thin { recorder.steady_ns(now_ns) } else { 0 };
-        reports.is_steady = self.stride() > 1;
-        let is_new_stride = self.stride() != count;
+        let is_adaptive = rate == Sampling::Low && (is_by_clock || !recorder.uses_device());
+        self.stride = if is_adaptive { stride_after(recorder.steady_ns(now_ns)) } else { 1 };
+        reports.is_steady = self.stride > 1;
+        let is_new_stride = self.stride != count;
         if is_new_stride {
-            log::debug(format_args!("each sample now stands for {}", self.stride()));
+            log::debug(format_args!("each sample now stands for {}", self.stride));
         }
 
-        let mut observations: Vec<_> =
-            images.into_iter().map(|image| (image.copied_ns, Observation::Compiled(image.bytes))).collect();
-        // Listed before the rings are read, so that a thread which is gone has left all its samples.
+        // Threads are listed before the rings are read, so that a thread which is gone has left all its samples.
         let living = self.threads_may_have_changed.then(|| living_tids(self.collector_tid)).flatten();
         self.threads_may_have_changed &= living.is_none();
         self.read_rings(&events, is_new_stride, &mut observations, &mut reports);
@@ -137,7 +128,7 @@ impl HostSampler {
             reports.found_threads = self.follow_new_threads(living, &events, recorder);
         }
         if std::mem::take(&mut self.mappings_may_have_changed) || reports.found_threads || reports.dropped_samples > 0 {
-            // No ring told what those threads started or mapped before they had one.
+            // No ring told what new threads started or mapped before they had one, and a full ring loses such records.
             self.threads_may_have_changed = true;
             let executable = mappings::read().into_iter().filter(|mapping| mapping.executable);
             observations.extend(executable.map(|mapping| (now_ns, Observation::Mapped(mapping))));
@@ -163,20 +154,13 @@ impl HostSampler {
                             reports.dropped_samples += 1;
                             None
                         }
-                        _ if samples_operators => {
-                            self.host_code.find(avma, functions, recorder).map(|(location, purpose)| {
-                                (location, Owner::Thread { tid, may_be_in_pool: thread.may_be_helping(purpose) })
-                            })
-                        }
+                        _ if samples_operators => self.host_code.find(avma, recorder).map(|(location, purpose)| {
+                            (location, Owner::Thread { tid, may_be_in_pool: thread.may_be_helping(purpose) })
+                        }),
                         _ => None,
                     };
-                    reports.host_samples.extend(found.map(|(location, owner)| Sample {
-                        time_ns,
-                        location,
-                        kind,
-                        owner,
-                        count,
-                    }));
+                    let sample = found.map(|(location, owner)| Sample { time_ns, location, kind, owner, count });
+                    reports.host_samples.extend(sample);
                 }
             }
         }
@@ -193,9 +177,9 @@ impl HostSampler {
         observations: &mut Vec<(u64, Observation)>,
         reports: &mut Reports,
     ) {
-        let (rate, stride) = (self.rate, self.stride());
+        let (rate, stride) = (self.rate, self.stride);
         for (&tid, thread) in &mut self.threads {
-            // The new rings overlap with the old, or all threads and mappings would have to be listed again.
+            // The new rings open before the old close. After a gap, threads and mappings would have to be listed again.
             let successors = is_new_stride.then(|| open_rings(tid, events, rate, stride));
             for (ring, &EventSpec { kind, .. }) in thread.rings.iter_mut().zip(events) {
                 for record in ring.drain() {
@@ -222,14 +206,14 @@ impl HostSampler {
         }
     }
 
-    /// Whether there were any.
+    /// Opens events for the threads that have none. Returns whether there were any.
     fn follow_new_threads(&mut self, living: &[u32], events: &[EventSpec], recorder: &Recorder) -> bool {
         let known = self.threads.len();
         for &tid in living {
             if self.threads.contains_key(&tid) {
                 continue;
             }
-            let rings = open_rings(tid, events, self.rate, self.stride()).unwrap_or_else(|error| {
+            let rings = open_rings(tid, events, self.rate, self.stride).unwrap_or_else(|error| {
                 let has_ended = error.raw_os_error() == Some(libc::ESRCH);
                 if !has_ended && !std::mem::replace(&mut self.has_complained, true) {
                     recorder.note(&format!("some threads are not sampled: {}", explain(&error)));
@@ -249,7 +233,7 @@ fn open_rings(tid: u32, events: &[EventSpec], rate: Sampling, stride: u64) -> io
     events.iter().enumerate().map(open).collect()
 }
 
-/// Cycles beside stall events where the processor counts stalls, else the clock.
+/// Chooses cycles and stall events where the processor counts stalls, and else the clock.
 fn choose_events(rate: Sampling, recorder: &Recorder) -> Vec<EventSpec> {
     let period_ns = match rate {
         Sampling::Off => {
@@ -263,14 +247,9 @@ fn choose_events(rate: Sampling, recorder: &Recorder) -> Vec<EventSpec> {
     let probe = |event| Ring::open(threads::current_tid(), event, period, 0, false);
     let stalls: Vec<_> = STALL_EVENTS.into_iter().filter(|&(event, _)| probe(event).is_ok()).collect();
     if !stalls.is_empty() && probe(Event::CYCLES).is_ok() {
-        let stalls = stalls.into_iter().map(|(event, reason)| EventSpec {
-            event,
-            period,
-            kind: SampleKind::Stall(recorder.define(Name(reason.into()))),
-        });
-        return std::iter::once(EventSpec { event: Event::CYCLES, period, kind: SampleKind::Cycles })
-            .chain(stalls)
-            .collect();
+        let stall = |(event, reason): (_, &str)| (event, SampleKind::Stall(recorder.define(Name(reason.into()))));
+        let events = [(Event::CYCLES, SampleKind::Cycles)].into_iter().chain(stalls.into_iter().map(stall));
+        return events.map(|(event, kind)| EventSpec { event, period, kind }).collect();
     }
     log::debug("the processor offers no stall events; sampling by the clock");
     match probe(Event::CPU_CLOCK) {
@@ -297,7 +276,7 @@ fn explain(error: &io::Error) -> String {
     }
 }
 
-/// Sorted, and without our own two. `None` while the process is out of descriptors.
+/// Returns the sorted ids of all threads but our own two, or `None` while the process is out of descriptors.
 fn living_tids(collector_tid: u32) -> Option<Vec<u32>> {
     let entries = std::fs::read_dir("/proc/self/task").ok()?.flatten();
     let own_tids = [threads::current_tid(), collector_tid];

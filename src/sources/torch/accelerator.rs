@@ -4,7 +4,7 @@ use std::path::Path;
 
 use guest::loader::LoadedModule;
 
-/// A driver's file, and where desktops have that too, the library by which PyTorch would use it.
+/// Each entry is a driver's file. Where desktops have that file too, PyTorch's library for the device must be loaded.
 const ACCELERATORS: [(&str, Option<&str>); 5] = [
     ("/dev/nvidiactl", None),
     ("/usr/lib/wsl/lib/libcuda.so.1", None),
@@ -13,8 +13,8 @@ const ACCELERATORS: [(&str, Option<&str>); 5] = [
     ("/dev/dri", Some("libtorch_xpu")),
 ];
 
-/// Once the framework's libraries are loaded, and on a thread of the program's, which may be changing its
-/// environment at other times.
+/// Call it once PyTorch's libraries are loaded, on a thread of the program's. Another thread could read the environment
+/// while the program changes it.
 pub fn is_present() -> bool {
     let is_hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|list| list.is_empty() || list == "-1");
     let is_usable = |&(driver, library): &(&str, Option<&str>)| {

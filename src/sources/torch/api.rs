@@ -2,26 +2,27 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use super::lookup::{Obstacle, function};
 use guest::loader::Library;
+
+use crate::lookup::{Obstacle, function};
 
 /// An `at::RecordFunction`, during a callback for it.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
 pub struct Record(u64);
 
-/// It returns a `unique_ptr`, which C++ does in memory. Made by [`start_callback`].
+/// An observer's start callback, from [`start_callback`]. It returns a `unique_ptr`, which C++ does in memory.
 #[repr(transparent)]
-pub struct StartCallback(pub(super) *const ());
+pub struct StartCallback(pub *const ());
 
-/// From a function that takes the place for its result first, and returns it.
+/// Makes a [`StartCallback`] of a function that takes the place for its result first, and returns that place.
 macro_rules! start_callback {
     ($function:path) => {{
         let _: extern "C" fn(&mut usize, Record) -> &mut usize = $function;
-        super::api::StartCallback(guest::returning_in_memory!($function))
+        $crate::api::StartCallback(guest::returning_in_memory!($function))
     }};
 }
-pub(super) use start_callback;
+pub(crate) use start_callback;
 
 pub type EndCallback = extern "C" fn(Record, usize);
 
@@ -43,7 +44,7 @@ pub struct Callbacks {
     probability: f64,
     scopes: [bool; 10],
     needs_inputs: bool,
-    /// What a later release adds is off.
+    /// These zeros switch off whatever a later release adds.
     rest: [u8; 61],
 }
 
@@ -83,8 +84,8 @@ pub struct Api {
     number_in_team: unsafe extern "C" fn() -> c_int,
 }
 
-/// Room for a record, which has a few hundred bytes.
-pub type RecordWords = [u64; 256];
+/// This is ample room for a record, which has a few hundred bytes.
+type RecordWords = [u64; 256];
 
 impl Api {
     pub fn of(library: Library) -> Result<Self, Obstacle> {
@@ -131,15 +132,12 @@ impl Api {
         let mut words: RecordWords = [0; 256];
         let record = &raw mut words;
         let avma = record.expose_provenance() as u64;
+        let variant = NameVariant { length: name.count_bytes(), text: name.as_ptr(), choice: 0 };
         // SAFETY: there is room for it, and it is constructed first and destructed last.
         unsafe {
             (self.construct)(avma, scope);
             match self.before {
-                Before::Variant(before) => before(
-                    avma,
-                    NameVariant { length: name.count_bytes(), text: name.as_ptr(), choice: 0 },
-                    sequence_number,
-                ),
+                Before::Variant(before) => before(avma, variant, sequence_number),
                 Before::Text(before) => before(avma, name.as_ptr(), sequence_number),
             }
             let begun = record.read();
@@ -162,7 +160,7 @@ impl Api {
         unsafe { (self.is_async)(record) }
     }
 
-    /// PyTorch's own number for the calling thread.
+    /// Returns PyTorch's own number for the calling thread.
     #[inline]
     pub fn thread_id(&self) -> u64 {
         // SAFETY: it touches only a thread-local.
@@ -191,12 +189,12 @@ impl Record {
 
     /// The index must not be past those that the self-test found.
     #[inline]
-    pub(super) fn word(self, index: usize) -> u64 {
+    pub fn word(self, index: usize) -> u64 {
         // SAFETY: the record lives during its callback, and the self-test saw PyTorch write at or past the index.
         unsafe { (self.0 as *const u64).add(index).read() }
     }
 
-    /// Whether it is a variable of the function that began it, and so ends before that function's callers' do.
+    /// Whether the record is a local variable of the function that began it. Such records nest.
     #[inline(always)]
     pub fn is_on_stack(self) -> bool {
         const NEAR_BYTES: u64 = 16 << 10;

@@ -1,17 +1,15 @@
 //! Finds PyTorch's libraries as they are loaded, and puts our observers and redirections in them.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
-use super::inputs::InputReader;
-use super::{TORCH, Torch, backward, memory, observer, process_group_hooks, torch};
-use super::{accelerator, generated, onednn, option, switch};
-use crate::PyTorch;
-use crate::recorder;
 use guest::loader::{Library, LoadedModule};
 use guest::{exit, imports, log, next};
 use recorder::ending::late_interposers;
 use text::is_inductor_output;
+
+use crate::inputs::InputReader;
+use crate::{Interfaces, Mode, SOURCE, interfaces, mode, recorder};
+use crate::{backward, inductor_hooks, memory, observer, onednn, process_group_hooks, switch};
 
 const CORE_LIBRARY: &str = "libtorch_cpu.so";
 const BINDINGS_LIBRARY: &str = "libtorch_python.so";
@@ -22,41 +20,37 @@ const DEVICE_LIBRARIES: [&str; 2] = ["libtorch_npu.so", "libtorch_xpu.so"];
 const DEPENDENTS: [&str; 2] = ["libtorch.so", BINDINGS_LIBRARY];
 const NO_OPERATORS: &str = "its operators show only as native frames";
 
-static CORE: OnceLock<Library> = OnceLock::new();
-static IS_ATTACHING: AtomicBool = AtomicBool::new(false);
-static REDIRECTED_LIBRARIES: AtomicUsize = AtomicUsize::new(0);
-
-pub fn on_library_init(library: &LoadedModule) {
+pub fn on_library(library: &LoadedModule) {
     let file_name = library.file_name();
     if DEPENDENTS.contains(&&*file_name) {
-        // Another thread may have counted it before it was relocated.
-        REDIRECTED_LIBRARIES.store(0, Ordering::Relaxed);
+        // Another thread may have counted the library before it was relocated, so the redirections are made again.
+        SOURCE.redirected_libraries.store(0, Ordering::Relaxed);
         attach();
-        // Its frames then need no check that it is still there.
+        // The unwinder then need not check that the library is still loaded.
         library.keep_for_good();
-    } else if DEVICE_LIBRARIES.contains(&&*file_name) && torch().is_some() {
+    } else if DEVICE_LIBRARIES.contains(&&*file_name) && interfaces().is_some() {
         // SAFETY: it is about to run its constructors.
         unsafe { process_group_hooks::watch_device(library) };
-    } else if is_inductor_output(&file_name) && torch().is_some() {
+    } else if is_inductor_output(&file_name) && interfaces().is_some() {
         // SAFETY: it is about to run its constructors.
-        unsafe { generated::watch_generated_kernel(library) };
+        unsafe { inductor_hooks::watch_kernel(library) };
     }
 }
 
 /// Does nothing without PyTorch. Call it again when more of PyTorch may have been loaded.
 pub fn attach() -> Option<()> {
-    (option() != PyTorch::Off).then_some(())?;
+    (mode() != Mode::Off).then_some(())?;
     let core = LoadedModule::with_file_name_prefix(CORE_LIBRARY)?;
-    // This waits for a `dlopen` that is still relocating it, and keeps it for good. A later call may come at exit.
-    let library = CORE.get().copied().or_else(|| Library::open(&core.name).ok())?;
-    let _ = CORE.set(library);
-    if !IS_ATTACHING.swap(true, Ordering::SeqCst) {
-        let torch = Torch::of(library).inspect_err(|obstacle| {
-            // Without operators there may be no launch, and so no recording to hold the note.
+    // Opening waits for a `dlopen` that is still relocating the core. It is done only once, because it is unsafe at exit.
+    let library = SOURCE.core.get().copied().or_else(|| Library::open(&core.name).ok())?;
+    let _ = SOURCE.core.set(library);
+    if !SOURCE.is_attaching.swap(true, Ordering::SeqCst) {
+        let torch = Interfaces::of(library).inspect_err(|obstacle| {
+            // It is logged too: without operators there may be no launch, and so no recording to hold the note.
             log::once(obstacle.sentence(NO_OPERATORS));
-            obstacle.costs(NO_OPERATORS);
+            obstacle.note_loss(NO_OPERATORS);
         });
-        let torch = TORCH.get_or_init(|| torch.ok()).as_ref()?;
+        let torch = SOURCE.interfaces.get_or_init(|| torch.ok()).as_ref()?;
         core.keep_for_good();
         observer::observe_ranges(&torch.api);
         exit::before_runtime_teardown(switch::stop_switching);
@@ -68,29 +62,28 @@ pub fn attach() -> Option<()> {
         if let Err(obstacle) = torch.tensor_sizes.as_ref()
             && process_group_hooks::is_built_in(library)
         {
-            obstacle.costs("collectives have no sizes");
+            obstacle.note_loss("collectives have no sizes");
         }
         for device in DEVICE_LIBRARIES.into_iter().filter_map(LoadedModule::with_file_name_prefix) {
             // SAFETY: opening the core has waited for its relocation, and PyTorch is never unloaded.
             unsafe { process_group_hooks::watch_device(&device) };
         }
     }
-    let torch = torch()?;
-    if option() == PyTorch::Shapes && torch.input_reader.get().is_none() {
+    let torch = interfaces()?;
+    if mode() == Mode::Shapes && torch.input_reader.get().is_none() {
         let _ = torch.input_reader.set(InputReader::of(library));
     }
-    torch.has_accelerator.store(accelerator::is_present(), Ordering::Relaxed);
-    switch::report_framework(torch);
+    switch::look_for_accelerator();
     redirect_imports(library);
     recorder().join_window(switch::join);
     Some(())
 }
 
-/// It goes through all of several libraries' imports, so it does nothing until there are more of them.
+/// Searching these libraries' imports is slow, so it is repeated only when the number of libraries has changed.
 fn redirect_imports(core: Library) {
     let is_redirected = |name: &str| name == BINDINGS_LIBRARY || name.starts_with(ALLOCATORS_PREFIX);
     let loaded = LoadedModule::all().filter(|module| is_redirected(&module.file_name())).count();
-    if REDIRECTED_LIBRARIES.swap(loaded, Ordering::Relaxed) == loaded {
+    if SOURCE.redirected_libraries.swap(loaded, Ordering::Relaxed) == loaded {
         return;
     }
     memory::watch_allocators(core);
@@ -99,7 +92,7 @@ fn redirect_imports(core: Library) {
         unsafe {
             backward::watch_engine(core, &bindings);
             process_group_hooks::watch_new_groups(core, &bindings);
-            // A loader's persistent workers are ended by a signal, whose handler calls `_exit`.
+            // A data loader's persistent workers are ended by a signal, whose handler calls `_exit`.
             if !next::are_interposed() {
                 imports::redirect_in(&bindings, &late_interposers());
             }

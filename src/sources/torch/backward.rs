@@ -6,62 +6,60 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use super::api::Record;
-use super::lookup::intercept;
-use super::{Torch, torch};
-use crate::recorder;
 use format::records::{Backward, OperatorId, StackId};
-use guest::fork::PerProcess;
 use guest::loader::{Library, LoadedModule};
 use guest::panic_guard::{contained, lock};
 use stack::python;
 
+use crate::api::Record;
+use crate::lookup::{intercept, real};
+use crate::{Interfaces, SOURCE, interfaces, process, recorder};
+
 /// A node whose forward operator is older than about this many others is charged to `backward()`.
 const FORWARD_SLOTS: usize = 1 << 18;
 const NO_SEQUENCE_NUMBER: u64 = u64::MAX;
-/// The engine's own record around each node, its hooks and the summing of its results.
+/// The engine puts a record of this name around each node, its hooks and the summing of its results.
 const EVALUATION: &[u8] = b"autograd::engine::evaluate_function: ";
-/// From 2.16 on, and before.
+/// The first symbol is that of 2.16 and later.
 const EXECUTE: [&CStr; 2] = [
     c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b",
     c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_",
 ];
 const LOSS: &str = "gradient accumulation and all-reduces on a device lose the stack that called backward()";
 
-/// The engine, and its seven arguments. Where it has six, the last is a word that the engine never looks at.
-type Execute = unsafe extern "C-unwind" fn(u64, u64, u64, u64, u64, u64, u64, MaybeUninit<u64>) -> Gradients;
+/// A release whose `execute` has only six arguments leaves the seventh unset, and never reads it.
+type Spare = MaybeUninit<u64>;
+/// It takes the engine and seven arguments.
+pub type Execute = unsafe extern "C-unwind" fn(u64, u64, u64, u64, u64, u64, u64, Spare) -> Gradients;
 
 /// A `std::vector`, which may be moved. With three words, C returns it in memory just as C++ does.
 #[repr(C)]
-struct Gradients([u64; 3]);
-
-static PASSES: PerProcess<Passes> = PerProcess::new();
-static REAL_EXECUTE: OnceLock<Execute> = OnceLock::new();
+pub struct Gradients([u64; 3]);
 
 thread_local! {
-    /// The thread that made the last node that this one ran, or 0 if it has run none.
+    /// The thread that made the node which this thread ran last, or 0 if it has run none.
     static FORWARD_THREAD: Cell<u64> = const { Cell::new(0) };
 }
 
 #[derive(Default)]
-struct Passes {
-    /// Each holds a tag and an operator.
+pub struct Passes {
+    /// A hash table from a node to its forward operator. Each slot has a tag in its upper half and an id in its lower.
     forwards: OnceLock<Box<[AtomicU64]>>,
-    /// The threads that are in `backward()`, by PyTorch's numbers, the latest last.
+    /// The threads that are in `backward()`, by PyTorch's numbers for them, with their stacks. The latest is last.
     waiting: Mutex<Vec<(u64, StackId)>>,
 }
 
-/// Sequence numbers count the nodes that one thread has made.
+/// A node is identified by both numbers, because each thread counts its own nodes.
 #[inline]
 fn slot_and_tag(thread: u64, sequence_number: u64) -> (&'static AtomicU64, u64) {
-    let forwards = PASSES.get().forwards.get_or_init(|| (0..FORWARD_SLOTS).map(|_| AtomicU64::new(0)).collect());
+    let forwards = process().passes.forwards.get_or_init(|| (0..FORWARD_SLOTS).map(|_| AtomicU64::new(0)).collect());
     let position = sequence_number.wrapping_add(thread.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     (&forwards[position as usize % FORWARD_SLOTS], (position / FORWARD_SLOTS as u64) << 32 | 1 << 63)
 }
 
-/// Of several operators with one number, the last to begin makes the node.
+/// Several operators may have one sequence number. The last to begin makes the node, so it replaces the others.
 #[inline]
-pub fn remember_forward(record: Record, operator: OperatorId, torch: &Torch) {
+pub fn remember_forward(record: Record, operator: OperatorId, torch: &Interfaces) {
     let sequence_number = record.word(torch.fields.sequence_number);
     if sequence_number != NO_SEQUENCE_NUMBER {
         let (slot, tag) = slot_and_tag(torch.api.thread_id(), sequence_number);
@@ -69,28 +67,28 @@ pub fn remember_forward(record: Record, operator: OperatorId, torch: &Torch) {
     }
 }
 
-pub fn forward_of(node: Record, torch: &Torch) -> Option<OperatorId> {
+pub fn forward_of(node: Record, torch: &Interfaces) -> Option<OperatorId> {
     let (thread, sequence_number) = (node.word(torch.fields.forward_thread), node.word(torch.fields.sequence_number));
     FORWARD_THREAD.set(thread);
     let (slot, tag) = (sequence_number != NO_SEQUENCE_NUMBER).then(|| slot_and_tag(thread, sequence_number))?;
     u32::try_from(slot.load(Ordering::Relaxed) ^ tag).ok().map(OperatorId)
 }
 
-/// For an operator that the engine runs before it is known for which node, or for none.
+/// Returns the call of `backward()` behind an operator that the engine runs outside a node, or before that is known.
 #[inline]
-pub fn unlinked_cause(name: &[u8], is_outermost: bool, torch: &Torch) -> Option<Backward> {
+pub fn unlinked_cause(name: &[u8], is_outermost: bool, torch: &Interfaces) -> Option<Backward> {
     let is_evaluation = name.starts_with(EVALUATION);
     let follows_nodes = || is_outermost && FORWARD_THREAD.get() != 0 && python::current_frames().is_none();
     (is_evaluation || follows_nodes()).then_some(())?;
     let waiting = {
-        let waiting = lock(&PASSES.get().waiting);
+        let waiting = lock(&process().passes.waiting);
         let of_thread = |thread| waiting.iter().rfind(|&&(its, _)| its == thread);
         of_thread(torch.api.thread_id())
             .or_else(|| of_thread(FORWARD_THREAD.get()))
             .or(waiting.last())
             .map(|&(_, stack)| stack)
     };
-    // A C++ program's call of the engine, or one from before the window, was not seen.
+    // No thread is listed if C++ called the engine, or if the call came before the window opened.
     waiting.or_else(|| is_evaluation.then(|| recorder().current_stack())).map(Backward::StartedBy)
 }
 
@@ -98,8 +96,8 @@ pub fn unlinked_cause(name: &[u8], is_outermost: bool, torch: &Torch) -> Option<
 /// The bindings must stay loaded.
 pub unsafe fn watch_engine(core: Library, bindings: &LoadedModule) {
     // SAFETY: the type follows either symbol, and the rest is passed on to the caller.
-    let outcome = unsafe { intercept(core, &EXECUTE, bindings, &REAL_EXECUTE, execute) };
-    outcome.unwrap_or_else(|obstacle| obstacle.costs(LOSS));
+    let outcome = unsafe { intercept(core, &EXECUTE, bindings, &SOURCE.real_execute, execute) };
+    outcome.unwrap_or_else(|obstacle| obstacle.note_loss(LOSS));
 }
 
 /// Lists its thread as waiting until the engine returns or throws.
@@ -107,30 +105,21 @@ struct Waiting(u64, StackId);
 
 impl Waiting {
     fn begin() -> Option<Self> {
-        let waiting = Self(torch().filter(|_| recorder().is_open())?.api.thread_id(), recorder().current_stack());
-        lock(&PASSES.get().waiting).push((waiting.0, waiting.1));
+        let waiting = Self(interfaces().filter(|_| recorder().is_open())?.api.thread_id(), recorder().current_stack());
+        lock(&process().passes.waiting).push((waiting.0, waiting.1));
         Some(waiting)
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        let mut waiting = lock(&PASSES.get().waiting);
+        let mut waiting = lock(&process().passes.waiting);
         waiting.iter().rposition(|&entry| entry == (self.0, self.1)).map(|index| waiting.remove(index));
     }
 }
 
-unsafe extern "C-unwind" fn execute(
-    a: u64,
-    b: u64,
-    c: u64,
-    d: u64,
-    e: u64,
-    f: u64,
-    g: u64,
-    h: MaybeUninit<u64>,
-) -> Gradients {
+unsafe extern "C-unwind" fn execute(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: Spare) -> Gradients {
     let _waiting = contained(Waiting::begin);
     // SAFETY: the caller's own arguments.
-    unsafe { REAL_EXECUTE.get().expect("it is set before the redirection")(a, b, c, d, e, f, g, h) }
+    unsafe { real(&SOURCE.real_execute)(a, b, c, d, e, f, g, h) }
 }

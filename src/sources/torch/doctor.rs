@@ -1,7 +1,6 @@
-//! The PyTorch of the Python on `PATH`, whose operators are this backend's kernels.
+//! `aiflame doctor`'s check of the PyTorch that the Python on `PATH` has.
 
 use anyhow::Result;
-
 use probe::python::{become_python, command};
 use probe::{BUSY_TIME, Probe, device_findings, has_frame, listed};
 use profile::{Frame, HostKind, Profile};
@@ -12,7 +11,7 @@ if not importlib.util.find_spec('torch'):
 versions = [package.version for package in importlib.metadata.distributions(name='torch')]
 print('PyTorch', *versions[:1], 'in', sys.executable)
 ";
-/// It trains a little, to use each private interface that needs neither a compiler nor a socket.
+/// This script trains a little, to use each private interface that needs neither a compiler nor a socket.
 const KEEP_BUSY: &str = "import contextvars, time
 try:
     import torch

@@ -4,12 +4,11 @@
 use std::io::Read;
 use std::path::Path;
 
-use rustc_hash::FxHashMap;
-
 use format::records::{GeneratedCall, NameId};
 use format::regular_file;
 use guest::losses;
 use recorder::Recorder;
+use rustc_hash::FxHashMap;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const OPERATORS_MARK: &str = "Original ATen: [";
@@ -17,7 +16,7 @@ const UNREADABLE: &str = "some of torch.compile's generated Python could not be 
     kernels lack the frames that name their operators, and those in C++ their own names";
 const UNEXPLAINED: &str = "torch.compile's generated Python does not say what its Triton kernels were made from, so no frame names their operators";
 
-/// Only on the I/O thread.
+/// It reads a file, so it must run on the I/O thread.
 pub fn define_calls(file: NameId, path: &str, recorder: &Recorder) {
     let mut source = String::new();
     let bytes =
@@ -34,7 +33,7 @@ pub fn define_calls(file: NameId, path: &str, recorder: &Recorder) {
     calls.into_iter().for_each(|call| _ = recorder.define(call));
 }
 
-/// A comment names the operators of the next definition or call.
+/// Returns the kernel calls in `source`. A comment there names the operators of the next definition or call.
 pub fn calls(file: NameId, source: &str) -> impl Iterator<Item = GeneratedCall> {
     let (mut kernels, mut comment, mut of_decorated) = (FxHashMap::default(), None, None);
     (1..).zip(source.lines().map(str::trim)).filter_map(move |(line, text)| {
@@ -47,7 +46,7 @@ pub fn calls(file: NameId, source: &str) -> impl Iterator<Item = GeneratedCall> 
             // From 2.16 on, a kernel is a function with this decorator. Its helpers have none.
             of_decorated = Some(comment.take());
         } else if let Some((function, _)) = text.strip_prefix("def ").and_then(|rest| rest.split_once('(')) {
-            // Before, the same function stood in the string that was given to `async_compile`.
+            // Before 2.16, that function was inside the string given to `async_compile`, so it is known already.
             of_decorated.take().map(|operators| kernels.entry(function).or_insert(operators));
         } else if let Some((callee, _)) = text.split_once('(') {
             let launched =

@@ -5,12 +5,13 @@
 
 use std::ffi::CStr;
 
-use super::api::Record;
-use super::lookup::{Obstacle, function};
-use super::self_test::Fields;
-use super::strings::StringAbi;
 use format::{Input, Inputs};
 use guest::loader::{Library, global_symbol_avma};
+
+use crate::api::Record;
+use crate::lookup::{Obstacle, function};
+use crate::self_test::Fields;
+use crate::strings::StringAbi;
 
 pub const LOSS: &str = "operators have no input types or shapes";
 const INPUT_TYPES: [&CStr; 2] = [
@@ -41,13 +42,13 @@ impl Value {
         self.tag == TENSOR_TAG
     }
 
-    /// Only in a start callback. `count` is PyTorch's own, which confirms that they are where we expect them.
+    /// Call it only in a start callback. `count` comes from PyTorch, and confirms that the inputs are where we expect.
     pub fn inputs_of(record: &Record, count: usize, fields: Fields) -> Option<&[Self]> {
         let [values_avma, own_count] = [1, 2].map(|word| record.word(fields.sequence_number + word));
         // SAFETY: the inputs follow the sequence number, as their count confirms, and last for the callback.
         let values = || unsafe { std::slice::from_raw_parts(values_avma as *const Self, count) };
         if own_count != count as u64 {
-            Obstacle::Other("keeps an operator's inputs in an unknown place").costs("shapes and sizes are missing");
+            Obstacle::Other("keeps an operator's inputs in an unknown place").note_loss("shapes and sizes are missing");
             return None;
         }
         Some(if count == 0 { &[] } else { values() })
@@ -61,7 +62,7 @@ pub struct InputReader {
     string_abi: StringAbi,
     destruct_string: unsafe extern "C" fn(usize),
     delete: Delete,
-    /// The word of a `TensorImpl` that counts its dimensions. The sizes follow, or a pointer to them.
+    /// The index of the word of a `TensorImpl` that counts its dimensions. The sizes follow, or a pointer to them.
     dimensions_index: usize,
 }
 
@@ -82,7 +83,7 @@ impl InputReader {
         }
     }
 
-    /// Only in a start callback that has asked for inputs.
+    /// Call it only in a start callback that has asked for inputs.
     pub fn read(&self, record: Record, fields: Fields) -> Option<Inputs> {
         let types = self.types(record);
         let values = Value::inputs_of(&record, types.len(), fields)?;
@@ -123,7 +124,7 @@ impl InputReader {
     }
 }
 
-/// Makes a tensor of one element and an unlikely shape, through PyTorch's stable C interface.
+/// Finds where a tensor keeps its shape, by making one of an unlikely shape through PyTorch's stable C interface.
 fn find_dimensions(library: Library) -> Result<usize, Obstacle> {
     type Handle = *const *const [i64; 16];
     type Create = unsafe extern "C" fn(i64, *const i64, *const i64, i32, i32, i32, *mut Handle) -> i32;

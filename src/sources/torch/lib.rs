@@ -1,4 +1,4 @@
-//! What PyTorch knows of a launch: its operators, ranges, steps and memory. Nothing is linked.
+//! Records PyTorch's operators, ranges, steps and memory, without linking to it.
 
 mod accelerator;
 mod annotations;
@@ -6,8 +6,8 @@ mod api;
 mod attach;
 mod backward;
 mod doctor;
-mod generated;
 pub mod inductor;
+mod inductor_hooks;
 mod inputs;
 mod interfaces;
 mod lookup;
@@ -21,29 +21,75 @@ mod strings;
 mod switch;
 mod tensor_sizes;
 
-use std::sync::OnceLock;
+use std::ffi::CString;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 
-use self::interfaces::{TORCH, Torch, torch};
-use guest::loader::LoadedModule;
+use guest::fork::PerProcess;
+use guest::loader::{Library, LoadedModule};
 use probe::Probe;
 use recorder::options::{Declaration, one_of};
 use recorder::{FileWork, RecorderHandle, Source};
 
-pub static SOURCE: TorchSource = TorchSource { recorder: OnceLock::new() };
+use crate::interfaces::Interfaces;
 
-pub struct TorchSource {
+pub static SOURCE: Torch = Torch {
+    recorder: OnceLock::new(),
+    core: OnceLock::new(),
+    is_attaching: AtomicBool::new(false),
+    redirected_libraries: AtomicUsize::new(0),
+    interfaces: OnceLock::new(),
+    switch: switch::Switch::new(),
+    real_execute: OnceLock::new(),
+    real_allocator: OnceLock::new(),
+    real_report: OnceLock::new(),
+    real_register: OnceLock::new(),
+    group_api: OnceLock::new(),
+    interpreter: OnceLock::new(),
+    own_path: OnceLock::new(),
+    process: PerProcess::new(),
+};
+
+pub struct Torch {
     recorder: OnceLock<RecorderHandle>,
+    core: OnceLock<Library>,
+    is_attaching: AtomicBool,
+    redirected_libraries: AtomicUsize,
+    /// It holds `None` if PyTorch has failed the self-test.
+    interfaces: OnceLock<Option<Interfaces>>,
+    switch: switch::Switch,
+    real_execute: OnceLock<backward::Execute>,
+    real_allocator: OnceLock<memory::Allocator>,
+    real_report: OnceLock<memory::Report>,
+    real_register: OnceLock<process_group_hooks::Register>,
+    group_api: OnceLock<Result<process_group_hooks::Api, lookup::Obstacle>>,
+    interpreter: OnceLock<inductor_hooks::Interpreter>,
+    /// oneDNN is told to load this library as its profiler.
+    own_path: OnceLock<CString>,
+    process: PerProcess<ProcessState>,
 }
 
+#[derive(Default)]
+struct ProcessState {
+    ranges: Mutex<annotations::Ranges>,
+    passes: backward::Passes,
+    host_blocks: memory::HostBlocks,
+    groups: process_groups::Groups,
+    python_files_seen: AtomicUsize,
+    /// Its lock is held while the callbacks for operators change.
+    is_exiting: Mutex<bool>,
+}
+
+/// The value of `--pytorch`.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum PyTorch {
+enum Mode {
     #[default]
     On,
     Off,
     Shapes,
 }
 
-fn option() -> PyTorch {
+fn mode() -> Mode {
     recorder().settings().options.get()
 }
 
@@ -52,7 +98,17 @@ fn recorder() -> RecorderHandle {
     *SOURCE.recorder.get().expect("a source is installed before its hooks are")
 }
 
-impl Source for TorchSource {
+#[inline]
+fn interfaces() -> Option<&'static Interfaces> {
+    SOURCE.interfaces.get()?.as_ref()
+}
+
+#[inline]
+fn process() -> &'static ProcessState {
+    SOURCE.process.get()
+}
+
+impl Source for Torch {
     fn name(&self) -> &'static str {
         "torch"
     }
@@ -72,7 +128,7 @@ impl Source for TorchSource {
             value_name: "WHAT",
             help: "PyTorch's operators, ranges, steps and memory: on, off, or shapes to add operators' inputs [default: on]",
             set: |options, value| {
-                let choices = [("on", PyTorch::On), ("off", PyTorch::Off), ("shapes", PyTorch::Shapes)];
+                let choices = [("on", Mode::On), ("off", Mode::Off), ("shapes", Mode::Shapes)];
                 one_of(value, &choices).map(|choice| options.set(choice))
             },
         }]
@@ -87,7 +143,7 @@ impl Source for TorchSource {
     }
 
     fn on_library(&'static self, library: &LoadedModule) {
-        attach::on_library_init(library);
+        attach::on_library(library);
     }
 
     fn set_recording(&'static self, on: bool) {
@@ -95,6 +151,11 @@ impl Source for TorchSource {
     }
 
     fn file_work(&'static self, _is_asleep: bool) -> Option<FileWork> {
-        torch().and_then(|_| switch::read_generated_python())
+        let (recorder, seen) = interfaces().map(|_| (recorder(), &process().python_files_seen))?;
+        let mut files = recorder.python_files(seen.load(Ordering::Relaxed));
+        seen.fetch_add(files.len(), Ordering::Relaxed);
+        files.retain(|(_, path)| text::is_inductor_output(path));
+        (!files.is_empty()).then_some(())?;
+        Some(Box::new(move |_| files.iter().for_each(|(file, path)| inductor::define_calls(*file, path, &recorder))))
     }
 }

@@ -1,11 +1,9 @@
 //! Finds and redirects PyTorch's private functions, and says what is lost without one.
 
 use std::ffi::CStr;
-use std::fmt::{self, Display};
 use std::sync::OnceLock;
 
 use cpp_demangle::{DemangleOptions, Symbol};
-
 use guest::imports::{self, Redirection};
 use guest::loader::{Library, LoadedModule};
 use guest::losses;
@@ -15,32 +13,27 @@ use guest::losses;
 pub enum Obstacle {
     NotExported(&'static CStr),
     NotRedirected(&'static CStr),
-    /// It completes the words "this PyTorch".
+    /// The text completes a sentence that begins with "this PyTorch".
     Other(&'static str),
 }
 
 impl Obstacle {
     pub fn sentence(self, consequence: &str) -> String {
-        format!("this PyTorch {self}, so {consequence}")
+        let cause = match self {
+            Self::NotExported(symbol) => format!("lacks {}", plain_name(symbol)),
+            Self::NotRedirected(symbol) => format!("does not let us see its calls of {}", plain_name(symbol)),
+            Self::Other(words) => words.into(),
+        };
+        format!("this PyTorch {cause}, so {consequence}")
     }
 
-    /// Puts a note in the recording.
-    pub fn costs(self, consequence: &str) {
+    /// Notes in the recording what is lost because of it.
+    pub fn note_loss(self, consequence: &str) {
         losses::add(&self.sentence(consequence));
     }
 }
 
-impl Display for Obstacle {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Self::NotExported(symbol) => write!(formatter, "lacks {}", plain_name(symbol)),
-            Self::NotRedirected(symbol) => write!(formatter, "does not let us see its calls of {}", plain_name(symbol)),
-            Self::Other(words) => formatter.write_str(words),
-        }
-    }
-}
-
-/// Without its parameters and its ABI tag.
+/// Returns the function's name without its parameters and its ABI tag.
 fn plain_name(symbol: &CStr) -> String {
     let options = DemangleOptions::new().no_params();
     let demangled = Symbol::new(symbol.to_bytes()).ok().and_then(|it| it.demangle_with_options(&options).ok());
@@ -52,7 +45,7 @@ pub fn exports(library: Library, symbol: &CStr) -> bool {
     library.symbol_avma(&symbol.to_string_lossy()).is_some()
 }
 
-/// The first of several releases' names for one function that the library has. The error names the first of all.
+/// Returns whichever of several releases' symbols for one function the library has. The error names the first.
 pub fn first_exported(library: Library, symbols: &[&'static CStr]) -> Result<&'static CStr, Obstacle> {
     symbols.iter().copied().find(|symbol| exports(library, symbol)).ok_or(Obstacle::NotExported(symbols[0]))
 }
@@ -91,4 +84,10 @@ pub unsafe fn intercept<F: Copy>(
         let _ = real.set(function(library, symbol)?);
         redirect(caller, &[(symbol, std::mem::transmute_copy(&replacement))])
     }
+}
+
+/// Returns what a hook forwards its call to.
+#[inline]
+pub fn real<F>(functions: &OnceLock<F>) -> &F {
+    functions.get().expect("it is set before any call is redirected")
 }

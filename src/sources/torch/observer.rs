@@ -1,13 +1,11 @@
 //! PyTorch's calls at the start and the end of each operator and range.
 
-use std::sync::atomic::Ordering;
-
-use super::annotations::Owner;
-use super::api::{Api, Callbacks, Record, Scope, start_callback};
-use super::{Torch, annotations, backward, torch};
-use crate::recorder;
 use guest::panic_guard::{contained_briefly, has_failed, without_cancellation};
 use recorder::operators::Beginning;
+
+use crate::annotations::{self, Owner};
+use crate::api::{Api, Callbacks, Record, Scope, start_callback};
+use crate::{Interfaces, backward, interfaces, recorder, switch};
 
 pub fn observe_ranges(api: &Api) {
     api.add_global_callback(Callbacks::new(&[Scope::User], start_callback!(on_range), on_range_end, false));
@@ -15,7 +13,7 @@ pub fn observe_ranges(api: &Api) {
     api.add_global_callback(Callbacks::new(&[Scope::TorchScriptFunction], on_script, on_range_end, false));
 }
 
-/// Returns the handles.
+/// Returns the handles by which the callbacks are removed.
 pub fn observe_operators(api: &Api, needs_inputs: bool) -> [u64; 2] {
     [
         Callbacks::new(&[Scope::Function], start_callback!(on_function), on_function_end, needs_inputs),
@@ -25,13 +23,13 @@ pub fn observe_operators(api: &Api, needs_inputs: bool) -> [u64; 2] {
 }
 
 #[inline(always)]
-fn observed<T>(work: impl FnOnce(&'static Torch) -> T) {
-    if let Some(torch) = torch().filter(|_| !has_failed()) {
+fn observed<T>(work: impl FnOnce(&'static Interfaces) -> T) {
+    if let Some(torch) = interfaces().filter(|_| !has_failed()) {
         contained_briefly(|| work(torch));
     }
 }
 
-/// We keep no context in PyTorch.
+/// Returns a null `ObserverContext` from a start callback.
 #[inline]
 fn no_context(context: &mut usize) -> &mut usize {
     *context = 0;
@@ -54,7 +52,7 @@ extern "C" fn on_range_end(record: Record, _: usize) {
 }
 
 extern "C" fn on_function(context: &mut usize, record: Record) -> &mut usize {
-    // One on the heap belongs to a Python `with`, which need not nest with anything.
+    // A record on the heap belongs to a Python `with`, which need not nest with anything.
     if !record.is_on_stack() {
         return on_range(context, record);
     }
@@ -63,24 +61,18 @@ extern "C" fn on_function(context: &mut usize, record: Record) -> &mut usize {
 }
 
 #[inline(always)]
-fn begin_function(record: Record, torch: &Torch) -> Option<()> {
-    let is_outermost = recorder().innermost_operator().is_none();
+fn begin_function(record: Record, torch: &Interfaces) -> Option<()> {
+    let recorder = recorder();
+    let is_outermost = recorder.innermost_operator().is_none();
     let in_parallel_region = is_outermost && torch.api.in_parallel_region();
     (!in_parallel_region || !is_piece_of_another(&torch.api)).then_some(())?;
-    let (role, name) = (recorder().operator_role()?, torch.api.name(&record));
-    let reader = torch.input_reader().filter(|_| torch.wants_inputs.load(Ordering::Relaxed));
-    let inputs = reader.and_then(|reader| reader.read(record, torch.fields));
+    let (role, name) = (recorder.operator_role()?, torch.api.name(&record));
+    let reader = torch.input_reader.get().filter(|_| switch::wants_inputs());
+    let inputs = reader.and_then(|reader| reader.as_ref().ok()?.read(record, torch.fields));
     let backward = backward::unlinked_cause(name, is_outermost, torch);
-    let (key, inputs) = (record.avma(), inputs.as_ref());
-    let operator = recorder().begin_operator(&Beginning {
-        key,
-        name: Some(name),
-        inputs,
-        backward,
-        is_backward_node: false,
-        role,
-        in_parallel_region,
-    })?;
+    let (key, name, inputs) = (record.avma(), Some(name), inputs.as_ref());
+    let beginning = Beginning { key, name, inputs, backward, is_backward_node: false, role, in_parallel_region };
+    let operator = recorder.begin_operator(&beginning)?;
     backward::remember_forward(record, operator, torch);
     Some(())
 }
@@ -94,10 +86,11 @@ fn is_piece_of_another(api: &Api) -> bool {
 
 extern "C" fn on_backward_node(context: &mut usize, record: Record) -> &mut usize {
     observed(|torch| {
-        let (role, name) = (recorder().operator_role()?, Some(torch.api.name(&record)));
-        backward::forward_of(record, torch).and_then(|forward| recorder().trace_back(forward));
-        let in_parallel_region = recorder().innermost_operator().is_none() && torch.api.in_parallel_region();
-        recorder().begin_operator(&Beginning {
+        let recorder = recorder();
+        let (role, name) = (recorder.operator_role()?, Some(torch.api.name(&record)));
+        backward::forward_of(record, torch).and_then(|forward| recorder.trace_back(forward));
+        let in_parallel_region = recorder.innermost_operator().is_none() && torch.api.in_parallel_region();
+        recorder.begin_operator(&Beginning {
             key: record.avma(),
             name,
             inputs: None,

@@ -1,24 +1,26 @@
-//! The names of the code that oneDNN generates. It tells them to the library that INTEL_JIT_PROFILER64
-//! names, through two functions whose names are too common for a preloaded library to export. So
-//! we answer its own questions for that variable and those functions.
+//! Learns the names of the code that oneDNN generates. oneDNN passes them to the library that INTEL_JIT_PROFILER64
+//! names, through two functions whose names are too common for a preloaded library to export. So we redirect its
+//! `getenv` and `dlsym`, and answer for that variable and those functions.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::recorder;
 use guest::loader::{Library, LoadedModule};
 use guest::panic_guard::contained;
 use guest::{imports, losses};
 use recorder::GeneratedCode;
 
+use crate::{SOURCE, recorder};
+
 const COLLECTOR_VARIABLE: &CStr = c"INTEL_JIT_PROFILER64";
 const METHOD_LOADED: c_int = 13;
 const SAMPLING_IS_ON: c_int = 1;
+const NOT_REDIRECTED: &str =
+    "this PyTorch's oneDNN cannot be asked for the names of the code that it generates, so that reads [jit]";
 
-static OWN_PATH: OnceLock<CString> = OnceLock::new();
+/// The naked [`dlsym`] reads this by its address, so it is no field of the source.
 static OWN_HANDLE: AtomicUsize = AtomicUsize::new(usize::MAX - 1);
 
 /// The start of `iJIT_Method_Load`.
@@ -30,7 +32,7 @@ struct Method {
     bytes: u32,
 }
 
-/// It has to come before the library generates its first function.
+/// Call it before the library generates its first function.
 ///
 /// # Safety
 /// The library must have been relocated, and must stay loaded.
@@ -40,9 +42,7 @@ pub unsafe fn watch_jit(library: &LoadedModule) {
     };
     // SAFETY: passed on to the caller.
     if unsafe { redirect(library, own_path) }.is_none() {
-        losses::add(
-            "this PyTorch's oneDNN cannot be asked for the names of the code that it generates, so that reads [jit]",
-        );
+        losses::add(NOT_REDIRECTED);
     }
 }
 
@@ -50,7 +50,7 @@ pub unsafe fn watch_jit(library: &LoadedModule) {
 /// As for [`watch_jit`].
 unsafe fn redirect(library: &LoadedModule, path: PathBuf) -> Option<()> {
     OWN_HANDLE.store(Library::open(&path).ok()?.handle(), Ordering::Relaxed);
-    let _ = OWN_PATH.set(CString::new(path.into_os_string().into_vec()).ok()?);
+    let _ = SOURCE.own_path.set(CString::new(path.into_os_string().into_vec()).ok()?);
     let redirections = [(c"dlsym", dlsym as *const () as usize), (c"getenv", getenv as *const () as usize)];
     // SAFETY: passed on to the caller.
     unsafe { imports::try_redirect_in(library, &redirections) }.is_empty().then_some(())
@@ -59,10 +59,10 @@ unsafe fn redirect(library: &LoadedModule, path: PathBuf) -> Option<()> {
 unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
     // SAFETY: the library's own argument.
     let (value, name) = unsafe { (libc::getenv(name), CStr::from_ptr(name)) };
-    OWN_PATH.get().filter(|_| value.is_null() && name == COLLECTOR_VARIABLE).map_or(value, |path| path.as_ptr())
+    SOURCE.own_path.get().filter(|_| value.is_null() && name == COLLECTOR_VARIABLE).map_or(value, |path| path.as_ptr())
 }
 
-/// It jumps, because the real one searches by its return address.
+/// It jumps instead of calling, because the real `dlsym` chooses where to search by its return address.
 #[unsafe(naked)]
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     guest::jump_by_first_argument!(OWN_HANDLE, collector_function, libc::dlsym)

@@ -1,18 +1,18 @@
-//! The private functions of PyTorch's process groups that we call or stand in front of. None of them runs Python.
+//! The private functions of PyTorch's process groups that we call or wrap. None of them runs Python.
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
-use std::sync::OnceLock;
 
-use super::lookup::{Obstacle, exports, function, intercept};
-use super::process_groups;
-use super::strings::StringAbi;
 use guest::imports;
 use guest::loader::{Library, LoadedModule};
 use guest::panic_guard::contained;
 
+use crate::lookup::{Obstacle, exports, function, intercept, real};
+use crate::strings::StringAbi;
+use crate::{SOURCE, process_groups};
+
 const GET_BACKEND: &CStr = c"_ZN4c10d12ProcessGroup10getBackendEN3c1010DeviceTypeE";
-/// With either form of string, and with the group by reference or, as in 2.4, by value.
+/// The symbols cover both forms of string, and the group passed by reference or, as in 2.4, by value.
 const REGISTER: [&CStr; 4] = [
     c"_ZN4c10d22register_process_groupERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEERKN3c1013\
     intrusive_ptrINS_12ProcessGroupENS8_6detail34intrusive_target_default_null_typeISA_EEEE",
@@ -38,31 +38,28 @@ const GLOO_TYPE: &CStr = c"_ZTIN4c10d16ProcessGroupGlooE";
 const NO_GROUPS: &str = "collectives have no groups, and only a launcher's ranks are known";
 const NO_GLOO_GROUPS: &str = "gloo's collectives have no groups";
 
-static API: OnceLock<Result<Api, Obstacle>> = OnceLock::new();
-static REAL_REGISTER: OnceLock<Register> = OnceLock::new();
-
 /// A `c10d::ProcessGroup`, during a call that was given it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Group(*mut u32);
+pub struct Group(*mut u32);
 
-/// An `intrusive_ptr`, which may be moved, in the first word. With three, C returns it in memory just as C++ does.
+/// The first word is an `intrusive_ptr`, which may be moved. With three words, C returns it in memory just as C++ does.
 #[repr(C)]
 struct Returned([MaybeUninit<u64>; 3]);
 
 /// C++ passes an `intrusive_ptr` by its address, even where the source passes it by value.
-type Register = unsafe extern "C-unwind" fn(usize, *const Group);
+pub type Register = unsafe extern "C-unwind" fn(usize, *const Group);
 type Enqueue = unsafe extern "C-unwind" fn(u64, *const u64);
 type Execute = unsafe extern "C-unwind" fn(*const u64);
 type GetText = (unsafe extern "C-unwind" fn(Group) -> usize, StringAbi);
 
-struct Api {
+pub struct Api {
     get_backend: unsafe extern "C-unwind" fn(Group, i8) -> Returned,
     gloo: Result<(Enqueue, Execute), Obstacle>,
     /// It throws for a group without a backend.
     name: GetText,
     description: GetText,
-    /// Of the rank, which the size follows, among the 32-bit words of a group.
+    /// The index of the rank among the 32-bit words of a group. The size follows it.
     rank_index: Result<usize, Obstacle>,
 }
 
@@ -121,43 +118,43 @@ pub fn is_built_in(core: Library) -> bool {
     exports(core, GROUP_TYPE)
 }
 
-/// For when a collective shows that there are process groups, whatever [`is_built_in`] said.
+/// Call it when a collective shows that there are process groups, whatever [`is_built_in`] said.
 pub fn note_if_absent() {
-    if let Some(Err(obstacle)) = API.get() {
-        obstacle.costs(NO_GROUPS);
+    if let Some(Err(obstacle)) = SOURCE.group_api.get() {
+        obstacle.note_loss(NO_GROUPS);
     }
 }
 
-/// Call it before the others.
+/// Call it before the other `watch` functions.
 ///
 /// # Safety
 /// The module must have been relocated, and must stay loaded.
 pub unsafe fn watch_core(core: Library, module: &LoadedModule) {
-    let _ = API.set(Api::of(core));
+    let _ = SOURCE.group_api.set(Api::of(core));
     if is_built_in(core) {
         note_if_absent();
     }
-    let Some(Ok(api)) = API.get() else { return };
+    let Some(Ok(api)) = SOURCE.group_api.get() else { return };
     // SAFETY: passed on to the caller.
     let missed = unsafe { imports::try_redirect_in(module, &redirections(api)) };
     if missed.contains(&GET_BACKEND) {
-        Obstacle::NotRedirected(GET_BACKEND).costs("collectives have no groups");
+        Obstacle::NotRedirected(GET_BACKEND).note_loss("collectives have no groups");
     } else if let Some(obstacle) = api.gloo.err().or(missed.first().map(|symbol| Obstacle::NotRedirected(symbol)))
         && exports(core, GLOO_TYPE)
     {
-        obstacle.costs(NO_GLOO_GROUPS);
+        obstacle.note_loss(NO_GLOO_GROUPS);
     }
     if let Err(obstacle) = api.rank_index {
-        obstacle.costs(process_groups::NO_RANKS);
+        obstacle.note_loss(process_groups::NO_RANKS);
     }
 }
 
-/// For the library of a device, which may have operators of its own for collectives.
+/// Watches the library of a device, which may have operators of its own for collectives.
 ///
 /// # Safety
 /// As for [`watch_core`].
 pub unsafe fn watch_device(module: &LoadedModule) {
-    if let Some(Ok(api)) = API.get() {
+    if let Some(Ok(api)) = SOURCE.group_api.get() {
         // SAFETY: passed on to the caller.
         unsafe { imports::redirect_in(module, &redirections(api)) };
     }
@@ -171,21 +168,21 @@ fn redirections(api: &Api) -> Vec<imports::Redirection<'static>> {
     redirections
 }
 
-/// A program may never use its default group, only others.
+/// Learns the rank when the default group is made, because a program may run its collectives only on other groups.
 ///
 /// # Safety
 /// As for [`watch_core`].
 pub unsafe fn watch_new_groups(core: Library, bindings: &LoadedModule) {
-    if let Some(Ok(_)) = API.get() {
+    if let Some(Ok(_)) = SOURCE.group_api.get() {
         // SAFETY: the type follows each symbol, and the rest is passed on to the caller.
-        let outcome = unsafe { intercept(core, &REGISTER, bindings, &REAL_REGISTER, register) };
+        let outcome = unsafe { intercept(core, &REGISTER, bindings, &SOURCE.real_register, register) };
         let loss = "a process that calls no collective of the default group has only its launcher's rank";
-        outcome.unwrap_or_else(|obstacle| obstacle.costs(loss));
+        outcome.unwrap_or_else(|obstacle| obstacle.note_loss(loss));
     }
 }
 
 fn api() -> &'static Api {
-    API.get().and_then(|api| api.as_ref().ok()).expect("it is set before any redirection")
+    real(&SOURCE.group_api).as_ref().ok().expect("no call is redirected without it")
 }
 
 unsafe extern "C-unwind" fn get_backend(result: *mut u64, group: Group, device_type: i8) -> *mut u64 {
@@ -206,7 +203,7 @@ unsafe extern "C-unwind" fn register(name_avma: usize, group: *const Group) {
     // SAFETY: the caller's own arguments. A group that is passed by value may be moved, so it is read first.
     let group = unsafe {
         let registered = *group;
-        REAL_REGISTER.get().expect("it is set before the redirection")(name_avma, group);
+        real(&SOURCE.real_register)(name_avma, group);
         registered
     };
     if !group.0.is_null() {

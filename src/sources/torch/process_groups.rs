@@ -7,34 +7,31 @@ use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-
-use super::lookup::Obstacle;
 use format::records::{Name, NameId};
-use guest::fork::PerProcess;
 use guest::panic_guard::lock;
 use guest::prefetch::Trail;
+use rustc_hash::FxHashMap;
 use stack::python;
+
+use crate::lookup::Obstacle;
+use crate::{process, recorder};
 
 pub const UNKNOWN_LAYOUT: Obstacle = Obstacle::Other("lays out its process groups in an unknown way");
 pub const NO_RANKS: &str = "only a launcher's ranks are known";
-/// Work that gloo never runs is never taken out.
+/// The table needs a limit, because work that gloo never runs is never removed.
 const MAX_QUEUED: usize = 1 << 16;
 
-static GROUPS: PerProcess<Groups> = PerProcess::new();
-
 #[derive(Default)]
-struct Groups {
-    /// By the address of gloo's work.
+pub struct Groups {
+    /// The group of each piece of work in gloo's queue, by the work's address.
     queued: Mutex<FxHashMap<u64, NameId>>,
     has_seen_default: AtomicBool,
 }
 
 thread_local! {
-    /// The group that this thread last asked for a backend, and the Python stack that did.
+    /// The group that this thread last asked for a backend, and the fingerprint of the Python stack that asked.
     static CALLED: Cell<Option<(NameId, Option<u64>)>> = const { Cell::new(None) };
-    /// That of the work which this thread of gloo's is about to run, until the work's range takes it.
+    /// The group of the work that this thread of gloo's is about to run. The work's range takes it.
     static DEQUEUED: Cell<Option<Option<NameId>>> = const { Cell::new(None) };
 }
 
@@ -42,20 +39,20 @@ fn python_stack() -> Option<u64> {
     python::current_frames().map(|frames| frames.fingerprint(&mut Trail::default()))
 }
 
-/// The name is the same in each member. It is empty if `torch.distributed` did not make the group.
+/// A group has the same name in each member. The name is empty if `torch.distributed` did not make the group.
 pub fn on_call(name: &[u8]) {
     let name = (!name.is_empty()).then(|| recorder().define(Name(String::from_utf8_lossy(name).into())));
     CALLED.set(name.map(|name| (name, python_stack())));
 }
 
-/// A backend that the program calls directly must not get the group of the call before.
+/// The stack must be unchanged, or a backend that the program calls directly would get the group of the call before.
 fn called() -> Option<NameId> {
     CALLED.get().filter(|&(_, stack)| stack == python_stack()).map(|(name, _)| name)
 }
 
 pub fn on_enqueue(work_avma: u64) {
     let group = called();
-    let mut queued = lock(&GROUPS.get().queued);
+    let mut queued = lock(&process().groups.queued);
     match group {
         Some(group) if queued.len() < MAX_QUEUED => queued.insert(work_avma, group),
         _ => queued.remove(&work_avma),
@@ -63,24 +60,24 @@ pub fn on_enqueue(work_avma: u64) {
 }
 
 pub fn on_execute(work_avma: u64) {
-    DEQUEUED.set(Some(lock(&GROUPS.get().queued).remove(&work_avma)));
+    DEQUEUED.set(Some(lock(&process().groups.queued).remove(&work_avma)));
 }
 
-/// Of the collective whose range begins on this thread.
+/// Returns the group of the collective whose range is beginning on this thread.
 pub fn take_current() -> Option<NameId> {
     DEQUEUED.take().unwrap_or_else(called)
 }
 
 pub fn has_seen_default() -> bool {
-    GROUPS.get().has_seen_default.load(Ordering::Relaxed)
+    process().groups.has_seen_default.load(Ordering::Relaxed)
 }
 
 pub fn on_default_group(rank_and_size: Option<[u32; 2]>) {
-    GROUPS.get().has_seen_default.store(true, Ordering::Relaxed);
+    process().groups.has_seen_default.store(true, Ordering::Relaxed);
     match rank_and_size {
-        // Each of a launcher's tasks may make a group of itself alone.
+        // A group of one says nothing of the rank, because each of a launcher's tasks may make its own.
         Some([0, 1]) | None => {}
         Some([rank, size]) if rank < size => recorder().set_rank(rank),
-        Some(_) => UNKNOWN_LAYOUT.costs(NO_RANKS),
+        Some(_) => UNKNOWN_LAYOUT.note_loss(NO_RANKS),
     }
 }

@@ -4,7 +4,8 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 
-use super::api::{Api, Callbacks, Record, Scope, start_callback};
+use crate::api::{Api, Callbacks, Record, Scope, start_callback};
+use crate::lookup::Obstacle;
 
 const NAME: &CStr = c"aiflame's test of this interface";
 const SEQUENCE_NUMBER: i64 = 0x0a1f_1a3e_5e9e_0001;
@@ -14,19 +15,18 @@ const FORWARD_THREAD_TO_ASYNC_WORDS: usize = 2;
 
 thread_local! {
     static UNDER_TEST: Cell<Option<*const Api>> = const { Cell::new(None) };
-    /// The starts and the ends that came with the right name.
+    /// How many start and end callbacks came with the right name.
     static CALLS: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
 }
 
-/// As indexes of words in a record.
+/// Where a record keeps these fields, as indexes of its words.
 #[derive(Clone, Copy)]
 pub struct Fields {
     pub sequence_number: usize,
     pub forward_thread: usize,
 }
 
-/// The error completes the words "this PyTorch".
-pub fn run(api: &Api) -> Result<Fields, &'static str> {
+pub fn run(api: &Api) -> Result<Fields, Obstacle> {
     UNDER_TEST.set(Some(api));
     let calls_back = SCOPES.into_iter().all(|observed| {
         let handle = api.add_thread_callback(Callbacks::new(&[observed], start_callback!(on_start), on_end, false));
@@ -42,7 +42,7 @@ pub fn run(api: &Api) -> Result<Fields, &'static str> {
     api.remove_callback(handle);
     UNDER_TEST.set(None);
     if !calls_back {
-        return Err("does not call its observers as known releases do");
+        return Err(Obstacle::Other("does not call its observers as known releases do"));
     }
 
     let fields = || {
@@ -52,7 +52,7 @@ pub fn run(api: &Api) -> Result<Fields, &'static str> {
         (forward_thread > sequence_number + 2 && begun[forward_thread] == 0)
             .then_some(Fields { sequence_number, forward_thread })
     };
-    fields().ok_or("lays out its records in an unknown way")
+    fields().ok_or(Obstacle::Other("lays out its records in an unknown way"))
 }
 
 fn is_ours(record: Record) -> u32 {

@@ -2,8 +2,9 @@
 
 use std::ffi::CStr;
 
-use super::lookup::{Obstacle, first_exported, function};
 use guest::loader::Library;
+
+use crate::lookup::{Obstacle, first_exported, function};
 
 #[derive(Clone, Copy)]
 pub enum StringAbi {
@@ -14,7 +15,7 @@ pub enum StringAbi {
 }
 
 impl StringAbi {
-    /// For a function that returns strings, from its symbols in the two forms, the newer first.
+    /// Looks up a function that returns strings, and tells which form they have. The newer form's symbol comes first.
     ///
     /// # Safety
     /// As for [`function`].

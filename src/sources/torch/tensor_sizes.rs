@@ -1,55 +1,41 @@
 //! How many bytes a collective was given. PyTorch's process groups hand their tensors to every observer, so this
 //! needs no `--pytorch shapes`, and through the stable C interface it allocates nothing.
 
-use std::ffi::CStr;
-
-use super::api::Record;
-use super::inputs::Value;
-use super::lookup::{Obstacle, function};
-use super::self_test::Fields;
 use guest::loader::Library;
 
-/// The functions that give each type's number, and the bytes of an element of it.
-const ELEMENT_TYPES: [(&CStr, u64); 20] = [
-    (c"aoti_torch_dtype_bool", 1),
-    (c"aoti_torch_dtype_uint8", 1),
-    (c"aoti_torch_dtype_int8", 1),
-    (c"aoti_torch_dtype_float8_e4m3fn", 1),
-    (c"aoti_torch_dtype_float8_e4m3fnuz", 1),
-    (c"aoti_torch_dtype_float8_e5m2", 1),
-    (c"aoti_torch_dtype_float8_e5m2fnuz", 1),
-    (c"aoti_torch_dtype_uint16", 2),
-    (c"aoti_torch_dtype_int16", 2),
-    (c"aoti_torch_dtype_float16", 2),
-    (c"aoti_torch_dtype_bfloat16", 2),
-    (c"aoti_torch_dtype_uint32", 4),
-    (c"aoti_torch_dtype_int32", 4),
-    (c"aoti_torch_dtype_float32", 4),
-    (c"aoti_torch_dtype_complex32", 4),
-    (c"aoti_torch_dtype_uint64", 8),
-    (c"aoti_torch_dtype_int64", 8),
-    (c"aoti_torch_dtype_float64", 8),
-    (c"aoti_torch_dtype_complex64", 8),
-    (c"aoti_torch_dtype_complex128", 16),
+use crate::api::Record;
+use crate::inputs::Value;
+use crate::lookup::{Obstacle, function};
+use crate::self_test::Fields;
+
+/// The types of each size in bytes. `aoti_torch_dtype_NAME` returns the number of each.
+const ELEMENT_TYPES: [(u64, &[&str]); 5] = [
+    (1, &["bool", "uint8", "int8", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]),
+    (2, &["uint16", "int16", "float16", "bfloat16"]),
+    (4, &["uint32", "int32", "float32", "complex32"]),
+    (8, &["uint64", "int64", "float64", "complex64"]),
+    (16, &["complex128"]),
 ];
 
 enum ElementSizes {
     Asked(unsafe extern "C" fn(i32) -> usize),
-    /// Releases up to 2.7 lack that function.
+    /// Releases up to 2.7 cannot be asked for the size.
     ByType(Vec<(i32, u64)>),
 }
 
 impl ElementSizes {
     fn of(library: Library) -> Result<Self, Obstacle> {
-        // SAFETY: the types follow the symbols, and the functions for the numbers only return a constant.
-        unsafe {
-            function(library, c"aoti_torch_dtype_element_size").map(Self::Asked).or_else(|obstacle| {
-                let number = |symbol| function::<unsafe extern "C" fn() -> i32>(library, symbol).ok().map(|get| get());
-                let sizes: Vec<_> =
-                    ELEMENT_TYPES.iter().filter_map(|&(it, bytes)| Some((number(it)?, bytes))).collect();
-                if sizes.is_empty() { Err(obstacle) } else { Ok(Self::ByType(sizes)) }
-            })
-        }
+        let number_of = |name| {
+            let avma = library.symbol_avma(&format!("aoti_torch_dtype_{name}"))?;
+            // SAFETY: each of these functions takes nothing, and returns a constant.
+            Some(unsafe { std::mem::transmute::<usize, extern "C" fn() -> i32>(avma) }())
+        };
+        // SAFETY: the type follows the symbol.
+        unsafe { function(library, c"aoti_torch_dtype_element_size") }.map(Self::Asked).or_else(|obstacle| {
+            let types = ELEMENT_TYPES.iter().flat_map(|&(bytes, names)| names.iter().map(move |name| (name, bytes)));
+            let sizes: Vec<_> = types.filter_map(|(name, bytes)| Some((number_of(name)?, bytes))).collect();
+            if sizes.is_empty() { Err(obstacle) } else { Ok(Self::ByType(sizes)) }
+        })
     }
 
     /// # Safety
@@ -84,7 +70,7 @@ impl TensorSizes {
         }
     }
 
-    /// Only in a start callback. `None` unless there are inputs, and all are tensors.
+    /// Call it only in a start callback. Returns `None` unless there are inputs, and all of them are tensors.
     pub fn input_bytes(&self, record: Record, fields: Fields) -> Option<u64> {
         // SAFETY: the record lives during its callback.
         let count = unsafe { (self.input_count)(record) };

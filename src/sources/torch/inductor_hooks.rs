@@ -1,32 +1,31 @@
-//! The C++ kernels of `torch.compile`. Each is a Python extension with one function, which PyTorch
-//! calls without telling its observers, so we stand in for that function.
+//! Records the C++ kernels of `torch.compile`. Each is a Python extension with one function, which PyTorch calls
+//! without telling its observers, so we wrap that function.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
-use std::sync::OnceLock;
 
-use crate::recorder;
 use guest::loader::{LoadedModule, global_symbol_avma};
 use guest::panic_guard::{contained, has_failed};
 use guest::{exports, imports, losses};
 use recorder::operators::{Beginning, Role};
 use stack::python;
 
+use crate::lookup::real;
+use crate::{SOURCE, recorder};
+
 type Object = u64;
-/// The module, then a tuple, or an array and its length. A function that takes a tuple never looks at the last.
+/// It takes the module, then either a tuple or an array and its length. With a tuple it never reads the last argument.
 type Function = unsafe extern "C-unwind" fn(Object, u64, MaybeUninit<u64>) -> Object;
 type CreateModule = unsafe extern "C-unwind" fn(u64, c_int) -> Object;
 type GetDefinition = unsafe extern "C" fn(Object) -> u64;
 
-/// `METH_VARARGS`, and `METH_FASTCALL` as in 2.16.
+/// These are `METH_VARARGS`, and the `METH_FASTCALL` that 2.16 uses.
 const KNOWN_FLAGS: [c_int; 2] = [0x01, 0x80];
 const UNKNOWN_BINDING: &str = "torch.compile's C++ kernels are called in an unknown way, so their time is missing";
 const IN_CPP_WRAPPER: &str = "torch.compile's cpp_wrapper calls its kernels directly, so the time of those on the CPU is \
     missing, and those on a device lack the frames that name their operators";
 
-static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
-
-struct Interpreter {
+pub struct Interpreter {
     create_module: CreateModule,
     get_definition: GetDefinition,
     definition_methods: u64,
@@ -43,11 +42,11 @@ struct Method {
 
 /// # Safety
 /// The library must be about to run its constructors.
-pub unsafe fn watch_generated_kernel(library: &LoadedModule) {
+pub unsafe fn watch_kernel(library: &LoadedModule) {
     if exports::function_avma(library, c"PyInit_inductor_entry_cpp").is_some() {
         losses::add(IN_CPP_WRAPPER);
     }
-    // Inductor also builds libraries that test the processor.
+    // Inductor also builds libraries that only test the processor, and have no such function.
     // SAFETY: passed on to the caller.
     if exports::function_avma(library, c"PyInit_kernel").is_some() && unsafe { redirect(library) }.is_none() {
         losses::add(UNKNOWN_BINDING);
@@ -55,11 +54,11 @@ pub unsafe fn watch_generated_kernel(library: &LoadedModule) {
 }
 
 /// # Safety
-/// As for [`watch_generated_kernel`].
+/// As for [`watch_kernel`].
 unsafe fn redirect(library: &LoadedModule) -> Option<()> {
     // SAFETY: CPython exports the functions with these signatures, and the loader holds the library.
     unsafe {
-        let _ = INTERPRETER.set(Interpreter {
+        let _ = SOURCE.interpreter.set(Interpreter {
             create_module: std::mem::transmute::<u64, CreateModule>(global_symbol_avma(c"PyModule_Create2")?),
             get_definition: std::mem::transmute::<u64, GetDefinition>(global_symbol_avma(c"PyModule_GetDef")?),
             definition_methods: python::layout()?.module_definition_methods(),
@@ -69,37 +68,32 @@ unsafe fn redirect(library: &LoadedModule) -> Option<()> {
     }
 }
 
-fn interpreter() -> &'static Interpreter {
-    INTERPRETER.get().expect("it is set before any redirection")
-}
-
 /// # Safety
 /// The address must be that of a `PyModuleDef`.
 unsafe fn methods_of(definition_avma: u64) -> *mut Method {
     // SAFETY: passed on to the caller.
-    unsafe { *((definition_avma + interpreter().definition_methods) as *const *mut Method) }
+    unsafe { *((definition_avma + real(&SOURCE.interpreter).definition_methods) as *const *mut Method) }
 }
 
-/// The real function moves to the entry that ends the list, which Python reads only the name of.
+/// Puts [`run_kernel`] in the extension's list of methods. The real function moves to the entry that ends the list, of
+/// which Python reads only the name.
 unsafe extern "C-unwind" fn create_module(definition_avma: u64, api_version: c_int) -> Object {
     // SAFETY: the extension's own arguments. Its list is writable, and goes on to an entry without a name.
     unsafe {
         let methods = methods_of(definition_avma);
+        // An extension that is imported again has been changed already.
+        let is_wrapped =
+            |first: &Method| first.function.is_some_and(|it| it as usize == run_kernel as Function as usize);
         if let Some(only) = methods.as_mut().filter(|only| !only.name.is_null())
             && let end @ Method { function: None, .. } = &mut *methods.add(1)
             && (CStr::from_ptr(only.name), end.name.is_null()) == (c"kernel", true)
             && KNOWN_FLAGS.contains(&only.flags)
         {
             end.function = only.function.replace(run_kernel);
-        } else if methods
-            .as_ref()
-            .and_then(|first| first.function)
-            .is_none_or(|it| it as usize != run_kernel as Function as usize)
-        {
-            // An extension that is imported again has been changed already.
+        } else if !methods.as_ref().is_some_and(is_wrapped) {
             contained(|| losses::add(UNKNOWN_BINDING));
         }
-        (interpreter().create_module)(definition_avma, api_version)
+        (real(&SOURCE.interpreter).create_module)(definition_avma, api_version)
     }
 }
 
@@ -119,7 +113,7 @@ unsafe extern "C-unwind" fn run_kernel(module: Object, arguments: u64, count: Ma
     });
     // SAFETY: Python passes a function its own module, whose list `create_module` has changed.
     let result = unsafe {
-        let end = &*methods_of((interpreter().get_definition)(module)).add(1);
+        let end = &*methods_of((real(&SOURCE.interpreter).get_definition)(module)).add(1);
         end.function.map_or(0, |kernel| kernel(module, arguments, count))
     };
     if begun.flatten().is_some() {
