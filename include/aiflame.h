@@ -73,7 +73,7 @@ typedef struct aiflame_launch {
    */
   const char *device;
   /**
-   * Tells apart devices of one name.
+   * Distinguishes devices that have the same name.
    */
   uint32_t device_ordinal;
   uint32_t stream;
@@ -86,7 +86,7 @@ typedef struct aiflame_samples {
   size_t size;
   uint64_t count;
   /**
-   * From the start of the kernel.
+   * The instruction's offset from the start of the kernel.
    */
   uint64_t offset;
   /**
@@ -98,7 +98,7 @@ typedef struct aiflame_samples {
    */
   uint64_t line;
   /**
-   * Or NULL.
+   * The instruction's mnemonic, or NULL.
    */
   const char *mnemonic;
   /**
@@ -174,7 +174,7 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * Why the last call that failed on this thread did, or "". Never NULL, and good until the next
+ * Returns the reason for this thread's last failed call, or "". The text is never NULL, and stays valid until the next
  * failure on this thread.
  */
 const char *aiflame_last_error(void);

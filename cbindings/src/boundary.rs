@@ -21,14 +21,14 @@ pub const AIFLAME_ERROR_NO_DATA: c_int = 5;
 /// A bug in aiflame, or a system out of threads.
 pub const AIFLAME_ERROR_INTERNAL: c_int = 6;
 
-/// Far more than any struct will grow to. A larger size is an uninitialised one.
+/// This is far more than any struct will grow to, so a larger size is an uninitialised one.
 const MAX_STRUCT_BYTES: usize = 4096;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-/// Why the last call that failed on this thread did, or "". Never NULL, and good until the next
+/// Returns the reason for this thread's last failed call, or "". The text is never NULL, and stays valid until the next
 /// failure on this thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_last_error() -> *const c_char {
@@ -53,7 +53,7 @@ pub fn entry(work: impl FnOnce() -> Result<(), Refusal>) -> c_int {
         Err(Refusal::NoData(message)) => (AIFLAME_ERROR_NO_DATA, message),
         Err(Refusal::Internal(message)) => (AIFLAME_ERROR_INTERNAL, message),
     };
-    // A thread that is ending has the code alone.
+    // A thread that is ending has lost its thread-locals, so it gets only the code.
     contained(|| LAST_ERROR.try_with(|error| error.replace(CString::new(message).unwrap_or_default())));
     code
 }
@@ -90,10 +90,8 @@ pub unsafe fn read_sized<T: Default>(pointer: *const T, what: &str) -> Result<T,
     let (known, later) =
         unsafe { std::slice::from_raw_parts(pointer.cast::<u8>(), size) }.split_at(size.min(size_of::<T>()));
     if later.iter().any(|&byte| byte != 0) {
-        return Err(invalid(format!(
-            "{what} sets a field that needs a later aiflame than {}",
-            env!("CARGO_PKG_VERSION")
-        )));
+        let version = env!("CARGO_PKG_VERSION");
+        return Err(invalid(format!("{what} sets a field that needs a later aiflame than {version}")));
     }
     let mut value = T::default();
     // SAFETY: `known` is no longer than the value, for which any bytes are valid.

@@ -1,4 +1,4 @@
-//! For a runtime that aiflame does not know.
+//! The calls by which a program describes launches on a runtime that aiflame does not know.
 
 use std::ffi::{c_char, c_int};
 
@@ -20,7 +20,7 @@ pub struct Launch {
     pub file: *const c_char,
     /// The device's name, or NULL.
     pub device: *const c_char,
-    /// Tells apart devices of one name.
+    /// Distinguishes devices that have the same name.
     pub device_ordinal: u32,
     pub stream: u32,
 }
@@ -31,13 +31,13 @@ pub struct Launch {
 pub struct Samples {
     pub size: usize,
     pub count: u64,
-    /// From the start of the kernel.
+    /// The instruction's offset from the start of the kernel.
     pub offset: u64,
     /// The instruction's source file, or NULL.
     pub file: *const c_char,
     /// Its line in that file, or 0.
     pub line: u64,
-    /// Or NULL.
+    /// The instruction's mnemonic, or NULL.
     pub mnemonic: *const c_char,
     /// Why it waited, "active" if it did not, or NULL if the hardware does not say.
     pub stall_reason: *const c_char,

@@ -7,7 +7,6 @@ use crate::RECORDER;
 use guest::allocator::Allocator;
 use guest::panic_guard::{contained, without_cancellation};
 use guest::{dying, exit, handoff};
-use publish;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
@@ -39,7 +38,7 @@ pub extern "C" fn __gmon_start__() {
     guest::jump_with_return_address!(called_from)
 }
 
-/// AddressSanitizer refuses to start behind a preloaded library, lest that hide functions from it. Ours call its.
+/// AddressSanitizer refuses to start behind a preloaded library, which could hide calls from it. Ours forwards them.
 #[unsafe(no_mangle)]
 pub extern "C" fn __asan_default_options() -> *const c_char {
     c"verify_asan_link_order=0".as_ptr()

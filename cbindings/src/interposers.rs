@@ -1,4 +1,4 @@
-//! The functions of the C library that we stand in front of. Each goes on to the next definition.
+//! The functions of the C library that we interpose. Each forwards to the next definition.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -63,7 +63,7 @@ interpose! {
     }
 
     fn on_exit(handler: ExitHandler, argument: *mut c_void) -> c_int {
-        // Ours has to be the last to run, also after one from a constructor that comes before ours.
+        // Our handler has to run last, so it is registered first, even if an earlier constructor calls this.
         crate::hooks::register_exit_handler();
         next::ON_EXIT.get()(handler, argument)
     }

@@ -7,7 +7,7 @@ use recorder::session::Refusal;
 use crate::RECORDER;
 use crate::boundary::{entry, invalid, required_text};
 
-/// NVTX's domains are 0 and addresses.
+/// NVTX's domains are 0 and addresses, so this one is free.
 const OWN_DOMAIN: u64 = 1;
 
 /// Opens a range on this thread: a frame of that name in the stacks of its launches. Ranges are
@@ -22,12 +22,8 @@ pub unsafe extern "C" fn aiflame_range_push(name: *const c_char) -> c_int {
 /// Closes what this thread pushed or adopted last.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_range_pop() -> c_int {
-    entry(|| {
-        RECORDER
-            .pop_range(OWN_DOMAIN)
-            .map(drop)
-            .ok_or_else(|| Refusal::WrongState("this thread has no open range".into()))
-    })
+    let nothing_open = || Refusal::WrongState("this thread has no open range".into());
+    entry(|| RECORDER.pop_range(OWN_DOMAIN).map(drop).ok_or_else(nothing_open))
 }
 
 /// Stores a number that stands for the ranges open on this thread, to pass on with a request. It needs
@@ -35,20 +31,15 @@ pub extern "C" fn aiflame_range_pop() -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aiflame_range_save(saved: *mut u64) -> c_int {
     // SAFETY: it is null or a place for the result.
-    entry(|| {
-        unsafe { saved.as_mut() }.map(|saved| *saved = RECORDER.save_ranges()).ok_or_else(|| invalid("saved is NULL"))
-    })
+    let place = unsafe { saved.as_mut() };
+    entry(|| place.map(|place| *place = RECORDER.save_ranges()).ok_or_else(|| invalid("saved is NULL")))
 }
 
 /// Opens saved ranges on this thread. One aiflame_range_pop closes them all.
 #[unsafe(no_mangle)]
 pub extern "C" fn aiflame_range_adopt(saved: u64) -> c_int {
-    entry(|| {
-        RECORDER
-            .adopt_ranges(OWN_DOMAIN, saved)
-            .map(drop)
-            .ok_or_else(|| invalid("aiflame_range_save did not give that number in this process"))
-    })
+    let unknown = || invalid("aiflame_range_save did not give that number in this process");
+    entry(|| RECORDER.adopt_ranges(OWN_DOMAIN, saved).map(drop).ok_or_else(unknown))
 }
 
 /// Ends a step of the whole process, such as one of training, and begins the next. They count from 0.

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
 use guest::log;
-use publish;
 use recorder::options::{Options, declarations};
 use recorder::session::Refusal;
 

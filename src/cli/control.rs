@@ -29,19 +29,15 @@ pub fn run(Arguments { folder }: &Arguments, command: Command) -> Result<ExitCod
         true => Ok(recordings),
         false => RunFolder(folder).lock().and_then(|_lock| RunFolder(folder).recordings()),
     });
-    let mut live = listed.with_context(|| {
-        format!(
-            "cannot read {}, which a process creates when it first uses a device, for its owner to control",
-            folder.display()
-        )
-    })?;
+    let purpose = "which a process creates when it first uses a device, for its owner to control";
+    let mut live = listed.with_context(|| format!("cannot read {}, {purpose}", folder.display()))?;
     live.retain(|recording| is_being_written(recording));
     ensure!(
         !live.is_empty(),
         "no running process has {} as its run folder; one appears there when it first uses a device",
         folder.display()
     );
-    // The drawing fingerprints source only for the run of the processes that answer.
+    // The drawing fingerprints source files only for its own run, so it takes the run of the live processes.
     let mut run = Run::begin(None);
     if let Ok(head) = Head::read(&live[0]) {
         run.id = head.process.run_id;

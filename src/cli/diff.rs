@@ -59,7 +59,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let profile = |paths| report::profile(paths, selection, arguments.no_source, Needs::Timelines);
     let profiles = [profile(&paths[..1])?, profile(&paths[1..])?];
-    // A page has them all, and hides some.
+    // An HTML page holds all frames, and hides some itself.
     let frames = arguments.frames.filter(|_| format != Format::Html).unwrap_or(Frames::All);
     let mut diff = Diff::of(profiles, selection, arguments.view.unwrap_or(View::Time), frames)?;
     diff.runs.iter_mut().zip(&paths).for_each(|(run, path)| run.inputs = vec![path.display().to_string()]);
@@ -72,7 +72,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     output::write_to(file, &paths, |output| format.write(&diff, arguments.frames, output))?;
 
     let Some(percent) = arguments.fail_above else { return Ok(ExitCode::SUCCESS) };
-    // A longer wait is a regression even if the device is not to blame, unless the question was narrower.
+    // A longer wait is a regression even if the device is not to blame, unless the user narrowed the comparison.
     let waits = diff.waits_ns().into_iter().filter(|_| arguments.view.is_none() && !selection.narrows_work());
     let waits = waits.map(|(what, ns)| (format!("the {what}"), ns, Unit::Ns));
     let mut judged = waits.chain([(measure(&diff), diff.total, diff.view.unit())]);

@@ -9,16 +9,17 @@ use anyhow::{Context, Error, Result, bail};
 
 use super::library::{find_library, preload};
 use format::run::{RUN_VARIABLE, Run};
+use guest::panic_guard::await_until;
 use load::load;
 use probe::Probe;
 use recorder::Sources;
 use recorder::options::{OUTPUT_VARIABLE, Options};
 use text::printable;
 
-/// It makes `aiflame doctor` one of its own probes. It holds a title, and may go on with a colon and a device's index.
+/// This variable makes `aiflame doctor` run one probe. It holds the title, and may add a colon and a device's index.
 const TASK_VARIABLE: &str = "AIFLAME_INTERNAL_PROBE";
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// They choose a stretch of the user's program, and would leave the probe out.
+/// These choose when the user's program is recorded, and could leave the probe out.
 const WINDOW_VARIABLES: [&str; 3] = ["AIFLAME_START", "AIFLAME_DELAY", "AIFLAME_DURATION"];
 const NO_SCRATCH: &str = "cannot make temporary files for the probes; TMPDIR chooses where";
 
@@ -76,21 +77,15 @@ fn examine(probe: &Probe, device: usize, library: &Path, sources: Sources) -> Re
     }
 }
 
-/// Its stdout, and our messages on its stderr.
+/// Runs the command, and returns its stdout and our messages from its stderr.
 fn output_of(mut command: Command) -> Result<(String, String)> {
     let mut files = [tempfile::tempfile()?, tempfile::tempfile()?];
     let mut child = command.stdin(Stdio::null()).stdout(files[0].try_clone()?).stderr(files[1].try_clone()?).spawn()?;
-    let deadline = Instant::now() + TIMEOUT;
-    let status = loop {
-        match child.try_wait()? {
-            Some(status) => break status,
-            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
-            None => {
-                child.kill()?;
-                bail!("the runtime did not answer within {TIMEOUT:?}");
-            }
-        }
-    };
+    if !await_until(Instant::now() + TIMEOUT, || !matches!(child.try_wait(), Ok(None))) {
+        child.kill()?;
+        bail!("the runtime did not answer within {TIMEOUT:?}");
+    }
+    let status = child.wait()?;
     let [stdout, stderr] = files.each_mut().map(|file| {
         let mut bytes = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| String::from_utf8_lossy(&bytes).into_owned())

@@ -1,4 +1,4 @@
-//! Draws a run folder's graph, and sums the run up.
+//! Draws a run folder's graph, and summarises the run.
 
 use std::path::Path;
 

@@ -28,7 +28,7 @@ pub fn run(mut command: Command, conclusion: &Conclusion) -> io::Result<ExitCode
     take_over_signals(&mut command);
     let job = Child(command.spawn()?.id() as libc::pid_t);
     if !leads_session {
-        // The group is that of whoever made the namespace, and the job stays in it.
+        // The present group belongs to whoever made the namespace. The job stays in it, and we leave.
         // SAFETY: the arguments are plain values.
         unsafe { libc::setpgid(0, 0) };
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::record::Conclusion;
-use super::signals::{self, INTERRUPTS, close_descriptors, end_as, set_action};
+use super::signals::{self, INTERRUPTS, close_descriptors_except, end_as, set_action};
 use super::watcher::{self, JOB_HAS_ENDED};
 use guest::exit::End;
 use guest::handoff;
@@ -21,8 +21,8 @@ const WATCHER_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 static INHERITED_PIPE_ACTION: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 
-/// For a constructor: before `main`, Rust makes SIGPIPE ignored, and later gives a command the default. systemd starts
-/// services with it ignored.
+/// Call it from a constructor, because Rust ignores SIGPIPE before `main`, and later gives a command the default. The
+/// job must keep what we were given, and systemd starts services with it ignored.
 pub extern "C" fn note_inherited_signals() {
     INHERITED_PIPE_ACTION.store(action_of(libc::SIGPIPE).sa_sigaction, Ordering::Relaxed);
 }
@@ -32,7 +32,7 @@ pub fn take_over_signals(command: &mut Command) {
     let (mask, child_action) = (blocked_signals(), set_action(libc::SIGCHLD, libc::SIG_DFL));
     block_only(&every_signal());
     let restore = move || {
-        // This also discards the signal for a child of ours.
+        // This also discards a pending SIGCHLD from a child of ours.
         set_action(libc::SIGCHLD, child_action);
         set_action(libc::SIGPIPE, INHERITED_PIPE_ACTION.load(Ordering::Relaxed));
         block_only(&mask);
@@ -42,8 +42,8 @@ pub fn take_over_signals(command: &mut Command) {
     unsafe { command.pre_exec(restore) };
 }
 
-/// It returns only if the command cannot be run, with the reason.
-pub fn become_it(mut command: Command, conclusion: &Conclusion) -> io::Result<io::Error> {
+/// Replaces this process with the job. It returns only if the command cannot be run, with the reason.
+pub fn exec(mut command: Command, conclusion: &Conclusion) -> io::Result<io::Error> {
     take_over_signals(&mut command);
     let watcher = watcher::start(conclusion)?;
     command.envs(handoff::describe(watcher).map(|value| (handoff::VARIABLE, value)));
@@ -58,8 +58,8 @@ pub fn await_drawing_if_asked() -> Option<ExitCode> {
     (arguments.next()? == handoff::SUBCOMMAND).then_some(())?;
     let watcher: ProcessId = arguments.next()?.parse().ok()?;
     let end = End::from_wait_status(arguments.next()?.parse().ok()?);
-    // Those who read from the job see its end now. Our exit must not wait for them either.
-    close_descriptors(&[]);
+    // Closing gives end-of-file to whoever reads from the job. Our exit must not wait for those readers either.
+    close_descriptors_except(&[]);
     if let End::Signal(signal) = end {
         // `timeout` sends its signal twice. The second is discarded here, so that it does not end the drawing.
         set_action(signal, libc::SIG_IGN);

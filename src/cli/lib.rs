@@ -24,7 +24,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use recorder::Sources;
 
-use format::control::Command as Order;
+use format::control::Command::{Start, Stop};
 use text::message_line;
 
 const BAD_INPUT: u8 = 1;
@@ -93,8 +93,8 @@ pub fn main(sources: Sources) -> ExitCode {
         Ok((Command::Record(arguments), flags)) => record::run(arguments, &flags, sources),
         Ok((Command::Report(arguments), _)) => report::run(&arguments),
         Ok((Command::Diff(arguments), _)) => diff::run(&arguments),
-        Ok((Command::Start(arguments), _)) => control::run(&arguments, Order::Start),
-        Ok((Command::Stop(arguments), _)) => control::run(&arguments, Order::Stop),
+        Ok((Command::Start(arguments), _)) => control::run(&arguments, Start),
+        Ok((Command::Stop(arguments), _)) => control::run(&arguments, Stop),
         Ok((Command::Doctor, _)) => doctor::run(sources),
         Ok((Command::Completions { shell }, _)) => {
             let mut script = Vec::new();
@@ -115,6 +115,6 @@ pub fn main(sources: Sources) -> ExitCode {
 }
 
 fn tell(message: impl Display) {
-    // With stderr gone there is nobody to tell that, and the exit status still counts.
+    // If stderr is gone there is nobody to tell, and the exit status still counts.
     let _ = std::io::stderr().write_all(message_line(message).as_bytes());
 }

@@ -1,7 +1,7 @@
 //! Finds libaiflame.so, and gets it into a command.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,9 +12,9 @@ use recorder::Sources;
 use recorder::options::Options;
 
 const LIBRARY_NAME: &str = "libaiflame.so";
-/// From the command's folder: a build, an installed prefix, and `pip install --target`.
+/// These are relative to the command's folder, in a build, an installed prefix, and after `pip install --target`.
 const LIBRARY_FOLDERS: [&str; 3] = [".", "../lib", "../aiflame"];
-/// From a `../lib/python3.x`.
+/// These are relative to a `../lib/python3.x`.
 const WHEEL_FOLDERS: [&str; 2] = ["site-packages/aiflame", "dist-packages/aiflame"];
 
 pub fn find_library() -> Result<PathBuf> {
@@ -38,14 +38,10 @@ pub fn preload(command: &mut Command, library: &Path, options: &Options, sources
     let has = |byte| library.as_os_str().as_bytes().contains(&byte);
     ensure!(!has(b':'), "the dynamic loader cannot preload from a path with a colon: {}", library.display());
     let mut append = |variable: &str, item: &Path| {
-        let mut list = env::var_os(variable).filter(|list| !list.is_empty()).map_or_else(OsString::new, |mut list| {
-            list.push(":");
-            list
-        });
-        list.push(item);
-        command.env(variable, list);
+        let before = env::var_os(variable).filter(|list| !list.is_empty());
+        command.env(variable, Vec::from_iter(before.into_iter().chain([item.into()])).join(OsStr::new(":")));
     };
-    // Last, because a sanitizer's runtime insists on being first. A space would split the path.
+    // We go last, because a sanitizer's runtime insists on being first. A space would split the path in `LD_PRELOAD`.
     match (library.parent(), library.file_name()) {
         (Some(folder), Some(name)) if has(b' ') => {
             append("LD_LIBRARY_PATH", folder);

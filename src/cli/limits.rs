@@ -18,7 +18,7 @@ impl Limits {
     }
 }
 
-/// For a format that repeats each stack. `merge` gives a graph within the limits, or `None` if it fits as it is.
+/// Bounds a format that repeats each stack. `merge` returns a graph within the limits, or `None` if it fits as it is.
 pub fn fit_output<G>(merge: impl FnOnce(GraphLimits) -> Option<G>) -> Option<G> {
     let folded_bytes = watchdog::output_bytes();
     merge(GraphLimits { folded_bytes, ..GraphLimits::NONE }).inspect(|_| {

@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use format::folder::RunFolder;
 use watchdog::LimitedOutput;
 
-/// Beside each format's own name.
+/// These endings name a format, as its own name does.
 const ENDINGS: [(&str, &str); 8] = [
     (".htm", "html"),
     (".txt", "text"),
@@ -23,7 +23,7 @@ const ENDINGS: [(&str, &str); 8] = [
     (".chrome.json", "chrome"),
 ];
 
-/// `format` if there is one, else the one that the file's extension names. The error is the user's, of usage.
+/// Returns `format` if there is one, else the one that the file's extension names. The error is a usage error.
 pub fn format_for<F: ValueEnum>(format: Option<F>, file: Option<&Path>, inputs: &[PathBuf]) -> Result<F, String> {
     let identity =
         |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
@@ -42,7 +42,7 @@ pub fn format_for<F: ValueEnum>(format: Option<F>, file: Option<&Path>, inputs: 
     })
 }
 
-/// To stdout without a file. A reader that has seen enough is no error.
+/// Writes to the file, or to stdout without one. It is no error if stdout's reader has gone.
 pub fn write_to(
     file: Option<&Path>,
     inputs: &[PathBuf],
@@ -55,10 +55,8 @@ pub fn write_to(
     };
     let Some(path) = file else {
         let is_closed = |error: &anyhow::Error| {
-            error
-                .chain()
-                .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
-                .any(|cause| cause.kind() == ErrorKind::BrokenPipe)
+            let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+            causes.any(|cause| cause.kind() == ErrorKind::BrokenPipe)
         };
         return match buffered(&mut std::io::stdout().lock()) {
             Err(error) if is_closed(&error) => Ok(()),
@@ -69,7 +67,7 @@ pub fn write_to(
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// A link or pipe of the user's is written through. One in a run folder, or in an input, may have been planted.
+/// A link or pipe of the user's is written through. One in a run folder or an input may be planted, so it is replaced.
 fn create(path: &Path, inputs: &[PathBuf]) -> io::Result<File> {
     let folder = std::path::absolute(path)?.parent().map_or(Ok(PathBuf::new()), Path::canonicalize)?;
     let is_in_input =

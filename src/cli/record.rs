@@ -29,7 +29,7 @@ use text::shell_word;
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The user may have interrupted the drawing because the filesystem hangs.
 const CLEANING_TIMEOUT: Duration = Duration::from_millis(200);
-/// As in a shell.
+/// These exit statuses are a shell's.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -91,7 +91,7 @@ pub fn run(Arguments { command: words }: Arguments, matches: &ArgMatches, source
             Ok(status) => return Ok(status),
             Err(error) => error,
         },
-        _ => job::become_it(command, &conclusion).context("cannot start the process that draws")?,
+        _ => job::exec(command, &conclusion).context("cannot start the process that draws")?,
     };
     let _ = conclusion.has_recordings();
     tell(format_args!("cannot run {}: {error}", words[0].display()));
@@ -133,7 +133,7 @@ impl Conclusion<'_> {
         }
     }
 
-    /// A folder that we named and that stayed empty is removed.
+    /// It also removes the folder if we named it and it stayed empty.
     fn has_recordings(&self) -> io::Result<bool> {
         let may_remove = self.may_remove_folder;
         unless_hung(self.folder, move |folder| {

@@ -96,12 +96,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     match &arguments.table {
         Some(table) => {
             let document = json::document(report);
-            ensure!(
-                !table.rows(&document).is_empty(),
-                "there is no data for the table {}. {}",
-                table.name,
-                table.description
-            );
+            let Table { name, description, .. } = table;
+            ensure!(!table.rows(&document).is_empty(), "there is no data for the table {name}. {description}");
             output::write_to(file, &arguments.paths, |output| format.write_table(table, &document, output))?
         }
         None => output::write_to(file, &arguments.paths, |output| format.write(report, output))?,
@@ -120,7 +116,7 @@ fn write_page(study: &Study, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Of the chosen ranks.
+/// Loads the profile of the chosen ranks.
 pub(super) fn profile(paths: &[PathBuf], selection: &Selection, no_source: bool, needs: Needs) -> Result<Profile> {
     let mut profile = load_ranks(paths, &|rank| selection.has_rank(rank), needs)?;
     ensure!(!profile.processes.is_empty(), "--rank matches no process. `--table processes` lists their ranks");

@@ -19,7 +19,7 @@ pub struct Received {
     pub sender_pid: u32,
 }
 
-/// Any signal. `None` after the timeout.
+/// Waits for any signal. Returns `None` after the timeout.
 pub fn receive(timeout: Duration) -> Option<Received> {
     let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
     let mut details = MaybeUninit::<libc::siginfo_t>::zeroed();
@@ -30,7 +30,7 @@ pub fn receive(timeout: Duration) -> Option<Received> {
     }
 }
 
-/// Returns the action that it had.
+/// Sets `SIG_DFL` or `SIG_IGN`, and returns the action that the signal had.
 pub fn set_action(signal: c_int, action: libc::sighandler_t) -> libc::sighandler_t {
     assert!([libc::SIG_DFL, libc::SIG_IGN].contains(&action));
     // SAFETY: it is no function.
@@ -61,7 +61,7 @@ impl Child {
         unsafe { libc::waitpid(self.0, std::ptr::null_mut(), 0) };
     }
 
-    /// How it has ended, if it has. It waits for other children that have, as a container's first process must.
+    /// Returns how the child has ended, if it has. It reaps other children too, as a container's first process must.
     pub fn reap(&self) -> Option<End> {
         let mut status = 0;
         // SAFETY: `status` is a place for the result.
@@ -70,8 +70,7 @@ impl Child {
     }
 }
 
-/// All but those named.
-pub fn close_descriptors(kept: &[c_int]) {
+pub fn close_descriptors_except(kept: &[c_int]) {
     let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<c_int> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for descriptor in open.into_iter().filter(|descriptor| !kept.contains(descriptor)) {

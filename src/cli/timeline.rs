@@ -15,7 +15,7 @@ use analysis::study::Study;
 use profile::{Profile, StepSource};
 use render::chrome::Export;
 
-/// A folder gets a file for each process.
+/// If `path` is a folder, each process gets a file in it.
 pub fn write(study: &Study, path: Option<&Path>, inputs: &[PathBuf]) -> Result<()> {
     let profile = &study.profile;
     profile.quality.notes.iter().for_each(tell);
@@ -44,8 +44,8 @@ pub fn write(study: &Study, path: Option<&Path>, inputs: &[PathBuf]) -> Result<(
     })
 }
 
-/// Holistic Trace Analysis reads any one of a folder's files for each rank, so the likes of a data loader's workers,
-/// which inherit their parent's, go below.
+/// Holistic Trace Analysis reads any one of a folder's files for each rank. So only each rank's main process gets a
+/// file there. Others, such as a data loader's workers, which inherit their parent's rank, go in `others/`.
 fn file_names(profile: &Profile, processes: &[usize]) -> impl Iterator<Item = (usize, String)> {
     let mut processes = processes.to_vec();
     processes.sort_by_cached_key(|&process| {

@@ -5,16 +5,16 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::record::Conclusion;
-use super::signals::{self, Child, INTERRUPTS, close_descriptors};
+use super::signals::{self, Child, INTERRUPTS, close_descriptors_except};
 use guest::exit::End;
 use guest::process::ProcessId;
 
-/// From the job's process, which then waits for the watcher. It is queued, so no other signal hides it.
+/// The job's process sends this, and then waits for the watcher. Real-time signals are queued, so no other hides it.
 pub const JOB_HAS_ENDED: c_int = 40;
-/// For a job that dies without a word.
+/// Polling notices a job that dies without sending that.
 const JOB_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The watcher is no child of this process, which the job's `wait` would find. Every signal must be blocked.
+/// The watcher is forked twice, so that the job's `wait` does not find it. Every signal must be blocked.
 pub fn start(conclusion: &Conclusion) -> io::Result<ProcessId> {
     let job = ProcessId::own().ok_or_else(|| io::Error::other("/proc/self/stat cannot be read"))?;
     let (reader, mut writer) = io::pipe()?;
@@ -24,16 +24,17 @@ pub fn start(conclusion: &Conclusion) -> io::Result<ProcessId> {
         unsafe { libc::setsid() };
         ProcessId::own().inspect(|own| _ = write!(writer, "{own}"));
         drop(writer);
-        close_descriptors(&[libc::STDERR_FILENO]);
+        close_descriptors_except(&[libc::STDERR_FILENO]);
         let is_awaited = await_end_of(job);
-        // A service manager signals each process in turn, and means the job. If that waits, it passes on what it gets.
+        // A service manager signals each process in turn, but means the job. So while the job's process waits, only the
+        // signals that it passes on interrupt the drawing.
         draw_in_child(conclusion, |sender_pid| !is_awaited || sender_pid == job.pid);
     };
     without_adopting(|| Child::fork(|| drop(Child::fork(run))).map(Child::wait))?;
     io::read_to_string(reader)?.parse().map_err(|_| io::Error::other("the system has no process to spare"))
 }
 
-/// A launcher may have made this process adopt orphans, which outlasts its `exec`.
+/// A launcher may have made this process a subreaper, which outlasts `exec`. It would then adopt the watcher.
 fn without_adopting<T>(work: impl FnOnce() -> T) -> T {
     let mut adopts: c_int = 0;
     // SAFETY: the first call writes one integer, and the others take plain values.
@@ -46,7 +47,7 @@ fn without_adopting<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
-/// True if the job's process is still there, and waits for us.
+/// Returns true if the job's process is still there, and waits for us.
 fn await_end_of(job: ProcessId) -> bool {
     loop {
         match signals::receive(JOB_POLL_INTERVAL) {
@@ -81,9 +82,8 @@ pub fn draw_in_child(conclusion: &Conclusion, may_interrupt: impl Fn(u32) -> boo
             Some(End::Signal(signal)) => break format!("the drawing died of signal {signal}"),
             None => {}
         }
-        let received = signals::receive(Duration::from_secs(1));
-        if received.is_some_and(|received| INTERRUPTS.contains(&received.signal) && may_interrupt(received.sender_pid))
-        {
+        let received = signals::receive(Duration::from_secs(1)).filter(|it| INTERRUPTS.contains(&it.signal));
+        if received.is_some_and(|received| may_interrupt(received.sender_pid)) {
             child.signal(libc::SIGKILL);
             break "the drawing was interrupted".into();
         }

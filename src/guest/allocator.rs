@@ -16,12 +16,12 @@ pub fn look_for_leak_checker() {
     IGNORE_OBJECT_AVMA.store(global_symbol_avma(c"__lsan_ignore_object").unwrap_or(0), Ordering::Relaxed);
 }
 
-/// To be called before a copy that the reserve might not hold, such as one of a kernel's code. If there is no room, the
-/// recording has stopped, and this unwinds to the nearest [`super::panic_guard::contained`] without a message.
+/// Call it before a copy that the reserve might not hold, such as one of a kernel's code. If there is no room, it stops
+/// the recording and unwinds to the nearest [`super::panic_guard::contained`] without a message.
 pub fn ensure_room_for(bytes: usize) {
     // The catalog encodes it into a buffer that doubles, and then copies that.
     const COPIES: usize = 4;
-    // Not through our allocator, which would stall a thread of ours with its locks held.
+    // The trial avoids our allocator, which would stall a thread of ours with its locks held.
     // SAFETY: the block is only freed. Without `black_box`, the optimiser would drop both calls.
     let is_there = |bytes| unsafe {
         let trial = std::hint::black_box(libc::malloc(bytes));
@@ -35,7 +35,7 @@ pub fn ensure_room_for(bytes: usize) {
 }
 
 #[inline]
-fn unreported(block: *mut u8) -> *mut u8 {
+fn hide_from_leak_checker(block: *mut u8) -> *mut u8 {
     // SAFETY: it is 0, or the function of that name, which takes any pointer.
     unsafe {
         std::mem::transmute::<u64, Option<unsafe extern "C" fn(*mut u8)>>(IGNORE_OBJECT_AVMA.load(Ordering::Relaxed))
@@ -46,7 +46,7 @@ fn unreported(block: *mut u8) -> *mut u8 {
 
 #[inline]
 fn or_reserve(block: *mut u8, layout: Layout) -> *mut u8 {
-    if block.is_null() { reserve::take(layout) } else { unreported(block) }
+    if block.is_null() { reserve::take(layout) } else { hide_from_leak_checker(block) }
 }
 
 // SAFETY: every block is the system allocator's, or a part of the reserve that is zeroed and handed out only once.
@@ -67,7 +67,7 @@ unsafe impl GlobalAlloc for Allocator {
             let resized =
                 if reserve::holds(block) { std::ptr::null_mut() } else { System.realloc(block, layout, bytes) };
             if !resized.is_null() {
-                return unreported(resized);
+                return hide_from_leak_checker(resized);
             }
             let moved = self.alloc(Layout::from_size_align_unchecked(bytes, layout.align()));
             if !moved.is_null() {

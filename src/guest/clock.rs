@@ -5,23 +5,23 @@ pub fn monotonic_ns() -> u64 {
     read_ns(libc::CLOCK_MONOTONIC)
 }
 
-/// The clock on which `/proc` gives the start of a process.
-pub fn since_boot_ns() -> u64 {
+/// Reads the clock on which `/proc` gives the start time of a process.
+pub(super) fn since_boot_ns() -> u64 {
     read_ns(libc::CLOCK_BOOTTIME)
 }
 
-/// What to add to a recent `CLOCK_MONOTONIC_RAW` time to get a `CLOCK_MONOTONIC` one.
+/// Returns what to add to a recent `CLOCK_MONOTONIC_RAW` time to get a `CLOCK_MONOTONIC` one.
 pub fn raw_to_monotonic_ns() -> i64 {
     offset_to_monotonic_ns(|| read_ns(libc::CLOCK_MONOTONIC_RAW))
 }
 
-/// The same for any other clock.
+/// Returns what to add to a recent time on another clock to get a `CLOCK_MONOTONIC` one.
 pub fn offset_to_monotonic_ns(read_other_ns: impl Fn() -> u64) -> i64 {
     let bracket = || {
         let (before, other, after) = (monotonic_ns(), read_other_ns(), monotonic_ns());
         (after - before, before.midpoint(after).wrapping_sub(other) as i64)
     };
-    // The tighter of two readings, as the thread may lose its core in the middle of one.
+    // It takes the tighter of two readings, because the thread may lose its core in the middle of one.
     bracket().min(bracket()).1
 }
 

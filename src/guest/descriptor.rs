@@ -1,4 +1,4 @@
-//! Descriptors that the program may close, and open again as something else, at any time.
+//! Keeps descriptors of ours open in the program's table, where it may close them and reuse their numbers at any time.
 
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -9,24 +9,25 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxBuildHasher;
 
-/// Far above the numbers that a program expects its next `open` to return.
+/// This is far above the numbers that a program expects its next `open` to return.
 const FIRST_KEPT_FD: RawFd = 700;
 
-/// A GPU's stream has the inode of every eventfd. So ours also get a signal for I/O, which no program would choose.
+/// A GPU's stream has the same inode as every eventfd, so the inode cannot tell ours from the program's. Ours are also
+/// marked with this as their I/O signal, which no program would choose.
 const MARK: libc::c_int = libc::SIGSTKFLT;
 const F_SETSIG: libc::c_int = 10;
 const F_GETSIG: libc::c_int = 11;
 
-/// Each is a kept descriptor and a hash of what it is, for a forked child to close, or 0.
+/// The descriptors that a forked child closes. Each entry is from [`entry_of`], or is 0.
 static KEPT: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct FileIdentity {
+pub(super) struct FileIdentity {
     device: u64,
     inode: u64,
 }
 
-pub fn identify(fd: RawFd) -> Option<FileIdentity> {
+pub(super) fn identify(fd: RawFd) -> Option<FileIdentity> {
     let mut status = MaybeUninit::<libc::stat>::uninit();
     // SAFETY: fstat accepts any number, and fills `status` when it returns 0.
     let status = unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }?;
@@ -35,10 +36,9 @@ pub fn identify(fd: RawFd) -> Option<FileIdentity> {
 
 /// A descriptor that is out of the program's way, and that no child inherits.
 pub struct Kept {
-    /// Never closed unchecked: the number may be the program's by then.
+    /// It is checked before it is closed, because its number may be the program's by then.
     file: ManuallyDrop<File>,
     identity: Option<FileIdentity>,
-    /// As in [`KEPT`].
     entry: u64,
     slot: Option<&'static AtomicU64>,
 }
@@ -89,6 +89,7 @@ impl Drop for Kept {
     }
 }
 
+/// Returns the descriptor's number in the lower half, and a hash of what it refers to in the upper.
 fn entry_of(fd: RawFd) -> u64 {
     // SAFETY: fcntl accepts any number.
     let mark = unsafe { libc::fcntl(fd, F_GETSIG) };
@@ -97,7 +98,7 @@ fn entry_of(fd: RawFd) -> u64 {
     })
 }
 
-/// A child that kept them would make a dead parent's recording look live, and its GPU's counters busy.
+/// If a child kept them, a dead parent's recording would look live, and its GPU's counters would stay busy.
 pub(super) fn close_in_forked_child() {
     for entry in KEPT.iter().map(|slot| slot.swap(0, Ordering::SeqCst)) {
         if entry != 0 && entry_of(entry as RawFd) == entry {

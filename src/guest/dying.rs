@@ -1,4 +1,4 @@
-//! The time from a fatal signal until the process dies of it, in which the recording is finished.
+//! Finishes the recording between a fatal signal and the process's death of it.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -16,20 +16,20 @@ use super::{mute, threads};
 
 /// How long the handler waits before it suspects that its own thread holds a lock that the collector needs.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// Ample for a thread to leave `malloc` or a runtime's call.
+/// This is ample time for a thread to leave `malloc` or a runtime's call.
 const RETRY_DELAY_NS: i64 = 1_000_000;
-/// What the handler needs, with a margin, beyond the kernel's frame.
+/// The handler needs this much stack beyond the kernel's signal frame, with a margin.
 const HANDLER_STACK_BYTES: usize = 16 << 10;
 
 pub struct Hooks {
-    /// Asks for the recording to be finished. True once there is nothing more to wait for.
+    /// Asks for the recording to be finished. It returns true once there is nothing more to wait for.
     pub finish: fn() -> bool,
-    /// The last thing that the process does. It need not return.
+    /// It is the last thing that the process does, and need not return.
     pub at_end: fn(End),
 }
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
-/// The process that a fatal signal has reached, and the signal. A child of `vfork` shares them, hence the pid.
+/// The process that a fatal signal has reached. A flag would not do, because a child of `vfork` shares it.
 static DYING_PID: AtomicI32 = AtomicI32::new(0);
 static DYING_OF: AtomicI32 = AtomicI32::new(0);
 
@@ -45,15 +45,15 @@ pub(super) fn is_armed() -> bool {
 pub(super) extern "C" fn on_fatal_signal(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
     preserving_errno(|| {
         let mut installed = real_action(signal);
-        // A library that got past `sigaction` has found us, and calls us as the handler before its own. It would not
-        // have called the default action.
+        // A library that bypassed our `sigaction` saw our handler as the previous one, and is chaining to it. It would
+        // not have chained to the default action, so we do nothing.
         if installed.sa_sigaction > libc::SIG_IGN && installed.sa_sigaction != our_handler() {
             return;
         }
         // SAFETY: with that flag the kernel passes both.
         let cause = (installed.sa_flags & libc::SA_SIGINFO != 0).then(|| unsafe { (&*details, &*context.cast()) });
         if cause.is_some_and(|(_, context)| is_on_small_signal_stack(context)) {
-            // It comes again as this returns, on the thread's own stack.
+            // The signal is delivered again when this returns, on the thread's ordinary stack.
             installed.sa_flags &= !libc::SA_ONSTACK;
             swap_action(signal, &installed);
             // SAFETY: the argument is a plain value.
@@ -90,11 +90,12 @@ fn is_finished() -> bool {
     HOOKS.get().is_none_or(|hooks| (hooks.finish)())
 }
 
-/// The other threads run on while we wait. They must not tell of a peer that the same signal has ended, or abort for it.
+/// Mutes the other threads, which run on while we wait. They must not report a peer that the same signal has ended, or
+/// abort because of it.
 fn silence_others() {
     extern "C" fn on_fault(signal: c_int) {
         die_if_signalled();
-        // This is a child that was forked meanwhile.
+        // Only a child that was forked meanwhile gets here.
         raise_default(signal);
     }
     let action = libc::sigaction { sa_sigaction: on_fault as *const () as usize, ..default_action() };
@@ -110,7 +111,7 @@ fn returns_unnoticed(details: &siginfo_t, context: &libc::ucontext_t) -> bool {
     !is_self_sent && system_call_result(context) != -i64::from(libc::EINTR)
 }
 
-/// The kernel sends it, so the process dies even if our threads are stuck.
+/// A kernel timer sends the signal, so the process dies even if our threads are stuck.
 fn send_again_soon(signal: c_int) -> bool {
     let time = |tv_nsec| libc::timespec { tv_sec: 0, tv_nsec };
     let (soon, mut timer) = (libc::itimerspec { it_interval: time(0), it_value: time(RETRY_DELAY_NS) }, 0_i32);
@@ -128,7 +129,8 @@ pub(super) fn dying_of() -> Option<c_int> {
     (pid != 0 && pid as u32 == std::process::id()).then(|| DYING_OF.load(Ordering::SeqCst))
 }
 
-/// For an exit or `exec` that another thread reaches while the handler waits. Without us the signal would have come first.
+/// Call it before an exit or `exec`. Another thread may reach one while the handler waits, and without us the signal
+/// would have ended the process first.
 pub fn die_if_signalled() {
     let Some(hooks) = HOOKS.get() else { return };
     // A change of the mask makes this thread take a signal that is still on its way to another.

@@ -32,7 +32,7 @@ impl<'a> Tables<'a> {
         entries.map(|entry| entry.d_val.get(NativeEndian))
     }
 
-    /// To the end of its segment.
+    /// Returns the memory from the table's start to the end of its segment.
     fn table(&self, tag: elf::DynamicTag) -> &'a [u8] {
         // SAFETY: `of` has been promised that the module stays. glibc has relocated these addresses.
         self.values(tag).next().and_then(|avma| unsafe { self.module.bytes_from(avma) }).unwrap_or_default()
@@ -43,7 +43,7 @@ impl<'a> Tables<'a> {
         names.any(|name| name.starts_with(library.as_bytes()))
     }
 
-    /// The string table from each name on, and the slot that holds its address.
+    /// Returns each import's name, as the string table from there on, and the address of the slot that it is bound in.
     pub fn imports(&self) -> impl Iterator<Item = (&'a [u8], u64)> {
         let (strings, symbols) = (self.table(elf::DT_STRTAB), self.table(elf::DT_SYMTAB));
         let tables = [(elf::DT_JMPREL, elf::DT_PLTRELSZ), (elf::DT_RELA, elf::DT_RELASZ)];
@@ -60,7 +60,7 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// The string table from each name on, and the symbol.
+    /// Returns each export's name, as the string table from there on, and its symbol.
     pub fn exports(&self) -> impl Iterator<Item = (&'a [u8], &'a Sym64<NativeEndian>)> {
         let (strings, gnu_hashes) = (self.table(elf::DT_STRTAB), self.table(elf::DT_GNU_HASH));
         let hashed = || {
@@ -76,7 +76,7 @@ impl<'a> Tables<'a> {
         symbols.filter_map(move |symbol| Some((strings.get(symbol.st_name.get(NativeEndian) as usize..)?, symbol)))
     }
 
-    /// The value of a symbol that the module defines.
+    /// Returns the value of a symbol that the module defines.
     pub fn definition_svma(&self, name: &CStr) -> Option<u64> {
         let (strings, symbols) = (self.table(elf::DT_STRTAB), self.table(elf::DT_SYMTAB));
         self.candidates(name)?.find_map(|index| {
@@ -88,7 +88,7 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// The indexes of the symbols in the name's bucket, or of all where there is only the older kind of hash table.
+    /// Returns the indexes of the symbols in the name's bucket, or of all where there is only the older hash table.
     fn candidates(&self, name: &CStr) -> Option<Range<usize>> {
         let table = self.table(elf::DT_GNU_HASH);
         if table.is_empty() {
@@ -103,13 +103,13 @@ impl<'a> Tables<'a> {
     }
 }
 
-/// Of a hash table.
+/// Reads a 32-bit word of a hash table.
 fn word(table: &[u8], index: usize) -> Option<usize> {
     Some(u32::from_ne_bytes(*table.as_chunks().0.get(index)?) as usize)
 }
 
-/// Takes the address and the new value of each word. Those that follow each other on a page cost one pair of system
-/// calls. False if the system forbids any.
+/// Writes each `(address, value)`, even to a read-only page. Words that follow each other on a page cost one pair of
+/// system calls. Returns false if the system forbids any write.
 ///
 /// # Safety
 /// Each address must be that of an aligned word in one of the module's [`Tables`].
@@ -128,8 +128,8 @@ pub(super) unsafe fn overwrite(module: &LoadedModule, words: impl Iterator<Item 
         // SAFETY: the page is the module's, and gets back the protection that the loader gave it.
         let protect = |access| unsafe { libc::mprotect(page_of(first_avma) as *mut _, page_bytes, access) } == 0;
         let was_writable = access & libc::PROT_WRITE != 0;
-        // Another thread of ours could seal the page again between the first two steps.
-        super::loader::one_at_a_time(|| {
+        // Without the lock, another thread of ours could make the page read-only again before the write.
+        super::loader::under_loader_lock(|| {
             let is_writable = was_writable || protect(access | libc::PROT_WRITE);
             while let Some((avma, value)) = words.next_if(|&(avma, _)| page_of(avma) == page_of(first_avma)) {
                 if is_writable {

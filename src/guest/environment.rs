@@ -7,19 +7,19 @@ use std::sync::OnceLock;
 use super::imports;
 use super::loader::LoadedModule;
 
-/// Each as `NAME=value`. These are copies, because a runtime may edit the string that it is given.
-static OURS: [OnceLock<CString>; 8] = [const { OnceLock::new() }; 8];
+/// The variables that we set, as `NAME=value`. They are copies, because a runtime may edit the string that it gets.
+static OWN_VARIABLES: [OnceLock<CString>; 8] = [const { OnceLock::new() }; 8];
 
 unsafe extern "C" {
     fn secure_getenv(name: *const c_char) -> *mut c_char;
 }
 
-/// Only for the library's constructor, or to replace a variable that is already set: adding one
-/// moves the environment under the feet of other threads.
+/// Call it only from the library's constructor, or to replace a variable that is already set. Adding one moves the
+/// environment while other threads may be reading it.
 pub fn set_variable(name: &str, value: &OsStr) {
     if let Ok(entry) = CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()) {
-        OURS.iter().any(|slot| *slot.get_or_init(|| entry.clone()) == entry);
-        // Not `setenv`: bash defines its own, and glibc's reuses strings that others have edited.
+        OWN_VARIABLES.iter().any(|slot| *slot.get_or_init(|| entry.clone()) == entry);
+        // `setenv` would not do: bash defines its own, and glibc's reuses strings that others have edited.
         // SAFETY: the entry is leaked, as putenv needs; see above for other threads.
         unsafe { libc_putenv()(entry.into_raw()) };
     }
@@ -27,8 +27,8 @@ pub fn set_variable(name: &str, value: &OsStr) {
 
 type Putenv = unsafe extern "C" fn(*mut c_char) -> libc::c_int;
 
-/// libc's own `putenv`. Bash exports one that edits its variable table, which it has yet to fill
-/// from the environment when constructors run.
+/// Returns libc's own `putenv`. Bash exports one that edits its variable table, which it has yet to fill from the
+/// environment when constructors run.
 fn libc_putenv() -> Putenv {
     // SAFETY: the name is a C string, and whatever is exported under it has this signature.
     unsafe {
@@ -64,5 +64,5 @@ unsafe fn or_ours(found: *mut c_char, name: *const c_char) -> *mut c_char {
     if !found.is_null() || is_privileged {
         return found;
     }
-    OURS.iter().map_while(OnceLock::get).find_map(value_in).map_or(found, CString::into_raw)
+    OWN_VARIABLES.iter().map_while(OnceLock::get).find_map(value_in).map_or(found, CString::into_raw)
 }

@@ -1,4 +1,4 @@
-//! Places in the order of exit handlers, and the time after the last of them.
+//! Orders our exit handlers among the program's, and holds its other threads while we work after the last of them.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,8 +9,8 @@ use super::next::{self, ExitHandler};
 use super::threads::{action_of, current_id};
 
 pub(super) const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
-/// A thread that exits takes one handler off the list before it can put it back, and one that finds none ends the
-/// process. The C library has room for 32 without allocating.
+/// Threads that call `exit` during a hold each take a guard handler off the list before they can put it back, and one
+/// that finds none ends the process. The C library has room for 32 handlers without allocating.
 const WANTED_EXIT_GUARDS: usize = 24;
 
 static EXIT_GUARDS: AtomicUsize = AtomicUsize::new(0);
@@ -31,8 +31,8 @@ pub enum End {
 }
 
 impl End {
-    /// As `waitpid` gives it.
-    pub fn wait_status(self) -> c_int {
+    /// Encodes it as `waitpid` does.
+    pub(super) fn wait_status(self) -> c_int {
         match self {
             Self::Status(status) => libc::W_EXITCODE(status & 0xff, 0),
             Self::Signal(signal) => libc::W_EXITCODE(0, signal),
@@ -60,7 +60,7 @@ pub fn after_all_destructors(handler: ExitHandler) {
     unsafe { next::ON_EXIT.get()(handler, std::ptr::null_mut()) };
 }
 
-/// For the last handler of `on_exit`. Does all that `exit` would do after it, short of ending the process.
+/// Called from the last handler of `on_exit`, does all that `exit` would do after it, short of ending the process.
 pub(super) fn finish_exit_handlers() {
     // SAFETY: the process is exiting. The first runs the handlers that belong to no library, such as a sanitizer's. In
     // glibc the second is the very flush that `exit` makes, and closes nothing.
@@ -76,8 +76,8 @@ pub fn after_quick_handlers(handler: extern "C" fn()) {
     unsafe { at_quick_exit(handler) };
 }
 
-/// For work after the destructors. Without it the process would be gone, so its other threads would never get to use
-/// what has been destroyed. Meanwhile a thread stops at its next launch, fault or exit, and prints nothing.
+/// Runs work after the destructors. Without us the process would be gone by now, so its other threads must not get to
+/// use what has been destroyed. Meanwhile each stops at its next launch, fault or exit, and prints nothing.
 pub fn holding_others<T>(work: impl FnOnce() -> T) -> T {
     extern "C" fn on_fault(signal: c_int) {
         if is_held() {
@@ -91,7 +91,7 @@ pub fn holding_others<T>(work: impl FnOnce() -> T) -> T {
     }
     extern "C" fn on_other_exit(_: c_int, _: *mut c_void) {
         if is_held() {
-            // A handler runs only once.
+            // A handler runs only once, so it registers itself again for the next thread.
             after_all_destructors(on_other_exit);
             await_release();
         }
@@ -126,7 +126,7 @@ fn is_held() -> bool {
     holder != 0 && holder != current_id()
 }
 
-/// It lasts a little longer than the hold, by when the process has normally ended.
+/// It waits a little longer than the hold lasts, by when the process has normally ended.
 #[cold]
 fn await_release() {
     let pause = || super::panic_guard::without_cancellation(|| std::thread::sleep(Duration::from_millis(200)));

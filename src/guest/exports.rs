@@ -1,6 +1,6 @@
-//! Stands in for functions that a loaded library exports, by changing its table of symbols in memory.
-//! Whoever looks one up from then on gets ours, whether by linking, `dlsym` or `RTLD_NEXT`. Unlike
-//! exporting the functions ourselves, this does not make the library look present where it is absent.
+//! Interposes functions that a loaded library exports, by changing its symbol table in memory. Whoever looks one up
+//! from then on gets ours, whether by linking, `dlsym` or `RTLD_NEXT`. Unlike exporting the functions ourselves, this
+//! does not make the library look present where it is absent.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::dynamic::{Tables, overwrite};
 use super::loader::LoadedModule;
 
-/// The address of a function that this module itself exports.
+/// Returns the address of a function that this module itself exports.
 pub fn function_avma(module: &LoadedModule, name: &CStr) -> Option<u64> {
     // SAFETY: the module stays loaded meanwhile.
     let svma = module.while_loaded(|| unsafe { Tables::of(module) }?.definition_svma(name))??;
@@ -20,7 +20,7 @@ pub fn function_avma(module: &LoadedModule, name: &CStr) -> Option<u64> {
 
 pub struct Exports<'a> {
     library: &'a LoadedModule,
-    /// From the name of each symbol to the address of its value.
+    /// It maps the name of each symbol to the address of the symbol's `st_value`.
     symbols: FxHashMap<&'a [u8], u64>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Exports<'a> {
         Some(self.library.bias.wrapping_add(svma))
     }
 
-    /// Takes the name of each function, and the address of ours. False if the system forbids the change.
+    /// Takes the name of each function, and the address of ours. Returns false if the system forbids the change.
     ///
     /// # Safety
     /// No module may be unloaded meanwhile.
@@ -58,7 +58,7 @@ impl<'a> Exports<'a> {
         self.replace_with(replacements, |_, rebind| rebind())
     }
 
-    /// As [`Self::replace`], while other threads may load and unload modules.
+    /// Does what [`Self::replace`] does, while other threads may load and unload modules.
     pub fn replace_at_any_time(&self, replacements: &[(&str, u64)]) -> bool {
         self.replace_with(replacements, |module, rebind| _ = module.while_relocated(rebind))
     }
@@ -83,7 +83,7 @@ impl<'a> Exports<'a> {
     }
 }
 
-/// For a module that the loader has bound to the library already. One that is bound to another tool's stand-in stays so.
+/// Rebinds a module that the loader has bound to the library already. Slots bound to another tool's interposer stay so.
 ///
 /// # Safety
 /// The module must have been relocated, and must stay loaded.

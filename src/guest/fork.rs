@@ -10,7 +10,7 @@ use crossbeam::atomic::AtomicCell;
 
 use super::panic_guard::{await_until, preserving_errno};
 
-/// Either side may hold a lock of the program's that the other needs.
+/// This limits how long a fork and [`guarded`] work wait for each other. Either may hold a lock that the other needs.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -42,7 +42,7 @@ pub fn watch() {
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
 
-/// For short work under a lock that a child would inherit held, and need. A fork waits for it.
+/// Runs short work that takes a lock which a forked child needs. A fork waits for it, so that the lock is free.
 pub fn guarded<T>(work: impl FnOnce() -> T) -> T {
     struct Guard;
     impl Drop for Guard {
@@ -71,8 +71,8 @@ fn wait_for_none(threads: &AtomicU32, deadline: Instant) {
     await_until(deadline, || threads.load(Ordering::SeqCst) == 0);
 }
 
-/// `after` runs in both processes. Registered late, `before` runs ahead of the handlers with which
-/// allocators and runtimes lock themselves, so it may still wait for a thread that needs them.
+/// Registers fork handlers, of which `after` runs in both processes. If registered late, `before` runs ahead of the
+/// handlers with which allocators and runtimes lock themselves, so it may still wait for a thread that needs them.
 pub fn around(before: extern "C" fn(), after: extern "C" fn()) {
     // SAFETY: the library is never unloaded.
     unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
@@ -84,7 +84,7 @@ pub fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
 }
 
-/// An index as a number for the program to hold. It is never 0, and means nothing in a forked child.
+/// Turns an index into a handle for the program to hold. A handle is never 0, and is invalid in a forked child.
 pub fn handle_of(index: u32) -> u64 {
     (u64::from(generation()) + 1) << 32 | u64::from(index)
 }
@@ -93,13 +93,13 @@ pub fn index_of(handle: u64) -> Option<u32> {
     Some(handle as u32).filter(|&index| handle_of(index) == handle)
 }
 
-struct Born<T> {
+struct Stamped<T> {
     generation: u32,
     value: T,
 }
 
 pub struct PerProcess<T: 'static> {
-    /// Points to a leaked `Born<T>`. Not a `Once`, which a fork could catch half run.
+    /// It points to a leaked `Stamped<T>`. A `Once` would not do, because a fork could catch it half run.
     current: AtomicCell<usize>,
     shared: PhantomData<&'static T>,
 }
@@ -122,20 +122,20 @@ impl<T: Default> PerProcess<T> {
 
     #[cold]
     fn create(&self) -> &'static T {
-        let born: &'static _ = Box::leak(Box::new(Born { generation: generation(), value: T::default() }));
+        let stamped: &'static _ = Box::leak(Box::new(Stamped { generation: generation(), value: T::default() }));
         loop {
             let current = self.current.load();
             if let Some(winner) = Self::of_this_process(current) {
                 return winner;
             }
-            let _ = self.current.compare_exchange(current, std::ptr::from_ref(born).expose_provenance());
+            let _ = self.current.compare_exchange(current, std::ptr::from_ref(stamped).expose_provenance());
         }
     }
 
     #[inline]
     fn of_this_process(address: usize) -> Option<&'static T> {
-        // SAFETY: `current` only ever holds 0 or the address of a leaked `Born<T>`.
-        let born = unsafe { std::ptr::with_exposed_provenance::<Born<T>>(address).as_ref() }?;
-        (born.generation == generation()).then_some(&born.value)
+        // SAFETY: `current` only ever holds 0 or the address of a leaked `Stamped<T>`.
+        let stamped = unsafe { std::ptr::with_exposed_provenance::<Stamped<T>>(address).as_ref() }?;
+        (stamped.generation == generation()).then_some(&stamped.value)
     }
 }

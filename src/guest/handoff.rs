@@ -17,22 +17,22 @@ use super::exit::{self, End};
 use super::process::ProcessId;
 use super::{next, seccomp, threads};
 
-/// Its value is private to one build of aiflame.
+/// The variable's value is private to one build of aiflame.
 pub const VARIABLE: &str = "AIFLAME_INTERNAL_HANDOFF";
-/// The first argument of the command that the job becomes. The watcher and the job's end follow.
+/// The first argument of the command that the job becomes. The watcher's id and the job's wait status follow it.
 pub const SUBCOMMAND: &str = "--await-drawing";
 const SEARCH_PATH_VARIABLE: &str = "LD_LIBRARY_PATH";
-/// Below these the command might not load, and its failure would replace the job's status.
+/// Below these limits the command might not load, and its failure would replace the job's status.
 const LEAST_LIMITS: [(libc::__rlimit_resource_t, u64); 3] =
     [(libc::RLIMIT_AS, 64 << 20), (libc::RLIMIT_DATA, 16 << 20), (libc::RLIMIT_STACK, 128 << 10)];
 /// The command does not inherit these, so that its loader finds free ones.
 const FREED_DESCRIPTORS: Range<c_int> = 3..8;
 
-/// Ready for `execve`, as the job may end in a signal handler.
+/// All that `execve` needs, prepared beforehand because the job may end in a signal handler.
 struct Handoff {
     job_pid: u32,
     watcher: CString,
-    /// How many `record` ran under. A later one might kill the command.
+    /// The number of seccomp filters that `record` ran under. One that was added later might kill the command.
     seccomp_filters: u32,
     /// The device and inode of the command, which may be replaced during a long job.
     command_file: (u64, u64),
@@ -42,7 +42,7 @@ struct Handoff {
 
 static HANDOFF: OnceLock<Handoff> = OnceLock::new();
 
-/// The value of [`VARIABLE`] for the job that this process is about to become.
+/// Returns the value of [`VARIABLE`] for the job that this process is about to become.
 pub fn describe(watcher: ProcessId) -> Option<OsString> {
     let (command, job, filters) = (std::env::current_exe().ok()?, ProcessId::own()?, seccomp::filter_count()?);
     let file = command.metadata().ok()?;
@@ -51,7 +51,7 @@ pub fn describe(watcher: ProcessId) -> Option<OsString> {
     Some(value)
 }
 
-/// For the library's constructor. True if this process is the job of `aiflame record`.
+/// Call it from the library's constructor. Returns whether this process is the job of `aiflame record`.
 pub fn prepare() -> bool {
     let parse = |value: OsString| {
         let mut fields = value.as_bytes().splitn(7, |&byte| byte == b'\t');
@@ -70,7 +70,7 @@ pub fn prepare() -> bool {
     std::env::var_os(VARIABLE).and_then(parse).is_some_and(|handoff| HANDOFF.set(handoff).is_ok())
 }
 
-/// For an exit handler that is the last one of `on_exit`. It first does what `exit` has left to do.
+/// Call it from the last handler of `on_exit`. It first does what `exit` has left to do.
 pub fn at_exit(status: c_int) {
     if Handoff::of_this_process().is_some() {
         exit::finish_exit_handlers();
@@ -78,7 +78,7 @@ pub fn at_exit(status: c_int) {
     }
 }
 
-/// For an end that runs no handlers. If it returns, the watcher draws after the job has gone.
+/// Call it where the process ends without exit handlers. If it returns, the watcher draws after the job has gone.
 pub fn at_end(end: End) {
     Handoff::if_safe().inspect(|handoff| handoff.exec(end));
 }

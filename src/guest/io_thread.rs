@@ -23,7 +23,7 @@ thread_local! {
 
 type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 
-/// A value that never leaves that thread, so that its files are used and closed there. The thread ends with it.
+/// Owns a value on that thread, so that the value's files are used and closed there. Dropping this ends the thread.
 pub struct IoThread<T>(Sender<Job<T>>);
 
 impl<T: Default + 'static> IoThread<T> {
@@ -37,10 +37,10 @@ impl<T: Default + 'static> IoThread<T> {
         Ok(Self(jobs))
     }
 
-    /// The work must call no runtime, whose descriptors are out of its reach. While it lasts, which on a hung
-    /// filesystem is for good, `meanwhile` is called again and again.
+    /// The work must call no runtime, because a runtime's descriptors are in the program's table. `meanwhile` is called
+    /// repeatedly until the work ends, which on a hung filesystem is never.
     pub fn with<R: Send + 'static>(&self, work: impl FnOnce(&mut T) -> R + Send + 'static, meanwhile: impl Fn()) -> R {
-        // Not a channel, which would use up a wake-up that is meant for the caller's next pause.
+        // A channel would use up the `unpark` that is meant to end the caller's next pause.
         let outcome = Arc::new((Mutex::new(None), Condvar::new()));
         let announce = Arc::clone(&outcome);
         let job = move |value: &mut T| {
@@ -65,8 +65,8 @@ pub(super) fn has_own_descriptors() -> bool {
     HAS_OWN_DESCRIPTORS.get()
 }
 
-/// It needs Linux 5.9. A library that stands in front of `close`, as a filesystem in user space does, knows files by
-/// their numbers alone, and would take ours for the program's.
+/// Gives this thread a descriptor table of its own, which needs Linux 5.9. It does not if a library interposes `close`,
+/// as a filesystem in user space does: that knows files by their numbers alone, and would take ours for the program's.
 fn leave_shared_table() -> bool {
     let closer = LoadedModule::containing(libc::close as *const () as u64);
     closer.is_some_and(|module| ["libc.so.6", "libpthread.so.0"].contains(&&*module.file_name()))

@@ -1,4 +1,4 @@
-//! The tricks of living in someone else's process. No other module plays any.
+//! What it takes to run inside another program: loader, fork, exit and signal handling. No other crate does these.
 
 pub mod allocator;
 pub mod arch;

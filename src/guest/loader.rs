@@ -1,4 +1,4 @@
-//! Questions to the dynamic loader.
+//! Asks the dynamic loader about the modules of this process.
 //!
 //! While the program exits, `dlopen` runs the constructors of a library whose destructors have begun, even with
 //! RTLD_NOLOAD. Any thread may be exiting at any time, so a module is never opened just to be read.
@@ -19,7 +19,7 @@ static KEPT_BIASES: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 /// A module as the loader mapped it.
 #[derive(Clone)]
 pub struct LoadedModule {
-    /// Empty for the program itself.
+    /// It is empty for the program itself.
     pub name: PathBuf,
     /// What to add to an address in the file (svma) to get the one in memory (avma).
     pub bias: u64,
@@ -35,10 +35,10 @@ impl LoadedModule {
         Self::find(|name, _, _| name.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes())))
     }
 
-    /// In the order of loading.
+    /// Returns them in the order of loading.
     pub fn all() -> impl DoubleEndedIterator<Item = Self> {
         let (mut modules, mut names, mut headers) = (Vec::new(), Vec::new(), Vec::new());
-        // As in `find`, a visit must not allocate. So one measures, and the next copies unless the list has grown.
+        // As in `find`, a visit must not allocate. One visit measures, and the next copies unless the list has grown.
         loop {
             let (mut count, mut name_bytes, mut header_count) = (0, 0, 0);
             visit_modules(&mut |module| {
@@ -67,7 +67,7 @@ impl LoadedModule {
     }
 
     fn find(mut wanted: impl FnMut(&Path, u64, &[libc::Elf64_Phdr]) -> bool) -> Option<Self> {
-        // Sized beforehand: an allocator that unwinds takes its lock and the loader's the other way round.
+        // The visit must not allocate: an allocator that unwinds takes its lock and the loader's in the other order.
         let mut name = Vec::with_capacity(libc::PATH_MAX as usize);
         let mut headers = Vec::with_capacity(MAX_PROGRAM_HEADERS);
         let mut bias = None;
@@ -82,7 +82,6 @@ impl LoadedModule {
         Some(Self { name: OsStr::from_bytes(&name).into(), bias: bias?, headers })
     }
 
-    /// Empty for the program itself.
     pub fn file_name(&self) -> Cow<'_, str> {
         self.name.file_name().unwrap_or_default().to_string_lossy()
     }
@@ -91,12 +90,12 @@ impl LoadedModule {
         self.name.as_os_str().is_empty()
     }
 
-    /// The loader has no name for the program, and one that it was given as a relative path means
-    /// nothing once the directory has changed.
+    /// Returns a path that can be opened. The loader has no name for the program, and a relative name means nothing
+    /// once the working directory has changed.
     pub fn path(&self) -> PathBuf {
         let start_avma = self.extent_avma().start;
         let mapped = || super::mappings::read().into_iter().find(|mapping| mapping.avma.contains(&start_avma))?.path;
-        // That list takes a descriptor, and there may be none to be had.
+        // Reading the mappings takes a descriptor, and there may be none left.
         let executed = || std::fs::read_link("/proc/thread-self/exe").ok().filter(|_| self.is_program());
         self.name.is_relative().then(|| mapped().or_else(executed)).flatten().unwrap_or_else(|| self.name.clone())
     }
@@ -105,7 +104,7 @@ impl LoadedModule {
         segments(self.bias, &self.headers, kind)
     }
 
-    /// As `mprotect` takes it, for the segment that holds the address.
+    /// Returns the protection of the segment that holds the address, as `mprotect` takes it.
     pub fn access_at(&self, avma: u64) -> c_int {
         let loaded = self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
         let holder = loaded.zip(self.segments_avma(libc::PT_LOAD)).find(|(_, segment)| segment.contains(&avma));
@@ -120,13 +119,13 @@ impl LoadedModule {
             .unwrap_or(0..0)
     }
 
-    /// Runs `read` while nothing can be unloaded. `None` if the module is gone already. `read` is under a lock of the
-    /// loader's, so it must neither allocate nor call the loader.
+    /// Runs `read` while nothing can be unloaded, or returns `None` if the module is gone already. `read` runs under a
+    /// lock of the loader's, so it must neither allocate nor call the loader.
     pub fn while_loaded<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
         self.visit(|_| read())
     }
 
-    /// As [`Self::while_loaded`], but it first waits for a `dlopen` that may still be relocating the module.
+    /// Like [`Self::while_loaded`], but it first waits for a `dlopen` that may still be relocating the module.
     pub fn while_relocated<T>(&self, mut change: impl FnMut() -> T) -> Option<T> {
         loop {
             let load_count = self.visit(|module| module.load_count)?;
@@ -138,7 +137,7 @@ impl LoadedModule {
         }
     }
 
-    fn visit<T>(&self, work: impl FnOnce(&Visited) -> T) -> Option<T> {
+    fn visit<T>(&self, work: impl FnOnce(&ModuleInfo) -> T) -> Option<T> {
         let layout = |header: &libc::Elf64_Phdr| (header.p_type, header.p_vaddr, header.p_memsz);
         let (mut work, mut outcome) = (Some(work), None);
         visit_modules(&mut |module| {
@@ -151,7 +150,7 @@ impl LoadedModule {
         Some(outcome?.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
-    /// It opens the module, so it is only for one that is being initialised, or that the program is using.
+    /// Keeps the module from being unloaded. This opens it, so the module must be initialising or in use.
     pub fn keep_for_good(&self) {
         if !self.is_kept_for_good() && self.open_again().is_some() {
             let claim = |slot: &AtomicU64| slot.compare_exchange(0, self.bias, Ordering::Relaxed, Ordering::Relaxed);
@@ -161,19 +160,18 @@ impl LoadedModule {
 
     fn open_again(&self) -> Option<()> {
         let name = CString::new(self.name.as_os_str().as_bytes()).ok()?;
-        // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing new. dlerror clears an
-        // error of ours, which the program must not find.
+        // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing new. dlerror hides our error from the program.
         let (handle, _) =
             unsafe { (libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD), libc::dlerror()) };
         self.while_loaded(|| ()).filter(|()| !handle.is_null())
     }
 
-    /// It may say no for one that is.
+    /// It may be false for a module that is kept, because only the first few are remembered.
     pub fn is_kept_for_good(&self) -> bool {
         self.bias != 0 && KEPT_BIASES.iter().any(|slot| slot.load(Ordering::Relaxed) == self.bias)
     }
 
-    /// The memory of each segment of a kind.
+    /// Returns the memory of each segment of a kind.
     ///
     /// # Safety
     /// The results may be read only while the module is loaded.
@@ -184,7 +182,7 @@ impl LoadedModule {
         })
     }
 
-    /// The module's memory from `avma` to the end of that segment.
+    /// Returns the module's memory from `avma` to the end of that segment.
     ///
     /// # Safety
     /// The result may be read only while the module is loaded.
@@ -200,7 +198,7 @@ impl LoadedModule {
 pub struct Library(usize);
 
 impl Library {
-    /// Only inside a call by which the program starts to use it or us. The error is the loader's own.
+    /// Call it only in a call by which the program starts to use that library or ours. The error is the loader's own.
     pub fn open(name: &Path) -> Result<Self, String> {
         let name = CString::new(name.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
         // SAFETY: the name is a C string. dlerror describes this thread's failure, and clears it.
@@ -229,16 +227,16 @@ fn segments(bias: u64, headers: &[libc::Elf64_Phdr], kind: u32) -> impl Iterator
     })
 }
 
-struct Visited<'a> {
+struct ModuleInfo<'a> {
     name: &'a Path,
     bias: u64,
     headers: &'a [libc::Elf64_Phdr],
-    /// Of all modules, so far.
+    /// How many modules the process has loaded so far.
     load_count: u64,
     unload_count: u64,
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(&Visited) -> bool;
+type Visitor<'a> = &'a mut dyn FnMut(&ModuleInfo) -> bool;
 
 /// Stops when `visit` returns true. It runs under a lock of the loader's, which glibc does not reset in a forked child.
 fn visit_modules(mut visit: Visitor) {
@@ -246,7 +244,7 @@ fn visit_modules(mut visit: Visitor) {
         // SAFETY: `visit` is the argument given below. The loader's record has a C string and `dlpi_phnum` headers.
         unsafe {
             let module = &*module;
-            (*visit.cast::<Visitor>())(&Visited {
+            (*visit.cast::<Visitor>())(&ModuleInfo {
                 name: OsStr::from_bytes(CStr::from_ptr(module.dlpi_name).to_bytes()).as_ref(),
                 bias: module.dlpi_addr,
                 headers: std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()),
@@ -260,15 +258,15 @@ fn visit_modules(mut visit: Visitor) {
     super::fork::guarded(|| unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) });
 }
 
-/// Under a lock of the loader's, so the work must not allocate: an allocator may take that lock under its own.
-pub(super) fn one_at_a_time(mut work: impl FnMut()) {
+/// The work must not allocate, because an allocator may take the loader's lock while it holds its own.
+pub(super) fn under_loader_lock(mut work: impl FnMut()) {
     visit_modules(&mut |_| {
         work();
         true
     });
 }
 
-/// How many modules have been unloaded so far. Takes a lock of the loader's.
+/// Returns how many modules have been unloaded so far. It takes a lock of the loader's.
 pub fn unload_count() -> u64 {
     let mut count = 0;
     visit_modules(&mut |module| {
@@ -283,8 +281,7 @@ type FoundObject = [u64; 16];
 type FindObject = unsafe extern "C" fn(*const c_void, *mut FoundObject) -> c_int;
 static FIND_OBJECT: OnceLock<Option<FindObject>> = OnceLock::new();
 
-/// Enables [`mapping_start_avma`]. `dlsym` waits for any `dlopen` under way, so this is not left
-/// to a launch.
+/// Enables [`mapping_start_avma`]. `dlsym` waits for any `dlopen` under way, so this is not left to a launch.
 pub fn look_up_fast_queries() {
     // SAFETY: glibc 2.35 and later export the function with this signature.
     FIND_OBJECT.get_or_init(|| unsafe {
@@ -292,7 +289,7 @@ pub fn look_up_fast_queries() {
     });
 }
 
-/// Where the module that holds `avma` is mapped. Takes no lock. `None` before glibc 2.35.
+/// Returns where the module that holds `avma` is mapped, without taking a lock. It is `None` before glibc 2.35.
 #[inline]
 pub fn mapping_start_avma(avma: u64) -> Option<u64> {
     let find_object = (*FIND_OBJECT.get()?)?;
@@ -301,7 +298,7 @@ pub fn mapping_start_avma(avma: u64) -> Option<u64> {
     (unsafe { find_object(avma as *const c_void, &mut found) } == 0).then_some(found[1])
 }
 
-/// Where the program's own lookup of a symbol would find it.
+/// Returns where the program's own lookup of a symbol would find it.
 pub fn global_symbol_avma(name: &CStr) -> Option<u64> {
     // SAFETY: this handle is always valid.
     unsafe { look_up(libc::RTLD_DEFAULT, name) }
@@ -320,7 +317,6 @@ pub fn program_entry_avma() -> u64 {
     unsafe { libc::getauxval(libc::AT_ENTRY) }
 }
 
-/// The module that holds aiflame's code.
 pub fn own_module() -> Option<LoadedModule> {
     LoadedModule::containing(own_module as *const () as u64)
 }

@@ -24,8 +24,8 @@ pub enum Level {
 static LEVEL: AtomicCell<Level> = AtomicCell::new(Level::Quiet);
 static STDERR: OnceLock<Option<FileIdentity>> = OnceLock::new();
 static DESCRIPTOR: AtomicCell<RawFd> = AtomicCell::new(libc::STDERR_FILENO);
-static OWES_OUT_OF_MEMORY: AtomicCell<bool> = AtomicCell::new(false);
-/// Lines from a thread that cannot reach stderr.
+static OUT_OF_MEMORY_IS_PENDING: AtomicCell<bool> = AtomicCell::new(false);
+/// Lines from the I/O thread, which cannot reach stderr. They wait for [`write_held`].
 static HELD: PerProcess<Mutex<Vec<String>>> = PerProcess::new();
 
 pub fn init(level: Level) {
@@ -41,7 +41,7 @@ pub fn info(message: impl Display) {
     write(Level::Info, &message);
 }
 
-/// Unless this process has said it before.
+/// Logs the message unless this process has logged it before.
 pub fn once(message: impl Display) {
     static SAID: PerProcess<Mutex<FxHashSet<String>>> = PerProcess::new();
     if lock(SAID.get()).insert(message.to_string()) {
@@ -61,7 +61,7 @@ fn write(level: Level, message: &dyn Display) {
     if has_own_descriptors() { lock(HELD.get()).push(line) } else { write_line(&line) }
 }
 
-/// A whole line, with its prefix. It allocates nothing, so a signal handler may say it.
+/// Logs a whole line, which includes its prefix. It allocates nothing, so a signal handler may call it.
 pub fn info_verbatim(line: &str) {
     if Level::Info <= LEVEL.load() {
         write_line(line);
@@ -70,27 +70,27 @@ pub fn info_verbatim(line: &str) {
 
 /// It allocates nothing. A thread that cannot reach stderr leaves it for [`write_held`].
 pub(super) fn say_out_of_memory() {
-    OWES_OUT_OF_MEMORY.store(true);
+    OUT_OF_MEMORY_IS_PENDING.store(true);
     if !has_own_descriptors() {
-        write_owed();
+        write_out_of_memory();
     }
 }
 
-fn write_owed() {
-    if OWES_OUT_OF_MEMORY.swap(false) {
+fn write_out_of_memory() {
+    if OUT_OF_MEMORY_IS_PENDING.swap(false) {
         info_verbatim(
             "aiflame: recording stopped, because the process is out of memory. The run folder has what came before\n",
         );
     }
 }
 
-/// For while the program's own stderr is muted.
+/// Sends our messages to another descriptor while the program's own stderr is muted.
 pub(super) fn write_to(descriptor: RawFd) {
     DESCRIPTOR.store(descriptor);
 }
 
 pub(super) fn write_held() {
-    write_owed();
+    write_out_of_memory();
     let lines = HELD.existing().map(|held| std::mem::take(&mut *lock(held)));
     lines.iter().flatten().for_each(|line| write_line(line));
 }
@@ -99,7 +99,7 @@ fn write_line(line: &str) {
     // A program that closed stderr may have a data file open under its number by now.
     let descriptor = DESCRIPTOR.load();
     if STDERR.get().is_some_and(|&stderr| stderr.is_some() && stderr == identify(descriptor)) {
-        // Not through `std::io::stderr`, whose lock a forked child may inherit held.
+        // `std::io::stderr` would not do, because a forked child may inherit its lock held.
         // SAFETY: the pointer and length are those of `line`.
         let write = || unsafe { libc::write(descriptor, line.as_ptr().cast(), line.len()) };
         without_cancellation(|| without_write_signals(write));

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// More than there are interfaces.
+/// This is more than there are interfaces to lose.
 const MAX_LOSSES: usize = 64;
 
 static LOSSES: [AtomicPtr<String>; MAX_LOSSES] = [const { AtomicPtr::new(std::ptr::null_mut()) }; MAX_LOSSES];
@@ -22,7 +22,7 @@ pub fn add(sentence: &str) {
     }
 }
 
-/// In the order in which they were added.
+/// Returns them in the order in which they were added.
 pub fn all() -> impl Iterator<Item = &'static str> {
     // SAFETY: a slot holds null, or a string that is never changed or freed.
     LOSSES.iter().map_while(|slot| unsafe { slot.load(Ordering::Acquire).as_ref() }).map(String::as_str)

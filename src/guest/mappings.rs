@@ -10,17 +10,17 @@ pub struct Mapping {
     pub avma: Range<u64>,
     pub file_offset: u64,
     pub executable: bool,
-    /// `None` for anonymous memory.
+    /// It is `None` for anonymous memory.
     pub path: Option<PathBuf>,
 }
 
-/// Empty where `/proc` is not mounted.
+/// Returns nothing where `/proc` is not mounted.
 pub fn read() -> Vec<Mapping> {
     let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
     maps.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
 }
 
-/// The file behind the kernel's name for a mapping.
+/// Returns the path in the kernel's name for a mapping, if the mapping is of a file.
 pub fn file_path(name: &[u8]) -> Option<PathBuf> {
     let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
     (name.starts_with(b"/") && name != b"//anon").then(|| OsStr::from_bytes(name).into())

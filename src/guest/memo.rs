@@ -1,4 +1,4 @@
-//! Answers that are worked out once, and then read by every launch.
+//! A cache of answers that are worked out once, and then read by every launch.
 
 use std::hash::Hash;
 use std::sync::{PoisonError, RwLock};

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use super::log;
 
-/// Above the numbers that a program takes for its standard streams.
+/// This is above the numbers of the standard streams, which a program may have closed and mean to open again.
 const FIRST_SPARE_DESCRIPTOR: c_int = 3;
 
 unsafe extern "C" {
@@ -28,7 +28,7 @@ struct Muted {
     original: c_int,
 }
 
-/// Our own messages still get out. It allocates nothing.
+/// Our own messages still get out during the work. It allocates nothing.
 pub(super) fn muting_output<T>(work: impl FnOnce() -> T) -> T {
     flush_streams();
     // SAFETY: the C library's standard streams are always valid.
@@ -41,13 +41,13 @@ pub(super) fn muting_output<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// For a process that a signal should have ended by now, and so flushes nothing. A signal handler may call it.
+/// Mutes a process that a signal should have ended by now, and so flushes nothing. A signal handler may call it.
 pub(super) fn mute_for_good() {
     divert(libc::STDOUT_FILENO);
     divert(libc::STDERR_FILENO).into_iter().for_each(log::write_to);
 }
 
-/// In the order of `exit`, since several may share a file. `fflush(NULL)` would wait for a thread that reads one.
+/// Flushes in `exit`'s order, since streams may share a file. `fflush(NULL)` would wait for a thread that reads one.
 fn flush_streams() {
     // SAFETY: the list's lock keeps its streams open.
     unsafe {
@@ -81,7 +81,7 @@ fn divert(descriptor: c_int) -> Option<c_int> {
 }
 
 impl Muted {
-    /// `None` if another thread is in the middle of printing, or the stream is not on that descriptor any more.
+    /// Returns `None` if another thread is in the middle of printing, or the stream is not on that descriptor any more.
     ///
     /// # Safety
     /// The stream must be valid.

@@ -21,7 +21,7 @@ type Spawn = unsafe extern "C" fn(
     Strings,
 ) -> c_int;
 
-/// `None` until the first function is looked up.
+/// It is `None` until the first function is looked up.
 static ARE_INTERPOSED: AtomicCell<Option<bool>> = AtomicCell::new(None);
 
 pub struct Next<F> {
@@ -34,7 +34,7 @@ macro_rules! declare {
     ($($item:ident = $name:literal: $signature:ty;)*) => {
         $(pub static $item: Next<$signature> = Next { name: $name, avma: AtomicUsize::new(0), signature: PhantomData };)*
 
-        /// Called at load, because `dlsym` is not safe in a signal handler or after `vfork`.
+        /// Call it at load, because `dlsym` is not safe in a signal handler or after `vfork`.
         pub fn look_up_all() {
             $($item.get();)*
         }
@@ -68,7 +68,7 @@ pub fn are_interposed() -> bool {
     })
 }
 
-/// 0 if there is none.
+/// Returns 0 if there is no such symbol.
 fn look_up(scope: *mut c_void, name: &CStr, version: Option<&CStr>) -> usize {
     // SAFETY: both are C strings. dlerror clears an error of ours, which the program must not find.
     unsafe {

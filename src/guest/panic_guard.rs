@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 static FAILED: AtomicBool = AtomicBool::new(false);
 static IS_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
-/// Makes a panic one message, after which nothing more is recorded.
+/// Makes a panic print one message, after which nothing more is recorded.
 pub fn report_panics() {
     std::panic::set_hook(Box::new(|panic| {
         if !FAILED.swap(true, Ordering::Relaxed) {
@@ -18,7 +18,7 @@ pub fn report_panics() {
     }));
 }
 
-/// Nothing more is recorded. It allocates nothing.
+/// Stops the recording and says why. It allocates nothing.
 pub(super) fn fail_for_lack_of_memory() {
     IS_OUT_OF_MEMORY.store(true, Ordering::Relaxed);
     if !FAILED.swap(true, Ordering::Relaxed) {
@@ -42,13 +42,14 @@ pub fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
     without_cancellation(|| contained_briefly(work))
 }
 
-/// The same, for work that sleeps and touches files only inside [`without_cancellation`], which is two atomic updates.
+/// Like [`contained`], but it saves the two atomic updates of [`without_cancellation`]. The work must use that itself
+/// wherever it sleeps or touches a file.
 #[inline]
 pub fn contained_briefly<T>(work: impl FnOnce() -> T) -> Option<T> {
     preserving_errno(|| catch_unwind(AssertUnwindSafe(work)).ok())
 }
 
-/// A thread that has been cancelled would begin to unwind in our next `read` or sleep, and `catch_unwind` would abort.
+/// Defers `pthread_cancel`. A cancelled thread would unwind from our next `read` or sleep, and abort in `catch_unwind`.
 #[inline]
 pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     const DISABLED: c_int = 1;
@@ -69,7 +70,7 @@ pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Whether the condition came true before the deadline. It allocates nothing, and holds no lock that a fork could catch.
+/// Polls until the condition holds, and returns false at the deadline. It allocates nothing and takes no lock.
 pub fn await_until(deadline: Instant, mut is_so: impl FnMut() -> bool) -> bool {
     let mut pause = Duration::from_micros(20);
     while !is_so() {
@@ -83,7 +84,7 @@ pub fn await_until(deadline: Instant, mut is_so: impl FnMut() -> bool) -> bool {
 }
 
 #[inline]
-pub fn preserving_errno<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn preserving_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: libc returns this thread's errno, which is valid for as long as the thread runs.
     let (errno, saved) = unsafe {
         let errno = libc::__errno_location();
@@ -100,7 +101,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For a thread of the program's, which may hold a runtime's lock that the mutex's holder waits for.
+/// A thread of the program's needs the timeout, since it may hold a runtime's lock that the mutex's holder waits for.
 pub fn lock_within<T>(mutex: &Mutex<T>, timeout: Duration) -> Option<MutexGuard<'_, T>> {
     let mut guard = None;
     await_until(Instant::now() + timeout, || {

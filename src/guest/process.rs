@@ -15,11 +15,11 @@ unsafe extern "C" {
     static program_invocation_name: *const c_char;
 }
 
-/// One process, and never a later one with its pid.
+/// Identifies one process, and never a later one that reuses its pid.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ProcessId {
     pub pid: u32,
-    /// It differs where `/proc` is that of another pid namespace.
+    /// It differs from `pid` where `/proc` is that of another pid namespace.
     proc_pid: u32,
     start_ticks: u64,
 }
@@ -64,7 +64,7 @@ impl ProcessId {
         }
     }
 
-    /// False if it is gone or out of reach.
+    /// Returns false if the process is gone, or may not be signalled.
     pub fn signal(self, signal: c_int) -> bool {
         Stat::of(self.proc_pid).is_some_and(|stat| stat.start_ticks == self.start_ticks) && self.kill(signal)
     }
@@ -91,7 +91,7 @@ impl FromStr for ProcessId {
     }
 }
 
-/// How long ago the program in this process began, at most. A forked child goes on with its parent's.
+/// Returns at most how long ago the program in this process began. A forked child continues its parent's program.
 pub fn program_age_ns() -> Option<u64> {
     let mut stat = Stat::of("self")?;
     while stat.is_forked_without_exec {
@@ -102,7 +102,7 @@ pub fn program_age_ns() -> Option<u64> {
     super::clock::since_boot_ns().checked_sub(stat.start_ticks * 1_000_000_000_u64.checked_div(ticks_per_second)?)
 }
 
-/// A number from the process's status in `/proc`. It allocates nothing, and takes a descriptor for a moment.
+/// Reads a number from `/proc/self/status`. It allocates nothing, and takes a descriptor for a moment.
 pub(super) fn status_number(field: &str, radix: u32) -> Option<u64> {
     let mut status = [0_u8; 4096];
     let length = File::open("/proc/self/status").and_then(|mut file| file.read(&mut status)).ok()?;
@@ -123,22 +123,22 @@ pub fn host_name() -> String {
     CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// As the program was called: `python`, not the `python3.11` that it links to.
+/// Returns the name by which the program was called: `python`, not the `python3.11` that it links to.
 pub fn program_name() -> String {
     // SAFETY: glibc points this at `argv[0]`, or at an empty string, before any constructor runs.
     let called = Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(program_invocation_name) }.to_bytes()));
-    // A recording's head has room for only so much, and a process can make its title any length.
+    // A recording's header has limited room, and a process can make its title any length.
     called.file_name().map_or("[unnamed]".into(), OsStr::to_string_lossy).chars().take(255).collect()
 }
 
-/// Whether the main thread has ended, and left only so many others.
+/// Whether the main thread has ended, and exactly `threads` others are left.
 pub fn has_outlived_main_with(threads: u64) -> bool {
-    // The link goes with the main thread. That stays in the folder, which has two links of its own.
+    // `exe` vanishes with the main thread. `task` has two links, and one for each thread, even an ended main one.
     std::fs::read_link("/proc/self/exe").is_err()
         && std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == threads + 3)
 }
 
-/// It may say yes for a process that has had none.
+/// It may be true for a process that has had none.
 pub fn has_had_children() -> bool {
     let (mut usage, mut child) = (MaybeUninit::<libc::rusage>::zeroed(), MaybeUninit::zeroed());
     // SAFETY: the results have places, and zeros are valid for them. WNOWAIT leaves a child as it is.

@@ -1,7 +1,7 @@
 //! What happens when `malloc` fails us. Rust would abort the process, so the allocation has to succeed or never return.
 //!
 //! The recording stops, and the work under way is finished from a reserve. A thread of ours that needs more than that
-//! stalls for good. On the program's threads, what can outgrow the reserve asks first.
+//! stalls for good. On the program's threads, work that can outgrow the reserve calls `ensure_room_for` first.
 
 use std::alloc::Layout;
 use std::cell::UnsafeCell;
@@ -12,7 +12,7 @@ use super::{panic_guard, threads};
 
 /// It takes no memory until it is used.
 const RESERVE_BYTES: usize = 16 << 20;
-/// The rest is kept for the program's threads, which must never stall.
+/// Our threads may use this much. The rest is kept for the program's threads, which must never stall.
 const WORKER_SHARE_BYTES: usize = RESERVE_BYTES / 4;
 
 struct Reserve(UnsafeCell<[u8; RESERVE_BYTES]>);
@@ -51,7 +51,7 @@ fn stall() -> ! {
     }
 }
 
-/// Then nobody should wait for our threads any more.
+/// Whether a thread of ours has stalled, after which nobody should wait for our threads.
 pub(super) fn has_stalled_a_thread() -> bool {
     let pid = STALLED_PID.load(Ordering::SeqCst);
     pid != 0 && pid == std::process::id()

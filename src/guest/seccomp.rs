@@ -11,27 +11,27 @@ use super::threads::without_signals;
 
 const TRIAL_STACK_BYTES: usize = 64 << 10;
 
-pub static PERF_EVENT_OPEN: UnusualCall = UnusualCall::new(libc::SYS_perf_event_open);
-pub static PROCESS_VM_READV: UnusualCall = UnusualCall::new(libc::SYS_process_vm_readv);
-pub static CLOSE_RANGE: UnusualCall = UnusualCall::new(libc::SYS_close_range);
+pub static PERF_EVENT_OPEN: Syscall = Syscall::new(libc::SYS_perf_event_open);
+pub(super) static PROCESS_VM_READV: Syscall = Syscall::new(libc::SYS_process_vm_readv);
+pub(super) static CLOSE_RANGE: Syscall = Syscall::new(libc::SYS_close_range);
 
-/// The most that the process has been seen to have.
+/// The most filters that the process has been seen to have.
 static FILTERS: AtomicU32 = AtomicU32::new(0);
 
-pub struct UnusualCall {
+pub struct Syscall {
     number: c_long,
-    /// For good, as no filter can be removed.
+    /// It stays true, because no filter can be removed.
     is_fatal: AtomicBool,
     /// The value of [`FILTERS`] at which it was last found safe.
     safe_under: AtomicU32,
 }
 
-impl UnusualCall {
+impl Syscall {
     const fn new(number: c_long) -> Self {
         Self { number, is_fatal: AtomicBool::new(false), safe_under: AtomicU32::new(0) }
     }
 
-    /// It is tried again whenever the program has added a filter.
+    /// The call is tried again whenever the program has added a filter.
     pub fn is_fatal(&self) -> bool {
         if has_own_descriptors() {
             look_for_new_filters();
@@ -52,13 +52,13 @@ fn is_filtered() -> bool {
     unsafe { libc::prctl(libc::PR_GET_SECCOMP) > 0 }
 }
 
-/// `None` if `/proc` cannot be read. Before Linux 5.9 any number of filters counts as one.
-pub fn filter_count() -> Option<u32> {
+/// Returns `None` if `/proc` cannot be read. Before Linux 5.9 any number of filters counts as one.
+pub(super) fn filter_count() -> Option<u32> {
     let counted = || status_number("Seccomp_filters", 10).or_else(|| status_number("Pid", 10).map(|_| 1));
     if is_filtered() { counted().map(|count| count as u32) } else { Some(0) }
 }
 
-/// The first filter shows at once, but only `/proc` tells of further ones. For the thread that may open files.
+/// `prctl` shows the first filter, but only `/proc` shows further ones. Call it only on the thread that may open files.
 pub fn look_for_new_filters() {
     FILTERS.fetch_max(filter_count().unwrap_or(1), Ordering::Relaxed);
 }
@@ -66,8 +66,8 @@ pub fn look_for_new_filters() {
 /// The child borrows our memory, as one of `vfork` does. It sends no signal, and the program's `wait` cannot see it.
 fn kills_a_child(number: c_long) -> bool {
     extern "C" fn try_call(number: *mut c_void) -> c_int {
-        // SAFETY: the limit is the child's own, and at 1 keeps a core from a pipe too. Each of these calls refuses
-        // such arguments.
+        // SAFETY: the limit is the child's own, and at 1 stops a core dump to a pipe too. Each of the calls that we try
+        // refuses these arguments.
         unsafe {
             libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 1, rlim_max: 1 });
             libc::syscall(number.addr() as c_long, -1_i64, -1_i64, -1_i64, -1_i64, -1_i64, -1_i64);

@@ -12,22 +12,22 @@ use super::next::SetHandler;
 use super::threads::{self, Worker, signal_set};
 use super::{next, process};
 
-/// Those that dump core are left alone, so that a core shows the moment of the signal.
+/// Signals that dump core are left alone, so that a core shows the moment of the signal.
 const FATAL: [c_int; 7] =
     [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGPIPE, libc::SIGALRM, libc::SIGUSR1, libc::SIGUSR2];
 
 /// Takes over each fatal signal that has its default action now.
 pub fn catch_fatal() {
-    for signal in FATAL.into_iter().filter(|&signal| stands_in(signal) && real_action(signal).sa_sigaction == SIG_DFL) {
+    for signal in FATAL.into_iter().filter(|&it| should_catch(it) && real_action(it).sa_sigaction == SIG_DFL) {
         let replaced = swap_action(signal, &our_action());
-        // Another thread has set a handler since the look.
+        // Another thread has set a handler since the check above.
         if replaced.sa_sigaction != SIG_DFL {
             swap_action(signal, &replaced);
         }
     }
 }
 
-fn stands_in(signal: c_int) -> bool {
+fn should_catch(signal: c_int) -> bool {
     // The kernel spares the first process of a container from default actions.
     FATAL.contains(&signal) && is_armed() && std::process::id() != 1
 }
@@ -41,7 +41,7 @@ pub(super) fn default_action() -> libc::sigaction {
 }
 
 fn our_action() -> libc::sigaction {
-    // Go's threads need the signal stack. No handler of the program's runs on a thread that should be dead.
+    // Go's threads need the signal stack. The full mask keeps the program's handlers off a thread that should be dead.
     let sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
     libc::sigaction { sa_sigaction: our_handler(), sa_mask: threads::every_signal(), sa_flags, sa_restorer: None }
 }
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn sigaction(signal: c_int, action: *const libc::sigaction
     unsafe {
         let action = if dying_of() == Some(signal) { null() } else { action };
         let wants_default = action.as_ref().is_some_and(|action| action.sa_sigaction == SIG_DFL);
-        let ours = (wants_default && stands_in(signal)).then(our_action);
+        let ours = (wants_default && should_catch(signal)).then(our_action);
         let result = next::SIGACTION.get()(signal, ours.as_ref().map_or(action, std::ptr::from_ref), old);
         if let Some(old) = old.as_mut().filter(|old| result == 0 && old.sa_sigaction == our_handler()) {
             *old = default_action();
@@ -83,7 +83,7 @@ pub unsafe extern "C" fn signal(signal: c_int, handler: sighandler_t) -> sighand
     unsafe { set_handler(next::SIGNAL.get(), signal, handler) }
 }
 
-/// What `signal` means in a program that is compiled as strict C.
+/// This is what `signal` means in a program that is compiled as strict C.
 ///
 /// # Safety
 /// As for the C library's.
@@ -107,7 +107,7 @@ unsafe fn set_handler(set: SetHandler, signal: c_int, handler: sighandler_t) -> 
     }
     // SAFETY: passed on to the caller.
     let replaced = unsafe { set(signal, handler) };
-    if handler == SIG_DFL && stands_in(signal) {
+    if handler == SIG_DFL && should_catch(signal) {
         swap_action(signal, &our_action());
     }
     if replaced == our_handler() { SIG_DFL } else { replaced }
@@ -127,11 +127,12 @@ pub extern "C" fn killpg(group: libc::pid_t, signal: c_int) -> c_int {
     result
 }
 
-/// A default action would not let the sender return, but the handler may run on another thread. `pid` is as for `kill`.
+/// A default action would not let the sender return, but our handler may run on another thread. So the sender takes the
+/// signal too. `pid` is as for `kill`.
 fn die_if_sent_to_self(pid: libc::pid_t, signal: c_int) {
     // SAFETY: the arguments are plain values and an initialised set.
     unsafe {
-        if stands_in(signal)
+        if should_catch(signal)
             && [0, libc::getpid(), -libc::getpgrp()].contains(&pid)
             && real_action(signal).sa_sigaction == our_handler()
             && libc::sigismember(&threads::blocked_signals(), signal) == 0
@@ -141,7 +142,7 @@ fn die_if_sent_to_self(pid: libc::pid_t, signal: c_int) {
     }
 }
 
-/// It returns in the first process of a container.
+/// Dies of the signal. It returns in the first process of a container, which default actions do not end.
 pub fn raise_default(signal: c_int) {
     swap_action(signal, &default_action());
     // SAFETY: the arguments are plain values and an initialised set.

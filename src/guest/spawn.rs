@@ -21,22 +21,22 @@ unsafe extern "C" {
     static mut environ: Strings;
 }
 
-struct Carried {
+struct Injection {
     library: CString,
-    /// Each as `NAME=value`.
+    /// Each is `NAME=value`.
     variables: Vec<CString>,
 }
 
-static CARRIED: OnceLock<Carried> = OnceLock::new();
+static INJECTION: OnceLock<Injection> = OnceLock::new();
 
-/// For the library's constructor, once it has set its variables.
+/// Call it from the library's constructor, once that has set its variables.
 pub fn carry_to_children(library: &OsStr) {
     let ours = std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(OUR_PREFIX));
     let entries = ours.filter_map(|(name, value)| CString::new([name.into_vec(), value.into_vec()].join(&b'=')).ok());
     let variables = entries.filter(|entry| entry.as_c_str() != MARKER).collect();
     // The loader would split such a path.
     if let Some(library) = CString::new(library.as_bytes()).ok().filter(|path| !path.as_bytes().contains(&b' ')) {
-        CARRIED.get_or_init(|| Carried { library, variables });
+        INJECTION.get_or_init(|| Injection { library, variables });
     }
 }
 
@@ -54,8 +54,8 @@ unsafe fn entries<'a>(array: Strings) -> impl Iterator<Item = &'a CStr> + Clone 
     pointers.take_while(|entry| !entry.is_null()).map(|entry| unsafe { CStr::from_ptr(entry) })
 }
 
-/// Calls `start` with the environment for a child. One that has a variable of ours is passed as it is: it has inherited
-/// ours, and whoever took the library out of it meant to.
+/// Calls `start` with the environment for a child. An environment that has a variable of ours is passed as it is: it
+/// has inherited ours, and whoever took the library out of it meant to.
 ///
 /// # Safety
 /// The environment must be as `execve` takes it.
@@ -63,13 +63,13 @@ pub unsafe fn with_ours<T>(environment: Strings, start: impl FnOnce(Strings) -> 
     // SAFETY: passed on to the caller.
     let theirs = unsafe { entries(environment) };
     let is_ours = |entry: &CStr| entry.to_bytes().starts_with(b"AIFLAME_INTERNAL");
-    match CARRIED.get().filter(|_| !theirs.clone().any(is_ours)) {
-        Some(carried) => carried.append_to(theirs, |extended| start(extended.unwrap_or(environment))),
+    match INJECTION.get().filter(|_| !theirs.clone().any(is_ours)) {
+        Some(injection) => injection.append_to(theirs, |extended| start(extended.unwrap_or(environment))),
         None => start(environment),
     }
 }
 
-impl Carried {
+impl Injection {
     #[inline(never)]
     fn append_to<'a, T>(
         &self,
@@ -91,7 +91,7 @@ impl Carried {
     }
 }
 
-/// False if the items do not fit.
+/// Returns false if the items do not fit.
 fn fill<T>(places: &mut [T], mut items: impl Iterator<Item = T>) -> bool {
     places.iter_mut().zip(&mut items).for_each(|(place, item)| *place = item);
     items.next().is_none()
@@ -101,7 +101,7 @@ fn fill<T>(places: &mut [T], mut items: impl Iterator<Item = T>) -> bool {
 pub struct Given(Vec<*const c_char>);
 
 impl Given {
-    /// For the library's constructor, before it sets any variable.
+    /// Call it from the library's constructor, before that sets any variable.
     pub fn take() -> Option<Self> {
         // SAFETY: no other thread runs yet.
         let all = unsafe { entries(current_environment()) };
@@ -112,7 +112,7 @@ impl Given {
         Some(Self(given.map(|(_, entry)| entry.as_ptr()).chain([null()]).collect()))
     }
 
-    /// For the library's constructor. It leaves the first array alone, after which Go looks for the auxiliary vector.
+    /// Call it from the library's constructor. The first array is left alone: Go finds the auxiliary vector after it.
     pub fn restore(self) {
         // SAFETY: no other thread runs yet, and the array is leaked.
         unsafe { environ = self.0.leak().as_ptr() };

@@ -28,14 +28,13 @@ impl Worker {
         self.0.thread().unpark();
     }
 
-    /// Or will get no further, for lack of memory.
+    /// It is true too once a thread of ours has stalled for lack of memory.
     pub fn has_ended(&self) -> bool {
         self.0.is_finished() || reserve::has_stalled_a_thread()
     }
 }
 
-/// Does the work on a thread of ours, which has a large stack and may hang on a filesystem. The error
-/// says why there is no result.
+/// Does the work on a thread of ours, which has a large stack and may hang on a filesystem. An error says what failed.
 pub fn done_within<T: Send + 'static>(
     timeout: Duration,
     work: impl FnOnce() -> T + Send + 'static,
@@ -47,7 +46,7 @@ pub fn done_within<T: Send + 'static>(
         RecvTimeoutError::Timeout => format!("gave up after {timeout:?}"),
         RecvTimeoutError::Disconnected => "a bug in aiflame".to_owned(),
     })?;
-    // A fork must not find it halfway through its end, with a lock of the standard library's.
+    // It is joined so that a fork cannot find it ending, with a lock of the standard library's held.
     let _ = worker.0.join();
     Ok(result)
 }
@@ -64,7 +63,7 @@ pub fn receive_within<T>(answer: &Receiver<T>, timeout: Duration) -> Result<T, R
 }
 
 /// Keeps a write of ours to a closed pipe, or past the limit on file size, from killing the program.
-pub fn without_write_signals(write: impl FnOnce() -> isize) {
+pub(super) fn without_write_signals(write: impl FnOnce() -> isize) {
     with_blocked(&signal_set(&[libc::SIGPIPE, libc::SIGXFSZ]), || {
         let raised = match (write(), io::Error::last_os_error().raw_os_error()) {
             (-1, Some(libc::EPIPE)) => libc::SIGPIPE,
@@ -77,7 +76,7 @@ pub fn without_write_signals(write: impl FnOnce() -> isize) {
     });
 }
 
-pub fn signal_set(signals: &[c_int]) -> libc::sigset_t {
+pub(super) fn signal_set(signals: &[c_int]) -> libc::sigset_t {
     let mut set = MaybeUninit::uninit();
     // SAFETY: sigemptyset initialises the set before anything else uses it.
     unsafe {
@@ -138,7 +137,7 @@ fn with_blocked<T>(signals: &libc::sigset_t, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Never 0. It makes no system call, and touches no thread-local.
+/// Returns a number for this thread, which is never 0. It makes no system call, and touches no thread-local.
 #[inline]
 pub fn current_id() -> usize {
     // SAFETY: it cannot fail.
@@ -166,7 +165,7 @@ fn with_current_name<T>(read: impl FnOnce(&CStr) -> T) -> T {
     read(CStr::from_bytes_until_nul(&name).unwrap_or_default())
 }
 
-/// Empty if the system does not say.
+/// Returns an empty range if the system does not say.
 pub fn current_stack_avma() -> Range<u64> {
     let mut attributes = MaybeUninit::uninit();
     let (mut lowest, mut size) = (std::ptr::null_mut(), 0);

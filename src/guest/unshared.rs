@@ -21,7 +21,7 @@ impl<T> Unshared<T> {
         Self { is_entered: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
-    /// `None` if this thread is in the middle of other such work.
+    /// Returns `None` if a signal handler has interrupted other work on the value.
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         struct Leave<'a>(&'a AtomicBool);
@@ -32,7 +32,7 @@ impl<T> Unshared<T> {
                 self.0.store(false, Ordering::Relaxed);
             }
         }
-        // A handler that comes between these two has ended before we go on.
+        // A handler that runs between the load and the store has ended before we go on.
         if self.is_entered.load(Ordering::Relaxed) {
             return None;
         }

@@ -11,7 +11,7 @@ use anyhow::Result;
 pub use self::findings::{device_findings, listed};
 use profile::{Profile, StackId};
 
-/// Long enough for a few hundred samples.
+/// This is long enough for a few hundred samples.
 pub const BUSY_TIME: Duration = Duration::from_millis(400);
 
 pub type Handle = *mut c_void;

@@ -1,4 +1,4 @@
-//! The Python on `PATH`, with or without a framework.
+//! The probe of the Python on `PATH`, and what a framework's probe needs to run that Python.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -31,7 +31,7 @@ const LAUNCHING_FRAME: &str = "py::probe (<string>:7)";
 pub const PROBE: Probe = Probe { title: "Python", run, findings, if_unrecorded: None };
 
 fn run(busy_device: Option<usize>) -> Result<Vec<String>> {
-    Err(become_python(&mut command(if busy_device.is_some() { LAUNCH } else { NAME })))
+    Err(exec_python(&mut command(if busy_device.is_some() { LAUNCH } else { NAME })))
 }
 
 pub fn command(script: &str) -> Command {
@@ -40,8 +40,8 @@ pub fn command(script: &str) -> Command {
     python
 }
 
-/// It returns only if that fails.
-pub fn become_python(python: &mut Command) -> Error {
+/// Replaces this process with Python. It returns only if that fails.
+pub fn exec_python(python: &mut Command) -> Error {
     anyhow!("cannot run {PYTHON}: {}. Put the program's Python on PATH", python.exec())
 }
 

@@ -30,20 +30,20 @@ use render::graph::{folded, svg};
 use render::{Format, Report, pprof};
 use text::shell_word;
 
-/// Less the umask, as for any file that a program writes.
+/// The umask applies to it, as for any file that a program writes.
 const GRAPH_MODE: u32 = 0o666;
 const DRAW_TIMEOUT: Duration = Duration::from_secs(60);
 /// With the SVG, the graphs of a run take less than 30 MB.
 const FOLDED_LIMITS: GraphLimits = GraphLimits { folded_bytes: 20_000_000, ..GraphLimits::NONE };
 
-/// Where the next report begins, if that is after the first launch.
+/// The time of the last reset, where the next report begins. It is 0 until there has been one.
 static RESET_UNIX_NS: AtomicU64 = AtomicU64::new(0);
 
 /// All that is kept of a run's recordings to draw it.
 pub struct Drawing {
     folder: PathBuf,
     deadline: Instant,
-    /// It takes in one batch while the next is loaded. `None` before the first.
+    /// A thread adds one batch to the graph while the next is loaded. It is `None` before the first batch.
     graph: Option<io::Result<JoinHandle<Result<RunGraph>>>>,
     programs: BTreeSet<String>,
     pub notes: IndexSet<String>,
@@ -70,7 +70,7 @@ impl Drawing {
         adding.context("cannot start a thread")?.join().unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// Returns the SVG's path.
+    /// Writes the folded stacks and the SVG, and returns the SVG's path.
     pub fn write(&self, (view, graph): (View, FlameGraph)) -> Result<PathBuf> {
         let write_folded = |file: &mut dyn io::Write| folded::write(&graph.within(FOLDED_LIMITS), file);
         replace_file_with(&self.folder.join(FOLDED_NAME), GRAPH_MODE, write_folded)
@@ -111,7 +111,7 @@ impl BatchSink for Drawing {
     }
 }
 
-/// For a process that is exiting under a bare preload.
+/// Draws as a process exits under a bare preload, unless another process is still recording in the folder.
 pub fn draw_if_last(folder: &Path, run: &Run) {
     let drawn = || -> Result<()> {
         let _lock = RunFolder(folder).lock()?;
@@ -140,7 +140,7 @@ pub fn draw_if_last(folder: &Path, run: &Run) {
     }
 }
 
-/// For a program that goes on running. Returns the SVG's path.
+/// Draws for a program that goes on running. Returns the SVG's path.
 pub fn draw_now(folder: &Path, run: &'static Run) -> Result<PathBuf, Refusal> {
     let failure = format!("no flame graph in {}", folder.display());
     let folder = folder.to_owned();
@@ -159,7 +159,7 @@ pub fn draw_now(folder: &Path, run: &'static Run) -> Result<PathBuf, Refusal> {
         .map_err(|cause| Refusal::Io(format!("{failure}: {cause}")))?
 }
 
-/// This process's profile since the last `reset`.
+/// Renders this process's profile since the last `reset`.
 pub fn report_now(recorder: &'static Recorder, view: &str, format: &str, reset: bool) -> Result<Vec<u8>, Refusal> {
     let (view, format): (View, Format) = (choice("view", view)?, choice("format", format)?);
     if format == Format::Chrome {
@@ -192,10 +192,8 @@ pub fn report_now(recorder: &'static Recorder, view: &str, format: &str, reset: 
 
 fn choice<T: ValueEnum>(what: &str, name: &str) -> Result<T, Refusal> {
     T::from_str(name, true).map_err(|_| {
-        let names: Vec<_> = T::value_variants()
-            .iter()
-            .filter_map(|value| Some(value.to_possible_value()?.get_name().to_owned()))
-            .collect();
+        let values = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
         Refusal::InvalidArgument(format!("there is no {what} {name:?}; expected one of: {}", names.join(", ")))
     })
 }

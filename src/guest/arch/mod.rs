@@ -5,13 +5,13 @@ compile_error!("aiflame runs on x86-64 and aarch64 Linux only");
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/caches.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/caches.rs")]
-pub mod caches;
+pub(crate) mod caches;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/frames.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/frames.rs")]
 pub mod frames;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/linking.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/linking.rs")]
-pub mod linking;
+pub(crate) mod linking;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/stubs.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/stubs.rs")]
 mod stubs;

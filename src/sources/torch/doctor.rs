@@ -1,7 +1,7 @@
 //! `aiflame doctor`'s check of the PyTorch that the Python on `PATH` has.
 
 use anyhow::Result;
-use probe::python::{become_python, command};
+use probe::python::{command, exec_python};
 use probe::{BUSY_TIME, Probe, device_findings, has_frame, listed};
 use profile::{Frame, HostKind, Profile};
 
@@ -40,7 +40,7 @@ pub const PROBE: Probe = Probe { title: "CPU", run, findings, if_unrecorded: Non
 fn run(busy_device: Option<usize>) -> Result<Vec<String>> {
     let mut python = command(if busy_device.is_some() { KEEP_BUSY } else { NAME });
     python.arg(BUSY_TIME.as_secs_f64().to_string()).envs([("AIFLAME_BACKENDS", "cpu"), ("AIFLAME_PYTORCH", "shapes")]);
-    Err(become_python(&mut python))
+    Err(exec_python(&mut python))
 }
 
 fn findings(profile: &Profile) -> Vec<String> {

@@ -6,13 +6,13 @@ use object::NativeEndian;
 use object::elf::{self, FileHeader64, RelocationType};
 use object::read::elf::NoteIterator;
 
-/// Those that write the address of an imported function to a slot.
+/// The relocations that write the address of an imported function to a slot.
 pub const IMPORT_RELOCATIONS: [RelocationType; 2] = [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_GLOB_DAT];
 
 const HWCAP2_BTI: u64 = 1 << 17;
 
-/// What the loader adds to the protection of the code of a module with these notes. The table of symbols shares
-/// its pages with code, so changing it would otherwise end the checking of branch targets there.
+/// Returns what the loader adds to the protection of the code of a module with these notes. The symbol table shares its
+/// pages with code, so changing the table would otherwise end the checking of branch targets there.
 pub fn code_guard(property_notes: &[u8]) -> c_int {
     let features = || {
         let note =
