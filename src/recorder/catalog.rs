@@ -1,15 +1,13 @@
 //! Gives each distinct definition one number, and keeps its bytes: a recording in another folder,
 //! or a snapshot, needs them all again.
 
-use std::sync::Arc;
-
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use format::records::{Entity, EntityId, Frame, Module, ModuleId, Name, NameId, Stack, StackId, encode};
+use format::records::{Entity, EntityId, Frame, Name, NameId, Stack, StackId, encode};
 use format::writer::DefinitionBlock;
-use stack::Entry;
 use stack::python::PythonLine;
+use stack::{Entry, NativeFrame};
 
 /// Past this many definitions, nearly all of which are frames of stacks, new stacks are merged.
 pub const MAX_DEFINITIONS_FOR_STACKS: usize = 1_500_000;
@@ -24,6 +22,9 @@ type Fingerprint = [u32; 3];
 #[derive(Default)]
 pub struct Catalog {
     numbers: FxHashMap<Fingerprint, u32>,
+    /// By a stack's number, the frame of the next definition if that stack is its caller. Most frames of a new stack
+    /// follow their caller so, and finding them here saves a cache miss in `numbers` for each.
+    first_callees: Vec<Option<Frame>>,
     count: usize,
     filling: Vec<u8>,
     first_filling: u32,
@@ -53,19 +54,41 @@ impl Catalog {
         if self.numbers.try_reserve(1).is_ok() {
             self.numbers.insert(fingerprint, next as u32);
         }
+        Some(E::Id::from_number(self.number_encoded()))
+    }
+
+    /// Gives the next number to the definition that was just encoded.
+    fn number_encoded(&mut self) -> u32 {
         self.count += 1;
         if self.filling.len() >= BLOCK_BYTES {
             self.close_block();
         }
-        Some(E::Id::from_number(next as u32))
+        self.count as u32 - 1
+    }
+
+    /// Every stack that has a caller must be defined through this, or it could get two numbers.
+    fn define_callee(&mut self, limit: usize, caller: Option<StackId>, frame: Frame) -> Option<StackId> {
+        if let Some(StackId(number)) = caller {
+            let index = number as usize;
+            if self.first_callees.get(index) == Some(&Some(frame)) {
+                return Some(StackId(number + 1));
+            }
+            let added = self.count - self.first_callees.len();
+            if index + 1 == self.count && self.count < limit && self.first_callees.try_reserve(added).is_ok() {
+                self.first_callees.resize(index, None);
+                self.first_callees.push(Some(frame));
+                encode(&Stack { caller, frame }.into_definition(), &mut self.filling);
+                return Some(StackId(self.number_encoded()));
+            }
+        }
+        self.define_within(limit, Stack { caller, frame })
     }
 
     /// The traced frames, with the runtime call that they made on top.
     pub fn define_stack(&mut self, entries: &[Entry], runtime_call: &str) -> StackId {
         let call = Frame::RuntimeCall(self.define(Name(runtime_call.into())));
         let caller = self.define_frames(entries);
-        let stack =
-            caller.and_then(|caller| self.define_within(MAX_DEFINITIONS_FOR_STACKS, Stack { caller, frame: call }));
+        let stack = caller.and_then(|caller| self.define_callee(MAX_DEFINITIONS_FOR_STACKS, caller, call));
         stack.unwrap_or_else(|| self.define_merged_stack(runtime_call))
     }
 
@@ -73,33 +96,32 @@ impl Catalog {
     pub fn define_merged_stack(&mut self, runtime_call: &str) -> StackId {
         let (call, merged) =
             (self.define(Name(runtime_call.into())), self.define(Stack { caller: None, frame: Frame::Merged }));
-        self.define(Stack { caller: Some(merged), frame: Frame::RuntimeCall(call) })
+        self.define_callee(usize::MAX, Some(merged), Frame::RuntimeCall(call)).unwrap_or(merged)
     }
 
     /// Past the limit on stacks, the stack goes without.
     pub fn extend_stack(&mut self, stack: StackId, frame: Frame) -> StackId {
         let limit =
             if let Frame::InOperator(_) = frame { MAX_DEFINITIONS_FOR_OPERATORS } else { MAX_DEFINITIONS_FOR_STACKS };
-        self.define_within(limit, Stack { caller: Some(stack), frame }).unwrap_or(stack)
+        self.define_callee(limit, Some(stack), frame).unwrap_or(stack)
     }
 
     fn define_frames(&mut self, entries: &[Entry]) -> Option<Option<StackId>> {
-        let (mut caller, mut last_module) = (None, None::<(&Arc<Module>, ModuleId)>);
+        let mut caller = None;
         for (depth, entry) in entries.iter().enumerate() {
             let frame = match entry {
                 Entry::Truncated => Frame::Truncated,
                 Entry::Guessed => Frame::Guessed,
-                Entry::Native(frame) => {
-                    let known = last_module.filter(|(module, _)| Arc::ptr_eq(module, &frame.module));
-                    let module = known.unwrap_or_else(|| (&frame.module, self.define(Module::clone(&frame.module))));
-                    Frame::Native { module: last_module.insert(module).1, svma: frame.svma }
-                }
+                &Entry::Native(&NativeFrame { ref module, svma, .. }) => Frame::Native {
+                    module: *module.defined.get_or_init(|| self.define(module.description.clone())),
+                    svma,
+                },
                 Entry::ModuleCall(class) => Frame::ModuleCall(self.define_frame_name(class)?),
                 Entry::Python(line) => line.defined.get().copied().or_else(|| self.define_line(line))?,
             };
             if self.latest_stack.get(depth).is_none_or(|&(latest, _)| latest != frame) {
                 self.latest_stack.truncate(depth);
-                let stack = self.define_within(MAX_DEFINITIONS_FOR_STACKS, Stack { caller, frame })?;
+                let stack = self.define_callee(MAX_DEFINITIONS_FOR_STACKS, caller, frame)?;
                 self.latest_stack.push((frame, stack));
             }
             caller = Some(self.latest_stack[depth].1);
@@ -134,16 +156,18 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use format::records::ModuleIdentity;
-    use stack::{NativeFrame, Trace};
+    use format::records::{Module, ModuleIdentity};
+    use stack::{SharedModule, Trace};
+    use std::sync::Arc;
 
     #[test]
     fn past_the_limit_new_stacks_merge_and_known_ones_keep_their_ids() {
-        let module = Arc::new(Module { path: Vec::new(), identity: ModuleIdentity::Unknown, is_program: true });
+        let description = Module { path: Vec::new(), identity: ModuleIdentity::Unknown, is_program: true };
+        let module = Arc::new(SharedModule { description, defined: Default::default() });
         let mut catalog = Catalog::default();
         let mut define = |svma| {
-            let mut trace = Trace::default();
-            trace.frames.extend((0..1000).map(|_| NativeFrame { module: Arc::clone(&module), svma, avma: 0, sp: 0 }));
+            let frame = |_| NativeFrame { module: Arc::clone(&module), svma, avma: 0, sp: 0, is_guessed: false };
+            let trace = Trace { frames: (0..1000).map(frame).collect(), is_complete: false };
             catalog.define_stack(&trace.entries(), "launch")
         };
         let ids: Vec<_> = (0..1510).map(&mut define).collect();

@@ -1,37 +1,42 @@
 //! Recognises a stack that the thread has had before.
 //!
-//! An unwind is a function of the stack pointer, the loaded code, and the slots that it depended
-//! on, each of whose places follows from the values before it. So past unwinds form a decision
-//! tree, and a stack that passes every check on one path would unwind to the same frames again.
+//! An unwind depends on the stack pointer, the loaded code, and the slots that it read. Which slot it reads next follows
+//! from the values so far. Past unwinds therefore form a decision tree, and a stack that passes every check on one path
+//! would unwind to the same frames again.
 //!
-//! Programs launch in loops, so the path that followed the last one before is tried first. That
-//! spares the processor the branches of the tree, which it cannot predict.
+//! Programs launch in loops, so the memo first tries the path that followed the previous one last time. That saves
+//! walking the tree, whose branches the processor cannot predict.
 
 use std::ops::Range;
 
+use guest::prefetch::prefetch;
 use rustc_hash::FxHashMap;
 
-use super::modules::Witness;
-use super::unwinder::Trace;
-use super::window::{Slot, StackWindow};
-use guest::prefetch::prefetch;
+use crate::window::{Check, Slot, StackWindow};
+use crate::witness::Witness;
 
-/// 6 MiB a thread. A full memo starts again.
+/// The checks take 6 MiB for each thread. Past this limit, the memo forgets all its stacks.
 const MAX_CHECKS: usize = 1 << 19;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Start {
+pub struct Key {
     pub sp: u64,
     pub label: usize,
 }
 
-/// A path to try first, for a caller that knows better.
+/// What an unwind depended on, besides its key.
+pub struct Inputs {
+    pub checks: Vec<Check>,
+    pub witnesses: Vec<Witness>,
+}
+
+/// A path to try first, from a caller that can predict better than the memo.
 #[derive(Clone, Copy)]
-pub struct Guess(usize);
+pub struct Prediction(usize);
 
 struct Path<T> {
-    entry: Start,
-    /// Into `slots` and `values`.
+    key: Key,
+    /// A range of `slots` and `values`.
     checks: Range<usize>,
     last_slot: Slot,
     witnesses: Range<usize>,
@@ -45,8 +50,8 @@ pub struct Memo<T> {
     slots: Vec<Slot>,
     values: Vec<u64>,
     witnesses: Vec<Witness>,
-    roots: FxHashMap<Start, usize>,
-    /// From a check that failed, and the value found instead, to the path that expects that value.
+    roots: FxHashMap<Key, usize>,
+    /// Maps a check that failed, and the value found instead, to the path that expects that value.
     branches: FxHashMap<(usize, u64), usize>,
     last_path: usize,
 }
@@ -60,15 +65,15 @@ impl<T> Default for Memo<T> {
 
 impl<T: Copy> Memo<T> {
     #[inline(always)]
-    pub fn recall(&mut self, entry: Start, window: &StackWindow, guess: Option<Guess>) -> Option<T> {
-        let guess = match guess {
-            Some(Guess(path)) if path < self.paths.len() => path,
+    pub fn recall(&mut self, key: Key, window: &StackWindow, prediction: Option<Prediction>) -> Option<T> {
+        let predicted = match prediction {
+            Some(Prediction(path)) if path < self.paths.len() => path,
             _ => self.paths.get(self.last_path)?.successor,
         };
-        let Path { entry: guessed_entry, checks, last_slot, .. } = &self.paths[guess];
+        let Path { key: its_key, checks, last_slot, .. } = &self.paths[predicted];
         // SAFETY: `last_slot` is the greatest of the path's slots.
         let holds = || unsafe { window.holds(&self.slots[checks.clone()], *last_slot, &self.values[checks.clone()]) };
-        let path = if *guessed_entry == entry && holds() { guess } else { self.search(entry, window)? };
+        let path = if *its_key == key && holds() { predicted } else { self.search(key, window)? };
         if !self.witnesses[self.paths[path].witnesses.clone()].iter().all(Witness::holds) {
             self.forget();
             return None;
@@ -77,9 +82,9 @@ impl<T: Copy> Memo<T> {
         Some(self.paths[path].stack)
     }
 
-    /// For a caller that has other work to do before it recalls.
+    /// Starts to load a path's checks, for a caller that has other work to do before it recalls.
     #[inline]
-    pub fn prefetch(&self, Guess(path): Guess) {
+    pub fn prefetch(&self, Prediction(path): Prediction) {
         if let Some(Path { checks, .. }) = self.paths.get(path) {
             prefetch(&self.slots[checks.clone()]);
             prefetch(&self.values[checks.clone()]);
@@ -91,13 +96,13 @@ impl<T: Copy> Memo<T> {
         *self = Self::default();
     }
 
-    pub fn last(&self) -> Guess {
-        Guess(self.last_path)
+    pub fn last(&self) -> Prediction {
+        Prediction(self.last_path)
     }
 
     #[inline(never)]
-    fn search(&self, entry: Start, window: &StackWindow) -> Option<usize> {
-        let (mut path, mut passed) = (*self.roots.get(&entry)?, 0);
+    fn search(&self, key: Key, window: &StackWindow) -> Option<usize> {
+        let (mut path, mut passed) = (*self.roots.get(&key)?, 0);
         while let Some(check) = self.first_failure(path, passed, window) {
             passed = check - self.paths[path].checks.start + 1;
             path = *self.branches.get(&(check, window.read(self.slots[check])?))?;
@@ -105,7 +110,7 @@ impl<T: Copy> Memo<T> {
         Some(path)
     }
 
-    /// Among a path's checks after the first `passed`.
+    /// Finds the first of a path's checks that fails, skipping the first `passed`.
     #[inline]
     fn first_failure(&self, path: usize, passed: usize, window: &StackWindow) -> Option<usize> {
         let Range { start, end } = self.paths[path].checks;
@@ -118,19 +123,19 @@ impl<T: Copy> Memo<T> {
         self.last_path = path;
     }
 
-    pub fn remember(&mut self, entry: Start, trace: &Trace, stack: T) {
-        if self.slots.len() > MAX_CHECKS || self.link_next_path(entry, trace).is_none() {
+    pub fn remember(&mut self, key: Key, inputs: &Inputs, stack: T) {
+        if self.slots.len() > MAX_CHECKS || self.link_next_path(key, inputs).is_none() {
             self.forget();
-            self.link_next_path(entry, trace);
+            self.link_next_path(key, inputs);
         }
         let start = self.slots.len();
-        self.slots.extend(trace.checks.iter().map(|check| check.slot));
-        self.values.extend(trace.checks.iter().map(|check| check.value));
-        let witnesses = self.witnesses.len()..self.witnesses.len() + trace.witnesses.len();
-        self.witnesses.extend(&trace.witnesses);
+        self.slots.extend(inputs.checks.iter().map(|check| check.slot));
+        self.values.extend(inputs.checks.iter().map(|check| check.value));
+        let witnesses = self.witnesses.len()..self.witnesses.len() + inputs.witnesses.len();
+        self.witnesses.extend(&inputs.witnesses);
         let last_slot = self.slots[start..].iter().copied().max().unwrap_or(0);
         self.paths.push(Path {
-            entry,
+            key,
             checks: start..self.slots.len(),
             last_slot,
             witnesses,
@@ -140,11 +145,12 @@ impl<T: Copy> Memo<T> {
         self.take(self.paths.len() - 1);
     }
 
-    /// `None` if the tree expects other slots than the trace read: code has changed since it grew.
-    fn link_next_path(&mut self, entry: Start, trace: &Trace) -> Option<()> {
+    /// Adds the branch to the next path. Returns `None` if the tree expects other slots than the unwind read, which
+    /// means that the tree is out of date.
+    fn link_next_path(&mut self, key: Key, inputs: &Inputs) -> Option<()> {
         let next_path = self.paths.len();
-        let mut path = *self.roots.entry(entry).or_insert(next_path);
-        let mut checks = trace.checks.iter().enumerate();
+        let mut path = *self.roots.entry(key).or_insert(next_path);
+        let mut checks = inputs.checks.iter().enumerate();
         while path != next_path {
             let (position, new) = checks.next()?;
             let known = self.paths[path].checks.clone().nth(position).filter(|&known| self.slots[known] == new.slot)?;

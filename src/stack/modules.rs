@@ -1,85 +1,129 @@
-//! What the unwinder keeps of a loaded module, and how to tell that it is still there.
+//! The modules of this process, as the unwinder and the recording need them.
 
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
-
-use object::read::elf::NoteIterator;
-use object::{NativeEndian, elf};
+use std::sync::{Arc, OnceLock};
 
 use format::records::{Module, ModuleIdentity};
+use guest::arch::frames::ENTRY_CODE_BYTES;
 use guest::loader::{self, LoadedModule};
 
-const SMALLEST_PAGE_BYTES: u64 = 4096;
+use crate::python::greenlet;
+use crate::trace::{NativeFrame, SharedModule, Trace};
+use crate::unwind::{Code, Frame, Memory, Rule};
+use crate::witness::{Witness, build_id};
+
+/// A deeper stack keeps this many frames, counted from the leaf.
+pub const MAX_FRAMES: usize = 1024;
 const HASHED_TABLE_BYTES: usize = 256 << 10;
 
-/// Evidence that a return address still means what it meant. After `dlclose`, another library can
-/// put other code at the same address.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Witness {
-    BuildId {
-        mapping_start_avma: u64,
-        id_avma: u64,
-        id_prefix: u64,
-        code_avma: u64,
-    },
-    /// For a module without a build id, or an old glibc: nothing at all has been unloaded.
-    UnloadCount(u64),
+/// An address in each library that only passes calls on to us.
+static HIDDEN_AVMAS: [OnceLock<u64>; 4] = [const { OnceLock::new() }; 4];
+
+/// Leaves the frames of the library at `avma` out of stacks. Call it before any stack passes through that library.
+pub fn hide_module(avma: u64) {
+    HIDDEN_AVMAS.iter().find(|slot| *slot.get_or_init(|| avma) == avma);
 }
 
-impl Witness {
-    /// `None` for a module that stays until the process ends.
-    ///
-    /// # Safety
-    /// The module must be loaded.
-    pub unsafe fn of(module: &LoadedModule, unload_count: u64) -> Option<Self> {
-        let extent = module.extent_avma();
-        let permanent = [Self::holds as *const (), libc::gnu_get_libc_version as *const ()];
-        if module.is_program()
-            || module.is_kept_for_good()
-            || permanent.iter().any(|&code| extent.contains(&(code as u64)))
-        {
-            return None;
-        }
-        let by_build_id = || {
-            let mapping_start_avma = loader::mapping_start_avma(extent.start)?;
-            // SAFETY: the caller keeps the module loaded.
-            let id = unsafe { build_id(module) }?;
-            let (id_avma, id_prefix) = (id.as_ptr() as u64, u64::from_ne_bytes(*id.first_chunk()?));
-            let witness = Self::BuildId { mapping_start_avma, id_avma, id_prefix, code_avma: extent.start };
-            (id_avma + 8 <= mapping_start_avma + SMALLEST_PAGE_BYTES).then_some(witness)
-        };
-        Some(by_build_id().unwrap_or(Self::UnloadCount(unload_count)))
+struct KnownModule {
+    loaded: LoadedModule,
+    extent_avma: Range<u64>,
+    shared: Arc<SharedModule>,
+    is_hidden: bool,
+    witness: Option<Witness>,
+}
+
+/// The modules that stacks have led into. They are valid while the loader's count of unloads stays the same.
+pub struct Modules {
+    pub unload_count: u64,
+    known: Vec<KnownModule>,
+}
+
+impl Modules {
+    pub fn new(unload_count: u64) -> Self {
+        Self { unload_count, known: Vec::new() }
     }
 
-    /// The same evidence, sought through an address on the stack.
-    pub fn through(mut self, frame_avma: u64) -> Self {
-        if let Self::BuildId { code_avma, .. } = &mut self {
-            *code_avma = frame_avma;
-        }
-        self
-    }
-
-    /// Ask from the leaf to the root, and stop at the first no: then each module that is read has a
-    /// frame on this thread's stack, so no other thread can be unloading it.
-    #[inline]
-    pub fn holds(&self) -> bool {
-        match *self {
-            Self::BuildId { mapping_start_avma, id_avma, id_prefix, code_avma } => {
-                loader::mapping_start_avma(code_avma) == Some(mapping_start_avma)
-                    // SAFETY: a module is mapped there, and the address is in its first page.
-                    && unsafe { (id_avma as *const u64).read_unaligned() } == id_prefix
+    /// Returns the frames that are shown, and a witness for each of their modules that could be unloaded.
+    pub fn trace(&self, frames: &[Frame], is_complete: bool) -> (Trace, Vec<Witness>) {
+        let (mut shown, mut witnesses, mut witnessed) = (Vec::with_capacity(frames.len()), Vec::new(), Vec::new());
+        let (mut has_guessed, mut is_guessed) = (false, false);
+        for &Frame { module, avma, sp, is_guessed: is_this_guessed } in frames {
+            let module = &self.known[module];
+            // A hidden frame passes its mark on to its caller.
+            (has_guessed, is_guessed) = (has_guessed | is_this_guessed, is_guessed | is_this_guessed);
+            if !module.is_hidden {
+                let (svma, is_guessed) = (avma.wrapping_sub(module.loaded.bias), std::mem::take(&mut is_guessed));
+                shown.push(NativeFrame { module: Arc::clone(&module.shared), svma, avma, sp, is_guessed });
             }
-            Self::UnloadCount(count) => loader::unload_count() == count,
+            // A guessed frame does not prove that its module is in use, so reading that could race with `dlclose`.
+            let witness =
+                module.witness.map(|own| if has_guessed { Witness::UnloadCount(self.unload_count) } else { own });
+            if let Some(witness) = witness.filter(|witness| !witnessed.contains(witness)) {
+                witnessed.push(witness);
+                witnesses.push(witness.for_frame(avma));
+            }
         }
+        let is_complete = is_complete && shown.len() <= MAX_FRAMES;
+        shown.truncate(MAX_FRAMES);
+        (Trace { frames: shown, is_complete }, witnesses)
+    }
+
+    fn learn(&mut self, avma: u64) -> Option<usize> {
+        let loaded = LoadedModule::containing(avma)?;
+        let (extent_avma, own_avma) = (loaded.extent_avma(), hide_module as *const () as u64);
+        let mut hidden = HIDDEN_AVMAS.iter().filter_map(OnceLock::get).chain([&own_avma]);
+        self.known.push(KnownModule {
+            shared: Arc::new(SharedModule { description: describe_module(&loaded)?, defined: OnceLock::new() }),
+            is_hidden: !loaded.is_program() && hidden.any(|avma| extent_avma.contains(avma)),
+            witness: Witness::of(&loaded, self.unload_count),
+            extent_avma,
+            loaded,
+        });
+        Some(self.known.len() - 1)
     }
 }
 
-/// `None` if it has been unloaded.
+/// Only an unwind of the calling thread may use this, as that is what keeps a module loaded while it is read.
+impl Code for Modules {
+    fn site(&mut self, avma: u64, is_guess: bool) -> Option<(usize, Rule)> {
+        let index = self.known.iter().position(|module| module.extent_avma.contains(&avma));
+        let index = index.or_else(|| self.learn(avma))?;
+        let module = Some(&self.known[index].loaded).filter(|module| module.access_at(avma) & libc::PROT_EXEC != 0)?;
+        let index_avma = module.segments_avma(libc::PT_GNU_EH_FRAME).next().map(|segment| segment.start);
+        let rule = match Rule::at(avma, index_avma, &mut ModuleMemory { module, is_in_use: !is_guess }) {
+            _ if greenlet::is_its_module(module) => Rule::Root,
+            // Older C libraries give the program's entry no unwind table.
+            Rule::Missing if avma.wrapping_sub(loader::program_entry_avma()) < ENTRY_CODE_BYTES => Rule::Root,
+            rule => rule,
+        };
+        Some((index, rule))
+    }
+}
+
+struct ModuleMemory<'a> {
+    module: &'a LoadedModule,
+    /// Whether the module has a frame on this thread's stack, so that no other thread may unload it.
+    is_in_use: bool,
+}
+
+impl Memory for ModuleMemory<'_> {
+    fn word(&mut self, avma: u64) -> Option<u64> {
+        (self.module.access_at(avma) & libc::PROT_READ != 0).then_some(())?;
+        // SAFETY: the module is in use, or the loader's lock is held.
+        let read = || unsafe { self.module.bytes_from(avma) }?.first_chunk().copied().map(u64::from_ne_bytes);
+        if self.is_in_use { read() } else { self.module.while_loaded(read)? }
+    }
+}
+
+/// Returns `None` if the module has been unloaded.
 pub fn describe_module(module: &LoadedModule) -> Option<Module> {
     let path = module.path().into_os_string().into_vec();
-    // Sized beforehand, as nothing may be allocated while the module is being read.
+    // The buffer is sized beforehand, as nothing may be allocated under the loader's lock.
     let mut id = Vec::with_capacity(module.segments_avma(libc::PT_NOTE).map(|notes| notes.count()).sum());
-    // SAFETY: the module stays loaded meanwhile.
-    let identity = module.while_loaded(|| match unsafe { (build_id(module), eh_frame_hdr(module)) } {
+    // SAFETY: this runs only while the module stays loaded.
+    let evidence = || unsafe { (build_id(module), module.segment_bytes(libc::PT_GNU_EH_FRAME).next()) };
+    let identity = module.while_loaded(|| match evidence() {
         (Some(its_id), _) => {
             id.extend_from_slice(its_id);
             ModuleIdentity::BuildId(std::mem::take(&mut id))
@@ -95,24 +139,4 @@ pub fn describe_module(module: &LoadedModule) -> Option<Module> {
         (None, None) => ModuleIdentity::Unknown,
     })?;
     Some(Module { path, identity, is_program: module.is_program() })
-}
-
-/// # Safety
-/// The result may be read only while the module is loaded.
-pub unsafe fn eh_frame_hdr(module: &LoadedModule) -> Option<&'static [u8]> {
-    // SAFETY: passed on to the caller.
-    unsafe { module.segment_bytes(libc::PT_GNU_EH_FRAME) }.next()
-}
-
-/// # Safety
-/// The result may be read only while the module is loaded.
-unsafe fn build_id(module: &LoadedModule) -> Option<&'static [u8]> {
-    // SAFETY: passed on to the caller.
-    unsafe { module.segment_bytes(libc::PT_NOTE) }.find_map(|bytes| {
-        let notes = NoteIterator::<elf::FileHeader64<NativeEndian>>::new(NativeEndian, 4, bytes).ok()?;
-        let mut notes = notes.map_while(Result::ok);
-        let note =
-            notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(NativeEndian) == elf::NT_GNU_BUILD_ID)?;
-        Some(note.desc())
-    })
 }

@@ -5,8 +5,17 @@ use std::ops::Range;
 
 use guest::memory;
 
+use crate::unwind::Memory;
+
 /// A word of the stack, counted from the stack pointer towards the root.
 pub type Slot = u32;
+
+/// A slot that an unwind read, and what it held.
+#[derive(Clone, Copy)]
+pub struct Check {
+    pub slot: Slot,
+    pub value: u64,
+}
 
 pub struct StackWindow<'a> {
     start_avma: u64,
@@ -23,7 +32,7 @@ impl<'a> StackWindow<'a> {
         Self::new(avma.start, avma.start as *const u64, avma.end - avma.start)
     }
 
-    /// As much as is readable, and fits the room.
+    /// Copies as much of the stack as is readable and fits the room.
     pub fn copy(start_avma: u64, room: &'a mut [u8]) -> Self {
         let bytes = memory::read_prefix(start_avma, room);
         Self::new(start_avma, room.as_ptr().cast(), bytes as u64)
@@ -34,14 +43,14 @@ impl<'a> StackWindow<'a> {
         Self { start_avma, words, slots: (bytes / 8).min(Slot::MAX.into()) as Slot, borrow: PhantomData }
     }
 
-    /// `None` outside the window.
+    /// Returns `None` outside the window.
     #[inline]
     pub fn read(&self, slot: Slot) -> Option<u64> {
         // SAFETY: the slot is inside the window, which its constructor's caller keeps readable.
         (slot < self.slots).then(|| unsafe { self.words.add(slot as usize).read_unaligned() })
     }
 
-    /// Whether each slot holds its value. It has no branch for each, as the caller expects a yes.
+    /// Whether each slot holds its value. The loop has no early exit, as the caller expects a match.
     ///
     /// # Safety
     /// No slot may be past `last`.
@@ -52,10 +61,25 @@ impl<'a> StackWindow<'a> {
             |(&slot, &value): (&Slot, &u64)| unsafe { self.words.add(slot as usize).read_unaligned() } ^ value;
         last < self.slots && slots.iter().zip(values).map(difference).fold(0, |all, next| all | next) == 0
     }
+}
 
-    pub fn read_at(&self, avma: u64) -> Option<(Slot, u64)> {
-        let offset = avma.checked_sub(self.start_avma).filter(|offset| offset % 8 == 0)?;
+/// A window that notes every slot that is read through it.
+pub struct Tracked<'a> {
+    window: &'a StackWindow<'a>,
+    pub checks: Vec<Check>,
+}
+
+impl<'a> Tracked<'a> {
+    pub fn new(window: &'a StackWindow) -> Self {
+        Self { window, checks: Vec::with_capacity(128) }
+    }
+}
+
+impl Memory for Tracked<'_> {
+    #[inline]
+    fn word(&mut self, avma: u64) -> Option<u64> {
+        let offset = avma.checked_sub(self.window.start_avma).filter(|offset| offset % 8 == 0)?;
         let slot = Slot::try_from(offset / 8).ok()?;
-        Some((slot, self.read(slot)?))
+        self.window.read(slot).inspect(|&value| self.checks.push(Check { slot, value }))
     }
 }

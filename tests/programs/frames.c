@@ -56,7 +56,10 @@ __asm__(".text\n.type frame_pointer_as_scratch, @function\nframe_pointer_as_scra
         "stp x29, x30, [sp, #-16]!\n.cfi_def_cfa_offset 16\n.cfi_offset x29, -16\n.cfi_offset x30, -8\n"
         "mrs x29, cntvct_el0\nbl descend\nldp x29, x30, [sp], #16\nret\n"
         ".cfi_endproc\n.size frame_pointer_as_scratch, . - frame_pointer_as_scratch\n");
-#define CALL_DESCEND "str x30, [sp, #-16]!\nbl descend\nldr x30, [sp], #16\nret\n"
+// As in GCC's frames, the saved registers lie below the locals.
+#define CALL_DESCEND(set_frame_pointer) "stp x29, x30, [sp, #-48]!\n" set_frame_pointer "\nbl descend\nldp x29, x30, [sp], #48\nret\n"
+#define KEEP_FRAME_POINTER "mov x29, sp"
+#define CLEAR_FRAME_POINTER "mov x29, #0"
 #else
 static FRAME void frame_pointer_as_scratch(const struct walk *walk, size_t at) {
     static long counter;
@@ -65,7 +68,9 @@ static FRAME void frame_pointer_as_scratch(const struct walk *walk, size_t at) {
     descend(walk, at);
     __asm__ volatile("" : "+r"(scratch));
 }
-#define CALL_DESCEND "push %rax\ncall descend\npop %rax\nret\n"
+#define CALL_DESCEND(set_frame_pointer) "push %rbp\n" set_frame_pointer "\npush %rax\npush %rax\ncall descend\nadd $16, %rsp\npop %rbp\nret\n"
+#define KEEP_FRAME_POINTER "mov %rsp, %rbp"
+#define CLEAR_FRAME_POINTER "xor %ebp, %ebp"
 #endif
 
 static const struct walk *interrupted_walk;
@@ -84,9 +89,20 @@ static FRAME void signalled(const struct walk *walk, size_t at) {
     raise(SIGUSR1);
 }
 
-// No unwind table covers it, and it keeps no frame pointer.
-void undescribed(const struct walk *walk, size_t at);
-__asm__(".text\n.type undescribed, @function\nundescribed: " CALL_DESCEND ".size undescribed, . - undescribed\n");
+// No unwind table covers these two. Only the second keeps a frame pointer.
+#define WITHOUT_TABLE(name, set_frame_pointer)               \
+    __attribute__((visibility("hidden"))) step name;         \
+    __asm__(".text\n.type " #name ", @function\n" #name ": " \
+            CALL_DESCEND(set_frame_pointer) ".size " #name ", . - " #name "\n");
+WITHOUT_TABLE(undescribed, CLEAR_FRAME_POINTER)
+WITHOUT_TABLE(chained, KEEP_FRAME_POINTER)
+
+// It keeps a frame pointer too, and calls `chained` or a function with a table from one instruction.
+static FRAME void above_chained(const struct walk *walk, size_t at, int has_table) {
+    step *callee = has_table ? small : chained;
+    __asm__ volatile("" : "+r"(callee) : "r"(__builtin_frame_address(0)));
+    callee(walk, at);
+}
 
 #ifdef __aarch64__
 static FRAME void skipping_handler(int signal, siginfo_t *details, void *context) {
@@ -134,6 +150,8 @@ FRAME void descend(const struct walk *walk, size_t at) {
     case 5: signalled(walk, at); break;
     case 6: walk->other_library(walk, at); break;
     case 7: undescribed(walk, at); break;
+    case 23:
+    case 24: above_chained(walk, at, shape - 23); break;
 #ifdef __aarch64__
     case 20: trapped(walk, at, trapping_leaf); break;
     case 21: twin_of_trapped(walk, at, trapping_leaf); break;

@@ -1,204 +1,43 @@
-//! The memo never returns a wrong stack: on random stacks it agrees with libgcc's full unwind.
+//! Stacks that pass through code without unwind tables.
 
-use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
-use format::records::StackId;
-use guest::loader;
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-use stack::{Entry, StackReader};
+use std::collections::BTreeMap;
 
 use crate::harness::*;
 
-pub const OTHER_LIBRARY: u8 = 6;
-pub const UNDESCRIBED: u8 = 7;
+/// Holds the launches of `without_tables.c` against the expected frames, from `main` or the truncation to `launch`.
+fn assert_stacks(library_flag: &str, through_library: [(&str, u64); 2]) -> Sandbox {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let flags = ["-DLIBRARY", "-shared", "-fPIC", "-fno-asynchronous-unwind-tables", library_flag];
+    let library = sandbox.compile("without_tables", "library.so", &flags);
+    succeed(&mut sandbox.recorded(sandbox.build_with("without_tables", "pocl/lib", &[library.to_str().unwrap()])));
 
-type Descend = unsafe extern "C" fn(*const Walk, usize);
-
-/// As in `frames.c`.
-#[repr(C)]
-struct Walk {
-    script: *const u8,
-    length: usize,
-    leaf: extern "C" fn(&mut Observer),
-    argument: *mut Observer,
-    other_library: Descend,
-}
-
-struct Library {
-    handle: *mut c_void,
-    descend: Descend,
-}
-
-impl Library {
-    fn open(path: &Path) -> Self {
-        let path = CString::new(path.as_os_str().as_bytes()).unwrap();
-        // SAFETY: the library is ours, and exports the function with this type.
-        unsafe {
-            let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
-            assert!(!handle.is_null());
-            Self {
-                handle,
-                descend: std::mem::transmute::<*mut c_void, Descend>(libc::dlsym(handle, c"descend".as_ptr())),
-            }
-        }
+    let mut found = BTreeMap::<_, u64>::new();
+    for (stack, count) in sandbox.folded("launches").0 {
+        let frames = stack.split(';').skip_while(|&frame| frame != "main" && frame != "[truncated]");
+        *found.entry(frames.take_while(|&frame| frame != "launch").collect::<Vec<_>>().join(";")).or_default() += count;
     }
-}
-
-impl Drop for Library {
-    fn drop(&mut self) {
-        // SAFETY: none of its code is running.
-        unsafe { libc::dlclose(self.handle) };
-    }
-}
-
-/// Leaf first: the file name and address of each frame, and whether the root was reached.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Stack {
-    frames: Vec<(String, u64)>,
-    complete: bool,
-}
-
-impl Stack {
-    /// Without the frames of the observer itself, which differ between its two ways of looking.
-    fn new(frames: impl Iterator<Item = (String, u64)>, complete: bool) -> Self {
-        Self { frames: frames.skip_while(|(file, _)| !file.starts_with("frames")).collect(), complete }
-    }
-}
-
-struct Observer {
-    reader: StackReader,
-    unwound: Vec<Stack>,
-    reads: usize,
-    ours: Stack,
-    reference: Stack,
-}
-
-fn file_name(path: &[u8]) -> String {
-    String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap()).into_owned()
-}
-
-extern "C" fn observe(observer: &mut Observer) {
-    let unwound = &mut observer.unwound;
-    let id = observer.reader.read(0, &mut |entries: &[Entry]| {
-        let frames =
-            entries.iter().rev().filter_map(|entry| if let Entry::Native(frame) = entry { Some(frame) } else { None });
-        unwound.push(Stack::new(
-            frames.map(|frame| (file_name(&frame.module.path), frame.svma)),
-            !matches!(entries.first(), Some(Entry::Truncated)),
-        ));
-        StackId(unwound.len() as u32 - 1)
-    });
-    observer.ours = observer.unwound[id.0 as usize].clone();
-    observer.reads += 1;
-
-    let mut addresses = [std::ptr::null_mut(); 512];
-    // SAFETY: the length is that of the array.
-    let depth = unsafe { libc::backtrace(addresses.as_mut_ptr(), 512) } as usize;
-    let frames = addresses[..depth].iter().map(|&address| {
-        // SAFETY: dladdr fills the record, with a C string, for an address in a loaded module.
-        unsafe {
-            let mut found = std::mem::zeroed();
-            assert_ne!(libc::dladdr(address, &mut found), 0);
-            (file_name(CStr::from_ptr(found.dli_fname).to_bytes()), address as u64 - found.dli_fbase as u64)
-        }
-    });
-    observer.reference = Stack::new(frames, true);
-}
-
-#[derive(Clone, Debug)]
-pub enum Step {
-    Descend(Vec<u8>),
-    Reload(usize),
-}
-
-/// Few scripts, in many orders: shuffling one keeps the stack pointer at its leaf and changes what
-/// lies above, which is what could fool a memo.
-pub fn steps_of(shape: impl Strategy<Value = u8>) -> impl Strategy<Value = Vec<Step>> {
-    prop::collection::vec(shape, 0..9).prop_flat_map(|script| {
-        let step = prop_oneof![
-            3 => Just(script.clone()).prop_map(Step::Descend),
-            5 => Just(script).prop_shuffle().prop_map(Step::Descend),
-            1 => (0..4_usize).prop_map(Step::Reload),
-        ];
-        prop::collection::vec(step, 1..80)
-    })
+    let through_jit = [("main;run_compiled;[guessed]", 2), ("main;run_nested;[guessed]", 3), ("[truncated]", 5)];
+    let expected = through_jit.into_iter().chain(through_library).map(|(stack, count)| (stack.to_owned(), count));
+    assert_eq!(found, expected.collect());
+    sandbox
 }
 
 #[test]
-fn a_remembered_stack_is_the_one_that_a_full_unwind_finds() {
-    loader::look_up_fast_queries();
-    let sandbox = Sandbox::new(Runtime::Pocl);
-    let build = |name: &str, pad: &str, id: &str| {
-        sandbox.compile("frames", name, &["-shared", "-fPIC", "-Wl,-Bsymbolic", pad, id])
-    };
-    let base = Library::open(&build("frames.so", "-DPAD=160", "-Wl,--build-id"));
-    let plugins = [
-        build("frames-a.so", "-DPAD=192", "-Wl,--build-id"),
-        build("frames-b.so", "-DPAD=256", "-Wl,--build-id"),
-        build("frames-c.so", "-DPAD=192", "-Wl,--build-id=none"),
-        build("frames-d.so", "-DPAD=256", "-Wl,--build-id=none"),
-    ];
-    let reader = StackReader::for_current_thread();
-    let observer = RefCell::new(Observer {
-        reader,
-        unwound: Vec::new(),
-        reads: 0,
-        ours: Stack::default(),
-        reference: Stack::default(),
-    });
-    let reloads_in_place = std::cell::Cell::new(0);
+fn frame_pointers_lead_through_jit_code_and_a_library_and_every_output_says_so() {
+    let library = "call_library;[guessed];library_outer;[guessed];library_inner";
+    let [first, second] = ["with", "without"].map(|kind| format!("main;{kind}_frame_pointer;{library}"));
+    let sandbox = assert_stacks("-fno-omit-frame-pointer", [(&first, 7), (&second, 11)]);
+    let quality = &sandbox.json()["quality"];
+    assert_eq!([&quality["guessed_stacks"], &quality["truncated_stacks"]], [23, 5]);
+    assert_contains(&sandbox.report("run", "launches", "text"), "partly guessed");
+    for format in ["svg", "json"] {
+        assert_contains(&sandbox.report("run", "launches", format), "[guessed]");
+    }
+}
 
-    let config = Config { cases: 1500, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
-    let shape =
-        prop_oneof![6 => 0..3_u8, 6 => 8..20_u8, 3 => Just(OTHER_LIBRARY), 3 => 3..6_u8, 1 => Just(UNDESCRIBED)];
-    let outcome = TestRunner::new(config).run(&steps_of(shape), |steps| {
-        let observer = &mut *observer.borrow_mut();
-        let mut plugin = Library::open(&plugins[0]);
-        for step in steps {
-            match step {
-                Step::Reload(which) => {
-                    let old_address = plugin.descend as usize;
-                    drop(plugin);
-                    plugin = Library::open(&plugins[which]);
-                    reloads_in_place.update(|count| count + usize::from(plugin.descend as usize == old_address));
-                }
-                Step::Descend(script) => {
-                    let walk = Walk {
-                        script: script.as_ptr(),
-                        length: script.len(),
-                        leaf: observe,
-                        argument: observer,
-                        other_library: plugin.descend,
-                    };
-                    // SAFETY: the walk is as `frames.c` declares it.
-                    unsafe { (base.descend)(&walk, 0) };
-                    let Observer { ours, reference, .. } = observer;
-                    prop_assert_eq!(ours.complete, !script.contains(&UNDESCRIBED));
-                    prop_assert_eq!(ours.frames.len(), reference.frames.len());
-                    for ((file, svma), (reference_file, return_svma)) in ours.frames.iter().zip(&reference.frames) {
-                        // We name the call, not the instruction after it, except where a signal came.
-                        prop_assert!(
-                            file == reference_file
-                                && (svma + 1 == *return_svma || file.starts_with("libc") && svma == return_svma)
-                        );
-                    }
-                }
-            }
-        }
-        Ok(())
-    });
-    outcome.unwrap();
-    let observer = observer.borrow();
-    println!(
-        "{} stacks, {} unwound, {} reloads at one address",
-        observer.reads,
-        observer.unwound.len(),
-        reloads_in_place.get()
-    );
-    assert!(observer.unwound.len() * 3 < observer.reads * 2, "the memo was hardly used");
-    assert!(reloads_in_place.get() > 1000, "libraries did not replace one another");
+#[test]
+fn a_library_without_frame_pointers_is_truncated_or_has_its_gap_marked() {
+    let stacks = [("main;[guessed];library_inner", 7), ("[truncated];library_inner", 11)];
+    let quality = &assert_stacks("-fomit-frame-pointer", stacks).json()["quality"];
+    assert_eq!([&quality["guessed_stacks"], &quality["truncated_stacks"]], [12, 16]);
 }

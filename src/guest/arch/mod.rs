@@ -26,8 +26,8 @@ pub struct Registers {
 /// Where the kernel has saved the registers of the code that a signal interrupted, in bytes from the stack
 /// pointer with which the handler returns.
 pub struct SignalFrame {
-    pub ip: i64,
-    pub sp: i64,
-    pub fp: i64,
-    pub link_register: i64,
+    pub ip: usize,
+    pub sp: usize,
+    pub fp: usize,
+    pub link_register: Option<usize>,
 }

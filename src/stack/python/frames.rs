@@ -29,7 +29,7 @@ const TAKES_ANY_ARGUMENTS: u32 = 0x0c;
 const MODULE_FILE: &str = "nn/modules/module.py";
 
 /// About 2 MB for each thread. Past it, they start again.
-const MAX_KNOWN_LINES: usize = 8192;
+const MAX_CACHED_LINES: usize = 8192;
 
 pub struct PythonLine {
     /// Qualified, except in 3.10.
@@ -42,7 +42,7 @@ pub struct PythonLine {
 
 /// By code object, its version and the instruction. A recursive model has new stacks all the time, of the same few lines.
 #[derive(Default)]
-pub struct KnownLines(FxHashMap<(u64, u32, u64), Option<Arc<PythonLine>>>);
+pub struct LineCache(FxHashMap<(u64, u32, u64), Option<Arc<PythonLine>>>);
 
 pub struct PythonFrame {
     pub line: Arc<PythonLine>,
@@ -167,9 +167,9 @@ impl Frames {
     }
 
     /// Root first, and whether they are all.
-    pub fn decode(self, known: &mut KnownLines) -> (Vec<PythonFrame>, bool) {
-        if known.0.len() > MAX_KNOWN_LINES {
-            known.0.clear();
+    pub fn decode(self, cache: &mut LineCache) -> (Vec<PythonFrame>, bool) {
+        if cache.0.len() > MAX_CACHED_LINES {
+            cache.0.clear();
         }
         let (mut frames, mut first_of_loop) = (Vec::<PythonFrame>::new(), 0);
         let mut cframe: u64 = match self.layout.entries {
@@ -182,7 +182,7 @@ impl Frames {
             let decoded = self
                 .code_of(frame)
                 .filter(|_| frames.len() <= MAX_FRAMES)
-                .and_then(|code| self.decode_frame(frame, code, known));
+                .and_then(|code| self.decode_frame(frame, code, cache));
             frames.extend(decoded);
             let mut leave_cframe = |previous| {
                 (cframe != 0).then(|| std::mem::replace(&mut cframe, 0)).inspect(|left| cframe = read(left + previous))
@@ -300,9 +300,9 @@ impl Frames {
     }
 
     /// `None` for the interpreter's own glue, which tracebacks leave out too.
-    fn decode_frame(self, frame: u64, code: u64, known: &mut KnownLines) -> Option<PythonFrame> {
+    fn decode_frame(self, frame: u64, code: u64, cache: &mut LineCache) -> Option<PythonFrame> {
         let offset = self.offset(frame, code);
-        let line = known.0.entry((code, self.version(code), offset)).or_insert_with(|| self.decode_line(code, offset));
+        let line = cache.0.entry((code, self.version(code), offset)).or_insert_with(|| self.decode_line(code, offset));
         let trail = &mut Trail::default();
         let module_class = self.may_call_module(code, trail).then(|| self.module_class(frame, code, trail)).flatten();
         let module_class = module_class.map(|class| String::from_utf8_lossy(class).into_owned());

@@ -12,10 +12,9 @@ mod reuse;
 
 use std::sync::OnceLock;
 
-pub use self::frames::{Frames, KnownLines, PythonFrame, PythonLine};
+pub use self::frames::{Frames, LineCache, PythonFrame, PythonLine};
 use self::interpreter::Interpreter;
 pub use self::layout::Layout;
-use super::{Entry, Trace};
 use guest::loader::{LoadedModule, global_symbol_avma};
 
 /// Set once an interpreter has been found. It holds `None` if its frames cannot be read.
@@ -52,6 +51,10 @@ pub fn is_interpreter_code(avma: u64) -> bool {
     interpreter().is_some_and(|interpreter| interpreter.extent_avma.contains(&avma))
 }
 
+pub(crate) fn is_libc_code(avma: u64) -> bool {
+    interpreter().is_some_and(|interpreter| interpreter.libc_extent_avma.contains(&avma))
+}
+
 /// That of the calling thread.
 #[inline]
 fn thread_state() -> Option<(&'static Interpreter, u64)> {
@@ -65,29 +68,4 @@ pub fn current_frames() -> Option<Frames> {
     let (interpreter, thread_state) = thread_state()?;
     // SAFETY: the state is this thread's own, and only finalisation lets another thread free it.
     unsafe { Frames::of(thread_state, interpreter) }
-}
-
-/// Root first. Python frames stand where their evaluation loop does, and the interpreter's own frames
-/// are left out, with what only starts it.
-pub fn interleave<'a>(trace: &'a Trace, (python, is_whole): &'a (Vec<PythonFrame>, bool)) -> Vec<Entry<'a>> {
-    let Some(interpreter) = interpreter().filter(|_| !python.is_empty()) else { return trace.entries() };
-    let (mut entries, mut python) = (Vec::from_iter((!is_whole).then_some(Entry::Truncated)), python.iter().peekable());
-    // A frame reaches from its stack pointer up to that of its caller.
-    for (depth, frame) in trace.frames.iter().rev().enumerate() {
-        entries
-            .extend(std::iter::from_fn(|| python.next_if(|python| python.loop_avma >= frame.sp)).flat_map(entries_of));
-        if depth == 0 && !trace.complete && !matches!(entries[..], [Entry::Truncated]) {
-            entries.push(Entry::Truncated);
-        }
-        let only_starts = entries.is_empty() && (depth == 0 || interpreter.libc_extent_avma.contains(&frame.avma));
-        if !only_starts && !interpreter.extent_avma.contains(&frame.avma) {
-            entries.push(Entry::Native(frame));
-        }
-    }
-    entries.extend(python.flat_map(entries_of));
-    entries
-}
-
-fn entries_of(frame: &PythonFrame) -> impl Iterator<Item = Entry<'_>> {
-    frame.module_class.as_deref().map(Entry::ModuleCall).into_iter().chain([Entry::Python(&frame.line)])
 }

@@ -8,7 +8,10 @@ use proptest::test_runner::TestRunner;
 
 use super::emulated::*;
 use crate::harness::*;
-use crate::stacks::{OTHER_LIBRARY, Step, UNDESCRIBED, steps_of};
+use scripts::*;
+
+#[path = "../../../src/stack/tests/scripts.rs"]
+mod scripts;
 
 /// As in `frames.c`.
 fn frames_of(shape: u8) -> &'static [&'static str] {
@@ -21,6 +24,7 @@ fn frames_of(shape: u8) -> &'static [&'static str] {
         5 => &["signalled", "handler"],
         OTHER_LIBRARY => &[],
         UNDESCRIBED => &["undescribed"],
+        CHAINED => &["above_chained", "[guessed]", "chained"],
         20 => &["trapped", "trapping_leaf", "skipping_handler"],
         21 => &["twin_of_trapped", "trapping_leaf", "skipping_handler"],
         22 => &["trapped", "trapping_leaf_with_frame", "skipping_handler"],
@@ -31,7 +35,8 @@ fn frames_of(shape: u8) -> &'static [&'static str] {
 /// Each is a line for `walks.c`.
 fn walks() -> Vec<String> {
     let shape = prop_oneof![6 => 0..3_u8, 4 => 8..20_u8, 4 => Just(OTHER_LIBRARY), 3 => 3..6_u8, 3 => 20..23_u8];
-    let cases = prop::collection::vec(steps_of(prop_oneof![30 => shape, 1 => Just(UNDESCRIBED)]), 60);
+    let cases =
+        prop::collection::vec(steps_of(prop_oneof![30 => shape, 1 => Just(UNDESCRIBED), 2 => Just(CHAINED)]), 60);
     let steps = cases.new_tree(&mut TestRunner::deterministic()).unwrap().current();
     let mut library = 'a';
     let line = |step| match step {
@@ -56,6 +61,10 @@ fn expected_frames(walk: &str) -> Vec<String> {
             _ => {}
         }
         frames.extend(frames_of(shape).iter().chain(&["descend"]).map(|name| name.replace("padded", &padded)));
+    }
+    // Guesses that do not reach the root are dropped.
+    if let Some(guess) = frames.iter().rposition(|frame| frame == "[guessed]").filter(|_| frames[0] == "[truncated]") {
+        frames.drain(1..=guess);
     }
     frames.push("launch".into());
     frames

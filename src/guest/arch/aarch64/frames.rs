@@ -2,25 +2,28 @@
 
 use std::mem::offset_of;
 
-use gimli::{AArch64, Register, Vendor};
-
 use super::{Registers, SignalFrame};
 
-/// Its tables have an instruction that marks a return address as signed.
-pub const DWARF_VENDOR: Vendor = Vendor::AArch64;
-pub const STACK_POINTER: Register = AArch64::SP;
-pub const FRAME_POINTER: Register = AArch64::X29;
-/// A call leaves its return address in x30, and a function that calls no other may never save it.
-pub const HAS_LINK_REGISTER: bool = true;
-/// This far before a return address is the call.
+/// The numbers that unwind tables give the frame pointer and the return address.
+pub const DWARF_FP: u16 = 29;
+pub const DWARF_RETURN_ADDRESS: u16 = 30;
+/// A call lies this far before its return address.
 pub const RETURN_TO_CALL_BYTES: u64 = 4;
 /// `_start` makes its one call within this many bytes.
 pub const ENTRY_CODE_BYTES: u64 = 96;
 
-/// `mov x8, #139` and `svc #0`: the system call `rt_sigreturn`.
-const SIGNAL_RETURN: [[u8; 4]; 2] = [0xd280_1168_u32.to_le_bytes(), 0xd400_0001_u32.to_le_bytes()];
+/// A signal handler returns to `mov x8, #139` and `svc #0`, which is `rt_sigreturn`. Depending on the kernel, the unwind
+/// table for that code is absent or skips the interrupted function.
+pub const SIGNAL_RETURN_CODE: u64 = 0xd400_0001_d280_1168;
+pub const SIGNAL_FRAME: SignalFrame =
+    SignalFrame { ip: saved(32), sp: saved(31), fp: saved(29), link_register: Some(saved(30)) };
 
-/// Good for as long as the calling function has not returned.
+/// The stack pointer and the program counter follow the 31 general registers.
+const fn saved(register: usize) -> usize {
+    size_of::<libc::siginfo_t>() + offset_of!(libc::ucontext_t, uc_mcontext.regs) + 8 * register
+}
+
+/// The result is valid until the calling function returns.
 #[inline(always)]
 pub fn registers_here() -> Registers {
     let (ip, sp, fp);
@@ -36,19 +39,6 @@ pub fn without_signature(mut return_address: u64) -> u64 {
     // SAFETY: this is `xpaclri`, which changes only x30, and does nothing on a processor without signatures.
     unsafe { std::arch::asm!("hint #7", inout("x30") return_address, options(pure, nomem, nostack, preserves_flags)) };
     return_address
-}
-
-/// Handlers return into the vDSO. Depending on the kernel, its unwind table is absent or skips the interrupted
-/// function, so the place is known by its instructions.
-pub fn signal_frame<'a>(code_returned_to: impl FnOnce() -> Option<&'a [u8]>) -> Option<SignalFrame> {
-    let at = |offset: usize| (size_of::<libc::siginfo_t>() + offset) as i64;
-    let register = |number: usize| at(offset_of!(libc::ucontext_t, uc_mcontext.regs) + 8 * number);
-    code_returned_to()?.starts_with(SIGNAL_RETURN.as_flattened()).then(|| SignalFrame {
-        ip: at(offset_of!(libc::ucontext_t, uc_mcontext.pc)),
-        sp: at(offset_of!(libc::ucontext_t, uc_mcontext.sp)),
-        fp: register(29),
-        link_register: register(30),
-    })
 }
 
 /// What the interrupted code will take for the result of a system call, if it was in one.
