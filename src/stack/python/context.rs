@@ -19,16 +19,16 @@ use guest::panic_guard::lock;
 type Object = u64;
 
 const BITS_PER_LEVEL: u32 = 5;
-/// Where `record_function` calls an operator that gives up the GIL, but takes no lock.
+/// In this file, `record_function` calls an operator that gives up the GIL but takes no lock, so we may take the GIL.
 const RECORD_FUNCTION_FILE: &str = "torch/autograd/profiler.py";
-/// Each of PyTorch's modes puts two or three frames above it.
+/// We look this deep for that file, since each of PyTorch's dispatch modes adds two or three frames.
 const RECORD_FUNCTION_DEPTH: usize = 16;
 const UNKNOWN_CONTEXTS: &str =
     "this Python keeps its context variables in an unknown way, so ranges stay with their thread, not with their task";
 
-/// Once a context has not been as we expect, ours are left alone.
+/// After one context has had an unexpected layout, we set no more variables.
 static IS_REFUSED: AtomicBool = AtomicBool::new(false);
-/// Tries that we replaced during a collection.
+/// The tries that we replaced during a garbage collection. The interrupted code may still be reading them.
 static REPLACED_TRIES: PerProcess<Mutex<Vec<Object>>> = PerProcess::new();
 
 fn refuse<T>() -> Option<T> {
@@ -72,14 +72,14 @@ api! {
     capsule_pointer = c"PyCapsule_GetPointer": fn(Object, *const c_char) -> *mut c_void;
 }
 
-/// Only for fields of the calling thread's state, and of the objects that its context keeps alive.
+/// Use this only for fields of the calling thread's state, and of the objects that its context keeps alive.
 #[inline]
 fn read<T: Copy>(avma: u64) -> T {
     // SAFETY: a `Task` is made only from the live state of the calling thread, whose layout is known.
     unsafe { std::ptr::with_exposed_provenance::<T>(avma as usize).read() }
 }
 
-/// What the calling thread is running. Using it is sound until that thread returns to Python.
+/// The task that a thread is running. Only that thread may use this, and only until it returns to Python.
 #[derive(Clone, Copy)]
 pub struct Task {
     thread_state: u64,
@@ -94,21 +94,20 @@ impl Task {
         Some(Self { thread_state, layout: &interpreter.layout, api: interpreter.api.as_ref()? })
     }
 
-    /// It tells the task from every other that is alive. It is 0 until a variable is set.
+    /// No two live tasks share this address. It is 0 until the task sets a variable.
     pub fn context_avma(self) -> u64 {
         read(self.thread_state + self.layout.thread_context)
     }
 
-    /// Differs after each switch to another task on this thread.
+    /// The mark changes with each switch to another task on this thread.
     #[inline]
     pub fn switch_mark(self) -> u64 {
-        // The count of switches, and the id of the thread's state.
-        let [switches, id] = read::<[u64; 2]>(self.thread_state + self.layout.thread_context + 8);
-        id << 40 ^ switches
+        let [switches, thread_id] = read::<[u64; 2]>(self.thread_state + self.layout.thread_context + 8);
+        thread_id << 40 ^ switches
     }
 
     /// Before 3.12 any allocation can start a collection, so a finaliser may run in the middle of a change to the
-    /// context. That change then undoes ours. `None` if it cannot be known.
+    /// context. That change then undoes ours. Returns `None` if we cannot tell whether a collection is running.
     pub fn may_interrupt_a_change(self) -> Option<bool> {
         const THREAD_INTERPRETER: u64 = 16;
         const GENERATIONS_BYTES: u64 = 72;
@@ -125,7 +124,7 @@ impl Task {
         (context != 0).then(|| read(context + self.layout.object_header + 8))
     }
 
-    /// In the trie, as CPython's `hamt_node_find` does.
+    /// Looks the key up in the context's trie, as CPython's `hamt_node_find` does.
     fn find(self, key: Key) -> Option<Object> {
         let (header, some) = (self.layout.object_header, |object: Object| (object != 0).then_some(object));
         let (mut node, mut hash): (Object, u32) = (read(self.trie()? + header), key.hash);
@@ -153,7 +152,7 @@ impl Task {
         }
     }
 
-    /// An exception that is on its way is kept, and one of ours is dropped.
+    /// Runs the work under the GIL. A pending exception is preserved, and any that the work raises is dropped.
     fn with_gil<T>(self, work: impl FnOnce(&Api) -> Option<T>) -> Option<T> {
         let (api, [mut kind, mut value, mut traceback]) = (self.api, [0; 3]);
         // SAFETY: the thread is running Python, in the only interpreter, which is what `PyGILState_Ensure` supports.
@@ -164,18 +163,19 @@ impl Task {
                 .then_some(())?;
             let before = (api.take_gil)();
             (api.fetch_error)(&mut kind, &mut value, &mut traceback);
-            let result = self.apart_from_collections(|| work(api));
+            let result = self.guarded_from_gc(|| work(api));
             (api.restore_error)(kind, value, traceback);
             (api.release_gil)(before);
             result
         }
     }
 
-    /// A change to a context reads the old trie without owning it. If one change interrupts another, it frees that.
+    /// CPython changes a context without holding a reference to the old trie, so a second change made by a finaliser
+    /// would free it. This keeps collections out of our change, or keeps the old trie alive if one is running.
     ///
     /// # Safety
     /// The GIL must be held.
-    unsafe fn apart_from_collections<T>(self, change: impl FnOnce() -> Option<T>) -> Option<T> {
+    unsafe fn guarded_from_gc<T>(self, change: impl FnOnce() -> Option<T>) -> Option<T> {
         if self.layout.interpreter_young_generation.is_none() {
             return change();
         }
@@ -220,7 +220,7 @@ impl<T: Send + Sync> ContextVariable<T> {
         self.key.get().is_some()
     }
 
-    /// `inspect` must not run Python.
+    /// Passes the task's value to `inspect`, which must not run Python.
     pub fn with<R>(&self, task: Task, inspect: impl FnOnce(&T) -> R) -> Option<R> {
         let capsule = task.find(*self.key.get()?)?;
         // The program can find the variable in a copy of its context, and set it to anything.
@@ -230,7 +230,7 @@ impl<T: Send + Sync> ContextVariable<T> {
         is_ours.then(|| inspect(unsafe { &*read::<*const T>(capsule + task.layout.object_header) }))
     }
 
-    /// It may wait for the GIL and run Python's finalisers, so the caller must hold no lock. `None` if it is not set.
+    /// Returns `None` on failure. The caller must hold no lock, as this may wait for the GIL and run finalisers.
     pub fn set(&self, task: Task, value: T) -> Option<()> {
         unsafe extern "C" fn destroy<T>(capsule: Object) {
             if let Some(api) = super::interpreter().and_then(|interpreter| interpreter.api.as_ref()) {
@@ -246,7 +246,7 @@ impl<T: Send + Sync> ContextVariable<T> {
             let pointer = Box::into_raw(Box::new(value));
             let capsule = (api.new_capsule)(pointer.cast(), self.name.as_ptr(), destroy::<T>);
             (capsule != 0).then_some(())?;
-            let is_set = self.key.get().copied().or_else(|| self.first_key(task, capsule, pointer)).and_then(|key| {
+            let is_set = self.key.get().copied().or_else(|| self.create_key(task, capsule, pointer)).and_then(|key| {
                 let token = Some((api.set_variable)(key.object, capsule)).filter(|&token| token != 0)?;
                 (api.release)(token);
                 (task.find(key) == Some(capsule)).then_some(())
@@ -260,14 +260,14 @@ impl<T: Send + Sync> ContextVariable<T> {
     ///
     /// # Safety
     /// The GIL must be held, and the capsule must be ours and hold the pointer.
-    unsafe fn first_key(&self, task: Task, capsule: Object, pointer: *const T) -> Option<Key> {
+    unsafe fn create_key(&self, task: Task, capsule: Object, pointer: *const T) -> Option<Key> {
         let (api, header) = (task.api, task.layout.object_header);
         // SAFETY: passed on to the caller.
         let key = unsafe {
             let object = Some((api.new_variable)(self.name.as_ptr(), 0)).filter(|&object| object != 0)?;
             let hash = (api.hash)(object);
             (api.release)(Some((api.set_variable)(object, capsule)).filter(|&token| token != 0)?);
-            // As `hamt_hash` folds it, which keeps -1 for errors.
+            // This folds the hash as `hamt_hash` does, which reserves -1 for errors.
             Key { object, hash: (hash as u32 ^ (hash >> 32) as u32).min(u32::MAX - 1) }
         };
         let may_read = super::interpreter().is_some_and(Interpreter::is_layout_known)

@@ -3,9 +3,9 @@
 //! The table has a part for each structure: its size, then the offsets of some fields. Each release adds parts and fields,
 //! and nothing says where. So a part is recognised by how its first words relate to each other.
 
-use super::layout::{Entries, Layout, Position};
+use super::layout::{EvalLoop, Layout, Position};
 
-/// More than the table has. The rest of the runtime's state follows it.
+/// The table is shorter than this, and the rest of `_PyRuntime` follows it.
 pub const MAX_WORDS: usize = 256;
 const COOKIE: u64 = u64::from_le_bytes(*b"xdebugpy");
 
@@ -56,7 +56,7 @@ pub fn layout(table: &[u64], thread_id: u64) -> Option<Layout> {
         top_frame: (current_frame, None),
         thread_context: thread_id.checked_sub(16)?,
         interpreter_young_generation: None,
-        entries: Entries::Shim { frame_owner },
+        eval_loop: EvalLoop::Shim { frame_owner },
         frame_previous,
         frame_code,
         may_run_other_objects: true,
@@ -79,12 +79,12 @@ pub fn layout(table: &[u64], thread_id: u64) -> Option<Layout> {
     })
 }
 
-/// The first run of words that fits, and its index.
+/// Returns the index and the words of the first run that fits.
 fn find<const N: usize>(words: &[u64], fits: impl Fn([u64; N]) -> bool) -> Option<(usize, [u64; N])> {
     words.windows(N).filter_map(|run| run.try_into().ok()).enumerate().find(|&(_, run)| fits(run))
 }
 
-/// Whether they can be the offsets of different words, all before `end`.
+/// Whether the offsets are those of distinct words, all before `end`.
 fn are_words(offsets: &[u64], end: u64) -> bool {
     offsets
         .iter()

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::interpreter::Interpreter;
-use super::layout::{Entries, Layout, Position};
+use super::layout::{EvalLoop, Layout, Position};
 use super::{lines, reuse};
 use format::records::Frame;
 use guest::losses;
@@ -17,30 +17,30 @@ use guest::prefetch::Trail;
 
 /// A deeper stack keeps this many frames, counted from the leaf.
 pub const MAX_FRAMES: usize = 1024;
-/// Owners from this one on are the C stack and the interpreter.
+/// A frame whose `owner` is at least this is a shim: it belongs to the C stack or the interpreter, and runs no Python.
 pub(super) const FIRST_SHIM_OWNER: u8 = 3;
-/// From 3.14 on, a frame's references have flags in these.
+/// From 3.14 on, a frame's references keep flags in these bits.
 pub(super) const TAG_BITS: u64 = 3;
-/// The `__call__` of PyTorch's modules. In the `_call_impl` that it calls, `self` is in a cell.
+/// This is the `__call__` of PyTorch's modules. We read `self` here, because `_call_impl` keeps it in a cell.
 const MODULE_CALL: &str = "Module._wrapped_call_impl";
 const UNQUALIFIED_MODULE_CALL: &str = "_wrapped_call_impl";
-/// `*args` and `**kwargs`.
+/// The code flags for `*args` and `**kwargs`.
 const TAKES_ANY_ARGUMENTS: u32 = 0x0c;
 const MODULE_FILE: &str = "nn/modules/module.py";
 
-/// About 2 MB for each thread. Past it, they start again.
+/// The cache takes about 2 MB for each thread, and is emptied past this limit.
 const MAX_CACHED_LINES: usize = 8192;
 
 pub struct PythonLine {
-    /// Qualified, except in 3.10.
+    /// The name is qualified, except in 3.10.
     pub function: String,
     pub file: String,
     pub number: u32,
-    /// As the catalog has it, once it does.
+    /// The catalog stores its frame for the line here.
     pub defined: OnceLock<Frame>,
 }
 
-/// By code object, its version and the instruction. A recursive model has new stacks all the time, of the same few lines.
+/// Decoded lines by code object, version and instruction. A recursive model keeps making new stacks of the same lines.
 #[derive(Default)]
 pub struct LineCache(FxHashMap<(u64, u32, u64), Option<Arc<PythonLine>>>);
 
@@ -48,11 +48,11 @@ pub struct PythonFrame {
     pub line: Arc<PythonLine>,
     /// An address in the C frame of the evaluation loop that runs it.
     pub loop_avma: u64,
-    /// Of the `nn.Module` that it calls.
+    /// The class of the `nn.Module` that the frame calls.
     pub module_class: Option<String>,
 }
 
-/// The frames of the thread that made it. Using it is sound until that thread returns to Python.
+/// One thread's frames. Only that thread may use them, and only until it returns to Python.
 #[derive(Clone, Copy)]
 pub struct Frames {
     layout: &'static Layout,
@@ -62,14 +62,14 @@ pub struct Frames {
     top: u64,
 }
 
-/// Only for fields of the live objects that a [`Frames`] leads to.
+/// Use this only for fields of the live objects that a [`Frames`] leads to.
 #[inline]
 fn read<T: Copy>(avma: u64) -> T {
-    // SAFETY: `Frames::of` has been promised that these objects are there, with this layout.
+    // SAFETY: the caller of `Frames::of` promised that these objects are there, with this layout.
     unsafe { std::ptr::with_exposed_provenance::<T>(avma as usize).read_unaligned() }
 }
 
-/// As for [`read`].
+/// The restriction on [`read`] applies here too.
 #[inline]
 fn bytes<'a>(avma: u64, length: u64) -> &'a [u8] {
     // SAFETY: as in `read`, and strings and bytes never change.
@@ -77,7 +77,7 @@ fn bytes<'a>(avma: u64, length: u64) -> &'a [u8] {
 }
 
 impl Frames {
-    /// `None` if the thread is running no Python.
+    /// Returns `None` if the thread is running no Python.
     ///
     /// # Safety
     /// `thread_state` must be the calling thread's, in that interpreter, whose layout is trusted.
@@ -92,7 +92,7 @@ impl Frames {
         (top != 0 && !(frames.is_shim(top) && read::<u64>(top + layout.frame_previous) == 0)).then_some(frames)
     }
 
-    /// Equal only for stacks that [`Self::decode`] to the same.
+    /// Hashes all that [`Self::decode`] depends on.
     #[inline]
     pub fn fingerprint(self, trail: &mut Trail) -> u64 {
         const BY_LAYOUT: [fn(Frames, &mut Trail) -> u64; Layout::ALL.len() + 1] = [
@@ -130,8 +130,8 @@ impl Frames {
                 continue;
             };
             let version = self.version(code);
-            let is_entry = match self.layout.entries {
-                Entries::Flagged { frame_is_entry, .. } => read::<u8>(frame + frame_is_entry).into(),
+            let is_entry = match self.layout.eval_loop {
+                EvalLoop::Flagged { frame_is_entry, .. } => read::<u8>(frame + frame_is_entry).into(),
                 _ => 0,
             };
             let place = match self.layout.position {
@@ -146,18 +146,18 @@ impl Frames {
         hash
     }
 
-    /// Stays the same until this thread runs Python again, and differs in any Python that it calls meanwhile.
+    /// The top frame's address is the same throughout one call of native code, and differs in any Python that it calls.
     #[inline]
     pub fn top_avma(self) -> u64 {
         self.top
     }
 
-    /// Each frame's address, from the top down. No other greenlet that is alive has any of them.
+    /// Returns each frame's address, leaf first. No two live greenlets share one.
     pub fn avmas(self) -> impl Iterator<Item = u64> {
         self.chain().filter(move |&frame| !self.is_shim(frame))
     }
 
-    /// Whether one of the top `depth` frames runs a file whose path ends so.
+    /// Whether one of the top `depth` frames runs a file whose path ends with `path_end`.
     pub fn has_file_on_top(self, path_end: &str, depth: usize) -> bool {
         let mut codes = self.chain().filter_map(|frame| self.code_of(frame)).take(depth);
         codes.any(|code| {
@@ -166,17 +166,17 @@ impl Frames {
         })
     }
 
-    /// Root first, and whether they are all.
+    /// Returns the frames root first, and whether they all fit within the limit.
     pub fn decode(self, cache: &mut LineCache) -> (Vec<PythonFrame>, bool) {
         if cache.0.len() > MAX_CACHED_LINES {
             cache.0.clear();
         }
         let (mut frames, mut first_of_loop) = (Vec::<PythonFrame>::new(), 0);
-        let mut cframe: u64 = match self.layout.entries {
-            Entries::EachFrame { thread_cframe, .. } | Entries::Flagged { thread_cframe, .. } => {
+        let mut cframe: u64 = match self.layout.eval_loop {
+            EvalLoop::EachFrame { thread_cframe, .. } | EvalLoop::Flagged { thread_cframe, .. } => {
                 read(self.thread_state + thread_cframe)
             }
-            Entries::Shim { .. } => 0,
+            EvalLoop::Shim { .. } => 0,
         };
         for frame in self.chain() {
             let decoded = self
@@ -187,9 +187,11 @@ impl Frames {
             let mut leave_cframe = |previous| {
                 (cframe != 0).then(|| std::mem::replace(&mut cframe, 0)).inspect(|left| cframe = read(left + previous))
             };
-            let loop_avma = match self.layout.entries {
-                Entries::EachFrame { cframe_previous, .. } => leave_cframe(cframe_previous),
-                Entries::Flagged { cframe_previous, frame_is_entry, .. } if read::<u8>(frame + frame_is_entry) != 0 => {
+            let loop_avma = match self.layout.eval_loop {
+                EvalLoop::EachFrame { cframe_previous, .. } => leave_cframe(cframe_previous),
+                EvalLoop::Flagged { cframe_previous, frame_is_entry, .. }
+                    if read::<u8>(frame + frame_is_entry) != 0 =>
+                {
                     leave_cframe(cframe_previous)
                 }
                 _ => self.is_shim(frame).then_some(frame),
@@ -208,7 +210,7 @@ impl Frames {
         (frames, is_whole)
     }
 
-    /// Notes it if PyTorch calls a `forward` other than through the function that we look for. Frames are root first.
+    /// Tells the user if PyTorch calls a `forward` without the function that we look for. The frames are root first.
     fn check_module_calls(self, frames: &[PythonFrame]) {
         static HAS_SEEN_A_CALL: AtomicBool = AtomicBool::new(false);
         if HAS_SEEN_A_CALL.load(Ordering::Relaxed) {
@@ -238,7 +240,7 @@ impl Frames {
 
     #[inline(always)]
     fn is_shim(self, frame: u64) -> bool {
-        matches!(self.layout.entries, Entries::Shim { frame_owner } if read::<u8>(frame + frame_owner) >= FIRST_SHIM_OWNER)
+        matches!(self.layout.eval_loop, EvalLoop::Shim { frame_owner } if read::<u8>(frame + frame_owner) >= FIRST_SHIM_OWNER)
     }
 
     #[inline(always)]
@@ -251,13 +253,13 @@ impl Frames {
         (code != 0 && read::<u64>(code + self.layout.object_header - 8) == self.code_type_avma).then_some(code)
     }
 
-    /// A code object's address is reused at once, so alone it says nothing.
+    /// A freed code object's address is reused at once, so only the address and this version together identify one.
     #[inline(always)]
     fn version(self, code: u64) -> u32 {
         self.layout.code_version.map_or_else(|| reuse::generation(code), |version| read(code + version))
     }
 
-    /// Of the instruction being executed, in bytes.
+    /// Returns the offset in bytes of the instruction being executed.
     #[inline(always)]
     fn offset(self, frame: u64, code: u64) -> u64 {
         let position = frame + self.layout.frame_position;
@@ -287,7 +289,7 @@ impl Frames {
                 == self.module_call_name().len()
     }
 
-    /// Only for code that [may call one](Self::may_call_module).
+    /// Returns the class of the module that the frame calls. Check [`Self::may_call_module`] first.
     #[inline(never)]
     fn module_class<'a>(self, frame: u64, code: u64, trail: &mut Trail) -> Option<&'a [u8]> {
         let is_module_call = self.string(read(code + self.layout.code_name)).0 == self.module_call_name().as_bytes()
@@ -299,7 +301,7 @@ impl Frames {
         Some(unsafe { CStr::from_ptr(std::ptr::with_exposed_provenance(trail.through(name_avma) as usize)) }.to_bytes())
     }
 
-    /// `None` for the interpreter's own glue, which tracebacks leave out too.
+    /// Returns `None` for the interpreter's own glue code, which tracebacks leave out too.
     fn decode_frame(self, frame: u64, code: u64, cache: &mut LineCache) -> Option<PythonFrame> {
         let offset = self.offset(frame, code);
         let line = cache.0.entry((code, self.version(code), offset)).or_insert_with(|| self.decode_line(code, offset));
@@ -326,7 +328,7 @@ impl Frames {
         bytes(length_avma + 16, read(length_avma))
     }
 
-    /// The characters' bytes, and how many each has. Empty for an instance of a subclass, which keeps them elsewhere.
+    /// Returns a string's bytes and the width of a character. A subclass of `str` keeps them elsewhere, and gives none.
     fn string<'a>(self, string: u64) -> (&'a [u8], usize) {
         let length_avma = string + self.layout.object_header;
         let state = read::<u32>(length_avma + 16) >> self.layout.string_kind_shift;

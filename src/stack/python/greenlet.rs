@@ -6,7 +6,7 @@ use guest::loader::LoadedModule;
 
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
 
-/// A running stack has a frame in this module only at the start of a greenlet. What lies beyond is another greenlet's.
+/// A stack has a frame in this module only at the root of a greenlet. The frames beyond it belong to another greenlet.
 pub fn is_its_module(module: &LoadedModule) -> bool {
     module.file_name().starts_with("_greenlet.")
 }

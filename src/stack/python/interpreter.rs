@@ -1,4 +1,4 @@
-//! Finds the interpreter in the process, and decides by which layout its memory is read, if by any.
+//! Finds the interpreter in the process, and chooses the layout by which its memory is read.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
@@ -12,12 +12,12 @@ use guest::{log, losses};
 
 const UNKNOWN_BUILD: &str =
     "it is neither a release of CPython 3.10 to 3.15 nor has a _Py_DebugOffsets of a known form";
-const MISFIT: &str = "its frames are not laid out as its _Py_DebugOffsets say, or that could not be checked";
+const LAYOUT_MISMATCH: &str = "its frames are not laid out as its _Py_DebugOffsets say, or that could not be checked";
 
 pub struct Interpreter {
     version: String,
     pub layout: Layout,
-    /// In [`Layout::ALL`], or just past it for a layout that only the interpreter's own table gives.
+    /// An index into [`Layout::ALL`], or its length for a layout that was read from `_Py_DebugOffsets`.
     pub layout_index: usize,
     trust: AtomicCell<Trust>,
     this_thread_state: unsafe extern "C" fn() -> u64,
@@ -32,7 +32,7 @@ pub struct Interpreter {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trust {
     Trusted,
-    /// Until a thread has Python frames to check the layout by.
+    /// No thread has yet had Python frames to check the layout against.
     Unchecked,
     Refused,
 }
@@ -42,7 +42,7 @@ fn note_native_frames(version: &str, reason: &str) {
 }
 
 impl Interpreter {
-    /// From the address of `Py_GetVersion`. `None`, after a note, if its frames cannot be read.
+    /// Takes the address of `Py_GetVersion`. If the frames cannot be read, it tells the user and returns `None`.
     pub fn of(get_version_avma: u64) -> Option<Self> {
         // SAFETY: the function has this signature, works at any time, and returns a static C string.
         let version = unsafe {
@@ -54,11 +54,11 @@ impl Interpreter {
 
     fn with_version(version: &str, own_avma: u64) -> Result<Self, String> {
         let module = LoadedModule::containing(own_avma).ok_or(UNKNOWN_BUILD)?;
-        // We call it from now on, though the program may close it.
+        // We call into the module from now on, even if the program closes it.
         module.keep_for_good();
-        let (layout, layout_index, source) = match (known_layout_index(version), own_layout(&module)) {
+        let (layout, layout_index, source) = match (known_layout_index(version), published_layout(&module)) {
             (Some(index), None) => (Layout::ALL[index], index, "our offsets"),
-            // Ours are faster to read by, as they are constants.
+            // Our offsets are constants, which makes reading faster.
             (Some(index), Some(own)) if own == Layout { code_version: None, ..Layout::ALL[index] } => {
                 (Layout::ALL[index], index, "our offsets, which its _Py_DebugOffsets confirm")
             }
@@ -71,7 +71,7 @@ impl Interpreter {
         let (this_thread_state, code_type_avma) = (symbol(c"PyGILState_GetThisThreadState")?, symbol(c"PyCode_Type")?);
         let is_known = layout_index < Layout::ALL.len();
         if !is_known && !layout.fits_code_type(code_type_avma) {
-            return Err(MISFIT.into());
+            return Err(LAYOUT_MISMATCH.into());
         }
         let libc =
             LoadedModule::containing(libc::gnu_get_libc_version as *const () as u64).ok_or("libc was not found")?;
@@ -95,7 +95,7 @@ impl Interpreter {
         self.layout_index < Layout::ALL.len()
     }
 
-    /// That of the calling thread, if it has one and the layout can be trusted.
+    /// Returns the calling thread's state, if it has one and the layout can be trusted.
     #[inline]
     pub fn thread_state(&self) -> Option<u64> {
         // SAFETY: neither function needs the GIL.
@@ -110,7 +110,7 @@ impl Interpreter {
             && self.trust.compare_exchange(Trust::Unchecked, if fits { Trust::Trusted } else { Trust::Refused }).is_ok()
             && !fits
         {
-            note_native_frames(&self.version, MISFIT);
+            note_native_frames(&self.version, LAYOUT_MISMATCH);
         }
         self.trust.load() == Trust::Trusted
     }
@@ -129,15 +129,15 @@ fn known_layout_index(version: &str) -> Option<usize> {
     Layout::index_of(major, minor, is_free_threaded)
 }
 
-/// By the table with which the runtime's state begins, even before Python is initialised.
-fn own_layout(module: &LoadedModule) -> Option<Layout> {
+/// Reads the layout from the table at the start of `_PyRuntime`, which is there even before Python is initialised.
+fn published_layout(module: &LoadedModule) -> Option<Layout> {
     // SAFETY: the module is kept for good.
     let (words, _) = unsafe { module.bytes_from(global_symbol_avma(c"_PyRuntime")?) }?.as_chunks();
     let table: Vec<_> = words.iter().take(debug_offsets::MAX_WORDS).map(|&word| u64::from_ne_bytes(word)).collect();
     debug_offsets::layout(&table, thread_id_offset()?)
 }
 
-/// Asks for the id of a made-up thread state, each of whose words holds its own offset.
+/// Finds where a thread state keeps its id, by asking for the id of a fake state whose words hold their own offsets.
 fn thread_id_offset() -> Option<u64> {
     type GetId = unsafe extern "C" fn(*const u64) -> u64;
     let state: Vec<u64> = (0..1024).map(|index| 8 * index).collect();

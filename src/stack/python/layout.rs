@@ -3,7 +3,7 @@
 /// How the frames of one call of the evaluation loop are told from those of the next. Each such call
 /// has an object on the C stack.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Entries {
+pub enum EvalLoop {
     /// Every frame is a call of its own, with a `CFrame`.
     EachFrame { thread_cframe: u64, cframe_previous: u64 },
     /// The first frame of a call is flagged, and the call has a `_PyCFrame`.
@@ -24,16 +24,16 @@ pub enum Position {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Layout {
-    /// From the thread's state, through one pointer or two.
+    /// The offsets of the one or two pointers that lead from the thread's state to its top frame.
     pub top_frame: (u64, Option<u64>),
-    /// The count of switches between contexts, and the id of the thread's state, follow it.
+    /// The thread's context is followed by its count of context switches, and then by its id.
     pub thread_context: u64,
-    /// In the interpreter's state, where any allocation can start a collection: the pointer to the youngest generation.
+    /// The pointer to the collector's youngest generation, in releases where any allocation can start a collection.
     pub interpreter_young_generation: Option<u64>,
-    pub entries: Entries,
+    pub eval_loop: EvalLoop,
     pub frame_previous: u64,
     pub frame_code: u64,
-    /// Whether that may be something other than a code object.
+    /// Whether a frame's code may be something other than a code object.
     pub may_run_other_objects: bool,
     pub frame_position: u64,
     pub frame_first_local: u64,
@@ -45,7 +45,7 @@ pub struct Layout {
     pub code_line_table: u64,
     /// A number that no other code object has had.
     pub code_version: Option<u64>,
-    /// Its last word is the type. The length of a string or of bytes follows it.
+    /// The size of an object's header, which ends with its type. The length of a string or of bytes comes next.
     pub object_header: u64,
     pub string_kind_shift: u32,
     pub ascii_data: u64,
@@ -65,7 +65,7 @@ impl Layout {
         self.object_header + 48
     }
 
-    /// An index into [`Self::ALL`].
+    /// Returns an index into [`Self::ALL`].
     pub fn index_of(major: u32, minor: u32, is_free_threaded: bool) -> Option<usize> {
         let known = [(10, false), (11, false), (12, false)].into_iter();
         let mut known = known.chain([13, 14, 15].into_iter().flat_map(|minor| [(minor, false), (minor, true)]));
@@ -77,7 +77,7 @@ impl Layout {
             top_frame: (24, None),
             thread_context: 240,
             interpreter_young_generation: Some(712),
-            entries: Entries::EachFrame { thread_cframe: 48, cframe_previous: 8 },
+            eval_loop: EvalLoop::EachFrame { thread_cframe: 48, cframe_previous: 8 },
             frame_previous: 24,
             frame_code: 32,
             may_run_other_objects: false,
@@ -99,7 +99,7 @@ impl Layout {
             top_frame: (56, Some(8)),
             thread_context: 224,
             interpreter_young_generation: Some(744),
-            entries: Entries::Flagged { thread_cframe: 56, cframe_previous: 16, frame_is_entry: 68 },
+            eval_loop: EvalLoop::Flagged { thread_cframe: 56, cframe_previous: 16, frame_is_entry: 68 },
             frame_previous: 48,
             frame_position: 56,
             frame_first_local: 72,
@@ -115,7 +115,7 @@ impl Layout {
             top_frame: (56, Some(0)),
             thread_context: 208,
             interpreter_young_generation: None,
-            entries: Entries::Shim { frame_owner: 70 },
+            eval_loop: EvalLoop::Shim { frame_owner: 70 },
             frame_previous: 8,
             frame_code: 0,
             position: Position::Pointer { code_bytecode: 192 },
@@ -145,13 +145,13 @@ impl Layout {
             ..v3_13
         };
         let v3_14 = Self {
-            entries: Entries::Shim { frame_owner: 74 },
+            eval_loop: EvalLoop::Shim { frame_owner: 74 },
             frame_first_local: 80,
             position: Position::Pointer { code_bytecode: 208 },
             ..v3_13
         };
         let v3_14t = Self {
-            entries: Entries::Shim { frame_owner: 78 },
+            eval_loop: EvalLoop::Shim { frame_owner: 78 },
             frame_first_local: 80,
             position: Position::PointerIntoCopy { frame_copy_index: 72, code_copies: 224 },
             string_kind_shift: 8,

@@ -1,14 +1,14 @@
-//! Holds a layout that we have never seen against the live interpreter, with reads that fail instead of faulting.
+//! Checks an unfamiliar layout against the live interpreter, with reads that fail instead of faulting.
 
 use std::ffi::CStr;
 
 use super::frames::{FIRST_SHIM_OWNER, TAG_BITS};
-use super::layout::{Entries, Layout, Position};
+use super::layout::{EvalLoop, Layout, Position};
 use guest::memory::{read_bytes, read_prefix, read_words};
 
-/// A chain of frames that is longer is taken for a loop.
+/// A longer chain of frames is taken for a cycle.
 const MAX_FRAMES: usize = 1 << 20;
-/// Of a name or a line table that serves as evidence.
+/// At most this much of a name or a line table is read.
 const MAX_BYTES: u64 = 1 << 20;
 const CODE_UNIT_BYTES: u64 = 2;
 
@@ -16,20 +16,19 @@ fn word(avma: u64) -> Option<u64> {
     read_words(avma).map(|[word]| word)
 }
 
-/// Of the field at that offset in that object.
 fn field(object: u64, offset: u64) -> Option<u64> {
     word(object.checked_add(offset)?)
 }
 
 impl Layout {
-    /// Whether types are laid out so, as that of code objects shows. It needs no running interpreter.
+    /// Whether the type of code objects fits the layout. This needs no running interpreter.
     pub fn fits_code_type(&self, code_type_avma: u64) -> bool {
         self.is_named(code_type_avma, c"code") && field(code_type_avma, self.type_name() + 16) == Some(CODE_UNIT_BYTES)
     }
 
-    /// `None` while the calling thread, whose state this is, runs no Python.
+    /// Whether the calling thread's frames fit the layout. Returns `None` while it runs no Python.
     pub fn fits_frames(&self, thread_state: u64) -> Option<bool> {
-        let Entries::Shim { frame_owner } = self.entries else { return Some(false) };
+        let EvalLoop::Shim { frame_owner } = self.eval_loop else { return Some(false) };
         let Some(mut frame) = field(thread_state, self.top_frame.0) else { return Some(false) };
         let (mut runs_python, mut has_sound_frame, mut ends_with_shim) = (false, false, true);
         for _ in 0..MAX_FRAMES {
@@ -41,7 +40,7 @@ impl Layout {
             };
             ends_with_shim = owner as u8 >= FIRST_SHIM_OWNER;
             runs_python |= !ends_with_shim;
-            // One is enough: the interpreter's glue, and code that tools have rewritten, need not have exact line tables.
+            // One sound frame is enough, since glue code and rewritten code need not have exact line tables.
             has_sound_frame = has_sound_frame || (!ends_with_shim && self.check_frame(frame).is_some());
             frame = previous;
         }
@@ -82,7 +81,7 @@ impl Layout {
         (is_in_bytecode && covered == units).then_some(())
     }
 
-    /// That it is compact ASCII, whose length agrees with its terminator.
+    /// Checks that the string is compact ASCII, and that its length agrees with its terminator.
     fn check_string(&self, string: u64) -> Option<()> {
         const COMPACT_ASCII: u64 = 0b11001;
         let (length, state) = (field(string, self.object_header)?, field(string, self.object_header + 16)?);
@@ -91,7 +90,7 @@ impl Layout {
         (is_whole && (state >> self.string_kind_shift) & 0b11111 == COMPACT_ASCII).then_some(())
     }
 
-    /// What the field refers to, if that has a type of this name.
+    /// Returns the object that the field refers to, if it has a type of this name.
     fn object(&self, owner: u64, offset: u64, type_name: &CStr) -> Option<u64> {
         let object = field(owner, offset)? & !TAG_BITS;
         self.is_named(field(object, self.object_header - 8)?, type_name).then_some(object)

@@ -1,6 +1,6 @@
 //! CPython's line tables. `offset` counts bytes of bytecode, and `None` is an instruction without a line.
 
-/// Pairs of a length of bytecode and a change of line.
+/// The table of 3.10 holds pairs of a length of bytecode and a change of line.
 pub fn in_table_of_3_10(table: &[u8], first_line: i32, offset: u64) -> Option<u32> {
     const NO_LINE: i8 = -128;
     let (mut line, mut end) = (first_line, 0);
@@ -16,7 +16,7 @@ pub fn in_table_of_3_10(table: &[u8], first_line: i32, offset: u64) -> Option<u3
     None
 }
 
-/// From 3.11 on. Only an entry's first byte has the top bit set, with the entry's form and length.
+/// In the table of 3.11 and later, an entry's first byte gives its form and length. No other byte has the top bit set.
 pub fn in_location_table(table: &[u8], first_line: i32, offset: u64) -> Option<u32> {
     const NO_LOCATION: u8 = 15;
     let (mut line, mut end) = (first_line, 0);
@@ -35,7 +35,7 @@ pub fn in_location_table(table: &[u8], first_line: i32, offset: u64) -> Option<u
     None
 }
 
-/// Six bits a byte, lowest first, and the sign in the lowest bit of all.
+/// Each byte holds six bits, lowest first. The lowest bit of the value is its sign.
 fn signed_varint(bytes: &[u8]) -> i32 {
     let length = bytes.iter().position(|byte| byte & 0x40 == 0).map_or(0, |last| last + 1);
     let value = bytes[..length].iter().rev().fold(0_u32, |value, byte| value << 6 | u32::from(byte & 0x3f));

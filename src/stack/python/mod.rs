@@ -1,4 +1,4 @@
-//! The calling thread's Python frames, and their places among its native ones.
+//! Reads the calling thread's Python frames and context from CPython's memory.
 
 pub mod context;
 mod debug_offsets;
@@ -17,13 +17,13 @@ use self::interpreter::Interpreter;
 pub use self::layout::Layout;
 use guest::loader::{LoadedModule, global_symbol_avma};
 
-/// Set once an interpreter has been found. It holds `None` if its frames cannot be read.
+/// This is set once an interpreter has been found, to `None` if its frames cannot be read.
 static INTERPRETER: OnceLock<Option<Interpreter>> = OnceLock::new();
 
-/// `Some` if this call is the one that found it.
+/// Returns `Some` only from the call that finds the interpreter.
 pub fn look_for_interpreter() -> Option<()> {
     let get_version_avma = INTERPRETER.get().is_none().then(|| global_symbol_avma(c"Py_GetVersion"))??;
-    // Not inside the cell's lock: this waits for the loader's, whose holder may be calling us.
+    // `get_or_init` could deadlock: this waits for the loader's lock, whose holder may be calling us.
     INTERPRETER.set(Interpreter::of(get_version_avma)).ok()?;
     let Interpreter { layout, code_type_avma, .. } = interpreter()?;
     if layout.code_version.is_none() {
@@ -33,7 +33,7 @@ pub fn look_for_interpreter() -> Option<()> {
     Some(())
 }
 
-/// It is never unloaded.
+/// The module is never unloaded.
 pub fn interpreter_module() -> Option<LoadedModule> {
     LoadedModule::containing(interpreter()?.extent_avma.start)
 }
@@ -55,14 +55,13 @@ pub(crate) fn is_libc_code(avma: u64) -> bool {
     interpreter().is_some_and(|interpreter| interpreter.libc_extent_avma.contains(&avma))
 }
 
-/// That of the calling thread.
 #[inline]
 fn thread_state() -> Option<(&'static Interpreter, u64)> {
     let interpreter = interpreter()?;
     Some((interpreter, interpreter.thread_state()?))
 }
 
-/// `None` on a thread that is running no Python.
+/// Returns `None` on a thread that is running no Python.
 #[inline]
 pub fn current_frames() -> Option<Frames> {
     let (interpreter, thread_state) = thread_state()?;
