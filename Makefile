@@ -1,5 +1,5 @@
-.PHONY: build install dist dist-build header demo demo-sycl test test-runtimes test-build
-.PHONY: lint lint-rust lint-header lint-python
+.PHONY: build install dist dist-build header demo demo-sycl
+.PHONY: lint lint-rust lint-layers lint-header lint-python
 .DELETE_ON_ERROR:
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -43,12 +43,12 @@ dist-build: $(call installed,old-glibc)
 		CC_x86_64_unknown_linux_gnu=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
 		CARGO_PROFILE_RELEASE_STRIP=true $(MAKE) build CARGO_TARGET_DIR=target/old-glibc BUILD=$(DIST_BUILD)
 
-dist: dist-build $(call installed,python)
+dist: dist-build $(call installed,tools)
 	rm -rf target/dist
 	$(call install_files,$(DIST_BUILD),target/dist/$(RELEASE))
 	tar -C target/dist --owner=0 --group=0 --remove-files -czf target/dist/$(RELEASE).tar.gz $(RELEASE)
 	AIFLAME_WHEEL_BUILD=$(DIST_BUILD) AIFLAME_WHEEL_PLATFORM=manylinux_2_17_x86_64 \
-		$(DEPS)/python/bin/hatchling build --target wheel --directory target/dist
+		$(DEPS)/tools/bin/hatchling build --target wheel --directory target/dist
 
 CBINDGEN := $(DEPS)/cbindgen-0.29.4/bin/cbindgen
 header: $(CBINDGEN)
@@ -74,39 +74,29 @@ target/sycl-matmul: examples/sycl-matmul/matmul.cpp $(SYCL)/.done
 demo-sycl: build target/sycl-matmul
 	$(BUILD)/aiflame record -o aiflame-demo -- target/sycl-matmul
 
-# The suite runs the files that `make dist` packs, so its own code needs no optimising.
-CARGO_TEST := SUITE_COMMAND=$(CURDIR)/$(DIST_BUILD)/aiflame cargo test --locked
-CONCURRENT_TESTS := $(shell grep '^[a-z]' tests/suite/concurrent.txt)
-
-test: test-runtimes test-build dist gpu-kit
-	$(CARGO_TEST) --lib
-	$(CARGO_TEST) --test suite -- --test-threads=2 $(CONCURRENT_TESTS)
-	$(CARGO_TEST) --test suite -- --test-threads=1 $(addprefix --skip=,$(CONCURRENT_TESTS))
-
-test-runtimes: $(call installed,pytorch-pypi python pytorch sycl pocl clients server cuda/12 cuda/13 ocloc level-zero/1.8)
-test-runtimes: $(call installed,pytorch-oldest level-zero/1.33 readers readers-pypi models allocators cuda/13.5) $(CPYTHONS)
-
-# A + lets cargo share the jobs of `make -j`.
-test-build:
-	+$(CARGO_TEST) --lib --test suite --no-run
-
-lint: lint-rust lint-header lint-python
+lint: lint-rust lint-layers lint-header lint-python
 
 lint-rust:
 	cargo fmt --all --check
-	+cargo clippy --locked --all-targets -- -D warnings
+	+cargo clippy --locked --workspace --all-targets -- -D warnings
+
+lint-layers:
+	$(PYTHON) scripts/layers.py
 
 lint-header: $(CBINDGEN)
 	$(CBINDGEN) --quiet --config cbindings/cbindgen.toml cbindings/src/lib.rs | diff include/aiflame.h -
 
-lint-python: $(call installed,python pytorch)
-	$(DEPS)/python/bin/ruff check
-	$(DEPS)/python/bin/ruff format --check
-	$(DEPS)/python/bin/mypy --strict scripts cbindings/packaging cbindings/python/aiflame \
+# mypy finds the types of what each program imports in the environment that runs it.
+MYPY := $(DEPS)/tools/bin/mypy --strict
+MYPY_WITH_PYTORCH := $(MYPY) --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12
+lint-python: $(call installed,tools installer intel-opencl pytorch)
+	$(DEPS)/tools/bin/ruff check
+	$(DEPS)/tools/bin/ruff format --check
+	$(MYPY) cbindings/packaging cbindings/python/aiflame
+	$(MYPY) --python-executable $(DEPS)/installer/bin/python scripts
+	$(MYPY) --python-executable $(DEPS)/intel-opencl/bin/python \
 		$(filter-out benches/generation_worker.py,$(wildcard benches/*.py)) examples/tinygrad-gpt2
-	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
-		benches/generation_worker.py examples/pytorch-training
-	$(DEPS)/python/bin/mypy --strict --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12 \
-		examples/pytorch-quantiser
+	$(MYPY_WITH_PYTORCH) benches/generation_worker.py examples/pytorch-training
+	$(MYPY_WITH_PYTORCH) examples/pytorch-quantiser
 
-include scripts/aarch64.mk scripts/report.mk scripts/bench.mk scripts/fuzz.mk scripts/gpu.mk
+include scripts/aarch64.mk scripts/report.mk scripts/bench.mk scripts/fuzz.mk scripts/gpu.mk scripts/test.mk

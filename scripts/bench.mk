@@ -41,10 +41,10 @@ bench:
 bench-speed:
 	$(MAKE) --jobs=1 $(SPEED_BENCHMARKS)
 
-bench-asleep: build target/launch_cost target/armed_cost $(call installed,python)
+bench-asleep: build target/launch_cost target/armed_cost $(call installed,intel-opencl)
 	$(RECORD_BENCH) --start manual -- target/launch_cost $(BENCH_OPTIONS) asleep
 	$(ON_POCL) target/armed_cost $(BENCH_OPTIONS)
-	OCL_ICD_VENDORS=$(DEPS)/python/lib/libintelocl.so target/armed_cost $(BENCH_OPTIONS)
+	OCL_ICD_VENDORS=$(DEPS)/intel-opencl/lib/libintelocl.so target/armed_cost $(BENCH_OPTIONS)
 
 bench-launch: build target/launch_cost
 	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS)
@@ -55,20 +55,20 @@ bench-threads: build target/launch_cost
 	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS) threads
 	@$(SHOW_RECORDED)
 
-bench-tinygrad: build $(call installed,python pocl models)
+bench-tinygrad: build $(call installed,intel-opencl pocl models)
 	$(PYTHON_ON_POCL) $(WITH_MODELS) \
-		$(PYTHON) benches/overhead.py tinygrad $(BUILD)/aiflame $(DEPS)/python/bin/python $(BENCH_OPTIONS) $(ARGS)
+		$(PYTHON) benches/overhead.py tinygrad $(BUILD)/aiflame $(DEPS)/intel-opencl/bin/python $(BENCH_OPTIONS) $(ARGS)
 
-bench-pyopencl bench-pyopencl-fresh: bench-%: build $(call installed,python pocl)
-	$(PYTHON_ON_POCL) $(PYTHON) benches/overhead.py $* $(BUILD)/aiflame $(DEPS)/python/bin/python $(BENCH_OPTIONS) $(ARGS)
+bench-pyopencl bench-pyopencl-fresh: bench-%: build $(call installed,intel-opencl pocl)
+	$(PYTHON_ON_POCL) $(PYTHON) benches/overhead.py $* $(BUILD)/aiflame $(DEPS)/intel-opencl/bin/python $(BENCH_OPTIONS) $(ARGS)
 
 bench-empty: build target/empty_worker
 	$(ON_POCL) $(PYTHON) benches/overhead.py empty $(BUILD)/aiflame target/empty_worker $(BENCH_OPTIONS) $(ARGS)
 
 STARTUP_COST = LD_PRELOAD=$(abspath $(BUILD))/libaiflame.so target/startup_cost $(BENCH_OPTIONS)
-bench-startup: build target/startup_cost $(call installed,python)
+bench-startup: build target/startup_cost $(call installed,jsonschema)
 	$(STARTUP_COST) /bin/true
-	$(STARTUP_COST) $(DEPS)/python/bin/python -c pass
+	$(STARTUP_COST) $(DEPS)/jsonschema/bin/python -c pass
 
 bench-long-run: build target/scale_worker
 	$(PYTHON) benches/scale.py launches $(BUILD)/aiflame target/scale_worker $(BENCH_OPTIONS) $(ARGS)
@@ -80,8 +80,8 @@ bench-python: build target/python_cost.so $(CPYTHONS)
 	for python in $(CPYTHONS:.done=bin/python3); do \
 		$(RECORD_BENCH) -- $$python benches/python_cost.py target/python_cost.so || exit; done
 
-bench-pytorch: build $(call installed,pytorch models)
-	$(WITH_MODELS) $(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/python/bin/py-spy $(ARGS)
+bench-pytorch: build $(call installed,pytorch models tools)
+	$(WITH_MODELS) $(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/tools/bin/py-spy $(ARGS)
 
 bench-drawing: build $(call installed,pytorch)
 	$(PYTHON) benches/drawing.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(BENCH_OPTIONS) $(ARGS)

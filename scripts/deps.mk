@@ -2,13 +2,10 @@
 DEPS := $(CURDIR)/.deps
 PYTHON ?= python3
 installed = $(patsubst %,$(DEPS)/%/.done,$(1))
+# The installed files are hard links into this cache. On another filesystem they would be copies, and take twice the room.
+export RATTLER_CACHE_DIR ?= $(DEPS)/conda-cache
 
-$(DEPS)/rattler/.done: scripts/pins/python.txt
-	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint $< py-rattler
-	touch $@
-
-$(DEPS)/python/.done: scripts/pins/python.txt
+$(call installed,installer jsonschema tools intel-opencl dpnp): $(DEPS)/%/.done: scripts/pins/%.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --no-compile --quiet --disable-pip-version-check --requirement $<
 	touch $@
@@ -28,8 +25,8 @@ $(DEPS)/trace-tools/.done: scripts/pins/trace-tools.txt
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --requirement $<
 	touch $@
 
-$(DEPS)/models/.done: | $(DEPS)/python/.done
-	$(DEPS)/python/bin/hf download --quiet --cache-dir $(@D) distilbert/distilgpt2 \
+$(DEPS)/models/.done: | $(DEPS)/tools/.done
+	$(DEPS)/tools/bin/hf download --quiet --cache-dir $(@D) distilbert/distilgpt2 \
 		config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json
 	touch $@
 
@@ -38,14 +35,16 @@ $(DEPS)/cbindgen-%/bin/cbindgen:
 
 # One interpreter for each line of the list: its name, then its version and build.
 CPYTHONS := $(shell sed -n 's|^\([0-9][^ ]*\) .*|$(DEPS)/cpython/\1/.done|p' scripts/pins/cpython.txt)
-$(DEPS)/cpython/%/.done: scripts/pins/cpython.txt | $(DEPS)/rattler/.done
+.PHONY: cpython
+cpython: $(CPYTHONS)
+$(DEPS)/cpython/%/.done: scripts/pins/cpython.txt | $(DEPS)/installer/.done
 	rm -rf $(@D)
-	sed -n 's/^$* /python /p' $< | $(DEPS)/rattler/bin/python scripts/conda_prefix.py $(@D) /dev/stdin
+	sed -n 's/^$* /python /p' $< | $(DEPS)/installer/bin/python scripts/conda_prefix.py $(@D) /dev/stdin
 	touch $@
 
-$(DEPS)/cuda/%/.done: scripts/pins/cuda-%.txt | $(DEPS)/rattler/.done
+$(DEPS)/cuda/%/.done: scripts/pins/cuda-%.txt | $(DEPS)/installer/.done
 	rm -rf $(@D)
-	$(DEPS)/rattler/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) --requirement $<
+	$(DEPS)/installer/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) --requirement $<
 	touch $@
 
 $(DEPS)/level-zero/1.8/.done: scripts/pins/level-zero-1.8.txt
@@ -53,9 +52,9 @@ $(DEPS)/level-zero/1.8/.done: scripts/pins/level-zero-1.8.txt
 	$(PYTHON) scripts/debian_prefix.py $(@D) $<
 	touch $@
 
-$(DEPS)/level-zero/1.33/.done: scripts/pins/level-zero-1.33.txt | $(DEPS)/rattler/.done
+$(DEPS)/level-zero/1.33/.done: scripts/pins/level-zero-1.33.txt | $(DEPS)/installer/.done
 	rm -rf $(@D)
-	$(DEPS)/rattler/bin/python scripts/conda_prefix.py $(@D) $<
+	$(DEPS)/installer/bin/python scripts/conda_prefix.py $(@D) $<
 	touch $@
 
 # bin/ocloc and bin/iga64 run the unpacked programs with the unpacked libraries.
@@ -69,7 +68,7 @@ $(DEPS)/ocloc/.done: scripts/pins/ocloc.txt
 	touch $@
 OCLOC_LIBRARIES := $(DEPS)/ocloc/usr/lib/x86_64-linux-gnu
 
-$(DEPS)/%/.done: scripts/pins/%.txt | $(DEPS)/rattler/.done
+$(DEPS)/%/.done: scripts/pins/%.txt | $(DEPS)/installer/.done
 	rm -rf $(@D)
-	$(DEPS)/rattler/bin/python scripts/conda_prefix.py $(@D) $<
+	$(DEPS)/installer/bin/python scripts/conda_prefix.py $(@D) $<
 	touch $@

@@ -1,5 +1,5 @@
 # The HTML report's checkers, browser and benchmark. Building the product needs none of them.
-.PHONY: lint-page format-page chromium bench-report
+.PHONY: lint-page format-page browser chromium bench-report
 
 PAGE_TOOLS := tests/suite/html
 PAGE_CODE := src/render/html/page/*.js $(PAGE_TOOLS)/*.js
@@ -20,8 +20,9 @@ lint-page: $(PAGE_INSTALL)
 format-page: $(PAGE_INSTALL)
 	$(PRETTIER) --write
 
+browser: $(PAGE_INSTALL) chromium
+
 # Chromium needs some hundred of the machine's own libraries, so unlike the rest it is not put under .deps/.
-test-runtimes: $(PAGE_INSTALL) chromium
 chromium:
 	@command -v chromium > /dev/null || if [ $$(id -u) = 0 ]; then \
 		apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium > /dev/null; \
@@ -32,7 +33,7 @@ target/many_stacks: benches/many_stacks.c tests/programs/common.h $(POCL)/.done
 	mkdir -p $(@D)
 	$(CC) $(CFLAGS) -Iinclude $< -o $@ $(POCL)/lib/libOpenCL.so -Wl,-rpath,$(POCL)/lib
 
-bench-report: build target/many_stacks $(PAGE_INSTALL) chromium
+bench-report: build target/many_stacks browser
 	rm -rf target/bench-report
 	OCL_ICD_VENDORS=$(POCL)/etc/OpenCL/vendors POCL_CACHE_DIR=$(DEPS)/kernel-cache \
 		$(BUILD)/aiflame record -o target/bench-report --log quiet --sampling off --timeline-mb 256 -- target/many_stacks

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 class Run:

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import HERE, PATIENCE_SECONDS, Bench, Run, marked_line
+from bench import HERE, TIMEOUT_SECONDS, Bench, Run, marked_line
 
 VENDOR = "Intel"
 EXAMPLES = HERE.parent.parent / "examples"
@@ -82,7 +82,7 @@ def build_level_zero(bench: Bench) -> list[str | Path]:
 
 def check_level_zero(bench: Bench) -> None:
     command = build_level_zero(bench)
-    unprofiled = json.loads(subprocess.check_output(command, timeout=PATIENCE_SECONDS))
+    unprofiled = json.loads(subprocess.check_output(command, timeout=TIMEOUT_SECONDS))
     run, theirs = bench.profile("level_zero", *command)
     bench.equal("results, as without aiflame", theirs["checksum"], unprofiled["checksum"])
 

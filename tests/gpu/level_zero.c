@@ -16,7 +16,7 @@
 #define DESC(type, ...) {.stype = ZE_STRUCTURE_TYPE_##type##_DESC, __VA_ARGS__}
 
 enum { ITEMS = 1 << 16, GROUP_ITEMS = 64, LINKS = 1 << 24, TURNS = 20, MOST_HANDLES = 64 };
-static const uint64_t PATIENCE_NS = 20000000000;
+static const uint64_t TIMEOUT_NS = 20000000000;
 static const ze_group_count_t GROUPS = {ITEMS / GROUP_ITEMS, 1, 1};
 
 static ze_device_properties_t properties = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2};
@@ -105,7 +105,7 @@ static ze_kernel_handle_t load_kernel(const char *folder, const char *name, uint
 // Returns how long the command that signalled it took.
 static uint64_t wait_for_event(void) {
     ze_kernel_timestamp_result_t ticks;
-    ZE(zeEventHostSynchronize, done, PATIENCE_NS);
+    ZE(zeEventHostSynchronize, done, TIMEOUT_NS);
     ZE(zeEventQueryKernelTimestamp, done, &ticks);
     ZE(zeEventHostReset, done);
     uint64_t mask = UINT64_MAX >> (64 - properties.kernelTimestampValidBits);
@@ -127,7 +127,7 @@ static SITE uint64_t run_both(void) {
     ZE(zeCommandListAppendLaunchKernel, immediate, memory_bound, &GROUPS, done, 0, NULL);
     uint64_t first_ns = wait_for_event();
     ZE(zeCommandQueueExecuteCommandLists, queue, 1, &regular, NULL);
-    ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);
+    ZE(zeCommandQueueSynchronize, queue, TIMEOUT_NS);
     return first_ns + wait_for_event();
 }
 
@@ -161,7 +161,7 @@ static SITE uint32_t in_order(uint32_t *host) {
     uint32_t checksum = 0;
     for (int turn = 0; turn < TURNS; turn++) {
         ZE(zeCommandListAppendLaunchKernel, list, memory_bound, &GROUPS, event, 0, NULL);
-        ZE(zeEventHostSynchronize, event, PATIENCE_NS);
+        ZE(zeEventHostSynchronize, event, TIMEOUT_NS);
         for (uint32_t i = ITEMS; i--;) checksum = checksum * 31 + host[i];
         ZE(zeEventHostReset, event);
     }

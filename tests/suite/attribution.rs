@@ -19,53 +19,48 @@ fn on_lines(time: &Folded, site: &[&str], lines: &[u32]) -> u64 {
     lines.iter().map(|line| time.weight(&[site, &[&format!("split.cl:{line}_[G]")]].concat())).sum()
 }
 
-#[test]
-fn a_four_to_one_split_shows_as_80_to_20_on_the_right_lines() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        let [first_ns, second_ns] = run_split(&sandbox, &["work"]);
-        let (time, launches) = (sandbox.folded("time"), sandbox.folded("launches"));
-        for (site, own_ns) in [("first_site", first_ns), ("second_site", second_ns)] {
-            let stack = format!("main;{site};clEnqueueNDRangeKernel;-;split.cl_[G];work_[G]");
-            assert_eq!((launches.weight(&["split;_start", &stack]), time.weight(&[&stack])), (100, own_ns));
-        }
-        assert_eq!((launches.total(), time.total()), (200, first_ns + second_ns));
-        assert_eq!(Folded::parse(&fs::read_to_string(sandbox.path("run/flamegraph.folded")).unwrap()), time);
-
-        let report = sandbox.json();
-        let samples = report["kernels"][0]["samples"].as_u64().unwrap();
-        let with_line = percent(samples - report["quality"]["samples_without_line"].as_u64().unwrap(), samples);
-        let (share, in_loop) =
-            (percent(first_ns, time.total()), percent(on_lines(&time, &[], &[2, 8, 9]), time.total()));
-        println!(
-            "{runtime:?}: split {share:.1}%, {with_line:.1}% of {samples} samples with a line, {in_loop:.1}% in the loop"
-        );
-        assert!((77.0..=83.0).contains(&share) && with_line >= 90.0 && in_loop >= 90.0 && samples > 200);
-        assert!(time.weight(&["work_[G];inlined:decay_[G];split.cl:2_[G]"]) > 0 || on_lines(&time, &[], &[2]) == 0);
-        assert!(
-            report["lines"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|line| line["line"] == 8 && line["text"] == "for (int i = 0; i < steps; i++)")
-        );
-        assert_eq!(report["quality"]["truncated_stacks"], 0);
-        assert!(report["quality"]["unmatched_samples"].as_u64().unwrap() * 100 <= samples);
+#[test(for RUNTIMES)]
+fn a_four_to_one_split_shows_as_80_to_20_on_the_right_lines(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    let [first_ns, second_ns] = run_split(&sandbox, &["work"]);
+    let (time, launches) = (sandbox.folded("time"), sandbox.folded("launches"));
+    for (site, own_ns) in [("first_site", first_ns), ("second_site", second_ns)] {
+        let stack = format!("main;{site};clEnqueueNDRangeKernel;-;split.cl_[G];work_[G]");
+        assert_eq!((launches.weight(&["split;_start", &stack]), time.weight(&[&stack])), (100, own_ns));
     }
+    assert_eq!((launches.total(), time.total()), (200, first_ns + second_ns));
+    assert_eq!(Folded::parse(&fs::read_to_string(sandbox.path("run/flamegraph.folded")).unwrap()), time);
+
+    let report = sandbox.json();
+    let samples = report["kernels"][0]["samples"].as_u64().unwrap();
+    let with_line = percent(samples - report["quality"]["samples_without_line"].as_u64().unwrap(), samples);
+    let (share, in_loop) = (percent(first_ns, time.total()), percent(on_lines(&time, &[], &[2, 8, 9]), time.total()));
+    note(format!(
+        "{runtime:?}: split {share:.1}%, {with_line:.1}% of {samples} samples with a line, {in_loop:.1}% in the loop"
+    ));
+    assert!((77.0..=83.0).contains(&share) && with_line >= 90.0 && in_loop >= 90.0 && samples > 200);
+    assert!(time.weight(&["work_[G];inlined:decay_[G];split.cl:2_[G]"]) > 0 || on_lines(&time, &[], &[2]) == 0);
+    assert!(
+        report["lines"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|line| line["line"] == 8 && line["text"] == "for (int i = 0; i < steps; i++)")
+    );
+    assert_eq!(report["quality"]["truncated_stacks"], 0);
+    assert!(report["quality"]["unmatched_samples"].as_u64().unwrap() * 100 <= samples);
 }
 
-#[test]
-fn each_branch_lands_under_the_site_that_drove_it() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        run_split(&sandbox, &["branches"]);
-        let time = sandbox.folded("time");
-        for (site, lines) in [("first_site", &[2, 8, 9][..]), ("second_site", &[11, 12])] {
-            let own = on_lines(&time, &[site], lines);
-            let (of_branch, of_site) = (percent(own, on_lines(&time, &[], lines)), percent(own, time.weight(&[site])));
-            println!("{runtime:?}: {site} has {of_branch:.1}% of its branch, which is {of_site:.1}% of its time");
-            assert!(of_branch >= 90.0 && of_site >= 90.0);
-        }
+#[test(for RUNTIMES)]
+fn each_branch_lands_under_the_site_that_drove_it(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    run_split(&sandbox, &["branches"]);
+    let time = sandbox.folded("time");
+    for (site, lines) in [("first_site", &[2, 8, 9][..]), ("second_site", &[11, 12])] {
+        let own = on_lines(&time, &[site], lines);
+        let (of_branch, of_site) = (percent(own, on_lines(&time, &[], lines)), percent(own, time.weight(&[site])));
+        note(format!("{runtime:?}: {site} has {of_branch:.1}% of its branch, which is {of_site:.1}% of its time"));
+        assert!(of_branch >= 90.0 && of_site >= 90.0);
     }
 }
 
@@ -87,19 +82,17 @@ fn a_steady_kernel_is_sampled_less_often_with_the_same_weight_until_another_runs
     assert!((0.6..1.5).contains(&(steady / fresh)), "{steady} and {fresh} samples a nanosecond");
 }
 
-#[test]
-fn kernels_that_overlap_on_an_out_of_order_queue_keep_their_own_samples() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        let [first_ns, second_ns] = run_split(&sandbox, &["two-kernels", "out-of-order"]);
-        let time = sandbox.folded("time");
-        assert_eq!((time.weight(&["work_[G]"]), time.weight(&["other_[G]"])), (first_ns, second_ns));
-        assert_eq!((on_lines(&time, &["work_[G]"], &[18, 19]), on_lines(&time, &["other_[G]"], &[2, 8, 9])), (0, 0));
-        assert!(percent(on_lines(&time, &["other_[G]"], &[18, 19]), second_ns) >= 90.0, "{runtime:?}: {time:#?}");
-    }
+#[test(for RUNTIMES)]
+fn kernels_that_overlap_on_an_out_of_order_queue_keep_their_own_samples(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    let [first_ns, second_ns] = run_split(&sandbox, &["two-kernels", "out-of-order"]);
+    let time = sandbox.folded("time");
+    assert_eq!((time.weight(&["work_[G]"]), time.weight(&["other_[G]"])), (first_ns, second_ns));
+    assert_eq!((on_lines(&time, &["work_[G]"], &[18, 19]), on_lines(&time, &["other_[G]"], &[2, 8, 9])), (0, 0));
+    assert!(percent(on_lines(&time, &["other_[G]"], &[18, 19]), second_ns) >= 90.0, "{runtime:?}: {time:#?}");
 }
 
-#[test]
+#[test("opencl")]
 fn time_in_a_math_library_belongs_to_the_kernel_that_called_it() {
     let sandbox = Sandbox::new(Runtime::Intel);
     let [_, second_ns] = run_split(&sandbox, &["math"]);
@@ -113,16 +106,15 @@ fn time_in_a_math_library_belongs_to_the_kernel_that_called_it() {
     assert_eq!(in_library(";work_[G];"), 0);
 }
 
-#[test]
-fn line_tables_are_on_by_default_only_where_they_cost_nothing() {
-    for (runtime, has_lines) in [(Runtime::Pocl, true), (Runtime::Intel, false)] {
-        let sandbox = Sandbox::new(runtime);
-        let output = succeed(sandbox.preloaded(sandbox.build("split")).arg("branches"));
-        let time = sandbox.folded("time");
-        assert_eq!(time.weight_where(|stack| stack.contains("split.cl:")) > 0, has_lines);
-        assert_eq!(stderr(&output).contains("--kernel-lines on"), !has_lines);
-        assert!(time.weight_where(|stack| stack.contains("mul")) > 0, "no multiplication in {time:#?}");
-    }
+#[test(for RUNTIMES)]
+fn line_tables_are_on_by_default_only_where_they_cost_nothing(runtime: Runtime) {
+    let has_lines = runtime == Runtime::Pocl;
+    let sandbox = Sandbox::new(runtime);
+    let output = succeed(sandbox.preloaded(sandbox.build("split")).arg("branches"));
+    let time = sandbox.folded("time");
+    assert_eq!(time.weight_where(|stack| stack.contains("split.cl:")) > 0, has_lines);
+    assert_eq!(stderr(&output).contains("--kernel-lines on"), !has_lines);
+    assert!(time.weight_where(|stack| stack.contains("mul")) > 0, "no multiplication in {time:#?}");
 }
 
 #[test]
@@ -179,6 +171,6 @@ fn counts_stay_exact_while_the_collector_is_paused() {
     let (_, report, own_ns) = run_flood("64", &["paused"]);
     let (total_ns, untimed) =
         (report["view"]["total"].as_u64().unwrap(), report["quality"]["untimed_launches"].as_u64().unwrap());
-    println!("{untimed} untimed launches, {:.2}% of the time", percent(total_ns, own_ns));
+    note(format!("{untimed} untimed launches, {:.2}% of the time", percent(total_ns, own_ns)));
     assert!(total_ns <= own_ns && (total_ns == own_ns || untimed > 0));
 }

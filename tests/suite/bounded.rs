@@ -113,7 +113,7 @@ fn the_earliest_of_many_short_lived_processes_become_one_recording() {
     assert_eq!((sandbox.recordings().len(), without_pid.count()), (400 - 2 * 64 + 1, 1));
 }
 
-#[test]
+#[test("basic")]
 fn a_recording_at_the_limit_on_stacks_is_drawn_in_little_memory() {
     const LEAVES: u32 = 1 << 19;
     let sandbox = sandbox();
@@ -138,7 +138,7 @@ fn a_recording_at_the_limit_on_stacks_is_drawn_in_little_memory() {
     assert_eq!(drawn(&sandbox).total(), 3 * u64::from(LEAVES));
 }
 
-#[test]
+#[test("basic")]
 fn the_slowest_steps_of_the_summary_are_those_of_the_report() {
     let sandbox = sandbox();
     fs::create_dir(sandbox.path("run")).unwrap();
@@ -198,7 +198,7 @@ fn kernel_with_instructions(count: u32) -> (Vec<Definition>, Vec<CodeLocation>) 
     (definitions, (0..count.into()).map(location).collect())
 }
 
-#[test]
+#[test("basic")]
 fn what_one_part_of_a_recording_tells_about_another_is_in_the_graph() {
     const STACKS: u32 = 40_000;
     let sandbox = sandbox();
@@ -223,7 +223,7 @@ fn what_one_part_of_a_recording_tells_about_another_is_in_the_graph() {
     assert!(drawn == sandbox.folded("time"));
 }
 
-#[test]
+#[test("basic")]
 fn under_by_step_only_the_longest_kernels_are_divided() {
     const STEPS: u64 = 5000;
     const INSTRUCTIONS: u32 = 5000;

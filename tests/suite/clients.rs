@@ -18,12 +18,12 @@ fn compare(sandbox: &Sandbox, program: impl AsRef<OsStr>, configure: impl Fn(&mu
     }
     let quality = &sandbox.json()["quality"];
     assert_eq!((&quality["untimed_launches"], &quality["truncated_stacks"]), (&0.into(), &0.into()));
-    println!("{} launches", launches.total());
+    note(format!("{} launches", launches.total()));
     (launches, [stdout(&plain), stdout(&profiled)])
 }
 
 fn compare_python(sandbox: &Sandbox, script: &str, variables: &[(&str, &str)]) -> Folded {
-    let (launches, [plain, profiled]) = compare(sandbox, dependency("python/bin/python"), |command| {
+    let (launches, [plain, profiled]) = compare(sandbox, dependency("intel-opencl/bin/python"), |command| {
         command.arg(project("tests/programs").join(script)).envs(variables.iter().copied());
         // For the loader, and for the newer C++ library that PoCL needs.
         command.env("LD_LIBRARY_PATH", dependency("pocl/lib"));
@@ -33,33 +33,25 @@ fn compare_python(sandbox: &Sandbox, script: &str, variables: &[(&str, &str)]) -
     launches
 }
 
-#[test]
-fn clpeak() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        let (launches, outputs) =
-            compare(&sandbox, dependency("clients/bin/clpeak"), |command| _ = command.arg("--kernel-latency"));
-        assert_eq!(launches.total(), 20_002);
-        let [plain, profiled] = outputs.map(|output| output.replace(|c: char| c.is_ascii_digit(), ""));
-        assert_eq!(plain, profiled);
-    }
+#[test(for RUNTIMES)]
+fn clpeak(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    let (launches, outputs) =
+        compare(&sandbox, dependency("clients/bin/clpeak"), |command| _ = command.arg("--kernel-latency"));
+    assert_eq!(launches.total(), 20_002);
+    let [plain, profiled] = outputs.map(|output| output.replace(|c: char| c.is_ascii_digit(), ""));
+    assert_eq!(plain, profiled);
 }
 
-#[test]
-fn clblast() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        let (headers, library) =
-            (format!("-I{}", dependency("clients/include").display()), dependency("clients/lib/libclblast.so"));
-        let program = sandbox.build_with("sgemm", "clients/lib", &[&headers, library.to_str().unwrap()]);
-        let (launches, [plain, profiled]) = compare(&sandbox, program, |_| {});
-        assert_eq!(plain, profiled);
-        assert_eq!(
-            launches.weight(&["main;multiply;CLBlastSgemm", "clblast::Xgemm<float>::DoGemm"]),
-            20,
-            "{launches:#?}"
-        );
-    }
+#[test(for RUNTIMES)]
+fn clblast(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    let (headers, library) =
+        (format!("-I{}", dependency("clients/include").display()), dependency("clients/lib/libclblast.so"));
+    let program = sandbox.build_with("sgemm", "clients/lib", &[&headers, library.to_str().unwrap()]);
+    let (launches, [plain, profiled]) = compare(&sandbox, program, |_| {});
+    assert_eq!(plain, profiled);
+    assert_eq!(launches.weight(&["main;multiply;CLBlastSgemm", "clblast::Xgemm<float>::DoGemm"]), 20, "{launches:#?}");
 }
 
 #[test]
@@ -87,7 +79,7 @@ fn tinygrad() {
 #[test]
 fn the_tinygrad_example_generates_with_distilgpt2_under_its_own_lines() {
     let sandbox = Sandbox::new(Runtime::Pocl);
-    let mut python = sandbox.recorded(dependency("python/bin/python"));
+    let mut python = sandbox.recorded(dependency("intel-opencl/bin/python"));
     python.arg(project("examples/tinygrad-gpt2/generate.py")).args(["The capital of France is", "--tokens", "2"]);
     python.envs([("DEV", "CL"), ("CACHELEVEL", "0")]).env("LD_LIBRARY_PATH", dependency("pocl/lib"));
     assert_eq!(stdout(&succeed(with_models(&mut python))), "The capital of France is the capital\n");

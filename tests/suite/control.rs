@@ -39,29 +39,27 @@ fn await_recordings(sandbox: &Sandbox, count: usize) {
     assert!(comes_true(Duration::from_secs(30), Duration::from_millis(10), are_there), "no recording appeared");
 }
 
-#[test]
-fn start_and_stop_reach_every_process_of_the_folder_again_and_again() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        let program = sandbox.build("service");
-        let mut services = [0, 1].map(|_| Service::spawn(sandbox.preloaded(&program).env("AIFLAME_START", "manual")));
-        let mut all = |line| services.iter_mut().for_each(|service| assert_eq!(service.ask(line), "done"));
-        await_recordings(&sandbox, 2);
-        all("5 0 0");
-        for window in 1..=2 {
-            assert_contains(&stderr(&succeed(&mut sandbox.aiflame(&["start", "run"]))), "started 2 processes");
-            all("0 10 0");
-            assert_contains(&stderr(&succeed(&mut sandbox.aiflame(&["stop", "run"]))), "wrote run/flamegraph.svg");
-            assert_eq!(by_site(&sandbox), [0, window * 20, 0]);
-            all("0 0 7");
-        }
-        let mailbox = sandbox.recordings()[0].with_extension("control");
-        assert_eq!(mailbox.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        services.into_iter().for_each(|service| _ = service.end());
-        assert_eq!((by_site(&sandbox), mailbox.exists()), ([0, 40, 0], false));
-        assert_contains(&refusal(&mut sandbox.aiflame(&["start", "run"]), 1), "no running process has run");
-        assert_contains(&refusal(&mut sandbox.aiflame(&["stop", "absent"]), 1), "cannot read absent");
+#[test(for RUNTIMES)]
+fn start_and_stop_reach_every_process_of_the_folder_again_and_again(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    let program = sandbox.build("service");
+    let mut services = [0, 1].map(|_| Service::spawn(sandbox.preloaded(&program).env("AIFLAME_START", "manual")));
+    let mut all = |line| services.iter_mut().for_each(|service| assert_eq!(service.ask(line), "done"));
+    await_recordings(&sandbox, 2);
+    all("5 0 0");
+    for window in 1..=2 {
+        assert_contains(&stderr(&succeed(&mut sandbox.aiflame(&["start", "run"]))), "started 2 processes");
+        all("0 10 0");
+        assert_contains(&stderr(&succeed(&mut sandbox.aiflame(&["stop", "run"]))), "wrote run/flamegraph.svg");
+        assert_eq!(by_site(&sandbox), [0, window * 20, 0]);
+        all("0 0 7");
     }
+    let mailbox = sandbox.recordings()[0].with_extension("control");
+    assert_eq!(mailbox.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    services.into_iter().for_each(|service| _ = service.end());
+    assert_eq!((by_site(&sandbox), mailbox.exists()), ([0, 40, 0], false));
+    assert_contains(&refusal(&mut sandbox.aiflame(&["start", "run"]), 1), "no running process has run");
+    assert_contains(&refusal(&mut sandbox.aiflame(&["stop", "absent"]), 1), "cannot read absent");
 }
 
 #[test]
@@ -85,7 +83,7 @@ fn a_command_in_someone_elses_file_is_not_obeyed() {
 }
 
 #[test]
-fn delay_and_duration_cut_out_a_stretch_of_the_run() {
+fn delay_and_duration_cut_out_an_interval_of_the_run() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let program = sandbox.build("service");
     // Fills the kernel cache, whose key has our build options, so that the first launch comes well within the delay.
@@ -102,26 +100,22 @@ fn delay_and_duration_cut_out_a_stretch_of_the_run() {
     assert_contains(&refusal(&mut sandbox.aiflame(&["record", "--delay=-1", "true"]), 2), "number of seconds");
 }
 
-#[test]
-fn opened_after_opencl_it_names_the_backend_that_it_missed() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        let mut service = Service::spawn(&mut sandbox.command(sandbox.build("service")));
-        assert_contains(
-            &service.ask(&format!("open {}", library().display())),
-            "3 cannot record opencl: the program used it before",
-        );
-        assert_eq!((&*service.ask("1 1 1"), &*service.end()), ("done", ""));
-    }
+#[test(for RUNTIMES)]
+fn opened_after_opencl_it_names_the_backend_that_it_missed(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    let mut service = Service::spawn(&mut sandbox.command(sandbox.build("service")));
+    assert_contains(
+        &service.ask(&format!("open {}", library().display())),
+        "3 cannot record opencl: the program used it before",
+    );
+    assert_eq!((&*service.ask("1 1 1"), &*service.end()), ("done", ""));
 }
 
 #[test]
 fn record_as_the_first_process_of_a_container_reaps_orphans_and_passes_on_the_status() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let unshare = ["--user", "--map-root-user", "--pid", "--fork", "--mount-proc"];
-    if !sandbox.command("unshare").args(unshare).arg("true").status().is_ok_and(|status| status.success()) {
-        return eprintln!("skipped: this user cannot make a PID namespace");
-    }
+    skip_unless_permitted(sandbox.command("unshare").args(unshare).arg("true"), "make a PID namespace");
     sandbox.build("service");
     let script = "(sleep 0.1 &); echo 0 3 0 | ./service; sleep 0.5; grep -l zombie /proc/[0-9]*/status; kill -TERM 1; exec sleep 60";
     let output = sandbox

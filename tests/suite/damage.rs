@@ -91,7 +91,7 @@ fn a_recording_of_format_1_with_core_types_and_calls_opens_whole() {
     sandbox.assert_calls("aclmdlRIExecuteAsync", 4);
 }
 
-#[test]
+#[test("basic")]
 fn a_recording_of_format_1_from_a_gpu_opens_whole() {
     let (sandbox, folded) = run_of_fixture("h200");
     assert_eq!(sandbox.report("run", "time", "folded"), folded);
@@ -199,7 +199,7 @@ fn a_file_that_is_no_recording_is_named_for_what_it_is() {
     assert_contains(&refusal(&mut sandbox.aiflame(&["report", "newer.aiflame"]), 1), "limit of 4 GiB");
 }
 
-#[test]
+#[test("basic")]
 fn damage_anywhere_gives_the_intact_part_or_the_cause() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let intact = fixture();

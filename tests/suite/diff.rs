@@ -80,11 +80,8 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 }
 
 fn assert_fits_schema(sandbox: &Sandbox, document: &Value) {
-    let validate =
-        "import json, jsonschema, sys; jsonschema.validate(*(json.load(open(path)) for path in sys.argv[1:]))";
     fs::write(sandbox.path("diff.json"), document.to_string()).unwrap();
-    let mut python = sandbox.command(dependency("python/bin/python"));
-    succeed(python.args(["-c", validate, "diff.json"]).arg(project("docs/diff.schema.json")));
+    sandbox.assert_fits("diff.json", "docs/diff.schema.json");
 }
 
 #[test]
@@ -100,7 +97,7 @@ fn frames_match_although_lines_hashes_and_running_numbers_changed() {
     );
 }
 
-#[test]
+#[test("basic")]
 fn the_tables_are_in_absolute_time_per_step_with_the_largest_change_first() {
     let sandbox = saved(Version { only: Some("gone"), ..OLD }, Version { gemm: 150, period: 1200, ..MOVED });
     let document = json_diff(&sandbox, "");
@@ -204,7 +201,7 @@ fn selections_apply_to_both_runs_and_ranks_are_averaged() {
     assert_eq!(Vec::from_iter(ranks), [("rank 0", "50000 50000"), ("rank 1", "50000 70000")]);
 }
 
-#[test]
+#[test("basic")]
 fn whole_runs_are_compared_unless_both_have_steps() {
     let sandbox = saved(OLD, MOVED);
     let mut unstepped = MOVED.trace(Trace::new());
@@ -264,7 +261,7 @@ fn the_graph_shows_what_came_and_went_and_names_stay_text() {
     assert!(!diff(&sandbox, "").contains('\u{1b}'));
 }
 
-#[test]
+#[test("torch")]
 fn two_recordings_of_an_edited_script_differ_by_the_added_call_alone() {
     const SCRIPT: &str = "import torch
 def forward(x):
@@ -309,7 +306,7 @@ for _ in range(3):
     }
 }
 
-#[test]
+#[test("opencl-basic")]
 fn recordings_without_steps_are_compared_whole_to_the_nanosecond() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let program = sandbox.build("split");

@@ -14,7 +14,7 @@ fn doctor(sandbox: &Sandbox, wrapper: &[&str], variables: &[(&str, &str)]) -> St
     stdout(&succeed(command.envs(variables.iter().copied())))
 }
 
-#[test]
+#[test("opencl")]
 fn doctor_says_what_each_runtime_gives_and_how_to_get_the_rest() {
     let pocl = doctor(&Sandbox::new(Runtime::Pocl), &[], &[("AIFLAME_START", "manual")]);
     assert_contains(&pocl, "gives: stacks, kernel times, instruction samples, mnemonics, ");
@@ -24,7 +24,7 @@ fn doctor_says_what_each_runtime_gives_and_how_to_get_the_rest() {
     assert_contains(&intel, "`--kernel-lines on`");
 }
 
-#[test]
+#[test("opencl-basic")]
 fn doctor_names_a_missing_permission_or_driver() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     sandbox.compile("restrict", "restrict", &[]);
@@ -73,7 +73,7 @@ fn doctor_runs_pytorch_on_the_cpu_or_says_what_is_missing() {
     assert!(!sandbox.path("imported").exists());
 }
 
-#[test]
+#[test("torch-basic")]
 fn doctor_names_each_private_function_that_pytorch_lacks() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let mut command = doctor_with_path(&sandbox, dependency(&format!("{OLDEST}/bin")));
@@ -88,7 +88,7 @@ fn doctor_names_each_private_function_that_pytorch_lacks() {
     assert_contains(&section(command.env("HIDDEN_SYMBOLS", "removeCallback"), "CPU"), "lacks at::removeCallback, so ");
 }
 
-#[test]
+#[test("python")]
 fn doctor_reads_the_stack_of_the_python_on_the_path() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let found = section(&mut doctor_with_path(&sandbox, dependency("cpython/3.15/bin")), "Python");

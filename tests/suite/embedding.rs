@@ -36,23 +36,21 @@ fn a_thousand_windows_under_eight_threads_hold_exactly_their_launches_in_flat_me
     assert!(launches.weight(&["racing"]) <= racing);
     assert_eq!(sandbox.json()["quality"]["untimed_launches"], 0);
     assert_eq!(sandbox.recordings().len(), 1);
-    println!(
+    note(format!(
         "heap after 200 cycles: {warm_heap_bytes} bytes; after 1,000: {final_heap_bytes}; {racing} launches raced"
-    );
+    ));
     assert!(final_heap_bytes < warm_heap_bytes + 800 * 200, "{warm_heap_bytes} grew to {final_heap_bytes}");
 }
 
-#[test]
-fn each_folder_gets_the_launches_of_its_own_windows() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        linked(&sandbox, "folders");
-        for (folder, launches) in [("first", 1 + 4), ("second", 2), ("gone", 16)] {
-            let graph = Folded::parse(&sandbox.report(folder, "launches", "folded"));
-            assert_eq!((graph.weight(&["inside"]), graph.total()), (launches, launches), "{folder}");
-            let drawn = std::fs::read_to_string(sandbox.path(folder).join("flamegraph.folded")).unwrap();
-            assert_eq!(drawn, sandbox.report(folder, "time", "folded"));
-        }
+#[test(for RUNTIMES)]
+fn each_folder_gets_the_launches_of_its_own_windows(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    linked(&sandbox, "folders");
+    for (folder, launches) in [("first", 1 + 4), ("second", 2), ("gone", 16)] {
+        let graph = Folded::parse(&sandbox.report(folder, "launches", "folded"));
+        assert_eq!((graph.weight(&["inside"]), graph.total()), (launches, launches), "{folder}");
+        let drawn = std::fs::read_to_string(sandbox.path(folder).join("flamegraph.folded")).unwrap();
+        assert_eq!(drawn, sandbox.report(folder, "time", "folded"));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Builds the test programs, runs them under aiflame, and reads its reports.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
@@ -9,7 +9,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// `make test` names the command that `make dist` has built. The library is beside it.
+use crate::runner::selected_tier;
+pub use crate::runner::{Variant, note, skip};
+use crate::tiers::Tier;
+
+/// The Makefile names the optimised command. The library is beside it.
 pub const AIFLAME: &str = match option_env!("SUITE_COMMAND") {
     Some(command) => command,
     None => env!("CARGO_BIN_EXE_aiflame"),
@@ -21,37 +25,70 @@ pub enum Runtime {
     Intel,
 }
 
-pub const RUNTIMES: [Runtime; 2] = [Runtime::Pocl, Runtime::Intel];
+impl fmt::Display for Runtime {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+pub const RUNTIMES: [Variant<Runtime>; 2] = [(Runtime::Pocl, None), (Runtime::Intel, Some("opencl"))];
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-pub fn required(path: PathBuf) -> PathBuf {
-    assert!(path.exists(), "{} is missing; `make test` provides it", path.display());
+/// A file that comes with one of the running tier's needs. If it is missing, a run of that tier fails, and a test
+/// that was only picked by name is skipped.
+#[track_caller]
+pub fn provided(need: &str, path: PathBuf) -> PathBuf {
+    Tier::running().assert_has(need);
+    if !path.exists() {
+        let reason = format!("{} is missing; {} provides it", path.display(), Tier::running().command());
+        assert!(selected_tier().is_none(), "{reason}");
+        skip(reason);
+    }
     path
 }
 
+#[track_caller]
 pub fn dependency(path: &str) -> PathBuf {
-    required(project(".deps").join(path))
+    provided(path, project(".deps").join(path))
 }
 
-/// `None`, after saying why, where the data is absent.
-pub fn shared_data(name: &str) -> Option<PathBuf> {
+/// For a download that most tests can do without. A test whose tier lacks it does not get it, even if it is installed.
+fn dependency_if_in_tier(path: &str) -> Option<PathBuf> {
+    Tier::running().has(path).then(|| dependency(path))
+}
+
+/// For a test that needs Python, but no particular one.
+pub fn any_python() -> PathBuf {
+    dependency("jsonschema/bin/python")
+}
+
+/// It skips the test if the data is absent, except in CI.
+pub fn shared_data(name: &str) -> PathBuf {
     let path = project("../shared/data").join(name);
     if !path.exists() {
         assert!(std::env::var_os("CI").is_none(), "{} is required in CI", path.display());
-        // Past the test runner's capture of output.
-        let _ = writeln!(std::io::stderr(), "skipped: {} is absent", path.display());
+        skip(format!("../shared/data/{name} is absent"));
     }
-    path.exists().then_some(path)
+    path
 }
 
+/// Skips the test if the command fails, which tries something that not every user or machine may do.
+pub fn skip_unless_permitted(command: &mut Command, what: &str) {
+    let output = command.output().unwrap_or_else(|error| skip(format!("this user cannot {what}: {error}")));
+    if !output.status.success() {
+        skip(format!("this user cannot {what}: {}", stderr(&output).trim()));
+    }
+}
+
+#[track_caller]
 pub fn library() -> PathBuf {
-    required(Path::new(AIFLAME).with_file_name("libaiflame.so"))
+    provided("build", Path::new(AIFLAME).with_file_name("libaiflame.so"))
 }
 
-/// Lets a command find the models that `make test` has downloaded.
+/// Lets a command find the models that the Makefile has downloaded.
 pub fn with_models(command: &mut Command) -> &mut Command {
     command.env("HF_HUB_CACHE", dependency("models")).env("HF_HUB_OFFLINE", "1")
 }
@@ -74,8 +111,8 @@ impl Sandbox {
     /// Optimised, and without frame pointers.
     pub fn compile(&self, source: &str, output: &str, flags: &[&str]) -> PathBuf {
         let mut cc = Command::new("cc");
-        cc.args(["-O2", "-fomit-frame-pointer", "-Wall", "-Wextra", "-Werror", "-pthread", "-I"])
-            .arg(dependency("pocl/include"));
+        cc.args(["-O2", "-fomit-frame-pointer", "-Wall", "-Wextra", "-Werror", "-pthread"]);
+        cc.args(dependency_if_in_tier("pocl/include").map(|headers| format!("-I{}", headers.display())));
         succeed(cc.arg(project(&format!("tests/programs/{source}.c"))).arg("-o").arg(self.path(output)).args(flags));
         self.path(output)
     }
@@ -97,8 +134,9 @@ impl Sandbox {
         command.current_dir(&self.directory).env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.path("home"));
         command.env("POCL_CACHE_DIR", self.path("kernel-cache"));
         let driver = match self.runtime {
-            Runtime::Pocl => dependency("pocl/lib/libpocl.so"),
-            Runtime::Intel => dependency("python/lib/libintelocl.so"),
+            // The loaders find no driver in a folder that does not exist.
+            Runtime::Pocl => dependency_if_in_tier("pocl/lib/libpocl.so").unwrap_or(self.path("no-drivers")),
+            Runtime::Intel => dependency("intel-opencl/lib/libintelocl.so"),
         };
         // One variable for ocl-icd, and one for the Khronos loader.
         command.env("OCL_ICD_VENDORS", &driver).env("OCL_ICD_FILENAMES", &driver);
@@ -112,6 +150,10 @@ impl Sandbox {
     }
 
     pub fn aiflame(&self, arguments: &[&str]) -> Command {
+        // These commands find the library themselves, in a working tree even where the tier does not build it.
+        if matches!(arguments, ["record" | "doctor", ..]) && !arguments.contains(&"--help") {
+            library();
+        }
         let mut command = self.command(AIFLAME);
         command.args(arguments);
         command
@@ -154,10 +196,14 @@ impl Sandbox {
     }
 
     pub fn assert_fits_schema(&self, report: &str) {
+        self.assert_fits(report, "docs/report.schema.json");
+    }
+
+    pub fn assert_fits(&self, document: &str, schema: &str) {
         let validate =
             "import json, jsonschema, sys; jsonschema.validate(*(json.load(open(path)) for path in sys.argv[1:]))";
-        let mut python = self.command(dependency("python/bin/python"));
-        succeed(python.args(["-c", validate, report]).arg(project("docs/report.schema.json")));
+        let mut python = self.command(any_python());
+        succeed(python.args(["-c", validate, document]).arg(project(schema)));
     }
 
     pub fn recordings(&self) -> Vec<PathBuf> {

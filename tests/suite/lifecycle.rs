@@ -23,7 +23,7 @@ fn a_killed_process_loses_at_most_its_last_second() {
     let output = sandbox.preloaded(sandbox.build("lifecycle")).arg("killed").output().unwrap();
     assert_eq!(output.status.signal(), Some(libc::SIGKILL));
     let ([until_last_second, all], recorded) = (numbers(&output), sandbox.folded("launches").weight(&["once"]));
-    println!("{recorded} of {all} launches, {until_last_second} of them before the last second");
+    note(format!("{recorded} of {all} launches, {until_last_second} of them before the last second"));
     assert!((until_last_second..=all).contains(&recorded));
     let report = sandbox.json();
     assert_eq!((&report["processes"][0]["complete"], &report["quality"]["damaged_blocks"]), (&false.into(), &0.into()));
@@ -35,7 +35,7 @@ fn a_forked_child_does_not_repeat_or_end_its_parents_recording() {
     assert_eq!((sandbox.recordings().len(), launches.weight(&["once"]), launches.weight(&["twice"])), (1, 1, 40));
 }
 
-#[test]
+#[test("opencl")]
 fn a_forked_child_inherits_no_runtime_lock_from_the_collector() {
     assert_eq!(run_case(Runtime::Intel, "fork-into-runtime").1.total(), 204_700);
 }
@@ -61,13 +61,11 @@ fn launches_that_find_the_queue_full_are_still_counted() {
     assert!((3_000..4_000).contains(&untimed), "{untimed} launches did not fit a queue of 32,768");
 }
 
-#[test]
-fn launches_from_an_exit_handler_are_counted_and_timed() {
-    for runtime in RUNTIMES {
-        let (sandbox, launches) = run_case(runtime, "atexit");
-        assert_eq!((launches.weight(&["exit", "twice"]), launches.total()), (2, 3));
-        assert_eq!(sandbox.json()["quality"]["untimed_launches"], 0);
-    }
+#[test(for RUNTIMES)]
+fn launches_from_an_exit_handler_are_counted_and_timed(runtime: Runtime) {
+    let (sandbox, launches) = run_case(runtime, "atexit");
+    assert_eq!((launches.weight(&["exit", "twice"]), launches.total()), (2, 3));
+    assert_eq!(sandbox.json()["quality"]["untimed_launches"], 0);
 }
 
 /// Runs a case of the `exiting` program, whose library must be constructed only once.
@@ -174,18 +172,16 @@ fn a_run_without_launches_says_what_to_check_and_leaves_nothing() {
     assert_eq!(stderr(&succeed(sandbox.preloaded(&program).env("AIFLAME_LOG", "quiet"))), "");
 }
 
-#[test]
-fn a_moved_folder_outlives_the_binaries_and_kernel_caches() {
-    for runtime in RUNTIMES {
-        let sandbox = Sandbox::new(runtime);
-        succeed(sandbox.preloaded(sandbox.build("split")).arg("branches").env("AIFLAME_KERNEL_LINES", "on"));
-        let before = fs::read_to_string(sandbox.path("run/flamegraph.folded")).unwrap();
-        assert!(before.contains(";first_site;") && before.contains(";split.cl:"));
-        let elsewhere = Sandbox::new(runtime);
-        fs::rename(sandbox.path("run"), elsewhere.path("moved")).unwrap();
-        drop(sandbox);
-        assert_eq!(elsewhere.report("moved", "time", "folded"), before);
-    }
+#[test(for RUNTIMES)]
+fn a_moved_folder_outlives_the_binaries_and_kernel_caches(runtime: Runtime) {
+    let sandbox = Sandbox::new(runtime);
+    succeed(sandbox.preloaded(sandbox.build("split")).arg("branches").env("AIFLAME_KERNEL_LINES", "on"));
+    let before = fs::read_to_string(sandbox.path("run/flamegraph.folded")).unwrap();
+    assert!(before.contains(";first_site;") && before.contains(";split.cl:"));
+    let elsewhere = Sandbox::new(runtime);
+    fs::rename(sandbox.path("run"), elsewhere.path("moved")).unwrap();
+    drop(sandbox);
+    assert_eq!(elsewhere.report("moved", "time", "folded"), before);
 }
 
 #[test]

@@ -1,4 +1,8 @@
-//! Tests of the built command and library, on real OpenCL runtimes. `make test` sets those up.
+//! Tests of the built command and library. `tiers.txt` says which target of the Makefile runs each.
+
+// This replaces `#[test]` in every module. The built-in attribute would leave its function out of this runner.
+#[macro_use]
+extern crate test_attribute;
 
 mod aarch64;
 mod analysis;
@@ -30,9 +34,15 @@ mod python;
 mod pytorch;
 mod pytorch_interfaces;
 mod room;
+mod runner;
 mod source;
 mod stacks;
 mod sycl;
 mod tasks;
+mod tiers;
 mod unfinished;
 mod untrusted;
+
+fn main() -> std::process::ExitCode {
+    runner::main()
+}

@@ -63,7 +63,7 @@ fn hostile_names_stay_text() {
     assert!(!sandbox.report("run", "time", "text").contains(|c: char| c.is_control() && c != '\n'));
 }
 
-#[test]
+#[test("opencl-basic")]
 fn a_program_name_that_is_not_utf8_stays_text() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let program = sandbox.path(OsStr::from_bytes(b"caf\xe9;\n<b> 7"));
@@ -170,7 +170,7 @@ fn the_svg_has_the_designed_colours_and_a_legend() {
     }
 }
 
-#[test]
+#[test("opencl-basic")]
 fn json_follows_its_schema() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     succeed(&mut sandbox.preloaded(sandbox.build("transfers")));

@@ -10,7 +10,7 @@ use crate::harness::*;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 fn released(name: &str) -> PathBuf {
-    required(project("target/dist").join(name))
+    provided("dist", project("target/dist").join(name))
 }
 
 /// The main job, from the command to the graph.
@@ -24,7 +24,7 @@ fn assert_records(sandbox: &Sandbox, command: &Path) {
 
 fn pip_install(sandbox: &Sandbox, what: impl AsRef<std::ffi::OsStr>) {
     succeed(Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(sandbox.path("venv")));
-    let mut pip = Command::new(dependency("python/bin/pip"));
+    let mut pip = Command::new(dependency("tools/bin/pip"));
     pip.arg("--python").arg(sandbox.path("venv/bin/python")).args(["install", "--quiet"]).arg(what);
     // Keeps the dependencies' builds from one run to the next.
     pip.env("CARGO_TARGET_DIR", project("target/installs"));
@@ -36,7 +36,7 @@ fn pip_install(sandbox: &Sandbox, what: impl AsRef<std::ffi::OsStr>) {
 fn assert_wheel_works(sandbox: &Sandbox) {
     assert_records(sandbox, &sandbox.path("venv/bin/aiflame"));
     let python_folder =
-        dependency("python/lib").read_dir().unwrap().flatten().map(|entry| entry.path().join("site-packages"));
+        dependency("intel-opencl/lib").read_dir().unwrap().flatten().map(|entry| entry.path().join("site-packages"));
     let pyopencl = python_folder.into_iter().find(|folder| folder.exists()).unwrap();
     let mut python = sandbox.command(sandbox.path("venv/bin/python"));
     let output = succeed(python.arg(project("tests/programs/module_user.py")).env("PYTHONPATH", pyopencl));
@@ -56,7 +56,7 @@ fn the_wheel_has_the_command_and_a_typed_module() {
     let copies =
         "import aiflame; print(len({line.split()[-1] for line in open('/proc/self/maps') if 'libaiflame' in line}))";
     assert_eq!(numbers(&succeed(sandbox.preloaded(sandbox.path("venv/bin/python")).args(["-c", copies]))), [1]);
-    let mut mypy = sandbox.command(dependency("python/bin/mypy"));
+    let mut mypy = sandbox.command(dependency("tools/bin/mypy"));
     mypy.args(["--python-executable", "venv/bin/python", "-c", "import aiflame; aiflame.profile(sampling=1)"]);
     assert_contains(&stdout(&mypy.output().unwrap()), "\"sampling\" to \"profile\" has incompatible type");
 }
@@ -80,7 +80,7 @@ fn on_the_oldest_c_library_a_program_gets_the_version_of_a_call_that_it_asked_fo
 #[test]
 fn pip_builds_it_from_git() {
     if !project(".git").exists() {
-        return eprintln!("skipped: this is not a git checkout");
+        skip("this is not a git checkout");
     }
     let sandbox = Sandbox::new(Runtime::Intel);
     pip_install(&sandbox, format!("git+file://{}", project("").display()));
@@ -185,7 +185,7 @@ fn the_server_builds_with_cmake_from_an_installed_prefix_and_serves_its_own_grap
 
     succeed(sandbox.command("cp").arg("-r").arg(project("examples/server")).arg("source"));
     let prefixes = [prefix, dependency("pocl"), dependency("server")].map(|path| path.display().to_string()).join(";");
-    let cmake = || sandbox.command(dependency("python/bin/cmake"));
+    let cmake = || sandbox.command(dependency("tools/bin/cmake"));
     succeed(cmake().args(["-S", "source", "-B", "build", &format!("-DCMAKE_PREFIX_PATH={prefixes}")]));
     succeed(cmake().args(["--build", "build"]));
 

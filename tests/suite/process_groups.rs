@@ -61,34 +61,30 @@ fn a_library_that_is_loaded_after_the_group_was_made_has_the_rank_from_a_collect
     assert_eq!(identities(&sandbox, 1, "barrier"), json!([["0", 0]]));
 }
 
-#[test]
-fn collectives_are_numbered_and_matched_within_their_groups() {
-    for release in ALL_RELEASES {
-        let sandbox = sandbox();
-        succeed(&mut with_case(sandbox.recorded(python(release)), "fork subgroups 4"));
-        for rank in 0..4 {
-            let in_pair = (0..3 + 2 * (rank / 2)).map(|number| json!([(1 + rank / 2).to_string(), number]));
-            let expected = Value::from_iter(in_pair.chain([json!(["0", 0])]));
-            assert_eq!(identities(&sandbox, rank, "all_reduce"), expected, "{release}");
-            assert_eq!(identities(&sandbox, rank, "broadcast"), json!([[null, 0]]), "{release}");
-        }
-        // Matched across the pairs, each late rank would hide behind the other.
-        let report = sandbox.json();
-        let ranks = &report["distributed"]["ranks"];
-        let delay_ms = |rank: usize| ranks[rank]["delay_ns"].as_u64().unwrap() / 1_000_000;
-        assert!(delay_ms(1) > 450 && delay_ms(2) > 750 && delay_ms(0).max(delay_ms(3)) < 200, "{release}: {ranks:#}");
+#[test(for ALL_RELEASES)]
+fn collectives_are_numbered_and_matched_within_their_groups(release: &str) {
+    let sandbox = sandbox();
+    succeed(&mut with_case(sandbox.recorded(python(release)), "fork subgroups 4"));
+    for rank in 0..4 {
+        let in_pair = (0..3 + 2 * (rank / 2)).map(|number| json!([(1 + rank / 2).to_string(), number]));
+        let expected = Value::from_iter(in_pair.chain([json!(["0", 0])]));
+        assert_eq!(identities(&sandbox, rank, "all_reduce"), expected, "{release}");
+        assert_eq!(identities(&sandbox, rank, "broadcast"), json!([[null, 0]]), "{release}");
     }
+    // Matched across the pairs, each late rank would hide behind the other.
+    let report = sandbox.json();
+    let ranks = &report["distributed"]["ranks"];
+    let delay_ms = |rank: usize| ranks[rank]["delay_ns"].as_u64().unwrap() / 1_000_000;
+    assert!(delay_ms(1) > 450 && delay_ms(2) > 750 && delay_ms(0).max(delay_ms(3)) < 200, "{release}: {ranks:#}");
 }
 
-#[test]
-fn a_kernel_has_the_group_of_the_collective_that_launched_it() {
+#[test(for RELEASES)]
+fn a_kernel_has_the_group_of_the_collective_that_launched_it(release: &str) {
     let include = format!("-I{}", project("include").display());
-    for release in RELEASES {
-        let sandbox = sandbox();
-        let flags = ["-DPROCESS_GROUP", "-shared", "-fPIC", &include];
-        let library = sandbox.compile("torch_stand_ins", "libtorch_npu.so", &flags);
-        succeed(with_case(sandbox.recorded(python(release)), "fork on_a_device 2").env("LIBRARY", library));
-        let expected = [("0", 0), ("1", 0)].repeat(3);
-        assert_eq!(identities(&sandbox, 1, "all_reduce"), json!(expected), "{release}");
-    }
+    let sandbox = sandbox();
+    let flags = ["-DPROCESS_GROUP", "-shared", "-fPIC", &include];
+    let library = sandbox.compile("torch_stand_ins", "libtorch_npu.so", &flags);
+    succeed(with_case(sandbox.recorded(python(release)), "fork on_a_device 2").env("LIBRARY", library));
+    let expected = [("0", 0), ("1", 0)].repeat(3);
+    assert_eq!(identities(&sandbox, 1, "all_reduce"), json!(expected), "{release}");
 }

@@ -11,7 +11,7 @@ use crate::harness::*;
 
 pub const STACKS: &str = "tests/programs/python_stacks.py";
 
-/// The folders under `.deps` of the interpreters that a file of pins lists.
+/// The installed folders of the interpreters that a file of pins lists.
 pub fn pinned_prefixes(name: &str) -> Vec<String> {
     let pins = std::fs::read_to_string(project(&format!("scripts/pins/{name}.txt"))).unwrap();
     let lines = pins.lines().filter(|line| !line.starts_with('#'));
@@ -20,16 +20,25 @@ pub fn pinned_prefixes(name: &str) -> Vec<String> {
 
 #[test]
 fn stacks_equal_those_of_traceback_line_for_line_on_every_version() {
-    let pinned = pinned_prefixes("cpython").into_iter();
-    // The one that runs the checkers may be a shared library, and Debian's is stripped and static.
-    let pythons = pinned.chain(["python".into()]).map(|prefix| dependency(&format!("{prefix}/bin/python3")));
-    let debians = PathBuf::from("/usr/bin/python3.11");
-    for python in pythons.chain(debians.exists().then_some(debians)) {
-        let sandbox = Sandbox::new(Runtime::Pocl);
-        let mut command = sandbox.recorded(&python);
-        command.arg(project(STACKS));
-        assert_stacks_equal_those_of_traceback(&sandbox, command, &python.display().to_string());
+    let pinned = pinned_prefixes("cpython").into_iter().map(|prefix| dependency(&format!("{prefix}/bin/python3")));
+    // The machine's own may be a shared library.
+    pinned.chain([any_python()]).for_each(assert_recorded_stacks_equal_those_of_traceback);
+}
+
+#[test]
+fn so_do_those_of_debians_stripped_and_static_python() {
+    let python = PathBuf::from("/usr/bin/python3.11");
+    if !python.exists() {
+        skip("there is no /usr/bin/python3.11");
     }
+    assert_recorded_stacks_equal_those_of_traceback(python);
+}
+
+fn assert_recorded_stacks_equal_those_of_traceback(python: PathBuf) {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let mut command = sandbox.recorded(&python);
+    command.arg(project(STACKS));
+    assert_stacks_equal_those_of_traceback(&sandbox, command, &python.display().to_string());
 }
 
 #[test]
@@ -73,7 +82,7 @@ pub fn assert_stacks_equal_those_of_traceback(sandbox: &Sandbox, mut python: Com
     assert!(too_deep.split(';').nth(1) == Some("[truncated]"), "{prefix}");
 }
 
-#[test]
+#[test("opencl-basic")]
 fn an_unknown_version_gives_native_stacks_and_one_message() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     sandbox.compile("future_python", "future.so", &["-shared", "-fPIC"]);

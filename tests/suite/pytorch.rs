@@ -12,9 +12,9 @@ pub const CASES: &str = "tests/programs/pytorch_cases.py";
 /// The newest PyTorch, on the newest Python.
 pub const NEWEST: &str = "pytorch-pypi";
 pub const OLDEST: &str = "pytorch-oldest";
-pub const RELEASES: [&str; 2] = ["pytorch", NEWEST];
+pub const RELEASES: [Variant<&str>; 2] = [("pytorch", None), (NEWEST, None)];
 /// For the tests that between them use each private interface.
-pub const ALL_RELEASES: [&str; 3] = [OLDEST, "pytorch", NEWEST];
+pub const ALL_RELEASES: [Variant<&str>; 3] = [(OLDEST, Some("torch-basic")), ("pytorch", None), (NEWEST, None)];
 
 pub fn sandbox() -> Sandbox {
     Sandbox::new(Runtime::Pocl)
@@ -58,61 +58,57 @@ pub fn calls(report: &Value) -> Value {
     )
 }
 
-#[test]
-fn operators_equal_those_of_torch_profiler_and_stand_in_their_modules_ranges_and_steps() {
-    for release in ALL_RELEASES {
-        let sandbox = sandbox();
-        let mut command = case(&sandbox, release, "beside_torch_profiler");
-        let theirs = answer(&succeed(command.env("AIFLAME_START", "manual").env("AIFLAME_PYTORCH", "shapes")));
-        std::fs::write(sandbox.path("report.json"), sandbox.report("run", "time", "json")).unwrap();
-        sandbox.assert_fits_schema("report.json");
-        let (report, launches) = (sandbox.json(), users_frames(&sandbox, "launches"));
-        assert_eq!(calls(&report), theirs, "{release}");
-        assert_eq!(report["quality"]["notes"], json!([]), "{release}");
+#[test(for ALL_RELEASES)]
+fn operators_equal_those_of_torch_profiler_and_stand_in_their_modules_ranges_and_steps(release: &str) {
+    let sandbox = sandbox();
+    let mut command = case(&sandbox, release, "beside_torch_profiler");
+    let theirs = answer(&succeed(command.env("AIFLAME_START", "manual").env("AIFLAME_PYTORCH", "shapes")));
+    std::fs::write(sandbox.path("report.json"), sandbox.report("run", "time", "json")).unwrap();
+    sandbox.assert_fits_schema("report.json");
+    let (report, launches) = (sandbox.json(), users_frames(&sandbox, "launches"));
+    assert_eq!(calls(&report), theirs, "{release}");
+    assert_eq!(report["quality"]["notes"], json!([]), "{release}");
 
-        let forward = ["forward, <pass>;nn.Module: Block", &line("Block.forward", "the block's line")];
-        let forward = format!("{};{}", line("beside_torch_profiler", "the forward line"), forward.join(";"));
-        let addmm = format!("{forward};nn.Module: Linear;aten::linear;aten::addmm");
-        assert_eq!(launches.weight(&[&format!("{addmm};-;[cpu]_[G];aten::addmm_[G]")]), 4, "{launches:#?}");
-        let evaluate = "autograd::engine::evaluate_function";
-        let node = format!("{addmm};{evaluate}: AddmmBackward0;AddmmBackward0;aten::mm;-");
-        assert_eq!(launches.weight(&["python;[backward]", &node]), 4);
-        let in_python = line("Doubled.backward", "in a Python backward");
-        let node = format!("{forward};Doubled;{evaluate}: DoubledBackward;DoubledBackward;{in_python};aten::mul;-");
-        assert_eq!(launches.weight(&["python;[backward]", &node]), 4);
-        let unlinked = format!(
-            "{};{evaluate}: torch::autograd::AccumulateGrad;-",
-            line("beside_torch_profiler", "the backward line")
-        );
-        assert_eq!(launches.weight(&["python;[backward]", &unlinked]), 8);
-        assert_eq!(launches.weight(&["Optimizer.step#SGD.step;aten::add_;-"]), 8);
-        assert_eq!(
-            [
-                launches.weight(&["second;aten::tan"]),
-                launches.weight(&["first"]),
-                launches.weight(&["second", "aten::tanh"])
-            ],
-            [1, 0, 0]
-        );
-        assert_eq!(launches.weight_where(|stack| stack.contains("module.py") || stack.contains("at::_ops")), 0);
-        assert_eq!(sandbox.folded("launches").weight_where(|stack| stack.contains("RecordFunction")), 0);
+    let forward = ["forward, <pass>;nn.Module: Block", &line("Block.forward", "the block's line")];
+    let forward = format!("{};{}", line("beside_torch_profiler", "the forward line"), forward.join(";"));
+    let addmm = format!("{forward};nn.Module: Linear;aten::linear;aten::addmm");
+    assert_eq!(launches.weight(&[&format!("{addmm};-;[cpu]_[G];aten::addmm_[G]")]), 4, "{launches:#?}");
+    let evaluate = "autograd::engine::evaluate_function";
+    let node = format!("{addmm};{evaluate}: AddmmBackward0;AddmmBackward0;aten::mm;-");
+    assert_eq!(launches.weight(&["python;[backward]", &node]), 4);
+    let in_python = line("Doubled.backward", "in a Python backward");
+    let node = format!("{forward};Doubled;{evaluate}: DoubledBackward;DoubledBackward;{in_python};aten::mul;-");
+    assert_eq!(launches.weight(&["python;[backward]", &node]), 4);
+    let unlinked =
+        format!("{};{evaluate}: torch::autograd::AccumulateGrad;-", line("beside_torch_profiler", "the backward line"));
+    assert_eq!(launches.weight(&["python;[backward]", &unlinked]), 8);
+    assert_eq!(launches.weight(&["Optimizer.step#SGD.step;aten::add_;-"]), 8);
+    assert_eq!(
+        [
+            launches.weight(&["second;aten::tan"]),
+            launches.weight(&["first"]),
+            launches.weight(&["second", "aten::tanh"])
+        ],
+        [1, 0, 0]
+    );
+    assert_eq!(launches.weight_where(|stack| stack.contains("module.py") || stack.contains("at::_ops")), 0);
+    assert_eq!(sandbox.folded("launches").weight_where(|stack| stack.contains("RecordFunction")), 0);
 
-        let inputs = &named(&report["operators"], "aten::addmm")["inputs"];
-        assert_eq!(inputs[0]["shapes"], json!([[32], [8, 16], [16, 32], [], []]));
-        assert_eq!(inputs[0]["types"], json!(["float", "float", "float", "Int", "Int"]));
-        assert_eq!(named(&report["operators"], "aten::tanh_")["inputs"][0]["shapes"], json!([[2, 1, 2, 2, 1, 16]]));
-        let steps = report["steps"].as_array().unwrap();
-        assert_eq!(steps.len(), 4);
-        assert!(steps.iter().all(|step| step["dataloader_ns"].as_u64().unwrap() >= 50_000_000), "{steps:?}");
-        let [linear, addmm] = ["aten::linear", "aten::addmm"].map(|name| named(&report["operators"], name));
-        let ns = |operator: &Value, time: &str| operator[time].as_u64().unwrap();
-        assert!(ns(linear, "self_host_ns") + ns(addmm, "total_host_ns") <= ns(linear, "total_host_ns"));
-        assert_eq!(ns(addmm, "self_device_ns"), sandbox.folded("time").weight(&["aten::addmm_[G]"]));
+    let inputs = &named(&report["operators"], "aten::addmm")["inputs"];
+    assert_eq!(inputs[0]["shapes"], json!([[32], [8, 16], [16, 32], [], []]));
+    assert_eq!(inputs[0]["types"], json!(["float", "float", "float", "Int", "Int"]));
+    assert_eq!(named(&report["operators"], "aten::tanh_")["inputs"][0]["shapes"], json!([[2, 1, 2, 2, 1, 16]]));
+    let steps = report["steps"].as_array().unwrap();
+    assert_eq!(steps.len(), 4);
+    assert!(steps.iter().all(|step| step["dataloader_ns"].as_u64().unwrap() >= 50_000_000), "{steps:?}");
+    let [linear, addmm] = ["aten::linear", "aten::addmm"].map(|name| named(&report["operators"], name));
+    let ns = |operator: &Value, time: &str| operator[time].as_u64().unwrap();
+    assert!(ns(linear, "self_host_ns") + ns(addmm, "total_host_ns") <= ns(linear, "total_host_ns"));
+    assert_eq!(ns(addmm, "self_device_ns"), sandbox.folded("time").weight(&["aten::addmm_[G]"]));
 
-        let memory = &report["memory"];
-        assert!(named(&memory["operators"], "aten::empty_strided")["allocated_bytes"].as_u64().unwrap() >> 20 == 5);
-        assert_eq!(memory["peaks"][0]["allocated_bytes"].as_u64().unwrap() >> 16, 5 << 4, "{memory}");
-    }
+    let memory = &report["memory"];
+    assert!(named(&memory["operators"], "aten::empty_strided")["allocated_bytes"].as_u64().unwrap() >> 20 == 5);
+    assert_eq!(memory["peaks"][0]["allocated_bytes"].as_u64().unwrap() >> 16, 5 << 4, "{memory}");
 }
 
 #[test]
@@ -136,50 +132,42 @@ fn a_steady_loop_is_sampled_less_often_with_the_same_weight_until_new_code_runs(
     assert!((0.7..1.2).contains(&share), "{share}");
 }
 
-#[test]
-fn samples_of_the_caller_and_the_pool_name_the_functions_inside_operators() {
-    for release in RELEASES {
-        let sandbox = sandbox();
-        // Then the calling thread's time is its share of the work, however busy the machine is.
-        let output = succeed(case(&sandbox, release, "computing").env("OMP_WAIT_POLICY", "passive"));
-        let (time, report) = (sandbox.folded("time"), sandbox.json());
-        let [heavy, light] =
-            ["the heavy line", "the light line"].map(|comment| time.weight(&[&line("computing", comment)]) as f64);
-        assert!((0.7..0.9).contains(&(heavy / (heavy + light))), "{release}: {heavy} against {light}");
-        for (kernel, function) in [("aten::mm", "mkl_blas"), ("aten::mkldnn_convolution", "jit_")] {
-            let inside = |stack: &str| stack.contains(&format!("{kernel}_[G];{function}")) && stack.contains("_[g];0x");
-            assert!(time.weight_where(inside) > time.weight(&[&format!("{kernel}_[G]")]) / 2, "{release}: {kernel}");
-        }
-        let (samples, calling_thread_ms) =
-            (named(&report["kernels"], "aten::mm")["samples"].as_u64().unwrap(), answer(&output).as_u64().unwrap());
-        assert!(samples > calling_thread_ms * 5 / 4, "{release}: {samples} samples, {calling_thread_ms} ms");
+#[test(for RELEASES)]
+fn samples_of_the_caller_and_the_pool_name_the_functions_inside_operators(release: &str) {
+    let sandbox = sandbox();
+    // Then the calling thread's time is its share of the work, however busy the machine is.
+    let output = succeed(case(&sandbox, release, "computing").env("OMP_WAIT_POLICY", "passive"));
+    let (time, report) = (sandbox.folded("time"), sandbox.json());
+    let [heavy, light] =
+        ["the heavy line", "the light line"].map(|comment| time.weight(&[&line("computing", comment)]) as f64);
+    assert!((0.7..0.9).contains(&(heavy / (heavy + light))), "{release}: {heavy} against {light}");
+    for (kernel, function) in [("aten::mm", "mkl_blas"), ("aten::mkldnn_convolution", "jit_")] {
+        let inside = |stack: &str| stack.contains(&format!("{kernel}_[G];{function}")) && stack.contains("_[g];0x");
+        assert!(time.weight_where(inside) > time.weight(&[&format!("{kernel}_[G]")]) / 2, "{release}: {kernel}");
     }
+    let (samples, calling_thread_ms) =
+        (named(&report["kernels"], "aten::mm")["samples"].as_u64().unwrap(), answer(&output).as_u64().unwrap());
+    assert!(samples > calling_thread_ms * 5 / 4, "{release}: {samples} samples, {calling_thread_ms} ms");
 }
 
-#[test]
-fn a_backward_pass_on_a_devices_thread_lands_on_the_lines_that_caused_it() {
-    for release in RELEASES {
-        let sandbox = sandbox();
-        let output = succeed(&mut case(&sandbox, release, "on_a_device"));
-        assert_eq!(answer(&output), json!({"forward on main": true, "backward on main": false}));
-        let launches = users_frames(&sandbox, "launches");
-        let sine = format!("{};aten::sin", line("on_a_device", "the sine's line"));
-        assert_eq!((launches.weight(&[&sine, "sin_[G]"]), launches.weight(&["[backward]", "sin_[G]"])), (3, 0));
-        assert_eq!(
-            launches.weight(&["python;[backward]", &sine, "SinBackward0;aten::cos", "cos_[G]"]),
-            3,
-            "{launches:#?}"
-        );
-        assert_eq!(
-            launches.weight(&["python;[backward]", &line("on_a_device", "waits for the device"), "all-reduce_[G]"]),
-            3
-        );
-        let at_the_end = ["python;[backward]", &line("on_a_device", "waits for the device"), "tan_[G]"];
-        assert_eq!(launches.weight(&at_the_end), 3, "{release}: {launches:#?}");
-        assert_eq!(launches.weight(&["fused: aten.add, aten.relu", "triton_[G]"]), 1);
-        // The loader's workers compute too, but this is a device's run.
-        assert_eq!((sandbox.recordings().len(), launches.weight(&["[cpu]_[G]", "aten::sin"])), (1, 0));
-    }
+#[test(for RELEASES)]
+fn a_backward_pass_on_a_devices_thread_lands_on_the_lines_that_caused_it(release: &str) {
+    let sandbox = sandbox();
+    let output = succeed(&mut case(&sandbox, release, "on_a_device"));
+    assert_eq!(answer(&output), json!({"forward on main": true, "backward on main": false}));
+    let launches = users_frames(&sandbox, "launches");
+    let sine = format!("{};aten::sin", line("on_a_device", "the sine's line"));
+    assert_eq!((launches.weight(&[&sine, "sin_[G]"]), launches.weight(&["[backward]", "sin_[G]"])), (3, 0));
+    assert_eq!(launches.weight(&["python;[backward]", &sine, "SinBackward0;aten::cos", "cos_[G]"]), 3, "{launches:#?}");
+    assert_eq!(
+        launches.weight(&["python;[backward]", &line("on_a_device", "waits for the device"), "all-reduce_[G]"]),
+        3
+    );
+    let at_the_end = ["python;[backward]", &line("on_a_device", "waits for the device"), "tan_[G]"];
+    assert_eq!(launches.weight(&at_the_end), 3, "{release}: {launches:#?}");
+    assert_eq!(launches.weight(&["fused: aten.add, aten.relu", "triton_[G]"]), 1);
+    // The loader's workers compute too, but this is a device's run.
+    assert_eq!((sandbox.recordings().len(), launches.weight(&["[cpu]_[G]", "aten::sin"])), (1, 0));
 }
 
 #[test]
@@ -189,25 +177,23 @@ fn generated_code_is_read_without_the_programs_descriptors() {
     assert_eq!(sandbox.folded("launches").weight(&["fused: aten.sub", "triton_[G]"]), 1);
 }
 
-#[test]
-fn compiled_kernels_have_their_names_and_cause_no_graph_break() {
-    for release in RELEASES {
-        let sandbox = sandbox();
-        let mut command = case(&sandbox, release, "compiled");
-        let cache = sandbox.path("inductor");
-        let output =
-            succeed(command.env("TORCHINDUCTOR_CACHE_DIR", &cache).env("CXX", "g++").env("AIFLAME_PYTORCH", "shapes"));
-        assert_eq!(answer(&output), json!([1, 0]));
-        assert!(!stderr(&output).contains("RecordFunction"), "{}", stderr(&output));
-        std::fs::remove_dir_all(cache).unwrap();
-        let (call, launches, time) =
-            (line("compiled", "the compiled call"), sandbox.folded("launches"), sandbox.folded("time"));
-        let is_fused =
-            |stack: &str| stack.contains(&call) && stack.contains(";[cpu]_[G];cpp_fused") && stack.contains("sin_tanh");
-        assert_eq!(launches.weight_where(is_fused), 40, "{launches:#?}");
-        assert!(time.weight_where(|stack| is_fused(stack) && stack.contains("_[g];0x")) > 0);
-        assert_eq!(sandbox.json()["quality"]["notes"], json!([]), "{release}");
-    }
+#[test(for RELEASES)]
+fn compiled_kernels_have_their_names_and_cause_no_graph_break(release: &str) {
+    let sandbox = sandbox();
+    let mut command = case(&sandbox, release, "compiled");
+    let cache = sandbox.path("inductor");
+    let output =
+        succeed(command.env("TORCHINDUCTOR_CACHE_DIR", &cache).env("CXX", "g++").env("AIFLAME_PYTORCH", "shapes"));
+    assert_eq!(answer(&output), json!([1, 0]));
+    assert!(!stderr(&output).contains("RecordFunction"), "{}", stderr(&output));
+    std::fs::remove_dir_all(cache).unwrap();
+    let (call, launches, time) =
+        (line("compiled", "the compiled call"), sandbox.folded("launches"), sandbox.folded("time"));
+    let is_fused =
+        |stack: &str| stack.contains(&call) && stack.contains(";[cpu]_[G];cpp_fused") && stack.contains("sin_tanh");
+    assert_eq!(launches.weight_where(is_fused), 40, "{launches:#?}");
+    assert!(time.weight_where(|stack| is_fused(stack) && stack.contains("_[g];0x")) > 0);
+    assert_eq!(sandbox.json()["quality"]["notes"], json!([]), "{release}");
 }
 
 #[test]
@@ -228,10 +214,8 @@ fn the_triton_kernels_that_inductor_writes_show_what_they_were_made_from() {
 #[test]
 fn the_training_example_records_its_workers_whole_unless_the_machine_has_a_gpu() {
     let unshare = ["--map-root-user", "--mount"];
-    let may_mount = sandbox().command("unshare").args(unshare).args(["mount", "-t", "tmpfs", "none", "/mnt"]).status();
-    if !may_mount.is_ok_and(|status| status.success()) {
-        return eprintln!("skipped: this user cannot make a mount namespace");
-    }
+    let mount = ["mount", "-t", "tmpfs", "none", "/mnt"];
+    skip_unless_permitted(sandbox().command("unshare").args(unshare).args(mount), "make a mount namespace");
     let train = |sandbox: &Sandbox, devices: &str, backends: &str| {
         // A /dev of its own, in which a file may stand for NVIDIA's driver.
         let script = format!(
@@ -329,7 +313,7 @@ fn operators_in_a_parallel_region_count_unless_they_are_pieces_of_an_operator_on
     assert_eq!([launches.weight(&["outer", "aten::tan_[G]"]), launches.weight(&["aten::tan_[G]"])], [30, 30]);
 }
 
-#[test]
+#[test("opencl-basic")]
 fn a_pytorch_that_fails_the_test_gives_native_frames_a_message_and_a_note() {
     for (kind, cause) in [("-DSILENT_CORE", "does not call its observers"), ("-DEMPTY", "lacks at::addGlobalCallback")]
     {

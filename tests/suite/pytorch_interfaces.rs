@@ -81,7 +81,7 @@ fn generated_python_that_cannot_be_read_or_understood_is_noted() {
     assert_notes(&sandbox, &["could not be read", "does not say what its Triton kernels were made from"]);
 }
 
-#[test]
+#[test("torch")]
 fn a_generated_kernel_that_is_bound_in_an_unknown_way_is_noted() {
     let (sandbox, include) = (sandbox(), format!("-I{}", dependency("cpython/3.12/include/python3.12").display()));
     let name = format!("c{}.main.so", "e".repeat(51));
@@ -90,7 +90,7 @@ fn a_generated_kernel_that_is_bound_in_an_unknown_way_is_noted() {
     assert_notes(&sandbox, &["so their time is missing"]);
 }
 
-#[test]
+#[test("torch")]
 fn kernels_that_a_generated_wrapper_calls_from_cpp_are_noted() {
     let (sandbox, include) = (sandbox(), format!("-I{}", dependency("cpython/3.12/include/python3.12").display()));
     let flags = ["-DKERNEL_BINDING", "-DPyInit_kernel=PyInit_inductor_entry_cpp", "-shared", "-fPIC", &include];

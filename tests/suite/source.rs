@@ -83,12 +83,12 @@ fn run_edited(launcher: fn(&Sandbox) -> Command, how: &str) -> Sandbox {
 }
 
 fn recorded_python(sandbox: &Sandbox) -> Command {
-    sandbox.recorded(dependency("python/bin/python"))
+    sandbox.recorded(any_python())
 }
 
-#[test]
+#[test("basic")]
 fn python_that_changed_during_the_run_is_never_shown_as_if_it_had_run() {
-    let unprepared: fn(&Sandbox) -> Command = |sandbox| sandbox.command(dependency("python/bin/python"));
+    let unprepared: fn(&Sandbox) -> Command = |sandbox| sandbox.command(any_python());
     for (launcher, how) in
         [(recorded_python as fn(&Sandbox) -> Command, "fork"), (unprepared, "plain"), (unprepared, "fork")]
     {
@@ -112,7 +112,7 @@ fn python_that_changed_during_the_run_is_never_shown_as_if_it_had_run() {
     }
 }
 
-#[test]
+#[test("basic")]
 fn a_file_is_shown_while_it_has_the_text_that_ran_wherever_the_user_says_that_it_is() {
     let sandbox = run_edited(recorded_python, "plain");
     edit(&sandbox, "untouched.py", "as it ran", "in a copy");
@@ -141,7 +141,7 @@ fn build_native(sandbox: &Sandbox) {
     succeed(cc.args(["-g", "app.c", "-o", "app", &search_path, "-I"]).arg(project("include")).arg(library()));
 }
 
-#[test]
+#[test("basic")]
 fn native_source_is_shown_only_if_it_is_older_than_its_program_and_unchanged() {
     let sandbox = sandbox();
     build_native(&sandbox);
@@ -160,7 +160,7 @@ fn native_source_is_shown_only_if_it_is_older_than_its_program_and_unchanged() {
     assert_contains(Page::of(&sandbox, &["run", "--source=."]).remark("app.c").unwrap(), "as it is now");
 }
 
-#[test]
+#[test("basic")]
 fn only_the_run_itself_takes_fingerprints() {
     let sandbox = sandbox();
     build_native(&sandbox);
@@ -200,7 +200,7 @@ fn listing(sandbox: &Sandbox, arguments: &[&str]) -> String {
     stdout(&succeed(sandbox.aiflame(&["report", "run", "--kernel=work"]).args(arguments)))
 }
 
-#[test]
+#[test("cuda")]
 fn a_kernels_listing_has_only_the_text_that_was_compiled() {
     [true, false].into_iter().for_each(check_listing);
 }

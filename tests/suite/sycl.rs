@@ -7,6 +7,7 @@ use crate::harness::*;
 
 const EXAMPLE: &str = "examples/sycl-matmul/matmul.cpp";
 const CASES: &str = "tests/programs/sycl_cases.cpp";
+const DPNP_DRIVER: &str = "dpnp/lib/libintelocl.so";
 const DEFERRED: &str = "[deferred by SYCL]";
 
 /// Builds a program and records it on the runtime that comes with the compiler. Returns its output.
@@ -14,8 +15,12 @@ fn build_and_record(sandbox: &Sandbox, source: &str) -> String {
     let mut icpx = sandbox.command(dependency("sycl/bin/icpx"));
     icpx.args(["-fsycl", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-o", "program"]).arg(project(source));
     succeed(icpx.arg(format!("-Wl,-rpath,{}", dependency("sycl/lib").display())));
-    let driver = dependency("sycl/lib/intel-ocl-cpu/libintelocl.so");
-    stdout(&succeed(sandbox.recorded("./program").env("OCL_ICD_VENDORS", &driver).env("OCL_ICD_FILENAMES", &driver)))
+    stdout(&succeed(on_driver(&mut sandbox.recorded("./program"), "sycl/lib/intel-ocl-cpu/libintelocl.so")))
+}
+
+/// The compiler and dpnp each come with a copy of Intel's runtime, which takes the place of the sandbox's.
+fn on_driver<'a>(command: &'a mut Command, driver: &str) -> &'a mut Command {
+    command.env("OCL_ICD_VENDORS", dependency(driver)).env("OCL_ICD_FILENAMES", dependency(driver))
 }
 
 fn users_frames(sandbox: &Sandbox, view: &str) -> Folded {
@@ -37,7 +42,7 @@ fn on_lines(time: &Folded, below: &str, file: &str, lines: RangeInclusive<usize>
 
 #[test]
 fn the_example_has_three_towers_as_wide_as_its_event_times_and_down_to_its_lines() {
-    let sandbox = Sandbox::new(Runtime::Intel);
+    let sandbox = Sandbox::new(Runtime::Pocl);
     let output = build_and_record(&sandbox, EXAMPLE);
     let (launches, time) = (sandbox.folded("launches"), users_frames(&sandbox, "time"));
     let event_ms = |version: &str| -> f64 {
@@ -58,7 +63,9 @@ fn the_example_has_three_towers_as_wide_as_its_event_times_and_down_to_its_lines
         let body = lines_between(EXAMPLE, &format!("<class {class}>"), last_of_loop);
         let in_loop = on_lines(&time, &tower, "matmul.cpp", body.start() + 3..=*body.end()) as f64 / tower_ns;
         let (share, expected) = (tower_ns / time.total() as f64, event_ms(version) / all_ms);
-        println!("{version}: {share:.4} of the time, against {expected:.4} by events; {in_loop:.4} of it in its loop");
+        note(format!(
+            "{version}: {share:.4} of the time, against {expected:.4} by events; {in_loop:.4} of it in its loop"
+        ));
         assert!((share - expected).abs() < 0.03 && in_loop > 0.85, "{time:#?}");
 
         let submit = *lines_between(EXAMPLE, &format!("sycl::event {function}"), "queue.submit").end();
@@ -77,7 +84,7 @@ fn the_example_has_three_towers_as_wide_as_its_event_times_and_down_to_its_lines
 
 #[test]
 fn kernels_have_the_names_that_were_written_and_deferred_launches_are_marked() {
-    let sandbox = Sandbox::new(Runtime::Intel);
+    let sandbox = Sandbox::new(Runtime::Pocl);
     build_and_record(&sandbox, CASES);
     let launches = users_frames(&sandbox, "launches");
     let has = |host: &str, kernel: &str| {
@@ -126,16 +133,19 @@ fn kernels_have_the_names_that_were_written_and_deferred_launches_are_marked() {
 
 #[test]
 fn every_launch_of_dpnp_is_counted_under_its_line_of_python() {
-    let sandbox = Sandbox::new(Runtime::Intel);
+    let sandbox = Sandbox::new(Runtime::Pocl);
     let layer = sandbox.compile("counting_layer", "layer.so", &["-shared", "-fPIC"]);
-    let train =
-        |mut python: Command| succeed(python.arg(project("tests/programs/dpnp_mlp.py")).env("OPENCL_LAYERS", &layer));
-    let python = dependency("python/bin/python");
+    let train = |mut python: Command| {
+        succeed(
+            on_driver(&mut python, DPNP_DRIVER).arg(project("tests/programs/dpnp_mlp.py")).env("OPENCL_LAYERS", &layer),
+        )
+    };
+    let python = dependency("dpnp/bin/python");
     let [plain, profiled] = [sandbox.command(&python), sandbox.preloaded(&python)].map(train);
     assert_eq!((&*stdout(&plain), &*stdout(&profiled)), ("4.638 1.338\n", "4.638 1.338\n"));
 
     let launches = sandbox.folded("launches");
-    println!("{} launches", launches.total());
+    note(format!("{} launches", launches.total()));
     for output in [&plain, &profiled] {
         assert_contains(&stderr(output), &format!("layer saw {} launches", launches.total()));
     }
@@ -151,9 +161,12 @@ fn every_launch_of_dpnp_is_counted_under_its_line_of_python() {
 
 #[test]
 fn a_deferred_launch_of_dpnp_is_marked() {
-    let sandbox = Sandbox::new(Runtime::Intel);
-    let mut python = sandbox.recorded(dependency("python/bin/python"));
-    assert_eq!(stdout(&succeed(python.arg(project("tests/programs/dpnp_deferred.py")))), "-999\n");
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let mut python = sandbox.recorded(dependency("dpnp/bin/python"));
+    assert_eq!(
+        stdout(&succeed(on_driver(&mut python, DPNP_DRIVER).arg(project("tests/programs/dpnp_deferred.py")))),
+        "-999\n"
+    );
     let launches = sandbox.folded("launches");
     let negative = "dpnp::tensor::kernels::negative::negative_contig_kernel<int, int, 4, 2>_[G]";
     let counts = (launches.weight(&[DEFERRED, negative]), launches.weight(&[DEFERRED]), launches.total());

@@ -38,22 +38,22 @@ fn assert_ranges_follow_tasks(python: PathBuf, kind: &str) {
     }
 }
 
-#[test]
+#[test("python")]
 fn the_modules_ranges_follow_tasks_on_every_version() {
     for prefix in pinned_prefixes("cpython") {
         assert_ranges_follow_tasks(dependency(&format!("{prefix}/bin/python3")), "range");
     }
 }
 
-#[test]
+#[test("python")]
 fn they_follow_tasks_on_a_release_that_is_yet_to_come() {
     let folder = sandbox();
     assert_ranges_follow_tasks(NextPython::from("3.15").install(&folder), "range");
 }
 
-#[test]
-fn those_of_record_function_do_too() {
-    ALL_RELEASES.into_iter().for_each(|release| assert_ranges_follow_tasks(python(release), "record_function"));
+#[test(for ALL_RELEASES)]
+fn those_of_record_function_do_too(release: &str) {
+    assert_ranges_follow_tasks(python(release), "record_function");
 }
 
 #[test]

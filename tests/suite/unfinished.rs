@@ -171,7 +171,7 @@ fn killed_ranks_match_kernels_of_communication_that_no_range_numbers() {
     assert_eq!(json!([ranks[0]["unmatched_calls"], ranks[0]["waiting_ns"], ranks[1]["waiting_ns"]]), json!([10, 0, 0]));
 }
 
-#[test]
+#[test("cuda")]
 fn kernels_that_never_end_are_listed_without_a_device_time() {
     use crate::cuda::driver::app;
 
@@ -193,7 +193,7 @@ fn kernels_that_never_end_are_listed_without_a_device_time() {
     }
 }
 
-#[test]
+#[test("cuda")]
 fn a_lost_report_holds_up_one_stop_only() {
     use crate::cuda::driver::{USUAL_NS, run_with};
 
@@ -202,7 +202,7 @@ fn a_lost_report_holds_up_one_stop_only() {
     assert_eq!((sandbox.folded("launches").total(), sandbox.folded("time").total()), (15, 14 * USUAL_NS));
 }
 
-#[test]
+#[test("cuda")]
 fn a_launch_counts_once_however_many_calls_come_before_its_report() {
     for (case, launches) in [("long_backlog copies", 1), ("long_backlog kernels", 270_001)] {
         let folded = crate::cuda::driver::run(case).folded("launches");

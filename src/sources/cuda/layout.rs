@@ -18,8 +18,7 @@ macro_rules! c_declarations {
         $($(#[$comment])* #[repr(C)] #[derive(Clone, Copy, Default)] pub struct $name { $(pub $field: $kind),* })*
 
         /// C that compiles only if the headers agree.
-        #[cfg(test)]
-        fn assertions() -> Vec<String> {
+        pub fn assertions() -> Vec<String> {
             let mut conditions = vec![$(format!("{} == {}", $c_constant, $value)),*];
             $($(conditions.push(format!(
                 "offsetof({0}, {1}) == {2} && offsetof({0}, {1}) + {3} <= sizeof({0})",
@@ -265,41 +264,5 @@ c_declarations! {
         cubin_bytes: usize as "cubinSize",
         cubin: *const u8 as "cubin",
         crc: u64 as "cubinCrc",
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::process::Command;
-
-    use super::*;
-
-    const PREAMBLE: &str = "#include <stddef.h>\n#include <cupti.h>\n#include <cupti_pcsampling.h>
-        #if CUPTI_API_VERSION >= 130400\ntypedef CUpti_ActivityKernel13 NewestKernel;
-        #elif CUPTI_API_VERSION >= 130000\ntypedef CUpti_ActivityKernel10 NewestKernel;
-        #else\ntypedef CUpti_ActivityKernel9 NewestKernel;\n#endif
-        _Static_assert(offsetof(CUpti_ActivityMemcpy6, graphNodeId) == offsetof(CUpti_ActivityMemcpy5, graphNodeId), \"\");
-        _Static_assert(offsetof(cuLaunchKernelEx_params, f) == 8 && offsetof(cuLaunchKernel_params, f) == 0, \"\");";
-
-    #[test]
-    fn every_field_and_constant_is_as_in_the_headers_of_cuda_12_and_13() {
-        let sizes = [
-            ("CUpti_PCSamplingData", size_of::<SampleData>()),
-            ("CUpti_PCSamplingPCData", size_of::<InstructionData>()),
-            ("CUpti_PCSamplingConfigurationInfo", size_of::<Setting>()),
-        ];
-        let sizes = sizes.map(|(name, bytes)| format!("_Static_assert(sizeof({name}) == {bytes}, \"{name}\");"));
-        let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
-        let oldest = ["12/nvidia/cuda_cupti", "12/nvidia/cuda_runtime", "12/nvidia/cuda_nvcc"];
-        for (wheels, can_share) in [(&oldest[..], false), (&["13/nvidia/cu13"], false), (&["13.5/nvidia/cu13"], true)] {
-            let mut assertions = assertions();
-            assertions.retain(|assertion| can_share || !assertion.contains("CUpti_SubscriberParams"));
-            std::fs::write(&source, [&[PREAMBLE.into()], &sizes[..], &assertions].concat().join("\n")).unwrap();
-            let folders = wheels
-                .iter()
-                .map(|wheel| format!("-I{}/../../../.deps/cuda/{wheel}/include", env!("CARGO_MANIFEST_DIR")));
-            let output = Command::new("cc").arg("-fsyntax-only").args(folders).arg(source.path()).output().unwrap();
-            assert!(output.status.success(), "{wheels:?}: {}", String::from_utf8_lossy(&output.stderr));
-        }
     }
 }

@@ -12,7 +12,7 @@ mod doctor;
 mod graphs;
 mod handover;
 mod kernels;
-mod layout;
+pub mod layout;
 mod locate;
 mod nvtx;
 mod permission;

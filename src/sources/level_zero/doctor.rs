@@ -25,7 +25,7 @@ const INSTRUCTIONS: &[&[u32]] = &[
     &[250, 15, 12, 16], &[248, 16], &[253], &[56],                  // again, or return
 ];
 
-fn spirv() -> Vec<u32> {
+pub fn spirv() -> Vec<u32> {
     let header = [0x0723_0203, 0x0001_0000, 0, 17, 0];
     let words = INSTRUCTIONS.iter().flat_map(|words| [&[(words.len() as u32) << 16 | words[0]], &words[1..]].concat());
     header.into_iter().chain(words).collect()
@@ -79,24 +79,5 @@ fn run(busy_device: Option<usize>) -> Result<Vec<String>> {
             call!(ze, zeCommandListAppendLaunchKernel(list => Handle, kernel => Handle, &[64, 1, 1] => &[u32; 3], 0 => usize, 0 => u32, 0 => usize));
             Ok(())
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use symbols::zebin::Zebin;
-
-    #[test]
-    fn intels_compiler_makes_a_kernel_of_the_probe() {
-        let folder = tempfile::tempdir().unwrap();
-        let bytes: Vec<_> = super::spirv().into_iter().flat_map(u32::to_le_bytes).collect();
-        std::fs::write(folder.path().join("probe.spv"), bytes).unwrap();
-        let mut ocloc =
-            std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../../.deps/ocloc/bin/ocloc"));
-        ocloc.args(["compile", "-spirv_input", "-file", "probe.spv", "-device", "pvc", "--format", "zebin"]);
-        let output = ocloc.args(["-output_no_suffix", "-output", "zebin"]).current_dir(&folder).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        let zebin = std::fs::read(folder.path().join("zebin")).unwrap();
-        assert_eq!(Vec::from_iter(Zebin::parse(&zebin).unwrap().kernels().map(|kernel| kernel.name)), ["probe"]);
     }
 }

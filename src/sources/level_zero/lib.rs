@@ -6,7 +6,7 @@ mod attach;
 mod clock;
 mod copies;
 mod devices;
-mod doctor;
+pub mod doctor;
 mod event_hooks;
 mod event_pool;
 mod events;

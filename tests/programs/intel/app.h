@@ -34,7 +34,7 @@
 #define LAUNCH_AFTER(list, kernel, script, signal, wait_count, waits) \
     ZE(zeCommandListAppendLaunchKernel, list, scripted(kernel, script), &GROUPS, signal, wait_count, waits)
 #define LAUNCH(list, kernel, script, signal) LAUNCH_AFTER(list, kernel, script, signal, 0, NULL)
-#define WAIT(event) ZE(zeEventHostSynchronize, event, PATIENCE_NS)
+#define WAIT(event) ZE(zeEventHostSynchronize, event, TIMEOUT_NS)
 #define NO_EVENTS NULL, 0, NULL
 
 // Defines a function that launches `dense` with the usual script, each time waiting for its event.
@@ -57,7 +57,7 @@ typedef struct gpu_script Script;
 
 #define MILLISECOND 1000000ull
 // A wait that a profiler has turned into a deadlock fails after this.
-#define PATIENCE_NS (20000 * MILLISECOND)
+#define TIMEOUT_NS (20000 * MILLISECOND)
 // A script without samples, which lasts as long as the program.
 #define LASTING(milliseconds)                                                       \
     ({                                                                              \

@@ -193,7 +193,7 @@ static SITE void reads_result(List list, Queue queue, EventKind kind) {
     WAIT(done);
     printf("result %u\n", *result);
     ZE(zeEventHostSignal, was_read);
-    if (queue) ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);
+    if (queue) ZE(zeCommandQueueSynchronize, queue, TIMEOUT_NS);
     else drain(list);
 }
 
@@ -244,5 +244,5 @@ CASE(extensions) {
     with_variable(list = new_list(0, NULL));
     ZE(zeCommandListClose, list);
     ZE(zeCommandQueueExecuteCommandLists, queue, 1, &list, NULL);
-    ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);
+    ZE(zeCommandQueueSynchronize, queue, TIMEOUT_NS);
 }

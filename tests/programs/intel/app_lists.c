@@ -21,7 +21,7 @@ static SITE void record_again(List list) {
     static SITE void name(Queue queue, List list, int runs) {             \
         for (int i = 0; i < runs; i++) {                                  \
             ZE(zeCommandQueueExecuteCommandLists, queue, 1, &list, NULL); \
-            ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);            \
+            ZE(zeCommandQueueSynchronize, queue, TIMEOUT_NS);             \
         }                                                                 \
     }
 
@@ -52,7 +52,7 @@ CASE(regular_with_events) {
     ZE(zeCommandListClose, query);
     for (int i = 0; i < 10; i++) {
         ZE(zeCommandQueueExecuteCommandLists, queue, 2, (List[]){list, query}, fence);
-        ZE(zeFenceHostSynchronize, fence, PATIENCE_NS);
+        ZE(zeFenceHostSynchronize, fence, TIMEOUT_NS);
         EXPECT(event_duration_ns(event) == MILLISECOND && duration_ns(*copied) == MILLISECOND);
         ZE(zeEventHostReset, event);
         ZE(zeFenceReset, fence);
@@ -79,7 +79,7 @@ CASE(resubmitted) {
     record_list(list, NULL);
     resubmit(queue, list, 10);
     ZE(zeEventHostSignal, open);
-    ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);
+    ZE(zeCommandQueueSynchronize, queue, TIMEOUT_NS);
 }
 
 // 3 runs of `record_list` from `run_list`. After a reset, 2 of `record_again` (`scale`, 5 ms) from `run_again`.

@@ -18,7 +18,7 @@ static SITE void *worker(void *kernel) {
         ZE(zeCommandQueueExecuteCommandLists, queue, 1, &regular, NULL);
         WAIT(done);
         ZE(zeEventHostReset, done);
-        ZE(zeCommandQueueSynchronize, queue, PATIENCE_NS);
+        ZE(zeCommandQueueSynchronize, queue, TIMEOUT_NS);
     }
     return NULL;
 }

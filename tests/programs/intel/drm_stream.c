@@ -12,7 +12,7 @@
 enum { ENABLE = _IO('i', 0), DISABLE = _IO('i', 1), CYCLES_A_STEP = 251, I915_OVERFLOW_FLAG = 1 << 8 };
 
 // A read that has had nothing for this long is taken to block for ever.
-static const uint64_t PATIENCE_NS = 2000000000;
+static const uint64_t TIMEOUT_NS = 2000000000;
 
 // Positions count records, and never wrap. The driver knows only what its timer has seen.
 struct ring {
@@ -215,7 +215,7 @@ ssize_t stream_read(struct stream *stream, uint8_t *buffer, size_t bytes, bool b
     if (bytes % RECORD_BYTES && !machine()->is_xe) violation("a read of %zu bytes makes i915 split a record", bytes);
     bytes -= bytes % RECORD_BYTES;
     if (!bytes) return -EINVAL;
-    for (uint64_t deadline_ns = now_ns() + PATIENCE_NS; now_ns() < deadline_ns;) {
+    for (uint64_t deadline_ns = now_ns() + TIMEOUT_NS; now_ns() < deadline_ns;) {
         lock(stream);
         ssize_t result = !blocks || stream->is_readable ? read_locked(stream, buffer, bytes) : -EAGAIN;
         unlock(stream);

@@ -5,7 +5,7 @@
 enum { CLEARED = UINT32_MAX, SIGNALLED = 2 };
 // A context's clock stands while others run, so it is behind the global one.
 enum { CONTEXT_LAG_TICKS = 0x1000000 };
-static const uint64_t TIMESTAMP_PATIENCE_NS = 5000000000;
+static const uint64_t TIMESTAMP_TIMEOUT_NS = 5000000000;
 
 Signal *new_signal(void) {
     return duplicate(&(Signal){.references = 1, .start_ticks = CLEARED, .end_ticks = CLEARED}, sizeof(Signal));
@@ -216,7 +216,7 @@ CALL(zeEventQueryKernelTimestamp, ze_event_handle_t handle, ze_kernel_timestamp_
     // For a counter-based event it does not look at the status, but spins until the timestamps come.
     bool spins = event->counter_flags && event->timestamps && !event->signal->signalled;
     if (spins) log_call("block", 0);
-    TRY(await_signal(event->signal, spins ? TIMESTAMP_PATIENCE_NS : 0));
+    TRY(await_signal(event->signal, spins ? TIMESTAMP_TIMEOUT_NS : 0));
     if (!find(handle, IS_Event)) return bad_handle(handle, "Event");
     *result = timestamps_of(event->signal);
     return ZE_RESULT_SUCCESS;

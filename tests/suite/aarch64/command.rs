@@ -39,12 +39,12 @@ fn the_files_need_only_an_old_c_library_and_load_on_any_size_of_page() {
     }
 }
 
-#[test]
-#[ignore = "needs `make dist-aarch64`"]
+#[test("dist-aarch64")]
 fn the_wheel_installs_and_its_module_starts_a_recording_and_the_tarball_reports_it() {
     let (machine, version) = (Emulated::new(System::Recent), env!("CARGO_PKG_VERSION"));
-    let released = |suffix: &str| required(project(&format!("target/dist-aarch64/aiflame-{version}-{suffix}")));
-    let mut pip = machine.command(dependency("python/bin/pip"));
+    let released =
+        |suffix: &str| provided("dist-aarch64", project(&format!("target/dist-aarch64/aiflame-{version}-{suffix}")));
+    let mut pip = machine.command(dependency("tools/bin/pip"));
     pip.args(["install", "--no-index", "--platform", "manylinux_2_17_aarch64", "--no-deps", "--target", "site"]);
     succeed(pip.arg(released("py3-none-manylinux_2_17_aarch64.whl")));
     let script = "import aiflame, ctypes, struct

@@ -15,7 +15,8 @@ const TARGET: &str = "aarch64-conda-linux-gnu";
 /// A file of `make aarch64-build`, or of the build that `make test-dist-aarch64` names.
 pub fn aarch64_built(name: &str) -> PathBuf {
     let folder = std::env::var("SUITE_AARCH64_BUILD");
-    required(project(folder.as_deref().unwrap_or("target/aarch64/aarch64-unknown-linux-gnu/release")).join(name))
+    let folder = folder.as_deref().unwrap_or("target/aarch64/aarch64-unknown-linux-gnu/release");
+    provided("aarch64-build", project(folder).join(name))
 }
 
 pub fn aarch64_library() -> PathBuf {

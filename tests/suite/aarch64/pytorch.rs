@@ -25,8 +25,7 @@ fn a_stand_in_passes_the_self_test_and_reaches_the_hooks_for_operators_and_gener
     assert_contains(&machine.json()["quality"]["notes"].to_string(), "perf_event_open does not exist here");
 }
 
-#[test]
-#[ignore = "takes minutes; `make test-dist-aarch64` runs it"]
+#[test("dist-aarch64")]
 fn a_real_pytorch_gives_operators_inputs_and_the_causes_of_a_backward_pass() {
     let machine = Emulated::new(System::Recent);
     let mut python = machine.profiled(dependency("aarch64-cpython/3.12/bin/python3"));

@@ -357,7 +357,7 @@ fn the_late_rank_and_what_holds_it_up() {
     assert_contains(&words(&advice_in(&ranks(0, 400), &["ranks"])[0]), "Its kernels take longer");
 }
 
-#[test]
+#[test("basic")]
 fn advice_opens_the_text_is_a_table_and_needs_all_the_work() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     for (rank, waited) in [(0, 200), (1, 300)] {
@@ -395,9 +395,9 @@ const REAL_TRACES: [(&str, &[&str]); 12] = [
     ("v100_resnet50_workers0.pt.trace.json.gz", &["mixed-precision", "data-loader"]),
 ];
 
-#[test]
+#[test("basic")]
 fn real_traces_get_the_plugins_advice_and_tensor_core_shares_wherever_those_are_right() {
-    let Some(folder) = shared_data("kineto") else { return };
+    let folder = shared_data("kineto");
     let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     let sandbox = Sandbox::new(Runtime::Pocl);
     for (file, expected_rules) in REAL_TRACES {
@@ -436,7 +436,7 @@ fn real_traces_get_the_plugins_advice_and_tensor_core_shares_wherever_those_are_
     }
 }
 
-#[test]
+#[test("torch")]
 fn a_pool_with_more_threads_than_cores() {
     // The pool is made first, as OpenMP spins less if it knows that it lacks cores.
     let program = "import os, sys, time, torch

@@ -122,9 +122,9 @@ fn check_two_stages(group_of: impl Fn(u64) -> Option<String>) {
     assert_eq!(columns(&run["ranks"], &["transfer_ns", "waiting_ns"]), expected);
 }
 
-#[test]
+#[test("basic")]
 fn the_all_reduce_of_a_real_server_is_communication() {
-    let Some(trace) = shared_data("kineto/b200_llm_eager_stack.json.gz") else { return };
+    let trace = shared_data("kineto/b200_llm_eager_stack.json.gz");
     let report = json_report(&Sandbox::new(Runtime::Pocl), &[trace.to_str().unwrap()]);
     let kernels = report["kernels"].as_array().unwrap().iter().filter(|kernel| kernel["communication"] == true);
     let shares = Vec::from_iter(kernels.map(|kernel| (kernel["share"].as_f64().unwrap() * 1000.0).round()));

@@ -96,9 +96,9 @@ fn one_rank_alone_cannot_tell_transfer_from_waiting() {
     );
 }
 
-#[test]
+#[test("basic")]
 fn real_ranks_have_the_expected_overlap_and_sizes() {
-    let Some((folder, expected)) = expected_figures() else { return };
+    let (folder, expected) = expected_figures();
     let run = &json_report(&Sandbox::new(Runtime::Pocl), &[folder.join("two_ranks").to_str().unwrap()])["distributed"];
     for rank in 0..2 {
         let theirs = &expected["traces"][format!("two_ranks/rank{rank}.json.gz")]["nccl_by_name"];

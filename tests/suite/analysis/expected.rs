@@ -143,7 +143,7 @@ fn list(value: &Value) -> &[Value] {
 
 #[test]
 fn steps_devices_kernels_and_operators_match_the_plugins_on_every_trace() {
-    let Some((folder, expected)) = expected_figures() else { return };
+    let (folder, expected) = expected_figures();
     let (sandbox, mut comparison) = (Sandbox::new(Runtime::Pocl), Comparison::default());
     for (file, expected) in expected["traces"].as_object().unwrap() {
         let (report, plugin) =

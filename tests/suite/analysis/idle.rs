@@ -43,9 +43,9 @@ fn one_long_gap_promises_nothing_and_names_the_time_without_it() {
     assert_eq!(advice(&sandbox, &["trace.json", "--time", "1.000015.."]), json!([]));
 }
 
-#[test]
+#[test("basic")]
 fn the_advice_on_real_traces_is_what_they_show() {
-    let (Some(data), sandbox) = (shared_data(""), Sandbox::new(Runtime::Pocl)) else { return };
+    let (data, sandbox) = (shared_data(""), Sandbox::new(Runtime::Pocl));
     let first = |path: &str| json_report(&sandbox, &[data.join(path).to_str().unwrap()])["advice"][0].take();
     for (path, rule, words) in [
         (

@@ -21,7 +21,7 @@ fn stall_advice(sandbox: &Sandbox) -> Option<Value> {
     Some(json!([item["evidence"]["reason"], item["saving_ns"], item["file"], item["line"]]))
 }
 
-#[test]
+#[test("opencl-basic")]
 fn an_opencl_kernel_has_its_source_and_its_instructions_with_operands() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     succeed(sandbox.preloaded(sandbox.build("split")).arg("two-kernels").env("AIFLAME_KERNEL_LINES", "on"));
@@ -44,7 +44,7 @@ fn an_opencl_kernel_has_its_source_and_its_instructions_with_operands() {
     assert!(!lines.iter().any(|line| line.contains("tan(x)")));
 }
 
-#[test]
+#[test("cuda")]
 fn a_cuda_kernel_has_its_stalls_by_line_and_instruction_and_the_main_one_is_explained() {
     let sandbox = driver::run("split");
     let lines = listing(&sandbox, "work");
@@ -64,7 +64,7 @@ fn a_cuda_kernel_has_its_stalls_by_line_and_instruction_and_the_main_one_is_expl
     assert_eq!(lines[4], "100 100.0% long_scoreboard 60, short_scoreboard 25 the kernel, without a line");
 }
 
-#[test]
+#[test("level-zero")]
 fn an_intel_kernel_that_stalls_gets_advice_and_one_that_computes_gets_none() {
     let run = |spots: &str| {
         let machine = Machine::new();

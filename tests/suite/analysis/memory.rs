@@ -93,9 +93,9 @@ fn a_long_curve_is_thinned_and_keeps_its_spike() {
     assert_eq!(curve.last(), Some(&json!([19_997_000, 100])));
 }
 
-#[test]
+#[test("basic")]
 fn real_traces_have_the_plugins_peaks_or_none_where_they_have_no_totals() {
-    let Some((folder, expected)) = expected_figures() else { return };
+    let (folder, expected) = expected_figures();
     let sandbox = Sandbox::new(Runtime::Pocl);
     let memory = |file: &str| json_report(&sandbox, &[folder.join(file).to_str().unwrap()])["memory"].take();
 

@@ -41,9 +41,9 @@ const STRAY_CALLS: [(&str, f64, f64); 4] = [
     ("Sampler_0", 1608.072, 9673.987),
 ];
 
-#[test]
+#[test("basic")]
 fn the_outermost_modules_of_real_traces_have_the_plugins_figures() {
-    let Some((folder, expected)) = expected_figures() else { return };
+    let (folder, expected) = expected_figures();
     let (sandbox, mut compared) = (Sandbox::new(Runtime::Pocl), 0);
     for (file, expected) in expected["traces"].as_object().unwrap() {
         let Some(roots) = expected["plugin_normalised"]["root_modules"].as_array().filter(|roots| !roots.is_empty())

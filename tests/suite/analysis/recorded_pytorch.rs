@@ -35,54 +35,52 @@ fn backward_links(sandbox: &Sandbox, path: &str) -> BTreeMap<[String; 2], u32> {
     links
 }
 
-#[test]
-fn a_recording_and_torch_profilers_trace_of_one_run_agree() {
-    for release in RELEASES {
-        let sandbox = sandbox();
-        succeed(case(&sandbox, release, "traced").env("AIFLAME_START", "manual"));
-        let [ours, theirs] = ["run", "trace.json"].map(|path| json_report(&sandbox, &[path]));
-        for report in [&ours, &theirs] {
-            assert_eq!(column(&report["steps"], "step"), json!([2, 3, 4, 5]), "{release}");
-            assert_eq!(named(&report["ranges"], "forward")["calls"], 4);
-            let holder = &report["memory"]["holders"][0];
-            assert_eq!(json!([holder["operator"], holder["bytes"]]), json!(["aten::ones", 4 << 20]), "{release}");
-        }
-        assert_eq!(calls(&ours), calls(&theirs), "{release}");
-        assert_eq!(rows(&ours["ranges"], &["name", "calls"]), rows(&theirs["ranges"], &["name", "calls"]), "{release}");
-        for flags in [["--step", "4"], ["--step-on", "forward"]] {
-            let [ours, theirs] = ["run", "trace.json"].map(|path| json_report(&sandbox, &[path, flags[0], flags[1]]));
-            assert_eq!(column(&ours["steps"], "step"), column(&theirs["steps"], "step"), "{release} {flags:?}");
-            assert_eq!(calls(&ours), calls(&theirs), "{release} {flags:?}");
-        }
-        let links = backward_links(&sandbox, "run");
-        assert_eq!(links[&["aten::addmm", "AddmmBackward0"].map(String::from)], 4);
-        assert_eq!(links, backward_links(&sandbox, "trace.json"), "{release}");
-        let counts: Vec<u64> = serde_json::from_value(column(&ours["operators"], "calls")).unwrap();
-        let times_ns = [&ours, &theirs].map(|report| column(&report["steps"], "total_ns").to_string());
-        println!(
-            "{release}: {} calls of {} operators; steps of {times_ns:?} ns",
-            counts.iter().sum::<u64>(),
-            counts.len()
-        );
-
-        let holder = &ours["memory"]["holders"][0];
-        let place = format!("py::traced ({}:{})", holder["file"].as_str().unwrap(), holder["line"]);
-        assert_eq!(place, line("traced", "holds the peak"));
-        assert!(ours["memory"]["blocks"][0]["lifetime_ns"].is_u64());
-        let modules = json!([
-            ["BatchNorm2d", 1, 8],
-            ["Block", 1, 4],
-            ["Conv2d", 1, 4],
-            ["Flatten", 1, 4],
-            ["Linear", 2, 4],
-            ["Sequential", 0, 0]
-        ]);
-        assert_eq!(rows(&ours["modules"], &["name", "depth", "operators"]), modules, "{release}");
-        let [convolution, backward] = ["aten::conv2d", "autograd::engine::evaluate_function: ConvolutionBackward0"]
-            .map(|name| &named(&ours["operators"], name)["total_device_ns"]);
-        let module = named(&ours["modules"], "Conv2d");
-        assert_eq!([&module["total_device_ns"], &module["backward_device_ns"]], [convolution, backward]);
+#[test(for RELEASES)]
+fn a_recording_and_torch_profilers_trace_of_one_run_agree(release: &str) {
+    let sandbox = sandbox();
+    succeed(case(&sandbox, release, "traced").env("AIFLAME_START", "manual"));
+    let [ours, theirs] = ["run", "trace.json"].map(|path| json_report(&sandbox, &[path]));
+    for report in [&ours, &theirs] {
+        assert_eq!(column(&report["steps"], "step"), json!([2, 3, 4, 5]), "{release}");
+        assert_eq!(named(&report["ranges"], "forward")["calls"], 4);
+        let holder = &report["memory"]["holders"][0];
+        assert_eq!(json!([holder["operator"], holder["bytes"]]), json!(["aten::ones", 4 << 20]), "{release}");
     }
+    assert_eq!(calls(&ours), calls(&theirs), "{release}");
+    assert_eq!(rows(&ours["ranges"], &["name", "calls"]), rows(&theirs["ranges"], &["name", "calls"]), "{release}");
+    for flags in [["--step", "4"], ["--step-on", "forward"]] {
+        let [ours, theirs] = ["run", "trace.json"].map(|path| json_report(&sandbox, &[path, flags[0], flags[1]]));
+        assert_eq!(column(&ours["steps"], "step"), column(&theirs["steps"], "step"), "{release} {flags:?}");
+        assert_eq!(calls(&ours), calls(&theirs), "{release} {flags:?}");
+    }
+    let links = backward_links(&sandbox, "run");
+    assert_eq!(links[&["aten::addmm", "AddmmBackward0"].map(String::from)], 4);
+    assert_eq!(links, backward_links(&sandbox, "trace.json"), "{release}");
+    let counts: Vec<u64> = serde_json::from_value(column(&ours["operators"], "calls")).unwrap();
+    let times_ns = [&ours, &theirs].map(|report| column(&report["steps"], "total_ns").to_string());
+    note(format!(
+        "{release}: {} calls of {} operators; steps of {times_ns:?} ns",
+        counts.iter().sum::<u64>(),
+        counts.len()
+    ));
+
+    let holder = &ours["memory"]["holders"][0];
+    let place = format!("py::traced ({}:{})", holder["file"].as_str().unwrap(), holder["line"]);
+    assert_eq!(place, line("traced", "holds the peak"));
+    assert!(ours["memory"]["blocks"][0]["lifetime_ns"].is_u64());
+    let modules = json!([
+        ["BatchNorm2d", 1, 8],
+        ["Block", 1, 4],
+        ["Conv2d", 1, 4],
+        ["Flatten", 1, 4],
+        ["Linear", 2, 4],
+        ["Sequential", 0, 0]
+    ]);
+    assert_eq!(rows(&ours["modules"], &["name", "depth", "operators"]), modules, "{release}");
+    let [convolution, backward] = ["aten::conv2d", "autograd::engine::evaluate_function: ConvolutionBackward0"]
+        .map(|name| &named(&ours["operators"], name)["total_device_ns"]);
+    let module = named(&ours["modules"], "Conv2d");
+    assert_eq!([&module["total_device_ns"], &module["backward_device_ns"]], [convolution, backward]);
 }
 
 #[test]
@@ -121,22 +119,20 @@ fn under_torchrun_the_slowed_rank_is_the_late_one() {
     assert_eq!(json!([first["aten::addmm"], first["aten::erf"]]), json!([6, null]));
 }
 
-#[test]
-fn a_kernel_of_nccl_gets_the_name_and_size_of_the_collective_that_launched_it() {
+#[test(for ALL_RELEASES)]
+fn a_kernel_of_nccl_gets_the_name_and_size_of_the_collective_that_launched_it(release: &str) {
     let include = format!("-I{}", project("include").display());
-    for release in ALL_RELEASES {
-        let sandbox = sandbox();
-        let group = sandbox.compile("torch_stand_ins", "group.so", &["-DPROCESS_GROUP", "-shared", "-fPIC", &include]);
-        succeed(case(&sandbox, release, "as_nccl_does").arg(group));
-        assert_eq!(
-            rows(&sandbox.json()["distributed"]["collectives"], &["name", "calls", "bytes", "collective_ns"]),
-            json!([
-                ["all_gather", 1, null, 1_000_000],
-                ["all_reduce", 1, 300 * 2, 1_000_000],
-                ["reduce_scatter", 1, 300 * 2 + 10 * 8, 1_000_000],
-                ["send_recv", 2, null, 2_000_000]
-            ]),
-            "{release}"
-        );
-    }
+    let sandbox = sandbox();
+    let group = sandbox.compile("torch_stand_ins", "group.so", &["-DPROCESS_GROUP", "-shared", "-fPIC", &include]);
+    succeed(case(&sandbox, release, "as_nccl_does").arg(group));
+    assert_eq!(
+        rows(&sandbox.json()["distributed"]["collectives"], &["name", "calls", "bytes", "collective_ns"]),
+        json!([
+            ["all_gather", 1, null, 1_000_000],
+            ["all_reduce", 1, 300 * 2, 1_000_000],
+            ["reduce_scatter", 1, 300 * 2 + 10 * 8, 1_000_000],
+            ["send_recv", 2, null, 2_000_000]
+        ]),
+        "{release}"
+    );
 }

@@ -107,8 +107,8 @@ pub fn json_report(sandbox: &Sandbox, arguments: &[&str]) -> Value {
 }
 
 /// The folder of real traces, and what other tools found in them.
-pub fn expected_figures() -> Option<(PathBuf, Value)> {
-    let folder = shared_data("kineto")?;
+pub fn expected_figures() -> (PathBuf, Value) {
+    let folder = shared_data("kineto");
     let expected = serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    Some((folder, expected))
+    (folder, expected)
 }

@@ -8,6 +8,7 @@ mod disassembly;
 pub mod driver;
 mod graphs;
 mod launches;
+mod layout;
 mod ranges;
 mod refusals;
 mod replay;

@@ -85,7 +85,7 @@ fn delay_and_duration_bound_the_window() {
     assert_eq!(losses(&sandbox), []);
 }
 
-#[test]
+#[test("hazards")]
 fn a_library_that_starts_cuda_in_its_destructor_is_not_constructed_again() {
     let search_path = std::env::join_paths([built(""), built("cupti")]).unwrap();
     let variables = [("LD_LIBRARY_PATH", &*search_path), ("AIFLAME_LOG", "debug".as_ref())];

@@ -144,7 +144,7 @@ fn an_opencl_recording_is_read_back_to_the_nanosecond() {
     assert_same_as_recorded(&original, &again, &["kernels", "devices", "periods"], &["samples"]);
 }
 
-#[test]
+#[test("opencl")]
 fn every_kind_of_transfer_keeps_its_kind_time_and_bytes() {
     let sandbox = Sandbox::new(Runtime::Intel);
     succeed(&mut sandbox.recorded(sandbox.build("transfers")));
@@ -222,7 +222,7 @@ for batch in torch.utils.data.DataLoader([torch.ones(256)] * 192, batch_size=64,
 
 #[test]
 fn real_traces_give_the_same_report_again() {
-    let Some(data) = shared_data("kineto") else { return };
+    let data = shared_data("kineto");
     let sandbox = Sandbox::new(Runtime::Pocl);
     // An export has neither the size of its job, nor the library frames of an old trace's `Call stack`.
     for (name, left_out) in [
@@ -246,7 +246,7 @@ fn real_traces_give_the_same_report_again() {
 
 #[test]
 fn a_real_trace_that_loses_slices_in_perfetto_loses_none_once_exported() {
-    let Some(data) = shared_data("kineto/mi300_resnet_ddp_stack.json.gz") else { return };
+    let data = shared_data("kineto/mi300_resnet_ddp_stack.json.gz");
     let (sandbox, path) = (Sandbox::new(Runtime::Pocl), data.to_str().unwrap());
     report(&sandbox, &[path, "-o", "out.trace.json.gz"]);
     let flows = "SELECT json_array(a.category, b.category = 'cpu_op', count(*)) FROM flow JOIN slice a ON a.id = slice_out \
@@ -259,7 +259,7 @@ fn a_real_trace_that_loses_slices_in_perfetto_loses_none_once_exported() {
 
 #[test]
 fn ranks_share_one_file_for_perfetto_and_have_one_each_for_analyses() {
-    let Some(data) = shared_data("kineto") else { return };
+    let data = shared_data("kineto");
     let (sandbox, ranks) = (Sandbox::new(Runtime::Pocl), data.join("two_ranks").display().to_string());
     let output = succeed(&mut sandbox.aiflame(&["report", &ranks, "-o", "all.trace.json"]));
     assert_contains(&stderr(&output), "`--format chrome -o DIR/` writes one each");

@@ -80,7 +80,7 @@ fn python_frames_have_files_and_lines_and_kernels_keep_their_template_arguments(
 
 #[test]
 fn real_traces_have_their_folded_stacks_and_ranks_add_up() {
-    let Some(data) = shared_data("kineto") else { return };
+    let data = shared_data("kineto");
     let (sandbox, path) = (Sandbox::new(Runtime::Pocl), |name| data.join(name).display().to_string());
     assert_equals_folded(&sandbox, &[&path("h100_bert_stack_memory.json.gz")], "ns");
     let ranks = path("two_ranks");

@@ -1,7 +1,6 @@
 //! Descriptors, directories, variables, filesystems, limits and permissions.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
@@ -9,15 +8,13 @@ use super::programs::{Backend, PLAIN, built};
 use super::trial::Trial;
 use crate::harness::*;
 
-/// A wrapper that gives a command a filesystem of its own at `run`. `None`, after saying why, where it cannot.
-fn with_mount(mount: &str) -> Option<[String; 6]> {
+/// A wrapper that gives a command a filesystem of its own at `run`. It skips the test where that is not permitted.
+fn with_mount(mount: &str) -> [String; 6] {
     let wrapper =
         ["unshare", "-Urm", "sh", "-c", &format!("mkdir run && {mount} && exec \"$@\""), "sh"].map(String::from);
-    let works = crate::cuda::driver::sandbox().command(&wrapper[0]).args(&wrapper[1..]).arg("true").output().unwrap();
-    if !works.status.success() {
-        let _ = writeln!(std::io::stderr(), "skipped: this user cannot `{mount}`: {}", stderr(&works));
-    }
-    works.status.success().then_some(wrapper)
+    let probe = Sandbox::new(Runtime::Pocl);
+    skip_unless_permitted(probe.command(&wrapper[0]).args(&wrapper[1..]).arg("true"), &format!("`{mount}`"));
+    wrapper
 }
 
 fn under(wrapper: &[String; 6], trial: Trial) -> Trial {
@@ -74,7 +71,7 @@ fn a_full_or_read_only_filesystem_is_one_message() {
         ("mount -t tmpfs -o ro none run", "Read-only file system"),
     ];
     for (mount, cause) in mounts {
-        let Some(wrapper) = with_mount(mount) else { return };
+        let wrapper = with_mount(mount);
         for outcome in under(&wrapper, Trial::cases("open_runtime flood")).run() {
             outcome.assert_said_once("cannot write the recording");
             assert_contains(&outcome.messages.join("\n"), cause);
@@ -86,7 +83,7 @@ fn a_full_or_read_only_filesystem_is_one_message() {
 #[test]
 fn a_hung_filesystem_holds_up_no_launch_and_the_exit_only_so_long() {
     let mount = "exec 9<>/dev/fuse && mount -cin -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 none run";
-    let Some(wrapper) = with_mount(mount) else { return };
+    let wrapper = with_mount(mount);
     let launching = super::programs::ALL.map(|backend| Trial::cases("open_runtime flood").on(&[backend]));
     let waiting = [Trial::command(["bash", "-c", "/bin/true; true"]).on(&[Backend::Cuda])];
     std::thread::scope(|scope| {

@@ -1,7 +1,7 @@
 //! To whoever signals or waits for it, `aiflame record` is the job.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Lines, Write};
+use std::io::{BufRead, BufReader, Lines};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::Duration;
@@ -183,11 +183,8 @@ fn an_interrupt_ends_the_drawing_and_leaves_the_status_alone() {
 #[test]
 fn as_a_containers_first_process_it_passes_each_signal_on_once_and_draws_after_a_kill() {
     let container = ["unshare", "-Urpf"];
-    let works = Sandbox::new(Runtime::Pocl).command(container[0]).args(&container[1..]).arg("true").output().unwrap();
-    if !works.status.success() {
-        let _ = writeln!(std::io::stderr(), "skipped: this user cannot make a pid namespace: {}", stderr(&works));
-        return;
-    }
+    let probe = Sandbox::new(Runtime::Pocl);
+    skip_unless_permitted(probe.command(container[0]).args(&container[1..]).arg("true"), "make a PID namespace");
     // Docker gives its first process a session, and Apptainer does not.
     for wrapper in [&["unshare", "-Urpf", "setsid"][..], &container] {
         let mut job = Job::start(Trial::cases("open_runtime thrice print_signals die_by_kill").under(wrapper));

@@ -53,7 +53,7 @@ fn such_a_child_keeps_the_variables_that_its_libraries_set() {
 #[test]
 fn a_job_that_adopts_orphans_does_not_find_the_watcher_among_them() {
     let adopt = "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1); os.execvp(sys.argv[1], sys.argv[1:])";
-    let python = dependency("python/bin/python");
+    let python = any_python();
     let trial = Trial::cases("expect_no_child print_whether_it_adopts").under(&[python.to_str().unwrap(), "-c", adopt]);
     let trial = Trial { by_record: true, ..trial.on(&[Backend::AscendByEvents]) };
     trial.run().for_each(|outcome| assert_eq!(outcome.stdout, "1\n"));

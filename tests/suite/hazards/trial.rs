@@ -83,7 +83,7 @@ impl Trial {
             let (profiled, messages) = self.observe(backend, &sandbox, true, &what);
             assert_eq!(profiled, bare, "{what}: {messages:?}");
             assert!(!messages.iter().any(|message| message.contains("bug in")), "{what}: {messages:?}");
-            println!("{what}: {messages:?}");
+            note(format!("{what}: {messages:?}"));
             Outcome { backend, sandbox, stdout: profiled.stdout, messages, calls_cut_off: self.calls_cut_off }
         })
     }

@@ -39,8 +39,8 @@ export async function open(...words) {
 }
 
 /** @param {string} title @param {() => Promise<void>} act */
-export function check(title, act, skip = false) {
-  test(title, { skip }, async () => {
+function define(title, act) {
+  test(title, async () => {
     complaints.length = 0;
     await act();
     assert.deepEqual(complaints, []);
@@ -48,6 +48,11 @@ export function check(title, act, skip = false) {
 }
 
 /** @param {string} title @param {() => Promise<void>} act */
+export function check(title, act) {
+  if (!process.env.SUITE_DATA) define(title, act);
+}
+
+/** These cases have a run of their own, so that it can be skipped. @param {string} title @param {() => Promise<void>} act */
 export function checkOnSharedData(title, act) {
-  check(title, act, !process.env.SUITE_DATA);
+  if (process.env.SUITE_DATA) define(title, act);
 }

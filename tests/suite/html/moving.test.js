@@ -32,7 +32,7 @@ check("text that is copied from a page is found, and a long signature is cut to 
 });
 
 check(
-  "the view, the steps and the stretch are kept from tab to tab, and each page says whether they apply",
+  "the view, the steps and the interval are kept from tab to tab, and each page says whether they apply",
   async () => {
     const input = fixture("pytorch");
     const report = await open("report", input);
@@ -48,10 +48,10 @@ check(
 
     await tab.getByLabel("Steps").fill("");
     await drag(tab, ".cells", [0.35, 0.3], [0.85, 0.6]);
-    const [time, stretch] = [await choice(tab, "time"), await textOf(tab, ".picked b")];
+    const [time, interval] = [await choice(tab, "time"), await textOf(tab, ".picked b")];
     await openPage(tab, "Flame graph");
     await assertGraph(tab, [input, "--view", "launches", "--time", time]);
-    assert.ok((await textOf(tab, ".scope")).includes(stretch));
+    assert.ok((await textOf(tab, ".scope")).includes(interval));
 
     await openPage(tab, "Kernels");
     await tab.getByRole("button", { name: "Clear" }).click();
@@ -84,7 +84,7 @@ check("Tab goes on from the first new row, and Back returns to the row that was 
   }
 });
 
-check("the keyboard's stretch of memory keeps its length at both ends", async () => {
+check("the keyboard's interval of memory keeps its length at both ends", async () => {
   await open("report", fixture("pytorch"));
   await openPage(tab, "Memory");
   await tab.locator(".cells").focus();

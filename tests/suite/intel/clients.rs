@@ -5,7 +5,7 @@ use crate::harness::*;
 
 #[test]
 fn both_of_sycls_adapters_are_seen_and_timed() {
-    let (builder, sycl) = (Sandbox::new(Runtime::Intel), dependency("sycl/lib"));
+    let (builder, sycl) = (Sandbox::new(Runtime::Pocl), dependency("sycl/lib"));
     let mut icpx = builder.command(dependency("sycl/bin/icpx"));
     icpx.args(["-fsycl", "-O2", "-o", "app"]).arg(project("tests/programs/intel/app_sycl.cpp"));
     succeed(icpx.arg(format!("-Wl,-rpath,{}", sycl.display())));

@@ -16,9 +16,9 @@ const SPOTS: [(&str, &str); 2] = [("memory_bound", "0x1b0 5 0 0 0 0 15 0 80"), (
 /// From a copy of the kit, so that it can reach nothing in the checkout.
 fn kit(machine: &Machine, arguments: &[&str]) -> Command {
     let sandbox: &Sandbox = machine;
-    succeed(sandbox.command("cp").arg("-r").arg(required(project("target/gpu-kit"))).arg("."));
+    succeed(sandbox.command("cp").arg("-r").arg(provided("gpu-kit", project("target/gpu-kit"))).arg("."));
     let mut run = machine.bare(sandbox.path("gpu-kit/run"));
-    run.args(arguments).env("PYTHON", dependency("python/bin/python"));
+    run.args(arguments).env("PYTHON", any_python());
     run.env("PATH", format!("{}:{}:/usr/bin:/bin", sandbox.path("").display(), dependency("ocloc/bin").display()));
     run.env("CPATH", dependency("level-zero/1.8/usr/include")).env("LIBRARY_PATH", dependency(OLD_LOADER));
     run
@@ -29,7 +29,7 @@ fn failures(variables: &[(&'static str, &'static str)]) -> Vec<String> {
     let machine = Machine::new().with(&SPOTS).with(variables);
     let output = kit(&machine, &["--only", "level_zero"]).output().unwrap();
     let said = stdout(&output);
-    println!("{said}{}", stderr(&output));
+    note(format!("{said}{}", stderr(&output)));
     assert_contains(said.lines().last().unwrap(), ", on a simulated Intel");
     let failed: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("  FAILED ")).map(String::from).collect();
     assert_eq!(output.status.code(), Some(i32::from(!failed.is_empty())));
@@ -74,7 +74,7 @@ fn the_kit_goes_on_after_a_failure_or_a_hang_and_adds_each_run_to_one_archive() 
     succeed(sandbox.command("flock").args(["--timeout", "10", "hanging", "true"]));
     assert_eq!(status(&["--only", "overhead", "level_zero"]), Some(1));
 
-    succeed(sandbox.command(dependency("python/bin/python")).args(["-m", "zipfile", "-e", "gpu-check.zip", "results"]));
+    succeed(sandbox.command(any_python()).args(["-m", "zipfile", "-e", "gpu-check.zip", "results"]));
     let checks: Value = serde_json::from_slice(&fs::read(sandbox.path("results/figures.json")).unwrap()).unwrap();
     let outcome = |name: &str| json!([checks[name]["passed"], checks[name]["figures"][0]["found"]]);
     assert_eq!(outcome("sycl"), json!([false, "stopped at its deadline of 5 s"]));

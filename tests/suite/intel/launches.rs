@@ -116,7 +116,7 @@ fn times_are_exact_where_the_clock_wraps() {
 fn level_zero_stays_absent_where_it_is_and_untouched_where_it_is_left_out() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let look = "import ctypes; print(hasattr(ctypes.CDLL(None), 'zeCommandListAppendLaunchKernel'))";
-    assert_eq!(stdout(&succeed(sandbox.preloaded(dependency("python/bin/python")).args(["-c", look]))), "False\n");
+    assert_eq!(stdout(&succeed(sandbox.preloaded(any_python()).args(["-c", look]))), "False\n");
 
     let left_out = Machine::new().with(&[("AIFLAME_BACKENDS", "opencl")]).run("split");
     assert!(!left_out.path("run").exists() && left_out.log("drm.log", "open").is_empty());

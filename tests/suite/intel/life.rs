@@ -47,8 +47,7 @@ fn a_start_says_so_only_if_the_loader_was_opened_before_aiflame() {
 for path in sys.argv[1:]: ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 assert ctypes.CDLL(None).aiflame_start(None) == 0";
     let complaints = [[&loader, &aiflame], [&aiflame, &loader]].map(|order| {
-        let messages =
-            stderr(&succeed(sandbox.command(dependency("python/bin/python")).args(["-c", start]).args(order)));
+        let messages = stderr(&succeed(sandbox.command(any_python()).args(["-c", start]).args(order)));
         ["opened Level Zero's libraries before aiflame", "Level Zero is not recorded"].map(|it| messages.contains(it))
     });
     assert_eq!(complaints, [[true, false], [false, false]]);

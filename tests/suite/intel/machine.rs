@@ -43,14 +43,14 @@ fn build() -> PathBuf {
         fs::rename(folder.join(scratch), folder.join(output)).unwrap();
     };
     let path = |folder, name| dependency(folder).join(name).display().to_string();
-    let (loader, library) = (path(NEW_LOADER, "libze_loader.so.1"), path(".", ""));
+    let loader = path(NEW_LOADER, "libze_loader.so.1");
     let aiflame = crate::harness::library().display().to_string();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             cc("ze_", "libze_test.so", &["-shared", "-fPIC", "-fvisibility=hidden"]);
             cc("drm_", "libdrm_sim.so", &["-shared", "-fPIC"]);
             cc("cl_driver", "libcl_driver.so", &["-shared", "-fPIC"]);
-            let search_path = format!("-Wl,--disable-new-dtags,-rpath,{library}pocl/lib");
+            let search_path = format!("-Wl,--disable-new-dtags,-rpath,{}", dependency("pocl/lib").display());
             cc("cl_app", "cl_app", &[&path("pocl/lib", "libOpenCL.so.1"), &search_path]);
             let shared = ["-shared", "-fPIC", &path("pocl/lib", "libOpenCL.so.1"), &search_path];
             cc("cl_library", "libcl_library.so", &shared);

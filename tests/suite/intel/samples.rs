@@ -46,7 +46,7 @@ fn replayed(platform: &'static str, driver: &'static str, spots: &Spots) -> Spot
 
 #[test]
 fn the_samples_of_a_real_gpu_come_out_as_they_went_in() {
-    let Some(path) = shared_data("intel/samples.csv") else { return };
+    let path = shared_data("intel/samples.csv");
     let text = std::fs::read_to_string(path).unwrap();
     let spots = text.lines().skip(1).map(|line| {
         let fields: Vec<_> = line.split(',').collect();
@@ -230,7 +230,7 @@ fn at_the_default_rate_a_buffer_that_fills_in_40_ms_is_emptied_in_time() {
     let machine = Machine::new().with(&small).run("floods");
     let samples = Vec::from_iter(recorded_spots(&machine).values().map(|counts| counts.iter().sum::<u64>()));
     let whole = samples.iter().filter(|&&count| count == 160 * 255).count();
-    println!("{samples:?}");
+    note(format!("{samples:?}"));
     // A starved machine may lose some. A reading every 50 ms loses some of every launch.
     assert!(whole > 0, "{samples:?}");
     assert_eq!(machine.notes().contains("sample buffer overflowed"), whole < 8, "{samples:?}");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use format::reader::Recording;
@@ -17,7 +18,7 @@ use symbols::zebin::package::zebins_in;
 use symbols::zebin::{Zebin, ZebinKernel};
 
 use super::zebin_files::{PROGRAMS, Parts, compile, iga_listing};
-use crate::harness::shared_data;
+use crate::harness::*;
 
 const GPU_ADDRESS: u64 = 0x8000_0010_0000;
 const SHARED_FUNCTIONS: &str = "Intel_Symbol_Table_Void_Program";
@@ -84,7 +85,7 @@ fn offsets_and_mnemonics_are_the_disassemblers() {
 
 #[test]
 fn the_opcode_table_is_the_disassemblers() {
-    let Some(path) = shared_data("intel/pvc-opcodes.csv") else { return };
+    let path = shared_data("intel/pvc-opcodes.csv");
     let expected = fs::read_to_string(path).unwrap();
     let ours = OPCODES.map(|(opcode, mnemonic)| format!("{opcode:#04x},{mnemonic}"));
     assert_eq!(expected.lines().skip(1).collect::<Vec<_>>(), ours);
@@ -280,4 +281,16 @@ fn an_archive_gives_its_own_zebins_and_a_hostile_one_is_refused() {
         let total_bytes: usize = zebins_in(&damaged).iter().flatten().map(|zebin| zebin.bytes().len()).sum();
         assert!(total_bytes <= package.len());
     }
+}
+
+#[test]
+fn intels_compiler_makes_a_kernel_of_the_probe() {
+    let folder = tempfile::tempdir().unwrap();
+    let bytes: Vec<_> = level_zero::doctor::spirv().into_iter().flat_map(u32::to_le_bytes).collect();
+    fs::write(folder.path().join("probe.spv"), bytes).unwrap();
+    let mut ocloc = Command::new(dependency("ocloc/bin/ocloc"));
+    ocloc.args(["compile", "-spirv_input", "-file", "probe.spv", "-device", "pvc", "--format", "zebin"]);
+    succeed(ocloc.args(["-output_no_suffix", "-output", "zebin"]).current_dir(&folder));
+    let zebin = fs::read(folder.path().join("zebin")).unwrap();
+    assert_eq!(Vec::from_iter(Zebin::parse(&zebin).unwrap().kernels().map(|kernel| kernel.name)), ["probe"]);
 }

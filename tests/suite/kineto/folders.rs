@@ -98,13 +98,13 @@ fn a_folder_says_what_it_lacks_and_what_was_left_out() {
 }
 
 /// The trace comes through a pipe, so that reading lasts however fast the machine is.
-#[test]
+#[test("basic")]
 fn slow_reading_draws_a_bar_only_on_a_terminal() {
     let sandbox = window(0, 1).saved();
     let slow = "(head -c 100 trace.json; sleep 1; tail -c +101 trace.json) | \"$@\" -o out.folded";
     let on_a_terminal = "import pty, sys; pty.spawn(sys.argv[1:])";
     let report = ["sh", "-c", slow, "sh", env!("CARGO_BIN_EXE_aiflame"), "report", "/dev/stdin"];
-    let mut python = sandbox.command(dependency("python/bin/python"));
+    let mut python = sandbox.command(any_python());
     let screen = stdout(&succeed(python.env("TERM", "xterm").args(["-c", on_a_terminal]).args(report)));
     assert_contains(&screen, "aiflame: reading");
     assert!(screen.ends_with("\x1b[2K"), "the bar was not cleared: {screen:?}");

@@ -7,9 +7,9 @@ use serde_json::json;
 use crate::analysis::traces::*;
 use crate::harness::*;
 
-#[test]
+#[test("basic")]
 fn a_real_trace_of_an_mtia_has_its_kernels_and_copies() {
-    let Some(trace) = shared_data("kineto/mtia_inference.json.gz") else { return };
+    let trace = shared_data("kineto/mtia_inference.json.gz");
     let report = json_report(&Sandbox::new(Runtime::Pocl), &[trace.to_str().unwrap()]);
     assert_eq!(columns(&report["kernels"], &["name", "calls"]), json!([["merge", 36], ["pe_exe", 24], ["remote", 37]]));
     assert_eq!(report["kernels"][0]["total_ns"], 257_869_750);
@@ -50,7 +50,7 @@ fn assert_refused_as(sandbox: &Sandbox, path: &str, words: &str) {
     assert!(!complaint.contains("Ascend") && !complaint.contains("LD_PRELOAD"), "{complaint}");
 }
 
-#[test]
+#[test("basic")]
 fn a_file_of_another_profiler_is_refused_by_its_name() {
     let sandbox = Sandbox::new(Runtime::Pocl);
     let event =
@@ -69,7 +69,7 @@ fn a_file_of_another_profiler_is_refused_by_its_name() {
         assert_refused_as(&sandbox, &format!("{folder}/{name}"), words);
         assert_refused_as(&sandbox, &folder, words);
     }
-    let Some(folder) = shared_data("others") else { return };
+    let folder = shared_data("others");
     for (name, words) in [
         ("nsys_h100_two_gpus.sqlite.gz", "Nsight Systems"),
         ("rocprofv3_mi350_results.json.gz", "rocprof,"),

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 pub use self::reading::gzip;
 use crate::harness::*;
 
-#[test]
+#[test("basic")]
 fn a_trace_from_an_h100_draws_from_python_to_the_kernel() {
-    let Some(trace) = shared_data("kineto/h100_bert_stack_memory.json.gz") else { return };
+    let trace = shared_data("kineto/h100_bert_stack_memory.json.gz");
     let (sandbox, trace) = (Sandbox::new(Runtime::Pocl), trace.to_str().unwrap());
     let view = |view| Folded::parse(&sandbox.report(trace, view, "folded"));
     let time = view("time");
@@ -40,12 +40,12 @@ fn a_trace_from_an_h100_draws_from_python_to_the_kernel() {
     assert_contains(&sandbox.report(trace, "time", "svg"), "<title>nn.Module: BertLayer_3 (");
 }
 
-#[test]
+#[test("basic")]
 fn traces_of_other_years_and_vendors_count_every_kernel() {
     for name in
         ["v100_resnet50_workers0.pt.trace.json.gz", "mi300_sglang_graph_decode.json.gz", "mi210_gpu_only.json.gz"]
     {
-        let Some(trace) = shared_data(&format!("kineto/{name}")) else { return };
+        let trace = shared_data(&format!("kineto/{name}"));
         let raw: Value = serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(
             fs::File::open(&trace).unwrap(),
         )))

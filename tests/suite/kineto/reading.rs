@@ -174,7 +174,7 @@ fn other_damage_is_refused_with_the_file_and_the_position() {
     }
 }
 
-#[test]
+#[test("basic")]
 fn a_trace_past_the_limits_is_refused() {
     let nested = |depths: u32| {
         let operators = (0..depths).map(|depth| event("cpu_op", "op", depth.into(), f64::from(20_000 - 2 * depth), 0));

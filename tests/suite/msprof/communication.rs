@@ -108,9 +108,9 @@ fn a_resaved_file_gives_the_same_and_a_damaged_one_a_note() {
     assert_eq!(columns(&partial["distributed"]["links"], &["name"]), json!([["HCCS"]]));
 }
 
-#[test]
+#[test("basic")]
 fn split_and_links_equal_the_vendors_totals_alone_and_beside_another_rank() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     let sandbox = Sandbox::new(Runtime::Pocl);
     let folders = [0, 1].map(|rank| data.join(format!("level2_rank{rank}")).display().to_string());
     let run =

@@ -44,7 +44,7 @@ fn assert_us(ours_ns: &Value, theirs_us: f64, margin_ns: f64, what: &str) {
 
 #[test]
 fn operator_types_equal_op_statistic() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     for folder in DETAILED.map(|name| data.join(name)) {
         for path in [folder.clone(), folder.join("kernel_details.csv.gz")] {
             let (report, expected) = (analysed(&path), table(&folder, "op_statistic"));
@@ -69,7 +69,7 @@ fn operator_types_equal_op_statistic() {
 
 #[test]
 fn calls_equal_api_statistic() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     for folder in DETAILED.map(|name| data.join(name)) {
         let (report, expected) = (analysed(&folder), table(&folder, "api_statistic"));
         assert_eq!(rows(&report["api_calls"]).filter(|row| row["name"] != "Enqueue").count(), expected.len());
@@ -92,7 +92,7 @@ fn calls_equal_api_statistic() {
 
 #[test]
 fn overlap_equals_step_trace_time() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     let pairs = [
         ("computing_ns", "Computing"),
         ("communication_ns", "Communication"),
@@ -120,7 +120,7 @@ fn overlap_equals_step_trace_time() {
 
 #[test]
 fn all_device_time_stands_on_the_programs_lines() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     let sandbox = Sandbox::new(Runtime::Pocl);
     for name in ["level0_rank0", DETAILED[0], DETAILED[1], DATABASE] {
         let time = Folded::parse(&sandbox.report(data.join(name).to_str().unwrap(), "time", "folded"));
@@ -149,7 +149,7 @@ fn all_device_time_stands_on_the_programs_lines() {
 
 #[test]
 fn operators_and_memory_equal_the_vendors() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     for folder in DETAILED.map(|name| data.join(name)) {
         let (report, details) = (analysed(&folder), table(&folder, "operator_details"));
         // The vendor leaves out the few copies that have no flow, so these are operators without any.
@@ -182,7 +182,7 @@ fn operators_and_memory_equal_the_vendors() {
 
 #[test]
 fn pipes_divide_each_kernel_by_its_own_ratios() {
-    let Some(folder) = shared_data("ascend/level2_rank0") else { return };
+    let folder = shared_data("ascend/level2_rank0");
     let (report, kernels) = (analysed(&folder), table(&folder, "kernel_details"));
     let time = Folded::parse(&Sandbox::new(Runtime::Pocl).report(folder.to_str().unwrap(), "time", "folded"));
     for ours in rows(&report["kernels"]) {
@@ -211,7 +211,7 @@ fn pipes_divide_each_kernel_by_its_own_ratios() {
 
 #[test]
 fn the_database_has_the_kernels_and_calls_that_sql_finds() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     let sandbox = Sandbox::new(Runtime::Pocl);
     let mut packed = GzDecoder::new(File::open(data.join(DATABASE)).unwrap());
     std::io::copy(&mut packed, &mut File::create(sandbox.path("profile.db")).unwrap()).unwrap();
@@ -246,7 +246,7 @@ fn the_database_has_the_kernels_and_calls_that_sql_finds() {
 
 #[test]
 fn two_ranks_match_their_collectives_and_fill_every_format() {
-    let Some(data) = shared_data("ascend") else { return };
+    let data = shared_data("ascend");
     let sandbox = Sandbox::new(Runtime::Pocl);
     std::fs::create_dir(sandbox.path("job")).unwrap();
     DETAILED
@@ -276,7 +276,7 @@ fn two_ranks_match_their_collectives_and_fill_every_format() {
 
 #[test]
 fn a_summary_with_other_metrics_has_no_pipes() {
-    let Some(path) = shared_data("ascend/op_summary_memory_l0.csv.gz") else { return };
+    let path = shared_data("ascend/op_summary_memory_l0.csv.gz");
     let (report, expected) = (analysed(&path), table(path.parent().unwrap(), "op_summary_memory_l0"));
     assert_us(&report["view"]["total"], expected.iter().map(|row| number(row, "Task Duration(us)")).sum(), 11.0, "all");
     assert!(rows(&report["kernels"]).all(|kernel| kernel["pipes"].is_null() && kernel["core_type"].is_string()));
@@ -284,7 +284,7 @@ fn a_summary_with_other_metrics_has_no_pipes() {
 
 #[test]
 fn msprofs_own_export_equals_its_op_statistic() {
-    let Some(folder) = shared_data("ascend/msprof_export") else { return };
+    let folder = shared_data("ascend/msprof_export");
     let (ours, theirs) = (analysed(&folder), table(&folder, "op_statistic_20260511093035"));
     assert_eq!((rows(&ours["operator_types"]).count(), theirs.len()), (3, 3));
     for row in &theirs {

@@ -15,7 +15,7 @@ resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (15, 15))
 status = subprocess.call(sys.argv[1:])
 sys.exit(status if resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 1_000_000 else 99)";
-    let mut command = sandbox.command(dependency("python/bin/python"));
+    let mut command = sandbox.command(any_python());
     command.args(["-c", MEASURE, AIFLAME]).args(arguments.split(' ')).args(["-o", "out"]);
     command
 }

@@ -201,7 +201,7 @@ fn a_databases_log_is_merged_away_from_its_folder() {
     assert_contains(&report(), "fill_[G] 7");
 }
 
-#[test]
+#[test("basic")]
 fn a_binary_whose_inlined_calls_nest_without_end_keeps_the_names_of_its_symbols() {
     let sandbox = sandbox();
     for (levels, has_inlined) in [(200, true), (1_000_000, false)] {

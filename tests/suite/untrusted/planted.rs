@@ -25,7 +25,7 @@ fn assert_untouched(sandbox: &Sandbox, case: impl std::fmt::Debug) {
     assert_eq!((files, &*fs::read_to_string(sandbox.path(DECOY)).unwrap()), (1, SECRET), "{case:?}");
 }
 
-#[test]
+#[test("basic")]
 fn an_earlier_run_is_set_aside_inside_the_folder() {
     for kind in PLANTS {
         let sandbox = sandbox();
@@ -41,7 +41,7 @@ fn an_earlier_run_is_set_aside_inside_the_folder() {
     }
 }
 
-#[test]
+#[test("basic")]
 fn a_planted_lock_is_named_and_not_written() {
     for kind in PLANTS {
         let sandbox = sandbox();
@@ -104,7 +104,7 @@ fn a_command_goes_to_no_other_file() {
     }
 }
 
-#[test]
+#[test("opencl-basic")]
 fn a_run_draws_over_what_was_planted_and_keeps_its_code_private_under_any_umask() {
     let sandbox = sandbox();
     sandbox.build("service");
