@@ -1,17 +1,9 @@
-//! Opens and drains the streams of one card's tiles, and gives their samples to its kernels.
+//! Opens and drains the stall streams of one card's tiles, and attributes their samples to its kernels.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
-use super::NO_SAMPLES;
-use super::code::{CodeMap, PlacedCode};
-use super::drm::PciAddress;
-use super::heap::Heap;
-use super::records::{Histogram, RECORD_BYTES, STATES};
-use super::stream::{Stream, VISIBLE_AFTER_NS};
 use format::records::{CodeLocation, DeviceId, Name, Note, SampleKind};
 use guest::clock::monotonic_ns;
 use guest::panic_guard::lock;
@@ -19,25 +11,34 @@ use recorder::Recorder;
 use recorder::attribution::drains::{Code, Contested, Counts, Drain};
 use recorder::options::Sampling;
 use recorder::reports::Reports;
+use rustc_hash::FxHashMap;
+
+use crate::NO_SAMPLES;
+use crate::code::{CodeMap, PlacedCode};
+use crate::drm::PciAddress;
+use crate::heap::Heap;
+use crate::records::{Histogram, RECORD_BYTES, STATES};
+use crate::stream::{Stream, VISIBLE_AFTER_NS};
 
 const BUFFER_RECORDS: usize = 4096;
-/// The hardware gathers counts before it writes them, and is not known to do so on a timer.
+/// The hardware accumulates counts before it writes them, with no known timer, so a sample may be this old.
 const MAX_SAMPLE_AGE_NS: u64 = 1_000_000_000;
-/// A stream is read far more often. Shorter drains would be no longer than the lag of their samples, which would then
-/// go to the stack that ran next.
+/// Streams are read far more often than this. A shorter drain would be no longer than the lag of its samples, which
+/// would then be charged to the stack that ran next.
 const DRAIN_INTERVAL_NS: u64 = 50_000_000;
-/// So long after its last record, a card no longer keeps the collector busy.
+/// This long after its last record, a card stops keeping the collector busy.
 const IDLE_AFTER_NS: u64 = 1_000_000_000;
+const ENDED_EARLY: &str = "stall sampling on an Intel GPU ended early, as after a reset of the GPU";
 const OVERFLOWED: &str = "an Intel GPU's sample buffer overflowed. How much was lost is unknown, and each overflow \
     counts as one dropped sample. Kernel times are whole";
 
 pub struct Card {
-    recorder: &'static Recorder,
-    /// That of its first device.
+    pub recorder: &'static Recorder,
+    /// A card goes by the id of its first device.
     pub id: DeviceId,
-    pub pci: PciAddress,
+    pci: PciAddress,
     pci_device_id: u32,
-    /// In this window, with or without success.
+    /// It has a bit for each tile whose stream we have tried to open in this window.
     tried_tiles: AtomicU32,
     /// The collector has slowed down, so the next launch must wake it.
     is_idle: AtomicBool,
@@ -46,19 +47,18 @@ pub struct Card {
 
 #[derive(Default)]
 struct State {
-    is_tracing: bool,
+    is_recording: bool,
     streams: Vec<Stream>,
-    /// By [`Heap`].
+    /// The index is a [`Heap`].
     code: [CodeMap; 2],
     buffer: Vec<[u8; RECORD_BYTES]>,
-    /// What has been read since the last drain.
+    /// It holds the samples that have been read since the last drain.
     histogram: Histogram,
     last_busy_ns: u64,
     last_drain_ns: u64,
     drained: Reports,
-    /// In this window.
-    samples: u64,
-    unmatched_samples: u64,
+    samples_in_window: u64,
+    unmatched_in_window: u64,
     has_noted: bool,
 }
 
@@ -88,7 +88,7 @@ impl Card {
         }
     }
 
-    pub fn loaded(&self, heap: Heap, placed: PlacedCode, vacated_ns: u64) -> Code {
+    pub fn add_code(&self, heap: Heap, placed: PlacedCode, vacated_ns: u64) -> Code {
         let (mut state, code) = (lock(&self.state), placed.code);
         if state.code[heap as usize].would_displace(&placed) {
             state.drain_until(vacated_ns, self);
@@ -101,14 +101,14 @@ impl Card {
     fn open(&self, tiles: u32) {
         let mut state = lock(&self.state);
         let untried = tiles & !self.tried_tiles.load(Ordering::Relaxed);
-        if !state.is_tracing || untried == 0 {
+        if !state.is_recording || untried == 0 {
             return;
         }
         let is_wanted = |tile| untried.checked_shr(tile).is_some_and(|bits| bits & 1 != 0);
         let open = |period_steps| Stream::open(self.pci, self.pci_device_id, is_wanted, period_steps);
         let opened = match self.recorder.settings().options.sampling {
             Sampling::Off => Err("sampling was off".into()),
-            // The longest period that the hardware has, and the drivers' default.
+            // This is the hardware's longest period, and the drivers' default.
             Sampling::Low => open(7),
             Sampling::High => open(4),
         };
@@ -125,8 +125,8 @@ impl Card {
     pub fn set_recording(&self, on: bool) {
         let mut state = lock(&self.state);
         state.drain_until(monotonic_ns(), self);
-        (state.samples, state.unmatched_samples, state.has_noted) = (0, 0, false);
-        (state.is_tracing, state.streams, state.last_drain_ns) = (on, Vec::new(), monotonic_ns());
+        (state.samples_in_window, state.unmatched_in_window, state.has_noted) = (0, 0, false);
+        (state.is_recording, state.streams, state.last_drain_ns) = (on, Vec::new(), monotonic_ns());
         self.tried_tiles.store(0, Ordering::Relaxed);
     }
 
@@ -148,7 +148,7 @@ impl Card {
 }
 
 impl State {
-    /// Waits until what was sampled by then can be read.
+    /// Waits until the samples that were taken by `sampled_ns` can be read, and drains them.
     fn drain_until(&mut self, sampled_ns: u64, card: &Card) {
         if !self.streams.is_empty() && self.last_drain_ns < sampled_ns + VISIBLE_AFTER_NS {
             std::thread::sleep(Duration::from_nanos((sampled_ns + VISIBLE_AFTER_NS).saturating_sub(monotonic_ns())));
@@ -159,26 +159,20 @@ impl State {
     /// Empties the driver's buffers.
     fn read(&mut self, card: &Card) {
         let (recorder, were_open) = (card.recorder, !self.streams.is_empty());
-        self.streams.retain(|stream| match stream.drain(&mut self.buffer, &mut self.histogram) {
-            Ok(has_overflowed) => {
-                if has_overflowed {
-                    recorder.note(OVERFLOWED);
-                    self.drained.dropped_samples += 1;
-                }
-                true
+        self.streams.retain(|stream| {
+            let has_overflowed = stream.drain(&mut self.buffer, &mut self.histogram);
+            if let Ok(true) = has_overflowed {
+                recorder.note(OVERFLOWED);
+                self.drained.dropped_samples += 1;
             }
-            Err(error) => {
-                recorder
-                    .note(&format!("stall sampling on an Intel GPU ended early, as after a reset of the GPU: {error}"));
-                false
-            }
+            has_overflowed.inspect_err(|error| recorder.note(&format!("{ENDED_EARLY}: {error}"))).is_ok()
         });
         if !self.histogram.is_empty() {
             self.last_busy_ns = monotonic_ns();
         }
-        // No drain is to come.
+        // The last stream has failed, so no later drain would report these samples.
         if were_open && self.streams.is_empty() {
-            self.hand_over(card, monotonic_ns());
+            self.attribute(card, monotonic_ns());
         }
     }
 
@@ -186,12 +180,12 @@ impl State {
         let until_ns = monotonic_ns();
         self.read(card);
         if !self.streams.is_empty() {
-            self.hand_over(card, until_ns);
+            self.attribute(card, until_ns);
         }
     }
 
-    /// Gives what has been read to its kernels.
-    fn hand_over(&mut self, card: &Card, until_ns: u64) {
+    /// Attributes the histogram's samples to kernels, and queues them as one drain.
+    fn attribute(&mut self, card: &Card, until_ns: u64) {
         let recorder = card.recorder;
         let kinds = STATES.map(|state| SampleKind::State {
             stall: (state != STATES[0]).then(|| recorder.define(Name(state.into()))),
@@ -207,7 +201,7 @@ impl State {
         };
         for (address, counts) in self.histogram.drain() {
             let samples: u64 = counts.iter().sum();
-            self.samples += samples;
+            self.samples_in_window += samples;
             let add = |to: &mut Counts, (_, function, offset)| {
                 let counted = kinds.into_iter().zip(counts).filter(|&(_, count)| count > 0);
                 to.extend(counted.map(|(kind, count)| ((CodeLocation::Function { function, offset }, kind), count)));
@@ -219,14 +213,13 @@ impl State {
                 }
                 [Some(found), _] | [_, Some(found)] => add(drain.samples.entry(found.0).or_default(), found),
                 [None, None] => {
-                    self.unmatched_samples += samples;
+                    self.unmatched_in_window += samples;
                     self.drained.unmatched_samples += samples;
                 }
             }
         }
-        if Note::are_many_unmatched(self.unmatched_samples, self.samples)
-            && !std::mem::replace(&mut self.has_noted, true)
-        {
+        if !self.has_noted && Note::are_many_unmatched(self.unmatched_in_window, self.samples_in_window) {
+            self.has_noted = true;
             recorder.note(Note::UNMATCHED_STALLS);
         }
         self.drained.drains.push(drain);

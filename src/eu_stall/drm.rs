@@ -1,43 +1,32 @@
 //! A GPU's render node, and what its two drivers have in common.
 
-use format::remedies::{Remedy, with_remedy};
 use std::ffi::c_void;
-use std::fmt;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 
+use format::remedies::{Remedy, with_remedy};
+
 const VERSION: u32 = 0xc040_6400;
 const ENABLE_STREAM: u32 = 0x6900;
 
-/// Domain, bus, device and function.
+/// The numbers are the domain, bus, device and function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PciAddress(pub [u32; 4]);
-
-impl fmt::Display for PciAddress {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let [domain, bus, device, function] = self.0;
-        write!(formatter, "{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
-    }
-}
 
 pub struct RenderNode(File);
 
 impl RenderNode {
     /// The error is a reason for the user.
-    pub fn open(pci: PciAddress) -> Result<Self, String> {
-        let folder = format!("/sys/bus/pci/devices/{pci}/drm");
+    pub fn open(PciAddress([domain, bus, device, function]): PciAddress) -> Result<Self, String> {
+        let folder = format!("/sys/bus/pci/devices/{domain:04x}:{bus:02x}:{device:02x}.{function:x}/drm");
         let mut names = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
         let name = names
             .find(|name| name.as_encoded_bytes().starts_with(b"renderD"))
             .ok_or_else(|| with_remedy(format!("{folder} names no render node"), Remedy::ProvideRenderNode))?;
         let path = format!("/dev/dri/{}", name.display());
-        File::options()
-            .read(true)
-            .write(true)
-            .open(&path)
-            .map(Self)
-            .map_err(|error| with_remedy(format!("cannot open {path}: {error}"), Remedy::AllowRenderNode))
+        let file = File::options().read(true).write(true).open(&path);
+        file.map(Self).map_err(|error| with_remedy(format!("cannot open {path}: {error}"), Remedy::AllowRenderNode))
     }
 
     pub fn driver_name(&self) -> io::Result<String> {
@@ -71,7 +60,7 @@ impl RenderNode {
     }
 }
 
-/// For a field of a request.
+/// Returns an address in the form that the fields of a request take.
 pub fn address_of<T: ?Sized>(place: &mut T) -> u64 {
     std::ptr::from_mut(place).expose_provenance() as u64
 }
@@ -89,7 +78,7 @@ unsafe fn control(file: &File, request: u32, argument: *mut c_void) -> io::Resul
     }
 }
 
-/// Why a stream did not open, with the remedy. `allow` names the driver's switch for unprivileged users.
+/// Says why a stream did not open, and what to do. `allow` names the driver's switch for unprivileged users.
 pub fn explain_refusal(error: &io::Error, allow: Remedy) -> String {
     match error.raw_os_error() {
         Some(libc::EACCES) => with_remedy("this user may not read the GPU's counters (EACCES)", allow),

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 
-use super::drm::{RenderNode, address_of, explain_refusal};
-use super::records::RECORD_BYTES;
 use format::remedies::{Remedy, with_remedy};
+
+use crate::drm::{RenderNode, address_of, explain_refusal};
+use crate::records::RECORD_BYTES;
 
 const QUERY: u32 = 0xc010_6479;
 const PERF_OPEN: u32 = 0x4010_6476;
@@ -21,7 +22,7 @@ const PROPERTY_POLL_NS: u64 = 1003;
 const PROPERTY_ENGINE_CLASS: u64 = 1004;
 const PROPERTY_ENGINE_INSTANCE: u64 = 1005;
 const LARGEST_BUFFER_BYTES: u64 = 512 << 10;
-/// As xe's timer.
+/// This matches the period of the xe driver's timer.
 const POLL_NS: u64 = 5_000_000;
 const UPSTREAM: &str = "Linux's own i915 driver has no stall sampling";
 
@@ -62,12 +63,12 @@ pub fn open(node: &RenderNode, gt: &Gt, period_steps: u64) -> Result<File, Strin
         .map_err(|error| explain_refusal(&error, Remedy::AllowI915Counters))
 }
 
-/// The record itself is whole: later ones were dropped.
+/// A record with the overflow bit is valid itself. The bit says that later records were dropped.
 pub fn tells_of_overflow(record: &[u8; RECORD_BYTES]) -> bool {
     record[51] & 1 != 0
 }
 
-/// From a compute engine to a tile's memory. `None` if either does not exist.
+/// Returns the distance from a compute engine to a tile's memory, or `None` if either does not exist.
 fn distance(node: &RenderNode, engine: u16, tile: u16) -> Option<i32> {
     #[repr(C)]
     struct Distance {
@@ -79,7 +80,7 @@ fn distance(node: &RenderNode, engine: u16, tile: u16) -> Option<i32> {
     #[repr(C)]
     struct Item {
         what: u64,
-        /// Becomes a negative errno on failure.
+        /// The driver writes a negative errno here on failure.
         bytes: i32,
         flags: u32,
         data: u64,

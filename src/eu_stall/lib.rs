@@ -1,7 +1,7 @@
 //! Stall samples of Intel GPUs, straight from the kernel's driver, for Level Zero and OpenCL alike.
 //!
-//! A record has an address and counts, but no time, process or launch. A stream covers a whole tile, and only
-//! one can be open on it. So a tile's is opened by the first launch there, and closed with the window.
+//! A record has an address and counts, but no time, process or launch. A stream covers a whole tile, and only one can
+//! be open on it. So the first launch on a tile opens its stream, and the end of the recording window closes it.
 
 mod card;
 mod code;
@@ -14,48 +14,40 @@ mod xe;
 
 use std::sync::Mutex;
 
-use rustc_hash::FxHashMap;
-
-use self::card::Card;
-pub use self::code::Binary;
-use self::code::PlacedCode;
-pub use self::drm::PciAddress;
-pub use self::heap::Heap;
+use by_address::ByAddress;
 use format::records::DeviceId;
 use guest::fork::PerProcess;
 use guest::panic_guard::lock;
 use recorder::attribution::drains::Code;
 use recorder::reports::Reports;
 use recorder::{Recorder, SampledBy};
+use rustc_hash::FxHashMap;
+
+use self::card::Card;
+pub use self::code::Binary;
+pub use self::drm::PciAddress;
+pub use self::heap::Heap;
 
 pub const INTEL_VENDOR_ID: u32 = 0x8086;
 pub const NO_SAMPLES: &str = "kernels on an Intel GPU have times but no stall samples";
 
-static CARDS: PerProcess<Mutex<FxHashMap<PciAddress, &'static Card>>> = PerProcess::new();
+/// Both runtimes may drive one card in a process, so this state belongs to neither source.
+static PROCESS: PerProcess<ProcessState> = PerProcess::new();
+
+#[derive(Default)]
+struct ProcessState {
+    cards: Mutex<FxHashMap<PciAddress, &'static Card>>,
+    heap_starts: heap::HeapStarts,
+}
 
 /// What a runtime presents as a device: a card, or one of its tiles.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Gpu {
-    card: &'static Card,
-    /// A bit for each.
-    tiles: u32,
+    card: ByAddress<&'static Card>,
+    tile_mask: u32,
 }
 
-impl PartialEq for Gpu {
-    fn eq(&self, other: &Self) -> bool {
-        (self.card.pci, self.tiles) == (other.card.pci, other.tiles)
-    }
-}
-
-impl Eq for Gpu {}
-
-impl std::hash::Hash for Gpu {
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        (self.card.pci, self.tiles).hash(hasher);
-    }
-}
-
-/// The cards that one source switches and polls. A card that two runtimes share is with the first that used it.
+/// The cards that one source switches and polls. A card that two runtimes share belongs to the first that used it.
 #[derive(Default)]
 pub struct Cards(Mutex<Vec<&'static Card>>);
 
@@ -69,7 +61,7 @@ impl Cards {
         device: DeviceId,
     ) -> Gpu {
         let mut is_new = false;
-        let card = *lock(CARDS.get()).entry(pci).or_insert_with(|| {
+        let card = *lock(&PROCESS.get().cards).entry(pci).or_insert_with(|| {
             is_new = true;
             Box::leak(Box::new(Card::new(recorder, device, pci, pci_device_id)))
         });
@@ -79,9 +71,9 @@ impl Cards {
                 card.set_recording(is_open);
             });
         }
-        // Nothing else tells tiles apart where the runtime presents each as a device of its own.
+        // Where the runtime presents each tile as a device, only the UUID's last byte says which tile it is.
         let tile = uuid[15].checked_sub(1).and_then(|tile| 1_u32.checked_shl(tile.into()));
-        Gpu { card, tiles: tile.unwrap_or(u32::MAX) }
+        Gpu { card: ByAddress(card), tile_mask: tile.unwrap_or(u32::MAX) }
     }
 
     pub fn set_recording(&self, on: bool) {
@@ -92,6 +84,7 @@ impl Cards {
         self.all().iter().for_each(|card| card.poll(reports, is_urgent));
     }
 
+    /// A card may wait for its samples, so the lock is not held meanwhile.
     fn all(&self) -> Vec<&'static Card> {
         lock(&self.0).clone()
     }
@@ -104,11 +97,21 @@ impl Gpu {
 
     #[inline]
     pub fn before_launch(self) {
-        self.card.before_launch(self.tiles);
+        self.card.before_launch(self.tile_mask);
     }
 
-    /// Before the code first runs. Whatever lay at its address has not run since `vacated_ns`.
-    pub fn loaded(self, heap: Heap, placed: PlacedCode, vacated_ns: u64) -> Code {
-        self.card.loaded(heap, placed, vacated_ns)
+    /// Registers a kernel's code before it first runs. Code that was at its address has not run since `vacated_ns`.
+    pub fn place(self, binary: &Binary, kernel: &str, at: Placement, vacated_ns: u64) -> Option<Code> {
+        let heap_offset = PROCESS.get().heap_starts.offset_of(at.gpu_address);
+        let placed = binary.place(kernel, heap_offset, at.instance, self.card.recorder)?;
+        Some(self.card.add_code(at.heap, placed, vacated_ns))
     }
+}
+
+/// Where a runtime has loaded a kernel.
+pub struct Placement {
+    pub heap: Heap,
+    pub gpu_address: u64,
+    /// It tells this load of the module from other modules, and from the same module on another tile.
+    pub instance: u64,
 }

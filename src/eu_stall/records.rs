@@ -1,9 +1,9 @@
-//! What the hardware writes: for one instruction, how often it was found in each state.
+//! Decodes the hardware's stall records. Each says how often one instruction was found in each state.
 
 use rustc_hash::FxHashMap;
 
 pub const RECORD_BYTES: usize = 64;
-/// The first is no stall.
+/// Every state but the first is a stall.
 pub const STATES: [&str; 10] =
     ["active", "other", "control", "pipestall", "send", "dist_acc", "sbid", "sync", "inst_fetch", "tdr"];
 
@@ -11,13 +11,13 @@ const ADDRESS_BITS: u32 = 29;
 /// Instructions are 8 or 16 bytes long.
 const ADDRESS_SHIFT: u32 = 3;
 
-/// By an instruction's offset in its heap, in the order of [`STATES`].
+/// The key is an instruction's offset in its heap, and the counts are in the order of [`STATES`].
 pub type Histogram = FxHashMap<u32, [u64; STATES.len()]>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
     Pvc,
-    /// Xe3 too.
+    /// Xe3 has this layout too.
     Xe2,
 }
 

@@ -1,15 +1,16 @@
-//! The records of one tile, from either driver.
+//! The stream of stall records of one tile, from either driver.
 
 use std::io::{self, Read};
 
-use super::drm::{PciAddress, RenderNode};
-use super::records::{Histogram, Layout, RECORD_BYTES};
-use super::{i915, xe};
 use guest::descriptor::Kept;
+
+use crate::drm::{PciAddress, RenderNode};
+use crate::records::{Histogram, Layout, RECORD_BYTES};
+use crate::{i915, xe};
 
 /// The drivers look for new records every 5 ms. xe rounds that up to kernel ticks, which may be 10 ms, and adds one.
 pub const VISIBLE_AFTER_NS: u64 = 25_000_000;
-/// A GPU can write faster than a core reads. This many are all that the rings of 64 cores hold.
+/// A GPU can write faster than a CPU reads, so a drain is bounded by what the ring buffers of 64 Xe cores hold.
 const MAX_RECORDS_PER_DRAIN: usize = 64 * 8192;
 
 pub struct Stream {
@@ -19,7 +20,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// One for each of the wanted tiles. Errors are reasons for the user.
+    /// Opens a stream for each of the wanted tiles. The errors are messages for the user.
     pub fn open(
         pci: PciAddress,
         pci_device_id: u32,
@@ -42,7 +43,7 @@ impl Stream {
         }
     }
 
-    /// Says whether records were lost since the last drain. After an error the stream is of no more use.
+    /// Returns whether records were lost since the last drain. After an error the stream is unusable.
     pub fn drain(&self, buffer: &mut [[u8; RECORD_BYTES]], histogram: &mut Histogram) -> io::Result<bool> {
         let mut file = self.descriptor.file().ok_or_else(|| io::Error::other("the program closed its descriptor"))?;
         let mut has_overflowed = false;

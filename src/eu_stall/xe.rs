@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io;
 
-use super::drm::{RenderNode, address_of, explain_refusal};
-use super::records::{Layout, RECORD_BYTES};
 use format::remedies::{Remedy, with_remedy};
+
+use crate::drm::{RenderNode, address_of, explain_refusal};
+use crate::records::{Layout, RECORD_BYTES};
 
 const DEVICE_QUERY: u32 = 0xc028_6440;
 const OBSERVATION: u32 = 0x4020_644b;
@@ -20,7 +21,7 @@ const MAIN_GT: u16 = 0;
 const CYCLES_PER_PERIOD_STEP: u64 = 251;
 const TOO_OLD: &str = "this kernel's xe driver has no stall sampling";
 
-/// A part of the GPU with a stream of its own. Each tile has one that computes.
+/// A GT is a part of the GPU with its own stream. Each tile has one GT that computes.
 pub struct Gt {
     pub tile: u32,
     id: u16,
@@ -49,7 +50,7 @@ pub fn gts(node: &RenderNode, pci_device_id: u32) -> Result<Vec<Gt>, String> {
 }
 
 pub fn open(node: &RenderNode, gt: &Gt, period_steps: u64) -> Result<File, String> {
-    // Each has the next one's address, the kind of extension, an id, a value and two reserved words.
+    // A property has the next one's address, the kind of extension, an id, a value and two reserved words.
     let mut period = [0, 0, PROPERTY_PERIOD_CYCLES, period_steps * CYCLES_PER_PERIOD_STEP, 0, 0];
     let mut first = [address_of(&mut period), 0, PROPERTY_GT, gt.id.into(), 0, 0];
     let mut observation = [0, OBSERVE_EU_STALL, OPEN_STREAM, address_of(&mut first)];

@@ -1,26 +1,30 @@
 //! Calls into a runtime's C library, which is not linked.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 
 use guest::loader::Library;
 
-/// What the functions of CUDA, Level Zero and CANN return.
+/// The functions of CUDA, OpenCL, Level Zero and CANN all return a code of this size.
 pub type Status = u32;
 pub const SUCCESS: Status = 0;
+
+/// An output parameter of a hook, which may be null. Read it only after the runtime has written it.
+pub type Out<'a, T> = Option<&'a Cell<T>>;
 
 #[inline]
 pub fn checked(status: Status) -> Result<(), Status> {
     if status == SUCCESS { Ok(()) } else { Err(status) }
 }
 
-/// What a function wrote to its one result.
+/// Returns the value that a function wrote to its one output parameter.
 #[inline]
 pub fn written<T: Default>(call: impl FnOnce(&mut T) -> Status) -> Result<T, Status> {
     let mut value = T::default();
     checked(call(&mut value)).map(|()| value)
 }
 
-/// The same, where the cause of a failure is of no use.
+/// This is [`written`] for callers that have no use for the cause of a failure.
 #[inline]
 pub fn queried<T: Default>(call: impl FnOnce(&mut T) -> Status) -> Option<T> {
     written(call).ok()
@@ -41,12 +45,12 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Option<&'a [u8]> {
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_bytes())
 }
 
-/// Finds the address of a function by its name.
+/// Returns a closure that finds the address of one of the library's functions by name.
 pub fn functions_of(library: Library) -> impl Fn(&str) -> Option<u64> {
     move |name| library.symbol_avma(name).map(|avma| avma as u64)
 }
 
-/// Defines a table of functions, without any one of which the library is of no use.
+/// Defines a table of functions that a library must all have.
 #[macro_export]
 macro_rules! required_functions {
     ($table:ident { $($visibility:vis $field:ident = $symbol:literal($($parameter:ty),*);)* }) => {
@@ -67,13 +71,13 @@ macro_rules! required_functions {
     };
 }
 
-/// What a call gives if the runtime lacks the function.
+/// A call returns this value if the runtime lacks the function.
 pub trait Absent {
     const ABSENT: Self;
 }
 
 impl Absent for Status {
-    /// Level Zero's code for an unsupported feature, which is none of CANN's.
+    /// This is Level Zero's code for an unsupported feature. CANN does not use the number.
     const ABSENT: Self = 0x7800_0003;
 }
 
@@ -81,10 +85,10 @@ impl Absent for *const c_char {
     const ABSENT: Self = std::ptr::null();
 }
 
-/// Defines functions that a release may lack, and `learn`, which finds them before any hook stands in for them.
+/// Defines functions that a release may lack, and `learn`, which must find them before hooks replace them.
 #[macro_export]
 macro_rules! optional_functions {
-    ($($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
+    ($($visibility:vis $name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
         #[expect(non_upper_case_globals, reason = "the runtime's names")]
         mod avmas {
             $(pub static $name: std::sync::OnceLock<u64> = std::sync::OnceLock::new();)*
@@ -93,7 +97,7 @@ macro_rules! optional_functions {
         $(
             #[inline]
             #[expect(non_snake_case, reason = "the runtime's names")]
-            fn $name($($argument: $kind),*) -> $result {
+            $visibility fn $name($($argument: $kind),*) -> $result {
                 let Some(&avma) = avmas::$name.get() else { return $crate::foreign::Absent::ABSENT };
                 // SAFETY: the function of this name has this signature, and its library stays. Callers pass buffers of
                 // the sizes that they state.
@@ -101,7 +105,7 @@ macro_rules! optional_functions {
             }
         )*
 
-        /// Takes the functions that a library has. False if it has none that we lacked.
+        /// Stores the addresses of the library's functions. Returns whether any of them was new.
         pub fn learn(function_avma: impl Fn(&str) -> Option<u64>) -> bool {
             false $(| function_avma(stringify!($name)).is_some_and(|avma| avmas::$name.set(avma).is_ok()))*
         }

@@ -1,26 +1,25 @@
-//! From a runtime's handle to what we know about it, with no lock on the reading side.
+//! Maps a runtime's handles to what we know about them. Lookups take no lock.
 
 use std::hash::Hash;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use crossbeam::atomic::AtomicCell;
-use rustc_hash::FxHashSet;
-
 use guest::panic_guard::lock;
+use rustc_hash::FxHashSet;
 
 const FIRST_TABLE_BITS: usize = 8;
 
 struct Bucket<T: 'static> {
-    /// 0 while the bucket is free.
+    /// It is 0 while the bucket is free.
     handle: AtomicUsize,
     value: AtomicCell<Option<&'static T>>,
 }
 
-/// Nothing is ever removed: a runtime reuses the addresses of released objects, and the new
-/// object's entry replaces the old one. Equal values are stored once.
+/// Entries are never removed: a runtime reuses the addresses of released objects, and the new object's entry replaces
+/// the old one. Equal values are stored once.
 pub struct HandleMap<T: 'static> {
-    /// Each is twice the size of the one before. Old ones stay, as a reader may be in them.
+    /// Each table is twice the size of the one before. Old ones stay, because a reader may still be in them.
     tables: [OnceLock<Box<[Bucket<T>]>>; 32],
     current: AtomicUsize,
     writer: Mutex<Writer<T>>,
@@ -38,18 +37,24 @@ impl<T> Default for HandleMap<T> {
     }
 }
 
-impl<T: Eq + Hash> HandleMap<T> {
+impl<T> HandleMap<T> {
     #[inline]
     pub fn get(&self, handle: usize) -> Option<&'static T> {
         let (bucket, found) = probe(self.tables[self.current.load(Ordering::Acquire)].get()?, handle);
         if found { bucket.value.load() } else { None }
     }
 
-    pub fn insert(&self, handle: usize, value: T) -> &'static T {
+    pub fn insert(&self, handle: usize, value: T) -> &'static T
+    where
+        T: Eq + Hash,
+    {
         let mut writer = lock(&self.writer);
         let value = writer.values.get(&value).copied().unwrap_or_else(|| Box::leak(Box::new(value)));
         writer.values.insert(value);
+        self.set(&mut writer, handle, value)
+    }
 
+    fn set(&self, writer: &mut Writer<T>, handle: usize, value: &'static T) -> &'static T {
         let level = self.current.load(Ordering::Relaxed);
         let table = self.table(level);
         writer.handles += usize::from(store(table, handle, Some(value)));
@@ -69,7 +74,7 @@ impl<T: Eq + Hash> HandleMap<T> {
     }
 }
 
-/// For state that changes. A handle's stays for good, and serves the next object at its address.
+/// Holds mutable state for each handle. A handle's slot is never freed, and serves the next object at that address.
 #[derive(Default)]
 pub struct Slots<T: 'static>(HandleMap<Slot<T>>);
 
@@ -85,29 +90,21 @@ impl<T: Default> Slots<T> {
     }
 
     pub fn get_or_default(&self, handle: usize) -> &'static Slot<T> {
-        self.get(handle).unwrap_or_else(|| self.0.insert(handle, Slot { handle, value: T::default() }))
+        self.get(handle).unwrap_or_else(|| {
+            let writer = &mut lock(&self.0.writer);
+            // Another thread may have created the slot while this one waited for the lock.
+            let create = || self.0.set(writer, handle, Box::leak(Box::new(Slot { handle, value: T::default() })));
+            self.get(handle).unwrap_or_else(create)
+        })
     }
 
     pub fn all(&self) -> Vec<&'static Slot<T>> {
-        lock(&self.0.writer).values.iter().copied().collect()
+        let table = self.0.tables[self.0.current.load(Ordering::Acquire)].get();
+        table.into_iter().flatten().filter_map(|bucket| bucket.value.load()).collect()
     }
 }
 
-impl<T> PartialEq for Slot<T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.handle == other.handle
-    }
-}
-
-impl<T> Eq for Slot<T> {}
-
-impl<T> Hash for Slot<T> {
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        self.handle.hash(hasher);
-    }
-}
-
-/// The handle's bucket and true, or the free bucket where it belongs and false.
+/// Returns the handle's bucket and true, or the free bucket where it belongs and false.
 #[inline]
 fn probe<T>(table: &[Bucket<T>], handle: usize) -> (&Bucket<T>, bool) {
     let mut index = handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
@@ -121,7 +118,7 @@ fn probe<T>(table: &[Bucket<T>], handle: usize) -> (&Bucket<T>, bool) {
     }
 }
 
-/// Whether the handle is new.
+/// Returns whether the handle is new.
 fn store<T>(table: &[Bucket<T>], handle: usize, value: Option<&'static T>) -> bool {
     let (bucket, found) = probe(table, handle);
     bucket.value.store(value);

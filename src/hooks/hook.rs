@@ -61,60 +61,57 @@ pub fn noting<T>(status: Status, note: impl FnOnce() -> T) -> Status {
 /// - A fourth name, as in `|next, forward, api, table: &'static Table|`, is the context that was given to
 ///   [`Hook::wrap`]. Such hooks take up to six targets each, and the others take one.
 /// - With `LIST unless is_idle`, calls skip the body and go straight to the target while `is_idle()` holds.
-/// - `#[slot = 7]` before a function sets [`Hook::slot`].
+/// - `fn name[7](...)` sets [`Hook::slot`].
+/// - `fn one | other(...)` defines a hook for each name, with the same parameters and body.
 /// - A function without a result type returns a [`Status`].
 #[macro_export]
 macro_rules! hooks {
     ($list:ident $(unless $is_idle:path)?, |$next:ident, $forward:ident, $api:ident| $($hooks:tt)*) => {
-        $crate::hooks! { @list $list [$($is_idle)?] [0] inline(always), |$next, $forward, $api, context: ()| $($hooks)* }
+        $crate::hooks! { @parse $list () [$next $forward $api context [0] inline(always), $($is_idle)?] $($hooks)* }
     };
-    // The entry points share one copy of the body, so an idle one saves no registers before it forwards the call.
-    ($list:ident $(unless $is_idle:path)?, $($rest:tt)*) => {
-        $crate::hooks! { @list $list [$($is_idle)?] [0 1 2 3 4 5] inline(never), $($rest)* }
+    // The six entry points share one copy of the body, so an idle one only tests the flag and jumps to its target.
+    ($list:ident $(unless $is_idle:path)?, |$next:ident, $forward:ident, $api:ident, $context:ident: $Context:ty| $($hooks:tt)*) => {
+        $crate::hooks! { @parse $list $Context [$next $forward $api $context [0 1 2 3 4 5] inline(never), $($is_idle)?] $($hooks)* }
     };
-    (@is_idle [$($is_idle:path)?]) => { false $(|| $is_idle())? };
-    (@count [$($index:literal)*]) => { [$($index),*].len() };
-    (@instances $function:ident [$($index:literal)*]) => { [$($function::<$index> as *const ()),*] };
-    (
-        @list $list:ident $is_idle:tt $indices:tt $inlining:meta,
-        |$next:ident, $forward:ident, $api:ident, $context:ident: $Context:ty|
-        $($(#[slot = $slot:literal])? fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $result:ty)? $body:block)*
-    ) => {
+    // Each definition becomes one token tree, so that it can be repeated for each of its names.
+    (@parse $list:ident $Context:tt $common:tt $(fn $($name:ident $([$slot:literal])?)|+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {
+        $crate::hooks! { @list $list $Context $common $([$([$name $($slot)?])+] [($($parameters)*) $(-> $result)? $body])* }
+    };
+    (@list $list:ident $Context:tt $common:tt $([$($name:tt)+] $definition:tt)*) => {
         #[allow(clippy::too_many_arguments, reason = "the signatures are the runtime's")]
-        pub static $list: &[$crate::hook::Hook<$Context>] = &[$({
-            type HookTarget = $crate::hook::Target<$Context>;
-            type HookResult = $crate::hook::Returns<$($result)?>;
-
-            static TARGETS: [std::sync::OnceLock<HookTarget>; $crate::hooks!(@count $indices)] =
-                [const { std::sync::OnceLock::new() }; _];
-
-            extern "C-unwind" fn entry_point<const INDEX: usize>($($argument: $kind),*) -> HookResult {
-                let target = TARGETS[INDEX].wait();
-                if $crate::hooks!(@is_idle $is_idle) { call_target(target, $($argument),*) } else { run_body(target, $($argument),*) }
-            }
-
-            #[inline(always)]
-            fn call_target(target: &HookTarget, $($argument: $kind),*) -> HookResult {
-                type Function = unsafe extern "C-unwind" fn($($kind),*) -> HookResult;
-                // SAFETY: the target is the function of this name, which has this signature. It gets the program's
-                // arguments, or a hook's own in their place.
-                unsafe { std::mem::transmute::<u64, Function>(target.function_avma)($($argument),*) }
-            }
-
-            #[$inlining]
-            fn run_body(target: &HookTarget, $($argument: $kind),*) -> HookResult {
-                let $next = |$($argument: $kind),*| call_target(target, $($argument),*);
-                #[allow(unused_variables, reason = "not every body needs them")]
-                let ($forward, $api, $context) = (|| $next($($argument),*), stringify!($name), target.context);
-                $body
-            }
-
-            $crate::hook::Hook {
-                name: stringify!($name),
-                slot: [$(Some($slot),)? None][0],
-                targets: &TARGETS,
-                entry_avma: |index| $crate::hooks!(@instances entry_point $indices)[index] as u64,
-            }
-        }),*];
+        pub static $list: &[$crate::hook::Hook<$Context>] = &[$($($crate::hooks!(@hook $Context $common $name $definition)),+),*];
     };
+    (
+        @hook $Context:tt [$next:ident $forward:ident $api:ident $context:ident [$($index:literal)+] $inlining:meta, $($is_idle:path)?]
+        [$name:ident $($slot:literal)?] [($($argument:ident: $kind:ty),* $(,)?) $(-> $result:ty)? $body:block]
+    ) => {{
+        type HookTarget = $crate::hook::Target<$Context>;
+        type HookResult = $crate::hook::Returns<$($result)?>;
+
+        static TARGETS: [std::sync::OnceLock<HookTarget>; [$($index),+].len()] = [const { std::sync::OnceLock::new() }; _];
+
+        extern "C-unwind" fn entry_point<const INDEX: usize>($($argument: $kind),*) -> HookResult {
+            let target = TARGETS[INDEX].wait();
+            if false $(|| $is_idle())? { call_target(target, $($argument),*) } else { run_body(target, $($argument),*) }
+        }
+
+        #[inline(always)]
+        fn call_target(target: &HookTarget, $($argument: $kind),*) -> HookResult {
+            type Function = unsafe extern "C-unwind" fn($($kind),*) -> HookResult;
+            // SAFETY: the target is the function of this name, which has this signature. It gets the program's
+            // arguments, or a hook's own in their place.
+            unsafe { std::mem::transmute::<u64, Function>(target.function_avma)($($argument),*) }
+        }
+
+        #[$inlining]
+        fn run_body(target: &HookTarget, $($argument: $kind),*) -> HookResult {
+            let $next = |$($argument: $kind),*| call_target(target, $($argument),*);
+            #[allow(unused_variables, reason = "not every body needs them")]
+            let ($forward, $api, $context) = (|| $next($($argument),*), stringify!($name), target.context);
+            $body
+        }
+
+        let entry_avma: fn(usize) -> u64 = |index| [$(entry_point::<$index> as *const ()),+][index] as u64;
+        $crate::hook::Hook { name: stringify!($name), slot: [$(Some($slot),)? None][0], targets: &TARGETS, entry_avma }
+    }};
 }

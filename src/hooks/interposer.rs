@@ -1,4 +1,4 @@
-//! For a runtime that has no door for tools: our hooks take the place of its libraries' functions as those are loaded.
+//! Replaces a runtime's exported functions with hooks as its libraries load, where it has no interface for tools.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +8,7 @@ use guest::log;
 
 pub struct Interposer {
     runtime: &'static str,
-    /// Of the library that programs open.
+    /// The file name of the library that programs open begins with this.
     file_name_prefix: &'static str,
     is_armed: AtomicBool,
     came_late: AtomicBool,
@@ -19,8 +19,8 @@ impl Interposer {
         Self { runtime, file_name_prefix, is_armed: AtomicBool::new(false), came_late: AtomicBool::new(false) }
     }
 
-    /// It `came_late` if the runtime has been opened already, rather than linked. Whoever opened it has the addresses
-    /// of its functions where we cannot find them.
+    /// We `came_late` if the program has opened the runtime with `dlopen` already. It then holds the addresses of the
+    /// runtime's functions in places that we cannot find.
     pub fn arm(&self, came_late: bool) {
         self.is_armed.store(true, Ordering::Relaxed);
         self.came_late.store(came_late, Ordering::Relaxed);
@@ -37,7 +37,7 @@ impl Interposer {
     /// Each replacement is a function's name, and the address of its hook.
     ///
     /// # Safety
-    /// Only while constructors run: then either the program is starting or the loader's lock is held.
+    /// Call it only while constructors run, when either the program is starting or the loader's lock is held.
     pub unsafe fn install(&self, exports: &Exports, replacements: &[(&str, u64)]) {
         // SAFETY: passed on to the caller.
         if !unsafe { exports.replace(replacements) } {

@@ -1,4 +1,4 @@
-//! What sources share to stand between a program and a runtime's C library, which we never link.
+//! The parts that sources share to intercept a program's calls of a runtime's C library, which we never link.
 
 pub mod foreign;
 pub mod handle_map;

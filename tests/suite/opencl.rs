@@ -103,3 +103,13 @@ fn a_layer_that_the_system_installed_keeps_working() {
         );
     }
 }
+
+#[test]
+fn hooks_only_forward_calls_that_come_before_our_constructor() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let early = sandbox.build_with("early_loader", "pocl/lib", &["-shared", "-fPIC"]);
+    let program = sandbox.build_with("lifecycle", "pocl/lib", &["-Wl,--no-as-needed", early.to_str().unwrap()]);
+    let output = succeed(sandbox.preloaded(program).arg("thrice"));
+    assert_contains(&stdout(&output), "149 of 149 calls were forwarded");
+    assert_eq!(sandbox.folded("launches").total(), 3);
+}

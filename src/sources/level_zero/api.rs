@@ -3,12 +3,12 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use guest::allocator::ensure_room_for;
-pub use hooks::foreign::{SUCCESS, Status, list};
+pub use hooks::foreign::{Out, SUCCESS, Status, list};
 use hooks::foreign::{checked, queried, written};
 use hooks::optional_functions;
 
-/// Any Level Zero object. The functions below take only handles that the driver has accepted or returned, and that
-/// the program has not destroyed since.
+/// A handle is any Level Zero object. The functions below take only handles that the driver has accepted or returned,
+/// and that the program has not destroyed since.
 pub type Handle = usize;
 pub type Pointer = *const c_void;
 
@@ -16,6 +16,7 @@ pub const NOT_READY: Status = 1;
 const QUERY_TRUE: Status = 0x7800_0022;
 const QUERY_FALSE: Status = 0x7800_0023;
 
+pub const DEVICE_GPU: u32 = 1;
 pub const QUEUE_IN_ORDER: u32 = 1 << 1;
 pub const QUEUE_SYNCHRONOUS: u32 = 1;
 pub const LIST_IN_ORDER: u32 = 1 << 3;
@@ -31,7 +32,7 @@ const EVENT_POOL_TYPE: u32 = 0x10;
 const EVENT_TYPE: u32 = 0x11;
 const ALLOCATION_PROPERTIES_TYPE: u32 = 0x17;
 const PCI_PROPERTIES_TYPE: u32 = 0x1_0008;
-/// With this one, the timer's resolution is in ticks a second.
+/// With this structure type, the driver gives the timer's resolution in ticks a second.
 const DEVICE_PROPERTIES_1_2_TYPE: u32 = 0x2_0006;
 
 const MEMORY_DEVICE: u32 = 2;
@@ -46,6 +47,9 @@ pub struct Typed<T> {
     pub next: *const Typed<()>,
     pub fields: T,
 }
+
+/// A description that the program passes to a hook, which may be null.
+pub type In<'a, T> = Option<&'a Typed<T>>;
 
 fn typed<T>(kind: u32, fields: T) -> Typed<T> {
     Typed { kind, next: std::ptr::null(), fields }
@@ -73,7 +77,7 @@ pub struct PoolDescription {
     pub count: u32,
 }
 
-/// Of an event. Those that are counter-based have their flags in place of the index.
+/// A counter-based event has its flags where a pooled event has its index.
 #[repr(C)]
 pub struct EventDescription {
     pub index_or_flags: u32,
@@ -82,7 +86,8 @@ pub struct EventDescription {
 }
 
 impl EventDescription {
-    /// What Intel's driver takes for a counter-based event that has none: any list, and signalled to the host.
+    /// Intel's driver assumes this for a counter-based event without a description: any list, and signalled to the
+    /// host.
     pub const DEFAULT_COUNTER: Self = Self { index_or_flags: 0b111, signal_scope: 1 << 2, wait_scope: 1 << 1 };
 
     pub fn signal_scope(&self) -> Scope {
@@ -90,12 +95,12 @@ impl EventDescription {
     }
 }
 
-/// Who sees the writes of a command once its event is signalled: a bit each for the tile, the device and the host.
+/// Says who sees a command's writes once its event is signalled: a bit each for the tile, the device and the host.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Scope(u8);
 
 impl Scope {
-    /// Only its list. With any other, some GPUs flush their caches after the command.
+    /// Only the command's list sees them. With any other scope, some GPUs flush their caches after the command.
     pub const NONE: Self = Self(0);
     pub const COUNT: usize = 8;
 
@@ -128,14 +133,14 @@ pub struct Region {
     pub sides: [u32; 3],
 }
 
-/// Passed by value.
+/// Group counts and sizes are passed by value in this form.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Sides([u32; 3]);
 
 #[repr(C)]
 pub struct DeviceProperties {
-    kind: u32,
+    pub kind: u32,
     pub vendor_id: u32,
     pub pci_device_id: u32,
     unused: [u32; 13],
@@ -146,12 +151,6 @@ pub struct DeviceProperties {
     pub name: [u8; 256],
 }
 
-impl DeviceProperties {
-    pub fn is_gpu(&self) -> bool {
-        self.kind == 1
-    }
-}
-
 /// The start and end of a command on the device's clock, which wraps.
 pub type Ticks = [u64; 2];
 
@@ -160,22 +159,28 @@ optional_functions! {
     zeDevicePciGetPropertiesExt(device: Handle, properties: &mut Typed<[u32; 8]>) -> Status;
     zeDeviceGetGlobalTimestamps(device: Handle, host_ns: &mut u64, ticks: &mut u64) -> Status;
     zeEventPoolCreate(context: Handle, description: &Typed<PoolDescription>, count: u32, device: &Handle, pool: &mut Handle) -> Status;
-    zeEventPoolDestroy(pool: Handle) -> Status;
+    pub zeEventPoolDestroy(pool: Handle) -> Status;
     zeEventCreate(pool: Handle, description: &Typed<EventDescription>, event: &mut Handle) -> Status;
-    zeEventDestroy(event: Handle) -> Status;
-    zeEventHostReset(event: Handle) -> Status;
+    pub zeEventDestroy(event: Handle) -> Status;
+    pub zeEventHostReset(event: Handle) -> Status;
     zeEventQueryStatus(event: Handle) -> Status;
     zeEventQueryKernelTimestamp(event: Handle, global_and_context: &mut [Ticks; 2]) -> Status;
     zeCommandListCreate(context: Handle, device: Handle, description: &Typed<ListDescription>, list: &mut Handle) -> Status;
     zeCommandListDestroy(list: Handle) -> Status;
-    zeCommandListHostSynchronize(list: Handle, timeout_ns: u64) -> Status;
+    pub zeCommandListHostSynchronize(list: Handle, timeout_ns: u64) -> Status;
     zeCommandListAppendEventReset(list: Handle, event: Handle) -> Status;
-    zeCommandListAppendSignalEvent(list: Handle, event: Handle) -> Status;
+    pub zeCommandListAppendSignalEvent(list: Handle, event: Handle) -> Status;
     zeCommandListIsGraphCaptureEnabledExt(list: Handle) -> Status;
     zeMemGetAllocProperties(context: Handle, memory: Pointer, properties: &mut Typed<[u32; 6]>, device: &mut Handle) -> Status;
     zeKernelGetName(kernel: Handle, bytes: &mut usize, name: *mut u8) -> Status;
     zeModuleGetNativeBinary(module: Handle, bytes: &mut usize, binary: *mut u8) -> Status;
     zetModuleGetDebugInfo(module: Handle, format: u32, bytes: &mut usize, binary: *mut u8) -> Status;
+}
+
+/// Pass it only the arguments of a hook, which the program gives as null or as that many handles.
+pub fn handles<'a>(first: *const Handle, count: u32) -> &'a [Handle] {
+    // SAFETY: the program's arguments outlive its call.
+    unsafe { list(first, count as usize) }
 }
 
 pub fn device_properties(device: Handle) -> Option<DeviceProperties> {
@@ -204,7 +209,7 @@ pub fn create_event(pool: Handle, index: u32, scope: Scope) -> Result<Handle, St
     written(|event| zeEventCreate(pool, &typed(EVENT_TYPE, description), event))
 }
 
-/// In a list that is destroyed unused.
+/// Appends a reset of each event to a list, and destroys that list without running it.
 pub fn record_resets(context: Handle, device: Handle, mut events: impl Iterator<Item = Handle>) -> Result<(), Status> {
     let description = typed(LIST_TYPE, ListDescription { group: 0, flags: 0 });
     let list = written(|list| zeCommandListCreate(context, device, &description, list))?;
@@ -213,34 +218,14 @@ pub fn record_resets(context: Handle, device: Handle, mut events: impl Iterator<
     recorded
 }
 
-pub fn wait_for_list(list: Handle) {
-    zeCommandListHostSynchronize(list, u64::MAX);
-}
-
-pub fn destroy_pool(pool: Handle) {
-    zeEventPoolDestroy(pool);
-}
-
-pub fn destroy_event(event: Handle) {
-    zeEventDestroy(event);
-}
-
-pub fn reset_event(event: Handle) -> bool {
-    zeEventHostReset(event) == SUCCESS
-}
-
 #[inline]
 pub fn ticks_of(event: Handle) -> Result<Ticks, Status> {
-    // The question for its times does not ask this of every kind of event.
+    // For some kinds of event, the timestamp query does not check that the event has been signalled.
     checked(zeEventQueryStatus(event))?;
     written(|ticks| zeEventQueryKernelTimestamp(event, ticks)).map(|[global, _]| global)
 }
 
-pub fn append_signal(list: Handle, event: Handle) -> Status {
-    zeCommandListAppendSignalEvent(list, event)
-}
-
-/// `None` if the loader or the driver cannot say.
+/// Returns `None` if the loader or the driver cannot say.
 pub fn is_capturing(list: Handle) -> Option<bool> {
     let answer = zeCommandListIsGraphCaptureEnabledExt(list);
     [QUERY_TRUE, QUERY_FALSE].contains(&answer).then_some(answer == QUERY_TRUE)
@@ -262,7 +247,7 @@ pub fn native_binary(module: Handle) -> Option<Vec<u8>> {
     fetched(|bytes, binary| zeModuleGetNativeBinary(module, bytes, binary))
 }
 
-/// With the addresses at which the GPU has it.
+/// Returns the binary as the driver has relocated it, with the addresses that it has on the GPU.
 pub fn loaded_binary(module: Handle) -> Option<Vec<u8>> {
     fetched(|bytes, binary| zetModuleGetDebugInfo(module, DEBUG_INFO_ELF, bytes, binary))
 }

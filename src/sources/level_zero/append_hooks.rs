@@ -1,26 +1,22 @@
 //! The calls that append work to a list, and those that only change an event.
 
-use super::api::{self, Handle, Pointer, Region, Sides};
-use super::copies::Movement::{BetweenImages, Copy, Fill, ImageAndMemory, Rectangle};
-use super::submit::Append;
-use super::submit::What::{Kernel, Kernels, Other, Reset, Transfer};
 use hooks::hooks;
 
-/// Each of these begins with a list and has an event, which a wait list may follow.
+use crate::api::{Handle, Pointer, Region, Sides, handles};
+use crate::copies::MemoryOperation::{BetweenImages, Copy, Fill, ImageAndMemory, Rectangle};
+use crate::submit::Append;
+use crate::submit::Operation::{Kernel, Kernels, Other, Reset, Transfer};
+
+/// Defines hooks whose parameters begin with a list and end with an event, or with an event and a wait list.
 macro_rules! append_hooks {
-    ($hooks:ident: $($name:ident($($argument:ident: $kind:ty),*) $(+ $waits:ident)? => $what:expr;)*) => {
+    ($hooks:ident: $($name:ident($($argument:ident: $kind:ty),*) $(+ $waits:ident)? => $operation:expr;)*) => {
         hooks! {
             $hooks, |next, forward, api|
             $(fn $name(list: Handle, $($argument: $kind,)* event: Handle $(, $waits: u32, wait_list: Pointer)?) {
-                Append { api, list, what: $what, event }.run(|event| next(list, $($argument,)* event $(, $waits, wait_list)?))
+                Append { api, list, operation: $operation, event }.run(|event| next(list, $($argument,)* event $(, $waits, wait_list)?))
             })*
         }
     };
-}
-
-fn kernel_list<'a>(kernels: *const Handle, count: u32) -> &'a [Handle] {
-    // SAFETY: the program passes null, or that many.
-    unsafe { api::list(kernels, count as usize) }
 }
 
 append_hooks! {
@@ -32,7 +28,7 @@ append_hooks! {
     zeCommandListAppendLaunchKernelWithArguments(kernel: Handle, groups: Sides, sizes: Sides, arguments: Pointer, more: Pointer) + waits
         => Kernel(kernel);
     zeCommandListAppendLaunchMultipleKernelsIndirect(count: u32, kernels: *const Handle, actual_count: Pointer, groups: Pointer) + waits
-        => Kernels(kernel_list(kernels, count));
+        => Kernels(handles(kernels, count));
 
     zeCommandListAppendMemoryCopy(to: Pointer, from: Pointer, bytes: usize) + waits => Transfer(Copy { from, to, bytes, from_context: None });
     zeCommandListAppendMemoryCopyWithParameters(to: Pointer, from: Pointer, bytes: usize, more: Pointer) + waits
@@ -46,9 +42,9 @@ append_hooks! {
     zeCommandListAppendMemoryFillWithParameters(memory: Pointer, pattern: Pointer, pattern_bytes: usize, bytes: usize, more: Pointer) + waits
         => Transfer(Fill(bytes));
 
-    zeCommandListAppendImageCopy(to: Handle, from: Handle) + waits => Transfer(BetweenImages( from, std::ptr::null()));
+    zeCommandListAppendImageCopy(to: Handle, from: Handle) + waits => Transfer(BetweenImages(from, std::ptr::null()));
     zeCommandListAppendImageCopyRegion(to: Handle, from: Handle, to_region: Pointer, region: *const Region) + waits
-        => Transfer(BetweenImages( from, region));
+        => Transfer(BetweenImages(from, region));
     zeCommandListAppendImageCopyToMemory(memory: Pointer, image: Handle, region: *const Region) + waits
         => Transfer(ImageAndMemory { image, region, memory, is_to_image: false });
     zeCommandListAppendImageCopyToMemoryExt(memory: Pointer, image: Handle, region: *const Region, row: u32, slice: u32) + waits
@@ -71,7 +67,7 @@ append_hooks! {
     zetCommandListAppendMetricQueryEnd(query: Handle) + waits => Other;
 }
 
-// The driver hands these out itself. A hook has one target, so a function that the loader has too needs a second.
+// The driver hands these out itself. Each hook has one target, so a function that the loader also has is listed twice.
 append_hooks! {
     EXTENSION_HOOKS:
     zexCommandListAppendVariableLaunchKernel(kernel: Handle, groups: Handle) + waits => Kernel(kernel);
@@ -90,7 +86,7 @@ hooks! {
     fn zexCommandListAppendMemoryCopyWithParameters(
         list: Handle, to: Pointer, from: Pointer, bytes: usize, more: Pointer, waits: u32, wait_list: Pointer, event: Handle,
     ) {
-        Append { api, list, what: Transfer(Copy { from, to, bytes, from_context: None }), event }
+        Append { api, list, operation: Transfer(Copy { from, to, bytes, from_context: None }), event }
             .run(|event| next(list, to, from, bytes, more, waits, wait_list, event))
     }
 }

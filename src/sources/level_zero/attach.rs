@@ -1,10 +1,9 @@
 //! Puts the hooks in place when Level Zero's loader appears, and hands them out for the driver's extensions.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::api::{self, Handle, SUCCESS};
-use super::{append_hooks, copies, event_hooks, graphs, kernels, list_hooks};
 use guest::exports::Exports;
 use guest::loader::LoadedModule;
 use guest::{imports, log};
@@ -12,12 +11,17 @@ use hooks::hook::{Hook, noting};
 use hooks::hooks;
 use hooks::interposer::Interposer;
 
+use crate::api::{self, Handle, Out, SUCCESS};
+use crate::{append_hooks, copies, event_hooks, graphs, kernels, list_hooks};
+
 pub const LOADER_NAME: &str = "libze_loader.so.1";
-/// A wheel adds a hash to the name.
+/// Only this much of the file name is fixed, because a Python wheel adds a hash to it.
 const LOADER_PREFIX: &str = "libze_loader";
 
-static INTERPOSER: Interposer = Interposer::new("Level Zero", LOADER_PREFIX);
-static IS_ATTACHED: AtomicBool = AtomicBool::new(false);
+pub struct Attachment {
+    interposer: Interposer,
+    is_attached: AtomicBool,
+}
 
 fn all_hooks() -> impl Iterator<Item = &'static Hook> {
     let lists =
@@ -25,55 +29,62 @@ fn all_hooks() -> impl Iterator<Item = &'static Hook> {
     lists.into_iter().chain([append_hooks::OTHER_HOOKS, HOOKS]).flatten()
 }
 
-/// Only from the library's constructor.
-pub fn arm() {
-    let Some(loader) = INTERPOSER.library() else { return INTERPOSER.arm(false) };
-    // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
-    INTERPOSER.arm(!unsafe { imports::is_linked_to(LOADER_PREFIX) });
-    attach(&loader);
-}
-
-pub fn on_library_init(library: &LoadedModule) {
-    if INTERPOSER.is_armed() && library.file_name().starts_with(LOADER_PREFIX) {
-        attach(library);
+impl Attachment {
+    pub const fn new() -> Self {
+        Self { interposer: Interposer::new("Level Zero", LOADER_PREFIX), is_attached: AtomicBool::new(false) }
     }
-}
 
-pub fn complain_if_missed() {
-    INTERPOSER.complain_if_missed(IS_ATTACHED.load(Ordering::Relaxed));
-}
+    /// Only our library's constructor may call it.
+    pub fn arm(&self) {
+        let Some(loader) = self.interposer.library() else { return self.interposer.arm(false) };
+        // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
+        self.interposer.arm(!unsafe { imports::is_linked_to(LOADER_PREFIX) });
+        self.attach(&loader);
+    }
 
-fn attach(library: &LoadedModule) {
-    // SAFETY: constructors are running, so the library has been relocated, and it is held below.
-    let exports = unsafe { Exports::of(library) };
-    if IS_ATTACHED.swap(true, Ordering::Relaxed) {
-        // Ours can be constructed ahead of the loader, which then comes here a second time.
-        let is_ours = |hook: &Hook| exports.function_avma(hook.name).is_some_and(|avma| hook.has_entry_at(avma));
-        if !all_hooks().any(is_ours) {
-            log::info(format_args!("launches through a second loader are not recorded: {}", library.name.display()));
+    pub fn on_library(&self, library: &LoadedModule) {
+        if self.interposer.is_armed() && library.file_name().starts_with(LOADER_PREFIX) {
+            self.attach(library);
         }
-        return;
     }
-    api::learn(|name| exports.function_avma(name));
-    library.keep_for_good();
-    let replacements: Vec<_> = all_hooks().filter_map(|hook| hook.replacement_in(&exports)).collect();
-    // SAFETY: constructors are running.
-    unsafe { INTERPOSER.install(&exports, &replacements) };
+
+    pub fn complain_if_missed(&self) {
+        self.interposer.complain_if_missed(self.is_attached.load(Ordering::Relaxed));
+    }
+
+    fn attach(&self, library: &LoadedModule) {
+        // SAFETY: constructors are running, so the library has been relocated, and it is held below.
+        let exports = unsafe { Exports::of(library) };
+        if self.is_attached.swap(true, Ordering::Relaxed) {
+            // Our constructor can run before the loader's, and then the same loader comes here a second time.
+            let is_ours = |hook: &Hook| exports.function_avma(hook.name).is_some_and(|avma| hook.has_entry_at(avma));
+            if !all_hooks().any(is_ours) {
+                let path = library.name.display();
+                log::info(format_args!("launches through a second loader are not recorded: {path}"));
+            }
+            return;
+        }
+        api::learn(|name| exports.function_avma(name));
+        library.keep_for_good();
+        let replacements: Vec<_> = all_hooks().filter_map(|hook| hook.replacement_in(&exports)).collect();
+        // SAFETY: constructors are running.
+        unsafe { self.interposer.install(&exports, &replacements) };
+    }
 }
 
 hooks! {
     HOOKS, |next, forward, api|
 
-    fn zeDriverGetExtensionFunctionAddress(driver: Handle, name: *const c_char, function_avma: *mut u64) {
+    fn zeDriverGetExtensionFunctionAddress(driver: Handle, name: *const c_char, function_avma: Out<u64>) {
         noting(forward(), || {
-            // SAFETY: the driver has just read the one and written the other.
-            let (name, function_avma) = unsafe { (CStr::from_ptr(name), &mut *function_avma) };
-            let hooks = append_hooks::EXTENSION_HOOKS.iter().chain(all_hooks());
-            let mut named = hooks.filter(|hook| hook.name.as_bytes() == name.to_bytes() && *function_avma != 0);
-            *function_avma = named.find_map(|hook| hook.wrap(*function_avma, ()))?;
+            let found = function_avma.filter(|avma| avma.get() != 0)?;
+            // SAFETY: the driver has just read the name.
+            let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+            let mut named = append_hooks::EXTENSION_HOOKS.iter().chain(all_hooks()).filter(|hook| hook.name.as_bytes() == name);
+            found.set(named.find_map(|hook| hook.wrap(found.get(), ()))?);
             graphs::extension_found(|name| {
-                let mut avma = 0;
-                (next(driver, name.as_ptr(), &mut avma) == SUCCESS && avma != 0).then_some(avma)
+                let avma = Cell::new(0);
+                (next(driver, name.as_ptr(), Some(&avma)) == SUCCESS && avma.get() != 0).then(|| avma.get())
             });
             Some(())
         })

@@ -1,44 +1,44 @@
-//! Places a device's ticks, which wrap, on the host's clock.
+//! Converts a device's ticks, which wrap around, to the host's clock.
 
-use super::api::Ticks;
+use crate::api::Ticks;
 
 const SECOND_NS: u128 = 1_000_000_000;
-/// A command may seem to have begun this long after the moment at which we find it finished.
-const PAIRING_SLACK_NS: u64 = 50_000_000;
+/// A command may have begun this long after the latest sync point.
+const SYNC_SLACK_NS: u64 = 50_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Clock {
     pub ticks_per_second: u64,
-    /// The valid bits of a kernel's timestamps.
+    /// Only these bits of a kernel's timestamps are valid.
     pub mask: u64,
 }
 
 /// One moment on both clocks.
 #[derive(Clone, Copy)]
-pub struct Pairing {
+pub struct SyncPoint {
     pub host_ns: u64,
     pub ticks: u64,
 }
 
 impl Clock {
-    /// `None` if the clock may have gone all the way round since the command was submitted.
+    /// Returns `None` if the clock may have wrapped all the way around since the command was submitted.
     pub fn start_and_end_ns(
         self,
         ticks: Ticks,
-        pairing: Option<Pairing>,
+        sync_point: Option<SyncPoint>,
         submit_ns: u64,
         now_ns: u64,
     ) -> Option<(u64, u64)> {
         let ([start, end], elapsed_ns) = (ticks, now_ns.saturating_sub(submit_ns));
         let duration_ns = self.ns(end.wrapping_sub(start));
-        // A longer one has not been written whole.
-        if elapsed_ns + PAIRING_SLACK_NS > self.ns(self.mask) || duration_ns > 2 * elapsed_ns + PAIRING_SLACK_NS {
+        // A duration far above the elapsed time means that the timestamps were only partly written.
+        if elapsed_ns + SYNC_SLACK_NS > self.ns(self.mask) || duration_ns > 2 * elapsed_ns + SYNC_SLACK_NS {
             return None;
         }
-        let start_ns = pairing.map_or(submit_ns, |pairing| {
-            let slack_ticks = (u128::from(PAIRING_SLACK_NS) * u128::from(self.ticks_per_second) / SECOND_NS) as u64;
-            let age_ns = self.ns(pairing.ticks.wrapping_add(slack_ticks).wrapping_sub(start));
-            (pairing.host_ns + PAIRING_SLACK_NS).saturating_sub(age_ns)
+        let start_ns = sync_point.map_or(submit_ns, |sync_point| {
+            let slack_ticks = (u128::from(SYNC_SLACK_NS) * u128::from(self.ticks_per_second) / SECOND_NS) as u64;
+            let age_ns = self.ns(sync_point.ticks.wrapping_add(slack_ticks).wrapping_sub(start));
+            (sync_point.host_ns + SYNC_SLACK_NS).saturating_sub(age_ns)
         });
         let start_ns = start_ns.min(now_ns.saturating_sub(duration_ns)).max(submit_ns);
         Some((start_ns, start_ns + duration_ns))
@@ -61,15 +61,15 @@ mod tests {
 
     #[test]
     fn a_kernel_across_the_wrap_has_its_place_and_length() {
-        let pairing = Some(Pairing { host_ns: SUBMIT_NS + 80_000, ticks: 0x5_0000_0000 + 500 });
-        let times = PVC.start_and_end_ns([0xffff_ff9c, 50], pairing, SUBMIT_NS, SUBMIT_NS + 90_000);
+        let sync_point = Some(SyncPoint { host_ns: SUBMIT_NS + 80_000, ticks: 0x5_0000_0000 + 500 });
+        let times = PVC.start_and_end_ns([0xffff_ff9c, 50], sync_point, SUBMIT_NS, SUBMIT_NS + 90_000);
         assert_eq!(times, Some((SUBMIT_NS + 32_000, SUBMIT_NS + 44_000)));
     }
 
     #[test]
-    fn a_kernel_that_began_after_the_pairing_is_not_a_whole_round_old() {
-        let pairing = Some(Pairing { host_ns: SUBMIT_NS, ticks: 1000 });
-        let times = PVC.start_and_end_ns([1100, 1200], pairing, SUBMIT_NS, SUBMIT_NS + 90_000);
+    fn a_kernel_that_began_after_the_sync_point_is_not_a_whole_round_old() {
+        let sync_point = Some(SyncPoint { host_ns: SUBMIT_NS, ticks: 1000 });
+        let times = PVC.start_and_end_ns([1100, 1200], sync_point, SUBMIT_NS, SUBMIT_NS + 90_000);
         assert_eq!(times, Some((SUBMIT_NS + 8000, SUBMIT_NS + 16_000)));
     }
 

@@ -1,15 +1,16 @@
 //! The direction and size of each copy and fill.
 
-use super::api::{self, Handle, ImageDescription, Pointer, Region, Typed};
-use super::lists::Command;
-use crate::recorder;
 use format::Transfer;
-use guest::fork::PerProcess;
 use hooks::handle_map::HandleMap;
 use hooks::hook::noting;
 use hooks::hooks;
 
-static IMAGES: PerProcess<HandleMap<ImageSize>> = PerProcess::new();
+use crate::api::{self, Handle, ImageDescription, In, Out, Pointer, Region};
+use crate::lists::Command;
+use crate::{process, recorder};
+
+#[derive(Default)]
+pub struct Images(HandleMap<ImageSize>);
 
 #[derive(PartialEq, Eq, Hash)]
 struct ImageSize {
@@ -19,7 +20,7 @@ struct ImageSize {
 
 /// A null region is the whole image.
 #[derive(Clone, Copy)]
-pub enum Movement {
+pub enum MemoryOperation {
     Copy { from: Pointer, to: Pointer, bytes: usize, from_context: Option<Handle> },
     Rectangle { from: Pointer, to: Pointer, region: *const Region },
     Fill(usize),
@@ -27,8 +28,8 @@ pub enum Movement {
     ImageAndMemory { image: Handle, region: *const Region, memory: Pointer, is_to_image: bool },
 }
 
-impl Movement {
-    /// Only once the driver has accepted it. Without the list's context, the direction is unknown.
+impl MemoryOperation {
+    /// Call it only after the driver has accepted the command. Without the list's context, the direction is unknown.
     pub fn command(self, context: Option<Handle>) -> Command {
         // An image has no pointer, and is on the device.
         let direction = |from: Option<Pointer>, from_context: Option<Handle>, to: Option<Pointer>| {
@@ -67,17 +68,17 @@ fn volume(region: *const Region) -> Option<u64> {
 }
 
 fn image_bytes(image: Handle, region: *const Region) -> u64 {
-    IMAGES.get().get(image).map_or(0, |size| volume(region).unwrap_or(size.pixels).saturating_mul(size.pixel_bytes))
+    process()
+        .images
+        .0
+        .get(image)
+        .map_or(0, |size| volume(region).unwrap_or(size.pixels).saturating_mul(size.pixel_bytes))
 }
 
-/// # Safety
-/// The driver must just have accepted the description, and written the image.
-unsafe fn image_created(description: *const Typed<ImageDescription>, image: *mut Handle) {
-    /// By layout, up to the formats for video, whose copies count no bytes.
+fn image_created(image: Handle, description: &ImageDescription) {
+    /// The index is the layout. Video formats are not listed, so their copies count no bytes.
     const PIXEL_BYTES: [u64; 14] = [1, 2, 4, 2, 4, 4, 8, 8, 16, 4, 4, 2, 2, 2];
-    // SAFETY: passed on to the caller.
-    let (&ImageDescription { layout, width, height, depth, layers, .. }, image) =
-        unsafe { (&(*description).fields, *image) };
+    let &ImageDescription { layout, width, height, depth, layers, .. } = description;
     let pixel_bytes = match layout {
         43 => 3,
         44 => 6,
@@ -85,24 +86,17 @@ unsafe fn image_created(description: *const Typed<ImageDescription>, image: *mut
         _ => PIXEL_BYTES.get(layout as usize).copied().unwrap_or(0),
     };
     let pixels = product([width, height.into(), depth.into(), layers.into()]);
-    IMAGES.get().insert(image, ImageSize { pixel_bytes, pixels });
+    process().images.0.insert(image, ImageSize { pixel_bytes, pixels });
 }
 
 hooks! {
     HOOKS, |next, forward, api|
 
-    fn zeImageCreate(context: Handle, device: Handle, description: *const Typed<ImageDescription>, image: *mut Handle) {
-        // SAFETY: the call has succeeded.
-        noting(forward(), || unsafe { image_created(description, image) })
+    fn zeImageCreate(context: Handle, device: Handle, description: In<ImageDescription>, image: Out<Handle>) {
+        noting(forward(), || image.zip(description).map(|(image, typed)| image_created(image.get(), &typed.fields)))
     }
 
-    fn zeImageViewCreateExt(context: Handle, device: Handle, description: *const Typed<ImageDescription>, of: Handle, view: *mut Handle) {
-        // SAFETY: the call has succeeded.
-        noting(forward(), || unsafe { image_created(description, view) })
-    }
-
-    fn zeImageViewCreateExp(context: Handle, device: Handle, description: *const Typed<ImageDescription>, of: Handle, view: *mut Handle) {
-        // SAFETY: the call has succeeded.
-        noting(forward(), || unsafe { image_created(description, view) })
+    fn zeImageViewCreateExt | zeImageViewCreateExp(context: Handle, device: Handle, description: In<ImageDescription>, of: Handle, view: Out<Handle>) {
+        noting(forward(), || view.zip(description).map(|(view, typed)| image_created(view.get(), &typed.fields)))
     }
 }

@@ -1,36 +1,36 @@
-//! Devices, by their handles.
+//! Devices, and their times on the host's clock.
 
 use std::sync::Mutex;
 
-use crate::recorder;
-use indexmap::IndexMap;
-
-use super::api::{self, Handle, Ticks};
-use super::clock::{Clock, Pairing};
 use eu_stall::{Gpu, INTEL_VENDOR_ID, NO_SAMPLES, PciAddress};
 use format::records::{self, DeviceId};
 use guest::clock::monotonic_ns;
-use guest::fork::PerProcess;
 use guest::panic_guard::lock;
+use indexmap::IndexMap;
 
-/// Two clocks drift apart by a few microseconds in this time.
-const PAIRING_LIFE_NS: u64 = 40_000_000;
+use crate::api::{self, Handle, Ticks};
+use crate::clock::{Clock, SyncPoint};
+use crate::{process, recorder};
 
-static DEVICES: PerProcess<Mutex<IndexMap<Handle, &'static Device>>> = PerProcess::new();
+/// A sync point expires after this time, in which the two clocks drift apart by a few microseconds.
+const SYNC_POINT_LIFE_NS: u64 = 40_000_000;
+
+#[derive(Default)]
+pub struct Devices(Mutex<IndexMap<Handle, &'static Device>>);
 
 pub struct Device {
     pub handle: Handle,
     pub id: DeviceId,
     pub gpu: Option<Gpu>,
-    /// `None` if the driver does not describe it.
-    clock: Option<Clock>,
-    pairing: Mutex<Option<Pairing>>,
+    /// It is `None` if the driver does not describe the clock.
+    pub clock: Option<Clock>,
+    sync_point: Mutex<Option<SyncPoint>>,
 }
 
 impl Device {
-    /// Handle 0 stands for that of a list that was created before we were loaded.
+    /// Handle 0 stands for the unknown device of a list that was created before we were loaded.
     pub fn of(handle: Handle) -> &'static Self {
-        let mut devices = lock(DEVICES.get());
+        let mut devices = lock(&process().devices.0);
         let ordinal = devices.len() as u32;
         devices.entry(handle).or_insert_with(|| Box::leak(Box::new(Self::describe(handle, ordinal))))
     }
@@ -41,38 +41,40 @@ impl Device {
             properties.as_ref().and_then(|properties| std::ffi::CStr::from_bytes_until_nul(&properties.name).ok());
         let name = name.map_or("unknown device".into(), |name| name.to_string_lossy().into());
         let id = recorder().define(records::Device { ordinal, name });
-        let gpu = properties.as_ref().filter(|its| its.is_gpu() && its.vendor_id == INTEL_VENDOR_ID).and_then(|its| {
+        let intel_gpu =
+            properties.as_ref().filter(|its| (its.kind, its.vendor_id) == (api::DEVICE_GPU, INTEL_VENDOR_ID));
+        let gpu = intel_gpu.and_then(|its| {
             let pci = api::pci_address(handle).map(PciAddress);
             if pci.is_none() {
                 recorder().note(&format!("{NO_SAMPLES}: its Level Zero driver does not tell its PCI address"));
             }
-            Some(crate::SOURCE.cards.get().gpu_at(*recorder(), pci?, its.pci_device_id, its.uuid, id))
+            Some(process().cards.gpu_at(*recorder(), pci?, its.pci_device_id, its.uuid, id))
         });
         let clock = properties.filter(|its| its.ticks_per_second > 0 && its.kernel_clock_bits > 0).map(|its| Clock {
             ticks_per_second: its.ticks_per_second,
             mask: u64::MAX >> (64 - its.kernel_clock_bits.min(64)),
         });
-        Self { handle, id, gpu, clock, pairing: Mutex::default() }
+        Self { handle, id, gpu, clock, sync_point: Mutex::default() }
     }
 
-    pub fn has_clock(&self) -> bool {
-        self.clock.is_some()
-    }
-
-    /// Of a command that has finished, on the host's clock.
+    /// Converts the ticks of a finished command to the host's clock.
     pub fn start_and_end_ns(&self, ticks: Ticks, submit_ns: u64) -> Option<(u64, u64)> {
         let now_ns = monotonic_ns();
-        let mut pairing = lock(&self.pairing);
-        if pairing.is_none_or(|pairing| pairing.host_ns + PAIRING_LIFE_NS < now_ns) {
-            // The tighter of two readings, as the thread may lose its core in the middle of one.
-            *pairing = [self.pair(), self.pair()].into_iter().flatten().min_by_key(|&(ns, _)| ns).map(|(_, best)| best);
+        let mut sync_point = lock(&self.sync_point);
+        if sync_point.is_none_or(|sync_point| sync_point.host_ns + SYNC_POINT_LIFE_NS < now_ns) {
+            // This keeps the quicker of two readings, because the thread may be preempted in the middle of one.
+            *sync_point = [self.read_clocks(), self.read_clocks()]
+                .into_iter()
+                .flatten()
+                .min_by_key(|&(ns, _)| ns)
+                .map(|(_, best)| best);
         }
-        self.clock?.start_and_end_ns(ticks, *pairing, submit_ns, now_ns)
+        self.clock?.start_and_end_ns(ticks, *sync_point, submit_ns, now_ns)
     }
 
-    /// With how long the reading took.
-    fn pair(&self) -> Option<(u64, Pairing)> {
+    /// Reads both clocks, and returns how long that took too.
+    fn read_clocks(&self) -> Option<(u64, SyncPoint)> {
         let (before_ns, ticks, after_ns) = (monotonic_ns(), api::device_ticks(self.handle)?, monotonic_ns());
-        Some((after_ns - before_ns, Pairing { host_ns: before_ns.midpoint(after_ns), ticks }))
+        Some((after_ns - before_ns, SyncPoint { host_ns: before_ns.midpoint(after_ns), ticks }))
     }
 }

@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result, anyhow, ensure};
-
-use crate::attach::LOADER_NAME;
 use guest::loader::Library;
 use probe::{Handle, Probe, call, device_findings, keep_busy, text_of};
+
+use crate::attach::LOADER_NAME;
 
 const MAX_OBJECTS: usize = 64;
 

@@ -1,117 +1,117 @@
-//! Events of our own, for launches whose times the program's events would not give.
+//! Our own events, for launches that the program's events cannot time.
 //!
-//! On an in-order list Intel's driver makes an event counter-based, and then spins when it is asked about it. It leaves
-//! alone one whose reset has ever been appended to a list, so each of ours is appended to one that never runs.
+//! On an in-order list Intel's driver makes an event counter-based, and a query of it then spins. The driver exempts an
+//! event whose reset has ever been appended to a list, so we append a reset of each of ours to a list that never runs.
 //!
-//! The driver fences a command's writes by the scope of the command's own event, and not for a signal that follows it.
-//! So one of ours that takes the place of the program's has that one's scope.
+//! The driver fences a command's writes by the scope of the command's own event, and not by that of a later signal. So
+//! an event of ours that replaces the program's has the same scope.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-
-use super::api::{self, Handle, Scope, Status};
-use super::devices::Device;
-use super::events::{Event, Timestamps, Traits};
-use guest::fork::PerProcess;
 use guest::panic_guard::lock;
 use recorder::Ticket;
+use rustc_hash::FxHashMap;
+
+use crate::api::{self, Handle, Scope, Status};
+use crate::devices::Device;
+use crate::events::{Event, EventInfo, Timestamps};
+use crate::{process, recorder};
 
 const POOL_EVENTS: u32 = 128;
-/// For each context, device and scope, in flight and in command lists.
+/// This limits the events in flight and in command lists, for each context, device and scope.
 const MAX_EVENTS: usize = 1 << 16;
+const REFUSED: &str = "some Level Zero commands are not timed: the driver refused an event";
 const EXHAUSTED: &str =
     "more than 65,536 Level Zero commands were in flight or in command lists, so some are not timed";
 
-static EVENT_POOLS: PerProcess<Mutex<FxHashMap<(Handle, Handle), &'static EventPool>>> = PerProcess::new();
+/// The key is a context and a device.
+#[derive(Default)]
+pub struct EventPools(Mutex<FxHashMap<(Handle, Handle), &'static EventPool>>);
 
 pub struct EventPool {
     context: Handle,
     device: &'static Device,
-    stocks: [Mutex<Stock>; Scope::COUNT],
+    by_scope: [Mutex<Subpool>; Scope::COUNT],
 }
 
 #[derive(Default)]
-struct Stock {
+struct Subpool {
     pools: Vec<Handle>,
     all: Vec<Event>,
     free: Vec<Event>,
-    /// Given back before the device had signalled them.
+    /// These were returned before the device had signalled them.
     running: VecDeque<Event>,
     cannot_grow: bool,
 }
 
-/// An event in a command list, for as long as the list or a clone of it holds the command.
-pub struct Loan {
+/// An event that stays out of its pool for as long as a command list, or a clone of that, holds the command.
+pub struct PooledEvent {
     pub event: Event,
     event_pool: &'static EventPool,
 }
 
-impl Drop for Loan {
+impl Drop for PooledEvent {
     /// A list is reset or destroyed only when the device is done with it.
     fn drop(&mut self) {
-        self.event_pool.take_back(self.event, true);
+        self.event_pool.put_back(self.event, true);
     }
 }
 
 impl EventPool {
     pub fn of(context: Handle, device: &'static Device) -> &'static Self {
-        let stock = |_| Mutex::new(Stock { cannot_grow: !device.has_clock(), ..Stock::default() });
-        lock(EVENT_POOLS.get())
+        let subpool = |_| Mutex::new(Subpool { cannot_grow: device.clock.is_none(), ..Subpool::default() });
+        lock(&process().event_pools.0)
             .entry((context, device.handle))
-            .or_insert_with(|| Box::leak(Box::new(Self { context, device, stocks: std::array::from_fn(stock) })))
+            .or_insert_with(|| Box::leak(Box::new(Self { context, device, by_scope: std::array::from_fn(subpool) })))
     }
 
-    /// A context must be empty to be destroyed.
+    /// Destroys our events in a context, which must be empty before the program can destroy it.
     pub fn close_all(context: Handle) {
-        let mut event_pools = lock(EVENT_POOLS.get());
-        for stock in
-            event_pools.extract_if(|&(its, _), _| its == context).flat_map(|(_, event_pool)| &event_pool.stocks)
-        {
-            let mut stock = lock(stock);
-            for event in &stock.all {
+        let mut pools = lock(&process().event_pools.0);
+        for subpool in pools.extract_if(|&(its, _), _| its == context).flat_map(|(_, pool)| &pool.by_scope) {
+            let mut subpool = lock(subpool);
+            for event in &subpool.all {
                 event.destroying();
-                api::destroy_event(event.handle());
+                api::zeEventDestroy(event.handle());
             }
-            stock.pools.iter().for_each(|&pool| api::destroy_pool(pool));
-            *stock = Stock { cannot_grow: true, ..Stock::default() };
+            subpool.pools.iter().for_each(|&pool| _ = api::zeEventPoolDestroy(pool));
+            *subpool = Subpool { cannot_grow: true, ..Subpool::default() };
         }
     }
 
     #[inline]
-    fn lend(&self, scope: Scope) -> Option<Event> {
-        let mut stock = lock(&self.stocks[scope.index()]);
-        stock.free.pop().or_else(|| self.restock(&mut stock, scope))
+    fn acquire(&self, scope: Scope) -> Option<Event> {
+        let mut subpool = lock(&self.by_scope[scope.index()]);
+        subpool.free.pop().or_else(|| self.refill(&mut subpool, scope))
     }
 
     #[inline]
-    pub fn lend_for_one_signal(&'static self, scope: Scope) -> Option<(Handle, Ticket)> {
-        self.lend(scope).map(|event| (event.handle(), event.watch_once(self)))
+    pub fn acquire_for_signal(&'static self, scope: Scope) -> Option<(Handle, Ticket)> {
+        self.acquire(scope).map(|event| (event.handle(), event.watch_once(self)))
     }
 
-    pub fn lend_to_list(&'static self, scope: Scope) -> Option<Loan> {
-        self.lend(scope).map(|event| Loan { event, event_pool: self })
+    pub fn acquire_for_list(&'static self, scope: Scope) -> Option<PooledEvent> {
+        self.acquire(scope).map(|event| PooledEvent { event, event_pool: self })
     }
 
-    pub fn take_back(&self, event: Event, is_idle: bool) {
-        let Some(traits) = event.traits() else { return };
-        let mut stock = lock(&self.stocks[traits.signal_scope.index()]);
-        // Once we are closed, its address may be that of an event of the program's.
-        if !stock.all.is_empty() {
-            if event.recycle(is_idle) { stock.free.push(event) } else { stock.running.push_back(event) }
+    pub fn put_back(&self, event: Event, is_idle: bool) {
+        let Some(info) = event.info() else { return };
+        let mut subpool = lock(&self.by_scope[info.signal_scope.index()]);
+        // After `close_all`, the event's address may belong to one of the program's.
+        if !subpool.all.is_empty() {
+            if event.recycle(is_idle) { subpool.free.push(event) } else { subpool.running.push_back(event) }
         }
     }
 
     pub fn has_any_to_reclaim(&self) -> bool {
-        self.stocks.iter().any(|stock| !lock(stock).running.is_empty())
+        self.by_scope.iter().any(|subpool| !lock(subpool).running.is_empty())
     }
 
-    /// Takes back those that the device has signalled since they were given up.
+    /// Frees the events that the device has signalled since they were returned.
     pub fn reclaim(&self) {
-        for stock in &self.stocks {
-            let Stock { free, running, .. } = &mut *lock(stock);
+        for subpool in &self.by_scope {
+            let Subpool { free, running, .. } = &mut *lock(subpool);
             let (done, rest): (Vec<_>, Vec<_>) = running.drain(..).partition(|event| event.recycle(false));
             free.extend(done);
             running.extend(rest);
@@ -119,41 +119,39 @@ impl EventPool {
     }
 
     #[cold]
-    fn restock(&self, stock: &mut Stock, scope: Scope) -> Option<Event> {
-        if stock.cannot_grow {
-            // A launch looks at one only, as thousands may be running.
-            let oldest = stock.running.pop_front()?;
+    fn refill(&self, subpool: &mut Subpool, scope: Scope) -> Option<Event> {
+        if subpool.cannot_grow {
+            // A launch queries only the oldest event, because thousands may be running.
+            let oldest = subpool.running.pop_front()?;
             let is_free = oldest.recycle(false);
-            stock.running.extend((!is_free).then_some(oldest));
+            subpool.running.extend((!is_free).then_some(oldest));
             return is_free.then_some(oldest);
         }
-        while let Some(event) = stock.running.pop_front_if(|event| event.recycle(false)) {
-            stock.free.push(event);
+        while let Some(event) = subpool.running.pop_front_if(|event| event.recycle(false)) {
+            subpool.free.push(event);
         }
-        if stock.free.is_empty() {
-            let grown = self.add_pool(stock, scope).inspect_err(|status| {
-                recorder()
-                    .note(&format!("some Level Zero commands are not timed: the driver refused an event ({status:#x})"))
-            });
-            stock.cannot_grow = grown.is_err() || stock.all.len() >= MAX_EVENTS;
-            if stock.all.len() >= MAX_EVENTS {
+        if subpool.free.is_empty() {
+            let refusal = self.add_pool(subpool, scope).err();
+            refusal.inspect(|status| recorder().note(&format!("{REFUSED} ({status:#x})")));
+            subpool.cannot_grow = refusal.is_some() || subpool.all.len() >= MAX_EVENTS;
+            if subpool.all.len() >= MAX_EVENTS {
                 recorder().note(EXHAUSTED);
             }
         }
-        stock.free.pop()
+        subpool.free.pop()
     }
 
-    fn add_pool(&self, stock: &mut Stock, signal_scope: Scope) -> Result<(), Status> {
-        let (context, first) = (self.context, stock.all.len());
+    fn add_pool(&self, subpool: &mut Subpool, signal_scope: Scope) -> Result<(), Status> {
+        let (context, first) = (self.context, subpool.all.len());
         let pool = api::create_timing_pool(context, self.device.handle, POOL_EVENTS)?;
-        stock.pools.push(pool);
-        let traits = Traits { context, pool, timestamps: Timestamps::Ours, signal_scope, is_counter_based: false };
+        subpool.pools.push(pool);
+        let info = EventInfo { context, pool, timestamps: Timestamps::Ours, signal_scope, is_counter_based: false };
         for index in 0..POOL_EVENTS {
-            stock.all.push(Event::created(api::create_event(pool, index, signal_scope)?, Some(traits)));
+            subpool.all.push(Event::created(api::create_event(pool, index, signal_scope)?, Some(info)));
         }
-        let new = &stock.all[first..];
+        let new = &subpool.all[first..];
         api::record_resets(context, self.device.handle, new.iter().map(|event| event.handle()))?;
-        stock.free.extend(new);
+        subpool.free.extend(new);
         Ok(())
     }
 }

@@ -1,22 +1,25 @@
 //! Events that carry a launch's times, the program's and our own.
 //!
-//! Nothing keeps an event alive or unchanged for us, and it holds only its latest times. So each call that resets,
-//! signals or destroys one first ends our watch on it, with its times if they are there. We never wait for them.
+//! We cannot retain an event, and it holds only its latest timestamps. We *watch* it from a launch until the launch's
+//! ticket is released. A call that resets, signals or destroys it first ends the watch, and saves the timestamps if they
+//! are ready. We never wait for them.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use super::api::{self, Handle, NOT_READY, Scope, Status, Ticks};
-use super::event_pool::EventPool;
-use guest::fork::PerProcess;
 use guest::panic_guard::lock;
 use hooks::handle_map::{Slot, Slots};
 use recorder::Ticket;
 
-/// A ticket is the address of an event, with the number of the watch above it.
+use crate::api::{self, Handle, NOT_READY, SUCCESS, Scope, Status, Ticks};
+use crate::event_pool::EventPool;
+use crate::{SOURCE, process};
+
+/// A ticket is the address of an event's slot, with the serial number of the watch above this bit.
 const SERIAL_SHIFT: u32 = 48;
 
-static EVENTS: PerProcess<Slots<Mutex<State>>> = PerProcess::new();
+#[derive(Default)]
+pub struct Events(Slots<Mutex<State>>);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timestamps {
@@ -27,7 +30,7 @@ pub enum Timestamps {
 }
 
 #[derive(Clone, Copy)]
-pub struct Traits {
+pub struct EventInfo {
     pub context: Handle,
     pub pool: Handle,
     pub timestamps: Timestamps,
@@ -38,22 +41,22 @@ pub struct Traits {
 
 #[derive(Default)]
 struct State {
-    /// `None` once it has been destroyed.
-    traits: Option<Traits>,
+    /// It is `None` once the event has been destroyed.
+    info: Option<EventInfo>,
     serial: u16,
     is_watched: bool,
-    /// To whom it goes back after this watch.
+    /// The event returns to this pool when the watch ends.
     event_pool: Option<&'static EventPool>,
-    /// Of the watches that have ended, and whose tickets are still out.
+    /// These are the results of watches that have ended, and whose tickets have not been released.
     readings: VecDeque<Reading>,
-    /// Asking the driver about it could take as long as its kernel does.
-    must_not_ask: bool,
-    /// The watch on an event of ours that is signalled after it.
+    /// A query of the event could spin for as long as its kernel runs.
+    query_may_block: bool,
+    /// This is the ticket of an event of ours that is signalled after this one.
     marker: Option<Ticket>,
     is_signal_due: bool,
-    /// It was used again before it had been signalled, so its times could be those of either command.
-    is_tangled: bool,
-    /// It shows these until the device gets to its reset, or to its next signal.
+    /// The event was reused before it had been signalled, so its timestamps could be those of either command.
+    is_ambiguous: bool,
+    /// The event shows these old timestamps until the device reaches its reset, or its next signal.
     stale: Option<Ticks>,
 }
 
@@ -67,13 +70,13 @@ struct Reading {
 pub struct Event(&'static Slot<Mutex<State>>);
 
 impl Event {
-    pub fn created(handle: Handle, traits: Option<Traits>) -> Self {
-        let event = Self(EVENTS.get().get_or_default(handle));
+    pub fn created(handle: Handle, info: Option<EventInfo>) -> Self {
+        let event = Self(process().events.0.get_or_default(handle));
         event.with(|state| {
-            // An event of which we missed the end had this address.
-            state.traits = None;
+            // We may have missed the destruction of an earlier event at this address.
+            state.info = None;
             state.end_watch(handle);
-            (state.traits, state.event_pool) = (traits, None);
+            (state.info, state.event_pool) = (info, None);
             state.clear();
         });
         event
@@ -81,13 +84,13 @@ impl Event {
 
     #[inline]
     pub fn known(handle: Handle) -> Option<Self> {
-        if handle == 0 { None } else { EVENTS.existing()?.get(handle).map(Self) }
+        if handle == 0 { None } else { SOURCE.process.existing()?.events.0.get(handle).map(Self) }
     }
 
-    /// For when their pool or context is destroyed first.
-    pub fn destroying_all(is_among: impl Fn(Traits) -> bool) {
-        let events = EVENTS.get().all().into_iter().map(Self);
-        events.filter(|event| event.traits().is_some_and(&is_among)).for_each(|event| _ = event.destroying());
+    /// Forgets the events of a pool or a context that is destroyed before them.
+    pub fn destroying_all(is_among: impl Fn(EventInfo) -> bool) {
+        let events = process().events.0.all().into_iter().map(Self);
+        events.filter(|event| event.info().is_some_and(&is_among)).for_each(|event| _ = event.destroying());
     }
 
     #[inline]
@@ -99,53 +102,54 @@ impl Event {
         self.0.handle
     }
 
-    pub fn traits(self) -> Option<Traits> {
-        self.with(|state| state.traits)
+    pub fn info(self) -> Option<EventInfo> {
+        self.with(|state| state.info)
     }
 
-    pub fn destroying(self) -> Option<Traits> {
+    pub fn destroying(self) -> Option<EventInfo> {
         self.with(|state| {
             // Only a counter-based event may be destroyed while its command runs.
-            state.must_not_ask &= state.traits.is_some_and(|traits| traits.is_counter_based);
+            state.query_may_block &= state.info.is_some_and(|info| info.is_counter_based);
             state.end_watch(self.handle());
-            state.traits.take()
+            state.info.take()
         })
     }
 
-    /// The program has seen it signalled.
+    /// Notes that the program has seen the event signalled, so a query no longer blocks.
     pub fn seen_done(self) {
-        self.with(|state| state.must_not_ask = false)
+        self.with(|state| state.query_may_block = false)
     }
 
     pub fn host_resetting(self) {
         self.with(|state| {
-            state.must_not_ask = false;
+            state.query_may_block = false;
             state.end_watch(self.handle());
             state.clear();
         })
     }
 
-    /// The device is to signal it, or else to reset it.
+    /// Notes that the device is going to signal the event, or else to reset it.
     pub fn changing(self, is_signal: bool) {
         self.with(|state| state.change(self.handle(), is_signal))
     }
 
-    /// The device is to signal it, for a launch whose times we want. `None` if it cannot be trusted to give them.
+    /// Watches the program's event for a launch that will signal it. Returns `None` if its timestamps cannot be
+    /// trusted.
     #[inline]
     pub fn watch(self) -> Option<Ticket> {
         self.with(|state| {
             state.change(self.handle(), true);
-            (state.has_timestamps() && !state.is_tangled).then(|| self.begin_watch(state))
+            (state.has_timestamps() && !state.is_ambiguous).then(|| self.begin_watch(state))
         })
     }
 
-    /// The same for one that must not be asked before a `marker` of ours has been signalled. Gives the marker's handle
-    /// too, if it is needed.
+    /// Watches an event that must not be queried before our `marker` has been signalled. Returns the marker's handle
+    /// with the ticket, or releases the marker if it is of no use.
     pub fn watch_behind(self, marker: Option<(Handle, Ticket)>) -> Option<(Handle, Ticket)> {
         let watched = self.with(|state| {
             state.change(self.handle(), true);
-            state.must_not_ask = true;
-            let (handle, ticket) = marker.filter(|_| state.has_timestamps() && !state.is_tangled)?;
+            state.query_may_block = true;
+            let (handle, ticket) = marker.filter(|_| state.has_timestamps() && !state.is_ambiguous)?;
             state.marker = Some(ticket);
             Some((handle, self.begin_watch(state)))
         });
@@ -153,7 +157,7 @@ impl Event {
         watched
     }
 
-    /// For a fresh event of the event_pool's, which gets it back.
+    /// Watches an event that has just left our pool, and returns to it afterwards.
     #[inline]
     pub fn watch_once(self, event_pool: &'static EventPool) -> Ticket {
         self.with(|state| {
@@ -162,19 +166,19 @@ impl Event {
         })
     }
 
-    /// For an event of ours in a list that is about to run, perhaps not for the first time.
+    /// Watches an event of ours in a list that is about to run, perhaps not for the first time.
     pub fn watch_again(self) -> Option<Ticket> {
         self.with(|state| {
             state.change(self.handle(), true);
-            let is_clear = state.traits.is_some()
-                && !state.is_tangled
-                && (state.stale.take().is_none() || api::reset_event(self.handle()));
-            state.is_tangled = !is_clear;
+            let is_clear = state.info.is_some()
+                && !state.is_ambiguous
+                && (state.stale.take().is_none() || api::zeEventHostReset(self.handle()) == SUCCESS);
+            state.is_ambiguous = !is_clear;
             is_clear.then(|| self.begin_watch(state))
         })
     }
 
-    /// The same while nothing is being recorded. That spares the driver a question for each launch.
+    /// Notes such a run while nothing is being recorded, without the cost of a query for each launch.
     pub fn run_unwatched(self) {
         self.with(|state| {
             if state.is_watched {
@@ -189,13 +193,13 @@ impl Event {
         std::ptr::from_ref(self.0).expose_provenance() | usize::from(state.serial) << SERIAL_SHIFT
     }
 
-    /// Makes an event of ours as good as new. False if the device has yet to signal it, unless `is_idle` says that
+    /// Resets an event of ours for reuse. Returns false if the device has yet to signal it, unless `is_idle` says that
     /// it never will.
     pub fn recycle(self, is_idle: bool) -> bool {
         self.with(|state| {
             state.end_watch(self.handle());
-            let is_free = is_idle || !state.is_signal_due || state.look(self.handle()).is_ok();
-            let is_reset = is_free && state.traits.is_some() && api::reset_event(self.handle());
+            let is_free = is_idle || !state.is_signal_due || state.query(self.handle()).is_ok();
+            let is_reset = is_free && state.info.is_some() && api::zeEventHostReset(self.handle()) == SUCCESS;
             if is_reset {
                 state.clear();
             }
@@ -209,12 +213,12 @@ impl Event {
         (Self(slot), (ticket >> SERIAL_SHIFT) as u16)
     }
 
-    /// `None` while the launch is still to finish.
+    /// Returns `None` while the launch is running, and `Some(None)` if it has no timestamps.
     #[inline]
     pub fn poll(ticket: Ticket) -> Option<Option<Ticks>> {
         let (event, serial) = Self::of_ticket(ticket);
         event.with(|state| match state.is_watched && state.serial == serial {
-            true => Some(state.look(event.handle())).filter(|looked| *looked != Err(NOT_READY)).map(Result::ok),
+            true => Some(state.query(event.handle())).filter(|ticks| *ticks != Err(NOT_READY)).map(Result::ok),
             false => Some(state.readings.iter().find(|its| its.serial == serial).and_then(|its| its.ticks)),
         })
     }
@@ -233,26 +237,26 @@ impl Event {
             (None, reading.and_then(|index| state.readings.remove(index)?.marker))
         });
         marker.inspect(|&marker| Self::release(marker, was_refused));
-        event_pool.inspect(|event_pool| event_pool.take_back(event, false));
+        event_pool.inspect(|event_pool| event_pool.put_back(event, false));
     }
 }
 
 impl State {
     fn has_timestamps(&self) -> bool {
-        self.traits.is_some_and(|traits| traits.timestamps != Timestamps::None)
+        self.info.is_some_and(|info| info.timestamps != Timestamps::None)
     }
 
     fn clear(&mut self) {
-        (self.is_signal_due, self.is_tangled, self.must_not_ask, self.stale) = (false, false, false, None);
+        (self.is_signal_due, self.is_ambiguous, self.query_may_block, self.stale) = (false, false, false, None);
     }
 
-    /// The times of the latest signal.
+    /// Returns the timestamps of the latest signal.
     #[inline]
-    fn look(&mut self, handle: Handle) -> Result<Ticks, Status> {
+    fn query(&mut self, handle: Handle) -> Result<Ticks, Status> {
         if !self.is_signal_due || !self.has_timestamps() {
             return self.stale.filter(|_| !self.is_signal_due).ok_or(Status::MAX);
         }
-        if self.must_not_ask {
+        if self.query_may_block {
             self.marker.map_or(Some(None), Event::poll).ok_or(NOT_READY)?.ok_or(Status::MAX)?;
         }
         let ticks = api::ticks_of(handle)?;
@@ -265,7 +269,7 @@ impl State {
 
     fn end_watch(&mut self, handle: Handle) {
         if std::mem::take(&mut self.is_watched) {
-            let ticks = self.look(handle).ok();
+            let ticks = self.query(handle).ok();
             self.readings.push_back(Reading { serial: self.serial, ticks, marker: self.marker.take() });
         }
     }
@@ -273,9 +277,9 @@ impl State {
     #[inline]
     fn change(&mut self, handle: Handle, is_signal: bool) {
         self.end_watch(handle);
-        if self.is_signal_due && self.has_timestamps() && self.traits.is_some_and(|traits| !traits.is_counter_based) {
-            self.is_tangled = self.is_tangled || self.look(handle).is_err();
+        if self.is_signal_due && self.has_timestamps() && self.info.is_some_and(|info| !info.is_counter_based) {
+            self.is_ambiguous = self.is_ambiguous || self.query(handle).is_err();
         }
-        (self.is_signal_due, self.must_not_ask) = (is_signal, false);
+        (self.is_signal_due, self.query_may_block) = (is_signal, false);
     }
 }

@@ -2,36 +2,37 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::api::{Handle, SUCCESS, Status};
-use super::devices::Device;
-use super::event_pool::{EventPool, Loan};
-use super::events::Event;
-use super::kernels::Kernel;
-use super::queues::Queue;
-use crate::recorder;
 use format::records::{OriginKind, StackId, WorkId};
-use guest::fork::PerProcess;
 use guest::panic_guard::{contained, lock};
 use hooks::handle_map::Slots;
 use recorder::attribution::drains::Code;
-use recorder::{Call, Submission, Ticket};
+use recorder::{Submission, Ticket};
 
-static LISTS: PerProcess<Slots<Mutex<Option<List>>>> = PerProcess::new();
+use crate::api::{Handle, SUCCESS, Status};
+use crate::devices::Device;
+use crate::event_pool::{EventPool, PooledEvent};
+use crate::events::Event;
+use crate::kernels::Kernel;
+use crate::queues::Queue;
+use crate::{SOURCE, process, recorder};
+
+#[derive(Default)]
+pub struct Lists(Slots<Mutex<Option<List>>>);
 
 #[derive(Clone, Copy)]
-pub struct Traits {
+pub struct ListInfo {
     pub context: Handle,
     pub device: &'static Device,
     pub event_pool: &'static EventPool,
     pub in_order: bool,
-    /// `None` for a regular list.
+    /// It is `None` for a regular list.
     pub queue: Option<&'static Queue>,
 }
 
 #[derive(Clone)]
 pub struct List {
-    pub traits: Traits,
-    pub steps: Vec<Step>,
+    pub info: ListInfo,
+    pub entries: Vec<Entry>,
     /// The program has asked for an id by which to change the next launch later.
     pub next_mutable_id: Option<u64>,
 }
@@ -46,20 +47,21 @@ pub struct Command {
 
 /// What a recorded call does each time that it runs.
 #[derive(Clone)]
-pub struct Step {
-    /// With the stack that recorded it.
+pub struct Entry {
+    /// The stack is the one that appended the command.
     pub command: Option<(Command, OriginKind, StackId)>,
     pub effect: Effect,
     pub mutable_id: Option<u64>,
 }
 
+/// What a command does to its event.
 #[derive(Clone)]
 pub enum Effect {
     None,
     Signals(Event),
-    /// One that must not be asked until it is known to be done.
-    SignalsBlindly(Event),
-    SignalsOurs(Arc<Loan>),
+    /// The event must not be queried until it is known to be signalled.
+    SignalsWithoutQuery(Event),
+    SignalsOurs(Arc<PooledEvent>),
     Resets(Event),
 }
 
@@ -78,22 +80,22 @@ impl Command {
 impl List {
     pub fn new(context: Handle, device: Handle, in_order: bool, queue: Option<&'static Queue>) -> Self {
         let device = Device::of(device);
-        let traits = Traits { context, device, event_pool: EventPool::of(context, device), in_order, queue };
-        Self { traits, steps: Vec::new(), next_mutable_id: None }
+        let info = ListInfo { context, device, event_pool: EventPool::of(context, device), in_order, queue };
+        Self { info, entries: Vec::new(), next_mutable_id: None }
     }
 
-    /// Returns the one that had the handle.
+    /// Returns the list that had the handle before.
     pub fn set(handle: Handle, list: Option<Self>) -> Option<Self> {
-        std::mem::replace(&mut lock(&LISTS.get().get_or_default(handle).value), list)
+        std::mem::replace(&mut lock(&process().lists.0.get_or_default(handle).value), list)
     }
 
     #[inline]
     pub fn with<T>(handle: Handle, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        lock(&LISTS.existing().filter(|_| handle != 0)?.get(handle)?.value).as_mut().map(work)
+        lock(&SOURCE.process.existing().filter(|_| handle != 0)?.lists.0.get(handle)?.value).as_mut().map(work)
     }
 }
 
-impl Step {
+impl Entry {
     pub fn signalling(event: Handle) -> Self {
         Self { command: None, effect: Effect::signalling(event), mutable_id: None }
     }
@@ -104,44 +106,39 @@ impl Effect {
         Event::known(event).map_or(Self::None, Self::Signals)
     }
 
-    pub fn blind(self) -> Self {
-        if let Self::Signals(event) = self { Self::SignalsBlindly(event) } else { self }
+    pub fn without_query(self) -> Self {
+        if let Self::Signals(event) = self { Self::SignalsWithoutQuery(event) } else { self }
     }
 
-    /// The command is about to be submitted. Gives a ticket only if one `is_wanted`.
+    /// Call it just before the command is submitted. It returns a ticket only if one `is_wanted`.
     #[inline]
     pub fn begin(&self, is_wanted: bool) -> Option<Ticket> {
         match self {
             Self::None => {}
             Self::Signals(event) if is_wanted => return event.watch(),
             Self::Signals(event) => event.changing(true),
-            Self::SignalsBlindly(event) => _ = event.watch_behind(None),
-            Self::SignalsOurs(loan) if is_wanted => return loan.event.watch_again(),
-            Self::SignalsOurs(loan) => loan.event.run_unwatched(),
+            Self::SignalsWithoutQuery(event) => _ = event.watch_behind(None),
+            Self::SignalsOurs(pooled) if is_wanted => return pooled.event.watch_again(),
+            Self::SignalsOurs(pooled) => pooled.event.run_unwatched(),
             Self::Resets(event) => event.changing(false),
         }
         None
     }
 }
 
-#[inline]
-pub fn begin_call(api: &'static str, runs_kernels: bool) -> Option<Call> {
-    recorder().begin_call(api, runs_kernels)
-}
-
-/// Makes a call that runs recorded steps on a queue or an immediate list. `visit` shows each step to its argument.
+/// Forwards a call that runs recorded commands on a queue or an immediate list. `visit` passes each to its argument.
 pub fn replay(
     api: &'static str,
     handle: Handle,
-    visit: impl FnOnce(&mut dyn FnMut(&Step)),
+    visit: impl FnOnce(&mut dyn FnMut(&Entry)),
     next: impl FnOnce() -> Status,
 ) -> Status {
     let queue = Queue::known(handle);
     let prepared = contained(|| {
-        let (call, mut commands) = (begin_call(api, true), Vec::new());
-        visit(&mut |step| {
-            let command = step.command.filter(|_| call.is_some());
-            let ticket = step.effect.begin(command.is_some());
+        let (call, mut commands) = (recorder().begin_call(api, true), Vec::new());
+        visit(&mut |entry| {
+            let command = entry.command.filter(|_| call.is_some());
+            let ticket = entry.effect.begin(command.is_some());
             commands.extend(command.map(|command| (command, ticket)));
         });
         queue.filter(|_| call.is_some()).inspect(|queue| queue.before_kernel());
@@ -151,7 +148,7 @@ pub fn replay(
     contained(|| {
         let (call, commands) = prepared??;
         if status == SUCCESS {
-            let queue = queue.unwrap_or_else(|| Queue::unannounced(handle));
+            let queue = queue.unwrap_or_else(|| Queue::untracked(handle));
             let submissions =
                 commands.into_iter().map(|((command, kind, origin), ticket)| (command.on(queue, ticket), kind, origin));
             call.replayed(submissions, queue.is_synchronous);

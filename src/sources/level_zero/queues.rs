@@ -1,23 +1,26 @@
-//! Where commands run: a command queue, or an immediate command list.
+//! The places where commands run: command queues and immediate command lists.
 
-use super::api::{self, Handle, QueueDescription};
-use super::devices::Device;
-use super::events::Event;
-use crate::recorder;
+use by_address::ByAddress;
 use format::records::{self, StreamId};
 use format::remedies::{Remedy, with_remedy};
-use guest::fork::PerProcess;
 use hooks::handle_map::HandleMap;
 use recorder::{Clocks, Progress, SampledBy, Stream, Ticket};
 
-const UNANNOUNCED: &str = "some Level Zero lists or queues were created before aiflame was loaded. What is appended to \
+use crate::api::{self, Handle, QueueDescription};
+use crate::devices::Device;
+use crate::events::Event;
+use crate::{SOURCE, process, recorder};
+
+const UNTRACKED: &str = "some Level Zero lists or queues were created before aiflame was loaded. What is appended to \
     them is counted once, and not timed";
 
-static QUEUES: PerProcess<HandleMap<Queue>> = PerProcess::new();
+#[derive(Default)]
+pub struct Queues(HandleMap<Queue>);
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Queue {
     id: StreamId,
-    pub device: &'static Device,
+    device: ByAddress<&'static Device>,
     in_order: bool,
     /// Each submission returns only when it has run.
     pub is_synchronous: bool,
@@ -27,46 +30,28 @@ impl Queue {
     pub fn created(handle: Handle, device: Handle, description: QueueDescription) -> &'static Self {
         recorder().note_device_use();
         recorder().listen_for_start();
-        let (device, ordinal) = (Device::of(device), recorder().queue_ordinal(handle));
+        let (device, ordinal) = (ByAddress(Device::of(device)), recorder().queue_ordinal(handle));
         let id = recorder().define(records::Stream { device: device.id, ordinal });
         let (in_order, is_synchronous) =
             (description.flags & api::QUEUE_IN_ORDER != 0, description.mode == api::QUEUE_SYNCHRONOUS);
-        QUEUES.get().insert(handle, Self { id, device, in_order, is_synchronous })
+        process().queues.0.insert(handle, Self { id, device, in_order, is_synchronous })
     }
 
     #[inline]
     pub fn known(handle: Handle) -> Option<&'static Self> {
-        if handle == 0 { None } else { QUEUES.existing()?.get(handle) }
+        if handle == 0 { None } else { SOURCE.process.existing()?.queues.0.get(handle) }
     }
 
-    /// For one that the driver has just accepted.
+    /// Describes a queue whose creation we missed, once the driver has accepted its handle.
     #[cold]
-    pub fn unannounced(handle: Handle) -> &'static Self {
-        recorder().note(&with_remedy(UNANNOUNCED, Remedy::LoadBeforeLevelZero));
+    pub fn untracked(handle: Handle) -> &'static Self {
+        recorder().note(&with_remedy(UNTRACKED, Remedy::LoadBeforeLevelZero));
         Self::created(handle, 0, QueueDescription::default())
     }
 
     #[inline]
     pub fn before_kernel(&self) {
         self.device.gpu.inspect(|gpu| gpu.before_launch());
-    }
-
-    fn identity(&self) -> (StreamId, bool, bool) {
-        (self.id, self.in_order, self.is_synchronous)
-    }
-}
-
-impl PartialEq for Queue {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for Queue {}
-
-impl std::hash::Hash for Queue {
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        self.identity().hash(hasher);
     }
 }
 

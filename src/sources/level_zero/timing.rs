@@ -1,42 +1,44 @@
-//! The choice of the event that times a command. None of the ways changes the order of commands or holds up the host.
+//! Chooses the event that times a command. No choice changes the order of commands or blocks the host.
 //!
-//! On an in-order list, Intel's driver may answer a question about an event with timestamps by spinning until its
-//! kernel has ended. Our own events are exempt (see [`super::event_pool`]), so the program's is asked only after one of
-//! ours has told us that it is done. The price is on the device: there the driver has the engine wait for an event of
-//! ours at once, where it would otherwise wait before the list's next command. That also holds up other lists there.
+//! On an in-order list, Intel's driver may answer a query of an event with timestamps by spinning until its kernel has
+//! ended. Our own events are exempt (see [`super::event_pool`]), so we query the program's only after one of ours has
+//! shown that it is signalled. The cost is on the device: the driver makes the engine wait for our event at once, where
+//! it would otherwise wait before the list's next command. That also delays other lists on the engine.
 
-use super::api::Handle;
-use super::events::{Event, Timestamps};
-use super::lists::Traits;
+use crate::api::Handle;
+use crate::events::{Event, Timestamps};
+use crate::lists::ListInfo;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timing {
-    /// By the program's event, if that has timestamps.
-    Theirs,
-    /// By one of ours. If the program gave one, ours has its scope, and a signal of it follows.
+    /// The program's event times the command, if it has timestamps.
+    Programs,
+    /// Our event times it. If the program gave an event, ours has the same scope, and a signal of the program's
+    /// follows.
     Ours,
-    /// By the program's, which a signal of ours follows.
+    /// The program's event times it, and a signal of ours follows to show when a query is safe.
     Marked,
-    /// The program's must not be asked.
-    Blind,
+    /// The program's event must not be queried, so the command is not timed.
+    Untimed,
 }
 
 impl Timing {
-    /// The driver writes what a kernel `prints` when the program waits for its event, so that one must stay.
+    /// The driver writes what a kernel `prints` when the program waits for its event, so that event must not be
+    /// replaced.
     #[inline]
-    pub fn of(list: Traits, event: Handle, prints: impl Fn() -> bool) -> Self {
+    pub fn of(list: ListInfo, event: Handle, prints: impl Fn() -> bool) -> Self {
         if event == 0 {
             return Self::Ours;
         }
-        let Some(event) = Event::known(event).filter(|_| list.in_order).and_then(Event::traits) else {
-            return Self::Theirs;
+        let Some(event) = Event::known(event).filter(|_| list.in_order).and_then(Event::info) else {
+            return Self::Programs;
         };
         match event.timestamps {
             Timestamps::None | Timestamps::Ours if !prints() => Self::Ours,
-            Timestamps::None => Self::Theirs,
+            Timestamps::None => Self::Programs,
             _ if list.queue.is_some() => Self::Marked,
-            _ if event.is_counter_based => Self::Blind,
-            _ => Self::Theirs,
+            _ if event.is_counter_based => Self::Untimed,
+            _ => Self::Programs,
         }
     }
 }

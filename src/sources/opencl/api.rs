@@ -1,13 +1,16 @@
 //! The part of OpenCL that we use, declared here so that no header or library is needed to build.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
-use std::mem::MaybeUninit;
+use std::ptr::null_mut;
 
+use bytemuck::Pod;
 use guest::allocator::ensure_room_for;
-pub use hooks::foreign::{SUCCESS, Status, list};
+use hooks::foreign::checked;
+pub use hooks::foreign::{Out, SUCCESS, Status, list};
 
-/// Any OpenCL object. The queries below take only handles that the runtime has just accepted or
-/// returned, or to which we hold a reference.
+/// A handle is any OpenCL object. The queries below take only handles that the runtime has just accepted or returned,
+/// or to which we hold a reference.
 pub type Handle = usize;
 pub type Pointer = *mut c_void;
 
@@ -56,7 +59,7 @@ const MEM_ALLOC_TYPE_INTEL: u32 = 0x419a;
 const MEM_TYPE_DEVICE_INTEL: u32 = 0x4198;
 const MEM_TYPE_SHARED_INTEL: u32 = 0x4199;
 
-/// The entries of the dispatch table as of OpenCL 3.0.
+/// The dispatch table of OpenCL 3.0 has this many entries.
 pub const DISPATCH_ENTRIES: usize = 149;
 
 /// A `clGet*Info` function, by its place in the dispatch table.
@@ -76,20 +79,11 @@ const RETAIN_EVENT: usize = 43;
 const RELEASE_EVENT: usize = 44;
 const GET_EXTENSION_FOR_PLATFORM: usize = 107;
 
-/// A type of which any bytes are a value.
-pub trait Plain: Copy + Default {}
-impl Plain for u8 {}
-impl Plain for i32 {}
-impl Plain for u32 {}
-impl Plain for u64 {}
-impl Plain for usize {}
-impl Plain for [u8; 16] {}
-impl Plain for [u32; 4] {}
+type CountReference = unsafe extern "C" fn(Handle) -> Status;
+type GetInfo = unsafe extern "C" fn(Handle, u32, usize, Pointer, Out<usize>) -> Status;
+type GetAllocationInfo = unsafe extern "C" fn(Handle, Pointer, u32, usize, Pointer, Out<usize>) -> Status;
 
-type GetInfo = unsafe extern "C" fn(Handle, u32, usize, Pointer, *mut usize) -> Status;
-type GetAllocationInfo = unsafe extern "C" fn(Handle, Pointer, u32, usize, Pointer, *mut usize) -> Status;
-
-/// The layers below ours, and the runtimes behind them.
+/// The dispatch table that leads to the layers below ours, and to the runtimes behind them.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Dispatch(pub [u64; DISPATCH_ENTRIES]);
 
@@ -103,22 +97,19 @@ impl Dispatch {
     }
 
     #[inline]
-    pub fn info<T: Plain>(&self, query: Query, object: Handle, name: u32) -> Option<T> {
-        let mut value = T::default();
-        // SAFETY: every query has this type, and the size is that of `value`.
-        let status = unsafe {
-            self.function::<GetInfo>(query as usize)?(
-                object,
-                name,
-                size_of::<T>(),
-                (&raw mut value).cast(),
-                std::ptr::null_mut(),
-            )
-        };
-        (status == SUCCESS).then_some(value)
+    fn get_info<T: Pod>(&self, query: Query, object: Handle, name: u32, reply: &mut [T]) -> Option<()> {
+        let (bytes, value) = (size_of_val(reply), reply.as_mut_ptr().cast());
+        // SAFETY: every query has this type, and the size is that of `reply`.
+        checked(unsafe { self.function::<GetInfo>(query as usize)?(object, name, bytes, value, None) }).ok()
     }
 
-    pub fn info_list<T: Plain>(&self, query: Query, object: Handle, name: u32) -> Option<Vec<T>> {
+    #[inline]
+    pub fn info<T: Pod>(&self, query: Query, object: Handle, name: u32) -> Option<T> {
+        let mut value = [T::zeroed()];
+        self.get_info(query, object, name, &mut value).map(|()| value[0])
+    }
+
+    pub fn info_list<T: Pod>(&self, query: Query, object: Handle, name: u32) -> Option<Vec<T>> {
         // SAFETY: every query has this type, and `query_list` passes sizes that fit its buffers.
         unsafe {
             let get = self.function::<GetInfo>(query as usize)?;
@@ -131,18 +122,15 @@ impl Dispatch {
         Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().trim().to_owned())
     }
 
-    /// That of the program's first device.
+    /// Returns the binary for the program's first device.
     pub fn program_binary(&self, program: Handle) -> Option<Vec<u8>> {
         let sizes = self.info_list::<usize>(Query::Program, program, PROGRAM_BINARY_SIZES)?;
         ensure_room_for(sizes.iter().sum());
         let mut binaries: Vec<_> = sizes.into_iter().map(|bytes| vec![0_u8; bytes]).collect();
-        let mut places: Vec<_> = binaries.iter_mut().map(Vec::as_mut_ptr).collect();
-        // SAFETY: every query has this type, and each place has the room that the runtime has asked for.
-        let status = unsafe {
-            let get = self.function::<GetInfo>(Query::Program as usize)?;
-            get(program, PROGRAM_BINARIES, size_of_val(&*places), places.as_mut_ptr().cast(), std::ptr::null_mut())
-        };
-        binaries.into_iter().next().filter(|_| status == SUCCESS)
+        // The runtime writes through these addresses, and each buffer has the size that it has just asked for.
+        let mut avmas: Vec<_> = binaries.iter_mut().map(|binary| binary.as_mut_ptr().expose_provenance()).collect();
+        self.get_info(Query::Program, program, PROGRAM_BINARIES, &mut avmas)?;
+        binaries.into_iter().next()
     }
 
     #[inline]
@@ -157,26 +145,23 @@ impl Dispatch {
     #[inline]
     fn count_reference(&self, entry: usize, object: Handle) -> bool {
         // SAFETY: every retain and release has this type.
-        unsafe {
-            self.function::<unsafe extern "C" fn(Handle) -> Status>(entry).is_some_and(|count| count(object) == SUCCESS)
-        }
+        unsafe { self.function::<CountReference>(entry).is_some_and(|count| count(object) == SUCCESS) }
     }
 
-    /// `None` on a platform without Intel's unified shared memory.
+    /// Returns `None` on a platform without Intel's unified shared memory.
     pub fn unified_memory(&self, platform: Handle) -> Option<UnifiedMemory> {
         type GetExtension = unsafe extern "C" fn(Handle, *const c_char) -> usize;
         // SAFETY: this is the entry's type, and the name is a C string.
         let address = unsafe {
             self.function::<GetExtension>(GET_EXTENSION_FOR_PLATFORM)?(platform, c"clGetMemAllocInfoINTEL".as_ptr())
         };
-        (address != 0).then_some(UnifiedMemory { get_allocation_info: address })
+        (address != 0).then_some(UnifiedMemory(address))
     }
 }
 
+/// It holds the address of a platform's `clGetMemAllocInfoINTEL`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct UnifiedMemory {
-    get_allocation_info: usize,
-}
+pub struct UnifiedMemory(usize);
 
 impl UnifiedMemory {
     /// Shared allocations migrate to the device, and count as its memory.
@@ -184,39 +169,35 @@ impl UnifiedMemory {
         let mut kind = 0_u32;
         // SAFETY: the platform gave this address for the function, which accepts any pointer.
         unsafe {
-            let get = std::mem::transmute::<usize, GetAllocationInfo>(self.get_allocation_info);
-            get(context, pointer, MEM_ALLOC_TYPE_INTEL, size_of::<u32>(), (&raw mut kind).cast(), std::ptr::null_mut());
+            let get = std::mem::transmute::<usize, GetAllocationInfo>(self.0);
+            get(context, pointer, MEM_ALLOC_TYPE_INTEL, size_of::<u32>(), (&raw mut kind).cast(), None);
         }
         matches!(kind, MEM_TYPE_DEVICE_INTEL | MEM_TYPE_SHARED_INTEL)
     }
 }
 
 /// Asks a `clGet*Info` function for the size of a reply, then for the reply.
-pub fn query_list<T: Plain>(get: impl Fn(usize, Pointer, *mut usize) -> Status) -> Option<Vec<T>> {
-    let mut bytes = 0;
-    get(0, std::ptr::null_mut(), &mut bytes);
-    let mut list = vec![T::default(); bytes / size_of::<T>()];
-    (get(size_of_val(&*list), list.as_mut_ptr().cast(), std::ptr::null_mut()) == SUCCESS).then_some(list)
+pub fn query_list<T: Pod>(get: impl Fn(usize, Pointer, Out<usize>) -> Status) -> Option<Vec<T>> {
+    let bytes = Cell::new(0);
+    get(0, null_mut(), Some(&bytes));
+    let mut list = vec![T::zeroed(); bytes.get() / size_of::<T>()];
+    (get(size_of_val(&*list), list.as_mut_ptr().cast(), None) == SUCCESS).then_some(list)
 }
 
-/// Answers a `clGet*Info` call as the specification has it.
+/// Answers a `clGet*Info` call in the way that the specification requires.
 ///
 /// # Safety
-/// `value` must be null or have room for `size` bytes, and `size_out` be null or writable.
-pub unsafe fn answer<T: Plain>(reply: &[T], size: usize, value: Pointer, size_out: *mut usize) -> Status {
+/// `value` must be null or have room for `size` bytes.
+pub unsafe fn answer<T: Pod>(reply: &[T], size: usize, value: Pointer, size_out: Out<usize>) -> Status {
     let bytes = size_of_val(reply);
     if !value.is_null() && size < bytes {
         return INVALID_VALUE;
     }
-    // SAFETY: passed on to the caller; the size is checked above.
-    unsafe {
-        if !value.is_null() {
-            value.cast::<MaybeUninit<u8>>().copy_from(reply.as_ptr().cast(), bytes);
-        }
-        if !size_out.is_null() {
-            size_out.write(bytes);
-        }
+    if !value.is_null() {
+        // SAFETY: passed on to the caller; the size is checked above.
+        unsafe { value.copy_from(reply.as_ptr().cast(), bytes) };
     }
+    size_out.inspect(|size_out| size_out.set(bytes));
     SUCCESS
 }
 
@@ -224,7 +205,7 @@ pub unsafe fn answer<T: Plain>(reply: &[T], size: usize, value: Pointer, size_ou
 ///
 /// # Safety
 /// `value` must be null or hold a `T`.
-pub unsafe fn amend<T: Plain>(value: Pointer, edit: impl FnOnce(T) -> T) {
+pub unsafe fn amend<T: Pod>(value: Pointer, edit: impl FnOnce(T) -> T) {
     let value = value.cast::<T>();
     if !value.is_null() {
         // SAFETY: passed on to the caller.

@@ -1,25 +1,25 @@
-//! What differs between the runtimes behind OpenCL.
+//! Devices, and the differences between the runtimes behind them.
 
 use std::sync::Mutex;
 
-use crate::recorder;
-use indexmap::IndexSet;
-
-use super::api::{self, Dispatch, Handle, Query};
 use eu_stall::{Gpu, INTEL_VENDOR_ID, PciAddress};
 use format::records::{Device, DeviceId};
-use guest::fork::PerProcess;
 use guest::panic_guard::lock;
+use indexmap::IndexSet;
 
-static DEVICES: PerProcess<Mutex<IndexSet<Handle>>> = PerProcess::new();
+use crate::api::{self, Dispatch, Handle, Query};
+use crate::{process, recorder};
+
+#[derive(Default)]
+pub struct Devices(Mutex<IndexSet<Handle>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Runtime {
-    /// Stamps events with `CLOCK_MONOTONIC_RAW`, and loads kernels from files.
+    /// It stamps events with `CLOCK_MONOTONIC_RAW`, and loads kernels from files.
     PoclCpu,
-    /// Stamps events with `CLOCK_MONOTONIC`, and compiles kernels into anonymous memory.
+    /// It stamps events with `CLOCK_MONOTONIC`, and compiles kernels into anonymous memory.
     IntelCpu,
-    /// Has a clock of its own, and stall counters.
+    /// It has a clock of its own, and stall counters.
     IntelGpu(Gpu),
     /// Its clock is unknown, and its kernels are timed but not sampled.
     Other,
@@ -46,13 +46,8 @@ fn intel_gpu(cl: &Dispatch, device: Handle) -> Option<Gpu> {
     cl.info::<u32>(Query::Device, device, api::DEVICE_VENDOR_ID).filter(|&vendor| vendor == INTEL_VENDOR_ID)?;
     let pci = PciAddress(cl.info(Query::Device, device, api::DEVICE_PCI_BUS_INFO)?);
     let uuid = cl.info(Query::Device, device, api::DEVICE_UUID).unwrap_or_default();
-    Some(crate::SOURCE.cards.get().gpu_at(
-        *recorder(),
-        pci,
-        cl.info(Query::Device, device, api::DEVICE_ID_INTEL)?,
-        uuid,
-        define(cl, device),
-    ))
+    let pci_device_id = cl.info(Query::Device, device, api::DEVICE_ID_INTEL)?;
+    Some(process().cards.gpu_at(*recorder(), pci, pci_device_id, uuid, define(cl, device)))
 }
 
 pub fn platform_of(cl: &Dispatch, device: Handle) -> Option<Handle> {
@@ -61,6 +56,6 @@ pub fn platform_of(cl: &Dispatch, device: Handle) -> Option<Handle> {
 
 pub fn define(cl: &Dispatch, device: Handle) -> DeviceId {
     let name = cl.info_text(Query::Device, device, api::DEVICE_NAME).unwrap_or_default();
-    let (ordinal, _) = lock(DEVICES.get()).insert_full(device);
+    let (ordinal, _) = lock(&process().devices.0).insert_full(device);
     recorder().define(Device { ordinal: ordinal as u32, name })
 }

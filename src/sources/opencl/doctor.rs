@@ -4,9 +4,10 @@ use std::ffi::{CStr, c_char};
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, anyhow, ensure};
-
 use guest::loader::Library;
 use probe::{Handle, Probe, call, device_findings, keep_busy, text_of};
+
+use crate::api::DEVICE_NAME;
 
 const MAX_OPENCL_OBJECTS: usize = 64;
 const OPENCL_SOURCE: &CStr = c"kernel void probe(global float *out) {
@@ -26,7 +27,6 @@ pub const PROBE: Probe = Probe {
 
 fn run(busy_device: Option<usize>) -> Result<Vec<String>> {
     const ALL_DEVICES: u64 = 0xffff_ffff;
-    const DEVICE_NAME: u32 = 0x102b;
     const WORK_ITEMS: usize = 1024;
     let cl = Library::open("libOpenCL.so.1".as_ref()).map_err(|_| {
         anyhow!("there is no loader (libOpenCL.so.1). Install ocl-icd 2.3 or later, or put a loader on LD_LIBRARY_PATH")

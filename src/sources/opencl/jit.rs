@@ -1,31 +1,27 @@
-//! Copies of code that a runtime compiled into anonymous memory, from the list it keeps for GDB.
-//!
-//! They are taken when kernels are created, because the runtime may free the code before its
-//! samples are read.
+//! Copies the code that a runtime has compiled into anonymous memory, from the list that it keeps for GDB. This
+//! happens when kernels are created, because the runtime may free the code before its samples are read.
 
 use std::sync::Mutex;
 
-use object::{Object, ObjectSymbol};
-use rustc_hash::FxHashSet;
-
-use crate::recorder;
 use guest::clock::monotonic_ns;
-use guest::fork::PerProcess;
 use guest::loader::LoadedModule;
 use guest::memory::{read_bytes, read_words};
 use guest::panic_guard::lock;
+use object::{Object, ObjectSymbol};
 use recorder::GeneratedCode;
+use rustc_hash::FxHashSet;
 use symbols::elf::map_file;
 
-const MAX_IMAGE_BYTES: u64 = 256 << 20;
-/// Ends the walk of a list that its owner has just made circular.
-const MAX_NEW_ENTRIES: usize = 10_000;
+use crate::recorder;
 
-/// Entries, by address, successor and the hash of their image, because freed addresses come back.
-static SEEN: PerProcess<Mutex<FxHashSet<(u64, u64, u64)>>> = PerProcess::new();
+const MAX_IMAGE_BYTES: u64 = 256 << 20;
+/// This limit ends the walk if the runtime has just made the list circular.
+const MAX_NEW_ENTRIES: usize = 10_000;
 
 pub struct JitList {
     descriptor_avma: u64,
+    /// An entry is known by its address, its successor and the hash of its image, because freed addresses are reused.
+    seen: Mutex<FxHashSet<(u64, u64, u64)>>,
 }
 
 impl JitList {
@@ -37,12 +33,12 @@ impl JitList {
         let descriptor = elf.symbols().chain(elf.dynamic_symbols()).find(|symbol| {
             symbol.is_definition() && symbol.size() == 24 && symbol.name_bytes() == Ok(b"__jit_debug_descriptor")
         })?;
-        Some(Self { descriptor_avma: module.bias + descriptor.address() })
+        Some(Self { descriptor_avma: module.bias + descriptor.address(), seen: Mutex::default() })
     }
 
     /// The runtime may edit the list meanwhile, so it is read with calls that cannot fault.
     pub fn copy_new_images(&self) -> Option<()> {
-        let (mut seen, mut images) = (lock(SEEN.get()), Vec::new());
+        let (mut seen, mut images) = (lock(&self.seen), Vec::new());
         let copied_ns = monotonic_ns();
         let [_version_and_action, _relevant_entry, mut entry] = read_words(self.descriptor_avma)?;
         // New entries are at the head.

@@ -1,38 +1,60 @@
-//! OpenCL, as a layer of the ICD loader: that sees every call, however the program found the loader.
+//! OpenCL. We are a layer of the ICD loader, and a layer sees every call, however the program found the loader.
 
 mod api;
 mod attach;
 mod devices;
 mod doctor;
-mod enqueue;
+mod enqueue_hooks;
 mod jit;
+mod kernels;
 mod layer;
 mod line_tables;
 mod other_layers;
-mod programs;
 mod queues;
 mod references;
+mod submit;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
-use self::attach::LAYERS_VARIABLE;
-use eu_stall::Cards;
 use guest::fork::PerProcess;
 use probe::Probe;
 use recorder::options::{Declaration, one_of};
 use recorder::reports::Reports;
 use recorder::{LEFT_OUT_AT_LOAD, RecorderHandle, Source};
-use std::ffi::OsString;
-use std::path::Path;
+
+use self::attach::{Attachment, LAYERS_VARIABLE};
 
 const USED_BEFORE_US: &str = "the program used it before aiflame was loaded, or its loader has no layers (ocl-icd has from \
     2.3 on). Link, preload or import aiflame first";
 
-pub static SOURCE: OpenCl = OpenCl { recorder: OnceLock::new(), cards: PerProcess::new() };
+pub static SOURCE: OpenCl = OpenCl {
+    recorder: OnceLock::new(),
+    attachment: Attachment::new(),
+    has_released_queues: AtomicBool::new(false),
+    process: PerProcess::new(),
+};
 
 pub struct OpenCl {
     recorder: OnceLock<RecorderHandle>,
-    cards: PerProcess<Cards>,
+    attachment: Attachment,
+    /// It lets `clReleaseEvent` skip the lock on [`references::References`].
+    has_released_queues: AtomicBool,
+    process: PerProcess<ProcessState>,
+}
+
+#[derive(Default)]
+struct ProcessState {
+    cards: eu_stall::Cards,
+    command_buffers: enqueue_hooks::CommandBuffers,
+    devices: devices::Devices,
+    intel_jit_list: OnceLock<Option<jit::JitList>>,
+    kernels: kernels::Kernels,
+    queues: queues::Queues,
+    redirected_layers: other_layers::Redirected,
+    references: references::References,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -44,9 +66,21 @@ enum KernelLines {
     Off,
 }
 
+/// A loader can put our hooks in its chain before our constructor has installed the source, as when an earlier
+/// constructor has started a thread. Each list of hooks that uses [`recorder`] only forwards calls while this holds.
+#[inline]
+fn is_uninstalled() -> bool {
+    SOURCE.recorder.get().is_none()
+}
+
 #[inline]
 fn recorder() -> RecorderHandle {
-    *SOURCE.recorder.get().expect("a source is installed before its hooks are")
+    *SOURCE.recorder.get().expect("hooks only forward calls until the source is installed")
+}
+
+#[inline]
+fn process() -> &'static ProcessState {
+    SOURCE.process.get()
 }
 
 impl Source for OpenCl {
@@ -82,23 +116,23 @@ impl Source for OpenCl {
     fn install(&'static self, recorder: RecorderHandle) {
         self.recorder.get_or_init(|| recorder);
         if recorder.is_selected() {
-            attach::arm();
+            self.attachment.arm();
         }
     }
 
     fn missed(&self) -> Option<&'static str> {
-        if recorder().was_selected_at_load() {
-            attach::was_missed().then_some(USED_BEFORE_US)
+        if self.recorder.get()?.was_selected_at_load() {
+            self.attachment.was_missed().then_some(USED_BEFORE_US)
         } else {
             Some(LEFT_OUT_AT_LOAD)
         }
     }
 
     fn set_recording(&'static self, on: bool) {
-        self.cards.existing().inspect(|cards| cards.set_recording(on));
+        self.process.existing().inspect(|process| process.cards.set_recording(on));
     }
 
     fn poll(&'static self, reports: &mut Reports, is_urgent: bool) {
-        self.cards.existing().inspect(|cards| cards.poll(reports, is_urgent));
+        self.process.existing().inspect(|process| process.cards.poll(reports, is_urgent));
     }
 }

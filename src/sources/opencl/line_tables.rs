@@ -1,16 +1,15 @@
-//! The build option that gives a kernel a line table, and how it is kept from the program.
+//! The build option that gives a kernel a line table. We add it, and hide it from the program.
 
 use std::ffi::{CStr, CString};
 
-use super::devices::Runtime;
-use crate::KernelLines;
-use crate::recorder;
+use crate::devices::Runtime;
+use crate::{KernelLines, recorder};
 
 /// A build option that we put before the program's own.
 #[derive(Clone, Copy)]
 pub struct AddedOption {
     option: &'static str,
-    /// How many times the runtime repeats it when it is asked for the options.
+    /// The runtime repeats the option this many times when it is asked for the build options.
     echoes: usize,
 }
 
@@ -26,15 +25,16 @@ impl AddedOption {
     }
 }
 
-/// For a program whose devices have these runtimes.
+/// Returns the option for a program whose devices have these runtimes.
 pub fn option_for(runtimes: &[Runtime]) -> Option<AddedOption> {
     let runtime = runtimes.first().filter(|&first| runtimes.iter().all(|runtime| runtime == first))?;
     match (runtime, recorder().settings().options.get()) {
         // PoCL knows no lighter option, and its code is as fast with this one.
         (Runtime::PoclCpu, KernelLines::Auto | KernelLines::On) => Some(AddedOption { option: "-g", echoes: 2 }),
-        // Here it halves the speed of kernels with barriers.
-        (Runtime::IntelCpu, KernelLines::On) => Some(AddedOption { option: "-gline-tables-only", echoes: 1 }),
-        (Runtime::IntelGpu(_), KernelLines::On) => Some(AddedOption { option: "-gline-tables-only", echoes: 1 }),
+        // On Intel's CPU runtime this option halves the speed of kernels with barriers, so it must be asked for.
+        (Runtime::IntelCpu | Runtime::IntelGpu(_), KernelLines::On) => {
+            Some(AddedOption { option: "-gline-tables-only", echoes: 1 })
+        }
         _ => None,
     }
 }

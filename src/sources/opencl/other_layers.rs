@@ -1,26 +1,22 @@
-//! Passes on the calls that were meant for another layer's entries, which have the names of ours.
+//! Redirects calls that were meant for another layer's entry points, which have the same names as ours.
 
 use std::ffi::CStr;
 use std::path::Path;
 use std::sync::Mutex;
 
-use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
-
-use super::layer::InitEntry;
 use guest::exports;
-use guest::fork::PerProcess;
 use guest::loader::{self, LoadedModule};
 use guest::panic_guard::lock;
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use symbols::elf::map_file;
 
-/// The layers that have been given a captured call since a loader last began with the first.
-static REDIRECTED: PerProcess<Mutex<Vec<u64>>> = PerProcess::new();
+/// The layers that we have redirected a call to since a loader last began to initialise its layers.
+#[derive(Default)]
+pub struct Redirected(Mutex<Vec<u64>>);
 
-/// Layers often implement one of the two entries by calling the other. Being preloaded, we capture
-/// that call. Loaders initialise layers in the order of loading, so it was meant for the next one
-/// that makes such a call at all.
-pub fn rightful_callee(entry: InitEntry) -> Option<u64> {
-    let name = if matches!(entry, InitEntry::Plain) { c"clInitLayer" } else { c"clInitLayerWithProperties" };
+/// Layers often implement one `clInitLayer*` by calling the other, and that call binds to us when we are preloaded.
+/// Loaders initialise layers in the order of loading, so it was meant for the next layer that makes such a call.
+pub fn intended_callee(name: &CStr) -> Option<u64> {
     let own_bias = loader::own_module()?.bias;
     let callees: Vec<_> = LoadedModule::all()
         .filter(|module| module.bias != own_bias)
@@ -29,7 +25,7 @@ pub fn rightful_callee(entry: InitEntry) -> Option<u64> {
                 .filter(|_| calls_through_the_linker(&module.path(), name) == Some(true))
         })
         .collect();
-    let mut redirected = lock(REDIRECTED.get());
+    let mut redirected = lock(&crate::process().redirected_layers.0);
     if callees.iter().all(|callee| redirected.contains(callee)) {
         redirected.clear();
     }

@@ -1,21 +1,24 @@
-//! Command queues. Each is created with profiling on, and then reads as the program asked for it.
+//! Command queues. We create each with profiling on, and answer queries as if it had been created as the program asked.
 
-use super::api::{self, Dispatch, Handle, Pointer, Query, Status, UnifiedMemory};
-use super::devices::{self, Runtime};
-use crate::recorder;
 use format::records::{self, StreamId};
-use guest::fork::PerProcess;
 use guest::panic_guard::{contained, without_cancellation};
 use hooks::handle_map::HandleMap;
+use hooks::hook::noting;
 use hooks::hooks;
 use recorder::{Call, Clocks, Progress, SampledBy, Stream, Ticket};
 
-static QUEUES: PerProcess<HandleMap<Queue>> = PerProcess::new();
+use crate::api::{self, Dispatch, Handle, Out, Pointer, Query, UnifiedMemory};
+use crate::devices::{self, Runtime};
+use crate::{SOURCE, is_uninstalled, process, recorder};
 
+#[derive(Default)]
+pub struct Queues(HandleMap<Queue>);
+
+/// The ways in which a queue must look different to the program than it does to the runtime.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Disguise {
+struct Overrides {
     hides_profiling: bool,
-    /// The program's own property list, if the runtime was given another.
+    /// This is the program's own property list, if the runtime was given another.
     properties: Option<Vec<u64>>,
 }
 
@@ -25,22 +28,22 @@ pub struct Queue {
     id: StreamId,
     runtime: Runtime,
     in_order: bool,
-    unified_memory: Option<UnifiedMemory>,
-    disguise: Disguise,
+    pub unified_memory: Option<UnifiedMemory>,
+    overrides: Overrides,
 }
 
 impl Queue {
     #[inline]
     pub fn of(cl: &'static Dispatch, queue: Handle) -> Option<&'static Self> {
-        Self::known(queue).or_else(|| Self::describe(cl, queue, Disguise::default()))
+        Self::known(queue).or_else(|| Self::describe(cl, queue, Overrides::default()))
     }
 
     pub fn known(queue: Handle) -> Option<&'static Self> {
-        QUEUES.existing().filter(|_| queue != 0)?.get(queue)
+        SOURCE.process.existing().filter(|_| queue != 0)?.queues.0.get(queue)
     }
 
     #[cold]
-    fn describe(cl: &'static Dispatch, queue: Handle, disguise: Disguise) -> Option<&'static Self> {
+    fn describe(cl: &'static Dispatch, queue: Handle, overrides: Overrides) -> Option<&'static Self> {
         let device = cl.info(Query::Queue, queue, api::QUEUE_DEVICE)?;
         let ordinal = recorder().queue_ordinal(queue);
         let description = Self {
@@ -49,9 +52,9 @@ impl Queue {
             runtime: Runtime::of(cl, device),
             in_order: cl.info::<u64>(Query::Queue, queue, api::QUEUE_PROPERTIES)? & api::QUEUE_OUT_OF_ORDER == 0,
             unified_memory: devices::platform_of(cl, device).and_then(|platform| cl.unified_memory(platform)),
-            disguise,
+            overrides,
         };
-        Some(QUEUES.get().insert(queue, description))
+        Some(process().queues.0.insert(queue, description))
     }
 
     #[inline(always)]
@@ -61,10 +64,6 @@ impl Queue {
             Runtime::IntelGpu(gpu) => without_cancellation(|| gpu.before_launch()),
             Runtime::Other => {}
         }
-    }
-
-    pub fn unified_memory(&self) -> Option<UnifiedMemory> {
-        self.unified_memory
     }
 
     fn host_start_ns(&self, event: Handle, start_ns: u64, submit_ns: u64, clocks: &Clocks) -> Option<u64> {
@@ -118,12 +117,8 @@ impl Stream for Queue {
     }
 }
 
-fn disguise_of(queue: Handle) -> Option<&'static Disguise> {
-    Some(&Queue::known(queue)?.disguise)
-}
-
 fn hides_profiling(queue: Handle) -> bool {
-    disguise_of(queue).is_some_and(|disguise| disguise.hides_profiling)
+    Queue::known(queue).is_some_and(|queue| queue.overrides.hides_profiling)
 }
 
 fn lacks_profiling(flags: u64) -> bool {
@@ -131,23 +126,19 @@ fn lacks_profiling(flags: u64) -> bool {
     flags & (api::QUEUE_PROFILING | api::QUEUE_ON_DEVICE) == 0
 }
 
-/// If the runtime refuses the profiled queue, the program's own request gives it its own error.
-fn create(cl: &'static Dispatch, profiled: Option<(Handle, Disguise)>, as_asked: impl FnOnce() -> Handle) -> Handle {
-    let (queue, disguise) =
-        profiled.filter(|&(queue, _)| queue != 0).unwrap_or_else(|| (as_asked(), Disguise::default()));
+/// If the runtime refuses the profiled queue, this repeats the program's own request, so that it gets its own error.
+fn create(cl: &'static Dispatch, profiled: Option<(Handle, Overrides)>, as_asked: impl FnOnce() -> Handle) -> Handle {
+    let (queue, overrides) =
+        profiled.filter(|&(queue, _)| queue != 0).unwrap_or_else(|| (as_asked(), Overrides::default()));
     if queue != 0 {
-        contained(|| Queue::describe(cl, queue, disguise));
-        // So that `aiflame start` can reach a server before its first request.
+        contained(|| Queue::describe(cl, queue, overrides));
         contained(|| recorder().listen_for_start());
     }
     queue
 }
 
-fn create_with_properties(
-    cl: &'static Dispatch,
-    properties: *const u64,
-    next: impl Fn(*const u64) -> Handle,
-) -> Handle {
+/// Returns the program's property list, and the same with profiling on. `None` if the list needs no change.
+fn with_profiling(properties: *const u64) -> Option<(Vec<u64>, Vec<u64>)> {
     let mut asked = Vec::new();
     // SAFETY: a property list is null, or pairs of name and value that end with the name 0.
     unsafe {
@@ -162,43 +153,40 @@ fn create_with_properties(
         changed.extend([api::QUEUE_PROPERTIES.into(), 0]);
         changed.len() - 1
     });
-    let profiled = lacks_profiling(changed[flags_at]).then(|| {
+    lacks_profiling(changed[flags_at]).then(|| {
         changed[flags_at] |= api::QUEUE_PROFILING;
         changed.push(0);
         asked.extend((!properties.is_null()).then_some(0));
-        (next(changed.as_ptr()), Disguise { hides_profiling: true, properties: Some(asked) })
-    });
-    create(cl, profiled, || next(properties))
+        (asked, changed)
+    })
 }
 
 hooks! {
-    HOOKS, |next, forward, api, cl: &'static Dispatch|
+    HOOKS unless is_uninstalled, |next, forward, api, cl: &'static Dispatch|
 
-    #[slot = 9]
-    fn clCreateCommandQueue(context: Handle, device: Handle, flags: u64, status: *mut Status) -> Handle {
+    fn clCreateCommandQueue[9](context: Handle, device: Handle, flags: u64, status: Pointer) -> Handle {
         let profiled = lacks_profiling(flags).then(|| {
-            (next(context, device, flags | api::QUEUE_PROFILING, status), Disguise { hides_profiling: true, properties: None })
+            (next(context, device, flags | api::QUEUE_PROFILING, status), Overrides { hides_profiling: true, properties: None })
         });
         create(cl, profiled, forward)
     }
 
-    #[slot = 123]
-    fn clCreateCommandQueueWithProperties(context: Handle, device: Handle, properties: *const u64, status: *mut Status) -> Handle {
-        create_with_properties(cl, properties, |properties| next(context, device, properties, status))
+    fn clCreateCommandQueueWithProperties[123] | clCreateCommandQueueWithPropertiesKHR(
+        context: Handle, device: Handle, properties: *const u64, status: Pointer,
+    ) -> Handle {
+        let profiled = with_profiling(properties).map(|(asked, changed)| {
+            (next(context, device, changed.as_ptr(), status), Overrides { hides_profiling: true, properties: Some(asked) })
+        });
+        create(cl, profiled, forward)
     }
 
-    fn clCreateCommandQueueWithPropertiesKHR(context: Handle, device: Handle, properties: *const u64, status: *mut Status) -> Handle {
-        create_with_properties(cl, properties, |properties| next(context, device, properties, status))
-    }
-
-    #[slot = 12]
-    fn clGetCommandQueueInfo(queue: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
+    fn clGetCommandQueueInfo[12](queue: Handle, name: u32, size: usize, value: Pointer, size_out: Out<usize>) {
         if name == api::QUEUE_REFERENCE_COUNT {
             super::references::release_finished_events();
         }
         if name == api::QUEUE_PROPERTIES_ARRAY
-            && let Some(properties) = disguise_of(queue).and_then(|disguise| disguise.properties.as_ref())
-            && next(queue, name, 0, std::ptr::null_mut(), &mut 0) == api::SUCCESS
+            && let Some(properties) = Queue::known(queue).and_then(|queue| queue.overrides.properties.as_ref())
+            && next(queue, name, 0, std::ptr::null_mut(), Some(&0.into())) == api::SUCCESS
         {
             // SAFETY: the program's own arguments to a query.
             return unsafe { api::answer(properties, size, value, size_out) };
@@ -211,25 +199,19 @@ hooks! {
         status
     }
 
-    #[slot = 13]
-    fn clSetCommandQueueProperty(queue: Handle, flags: u64, enable: u32, old_flags: *mut u64) {
+    fn clSetCommandQueueProperty[13](queue: Handle, flags: u64, enable: u32, old_flags: Out<u64>) {
         let status = next(queue, if enable == 0 { flags & !api::QUEUE_PROFILING } else { flags }, enable, old_flags);
-        if status == api::SUCCESS {
-            let mut disguise = disguise_of(queue).cloned().unwrap_or_default();
-            if disguise.hides_profiling {
-                // SAFETY: the runtime has just written the flags there.
-                unsafe { api::amend(old_flags.cast(), |flags: u64| flags & !api::QUEUE_PROFILING) };
-            }
+        noting(status, || {
+            let mut overrides = Queue::known(queue).map(|queue| queue.overrides.clone()).unwrap_or_default();
+            old_flags.filter(|_| overrides.hides_profiling).inspect(|old| old.update(|old| old & !api::QUEUE_PROFILING));
             if flags & api::QUEUE_PROFILING != 0 {
-                disguise.hides_profiling = enable == 0;
+                overrides.hides_profiling = enable == 0;
             }
-            contained(|| Queue::describe(cl, queue, disguise));
-        }
-        status
+            Queue::describe(cl, queue, overrides)
+        })
     }
 
-    #[slot = 45]
-    fn clGetEventProfilingInfo(event: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
+    fn clGetEventProfilingInfo[45](event: Handle, name: u32, size: usize, value: Pointer, size_out: Out<usize>) {
         if event != 0 && cl.info(Query::Event, event, api::EVENT_COMMAND_QUEUE).is_some_and(hides_profiling) {
             return api::PROFILING_INFO_NOT_AVAILABLE;
         }

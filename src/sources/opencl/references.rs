@@ -1,114 +1,93 @@
-//! Hides the references that we hold. We keep each launch's event until it has finished, and an
-//! event keeps its queue and context.
+//! Hides the references that we hold. We keep each launch's event until the launch has finished, and an event keeps its
+//! queue and context alive.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-
-use super::api::{self, Dispatch, Handle, Pointer, Status};
-use super::queues::Queue;
 use format::records::StreamId;
-use guest::fork::PerProcess;
 use guest::panic_guard::{contained, lock};
+use hooks::hook::noting;
 use hooks::hooks;
 use recorder::Stream;
+use rustc_hash::FxHashMap;
 
-/// The program's references to each queue and context beyond the one from creating it.
-static RETAINED: PerProcess<Mutex<FxHashMap<Handle, u64>>> = PerProcess::new();
+use crate::api::{self, Dispatch, Handle, Out, Pointer, Status};
+use crate::queues::Queue;
+use crate::{SOURCE, is_uninstalled, process, recorder};
 
-/// Queues that the program has let go of, and that events of ours may still keep alive.
-static ABANDONED: PerProcess<Mutex<Vec<StreamId>>> = PerProcess::new();
-static ANY_ABANDONED: AtomicBool = AtomicBool::new(false);
+#[derive(Default)]
+pub struct References {
+    /// It counts the program's references to each queue and context, beyond the one from creating it.
+    retained: Mutex<FxHashMap<Handle, u64>>,
+    /// The program has released these queues, but our events may still keep them alive.
+    released_queues: Mutex<Vec<StreamId>>,
+}
 
 pub fn release_finished_events() {
     let Some(recorder) = recorder().started() else { return };
     recorder.settled(|aggregator| {
         contained(|| {
-            let mut abandoned = lock(ABANDONED.get());
-            abandoned.retain(|&stream| aggregator.is_none_or(|aggregator| aggregator.holds_tickets_of(stream)));
-            ANY_ABANDONED.store(!abandoned.is_empty(), Ordering::Relaxed);
+            let mut released = lock(&process().references.released_queues);
+            released.retain(|&stream| aggregator.is_none_or(|aggregator| aggregator.holds_tickets_of(stream)));
+            SOURCE.has_released_queues.store(!released.is_empty(), Ordering::Relaxed);
         })
     });
 }
 
-fn retain(object: Handle, status: Status) -> Status {
-    if status == api::SUCCESS {
-        contained(|| *lock(RETAINED.get()).entry(object).or_default() += 1);
-    }
-    status
-}
-
-/// The program's last release must destroy the object, and run its callbacks, there and then.
-fn release(object: Handle, stream: Option<StreamId>, next: impl FnOnce(Handle) -> Status) -> Status {
+/// Drops our finished events before the program's last release, which must destroy the object and run its callbacks.
+fn release(object: Handle, stream: Option<StreamId>, forward: impl FnOnce() -> Status) -> Status {
     let is_last = contained(|| {
-        let mut retained = lock(RETAINED.get());
+        let mut retained = lock(&process().references.retained);
         let extra = retained.remove(&object);
         retained.extend(extra.filter(|&extra| extra > 1).map(|extra| (object, extra - 1)));
         extra.is_none()
     });
     if is_last == Some(true) {
         if recorder().started().is_some() {
-            contained(|| lock(ABANDONED.get()).extend(stream));
+            contained(|| lock(&process().references.released_queues).extend(stream));
         }
         release_finished_events();
     }
-    next(object)
+    forward()
 }
 
 hooks! {
-    HOOKS, |next, forward, api, cl: &'static Dispatch|
+    HOOKS unless is_uninstalled, |next, forward, api, cl: &'static Dispatch|
 
-    #[slot = 6]
-    fn clRetainContext(context: Handle) {
-        retain(context, forward())
+    fn clRetainContext[6] | clRetainCommandQueue[10](object: Handle) {
+        noting(forward(), || *lock(&process().references.retained).entry(object).or_default() += 1)
     }
 
-    #[slot = 7]
-    fn clReleaseContext(context: Handle) {
-        release(context, None, next)
+    fn clReleaseContext[7](context: Handle) {
+        release(context, None, forward)
     }
 
-    #[slot = 10]
-    fn clRetainCommandQueue(queue: Handle) {
-        retain(queue, forward())
+    fn clReleaseCommandQueue[11](queue: Handle) {
+        release(queue, Queue::known(queue).map(Stream::id), forward)
     }
 
-    #[slot = 11]
-    fn clReleaseCommandQueue(queue: Handle) {
-        release(queue, Queue::known(queue).map(Stream::id), next)
-    }
-
-    #[slot = 44]
-    fn clReleaseEvent(event: Handle) {
-        if ANY_ABANDONED.load(Ordering::Relaxed) {
+    fn clReleaseEvent[44](event: Handle) {
+        if SOURCE.has_released_queues.load(Ordering::Relaxed) {
             release_finished_events();
         }
         forward()
     }
 
-    #[slot = 8]
-    fn clGetContextInfo(context: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
+    fn clGetContextInfo[8](context: Handle, name: u32, size: usize, value: Pointer, size_out: Out<usize>) {
         if name == api::CONTEXT_REFERENCE_COUNT {
             release_finished_events();
         }
         forward()
     }
 
-    #[slot = 42]
-    fn clGetEventInfo(event: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
+    fn clGetEventInfo[42](event: Handle, name: u32, size: usize, value: Pointer, size_out: Out<usize>) {
         let Some(recorder) = (name == api::EVENT_REFERENCE_COUNT).then(|| recorder().started()).flatten() else {
             return forward();
         };
         recorder.settled(|aggregator| {
             let ours = aggregator.map_or(0, |aggregator| aggregator.tickets_held(event)) as u32;
-            let status = forward();
-            if status == api::SUCCESS {
-                // SAFETY: the runtime has just written the count there.
-                unsafe { api::amend(value, |count: u32| count.saturating_sub(ours)) };
-            }
-            status
+            // SAFETY: the runtime has just written the count there.
+            noting(forward(), || unsafe { api::amend(value, |count: u32| count.saturating_sub(ours)) })
         })
     }
 }

@@ -1,36 +1,34 @@
-//! Programs and kernels: their names, their source and their compiled code.
+//! Kernels, and the programs that give them their source and their compiled code.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-use xxhash_rust::xxh3::xxh3_128;
-
-use super::api::{self, Dispatch, Handle, Pointer, Query, Status};
-use super::devices::Runtime;
-use super::line_tables::{self, AddedOption};
-use crate::jit::JitList;
-use eu_stall::{Binary, Gpu, Heap};
+use eu_stall::{Binary, Gpu, Heap, Placement};
 use format::records::{Name, Source, SourceId, Work, WorkId};
 use guest::allocator::ensure_room_for;
 use guest::clock::monotonic_ns;
-use guest::fork::PerProcess;
 use guest::panic_guard::{contained, lock};
 use hooks::handle_map::HandleMap;
+use hooks::hook::noting;
 use hooks::hooks;
 use recorder::attribution::drains::Code;
 use recorder::options::Sampling;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
-static KERNELS: PerProcess<HandleMap<Kernel>> = PerProcess::new();
-static PROGRAMS: PerProcess<Mutex<Programs>> = PerProcess::new();
-static INTEL_JIT_LIST: PerProcess<OnceLock<Option<JitList>>> = PerProcess::new();
+use crate::api::{self, Dispatch, Handle, Out, Pointer, Query, Status};
+use crate::devices::Runtime;
+use crate::jit::JitList;
+use crate::line_tables::{self, AddedOption};
+use crate::{is_uninstalled, process, recorder};
 
 #[derive(Default)]
-struct Programs {
-    by_handle: FxHashMap<Handle, Program>,
+pub struct Kernels {
+    by_handle: HandleMap<Kernel>,
+    programs: Mutex<FxHashMap<Handle, Program>>,
     /// Frameworks build from source, take the binary, and run a second program made from that.
-    source_by_binary_hash: FxHashMap<u128, SourceId>,
+    source_by_binary_hash: Mutex<FxHashMap<u128, SourceId>>,
 }
 
 #[derive(Clone, Default)]
@@ -39,7 +37,7 @@ struct Program {
     compiles_source: bool,
     added_option: Option<AddedOption>,
     code_is_copied: bool,
-    /// That of its first device, if that is an Intel GPU.
+    /// This is the binary for the program's first device, if that is an Intel GPU.
     zebin: Option<(Gpu, Arc<Binary>)>,
 }
 
@@ -52,7 +50,7 @@ pub struct Kernel {
 impl Kernel {
     #[inline]
     pub fn of(cl: &Dispatch, kernel: Handle) -> &'static Self {
-        KERNELS.get().get(kernel).unwrap_or_else(|| Self::describe(cl, kernel))
+        process().kernels.by_handle.get(kernel).unwrap_or_else(|| Self::describe(cl, kernel))
     }
 
     #[cold]
@@ -67,35 +65,35 @@ impl Kernel {
         let Program { source, zebin, .. } = program_state(program);
         let placed = zebin.as_ref().and_then(|(gpu, binary)| {
             let gpu_address = cl.info(Query::Kernel, kernel, api::KERNEL_GPU_ADDRESS_INTEL)?;
-            let placed = binary.place(&name, gpu_address, binary.checksum ^ gpu_address)?;
-            Some(gpu.loaded(Heap::OpenCl, placed, monotonic_ns()))
+            let at = Placement { heap: Heap::OpenCl, gpu_address, instance: binary.checksum ^ gpu_address };
+            gpu.place(binary, &name, at, monotonic_ns())
         });
         let name = recorder().define(Name(name));
         let work = match zebin.filter(|_| source.is_none()) {
             Some((_, binary)) => Work::CompiledKernel { name, binary: Some(binary.checksum), image: binary.image },
             None => Work::Kernel { name, source },
         };
-        KERNELS
-            .get()
-            .insert(kernel, Self { work: recorder().define(work), code: placed.unwrap_or(Code { name, binary: None }) })
+        let code = placed.unwrap_or(Code { name, binary: None });
+        process().kernels.by_handle.insert(kernel, Self { work: recorder().define(work), code })
     }
 }
 
 fn program_state(program: Handle) -> Program {
-    lock(PROGRAMS.get()).by_handle.get(&program).cloned().unwrap_or_default()
+    lock(&process().kernels.programs).get(&program).cloned().unwrap_or_default()
+}
+
+fn set_program(program: Handle, state: Program) {
+    edit_program(program, |program| *program = state);
 }
 
 fn edit_program(program: Handle, edit: impl FnOnce(&mut Program)) {
-    edit(lock(PROGRAMS.get()).by_handle.entry(program).or_default());
+    edit(lock(&process().kernels.programs).entry(program).or_default());
 }
 
-/// Replaces whatever an earlier program left at this address.
+/// Stores a new program's description, in the place of any earlier program's at the same address.
 fn created(program: Handle, describe: impl FnOnce() -> Program) -> Handle {
     if program != 0 {
-        contained(|| {
-            let described = describe();
-            edit_program(program, |program| *program = described);
-        });
+        contained(|| set_program(program, describe()));
     }
     program
 }
@@ -107,7 +105,7 @@ fn kernel_created(cl: &Dispatch, kernel: Handle) -> Handle {
     kernel
 }
 
-/// The runtimes of a program's devices, or none if nothing is being sampled.
+/// Returns the runtimes of a program's devices, or none if sampling is off.
 fn sampled_runtimes(cl: &Dispatch, program: Handle) -> Vec<Runtime> {
     let is_sampled = program != 0 && recorder().settings().options.sampling != Sampling::Off;
     let devices = is_sampled.then(|| cl.info_list(Query::Program, program, api::PROGRAM_DEVICES)).flatten();
@@ -116,7 +114,7 @@ fn sampled_runtimes(cl: &Dispatch, program: Handle) -> Vec<Runtime> {
 
 fn copy_jit_code(cl: &Dispatch, program: Handle) {
     if sampled_runtimes(cl, program).contains(&Runtime::IntelCpu) {
-        let list = INTEL_JIT_LIST.get().get_or_init(|| JitList::in_library("libintelocl"));
+        let list = process().intel_jit_list.get_or_init(|| JitList::in_library("libintelocl"));
         if list.as_ref().and_then(JitList::copy_new_images).is_none() {
             recorder().note("cannot read the compiled kernels of Intel's CPU runtime, so they have no samples");
         }
@@ -125,7 +123,7 @@ fn copy_jit_code(cl: &Dispatch, program: Handle) {
 
 fn zebin_of(cl: &Dispatch, program: Handle) -> Option<(Gpu, Arc<Binary>)> {
     let &Runtime::IntelGpu(gpu) = sampled_runtimes(cl, program).first()? else { return None };
-    Some((gpu, Arc::new(Binary::new(cl.program_binary(program)?, *recorder())?)))
+    Some((gpu, Arc::new(Binary::new(cl.program_binary(program)?.into(), *recorder())?)))
 }
 
 fn build(cl: &Dispatch, program: Handle, options: *const c_char, next: impl FnOnce(*const c_char) -> Status) -> Status {
@@ -134,7 +132,7 @@ fn build(cl: &Dispatch, program: Handle, options: *const c_char, next: impl FnOn
         let asked = if options.is_null() { c"" } else { unsafe { CStr::from_ptr(options) } };
         let before = program_state(program);
         let added = before.compiles_source.then(|| line_tables::option_for(&sampled_runtimes(cl, program))).flatten();
-        // Ahead of the build, whose callback may ask for the options or create kernels.
+        // The state changes before the build, because the build's callback may ask for the options or create kernels.
         edit_program(program, |program| (program.added_option, program.code_is_copied) = (added, false));
         (before, added.and_then(|added| added.put_before(asked)))
     });
@@ -142,7 +140,7 @@ fn build(cl: &Dispatch, program: Handle, options: *const c_char, next: impl FnOn
     let status = next(changed.as_deref().map_or(options, CStr::as_ptr));
     // The runtime refused to begin, and keeps its earlier build.
     if status == api::INVALID_OPERATION {
-        contained(|| edit_program(program, |program| *program = before));
+        contained(|| set_program(program, before));
     }
     status
 }
@@ -176,10 +174,9 @@ unsafe fn binary_hashes(binaries: *const *const u8, sizes: &[usize]) -> Vec<u128
 }
 
 hooks! {
-    HOOKS, |next, forward, api, cl: &'static Dispatch|
+    HOOKS unless is_uninstalled, |next, forward, api, cl: &'static Dispatch|
 
-    #[slot = 26]
-    fn clCreateProgramWithSource(context: Handle, count: u32, strings: *const *const c_char, lengths: *const usize, status: *mut Status) -> Handle {
+    fn clCreateProgramWithSource[26](context: Handle, count: u32, strings: *const *const c_char, lengths: *const usize, status: Pointer) -> Handle {
         created(forward(), || {
             // SAFETY: the runtime has just accepted these.
             let source = Source(unsafe { joined_source(count, strings, lengths) });
@@ -187,79 +184,66 @@ hooks! {
         })
     }
 
-    #[slot = 27]
-    fn clCreateProgramWithBinary(
-        context: Handle, count: u32, devices: Pointer, sizes: *const usize, binaries: *const *const u8, statuses: Pointer, status: *mut Status,
+    fn clCreateProgramWithBinary[27](
+        context: Handle, count: u32, devices: Pointer, sizes: *const usize, binaries: *const *const u8, statuses: Pointer, status: Pointer,
     ) -> Handle {
         created(forward(), || {
             // SAFETY: the runtime has just accepted these.
             let hashes = unsafe { binary_hashes(binaries, api::list(sizes, count as usize)) };
-            let programs = lock(PROGRAMS.get());
-            Program { source: hashes.iter().find_map(|hash| programs.source_by_binary_hash.get(hash).copied()), ..Program::default() }
+            let sources = lock(&process().kernels.source_by_binary_hash);
+            Program { source: hashes.iter().find_map(|hash| sources.get(hash).copied()), ..Program::default() }
         })
     }
 
-    #[slot = 97]
-    fn clCreateProgramWithBuiltInKernels(context: Handle, count: u32, devices: Pointer, names: Pointer, status: *mut Status) -> Handle {
+    fn clCreateProgramWithBuiltInKernels[97](context: Handle, count: u32, devices: Pointer, names: Pointer, status: Pointer) -> Handle {
         created(forward(), Program::default)
     }
 
-    #[slot = 138]
-    fn clCreateProgramWithIL(context: Handle, code: Pointer, size: usize, status: *mut Status) -> Handle {
+    fn clCreateProgramWithIL[138] | clCreateProgramWithILKHR(context: Handle, code: Pointer, size: usize, status: Pointer) -> Handle {
         created(forward(), Program::default)
     }
 
-    fn clCreateProgramWithILKHR(context: Handle, code: Pointer, size: usize, status: *mut Status) -> Handle {
-        created(forward(), Program::default)
-    }
-
-    #[slot = 30]
-    fn clBuildProgram(program: Handle, count: u32, devices: Pointer, options: *const c_char, notify: Pointer, data: Pointer) {
+    fn clBuildProgram[30](program: Handle, count: u32, devices: Pointer, options: *const c_char, notify: Pointer, data: Pointer) {
         build(cl, program, options, |options| next(program, count, devices, options, notify, data))
     }
 
-    #[slot = 98]
-    fn clCompileProgram(
+    fn clCompileProgram[98](
         program: Handle, count: u32, devices: Pointer, options: *const c_char,
         header_count: u32, headers: Pointer, header_names: Pointer, notify: Pointer, data: Pointer,
     ) {
         build(cl, program, options, |options| next(program, count, devices, options, header_count, headers, header_names, notify, data))
     }
 
-    #[slot = 99]
-    fn clLinkProgram(
+    fn clLinkProgram[99](
         context: Handle, count: u32, devices: Pointer, options: Pointer,
-        input_count: u32, inputs: *const Handle, notify: Pointer, data: Pointer, status: *mut Status,
+        input_count: u32, inputs: *const Handle, notify: Pointer, data: Pointer, status: Pointer,
     ) -> Handle {
         created(forward(), || {
             // SAFETY: the runtime has just accepted the list.
             match unsafe { api::list(inputs, input_count as usize) } {
                 &[only] => Program { source: program_state(only).source, ..Program::default() },
-                // A line number would not say which of the sources it is in.
+                // With several inputs, a line number would not say which source it is in.
                 _ => Program::default(),
             }
         })
     }
 
-    #[slot = 32]
-    fn clGetProgramInfo(program: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
-        let status = forward();
-        if status == api::SUCCESS && name == api::PROGRAM_BINARIES && !value.is_null() {
-            contained(|| {
-                let source = program_state(program).source?;
-                let mut sizes = cl.info_list(Query::Program, program, api::PROGRAM_BINARY_SIZES)?;
-                sizes.truncate(size / size_of::<Pointer>());
-                // SAFETY: the runtime has just filled the program's buffers with that many bytes.
-                let hashes = unsafe { binary_hashes(value.cast(), &sizes) };
-                lock(PROGRAMS.get()).source_by_binary_hash.extend(hashes.into_iter().map(|hash| (hash, source)));
-                Some(())
-            });
+    fn clGetProgramInfo[32](program: Handle, name: u32, size: usize, value: Pointer, size_out: Out<usize>) {
+        if name != api::PROGRAM_BINARIES || value.is_null() {
+            return forward();
         }
-        status
+        noting(forward(), || {
+            let source = program_state(program).source?;
+            let mut sizes = cl.info_list(Query::Program, program, api::PROGRAM_BINARY_SIZES)?;
+            sizes.truncate(size / size_of::<Pointer>());
+            // SAFETY: the runtime has just filled the program's buffers with that many bytes.
+            let hashes = unsafe { binary_hashes(value.cast(), &sizes) };
+            lock(&process().kernels.source_by_binary_hash).extend(hashes.into_iter().map(|hash| (hash, source)));
+            Some(())
+        })
     }
 
-    #[slot = 33]
-    fn clGetProgramBuildInfo(program: Handle, device: Handle, name: u32, size: usize, value: Pointer, size_out: *mut usize) {
+    fn clGetProgramBuildInfo[33](program: Handle, device: Handle, name: u32, size: usize, value: Pointer, size_out: Out<usize>) {
         if name == api::PROGRAM_BUILD_OPTIONS
             && let Some(added) = contained(|| program_state(program).added_option).flatten()
             && let Some(options) = api::query_list(|size, value, size_out| next(program, device, name, size, value, size_out))
@@ -270,27 +254,23 @@ hooks! {
         next(program, device, name, size, value, size_out)
     }
 
-    #[slot = 34]
-    fn clCreateKernel(program: Handle, name: Pointer, status: *mut Status) -> Handle {
+    fn clCreateKernel[34](program: Handle, name: Pointer, status: Pointer) -> Handle {
         kernel_created(cl, forward())
     }
 
-    #[slot = 137]
-    fn clCloneKernel(kernel: Handle, status: *mut Status) -> Handle {
+    fn clCloneKernel[137](kernel: Handle, status: Pointer) -> Handle {
         kernel_created(cl, forward())
     }
 
-    #[slot = 35]
-    fn clCreateKernelsInProgram(program: Handle, room: u32, kernels: *mut Handle, count_out: *mut u32) {
-        let mut own_count = 0;
-        let count_out = if count_out.is_null() && !kernels.is_null() { &raw mut own_count } else { count_out };
-        let status = next(program, room, kernels, count_out);
-        if status == api::SUCCESS && !kernels.is_null() {
-            // SAFETY: the runtime has just written the count and that many kernels.
-            for &kernel in unsafe { api::list(kernels, (*count_out).min(room) as usize) } {
-                kernel_created(cl, kernel);
-            }
+    fn clCreateKernelsInProgram[35](program: Handle, room: u32, kernels: *mut Handle, count_out: Out<u32>) {
+        if kernels.is_null() {
+            return forward();
         }
-        status
+        let own_count = Cell::new(0);
+        let count = count_out.unwrap_or(&own_count);
+        noting(next(program, room, kernels, Some(count)), || {
+            // SAFETY: the runtime has just written that many kernels.
+            unsafe { api::list(kernels, count.get().min(room) as usize) }.iter().for_each(|&kernel| _ = kernel_created(cl, kernel))
+        })
     }
 }
