@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 
-use super::layout::{CrcCall, DRIVER_DOMAIN, Handle, SamplingCall, Status, SubscriberParameters};
-use hooks::foreign::{self};
+use hooks::foreign;
 pub use hooks::foreign::{checked, queried};
 use hooks::required_functions;
+
+use crate::layout::{CrcCall, DRIVER_DOMAIN, Handle, SamplingCall, Status, SubscriberParameters};
 
 pub type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
@@ -68,7 +69,7 @@ thread_local! {
     static IS_OWN_CALL: Cell<bool> = const { Cell::new(false) };
 }
 
-/// For a function of CUPTI's in which we stand in for other clients.
+/// Marks a call of CUPTI as ours, so that the hooks for other clients let it through.
 pub fn own_call<T>(call: impl FnOnce() -> T) -> T {
     let was_own = IS_OWN_CALL.replace(true);
     let result = call();
@@ -80,17 +81,17 @@ pub fn is_own_call() -> bool {
     IS_OWN_CALL.get()
 }
 
-/// Empty for a null pointer.
+/// Reads a C string, which is empty if the pointer is null.
 ///
 /// # Safety
 /// The pointer must be null, or a C string for as long as the result is used.
 pub unsafe fn text<'a>(pointer: *const c_char) -> &'a [u8] {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller guarantees it.
     unsafe { foreign::text(pointer) }.unwrap_or_default()
 }
 
 impl Driver {
-    /// 1000 times the major version of CUDA, and 10 times the minor.
+    /// Returns 1000 times the major version of CUDA, plus 10 times the minor.
     pub fn version(&self) -> u32 {
         // SAFETY: it writes only its result, and needs no initialised driver.
         queried(|version| unsafe { (self.get_version)(version) }).unwrap_or(0)
@@ -125,14 +126,14 @@ impl Cupti {
     /// # Safety
     /// The node must be alive.
     pub unsafe fn node_id(&self, node: Handle) -> Option<u64> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller guarantees it.
         queried(|id| unsafe { (self.get_graph_node_id)(node, id) })
     }
 
     /// # Safety
     /// The instantiated graph must be alive.
     pub unsafe fn graph_id(&self, instance: Handle) -> Option<u32> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller guarantees it.
         queried(|id| unsafe { (self.get_graph_id)(instance, id) })
     }
 
@@ -142,7 +143,7 @@ impl Cupti {
         checked(unsafe { (self.get_cubin_crc)(&mut call) }).ok().map(|()| call.crc)
     }
 
-    /// Never from a resource or buffer callback.
+    /// It must not be called from a resource or buffer callback.
     pub fn flush(&self, flags: u32) {
         // SAFETY: it takes no pointer.
         unsafe { (self.flush_activity)(flags) };
@@ -150,11 +151,11 @@ impl Cupti {
 }
 
 /// # Safety
-/// The context must be alive, and the arguments those that the function's parameters have after it.
+/// The context must be alive, and `arguments` must be the fields that follow it in the function's parameter struct.
 pub unsafe fn call_sampling(function: SamplingFunction, context: Handle, arguments: &[usize]) -> Result<(), Status> {
     let size = std::mem::offset_of!(SamplingCall, arguments) + size_of_val(arguments);
     let mut call = SamplingCall { size, context, ..SamplingCall::default() };
     call.arguments[..arguments.len()].copy_from_slice(arguments);
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller guarantees it.
     checked(own_call(|| unsafe { function(&mut call) }))
 }

@@ -1,17 +1,8 @@
 //! Gets the driver to load us, and subscribes to CUPTI when it does.
 
 use std::ffi::c_int;
-use std::path::{Path, PathBuf};
-use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::path::PathBuf;
 
-use super::api::{Cupti, Driver, Sharing, queried};
-use super::handover::{self, Claim};
-use super::layout::{MULTIPLE_SUBSCRIBERS, NOT_INITIALIZED};
-use super::subscription::Subscription;
-use super::tracer::Cuda;
-use super::{client_hooks, locate, nvtx};
-use crate::recorder;
 use format::remedies::{Remedy, with_remedy};
 use guest::loader::{Library, LoadedModule};
 use guest::log;
@@ -19,19 +10,21 @@ use guest::panic_guard::contained;
 use hooks::foreign::functions_of;
 use stack::hide_module;
 
-pub const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+use crate::api::{Cupti, Driver, Sharing, queried};
+use crate::clients::{Claim, yield_counters};
+use crate::layout::{MULTIPLE_SUBSCRIBERS, NOT_INITIALIZED};
+use crate::subscription::Subscription;
+use crate::tracer::Tracer;
+use crate::{CuptiPath, SOURCE, locate, nvtx, recorder};
 
-/// That of CUDA 12.0.
+const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+/// This is the API version of CUDA 12.0.
 const OLDEST_CUPTI_VERSION: u32 = 18;
-
 pub const DRIVER_NAME: &str = "libcuda.so.1";
 const JOINED_LATE: &str = "CUDA was in use before aiflame was loaded, so earlier contexts have no samples, and earlier \
     graphs no capturing stack";
 
-static INITIALIZED: Once = Once::new();
-static HAS_REFUSED: AtomicBool = AtomicBool::new(false);
-
-/// Each names one library. Where another tool has put its own, that tool keeps it.
+/// Returns the variables that we may set. Each names only one library, so another tool keeps any that it has set.
 pub fn free_injection_variables() -> impl Iterator<Item = &'static str> {
     [INJECTION_VARIABLE, nvtx::INJECTION_VARIABLE].into_iter().filter(|variable| injected_by(variable).is_none())
 }
@@ -41,7 +34,7 @@ fn injected_by(variable: &str) -> Option<PathBuf> {
     (!path.file_name()?.as_encoded_bytes().starts_with(b"libaiflame")).then_some(path)
 }
 
-/// Why the driver would not have loaded us.
+/// Says why the driver would not have loaded us.
 pub fn rival_injection() -> Option<String> {
     let rival = injected_by(INJECTION_VARIABLE)?;
     Some(format!(
@@ -53,19 +46,19 @@ pub fn rival_injection() -> Option<String> {
 /// The driver calls it during `cuInit`. It reports success in any case, so that the program goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    INITIALIZED.call_once(|| {
-        contained(|| {
-            // The driver may be the first to load us.
-            recorder().install_frameworks();
-            if recorder().was_selected_at_load()
-                && let Err(reason) = subscribe()
-            {
-                HAS_REFUSED.store(true, Ordering::Relaxed);
-                recorder().give_up(&format!("CUDA is not recorded: {reason}"));
-            }
-        });
-    });
+    inject();
     1
+}
+
+/// Subscribes to CUPTI on the first call, if CUDA is selected. Returns false if that has failed.
+fn inject() -> bool {
+    let is_refused = || {
+        // The driver may be the first to load us, so nothing may have looked for frameworks yet.
+        recorder().install_frameworks();
+        let failure = recorder().was_selected_at_load().then(subscribe).and_then(Result::err);
+        failure.inspect(|reason| recorder().give_up(&format!("CUDA is not recorded: {reason}"))).is_some()
+    };
+    !SOURCE.has_refused.get_or_init(|| contained(is_refused) == Some(true))
 }
 
 /// Subscribes now if the driver was initialised before we were loaded.
@@ -73,14 +66,12 @@ pub fn join_late() {
     let driver = || Driver::of(functions_of(Library::open(DRIVER_NAME.as_ref()).ok()?)).ok();
     // SAFETY: it writes only its result, and fails until the driver has been initialised.
     let has_device = |driver: Driver| queried(|device| unsafe { (driver.get_device)(device, 0) }).is_some();
-    if !INITIALIZED.is_completed()
+    if SOURCE.has_refused.get().is_none()
         && LoadedModule::with_file_name_prefix("libcuda.so").is_some()
         && driver().is_some_and(has_device)
+        && inject()
     {
-        InitializeInjection();
-        if !HAS_REFUSED.load(Ordering::Relaxed) {
-            recorder().note(&with_remedy(JOINED_LATE, Remedy::LoadBeforeCuda));
-        }
+        recorder().note(&with_remedy(JOINED_LATE, Remedy::LoadBeforeCuda));
     }
 }
 
@@ -102,10 +93,10 @@ fn subscribe() -> Result<(), String> {
 
     hide_module(driver.get_version as usize as u64);
     hide_module(cupti.get_version as usize as u64);
-    client_hooks::catch_up();
+    SOURCE.cupti_copies.catch_up();
     let cupti = &*Box::leak(Box::new(cupti));
     let subscription = Subscription::new(cupti, Sharing::of(function_avma).ok());
-    let (claim, _others_wait) = handover::earlier_claim();
+    let (claim, _others_wait) = SOURCE.clients.earlier_claim();
     let opened = match claim {
         Claim::Everything => Err(MULTIPLE_SUBSCRIBERS),
         Claim::Share => subscription.open_shared(),
@@ -125,19 +116,18 @@ fn subscribe() -> Result<(), String> {
         _ => format!("CUPTI refused with {}", cupti.explain(status)),
     })?;
     let claim = if subscription.is_shared() { Claim::Share } else { claim };
-    let cuda = Cuda::start(cupti, driver, subscription);
+    let tracer = Tracer::start(cupti, driver, subscription);
     if claim != Claim::Nothing {
-        handover::give_up_sampling(cuda, claim);
+        yield_counters(tracer, claim);
     }
     Ok(())
 }
 
 fn open_cupti(driver_major: u32) -> Result<(PathBuf, Library), String> {
-    if let crate::CuptiPath(Some(path)) = &recorder().settings().options.get() {
+    if let CuptiPath(Some(path)) = &recorder().settings().options.get() {
         return Ok((path.clone(), Library::open(path).map_err(|error| format!("AIFLAME_CUPTI: {error}"))?));
     }
-    let open =
-        |path: PathBuf| Some((Library::open(Path::new(&path)).inspect_err(|error| log::debug(error)).ok()?, path));
+    let open = |path: PathBuf| Some((Library::open(&path).inspect_err(|error| log::debug(error)).ok()?, path));
     let (library, path) = locate::candidates(driver_major).into_iter().find_map(open).ok_or(
         "found no libcupti. Install it with `pip install nvidia-cuda-cupti` (for CUDA 12, nvidia-cuda-cupti-cu12) or \
          with the CUDA toolkit, or name the file in AIFLAME_CUPTI",

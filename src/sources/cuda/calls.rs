@@ -3,30 +3,30 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
-use super::api::{Cupti, text};
-use super::graphs::Origin;
-use super::layout::{self, AnyNode, CallbackData, DRIVER_DOMAIN, Handle, KernelNode};
-use super::tracer::Cuda;
-use crate::recorder;
 use guest::clock::monotonic_ns;
 use recorder::Call;
 use recorder::options::Start;
 use recorder::reports::Issued;
 
-/// Well past the last id of CUDA 13, which is below 900.
+use crate::api::{Cupti, text};
+use crate::graphs::Origin;
+use crate::layout::{self, AnyNode, CallbackData, DRIVER_DOMAIN, Handle, KernelNode};
+use crate::recorder;
+use crate::tracer::Tracer;
+
+/// This is well past the last callback id of CUDA 13, which is below 900.
 const MAX_CALL_ID: u32 = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// With the index of the function among the parameters.
+    /// The number is the index of the kernel's function among the parameters.
     Launch(usize),
     Replay,
     LaunchOnSeveralDevices,
-    Transfer {
-        blocks: bool,
-    },
+    AsyncTransfer,
+    BlockingTransfer,
     Wait,
-    /// With the index among the parameters of what describes the node.
+    /// Here and below, the number is the index of the node's description among the parameters.
     AddKernelNode(usize),
     AddAnyNode(usize),
     AddTransferNode,
@@ -42,7 +42,7 @@ enum Role {
 }
 
 impl Role {
-    /// By name, so that the variants of a newer driver are covered too.
+    /// Roles go by name, so that the variants in a newer driver are covered too.
     fn of(name: &str, suffix: &str) -> Option<Self> {
         Some(match name {
             "cuLaunchKernel" | "cuLaunchCooperativeKernel" | "cuLaunch" | "cuLaunchGrid" | "cuLaunchGridAsync" => {
@@ -62,15 +62,15 @@ impl Role {
             "cuModuleGetFunction" | "cuLibraryGetKernel" | "cuLibraryGetModule" | "cuKernelGetFunction" => Self::LookUp,
             _ if name.starts_with("cuModuleLoad") || name.starts_with("cuLibraryLoad") => Self::Load,
             _ if name.starts_with("cuGraphInstantiate") => Self::Instantiate,
-            _ if name.starts_with("cuMemcpy") => Self::Transfer { blocks: !name.ends_with("Async") },
-            _ if name.starts_with("cuMemset") => Self::Transfer { blocks: false },
+            _ if name.starts_with("cuMemcpy") && !name.ends_with("Async") => Self::BlockingTransfer,
+            _ if name.starts_with("cuMemcpy") || name.starts_with("cuMemset") => Self::AsyncTransfer,
             _ => return None,
         })
     }
 
-    /// Whether it is worth its cost only inside the window or a capture.
+    /// Frequent calls are watched only inside the window or a capture, because their callbacks cost time.
     fn is_frequent(self) -> bool {
-        self.launches() || matches!(self, Self::Transfer { .. } | Self::Wait)
+        self.launches() || matches!(self, Self::AsyncTransfer | Self::BlockingTransfer | Self::Wait)
     }
 
     fn launches(self) -> bool {
@@ -78,7 +78,7 @@ impl Role {
     }
 }
 
-/// By callback id: the name without its suffixes for versions and streams, and the role.
+/// Maps each callback id to the call's role, and to its name without the suffixes for versions and streams.
 pub struct Calls(Vec<Option<(&'static str, Role)>>);
 
 impl Calls {
@@ -91,19 +91,9 @@ impl Calls {
         Self((0..MAX_CALL_ID).map(describe).collect())
     }
 
-    pub fn always_watched(&self) -> impl Iterator<Item = u32> {
-        self.ids(false)
-    }
-
-    pub fn submitting(&self) -> impl Iterator<Item = u32> {
-        self.ids(true)
-    }
-
-    fn ids(&self, frequent: bool) -> impl Iterator<Item = u32> {
-        (0..)
-            .zip(&self.0)
-            .filter(move |(_, call)| call.is_some_and(|(_, role)| role.is_frequent() == frequent))
-            .map(|(id, _)| id)
+    /// Returns the ids of either the frequent calls or the others.
+    pub fn ids(&self, frequent: bool) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.0).filter_map(move |(id, &call)| (call?.1.is_frequent() == frequent).then_some(id))
     }
 }
 
@@ -114,7 +104,7 @@ struct Entered {
     correlation: u32,
     created_node: Option<u64>,
     loaded_binary: Option<u64>,
-    /// The graph and the id of a replay whose records are matched by its graph.
+    /// The graph's id and the correlation id of a replay, if [`crate::replays`] is to match its records.
     replay: Option<(u32, u32)>,
 }
 
@@ -124,7 +114,7 @@ thread_local! {
     static CALL: Cell<Option<ManuallyDrop<Call>>> = const { Cell::new(None) };
 }
 
-/// Nodes are also created by instantiation, which is not where they came from.
+/// Notes the node in the call that creates it. Instantiation creates nodes too, but `on_call` gives those no origin.
 pub fn node_created(id: impl FnOnce() -> Option<u64>) {
     ENTERED.set(ENTERED.get().map(|entered| Entered { created_node: id(), ..entered }));
 }
@@ -136,16 +126,16 @@ pub fn module_loaded(binary: u64) {
 /// # Safety
 /// `data` must be CUPTI's for this id, during its callback.
 #[inline]
-pub unsafe fn on_call(cuda: &Cuda, id: u32, data: &CallbackData) {
-    let Some(&Some((name, role))) = cuda.calls.0.get(id as usize) else { return };
+pub unsafe fn on_call(tracer: &Tracer, id: u32, data: &CallbackData) {
+    let Some(&Some((name, role))) = tracer.calls.0.get(id as usize) else { return };
     if data.site == layout::API_ENTER {
         match role {
-            Role::Instantiate => cuda.graphs.begin_instantiation(),
-            _ if role.launches() => cuda.before_launch(data.context),
+            Role::Instantiate => tracer.graphs.begin_instantiation(),
+            _ if role.launches() => tracer.before_launch(data.context),
             _ => {}
         }
-        // SAFETY: passed on to the caller.
-        let replay = cuda.replays.is_needed.then(|| unsafe { enter_replay(cuda, role, data) }).flatten();
+        // SAFETY: the caller guarantees it.
+        let replay = tracer.replays.is_needed.then(|| unsafe { enter_replay(tracer, role, data) }).flatten();
         let correlation = data.correlation;
         ENTERED.set(Some(Entered { id, correlation, created_node: None, loaded_binary: None, replay }));
         let call = match role {
@@ -166,22 +156,24 @@ pub unsafe fn on_call(cuda: &Cuda, id: u32, data: &CallbackData) {
     // SAFETY: the call has succeeded in writing a handle there.
     let received = || unsafe { *(parameter(0) as *const Handle) };
     // SAFETY: CUPTI names the kernel of a launch.
-    let launched = |index| cuda.kernels.launched(parameter(index), unsafe { text(data.symbol) }, entered.loaded_binary);
+    let launched =
+        |index| tracer.kernels.launched(parameter(index), unsafe { text(data.symbol) }, entered.loaded_binary);
+    let is_manual = || recorder().settings().options.start == Some(Start::Manual);
 
-    entered.replay.and_then(|(graph, id)| cuda.replays.returned(graph, id, status == 0));
+    entered.replay.and_then(|(graph, id)| tracer.replays.returned(graph, id, status == 0));
     match (role, entered.created_node, call) {
         (Role::EndCapture, ..) if matches!(status, 0 | layout::CAPTURE_INVALIDATED | layout::CAPTURE_UNJOINED) => {
-            cuda.count_capture(-1)
+            tracer.count_capture(-1)
         }
         (Role::Wait, _, Some(call)) => call.waited(),
         (Role::Instantiate, ..) => {
             // SAFETY: the clones that are left belong to the graph that the call is about to return.
-            cuda.graphs.end_instantiation(|node| unsafe { (status == 0).then(|| cuda.cupti.node_id(node))? })
+            tracer.graphs.end_instantiation(|node| unsafe { (status == 0).then(|| tracer.cupti.node_id(node))? })
         }
         _ if status != 0 => {}
         (_, Some(node), _) => {
             // SAFETY: the driver has just accepted the description.
-            let binary_of = |kernel| cuda.kernels.binary_of(unsafe { function_of(kernel) }, entered.loaded_binary);
+            let binary_of = |kernel| tracer.kernels.binary_of(unsafe { function_of(kernel) }, entered.loaded_binary);
             let binary = match role {
                 Role::Launch(index) => launched(index).code.binary,
                 Role::AddKernelNode(index) => binary_of(parameter(index) as *const KernelNode),
@@ -192,42 +184,39 @@ pub unsafe fn on_call(cuda: &Cuda, id: u32, data: &CallbackData) {
                 },
                 _ => None,
             };
-            cuda.graphs.created(node, Origin { stack: recorder().origin(name), binary });
+            tracer.graphs.created(node, Origin { stack: recorder().origin(name), binary });
         }
         (Role::Launch(index), _, Some(call)) => call.issued(data.correlation, Issued::Kernel(launched(index)), false),
         (Role::Replay | Role::LaunchOnSeveralDevices, _, Some(call)) => {
             let correlation = entered.replay.map_or(data.correlation, |(_, id)| id);
-            call.issued(correlation, Issued::Batch(cuda.kernels.unknown_batch()), false)
+            call.issued(correlation, Issued::Batch(tracer.kernels.unknown_batch()), false)
         }
-        (Role::Transfer { blocks }, _, Some(call)) => call.issued(data.correlation, Issued::Transfer, blocks),
-        (Role::BeginCapture, ..) => cuda.count_capture(1),
-        (Role::StartProfiler, ..) if recorder().settings().options.start == Some(Start::Manual) => {
-            recorder().start_window()
-        }
-        (Role::StopProfiler, ..) if recorder().settings().options.start == Some(Start::Manual) => {
-            recorder().stop_window()
-        }
-        (Role::Load, ..) => cuda.kernels.received(received(), None, entered.loaded_binary),
-        (Role::LookUp, ..) => cuda.kernels.received(received(), Some(parameter(1)), entered.loaded_binary),
+        (Role::AsyncTransfer, _, Some(call)) => call.issued(data.correlation, Issued::Transfer, false),
+        (Role::BlockingTransfer, _, Some(call)) => call.issued(data.correlation, Issued::Transfer, true),
+        (Role::BeginCapture, ..) => tracer.count_capture(1),
+        (Role::StartProfiler, ..) if is_manual() => recorder().start_window(),
+        (Role::StopProfiler, ..) if is_manual() => recorder().stop_window(),
+        (Role::Load, ..) => tracer.kernels.received(received(), None, entered.loaded_binary),
+        (Role::LookUp, ..) => tracer.kernels.received(received(), Some(parameter(1)), entered.loaded_binary),
         _ => {}
     }
 }
 
 /// # Safety
-/// As for [`on_call`], as the call begins.
-unsafe fn enter_replay(cuda: &Cuda, role: Role, data: &CallbackData) -> Option<(u32, u32)> {
+/// The contract is that of [`on_call`], and the call must be beginning.
+unsafe fn enter_replay(tracer: &Tracer, role: Role, data: &CallbackData) -> Option<(u32, u32)> {
     let is_new = data.correlation > HIGHEST_CORRELATION.get();
     HIGHEST_CORRELATION.set(HIGHEST_CORRELATION.get().max(data.correlation));
     // SAFETY: a replay's first parameter is the graph that the driver is about to read.
     let instance = (role == Role::Replay).then(|| unsafe { *data.parameters }).filter(|&instance| instance != 0)?;
     // SAFETY: as above.
-    let graph = unsafe { cuda.cupti.graph_id(instance) }?;
-    Some((graph, cuda.replays.submitting(graph, data.correlation, is_new, monotonic_ns())))
+    let graph = unsafe { tracer.cupti.graph_id(instance) }?;
+    Some((graph, tracer.replays.submitting(graph, data.correlation, is_new, monotonic_ns())))
 }
 
 /// # Safety
 /// The description must be valid. Its first version ends before `kernel`, but always has a function.
 unsafe fn function_of(node: *const KernelNode) -> Handle {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller guarantees it.
     unsafe { if (*node).function != 0 { (*node).function } else { (*node).kernel } }
 }

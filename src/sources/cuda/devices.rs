@@ -1,16 +1,15 @@
-//! GPUs and their streams, by CUPTI's numbers.
+//! Defines GPUs and their streams in the recording, from CUPTI's numbers for them.
 
 use std::ffi::CStr;
 use std::sync::Mutex;
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-
-use super::api::{Driver, checked, queried};
-use super::layout;
 use format::Capabilities;
 use format::records::{Device, DeviceCapabilities, DeviceId, Stream, StreamId};
 use guest::panic_guard::lock;
+use rustc_hash::FxHashMap;
+
+use crate::api::{Driver, checked, queried};
+use crate::{layout, recorder};
 
 /// CUPTI never reuses a stream's number. Later streams are recorded as one, so that totals stay
 /// bounded in a server that makes a stream for each request.
@@ -46,7 +45,7 @@ impl Devices {
         let ordinal = if has_room { stream } else { Stream::OTHERS };
         *streams.entry((device, ordinal)).or_insert_with(|| {
             let (device, capabilities) = self.device(device, driver);
-            // Kernels of different streams overlap because both are working.
+            // The merged streams' kernels overlap because they run side by side, not because one starts early.
             let may_start_early = has_room && capabilities.is_some_and(|has| has.has_dependent_launch());
             KnownStream { device, stream: recorder().define(Stream { device, ordinal }), may_start_early }
         })

@@ -4,10 +4,10 @@ use std::ffi::{CStr, c_char};
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result, anyhow, ensure};
-
-use crate::attach::DRIVER_NAME;
 use guest::loader::Library;
 use probe::{Handle, Probe, call, device_findings, keep_busy, text_of};
+
+use crate::attach::DRIVER_NAME;
 
 const CUDA_SOURCE: &CStr = c".version 6.3\n.target sm_52\n.address_size 64
 .visible .entry probe() {

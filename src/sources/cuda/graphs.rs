@@ -1,15 +1,14 @@
-//! The stack that captured or added each node of a graph, by CUPTI's id of the node.
+//! Keeps the stack that captured or added each node of a graph, by CUPTI's id of the node.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use rustc_hash::FxHashMap;
-
-use super::layout::Handle;
+use format::records::StackId;
 use guest::panic_guard::lock;
 use guest::threads::current_tid;
+use rustc_hash::FxHashMap;
 
-use format::records::StackId;
+use crate::layout::Handle;
 
 /// A graph may be destroyed while it runs, and its reports come later still.
 const KEPT_AFTER_DESTRUCTION: usize = 1 << 17;
@@ -27,7 +26,7 @@ pub struct Graphs(Mutex<Nodes>);
 struct Nodes {
     origins: FxHashMap<u64, Origin>,
     destroyed: VecDeque<u64>,
-    /// By thread, the living clones of the instantiation that it is in.
+    /// For each thread that is instantiating a graph, this has the clones that are still alive.
     instantiating: FxHashMap<u32, FxHashMap<Handle, Origin>>,
 }
 
@@ -44,8 +43,8 @@ impl Graphs {
         lock(&self.0).instantiating.get_mut(&current_tid()).map(|clones| clones.insert(clone, origin));
     }
 
-    /// Reports carry the ids of the clones that instantiation makes. It then moves those of a child
-    /// graph into the parent, which changes their ids without a word.
+    /// Reads the clones' ids again. Records carry those ids, and instantiation changes them without a callback when it
+    /// moves a child graph's nodes into the parent.
     pub fn end_instantiation(&self, id_now: impl Fn(Handle) -> Option<u64>) {
         let clones = lock(&self.0).instantiating.remove(&current_tid()).unwrap_or_default();
         let renumbered: Vec<_> =

@@ -1,15 +1,10 @@
-//! Loaded cubins, and which of them a kernel came from. CUPTI names a launch's kernel but not its
-//! binary, and an autotuner loads many binaries with one kernel name.
+//! Tracks the loaded cubins, and which of them each kernel came from. CUPTI names a launch's kernel but not its binary,
+//! and an autotuner loads many binaries with one kernel name.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-use xxhash_rust::xxh3::xxh3_64;
-
-use super::layout::Handle;
 use format::records::{Function, FunctionId, Image, ImageId, Name, NameId, Work, WorkId};
 use format::remedies::{Remedy, with_remedy};
 use guest::allocator::ensure_room_for;
@@ -19,9 +14,14 @@ use guest::panic_guard::lock;
 use recorder::attribution::drains::Code;
 use recorder::options::Sampling;
 use recorder::reports::Kernel;
+use rustc_hash::FxHashMap;
 use symbols::cubin::Cubin;
+use xxhash_rust::xxh3::xxh3_64;
 
-/// A cubin is readable only while it loads, and any of them may be sampled later.
+use crate::layout::Handle;
+use crate::recorder;
+
+/// Cubins are copied up to this total, since each is readable only while it loads and may be sampled later.
 const MAX_KEPT_BYTES: usize = 512 << 20;
 /// A larger cubin stays out of the recording, and its kernels go without lines.
 const MAX_IMAGE_BYTES: usize = 64 << 20;
@@ -34,7 +34,7 @@ const TOO_MUCH_CODE: &str = "the program loaded more than 512 MiB of device code
 
 #[derive(Default)]
 pub struct Kernels {
-    /// What every launch reads. Handles are reused, so an unload empties it.
+    /// Every launch reads this. The driver reuses handles, so an unload empties it.
     by_handle: Memo<Handle, Kernel>,
     registry: Mutex<Registry>,
     has_unloaded: AtomicBool,
@@ -42,7 +42,7 @@ pub struct Kernels {
 }
 
 struct Binary {
-    /// Empty if it is not needed, or past the limit.
+    /// This is empty if the cubin is not needed, or would pass `MAX_KEPT_BYTES`.
     cubin: Vec<u8>,
     has_lines: bool,
     image: Option<ImageId>,
@@ -56,12 +56,12 @@ struct Provenance {
     binary: Option<u64>,
 }
 
-/// Binaries go by CUPTI's checksum, as its samples do.
+/// A binary's key is CUPTI's checksum, because samples carry that.
 #[derive(Default)]
 struct Registry {
     binaries: FxHashMap<u64, Binary>,
     by_module_id: FxHashMap<u32, u64>,
-    /// By the hash of a function's name, in the order of loading.
+    /// Maps the hash of a function's name to the binaries that define it, in the order of loading.
     defining: FxHashMap<u64, Vec<u64>>,
     handles: FxHashMap<Handle, Provenance>,
     unloaded: VecDeque<u64>,
@@ -74,15 +74,13 @@ struct Registry {
 }
 
 impl Kernels {
-    /// Returns the checksum.
-    pub fn loaded(&self, module_id: u32, crc: u64, cubin: &[u8], can_sample: bool) -> u64 {
+    pub fn loaded(&self, module_id: u32, crc: u64, cubin: &[u8], can_sample: bool) {
         let mut registry = lock(&self.registry);
         if !registry.binaries.contains_key(&crc) {
             registry.add(crc, cubin, can_sample);
         }
         registry.binaries.entry(crc).and_modify(|binary| binary.loads += 1);
         registry.by_module_id.insert(module_id, crc);
-        crc
     }
 
     pub fn unloading(&self, module_id: u32) {
@@ -101,7 +99,7 @@ impl Kernels {
         self.has_unloaded.swap(false, Ordering::Relaxed)
     }
 
-    /// The driver handed out a handle, and perhaps loaded a binary to do so.
+    /// Notes a handle that the driver has returned, and any binary that it loaded to do so.
     pub fn received(&self, handle: Handle, owner: Option<Handle>, binary: Option<u64>) {
         let mut registry = lock(&self.registry);
         let known = registry.handles.get(&handle).filter(|known| owner.is_some() && known.owner == owner);
@@ -116,7 +114,7 @@ impl Kernels {
         self.by_handle.get_or_find(function, || lock(&self.registry).identify(function, name, loaded_now))
     }
 
-    /// For when nothing else is known: the kernel of that name that was loaded last.
+    /// Returns the last loaded kernel of this name, for a record that says nothing else about its binary.
     pub fn named(&self, name: &[u8]) -> Kernel {
         let mut registry = lock(&self.registry);
         registry.by_name.get(&xxh3_64(name)).copied().unwrap_or_else(|| {
@@ -132,8 +130,9 @@ impl Kernels {
         registry.traced(function).next()
     }
 
-    /// The kernel itself if the binary has none of its name: an update can give a node another kernel.
-    pub fn namesake_in(&self, crc: u64, kernel: Kernel) -> Kernel {
+    /// Returns the binary's kernel of the same name. An update can give a node another kernel, so there may be none,
+    /// and then `kernel` stays.
+    pub fn same_name_in(&self, crc: u64, kernel: Kernel) -> Kernel {
         if kernel.code.binary == Some(crc) {
             return kernel;
         }
@@ -199,7 +198,7 @@ impl Registry {
         std::iter::successors(Some(handle), |handle| self.handles.get(handle)?.owner).take(MAX_OWNERS + 1)
     }
 
-    /// A lazy driver loads a module's binary only when one of its functions is wanted.
+    /// Gives the binary to the handle's owners too: a lazy driver loads a module only when a function of it is needed.
     fn loaded_for(&mut self, handle: Handle, binary: Option<u64>) {
         for handle in self.with_owners(handle).collect::<Vec<_>>() {
             self.handles.entry(handle).and_modify(|known| known.binary = known.binary.or(binary));

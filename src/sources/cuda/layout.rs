@@ -17,7 +17,7 @@ macro_rules! c_declarations {
         $(pub const $constant: u32 = $value;)*
         $($(#[$comment])* #[repr(C)] #[derive(Clone, Copy, Default)] pub struct $name { $(pub $field: $kind),* })*
 
-        /// C that compiles only if the headers agree.
+        /// Returns C code that compiles only if the headers agree.
         pub fn assertions() -> Vec<String> {
             let mut conditions = vec![$(format!("{} == {}", $c_constant, $value)),*];
             $($(conditions.push(format!(
@@ -146,7 +146,7 @@ c_declarations! {
         message: *const c_char as "notification.message",
     }
 
-    /// What all versions since CUDA 11.8 begin with.
+    /// Every version of the record since CUDA 11.8 begins with these fields.
     struct KernelRecord as "NewestKernel" {
         kind: u32 as "kind",
         cache_settings: u16 as "cacheConfig",

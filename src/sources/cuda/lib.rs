@@ -1,4 +1,4 @@
-//! CUDA, through CUPTI: the driver loads us during `cuInit`, however the program reaches the driver.
+//! Records CUDA through CUPTI. The driver loads us during `cuInit`, however the program reaches the driver.
 
 mod activity;
 mod api;
@@ -7,10 +7,10 @@ mod buffers;
 mod callbacks;
 mod calls;
 mod client_hooks;
+mod clients;
 mod devices;
 mod doctor;
 mod graphs;
-mod handover;
 mod kernels;
 pub mod layout;
 mod locate;
@@ -23,21 +23,39 @@ mod sampling_session;
 mod subscription;
 mod tracer;
 
-use std::sync::OnceLock;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock};
 
-use self::tracer::Cuda;
+use guest::fork::PerProcess;
 use guest::loader::LoadedModule;
 use probe::Probe;
 use recorder::options::Declaration;
 use recorder::reports::Reports;
 use recorder::{LEFT_OUT_AT_LOAD, RecorderHandle, Source};
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
 
-pub static SOURCE: CudaSource = CudaSource { recorder: OnceLock::new() };
+use crate::tracer::Tracer;
 
-pub struct CudaSource {
+pub static SOURCE: Cuda = Cuda {
+    recorder: OnceLock::new(),
+    has_refused: OnceLock::new(),
+    tracer: OnceLock::new(),
+    has_complained_of_fork: AtomicBool::new(false),
+    clients: clients::Clients::new(),
+    cupti_copies: client_hooks::Copies::new(),
+    nvtx_strings: PerProcess::new(),
+};
+
+pub struct Cuda {
     recorder: OnceLock<RecorderHandle>,
+    /// The injection runs once and sets this. It is true if we could not subscribe to CUPTI.
+    has_refused: OnceLock<bool>,
+    tracer: OnceLock<Tracer>,
+    has_complained_of_fork: AtomicBool,
+    clients: clients::Clients,
+    cupti_copies: client_hooks::Copies,
+    nvtx_strings: PerProcess<Mutex<nvtx::Strings>>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -48,7 +66,7 @@ fn recorder() -> RecorderHandle {
     *SOURCE.recorder.get().expect("a source is installed before its hooks are")
 }
 
-impl Source for CudaSource {
+impl Source for Cuda {
     fn name(&self) -> &'static str {
         "cuda"
     }
@@ -85,9 +103,7 @@ impl Source for CudaSource {
 
     fn install(&'static self, recorder: RecorderHandle) {
         self.recorder.get_or_init(|| recorder);
-        if recorder.is_selected() {
-            client_hooks::arm();
-        }
+        LoadedModule::all().for_each(|library| self.on_library(&library));
     }
 
     fn install_late(&'static self) {
@@ -99,18 +115,20 @@ impl Source for CudaSource {
     }
 
     fn on_library(&'static self, library: &LoadedModule) {
-        client_hooks::on_library_init(library);
+        if recorder().was_selected_at_load() {
+            self.cupti_copies.on_library(library);
+        }
     }
 
     fn set_recording(&'static self, on: bool) {
-        Cuda::joined().inspect(|cuda| cuda.set_tracing(on));
+        Tracer::get().inspect(|tracer| tracer.set_tracing(on));
     }
 
     fn poll(&'static self, reports: &mut Reports, is_urgent: bool) {
-        Cuda::joined().inspect(|cuda| cuda.collect(reports, is_urgent));
+        Tracer::get().inspect(|tracer| tracer.poll(reports, is_urgent));
     }
 
     fn shut_down(&'static self) {
-        Cuda::get().inspect(|cuda| cuda.close());
+        Tracer::get().inspect(|tracer| tracer.shut_down());
     }
 }

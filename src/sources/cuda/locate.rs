@@ -3,21 +3,20 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexSet;
-
 use guest::loader::LoadedModule;
+use indexmap::IndexSet;
 
 const OLDEST_MAJOR: u32 = 12;
 const TOOLKIT_VARIABLES: [&str; 3] = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"];
-/// From the folder of another CUDA library.
+/// These are relative to the folder of another CUDA library.
 const BESIDE_LIBRARY: [&str; 4] = [".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64", "../../../extras/CUPTI/lib64"];
 const IN_SITE_PACKAGES: [&str; 3] = ["nvidia/cu13/lib", "nvidia/cuda_cupti/lib", "triton/backends/nvidia/lib/cupti"];
 const IN_TOOLKIT: [&str; 3] = ["extras/CUPTI/lib64", "lib64", "lib"];
 
-/// Best first. A bare name is for the dynamic loader to find.
+/// Returns the paths to try, best first. A bare name is left for the dynamic loader to find.
 ///
-/// The program's own comes first, even before it is loaded: a library that is loaded later and needs
-/// libcupti gets whichever we loaded.
+/// The program's own copy comes first even if it is not loaded yet, because a library that needs libcupti later gets
+/// whichever one we loaded.
 pub fn candidates(driver_major: u32) -> Vec<PathBuf> {
     let loaded: Vec<_> = LoadedModule::all().map(|module| module.name).collect();
     let named = |prefix: &'static str| {

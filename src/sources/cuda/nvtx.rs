@@ -1,28 +1,25 @@
-//! NVTX ranges. Each library that uses NVTX has a table of its own, which it lets us fill.
+//! Records NVTX ranges. Each library that uses NVTX has a function table of its own, which it lets us fill.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::Mutex;
 
-use crate::recorder;
-use rustc_hash::FxHashSet;
-
-use guest::fork::PerProcess;
 use guest::panic_guard::{contained, has_failed, lock};
 use hooks::foreign;
+use rustc_hash::FxHashSet;
+
+use crate::{SOURCE, recorder};
 
 pub const INJECTION_VARIABLE: &str = "NVTX_INJECTION64_PATH";
 const CALLBACKS_TABLE: u32 = 1;
 const CORE_MODULE: u32 = 1;
 const DOMAIN_MODULE: u32 = 5;
 const DEFAULT_DOMAIN: u64 = 0;
-/// What NVTX's functions return when no tool keeps track of nesting, and for a pop without a push.
+/// NVTX's functions return these when no tool tracks nesting, and for a pop without a push.
 const NOT_TRACKED: c_int = -2;
 const NOTHING_TO_POP: c_int = -1;
 
-/// Registered strings and the names of domains. Their addresses are their handles.
-static REGISTERED: PerProcess<Mutex<FxHashSet<&'static CStr>>> = PerProcess::new();
-
+/// The registered strings and the names of domains. The address of each is its handle.
+pub type Strings = FxHashSet<&'static CStr>;
 pub type GetExportTable = unsafe extern "C" fn(u32) -> *const Callbacks;
 
 #[repr(C)]
@@ -31,7 +28,7 @@ pub struct Callbacks {
     get_module_table: unsafe extern "C" fn(u32, *mut *const *mut usize, *mut u32) -> c_int,
 }
 
-/// `nvtxEventAttributes_t`.
+/// This mirrors `nvtxEventAttributes_t`.
 #[repr(C)]
 struct Attributes {
     category_colour_and_payload: [u64; 4],
@@ -52,14 +49,14 @@ type Described = *const Attributes;
 
 impl Message for Narrow {
     unsafe fn text<'a>(self) -> Cow<'a, [u8]> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller guarantees it.
         unsafe { foreign::text(self) }.unwrap_or_default().into()
     }
 }
 
 impl Message for Wide {
     unsafe fn text<'a>(self) -> Cow<'a, [u8]> {
-        // SAFETY: passed on to the caller. Nothing after the terminator is read.
+        // SAFETY: the caller guarantees it. Nothing after the terminator is read.
         let units =
             (0..).map_while(|index| (!self.is_null()).then(|| unsafe { *self.add(index) }).filter(|&unit| unit != 0));
         let text: String = units.map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
@@ -69,7 +66,7 @@ impl Message for Wide {
 
 impl Message for Described {
     unsafe fn text<'a>(self) -> Cow<'a, [u8]> {
-        // SAFETY: passed on to the caller. A registered string's handle is its address.
+        // SAFETY: the caller guarantees it. A registered string's handle is its address.
         unsafe {
             match self.as_ref() {
                 Some(Attributes { message_kind: 1 | 3, message, .. }) => message.cast::<c_char>().text(),
@@ -127,12 +124,12 @@ fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
 }
 
 unsafe extern "C" fn push<M: Message>(message: M) -> c_int {
-    // SAFETY: the program's argument to NVTX.
+    // SAFETY: the program passes what NVTX specifies.
     unsafe { push_in_domain(DEFAULT_DOMAIN, message) }
 }
 
 unsafe extern "C" fn push_in_domain<M: Message>(domain: u64, message: M) -> c_int {
-    // SAFETY: the program's argument to NVTX.
+    // SAFETY: the program passes what NVTX specifies.
     guarded(|| recorder().push_range(domain, &unsafe { message.text() }) as c_int).unwrap_or(NOT_TRACKED)
 }
 
@@ -145,12 +142,12 @@ extern "C" fn pop_in_domain(domain: u64) -> c_int {
 }
 
 unsafe extern "C" fn start<M: Message>(message: M) -> u64 {
-    // SAFETY: the program's argument to NVTX.
+    // SAFETY: the program passes what NVTX specifies.
     guarded(|| recorder().start_range(&unsafe { message.text() })).unwrap_or(0)
 }
 
 unsafe extern "C" fn start_in_domain(_domain: u64, message: Described) -> u64 {
-    // SAFETY: the program's argument to NVTX.
+    // SAFETY: the program passes what NVTX specifies.
     unsafe { start(message) }
 }
 
@@ -164,9 +161,9 @@ extern "C" fn end_in_domain(_domain: u64, ticket: u64) {
 
 unsafe extern "C" fn register<M: Message>(message: M) -> *const c_char {
     let handle = guarded(|| {
-        // SAFETY: the program's argument to NVTX.
+        // SAFETY: the program passes what NVTX specifies.
         let text = std::ffi::CString::new(unsafe { message.text() }).unwrap_or_default();
-        let mut registered = lock(REGISTERED.get());
+        let mut registered = lock(SOURCE.nvtx_strings.get());
         let kept = registered.get(&*text).copied().unwrap_or_else(|| Box::leak(text.into_boxed_c_str()));
         registered.insert(kept);
         kept.as_ptr()
@@ -175,6 +172,6 @@ unsafe extern "C" fn register<M: Message>(message: M) -> *const c_char {
 }
 
 unsafe extern "C" fn register_in_domain<M: Message>(_domain: u64, message: M) -> *const c_char {
-    // SAFETY: the program's argument to NVTX.
+    // SAFETY: the program passes what NVTX specifies.
     unsafe { register(message) }
 }

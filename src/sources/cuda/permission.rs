@@ -1,9 +1,9 @@
-//! Whether this process may read the GPU's counters. It is found out beforehand, because CUPTI answers
-//! a refusal by shutting itself down, tracing included.
+//! Finds out whether this process may read the GPU's counters. Trying is no option, because CUPTI answers a refusal by
+//! shutting itself down, tracing included.
 
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
-/// That of the R565 driver.
+/// This is the CUDA version that the R565 driver reports.
 const FIRST_DRIVER_WITH_PERFMON: u32 = 12070;
 
 pub fn counters_are_forbidden(driver_version: u32) -> bool {

@@ -7,21 +7,20 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use guest::panic_guard::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use guest::panic_guard::lock;
-
 const FIRST_CUPTI_WITH_RIGHT_IDS: u32 = 130101;
-/// Far more than a device's queue holds.
+/// This is far more than a device's queue holds.
 const MAX_WAITING_REPLAYS: usize = 1 << 16;
 /// Past this many, the graphs that have not been replayed for a while are forgotten.
-const FEW_GRAPHS: usize = 256;
-const LINGER_NS: u64 = 30_000_000_000;
+const MAX_IDLE_GRAPHS: usize = 256;
+const MAX_IDLE_NS: u64 = 30_000_000_000;
 /// CUPTI interpolates the device's clock, so a node can seem to start before its call.
 const CLOCK_TOLERANCE_NS: u64 = 1_000_000;
 
 pub struct Replays {
-    /// It follows the first session too, whose records may still be coming when the second begins.
+    /// Replays are tracked in the first session too, because its records may still arrive after the second begins.
     pub is_needed: bool,
     sessions: AtomicU32,
     graphs: Mutex<Graphs>,
@@ -30,7 +29,7 @@ pub struct Replays {
 pub struct NodeRun<'a> {
     pub graph: u32,
     pub node: u64,
-    /// On the host's clock.
+    /// This time is on the host's clock.
     pub start_ns: u64,
     pub correlation: &'a mut u32,
 }
@@ -38,13 +37,13 @@ pub struct NodeRun<'a> {
 #[derive(Default)]
 struct Graphs {
     by_id: FxHashMap<u32, Graph>,
-    /// These count down from the top, away from CUPTI's.
+    /// Our substitute correlation ids count down from the top, to stay clear of CUPTI's.
     latest_substitute: u32,
 }
 
 #[derive(Default)]
 struct Graph {
-    /// The first is the one that the latest record belonged to.
+    /// The oldest is first, and it is the one that the latest record belonged to.
     replays: VecDeque<Replay>,
     nodes_of_first: FxHashSet<u64>,
     latest_reported: u32,
@@ -66,12 +65,12 @@ impl Replays {
 
     pub fn begin_session(&self) {
         self.sessions.fetch_add(1, Ordering::Relaxed);
-        // A call that raced with the end of the last one may have no records.
+        // A call that raced with the end of the last session may have no records, and would shift the later ones.
         lock(&self.graphs).by_id.values_mut().for_each(|graph| graph.replays.retain(|replay| replay.has_returned));
     }
 
-    /// As the call begins, so that no record can come first. `is_new` is false if an earlier call had that id.
-    /// Returns the id under which the replay's records will come.
+    /// Call it as the launch begins, so that no record can come first. `is_new` is false if an earlier call had this
+    /// correlation id. Returns the id that the replay's records will be given.
     pub fn submitting(&self, graph: u32, mut correlation: u32, is_new: bool, submit_ns: u64) -> u32 {
         let is_of_first_session = self.sessions.load(Ordering::Relaxed) <= 1;
         let Graphs { by_id, latest_substitute } = &mut *lock(&self.graphs);
@@ -105,8 +104,8 @@ impl Replays {
             let replay = graphs.get_mut(&graph).and_then(|graph| graph.replay_of(node, start_ns, *correlation));
             *correlation = replay.unwrap_or(*correlation);
         }
-        if graphs.len() > FEW_GRAPHS {
-            graphs.retain(|_, graph| graph.replays.back().is_some_and(|last| last.submit_ns + LINGER_NS > now_ns));
+        if graphs.len() > MAX_IDLE_GRAPHS {
+            graphs.retain(|_, graph| graph.replays.back().is_some_and(|last| last.submit_ns + MAX_IDLE_NS > now_ns));
         }
     }
 }
@@ -119,7 +118,7 @@ impl Graph {
 
     fn replay_of(&mut self, node: u64, start_ns: u64, reported: u32) -> Option<u32> {
         let was_submitted = |replay: &Replay| replay.submit_ns <= start_ns + CLOCK_TOLERANCE_NS;
-        // A stale id names no later replay. One that does is right, and makes up for records that were dropped.
+        // A stale id never names a later replay. An id that does is thus right, and corrects for dropped records.
         if std::mem::replace(&mut self.latest_reported, reported) != reported
             && let Some(later @ 1..) = self.replays.iter().position(|replay| replay.correlation == reported)
         {

@@ -1,8 +1,9 @@
-//! The memory that CUPTI writes samples to. It keeps pointers to that, so it never moves and is never borrowed for long.
+//! The memory that CUPTI writes samples to. CUPTI keeps pointers into it, so it never moves and is borrowed only
+//! briefly.
 
 use std::ptr::NonNull;
 
-use super::layout::{InstructionData, ReasonCount, SampleData};
+use crate::layout::{InstructionData, ReasonCount, SampleData};
 
 pub struct Buffer {
     data: NonNull<SampleData>,
@@ -41,7 +42,7 @@ impl Buffer {
         unsafe { self.data.read_volatile() }
     }
 
-    /// Only while CUPTI is not filling it.
+    /// Call it only while CUPTI is not filling the buffer.
     pub fn instructions(&self) -> impl Iterator<Item = (&InstructionData, &[ReasonCount])> {
         let reasons_each = self.reasons.len() / self.instructions.len();
         self.instructions.iter().take(self.header().filled).map(move |instruction| {

@@ -1,28 +1,29 @@
-//! Which contexts are sampled, and what the user is told about the others.
+//! Decides which contexts are sampled, and tells the user why the others are not.
 
 use std::time::{Duration, Instant};
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-
-use super::api::{Cupti, Driver};
-use super::layout::{self, Handle, Status};
-use super::permission::counters_are_forbidden;
-use super::sampling_session::{Period, Session};
-use super::tracer::Cuda;
 use format::remedies::{Remedy, with_remedy};
 use recorder::options::Sampling;
 use recorder::reports::Reports;
+use rustc_hash::FxHashMap;
 
-/// That of CUDA 12.8. Its first update is the first that samples while it traces.
+use crate::api::{Cupti, Driver};
+use crate::layout::{self, Handle, Status};
+use crate::permission::counters_are_forbidden;
+use crate::recorder;
+use crate::sampling_session::{Period, Session};
+use crate::tracer::Tracer;
+
+/// This is the API version of CUDA 12.8, whose Update 1 is the first that can sample while it traces.
 const OLDEST_CUPTI_VERSION: u32 = 26;
-/// In one window.
+/// A context's sampler is restarted at most this often in one window.
 const MAX_RESTARTS: u32 = 3;
 /// A sampler that has seen nothing of this much kernel time does not work.
 const MAX_SILENT_KERNEL_NS: u64 = 2_000_000_000;
-/// Enough to doubt a period that is reported to silence the sampler. Each multiprocessor is due some 200 samples in it.
+/// The limit is lower for a period that may silence the sampler. Each multiprocessor is due some 200 samples in this
+/// time.
 const MAX_DOUBTFUL_KERNEL_NS: u64 = 250_000_000;
-/// By then, samples of a kernel that has been reported can be read.
+/// This long after a kernel's record, its samples can be read.
 const MAX_SAMPLE_LAG: Duration = Duration::from_millis(300);
 const FELL_BACK: &str = "the GPU gave no samples at aiflame's period, so its first kernels have none. The later ones \
     were sampled at CUPTI's own, which is shorter and may cost more";
@@ -38,22 +39,22 @@ pub struct Sampler {
     /// Some context may be waiting for [`Self::open_sessions`].
     pub opening_is_due: bool,
     contexts: Vec<Context>,
-    drained: Reports,
+    pub drained: Reports,
 }
 
 #[derive(Default)]
 struct Context {
     handle: Handle,
     ordinal: u32,
-    /// A rank often has an idle context on another's GPU, whose one sampler it must not take.
+    /// Only such a context is sampled. A rank often has an idle one on another's GPU, which has only one sampler.
     has_launched: bool,
     session: Option<Session>,
     period: Period,
-    /// Until the next window.
+    /// A refusal holds until the next window.
     was_refused: bool,
     restarts: u32,
     silent_kernel_ns: u64,
-    /// When that passed its limit.
+    /// This is when `silent_kernel_ns` passed its limit.
     overdue_since: Option<Instant>,
 }
 
@@ -69,9 +70,9 @@ impl Sampler {
         }
     }
 
-    pub fn context_destroying(&mut self, handle: Handle, cuda: &Cuda) {
+    pub fn context_destroying(&mut self, handle: Handle, tracer: &Tracer) {
         for mut context in self.contexts.extract_if(.., |context| context.handle == handle) {
-            context.close(cuda, &mut self.drained);
+            context.close(tracer, &mut self.drained);
         }
         self.opening_is_due = self.wanted;
     }
@@ -81,22 +82,22 @@ impl Sampler {
         self.opening_is_due = self.wanted;
     }
 
-    pub fn close_sessions(&mut self, cuda: &Cuda) {
+    pub fn close_sessions(&mut self, tracer: &Tracer) {
         (self.wanted, self.opening_is_due) = (false, false);
         for context in &mut self.contexts {
-            context.close(cuda, &mut self.drained);
+            context.close(tracer, &mut self.drained);
             (context.was_refused, context.restarts) = (false, 0);
         }
     }
 
-    /// Only while no thread can launch.
-    pub fn open_sessions(&mut self, cuda: &Cuda) {
+    /// Call it only while no thread can launch.
+    pub fn open_sessions(&mut self, tracer: &Tracer) {
         if std::mem::take(&mut self.opening_is_due) {
-            (0..self.contexts.len()).for_each(|index| self.open_session(index, cuda));
+            (0..self.contexts.len()).for_each(|index| self.open_session(index, tracer));
         }
     }
 
-    fn open_session(&mut self, index: usize, cuda: &Cuda) {
+    fn open_session(&mut self, index: usize, tracer: &Tracer) {
         let Context { ordinal, has_launched, was_refused, ref session, .. } = self.contexts[index];
         if !self.wanted || !has_launched || was_refused || session.is_some() {
             return;
@@ -104,44 +105,44 @@ impl Sampler {
         if self.contexts.iter().any(|other| other.ordinal == ordinal && other.session.is_some()) {
             return recorder().note(SECOND_CONTEXT);
         }
-        self.contexts[index].open(cuda);
+        self.contexts[index].open(tracer);
     }
 
-    /// False if it had ended already, or was off.
-    pub fn end(&mut self, cuda: &Cuda) -> bool {
-        self.close_sessions(cuda);
+    /// Ends sampling for good. Returns false if it had ended already, or was off.
+    pub fn end(&mut self, tracer: &Tracer) -> bool {
+        self.close_sessions(tracer);
         !std::mem::replace(&mut self.has_ended, true) && recorder().settings().options.sampling != Sampling::Off
     }
 
-    /// For when CUPTI may not be called any more, and may still write to the buffers.
+    /// Leaks the sessions after a fatal error: CUPTI may not be called any more, but may still write to their buffers.
     pub fn abandon(&mut self) {
         (self.has_ended, self.wanted, self.opening_is_due) = (true, false, false);
         std::mem::forget(std::mem::take(&mut self.contexts));
     }
 
-    pub fn drain(&mut self, cuda: &Cuda) {
+    pub fn drain(&mut self, tracer: &Tracer) {
         for context in &mut self.contexts {
-            let Some(Err(status)) = context.session.as_mut().map(|session| session.drain(cuda, &mut self.drained))
+            let Some(Err(status)) = context.session.as_mut().map(|session| session.drain(tracer, &mut self.drained))
             else {
                 continue;
             };
             // A launch between this session and the next would go without samples.
-            cuda.hold_launches();
-            context.close(cuda, &mut self.drained);
+            tracer.hold_launches();
+            context.close(tracer, &mut self.drained);
             context.restarts += 1;
-            // Nothing else recovers from an overflow.
+            // Only a new session recovers from an overflow.
             if status == layout::OUT_OF_MEMORY && context.restarts <= MAX_RESTARTS {
                 recorder().note(OVERFLOWED);
                 self.opening_is_due = true;
             } else {
                 context.was_refused = true;
-                recorder().note(&format!("sampling ended early with {}", cuda.cupti.explain(status)));
+                recorder().note(&format!("sampling ended early with {}", tracer.cupti.explain(status)));
             }
         }
     }
 
-    /// `kernel_ns` is by device, and since the last call.
-    pub fn kernels_ran(&mut self, kernel_ns: &FxHashMap<u32, u64>, cuda: &Cuda) {
+    /// Checks that the samplers work, given each device's kernel time since the last call.
+    pub fn kernels_ran(&mut self, kernel_ns: &FxHashMap<u32, u64>, tracer: &Tracer) {
         for &ordinal in kernel_ns.keys() {
             let mut contexts = self.contexts.iter().filter(|context| context.ordinal == ordinal);
             // A graph or a green context can run work in another context than the caller's.
@@ -156,29 +157,25 @@ impl Sampler {
                 continue;
             }
             if context.session.as_ref().is_some_and(|session| session.has_doubtful_period) {
-                cuda.hold_launches();
+                tracer.hold_launches();
                 (context.period, self.opening_is_due) = (Period::CuptisOwn, true);
                 recorder().note(FELL_BACK);
             } else {
                 context.refuse(&with_remedy(SILENT, Remedy::PauseDcgm));
             }
-            context.close(cuda, &mut self.drained);
+            context.close(tracer, &mut self.drained);
         }
-    }
-
-    pub fn hand_over(&mut self, reports: &mut Reports) {
-        reports.absorb(std::mem::take(&mut self.drained));
     }
 }
 
 impl Context {
-    fn open(&mut self, cuda: &Cuda) {
+    fn open(&mut self, tracer: &Tracer) {
         let opened = match recorder().settings().options.sampling {
             Sampling::Off => Err("sampling was off".into()),
-            rate => check(cuda.cupti, &cuda.driver).and_then(|()| {
-                Session::open(self.handle, self.ordinal, rate, self.period, cuda).map_err(|status| {
-                    cuda.cupti.forget_last_error();
-                    explain(status, cuda.cupti)
+            rate => check(tracer.cupti, &tracer.driver).and_then(|()| {
+                Session::open(self.handle, self.ordinal, rate, self.period, tracer).map_err(|status| {
+                    tracer.cupti.forget_last_error();
+                    explain(status, tracer.cupti)
                 })
             }),
         };
@@ -188,13 +185,13 @@ impl Context {
         }
     }
 
-    fn close(&mut self, cuda: &Cuda, reports: &mut Reports) {
+    fn close(&mut self, tracer: &Tracer, reports: &mut Reports) {
         if let Some(session) = self.session.take() {
-            session.close(cuda, reports);
+            session.close(tracer, reports);
         }
     }
 
-    /// Whether its sampler should have given something by now, after this much more kernel time.
+    /// Adds kernel time, and returns whether the sampler should have given a sample by now and has not.
     fn is_silent_after(&mut self, kernel_ns: u64) -> bool {
         let Some(session) = self.session.as_ref().filter(|session| !session.has_had_samples) else { return false };
         self.silent_kernel_ns += kernel_ns;

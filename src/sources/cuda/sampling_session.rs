@@ -1,17 +1,10 @@
-//! PC sampling of one context, in continuous mode, which leaves kernels concurrent and covers graphs.
+//! Samples the program counters of one context in continuous mode, which leaves kernels concurrent and covers graphs.
 //!
 //! It is never paused with `cuptiPCSamplingStart` and `Stop`: on an H200, a program hung when one
 //! thread started it while another launched.
 
 use std::ffi::CStr;
 
-use crate::recorder;
-use rustc_hash::FxHashMap;
-
-use super::api::{Cupti, call_sampling, checked, text};
-use super::layout::{self, Handle, Setting, Status};
-use super::sample_buffer::Buffer;
-use super::tracer::Cuda;
 use format::records::{CodeLocation, DeviceId, Name, SampleKind};
 use guest::clock::monotonic_ns;
 use guest::loader::{Library, LoadedModule};
@@ -19,22 +12,29 @@ use guest::log;
 use recorder::attribution::drains::{Code, Counts, Drain};
 use recorder::options::Sampling;
 use recorder::reports::Reports;
+use rustc_hash::FxHashMap;
+
+use crate::api::{Cupti, call_sampling, checked, text};
+use crate::layout::{self, Handle, Setting, Status};
+use crate::recorder;
+use crate::sample_buffer::Buffer;
+use crate::tracer::Tracer;
 
 /// Each multiprocessor is sampled every 2^n cycles.
 const LOW_PERIOD_LOG2: usize = 21;
 const HIGH_PERIOD_LOG2: usize = 18;
-/// Of device memory. CUPTI's default is 512 MiB.
+/// This buffer takes device memory. CUPTI's default is 512 MiB.
 const HARDWARE_BUFFER_BYTES: usize = 16 << 20;
 const SCRATCH_BUFFER_BYTES: usize = 8 << 20;
-/// What does not fit in here when sampling ends is lost.
+/// When sampling ends, the samples that do not fit in the configured buffer are lost.
 const CONFIGURED_INSTRUCTIONS: usize = 8192;
-/// Launches wait while CUPTI fills this.
+/// The buffer for reading is small, because launches wait while CUPTI fills it.
 const READ_INSTRUCTIONS: usize = 1024;
 const MAX_READS_PER_DRAIN: usize = 256;
 /// Samples can be read some 55 ms after they were taken, in batches of 100 ms.
 const MEAN_LAG_NS: u64 = 100_000_000;
-/// Blackwell is reported to fail with any hardware buffer but the default, and some to give no samples with any period
-/// but the default. That is too short to leave on where a longer one works, so only `high` begins with it.
+/// Blackwell is reported to fail with any hardware buffer size but the default, and some models to give no samples with
+/// any period but the default. That period is short and costly, so only `--sampling high` begins with it.
 const FIRST_MAJOR_WITH_FIXED_SETTINGS: u32 = 10;
 const REASON_PREFIX: &str = "smsp__pcsamp_warps_issue_stalled_";
 
@@ -58,19 +58,31 @@ pub struct Session {
 
 impl Session {
     /// No other thread may launch meanwhile: CUPTI would begin with its own settings.
-    pub fn open(context: Handle, ordinal: u32, rate: Sampling, period: Period, cuda: &Cuda) -> Result<Self, Status> {
-        load_counter_libraries(cuda.cupti);
+    pub fn open(
+        context: Handle,
+        ordinal: u32,
+        rate: Sampling,
+        period: Period,
+        tracer: &Tracer,
+    ) -> Result<Self, Status> {
+        load_counter_libraries(tracer.cupti);
         // SAFETY: the context is alive while the sampler lists it, and these take no other argument.
         unsafe {
-            call_sampling(cuda.cupti.enable_sampling, context, &[])?;
-            Self::configure(context, ordinal, rate, period, cuda)
-                .inspect_err(|_| _ = call_sampling(cuda.cupti.disable_sampling, context, &[]))
+            call_sampling(tracer.cupti.enable_sampling, context, &[])?;
+            Self::configure(context, ordinal, rate, period, tracer)
+                .inspect_err(|_| _ = call_sampling(tracer.cupti.disable_sampling, context, &[]))
         }
     }
 
-    fn configure(context: Handle, ordinal: u32, rate: Sampling, period: Period, cuda: &Cuda) -> Result<Self, Status> {
-        let (device, capabilities) = cuda.devices.device(ordinal, &cuda.driver);
-        let (kinds, all_reasons) = sample_kinds(context, cuda.cupti)?;
+    fn configure(
+        context: Handle,
+        ordinal: u32,
+        rate: Sampling,
+        period: Period,
+        tracer: &Tracer,
+    ) -> Result<Self, Status> {
+        let (device, capabilities) = tracer.devices.device(ordinal, &tracer.driver);
+        let (kinds, all_reasons) = sample_kinds(context, tracer.cupti)?;
         let reasons: Vec<_> = kinds.keys().copied().collect();
         let takes_settings = capabilities.is_none_or(|gpu| gpu.compute_capability[0] < FIRST_MAJOR_WITH_FIXED_SETTINGS);
         let period_log2 = match (period, rate) {
@@ -101,7 +113,7 @@ impl Session {
         }
         let arguments = [settings.len(), settings.as_mut_ptr().expose_provenance()];
         // SAFETY: the settings are as CUPTI specifies, and the buffer outlives the session.
-        let outcome = unsafe { call_sampling(cuda.cupti.configure_sampling, context, &arguments) }
+        let outcome = unsafe { call_sampling(tracer.cupti.configure_sampling, context, &arguments) }
             .and_then(|()| settings.iter().try_for_each(|setting| checked(setting.status)));
         match outcome {
             Ok(()) => Ok(session),
@@ -113,16 +125,16 @@ impl Session {
         }
     }
 
-    pub fn drain(&mut self, cuda: &Cuda, reports: &mut Reports) -> Result<(), Status> {
+    pub fn drain(&mut self, tracer: &Tracer, reports: &mut Reports) -> Result<(), Status> {
         let mut drain = self.empty_drain(monotonic_ns().saturating_sub(MEAN_LAG_NS));
         let mut outcome = Ok(());
         for _ in 0..MAX_READS_PER_DRAIN {
             // SAFETY: the context is alive, and the buffer has the room that it states.
-            outcome = unsafe { call_sampling(cuda.cupti.get_samples, self.context, &[self.read.address()]) };
+            outcome = unsafe { call_sampling(tracer.cupti.get_samples, self.context, &[self.read.address()]) };
             if outcome.is_err() {
                 break;
             }
-            self.count(&self.read, cuda, &mut drain.samples, reports);
+            self.count(&self.read, tracer, &mut drain.samples, reports);
             self.has_had_samples |= !drain.samples.is_empty();
             let (read, configured) = (self.read.header(), self.configured.header());
             if read.remaining == 0 && configured.remaining == 0 && configured.filled == 0 {
@@ -133,15 +145,15 @@ impl Session {
         outcome
     }
 
-    pub fn close(mut self, cuda: &Cuda, reports: &mut Reports) {
-        let _ = self.drain(cuda, reports);
+    pub fn close(mut self, tracer: &Tracer, reports: &mut Reports) {
+        let _ = self.drain(tracer, reports);
         // SAFETY: the context is still alive.
-        if let Err(status) = unsafe { call_sampling(cuda.cupti.disable_sampling, self.context, &[]) } {
-            log::debug(format_args!("cannot disable sampling: {}", cuda.cupti.explain(status)));
+        if let Err(status) = unsafe { call_sampling(tracer.cupti.disable_sampling, self.context, &[]) } {
+            log::debug(format_args!("cannot disable sampling: {}", tracer.cupti.explain(status)));
             return std::mem::forget(self);
         }
         let mut drain = Drain { is_last: true, ..self.empty_drain(monotonic_ns()) };
-        self.count(&self.configured, cuda, &mut drain.samples, reports);
+        self.count(&self.configured, tracer, &mut drain.samples, reports);
         reports.drains.push(drain);
     }
 
@@ -156,13 +168,13 @@ impl Session {
         }
     }
 
-    fn count(&self, buffer: &Buffer, cuda: &Cuda, samples: &mut FxHashMap<Code, Counts>, reports: &mut Reports) {
+    fn count(&self, buffer: &Buffer, tracer: &Tracer, samples: &mut FxHashMap<Code, Counts>, reports: &mut Reports) {
         let mut functions = FxHashMap::default();
         for (instruction, reasons) in buffer.instructions() {
             let (code, function) =
                 *functions.entry((instruction.cubin_crc, instruction.function_name)).or_insert_with(|| {
                     // SAFETY: CUPTI shares the name among its records, and never frees it.
-                    cuda.kernels.sampled(instruction.cubin_crc, unsafe { text(instruction.function_name) })
+                    tracer.kernels.sampled(instruction.cubin_crc, unsafe { text(instruction.function_name) })
                 });
             let location = CodeLocation::Function { function, offset: instruction.offset };
             for reason in reasons.iter().filter(|reason| reason.samples > 0) {
@@ -176,7 +188,7 @@ impl Session {
     }
 }
 
-/// CUPTI opens these by name, and has no search path that would find them beside itself.
+/// CUPTI opens these libraries by name, and has no search path that would find them beside itself.
 fn load_counter_libraries(cupti: &Cupti) {
     let Some(own) = LoadedModule::containing(cupti.get_version as usize as u64) else { return };
     for name in ["libnvperf_host.so", "libnvperf_target.so"] {
@@ -186,7 +198,7 @@ fn load_counter_libraries(cupti: &Cupti) {
     }
 }
 
-/// The reasons that count each sample once, by index, and how many reasons there are in all.
+/// Returns the stall reasons that count each sample once, by index, and the number of all reasons.
 fn sample_kinds(context: Handle, cupti: &Cupti) -> Result<(FxHashMap<u32, SampleKind>, usize), Status> {
     let mut count = 0_usize;
     // SAFETY: it writes only the count.

@@ -1,34 +1,36 @@
 //! Our subscription to CUPTI, through either of its two interfaces. A process can use only one of them at a time.
 //!
-//! The first serves a single client. The second, from CUPTI 13.3 on, serves several, but torch.profiler is reported
-//! to record nothing after it. So it is used only beside a profiler that has asked for it.
+//! The original one serves a single client. The shared one, from CUPTI 13.3 on, serves several, but torch.profiler is
+//! reported to record nothing after it. We therefore use it only beside a profiler that has asked for it.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use super::api::{Cupti, Driver, Sharing, checked, own_call, queried};
-use super::buffers;
-use super::callbacks::on_callback;
-use super::layout::{self, CallbackData, Handle, Status, SubscriberParameters};
+use crate::api::{Cupti, Driver, Sharing, checked, own_call, queried};
+use crate::buffers;
+use crate::callbacks::on_callback;
+use crate::layout::{self, CallbackData, Handle, Status, SubscriberParameters};
 
 pub struct Subscription {
     cupti: &'static Cupti,
     sharing: Option<Sharing>,
     handle: AtomicUsize,
     is_shared: AtomicBool,
+    /// The temporary subscriber of [`Self::detach_from_driver`], or 0.
+    detaching: AtomicUsize,
 }
 
 impl Subscription {
     pub fn new(cupti: &'static Cupti, sharing: Option<Sharing>) -> Self {
-        Self { cupti, sharing, handle: AtomicUsize::new(0), is_shared: AtomicBool::new(false) }
+        Self { cupti, sharing, handle: 0.into(), is_shared: false.into(), detaching: 0.into() }
     }
 
     fn handle(&self) -> Handle {
         self.handle.load(Ordering::SeqCst)
     }
 
-    /// As it was last opened.
+    /// Whether the subscription was last opened through the shared interface.
     pub fn is_shared(&self) -> bool {
         self.is_shared.load(Ordering::SeqCst)
     }
@@ -78,13 +80,13 @@ impl Subscription {
         checked(own_call(|| register(handle))).inspect_err(|_| self.close())
     }
 
-    /// This and the functions below are only for an open subscription.
+    /// This function and those up to `next_record` need an open subscription.
     pub fn close(&self) {
         // SAFETY: the handle is CUPTI's.
         unsafe { (self.cupti.unsubscribe)(self.handle()) };
     }
 
-    /// Only while we do not trace.
+    /// The answer counts our own activity kinds too, so ask only while we do not trace.
     pub fn others_may_trace(&self) -> bool {
         // SAFETY: without a subscriber or a buffer, it writes only the number of kinds that anyone has enabled.
         let kinds = |it: &Sharing| queried(|count| unsafe { (it.get_enabled_kinds)(0, null_mut(), null_mut(), count) });
@@ -108,7 +110,7 @@ impl Subscription {
         }))
     }
 
-    /// On the clock of activity records.
+    /// Reads the clock that activity records use.
     pub fn now_ns(&self) -> u64 {
         // SAFETY: they write only their result.
         let read = |now_ns: &mut u64| unsafe {
@@ -120,7 +122,7 @@ impl Subscription {
         queried(read).unwrap_or(0)
     }
 
-    /// Since the last call.
+    /// Returns how many records CUPTI has dropped since the last call.
     pub fn dropped_records(&self) -> u64 {
         // SAFETY: they write only their result.
         let read = |count: &mut usize| unsafe {
@@ -132,12 +134,12 @@ impl Subscription {
         queried(read).unwrap_or(0) as u64
     }
 
-    /// False after the last.
+    /// Moves `record` to the buffer's next record. Returns false after the last one.
     ///
     /// # Safety
     /// CUPTI must be handing this buffer back, and `record` be null or the last one that this gave.
     pub unsafe fn next_record(&self, buffer: *mut u8, valid_bytes: usize, record: &mut *const u32) -> bool {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller guarantees it.
         let status = unsafe {
             match self.shared() {
                 Some(sharing) => (sharing.get_next_record)(self.handle(), buffer, valid_bytes, record),
@@ -146,39 +148,37 @@ impl Subscription {
         };
         status == layout::SUCCESS
     }
-}
 
-/// Lets another copy of CUPTI have the driver, and makes this one forget what unsubscribing has left.
-/// While other threads launch, that is safe only as a driver call returns.
-pub fn detach_from_driver(cupti: &'static Cupti, driver: &Driver) {
-    static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
-
-    unsafe extern "C" fn on_call(cupti: *mut c_void, _: u32, _: u32, data: *const c_void) {
-        // SAFETY: the argument is the one given below, and only a driver call is enabled.
-        unsafe {
-            if (*data.cast::<CallbackData>()).site != layout::API_ENTER {
-                finalize(&*cupti.cast());
+    /// Frees the driver for another copy of CUPTI, and clears what unsubscribing has left in this one. While other
+    /// threads launch, `cuptiFinalize` is safe only as a driver call returns, so this makes such a call.
+    pub fn detach_from_driver(&'static self, driver: &Driver) {
+        unsafe extern "C" fn on_call(subscription: *mut c_void, _: u32, _: u32, data: *const c_void) {
+            // SAFETY: the argument is the one given below, and only a driver call is enabled.
+            unsafe {
+                if (*data.cast::<CallbackData>()).site != layout::API_ENTER {
+                    (*subscription.cast::<Subscription>()).finalize();
+                }
             }
         }
+
+        let (mut subscriber, argument) = (0, std::ptr::from_ref(self).cast_mut().cast());
+        // SAFETY: the callback and its argument live as long as the process, and the driver writes only its result.
+        unsafe {
+            if own_call(|| (self.cupti.subscribe)(&mut subscriber, on_call, argument)) == layout::SUCCESS {
+                self.detaching.store(subscriber, Ordering::SeqCst);
+                (self.cupti.enable_callback)(1, subscriber, layout::DRIVER_DOMAIN, layout::GET_DEVICE);
+                (driver.get_device)(&mut 0, 0);
+            }
+        }
+        // If this thread is inside a callback already, CUPTI has not called `on_call`.
+        self.finalize();
     }
 
-    fn finalize(cupti: &Cupti) {
-        let subscriber = SUBSCRIBER.swap(0, Ordering::SeqCst);
+    fn finalize(&self) {
+        let subscriber = self.detaching.swap(0, Ordering::SeqCst);
         if subscriber != 0 {
             // SAFETY: the handle is CUPTI's, and is used no more.
-            own_call(|| unsafe { ((cupti.unsubscribe)(subscriber), (cupti.finalize)()) });
+            own_call(|| unsafe { ((self.cupti.unsubscribe)(subscriber), (self.cupti.finalize)()) });
         }
     }
-
-    let (mut subscriber, argument) = (0, std::ptr::from_ref(cupti).cast_mut().cast());
-    // SAFETY: the callback and its argument live as long as the process, and the driver writes only its result.
-    unsafe {
-        if own_call(|| (cupti.subscribe)(&mut subscriber, on_call, argument)) == layout::SUCCESS {
-            SUBSCRIBER.store(subscriber, Ordering::SeqCst);
-            (cupti.enable_callback)(1, subscriber, layout::DRIVER_DOMAIN, layout::GET_DEVICE);
-            (driver.get_device)(&mut 0, 0);
-        }
-    }
-    // CUPTI makes no callback inside another.
-    finalize(cupti);
 }

@@ -1,37 +1,36 @@
-//! Our one subscription to CUPTI, and what it has switched on.
+//! Switches CUPTI's callbacks, tracing and sampling on and off, and collects what they give.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::activity::Activities;
-use super::api::{Cupti, Driver};
-use super::buffers::Buffers;
-use super::callbacks::RESOURCE_EVENTS;
-use super::calls::Calls;
-use super::devices::Devices;
-use super::graphs::Graphs;
-use super::kernels::Kernels;
-use super::layout::{self, Handle, Status};
-use super::replays::Replays;
-use super::sampling::{self, Sampler};
-use super::subscription::Subscription;
-use crate::recorder;
 use format::remedies::{Remedy, with_remedy};
 use guest::memo::Memo;
 use guest::panic_guard::{await_until, contained, lock, lock_within};
 use guest::{exit, fork};
 use recorder::reports::Reports;
 
-/// A thread of the program's may hold a lock of the driver's that the collector is waiting for.
+use crate::activity::Activities;
+use crate::api::{Cupti, Driver};
+use crate::buffers::Buffers;
+use crate::callbacks::RESOURCE_EVENTS;
+use crate::calls::Calls;
+use crate::devices::Devices;
+use crate::graphs::Graphs;
+use crate::kernels::Kernels;
+use crate::layout::{self, Handle, Status};
+use crate::replays::Replays;
+use crate::sampling::{self, Sampler};
+use crate::subscription::Subscription;
+use crate::{SOURCE, recorder};
+
+/// Waits are bounded, because a thread of the program's may hold a driver lock that the collector is waiting for.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const COLLECT_INTERVAL: Duration = Duration::from_millis(90);
-/// Copies and sets are on even for those who want only kernels: CUPTI leaks on graphs without them.
+/// Copies and memsets must be on whenever kernels are, because CUPTI leaks on graphs without them.
 const ACTIVITY_KINDS: [u32; 4] = [layout::KIND_KERNEL, layout::KIND_COPY, layout::KIND_SET, layout::KIND_PEER_COPY];
 
-static CUDA: OnceLock<Cuda> = OnceLock::new();
-
-pub struct Cuda {
+pub struct Tracer {
     pub cupti: &'static Cupti,
     pub driver: Driver,
     pub calls: Calls,
@@ -45,13 +44,12 @@ pub struct Cuda {
     pub subscription: Subscription,
     pub launching_contexts: Memo<Handle, ()>,
     fork_generation: u32,
-    has_joined_window: AtomicBool,
     switches: Mutex<Switches>,
     sampler: Mutex<Sampler>,
-    /// Makes the next launch open the sampler, and the others wait for that.
+    /// This makes the next launch open the sampler, and other launches wait for it.
     opening_is_due: AtomicBool,
     is_capturing: AtomicBool,
-    /// When to ask CUPTI again. `None` once it is not ours to ask.
+    /// The time of the next flush. It is `None` once we have unsubscribed or shut down.
     next_flush: Mutex<Option<Instant>>,
 }
 
@@ -72,10 +70,10 @@ impl Switches {
     }
 }
 
-impl Cuda {
+impl Tracer {
     /// The subscription must be open.
     pub fn start(cupti: &'static Cupti, driver: Driver, subscription: Subscription) -> &'static Self {
-        let cuda = CUDA.get_or_init(|| Self {
+        let tracer = Self {
             calls: Calls::of(cupti),
             can_sample: sampling::check(cupti, &driver).is_ok(),
             replays: Replays::of(cupti.version()),
@@ -85,47 +83,42 @@ impl Cuda {
             graphs: Graphs::default(),
             devices: Devices::default(),
             activities: Activities::default(),
-            buffers: Mutex::default(),
+            buffers: Mutex::new(Buffers::new()),
             subscription,
             launching_contexts: Memo::default(),
             fork_generation: fork::generation(),
-            has_joined_window: AtomicBool::new(false),
             switches: Mutex::default(),
             sampler: Mutex::default(),
             opening_is_due: AtomicBool::new(false),
             is_capturing: AtomicBool::new(false),
             next_flush: Mutex::default(),
-        });
-        cuda.begin();
-        exit::before_runtime_teardown(on_exit);
+        };
+        // The window cannot switch inside this closure, so `set_recording` never finds a tracer that has yet to begin.
         recorder().join_window(|is_open| {
-            cuda.has_joined_window.store(true, Ordering::SeqCst);
+            let tracer = SOURCE.tracer.get_or_init(|| tracer);
+            tracer.begin();
+            exit::before_runtime_teardown(on_exit);
             if is_open {
-                cuda.set_tracing(true);
+                tracer.set_tracing(true);
             }
         });
-        cuda
+        SOURCE.tracer.wait()
     }
 
-    /// `None` in a forked child too, which has neither CUPTI's threads nor a usable driver.
+    /// Returns `None` in a forked child too, which has neither CUPTI's threads nor a usable driver.
     #[inline]
     pub fn get() -> Option<&'static Self> {
-        CUDA.get().filter(|cuda| cuda.fork_generation == fork::generation())
+        SOURCE.tracer.get().filter(|tracer| tracer.fork_generation == fork::generation())
     }
 
-    /// `None` too while [`Self::start`] is under way.
-    pub fn joined() -> Option<&'static Self> {
-        Self::get().filter(|cuda| cuda.has_joined_window.load(Ordering::SeqCst))
-    }
-
-    pub fn with_sampler(&self, work: impl FnOnce(&mut Sampler)) -> Option<()> {
+    pub fn with_sampler<T>(&self, work: impl FnOnce(&mut Sampler) -> T) -> Option<T> {
         let mut sampler = lock_within(&self.sampler, TIMEOUT)?;
-        work(&mut sampler);
+        let result = work(&mut sampler);
         self.opening_is_due.store(sampler.opening_is_due, Ordering::SeqCst);
-        Some(())
+        Some(result)
     }
 
-    /// Until the caller lets go of the sampler.
+    /// Makes launches wait until the caller unlocks the sampler.
     pub fn hold_launches(&self) {
         self.opening_is_due.store(true, Ordering::SeqCst);
     }
@@ -138,12 +131,12 @@ impl Cuda {
             && !self.is_capturing.load(Ordering::Relaxed)
             && self.with_sampler(|sampler| sampler.open_sessions(self)).is_none()
         {
-            // One launch has waited in vain, and that is enough.
+            // The wait has timed out, and later launches must not each wait as long.
             self.opening_is_due.store(false, Ordering::SeqCst);
         }
     }
 
-    /// Asleep, launches are seen only while a graph is being captured.
+    /// Applies a change to CUPTI. Outside the window, launches are watched only while a graph is being captured.
     fn switch(&self, change: impl FnOnce(&mut Switches)) {
         let Some(mut switches) = lock_within(&self.switches, TIMEOUT) else { return };
         let before = *switches;
@@ -153,10 +146,10 @@ impl Cuda {
         if switches.is_subscribed && !before.is_subscribed {
             RESOURCE_EVENTS.into_iter().for_each(|event| listen(layout::RESOURCE_DOMAIN, event, true));
             listen(layout::STATE_DOMAIN, layout::FATAL_ERROR, true);
-            self.calls.always_watched().for_each(|id| listen(layout::DRIVER_DOMAIN, id, true));
+            self.calls.ids(false).for_each(|id| listen(layout::DRIVER_DOMAIN, id, true));
         }
         if switches.watches_launches() != before.watches_launches() {
-            self.calls.submitting().for_each(|id| listen(layout::DRIVER_DOMAIN, id, switches.watches_launches()));
+            self.calls.ids(true).for_each(|id| listen(layout::DRIVER_DOMAIN, id, switches.watches_launches()));
         }
         if switches.traces() != before.traces() {
             if switches.traces() {
@@ -174,14 +167,12 @@ impl Cuda {
         self.switch(|switches| switches.captures = switches.captures.saturating_add_signed(change));
     }
 
-    /// False if it had ended already, or was off.
+    /// Ends sampling for good. Returns false if it had ended already, or was off.
     pub fn end_sampling(&self) -> bool {
-        let mut was_on = false;
-        self.with_sampler(|sampler| was_on = sampler.end(self));
-        was_on
+        self.with_sampler(|sampler| sampler.end(self)) == Some(true)
     }
 
-    /// False if that has been done already.
+    /// Returns false if collecting had stopped already.
     fn stop_collecting(&self) -> bool {
         lock_within(&self.next_flush, TIMEOUT).and_then(|mut next_flush| next_flush.take()).is_some()
     }
@@ -189,12 +180,12 @@ impl Cuda {
     fn await_queued_work(&self) {
         await_until(Instant::now() + TIMEOUT, || {
             self.cupti.flush(0);
-            lock(&self.buffers).are_all_back()
+            lock(&self.buffers).are_all_returned()
         });
     }
 
-    /// A flush reaches every subscriber, so beside one that traces it must leave what is unfinished.
-    fn take_the_rest(&self) {
+    /// A flush reaches every subscriber, so it is not forced while another traces: that would cut its records short.
+    fn take_last_records(&self) {
         self.end_sampling();
         self.cupti.flush(if self.subscription.others_may_trace() { 0 } else { layout::FLUSH_FORCED });
         self.activities.convert(self);
@@ -203,37 +194,31 @@ impl Cuda {
     /// CUPTI shuts itself down when this callback returns.
     pub fn on_fatal_error(&self, status: Status, message: &[u8]) {
         let (cause, message) = (self.cupti.explain(status), String::from_utf8_lossy(message));
-        recorder().note(&with_remedy(
-            format!("CUDA was recorded until CUPTI failed with {cause}: {message}"),
-            Remedy::StopSampling,
-        ));
+        let finding = format!("CUDA was recorded until CUPTI failed with {cause}: {message}");
+        recorder().note(&with_remedy(finding, Remedy::StopSampling));
         lock_within(&self.switches, TIMEOUT).into_iter().for_each(|mut switches| switches.is_subscribed = false);
         self.stop_collecting();
-        self.activities.lose_sight();
+        self.activities.mark_unobserved();
         self.with_sampler(Sampler::abandon);
     }
 
-    /// Waits a while for the work that has been launched, and unsubscribes. False if we were not recording.
+    /// Waits a while for the work that has been launched, and unsubscribes. Returns false if we were not recording.
     pub fn leave(&self) -> bool {
         if !self.stop_collecting() {
             return false;
         }
         self.switch(|switches| switches.is_subscribed = false);
         self.await_queued_work();
-        self.activities.lose_sight();
-        self.take_the_rest();
+        self.activities.mark_unobserved();
+        self.take_last_records();
         self.subscription.close();
-        lock(&self.buffers).write_off();
+        lock(&self.buffers).leak_outstanding();
         true
     }
 
-    /// After [`Self::leave`]. False if CUPTI will not share.
+    /// Subscribes again after [`Self::leave`], beside another client. Returns false if CUPTI will not share.
     pub fn join_others(&self) -> bool {
-        let has_joined = self.subscription.open_shared().is_ok();
-        if has_joined {
-            self.begin();
-        }
-        has_joined
+        self.subscription.open_shared().inspect(|()| self.begin()).is_ok()
     }
 
     fn begin(&self) {
@@ -241,8 +226,8 @@ impl Cuda {
         *lock(&self.next_flush) = Some(Instant::now());
     }
 
-    /// CUPTI refuses to begin tracing while it samples, and does not sample a kernel that it has traced
-    /// before. So launches wait from before the one is on until the other is.
+    /// CUPTI refuses to begin tracing while it samples, and does not sample a kernel that it has traced before.
+    /// Launches therefore wait from before tracing is on until sampling is on too.
     pub fn set_tracing(&self, on: bool) {
         let on = on && recorder().is_in_window();
         let switch = || self.switch(|switches| switches.is_in_window = on);
@@ -254,7 +239,7 @@ impl Cuda {
         with_sampling.unwrap_or_else(switch);
     }
 
-    pub fn collect(&self, reports: &mut Reports, is_urgent: bool) {
+    pub fn poll(&self, reports: &mut Reports, is_urgent: bool) {
         let is_due = |next_flush: &&mut Instant| is_urgent || **next_flush <= Instant::now();
         if let Some(next_flush) = lock(&self.next_flush).as_mut().filter(is_due) {
             *next_flush = Instant::now() + COLLECT_INTERVAL;
@@ -263,11 +248,11 @@ impl Cuda {
             let kernel_ns = self.activities.convert(self);
             self.with_sampler(|sampler| sampler.kernels_ran(&kernel_ns, self));
         }
-        self.activities.hand_over(reports);
-        lock(&self.sampler).hand_over(reports);
+        reports.absorb(std::mem::take(&mut lock(&self.activities.converted)));
+        reports.absorb(std::mem::take(&mut lock(&self.sampler).drained));
     }
 
-    pub fn close(&self) {
+    pub fn shut_down(&self) {
         if !self.stop_collecting() {
             return;
         }
@@ -277,11 +262,11 @@ impl Cuda {
         if self.subscription.others_may_trace() {
             self.await_queued_work();
         }
-        self.take_the_rest();
+        self.take_last_records();
     }
 }
 
-/// Not `cuptiFinalize`, which has crashed programs that used graphs.
+/// This does not call `cuptiFinalize`, which has crashed programs that used graphs.
 extern "C" fn on_exit() {
-    contained(|| Cuda::get().map(|_| recorder().shut_down_for_exit()));
+    contained(|| Tracer::get().map(|_| recorder().shut_down_for_exit()));
 }
