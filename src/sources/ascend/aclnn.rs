@@ -1,15 +1,17 @@
-//! The aclnn operators. Each `aclnnNAME` that has an `aclnnNAMEGetWorkspaceSize` beside it takes the same four arguments,
+//! Hooks the aclnn operators. Each `aclnnNAME` that has an `aclnnNAMEGetWorkspaceSize` takes the same four arguments,
 //! so one hook serves them all, behind a row of stubs that pass their numbers as a fifth.
 
 use std::sync::{Mutex, OnceLock};
 
-use super::api::{Handle, Pointer, Status};
-use super::submit::{Request, What, submit};
 use guest::exports::Exports;
 use guest::log;
 use guest::panic_guard::lock;
 
-/// CANN has about 2,000.
+use crate::SOURCE;
+use crate::api::{Handle, Pointer, Status};
+use crate::submit::{Request, What, submit};
+
+/// CANN has about 2,000 operators.
 const STUBS: usize = 8192;
 const STUB_BYTES: u64 = 16;
 const FIRST_PHASE: &str = "GetWorkspaceSize";
@@ -21,17 +23,24 @@ struct Operator {
     avma: u64,
 }
 
-/// By the number of the stub.
-static OPERATORS: [OnceLock<&'static Operator>; STUBS] = [const { OnceLock::new() }; STUBS];
-static STUBS_TAKEN: Mutex<usize> = Mutex::new(0);
+pub struct Operators {
+    by_stub: [OnceLock<&'static Operator>; STUBS],
+    stubs_taken: Mutex<usize>,
+}
 
-/// The name of each operator of a library, and the address of its stub.
+impl Operators {
+    pub const fn new() -> Self {
+        Self { by_stub: [const { OnceLock::new() }; STUBS], stubs_taken: Mutex::new(0) }
+    }
+}
+
+/// Gives each operator of a library a stub. Returns their names with the stubs' addresses.
 pub fn wrap_all(exports: &Exports) -> Vec<(&'static str, u64)> {
     let names =
         exports.names().filter_map(|name| name.strip_suffix(FIRST_PHASE)).filter(|name| name.starts_with("aclnn"));
-    let (mut taken, mut wrapped) = (lock(&STUBS_TAKEN), Vec::new());
+    let (mut taken, mut wrapped) = (lock(&SOURCE.operators.stubs_taken), Vec::new());
     for (name, avma) in names.filter_map(|name| Some((name, exports.function_avma(name)?))) {
-        let Some(slot) = OPERATORS.get(*taken) else {
+        let Some(slot) = SOURCE.operators.by_stub.get(*taken) else {
             log::info(format_args!("there are more than {STUBS} aclnn operators; the rest show only their kernels"));
             break;
         };
@@ -40,12 +49,12 @@ pub fn wrap_all(exports: &Exports) -> Vec<(&'static str, u64)> {
         wrapped.push((operator.name, first_avma + *taken as u64 * STUB_BYTES));
         *taken += 1;
     }
-    super::task_queue::expect_calls_of(wrapped.iter().map(|&(name, _)| name));
+    crate::task_queue::expect_calls_of(wrapped.iter().map(|&(name, _)| name));
     wrapped
 }
 
 extern "C-unwind" fn run(workspace: Pointer, bytes: u64, executor: Handle, stream: Handle, number: u32) -> Status {
-    let &&Operator { name, avma } = OPERATORS[number as usize].wait();
+    let &&Operator { name, avma } = SOURCE.operators.by_stub[number as usize].wait();
     // SAFETY: it is the function that the program looked up, and gets the program's arguments.
     let next = || unsafe { std::mem::transmute::<u64, SecondPhase>(avma)(workspace, bytes, executor, stream) };
     submit(Request::on(stream, name, What::Operator(None)), next)

@@ -1,6 +1,6 @@
 //! The functions of CANN's that we call ourselves. Which library has each depends on the release.
 //!
-//! A call that fails sets the thread's last error, which the program can read. So none is made to see if it works.
+//! A call that fails sets the thread's last error, which the program can read. So we make none just to see if it works.
 
 use std::ffi::{CStr, c_char};
 
@@ -9,7 +9,7 @@ use hooks::foreign::{checked, queried, text, written};
 use hooks::optional_functions;
 
 pub type Handle = usize;
-/// On the host or on a device.
+/// An address on the host or on a device.
 pub type Pointer = usize;
 
 pub const NO_CONTEXT: Status = 107_002;
@@ -38,7 +38,7 @@ optional_functions! {
     aclrtEventGetTimestamp(event: Handle, us: &mut u64) -> Status;
 }
 
-/// An address in the library that has ACL's runtime functions.
+/// Returns an address in the library that has ACL's runtime functions, once we have attached to it.
 pub fn runtime_avma() -> Option<u64> {
     avmas::aclrtGetDevice.get().copied()
 }
@@ -51,12 +51,12 @@ pub fn enter_context(context: Handle) {
     aclrtSetCurrentContext(context);
 }
 
-/// As the program numbers it.
+/// Returns the device's number as the program knows it.
 pub fn current_device() -> Option<i32> {
     queried(aclrtGetDevice)
 }
 
-/// It differs from the program's under `ASCEND_RT_VISIBLE_DEVICES`.
+/// The driver's number differs from the program's under `ASCEND_RT_VISIBLE_DEVICES`.
 pub fn number_in_driver(device: i32) -> u32 {
     queried(|in_driver| aclrtGetLogicDevIdByUserDevId(device, in_driver)).unwrap_or(device).cast_unsigned()
 }
@@ -70,7 +70,7 @@ pub fn stream_number(stream: Handle) -> Option<u32> {
     queried(|number| rtGetStreamId(stream, number)).map(i32::cast_unsigned)
 }
 
-/// To ask is an error for the default stream, and on a chip that has no graphs.
+/// Asking is an error for the default stream, and on a chip that has no graphs.
 pub fn is_capturing(stream: Handle) -> bool {
     queried(|(status, graph)| aclmdlRICaptureGetInfo(stream, status, graph))
         .is_some_and(|(status, _)| status != NOT_CAPTURING)
@@ -104,7 +104,7 @@ pub fn record_event(event: Handle, stream: Handle) -> bool {
     aclrtRecordEvent(event, stream) == SUCCESS
 }
 
-pub fn has_happened(event: Handle) -> Result<bool, Status> {
+pub fn is_complete(event: Handle) -> Result<bool, Status> {
     written(|status| aclrtQueryEventStatus(event, status)).map(|status| status == EVENT_COMPLETE)
 }
 
@@ -114,7 +114,7 @@ pub fn elapsed_ns(start: Handle, end: Handle) -> Option<u64> {
         .map(|ms| (f64::from(ms) * 1e6).round() as u64)
 }
 
-/// On the device's own clock.
+/// The time is on the device's own clock.
 pub fn time_of_event_ns(event: Handle) -> Option<u64> {
     queried(|us| aclrtEventGetTimestamp(event, us))?.checked_mul(1000)
 }

@@ -1,30 +1,31 @@
 //! Puts the hooks in place as each of CANN's libraries appears.
 
-use std::sync::Mutex;
+use std::path::PathBuf;
 
-use super::{aclnn, api, collective_hooks, copy_hooks, launch_hooks, memory, model_hooks, mspti, stream_hooks};
 use guest::exports::Exports;
 use guest::imports;
-use guest::loader::LoadedModule;
+use guest::loader::{Library, LoadedModule};
 use guest::panic_guard::lock;
+use hooks::foreign::functions_of;
 use hooks::hook::Hook;
-use hooks::interposer::Interposer;
+
+use crate::mspti::Mspti;
+use crate::{
+    SOURCE, aclnn, api, client_hooks, collective_hooks, copy_hooks, launch_hooks, memory_hooks, model_hooks, mspti,
+    recorder, stream_hooks,
+};
 
 pub const LIBRARY_NAME: &str = "libascendcl.so";
-/// Every other needs it.
+/// Every other library of CANN's needs this one.
 const BASE_LIBRARY_NAME: &str = "libruntime.so";
 const RUNTIME_PREFIXES: [&str; 5] = [LIBRARY_NAME, "libacl_", BASE_LIBRARY_NAME, "libhccl.so", "libhcomm.so"];
 const PROFILER_PREFIXES: [&str; 2] = ["libmsprofiler.so", mspti::LIBRARY_NAME];
-
-static INTERPOSER: Interposer = Interposer::new("Ascend", LIBRARY_NAME);
-/// Ours can be constructed ahead of a library, which then comes here a second time.
-static ATTACHED_BIASES: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Runtime,
     Operators,
-    /// MSPTI also has stand-ins of its own for the runtime's functions, which lead to ours.
+    /// MSPTI interposes the runtime's functions too. Its versions lead to our hooks, so they get none.
     Profiler,
 }
 
@@ -42,39 +43,30 @@ impl Kind {
 
 fn runtime_hooks() -> impl Iterator<Item = &'static Hook> {
     let work = [launch_hooks::HOOKS, copy_hooks::HOOKS, collective_hooks::HOOKS, model_hooks::HOOKS];
-    work.into_iter().chain([stream_hooks::HOOKS, memory::HOOKS]).flatten()
+    work.into_iter().chain([stream_hooks::HOOKS, memory_hooks::HOOKS]).flatten()
 }
 
-/// Only from the library's constructor.
+/// Attaches to the libraries that are loaded already. Call it only from our library's constructor.
 pub fn arm() {
     if LoadedModule::with_file_name_prefix(BASE_LIBRARY_NAME).is_none() {
-        return INTERPOSER.arm(false);
+        return SOURCE.interposer.arm(false);
     }
     // SAFETY: while constructors run, either the program is starting or the loader's lock is held.
     let is_linked = unsafe { imports::is_linked_to(LIBRARY_NAME) || imports::is_linked_to("libacl_rt.so") };
     // PyTorch's plug-in looks most functions up, whether or not it links the library.
     let has_plug_in = LoadedModule::with_file_name_prefix("libtorch_npu.so").is_some();
-    INTERPOSER.arm(has_plug_in || (INTERPOSER.library().is_some() && !is_linked));
-    // Of two libraries with one function, the later is the one that the other leads to.
+    SOURCE.interposer.arm(has_plug_in || (SOURCE.interposer.library().is_some() && !is_linked));
+    // Where two libraries have one function, the earlier forwards to the later, which must get the hook.
     LoadedModule::all().rev().for_each(|library| on_library_init(&library));
 }
 
 pub fn on_library_init(library: &LoadedModule) {
-    if INTERPOSER.is_armed()
+    if SOURCE.interposer.is_armed()
         && let Some(kind) = Kind::of(library)
-        && !lock(&ATTACHED_BIASES).contains(&library.bias)
+        && !lock(&SOURCE.attached_biases).contains(&library.bias)
     {
         attach(library, kind);
     }
-}
-
-#[inline]
-pub fn is_attached() -> bool {
-    api::runtime_avma().is_some()
-}
-
-pub fn complain_if_missed() {
-    INTERPOSER.complain_if_missed(is_attached());
 }
 
 fn attach(library: &LoadedModule, kind: Kind) {
@@ -82,20 +74,37 @@ fn attach(library: &LoadedModule, kind: Kind) {
     let exports = unsafe { Exports::of(library) };
     let function_avma = |name: &str| exports.function_avma(name);
     let wrapped = |hook: &Hook| hook.replacement_in(&exports);
-    let (has_news, replacements) = match kind {
+    let (has_new_functions, replacements) = match kind {
         Kind::Runtime => (api::learn(function_avma), runtime_hooks().filter_map(wrapped).collect()),
-        Kind::Profiler => (mspti::learn(function_avma), mspti::HOOKS.iter().filter_map(wrapped).collect()),
+        Kind::Profiler => (learn_mspti(function_avma), client_hooks::HOOKS.iter().filter_map(wrapped).collect()),
         Kind::Operators => (false, aclnn::wrap_all(&exports)),
     };
     // A name such as `libruntime.so` may be anybody's.
-    if !has_news && replacements.is_empty() {
+    if !has_new_functions && replacements.is_empty() {
         return;
     }
     library.keep_for_good();
-    if is_attached() {
-        crate::recorder().observe_operators();
+    if api::runtime_avma().is_some() {
+        recorder().observe_operators();
     }
-    lock(&ATTACHED_BIASES).push(library.bias);
+    lock(&SOURCE.attached_biases).push(library.bias);
     // SAFETY: constructors are running.
-    unsafe { INTERPOSER.install(&exports, &replacements) };
+    unsafe { SOURCE.interposer.install(&exports, &replacements) };
+}
+
+/// Takes MSPTI's functions before our hooks replace some. Returns false if it lacks any, or we have them already.
+fn learn_mspti(function_avma: impl Fn(&str) -> Option<u64>) -> bool {
+    Mspti::of(function_avma).is_some_and(|mspti| SOURCE.mspti.set(mspti).is_ok())
+}
+
+/// Loads MSPTI unless the program has. It belongs to one release of CANN, so the copy beside the runtime comes first.
+pub fn open_mspti() -> Result<&'static Mspti, String> {
+    if SOURCE.mspti.get().is_none() {
+        let runtime = api::runtime_avma().and_then(LoadedModule::containing).map(|runtime| runtime.path());
+        let beside = runtime.map(|runtime| runtime.with_file_name(mspti::LIBRARY_NAME)).filter(|path| path.exists());
+        let library = Library::open(&beside.unwrap_or_else(|| PathBuf::from(mspti::LIBRARY_NAME)))?;
+        // We do not hear of its loading unless we are in the program's global scope.
+        learn_mspti(functions_of(library));
+    }
+    SOURCE.mspti.get().ok_or_else(|| "it is too old".into())
 }

@@ -1,21 +1,21 @@
 //! Places a device's times on the host's clock. CANN gives no way to read both at once, but work starts after it was
 //! submitted, and at once on an idle device.
 
-/// Clocks drift apart by less than one part in this many.
+/// Two clocks differ in rate by less than one part in this many.
 const DRIFT_DIVISOR: i64 = 20_000;
 
 #[derive(Default)]
 pub struct DeviceClock {
-    /// What to add to a time of the device's, and as of which.
+    /// The nanoseconds to add to a device time, and the device time at which that was estimated.
     offset: Option<(i64, u64)>,
 }
 
 impl DeviceClock {
-    /// For work that has ended by `now_ns`.
+    /// Returns when work started on the host's clock. The work must have ended by `now_ns`.
     pub fn start_ns(&mut self, device_start_ns: u64, duration_ns: u64, submit_ns: u64, now_ns: u64) -> u64 {
         let offset_to = |host_ns: u64| host_ns.wrapping_sub(device_start_ns).cast_signed();
         let (least_ns, most_ns) = (offset_to(submit_ns), offset_to(now_ns.saturating_sub(duration_ns)));
-        // An old bound is worth less, or a clock that runs fast would pull ever further ahead.
+        // The estimate decays with age, or a device clock that runs fast would pull ever further ahead.
         let aged = |(offset_ns, as_of_ns): (i64, u64)| {
             offset_ns.saturating_sub(device_start_ns.saturating_sub(as_of_ns).cast_signed() / DRIFT_DIVISOR)
         };

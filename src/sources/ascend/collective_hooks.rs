@@ -1,10 +1,9 @@
-//! HCCL's exchanges between ranks.
+//! Hooks HCCL's collectives, which exchange data between ranks.
 
 use std::cell::Cell;
 
-use super::api::{Handle, Pointer, SUCCESS, Status};
-use super::submit::{Request, What, submit, without_work};
-use hooks::hooks;
+use crate::api::{Handle, Pointer, SUCCESS, Status};
+use crate::submit::{Request, What, submit, without_work};
 
 /// Inside a group, the exchanges are only noted, and its end submits them all.
 #[derive(Clone, Copy)]
@@ -20,7 +19,7 @@ thread_local! {
     static GROUP: Cell<Group> = const { Cell::new(NO_GROUP) };
 }
 
-/// 0 for a type that we do not know.
+/// Returns 0 for an element type that we do not know.
 pub fn bytes_of(count: u64, element_type: u32) -> u64 {
     const BYTES: [u8; 18] = [1, 2, 4, 2, 4, 8, 8, 1, 2, 4, 8, 2, 16, 0, 1, 1, 1, 1];
     count.saturating_mul(BYTES.get(element_type as usize).map_or(0, |&bytes| bytes.into()))
@@ -39,7 +38,7 @@ fn exchange(stream: Handle, api: &'static str, bytes: u64, next: impl FnOnce() -
     status
 }
 
-hooks! {
+grouped_hooks! {
     HOOKS, |next, forward, api|
 
     fn HcclGroupStart() {
@@ -57,70 +56,31 @@ hooks! {
         }
     }
 
-    fn HcclAllReduce(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclReduceScatter(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
+    fn HcclAllReduce(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle, stream: Handle),
+    fn HcclReduceScatter(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle, stream: Handle),
     fn HcclReduceScatterV(
         from: Pointer, counts: Pointer, offsets: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, ranks: Handle,
         stream: Handle,
-    ) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclReduce(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, root: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclScatter(from: Pointer, to: Pointer, count: u64, kind: u32, root: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclAllGather(from: Pointer, to: Pointer, count: u64, kind: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
+    ),
+    fn HcclReduce(from: Pointer, to: Pointer, count: u64, kind: u32, operation: u32, root: u32, ranks: Handle, stream: Handle),
+    fn HcclScatter(from: Pointer, to: Pointer, count: u64, kind: u32, root: u32, ranks: Handle, stream: Handle),
+    fn HcclAllGather(from: Pointer, to: Pointer, count: u64, kind: u32, ranks: Handle, stream: Handle),
     fn HcclAllGatherV(
         from: Pointer, count: u64, to: Pointer, counts: Pointer, offsets: Pointer, kind: u32, ranks: Handle, stream: Handle,
-    ) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclBroadcast(data: Pointer, count: u64, kind: u32, root: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclSend(data: Pointer, count: u64, kind: u32, peer: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclRecv(data: Pointer, count: u64, kind: u32, peer: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, bytes_of(count, kind), forward)
-    }
-
-    fn HcclBatchSendRecv(items: Pointer, count: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, 0, forward)
-    }
-
+    ),
+    fn HcclBroadcast(data: Pointer, count: u64, kind: u32, root: u32, ranks: Handle, stream: Handle),
+    fn HcclSend(data: Pointer, count: u64, kind: u32, peer: u32, ranks: Handle, stream: Handle),
+    fn HcclRecv(data: Pointer, count: u64, kind: u32, peer: u32, ranks: Handle, stream: Handle),
     fn HcclAlltoAll(from: Pointer, count: u64, kind: u32, to: Pointer, to_count: u64, to_kind: u32, ranks: Handle, stream: Handle) {
         exchange(stream, api, bytes_of(count, kind), forward)
     }
 
+    fn HcclBatchSendRecv(items: Pointer, count: u32, ranks: Handle, stream: Handle),
     fn HcclAlltoAllV(
         from: Pointer, counts: Pointer, offsets: Pointer, kind: u32, to: Pointer, to_counts: Pointer, to_offsets: Pointer,
         to_kind: u32, ranks: Handle, stream: Handle,
-    ) {
-        exchange(stream, api, 0, forward)
-    }
-
-    fn HcclAlltoAllVC(from: Pointer, counts: Pointer, kind: u32, to: Pointer, to_kind: u32, ranks: Handle, stream: Handle) {
-        exchange(stream, api, 0, forward)
-    }
-
+    ),
+    fn HcclAlltoAllVC(from: Pointer, counts: Pointer, kind: u32, to: Pointer, to_kind: u32, ranks: Handle, stream: Handle),
     fn HcclBarrier(ranks: Handle, stream: Handle) {
         exchange(stream, api, 0, forward)
     }

@@ -1,9 +1,9 @@
-//! Copies and fills.
+//! Hooks copies and fills.
 
-use super::api::{self, Handle, LOCATION_DEVICE, Pointer};
-use super::submit::{Request, What, submit};
 use format::Transfer;
-use hooks::hooks;
+
+use crate::api::{self, Handle, LOCATION_DEVICE, Pointer};
+use crate::submit::{Request, What, submit};
 
 /// What a copy's arguments say of its direction.
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ impl Direction {
     }
 }
 
-/// Each place is a device's number and a kind of location.
+/// Each of `to` and `from` is a device's number and a kind of location.
 #[repr(C)]
 struct BatchAttributes {
     to: [u32; 2],
@@ -50,7 +50,7 @@ fn fill(bytes: usize) -> What<'static> {
     What::Transfer(Direction::Known(Transfer::Fill), bytes as u64)
 }
 
-/// All of a batch goes one way.
+/// All copies of a batch go in one direction, so the first attributes give it.
 fn batch(
     sizes: *const usize,
     count: usize,
@@ -66,63 +66,48 @@ fn batch(
     What::Transfer(Direction::Known(transfer), sizes.iter().fold(0, |sum, &bytes| sum.saturating_add(bytes as u64)))
 }
 
-hooks! {
+grouped_hooks! {
     HOOKS, |next, forward, api|
 
     fn aclrtMemcpy(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32) {
         submit(Request::blocking(api, copy(kind, from, to, bytes)), forward)
     }
 
-    fn aclrtMemcpyAsync(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32, stream: Handle) {
-        submit(Request::on(stream, api, copy(kind, from, to, bytes)), forward)
-    }
-
+    fn aclrtMemcpyAsync(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32, stream: Handle),
     fn aclrtMemcpyAsyncWithCondition(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32, stream: Handle) {
         submit(Request::on(stream, api, copy(kind, from, to, bytes)), forward)
     }
 
     fn aclrtMemcpy2d(to: Pointer, to_pitch: usize, from: Pointer, from_pitch: usize, width: usize, height: usize, kind: u32) {
-        let what = copy(kind, from, to, width.saturating_mul(height));
-        submit(Request::blocking(api, what), forward)
+        submit(Request::blocking(api, copy(kind, from, to, width.saturating_mul(height))), forward)
     }
 
     fn aclrtMemcpy2dAsync(
         to: Pointer, to_pitch: usize, from: Pointer, from_pitch: usize, width: usize, height: usize, kind: u32, stream: Handle,
     ) {
-        let what = copy(kind, from, to, width.saturating_mul(height));
-        submit(Request::on(stream, api, what), forward)
+        submit(Request::on(stream, api, copy(kind, from, to, width.saturating_mul(height))), forward)
     }
 
     fn aclrtMemcpyBatch(
         to: Pointer, room: Pointer, from: Pointer, sizes: *const usize, count: usize, attributes: *const BatchAttributes,
         indexes: Pointer, attribute_count: usize, failed: Pointer,
-    ) {
-        let request = Request::blocking(api, batch(sizes, count, attributes, attribute_count));
-        submit(request, forward)
-    }
-
+    ),
     fn aclrtMemcpyBatchV2(
         to: Pointer, room: Pointer, from: Pointer, sizes: *const usize, count: usize, attributes: *const BatchAttributes,
         indexes: Pointer, attribute_count: usize,
     ) {
-        let request = Request::blocking(api, batch(sizes, count, attributes, attribute_count));
-        submit(request, forward)
+        submit(Request::blocking(api, batch(sizes, count, attributes, attribute_count)), forward)
     }
 
     fn aclrtMemcpyBatchAsync(
         to: Pointer, room: Pointer, from: Pointer, sizes: *const usize, count: usize, attributes: *const BatchAttributes,
         indexes: Pointer, attribute_count: usize, failed: Pointer, stream: Handle,
-    ) {
-        let request = Request::on(stream, api, batch(sizes, count, attributes, attribute_count));
-        submit(request, forward)
-    }
-
+    ),
     fn aclrtMemcpyBatchAsyncV2(
         to: Pointer, room: Pointer, from: Pointer, sizes: *const usize, count: usize, attributes: *const BatchAttributes,
         indexes: Pointer, attribute_count: usize, stream: Handle,
     ) {
-        let request = Request::on(stream, api, batch(sizes, count, attributes, attribute_count));
-        submit(request, forward)
+        submit(Request::on(stream, api, batch(sizes, count, attributes, attribute_count)), forward)
     }
 
     fn aclrtMemset(memory: Pointer, room_bytes: usize, value: i32, bytes: usize) {

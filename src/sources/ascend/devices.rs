@@ -1,11 +1,11 @@
-//! NPUs, by the driver's numbers.
+//! Defines NPUs in the recording, by the driver's numbers.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
-use super::api;
-use super::clock::DeviceClock;
-use crate::recorder;
 use format::records::{self, DeviceId};
+
+use crate::clock::DeviceClock;
+use crate::{SOURCE, api, recorder};
 
 pub struct Device {
     pub id: DeviceId,
@@ -19,8 +19,7 @@ impl Device {
     }
 }
 
-/// Asked once, on a thread of the program's that has a device. All of a process's are of one kind.
+/// The first call must be on a thread that has a device. All of a process's devices have the same chip.
 pub fn chip_name() -> &'static str {
-    static NAME: OnceLock<String> = OnceLock::new();
-    NAME.get_or_init(|| api::chip_name().unwrap_or_else(|| "Ascend".into()))
+    SOURCE.chip_name.get_or_init(|| api::chip_name().unwrap_or_else(|| "Ascend".into()))
 }

@@ -4,10 +4,10 @@ use std::ffi::{CStr, c_char};
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, anyhow, ensure};
-
-use crate::attach::LIBRARY_NAME;
 use guest::loader::Library;
 use probe::{Handle, Probe, call, device_findings, keep_busy};
+
+use crate::attach::LIBRARY_NAME;
 
 const ELEMENTS: i64 = 1 << 20;
 const FLOAT: i32 = 0;

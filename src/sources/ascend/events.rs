@@ -4,42 +4,40 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::api::{self, Handle};
-use super::clock::DeviceClock;
-use crate::recorder;
 use format::remedies::{Remedy, with_remedy};
 use guest::clock::monotonic_ns;
-use guest::fork::PerProcess;
 use guest::panic_guard::lock;
 use recorder::{Progress, Ticket};
 
-/// For each context. A device has 65,536 events, and the program needs its own.
+use crate::api::{self, Handle};
+use crate::clock::DeviceClock;
+use crate::{SOURCE, process, recorder};
+
+/// The limit is for each context. A device has 65,536 events, and the program needs its own.
 const MAX_EVENTS: usize = 16_384;
-/// A call that has prepared its work for longer than this gets its first event again, or an idle device would seem busy.
+/// The start event is recorded again after a longer preparation than this, or an idle device would seem busy.
 const STALE_NS: u64 = 20_000;
 const NO_EVENTS: &str = "some Ascend launches are counted but not timed: CANN refused events for them";
 const TOO_MANY: &str = "some Ascend launches are counted but not timed: more than 8,192 were awaiting their times";
 
-static POOLS: PerProcess<Mutex<Vec<Arc<Pool>>>> = PerProcess::new();
-
 /// The events of one context.
-struct Pool {
+pub struct Pool {
     context: Handle,
     device: Option<i32>,
     /// Its events have been destroyed.
     is_retired: AtomicBool,
-    stock: Mutex<Stock>,
+    events: Mutex<Events>,
 }
 
 #[derive(Default)]
-struct Stock {
+struct Events {
     all: Vec<Handle>,
     #[expect(clippy::vec_box, reason = "the box is what is used again")]
-    idle: Vec<Box<Bracket>>,
+    idle: Vec<Box<EventPair>>,
     was_refused: bool,
 }
 
-pub struct Bracket {
+pub struct EventPair {
     pool: Arc<Pool>,
     start: Handle,
     end: Handle,
@@ -49,57 +47,58 @@ pub struct Bracket {
 
 impl Pool {
     fn current() -> Option<Arc<Self>> {
-        let (context, mut pools) = (api::current_context()?, lock(POOLS.get()));
+        let (context, mut pools) = (api::current_context()?, lock(&process().event_pools));
         pools.iter().find(|pool| pool.context == context).cloned().or_else(|| {
-            let (device, (is_retired, stock)) = (api::current_device(), Default::default());
-            pools.push(Arc::new(Self { context, device, is_retired, stock }));
+            let (device, (is_retired, events)) = (api::current_device(), Default::default());
+            pools.push(Arc::new(Self { context, device, is_retired, events }));
             pools.last().cloned()
         })
     }
 
     /// The error is a note for the user.
-    fn take(self: Arc<Self>) -> Result<Box<Bracket>, &'static str> {
-        let mut stock = lock(&self.stock);
-        if let Some(bracket) = stock.idle.pop() {
-            return Ok(bracket);
-        } else if stock.was_refused {
+    fn take(self: Arc<Self>) -> Result<Box<EventPair>, &'static str> {
+        let mut events = lock(&self.events);
+        if let Some(pair) = events.idle.pop() {
+            return Ok(pair);
+        } else if events.was_refused {
             return Err(NO_EVENTS);
-        } else if stock.all.len() >= MAX_EVENTS {
+        } else if events.all.len() >= MAX_EVENTS {
             return Err(TOO_MANY);
         }
-        let mut create = || api::create_event().inspect(|&event| stock.all.push(event));
-        let events = create().and_then(|start| Some((start, create()?)));
-        stock.was_refused = events.is_none();
-        drop(stock);
-        let (start, end) = events.ok_or(NO_EVENTS)?;
-        Ok(Box::new(Bracket { pool: self, start, end, stream: 0, opened_ns: Cell::new(0) }))
+        let mut create = || api::create_event().inspect(|&event| events.all.push(event));
+        let created = create().and_then(|start| Some((start, create()?)));
+        events.was_refused = created.is_none();
+        drop(events);
+        let (start, end) = created.ok_or(NO_EVENTS)?;
+        Ok(Box::new(EventPair { pool: self, start, end, stream: 0, opened_ns: Cell::new(0) }))
     }
 }
 
-/// Takes the times that are ready, and destroys our events, before the runtime destroys what they belong to. `is_ending` gets
-/// a context and its device.
+/// Takes the times that are ready and destroys our events, before the runtime destroys their context. `is_ending` is
+/// asked about each context and its device.
 pub fn retire(is_ending: impl Fn(Handle, Option<i32>) -> bool) {
-    let Some((pools, recorder)) = POOLS.existing().zip(recorder().started()) else { return };
+    let pools = SOURCE.process.existing().map(|process| &process.event_pools).filter(|pools| !lock(pools).is_empty());
+    let Some((pools, recorder)) = pools.zip(recorder().started()) else { return };
     recorder.settled(|_| {
         for pool in lock(pools).extract_if(.., |pool| is_ending(pool.context, pool.device)) {
             pool.is_retired.store(true, Ordering::SeqCst);
-            std::mem::take(&mut *lock(&pool.stock)).all.into_iter().for_each(api::destroy_event);
+            std::mem::take(&mut *lock(&pool.events)).all.into_iter().for_each(api::destroy_event);
         }
     });
 }
 
-impl Bracket {
+impl EventPair {
     pub fn open(stream: Handle) -> Option<Box<Self>> {
         let mut taken = Pool::current()?.take();
-        // Most may have run by now, with the collector yet to look.
+        // Most launches may have run by now without the collector's having looked, and settling frees their events.
         if taken.as_ref().is_err_and(|&cause| cause == TOO_MANY) {
             recorder().settled(|_| ());
             taken = Pool::current()?.take();
         }
         let note = |cause: &str| if cause == NO_EVENTS { with_remedy(cause, Remedy::UpdateCann) } else { cause.into() };
-        let mut bracket = taken.inspect_err(|&cause| recorder().note(&note(cause))).ok()?;
-        bracket.stream = stream;
-        if bracket.record_start() { Some(bracket) } else { bracket.give_back().and(None) }
+        let mut pair = taken.inspect_err(|&cause| recorder().note(&note(cause))).ok()?;
+        pair.stream = stream;
+        if pair.record_start() { Some(pair) } else { pair.release().and(None) }
     }
 
     fn record_start(&self) -> bool {
@@ -118,40 +117,40 @@ impl Bracket {
         if api::record_event(self.end, self.stream) {
             Some(Box::into_raw(self).expose_provenance())
         } else {
-            self.give_back().and(None)
+            self.release().and(None)
         }
     }
 
-    /// `None` if its events are gone.
-    pub fn give_back(self: Box<Self>) -> Option<()> {
+    /// Returns the pair to its pool, or `None` if the pool has been retired.
+    pub fn release(self: Box<Self>) -> Option<()> {
         let pool = Arc::clone(&self.pool);
-        (!pool.is_retired.load(Ordering::SeqCst)).then(|| lock(&pool.stock).idle.push(self))
+        (!pool.is_retired.load(Ordering::SeqCst)).then(|| lock(&pool.events).idle.push(self))
     }
 
     /// # Safety
     /// The ticket must be from [`Self::close`], and not released while the result lives.
     pub unsafe fn of_ticket<'a>(ticket: Ticket) -> &'a Self {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller guarantees it.
         unsafe { &*std::ptr::with_exposed_provenance(ticket) }
     }
 
     /// # Safety
     /// The ticket must be from [`Self::close`], and not be used again.
     pub unsafe fn release_ticket(ticket: Ticket) {
-        // SAFETY: passed on to the caller.
-        unsafe { Box::<Self>::from_raw(std::ptr::with_exposed_provenance_mut(ticket)) }.give_back();
+        // SAFETY: the caller guarantees it.
+        unsafe { Box::<Self>::from_raw(std::ptr::with_exposed_provenance_mut(ticket)) }.release();
     }
 
-    /// A runtime that gives only durations has each piece of work start as early as its stream allowed.
+    /// If the runtime gives only durations, each piece of work is taken to start as early as its stream allowed.
     pub fn progress(&self, clock: &mut DeviceClock, previous_end_ns: u64) -> Progress {
         if self.pool.is_retired.load(Ordering::SeqCst) {
             return Progress::Untimed;
         }
-        let mut has_ended = api::has_happened(self.end);
+        let mut has_ended = api::is_complete(self.end);
         // Older releases answer only a thread that has a context.
         if has_ended == Err(api::NO_CONTEXT) {
             api::enter_context(self.pool.context);
-            has_ended = api::has_happened(self.end);
+            has_ended = api::is_complete(self.end);
         }
         let duration_ns = match has_ended {
             Ok(false) => return Progress::Unfinished,

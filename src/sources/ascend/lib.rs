@@ -1,8 +1,18 @@
-//! Huawei's Ascend, by standing in for the functions of CANN's libraries, as for Level Zero.
+//! Records Huawei's Ascend NPUs, by interposing the functions of CANN's libraries.
+
+/// Forwards to [`hooks::hooks`], and lets several functions, separated by commas, share one body.
+macro_rules! grouped_hooks {
+    ($list:ident, |$next:ident, $forward:ident, $api:ident| $($(fn $name:ident $arguments:tt),+ $body:block)*) => {
+        hooks::hooks! { $list, |$next, $forward, $api| $($(fn $name $arguments $body)+)* }
+    };
+}
 
 mod aclnn;
+mod activity;
 mod api;
 mod attach;
+mod buffers;
+mod client_hooks;
 mod clock;
 mod collective_hooks;
 mod copy_hooks;
@@ -11,7 +21,7 @@ mod doctor;
 mod events;
 mod kernels;
 mod launch_hooks;
-mod memory;
+mod memory_hooks;
 mod model_hooks;
 mod models;
 mod mspti;
@@ -20,20 +30,65 @@ mod stream_hooks;
 mod streams;
 mod submit;
 mod task_queue;
+mod tracer;
 
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use arc_swap::ArcSwapOption;
 use format::records::OperatorId;
+use guest::fork::PerProcess;
 use guest::loader::LoadedModule;
+use hooks::interposer::Interposer;
 use probe::Probe;
 use recorder::options::{Declaration, one_of};
 use recorder::reports::Reports;
 use recorder::{RecorderHandle, Source};
+use rustc_hash::FxHashSet;
 
-pub static SOURCE: Ascend = Ascend { recorder: OnceLock::new() };
+pub static SOURCE: Ascend = Ascend {
+    recorder: OnceLock::new(),
+    interposer: Interposer::new("Ascend", attach::LIBRARY_NAME),
+    attached_biases: Mutex::new(Vec::new()),
+    operators: aclnn::Operators::new(),
+    hooked_tasks: ArcSwapOption::const_empty(),
+    chip_name: OnceLock::new(),
+    has_captured: AtomicBool::new(false),
+    mspti: OnceLock::new(),
+    is_mspti_taken: AtomicBool::new(false),
+    next_correlation: AtomicU32::new(0),
+    process: PerProcess::new(),
+};
 
 pub struct Ascend {
     recorder: OnceLock<RecorderHandle>,
+    interposer: Interposer,
+    /// Our constructor can run before a library's, and we then hear of that library twice.
+    attached_biases: Mutex<Vec<u64>>,
+    operators: aclnn::Operators,
+    /// The task names of those operators. It has no lock, which a data loader's forked worker could inherit held.
+    hooked_tasks: ArcSwapOption<FxHashSet<task_queue::TaskName>>,
+    chip_name: OnceLock<String>,
+    /// A graph capture has begun at some time, and any stream may have joined it.
+    has_captured: AtomicBool,
+    mspti: OnceLock<mspti::Mspti>,
+    /// Another profiler has taken MSPTI, or we have in this process or its parent.
+    is_mspti_taken: AtomicBool,
+    next_correlation: AtomicU32,
+    process: PerProcess<ProcessState>,
+}
+
+#[derive(Default)]
+struct ProcessState {
+    streams: streams::Streams,
+    kernels: kernels::Kernels,
+    models: Mutex<models::Models>,
+    event_pools: Mutex<Vec<Arc<events::Pool>>>,
+    memory: Mutex<memory_hooks::Blocks>,
+    task_queue: task_queue::TaskQueue,
+    tracer: tracer::Tracer,
+    tags: mspti::Tags<activity::Owner>,
+    buffers: Mutex<buffers::Buffers>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -46,6 +101,16 @@ enum MsptiUse {
 #[inline]
 fn recorder() -> RecorderHandle {
     *SOURCE.recorder.get().expect("a source is installed before its hooks are")
+}
+
+#[inline]
+fn process() -> &'static ProcessState {
+    SOURCE.process.get()
+}
+
+#[inline]
+fn tracer() -> &'static tracer::Tracer {
+    &process().tracer
 }
 
 impl Source for Ascend {
@@ -77,7 +142,7 @@ impl Source for Ascend {
     }
 
     fn install_late(&'static self) {
-        attach::complain_if_missed();
+        self.interposer.complain_if_missed(api::runtime_avma().is_some());
     }
 
     fn on_library(&'static self, library: &LoadedModule) {
@@ -89,14 +154,14 @@ impl Source for Ascend {
     }
 
     fn set_recording(&'static self, on: bool) {
-        mspti::subscription().inspect(|ours| ours.set_tracing(on));
+        self.process.existing().inspect(|process| process.tracer.set_tracing(on));
     }
 
     fn poll(&'static self, reports: &mut Reports, is_urgent: bool) {
-        mspti::subscription().inspect(|ours| ours.collect(reports, is_urgent));
+        self.process.existing().inspect(|process| process.tracer.poll(reports, is_urgent));
     }
 
     fn shut_down(&'static self) {
-        mspti::leave();
+        self.process.existing().and_then(|process| process.tracer.leave());
     }
 }

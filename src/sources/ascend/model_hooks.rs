@@ -1,20 +1,22 @@
-//! The life of models and graphs.
+//! Hooks the loading, capturing, running and destroying of models and graphs.
 
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use super::api::{Handle, Pointer, SUCCESS, Status};
-use super::launch_hooks::text;
-use super::models::{Key, Model, UNNAMED_MODEL};
-use super::mspti::{self, Owner};
-use super::streams::Stream;
-use super::submit::{Request, What, submit, without_work};
 use guest::panic_guard::contained;
 use hooks::hook::noting;
-use hooks::hooks;
 use text::base_name;
+
+use crate::activity::Owner;
+use crate::api::{Handle, Pointer, SUCCESS, Status};
+use crate::launch_hooks::text;
+use crate::models::{Key, Model, UNNAMED_MODEL};
+use crate::streams::Stream;
+use crate::submit::{Request, What, submit, without_work};
+use crate::{SOURCE, tracer};
 
 thread_local! {
     /// The offline model that this thread is loading.
@@ -23,10 +25,10 @@ thread_local! {
 
 fn load(api: &'static str, path: *const c_char, id: *const u32, next: impl FnOnce() -> Status) -> Status {
     let tag = contained(|| {
-        mspti::join();
-        let model = Model::loading(base_name(&text(path).map_or(UNNAMED_MODEL.into(), String::from_utf8_lossy)));
+        tracer().join();
+        let model = Model::new(base_name(&text(path).map_or(UNNAMED_MODEL.into(), String::from_utf8_lossy)), true);
         LOADING.set(Some(ManuallyDrop::new(Arc::clone(&model))));
-        mspti::tag(None, Owner::preparing(Some(model)))
+        tracer().tag(None, Owner::preparing(Some(model)))
     });
     let status = without_work(api, next);
     contained(|| drop(tag));
@@ -44,10 +46,6 @@ fn bind(status: Status, graph: Handle, stream: Handle) -> Status {
     })
 }
 
-fn begin_capture(next: impl FnOnce() -> Status) -> Status {
-    noting(next(), Stream::expect_captures)
-}
-
 fn unbind(status: Status, stream: Handle) -> Status {
     noting(status, || Stream::set_is_bound(stream, false))
 }
@@ -56,29 +54,20 @@ fn offline(id: u32) -> What<'static> {
     What::Model(Key::Offline(id))
 }
 
-hooks! {
+grouped_hooks! {
     HOOKS, |next, forward, api|
 
-    fn aclmdlLoadFromFile(path: *const c_char, id: *mut u32) {
-        load(api, path, id, forward)
-    }
-
+    fn aclmdlLoadFromFile(path: *const c_char, id: *mut u32),
     fn aclmdlLoadFromFileWithMem(
         path: *const c_char, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
     ) {
         load(api, path, id, forward)
     }
 
-    fn aclmdlLoadFromMem(data: Pointer, bytes: usize, id: *mut u32) {
-        load(api, std::ptr::null(), id, forward)
-    }
-
+    fn aclmdlLoadFromMem(data: Pointer, bytes: usize, id: *mut u32),
     fn aclmdlLoadFromMemWithMem(
         data: Pointer, bytes: usize, id: *mut u32, work: Pointer, work_bytes: usize, weights: Pointer, weight_bytes: usize,
-    ) {
-        load(api, std::ptr::null(), id, forward)
-    }
-
+    ),
     fn aclmdlLoadWithConfig(options: Handle, id: *mut u32) {
         load(api, std::ptr::null(), id, forward)
     }
@@ -87,35 +76,23 @@ hooks! {
         noting(without_work(api, forward), || Model::forget(Key::Offline(id)))
     }
 
-    fn aclmdlExecute(id: u32, inputs: Handle, outputs: Handle) {
-        submit(Request::blocking(api, offline(id)), forward)
-    }
-
+    fn aclmdlExecute(id: u32, inputs: Handle, outputs: Handle),
     fn aclmdlExecuteV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
         submit(Request::blocking(api, offline(id)), forward)
     }
 
-    fn aclmdlExecuteAsync(id: u32, inputs: Handle, outputs: Handle, stream: Handle) {
-        submit(Request::on(stream, api, offline(id)), forward)
-    }
-
+    fn aclmdlExecuteAsync(id: u32, inputs: Handle, outputs: Handle, stream: Handle),
     fn aclmdlExecuteAsyncV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
         submit(Request::on(stream, api, offline(id)), forward)
     }
 
-    fn aclmdlRICaptureBegin(stream: Handle, mode: u32) {
-        begin_capture(forward)
-    }
-
-    fn rtStreamBeginCapture(stream: Handle, mode: u32) {
-        begin_capture(forward)
-    }
-
+    fn aclmdlRICaptureBegin(stream: Handle, mode: u32),
+    fn rtStreamBeginCapture(stream: Handle, mode: u32),
     fn rtStreamBeginCaptureToModel(stream: Handle, graph: Handle, mode: u32) {
-        begin_capture(forward)
+        noting(forward(), || SOURCE.has_captured.store(true, Ordering::SeqCst))
     }
 
-    // In between, launches replace those of a graph, and an event is an error.
+    // Until the update ends, launches replace those of a graph, and recording an event is an error.
     fn aclmdlRICaptureTaskUpdateBegin(stream: Handle, tasks: Handle) {
         noting(forward(), || Stream::set_is_bound(stream, true))
     }
@@ -126,26 +103,14 @@ hooks! {
         status
     }
 
-    fn aclmdlRIBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(forward(), graph, stream)
-    }
-
-    fn rtModelBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(forward(), graph, stream)
-    }
-
+    fn aclmdlRIBindStream(graph: Handle, stream: Handle, flags: u32),
+    fn rtModelBindStream(graph: Handle, stream: Handle, flags: u32),
     fn rtsModelBindStream(graph: Handle, stream: Handle, flags: u32) {
         bind(forward(), graph, stream)
     }
 
-    fn aclmdlRIUnbindStream(graph: Handle, stream: Handle) {
-        unbind(forward(), stream)
-    }
-
-    fn rtModelUnbindStream(graph: Handle, stream: Handle) {
-        unbind(forward(), stream)
-    }
-
+    fn aclmdlRIUnbindStream(graph: Handle, stream: Handle),
+    fn rtModelUnbindStream(graph: Handle, stream: Handle),
     fn rtsModelUnbindStream(graph: Handle, stream: Handle) {
         unbind(forward(), stream)
     }
@@ -154,18 +119,12 @@ hooks! {
         submit(Request::blocking(api, What::Model(Key::Graph(graph))), forward)
     }
 
-    fn aclmdlRIExecuteAsync(graph: Handle, stream: Handle) {
-        submit(Request::on(stream, api, What::Model(Key::Graph(graph))), forward)
-    }
-
+    fn aclmdlRIExecuteAsync(graph: Handle, stream: Handle),
     fn rtModelExecute(graph: Handle, stream: Handle, flags: u32) {
         submit(Request::on(stream, api, What::Model(Key::Graph(graph))), forward)
     }
 
-    fn aclmdlRIDestroy(graph: Handle) {
-        noting(forward(), || Model::forget(Key::Graph(graph)))
-    }
-
+    fn aclmdlRIDestroy(graph: Handle),
     fn rtModelDestroy(graph: Handle) {
         noting(forward(), || Model::forget(Key::Graph(graph)))
     }

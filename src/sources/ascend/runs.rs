@@ -1,12 +1,12 @@
-//! Deals a model's kernels out to its runs, which go in order.
+//! Assigns a model's kernels to its runs, which execute in order.
 
 use std::collections::VecDeque;
 
-/// More than a stream can have waiting.
+/// This is more than a stream can have waiting.
 const MAX_RUNS: usize = 1 << 14;
 /// The device's times reach the host's clock with an error.
 pub const CLOCK_SLACK_NS: u64 = 20_000;
-/// Longer than the gaps inside a run.
+/// This is longer than the gaps inside a run.
 const PAUSE_NS: u64 = 1_000_000;
 
 #[derive(Clone, Copy)]
@@ -17,9 +17,9 @@ pub struct Run {
 
 #[derive(Default)]
 pub struct Runs {
-    /// From the one whose kernels were last reported.
+    /// The first is the run whose kernels were last reported.
     waiting: VecDeque<Run>,
-    stretch: u32,
+    session: u32,
     /// The call in which the runtime last named the kernels, and how many they were.
     named: Option<(u64, u32)>,
     reported_of_first: u32,
@@ -27,13 +27,14 @@ pub struct Runs {
 }
 
 impl Runs {
+    /// The runtime has named one of the model's kernels to MSPTI, in the call with this number.
     pub fn count_kernel(&mut self, call: u64) {
         self.named = Some((call, self.named.filter(|&(its, _)| its == call).map_or(0, |(_, count)| count) + 1));
     }
 
-    pub fn add(&mut self, run: Run, stretch: u32) {
+    pub fn add(&mut self, run: Run, session: u32) {
         // What was in flight when tracing stopped is never reported.
-        if std::mem::replace(&mut self.stretch, stretch) != stretch || self.waiting.len() >= MAX_RUNS {
+        if std::mem::replace(&mut self.session, session) != session || self.waiting.len() >= MAX_RUNS {
             (self.waiting, self.reported_of_first) = Default::default();
         }
         self.waiting.push_back(run);
@@ -43,8 +44,8 @@ impl Runs {
         self.waiting.retain(|run| run.correlation != correlation);
     }
 
-    /// A run ends with its number of kernels. Without that number, or after a loss, a kernel goes to the latest run
-    /// that it can be in.
+    /// Returns the run of the next kernel. A run ends when it has had its number of kernels. Without that number, or
+    /// after a lost record, a kernel goes to the latest run that it can be in.
     pub fn next(&mut self, start_ns: u64, end_ns: u64) -> Option<Run> {
         let could_be_in = |run: &&Run| run.submit_ns <= start_ns + CLOCK_SLACK_NS;
         let has_paused = self.reported_of_first > 0 && start_ns > self.latest_end_ns + PAUSE_NS;

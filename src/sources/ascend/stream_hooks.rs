@@ -1,35 +1,35 @@
-//! The life of devices, contexts and streams, and the waits for them.
+//! Hooks the opening and closing of devices, contexts and streams, and the waits for them.
 
-use super::api::{self, Handle, Pointer, SUCCESS, Status};
-use super::models::Model;
-use super::streams::{Place, Stream};
-use super::submit::{is_blocking_already, is_recorded};
-use super::{events, mspti, task_queue};
-use crate::recorder;
 use guest::panic_guard::contained;
 use hooks::hook::noting;
-use hooks::hooks;
 use recorder::Call;
+
+use crate::api::{self, Handle, Pointer, SUCCESS, Status};
+use crate::models::Model;
+use crate::mspti::Place;
+use crate::streams::Stream;
+use crate::submit::{is_blocking_already, is_recorded};
+use crate::{events, recorder, task_queue, tracer};
 
 fn device_opened(status: Status) -> Status {
     noting(status, || {
         recorder().note_device_use();
         recorder().listen_for_start();
-        mspti::join();
+        tracer().join();
     })
 }
 
-/// CANN counts the users of a device, so it may live on.
+/// CANN counts the users of a device, so the device may outlive this call, and tracing only pauses.
 fn tear_down(is_ending: impl Fn(Handle, Option<i32>) -> bool, next: impl FnOnce() -> Status) -> Status {
     contained(|| {
-        mspti::pause();
+        tracer().pause();
         events::retire(is_ending);
     });
     noting(next(), Stream::forget_places)
 }
 
 fn destroy_stream(stream: Handle, next: impl FnOnce() -> Status) -> Status {
-    // An event that has not been seen to happen is asked about through its stream.
+    // CANN queries a pending event through its stream, so our events are settled first.
     contained(|| recorder().started().map(|recorder| recorder.settled(|_| ())));
     noting(next(), || Stream::forget(stream))
 }
@@ -43,29 +43,27 @@ fn wait(api: &'static str, next: impl FnOnce() -> Status) -> Status {
     status
 }
 
-/// For a wait that ends once everything has run in the places that it `covers`.
+/// Records a wait that ends once everything has run in the places that it `covers`.
 fn wait_for_all(api: &'static str, covers: impl FnOnce(Place) -> bool, next: impl FnOnce() -> Status) -> Status {
-    let covered_launches = contained(|| mspti::before_wait(covers)).flatten();
-    noting(wait(api, next), || covered_launches.map(mspti::after_wait))
+    let covered_launches =
+        contained(|| tracer().session().and_then(|_| tracer().liveness.before_wait(covers))).flatten();
+    noting(wait(api, next), || covered_launches.map(|count| tracer().liveness.after_wait(count)))
 }
 
 fn wait_for_stream(api: &'static str, stream: Handle, next: impl FnOnce() -> Status) -> Status {
-    contained(|| task_queue::has_run_dry(false));
+    contained(|| task_queue::drop_stale(false));
     wait_for_all(api, |place| Stream::known(stream).is_some_and(|stream| stream.place == place), next)
 }
 
 fn wait_for_device(api: &'static str, next: impl FnOnce() -> Status) -> Status {
-    contained(|| task_queue::has_run_dry(true));
+    contained(|| task_queue::drop_stale(true));
     wait_for_all(api, |place| api::current_device().map(api::number_in_driver) == Some(place.device), next)
 }
 
-hooks! {
+grouped_hooks! {
     HOOKS, |next, forward, api|
 
-    fn aclrtSetDevice(device: i32) {
-        device_opened(forward())
-    }
-
+    fn aclrtSetDevice(device: i32),
     fn aclrtCreateContext(context: Pointer, device: i32) {
         device_opened(forward())
     }
@@ -84,7 +82,7 @@ hooks! {
     }
 
     fn aclFinalize() {
-        contained(mspti::leave);
+        contained(|| tracer().leave());
         tear_down(|_, _| true, forward)
     }
 
@@ -92,10 +90,7 @@ hooks! {
         tear_down(|_, _| true, forward)
     }
 
-    fn aclrtDestroyStream(stream: Handle) {
-        destroy_stream(stream, forward)
-    }
-
+    fn aclrtDestroyStream(stream: Handle),
     fn aclrtDestroyStreamForce(stream: Handle) {
         destroy_stream(stream, forward)
     }
@@ -104,26 +99,17 @@ hooks! {
         noting(forward(), || Stream::forget(stream))
     }
 
-    fn aclrtSynchronizeStream(stream: Handle) {
-        wait_for_stream(api, stream, forward)
-    }
-
+    fn aclrtSynchronizeStream(stream: Handle),
     fn aclrtSynchronizeStreamWithTimeout(stream: Handle, timeout_ms: i32) {
         wait_for_stream(api, stream, forward)
     }
 
-    fn aclrtSynchronizeEvent(event: Handle) {
-        wait(api, forward)
-    }
-
+    fn aclrtSynchronizeEvent(event: Handle),
     fn aclrtSynchronizeEventWithTimeout(event: Handle, timeout_ms: i32) {
         wait(api, forward)
     }
 
-    fn aclrtSynchronizeDevice() {
-        wait_for_device(api, forward)
-    }
-
+    fn aclrtSynchronizeDevice(),
     fn aclrtSynchronizeDeviceWithTimeout(timeout_ms: i32) {
         wait_for_device(api, forward)
     }

@@ -1,35 +1,38 @@
-//! The way of every call that gives a device work. CANN's libraries call each other, and only the outermost call counts.
+//! Records each call that gives a device work. CANN's libraries call each other, and only the outermost call counts.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use super::api::{Handle, SUCCESS, Status};
-use super::copy_hooks::Direction;
-use super::events::Bracket;
-use super::kernels::{Naming, work_named};
-use super::models::{Key, Model};
-use super::mspti::{self, Owner, Tag};
-use super::runs::Run;
-use super::streams::Stream;
-use super::task_queue::{self, Claim, TaskName};
-use crate::recorder;
 use format::records::WorkId;
-use guest::panic_guard::{contained, has_failed};
+use guest::panic_guard::{contained, has_failed, lock};
 use recorder::reports::Issued;
 use recorder::{Call, Submission, Submitter};
+
+use crate::activity::Owner;
+use crate::api::{Handle, SUCCESS, Status};
+use crate::copy_hooks::Direction;
+use crate::events::EventPair;
+use crate::kernels::{NameSource, work_named};
+use crate::models::{Key, Model};
+use crate::mspti::Tag;
+use crate::runs::Run;
+use crate::streams::Stream;
+use crate::task_queue::{self, Claim, TaskName};
+use crate::{SOURCE, recorder, tracer};
 
 thread_local! {
     static OUTER: Cell<Option<Outer>> = const { Cell::new(None) };
 }
 
-/// Without a naming, the work has the name of its call.
+/// The work that a call submits. Without a name of its own, it has that of the call.
 #[derive(Clone, Copy)]
 pub enum What<'a> {
-    /// Any number of kernels and copies.
-    Operator(Option<Naming<'a>>),
-    Kernel(Option<Naming<'a>>),
-    /// With its bytes.
+    /// An operator runs any number of kernels and copies.
+    Operator(Option<NameSource<'a>>),
+    Kernel(Option<NameSource<'a>>),
+    /// The number is the bytes that it exchanges.
     Collective(u64),
     Transfer(Direction, u64),
     Model(Key),
@@ -38,7 +41,7 @@ pub enum What<'a> {
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     api: &'static str,
-    /// `None` if the call returns only when its work has run.
+    /// This is `None` if the call returns only when its work has run.
     stream: Option<Handle>,
     what: What<'a>,
 }
@@ -57,17 +60,17 @@ impl<'a> Request<'a> {
 #[derive(Clone, Copy, Default)]
 struct Outer {
     blocks: bool,
-    /// Until its first piece of work.
-    bracket: Option<NonNull<Bracket>>,
+    /// The first inner call that submits work takes this.
+    events: Option<NonNull<EventPair>>,
     /// MSPTI reports an operator's kernels, but not its copies.
     leaves_copies: bool,
     claim: Option<Claim>,
     has_launched: bool,
 }
 
-/// Returns what the inner calls made of `outer`.
+/// Runs `next` as the outer call. Returns its status, and `outer` as the inner calls have left it.
 fn inside(outer: Outer, next: impl FnOnce() -> Status) -> (Status, Outer) {
-    /// A C++ exception may pass through.
+    /// This restores the thread's state even if a C++ exception passes through.
     struct Restore(Option<Outer>);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -86,7 +89,7 @@ pub fn is_blocking_already() -> bool {
     OUTER.get().is_some_and(|outer| outer.blocks)
 }
 
-/// For a call that leaves nothing to run, whatever it submits inside.
+/// Records a call that leaves nothing to run, whatever it submits inside.
 pub fn without_work(api: &'static str, next: impl FnOnce() -> Status) -> Status {
     if OUTER.get().is_some() {
         return next();
@@ -114,10 +117,10 @@ pub fn submit(request: Request, next: impl FnOnce() -> Status) -> Status {
 }
 
 fn note_inner(mut outer: Outer, request: Request) {
-    // What blocks is done on the side, as when a compiler uploads its kernel.
+    // A blocking inner call is only preparation, as when a compiler uploads its kernel.
     if request.stream.is_some() {
-        // SAFETY: the outer call holds its bracket until it returns.
-        outer.bracket.take().map(|bracket| contained(|| unsafe { bracket.as_ref() }.work_begins()));
+        // SAFETY: the outer call holds its events until it returns.
+        outer.events.take().map(|events| contained(|| unsafe { events.as_ref() }.work_begins()));
     }
     outer.has_launched |= matches!(request.what, What::Kernel(_));
     OUTER.set(Some(outer));
@@ -126,10 +129,10 @@ fn note_inner(mut outer: Outer, request: Request) {
 enum Timing {
     /// The work goes into a model, and runs when that does.
     Later,
-    Events(Option<Box<Bracket>>),
-    /// By how long the call takes.
+    Events(Option<Box<EventPair>>),
+    /// The work takes as long as the call.
     Host,
-    /// By MSPTI, under this correlation id.
+    /// MSPTI times the work, which is reported under this correlation id.
     Traced(u32, Option<Arc<Model>>),
 }
 
@@ -141,7 +144,7 @@ struct Plan<'a> {
     claim: Option<Claim>,
     submitter: Submitter,
     timing: Timing,
-    _tag: Option<Tag>,
+    _tag: Option<Tag<Owner>>,
 }
 
 impl<'a> Plan<'a> {
@@ -149,17 +152,16 @@ impl<'a> Plan<'a> {
         let Request { api, stream: handle, what } = request;
         let call = is_recorded().then(|| recorder().begin_call(api, false))??;
         let stream = Stream::of(handle.unwrap_or(0))?;
-        mspti::join();
+        let tracer = tracer();
+        tracer.join();
 
         let model = if let What::Model(key) = what { Some(Model::of(key)) } else { None };
         let named = |name: &[u8]| (work_named(name), TaskName::of_launch(name));
         let (work, task) = match (what, &model) {
-            (What::Transfer(direction, _), _) => {
-                (recorder().transfer_work(direction.transfer()), [TaskName::of_copy(); 2])
-            }
+            (What::Transfer(direction, _), _) => (recorder().transfer_work(direction.transfer()), TaskName::of_copy()),
             (_, Some(model)) => named(model.name.as_bytes()),
-            (What::Operator(Some(naming)) | What::Kernel(Some(naming)), _) => {
-                naming.with_name(named).unwrap_or_else(|| named(api.as_bytes()))
+            (What::Operator(Some(name)) | What::Kernel(Some(name)), _) => {
+                name.with_name(named).unwrap_or_else(|| named(api.as_bytes()))
             }
             _ => named(api.as_bytes()),
         };
@@ -167,36 +169,39 @@ impl<'a> Plan<'a> {
         let submitter = task_queue::submitter(&call, claim);
 
         let is_collective = matches!(what, What::Collective(_));
-        if let (What::Model(key), Some(model), Some(_)) = (what, &model, mspti::stretch())
+        if let (What::Model(key), Some(model), Some(_)) = (what, &model, tracer.session())
             && !model.find_streams(key)
         {
-            mspti::give_up("CANN does not say which streams are a graph's or a model's");
+            tracer.give_up("CANN does not say which streams are a graph's or a model's");
         }
-        let is_reported = !matches!(what, What::Transfer(..)) && (!is_collective || mspti::has_collectives());
+        let is_reported =
+            !matches!(what, What::Transfer(..)) && (!is_collective || tracer.has_collectives.load(Ordering::Relaxed));
         let (timing, owner) = if handle.is_some_and(Stream::only_prepares) {
             (Timing::Later, Owner::preparing(None))
-        } else if let Some(stretch) = mspti::stretch().filter(|_| is_reported) {
-            let run = Run { correlation: mspti::next_correlation(), submit_ns: submitter.submit_ns };
-            model.iter().for_each(|model| model.add_run(run, stretch));
-            // An offline model's were named when it was loaded. Any that it submits now are its own.
+        } else if let Some(session) = tracer.session().filter(|_| is_reported) {
+            // The top bit keeps our ids clear of another runtime's.
+            let correlation = SOURCE.next_correlation.fetch_add(1, Ordering::Relaxed) | 1 << 31;
+            let run = Run { correlation, submit_ns: submitter.submit_ns };
+            model.iter().for_each(|model| lock(&model.runs).add(run, session));
+            // An offline model's kernels were named when it was loaded, so any that it submits now belong to the call.
             let names = model.clone().filter(|_| matches!(what, What::Model(Key::Graph(_))));
-            (Timing::Traced(run.correlation, model), Owner { call: Some(run.correlation), names, is_collective })
+            (Timing::Traced(correlation, model), Owner { call: Some(correlation), names, is_collective })
         } else {
-            (handle.map_or(Timing::Host, |handle| Timing::Events(Bracket::open(handle))), Owner::default())
+            (handle.map_or(Timing::Host, |handle| Timing::Events(EventPair::open(handle))), Owner::default())
         };
-        // Its first kernels are reported long before it returns.
+        // A blocking call is announced at once, because its first kernels are reported long before it returns.
         if let (Timing::Traced(correlation, _), None) = (&timing, handle) {
             call.send_issue(submitter, *correlation, Issued::Batch(work), 0);
         }
-        let _tag = mspti::tag(Some(stream.place), owner);
+        let _tag = tracer.tag(Some(stream.place), owner);
         Some(Self { request, call, stream, work, claim, submitter, timing, _tag })
     }
 
     fn outer(&self) -> Outer {
-        let bracket = if let Timing::Events(bracket) = &self.timing { bracket.as_deref() } else { None };
+        let events = if let Timing::Events(events) = &self.timing { events.as_deref() } else { None };
         Outer {
             blocks: self.request.stream.is_none(),
-            bracket: bracket.map(NonNull::from),
+            events: events.map(NonNull::from),
             leaves_copies: matches!((&self.timing, self.request.what), (Timing::Traced(..), What::Operator(_))),
             claim: self.claim,
             has_launched: false,
@@ -211,22 +216,22 @@ impl<'a> Plan<'a> {
             |submitter, ticket| call.send_launch(submitter, Submission { stream, work, code: None, bytes, ticket });
         match timing {
             Timing::Later => {}
-            Timing::Events(bracket) => launch(submitter, bracket.and_then(Bracket::close)),
+            Timing::Events(events) => launch(submitter, events.and_then(EventPair::close)),
             Timing::Host => {
                 let submit_ns = call.start_ns();
-                launch(Submitter { submit_ns, ..submitter }, Some(Stream::ticket_of_duration(end_ns - submit_ns)))
+                launch(Submitter { submit_ns, ..submitter }, Some(Stream::duration_ticket(end_ns - submit_ns)))
             }
-            Timing::Traced(..) if handle.is_none() => mspti::after_launch(None),
+            Timing::Traced(..) if handle.is_none() => tracer().after_launch(None),
             Timing::Traced(correlation, _) => {
                 let issued = match what {
                     What::Model(_) => Issued::Batch(work),
-                    // One on empty tensors, or one that only copies, has no kernel.
+                    // An operator on empty tensors, or one that only copies, has no kernel.
                     What::Operator(_) => Issued::Few(has_launched.then_some(work)),
                     _ => Issued::Few(Some(work)),
                 };
                 call.send_issue(submitter, correlation, issued, 0);
                 if !matches!(issued, Issued::Few(None)) {
-                    mspti::after_launch(Some(stream.place));
+                    tracer().after_launch(Some(stream.place));
                 }
             }
         }
@@ -237,8 +242,8 @@ impl<'a> Plan<'a> {
 
     fn abandon(self) {
         match self.timing {
-            Timing::Events(Some(bracket)) => _ = bracket.give_back(),
-            Timing::Traced(correlation, Some(model)) => model.cancel_run(correlation),
+            Timing::Events(Some(events)) => _ = events.release(),
+            Timing::Traced(correlation, Some(model)) => lock(&model.runs).cancel(correlation),
             _ => {}
         }
     }

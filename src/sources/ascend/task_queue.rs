@@ -1,5 +1,5 @@
-//! torch_npu makes its launches on a thread of their own. It opens a record in PyTorch around each hand-over, named
-//! after the task, so we keep those in a queue beside its own and match them to the launches by name and order.
+//! torch_npu makes its launches on a queue thread. It opens a PyTorch record around each hand-over, named after the
+//! task, so we keep those in a queue beside its own and match them to the launches by name and order.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -7,24 +7,22 @@ use std::hash::Hasher;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use crate::recorder;
-use arc_swap::ArcSwapOption;
-use rustc_hash::{FxHashSet, FxHasher};
-
 use format::records::{Frame, Name, OperatorId, Stack, StackId, ThreadId};
 use format::remedies::{Remedy, with_remedy};
-use guest::fork::PerProcess;
 use guest::panic_guard::lock;
 use guest::threads;
 use recorder::{Call, Handover, Submitter};
+use rustc_hash::FxHasher;
+
+use crate::{SOURCE, process, recorder};
 
 const THREAD_NAME: &str = "acl_thread";
-/// Twice what its queue holds.
+/// This is twice what torch_npu's queue holds.
 const MAX_TASKS: usize = 8192;
-/// A launch whose own task we missed must not claim a namesake far behind it.
+/// A launch whose own task we missed must not claim a task of the same name far behind it.
 const MAX_SKIPPED: usize = 16;
 const COPY: &[u8] = b"acl_memcpy";
-/// The beginnings of records that hand over no launch.
+/// Records whose names begin like this hand over no launch.
 const NO_LAUNCH: [&str; 9] = [
     "empty_",
     "record_event",
@@ -40,20 +38,15 @@ const ROUTES: [&str; 2] = ["[task queue]", "[task queue, by order]"];
 const UNMATCHED: &str = "some launches from torch_npu's queue thread could not be matched to their operators, and stand on \
     that thread's stack";
 
-static TASKS: PerProcess<Mutex<Tasks>> = PerProcess::new();
-static CONSUMERS: PerProcess<AtomicU32> = PerProcess::new();
-/// The aclnn operators that we see called. It has no lock, which a loader's forked worker could inherit held.
-static EXPECTED: ArcSwapOption<FxHashSet<TaskName>> = ArcSwapOption::const_empty();
-
 thread_local! {
     static IS_CONSUMER: Cell<Option<bool>> = const { Cell::new(None) };
-    /// On a thread that hands tasks over.
+    /// The number and the hand-over of the last task that this thread enqueued.
     static LATEST: Cell<Option<(u64, Handover)>> = const { Cell::new(None) };
-    /// On one that launches them, with whether its task may launch again.
+    /// The task that this queue thread is running, and whether it may launch again.
     static RUNNING: Cell<Option<(Handover, bool)>> = const { Cell::new(None) };
 }
 
-/// torch_npu does not keep to HCCL's capitals, and names copies by their direction.
+/// A hash that ignores case and a copy's direction, since torch_npu's names differ from CANN's in those.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TaskName(u64);
 
@@ -66,14 +59,14 @@ impl TaskName {
         Self(hasher.finish())
     }
 
-    /// As it is, and without a number at its end. Triton registers a kernel with one, and enqueues it without.
+    /// Hashes the name with and without a final number. Triton registers a kernel with one, and enqueues it without.
     pub fn of_launch(name: &[u8]) -> [Self; 2] {
         let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
         [name, name[..name.len() - digits].strip_suffix(b"_").unwrap_or(name)].map(Self::of)
     }
 
-    pub fn of_copy() -> Self {
-        Self::of(COPY)
+    pub fn of_copy() -> [Self; 2] {
+        [Self::of(COPY); 2]
     }
 }
 
@@ -81,9 +74,18 @@ impl TaskName {
 struct Task {
     number: u64,
     name: TaskName,
-    /// Whether a call of its name is sure to come. Any other task runs a function of its maker's own.
+    /// A call of this name is sure to come. Any other task runs a function that its maker has supplied.
     is_predictable: bool,
     handover: Handover,
+}
+
+#[derive(Default)]
+pub struct TaskQueue {
+    tasks: Mutex<Tasks>,
+    /// How many of torch_npu's queue threads we have seen.
+    consumers: AtomicU32,
+    route_stacks: OnceLock<[StackId; 2]>,
+    has_noted_unmatched: OnceLock<()>,
 }
 
 #[derive(Default)]
@@ -98,33 +100,33 @@ pub struct Claim {
     is_by_order: bool,
 }
 
-/// Only while a library is being loaded, which one thread does at a time.
+/// Call it only while a library is being loaded, which one thread does at a time.
 pub fn expect_calls_of<'a>(operators: impl Iterator<Item = &'a str>) {
-    let mut all = EXPECTED.load().as_deref().cloned().unwrap_or_default();
+    let mut all = SOURCE.hooked_tasks.load().as_deref().cloned().unwrap_or_default();
     all.extend(operators.map(|name| TaskName::of(name.as_bytes())));
-    EXPECTED.store(Some(all.into()));
+    SOURCE.hooked_tasks.store(Some(all.into()));
 }
 
 /// PyTorch has opened a record, inside `parent`.
 pub fn on_operator(name: &[u8], operator: OperatorId, parent: Option<OperatorId>) {
-    // The record around a hand-over has none inside it.
+    // The record around a hand-over has none inside it, so `parent` is no task.
     withdraw(parent);
     if name.contains(&b':') || NO_LAUNCH.iter().any(|start| name.starts_with(start.as_bytes())) || is_consumer() {
         return;
     }
-    let (is_collective, task_name) =
-        (name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"hccl")), TaskName::of(name));
-    let is_predictable =
-        is_collective || name.starts_with(COPY) || EXPECTED.load().as_ref().is_some_and(|all| all.contains(&task_name));
+    let task_name = TaskName::of(name);
+    let is_collective = name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"hccl"));
+    let is_hooked = || SOURCE.hooked_tasks.load().as_ref().is_some_and(|all| all.contains(&task_name));
+    let is_predictable = is_collective || name.starts_with(COPY) || is_hooked();
     let handover = recorder().hand_over(operator);
-    let number = lock(TASKS.get()).push(task_name, is_predictable, handover);
+    let number = lock(&process().task_queue.tasks).push(task_name, is_predictable, handover);
     LATEST.set(Some((number, handover)));
 }
 
 fn withdraw(operator: Option<OperatorId>) {
     if let Some((number, _)) = LATEST.get().filter(|(_, latest)| Some(latest.operator) == operator) {
         LATEST.set(None);
-        let waiting = &mut lock(TASKS.get()).waiting;
+        let waiting = &mut lock(&process().task_queue.tasks).waiting;
         waiting.iter().rposition(|task| task.number == number).map(|index| waiting.remove(index));
     }
 }
@@ -132,7 +134,7 @@ fn withdraw(operator: Option<OperatorId>) {
 fn is_consumer() -> bool {
     IS_CONSUMER.get().unwrap_or_else(|| {
         let is_consumer = threads::current_name().eq_ignore_ascii_case(THREAD_NAME);
-        CONSUMERS.get().fetch_add(is_consumer.into(), Ordering::Relaxed);
+        process().task_queue.consumers.fetch_add(is_consumer.into(), Ordering::Relaxed);
         IS_CONSUMER.set(Some(is_consumer));
         is_consumer
     })
@@ -140,16 +142,16 @@ fn is_consumer() -> bool {
 
 /// There is a queue for each device, or with `PER_STREAM_QUEUE` for each stream.
 fn has_one_queue() -> bool {
-    CONSUMERS.get().load(Ordering::Relaxed) <= 1
+    process().task_queue.consumers.load(Ordering::Relaxed) <= 1
 }
 
-/// Who handed over the call that this thread is making, if anyone did.
+/// Finds the task of the call that this thread is making, if it was handed over.
 pub fn claim(names: [TaskName; 2]) -> Option<Claim> {
     if !is_consumer() {
         withdraw(recorder().innermost_operator());
         return None;
     }
-    let mut tasks = lock(TASKS.get());
+    let mut tasks = lock(&process().task_queue.tasks);
     let by_name = names.into_iter().find_map(|name| tasks.take_named(name, has_one_queue()));
     let task = by_name.or_else(|| tasks.waiting.pop_front_if(|task| !task.is_predictable));
     drop(tasks);
@@ -160,33 +162,32 @@ pub fn claim(names: [TaskName; 2]) -> Option<Claim> {
     running.map(|(handover, _)| Claim { handover, is_by_order: by_name.is_none() })
 }
 
-/// For a call that launches nothing.
+/// Removes the task of a call that launches nothing.
 pub fn pass(name: &str) {
     if is_consumer() {
-        lock(TASKS.get()).take_named(TaskName::of(name.as_bytes()), has_one_queue());
+        lock(&process().task_queue.tasks).take_named(TaskName::of(name.as_bytes()), has_one_queue());
     }
 }
 
-/// torch_npu empties a queue before it waits for that queue's stream, so whatever this thread has left in ours is stale.
-pub fn has_run_dry(for_all_streams: bool) {
+/// torch_npu empties a queue before it waits for that queue's stream, so this thread's tasks in ours are then stale.
+pub fn drop_stale(for_all_streams: bool) {
     if let Some((_, Handover { thread, .. })) = LATEST.get().filter(|_| for_all_streams || has_one_queue()) {
-        lock(TASKS.get()).waiting.retain(|task| task.handover.thread != thread);
+        lock(&process().task_queue.tasks).waiting.retain(|task| task.handover.thread != thread);
     }
 }
 
 pub fn submitter(call: &Call, claim: Option<Claim>) -> Submitter {
-    static STACKS: PerProcess<OnceLock<[StackId; 2]>> = PerProcess::new();
-    static HAS_NOTED: PerProcess<OnceLock<()>> = PerProcess::new();
-    let recorder = recorder();
+    let (recorder, queue) = (recorder(), &process().task_queue);
     let Some(Claim { handover, is_by_order }) = claim else {
-        is_consumer()
-            .then(|| HAS_NOTED.get().get_or_init(|| recorder.note(&with_remedy(UNMATCHED, Remedy::StopTaskQueue))));
+        is_consumer().then(|| {
+            queue.has_noted_unmatched.get_or_init(|| recorder.note(&with_remedy(UNMATCHED, Remedy::StopTaskQueue)))
+        });
         return call.submitter();
     };
     let define = |name: &str| {
         recorder.define(Stack { caller: None, frame: Frame::RuntimeCall(recorder.define(Name(name.into()))) })
     };
-    call.submitter_behind(handover, STACKS.get().get_or_init(|| ROUTES.map(define))[usize::from(is_by_order)])
+    call.submitter_behind(handover, queue.route_stacks.get_or_init(|| ROUTES.map(define))[usize::from(is_by_order)])
 }
 
 impl Tasks {

@@ -1,14 +1,12 @@
-//! Huawei's tracing library, which times each kernel without an event on the stream.
+//! Wraps MSPTI, Huawei's tracing library, which times each kernel without an event on the stream. This layer knows
+//! nothing of the recorder, the hooks or the source's state.
 
-mod activity;
 mod api;
-mod buffers;
-mod silence;
+mod liveness;
+mod records;
 mod tags;
-mod tracer;
 
-pub use api::{LIBRARY_NAME, learn};
-pub use tags::{Owner, Tag, next_correlation, tag};
-pub use tracer::{
-    HOOKS, after_launch, after_wait, before_wait, give_up, has_collectives, join, leave, pause, stretch, subscription,
-};
+pub use api::{LIBRARY_NAME, Mspti, OUR_ID_KINDS};
+pub use liveness::Liveness;
+pub use records::{COMMUNICATION, Communication, EXTERNAL_ID, ExternalId, KERNEL, Kernel, Place, Record};
+pub use tags::{Member, Tag, Tags};

@@ -1,12 +1,14 @@
-//! Tells when MSPTI owes us a record. One that has no channel to the device accepts every call and reports no kernel, but
-//! so does a sound one while the first kernel waits for another rank. So only launches that are known to have run count.
+//! Detects that MSPTI's records are overdue. Without a channel to the device it accepts every call and reports no
+//! kernel, but so does a working MSPTI while the first kernel waits for another rank. So only launches that are known
+//! to have run count.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::super::streams::Place;
 use guest::panic_guard::lock;
+
+use super::records::Place;
 
 /// MSPTI has the driver report every 20 ms.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -16,12 +18,12 @@ const MAX_HELD_LAUNCHES: u64 = 100;
 const MAX_QUEUED_LAUNCHES: u64 = 1 << 16;
 
 #[derive(Default)]
-pub struct Silence {
-    is_broken: AtomicBool,
+pub struct Liveness {
+    has_reported: AtomicBool,
     launches: Mutex<Launches>,
 }
 
-/// Since MSPTI was last switched on.
+/// The launches since MSPTI was last switched on.
 #[derive(Default)]
 struct Launches {
     made: u64,
@@ -39,22 +41,21 @@ impl Launches {
     }
 }
 
-impl Silence {
+impl Liveness {
     pub fn restart(&self) {
         *lock(&self.launches) = Launches::default();
     }
 
-    /// MSPTI has reported work.
-    pub fn end(&self) {
-        self.is_broken.store(true, Ordering::Relaxed);
+    pub fn work_reported(&self) {
+        self.has_reported.store(true, Ordering::Relaxed);
     }
 
     #[inline]
     fn with<T>(&self, work: impl FnOnce(&mut Launches) -> T) -> Option<T> {
-        (!self.is_broken.load(Ordering::Relaxed)).then(|| work(&mut lock(&self.launches)))
+        (!self.has_reported.load(Ordering::Relaxed)).then(|| work(&mut lock(&self.launches)))
     }
 
-    /// Without a place, the call returned only when its work had run.
+    /// A launch has no place if its call returned only when the work had run.
     #[inline]
     pub fn launched(&self, place: Option<Place>) {
         self.with(|launches| {
@@ -63,7 +64,7 @@ impl Silence {
         });
     }
 
-    /// How many launches a wait will show to have run, if it `covers` the place of the latest.
+    /// Returns how many launches a wait will show to have run, if it `covers` the place of the latest.
     #[inline]
     pub fn before_wait(&self, covers: impl FnOnce(Place) -> bool) -> Option<u64> {
         let (made, place) = self.with(|launches| (launches.made, launches.latest_place))?;
@@ -75,8 +76,8 @@ impl Silence {
         self.with(|launches| launches.finish(covered.min(launches.made)));
     }
 
-    /// Only switching MSPTI off can settle it. That loses the kernels that are running, so a few launches are enough only
-    /// if none is.
+    /// Whether to test MSPTI by switching it off, which is the only sure way. That loses the kernels that are running,
+    /// so a few launches are enough only if none is.
     pub fn is_suspect(&self) -> bool {
         let is_suspect = |launches: &mut Launches| {
             launches.first_finished_at.is_some_and(|time| time.elapsed() > REPORT_TIMEOUT)

@@ -1,0 +1,27 @@
+//! Hooks the calls with which another profiler starts, so that we leave MSPTI before it does.
+
+use std::sync::atomic::Ordering;
+
+use guest::panic_guard::contained;
+
+use crate::api::{Pointer, Status};
+use crate::tracer::HAS_RIVAL;
+use crate::{SOURCE, tracer};
+
+fn give_way(next: impl FnOnce() -> Status) -> Status {
+    SOURCE.is_mspti_taken.store(true, Ordering::SeqCst);
+    contained(|| tracer().give_up(HAS_RIVAL));
+    next()
+}
+
+grouped_hooks! {
+    HOOKS, |next, forward, api|
+
+    fn msptiSubscribe(subscriber: Pointer, callback: Pointer, argument: Pointer),
+    fn msptiActivityRegisterCallbacks(request: Pointer, complete: Pointer),
+    fn msptiActivityEnable(kind: u32),
+    fn aclprofInit(path: Pointer, bytes: usize),
+    fn aclprofModelSubscribe(model: u32, options: Pointer) {
+        give_way(forward)
+    }
+}
