@@ -62,7 +62,7 @@ extern "C-unwind" fn run(workspace: Pointer, bytes: u64, executor: Handle, strea
 
 macro_rules! define_stubs {
     ($($instruction:literal),*) => {
-        /// Each stub jumps, and so leaves no frame. It begins with a landing pad, for programs that check indirect branches.
+        /// Each stub jumps, and so leaves no frame. Its landing pad is for programs that check indirect branches.
         #[unsafe(naked)]
         extern "C" fn stubs() {
             std::arch::naked_asm!(

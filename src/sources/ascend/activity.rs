@@ -79,15 +79,9 @@ impl Reader {
                 Record::Kernel(&Kernel { name, core, correlation, place, unix_ns, .. }) => {
                     (name, core, None, correlation, place, unix_ns)
                 }
-                Record::Communication(&Communication {
-                    name,
-                    count,
-                    element_type,
-                    correlation,
-                    place,
-                    unix_ns,
-                    ..
-                }) => (name, std::ptr::null(), Some(bytes_of(count, element_type)), correlation, place, unix_ns),
+                Record::Communication(&Communication { name, count, dtype, correlation, place, unix_ns, .. }) => {
+                    (name, std::ptr::null(), Some(bytes_of(count, dtype)), correlation, place, unix_ns)
+                }
                 Record::ExternalId(_) => continue,
             };
             // SAFETY: a record's strings are null or last.
@@ -121,17 +115,16 @@ impl Reader {
     }
 
     /// Returns `None` for work that is counted in another way.
-    fn activity(&mut self, what: Ran, is_exchange: bool, id: u64, place: Place, ns: [u64; 2]) -> Option<Activity> {
+    fn activity(&mut self, what: Ran, is_collective: bool, id: u64, place: Place, ns: [u64; 2]) -> Option<Activity> {
         self.has_seen_work_run = true;
         let [start_ns, end_ns] = ns;
         let correlation = if let Some(model) = Model::at(place, start_ns) {
             // A collective in a model is left out, because its kernels have records too.
-            (!is_exchange)
-                .then(|| lock(&model.runs).next(start_ns, end_ns))?
-                .map_or(UNKNOWN_CORRELATION, |run| run.correlation)
+            let run = (!is_collective).then(|| lock(&model.runs).next(start_ns, end_ns))?;
+            run.map_or(UNKNOWN_CORRELATION, |run| run.correlation)
         } else if let Some(set) = self.awaited.remove(&id) {
             let owner = &nearest(&set, place)?.owner;
-            owner.call.filter(|_| is_exchange || !owner.is_collective)?
+            owner.call.filter(|_| is_collective || !owner.is_collective)?
         } else {
             UNKNOWN_CORRELATION
         };
@@ -162,7 +155,7 @@ impl Reader {
     }
 }
 
-/// Picks the call that most likely submitted a kernel. It may run on a stream of the runtime's own, as a collective's do.
+/// Picks the call that most likely submitted a kernel, which may run on a stream of the runtime's own.
 fn nearest(set: &[Member], place: Place) -> Option<&Member> {
     set.iter().max_by_key(|member| match member.place {
         Some(its) if its == place => 3,

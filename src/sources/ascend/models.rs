@@ -1,7 +1,7 @@
 //! Tracks work that is prepared once and run often: offline models and graphs.
 //!
-//! MSPTI's correlation ids say nothing of a model's kernels: each keeps the one that it was first named with, which may be
-//! another thread's. But a model has streams of its own, and its runs go in order.
+//! MSPTI's correlation ids say nothing of a model's kernels: each keeps the one that it was first named with, which may
+//! be another thread's. But a model has streams of its own, and its runs go in order.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

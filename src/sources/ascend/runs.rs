@@ -33,7 +33,7 @@ impl Runs {
     }
 
     pub fn add(&mut self, run: Run, session: u32) {
-        // What was in flight when tracing stopped is never reported.
+        // What was in flight when tracing stopped is never reported, so a new session starts afresh.
         if std::mem::replace(&mut self.session, session) != session || self.waiting.len() >= MAX_RUNS {
             (self.waiting, self.reported_of_first) = Default::default();
         }

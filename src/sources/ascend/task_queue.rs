@@ -200,8 +200,8 @@ impl Tasks {
         self.next_number
     }
 
-    /// In one queue, the tasks that a thread handed over earlier have run, whether we saw them launch or not. Those of two
-    /// threads may have changed places on the way.
+    /// With one queue, the tasks that the same thread handed over earlier have run, whether we saw them launch or not,
+    /// so they are dropped. Another thread's stay, since the two threads' tasks may have changed places on the way.
     fn take_named(&mut self, name: TaskName, is_one_queue: bool) -> Option<Task> {
         let mut skipped = 0;
         let in_reach = self.waiting.iter().take_while(|task| {

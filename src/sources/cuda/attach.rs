@@ -43,7 +43,7 @@ pub fn rival_injection() -> Option<String> {
     ))
 }
 
-/// The driver calls it during `cuInit`. It reports success in any case, so that the program goes on.
+/// The driver calls this during `cuInit`. It reports success in any case, so that the program goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
     inject();

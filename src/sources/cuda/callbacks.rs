@@ -11,8 +11,8 @@ use crate::layout::{self, GraphData, ModuleData, ResourceData, StateData};
 use crate::tracer::Tracer;
 use crate::{SOURCE, calls, recorder};
 
-const FORKED: &str = "this process was forked after CUDA was initialised, so it cannot use CUDA and is not recorded. In \
-    Python, use multiprocessing's `spawn`";
+const FORKED: &str = "this process was forked after CUDA was initialised, so it cannot use CUDA and is not recorded. \
+    In Python, use multiprocessing's `spawn`";
 pub const RESOURCE_EVENTS: [u32; 7] = [
     layout::CONTEXT_CREATED,
     layout::CONTEXT_DESTROYING,

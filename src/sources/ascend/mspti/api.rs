@@ -106,7 +106,7 @@ impl Mspti {
     /// MSPTI keeps its position in a thread-local variable, so a buffer is always read to its end.
     pub fn records<'a>(&self, buffer: &'a [u8]) -> Vec<Record<'a>> {
         let (mut record, mut records) = (std::ptr::null(), Vec::new());
-        // SAFETY: MSPTI reads only the buffer, which it has filled. Each record begins with the kind that gives its layout.
+        // SAFETY: MSPTI reads only the buffer, which it has filled. A record's first field gives its layout.
         unsafe {
             while (self.api.next_record)(buffer.as_ptr(), buffer.len(), &mut record) == SUCCESS {
                 records.push(match record.cast::<u32>().read_unaligned() {

@@ -42,7 +42,7 @@ pub struct Kernel {
 #[repr(C, packed)]
 pub struct Communication {
     kind: u32,
-    pub element_type: u32,
+    pub dtype: u32,
     pub count: u64,
     pub place: Place,
     pub unix_ns: [u64; 2],
