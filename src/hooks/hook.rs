@@ -91,7 +91,8 @@ macro_rules! hooks {
         static TARGETS: [std::sync::OnceLock<HookTarget>; [$($index),+].len()] = [const { std::sync::OnceLock::new() }; _];
 
         extern "C-unwind" fn entry_point<const INDEX: usize>($($argument: $kind),*) -> HookResult {
-            let target = TARGETS[INDEX].wait();
+            // `wait` alone would call into the standard library even though the target is set.
+            let target = TARGETS[INDEX].get().unwrap_or_else(|| TARGETS[INDEX].wait());
             if false $(|| $is_idle())? { call_target(target, $($argument),*) } else { run_body(target, $($argument),*) }
         }
 
