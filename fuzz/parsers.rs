@@ -1,4 +1,4 @@
-//! Runs the target of `src/fuzz` that `FUZZ_TARGET` names. One program for all of them is linked only once.
+//! Runs the target of `tests/fuzz` that `FUZZ_TARGET` names. One program for all of them is linked only once.
 
 #![no_main]
 
