@@ -69,7 +69,7 @@ fn doctor_runs_pytorch_on_the_cpu_or_says_what_is_missing() {
         assert_eq!(found.contains("  PyTorch 2.4.1"), release == OLDEST, "{found}");
     }
     assert_contains(&of_cpu("cpython/3.12/bin"), "/python3 has no PyTorch. Activate");
-    assert_contains(&of_cpu("pocl/lib"), "  not available: cannot run python3");
+    assert_contains(&of_cpu("cpython/3.12/lib"), "  not available: cannot run python3");
     assert!(!sandbox.path("imported").exists());
 }
 

@@ -56,7 +56,7 @@ pub fn dependency(path: &str) -> PathBuf {
 }
 
 /// For a download that most tests can do without. A test whose tier lacks it does not get it, even if it is installed.
-fn dependency_if_in_tier(path: &str) -> Option<PathBuf> {
+pub fn dependency_if_in_tier(path: &str) -> Option<PathBuf> {
     Tier::running().has(path).then(|| dependency(path))
 }
 

@@ -10,7 +10,8 @@ use crate::intel::machine::{Machine, built, obeying};
 /// Of the run in the sandbox, with single spaces.
 fn listing(sandbox: &Sandbox, kernel: &str) -> Vec<String> {
     let mut command = sandbox.aiflame(&["report", "run", "--kernel", kernel]);
-    let text = stdout(&succeed(command.env("CUDA_HOME", driver::toolkit(""))));
+    command.envs(dependency_if_in_tier(driver::TOOLKIT).map(|toolkit| ("CUDA_HOME", toolkit)));
+    let text = stdout(&succeed(&mut command));
     let lines = text.lines().skip_while(|line| !line.starts_with("Listing of")).take_while(|line| !line.is_empty());
     lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }

@@ -14,9 +14,10 @@ pub const USUAL_STALLS: u64 = 85;
 pub const TUNED_NS: u64 = 2_000_000;
 pub const TUNED_STALLS: u64 = 7;
 pub const WORK: &str = "-;kernels.cu_[G];work_[G]";
+pub const TOOLKIT: &str = "cuda/13/nvidia/cu13";
 
 pub fn toolkit(path: &str) -> PathBuf {
-    dependency(&format!("cuda/13/nvidia/cu13/{path}"))
+    dependency(&format!("{TOOLKIT}/{path}"))
 }
 
 pub fn built(name: &str) -> PathBuf {
