@@ -44,7 +44,7 @@ impl Aggregates {
         }
     }
 
-    pub fn computed(&mut self, SelfTimeInterval { site, tid, start_ns, end_ns }: SelfTimeInterval) {
+    pub fn add_self_time(&mut self, SelfTimeInterval { site, tid, start_ns, end_ns }: SelfTimeInterval) {
         self.expect_samples(Execution { site, what: Running::Operator { tid }, start_ns, end_ns });
     }
 

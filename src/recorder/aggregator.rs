@@ -23,9 +23,9 @@ use guest::panic_guard::lock;
 
 /// More launches than this in flight on one stream are counted, but not timed.
 const MAX_UNFINISHED_LAUNCHES: usize = 1 << 20;
-/// A round of polling leaves an out-of-order stream after this many launches that are still to run.
-const MAX_FRUITLESS_POLLS: usize = 4096;
-/// The thread gets its room back this many at a time.
+/// A round stops polling an out-of-order stream once it has met this many unfinished launches.
+const MAX_UNFINISHED_POLLS: usize = 4096;
+/// A queue is read in chunks of this many messages, so that its thread gets room back early.
 const CHUNK_MESSAGES: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -42,15 +42,15 @@ struct Backlog {
 }
 
 impl Backlog {
-    fn poll(&mut self, aggregates: &mut Aggregates, clocks: &Clocks, max_fruitless: usize) {
+    fn poll(&mut self, aggregates: &mut Aggregates, clocks: &Clocks, max_unfinished: usize) {
         let stream = self.stream;
-        let mut fruitless = 0;
+        let mut unfinished = 0;
         for _ in 0..self.launches.len() {
             let Some(&Awaited { ticket, launch, row }) = self.launches.front() else { break };
             match stream.poll(ticket, launch.submit_ns, clocks) {
-                Progress::Unfinished if stream.runs_in_order() || fruitless == max_fruitless => break,
+                Progress::Unfinished if stream.runs_in_order() || unfinished == max_unfinished => break,
                 Progress::Unfinished => {
-                    fruitless += 1;
+                    unfinished += 1;
                     self.launches.rotate_left(1);
                     continue;
                 }
@@ -65,7 +65,7 @@ impl Backlog {
         }
     }
 
-    /// None of the unfinished kernels began before this.
+    /// Returns a time before which none of the unfinished kernels can have begun.
     fn earliest_start_ns(&self) -> Option<u64> {
         let submits_ns = self
             .launches
@@ -79,11 +79,11 @@ impl Backlog {
 
 #[derive(Default)]
 pub struct Aggregator {
-    /// By thread too, because only the launches of one thread arrive in the order of their stream.
+    /// The key has the thread too, because only the launches of one thread arrive in the order of their stream.
     backlogs: FxHashMap<(StreamId, ThreadId), Backlog>,
     correlator: Correlator,
     aggregates: Aggregates,
-    /// For each producer, in their order.
+    /// There is one for each producer, in the same order.
     seen_operators: Vec<SeenOperators>,
     /// When the window was last seen open. Unfinished work does not age after it.
     seen_ns: u64,
@@ -93,16 +93,16 @@ pub struct Aggregator {
 }
 
 impl Aggregator {
-    /// Receives, then polls. The `last` round may have no successor, so it passes over nothing.
+    /// Reads the threads' queues, then polls the streams. The `last` round polls every launch, since no other follows.
     pub(super) fn advance(&mut self, recorder: &Recorder, clocks: &Clocks, last: bool) {
         self.receive(recorder, clocks.monotonic_ns);
         self.backlogs.retain(|_, backlog| {
-            backlog.poll(&mut self.aggregates, clocks, if last { usize::MAX } else { MAX_FRUITLESS_POLLS });
+            backlog.poll(&mut self.aggregates, clocks, if last { usize::MAX } else { MAX_UNFINISHED_POLLS });
             !backlog.launches.is_empty()
         });
     }
 
-    /// Counts what the threads have queued, without calling any runtime but to shed an excess.
+    /// Counts what the threads have queued. It calls a runtime only to release tickets past the limit.
     pub(super) fn receive(&mut self, recorder: &Recorder, now_ns: u64) {
         let options = &recorder.settings().options;
         (self.aggregates.keeps_timeline, self.aggregates.is_sampling) =
@@ -117,14 +117,14 @@ impl Aggregator {
             (recorder.process().producers.all(), std::mem::take(&mut self.seen_operators));
         seen_operators.resize_with(producers.len(), SeenOperators::default);
         for (producer, seen) in producers.into_iter().zip(&mut seen_operators) {
-            // Before the queue is read, which takes out those that end meanwhile.
+            // The open operators are read before the queue, whose messages then remove those that ended meanwhile.
             let covered_until_ns = is_open.then(|| self.see_operators(producer, seen)).flatten();
-            let computing_since_ns =
-                covered_until_ns.unwrap_or_else(|| producer.operators.computing_since_ns.load(Ordering::Acquire));
-            let marks_ns = [producer.launching_since_ns.load(Ordering::Acquire), computing_since_ns];
+            let self_time_since_ns =
+                covered_until_ns.unwrap_or_else(|| producer.operators.self_time_since_ns.load(Ordering::Acquire));
+            let marks_ns = [producer.launching_since_ns.load(Ordering::Acquire), self_time_since_ns];
             let marks_ns = marks_ns.into_iter().filter(|&since_ns| since_ns != 0);
             self.received_until_ns = marks_ns.fold(self.received_until_ns, u64::min);
-            // Only what is there now, or a thread that keeps launching would keep us here.
+            // Only the present messages are read, or a thread that keeps launching would keep us here.
             let inbox = &mut *lock(&producer.inbox);
             let mut remaining = inbox.slots();
             while let Some(chunk) = inbox.read_chunk(remaining.min(CHUNK_MESSAGES)).ok().filter(|_| remaining > 0) {
@@ -145,10 +145,11 @@ impl Aggregator {
         }
     }
 
-    /// If the thread is in a long self-time interval, enters its part so far for the samples, and returns the end of that.
+    /// Reads a thread's open operators. If one has been running for long, its time so far is given to the sample
+    /// matcher, and the end of that time is returned.
     fn see_operators(&mut self, producer: &Producer, seen: &mut SeenOperators) -> Option<u64> {
         let interval = seen.replace(producer.operators.published.snapshot()?, producer.thread(), self.seen_ns)?;
-        self.aggregates.computed(interval);
+        self.aggregates.add_self_time(interval);
         Some(interval.end_ns)
     }
 
@@ -166,10 +167,10 @@ impl Aggregator {
                 }
                 self.aggregates.log(&span)
             }
-            Message::Computed(interval) => self.aggregates.computed(interval),
+            Message::Paused(interval) => self.aggregates.add_self_time(interval),
             Message::Ended { call, interval, .. } => {
                 message.kernel_total().map(|(key, sums)| self.aggregates.totals.add(key, sums));
-                self.aggregates.computed(interval);
+                self.aggregates.add_self_time(interval);
                 self.aggregates.log(&Span::Operator(call));
             }
             Message::Ran { site, start_ns, duration_ns } => {
@@ -208,30 +209,30 @@ impl Aggregator {
             .count()
     }
 
-    /// Ahead of the launches that they cover, so that those without any need not be kept.
+    /// Adds host samples before the launches of the same time, so that launches without a sample need not be kept.
     pub(super) fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64, dropped: u64) {
         self.aggregates.matcher.add_samples(samples, until_ns);
         self.aggregates.totals.count_loss(Loss::DroppedSamples, dropped);
     }
 
-    /// After the `last` samples, nothing waits any longer.
+    /// Gives each waiting sample to its launch, where that is known. In the `last` round, no sample waits any longer.
     pub(super) fn attribute(&mut self, last: bool) {
         let known_until_ns = if last { u64::MAX } else { self.known_until_ns(|by| by == SampledBy::Host) };
         self.aggregates.matcher.settle(known_until_ns, &mut self.aggregates.totals);
     }
 
-    /// On the wanted streams, every kernel that began before this has been entered with its times.
+    /// Returns a time before which every kernel of the wanted streams has been added with its times.
     fn known_until_ns(&self, wanted: fn(SampledBy) -> bool) -> u64 {
         let backlogs = self.backlogs.values().filter(|backlog| wanted(backlog.stream.sampled_by()));
         backlogs.filter_map(Backlog::earliest_start_ns).fold(self.received_until_ns, u64::min)
     }
 
-    /// Ahead of the runs that they cover, so that those are cut at their ends.
-    pub(super) fn await_runs(&mut self, drains: Vec<Drain>) {
+    /// Adds a GPU's sample batches before the launches, so that each launch is split where a batch ends.
+    pub(super) fn add_drains(&mut self, drains: Vec<Drain>) {
         drains.into_iter().for_each(|drain| self.aggregates.drains.add_drain(drain));
     }
 
-    /// Takes what sources have reported. Whatever was issued before that must have been received.
+    /// Joins the sources' reports to their calls. The queues must have been read since the reports were taken.
     pub(super) fn correlate(&mut self, reports: Reports, recorder: &Recorder, now_ns: u64, last: bool) {
         let reported_until_ns = self.correlator.correlate(reports, recorder, &mut self.aggregates, now_ns, last);
         let known_until_ns = reported_until_ns.min(self.known_until_ns(|by| matches!(by, SampledBy::Drains(_))));
@@ -245,7 +246,7 @@ impl Aggregator {
             || (self.aggregates.drains.has_waiting() && !self.correlator.is_stalled())
     }
 
-    /// A stop has waited in vain. Later ones do not wait for the same reports again.
+    /// Gives up on the missing reports after a stop has timed out, so that later stops do not wait for them again.
     pub(super) fn stop_awaiting_reports(&mut self, now_ns: u64) {
         self.correlator.stop_awaiting(now_ns);
     }
@@ -258,7 +259,7 @@ impl Aggregator {
         &mut self.aggregates.totals
     }
 
-    /// For another recording. Launches that are still running stay untimed in the one before.
+    /// Empties the aggregator for another recording. Launches that are still running stay untimed in the old one.
     pub(super) fn start_afresh(&mut self, producers: &Producers) {
         producers.all().iter().for_each(|producer| producer.call_times.forget_extremes());
         for backlog in std::mem::take(self).backlogs.into_values() {
@@ -279,7 +280,7 @@ impl Aggregator {
         list
     }
 
-    /// All but the definitions.
+    /// Returns all that the next flush writes, except the definitions.
     pub(super) fn take_changes(&mut self, recorder: &Recorder, last: bool) -> Changes {
         let unfinished = self.list_unfinished(recorder, if last && recorder.is_open() { 0 } else { MIN_ELAPSED_NS });
         let unfinished = Some(unfinished).filter(|list| *list != self.written_unfinished);

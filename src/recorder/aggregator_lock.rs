@@ -1,5 +1,5 @@
-//! The lock around the aggregator. Its holder calls runtimes, which can call back into the program, so
-//! a thread of the program's waits for it only so long, and not at all if it is the holder.
+//! The lock around the aggregator. Its holder calls runtimes, which can call back into the program. So a thread of the
+//! program's waits for it with a timeout, and not at all if that thread is the holder.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;

@@ -19,29 +19,29 @@ use guest::clock::monotonic_ns;
 use guest::exit;
 use guest::panic_guard::{self, lock, without_cancellation};
 
-/// With this many messages queued, the collector is woken ahead of its time. Each round finds its caches cold.
+/// With this many messages queued, the collector is woken early. Waking it more often would cost it cold caches.
 const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
-/// With this many, it is stuck or starved, and the launching thread does its work.
+/// With this many, the collector is stuck or starved, and the launching thread does its work.
 const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
 
-/// With this many, a thread that has waited for kernels on the host takes their times itself.
+/// With this many, a thread that has waited for kernels on the host polls their times itself.
 const SETTLE_AT_MESSAGES: usize = 64;
 
 const MESSAGES_BETWEEN_LOOKS: usize = 64;
 
-/// What a runtime accepted.
+/// One kernel or transfer that a runtime has accepted.
 #[derive(Clone, Copy)]
 pub struct Submission {
     pub stream: &'static dyn Stream,
     pub work: WorkId,
-    /// For matching samples by address. `None` for a transfer, or a batch of unknown kernels.
+    /// Samples are matched by it. It is `None` for a transfer, or a batch of unknown kernels.
     pub code: Option<&'static Code>,
     pub bytes: u64,
     /// `None` if the runtime gave nothing to time the launch by.
     pub ticket: Option<Ticket>,
 }
 
-/// Whom work is charged to, and since when it has been waiting.
+/// The stack and thread that work is charged to, and when they submitted it.
 #[derive(Clone, Copy)]
 pub struct Submitter {
     pub caller: Caller,
@@ -75,7 +75,7 @@ pub struct Call {
     name: &'static str,
     start_ns: u64,
     runs_kernels: bool,
-    /// False in a launch from a callback inside another launch.
+    /// Whether this call set `launching_since_ns`. A launch from a callback inside another launch does not.
     marks_launching: bool,
 }
 
@@ -97,8 +97,8 @@ impl Call {
         Some(Self { producer, name, start_ns, runs_kernels, marks_launching })
     }
 
-    /// A runtime that will report on it, under this correlation id, accepted work. If `blocked`, the
-    /// call also waited for it.
+    /// Ends a call whose work the source will report later, under this correlation id. If `blocked`, the call also
+    /// waited for the work.
     #[inline]
     pub fn issued(self, correlation: u32, what: Issued, blocked: bool) {
         let (end_ns, submitter) = (self.returned(), self.submitter());
@@ -109,7 +109,7 @@ impl Call {
         }
     }
 
-    /// The runtime accepted work, and if `blocked`, the call also waited for it.
+    /// Ends a call whose work is timed by tickets. If `blocked`, the call also waited for the work.
     #[inline(always)]
     pub fn submitted(self, submissions: impl IntoIterator<Item = Submission>, blocked: bool) {
         let (end_ns, submitter) = (self.returned(), self.submitter());
@@ -119,7 +119,7 @@ impl Call {
         }
     }
 
-    /// The same for work that other stacks had prepared.
+    /// Ends a call that runs work which other stacks had prepared, as in a graph.
     pub fn replayed(self, submissions: impl Iterator<Item = (Submission, OriginKind, StackId)>, blocked: bool) {
         let (end_ns, Submitter { caller, submit_ns }) = (self.returned(), self.submitter());
         for (submission, kind, origin) in submissions {
@@ -131,12 +131,12 @@ impl Call {
         }
     }
 
-    /// For a backend that has work of its own to do before it forwards the call.
+    /// Starts the call's time again, so that a source's own work before forwarding is left out of it.
     pub fn restart(&mut self) {
         self.start_ns = monotonic_ns();
     }
 
-    /// Before it forwards a kernel that will run on threads of this process.
+    /// Call it before forwarding a kernel that will run on threads of this process, so that those are being sampled.
     #[inline(always)]
     pub fn await_host_sampler(&mut self) {
         if self.producer.recorder.sample_host() {
@@ -148,8 +148,8 @@ impl Call {
         self.start_ns
     }
 
-    /// Counts the call among those of its function, and returns the time. The steps that follow are for a backend
-    /// that needs them apart.
+    /// Adds the call to its function's host time, and returns the time now. A source that cannot use
+    /// [`Self::submitted`] calls this, then [`Self::submitter`], then a `send_` method.
     #[inline(always)]
     pub fn returned(&self) -> u64 {
         let end_ns = monotonic_ns();
@@ -162,7 +162,7 @@ impl Call {
         Submitter { caller: self.producer.caller(self.name), submit_ns: self.start_ns }
     }
 
-    /// The operator, then the frames of `route`, then this call.
+    /// Charges the work to the operator that handed it over. The stack is that operator, then `route`, then this call.
     pub fn submitter_behind(&self, Handover { operator, thread, time_ns }: Handover, route: StackId) -> Submitter {
         let call = self.producer.call_times.name_id(self.name, self.producer.recorder).map(Frame::RuntimeCall);
         let frames = call.into_iter().chain([Frame::InOperator(operator)]);
@@ -191,7 +191,7 @@ impl Call {
         producer.send(move || Message::Launch(stream, Launch { site, code, runs_kernels, submit_ns, bytes, ticket }));
     }
 
-    /// The runtime accepted a launch, and may describe it further by its site.
+    /// Counts a launch, and returns the site to which its times and samples are added later.
     pub(crate) fn counted(self, stream: StreamId, work: WorkId) -> Site {
         let site = Site { caller: self.producer.caller(self.name), stream, work };
         self.producer.send(move || Message::Add(Key::Launches(site), 1));
@@ -211,7 +211,8 @@ impl Call {
         });
         let &Producer { recorder, process, .. } = self.producer;
         if process.ending.is_by_current_thread() {
-            // Work from an exit handler. The collector no longer polls, but this thread has yet to destroy the runtime.
+            // This is work from an exit handler. The collector no longer polls, but the runtime is still there for this
+            // thread.
             recorder.settled(|_| ());
         } else if process.host_kernels.were_launched.load(Ordering::Relaxed)
             && process.polls_runtimes.load(Ordering::Relaxed)

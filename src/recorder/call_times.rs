@@ -12,7 +12,7 @@ use guest::panic_guard::lock;
 use guest::recurring::Recurring;
 use guest::unshared::Unshared;
 
-/// Only its thread adds to it.
+/// One function's times. Only the owning thread writes them.
 struct Function {
     name: NameId,
     count: AtomicU64,
@@ -22,9 +22,9 @@ struct Function {
 }
 
 pub(super) struct CallTimes {
-    /// By the address of the name.
+    /// The key is the address of the function's name.
     own: Unshared<Recurring<usize, &'static Function>>,
-    /// Each with what the totals have of it.
+    /// Each function comes with the sums that the totals already have of it.
     entered: Mutex<Vec<(&'static Function, Sums)>>,
 }
 
@@ -65,7 +65,7 @@ impl CallTimes {
         count.store(count.load(Relaxed) + 1, Release);
     }
 
-    /// Adds what is new.
+    /// Adds the calls since the last time to the totals.
     pub fn enter(&self, totals: &mut Totals) {
         for (function, entered) in &mut *lock(&self.entered) {
             let count = function.count.load(Acquire);
@@ -78,7 +78,7 @@ impl CallTimes {
         }
     }
 
-    /// Between two recordings, when no call is being timed.
+    /// Resets the shortest and longest times. It runs between two recordings, when no call is being timed.
     pub fn forget_extremes(&self) {
         for (function, _) in &*lock(&self.entered) {
             function.shortest_ns.store(u64::MAX, Relaxed);

@@ -15,7 +15,7 @@ use guest::clock::monotonic_ns;
 use guest::panic_guard::lock;
 use profile::{self, Interval};
 
-/// Collectives of later groups, names and sizes get no number.
+/// A series is a group, a name and a size. Collectives of series past this many get no number.
 const MAX_SERIES: usize = 1 << 16;
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ struct Open {
     start_ns: u64,
 }
 
-/// One that has begun.
+/// A collective that has begun.
 pub struct Collective {
     key: u64,
     group: Option<NameId>,

@@ -1,4 +1,5 @@
-//! Our thread in the program: it advances the aggregator, and has a second one sample and write the recording.
+//! The collector thread. In each round it polls the sources and advances the aggregator, and it has the I/O thread
+//! sample and write the recording.
 
 use std::io;
 use std::sync::atomic::Ordering;
@@ -23,13 +24,13 @@ use guest::{log, losses, process, seccomp, signals};
 const OWN_THREADS: u64 = 2;
 /// Rounds begin this close together, while runtimes start the threads that are to be sampled.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
-/// While a source's buffers may be filling fast. GPU drivers show new samples no more often.
+/// Rounds are this close while a source's buffers may be filling fast. GPU drivers show new samples no more often.
 const PRESSED_PAUSE: Duration = Duration::from_millis(5);
 const STEADY_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// With the time that samples may wait, this keeps what a killed process loses under a second.
+/// Together with the time that samples may wait, this keeps what a killed process loses under a second.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
-/// A hung filesystem holds up a call of the C API for no longer.
+/// A hung filesystem holds up a call of the C API for at most this long.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const NEVER_OPENED: &str = "a process ended before its recording began";
 const OUT_OF_MEMORY: &str = "a process ran out of memory, so its recording stopped early";
@@ -45,7 +46,7 @@ impl Collector {
         let (process, (requests, inbox)) = (describe_process(recorder), mpsc::channel());
         recorder.process().start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
         let pid = process.pid;
-        // Not on the new thread, under which the program may be changing its environment.
+        // The rank is read here, because the program may be changing its environment while the new thread runs.
         recorder.rank_at_start().map(|rank| recorder.define(rank));
         let files = FileThread {
             recorder,
@@ -91,17 +92,18 @@ impl FileThread {
         self.io_thread.with(work, || {
             if !self.recorder.process().ending.is_finishing.load(Ordering::SeqCst) {
                 self.recorder.follow_schedule();
-                drop(poll(self.recorder, false, false));
-                self.exit_if_deserted();
+                drop(poll(self.recorder, Clocks::now, false, false));
+                self.exit_if_only_ours_remain();
             }
         })
     }
 
     /// A process whose main thread has left exits with its last thread, and that would be ours.
-    fn exit_if_deserted(&self) {
+    fn exit_if_only_ours_remain(&self) {
         if process::has_outlived_main_with(OWN_THREADS) {
             let blocked = self.programs_blocked_signals;
-            // On another thread, because exit handlers wait for this one. A signal must be able to end one that hangs.
+            // Exit handlers wait for this thread, so another one exits. A signal must be able to end a handler that
+            // hangs.
             let _ = Worker::spawn(move || {
                 threads::block_only(&blocked);
                 std::process::exit(0)
@@ -221,8 +223,8 @@ impl Rounds {
             }
             self.requests.add(request, reply);
         }
-        self.requests.obey(recorder, || {
-            self.files.exit_if_deserted();
+        self.requests.poll_mailbox(recorder, || {
+            self.files.exit_if_only_ours_remain();
             self.files.with(|output| {
                 seccomp::look_for_new_filters();
                 signals::deliver_stuck();
@@ -235,7 +237,7 @@ impl Rounds {
     fn round(&mut self, is_asleep: bool, last: bool) -> Pace {
         let recorder = self.recorder;
         let Reports { found_threads, is_steady, .. } = self.do_file_work(is_asleep);
-        let (mut aggregator, is_pressed) = poll(recorder, last || self.requests.any_waiting(), last);
+        let (mut aggregator, is_pressed) = poll(recorder, Clocks::now, last || self.requests.any_waiting(), last);
         std::mem::take(&mut lock(&recorder.process().pauses).unlogged).iter().for_each(|pause| aggregator.log(pause));
         aggregator.attribute(last);
         self.is_settled = !aggregator.awaits_anything();
@@ -248,7 +250,7 @@ impl Rounds {
             (last || is_asked || Instant::now() >= self.next_flush).then(|| aggregator.take_changes(recorder, last));
         drop(aggregator);
 
-        // After the aggregator's work, so that the files of all that this round writes are among them.
+        // This comes after the aggregator's work, so that it covers the files of every frame that this round writes.
         if self.fingerprinted.is_behind(recorder) {
             let so_far = self.fingerprinted;
             self.fingerprinted = self.files.with(move |_| so_far.catch_up(recorder));
@@ -270,21 +272,26 @@ impl Rounds {
 }
 
 /// Brings the aggregator up to date. True if a source wants the next round soon.
-fn poll(recorder: &Recorder, is_urgent: bool, last: bool) -> (AggregatorGuard<'static>, bool) {
+pub(crate) fn poll(
+    recorder: &Recorder,
+    now: impl Fn() -> Clocks,
+    is_urgent: bool,
+    last: bool,
+) -> (AggregatorGuard<'static>, bool) {
     let (mut reports, ending) = (Reports::default(), &recorder.process().ending);
     ending.shut_down_sources_if_asked(recorder);
     recorder.sources.iter().for_each(|source| source.poll(&mut reports, is_urgent));
     let is_pressed = reports.is_pressed;
 
     let mut aggregator = recorder.process().aggregator.for_collector();
-    aggregator.await_runs(std::mem::take(&mut reports.drains));
+    aggregator.add_drains(std::mem::take(&mut reports.drains));
     if ending.is_closed.load(Ordering::SeqCst) {
-        aggregator.receive(recorder, monotonic_ns());
+        aggregator.receive(recorder, now().monotonic_ns);
     } else {
         let is_closing = ending.is_closing();
-        aggregator.advance(recorder, &Clocks::now(), is_closing || last);
+        aggregator.advance(recorder, &now(), is_closing || last);
         ending.is_closed.fetch_or(is_closing, Ordering::SeqCst);
     }
-    aggregator.correlate(reports, recorder, monotonic_ns(), last);
+    aggregator.correlate(reports, recorder, now().monotonic_ns, last);
     (aggregator, is_pressed)
 }

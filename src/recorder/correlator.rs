@@ -22,21 +22,21 @@ use format::{Shape, Transfer};
 use guest::panic_guard::lock;
 
 const SECOND_NS: u64 = 1_000_000_000;
-/// Past this many calls, half are forgotten: first those whose launch no report could count again, then the oldest.
+/// Past this many pending calls, half are forgotten: first those that have had a report, then the oldest.
 const MAX_PENDING: usize = 1 << 18;
-/// How long a call that can have many reports is remembered after its latest.
+/// A call that can have many reports is remembered for this long after its latest one.
 const LINGER_NS: u64 = 30 * SECOND_NS;
-/// The same for a few kernels in a row. Every launch of a program may be such a call, and each round looks at them all.
+/// A call of a few kernels is remembered only briefly, since every launch may be one and each round looks at them all.
 const BRIEF_LINGER_NS: u64 = 5 * SECOND_NS;
 /// A report is taken for lost once work has been reported that began this long after its call.
 const REPORT_TIMEOUT_NS: u64 = 30 * SECOND_NS;
-/// A report can overtake its call, whose thread has yet to return from the runtime.
+/// A report waits this long for its call, whose thread may not have returned from the runtime yet.
 const OVERTAKING_NS: u64 = SECOND_NS;
-/// The reports of one call may come in two rounds.
+/// The reports of one call may come in two rounds, up to this far apart.
 const STRAGGLING_NS: u64 = SECOND_NS / 4;
-/// More launches than a device's queue and a source's buffers hold.
+/// This is more launches than a device's queue and a source's buffers hold.
 const SUSPICIOUS_SILENCE_LAUNCHES: u64 = 20_000;
-/// More launches than can race with the opening of a window.
+/// This is more launches than can race with the opening of a window.
 const SUSPICIOUS_FINAL_LAUNCHES: usize = 100;
 const MAX_SHAPE_ROWS: usize = 20_000;
 const MAX_REMEMBERED_ORIGINS: usize = 1 << 18;
@@ -72,12 +72,12 @@ struct Forgotten {
 pub struct Correlator {
     pending: FxHashMap<u32, Pending>,
     forgotten: Option<Forgotten>,
-    /// Those whose report had no times, as one has that is taken while its kernel runs.
+    /// Launches whose report had no times, because it was taken while the kernel was running.
     reported_unended: UnendedLaunches,
-    /// Nothing waits any longer for the reports of calls from before this. One that comes is still entered.
+    /// Nothing waits any longer for the reports of calls from before this. A late one is still added.
     awaited_from_ns: u64,
     unobserved_before_ns: u64,
-    /// Whether samples are held back for such a report alone, because nothing has run since.
+    /// Whether only such an overdue report is holding samples back, because nothing has run since.
     is_stalled: bool,
     /// Reports without a call, and when they came.
     orphans: Vec<(Activity, u64)>,
@@ -152,7 +152,8 @@ impl Correlator {
         self.pending.values().filter(is_expected).any(|pending| !pending.has_report())
     }
 
-    /// Every run that began before the returned time has been reported.
+    /// Adds each report to the totals under its call. Every launch that began before the returned time has been
+    /// reported.
     pub(super) fn correlate(
         &mut self,
         reports: Reports,
@@ -215,7 +216,7 @@ impl Correlator {
         Some(issue)
     }
 
-    /// `count` is 0 for a launch that stays counted elsewhere.
+    /// Adds one report to the totals and the timeline. `count` is 0 for a launch that stays counted as unreported.
     fn enter(
         &mut self,
         activity: &Activity,
@@ -244,7 +245,7 @@ impl Correlator {
         aggregates.totals.add(Key::Launches(site), sums);
 
         let Some((start_ns, end_ns)) = activity.times_ns else {
-            // Without its call, nothing says since when.
+            // A report without a call has no submission time, so it cannot be listed as unfinished.
             if issue.submit_ns > self.unobserved_before_ns {
                 self.reported_unended.add(site.caller, work, issue.submit_ns);
             }

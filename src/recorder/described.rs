@@ -1,4 +1,4 @@
-//! A runtime that we do not know, which describes its own launches, times and samples.
+//! Launches, times and samples that a runtime which we do not know describes through the C API.
 
 use std::hash::{Hash, Hasher};
 use std::sync::{Mutex, OnceLock};
@@ -21,7 +21,7 @@ const CLOCK_TOLERANCE_NS: u64 = 5_000_000_000;
 #[derive(Default)]
 pub(crate) struct Described {
     pub tickets: Mutex<Tickets>,
-    /// By the hash of the description.
+    /// The key is the hash of the description.
     kernels: Memo<u64, (StreamId, WorkId)>,
     /// It is worked out once, as the wall clock may be set later.
     run_start_ns: OnceLock<u64>,
@@ -80,7 +80,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// Not against the launch's own time, because a runtime may describe its work afterwards.
+    /// Compares the times with the run's rather than the launch's, because a runtime may describe its work afterwards.
     fn check_clock(&'static self, start_ns: u64, end_ns: u64) -> Result<(), Rejection> {
         let now_ns = monotonic_ns();
         let run_start_ns = self

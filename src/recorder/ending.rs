@@ -1,7 +1,7 @@
-//! The end of the process, on the thread that ends it.
+//! Finishes the recording on the thread that ends the process.
 //!
 //! That thread may be in a signal handler, with `malloc` or a runtime locked, or be short of stack. So it neither
-//! allocates nor calls a runtime: it only wakes the collector, and waits for so long.
+//! allocates nor calls a runtime: it only wakes the collector, and waits with a timeout.
 
 use std::ffi::c_int;
 use std::path::Path;
@@ -24,20 +24,20 @@ use stack::python;
 
 /// The longest that we hold up an exit, over all its stages.
 pub const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For `_exit` in a signal handler, which is often one for a crash.
+/// The limit for `_exit` in a signal handler, which is often the handler of a crash.
 const HASTY_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Draws the graph of a run folder.
 pub type Draw = fn(&Path, &Run);
 
-/// Exit, fork and signal handlers get no argument to find it by.
+/// Exit, fork and signal handlers get no argument, so they find the recorder here.
 static SERVED: OnceLock<&Recorder> = OnceLock::new();
 
 #[derive(Default)]
 pub(super) struct Ending {
     /// The thread that is about to tear down the runtimes, or 0.
     closing_thread: AtomicUsize,
-    /// They may be gone.
+    /// The runtimes may have been torn down, and must not be polled.
     pub is_closed: AtomicBool,
     wants_shutdown: AtomicBool,
     pub is_finishing: AtomicBool,
@@ -45,7 +45,7 @@ pub(super) struct Ending {
     pub is_written: AtomicBool,
     /// When a fatal signal came, or 0.
     signalled_ns: AtomicU64,
-    /// For the collector to call once it has finished.
+    /// The collector calls it once the recording is finished.
     pub draw: AtomicCell<Option<Draw>>,
     waited_ns: AtomicU64,
 }
@@ -78,7 +78,7 @@ pub(crate) fn started() -> Option<&'static Recorder> {
 }
 
 impl Recorder {
-    /// It comes only after a launch, so that these handlers run ahead of those of its runtime.
+    /// Registers the exit and fork handlers. That waits for a launch, so that they run ahead of the runtime's own.
     #[cold]
     pub(crate) fn prepare_to_poll(&self) {
         if !self.process().polls_runtimes.swap(true, Ordering::Relaxed) {
@@ -110,7 +110,7 @@ impl Recorder {
         self.await_collector(timeout, ask, |_| false)
     }
 
-    /// Until `is_done`, or the collector has ended. False if the timeout, less what the exit has used, ran out.
+    /// Waits until `is_done` or the collector has ended. False if the timeout, less what the exit has used, ran out.
     fn await_collector(&self, timeout: Duration, ask: impl FnOnce(&Ending), is_done: fn(&Ending) -> bool) -> bool {
         let Some(collector) = self.own_collector() else { return true };
         let (ending, start) = (&self.process().ending, Instant::now());
@@ -123,7 +123,7 @@ impl Recorder {
     }
 }
 
-/// The last moment at which every runtime is sure to answer.
+/// Has the collector poll for the last time, while every runtime is still sure to answer.
 extern "C" fn close_runtimes() {
     contained(|| {
         let recorder = started()?;
@@ -133,7 +133,7 @@ extern "C" fn close_runtimes() {
     });
 }
 
-/// For an exit that runs no exit handlers.
+/// Finishes the recording for an exit that runs no exit handlers.
 pub extern "C" fn finish_hastily() {
     contained(|| {
         exit::wait_if_held();
@@ -169,7 +169,8 @@ pub fn arm_signals() {
     dying::arm(dying::Hooks { finish, at_end: |end| without_cancellation(|| handoff::at_end(end)) });
 }
 
-/// An `exec` that succeeds ends our threads, and one that fails must leave the recording running.
+/// Writes all that is known, since an `exec` that succeeds ends our threads. One that fails leaves the recording
+/// running.
 pub fn flush_before_exec() {
     contained(|| {
         let collector = started()?.own_collector().filter(|_| !threads::may_be_in_signal_handler())?;
@@ -178,7 +179,7 @@ pub fn flush_before_exec() {
     dying::die_if_signalled();
 }
 
-/// Where we were loaded too late to interpose them, as by `import aiflame`, these go in a module's imports.
+/// Returns what to redirect in a module's imports, where we were loaded too late to interpose, as by `import aiflame`.
 pub fn late_interposers() -> [Redirection<'static>; 8] {
     let exit_avma = exit_at_once as *const () as usize;
     [
@@ -193,11 +194,12 @@ pub fn late_interposers() -> [Redirection<'static>; 8] {
     ]
 }
 
-/// For a process that has a recording to finish. It reads all the imports of the program and of Python.
+/// Makes `_exit` and fatal signals wait for the recording. It reads all the imports of the program and of Python, so it
+/// is left until there is a recording.
 pub fn catch_abrupt_ends() {
     let interpreter = python::interpreter_module().filter(|module| !module.is_program());
     for module in LoadedModule::containing(loader::program_entry_avma()).into_iter().chain(interpreter) {
-        // Unless we are the program, whose own call would come back to us.
+        // If we are a part of the program, our own call of the real function would come back to us.
         if !next::are_interposed() && !module.extent_avma().contains(&(exit_at_once as *const () as u64)) {
             // SAFETY: both are running, and are never unloaded.
             unsafe { imports::redirect_in(&module, &late_interposers()) };

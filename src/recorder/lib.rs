@@ -41,6 +41,8 @@ mod source;
 mod steps;
 mod stream;
 mod task_ranges;
+#[cfg(test)]
+mod tests;
 pub mod tickets;
 mod unfinished;
 mod window;

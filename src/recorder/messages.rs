@@ -32,13 +32,13 @@ pub enum Message {
         start_ns: u64,
         duration_ns: u64,
     },
-    /// An operator that is a kernel has paused, to call another.
-    Computed(SelfTimeInterval),
-    /// It has ended, with a last self-time interval.
+    /// An operator that is a kernel has paused its own work, to call another operator.
+    Paused(SelfTimeInterval),
+    /// An operator that is a kernel has ended, after one last interval of self time.
     Ended {
         call: OperatorCall,
         interval: SelfTimeInterval,
-        /// Of all its self-time intervals.
+        /// The sum of its self time.
         kernel_ns: u64,
     },
     Add(Key, u64),
@@ -51,7 +51,7 @@ pub enum Message {
 }
 
 impl Message {
-    /// What the message adds to the totals at once. Issued work is counted by its report.
+    /// Returns what the message adds to the totals at once. Issued work is counted by the correlator instead.
     #[inline(always)]
     pub fn total(&self) -> Option<(Key, Sums)> {
         match *self {
@@ -67,7 +67,7 @@ impl Message {
                 let key = if bytes < 0 { Key::Frees(pool, operator) } else { Key::Allocations(pool, operator) };
                 Some((key, Sums { bytes: bytes.unsigned_abs(), ..Sums::count(1) }))
             }
-            Self::Issue(_) | Self::Log(_) | Self::Computed(_) => None,
+            Self::Issue(_) | Self::Log(_) | Self::Paused(_) => None,
             Self::Ran { site, duration_ns, .. } => {
                 Some((Key::Launches(site), Sums { timed: 1, ns: duration_ns, ..Sums::default() }))
             }
@@ -76,7 +76,7 @@ impl Message {
         }
     }
 
-    /// What an operator adds besides, as a kernel.
+    /// Returns what an operator adds a second time, as a kernel.
     #[inline(always)]
     pub fn kernel_total(&self) -> Option<(Key, Sums)> {
         let &Self::Ended { call, interval, kernel_ns } = self else { return None };

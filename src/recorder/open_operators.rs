@@ -10,7 +10,7 @@ use format::records::{OperatorId, StackId, StreamId, WorkId};
 
 /// Deeper operators count as time of their callers.
 pub const MAX_DEPTH: usize = 1024;
-/// A thread that changes its operators during this many reads in a row is not hung.
+/// A reader gives up after this many tries. A thread that keeps changing its operators is not hung.
 const MAX_READS: usize = 16;
 const UNREPORTED: u32 = u32::MAX;
 const HOST: u32 = u32::MAX - 1;
@@ -33,7 +33,7 @@ pub struct Snapshot {
     pub tid: u32,
     /// Outermost first.
     pub open: Vec<OpenOperator>,
-    /// Since when the last of them has been the innermost.
+    /// When the last of `open` became the innermost operator.
     pub resumed_ns: u64,
 }
 
@@ -45,12 +45,12 @@ struct Slot {
     /// A stream's number, [`HOST`] or [`UNREPORTED`].
     role: AtomicU32,
     start_ns: AtomicU64,
-    /// `kernel_ns`, above one bit for `only_forwards`.
+    /// It holds `kernel_ns`, shifted left over one bit for `only_forwards`.
     progress: AtomicU64,
 }
 
 pub struct OpenOperators {
-    /// Odd during a change.
+    /// It is odd during a change.
     sequence: AtomicU64,
     depth: AtomicUsize,
     resumed_ns: AtomicU64,
@@ -121,7 +121,7 @@ impl Change<'_> {
         }
     }
 
-    /// For an outermost operator.
+    /// Notes the thread, when an outermost operator begins.
     #[inline(always)]
     pub fn set_thread(&self, tid: u32, in_parallel_region: bool) {
         self.0.tid.store(tid, Relaxed);

@@ -28,7 +28,7 @@ use guest::unshared::Unshared;
 use stack::python::{self, greenlet};
 
 const MAX_REMEMBERED: usize = 1 << 17;
-/// Shapes that keep changing must leave room for stacks.
+/// Inputs get only a part of the catalog, so that shapes that keep changing leave room for stacks.
 const MAX_DEFINITIONS_FOR_INPUTS: usize = MAX_DEFINITIONS_FOR_STACKS / 3;
 const TOO_MANY_INPUTS: &str = "operators had too many distinct inputs; the later ones are listed without";
 const TOO_MANY_OPERATORS: &str = "operators were called from too many places; calls from the later ones are missing";
@@ -44,7 +44,7 @@ pub enum Role {
 }
 
 pub struct Beginning<'a> {
-    /// Tells it from the others that are open on this thread.
+    /// It tells the operator from the others that are open on this thread.
     pub key: u64,
     /// `None` for a kernel that a compiler generated.
     pub name: Option<&'a [u8]>,
@@ -95,9 +95,9 @@ struct Open {
     /// The Python frame and the range that it began in.
     context: (Option<u64>, Option<RangeId>),
     start_ns: u64,
-    /// Of its self-time intervals so far, as a kernel.
+    /// Its self time so far, if it is a kernel.
     kernel_ns: u64,
-    /// Whether it has called others, and if so, whether that was one of its own name.
+    /// `None` until it calls another operator. True if its only call was to one of its own name, as a dispatcher's is.
     only_forwards: Option<bool>,
 }
 
@@ -113,11 +113,12 @@ impl Open {
 struct State {
     tid: u32,
     open: Vec<Open>,
-    /// Those of greenlets that have been switched out, by the Python frame that called the outermost.
+    /// The open operators of greenlets that have been switched out, by the Python frame that called the outermost.
     suspended: FxHashMap<u64, Vec<Open>>,
-    /// Since when the innermost has been that.
+    /// When the last of `open` became the innermost operator.
     resumed_ns: u64,
-    /// By the hash of the identity. A large operator empties the caches, so a lookup's cost is in its bytes.
+    /// The key is only the hash of the identity, because a large operator empties the caches and every byte read then
+    /// counts.
     defined: Recurring<u64, Option<Defined>>,
 }
 
@@ -126,17 +127,17 @@ pub(super) struct ThreadOperators {
     innermost: Innermost,
     /// Every change of `State::open` must be made here too.
     pub published: OpenOperators,
-    /// When the self-time interval began that has not been reported yet, or 0. Samples from then on wait for it.
-    pub computing_since_ns: AtomicU64,
+    /// When the self time began that has not been sent yet, or 0. Samples from then on wait for it.
+    pub self_time_since_ns: AtomicU64,
 }
 
 impl ThreadOperators {
     /// # Safety
     /// As for [`Unshared::new`].
     pub unsafe fn new() -> Self {
-        let (innermost, published, computing_since_ns) = Default::default();
+        let (innermost, published, self_time_since_ns) = Default::default();
         // SAFETY: passed on to the caller.
-        Self { state: unsafe { Unshared::new(None) }, innermost, published, computing_since_ns }
+        Self { state: unsafe { Unshared::new(None) }, innermost, published, self_time_since_ns }
     }
 
     #[inline]
@@ -151,7 +152,7 @@ impl ThreadOperators {
         self.state.with(Option::take);
         self.innermost.set(None::<OperatorId>);
         self.published.change().set_depth(0, 0);
-        self.computing_since_ns.store(0, Ordering::Release);
+        self.self_time_since_ns.store(0, Ordering::Release);
     }
 }
 
@@ -164,7 +165,7 @@ impl Recorder {
     /// Whether any thread is in an operator that may have handed pieces of its work to a pool.
     pub fn any_operator_may_lead_pool(&'static self) -> bool {
         thread_local! {
-            /// Spares the threads of a pool the lock that they all share.
+            /// It spares the threads of a pool the lock on the list of producers.
             static LEADER: Cell<Option<&'static Producer>> = const { Cell::new(None) };
         }
         let may_lead = |producer: &&Producer| {
@@ -195,7 +196,7 @@ impl Recorder {
         Some(operator)
     }
 
-    /// If the innermost operator is a part of a backward pass, says what caused it after all.
+    /// Links the innermost operator, if it is a part of a backward pass, to the forward operator that caused it.
     pub fn trace_back(&'static self, forward: OperatorId) -> Option<()> {
         let producer = self.producer();
         producer.operators.state.with(|state| state.as_mut()?.trace_back(forward, producer))?
@@ -210,7 +211,7 @@ impl Recorder {
         )?
     }
 
-    /// `bytes` is negative for a free.
+    /// Logs an allocation under the innermost operator, or a free if `bytes` is negative.
     #[inline(always)]
     pub fn memory_changed(
         &'static self,
@@ -233,7 +234,7 @@ impl State {
     fn begin(&mut self, beginning: &Beginning, producer: &Producer) -> Option<(OperatorId, Option<OperatorId>)> {
         self.follow_greenlet(producer);
         (self.open.len() < MAX_DEPTH).then_some(())?;
-        // What takes us longer than a reading of the clock is no kernel's time.
+        // Our slower steps below must not count as the parent's time, so its clock is paused before the first of them.
         let (is_computing, mut paused_ns) = (self.is_computing(), None);
         let mut pause = || paused_ns = paused_ns.or_else(|| is_computing.then(monotonic_ns));
         if beginning.inputs.is_some() {
@@ -270,7 +271,7 @@ impl State {
         }
         let (&Beginning { key, role, .. }, start_ns) = (beginning, monotonic_ns());
         if let Some(interval) = self.end_interval(paused_ns.unwrap_or(start_ns), producer) {
-            producer.send(move || Message::Computed(interval));
+            producer.send(move || Message::Paused(interval));
         }
         let (change, depth) = (producer.operators.published.change(), self.open.len());
         match self.open.last() {
@@ -300,7 +301,7 @@ impl State {
     fn end(&mut self, key: u64, is_recorded: bool, producer: &Producer) -> Option<()> {
         self.follow_greenlet(producer);
         let end_ns = monotonic_ns();
-        // Any above it were left by a switch of fibers, or a jump.
+        // Operators above this one were abandoned by a switch of fibers, or by a jump.
         self.open.truncate(self.open.iter().rposition(|open| open.key == key)? + 1);
         let interval = self.end_interval(end_ns, producer);
         let Open { defined, role, start_ns, kernel_ns, only_forwards, .. } = self.open.pop()?;
@@ -324,7 +325,7 @@ impl State {
         Some(())
     }
 
-    /// Nothing tells us of a switch, so each event looks whether the open operators are still those of the stack.
+    /// Nothing tells us of a switch of greenlets, so each event checks that the open operators are still on the stack.
     #[inline(always)]
     fn follow_greenlet(&mut self, producer: &Producer) {
         if greenlet::is_loaded() && !(self.open.is_empty() && self.suspended.is_empty()) {
@@ -343,7 +344,7 @@ impl State {
         }
         let now_ns = monotonic_ns();
         if let Some(interval) = self.end_interval(now_ns, producer) {
-            producer.send(move || Message::Computed(interval));
+            producer.send(move || Message::Paused(interval));
         }
         let left = std::mem::replace(&mut self.open, resumed.unwrap_or_default());
         self.suspended.extend(caller.map(|caller| (caller, left)));
@@ -357,7 +358,7 @@ impl State {
         self.open.last().is_some_and(|open| matches!(open.role, Role::Kernel(_)))
     }
 
-    /// `None` unless the innermost operator is a kernel.
+    /// Ends the innermost operator's present interval of self time. `None` unless that operator is a kernel.
     #[inline]
     fn end_interval(&mut self, end_ns: u64, producer: &Producer) -> Option<SelfTimeInterval> {
         let Open { defined: Defined { stack, work, .. }, role: Role::Kernel(stream), kernel_ns, .. } =
@@ -375,7 +376,7 @@ impl State {
         self.resumed_ns = now_ns;
         change.set_depth(self.open.len(), now_ns);
         producer.operators.innermost.set(self.open.last().map(|open| open.defined.id));
-        producer.operators.computing_since_ns.store(if self.is_computing() { now_ns } else { 0 }, Ordering::Release);
+        producer.operators.self_time_since_ns.store(if self.is_computing() { now_ns } else { 0 }, Ordering::Release);
     }
 }
 

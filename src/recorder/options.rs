@@ -69,7 +69,7 @@ pub struct Declaration {
     pub value_name: &'static str,
     /// `{backends}` stands for the names of all backends.
     pub help: &'static str,
-    /// The error says what is expected.
+    /// It parses a value into the options. The error says what is expected.
     pub set: fn(&mut Options, &OsStr) -> Result<(), String>,
 }
 

@@ -27,7 +27,7 @@ pub struct Output {
     written_definition_blocks: usize,
 }
 
-/// As of now.
+/// Describes this process for a recording that starts now.
 pub fn describe_process(recorder: &Recorder) -> Process {
     Process {
         run_id: recorder.settings().run.id.clone(),
@@ -63,7 +63,7 @@ impl Output {
         self.writer.is_some() && self.folder == recorder.settings().folder && self.path.exists()
     }
 
-    /// Only at the very end: a program that has deleted its folder may count on its staying away.
+    /// It runs only at the very end, because a program that has deleted its folder may count on its staying away.
     pub fn restore_if_deleted(&self, recorder: &Recorder) {
         if let Some(file) = self.writer.as_ref().map(Writer::storage).filter(|file| file.is_deleted())
             && let Err(error) =

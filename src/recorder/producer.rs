@@ -31,7 +31,7 @@ const MAX_REMEMBERED_EXTENSIONS: usize = 1 << 16;
 pub const OPENING_CALL: &str = "[range]";
 
 thread_local! {
-    /// Has no destructor, so a launch may come at any point of a thread's teardown.
+    /// It has no destructor, so a launch may come at any point of a thread's teardown.
     static CURRENT: Cell<Option<&'static Producer>> = const { Cell::new(None) };
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Producer {
     pub process: &'static ProcessState,
     fork_generation: u32,
     outbox: Unshared<Outbox>,
-    /// For whoever holds the aggregator.
+    /// Whoever holds the aggregator reads this end of the queue.
     pub inbox: CachePadded<Mutex<rtrb::Consumer<Message>>>,
     /// Sums of the messages that found the queue full.
     pub overflow: Mutex<FxHashMap<Key, Sums>>,
@@ -50,9 +50,9 @@ pub(crate) struct Producer {
     pub operators: ThreadOperators,
     pub call_times: CallTimes,
     thread: AtomicU32,
-    /// Out of reach when a signal handler launches in the middle of a launch.
-    namer: Unshared<Option<Namer>>,
-    /// For that launch. Defined beforehand, as the handler may have interrupted the catalog.
+    /// It is unavailable when a signal handler launches in the middle of another launch.
+    stack_cache: Unshared<Option<StackCache>>,
+    /// Such a launch gets this stack. It is defined beforehand, as the handler may have interrupted the catalog.
     unread_stack: StackId,
 }
 
@@ -77,12 +77,12 @@ struct Outbox {
     sent: usize,
 }
 
-struct Namer {
+struct StackCache {
     reader: StackReader,
     extended: Recurring<(StackId, Frame), StackId>,
 }
 
-impl Namer {
+impl StackCache {
     fn for_current_thread() -> Self {
         Self { reader: StackReader::for_current_thread(), extended: Recurring::default() }
     }
@@ -127,7 +127,7 @@ impl Producer {
     extern "C" fn abandon(_: *mut c_void) {
         contained(|| {
             let producer = CURRENT.take().filter(|producer| producer.fork_generation == fork::generation())?;
-            producer.namer.with(Option::take)?;
+            producer.stack_cache.with(Option::take)?;
             producer.ranges.clear();
             producer.operators.clear();
             producer.launching_since_ns.store(0, Ordering::Release);
@@ -141,19 +141,19 @@ impl Producer {
         ThreadId(self.thread.load(Ordering::Relaxed))
     }
 
-    /// That of the task that the thread is running. For the thread itself.
+    /// Returns the innermost range of the task that the thread is running. Only the owning thread may call it.
     #[inline(always)]
     pub fn innermost_range(&self) -> Option<RangeId> {
         self.ranges.innermost(self.recorder)
     }
 
-    /// That of the greenlet that the thread is running. For the thread itself.
+    /// Returns the innermost operator of the greenlet that the thread is running. Only the owning thread may call it.
     #[inline(always)]
     pub fn innermost_operator(&self) -> Option<OperatorId> {
         self.operators.innermost(self)
     }
 
-    /// With the ranges and operators that are open.
+    /// Returns the thread and its present stack, with the ranges and operators that are open.
     #[inline(always)]
     pub fn caller(&self, runtime_call: &'static str) -> Caller {
         let stack = self.stack_in(self.innermost_range(), self.innermost_operator(), runtime_call);
@@ -168,36 +168,36 @@ impl Producer {
         runtime_call: &'static str,
     ) -> StackId {
         let catalog = &self.process.catalog;
-        let read = self.with_namer(
+        let read = self.with_stack_cache(
             #[inline(always)]
-            |namer| {
+            |stack_cache| {
                 let mut define = |entries: &[Entry]| {
                     self.recorder.note_new_work();
                     lock(catalog).define_stack(entries, runtime_call)
                 };
-                let stack = namer.reader.read(runtime_call.as_ptr().addr(), &mut define);
+                let stack = stack_cache.reader.read(runtime_call.as_ptr().addr(), &mut define);
                 let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
-                context.fold(stack, |stack, frame| namer.extend(stack, frame, catalog))
+                context.fold(stack, |stack, frame| stack_cache.extend(stack, frame, catalog))
             },
         );
         read.unwrap_or(self.unread_stack)
     }
 
-    /// Under the namer's guard, because a new name needs the catalog.
+    /// A new name needs the catalog's lock, so this runs under the stack cache's guard against signal handlers.
     #[inline(always)]
     pub fn add_call_time(&self, name: &'static str, duration_ns: u64) {
-        self.namer.with(|_| self.call_times.add(name, duration_ns, self.recorder));
+        self.stack_cache.with(|_| self.call_times.add(name, duration_ns, self.recorder));
     }
 
     pub fn extended(&self, stack: StackId, frame: Frame) -> StackId {
-        self.with_namer(|namer| namer.extend(stack, frame, &self.process.catalog)).unwrap_or(stack)
+        self.with_stack_cache(|stack_cache| stack_cache.extend(stack, frame, &self.process.catalog)).unwrap_or(stack)
     }
 
     #[inline(always)]
-    fn with_namer<T>(&self, work: impl FnOnce(&mut Namer) -> T) -> Option<T> {
-        self.namer.with(
+    fn with_stack_cache<T>(&self, work: impl FnOnce(&mut StackCache) -> T) -> Option<T> {
+        self.stack_cache.with(
             #[inline(always)]
-            |namer| work(namer.get_or_insert_with(Namer::for_current_thread)),
+            |stack_cache| work(stack_cache.get_or_insert_with(StackCache::for_current_thread)),
         )
     }
 
@@ -205,8 +205,8 @@ impl Producer {
         self.outbox.with(|outbox| QUEUE_MESSAGES - outbox.queue.slots()).unwrap_or(0)
     }
 
-    /// `None` if the message found no room. Every `look_every` messages it gives how many are queued, else 0: a look
-    /// takes a cache line from the collector.
+    /// Pushes a message, or returns `None` if the queue is full. Only every `look_every` messages does it return how
+    /// many are queued rather than 0, because looking takes a cache line from the collector.
     #[inline(always)]
     pub fn push(&self, message: impl Fn() -> Message, look_every: usize) -> Option<usize> {
         self.outbox.with(
@@ -242,7 +242,7 @@ impl Producers {
 
         let (queue, inbox) = rtrb::RingBuffer::new(QUEUE_MESSAGES);
         // SAFETY: other threads see a producer only for its inbox, overflow, marks, ranges and times, until it is idle.
-        let (outbox, namer, operators, call_times) = unsafe {
+        let (outbox, stack_cache, operators, call_times) = unsafe {
             (Unshared::new(Outbox { queue, sent: 0 }), Unshared::new(None), ThreadOperators::new(), CallTimes::new())
         };
         let producer = Box::leak(Box::new(Producer {
@@ -257,7 +257,7 @@ impl Producers {
             operators,
             call_times,
             thread: AtomicU32::default(),
-            namer,
+            stack_cache,
             unread_stack: recorder.define(Stack { caller: None, frame: Frame::Truncated }),
         }));
         lock(&self.all).push(producer);

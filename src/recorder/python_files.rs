@@ -21,7 +21,7 @@ pub fn program_start_at_load() -> u64 {
     if next::are_interposed() { start_unix_ns() } else { 0 }
 }
 
-/// How far the work has come.
+/// How many of the Python files have been fingerprinted.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Fingerprinted {
     files: usize,
@@ -38,7 +38,7 @@ impl Fingerprinted {
         self.files < MAX_FILES && self.bytes < MAX_TOTAL_BYTES
     }
 
-    /// Only on the I/O thread.
+    /// Fingerprints the new files. Only the I/O thread may call it.
     pub fn catch_up(mut self, recorder: &Recorder) -> Self {
         let deadline = Instant::now() + ROUND_TIMEOUT;
         let unix_ns = *self.start_unix_ns.get_or_insert_with(|| start_unix_ns(recorder));
@@ -59,7 +59,7 @@ impl Fingerprinted {
     }
 }
 
-/// 0 if it is unknown, and then no file is older.
+/// Returns when the program began. If that is unknown it returns 0, so that no file counts as older than the program.
 fn start_unix_ns(recorder: &Recorder) -> u64 {
     match recorder.lifecycle.program_start_unix_ns.load(Ordering::Relaxed) {
         0 => unix_ns().saturating_sub(process::program_age_ns().unwrap_or(u64::MAX)),

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Recorder;
 use format::records::{Name, NameId, Range, RangeId};
 
-/// Names that differ only in their numbers stay apart up to this many, enough for a model's layers.
+/// Up to this many names that differ only in their numbers stay distinct, which is enough for a model's layers.
 const MAX_VARIANTS: u32 = 128;
 const MAX_NAMES: usize = 20_000;
 const MAX_RANGES: usize = 100_000;
@@ -15,9 +15,9 @@ const OTHER_NAMES: &str = "[too many ranges]";
 
 #[derive(Default)]
 pub struct RangeNames {
-    /// By the hash of the name.
+    /// The key is the hash of the name.
     names: FxHashMap<u64, NameId>,
-    /// By the hash of the pattern.
+    /// It counts the names of each pattern, by the pattern's hash.
     variants: FxHashMap<u64, u32>,
     ranges: FxHashMap<Range, RangeId>,
     by_id: FxHashMap<RangeId, Range>,
@@ -42,7 +42,7 @@ impl RangeNames {
         *self.names.entry(xxh3_64(text)).or_insert_with(|| recorder.define(Name(String::from_utf8_lossy(text).into())))
     }
 
-    /// Past the limit, a new range is left out of its parent.
+    /// Returns the range's id. Past the limit, a new range gets the id of its parent.
     pub fn range(&mut self, range: Range, recorder: &Recorder) -> Option<RangeId> {
         if self.ranges.len() >= MAX_RANGES {
             return self.ranges.get(&range).copied().or(range.parent);
@@ -61,7 +61,7 @@ impl RangeNames {
     }
 }
 
-/// With `#` for each word that has a digit or is a group of a UUID.
+/// Returns the name with `#` for each word that has a digit or is a group of a UUID.
 fn pattern_of(text: &[u8]) -> Vec<u8> {
     let words = text.chunk_by(|a, b| a.is_ascii_alphanumeric() == b.is_ascii_alphanumeric());
     let is_id = |word: &[u8]| {

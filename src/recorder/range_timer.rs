@@ -12,7 +12,7 @@ use guest::panic_guard::lock;
 use guest::recurring::Recurring;
 use profile::Interval;
 
-/// By range, operator, and whether this thread opened it too. Only the first end of each needs its stack read.
+/// The key is the range, the operator, and whether this thread opened the range. Only its first end reads the stack.
 pub(super) type Sites = Recurring<(RangeId, Option<OperatorId>, bool), Option<RangeSiteId>>;
 
 #[derive(Clone, Copy)]
@@ -37,12 +37,12 @@ pub struct Timer {
 }
 
 impl Timer {
-    /// Past the limit on ranges, one has the id of its parent, and is not timed.
+    /// Past the limit on ranges, a range has the id of its parent, and is not timed.
     pub(super) fn of(range: Option<RangeId>, parent: Option<RangeId>, opening: Option<Opening>) -> Option<Self> {
         Some(Self { range: range.filter(|_| range != parent)?, opening: opening? })
     }
 
-    /// `bytes` are a collective's. Returns the span, if it was recorded.
+    /// Logs the range as ending now, and returns its span if that was recorded. `bytes` is the size of a collective.
     pub fn log(self, recorder: &'static Recorder, bytes: Option<u64>) -> Option<Interval> {
         let Self { range, opening: Opening { operator, thread, time_ns: start_ns } } = self;
         let span = recorder.has_covered(start_ns).then(|| Interval::between(start_ns, monotonic_ns()))?;

@@ -37,12 +37,12 @@ enum Closer {
 
 struct Open {
     closer: Closer,
-    /// That of a task's range, or of the next one that any task would open after this.
+    /// It orders the thread's own ranges among the task's: a thread's range has the number of the next task range.
     sequence: u64,
-    /// One, or those of the ranges that were adopted together.
+    /// A range has one name, unless it stands for several that were adopted together.
     names: Names,
     opened_by: StackId,
-    /// With those before it as its parents.
+    /// The range's id, with the open ranges before it as its parents.
     range: Option<RangeId>,
     /// `None` if it is not timed. An adopted range is timed where it was first opened.
     opening: Option<Opening>,
@@ -57,7 +57,7 @@ enum Names {
 struct State {
     open: Vec<Open>,
     unshown_pushes: usize,
-    /// These spare a thread in a steady loop the lock that all threads share.
+    /// These two caches spare a thread in a steady loop the lock that all threads share.
     names: Recurring<u64, NameId>,
     ranges: Recurring<Range, Option<RangeId>>,
 }
@@ -66,7 +66,7 @@ struct State {
 pub(super) struct ThreadRanges {
     state: Mutex<State>,
     innermost: Innermost,
-    /// Of the task whose ranges are among the open ones.
+    /// The mark of the task whose ranges are among the open ones.
     task_mark: AtomicU64,
     pub sites: Mutex<Sites>,
 }
@@ -77,7 +77,7 @@ impl Recorder {
         self.open_range(Closer::Pop { domain }, named(name))
     }
 
-    /// How many of the domain stay open. `None` if there was none to close.
+    /// Closes the domain's latest range, and returns how many of it stay open. `None` if there was none to close.
     pub fn pop_range(&'static self, domain: u64) -> Option<usize> {
         if has_failed() {
             return Some(0);
@@ -96,7 +96,7 @@ impl Recorder {
         ticket
     }
 
-    /// Returns its span, if that was recorded.
+    /// Closes the range, and returns its span if that was recorded.
     pub fn end_range(&'static self, ticket: u64) -> Option<Interval> {
         (!has_failed()).then_some(())?;
         let own = self.producer();
@@ -116,7 +116,8 @@ impl Recorder {
         Timer::of(range, parent, Opening::now(producer))
     }
 
-    /// A number for this thread's open ranges, which any thread may [`Self::adopt_ranges`] at any later time.
+    /// Returns a number for this thread's open ranges, which any thread may pass to [`Self::adopt_ranges`] at any later
+    /// time.
     pub fn save_ranges(&'static self) -> u64 {
         (!has_failed())
             .then(|| self.producer().innermost_range())
@@ -124,7 +125,8 @@ impl Recorder {
             .map_or(NO_RANGES, |range| fork::handle_of(range.0))
     }
 
-    /// Opens those ranges on this thread, for one [`Self::pop_range`] to close. `None` if the number is not of [`Self::save_ranges`].
+    /// Opens saved ranges on this thread, for one [`Self::pop_range`] to close. `None` if the number is not that of
+    /// any.
     pub fn adopt_ranges(&'static self, domain: u64, handle: u64) -> Option<usize> {
         let names = match handle {
             NO_RANGES => Vec::new(),
@@ -184,7 +186,7 @@ impl State {
 }
 
 impl ThreadRanges {
-    /// For the thread itself.
+    /// Only the owning thread may call it.
     #[inline]
     pub fn innermost(&self, recorder: &'static Recorder) -> Option<RangeId> {
         self.follow_task(recorder);
@@ -196,15 +198,15 @@ impl ThreadRanges {
         if recorder.tasks.are_in_use() {
             let task = Task::current();
             if recorder.tasks.mark(task) != self.task_mark.load(Ordering::Relaxed) {
-                self.take_up(task, recorder);
+                self.switch_to_task(task, recorder);
             }
         }
     }
 
     /// Puts the ranges of the thread's present task in the place of those of its last.
     #[inline(never)]
-    pub fn take_up(&self, task: Option<Task>, recorder: &'static Recorder) {
-        // First, so that a launch from a signal handler does not come here too.
+    pub fn switch_to_task(&self, task: Option<Task>, recorder: &'static Recorder) {
+        // The mark is set first, so that a launch from a signal handler does not come here too.
         self.task_mark.store(recorder.tasks.mark(task), Ordering::Relaxed);
         let mut state = lock(&self.state);
         state.open.retain(|open| open.closer != Closer::Task);
@@ -222,7 +224,7 @@ impl ThreadRanges {
         lock(&self.state).name(name, recorder)
     }
 
-    /// For one that the thread has taken up.
+    /// Returns a timer for a range of the task that the thread is running.
     pub fn timer_of_task_range(&self, sequence: u64, opening: Option<Opening>) -> Option<Timer> {
         let state = lock(&self.state);
         let position = state.open.iter().rposition(|open| (open.closer, open.sequence) == (Closer::Task, sequence))?;

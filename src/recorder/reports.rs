@@ -14,7 +14,7 @@ pub struct Kernel {
 
 #[derive(Clone, Copy)]
 pub enum Issued {
-    /// Its report will give only the name, which the kernels of several binaries may share.
+    /// One known kernel. Its report will give only its name, which the kernels of several binaries may share.
     Kernel(Kernel),
     /// Any number of kernels and transfers. The work stands for them until the first report.
     Batch(WorkId),
@@ -39,7 +39,7 @@ pub struct Issue {
     pub caller: Caller,
     pub what: Issued,
     pub submit_ns: u64,
-    /// When a call returned that blocks only for some kinds of memory, else 0.
+    /// When the call returned, if it is a copy that blocks only for some kinds of memory. Otherwise it is 0.
     pub returned_ns: u64,
 }
 
@@ -82,7 +82,7 @@ pub struct Reports {
     pub host_samples: Vec<Sample>,
     pub dropped_records: u64,
     pub dropped_samples: u64,
-    /// In code of which the runtime gives no account.
+    /// Samples in code that the runtime has not told us of.
     pub unmatched_samples: u64,
     /// The next round is to come soon, or samples will be lost.
     pub is_pressed: bool,

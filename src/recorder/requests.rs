@@ -13,25 +13,25 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Request {
-    /// Have a recording in the folder that the settings name now.
+    /// Open a recording in the folder that the settings name now.
     Open,
     /// Write what is known.
     Flush,
-    /// The same, once every launch has its time.
+    /// Write once every launch has its time.
     Settle,
 }
 
-/// Takes the outcome of the write.
+/// It receives the outcome of the write.
 pub type Reply = SyncSender<Result<(), String>>;
 
-enum Asker {
+enum Requester {
     Program(Reply),
     Mailbox(Command),
 }
 
 pub(super) struct Requests {
-    waiting: Vec<(Request, Asker, Instant)>,
-    ready: Vec<Asker>,
+    waiting: Vec<(Request, Requester, Instant)>,
+    ready: Vec<Requester>,
     next_mailbox_check: Instant,
 }
 
@@ -41,12 +41,12 @@ impl Requests {
     }
 
     pub fn add(&mut self, request: Request, reply: Reply) {
-        self.waiting.push((request, Asker::Program(reply), Instant::now()));
+        self.waiting.push((request, Requester::Program(reply), Instant::now()));
     }
 
-    pub fn obey(&mut self, recorder: &'static Recorder, read_mailbox: impl FnOnce() -> Option<Command>) {
-        let is_obeying = self.waiting.iter().any(|(_, asker, _)| matches!(asker, Asker::Mailbox(_)));
-        if is_obeying || Instant::now() < self.next_mailbox_check {
+    pub fn poll_mailbox(&mut self, recorder: &'static Recorder, read_mailbox: impl FnOnce() -> Option<Command>) {
+        let has_command = self.waiting.iter().any(|(_, requester, _)| matches!(requester, Requester::Mailbox(_)));
+        if has_command || Instant::now() < self.next_mailbox_check {
             return;
         }
         self.next_mailbox_check = Instant::now() + MAILBOX_INTERVAL;
@@ -56,31 +56,31 @@ impl Requests {
             Command::Stop => (Recorder::stop_window, Request::Settle),
         };
         switch(recorder);
-        self.waiting.push((request, Asker::Mailbox(command), Instant::now()));
+        self.waiting.push((request, Requester::Mailbox(command), Instant::now()));
     }
 
     pub fn any_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
-    /// Whether one has waited in vain for launches to finish.
+    /// Whether a request has timed out waiting for launches to finish.
     pub fn any_timed_out(&self) -> bool {
         self.waiting.iter().any(|(request, _, since)| *request == Request::Settle && since.elapsed() > SETTLE_TIMEOUT)
     }
 
-    /// Whether any is to be answered after the next write.
+    /// Sets aside the requests that the next write answers, and says whether there are any.
     pub fn any_ready(&mut self, is_settled: bool) -> bool {
         let ready = self.waiting.extract_if(.., |(request, ..)| *request != Request::Settle || is_settled);
-        self.ready.extend(ready.map(|(_, asker, _)| asker));
+        self.ready.extend(ready.map(|(_, requester, _)| requester));
         !self.ready.is_empty()
     }
 
     pub fn answer(&mut self, outcome: &Result<(), String>, acknowledge: impl Fn(Command)) {
-        for asker in self.ready.drain(..) {
-            match asker {
-                // The asker may have given up.
-                Asker::Program(reply) => _ = reply.try_send(outcome.clone()),
-                Asker::Mailbox(command) => acknowledge(command),
+        for requester in self.ready.drain(..) {
+            match requester {
+                // The requester may have timed out.
+                Requester::Program(reply) => _ = reply.try_send(outcome.clone()),
+                Requester::Mailbox(command) => acknowledge(command),
             }
         }
     }

@@ -3,12 +3,12 @@
 use format::records::{DeviceId, StreamId};
 use guest::clock::{monotonic_ns, raw_to_monotonic_ns};
 
-/// A backend's token for one launch, such as an event.
+/// A source's token for one launch, such as an event.
 pub type Ticket = usize;
 
 pub enum Progress {
     Unfinished,
-    /// On the host's `CLOCK_MONOTONIC`.
+    /// The times are on the host's `CLOCK_MONOTONIC`.
     Ran {
         start_ns: u64,
         end_ns: u64,
@@ -38,12 +38,12 @@ pub enum SampledBy {
     Drains(DeviceId),
 }
 
-/// A device queue, as its backend presents it.
+/// A device queue, as its source presents it.
 pub trait Stream: Sync {
     fn id(&self) -> StreamId;
     fn runs_in_order(&self) -> bool;
     fn sampled_by(&self) -> SampledBy;
     fn poll(&self, ticket: Ticket, submit_ns: u64, clocks: &Clocks) -> Progress;
-    /// Called once for each ticket, which is not used again.
+    /// The aggregator calls it once for each ticket, and does not use that ticket again.
     fn release(&self, ticket: Ticket);
 }

@@ -15,10 +15,10 @@ use guest::panic_guard::{has_failed, lock};
 use profile::Interval;
 use stack::python::context::{ContextVariable, Task};
 
-/// A program may begin ranges that it never ends.
+/// A program may begin ranges that it never ends, so at most this many are kept.
 const MAX_OPEN: usize = 1 << 16;
 
-/// By key and sequence number.
+/// The key is the caller's key and the range's sequence number.
 pub(crate) type OpenRanges = BTreeMap<(u64, u64), Open>;
 
 pub(crate) struct Tasks {
@@ -52,14 +52,15 @@ pub(crate) enum Open {
         context_avma: u64,
         timer: Option<Timer>,
     },
-    /// Where no Python is running, or its contexts cannot be read.
+    /// The range stays with its thread where no Python is running, or its contexts cannot be read.
     OnThread {
         ticket: u64,
     },
 }
 
 impl Recorder {
-    /// Opens a range until [`Self::end_task_range`] gets the same key. Several tasks may use one key at a time, and one task may nest it.
+    /// Opens a range until [`Self::end_task_range`] gets the same key. Several tasks may use one key at a time, and one
+    /// task may nest it.
     pub fn begin_task_range(&'static self, key: u64, name: &[u8]) {
         if has_failed() || lock(&self.process().task_ranges).len() >= MAX_OPEN {
             return;
@@ -90,7 +91,7 @@ impl Recorder {
         Some(Open::InTask { range, context_avma: task.context_avma(), timer })
     }
 
-    /// Returns its span, if that was recorded.
+    /// Closes the range, and returns its span if that was recorded.
     pub fn end_task_range(&'static self, key: u64) -> Option<Interval> {
         let task = Task::current();
         let (mut chain, own_context_avma) =
@@ -135,7 +136,7 @@ impl Tasks {
 
     fn set_ranges(&self, task: Task, ranges: Vec<Arc<TaskRange>>, producer: &Producer) -> Option<()> {
         let outcome = self.chain.set(task, Chain { fork_generation: fork::generation(), ranges });
-        producer.ranges.take_up(Some(task), producer.recorder);
+        producer.ranges.switch_to_task(Some(task), producer.recorder);
         outcome
     }
 

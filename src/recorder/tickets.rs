@@ -41,7 +41,7 @@ pub(crate) struct Tickets {
     first_serial_of_recording: u64,
     /// A ring with a bit for each serial number, set while the launch has no times.
     untimed: Vec<u64>,
-    /// The site and submission of the oldest of those.
+    /// The site and submission time of the oldest launches without times.
     listed: BTreeMap<u64, (Site, u64)>,
     has_times: bool,
     has_samples: bool,
@@ -60,12 +60,12 @@ impl Recorder {
     }
 }
 
-/// Never 0, and different in a forked child.
+/// Returns a number that is never 0, and that differs in a forked child.
 fn process_mark() -> u64 {
     u64::from(fork::generation() % 255) + 1
 }
 
-/// The index of its word, and its bit there.
+/// Returns the word and the bit of a serial number in the ring.
 fn place_of(serial: u64) -> (usize, u64) {
     ((serial % MAX_AGE_LAUNCHES / 64) as usize, 1 << (serial % 64))
 }
@@ -78,7 +78,7 @@ impl Tickets {
         Ok(found.map(|(site, _)| site))
     }
 
-    /// The same, once for each launch. A failed `check` leaves the ticket as it was.
+    /// Returns the site as for samples, but only once for each launch. A failed `check` leaves the ticket as it was.
     pub fn site_for_times<E: From<TicketError>>(
         &mut self,
         ticket: u64,
@@ -90,7 +90,7 @@ impl Tickets {
         Ok(Some(site))
     }
 
-    /// A runtime that gives only samples has no ends to report.
+    /// Adds the launches without times, unless the runtime gives only samples and so never reports an end.
     pub fn add_unended(&self, launches: &mut UnendedLaunches) {
         if self.has_times || !self.has_samples {
             self.listed.values().for_each(|&(site, submit_ns)| launches.add(site.caller, site.work, submit_ns));

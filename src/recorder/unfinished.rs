@@ -1,6 +1,7 @@
 //! Lists the work that has begun and not ended, so that a hung or killed process shows what it was doing.
 //!
-//! The list is apart from the totals, and each flush replaces it. Work that ends leaves it as it enters the totals.
+//! The list is separate from the totals, and each flush replaces it. Work that ends leaves the list as it enters the
+//! totals.
 
 use rustc_hash::FxHashMap;
 
@@ -12,7 +13,7 @@ use format::records::{Caller, Key, OperatorCall, Site, Sums, ThreadId, Unfinishe
 
 /// Younger work is ordinary in a running program, and is listed only when the process ends.
 pub const MIN_ELAPSED_NS: u64 = 100_000_000;
-/// The oldest are kept.
+/// Past this many rows, only the oldest are kept.
 const MAX_ROWS: usize = 4096;
 
 /// The operators that one thread was last seen in, less those that have ended since.
@@ -26,7 +27,8 @@ pub struct SeenOperators {
 }
 
 impl SeenOperators {
-    /// Returns what has not been seen before of a self-time interval that has lasted long, so that its samples need not wait.
+    /// Takes a new snapshot. If the innermost operator has been running for long, it returns the new part of that self
+    /// time, so that its samples need not wait.
     pub fn replace(&mut self, snapshot: Snapshot, thread: ThreadId, seen_ns: u64) -> Option<SelfTimeInterval> {
         let start_ns = snapshot.resumed_ns.max(self.seen_ns.saturating_sub(MIN_ELAPSED_NS));
         *self = Self { snapshot, thread: Some(thread), seen_ns, has_innermost: true };
@@ -48,7 +50,7 @@ impl SeenOperators {
         }
     }
 
-    /// Innermost first, which is the order in which they would end.
+    /// Lists the operators innermost first, which is the order in which they would end.
     pub fn list(&self, min_elapsed_ns: u64, totals: &mut Totals, list: &mut Vec<Unfinished>) {
         let Some(thread) = self.thread else { return };
         let mut interval_ns =
@@ -64,7 +66,7 @@ impl SeenOperators {
                     Some(Site { caller: Caller { stack: open.stack, thread }, stream, work: open.work })
                 }
             };
-            // Gives the samples of its first call a row to belong to.
+            // An empty row gives the samples of the operator's first call something to belong to.
             site.map(|site| totals.add(Key::Launches(site), Sums::default()));
             let keys = site.map(Key::Launches).into_iter().chain([Key::Operators { operator: open.id, thread }]);
             let work = UnfinishedWork::Operator {
@@ -89,7 +91,7 @@ impl UnendedLaunches {
         (*count, *earliest_ns) = (*count + 1, submit_ns.min(*earliest_ns));
     }
 
-    /// They were all still without an end at `seen_ns`.
+    /// Lists the launches, all of which were still without an end at `seen_ns`.
     pub fn list(self, seen_ns: u64, min_elapsed_ns: u64, list: &mut Vec<Unfinished>) {
         let rows = self.0.into_iter().map(|((caller, work), (count, start_ns))| Unfinished {
             work: UnfinishedWork::Launches { caller, work, count },

@@ -1,5 +1,6 @@
-//! Places samples that have neither a time nor a launch id, as a GPU's do. Each drain's samples of a
-//! kernel are divided among the stacks that ran it, by their device time since its samples before.
+//! Places samples that have neither a time nor a launch id, as a GPU's do. A drain is one batch that was read from the
+//! device. Its samples of a kernel are divided among the stacks that ran that kernel, by their device time since the
+//! kernel's previous samples.
 
 use std::collections::VecDeque;
 
@@ -37,7 +38,7 @@ pub struct Run {
 
 pub type Counts = FxHashMap<(CodeLocation, SampleKind), u64>;
 
-/// What a device's sampler had by `until_ns`, and had not handed over before.
+/// One batch of samples: all that a device's sampler had by `until_ns`, and had not handed over before.
 pub struct Drain {
     pub device: DeviceId,
     /// Code that has not run since then has no samples here: any at its address are another process's.
@@ -52,7 +53,7 @@ pub struct Drain {
 /// Samples at addresses where two runtimes each have code.
 #[derive(Default)]
 pub struct Contested {
-    /// Of the two, one that ended before this yields to one that ran later.
+    /// Code that last ran before this loses the samples to code that ran later.
     pub since_ns: u64,
     /// The same samples, as each code would have them.
     pub samples: FxHashMap<[Code; 2], [Counts; 2]>,
@@ -77,7 +78,7 @@ pub struct DrainMatcher {
 
 impl DrainMatcher {
     pub fn add_run(&mut self, run: Run) {
-        // Without a drain to come, its time counts towards the next that does.
+        // If no drain covers the launch, its time counts towards the next one that comes.
         if self.runs.len() < MAX_RUNS && self.waiting.iter().any(|drain| drain.device == run.device) {
             self.runs.push(run);
         } else {
@@ -104,7 +105,7 @@ impl DrainMatcher {
         self.waiting.iter().any(|drain| !drain.samples.is_empty() || !drain.contested.samples.is_empty())
     }
 
-    /// Every run that began before `known_until_ns` has been added.
+    /// Divides the drains whose launches are all known. Every launch that began before `known_until_ns` has been added.
     pub fn settle(&mut self, known_until_ns: u64, totals: &mut Totals) {
         while let Some(drain) = self.waiting.pop_front_if(|drain| drain.until_ns <= known_until_ns) {
             self.share_out_runs(drain.device, drain.until_ns);
@@ -136,8 +137,8 @@ impl DrainMatcher {
         });
     }
 
-    /// The index of the only one that has run since then, or else lately. Names decide nothing, since a program may
-    /// build a kernel in one runtime and run it in the other.
+    /// Returns which of the two codes alone has run since `since_ns`, or else lately. Names decide nothing, since a
+    /// program may build a kernel in one runtime and run it in the other.
     fn owner_among(&self, device: DeviceId, codes: [Code; 2], since_ns: u64) -> Option<usize> {
         let last_end_ns = codes.map(|code| {
             let callers = self.shares.iter().filter(|&(&(at, its), _)| (at, its.binary) == (device, code.binary));
@@ -148,8 +149,8 @@ impl DrainMatcher {
         only(last_end_ns.map(|end_ns| end_ns >= Some(since_ns))).or(only(last_end_ns.map(|end_ns| end_ns.is_some())))
     }
 
-    /// With the running sum of their weights. A kernel whose binary is in doubt goes by its name, and
-    /// a function that kernels call goes to the kernels of its binary.
+    /// Returns the sites that ran the code, with the running sum of their weights. A kernel whose binary is in doubt
+    /// goes by its name, and a function that kernels call goes to the kernels of its binary.
     fn sites_of(&mut self, device: DeviceId, code: Code) -> Vec<(Site, u64)> {
         let mut sites = Vec::new();
         let mut add = |shares: &mut Shares| {

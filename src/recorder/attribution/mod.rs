@@ -1,4 +1,4 @@
-//! Events in, totals out. Nothing here touches a clock, a file or a runtime.
+//! Turns launches and samples into totals. Nothing here touches a clock, a file or a runtime.
 
 pub mod drains;
 pub mod overlaps;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::totals::Totals;
 use format::records::{Key, Site, StreamId, Sums};
 
-/// Of all streams together, 3 MB. A report that is later than so many kernels is not compared with those.
+/// All streams together remember this many kernels, in 3 MB. A report that comes later still is not compared with them.
 const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Overlaps {
 
 #[derive(Default)]
 struct Stream {
-    /// By start.
+    /// They are sorted by their starts.
     settled: VecDeque<Kernel>,
     arrived: Vec<Kernel>,
 }
@@ -29,7 +29,7 @@ struct Kernel {
     site: Site,
     start_ns: u64,
     end_ns: u64,
-    /// As the totals have it.
+    /// The overlap that the totals already have.
     overlapped_ns: u64,
     /// The latest end of this kernel and those before it.
     busy_until_ns: u64,
@@ -41,7 +41,7 @@ impl Overlaps {
         self.streams.entry(site.stream).or_default().arrived.push(kernel);
     }
 
-    /// Enters the kernels that were added since the last call.
+    /// Adds the overlaps of the kernels since the last call to the totals.
     pub fn settle(&mut self, totals: &mut Totals) {
         let room = MAX_REMEMBERED / self.streams.len().max(1);
         for stream in self.streams.values_mut() {

@@ -14,15 +14,15 @@ const MAX_CALLING_THREADS: usize = 4096;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Running {
     Kernel(NameId),
-    /// May hold any kernel.
+    /// A batch of launches, which may hold any kernel.
     Batch,
-    /// Any code, on the calling thread and a pool that helps it.
+    /// An operator, which may run any code on the calling thread and on a pool that helps it.
     Operator {
         tid: u32,
     },
 }
 
-/// One finished launch, or a self-time interval of an operator between those that it calls.
+/// One finished launch, or one interval of an operator's self time.
 #[derive(Clone, Copy)]
 pub struct Execution {
     pub site: Site,
@@ -66,7 +66,7 @@ pub struct Sample {
 #[derive(Default)]
 pub struct SampleMatcher {
     executions: Vec<Execution>,
-    /// By time.
+    /// They are sorted by time.
     waiting: Vec<Sample>,
     /// No later sample is from before this.
     sampled_until_ns: u64,
@@ -95,13 +95,13 @@ impl SampleMatcher {
         }
     }
 
-    /// Most operators are far shorter than the time between samples.
+    /// Most operators are far shorter than the time between samples, and need not be kept.
     fn may_have_samples(&self, &Execution { start_ns, end_ns, .. }: &Execution) -> bool {
         let next_sample = || self.waiting.get(self.waiting.partition_point(|sample| sample.time_ns < start_ns));
         end_ns >= self.sampled_until_ns || next_sample().is_some_and(|sample| sample.time_ns <= end_ns)
     }
 
-    /// They complete those that were taken before `until_ns`.
+    /// Adds samples. With these, all that were taken before `until_ns` have been added.
     pub fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64) {
         self.waiting.extend(samples);
         self.waiting.sort_by_key(|sample| sample.time_ns);

@@ -38,8 +38,8 @@ impl Timeline {
     }
 }
 
-/// As [`encode`] does. That calls `memcpy` for each field, so the commonest spans, which are only numbers, go
-/// without it.
+/// Encodes a span as [`encode`] does. That calls `memcpy` for each field, so the commonest spans, which are only
+/// numbers, are encoded here.
 #[inline(always)]
 fn append(span: &Span, payload: &mut Vec<u8>) {
     match *span {

@@ -14,11 +14,11 @@ pub struct Totals {
     pub at_reset: Mark,
 }
 
-/// The totals as they were at some moment.
+/// The totals as they were at some moment, to be subtracted later.
 #[derive(Default)]
 pub struct Mark(Vec<Sums>);
 
-/// Adds to a row again without looking its key up.
+/// A row's index, by which it is added to again without a lookup.
 #[derive(Clone, Copy)]
 pub struct Row(u32);
 
@@ -52,7 +52,7 @@ impl Totals {
         self.rows.len()
     }
 
-    /// For a row whose bytes are a maximum.
+    /// Raises the bytes of a row that holds a maximum.
     pub fn raise(&mut self, key: Key, bytes: u64) {
         let peak_bytes = self.rows.peek(&key).map_or(0, |sums| sums.bytes);
         if bytes > peak_bytes {
@@ -60,7 +60,7 @@ impl Totals {
         }
     }
 
-    /// For a row whose time is a minimum or a maximum.
+    /// Updates the time of a row that holds a minimum or a maximum.
     pub fn keep_extreme(&mut self, key: Key, ns: u64, extreme: fn(u64, u64) -> u64) {
         let known_ns = self.rows.peek(&key).map(|sums| sums.ns);
         if known_ns.is_none_or(|known_ns| extreme(known_ns, ns) != known_ns) {
@@ -69,7 +69,7 @@ impl Totals {
         }
     }
 
-    /// Takes back one that was counted provisionally.
+    /// Takes back one launch that was counted provisionally.
     pub fn withdraw(&mut self, Row(index): Row) {
         self.rows[index as usize].count -= 1;
         self.page_changed[index as usize / PAGE_ROWS] = true;
