@@ -1,0 +1,3 @@
+mod toy;
+
+pub static ALL: recorder::Sources = &[&toy::SOURCE];
