@@ -26,8 +26,9 @@ impl Cost {
         add_to(&mut self.calls, launches.count);
         // ROCm's traces give fills no size.
         add_measured(&mut self.bytes, (launches.bytes > 0).then_some(launches.bytes));
+        add_to(&mut self.samples, launches.samples.iter().map(|samples| samples.count).sum());
         if launches.timed > 0 || launches.device_ns > 0 {
-            self.add_time(launches.charged_ns(), launches.samples.iter().map(|samples| samples.count).sum());
+            add_measured(&mut self.charged_ns, Some(launches.charged_ns()));
             add_to(&mut self.overlapped_ns, launches.device_ns - launches.charged_ns());
         }
     }
@@ -38,11 +39,6 @@ impl Cost {
         add_to(&mut self.overlapped_ns, other.overlapped_ns);
         add_measured(&mut self.bytes, other.bytes);
         add_to(&mut self.samples, other.samples);
-    }
-
-    fn add_time(&mut self, ns: u64, samples: u64) {
-        add_measured(&mut self.charged_ns, Some(ns));
-        add_to(&mut self.samples, samples);
     }
 }
 
@@ -87,7 +83,8 @@ impl<'a> Summary<'a> {
                             add_to(stalls.entry(&*kernel.name).or_default().entry(&**reason).or_default(), *count);
                         }
                         if let Some(line) = &samples.instruction.line {
-                            cost_of(&mut lines, (&*kernel.name, line)).add_time(ns, samples.count);
+                            let cost = Cost { charged_ns: Some(ns), samples: samples.count, ..Cost::default() };
+                            cost_of(&mut lines, (&*kernel.name, line)).add_cost(cost);
                         }
                     }
                 }

@@ -10,6 +10,7 @@ mod operators;
 mod overlaps;
 mod ranges;
 mod rows;
+mod self_time;
 mod steps;
 pub mod streamed;
 mod sycl;

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::collectives::CollectiveRanges;
 use super::names::name_text;
 use super::rows::Rows;
+use super::self_time::SelfTimes;
 use super::steps::{StepMarks, is_used};
 use super::unfinished::OpenCall;
 use format::records::{
@@ -50,6 +51,7 @@ struct TimelineBuilder<'a> {
     /// Holds each thread's ended calls whose caller has not ended yet, as indexes of work events.
     pending_callees: FxHashMap<ThreadId, Vec<usize>>,
     latest_operator_work: FxHashMap<ThreadId, usize>,
+    self_times: SelfTimes,
 }
 
 impl<'a> TimelineBuilder<'a> {
@@ -66,6 +68,7 @@ impl<'a> TimelineBuilder<'a> {
             collective_ranges,
             pending_callees,
             latest_operator_work,
+            self_times: SelfTimes::default(),
         }
     }
 
@@ -161,11 +164,13 @@ impl<'a> TimelineBuilder<'a> {
         let work = &mut self.timeline.work;
         if !call.only_forwards {
             self.latest_operator_work.insert(call.thread, work.len());
+            self.self_times.add(&event, work.len());
             work.push(event);
             return Some(work.len() - 1);
         }
         let index = self.latest_operator_work.get(&call.thread).copied()?;
         let callee = Some(&mut work[index]).filter(|callee| callee.span.start_ns >= span.start_ns)?;
+        self.self_times.add(&event, index);
         let nested_ns = nested_ns.saturating_sub(callee.device_ns());
         *callee = WorkEvent { nested_ns, launches: callee.launches, ..event };
         Some(index)
@@ -186,7 +191,8 @@ impl<'a> TimelineBuilder<'a> {
     }
 
     fn finish(self) -> (Timeline, Option<TimelineWindow>) {
-        let Self { rows, profile, mut timeline, marks, extent, collective_ranges, .. } = self;
+        let Self { rows, profile, mut timeline, marks, extent, collective_ranges, self_times, .. } = self;
+        self_times.remove_excess(&mut timeline.work, &profile.launches);
         let (recording, first_launch_ns) = (rows.recording, rows.recording.process.start_monotonic_ns);
         timeline.steps = marks.chosen(recording.timeline_is_whole, |span| is_used(&timeline, span));
         timeline.collectives = collective_ranges.collectives(&timeline.work, profile, rows.process);

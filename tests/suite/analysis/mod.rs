@@ -4,6 +4,7 @@ mod advice;
 pub mod communication;
 mod distributed;
 mod expected;
+mod fixtures;
 mod idle;
 mod listing;
 mod memory;

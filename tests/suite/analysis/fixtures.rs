@@ -1,0 +1,24 @@
+//! Figures of the recorded fixtures that must agree with each other.
+
+use super::traces::report;
+use crate::harness::*;
+
+fn report_on(fixture: &str, flags: &[&str]) -> String {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    for extension in ["aiflame", "symbols"] {
+        let name = format!("{fixture}.{extension}");
+        std::fs::copy(project("tests/fixtures/format-1").join(&name), sandbox.path(&name)).unwrap();
+    }
+    report(&sandbox, &[&[&*format!("{fixture}.aiflame")], flags].concat())
+}
+
+#[test]
+fn a_kernels_stall_shares_count_the_samples_of_its_untimed_launches() {
+    assert_contains(&report_on("level-zero", &[]), "1,400  sbid 60.0%, send 20.0% in dense");
+}
+
+#[test]
+fn selecting_all_of_the_time_gives_the_operators_the_time_of_the_whole_run() {
+    let total_ns = |flags| Folded::parse(&report_on("pytorch", flags)).total();
+    assert_eq!(total_ns(&["--format", "folded", "--time", "0.."]), total_ns(&["--format", "folded"]));
+}
