@@ -63,6 +63,7 @@ pub fn noting<T>(status: Status, note: impl FnOnce() -> T) -> Status {
 /// - With `LIST unless is_idle`, calls skip the body and go straight to the target while `is_idle()` holds.
 /// - `fn name[7](...)` sets [`Hook::slot`].
 /// - `fn one | other(...)` defines a hook for each name, with the same parameters and body.
+/// - `fn one(...), fn other(...)` does the same for functions whose parameters differ.
 /// - A function without a result type returns a [`Status`].
 #[macro_export]
 macro_rules! hooks {
@@ -74,8 +75,8 @@ macro_rules! hooks {
         $crate::hooks! { @parse $list $Context [$next $forward $api $context [0 1 2 3 4 5] inline(never), $($is_idle)?] $($hooks)* }
     };
     // Each definition becomes one token tree, so that it can be repeated for each of its names.
-    (@parse $list:ident $Context:tt $common:tt $(fn $($name:ident $([$slot:literal])?)|+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {
-        $crate::hooks! { @list $list $Context $common $([$([$name $($slot)?])+] [($($parameters)*) $(-> $result)? $body])* }
+    (@parse $list:ident $Context:tt $common:tt $($(fn $($name:ident $([$slot:literal])?)|+ ($($parameters:tt)*) $(-> $result:ty)?),+ $body:block)*) => {
+        $crate::hooks! { @list $list $Context $common $($([$([$name $($slot)?])+] [($($parameters)*) $(-> $result)? $body])+)* }
     };
     (@list $list:ident $Context:tt $common:tt $([$($name:tt)+] $definition:tt)*) => {
         #[allow(clippy::too_many_arguments, reason = "the signatures are the runtime's")]

@@ -14,7 +14,7 @@ fn give_way(next: impl FnOnce() -> Status) -> Status {
     next()
 }
 
-grouped_hooks! {
+hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn msptiSubscribe(subscriber: Pointer, callback: Pointer, argument: Pointer),

@@ -38,7 +38,7 @@ fn exchange(stream: Handle, api: &'static str, bytes: u64, next: impl FnOnce() -
     status
 }
 
-grouped_hooks! {
+hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn HcclGroupStart() {

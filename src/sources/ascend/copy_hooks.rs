@@ -66,7 +66,7 @@ fn batch(
     What::Transfer(Direction::Known(transfer), sizes.iter().fold(0, |sum, &bytes| sum.saturating_add(bytes as u64)))
 }
 
-grouped_hooks! {
+hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn aclrtMemcpy(to: Pointer, room_bytes: usize, from: Pointer, bytes: usize, kind: u32) {

@@ -27,7 +27,7 @@ pub fn text<'a>(text: *const c_char) -> Option<&'a [u8]> {
     unsafe { foreign::text(text) }
 }
 
-grouped_hooks! {
+hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn aclrtLaunchKernel(function: Handle, blocks: u32, arguments: Pointer, bytes: usize, stream: Handle),

@@ -1,12 +1,5 @@
 //! Records Huawei's Ascend NPUs, by interposing the functions of CANN's libraries.
 
-/// Forwards to [`hooks::hooks`], and lets several functions, separated by commas, share one body.
-macro_rules! grouped_hooks {
-    ($list:ident, |$next:ident, $forward:ident, $api:ident| $($(fn $name:ident $arguments:tt),+ $body:block)*) => {
-        hooks::hooks! { $list, |$next, $forward, $api| $($(fn $name $arguments $body)+)* }
-    };
-}
-
 mod aclnn;
 mod activity;
 mod api;

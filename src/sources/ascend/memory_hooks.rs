@@ -51,7 +51,7 @@ fn free(api: &'static str, block: Pointer, next: impl FnOnce() -> Status) -> Sta
     without_work(api, next)
 }
 
-grouped_hooks! {
+hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn aclrtMalloc(block: *mut Pointer, bytes: usize, policy: u32),

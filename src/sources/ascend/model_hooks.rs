@@ -54,7 +54,7 @@ fn offline(id: u32) -> What<'static> {
     What::Model(Key::Offline(id))
 }
 
-grouped_hooks! {
+hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn aclmdlLoadFromFile(path: *const c_char, id: *mut u32),

@@ -60,7 +60,7 @@ fn wait_for_device(api: &'static str, next: impl FnOnce() -> Status) -> Status {
     wait_for_all(api, |place| api::current_device().map(api::number_in_driver) == Some(place.device), next)
 }
 
-grouped_hooks! {
+hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn aclrtSetDevice(device: i32),
