@@ -13,9 +13,11 @@ struct Installation(TempDir);
 
 impl Installation {
     fn new() -> Self {
-        let (command, folder) = (Path::new(env!("CARGO_BIN_EXE_toy-aiflame")), TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let (command, folder) =
+            (Path::new(env!("CARGO_BIN_EXE_toy-aiflame")), TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
         fs::hard_link(command, folder.path().join("aiflame")).unwrap();
-        fs::hard_link(command.with_file_name("examples/libtoy_aiflame.so"), folder.path().join("libaiflame.so")).unwrap();
+        fs::hard_link(command.with_file_name("examples/libtoy_aiflame.so"), folder.path().join("libaiflame.so"))
+            .unwrap();
         Self(folder)
     }
 

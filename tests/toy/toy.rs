@@ -37,7 +37,9 @@ impl Source for Toy {
             variable: "AIFLAME_TOY_SPEED",
             value_name: "SPEED",
             help: "How long the toy's kernels take: fast or slow [default: fast]",
-            set: |options, value| one_of(value, &[("fast", Speed::Fast), ("slow", Speed::Slow)]).map(|it| options.set(it)),
+            set: |options, value| {
+                one_of(value, &[("fast", Speed::Fast), ("slow", Speed::Slow)]).map(|it| options.set(it))
+            },
         }]
     }
 
@@ -58,7 +60,10 @@ extern "C" fn toy_launch() {
         let recorder = *SOURCE.recorder.get()?;
         let call = recorder.begin_call("toy_launch", false)?;
         let queue = SOURCE.queue.get().get_or_init(|| Queue::new(recorder));
-        call.submitted([Submission { stream: queue, work: queue.kernel, code: None, bytes: 0, ticket: Some(0) }], false);
+        call.submitted(
+            [Submission { stream: queue, work: queue.kernel, code: None, bytes: 0, ticket: Some(0) }],
+            false,
+        );
         Some(())
     });
 }
