@@ -27,6 +27,7 @@ impl<K, V> Default for Recurring<K, V> {
 }
 
 impl<K: Copy + Eq + Hash, V> Recurring<K, V> {
+    #[expect(clippy::len_without_is_empty, reason = "it is only compared with limits")]
     pub fn len(&self) -> usize {
         self.entries.len()
     }
