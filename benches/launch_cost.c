@@ -1,5 +1,5 @@
 // What recording a launch costs, beside what libunwind takes to walk the same stack.
-// Usage: aiflame record -- launch_cost [--rounds N] [threads | asleep]
+// Usage: aiflame record -- launch_cost [--rounds N] [threads | asleep | new]
 #define LAPS 800
 // With the frames above and below the levels, this makes 64.
 #define STRIDE 7
@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-enum { FRAMES = 64, THREADS = 2, MAX_ASLEEP_NS = 20 };
+enum { FRAMES = 64, THREADS = 2, MAX_ASLEEP_NS = 20, MAX_NEW_STACK_NS = 5000 };
 static const double MAX_SHARE_OF_LIBUNWIND = 0.5, MAX_SLOWDOWN_ON_TWO = 1.2;
 
 // For a run with `--start manual`.
@@ -27,6 +27,51 @@ static FRAME void compare_asleep(void) {
     double bias = bias_of(show("control: the bare call against itself", control));
     struct interval hook = show("aiflame: the sleeping hook", asleep);
     printf("At most %d ns: %s\n\n", MAX_ASLEEP_NS, verdict(hook, bias, MAX_ASLEEP_NS));
+}
+
+// Stacks that the memo has never seen, with each frame in another function. So many stay within the recording's limit.
+enum { NEW_STACKS = 20000, FUNCTIONS = 64, NEW_LEVELS = 59 };
+typedef void Level(int depth, long number);
+static Level *const functions[FUNCTIONS];
+#define EIGHT(f, n) f(n##0) f(n##1) f(n##2) f(n##3) f(n##4) f(n##5) f(n##6) f(n##7)
+#define EVERY_FUNCTION(f) EIGHT(f, 0) EIGHT(f, 1) EIGHT(f, 2) EIGHT(f, 3) EIGHT(f, 4) EIGHT(f, 5) EIGHT(f, 6) EIGHT(f, 7)
+// From this depth down, three levels spell the stack's number. The recording already has the frames above.
+static int branch_depth;
+#define DEFINE_FUNCTION(n)                                                         \
+    static FRAME void function_##n(int depth, long number) {                       \
+        if (depth == 0)                                                            \
+            launch();                                                              \
+        else                                                                       \
+            functions[((depth > branch_depth ? 0 : number) + depth) % FUNCTIONS](  \
+                depth - 1, depth > branch_depth ? number : number / FUNCTIONS);    \
+    }
+#define NAME_FUNCTION(n) function_##n,
+EVERY_FUNCTION(DEFINE_FUNCTION)
+static Level *const functions[FUNCTIONS] = {EVERY_FUNCTION(NAME_FUNCTION)};
+
+static FRAME int compare_new(int new_levels) {
+    branch_depth = new_levels;
+    double control[MAX_ROUNDS], added[MAX_ROUNDS];
+    int stacks = NEW_STACKS / (rounds + 1);
+    for (int round = -1; round < rounds; round++) {
+        double ns[VARIANTS];
+        for (int turn = 0; turn < VARIANTS; turn++) {
+            variant = (round + 1 + turn) % VARIANTS;
+            double start = seconds(CLOCK_THREAD_CPUTIME_ID);
+            for (int i = 0; i < stacks; i++)
+                functions[0](NEW_LEVELS - 2, (round + 1) * stacks + i);
+            ns[variant] = (seconds(CLOCK_THREAD_CPUTIME_ID) - start) * 1e9 / stacks;
+            await_collector();
+        }
+        if (round >= 0)
+            control[round] = ns[CONTROL] - ns[BARE], added[round] = ns[AIFLAME] - ns[BARE];
+    }
+    printf("CPU time added to a launch from a new stack: %d native frames that branch off %d levels above the launch, "
+           "%d interleaved rounds, 95%% intervals\n", frames_seen, new_levels, rounds);
+    double bias = bias_of(show("control: the bare call against itself", control));
+    struct interval cost = show("aiflame: on the launching thread", added);
+    printf("At most %d ns: %s\n\n", MAX_NEW_STACK_NS, verdict(cost, bias, MAX_NEW_STACK_NS));
+    return (rounds + 1) * stacks;
 }
 
 // The threads last, because a new one would have to learn the stacks again.
@@ -127,8 +172,12 @@ int main(int count, char **arguments) {
     } else if (!strcmp(mode, "asleep")) {
         compare_asleep();
         return 0;
+    } else if (!strcmp(mode, "new")) {
+        int launches = compare_new(8);
+        printf("launches made through aiflame: %d\n", launches + compare_new(NEW_LEVELS - 2));
+        return 0;
     } else {
-        fputs("usage: launch_cost [--rounds N] [threads | asleep]\n", stderr);
+        fputs("usage: launch_cost [--rounds N] [threads | asleep | new]\n", stderr);
         return 2;
     }
     printf("launches made through aiflame: %ld\n", (long)turns_a_round * (rounds + 1) * LAUNCHES);

@@ -50,6 +50,8 @@ bench-launch: build target/launch_cost
 	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS)
 	@$(SHOW_RECORDED)
 	@echo "distinct stacks:" $$($(BUILD)/aiflame report target/bench-run --view launches --format folded | wc -l)
+	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS) new
+	@$(SHOW_RECORDED)
 
 bench-threads: build target/launch_cost
 	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS) threads

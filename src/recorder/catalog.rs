@@ -112,7 +112,7 @@ impl Catalog {
             let frame = match entry {
                 Entry::Truncated => Frame::Truncated,
                 Entry::Guessed => Frame::Guessed,
-                &Entry::Native(&NativeFrame { ref module, svma, .. }) => Frame::Native {
+                &Entry::Native(&NativeFrame { module, svma, .. }) => Frame::Native {
                     module: *module.defined.get_or_init(|| self.define(module.description.clone())),
                     svma,
                 },
@@ -149,7 +149,9 @@ impl Catalog {
 
     fn close_block(&mut self) {
         let first = std::mem::replace(&mut self.first_filling, self.count as u32);
-        self.blocks.push(DefinitionBlock { first, bytes: std::mem::take(&mut self.filling).into() });
+        self.blocks.push(DefinitionBlock { first, bytes: self.filling[..].into() });
+        self.filling.clear();
+        self.filling.shrink_to(2 * BLOCK_BYTES);
     }
 }
 
@@ -158,15 +160,14 @@ mod tests {
     use super::*;
     use format::records::{Module, ModuleIdentity};
     use stack::{SharedModule, Trace};
-    use std::sync::Arc;
 
     #[test]
     fn past_the_limit_new_stacks_merge_and_known_ones_keep_their_ids() {
         let description = Module { path: Vec::new(), identity: ModuleIdentity::Unknown, is_program: true };
-        let module = Arc::new(SharedModule { description, defined: Default::default() });
+        let module = &*Box::leak(Box::new(SharedModule { description, defined: Default::default() }));
         let mut catalog = Catalog::default();
         let mut define = |svma| {
-            let frame = |_| NativeFrame { module: Arc::clone(&module), svma, avma: 0, sp: 0, is_guessed: false };
+            let frame = |_| NativeFrame { module, svma, avma: 0, sp: 0, is_guessed: false };
             let trace = Trace { frames: (0..1000).map(frame).collect(), is_complete: false };
             catalog.define_stack(&trace.entries(), "launch")
         };

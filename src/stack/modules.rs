@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use format::records::{Module, ModuleIdentity};
 use guest::arch::frames::ENTRY_CODE_BYTES;
 use guest::loader::{self, LoadedModule};
+use rustc_hash::FxHashMap;
 
 use crate::python::greenlet;
 use crate::trace::{NativeFrame, SharedModule, Trace};
@@ -28,20 +29,28 @@ pub fn hide_module(avma: u64) {
 struct KnownModule {
     loaded: LoadedModule,
     extent_avma: Range<u64>,
-    shared: Arc<SharedModule>,
+    shared: &'static SharedModule,
     is_hidden: bool,
     witness: Option<Witness>,
 }
 
-/// The modules that stacks have led into. They are valid while the loader's count of unloads stays the same.
+/// The modules that stacks have led into.
+#[derive(Default)]
 pub struct Modules {
-    pub unload_count: u64,
+    unload_count: u64,
     known: Vec<KnownModule>,
+    /// This outlasts unloads, so that a module that is loaded again leaks nothing more.
+    shared: FxHashMap<&'static Module, &'static SharedModule>,
 }
 
 impl Modules {
-    pub fn new(unload_count: u64) -> Self {
-        Self { unload_count, known: Vec::new() }
+    /// Forgets where modules are if any has been unloaded, and returns whether it did.
+    pub fn forget_if_stale(&mut self) -> bool {
+        let is_stale = std::mem::replace(&mut self.unload_count, loader::unload_count()) != self.unload_count;
+        if is_stale {
+            self.known.clear();
+        }
+        is_stale
     }
 
     /// Returns the frames that are shown, and a witness for each of their modules that could be unloaded.
@@ -54,7 +63,7 @@ impl Modules {
             (has_guessed, is_guessed) = (has_guessed | is_this_guessed, is_guessed | is_this_guessed);
             if !module.is_hidden {
                 let (svma, is_guessed) = (avma.wrapping_sub(module.loaded.bias), std::mem::take(&mut is_guessed));
-                shown.push(NativeFrame { module: Arc::clone(&module.shared), svma, avma, sp, is_guessed });
+                shown.push(NativeFrame { module: module.shared, svma, avma, sp, is_guessed });
             }
             // A guessed frame does not prove that its module is in use, so reading that could race with `dlclose`.
             let witness =
@@ -73,8 +82,13 @@ impl Modules {
         let loaded = LoadedModule::containing(avma)?;
         let (extent_avma, own_avma) = (loaded.extent_avma(), hide_module as *const () as u64);
         let mut hidden = HIDDEN_AVMAS.iter().filter_map(OnceLock::get).chain([&own_avma]);
+        let description = describe_module(&loaded)?;
+        let shared = self.shared.get(&description).copied();
+        let shared =
+            shared.unwrap_or_else(|| Box::leak(Box::new(SharedModule { description, defined: OnceLock::new() })));
+        self.shared.insert(&shared.description, shared);
         self.known.push(KnownModule {
-            shared: Arc::new(SharedModule { description: describe_module(&loaded)?, defined: OnceLock::new() }),
+            shared,
             is_hidden: !loaded.is_program() && hidden.any(|avma| extent_avma.contains(avma)),
             witness: Witness::of(&loaded, self.unload_count),
             extent_avma,

@@ -10,7 +10,7 @@ use guest::fork::PerProcess;
 use guest::panic_guard::{lock, without_cancellation};
 use guest::prefetch::{Trail, prefetch_next};
 use guest::recurring::Recurring;
-use guest::{loader, threads};
+use guest::threads;
 
 use crate::memo::{Inputs, Key, Memo, Prediction};
 use crate::modules::{MAX_FRAMES, Modules};
@@ -34,7 +34,8 @@ static SLOW_PATH: PerProcess<Mutex<SlowPath>> = PerProcess::new();
 
 #[derive(Default)]
 struct SlowPath {
-    unwinder: Option<(Box<Unwinder>, Modules)>,
+    unwinder: Option<Box<Unwinder>>,
+    modules: Modules,
     scratch_stack: Vec<u128>,
 }
 
@@ -163,12 +164,13 @@ impl PythonMemo {
 /// `registers` must be the calling thread's, and lie in `window`.
 #[cold]
 fn unwind(registers: &Registers, window: &StackWindow) -> (Trace, Inputs) {
-    let SlowPath { unwinder, scratch_stack } = &mut *lock(SLOW_PATH.get());
+    let SlowPath { unwinder, modules, scratch_stack } = &mut *lock(SLOW_PATH.get());
     scratch_stack.reserve_exact(SCRATCH_STACK_BYTES / size_of::<u128>());
     let work = std::panic::AssertUnwindSafe(|| {
-        let unload_count = loader::unload_count();
-        unwinder.take_if(|(_, modules)| modules.unload_count != unload_count);
-        let (unwinder, modules) = unwinder.get_or_insert_with(|| (Box::default(), Modules::new(unload_count)));
+        if modules.forget_if_stale() {
+            *unwinder = None;
+        }
+        let unwinder = unwinder.get_or_insert_default();
         let fp = Value::SavedAt(&raw const registers.fp as u64);
         let leaf = Cursor { avma: registers.ip, sp: registers.sp, fp, link_register: None };
         let mut stack = Tracked::new(window);

@@ -1,6 +1,6 @@
 //! An unwound stack, and the entries that it becomes alone or merged with Python's frames.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use format::records::{Module, ModuleId};
 
@@ -17,6 +17,7 @@ pub enum Entry<'a> {
     Guessed,
 }
 
+/// One is leaked for each distinct module, since counting references took a fifth of a new stack's time.
 pub struct SharedModule {
     pub description: Module,
     /// The catalog stores its id for the module here.
@@ -24,7 +25,7 @@ pub struct SharedModule {
 }
 
 pub struct NativeFrame {
-    pub module: Arc<SharedModule>,
+    pub module: &'static SharedModule,
     pub svma: u64,
     pub avma: u64,
     pub sp: u64,
