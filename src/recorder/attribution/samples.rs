@@ -111,7 +111,7 @@ impl SampleMatcher {
     /// Adds to `totals` every sample whose launch is known by now. Every execution that began before `known_until_ns`
     /// has been added.
     pub fn settle(&mut self, known_until_ns: u64, totals: &mut Totals) {
-        let patience_ends_ns = self.sampled_until_ns.saturating_sub(RIVAL_WAIT_NS);
+        let timed_out_before_ns = self.sampled_until_ns.saturating_sub(RIVAL_WAIT_NS);
         let waiting = std::mem::take(&mut self.waiting);
         if !waiting.is_empty() {
             self.executions.sort_by_key(|execution| execution.start_ns);
@@ -128,7 +128,7 @@ impl SampleMatcher {
             };
             sites.clear();
             sites_of(&|what| sample.owner.is_surely_of(what), &mut sites);
-            if sample.time_ns >= known_until_ns && (sites.is_empty() || sample.time_ns >= patience_ends_ns) {
+            if sample.time_ns >= known_until_ns && (sites.is_empty() || sample.time_ns >= timed_out_before_ns) {
                 self.waiting.push(sample);
                 continue;
             }
@@ -151,7 +151,7 @@ impl SampleMatcher {
             totals.add(key, Sums::count(sample.count));
         }
 
-        let needed_from_ns = known_until_ns.max(patience_ends_ns).min(self.sampled_until_ns);
+        let needed_from_ns = known_until_ns.max(timed_out_before_ns).min(self.sampled_until_ns);
         self.executions.retain(|execution| execution.end_ns >= needed_from_ns);
         if self.waiting.len() > MAX_WAITING_SAMPLES {
             self.thin_waiting_samples();
