@@ -138,7 +138,7 @@ fn a_remembered_stack_is_the_one_that_a_full_unwind_finds() {
     });
     let reloads_in_place = std::cell::Cell::new(0);
 
-    let config = Config { cases: 500, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 1500, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
     let shape = prop_oneof![6 => 0..3_u8, 6 => 8..20_u8, 3 => Just(OTHER_LIBRARY), 3 => 3..6_u8, 1 => Just(UNDESCRIBED), 1 => Just(CHAINED)];
     let outcome = TestRunner::new(config).run(&steps_of(shape), |steps| {
         let observer = &mut *observer.borrow_mut();
