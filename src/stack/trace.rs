@@ -75,6 +75,7 @@ impl Trace {
             }
         }
         entries.extend(python.flat_map(entries_of));
+        entries.extend((self.frames.is_empty() && !self.is_complete).then_some(Entry::Truncated));
         entries
     }
 }

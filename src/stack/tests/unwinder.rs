@@ -18,6 +18,8 @@ enum Function {
     /// It saves rbp, and keeps other data there.
     Scratch,
     Framed,
+    /// Its frame pointer is four words below the end of its frame, as in libffi.
+    FarFramed,
     NoTable,
     Realigned,
     Signed,
@@ -28,8 +30,8 @@ enum Function {
 }
 use Function::*;
 
-const FUNCTIONS: [Function; 10] =
-    [Root, Leaf, Scratch, Framed, NoTable, Realigned, Signed, ByRbx, Epilogue, SignalReturn];
+const FUNCTIONS: [Function; 11] =
+    [Root, Leaf, Scratch, Framed, FarFramed, NoTable, Realigned, Signed, ByRbx, Epilogue, SignalReturn];
 
 impl Function {
     /// The DWARF instructions that follow the CIE's "CFA = rsp + 8, return address at CFA - 8".
@@ -39,6 +41,7 @@ impl Function {
             Leaf => &[],
             Scratch => &[0x0e, 16, 0x86, 2],
             Framed => &[0x0c, 6, 16, 0x86, 2],
+            FarFramed => &[0x0c, 6, 32, 0x86, 2],
             Realigned => &[0x10, 6, 2, 0x76, 0, 0x0f, 3, 0x76, 0x78, 0x06],
             // The second 0x2d is an operand: the frame has 45 words.
             Signed => &[0x2d, 0x13, 0x53, 0x83, 0x2d, 0x2d],
@@ -180,10 +183,27 @@ fn a_null_frame_pointer_or_return_address_is_not_the_root() {
 }
 
 #[test]
-fn code_that_has_kept_data_in_the_frame_pointer_is_not_guessed_through_again() {
+fn code_that_keeps_data_in_the_frame_pointer_is_not_guessed_through_for_long() {
+    // The second looks like a frame pointer, and has a counter where the return address would be.
+    for fp in [1, slot(1)] {
+        let unwinder = &mut Unwinder::default();
+        let reads = Vec::from_iter((0..20).map(|counter| unwind_with(unwinder, NoTable, &[fp, 0, counter]).1.len()));
+        assert!(reads[..16].iter().all(|&count| count > 0) && reads[16..] == [0; 4], "{reads:?}");
+    }
+}
+
+#[test]
+fn one_caller_without_a_frame_pointer_does_not_truncate_the_stacks_of_another() {
     let unwinder = &mut Unwinder::default();
-    assert_eq!(unwind_with(unwinder, NoTable, &[1, 0]), ("NoTable truncated".into(), vec![0]));
-    assert_eq!(unwind_with(unwinder, NoTable, &[2, 0]), ("NoTable truncated".into(), vec![]));
+    assert_eq!(unwind_with(unwinder, NoTable, &[0, 0]).0, "NoTable truncated");
+    assert_eq!(unwind_with(unwinder, NoTable, &[slot(1), 0, Root.ip()]).0, "NoTable guessed Root complete");
+}
+
+#[test]
+fn a_bad_frame_pointer_does_not_change_the_rule_of_its_address() {
+    let unwinder = &mut Unwinder::default();
+    assert_eq!(unwind_with(unwinder, FarFramed, &[8, 0]).0, "FarFramed truncated");
+    assert_eq!(unwind_with(unwinder, FarFramed, &[slot(1), 0, 0xbad, 0, Root.ip()]).0, "FarFramed Root complete");
 }
 
 #[test]
@@ -194,7 +214,7 @@ fn a_deep_stack_keeps_its_leaf() {
 proptest::proptest! {
     #[test]
     fn damaged_tables_and_stacks_end_the_unwind(
-        damage in proptest::collection::vec((0x280..0x380_usize, 0..=255_u8), 0..4),
+        damage in proptest::collection::vec((0x2c0..0x3e0_usize, 0..=255_u8), 0..4),
         choices in proptest::collection::vec((0..4, 0..FUNCTIONS.len(), proptest::num::u64::ANY), 40),
     ) {
         let mut module = module();

@@ -8,7 +8,7 @@ mod table;
 use std::collections::hash_map::Entry;
 
 use guest::arch::frames::SIGNAL_FRAME;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 pub use self::cursor::{Cursor, Memory, Value};
 use self::rule::Caches;
@@ -16,6 +16,9 @@ pub use self::rule::Rule;
 
 /// Past this many code addresses, which take about 25 MB, the unwinder forgets them all.
 const MAX_SITES: usize = 1 << 15;
+/// After this many, the frame pointer is not read at that address again. It holds other data there, and a memo would take
+/// each new value for a new stack.
+const MAX_FAILED_GUESSES: u8 = 16;
 /// No frame is larger than a thread's usual stack.
 const MAX_FRAME_BYTES: u64 = 8 << 20;
 
@@ -39,9 +42,9 @@ pub struct Frame {
 #[derive(Default)]
 pub struct Unwinder {
     sites: FxHashMap<u64, (usize, Rule)>,
-    /// Addresses at which the frame pointer has held other data. Never reading it there again keeps a memo from
-    /// taking each new value for a new stack.
-    without_frame_pointer: FxHashSet<u64>,
+    /// It counts, by the address of an unwind's first guess, how many in a row have missed the root.
+    failed_guesses: FxHashMap<u64, u8>,
+    first_guess_avma: Option<u64>,
     caches: Caches,
     frames: Vec<Frame>,
 }
@@ -58,11 +61,15 @@ impl Unwinder {
         code: &mut impl Code,
         limit: usize,
     ) -> (&[Frame], bool) {
-        if self.sites.len() + self.without_frame_pointer.len() > MAX_SITES {
+        if self.sites.len() + self.failed_guesses.len() > MAX_SITES {
             *self = Self::default();
         }
         self.frames.clear();
         let is_complete = self.walk(leaf, stack, code, limit).is_some();
+        if let Some(avma) = self.first_guess_avma.take() {
+            let failures = self.failed_guesses.entry(avma).or_default();
+            *failures = if is_complete { 0 } else { failures.saturating_add(1) };
+        }
         let kept = if is_complete { None } else { self.frames.iter().position(|frame| frame.is_guessed) };
         (&self.frames[..kept.unwrap_or(self.frames.len())], is_complete)
     }
@@ -101,15 +108,11 @@ impl Unwinder {
     /// Follows the frame pointer, which should point at the caller's frame pointer and the return address.
     #[cold]
     fn guess(&mut self, cursor: &mut Cursor, stack: &mut impl Memory, has_guessed: bool) -> Option<()> {
-        if self.without_frame_pointer.contains(&cursor.avma) {
-            return None;
+        if !has_guessed {
+            self.first_guess_avma = Some(cursor.avma);
+            self.failed_guesses.get(&cursor.avma).is_none_or(|&failures| failures < MAX_FAILED_GUESSES).then_some(())?;
         }
-        let fp = cursor.fp.get(stack)?;
-        if fp % 8 != 0 || fp.wrapping_sub(cursor.sp) > MAX_FRAME_BYTES {
-            // After an earlier guess, the fault may lie with that guess and not with this code.
-            self.without_frame_pointer.extend((!has_guessed).then_some(cursor.avma));
-            return None;
-        }
+        let fp = cursor.fp.get(stack).filter(|fp| fp % 8 == 0 && fp.wrapping_sub(cursor.sp) <= MAX_FRAME_BYTES)?;
         cursor.advance(cursor::Caller::of_call(fp + 16, Value::SavedAt(fp + 8), Value::SavedAt(fp)), stack)
     }
 }

@@ -35,7 +35,8 @@ pub enum Rule {
 impl Rule {
     /// Reads the rule for an address from its module, whose `.eh_frame_hdr` is at `index_avma`.
     pub fn at(avma: u64, index_avma: Option<u64>, module: &mut impl Memory) -> Self {
-        if module.word(avma + RETURN_TO_CALL_BYTES) == Some(SIGNAL_RETURN_CODE) {
+        // The address is exact if a second signal has interrupted that code.
+        if [avma + RETURN_TO_CALL_BYTES, avma].into_iter().any(|avma| module.word(avma) == Some(SIGNAL_RETURN_CODE)) {
             return Self::SignalReturn;
         }
         let table = index_avma.and_then(|index_avma| Table::copy(avma, index_avma, module));
@@ -70,7 +71,8 @@ impl Rule {
     pub(super) fn caller(&self, frame: &mut Cursor, stack: &mut impl Memory, caches: &mut Caches) -> Option<Caller> {
         match self {
             Self::Table { framehop, uses_fp } => {
-                let fp = if *uses_fp { frame.fp.get(stack)? } else { POISON };
+                // Given a frame pointer that fails the step, framehop would cache its fallback for the address.
+                let fp = if *uses_fp { frame.fp.get(stack).filter(|&fp| fp >= frame.sp)? } else { POISON };
                 step(framehop, frame, fp, caches)
             }
             Self::SignalReturn => {
