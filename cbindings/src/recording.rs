@@ -57,22 +57,22 @@ impl Config {
         // The call itself is the start that AIFLAME_START=manual waits for.
         let mut options = RECORDER.settings_at_load().options.clone();
         options.start = None;
-        for declaration in declarations(sources::ALL) {
-            let field = match declaration.flag {
-                "output" => self.output,
-                "start" => self.start,
-                "delay" => self.delay,
-                "duration" => self.duration,
-                "backends" => self.backends,
-                "cupti" => self.cupti,
-                "sampling" => self.sampling,
-                "kernel-lines" => self.kernel_lines,
-                "timeline-mb" => self.timeline_mb,
-                "log" => self.log,
-                "pytorch" => self.pytorch,
-                "mspti" => self.mspti,
-                _ => continue,
-            };
+        let fields: [_; size_of::<Self>() / size_of::<usize>() - 1] = [
+            ("output", self.output),
+            ("start", self.start),
+            ("delay", self.delay),
+            ("duration", self.duration),
+            ("backends", self.backends),
+            ("cupti", self.cupti),
+            ("sampling", self.sampling),
+            ("kernel-lines", self.kernel_lines),
+            ("timeline-mb", self.timeline_mb),
+            ("log", self.log),
+            ("pytorch", self.pytorch),
+            ("mspti", self.mspti),
+        ];
+        for (flag, field) in fields {
+            let declaration = declarations(sources::ALL).find(|it| it.flag == flag).expect("each field has an option");
             // SAFETY: passed on to the caller.
             let Some(value) = unsafe { optional_text(field) }.map(OsStr::from_bytes) else { continue };
             (declaration.set)(&mut options, value).map_err(|expected| {

@@ -17,7 +17,7 @@ use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket};
 use crate::attribution::drains::Drain;
 use crate::attribution::samples::Sample;
 use crate::attribution::totals::{Row, Totals};
-use format::records::{Key, Loss, MemoryChange, Span, StreamId, ThreadId, Unfinished};
+use format::records::{Key, MemoryChange, Span, StreamId, ThreadId, Unfinished};
 use format::writer::Changes;
 use guest::panic_guard::lock;
 
@@ -210,9 +210,8 @@ impl Aggregator {
     }
 
     /// Adds host samples before the launches of the same time, so that launches without a sample need not be kept.
-    pub(super) fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64, dropped: u64) {
+    pub(super) fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64) {
         self.aggregates.matcher.add_samples(samples, until_ns);
-        self.aggregates.totals.count_loss(Loss::DroppedSamples, dropped);
     }
 
     /// Gives each waiting sample to its launch, where that is known. In the `last` round, no sample waits any longer.

@@ -92,7 +92,7 @@ impl FileThread {
         self.io_thread.with(work, || {
             if !self.recorder.process().ending.is_finishing.load(Ordering::SeqCst) {
                 self.recorder.follow_schedule();
-                drop(poll(self.recorder, Clocks::now, false, false));
+                drop(poll(self.recorder, Clocks::now, Reports::default(), false, false));
                 self.exit_if_only_ours_remain();
             }
         })
@@ -121,10 +121,12 @@ struct Rounds {
     is_settled: bool,
     fingerprinted: Fingerprinted,
     noted_losses: usize,
+    /// It holds what file work has reported since the last round.
+    reports: Reports,
 }
 
 /// What the sources have said about the pause before the next round.
-struct Pace {
+pub(crate) struct Pace {
     is_pressed: bool,
     found_threads: bool,
     is_steady: bool,
@@ -139,8 +141,17 @@ impl Rounds {
             .iter()
             .for_each(|complaint| log::info(format_args!("ignoring {complaint}")));
         let (requests, next_flush, fingerprinted) = (Requests::new(), Instant::now(), Fingerprinted::default());
-        let rounds =
-            Self { recorder, files, inbox, requests, next_flush, is_settled: false, fingerprinted, noted_losses: 0 };
+        let mut rounds = Self {
+            recorder,
+            files,
+            inbox,
+            requests,
+            next_flush,
+            is_settled: false,
+            fingerprinted,
+            noted_losses: 0,
+            reports: Reports::default(),
+        };
         // This comes before the recording is created, because the first kernel may be waiting for a sampler.
         rounds.do_file_work(false);
         rounds.files.with(move |output| *output = Output::create(&process, recorder));
@@ -192,17 +203,13 @@ impl Rounds {
     }
 
     /// Runs the sources' work on the I/O thread, and gives the aggregator the host's samples.
-    fn do_file_work(&self, is_asleep: bool) -> Reports {
-        let (mut reports, until_ns) = (Reports::default(), monotonic_ns());
+    fn do_file_work(&mut self, is_asleep: bool) {
+        let until_ns = monotonic_ns();
         for work in self.recorder.sources.iter().filter_map(|source| source.file_work(is_asleep)) {
-            reports = self.files.with(move |_| {
-                work(&mut reports);
-                reports
-            });
+            self.reports.absorb(self.files.with(|_| work()));
         }
-        let (samples, dropped) = (std::mem::take(&mut reports.host_samples), reports.dropped_samples);
-        self.recorder.process().aggregator.for_collector().add_samples(samples, until_ns, dropped);
-        reports
+        let samples = std::mem::take(&mut self.reports.host_samples);
+        self.recorder.process().aggregator.for_collector().add_samples(samples, until_ns);
     }
 
     fn take_requests(&mut self) {
@@ -236,8 +243,9 @@ impl Rounds {
     /// Nothing waits beyond the `last` round of a recording.
     fn round(&mut self, is_asleep: bool, last: bool) -> Pace {
         let recorder = self.recorder;
-        let Reports { found_threads, is_steady, .. } = self.do_file_work(is_asleep);
-        let (mut aggregator, is_pressed) = poll(recorder, Clocks::now, last || self.requests.any_waiting(), last);
+        self.do_file_work(is_asleep);
+        let (reports, is_urgent) = (std::mem::take(&mut self.reports), last || self.requests.any_waiting());
+        let (mut aggregator, pace) = poll(recorder, Clocks::now, reports, is_urgent, last);
         std::mem::take(&mut lock(&recorder.process().pauses).unlogged).iter().for_each(|pause| aggregator.log(pause));
         aggregator.attribute(last);
         self.is_settled = !aggregator.awaits_anything();
@@ -267,21 +275,22 @@ impl Rounds {
                 self.files.with(move |output| output.mailbox.iter().for_each(|mailbox| mailbox.acknowledge(command)))
             });
         }
-        Pace { is_pressed, found_threads, is_steady }
+        pace
     }
 }
 
-/// Brings the aggregator up to date. True if a source wants the next round soon.
+/// Brings the aggregator up to date with `reports`, the sources and the queues.
 pub(crate) fn poll(
     recorder: &Recorder,
     now: impl Fn() -> Clocks,
+    mut reports: Reports,
     is_urgent: bool,
     last: bool,
-) -> (AggregatorGuard<'static>, bool) {
-    let (mut reports, ending) = (Reports::default(), &recorder.process().ending);
+) -> (AggregatorGuard<'static>, Pace) {
+    let ending = &recorder.process().ending;
     ending.shut_down_sources_if_asked(recorder);
     recorder.sources.iter().for_each(|source| source.poll(&mut reports, is_urgent));
-    let is_pressed = reports.is_pressed;
+    let Reports { is_pressed, found_threads, is_steady, .. } = reports;
 
     let mut aggregator = recorder.process().aggregator.for_collector();
     aggregator.add_drains(std::mem::take(&mut reports.drains));
@@ -293,5 +302,5 @@ pub(crate) fn poll(
         ending.is_closed.fetch_or(is_closing, Ordering::SeqCst);
     }
     aggregator.correlate(reports, recorder, now().monotonic_ns, last);
-    (aggregator, is_pressed)
+    (aggregator, Pace { is_pressed, found_threads, is_steady })
 }

@@ -102,7 +102,10 @@ impl Recorder {
             let kernels = &self.process().host_kernels;
             kernels.were_launched.store(true, Ordering::Relaxed);
             collector.wake();
-            await_until(Instant::now() + SAMPLER_TIMEOUT, || kernels.are_sampled.load(Ordering::Relaxed));
+            let is_finishing = || self.process().ending.is_finishing.load(Ordering::SeqCst);
+            await_until(Instant::now() + SAMPLER_TIMEOUT, || {
+                kernels.are_sampled.load(Ordering::Relaxed) || is_finishing()
+            });
         }
     }
 }

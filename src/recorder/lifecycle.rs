@@ -142,7 +142,7 @@ impl Recorder {
             paths.filter_map(Path::file_name).any(|name| Some(name) == own_path.file_name())
         };
         let is_in = |variable| std::env::var_os(variable).is_some_and(|list| names_us(list.as_bytes()));
-        let mut variables = self.sources.iter().flat_map(|source| source.variables(&own_path));
+        let mut variables = self.sources.iter().filter_map(|source| source.variables(&own_path).into_iter().next());
         is_in("LD_PRELOAD")
             || std::fs::read("/etc/ld.so.preload").is_ok_and(|list| names_us(&list))
             || (std::env::var_os(LINKED_VARIABLE).is_none() && variables.any(|(variable, _)| is_in(variable)))

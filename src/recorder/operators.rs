@@ -169,7 +169,7 @@ impl Recorder {
             static LEADER: Cell<Option<&'static Producer>> = const { Cell::new(None) };
         }
         let may_lead = |producer: &&Producer| {
-            std::ptr::eq(producer.recorder, self) && producer.operators.published.may_lead_pool()
+            std::ptr::eq(producer.process, self.process()) && producer.operators.published.may_lead_pool()
         };
         LEADER.set(LEADER.get().filter(may_lead).or_else(|| self.process().producers.all().into_iter().find(may_lead)));
         LEADER.get().is_some()

@@ -16,7 +16,7 @@ use crate::{Call, Recorder};
 
 pub type Sources = &'static [&'static dyn Source];
 /// Work for the I/O thread, whose descriptors are not the program's. It must call no runtime.
-pub type FileWork = Box<dyn FnOnce(&mut Reports) + Send>;
+pub type FileWork = Box<dyn FnOnce() -> Reports + Send>;
 
 /// The reason for [`Source::missed`] of a runtime that can only be joined when the library is loaded.
 pub const LEFT_OUT_AT_LOAD: &str = "AIFLAME_BACKENDS left it out when the library was loaded";
@@ -38,7 +38,8 @@ pub trait Source: Sync {
         &[]
     }
 
-    /// The variables that make its runtime load our `library`, with their values.
+    /// The variables that make its runtime load our `library`, with their values. A user who sets the first asks for a
+    /// recording, as with a preload.
     fn variables(&self, _library: &Path) -> Vec<(&'static str, OsString)> {
         Vec::new()
     }

@@ -129,7 +129,7 @@ impl FakeDevice {
 
     fn round_at(&self, now_ns: u64) -> crate::aggregator_lock::AggregatorGuard<'static> {
         let now = || Clocks { monotonic_ns: T0_NS + now_ns, raw_to_monotonic_ns: 0 };
-        let mut aggregator = collector::poll(&self.recorder(), now, false, false).0;
+        let mut aggregator = collector::poll(&self.recorder(), now, Reports::default(), false, false).0;
         aggregator.attribute(false);
         aggregator
     }
@@ -223,7 +223,7 @@ fn a_sample_waits_for_the_launch_that_was_running() {
     let samples = |stack| device.total(Key::Samples { site: site(stack), location, kind }).0;
     device.launch(1, 1, 0);
     device.launch(2, 2, 0);
-    device.round_at(0).add_samples([15, 25, 26].map(sample).into(), T0_NS + 30, 0);
+    device.round_at(0).add_samples([15, 25, 26].map(sample).into(), T0_NS + 30);
     device.round_at(SECOND_NS);
     assert_eq!([samples(1), samples(2)], [0, 0]);
 

@@ -246,7 +246,7 @@ fn forked_workers_know_their_parents_generated_code_and_finish_when_they_are_ter
     let (report, time) = (sandbox.json(), sandbox.folded("time"));
     assert_eq!((&calls(&report)["aten::erf"], &report["quality"]["notes"]), (&json!(30), &json!([])));
     let in_child = |part: &str| time.weight_where(|stack| stack.contains("<lambda>") && stack.contains(part));
-    assert!(in_child("aten::mkldnn_convolution_[G];jit_") > in_child("aten::mkldnn_convolution_[G]") / 2);
+    assert!(in_child("aten::mkldnn_convolution_[G];jit_") > in_child("aten::mkldnn_convolution_[G]") / 2, "{time:?}");
 }
 
 #[test]

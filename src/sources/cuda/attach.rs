@@ -2,11 +2,12 @@
 
 use std::ffi::c_int;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use format::remedies::{Remedy, with_remedy};
 use guest::loader::{Library, LoadedModule};
 use guest::log;
-use guest::panic_guard::contained;
+use guest::panic_guard::{await_until, contained};
 use hooks::foreign::functions_of;
 use stack::hide_module;
 
@@ -20,6 +21,7 @@ use crate::{CuptiPath, SOURCE, locate, nvtx, recorder};
 const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 /// This is the API version of CUDA 12.0.
 const OLDEST_CUPTI_VERSION: u32 = 18;
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(1);
 pub const DRIVER_NAME: &str = "libcuda.so.1";
 const JOINED_LATE: &str = "CUDA was in use before aiflame was loaded, so earlier contexts have no samples, and earlier \
     graphs no capturing stack";
@@ -46,7 +48,10 @@ pub fn rival_injection() -> Option<String> {
 /// The driver calls this during `cuInit`. It reports success in any case, so that the program goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    inject();
+    // A thread that another library's constructor has started may come here while our own constructor is running.
+    if await_until(Instant::now() + INSTALL_TIMEOUT, || SOURCE.recorder.get().is_some()) {
+        inject();
+    }
     1
 }
 

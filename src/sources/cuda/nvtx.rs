@@ -120,7 +120,7 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: GetExportTab
 }
 
 fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
-    if has_failed() { None } else { contained(work) }
+    if has_failed() || crate::SOURCE.recorder.get().is_none() { None } else { contained(work) }
 }
 
 unsafe extern "C" fn push<M: Message>(message: M) -> c_int {

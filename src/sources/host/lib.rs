@@ -67,14 +67,15 @@ impl Source for Host {
     fn file_work(&'static self, is_asleep: bool) -> Option<FileWork> {
         let recorder = *self.recorder.get().filter(|recorder| recorder.has_host_kernels(is_asleep))?;
         let (ProcessState { sampler, images }, collector_tid) = (self.process.get(), threads::current_tid());
-        Some(Box::new(move |reports| {
+        Some(Box::new(move || {
             let (sampler, images) = (&mut *lock(sampler), std::mem::take(&mut *lock(images)));
             sampler.collector_tid = collector_tid;
-            reports.absorb(sampler.drain(images, &recorder));
+            let reports = sampler.drain(images, &recorder);
             if is_asleep {
                 sampler.pause();
             }
             recorder.set_sampling_host(!is_asleep);
+            reports
         }))
     }
 }

@@ -156,6 +156,9 @@ impl Source for Torch {
         seen.fetch_add(files.len(), Ordering::Relaxed);
         files.retain(|(_, path)| text::is_inductor_output(path));
         (!files.is_empty()).then_some(())?;
-        Some(Box::new(move |_| files.iter().for_each(|(file, path)| inductor::define_calls(*file, path, &recorder))))
+        Some(Box::new(move || {
+            files.iter().for_each(|(file, path)| inductor::define_calls(*file, path, &recorder));
+            Default::default()
+        }))
     }
 }
