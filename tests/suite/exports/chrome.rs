@@ -178,7 +178,7 @@ for batch in torch.utils.data.DataLoader([torch.ones(256)] * 192, batch_size=64,
     succeed(record.arg("train.py").env("CUDA_VISIBLE_DEVICES", "").env("AIFLAME_PYTORCH", "shapes"));
     report(&sandbox, &["run", "-o", "all.trace.json"]);
     report(&sandbox, &["run", "--format", "chrome", "-o", "out/"]);
-    // As the timeline has it. The whole run's totals leave our hooks' time out of an operator's.
+    // An export has what the timeline has.
     let original = json_report(&sandbox, &["run", "--time", "0.."]);
 
     let linear = "SELECT DISTINCT json_quote(extract_arg(arg_set_id, 'args.Call stack')) FROM slice WHERE name = 'aten::linear' AND category = 'cpu_op'";
@@ -194,7 +194,7 @@ for batch in torch.utils.data.DataLoader([torch.ones(256)] * 192, batch_size=64,
     // The worker's file is out of its sight.
     let [analysis] = holistic_trace_analysis(&sandbox, ["out"]);
     let mm = list(&original["operators"]).iter().find(|operator| operator["name"] == "aten::mm").unwrap();
-    assert_kernel_time(&analysis, "aten::mm", 3, mm["total_device_ns"].as_u64().unwrap());
+    assert_kernel_time(&analysis, "aten::mm", 3, mm["total_host_ns"].as_u64().unwrap());
 
     let again = json_report(&sandbox, &["out", "out/others"]);
     assert_eq!((list(&again["processes"]).len(), list(&again["steps"]).len()), (2, 3));

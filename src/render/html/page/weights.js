@@ -49,7 +49,8 @@ export function chosenWeights(data, { layer, missing, measure }, counts) {
     for (let slice = 0; slice < cell.length && cell[slice] <= lastCell; slice++) {
       if (cell[slice] >= firstCell && hasStep[step[slice]]) parts[row[slice]] += amounts[slice];
     }
-    for (let index = 0; index < parts.length; index++) parts[index] = Math.min(1, parts[index] / (wholes[index] || 1));
+    // A part may exceed 1, because the event of an operator also has the time of one that only forwarded to it.
+    for (let index = 0; index < parts.length; index++) parts[index] /= wholes[index] || 1;
   }
   if (counts) for (let index = 0; index < parts.length; index++) if (!counts(index)) parts[index] = 0;
 
