@@ -23,6 +23,10 @@ use guest::panic_guard::{self, lock, without_cancellation};
 const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
 /// With this many, the collector is stuck or starved, and the launching thread does its work.
 const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
+/// With this many, the thread waits once for the aggregator. On a busy machine the collector may have lost its core while
+/// it held that lock, and the wait gives it one.
+const WAIT_AT_MESSAGES: usize = QUEUE_MESSAGES * 7 / 8;
+const STARVED_COLLECTOR_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// With this many, a thread that has waited for kernels on the host polls their times itself.
 const SETTLE_AT_MESSAGES: usize = 64;
@@ -219,7 +223,7 @@ impl Call {
             && self.producer.queued() >= SETTLE_AT_MESSAGES
         {
             // The collector would take a core from the next kernels, and find these events out of the caches.
-            self.producer.help_collector();
+            self.producer.help_collector(Duration::ZERO);
         }
     }
 }
@@ -243,18 +247,22 @@ impl Producer {
 
     #[cold]
     fn make_room(&self, queued: usize) {
-        let recorder = self.recorder;
-        if (WAKE_AT_MESSAGES..WAKE_AT_MESSAGES + MESSAGES_BETWEEN_LOOKS).contains(&queued) {
-            recorder.ensure_started().inspect(|collector| collector.wake());
+        let has_just_passed = |messages| (messages..messages + MESSAGES_BETWEEN_LOOKS).contains(&queued);
+        if has_just_passed(WAKE_AT_MESSAGES) {
+            self.recorder.ensure_started().inspect(|collector| collector.wake());
         } else if queued >= HELP_AT_MESSAGES {
-            self.help_collector();
+            self.help_collector(if has_just_passed(WAIT_AT_MESSAGES) {
+                STARVED_COLLECTOR_TIMEOUT
+            } else {
+                Duration::ZERO
+            });
         }
     }
 
-    fn help_collector(&self) {
+    fn help_collector(&self, timeout: Duration) {
         let process = self.process;
         if (!process.ending.is_closing() || process.ending.is_by_current_thread())
-            && let Some(mut aggregator) = process.aggregator.within(Duration::ZERO)
+            && let Some(mut aggregator) = process.aggregator.within(timeout)
         {
             without_cancellation(|| aggregator.advance(self.recorder, &Clocks::now(), false));
         }
