@@ -8,7 +8,7 @@ use guest::arch::Registers;
 use guest::arch::frames::registers_here;
 use guest::fork::PerProcess;
 use guest::panic_guard::{lock, without_cancellation};
-use guest::prefetch::{Trail, prefetch_next};
+use guest::prefetch::prefetch_next;
 use guest::recurring::Recurring;
 use guest::threads;
 
@@ -65,7 +65,6 @@ struct PythonMemo {
     /// The key is the index of a trace and the fingerprint of the Python frames.
     stacks: Recurring<(usize, u64), (StackId, Prediction)>,
     lines: LineCache,
-    trail: Trail,
 }
 
 impl StackReader {
@@ -141,7 +140,7 @@ impl PythonMemo {
             *self = Self::default();
         }
         self.stacks.expected().next().inspect(|&(.., &(_, prediction))| self.native.prefetch(prediction));
-        let fingerprint = python.fingerprint(&mut self.trail);
+        let fingerprint = python.fingerprint();
         // The Python stack predicts the native one better than the previous native stack does, which many share.
         let expected = self.stacks.expected().find(|&(_, &(_, its), _)| its == fingerprint);
         let prediction = expected.map(|(.., &(_, prediction))| prediction);

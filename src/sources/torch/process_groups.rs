@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use format::records::{Name, NameId};
 use guest::panic_guard::lock;
-use guest::prefetch::Trail;
 use rustc_hash::FxHashMap;
 use stack::python;
 
@@ -36,7 +35,7 @@ thread_local! {
 }
 
 fn python_stack() -> Option<u64> {
-    python::current_frames().map(|frames| frames.fingerprint(&mut Trail::default()))
+    python::current_frames().map(python::Frames::fingerprint)
 }
 
 /// A group has the same name in each member. The name is empty if `torch.distributed` did not make the group.

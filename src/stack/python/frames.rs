@@ -13,7 +13,6 @@ use super::layout::{EvalLoop, Layout, Position};
 use super::{lines, reuse};
 use format::records::Frame;
 use guest::losses;
-use guest::prefetch::Trail;
 
 /// A deeper stack keeps this many frames, counted from the leaf.
 pub const MAX_FRAMES: usize = 1024;
@@ -94,8 +93,8 @@ impl Frames {
 
     /// Hashes all that [`Self::decode`] depends on.
     #[inline]
-    pub fn fingerprint(self, trail: &mut Trail) -> u64 {
-        const BY_LAYOUT: [fn(Frames, &mut Trail) -> u64; Layout::ALL.len() + 1] = [
+    pub fn fingerprint(self) -> u64 {
+        const BY_LAYOUT: [fn(Frames) -> u64; Layout::ALL.len() + 1] = [
             Frames::fingerprint_with::<0>,
             Frames::fingerprint_with::<1>,
             Frames::fingerprint_with::<2>,
@@ -107,18 +106,17 @@ impl Frames {
             Frames::fingerprint_with::<8>,
             Frames::fingerprint_by_own_layout,
         ];
-        trail.retrace();
-        BY_LAYOUT[self.layout_index](self, trail)
+        BY_LAYOUT[self.layout_index](self)
     }
 
     /// With the offsets as constants, a frame takes half the time.
-    fn fingerprint_with<const LAYOUT: usize>(mut self, trail: &mut Trail) -> u64 {
+    fn fingerprint_with<const LAYOUT: usize>(mut self) -> u64 {
         self.layout = const { &Layout::ALL[LAYOUT] };
-        self.fingerprint_by_own_layout(trail)
+        self.fingerprint_by_own_layout()
     }
 
     #[inline(always)]
-    fn fingerprint_by_own_layout(self, trail: &mut Trail) -> u64 {
+    fn fingerprint_by_own_layout(self) -> u64 {
         let mut hash = 0_u64;
         let mut mix = |address: u64, small: u64| {
             let word = address.wrapping_add(small.wrapping_mul(0x2545_f491_4f6c_dd1d));
@@ -139,8 +137,8 @@ impl Frames {
                 _ => read(frame + self.layout.frame_position),
             };
             mix(place ^ is_entry, version.into());
-            if self.may_call_module(code, trail) {
-                mix(self.module_class(frame, code, trail).map_or(0, xxh3_64), 0);
+            if self.may_call_module(code) {
+                mix(self.module_class(frame, code).map_or(0, xxh3_64), 0);
             }
         }
         hash
@@ -282,31 +280,30 @@ impl Frames {
     }
 
     #[inline(always)]
-    fn may_call_module(self, code: u64, trail: &mut Trail) -> bool {
+    fn may_call_module(self, code: u64) -> bool {
         // The flags come first, as the name costs two more cache lines.
         read::<u32>(code + self.layout.code_flags) & TAKES_ANY_ARGUMENTS == TAKES_ANY_ARGUMENTS
-            && read::<usize>(trail.through(read::<u64>(code + self.layout.code_name) + self.layout.object_header))
+            && read::<usize>(read::<u64>(code + self.layout.code_name) + self.layout.object_header)
                 == self.module_call_name().len()
     }
 
     /// Returns the class of the module that the frame calls. Check [`Self::may_call_module`] first.
     #[inline(never)]
-    fn module_class<'a>(self, frame: u64, code: u64, trail: &mut Trail) -> Option<&'a [u8]> {
+    fn module_class<'a>(self, frame: u64, code: u64) -> Option<&'a [u8]> {
         let is_module_call = self.string(read(code + self.layout.code_name)).0 == self.module_call_name().as_bytes()
             && self.string(read(code + self.layout.code_file)).0.ends_with(MODULE_FILE.as_bytes());
         let module = is_module_call.then(|| read::<u64>(frame + self.layout.frame_first_local) & !TAG_BITS)?;
-        let class = (module != 0).then(|| read::<u64>(trail.through(module + self.layout.object_header - 8)))?;
-        let name_avma = read(trail.through(class + self.layout.type_name()));
+        let class = (module != 0).then(|| read::<u64>(module + self.layout.object_header - 8))?;
+        let name_avma: usize = read(class + self.layout.type_name());
         // SAFETY: the frame keeps the module alive, the module its class, and the class its name.
-        Some(unsafe { CStr::from_ptr(std::ptr::with_exposed_provenance(trail.through(name_avma) as usize)) }.to_bytes())
+        Some(unsafe { CStr::from_ptr(std::ptr::with_exposed_provenance(name_avma)) }.to_bytes())
     }
 
     /// Returns `None` for the interpreter's own glue code, which tracebacks leave out too.
     fn decode_frame(self, frame: u64, code: u64, cache: &mut LineCache) -> Option<PythonFrame> {
         let offset = self.offset(frame, code);
         let line = cache.0.entry((code, self.version(code), offset)).or_insert_with(|| self.decode_line(code, offset));
-        let trail = &mut Trail::default();
-        let module_class = self.may_call_module(code, trail).then(|| self.module_class(frame, code, trail)).flatten();
+        let module_class = self.may_call_module(code).then(|| self.module_class(frame, code)).flatten();
         let module_class = module_class.map(|class| String::from_utf8_lossy(class).into_owned());
         Some(PythonFrame { line: line.clone()?, loop_avma: u64::MAX, module_class })
     }
