@@ -14,7 +14,7 @@ pub use self::cursor::{Cursor, Memory, Value};
 use self::rule::Caches;
 pub use self::rule::Rule;
 
-/// Past this many code addresses, which take about 25 MB, the unwinder forgets them all.
+/// Past this many code addresses, the unwinder forgets them all. Each holds a copy of its function's unwind table.
 const MAX_SITES: usize = 1 << 15;
 /// After this many, the frame pointer is not read at that address again. It holds other data there, and a memo would take
 /// each new value for a new stack.
