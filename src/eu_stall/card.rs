@@ -195,6 +195,7 @@ impl State {
             device: card.id,
             since_ns: last_drain_ns.saturating_sub(MAX_SAMPLE_AGE_NS),
             until_ns,
+            read_ns: monotonic_ns(),
             samples: FxHashMap::default(),
             contested: Contested { since_ns: last_drain_ns.saturating_sub(VISIBLE_AFTER_NS), ..Contested::default() },
             is_last: false,

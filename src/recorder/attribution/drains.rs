@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::totals::Totals;
 use format::records::{CodeLocation, DeviceId, Key, Loss, NameId, SampleKind, Site, Sums};
@@ -44,6 +44,8 @@ pub struct Drain {
     /// Code that has not run since then has no samples here: any at its address are another process's.
     pub since_ns: u64,
     pub until_ns: u64,
+    /// When the batch was read. The lag varies, so some of its samples may be from after `until_ns`.
+    pub read_ns: u64,
     pub samples: FxHashMap<Code, Counts>,
     pub contested: Contested,
     /// No later drain has samples of what ran until now, as after an overflow.
@@ -107,8 +109,8 @@ impl DrainMatcher {
 
     /// Divides the drains whose launches are all known. Every launch that began before `known_until_ns` has been added.
     pub fn settle(&mut self, known_until_ns: u64, totals: &mut Totals) {
-        while let Some(drain) = self.waiting.pop_front_if(|drain| drain.until_ns <= known_until_ns) {
-            self.share_out_runs(drain.device, drain.until_ns);
+        while let Some(drain) = self.waiting.pop_front_if(|drain| drain.read_ns <= known_until_ns) {
+            self.share_out_runs(&drain);
             self.shares.retain(|&(device, _), shares| device != drain.device || shares.last_end_ns >= drain.since_ns);
 
             for (code, counts) in drain.samples {
@@ -126,8 +128,12 @@ impl DrainMatcher {
         }
     }
 
-    fn share_out_runs(&mut self, device: DeviceId, until_ns: u64) {
+    fn share_out_runs(&mut self, &Drain { device, until_ns, read_ns, ref samples, .. }: &Drain) {
+        // A kernel's first samples have no earlier launch to go to, so they also go to those since `until_ns`.
+        let is_new = |code: &&Code| !self.shares.contains_key(&(device, **code));
+        let new_kernels: FxHashSet<_> = samples.keys().filter(is_new).map(|code| code.name).collect();
         self.runs.retain_mut(|run| {
+            let until_ns = if new_kernels.contains(&run.code.name) { read_ns } else { until_ns };
             if run.device != device || run.start_ns >= until_ns {
                 return true;
             }
@@ -242,6 +248,7 @@ mod tests {
             device: DEVICE,
             since_ns: until_ns.saturating_sub(10_000),
             until_ns,
+            read_ns: until_ns,
             samples: [(code, counts)].into_iter().collect(),
             contested: Contested::default(),
             is_last: false,
@@ -285,6 +292,19 @@ mod tests {
     }
 
     #[test]
+    fn a_kernels_first_samples_are_its_own_when_they_come_sooner_than_expected() {
+        const SECOND: Code = Code { name: NameId(2), ..GEMM };
+        let mut matcher = DrainMatcher::default();
+        for (until_ns, code, count) in [(100, GEMM, 1), (200, SECOND, 10)] {
+            drained(&mut matcher, until_ns, code, 1, count);
+            matcher.waiting.back_mut().unwrap().read_ns += 100;
+        }
+        ran(&mut matcher, 0, GEMM, 120, 140);
+        ran(&mut matcher, 1, SECOND, 220, 240);
+        assert_eq!(settled(matcher).0, [1, 10, 0]);
+    }
+
+    #[test]
     fn binaries_stay_apart_and_callees_go_to_the_kernels_of_theirs() {
         let mut matcher = DrainMatcher::default();
         ran(&mut matcher, 0, GEMM, 0, 100);
@@ -308,7 +328,15 @@ mod tests {
             let contested =
                 Contested { since_ns: until_ns - 100, samples: FxHashMap::from_iter([([GEMM, TWIN], counts)]) };
             let samples = FxHashMap::default();
-            matcher.add_drain(Drain { device: DEVICE, since_ns: 0, until_ns, samples, contested, is_last: false });
+            matcher.add_drain(Drain {
+                device: DEVICE,
+                since_ns: 0,
+                until_ns,
+                read_ns: until_ns,
+                samples,
+                contested,
+                is_last: false,
+            });
         }
         for (stack, code, start_ns) in [(0, GEMM, 10), (1, TWIN, 210), (0, GEMM, 310), (1, TWIN, 350)] {
             ran(&mut matcher, stack, code, start_ns, start_ns + 20);

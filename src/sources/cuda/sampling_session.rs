@@ -141,7 +141,7 @@ impl Session {
                 break;
             }
         }
-        reports.drains.push(drain);
+        reports.drains.push(Drain { read_ns: monotonic_ns(), ..drain });
         outcome
     }
 
@@ -162,6 +162,7 @@ impl Session {
             device: self.device,
             since_ns: 0,
             until_ns,
+            read_ns: until_ns,
             samples: FxHashMap::default(),
             contested: Default::default(),
             is_last: false,

@@ -143,11 +143,11 @@ static char *next_line(FILE *stream) {
 int main(int, char **arguments) {
     FILE *stream = chdir(arguments[1]) ? NULL : fopen("stream", "r");
     size_t lines = 0;
+    uint64_t first_ns = 0, started_ns;
     // The reasons were asked for during an earlier line's callback.
     for (char *line; (line = next_line(stream)); lines++) {
-        uint64_t time_ns = number(&line, 10), now_ns;
-        if (lines == 0 && !cuptiGetTimestamp(&now_ns))
-            clock_offset_ns = time_ns - now_ns;
+        uint64_t time_ns = number(&line, 10);
+        first_ns = first_ns ?: time_ns;
         if (!strcmp(word(&line), "reason"))
             reasons[reason_count].index = number(&line, 10), reasons[reason_count++].name = word(&line);
     }
@@ -155,6 +155,11 @@ int main(int, char **arguments) {
     rewind(stream);
 
     ((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))();
+    // The sampler would take about 100 ms to load these, which would make every sample seem that much later than it was.
+    if (!dlopen("libnvperf_host.so", RTLD_LAZY) || !dlopen("libnvperf_target.so", RTLD_LAZY))
+        return fprintf(stderr, "%s\n", dlerror()), 1;
+    cuptiGetTimestamp(&started_ns);
+    clock_offset_ns = first_ns - started_ns;
     for (char *line; (line = next_line(stream));) {
         for (uint64_t time_ns = number(&line, 10), now_ns; !cuptiGetTimestamp(&now_ns) && now_ns < time_ns;)
             usleep((time_ns - now_ns) / 1000);
