@@ -7,14 +7,14 @@ use crate::recurring::Recurring;
 
 const CACHE_LINE_BYTES: usize = 64;
 
-#[inline(always)]
+#[inline]
 pub fn prefetch<T: ?Sized>(value: &T) {
     let (start, bytes) = (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value));
     (0..bytes).step_by(CACHE_LINE_BYTES).for_each(|offset| prefetch_line(start.wrapping_add(offset)));
     prefetch_line(start.wrapping_add(bytes).wrapping_sub(1));
 }
 
-#[inline(always)]
+#[inline]
 pub fn prefetch_next<K: Copy + Eq + Hash, V>(map: &Recurring<K, V>) {
     if let Some((key, value)) = map.next_entry() {
         prefetch(key);

@@ -114,7 +114,7 @@ impl Call {
     }
 
     /// Ends a call whose work is timed by tickets. If `blocked`, the call also waited for the work.
-    #[inline(always)]
+    #[inline]
     pub fn submitted(self, submissions: impl IntoIterator<Item = Submission>, blocked: bool) {
         let (end_ns, submitter) = (self.returned(), self.submitter());
         submissions.into_iter().for_each(|submission| self.send_launch(submitter, submission));
@@ -141,7 +141,7 @@ impl Call {
     }
 
     /// Call it before forwarding a kernel that will run on threads of this process, so that those are being sampled.
-    #[inline(always)]
+    #[inline]
     pub fn await_host_sampler(&mut self) {
         if self.producer.recorder.sample_host() {
             self.restart();
@@ -154,14 +154,14 @@ impl Call {
 
     /// Adds the call to its function's host time, and returns the time now. A source that cannot use
     /// [`Self::submitted`] calls this, then [`Self::submitter`], then a `send_` method.
-    #[inline(always)]
+    #[inline]
     pub fn returned(&self) -> u64 {
         let end_ns = monotonic_ns();
         self.producer.add_call_time(self.name, end_ns - self.start_ns);
         end_ns
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn submitter(&self) -> Submitter {
         Submitter { caller: self.producer.caller(self.name), submit_ns: self.start_ns }
     }
@@ -185,7 +185,7 @@ impl Call {
         self.producer.send(move || Message::Issue(Issue { correlation, caller, what, submit_ns, returned_ns }));
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn send_launch(&self, submitter: Submitter, Submission { stream, work, code, bytes, ticket }: Submission) {
         let (&Self { producer, runs_kernels, .. }, Submitter { caller, submit_ns }) = (self, submitter);
         if !producer.process.polls_runtimes.load(Ordering::Relaxed) {
@@ -231,7 +231,7 @@ impl Call {
 impl Producer {
     /// The message is made in its slot. A copy would read it in other widths than it was written in, and so wait for
     /// every earlier write.
-    #[inline(always)]
+    #[inline]
     pub(super) fn send(&self, message: impl Fn() -> Message + Copy) {
         if self.process.collector.get().is_none() {
             self.recorder.ensure_started();

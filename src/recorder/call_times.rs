@@ -54,7 +54,7 @@ impl CallTimes {
         Some(self.function(name, recorder)?.name)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn add(&self, name: &'static str, duration_ns: u64, recorder: &Recorder) {
         let Some(Function { count, total_ns, shortest_ns, longest_ns, .. }) = self.function(name, recorder) else {
             return;

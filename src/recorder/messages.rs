@@ -52,7 +52,7 @@ pub enum Message {
 
 impl Message {
     /// Returns what the message adds to the totals at once. Issued work is counted by the correlator instead.
-    #[inline(always)]
+    #[inline]
     pub fn total(&self) -> Option<(Key, Sums)> {
         match *self {
             Self::Launch(_, launch) => {
@@ -77,7 +77,7 @@ impl Message {
     }
 
     /// Returns what an operator adds a second time, as a kernel.
-    #[inline(always)]
+    #[inline]
     pub fn kernel_total(&self) -> Option<(Key, Sums)> {
         let &Self::Ended { call, interval, kernel_ns } = self else { return None };
         let count = u64::from(!call.only_forwards);

@@ -72,7 +72,7 @@ pub struct Change<'a>(&'a OpenOperators, u64);
 
 impl OpenOperators {
     /// Send an operator's last message during the change that closes it, or a reader could count it twice.
-    #[inline(always)]
+    #[inline]
     pub fn change(&self) -> Change<'_> {
         let sequence = self.sequence.load(Relaxed) | 1;
         self.sequence.store(sequence, Relaxed);
@@ -98,7 +98,7 @@ impl OpenOperators {
 }
 
 impl Change<'_> {
-    #[inline(always)]
+    #[inline]
     pub fn set(&self, depth: usize, operator: OpenOperator) {
         let Some(slot) = self.0.slots.get(depth) else { return };
         slot.id.store(operator.id.0, Relaxed);
@@ -114,7 +114,7 @@ impl Change<'_> {
         self.set_progress(depth, operator.kernel_ns, operator.only_forwards);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set_progress(&self, depth: usize, kernel_ns: u64, only_forwards: bool) {
         if let Some(slot) = self.0.slots.get(depth) {
             slot.progress.store(kernel_ns << 1 | u64::from(only_forwards), Relaxed);
@@ -122,13 +122,13 @@ impl Change<'_> {
     }
 
     /// Notes the thread, when an outermost operator begins.
-    #[inline(always)]
+    #[inline]
     pub fn set_thread(&self, tid: u32, in_parallel_region: bool) {
         self.0.tid.store(tid, Relaxed);
         self.0.began_in_parallel_region.store(in_parallel_region, Relaxed);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set_depth(&self, depth: usize, resumed_ns: u64) {
         self.0.resumed_ns.store(resumed_ns, Relaxed);
         self.0.depth.store(depth, Release);
@@ -136,7 +136,7 @@ impl Change<'_> {
 }
 
 impl Drop for Change<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         self.0.sequence.store(self.1 + 1, Release);
     }

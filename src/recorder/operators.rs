@@ -102,7 +102,7 @@ struct Open {
 }
 
 impl Open {
-    #[inline(always)]
+    #[inline]
     fn published(&self) -> OpenOperator {
         let &Self { defined: Defined { id, stack, work, .. }, role, start_ns, kernel_ns, only_forwards, .. } = self;
         OpenOperator { id, stack, work, role, start_ns, kernel_ns, only_forwards: only_forwards == Some(true) }
@@ -184,10 +184,8 @@ impl Recorder {
     pub fn begin_operator(&'static self, beginning: &Beginning) -> Option<OperatorId> {
         let producer = self.producer();
         let new = || State { tid: threads::current_tid(), ..State::default() };
-        let (operator, parent) = producer.operators.state.with(
-            #[inline(always)]
-            |state| state.get_or_insert_with(new).begin(beginning, producer),
-        )??;
+        let (operator, parent) =
+            producer.operators.state.with(|state| state.get_or_insert_with(new).begin(beginning, producer))??;
         let observers = self.operator_observers.load(Ordering::Relaxed);
         if let Some(name) = beginning.name.filter(|_| observers != 0 && !beginning.is_backward_node) {
             let observing = self.sources.iter().enumerate().filter(|(index, _)| observers >> index & 1 != 0);
@@ -205,10 +203,7 @@ impl Recorder {
     #[inline(always)]
     pub fn end_operator(&'static self, key: u64) -> Option<()> {
         let (producer, is_recorded) = (self.existing_producer()?, self.is_open());
-        producer.operators.state.with(
-            #[inline(always)]
-            |state| state.as_mut()?.end(key, is_recorded, producer),
-        )?
+        producer.operators.state.with(|state| state.as_mut()?.end(key, is_recorded, producer))?
     }
 
     /// Logs an allocation under the innermost operator, or a free if `bytes` is negative.
@@ -230,7 +225,7 @@ impl Recorder {
 
 impl State {
     /// Returns the operator and its parent.
-    #[inline(always)]
+    #[inline]
     fn begin(&mut self, beginning: &Beginning, producer: &Producer) -> Option<(OperatorId, Option<OperatorId>)> {
         self.follow_greenlet(producer);
         (self.open.len() < MAX_DEPTH).then_some(())?;
@@ -297,7 +292,7 @@ impl State {
         Some(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn end(&mut self, key: u64, is_recorded: bool, producer: &Producer) -> Option<()> {
         self.follow_greenlet(producer);
         let end_ns = monotonic_ns();
@@ -326,7 +321,7 @@ impl State {
     }
 
     /// Nothing tells us of a switch of greenlets, so each event checks that the open operators are still on the stack.
-    #[inline(always)]
+    #[inline]
     fn follow_greenlet(&mut self, producer: &Producer) {
         if greenlet::is_loaded() && !(self.open.is_empty() && self.suspended.is_empty()) {
             self.switch_if_needed(producer);

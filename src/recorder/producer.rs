@@ -94,7 +94,7 @@ impl StackCache {
 
 impl Recorder {
     /// Returns the calling thread's producer.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn producer(&'static self) -> &'static Producer {
         self.existing_producer().unwrap_or_else(|| self.adopt_producer())
     }
@@ -142,13 +142,13 @@ impl Producer {
     }
 
     /// Returns the innermost range of the task that the thread is running. Only the owning thread may call it.
-    #[inline(always)]
+    #[inline]
     pub fn innermost_range(&self) -> Option<RangeId> {
         self.ranges.innermost(self.recorder)
     }
 
     /// Returns the innermost operator of the greenlet that the thread is running. Only the owning thread may call it.
-    #[inline(always)]
+    #[inline]
     pub fn innermost_operator(&self) -> Option<OperatorId> {
         self.operators.innermost(self)
     }
@@ -168,23 +168,20 @@ impl Producer {
         runtime_call: &'static str,
     ) -> StackId {
         let catalog = &self.process.catalog;
-        let read = self.with_stack_cache(
-            #[inline(always)]
-            |stack_cache| {
-                let mut define = |entries: &[Entry]| {
-                    self.recorder.note_new_work();
-                    lock(catalog).define_stack(entries, runtime_call)
-                };
-                let stack = stack_cache.reader.read(runtime_call.as_ptr().addr(), &mut define);
-                let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
-                context.fold(stack, |stack, frame| stack_cache.extend(stack, frame, catalog))
-            },
-        );
+        let read = self.with_stack_cache(|stack_cache| {
+            let mut define = |entries: &[Entry]| {
+                self.recorder.note_new_work();
+                lock(catalog).define_stack(entries, runtime_call)
+            };
+            let stack = stack_cache.reader.read(runtime_call.as_ptr().addr(), &mut define);
+            let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
+            context.fold(stack, |stack, frame| stack_cache.extend(stack, frame, catalog))
+        });
         read.unwrap_or(self.unread_stack)
     }
 
     /// A new name needs the catalog's lock, so this runs under the stack cache's guard against signal handlers.
-    #[inline(always)]
+    #[inline]
     pub fn add_call_time(&self, name: &'static str, duration_ns: u64) {
         self.stack_cache.with(|_| self.call_times.add(name, duration_ns, self.recorder));
     }
@@ -193,12 +190,9 @@ impl Producer {
         self.with_stack_cache(|stack_cache| stack_cache.extend(stack, frame, &self.process.catalog)).unwrap_or(stack)
     }
 
-    #[inline(always)]
+    #[inline]
     fn with_stack_cache<T>(&self, work: impl FnOnce(&mut StackCache) -> T) -> Option<T> {
-        self.stack_cache.with(
-            #[inline(always)]
-            |stack_cache| work(stack_cache.get_or_insert_with(StackCache::for_current_thread)),
-        )
+        self.stack_cache.with(|stack_cache| work(stack_cache.get_or_insert_with(StackCache::for_current_thread)))
     }
 
     pub fn queued(&self) -> usize {
@@ -207,19 +201,16 @@ impl Producer {
 
     /// Pushes a message, or returns `None` if the queue is full. Only every `look_every` messages does it return how
     /// many are queued rather than 0, because looking takes a cache line from the collector.
-    #[inline(always)]
+    #[inline]
     pub fn push(&self, message: impl Fn() -> Message, look_every: usize) -> Option<usize> {
-        self.outbox.with(
-            #[inline(always)]
-            |Outbox { queue, sent }| {
-                let mut chunk = queue.write_chunk_uninit(1).ok()?;
-                chunk.as_mut_slices().0.first_mut()?.write(message());
-                // SAFETY: its one slot has been written.
-                unsafe { chunk.commit_all() };
-                *sent = sent.wrapping_add(1);
-                Some(if sent.is_multiple_of(look_every) { QUEUE_MESSAGES - queue.slots() } else { 0 })
-            },
-        )?
+        self.outbox.with(|Outbox { queue, sent }| {
+            let mut chunk = queue.write_chunk_uninit(1).ok()?;
+            chunk.as_mut_slices().0.first_mut()?.write(message());
+            // SAFETY: its one slot has been written.
+            unsafe { chunk.commit_all() };
+            *sent = sent.wrapping_add(1);
+            Some(if sent.is_multiple_of(look_every) { QUEUE_MESSAGES - queue.slots() } else { 0 })
+        })?
     }
 }
 

@@ -152,7 +152,7 @@ impl RecorderHandle {
     }
 
     /// Begins a call of the program's, before it is forwarded. `None` while this source is not being recorded.
-    #[inline(always)]
+    #[inline]
     pub fn begin_call(self, name: &'static str, runs_kernels: bool) -> Option<Call> {
         Call::begin(self.recorder, name, runs_kernels).filter(|_| self.is_in_window())
     }

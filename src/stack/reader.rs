@@ -104,7 +104,7 @@ impl StackReader {
 }
 
 impl Memos {
-    #[inline(always)]
+    #[inline]
     fn read(
         &mut self,
         key: Key,

@@ -40,7 +40,7 @@ impl Timeline {
 
 /// Encodes a span as [`encode`] does. That calls `memcpy` for each field, so the commonest spans, which are only
 /// numbers, are encoded here.
-#[inline(always)]
+#[inline]
 fn append(span: &Span, payload: &mut Vec<u8>) {
     match *span {
         Span::Launch { site: Site { caller, stream, work }, submit_ns, delay_ns, duration_ns, bytes } => {

@@ -195,7 +195,7 @@ impl Record {
     }
 
     /// Whether the record is a local variable of the function that began it. Such records nest.
-    #[inline(always)]
+    #[inline]
     pub fn is_on_stack(self) -> bool {
         const NEAR_BYTES: u64 = 16 << 10;
         let here = 0_u8;

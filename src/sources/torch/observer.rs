@@ -22,7 +22,7 @@ pub fn observe_operators(api: &Api, needs_inputs: bool) -> [u64; 2] {
     .map(|callbacks| api.add_global_callback(callbacks))
 }
 
-#[inline(always)]
+#[inline]
 fn observed<T>(work: impl FnOnce(&'static Interfaces) -> T) {
     if let Some(torch) = interfaces().filter(|_| !has_failed()) {
         contained_briefly(|| work(torch));
@@ -60,7 +60,7 @@ extern "C" fn on_function(context: &mut usize, record: Record) -> &mut usize {
     no_context(context)
 }
 
-#[inline(always)]
+#[inline]
 fn begin_function(record: Record, torch: &Interfaces) -> Option<()> {
     let recorder = recorder();
     let is_outermost = recorder.innermost_operator().is_none();

@@ -115,7 +115,7 @@ impl Frames {
         self.fingerprint_by_own_layout()
     }
 
-    #[inline(always)]
+    #[inline]
     fn fingerprint_by_own_layout(self) -> u64 {
         let mut hash = 0_u64;
         let mut mix = |address: u64, small: u64| {
@@ -226,7 +226,7 @@ impl Frames {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn chain(self) -> impl Iterator<Item = u64> {
         let mut next = self.top;
         std::iter::from_fn(move || {
@@ -236,12 +236,12 @@ impl Frames {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_shim(self, frame: u64) -> bool {
         matches!(self.layout.eval_loop, EvalLoop::Shim { frame_owner } if read::<u8>(frame + frame_owner) >= FIRST_SHIM_OWNER)
     }
 
-    #[inline(always)]
+    #[inline]
     fn code_of(self, frame: u64) -> Option<u64> {
         let code = (!self.is_shim(frame)).then(|| read::<u64>(frame + self.layout.frame_code))?;
         if !self.layout.may_run_other_objects {
@@ -252,13 +252,13 @@ impl Frames {
     }
 
     /// A freed code object's address is reused at once, so only the address and this version together identify one.
-    #[inline(always)]
+    #[inline]
     fn version(self, code: u64) -> u32 {
         self.layout.code_version.map_or_else(|| reuse::generation(code), |version| read(code + version))
     }
 
     /// Returns the offset in bytes of the instruction being executed.
-    #[inline(always)]
+    #[inline]
     fn offset(self, frame: u64, code: u64) -> u64 {
         let position = frame + self.layout.frame_position;
         let bytecode = match self.layout.position {
@@ -274,12 +274,12 @@ impl Frames {
         read::<u64>(position).saturating_sub(bytecode)
     }
 
-    #[inline(always)]
+    #[inline]
     fn module_call_name(self) -> &'static str {
         if matches!(self.layout.position, Position::Index) { UNQUALIFIED_MODULE_CALL } else { MODULE_CALL }
     }
 
-    #[inline(always)]
+    #[inline]
     fn may_call_module(self, code: u64) -> bool {
         // The flags come first, as the name costs two more cache lines.
         read::<u32>(code + self.layout.code_flags) & TAKES_ANY_ARGUMENTS == TAKES_ANY_ARGUMENTS

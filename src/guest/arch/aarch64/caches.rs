@@ -1,7 +1,7 @@
 //! Hints to the processor's caches.
 
 /// Starts to load the line, and does not wait for it. Any address will do.
-#[inline(always)]
+#[inline]
 pub fn prefetch_line(address: *const u8) {
     // SAFETY: it changes nothing, and never faults.
     unsafe { std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags)) };
