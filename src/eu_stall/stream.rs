@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use guest::descriptor::Kept;
+use guest::descriptor::PrivateDescriptor;
 
 use crate::drm::{PciAddress, RenderNode};
 use crate::records::{Histogram, Layout, RECORD_BYTES};
@@ -14,7 +14,7 @@ pub const VISIBLE_AFTER_NS: u64 = 25_000_000;
 const MAX_RECORDS_PER_DRAIN: usize = 64 * 8192;
 
 pub struct Stream {
-    descriptor: Kept,
+    descriptor: PrivateDescriptor,
     layout: Layout,
     is_i915: bool,
 }
@@ -28,7 +28,7 @@ impl Stream {
         period_steps: u64,
     ) -> Result<Vec<Result<Self, String>>, String> {
         let node = RenderNode::open(pci)?;
-        let stream = |file, layout, is_i915| Self { descriptor: Kept::new(file), layout, is_i915 };
+        let stream = |file, layout, is_i915| Self { descriptor: PrivateDescriptor::new(file), layout, is_i915 };
         match &*node.driver_name().map_err(|error| format!("the render node does not name its driver: {error}"))? {
             "xe" => {
                 let gts = xe::gts(&node, pci_device_id)?.into_iter().filter(|gt| is_wanted(gt.tile));

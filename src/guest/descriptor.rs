@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustc_hash::FxBuildHasher;
 
 /// This is far above the numbers that a program expects its next `open` to return.
-const FIRST_KEPT_FD: RawFd = 700;
+const FIRST_PRIVATE_FD: RawFd = 700;
 
 /// A GPU's stream has the same inode as every eventfd, so the inode cannot tell ours from the program's. Ours are also
 /// marked with this as their I/O signal, which no program would choose.
@@ -18,8 +18,8 @@ const MARK: libc::c_int = libc::SIGSTKFLT;
 const F_SETSIG: libc::c_int = 10;
 const F_GETSIG: libc::c_int = 11;
 
-/// The descriptors that a forked child closes. Each entry is from [`entry_of`], or is 0.
-static KEPT: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+/// Each entry is from [`entry_of`], or is 0.
+static CLOSED_ON_FORK: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct FileIdentity {
@@ -35,7 +35,7 @@ pub(super) fn identify(fd: RawFd) -> Option<FileIdentity> {
 }
 
 /// A descriptor that is out of the program's way, and that no child inherits.
-pub struct Kept {
+pub struct PrivateDescriptor {
     /// It is checked before it is closed, because its number may be the program's by then.
     file: ManuallyDrop<File>,
     identity: Option<FileIdentity>,
@@ -43,11 +43,11 @@ pub struct Kept {
     slot: Option<&'static AtomicU64>,
 }
 
-impl Kept {
+impl PrivateDescriptor {
     pub fn new(file: File) -> Self {
         // SAFETY: duplicating an open descriptor touches no memory, and the new one has no other owner.
         let file = unsafe {
-            match libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, FIRST_KEPT_FD) {
+            match libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, FIRST_PRIVATE_FD) {
                 -1 => {
                     libc::fcntl(file.as_raw_fd(), libc::F_SETFD, libc::FD_CLOEXEC);
                     file
@@ -58,7 +58,9 @@ impl Kept {
         // SAFETY: it touches no memory, and no signal is sent without O_ASYNC.
         unsafe { libc::fcntl(file.as_raw_fd(), F_SETSIG, MARK) };
         let entry = entry_of(file.as_raw_fd());
-        let slot = KEPT.iter().find(|slot| slot.compare_exchange(0, entry, Ordering::SeqCst, Ordering::SeqCst).is_ok());
+        let slot = CLOSED_ON_FORK
+            .iter()
+            .find(|slot| slot.compare_exchange(0, entry, Ordering::SeqCst, Ordering::SeqCst).is_ok());
         Self { identity: identify(file.as_raw_fd()), file: ManuallyDrop::new(file), entry, slot }
     }
 
@@ -79,7 +81,7 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for PrivateDescriptor {
     fn drop(&mut self) {
         self.slot.inspect(|slot| slot.store(0, Ordering::SeqCst));
         if self.file().is_some() {
@@ -100,7 +102,7 @@ fn entry_of(fd: RawFd) -> u64 {
 
 /// If a child kept them, a dead parent's recording would look live, and its GPU's counters would stay busy.
 pub(super) fn close_in_forked_child() {
-    for entry in KEPT.iter().map(|slot| slot.swap(0, Ordering::SeqCst)) {
+    for entry in CLOSED_ON_FORK.iter().map(|slot| slot.swap(0, Ordering::SeqCst)) {
         if entry != 0 && entry_of(entry as RawFd) == entry {
             // SAFETY: the descriptor is ours, and the thread that used it is gone.
             unsafe { libc::close(entry as RawFd) };

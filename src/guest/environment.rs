@@ -1,11 +1,12 @@
 //! The variables by which runtimes and child processes find us.
 
 use std::ffi::{CStr, CString, OsStr, c_char};
+use std::mem::transmute;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
 use super::imports;
-use super::loader::LoadedModule;
+use super::loader::{LoadedModule, look_up};
 
 /// The variables that we set, as `NAME=value`. They are copies, because a runtime may edit the string that it gets.
 static OWN_VARIABLES: [OnceLock<CString>; 8] = [const { OnceLock::new() }; 8];
@@ -30,11 +31,8 @@ type Putenv = unsafe extern "C" fn(*mut c_char) -> libc::c_int;
 /// Returns libc's own `putenv`. Bash exports one that edits its variable table, which it has yet to fill from the
 /// environment when constructors run.
 fn libc_putenv() -> Putenv {
-    // SAFETY: the name is a C string, and whatever is exported under it has this signature.
-    unsafe {
-        std::mem::transmute::<*mut libc::c_void, Option<Putenv>>(libc::dlsym(libc::RTLD_NEXT, c"putenv".as_ptr()))
-    }
-    .unwrap_or(libc::putenv)
+    // SAFETY: the handle is always valid, and whatever is exported under the name has this signature.
+    unsafe { look_up(libc::RTLD_NEXT, c"putenv", None).map_or(libc::putenv, |avma| transmute::<u64, Putenv>(avma)) }
 }
 
 /// Lets one library read the variables that we have set, even after the program has cleared its environment.

@@ -210,9 +210,9 @@ impl Library {
         }
     }
 
-    pub fn symbol_avma(self, name: &str) -> Option<usize> {
+    pub fn symbol_avma(self, name: &str) -> Option<u64> {
         // SAFETY: the handle is never closed.
-        unsafe { look_up(self.0 as *mut c_void, &CString::new(name).ok()?) }.map(|avma| avma as usize)
+        unsafe { look_up(self.0 as *mut c_void, &CString::new(name).ok()?, None) }
     }
 
     pub fn handle(self) -> usize {
@@ -301,15 +301,21 @@ pub fn mapping_start_avma(avma: u64) -> Option<u64> {
 /// Returns where the program's own lookup of a symbol would find it.
 pub fn global_symbol_avma(name: &CStr) -> Option<u64> {
     // SAFETY: this handle is always valid.
-    unsafe { look_up(libc::RTLD_DEFAULT, name) }
+    unsafe { look_up(libc::RTLD_DEFAULT, name, None) }
 }
 
 /// # Safety
-/// The handle must be open.
-unsafe fn look_up(handle: *mut c_void, name: &CStr) -> Option<u64> {
-    // SAFETY: the name is a C string. dlerror clears an error of ours, which the program must not find.
-    let (address, _) = unsafe { (libc::dlsym(handle, name.as_ptr()), libc::dlerror()) };
-    Some(address as u64).filter(|&avma| avma != 0)
+/// The handle must be open, or be `RTLD_DEFAULT` or `RTLD_NEXT`.
+pub(super) unsafe fn look_up(handle: *mut c_void, name: &CStr, version: Option<&CStr>) -> Option<u64> {
+    // SAFETY: both are C strings. dlerror clears an error of ours, which the program must not find.
+    unsafe {
+        let found = match version {
+            Some(version) => libc::dlvsym(handle, name.as_ptr(), version.as_ptr()),
+            None => libc::dlsym(handle, name.as_ptr()),
+        };
+        found.is_null().then(|| libc::dlerror());
+        (!found.is_null()).then_some(found as u64)
+    }
 }
 
 pub fn program_entry_avma() -> u64 {

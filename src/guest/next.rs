@@ -2,10 +2,12 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crossbeam::atomic::AtomicCell;
 use libc::{pid_t, posix_spawn_file_actions_t, posix_spawnattr_t, sighandler_t};
+
+use super::loader::{global_symbol_avma, look_up};
 
 /// An array of C strings that ends with a null, as `argv` and `envp` are.
 pub type Strings = *const *const c_char;
@@ -26,13 +28,13 @@ static ARE_INTERPOSED: AtomicCell<Option<bool>> = AtomicCell::new(None);
 
 pub struct Next<F> {
     name: &'static CStr,
-    avma: AtomicUsize,
+    avma: AtomicU64,
     signature: PhantomData<F>,
 }
 
 macro_rules! declare {
     ($($item:ident = $name:literal: $signature:ty;)*) => {
-        $(pub static $item: Next<$signature> = Next { name: $name, avma: AtomicUsize::new(0), signature: PhantomData };)*
+        $(pub static $item: Next<$signature> = Next { name: $name, avma: AtomicU64::new(0), signature: PhantomData };)*
 
         /// Call it at load, because `dlsym` is not safe in a signal handler or after `vfork`.
         pub fn look_up_all() {
@@ -60,25 +62,12 @@ declare! {
 /// library is ahead of us, as after `dlopen`. Then our own calls start at the front of the search order.
 pub fn are_interposed() -> bool {
     ARE_INTERPOSED.load().unwrap_or_else(|| {
-        let [first_avma, next_avma] =
-            [libc::RTLD_DEFAULT, libc::RTLD_NEXT].map(|scope| look_up(scope, SIGACTION.name, None));
-        let are_interposed = next_avma != 0 && next_avma != first_avma;
+        // SAFETY: this handle is always valid.
+        let next_avma = unsafe { look_up(libc::RTLD_NEXT, SIGACTION.name, None) };
+        let are_interposed = next_avma.is_some() && next_avma != global_symbol_avma(SIGACTION.name);
         ARE_INTERPOSED.store(Some(are_interposed));
         are_interposed
     })
-}
-
-/// Returns 0 if there is no such symbol.
-fn look_up(scope: *mut c_void, name: &CStr, version: Option<&CStr>) -> usize {
-    // SAFETY: both are C strings. dlerror clears an error of ours, which the program must not find.
-    unsafe {
-        let found = match version {
-            Some(version) => libc::dlvsym(scope, name.as_ptr(), version.as_ptr()),
-            None => libc::dlsym(scope, name.as_ptr()),
-        };
-        found.is_null().then(|| libc::dlerror());
-        found.addr()
-    }
 }
 
 impl<F: Copy> Next<F> {
@@ -87,12 +76,12 @@ impl<F: Copy> Next<F> {
         let mut avma = self.avma.load(Ordering::Relaxed);
         if avma == 0 {
             let scope = if are_interposed() { libc::RTLD_NEXT } else { libc::RTLD_DEFAULT };
-            avma = look_up(scope, self.name, None);
+            // SAFETY: both handles are always valid.
+            let find = |version| unsafe { look_up(scope, self.name, version) }.unwrap_or(0);
+            avma = find(None);
             // Before glibc 2.36, `RTLD_NEXT` finds the oldest version, and that of `posix_spawn` runs a shell on ENOEXEC.
-            if self.name.to_bytes().starts_with(b"posix_spawn")
-                && avma == look_up(scope, self.name, Some(c"GLIBC_2.2.5"))
-            {
-                avma = look_up(scope, self.name, Some(c"GLIBC_2.15"));
+            if self.name.to_bytes().starts_with(b"posix_spawn") && avma == find(Some(c"GLIBC_2.2.5")) {
+                avma = find(Some(c"GLIBC_2.15"));
             }
             self.avma.store(avma, Ordering::Relaxed);
         }

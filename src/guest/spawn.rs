@@ -98,9 +98,9 @@ fn fill<T>(places: &mut [T], mut items: impl Iterator<Item = T>) -> bool {
 }
 
 /// The environment that the parent meant this process to have, if it has appended ours.
-pub struct Given(Vec<*const c_char>);
+pub struct OriginalEnvironment(Vec<*const c_char>);
 
-impl Given {
+impl OriginalEnvironment {
     /// Call it from the library's constructor, before that sets any variable.
     pub fn take() -> Option<Self> {
         // SAFETY: no other thread runs yet.
@@ -112,7 +112,7 @@ impl Given {
         Some(Self(given.map(|(_, entry)| entry.as_ptr()).chain([null()]).collect()))
     }
 
-    /// Call it from the library's constructor. The first array is left alone: Go finds the auxiliary vector after it.
+    /// Call it from the library's constructor. The old array stays whole: Go finds the auxiliary vector after it.
     pub fn restore(self) {
         // SAFETY: no other thread runs yet, and the array is leaked.
         unsafe { environ = self.0.leak().as_ptr() };

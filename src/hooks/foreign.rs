@@ -3,8 +3,6 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 
-use guest::loader::Library;
-
 /// The functions of CUDA, OpenCL, Level Zero and CANN all return a code of this size.
 pub type Status = u32;
 pub const SUCCESS: Status = 0;
@@ -45,17 +43,12 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Option<&'a [u8]> {
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_bytes())
 }
 
-/// Returns a closure that finds the address of one of the library's functions by name.
-pub fn functions_of(library: Library) -> impl Fn(&str) -> Option<u64> {
-    move |name| library.symbol_avma(name).map(|avma| avma as u64)
-}
-
-/// Defines a table of functions that a library must all have.
+/// Defines a table of functions that a library must all have. `unsafe` marks those that a bad argument can crash.
 #[macro_export]
 macro_rules! required_functions {
-    ($table:ident { $($visibility:vis $field:ident = $symbol:literal($($parameter:ty),*);)* }) => {
+    ($table:ident { $($visibility:vis $field:ident = $($unsafe:ident)? $symbol:literal($($parameter:ty),*);)* }) => {
         pub struct $table {
-            $($visibility $field: unsafe extern "C" fn($($parameter),*) -> Status),*
+            $($visibility $field: $($unsafe)? extern "C" fn($($parameter),*) -> Status),*
         }
 
         impl $table {
@@ -64,7 +57,7 @@ macro_rules! required_functions {
                 Ok(Self { $($field: {
                     let avma = function_avma($symbol).ok_or($symbol)?;
                     // SAFETY: the function of this name has this signature.
-                    unsafe { std::mem::transmute::<u64, unsafe extern "C" fn($($parameter),*) -> Status>(avma) }
+                    unsafe { std::mem::transmute::<u64, $($unsafe)? extern "C" fn($($parameter),*) -> Status>(avma) }
                 }),* })
             }
         }

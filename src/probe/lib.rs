@@ -32,7 +32,7 @@ pub struct Probe {
 macro_rules! call {
     ($library:expr, $name:ident($($argument:expr => $kind:ty),*) -> $result:ty) => {{
         let avma = $library.symbol_avma(stringify!($name)).context(concat!("the library lacks ", stringify!($name)))?;
-        std::mem::transmute::<usize, unsafe extern "C" fn($($kind),*) -> $result>(avma)($($argument),*)
+        std::mem::transmute::<u64, unsafe extern "C" fn($($kind),*) -> $result>(avma)($($argument),*)
     }};
     ($library:expr, $name:ident($($argument:expr => $kind:ty),*)) => {{
         let status = call!($library, $name($($argument => $kind),*) -> i32);

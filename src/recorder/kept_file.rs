@@ -7,17 +7,17 @@ use std::path::PathBuf;
 
 use format::folder::private_file;
 use format::writer::Storage;
-use guest::descriptor::Kept;
+use guest::descriptor::PrivateDescriptor;
 
 /// The process's recording, locked for as long as it is being written.
 pub struct KeptFile {
     path: PathBuf,
-    kept: Kept,
+    kept: PrivateDescriptor,
 }
 
 impl KeptFile {
     pub fn create(path: PathBuf) -> io::Result<Self> {
-        Ok(Self { kept: Kept::new(locked(private_file().read(true).create_new(true).open(&path)?)), path })
+        Ok(Self { kept: PrivateDescriptor::new(locked(private_file().read(true).create_new(true).open(&path)?)), path })
     }
 
     pub fn is_deleted(&self) -> bool {

@@ -45,7 +45,7 @@ impl Recorder {
         ending::serve(self);
         self.lifecycle.program_start_unix_ns.store(python_files::program_start_at_load(), Ordering::Relaxed);
         allocator::look_for_leak_checker();
-        let given = spawn::Given::take();
+        let given = spawn::OriginalEnvironment::take();
         self.lifecycle.hides_variables.store(given.is_some(), Ordering::Relaxed);
         let settings = self.settings_at_load();
         log::init(settings.options.log);

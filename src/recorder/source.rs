@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use format::records::OperatorId;
 use guest::loader::LoadedModule;
 use guest::log;
+use guest::panic_guard::{contained, lock};
 use probe::Probe;
 
 use crate::options::Declaration;
@@ -162,10 +163,18 @@ impl RecorderHandle {
         self.started().and_then(|_| self.begin_call(name, false))
     }
 
+    /// Forwards a call that waits for a device, and records the wait whatever the call returns.
+    pub fn forward_wait<T>(self, name: &'static str, forward: impl FnOnce() -> T) -> T {
+        let call = contained(|| self.begin_wait(name)).flatten();
+        let result = forward();
+        contained(|| call.map(Call::waited));
+        result
+    }
+
     /// Numbers a queue across all sources. Two runtimes may give one GPU the same name, and their queues would be one
     /// stream if they had the same number too.
     pub fn queue_ordinal(self, queue: usize) -> u32 {
-        guest::panic_guard::lock(&self.process().queues).insert_full((self.index, queue)).0 as u32
+        lock(&self.process().queues).insert_full((self.index, queue)).0 as u32
     }
 
     pub fn observe_operators(self) {

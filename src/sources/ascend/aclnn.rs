@@ -1,8 +1,6 @@
 //! Hooks the aclnn operators. Each `aclnnNAME` that has an `aclnnNAMEGetWorkspaceSize` takes the same four arguments,
 //! so one hook serves them all, behind a row of stubs that pass their numbers as a fifth.
 
-use std::sync::{Mutex, OnceLock};
-
 use guest::exports::Exports;
 use guest::log;
 use guest::panic_guard::lock;
@@ -12,35 +10,24 @@ use crate::api::{Handle, Pointer, Status};
 use crate::submit::{Request, What, submit};
 
 /// CANN has about 2,000 operators.
-const STUBS: usize = 8192;
+pub const STUBS: usize = 8192;
 const STUB_BYTES: u64 = 16;
 const FIRST_PHASE: &str = "GetWorkspaceSize";
 
 type SecondPhase = unsafe extern "C-unwind" fn(Pointer, u64, Handle, Handle) -> Status;
 
-struct Operator {
+pub struct Operator {
     name: &'static str,
     avma: u64,
-}
-
-pub struct Operators {
-    by_stub: [OnceLock<&'static Operator>; STUBS],
-    stubs_taken: Mutex<usize>,
-}
-
-impl Operators {
-    pub const fn new() -> Self {
-        Self { by_stub: [const { OnceLock::new() }; STUBS], stubs_taken: Mutex::new(0) }
-    }
 }
 
 /// Gives each operator of a library a stub. Returns their names with the stubs' addresses.
 pub fn wrap_all(exports: &Exports) -> Vec<(&'static str, u64)> {
     let names =
         exports.names().filter_map(|name| name.strip_suffix(FIRST_PHASE)).filter(|name| name.starts_with("aclnn"));
-    let (mut taken, mut wrapped) = (lock(&SOURCE.operators.stubs_taken), Vec::new());
+    let (mut taken, mut wrapped) = (lock(&SOURCE.stubs_taken), Vec::new());
     for (name, avma) in names.filter_map(|name| Some((name, exports.function_avma(name)?))) {
-        let Some(slot) = SOURCE.operators.by_stub.get(*taken) else {
+        let Some(slot) = SOURCE.operators_by_stub.get(*taken) else {
             log::info(format_args!("there are more than {STUBS} aclnn operators; the rest show only their kernels"));
             break;
         };
@@ -54,7 +41,7 @@ pub fn wrap_all(exports: &Exports) -> Vec<(&'static str, u64)> {
 }
 
 extern "C-unwind" fn run(workspace: Pointer, bytes: u64, executor: Handle, stream: Handle, number: u32) -> Status {
-    let &&Operator { name, avma } = SOURCE.operators.by_stub[number as usize].wait();
+    let &&Operator { name, avma } = SOURCE.operators_by_stub[number as usize].wait();
     // SAFETY: it is the function that the program looked up, and gets the program's arguments.
     let next = || unsafe { std::mem::transmute::<u64, SecondPhase>(avma)(workspace, bytes, executor, stream) };
     submit(Request::on(stream, name, What::Operator(None)), next)

@@ -21,7 +21,7 @@ const MAX_NAME_BYTES: usize = 2048;
 
 optional_functions! {
     aclrtGetCurrentContext(context: &mut Handle) -> Status;
-    aclrtSetCurrentContext(context: Handle) -> Status;
+    pub aclrtSetCurrentContext(context: Handle) -> Status;
     aclrtGetDevice(device: &mut i32) -> Status;
     aclrtGetLogicDevIdByUserDevId(device: i32, in_driver: &mut i32) -> Status;
     aclrtGetSocName() -> *const c_char;
@@ -31,7 +31,7 @@ optional_functions! {
     aclrtGetFunctionName(function: Handle, room_bytes: u32, name: *mut u8) -> Status;
     aclrtPointerGetAttributes(memory: Pointer, attributes: &mut [u32; 7]) -> Status;
     aclrtCreateEventExWithFlag(event: &mut Handle, flags: u32) -> Status;
-    aclrtDestroyEvent(event: Handle) -> Status;
+    pub aclrtDestroyEvent(event: Handle) -> Status;
     aclrtRecordEvent(event: Handle, stream: Handle) -> Status;
     aclrtQueryEventStatus(event: Handle, status: &mut u32) -> Status;
     aclrtEventElapsedTime(ms: &mut f32, start: Handle, end: Handle) -> Status;
@@ -45,10 +45,6 @@ pub fn runtime_avma() -> Option<u64> {
 
 pub fn current_context() -> Option<Handle> {
     queried(aclrtGetCurrentContext)
-}
-
-pub fn enter_context(context: Handle) {
-    aclrtSetCurrentContext(context);
 }
 
 /// Returns the device's number as the program knows it.
@@ -94,10 +90,6 @@ pub fn is_on_device(memory: Pointer) -> Option<bool> {
 
 pub fn create_event() -> Option<Handle> {
     queried(|event| aclrtCreateEventExWithFlag(event, EVENT_WITH_TIME))
-}
-
-pub fn destroy_event(event: Handle) {
-    aclrtDestroyEvent(event);
 }
 
 pub fn record_event(event: Handle, stream: Handle) -> bool {

@@ -6,7 +6,6 @@ use guest::exports::Exports;
 use guest::imports;
 use guest::loader::{Library, LoadedModule};
 use guest::panic_guard::lock;
-use hooks::foreign::functions_of;
 use hooks::hook::Hook;
 
 use crate::mspti::Mspti;
@@ -104,7 +103,7 @@ pub fn open_mspti() -> Result<&'static Mspti, String> {
         let beside = runtime.map(|runtime| runtime.with_file_name(mspti::LIBRARY_NAME)).filter(|path| path.exists());
         let library = Library::open(&beside.unwrap_or_else(|| PathBuf::from(mspti::LIBRARY_NAME)))?;
         // We do not hear of its loading unless we are in the program's global scope.
-        learn_mspti(functions_of(library));
+        learn_mspti(|name| library.symbol_avma(name));
     }
     SOURCE.mspti.get().ok_or_else(|| "it is too old".into())
 }

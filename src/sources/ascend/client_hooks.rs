@@ -4,15 +4,9 @@ use std::sync::atomic::Ordering;
 
 use guest::panic_guard::contained;
 
-use crate::api::{Pointer, Status};
+use crate::api::Pointer;
 use crate::tracer::HAS_RIVAL;
 use crate::{SOURCE, tracer};
-
-fn give_way(next: impl FnOnce() -> Status) -> Status {
-    SOURCE.is_mspti_taken.store(true, Ordering::SeqCst);
-    contained(|| tracer().give_up(HAS_RIVAL));
-    next()
-}
 
 hooks::hooks! {
     HOOKS, |next, forward, api|
@@ -22,6 +16,8 @@ hooks::hooks! {
     fn msptiActivityEnable(kind: u32),
     fn aclprofInit(path: Pointer, bytes: usize),
     fn aclprofModelSubscribe(model: u32, options: Pointer) {
-        give_way(forward)
+        SOURCE.is_mspti_taken.store(true, Ordering::SeqCst);
+        contained(|| tracer().give_up(HAS_RIVAL));
+        forward()
     }
 }

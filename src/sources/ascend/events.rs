@@ -82,7 +82,10 @@ pub fn retire(is_ending: impl Fn(Handle, Option<i32>) -> bool) {
     recorder.settled(|_| {
         for pool in lock(pools).extract_if(.., |pool| is_ending(pool.context, pool.device)) {
             pool.is_retired.store(true, Ordering::SeqCst);
-            std::mem::take(&mut *lock(&pool.events)).all.into_iter().for_each(api::destroy_event);
+            std::mem::take(&mut *lock(&pool.events))
+                .all
+                .into_iter()
+                .for_each(|event| _ = api::aclrtDestroyEvent(event));
         }
     });
 }
@@ -149,7 +152,7 @@ impl EventPair {
         let mut has_ended = api::is_complete(self.end);
         // Older releases answer only a thread that has a context.
         if has_ended == Err(api::NO_CONTEXT) {
-            api::enter_context(self.pool.context);
+            api::aclrtSetCurrentContext(self.pool.context);
             has_ended = api::is_complete(self.end);
         }
         let duration_ns = match has_ended {

@@ -11,7 +11,7 @@ use crate::{process, recorder};
 #[derive(Default)]
 pub struct Kernels {
     works_by_name_hash: Memo<u64, WorkId>,
-    names_by_stub: HandleMap<Box<[u8]>>,
+    pub names_by_stub: HandleMap<Box<[u8]>>,
 }
 
 /// Where a launch's name is to be found.
@@ -31,10 +31,6 @@ impl NameSource<'_> {
             Self::Stub(stub) => process().kernels.names_by_stub.get(stub).map(|name| read(name)),
         }
     }
-}
-
-pub fn register(stub: Handle, name: &[u8]) {
-    process().kernels.names_by_stub.insert(stub, name.into());
 }
 
 pub fn work_named(name: &[u8]) -> WorkId {

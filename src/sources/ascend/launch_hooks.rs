@@ -6,7 +6,8 @@ use hooks::foreign;
 use hooks::hook::noting;
 
 use crate::api::{Handle, Pointer, Status};
-use crate::kernels::{self, NameSource};
+use crate::kernels::NameSource;
+use crate::process;
 use crate::submit::{Request, What, submit};
 
 #[derive(Clone, Copy)]
@@ -15,10 +16,6 @@ struct Dimensions([u32; 3]);
 
 fn kernel(stream: Handle, api: &'static str, name: Option<NameSource>, next: impl FnOnce() -> Status) -> Status {
     submit(Request::on(stream, api, What::Kernel(name)), next)
-}
-
-fn operator(stream: Handle, api: &'static str, kind: *const c_char, next: impl FnOnce() -> Status) -> Status {
-    submit(Request::on(stream, api, What::Operator(text(kind).map(NameSource::Text))), next)
 }
 
 /// Reads an argument that CANN is about to read as a C string.
@@ -77,7 +74,7 @@ hooks::hooks! {
     }
 
     fn rtFunctionRegister(binary: Handle, stub: Handle, name: *const c_char, details: Pointer, mode: u32) {
-        noting(forward(), || text(name).map(|name| kernels::register(stub, name)))
+        noting(forward(), || text(name).map(|name| process().kernels.names_by_stub.insert(stub, name.into())))
     }
 
     fn rtKernelLaunch(stub: Handle, blocks: u32, arguments: Pointer, bytes: u32, shared: Pointer, stream: Handle),
@@ -115,7 +112,7 @@ hooks::hooks! {
         output_types: Pointer, outputs: Pointer, attributes: Handle, engine: u32, compilation: u32, path: Pointer,
         stream: Handle,
     ) {
-        operator(stream, api, kind, forward)
+        submit(Request::on(stream, api, What::Operator(text(kind).map(NameSource::Text))), forward)
     }
 
     fn aclopExecWithHandle(handle: Handle, input_count: i32, inputs: Pointer, output_count: i32, outputs: Pointer, stream: Handle),

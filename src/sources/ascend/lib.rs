@@ -43,7 +43,8 @@ pub static SOURCE: Ascend = Ascend {
     recorder: OnceLock::new(),
     interposer: Interposer::new("Ascend", attach::LIBRARY_NAME),
     attached_biases: Mutex::new(Vec::new()),
-    operators: aclnn::Operators::new(),
+    operators_by_stub: [const { OnceLock::new() }; _],
+    stubs_taken: Mutex::new(0),
     hooked_tasks: ArcSwapOption::const_empty(),
     chip_name: OnceLock::new(),
     has_captured: AtomicBool::new(false),
@@ -58,8 +59,9 @@ pub struct Ascend {
     interposer: Interposer,
     /// Our constructor can run before a library's, and we then hear of that library twice.
     attached_biases: Mutex<Vec<u64>>,
-    operators: aclnn::Operators,
-    /// The task names of those operators. It has no lock, which a data loader's forked worker could inherit held.
+    operators_by_stub: [OnceLock<&'static aclnn::Operator>; aclnn::STUBS],
+    stubs_taken: Mutex<usize>,
+    /// The task names of the aclnn operators. It has no lock, which a data loader's forked worker could inherit held.
     hooked_tasks: ArcSwapOption<FxHashSet<task_queue::TaskName>>,
     chip_name: OnceLock<String>,
     /// A graph capture has begun at some time, and any stream may have joined it.

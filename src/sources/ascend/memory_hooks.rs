@@ -5,7 +5,7 @@ use guest::panic_guard::{contained, lock};
 use hooks::hook::noting;
 use rustc_hash::FxHashMap;
 
-use crate::api::{self, Handle, Pointer, Status};
+use crate::api::{self, Handle, Pointer};
 use crate::submit::{is_recorded, without_work};
 use crate::{process, recorder};
 
@@ -29,28 +29,6 @@ fn changed(pool: MemoryPool, block: Pointer, bytes: i64) {
     }
 }
 
-fn allocate(api: &'static str, block: *const Pointer, bytes: usize, next: impl FnOnce() -> Status) -> Status {
-    noting(without_work(api, next), || {
-        let pool = MemoryPool::npu(api::current_device()? as i8);
-        // SAFETY: CANN has just written it.
-        let (block, bytes) = (unsafe { *block }, bytes as i64);
-        // A device reset frees blocks without a call that we see, so the address may still be listed.
-        let stale = lock(&process().memory).live.insert(block, (pool, bytes));
-        stale.inspect(|&(pool, bytes)| changed(pool, block, -bytes));
-        changed(pool, block, bytes);
-        Some(())
-    })
-}
-
-/// The block is forgotten before it is freed, since another thread may get the same address at once.
-fn free(api: &'static str, block: Pointer, next: impl FnOnce() -> Status) -> Status {
-    contained(|| {
-        let freed = lock(&process().memory).live.remove(&block);
-        freed.map(|(pool, bytes)| changed(pool, block, -bytes))
-    });
-    without_work(api, next)
-}
-
 hooks::hooks! {
     HOOKS, |next, forward, api|
 
@@ -59,12 +37,26 @@ hooks::hooks! {
     fn aclrtMallocCached(block: *mut Pointer, bytes: usize, policy: u32),
     fn aclrtMallocWithCfg(block: *mut Pointer, bytes: usize, policy: u32, options: Pointer),
     fn aclrtMallocPhysical(block: *mut Handle, bytes: usize, properties: Pointer, flags: u64) {
-        allocate(api, block, bytes, forward)
+        noting(without_work(api, forward), || {
+            let pool = MemoryPool::npu(api::current_device()? as i8);
+            // SAFETY: CANN has just written it.
+            let (block, bytes) = (unsafe { *block }, bytes as i64);
+            // A device reset frees blocks without a call that we see, so the address may still be listed.
+            let stale = lock(&process().memory).live.insert(block, (pool, bytes));
+            stale.inspect(|&(pool, bytes)| changed(pool, block, -bytes));
+            changed(pool, block, bytes);
+            Some(())
+        })
     }
 
     fn aclrtFree(block: Pointer),
     fn aclrtFreeWithDevSync(block: Pointer),
     fn aclrtFreePhysical(block: Handle) {
-        free(api, block, forward)
+        // The block is forgotten before it is freed, since another thread may get the same address at once.
+        contained(|| {
+            let freed = lock(&process().memory).live.remove(&block);
+            freed.map(|(pool, bytes)| changed(pool, block, -bytes))
+        });
+        without_work(api, forward)
     }
 }

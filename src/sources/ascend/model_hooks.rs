@@ -11,7 +11,7 @@ use hooks::hook::noting;
 use text::base_name;
 
 use crate::activity::Owner;
-use crate::api::{Handle, Pointer, SUCCESS, Status};
+use crate::api::{Handle, Pointer, Status};
 use crate::launch_hooks::text;
 use crate::models::{Key, Model, UNNAMED_MODEL};
 use crate::streams::Stream;
@@ -35,23 +35,6 @@ fn load(api: &'static str, path: *const c_char, id: *const u32, next: impl FnOnc
     let model = LOADING.take().map(ManuallyDrop::into_inner);
     // SAFETY: CANN has just written it.
     noting(status, || model.map(|model| model.register(Key::Offline(unsafe { *id }))))
-}
-
-fn bind(status: Status, graph: Handle, stream: Handle) -> Status {
-    noting(status, || {
-        Stream::set_is_bound(stream, true);
-        let loading = LOADING.take();
-        loading.as_deref().map_or_else(|| Model::of(Key::Graph(graph)), Arc::clone).add_stream(stream);
-        LOADING.set(loading);
-    })
-}
-
-fn unbind(status: Status, stream: Handle) -> Status {
-    noting(status, || Stream::set_is_bound(stream, false))
-}
-
-fn offline(id: u32) -> What<'static> {
-    What::Model(Key::Offline(id))
 }
 
 hooks::hooks! {
@@ -78,12 +61,12 @@ hooks::hooks! {
 
     fn aclmdlExecute(id: u32, inputs: Handle, outputs: Handle),
     fn aclmdlExecuteV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
-        submit(Request::blocking(api, offline(id)), forward)
+        submit(Request::blocking(api, What::Model(Key::Offline(id))), forward)
     }
 
     fn aclmdlExecuteAsync(id: u32, inputs: Handle, outputs: Handle, stream: Handle),
     fn aclmdlExecuteAsyncV2(id: u32, inputs: Handle, outputs: Handle, stream: Handle, options: Handle) {
-        submit(Request::on(stream, api, offline(id)), forward)
+        submit(Request::on(stream, api, What::Model(Key::Offline(id))), forward)
     }
 
     fn aclmdlRICaptureBegin(stream: Handle, mode: u32),
@@ -99,20 +82,25 @@ hooks::hooks! {
 
     fn aclmdlRICaptureTaskUpdateEnd(stream: Handle) {
         let status = forward();
-        unbind(SUCCESS, stream);
+        contained(|| Stream::set_is_bound(stream, false));
         status
     }
 
     fn aclmdlRIBindStream(graph: Handle, stream: Handle, flags: u32),
     fn rtModelBindStream(graph: Handle, stream: Handle, flags: u32),
     fn rtsModelBindStream(graph: Handle, stream: Handle, flags: u32) {
-        bind(forward(), graph, stream)
+        noting(forward(), || {
+            Stream::set_is_bound(stream, true);
+            let loading = LOADING.take();
+            loading.as_deref().map_or_else(|| Model::of(Key::Graph(graph)), Arc::clone).add_stream(stream);
+            LOADING.set(loading);
+        })
     }
 
     fn aclmdlRIUnbindStream(graph: Handle, stream: Handle),
     fn rtModelUnbindStream(graph: Handle, stream: Handle),
     fn rtsModelUnbindStream(graph: Handle, stream: Handle) {
-        unbind(forward(), stream)
+        noting(forward(), || Stream::set_is_bound(stream, false))
     }
 
     fn aclmdlRIExecute(graph: Handle, timeout_ms: i32) {

@@ -2,22 +2,13 @@
 
 use guest::panic_guard::contained;
 use hooks::hook::noting;
-use recorder::Call;
 
-use crate::api::{self, Handle, Pointer, SUCCESS, Status};
+use crate::api::{self, Handle, Pointer, Status};
 use crate::models::Model;
 use crate::mspti::Place;
 use crate::streams::Stream;
 use crate::submit::{is_blocking_already, is_recorded};
 use crate::{events, recorder, task_queue, tracer};
-
-fn device_opened(status: Status) -> Status {
-    noting(status, || {
-        recorder().note_device_use();
-        recorder().listen_for_start();
-        tracer().join();
-    })
-}
 
 /// CANN counts the users of a device, so the device may outlive this call, and tracing only pauses.
 fn tear_down(is_ending: impl Fn(Handle, Option<i32>) -> bool, next: impl FnOnce() -> Status) -> Status {
@@ -28,19 +19,9 @@ fn tear_down(is_ending: impl Fn(Handle, Option<i32>) -> bool, next: impl FnOnce(
     noting(next(), Stream::forget_places)
 }
 
-fn destroy_stream(stream: Handle, next: impl FnOnce() -> Status) -> Status {
-    // CANN queries a pending event through its stream, so our events are settled first.
-    contained(|| recorder().started().map(|recorder| recorder.settled(|_| ())));
-    noting(next(), || Stream::forget(stream))
-}
-
 fn wait(api: &'static str, next: impl FnOnce() -> Status) -> Status {
     let call = contained(|| (!is_blocking_already() && is_recorded()).then(|| recorder().begin_wait(api))?).flatten();
-    let status = next();
-    if status == SUCCESS {
-        contained(|| call.map(Call::waited));
-    }
-    status
+    noting(next(), || call.map(recorder::Call::waited))
 }
 
 /// Records a wait that ends once everything has run in the places that it `covers`.
@@ -50,22 +31,16 @@ fn wait_for_all(api: &'static str, covers: impl FnOnce(Place) -> bool, next: imp
     noting(wait(api, next), || covered_launches.map(|count| tracer().liveness.after_wait(count)))
 }
 
-fn wait_for_stream(api: &'static str, stream: Handle, next: impl FnOnce() -> Status) -> Status {
-    contained(|| task_queue::drop_stale(false));
-    wait_for_all(api, |place| Stream::known(stream).is_some_and(|stream| stream.place == place), next)
-}
-
-fn wait_for_device(api: &'static str, next: impl FnOnce() -> Status) -> Status {
-    contained(|| task_queue::drop_stale(true));
-    wait_for_all(api, |place| api::current_device().map(api::number_in_driver) == Some(place.device), next)
-}
-
 hooks::hooks! {
     HOOKS, |next, forward, api|
 
     fn aclrtSetDevice(device: i32),
     fn aclrtCreateContext(context: Pointer, device: i32) {
-        device_opened(forward())
+        noting(forward(), || {
+            recorder().note_device_use();
+            recorder().listen_for_start();
+            tracer().join();
+        })
     }
 
     fn aclrtDestroyContext(context: Handle) {
@@ -92,7 +67,9 @@ hooks::hooks! {
 
     fn aclrtDestroyStream(stream: Handle),
     fn aclrtDestroyStreamForce(stream: Handle) {
-        destroy_stream(stream, forward)
+        // CANN queries a pending event through its stream, so our events are settled first.
+        contained(|| recorder().started().map(|recorder| recorder.settled(|_| ())));
+        noting(forward(), || Stream::forget(stream))
     }
 
     fn rtStreamDestroy(stream: Handle) {
@@ -101,7 +78,8 @@ hooks::hooks! {
 
     fn aclrtSynchronizeStream(stream: Handle),
     fn aclrtSynchronizeStreamWithTimeout(stream: Handle, timeout_ms: i32) {
-        wait_for_stream(api, stream, forward)
+        contained(|| task_queue::drop_stale(false));
+        wait_for_all(api, |place| Stream::known(stream).is_some_and(|stream| stream.place == place), forward)
     }
 
     fn aclrtSynchronizeEvent(event: Handle),
@@ -111,6 +89,7 @@ hooks::hooks! {
 
     fn aclrtSynchronizeDevice(),
     fn aclrtSynchronizeDeviceWithTimeout(timeout_ms: i32) {
-        wait_for_device(api, forward)
+        contained(|| task_queue::drop_stale(true));
+        wait_for_all(api, |place| api::current_device().map(api::number_in_driver) == Some(place.device), forward)
     }
 }

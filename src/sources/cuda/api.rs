@@ -21,46 +21,46 @@ required_functions!(Cupti {
     pub get_result_string = "cuptiGetResultString"(Status, &mut *const c_char);
     pub get_last_error = "cuptiGetLastError"();
     pub get_timestamp = "cuptiGetTimestamp"(&mut u64);
-    pub subscribe = "cuptiSubscribe"(*mut Handle, Callback, *mut c_void);
-    pub unsubscribe = "cuptiUnsubscribe"(Handle);
-    pub finalize = "cuptiFinalize"();
-    pub enable_callback = "cuptiEnableCallback"(u32, Handle, u32, u32);
+    pub subscribe = unsafe "cuptiSubscribe"(*mut Handle, Callback, *mut c_void);
+    pub unsubscribe = unsafe "cuptiUnsubscribe"(Handle);
+    pub finalize = unsafe "cuptiFinalize"();
+    pub enable_callback = unsafe "cuptiEnableCallback"(u32, Handle, u32, u32);
     pub get_callback_name = "cuptiGetCallbackName"(u32, u32, &mut *const c_char);
-    pub get_device_id = "cuptiGetDeviceId"(Handle, &mut u32);
-    pub get_graph_node_id = "cuptiGetGraphNodeId"(Handle, &mut u64);
-    pub get_graph_id = "cuptiGetGraphExecId"(Handle, &mut u32);
-    pub get_cubin_crc = "cuptiGetCubinCrc"(&mut CrcCall);
-    pub register_buffer_callbacks = "cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
+    pub get_device_id = unsafe "cuptiGetDeviceId"(Handle, &mut u32);
+    pub get_graph_node_id = unsafe "cuptiGetGraphNodeId"(Handle, &mut u64);
+    pub get_graph_id = unsafe "cuptiGetGraphExecId"(Handle, &mut u32);
+    pub get_cubin_crc = unsafe "cuptiGetCubinCrc"(&mut CrcCall);
+    pub register_buffer_callbacks = unsafe "cuptiActivityRegisterCallbacks"(BufferRequested, BufferCompleted);
     pub enable_activity = "cuptiActivityEnable"(u32);
     pub disable_activity = "cuptiActivityDisable"(u32);
     pub flush_activity = "cuptiActivityFlushAll"(u32);
-    pub get_next_record = "cuptiActivityGetNextRecord"(*mut u8, usize, &mut *const u32);
-    pub get_dropped_records = "cuptiActivityGetNumDroppedRecords"(Handle, u32, &mut usize);
-    pub enable_sampling = "cuptiPCSamplingEnable"(*mut SamplingCall);
-    pub disable_sampling = "cuptiPCSamplingDisable"(*mut SamplingCall);
-    pub count_stall_reasons = "cuptiPCSamplingGetNumStallReasons"(*mut SamplingCall);
-    pub get_stall_reasons = "cuptiPCSamplingGetStallReasons"(*mut SamplingCall);
-    pub configure_sampling = "cuptiPCSamplingSetConfigurationAttribute"(*mut SamplingCall);
-    pub get_samples = "cuptiPCSamplingGetData"(*mut SamplingCall);
+    pub get_next_record = unsafe "cuptiActivityGetNextRecord"(*mut u8, usize, &mut *const u32);
+    pub get_dropped_records = unsafe "cuptiActivityGetNumDroppedRecords"(Handle, u32, &mut usize);
+    pub enable_sampling = unsafe "cuptiPCSamplingEnable"(*mut SamplingCall);
+    pub disable_sampling = unsafe "cuptiPCSamplingDisable"(*mut SamplingCall);
+    pub count_stall_reasons = unsafe "cuptiPCSamplingGetNumStallReasons"(*mut SamplingCall);
+    pub get_stall_reasons = unsafe "cuptiPCSamplingGetStallReasons"(*mut SamplingCall);
+    pub configure_sampling = unsafe "cuptiPCSamplingSetConfigurationAttribute"(*mut SamplingCall);
+    pub get_samples = unsafe "cuptiPCSamplingGetData"(*mut SamplingCall);
 });
 
 // CUPTI 13.2 has only some of these, as a beta that neither PyTorch nor JAX uses.
 required_functions!(Sharing {
-    pub subscribe = "cuptiSubscribe_v2"(*mut Handle, Callback, *mut c_void, &mut SubscriberParameters);
-    pub get_timestamp = "cuptiGetTimestamp_v2"(Handle, &mut u64);
+    pub subscribe = unsafe "cuptiSubscribe_v2"(*mut Handle, Callback, *mut c_void, &mut SubscriberParameters);
+    pub get_timestamp = unsafe "cuptiGetTimestamp_v2"(Handle, &mut u64);
     pub register_buffer_callbacks =
-        "cuptiActivityRegisterCallbacks_v2"(Handle, SharedBufferRequested, SharedBufferCompleted);
-    pub enable_activity = "cuptiActivityEnable_v2"(Handle, u32, *const c_void);
-    pub disable_activity = "cuptiActivityDisable_v2"(Handle, u32, *const c_void);
-    pub get_enabled_kinds = "cuptiActivityGetEnabledKinds"(Handle, *mut u32, *mut u32, &mut u32);
-    pub get_next_record = "cuptiActivityGetNextRecord_v2"(Handle, *mut u8, usize, &mut *const u32);
-    pub get_dropped_records = "cuptiActivityGetNumDroppedRecords_v2"(Handle, Handle, u32, &mut usize);
+        unsafe "cuptiActivityRegisterCallbacks_v2"(Handle, SharedBufferRequested, SharedBufferCompleted);
+    pub enable_activity = unsafe "cuptiActivityEnable_v2"(Handle, u32, *const c_void);
+    pub disable_activity = unsafe "cuptiActivityDisable_v2"(Handle, u32, *const c_void);
+    pub get_enabled_kinds = unsafe "cuptiActivityGetEnabledKinds"(Handle, *mut u32, *mut u32, &mut u32);
+    pub get_next_record = unsafe "cuptiActivityGetNextRecord_v2"(Handle, *mut u8, usize, &mut *const u32);
+    pub get_dropped_records = unsafe "cuptiActivityGetNumDroppedRecords_v2"(Handle, Handle, u32, &mut usize);
 });
 
 required_functions!(Driver {
     pub get_version = "cuDriverGetVersion"(&mut u32);
     pub get_device = "cuDeviceGet"(&mut i32, u32);
-    pub get_device_name = "cuDeviceGetName"(*mut u8, u32, i32);
+    pub get_device_name = unsafe "cuDeviceGetName"(*mut u8, u32, i32);
     pub get_device_attribute = "cuDeviceGetAttribute"(&mut u32, u32, i32);
     pub get_device_memory = "cuDeviceTotalMem_v2"(&mut u64, i32);
 });
@@ -91,10 +91,9 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> &'a [u8] {
 }
 
 impl Driver {
-    /// Returns 1000 times the major version of CUDA, plus 10 times the minor.
+    /// Returns 1000 times the major version of CUDA, plus 10 times the minor. It works before `cuInit`.
     pub fn version(&self) -> u32 {
-        // SAFETY: it writes only its result, and needs no initialised driver.
-        queried(|version| unsafe { (self.get_version)(version) }).unwrap_or(0)
+        queried(|version| (self.get_version)(version)).unwrap_or(0)
     }
 }
 
@@ -102,24 +101,22 @@ impl Cupti {
     /// CUPTI ignores a thread whose last error was a refusal of the counters. Asking for the error
     /// clears it in CUDA 12; in 13, only another error does.
     pub fn forget_last_error(&self) {
-        // SAFETY: it takes no argument.
-        unsafe { (self.get_last_error)() };
+        (self.get_last_error)();
         self.callback_name(DRIVER_DOMAIN, u32::MAX >> 1);
     }
 
     pub fn version(&self) -> u32 {
-        // SAFETY: it writes only its result.
-        queried(|version| unsafe { (self.get_version)(version) }).unwrap_or(0)
+        queried(|version| (self.get_version)(version)).unwrap_or(0)
     }
 
     pub fn explain(&self, status: Status) -> String {
-        // SAFETY: it writes only its result, which is a constant string.
+        // SAFETY: the result is a constant string.
         let name = unsafe { text(queried(|name| (self.get_result_string)(status, name)).unwrap_or_default()) };
         format!("{} ({status})", String::from_utf8_lossy(name))
     }
 
     pub fn callback_name(&self, domain: u32, id: u32) -> Option<&'static str> {
-        // SAFETY: it writes only its result, which is a constant string of a library that stays loaded.
+        // SAFETY: the result is a constant string of a library that stays loaded.
         str::from_utf8(unsafe { text(queried(|name| (self.get_callback_name)(domain, id, name))?) }).ok()
     }
 
@@ -145,8 +142,7 @@ impl Cupti {
 
     /// It must not be called from a resource or buffer callback.
     pub fn flush(&self, flags: u32) {
-        // SAFETY: it takes no pointer.
-        unsafe { (self.flush_activity)(flags) };
+        (self.flush_activity)(flags);
     }
 }
 

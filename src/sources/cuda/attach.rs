@@ -8,7 +8,6 @@ use format::remedies::{Remedy, with_remedy};
 use guest::loader::{Library, LoadedModule};
 use guest::log;
 use guest::panic_guard::{await_until, contained};
-use hooks::foreign::functions_of;
 use stack::hide_module;
 
 use crate::api::{Cupti, Driver, Sharing, queried};
@@ -68,27 +67,30 @@ fn inject() -> bool {
 
 /// Subscribes now if the driver was initialised before we were loaded.
 pub fn join_late() {
-    let driver = || Driver::of(functions_of(Library::open(DRIVER_NAME.as_ref()).ok()?)).ok();
-    // SAFETY: it writes only its result, and fails until the driver has been initialised.
-    let has_device = |driver: Driver| queried(|device| unsafe { (driver.get_device)(device, 0) }).is_some();
+    // Asking for a device fails until the driver has been initialised.
+    let has_device = |driver: Driver| queried(|device| (driver.get_device)(device, 0)).is_some();
     if SOURCE.has_refused.get().is_none()
         && LoadedModule::with_file_name_prefix("libcuda.so").is_some()
-        && driver().is_some_and(has_device)
+        && open_driver().is_ok_and(has_device)
         && inject()
     {
         recorder().note(&with_remedy(JOINED_LATE, Remedy::LoadBeforeCuda));
     }
 }
 
+fn open_driver() -> Result<Driver, String> {
+    let library = Library::open(DRIVER_NAME.as_ref())?;
+    Driver::of(|name| library.symbol_avma(name)).map_err(|function| format!("the driver lacks {function}"))
+}
+
 fn subscribe() -> Result<(), String> {
-    let driver = Library::open(DRIVER_NAME.as_ref())?;
-    let driver = Driver::of(functions_of(driver)).map_err(|function| format!("the driver lacks {function}"))?;
+    let driver = open_driver()?;
     let (path, library) = open_cupti(driver.version() / 1000)?;
     let too_old = |what| format!("{} is too old ({what}): use that of CUDA 12 or later", path.display());
     let function_avma = |name: &str| {
         // Before CUDA 12.3, the function for graphs serves instantiated ones too.
         let older_name = (name == "cuptiGetGraphExecId").then_some("cuptiGetGraphId");
-        functions_of(library)(name).or_else(|| functions_of(library)(older_name?))
+        library.symbol_avma(name).or_else(|| library.symbol_avma(older_name?))
     };
     let cupti = Cupti::of(function_avma).map_err(|function| too_old(format!("it lacks {function}")))?;
     if cupti.version() < OLDEST_CUPTI_VERSION {

@@ -54,21 +54,19 @@ impl Devices {
 
 fn describe(ordinal: u32, driver: &Driver) -> Option<(String, Capabilities)> {
     let mut name = [0; 256];
-    // SAFETY: each call writes only its result, and the length leaves the name a terminator.
-    unsafe {
-        let device = queried(|device| (driver.get_device)(device, ordinal))?;
-        checked((driver.get_device_name)(name.as_mut_ptr(), name.len() as u32 - 1, device)).ok()?;
-        let attribute = |attribute| queried(|value| (driver.get_device_attribute)(value, attribute, device));
-        let capabilities = Capabilities {
-            compute_capability: [attribute(layout::CAPABILITY_MAJOR)?, attribute(layout::CAPABILITY_MINOR)?],
-            memory_bytes: queried(|bytes| (driver.get_device_memory)(bytes, device))?,
-            multiprocessors: attribute(layout::MULTIPROCESSORS)?,
-            warp_threads: attribute(layout::WARP_THREADS)?,
-            threads_per_multiprocessor: attribute(layout::THREADS_PER_MULTIPROCESSOR)?,
-            blocks_per_multiprocessor: attribute(layout::BLOCKS_PER_MULTIPROCESSOR)?,
-            registers_per_multiprocessor: attribute(layout::REGISTERS_PER_MULTIPROCESSOR)?,
-            shared_memory_bytes_per_multiprocessor: attribute(layout::SHARED_MEMORY_PER_MULTIPROCESSOR)?,
-        };
-        Some((CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into(), capabilities))
-    }
+    let device = queried(|device| (driver.get_device)(device, ordinal))?;
+    // SAFETY: the length leaves the name a terminator.
+    checked(unsafe { (driver.get_device_name)(name.as_mut_ptr(), name.len() as u32 - 1, device) }).ok()?;
+    let attribute = |attribute| queried(|value| (driver.get_device_attribute)(value, attribute, device));
+    let capabilities = Capabilities {
+        compute_capability: [attribute(layout::CAPABILITY_MAJOR)?, attribute(layout::CAPABILITY_MINOR)?],
+        memory_bytes: queried(|bytes| (driver.get_device_memory)(bytes, device))?,
+        multiprocessors: attribute(layout::MULTIPROCESSORS)?,
+        warp_threads: attribute(layout::WARP_THREADS)?,
+        threads_per_multiprocessor: attribute(layout::THREADS_PER_MULTIPROCESSOR)?,
+        blocks_per_multiprocessor: attribute(layout::BLOCKS_PER_MULTIPROCESSOR)?,
+        registers_per_multiprocessor: attribute(layout::REGISTERS_PER_MULTIPROCESSOR)?,
+        shared_memory_bytes_per_multiprocessor: attribute(layout::SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+    };
+    Some((CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into(), capabilities))
 }

@@ -92,20 +92,16 @@ impl Sampler {
 
     /// Call it only while no thread can launch.
     pub fn open_sessions(&mut self, tracer: &Tracer) {
-        if std::mem::take(&mut self.opening_is_due) {
-            (0..self.contexts.len()).for_each(|index| self.open_session(index, tracer));
-        }
-    }
-
-    fn open_session(&mut self, index: usize, tracer: &Tracer) {
-        let Context { ordinal, has_launched, was_refused, ref session, .. } = self.contexts[index];
-        if !self.wanted || !has_launched || was_refused || session.is_some() {
+        if !std::mem::take(&mut self.opening_is_due) || !self.wanted {
             return;
         }
-        if self.contexts.iter().any(|other| other.ordinal == ordinal && other.session.is_some()) {
-            return recorder().note(SECOND_CONTEXT);
+        for index in 0..self.contexts.len() {
+            let Context { ordinal, has_launched, was_refused, ref session, .. } = self.contexts[index];
+            if has_launched && !was_refused && session.is_none() {
+                let is_taken = self.contexts.iter().any(|other| other.ordinal == ordinal && other.session.is_some());
+                if is_taken { recorder().note(SECOND_CONTEXT) } else { self.contexts[index].open(tracer) }
+            }
         }
-        self.contexts[index].open(tracer);
     }
 
     /// Ends sampling for good. Returns false if it had ended already, or was off.
@@ -172,8 +168,8 @@ impl Context {
     fn open(&mut self, tracer: &Tracer) {
         let opened = match recorder().settings().options.sampling {
             Sampling::Off => Err("sampling was off".into()),
-            rate => check(tracer.cupti, &tracer.driver).and_then(|()| {
-                Session::open(self.handle, self.ordinal, rate, self.period, tracer).map_err(|status| {
+            _ => check(tracer.cupti, &tracer.driver).and_then(|()| {
+                Session::open(self.handle, self.ordinal, self.period, tracer).map_err(|status| {
                     tracer.cupti.forget_last_error();
                     explain(status, tracer.cupti)
                 })

@@ -58,34 +58,22 @@ pub struct Session {
 
 impl Session {
     /// No other thread may launch meanwhile: CUPTI would begin with its own settings.
-    pub fn open(
-        context: Handle,
-        ordinal: u32,
-        rate: Sampling,
-        period: Period,
-        tracer: &Tracer,
-    ) -> Result<Self, Status> {
+    pub fn open(context: Handle, ordinal: u32, period: Period, tracer: &Tracer) -> Result<Self, Status> {
         load_counter_libraries(tracer.cupti);
         // SAFETY: the context is alive while the sampler lists it, and these take no other argument.
         unsafe {
             call_sampling(tracer.cupti.enable_sampling, context, &[])?;
-            Self::configure(context, ordinal, rate, period, tracer)
+            Self::configure(context, ordinal, period, tracer)
                 .inspect_err(|_| _ = call_sampling(tracer.cupti.disable_sampling, context, &[]))
         }
     }
 
-    fn configure(
-        context: Handle,
-        ordinal: u32,
-        rate: Sampling,
-        period: Period,
-        tracer: &Tracer,
-    ) -> Result<Self, Status> {
+    fn configure(context: Handle, ordinal: u32, period: Period, tracer: &Tracer) -> Result<Self, Status> {
         let (device, capabilities) = tracer.devices.device(ordinal, &tracer.driver);
         let (kinds, all_reasons) = sample_kinds(context, tracer.cupti)?;
         let reasons: Vec<_> = kinds.keys().copied().collect();
         let takes_settings = capabilities.is_none_or(|gpu| gpu.compute_capability[0] < FIRST_MAJOR_WITH_FIXED_SETTINGS);
-        let period_log2 = match (period, rate) {
+        let period_log2 = match (period, recorder().settings().options.sampling) {
             (Period::CuptisOwn, _) => None,
             (Period::OfRate, Sampling::High) => takes_settings.then_some(HIGH_PERIOD_LOG2),
             (Period::OfRate, _) => Some(LOW_PERIOD_LOG2),

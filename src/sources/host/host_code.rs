@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use format::records::{CodeLocation, Function, FunctionId, ModuleId, Name};
 use guest::loader::LoadedModule;
@@ -25,14 +25,8 @@ const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_KEPT_BYTES: usize = 64 << 20;
 const UNNAMED_CODE: &str = "[jit]";
 
-/// The functions that libraries have generated, by the address at which each begins.
-pub struct GeneratedFunctions {
-    by_avma: Mutex<BTreeMap<u64, Generated>>,
-    next_serial: AtomicU64,
-}
-
 #[derive(Clone)]
-struct Generated {
+pub struct Generated {
     /// It tells this function from others that have had the same address.
     serial: u64,
     avma: Range<u64>,
@@ -71,24 +65,18 @@ pub struct HostCode {
     kept_bytes: usize,
 }
 
-impl GeneratedFunctions {
-    pub const fn new() -> Self {
-        Self { by_avma: Mutex::new(BTreeMap::new()), next_serial: AtomicU64::new(0) }
-    }
-
-    /// The function takes the place of any that were there.
-    pub fn insert(&self, name: Arc<str>, avma: Range<u64>) {
-        fork::guarded(|| {
-            let mut functions = lock(&self.by_avma);
-            while let Some((&start_avma, _)) =
-                functions.range(..avma.end).next_back().filter(|(_, old)| old.avma.end > avma.start)
-            {
-                functions.remove(&start_avma);
-            }
-            let serial = self.next_serial.fetch_add(1, Ordering::Relaxed);
-            functions.insert(avma.start, Generated { serial, avma, name });
-        })
-    }
+/// The function takes the place of any that were there.
+pub fn add_generated(name: Arc<str>, avma: Range<u64>) {
+    fork::guarded(|| {
+        let mut functions = lock(&SOURCE.generated);
+        while let Some((&start_avma, _)) =
+            functions.range(..avma.end).next_back().filter(|(_, old)| old.avma.end > avma.start)
+        {
+            functions.remove(&start_avma);
+        }
+        let serial = SOURCE.next_serial.fetch_add(1, Ordering::Relaxed);
+        functions.insert(avma.start, Generated { serial, avma, name });
+    })
 }
 
 impl HostCode {
@@ -140,9 +128,8 @@ impl HostCode {
     }
 
     fn find_generated(&mut self, avma: u64, recorder: &Recorder) -> Option<CodeLocation> {
-        let found = fork::guarded(|| {
-            lock(&SOURCE.functions.by_avma).range(..=avma).next_back().map(|(_, found)| found.clone())
-        });
+        let found =
+            fork::guarded(|| lock(&SOURCE.generated).range(..=avma).next_back().map(|(_, found)| found.clone()));
         let Generated { serial, avma: extent_avma, name } = found.filter(|found| found.avma.contains(&avma))?;
         if !self.generated.contains_key(&serial) {
             let bytes = (extent_avma.end - extent_avma.start).min(MAX_FUNCTION_BYTES) as usize;

@@ -6,6 +6,8 @@ mod host_code;
 pub mod perf;
 mod sampler;
 
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, OnceLock};
 
 use guest::fork::PerProcess;
@@ -13,16 +15,20 @@ use guest::panic_guard::lock;
 use guest::threads;
 use recorder::{FileWork, Framework, GeneratedCode, OperatorsAsKernels, RecorderHandle, Source};
 
-use self::host_code::GeneratedFunctions;
-use self::sampler::{HostSampler, Observation};
+use self::sampler::{HostSampler, Observation, Observations};
 
-pub static SOURCE: Host =
-    Host { recorder: OnceLock::new(), functions: GeneratedFunctions::new(), process: PerProcess::new() };
+pub static SOURCE: Host = Host {
+    recorder: OnceLock::new(),
+    generated: Mutex::new(BTreeMap::new()),
+    next_serial: AtomicU64::new(0),
+    process: PerProcess::new(),
+};
 
 pub struct Host {
     recorder: OnceLock<RecorderHandle>,
-    /// A forked child has the code too, and is not told of it again.
-    functions: GeneratedFunctions,
+    /// The functions that libraries have generated, by their start. A forked child has them too, and is not told again.
+    generated: Mutex<BTreeMap<u64, host_code::Generated>>,
+    next_serial: AtomicU64,
     process: PerProcess<ProcessState>,
 }
 
@@ -30,8 +36,8 @@ pub struct Host {
 struct ProcessState {
     /// Only the I/O thread uses it, because its events are among that thread's descriptors.
     sampler: Mutex<HostSampler>,
-    /// The sampler has yet to take these images of compiled code. Each has its time, and the oldest is first.
-    images: Mutex<Vec<(u64, Observation)>>,
+    /// The sampler has yet to take these images of compiled code. The oldest is first.
+    images: Mutex<Observations>,
 }
 
 impl Source for Host {
@@ -59,7 +65,7 @@ impl Source for Host {
             GeneratedCode::Image { bytes, copied_ns } => {
                 lock(&self.process.get().images).push((copied_ns, Observation::Compiled(bytes.into())))
             }
-            GeneratedCode::Function { name, ref avma } => self.functions.insert(name.into(), avma.clone()),
+            GeneratedCode::Function { name, ref avma } => host_code::add_generated(name.into(), avma.clone()),
         }
     }
 
@@ -69,8 +75,7 @@ impl Source for Host {
         let (ProcessState { sampler, images }, collector_tid) = (self.process.get(), threads::current_tid());
         Some(Box::new(move || {
             let (sampler, images) = (&mut *lock(sampler), std::mem::take(&mut *lock(images)));
-            sampler.collector_tid = collector_tid;
-            let reports = sampler.drain(images, &recorder);
+            let reports = sampler.drain(images, collector_tid, &recorder);
             if is_asleep {
                 sampler.pause();
             }

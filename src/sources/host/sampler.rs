@@ -73,12 +73,14 @@ pub enum Observation {
     Sampled { tid: u32, avma: u64, kind: SampleKind },
 }
 
+/// Each has its time in nanoseconds.
+pub type Observations = Vec<(u64, Observation)>;
+
 #[derive(Default)]
 pub struct HostSampler {
     rate: Sampling,
     /// How many samples at the full rate each one stands for. It is 0 before the first drain.
     stride: u64,
-    pub collector_tid: u32,
     /// The first drain chooses them. There are none if sampling is off or denied.
     events: Option<Vec<EventSpec>>,
     threads: FxHashMap<u32, SampledThread>,
@@ -96,8 +98,8 @@ impl HostSampler {
         self.threads_may_have_changed = true;
     }
 
-    /// `observations` holds the images that were compiled since the last call, with their times.
-    pub fn drain(&mut self, mut observations: Vec<(u64, Observation)>, recorder: &Recorder) -> Reports {
+    /// `observations` holds the images that were compiled since the last call.
+    pub fn drain(&mut self, mut observations: Observations, collector_tid: u32, recorder: &Recorder) -> Reports {
         let rate = recorder.settings().options.sampling;
         if self.events.is_none() || rate != self.rate {
             (self.rate, self.events) = (rate, None);
@@ -121,7 +123,7 @@ impl HostSampler {
         }
 
         // Threads are listed before the rings are read, so that a thread which is gone has left all its samples.
-        let living = self.threads_may_have_changed.then(|| living_tids(self.collector_tid)).flatten();
+        let living = self.threads_may_have_changed.then(|| living_tids(collector_tid)).flatten();
         self.threads_may_have_changed &= living.is_none();
         self.read_rings(&events, is_new_stride, &mut observations, &mut reports);
         if let Some(living) = &living {
@@ -174,7 +176,7 @@ impl HostSampler {
         &mut self,
         events: &[EventSpec],
         is_new_stride: bool,
-        observations: &mut Vec<(u64, Observation)>,
+        observations: &mut Observations,
         reports: &mut Reports,
     ) {
         let (rate, stride) = (self.rate, self.stride);

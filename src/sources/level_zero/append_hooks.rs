@@ -9,28 +9,28 @@ use crate::submit::Operation::{Kernel, Kernels, Other, Reset, Transfer};
 
 /// Defines hooks whose parameters begin with a list and end with an event, or with an event and a wait list.
 macro_rules! append_hooks {
-    ($hooks:ident: $($name:ident($($argument:ident: $kind:ty),*) $(+ $waits:ident)? => $operation:expr;)*) => {
+    ($hooks:ident: $($($name:ident($($argument:ident: $kind:ty),*) $(+ $waits:ident)?),+ => $operation:expr;)*) => {
         hooks! {
             $hooks, |next, forward, api|
-            $(fn $name(list: Handle, $($argument: $kind,)* event: Handle $(, $waits: u32, wait_list: Pointer)?) {
+            $($(fn $name(list: Handle, $($argument: $kind,)* event: Handle $(, $waits: u32, wait_list: Pointer)?) {
                 Append { api, list, operation: $operation, event }.run(|event| next(list, $($argument,)* event $(, $waits, wait_list)?))
-            })*
+            })+)*
         }
     };
 }
 
 append_hooks! {
     HOOKS:
-    zeCommandListAppendLaunchKernel(kernel: Handle, groups: Pointer) + waits => Kernel(kernel);
-    zeCommandListAppendLaunchCooperativeKernel(kernel: Handle, groups: Pointer) + waits => Kernel(kernel);
-    zeCommandListAppendLaunchKernelIndirect(kernel: Handle, groups: Pointer) + waits => Kernel(kernel);
-    zeCommandListAppendLaunchKernelWithParameters(kernel: Handle, groups: Pointer, more: Pointer) + waits => Kernel(kernel);
+    zeCommandListAppendLaunchKernel(kernel: Handle, groups: Pointer) + waits,
+    zeCommandListAppendLaunchCooperativeKernel(kernel: Handle, groups: Pointer) + waits,
+    zeCommandListAppendLaunchKernelIndirect(kernel: Handle, groups: Pointer) + waits,
+    zeCommandListAppendLaunchKernelWithParameters(kernel: Handle, groups: Pointer, more: Pointer) + waits,
     zeCommandListAppendLaunchKernelWithArguments(kernel: Handle, groups: Sides, sizes: Sides, arguments: Pointer, more: Pointer) + waits
         => Kernel(kernel);
     zeCommandListAppendLaunchMultipleKernelsIndirect(count: u32, kernels: *const Handle, actual_count: Pointer, groups: Pointer) + waits
         => Kernels(handles(kernels, count));
 
-    zeCommandListAppendMemoryCopy(to: Pointer, from: Pointer, bytes: usize) + waits => Transfer(Copy { from, to, bytes, from_context: None });
+    zeCommandListAppendMemoryCopy(to: Pointer, from: Pointer, bytes: usize) + waits,
     zeCommandListAppendMemoryCopyWithParameters(to: Pointer, from: Pointer, bytes: usize, more: Pointer) + waits
         => Transfer(Copy { from, to, bytes, from_context: None });
     zeCommandListAppendMemoryCopyFromContext(to: Pointer, context: Handle, from: Pointer, bytes: usize) + waits
@@ -38,19 +38,17 @@ append_hooks! {
     zeCommandListAppendMemoryCopyRegion(
         to: Pointer, region: *const Region, row: u32, slice: u32, from: Pointer, from_region: Pointer, from_row: u32, from_slice: u32
     ) + waits => Transfer(Rectangle { from, to, region });
-    zeCommandListAppendMemoryFill(memory: Pointer, pattern: Pointer, pattern_bytes: usize, bytes: usize) + waits => Transfer(Fill(bytes));
+    zeCommandListAppendMemoryFill(memory: Pointer, pattern: Pointer, pattern_bytes: usize, bytes: usize) + waits,
     zeCommandListAppendMemoryFillWithParameters(memory: Pointer, pattern: Pointer, pattern_bytes: usize, bytes: usize, more: Pointer) + waits
         => Transfer(Fill(bytes));
 
     zeCommandListAppendImageCopy(to: Handle, from: Handle) + waits => Transfer(BetweenImages(from, std::ptr::null()));
     zeCommandListAppendImageCopyRegion(to: Handle, from: Handle, to_region: Pointer, region: *const Region) + waits
         => Transfer(BetweenImages(from, region));
-    zeCommandListAppendImageCopyToMemory(memory: Pointer, image: Handle, region: *const Region) + waits
-        => Transfer(ImageAndMemory { image, region, memory, is_to_image: false });
+    zeCommandListAppendImageCopyToMemory(memory: Pointer, image: Handle, region: *const Region) + waits,
     zeCommandListAppendImageCopyToMemoryExt(memory: Pointer, image: Handle, region: *const Region, row: u32, slice: u32) + waits
         => Transfer(ImageAndMemory { image, region, memory, is_to_image: false });
-    zeCommandListAppendImageCopyFromMemory(image: Handle, memory: Pointer, region: *const Region) + waits
-        => Transfer(ImageAndMemory { image, region, memory, is_to_image: true });
+    zeCommandListAppendImageCopyFromMemory(image: Handle, memory: Pointer, region: *const Region) + waits,
     zeCommandListAppendImageCopyFromMemoryExt(image: Handle, memory: Pointer, region: *const Region, row: u32, slice: u32) + waits
         => Transfer(ImageAndMemory { image, region, memory, is_to_image: true });
 

@@ -1,7 +1,6 @@
 //! The direction and size of each copy and fill.
 
 use format::Transfer;
-use hooks::handle_map::HandleMap;
 use hooks::hook::noting;
 use hooks::hooks;
 
@@ -9,11 +8,8 @@ use crate::api::{self, Handle, ImageDescription, In, Out, Pointer, Region};
 use crate::lists::Command;
 use crate::{process, recorder};
 
-#[derive(Default)]
-pub struct Images(HandleMap<ImageSize>);
-
 #[derive(PartialEq, Eq, Hash)]
-struct ImageSize {
+pub struct ImageSize {
     pixel_bytes: u64,
     pixels: u64,
 }
@@ -68,11 +64,8 @@ fn volume(region: *const Region) -> Option<u64> {
 }
 
 fn image_bytes(image: Handle, region: *const Region) -> u64 {
-    process()
-        .images
-        .0
-        .get(image)
-        .map_or(0, |size| volume(region).unwrap_or(size.pixels).saturating_mul(size.pixel_bytes))
+    let size = process().images.get(image);
+    size.map_or(0, |size| volume(region).unwrap_or(size.pixels).saturating_mul(size.pixel_bytes))
 }
 
 fn image_created(image: Handle, description: &ImageDescription) {
@@ -86,17 +79,14 @@ fn image_created(image: Handle, description: &ImageDescription) {
         _ => PIXEL_BYTES.get(layout as usize).copied().unwrap_or(0),
     };
     let pixels = product([width, height.into(), depth.into(), layers.into()]);
-    process().images.0.insert(image, ImageSize { pixel_bytes, pixels });
+    process().images.insert(image, ImageSize { pixel_bytes, pixels });
 }
 
 hooks! {
     HOOKS, |next, forward, api|
 
-    fn zeImageCreate(context: Handle, device: Handle, description: In<ImageDescription>, image: Out<Handle>) {
+    fn zeImageCreate(context: Handle, device: Handle, description: In<ImageDescription>, image: Out<Handle>),
+    fn zeImageViewCreateExt | zeImageViewCreateExp(context: Handle, device: Handle, description: In<ImageDescription>, of: Handle, image: Out<Handle>) {
         noting(forward(), || image.zip(description).map(|(image, typed)| image_created(image.get(), &typed.fields)))
-    }
-
-    fn zeImageViewCreateExt | zeImageViewCreateExp(context: Handle, device: Handle, description: In<ImageDescription>, of: Handle, view: Out<Handle>) {
-        noting(forward(), || view.zip(description).map(|(view, typed)| image_created(view.get(), &typed.fields)))
     }
 }

@@ -6,7 +6,6 @@ use eu_stall::{Gpu, INTEL_VENDOR_ID, NO_SAMPLES, PciAddress};
 use format::records::{self, DeviceId};
 use guest::clock::monotonic_ns;
 use guest::panic_guard::lock;
-use indexmap::IndexMap;
 
 use crate::api::{self, Handle, Ticks};
 use crate::clock::{Clock, SyncPoint};
@@ -14,9 +13,6 @@ use crate::{process, recorder};
 
 /// A sync point expires after this time, in which the two clocks drift apart by a few microseconds.
 const SYNC_POINT_LIFE_NS: u64 = 40_000_000;
-
-#[derive(Default)]
-pub struct Devices(Mutex<IndexMap<Handle, &'static Device>>);
 
 pub struct Device {
     pub handle: Handle,
@@ -30,7 +26,7 @@ pub struct Device {
 impl Device {
     /// Handle 0 stands for the unknown device of a list that was created before we were loaded.
     pub fn of(handle: Handle) -> &'static Self {
-        let mut devices = lock(&process().devices.0);
+        let mut devices = lock(&process().devices);
         let ordinal = devices.len() as u32;
         devices.entry(handle).or_insert_with(|| Box::leak(Box::new(Self::describe(handle, ordinal))))
     }

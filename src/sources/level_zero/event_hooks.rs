@@ -1,6 +1,6 @@
 //! The program's events. We create its plain pools with timestamps, and answer queries as if we had not.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::MutexGuard;
 
 use guest::panic_guard::{contained, lock};
 use hooks::hook::noting;
@@ -12,10 +12,7 @@ use crate::event_pool::EventPool;
 use crate::events::{Event, EventInfo, Timestamps};
 use crate::process;
 
-#[derive(Default)]
-pub struct ProgramPools(Mutex<FxHashMap<Handle, Pool>>);
-
-struct Pool {
+pub struct Pool {
     /// Its events have these, each with its own scope. It is `None` if the pool has an extension that we do not know,
     /// or has timestamps and is shared with other processes.
     info: Option<EventInfo>,
@@ -24,7 +21,7 @@ struct Pool {
 }
 
 fn pools() -> MutexGuard<'static, FxHashMap<Handle, Pool>> {
-    lock(&process().program_pools.0)
+    lock(&process().program_pools)
 }
 
 fn info_of(context: Handle, pool: Handle, asked: &Typed<PoolDescription>, added_flags: u32) -> Option<EventInfo> {

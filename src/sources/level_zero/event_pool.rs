@@ -11,7 +11,6 @@ use std::sync::Mutex;
 
 use guest::panic_guard::lock;
 use recorder::Ticket;
-use rustc_hash::FxHashMap;
 
 use crate::api::{self, Handle, Scope, Status};
 use crate::devices::Device;
@@ -24,10 +23,6 @@ const MAX_EVENTS: usize = 1 << 16;
 const REFUSED: &str = "some Level Zero commands are not timed: the driver refused an event";
 const EXHAUSTED: &str =
     "more than 65,536 Level Zero commands were in flight or in command lists, so some are not timed";
-
-/// The key is a context and a device.
-#[derive(Default)]
-pub struct EventPools(Mutex<FxHashMap<(Handle, Handle), &'static EventPool>>);
 
 pub struct EventPool {
     context: Handle,
@@ -61,14 +56,14 @@ impl Drop for PooledEvent {
 impl EventPool {
     pub fn of(context: Handle, device: &'static Device) -> &'static Self {
         let subpool = |_| Mutex::new(Subpool { cannot_grow: device.clock.is_none(), ..Subpool::default() });
-        lock(&process().event_pools.0)
+        lock(&process().event_pools)
             .entry((context, device.handle))
             .or_insert_with(|| Box::leak(Box::new(Self { context, device, by_scope: std::array::from_fn(subpool) })))
     }
 
     /// Destroys our events in a context, which must be empty before the program can destroy it.
     pub fn close_all(context: Handle) {
-        let mut pools = lock(&process().event_pools.0);
+        let mut pools = lock(&process().event_pools);
         for subpool in pools.extract_if(|&(its, _), _| its == context).flat_map(|(_, pool)| &pool.by_scope) {
             let mut subpool = lock(subpool);
             for event in &subpool.all {

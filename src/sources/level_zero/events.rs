@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use guest::panic_guard::lock;
-use hooks::handle_map::{Slot, Slots};
+use hooks::handle_map::Slot;
 use recorder::Ticket;
 
 use crate::api::{self, Handle, NOT_READY, SUCCESS, Scope, Status, Ticks};
@@ -17,9 +17,6 @@ use crate::{SOURCE, process};
 
 /// A ticket is the address of an event's slot, with the serial number of the watch above this bit.
 const SERIAL_SHIFT: u32 = 48;
-
-#[derive(Default)]
-pub struct Events(Slots<Mutex<State>>);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timestamps {
@@ -40,7 +37,7 @@ pub struct EventInfo {
 }
 
 #[derive(Default)]
-struct State {
+pub struct State {
     /// It is `None` once the event has been destroyed.
     info: Option<EventInfo>,
     serial: u16,
@@ -71,7 +68,7 @@ pub struct Event(&'static Slot<Mutex<State>>);
 
 impl Event {
     pub fn created(handle: Handle, info: Option<EventInfo>) -> Self {
-        let event = Self(process().events.0.get_or_default(handle));
+        let event = Self(process().events.get_or_default(handle));
         event.with(|state| {
             // We may have missed the destruction of an earlier event at this address.
             state.info = None;
@@ -84,12 +81,12 @@ impl Event {
 
     #[inline]
     pub fn known(handle: Handle) -> Option<Self> {
-        if handle == 0 { None } else { SOURCE.process.existing()?.events.0.get(handle).map(Self) }
+        if handle == 0 { None } else { SOURCE.process.existing()?.events.get(handle).map(Self) }
     }
 
     /// Forgets the events of a pool or a context that is destroyed before them.
     pub fn destroying_all(is_among: impl Fn(EventInfo) -> bool) {
-        let events = process().events.0.all().into_iter().map(Self);
+        let events = process().events.all().into_iter().map(Self);
         events.filter(|event| event.info().is_some_and(&is_among)).for_each(|event| _ = event.destroying());
     }
 

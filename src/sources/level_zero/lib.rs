@@ -19,27 +19,37 @@ mod queues;
 mod submit;
 mod timing;
 
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use guest::fork::PerProcess;
 use guest::loader::LoadedModule;
+use hooks::handle_map::{HandleMap, Slots};
+use hooks::interposer::Interposer;
 use probe::Probe;
 use recorder::reports::Reports;
 use recorder::{RecorderHandle, Source};
+use rustc_hash::FxHashMap;
+
+use self::api::Handle;
 
 pub static SOURCE: LevelZero = LevelZero {
     recorder: OnceLock::new(),
-    attachment: attach::Attachment::new(),
-    capture: graphs::CaptureState::new(),
+    interposer: Interposer::new("Level Zero", attach::LOADER_PREFIX),
+    is_attached: AtomicBool::new(false),
+    is_any_capture_active: AtomicBool::new(false),
+    capture_query_avma: OnceLock::new(),
     last_unload_ns: AtomicU64::new(0),
     process: PerProcess::new(),
 };
 
 pub struct LevelZero {
     recorder: OnceLock<RecorderHandle>,
-    attachment: attach::Attachment,
-    capture: graphs::CaptureState,
+    interposer: Interposer,
+    is_attached: AtomicBool,
+    is_any_capture_active: AtomicBool,
+    /// Drivers had graphs as an extension before the loader knew of them. This function of it says if a list captures.
+    capture_query_avma: OnceLock<Option<u64>>,
     /// This is when the program last destroyed a module whose code we had fetched.
     last_unload_ns: AtomicU64,
     process: PerProcess<ProcessState>,
@@ -48,15 +58,16 @@ pub struct LevelZero {
 #[derive(Default)]
 struct ProcessState {
     cards: eu_stall::Cards,
-    devices: devices::Devices,
-    event_pools: event_pool::EventPools,
-    events: events::Events,
-    graphs: graphs::Graphs,
-    images: copies::Images,
+    devices: Mutex<FxHashMap<Handle, &'static devices::Device>>,
+    /// The key is a context and a device.
+    event_pools: Mutex<FxHashMap<(Handle, Handle), &'static event_pool::EventPool>>,
+    events: Slots<Mutex<events::State>>,
+    graphs: Mutex<graphs::Graphs>,
+    images: HandleMap<copies::ImageSize>,
     kernels: kernels::Kernels,
-    lists: lists::Lists,
-    program_pools: event_hooks::ProgramPools,
-    queues: queues::Queues,
+    lists: Slots<Mutex<Option<lists::List>>>,
+    program_pools: Mutex<FxHashMap<Handle, event_hooks::Pool>>,
+    queues: HandleMap<queues::Queue>,
 }
 
 #[inline]
@@ -81,16 +92,16 @@ impl Source for LevelZero {
     fn install(&'static self, recorder: RecorderHandle) {
         self.recorder.get_or_init(|| recorder);
         if recorder.is_selected() {
-            self.attachment.arm();
+            attach::arm();
         }
     }
 
     fn install_late(&'static self) {
-        self.attachment.complain_if_missed();
+        self.interposer.complain_if_missed(self.is_attached.load(Ordering::Relaxed));
     }
 
     fn on_library(&'static self, library: &LoadedModule) {
-        self.attachment.on_library(library);
+        attach::on_library(library);
     }
 
     fn set_recording(&'static self, on: bool) {

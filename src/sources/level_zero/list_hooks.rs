@@ -3,7 +3,6 @@
 use guest::panic_guard::contained;
 use hooks::hook::noting;
 use hooks::hooks;
-use recorder::Call;
 
 use crate::api::{self, Handle, In, ListDescription, Out, Pointer, QueueDescription, Status, handles};
 use crate::events::Event;
@@ -38,13 +37,7 @@ fn read_pending_events(handle: Handle, list: &List) {
 /// A call with a timeout of 0 only polls, so it is not recorded as a wait.
 #[inline]
 fn wait(api: &'static str, timeout_ns: u64, next: impl FnOnce() -> Status) -> Status {
-    if timeout_ns == 0 || recorder().is_asleep() {
-        return next();
-    }
-    let call = contained(|| recorder().begin_wait(api)).flatten();
-    let status = next();
-    contained(|| call.map(Call::waited));
-    status
+    if timeout_ns == 0 || recorder().is_asleep() { next() } else { recorder().forward_wait(api, next) }
 }
 
 hooks! {
@@ -90,10 +83,7 @@ hooks! {
         status
     }
 
-    fn zeCommandListGetNextCommandIdExp(list: Handle, description: Pointer, id: Out<u64>) {
-        noting(forward(), || List::with(list, |list| list.next_mutable_id = id.map(|id| id.get())))
-    }
-
+    fn zeCommandListGetNextCommandIdExp(list: Handle, description: Pointer, id: Out<u64>),
     fn zeCommandListGetNextCommandIdWithKernelsExp(list: Handle, description: Pointer, count: u32, kernels: Pointer, id: Out<u64>) {
         noting(forward(), || List::with(list, |list| list.next_mutable_id = id.map(|id| id.get())))
     }
@@ -119,10 +109,7 @@ hooks! {
 
     fn zeCommandListImmediateAppendCommandListsExp(
         list: Handle, count: u32, lists: *const Handle, event: Handle, waits: u32, wait_list: Pointer,
-    ) {
-        run_lists(api, list, handles(lists, count), event, forward)
-    }
-
+    ),
     fn zeCommandListImmediateAppendCommandListsWithParameters(
         list: Handle, count: u32, lists: *const Handle, more: Pointer, event: Handle, waits: u32, wait_list: Pointer,
     ) {

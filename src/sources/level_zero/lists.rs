@@ -1,10 +1,9 @@
 //! Command lists. An immediate one runs each command at once. A regular one only records, and can run many times.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use format::records::{OriginKind, StackId, WorkId};
 use guest::panic_guard::{contained, lock};
-use hooks::handle_map::Slots;
 use recorder::attribution::drains::Code;
 use recorder::{Submission, Ticket};
 
@@ -15,9 +14,6 @@ use crate::events::Event;
 use crate::kernels::Kernel;
 use crate::queues::Queue;
 use crate::{SOURCE, process, recorder};
-
-#[derive(Default)]
-pub struct Lists(Slots<Mutex<Option<List>>>);
 
 #[derive(Clone, Copy)]
 pub struct ListInfo {
@@ -86,12 +82,12 @@ impl List {
 
     /// Returns the list that had the handle before.
     pub fn set(handle: Handle, list: Option<Self>) -> Option<Self> {
-        std::mem::replace(&mut lock(&process().lists.0.get_or_default(handle).value), list)
+        std::mem::replace(&mut lock(&process().lists.get_or_default(handle).value), list)
     }
 
     #[inline]
     pub fn with<T>(handle: Handle, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        lock(&SOURCE.process.existing().filter(|_| handle != 0)?.lists.0.get(handle)?.value).as_mut().map(work)
+        lock(&SOURCE.process.existing().filter(|_| handle != 0)?.lists.get(handle)?.value).as_mut().map(work)
     }
 }
 

@@ -3,7 +3,6 @@
 use by_address::ByAddress;
 use format::records::{self, StreamId};
 use format::remedies::{Remedy, with_remedy};
-use hooks::handle_map::HandleMap;
 use recorder::{Clocks, Progress, SampledBy, Stream, Ticket};
 
 use crate::api::{self, Handle, QueueDescription};
@@ -13,9 +12,6 @@ use crate::{SOURCE, process, recorder};
 
 const UNTRACKED: &str = "some Level Zero lists or queues were created before aiflame was loaded. What is appended to \
     them is counted once, and not timed";
-
-#[derive(Default)]
-pub struct Queues(HandleMap<Queue>);
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct Queue {
@@ -34,12 +30,12 @@ impl Queue {
         let id = recorder().define(records::Stream { device: device.id, ordinal });
         let (in_order, is_synchronous) =
             (description.flags & api::QUEUE_IN_ORDER != 0, description.mode == api::QUEUE_SYNCHRONOUS);
-        process().queues.0.insert(handle, Self { id, device, in_order, is_synchronous })
+        process().queues.insert(handle, Self { id, device, in_order, is_synchronous })
     }
 
     #[inline]
     pub fn known(handle: Handle) -> Option<&'static Self> {
-        if handle == 0 { None } else { SOURCE.process.existing()?.queues.0.get(handle) }
+        if handle == 0 { None } else { SOURCE.process.existing()?.queues.get(handle) }
     }
 
     /// Describes a queue whose creation we missed, once the driver has accepted its handle.

@@ -1,17 +1,11 @@
 //! Devices, and the differences between the runtimes behind them.
 
-use std::sync::Mutex;
-
 use eu_stall::{Gpu, INTEL_VENDOR_ID, PciAddress};
 use format::records::{Device, DeviceId};
 use guest::panic_guard::lock;
-use indexmap::IndexSet;
 
 use crate::api::{self, Dispatch, Handle, Query};
 use crate::{process, recorder};
-
-#[derive(Default)]
-pub struct Devices(Mutex<IndexSet<Handle>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Runtime {
@@ -56,6 +50,6 @@ pub fn platform_of(cl: &Dispatch, device: Handle) -> Option<Handle> {
 
 pub fn define(cl: &Dispatch, device: Handle) -> DeviceId {
     let name = cl.info_text(Query::Device, device, api::DEVICE_NAME).unwrap_or_default();
-    let (ordinal, _) = lock(&process().devices.0).insert_full(device);
+    let (ordinal, _) = lock(&process().devices).insert_full(device);
     recorder().define(Device { ordinal: ordinal as u32, name })
 }

@@ -2,25 +2,12 @@
 
 use format::Transfer::{self, DeviceToDevice, DeviceToHost, Fill, HostToDevice, Map, Migrate, Unmap};
 use guest::panic_guard::contained;
-use hooks::handle_map::HandleMap;
 use hooks::hooks;
-use recorder::Call;
 
-use crate::api::{self, Dispatch, Handle, Pointer, Status};
+use crate::api::{self, Dispatch, Handle, Pointer};
 use crate::submit::Command::{self, Bytes, Pixels, Rectangle};
 use crate::submit::{Enqueue, Region};
 use crate::{SOURCE, is_uninstalled, process, recorder};
-
-/// Maps each command buffer to the first of the queues that it was recorded for.
-#[derive(Default)]
-pub struct CommandBuffers(HandleMap<Handle>);
-
-fn wait(api: &'static str, forward: impl FnOnce() -> Status) -> Status {
-    let call = contained(|| recorder().begin_wait(api)).flatten();
-    let status = forward();
-    contained(|| call.map(Call::waited));
-    status
-}
 
 #[inline]
 fn is_asleep() -> bool {
@@ -121,7 +108,7 @@ hooks! {
         let buffer = forward();
         if buffer != 0 {
             // SAFETY: the runtime has just accepted the list.
-            contained(|| unsafe { queues.as_ref() }.map(|&first| process().command_buffers.0.insert(buffer, first)));
+            contained(|| unsafe { queues.as_ref() }.map(|&first| process().command_buffer_queues.insert(buffer, first)));
         }
         buffer
     }
@@ -131,18 +118,15 @@ hooks! {
     ) {
         // SAFETY: the program passes null, or that many queues.
         let given = unsafe { api::list(queues, count as usize) }.first();
-        let Some(&queue) = given.or_else(|| SOURCE.process.existing()?.command_buffers.0.get(buffer)) else {
+        let Some(&queue) = given.or_else(|| SOURCE.process.existing()?.command_buffer_queues.get(buffer)) else {
             return forward();
         };
         Enqueue { cl, api, queue, command: Command::BufferReplay, blocking: 0, event }
             .returning_status(|event| next(count, queues, buffer, waits, wait_list, event))
     }
 
-    fn clFinish[47](queue: Handle) {
-        wait(api, forward)
-    }
-
+    fn clFinish[47](queue: Handle),
     fn clWaitForEvents[41](count: u32, events: Pointer) {
-        wait(api, forward)
+        recorder().forward_wait(api, forward)
     }
 }

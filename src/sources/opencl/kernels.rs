@@ -83,7 +83,7 @@ fn program_state(program: Handle) -> Program {
 }
 
 fn set_program(program: Handle, state: Program) {
-    edit_program(program, |program| *program = state);
+    lock(&process().kernels.programs).insert(program, state);
 }
 
 fn edit_program(program: Handle, edit: impl FnOnce(&mut Program)) {
@@ -195,10 +195,7 @@ hooks! {
         })
     }
 
-    fn clCreateProgramWithBuiltInKernels[97](context: Handle, count: u32, devices: Pointer, names: Pointer, status: Pointer) -> Handle {
-        created(forward(), Program::default)
-    }
-
+    fn clCreateProgramWithBuiltInKernels[97](context: Handle, count: u32, devices: Pointer, names: Pointer, status: Pointer) -> Handle,
     fn clCreateProgramWithIL[138] | clCreateProgramWithILKHR(context: Handle, code: Pointer, size: usize, status: Pointer) -> Handle {
         created(forward(), Program::default)
     }
@@ -254,10 +251,7 @@ hooks! {
         next(program, device, name, size, value, size_out)
     }
 
-    fn clCreateKernel[34](program: Handle, name: Pointer, status: Pointer) -> Handle {
-        kernel_created(cl, forward())
-    }
-
+    fn clCreateKernel[34](program: Handle, name: Pointer, status: Pointer) -> Handle,
     fn clCloneKernel[137](kernel: Handle, status: Pointer) -> Handle {
         kernel_created(cl, forward())
     }

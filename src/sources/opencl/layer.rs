@@ -13,7 +13,7 @@ use hooks::hook::Hook;
 use hooks::hooks;
 
 use crate::api::{self, DISPATCH_ENTRIES, Dispatch, Handle, Out, Status};
-use crate::{SOURCE, enqueue_hooks, kernels, other_layers, queues, references};
+use crate::{attach, enqueue_hooks, kernels, other_layers, queues, references};
 
 const LAYER_API_VERSION: u32 = 0x4240;
 const LAYER_NAME: u32 = 0x4241;
@@ -90,7 +90,7 @@ fn build_table(below: &[u64]) -> Vec<u64> {
     if all_hooks().any(|hook| below.iter().any(|&function_avma| hook.has_entry_at(function_avma))) {
         return below.to_vec();
     }
-    SOURCE.attachment.joined();
+    attach::joined();
     let cl = &*Box::leak(Box::new(Dispatch(std::array::from_fn(|entry| below.get(entry).copied().unwrap_or(0)))));
     // The collector calls through this table, perhaps after the program has closed the loader.
     if let Some(loader) = LoadedModule::containing(cl.0[0]) {

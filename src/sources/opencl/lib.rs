@@ -16,30 +16,36 @@ mod submit;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock};
 
 use guest::fork::PerProcess;
+use hooks::handle_map::HandleMap;
+use indexmap::IndexSet;
 use probe::Probe;
 use recorder::options::{Declaration, one_of};
 use recorder::reports::Reports;
 use recorder::{LEFT_OUT_AT_LOAD, RecorderHandle, Source};
 
-use self::attach::{Attachment, LAYERS_VARIABLE};
+use self::api::Handle;
+use self::attach::LAYERS_VARIABLE;
 
 const USED_BEFORE_US: &str = "the program used it before aiflame was loaded, or its loader has no layers (ocl-icd has from \
     2.3 on). Link, preload or import aiflame first";
 
 pub static SOURCE: OpenCl = OpenCl {
     recorder: OnceLock::new(),
-    attachment: Attachment::new(),
+    layers: OnceLock::new(),
+    has_joined: AtomicBool::new(false),
     has_released_queues: AtomicBool::new(false),
     process: PerProcess::new(),
 };
 
 pub struct OpenCl {
     recorder: OnceLock<RecorderHandle>,
-    attachment: Attachment,
+    /// The value of `OPENCL_LAYERS` after we had put ourselves in it.
+    layers: OnceLock<OsString>,
+    has_joined: AtomicBool,
     /// It lets `clReleaseEvent` skip the lock on [`references::References`].
     has_released_queues: AtomicBool,
     process: PerProcess<ProcessState>,
@@ -48,12 +54,14 @@ pub struct OpenCl {
 #[derive(Default)]
 struct ProcessState {
     cards: eu_stall::Cards,
-    command_buffers: enqueue_hooks::CommandBuffers,
-    devices: devices::Devices,
+    /// Maps each command buffer to the first of the queues that it was recorded for.
+    command_buffer_queues: HandleMap<Handle>,
+    devices: Mutex<IndexSet<Handle>>,
     intel_jit_list: OnceLock<Option<jit::JitList>>,
     kernels: kernels::Kernels,
-    queues: queues::Queues,
-    redirected_layers: other_layers::Redirected,
+    queues: HandleMap<queues::Queue>,
+    /// The layers that we have redirected a call to since a loader last began to initialise its layers.
+    redirected_layers: Mutex<Vec<u64>>,
     references: references::References,
 }
 
@@ -116,13 +124,13 @@ impl Source for OpenCl {
     fn install(&'static self, recorder: RecorderHandle) {
         self.recorder.get_or_init(|| recorder);
         if recorder.is_selected() {
-            self.attachment.arm();
+            std::env::var_os(LAYERS_VARIABLE).map(|layers| self.layers.set(layers));
         }
     }
 
     fn missed(&self) -> Option<&'static str> {
         if self.recorder.get()?.was_selected_at_load() {
-            self.attachment.was_missed().then_some(USED_BEFORE_US)
+            attach::was_missed().then_some(USED_BEFORE_US)
         } else {
             Some(LEFT_OUT_AT_LOAD)
         }

@@ -2,17 +2,12 @@
 
 use std::ffi::CStr;
 use std::path::Path;
-use std::sync::Mutex;
 
 use guest::exports;
 use guest::loader::{self, LoadedModule};
 use guest::panic_guard::lock;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use symbols::elf::map_file;
-
-/// The layers that we have redirected a call to since a loader last began to initialise its layers.
-#[derive(Default)]
-pub struct Redirected(Mutex<Vec<u64>>);
 
 /// Layers often implement one `clInitLayer*` by calling the other, and that call binds to us when we are preloaded.
 /// Loaders initialise layers in the order of loading, so it was meant for the next layer that makes such a call.
@@ -25,7 +20,7 @@ pub fn intended_callee(name: &CStr) -> Option<u64> {
                 .filter(|_| calls_through_the_linker(&module.path(), name) == Some(true))
         })
         .collect();
-    let mut redirected = lock(&crate::process().redirected_layers.0);
+    let mut redirected = lock(&crate::process().redirected_layers);
     if callees.iter().all(|callee| redirected.contains(callee)) {
         redirected.clear();
     }

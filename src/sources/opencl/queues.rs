@@ -2,7 +2,6 @@
 
 use format::records::{self, StreamId};
 use guest::panic_guard::{contained, without_cancellation};
-use hooks::handle_map::HandleMap;
 use hooks::hook::noting;
 use hooks::hooks;
 use recorder::{Call, Clocks, Progress, SampledBy, Stream, Ticket};
@@ -10,9 +9,6 @@ use recorder::{Call, Clocks, Progress, SampledBy, Stream, Ticket};
 use crate::api::{self, Dispatch, Handle, Out, Pointer, Query, UnifiedMemory};
 use crate::devices::{self, Runtime};
 use crate::{SOURCE, is_uninstalled, process, recorder};
-
-#[derive(Default)]
-pub struct Queues(HandleMap<Queue>);
 
 /// The ways in which a queue must look different to the program than it does to the runtime.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -39,7 +35,7 @@ impl Queue {
     }
 
     pub fn known(queue: Handle) -> Option<&'static Self> {
-        SOURCE.process.existing().filter(|_| queue != 0)?.queues.0.get(queue)
+        SOURCE.process.existing().filter(|_| queue != 0)?.queues.get(queue)
     }
 
     #[cold]
@@ -54,7 +50,7 @@ impl Queue {
             unified_memory: devices::platform_of(cl, device).and_then(|platform| cl.unified_memory(platform)),
             overrides,
         };
-        Some(process().queues.0.insert(queue, description))
+        Some(process().queues.insert(queue, description))
     }
 
     #[inline(always)]

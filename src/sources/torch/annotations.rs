@@ -1,12 +1,14 @@
 //! `record_function` ranges, such as those of data loaders, optimizers and collectives, and the steps that they mark.
 
+use std::sync::atomic::Ordering;
+
 use guest::panic_guard::lock;
 use recorder::collectives::Collective;
 use recorder::range_timer::Timer;
 use rustc_hash::FxHashMap;
 
 use crate::api::Record;
-use crate::{Interfaces, process, process_group_hooks, process_groups, recorder, switch};
+use crate::{Interfaces, SOURCE, process, process_group_hooks, process_groups, recorder, switch};
 
 /// A program may begin ranges that it never ends.
 const MAX_OPEN: usize = 1 << 16;
@@ -47,7 +49,7 @@ pub enum Owner {
 
 pub fn begin(record: Record, owner: Owner, torch: &Interfaces) {
     let (recorder, ranges) = (recorder(), &process().ranges);
-    if !switch::is_enabled() || lock(ranges).open.len() >= MAX_OPEN {
+    if !SOURCE.is_enabled.load(Ordering::Relaxed) || lock(ranges).open.len() >= MAX_OPEN {
         return;
     }
     let name = torch.api.name(&record);
@@ -57,7 +59,7 @@ pub fn begin(record: Record, owner: Owner, torch: &Interfaces) {
         (is_profiler_step || name.starts_with(OPTIMIZER_STEP), is_profiler_step || name.starts_with(DATA_LOADER));
     // The number is left out, so that all steps add up in one frame.
     let name = if is_profiler_step { b"ProfilerStep" } else { name };
-    let timing = if torch.api.is_async(record) {
+    let timing = if (torch.api.is_async)(record) {
         let timer = recorder.start_detached_range(name);
         let bytes = torch.tensor_sizes.as_ref().ok().and_then(|sizes| sizes.input_bytes(record, torch.fields));
         let collective = Collective::begin(*recorder, name, process_groups::take_current(), bytes);

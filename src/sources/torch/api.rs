@@ -70,18 +70,22 @@ enum Before {
 }
 
 pub struct Api {
-    add_global_callback: unsafe extern "C" fn(Callbacks) -> u64,
-    add_thread_callback: unsafe extern "C" fn(Callbacks) -> u64,
-    remove_callback: unsafe extern "C" fn(u64),
+    /// Call it only once the self-test has shown that PyTorch reads the structure as we write it.
+    pub add_global_callback: extern "C" fn(Callbacks) -> u64,
+    pub add_thread_callback: extern "C" fn(Callbacks) -> u64,
+    /// PyTorch only warns of an unknown handle.
+    pub remove_callback: extern "C" fn(u64),
     construct: unsafe extern "C" fn(u64, Scope),
     destruct: unsafe extern "C" fn(u64),
     before: Before,
     set_async: unsafe extern "C" fn(u64),
-    is_async: unsafe extern "C" fn(Record) -> bool,
+    /// Whether the work goes on after the call that began it has returned.
+    pub is_async: extern "C" fn(Record) -> bool,
     name: unsafe extern "C" fn(Record) -> *const c_char,
-    thread_id: unsafe extern "C" fn() -> u64,
-    in_parallel_region: unsafe extern "C" fn() -> bool,
-    number_in_team: unsafe extern "C" fn() -> c_int,
+    /// Returns PyTorch's own number for the calling thread.
+    pub thread_id: extern "C" fn() -> u64,
+    pub in_parallel_region: extern "C" fn() -> bool,
+    number_in_team: extern "C" fn() -> c_int,
 }
 
 /// This is ample room for a record, which has a few hundred bytes.
@@ -112,21 +116,6 @@ impl Api {
         }
     }
 
-    pub fn add_global_callback(&self, callbacks: Callbacks) -> u64 {
-        // SAFETY: the self-test has shown that PyTorch reads the structure as we write it.
-        unsafe { (self.add_global_callback)(callbacks) }
-    }
-
-    pub fn add_thread_callback(&self, callbacks: Callbacks) -> u64 {
-        // SAFETY: PyTorch only copies the structure.
-        unsafe { (self.add_thread_callback)(callbacks) }
-    }
-
-    pub fn remove_callback(&self, handle: u64) {
-        // SAFETY: an unknown handle is only warned of.
-        unsafe { (self.remove_callback)(handle) }
-    }
-
     /// Makes and ends a record. Returns its memory before and after it was marked asynchronous.
     pub fn make_record(&self, scope: Scope, name: &CStr, sequence_number: i64) -> [RecordWords; 2] {
         let mut words: RecordWords = [0; 256];
@@ -154,30 +143,10 @@ impl Api {
         unsafe { CStr::from_ptr((self.name)(*record)) }.to_bytes()
     }
 
-    /// Whether the work goes on after the call that began it has returned.
-    pub fn is_async(&self, record: Record) -> bool {
-        // SAFETY: the record lives during its callback.
-        unsafe { (self.is_async)(record) }
-    }
-
-    /// Returns PyTorch's own number for the calling thread.
-    #[inline]
-    pub fn thread_id(&self) -> u64 {
-        // SAFETY: it touches only a thread-local.
-        unsafe { (self.thread_id)() }
-    }
-
-    #[inline]
-    pub fn in_parallel_region(&self) -> bool {
-        // SAFETY: it asks the pool about the calling thread.
-        unsafe { (self.in_parallel_region)() }
-    }
-
     /// Whether the thread runs a part of an `at::parallel_for` that another thread began. In any other parallel
     /// region, PyTorch gives each thread the number 0.
     pub fn is_pool_worker(&self) -> bool {
-        // SAFETY: it reads only a thread-local.
-        unsafe { (self.number_in_team)() != 0 }
+        (self.number_in_team)() != 0
     }
 }
 

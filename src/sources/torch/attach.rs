@@ -73,9 +73,9 @@ pub fn attach() -> Option<()> {
     if mode() == Mode::Shapes && torch.input_reader.get().is_none() {
         let _ = torch.input_reader.set(InputReader::of(library));
     }
-    switch::look_for_accelerator();
+    switch::look_for_accelerator(&torch.switch);
     redirect_imports(library);
-    recorder().join_window(switch::join);
+    recorder().join_window(|is_open| switch::join(&torch.switch, is_open));
     Some(())
 }
 

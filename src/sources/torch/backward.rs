@@ -62,7 +62,7 @@ fn slot_and_tag(thread: u64, sequence_number: u64) -> (&'static AtomicU64, u64) 
 pub fn remember_forward(record: Record, operator: OperatorId, torch: &Interfaces) {
     let sequence_number = record.word(torch.fields.sequence_number);
     if sequence_number != NO_SEQUENCE_NUMBER {
-        let (slot, tag) = slot_and_tag(torch.api.thread_id(), sequence_number);
+        let (slot, tag) = slot_and_tag((torch.api.thread_id)(), sequence_number);
         slot.store(tag | u64::from(operator.0), Ordering::Relaxed);
     }
 }
@@ -83,7 +83,7 @@ pub fn unlinked_cause(name: &[u8], is_outermost: bool, torch: &Interfaces) -> Op
     let waiting = {
         let waiting = lock(&process().passes.waiting);
         let of_thread = |thread| waiting.iter().rfind(|&&(its, _)| its == thread);
-        of_thread(torch.api.thread_id())
+        of_thread((torch.api.thread_id)())
             .or_else(|| of_thread(FORWARD_THREAD.get()))
             .or(waiting.last())
             .map(|&(_, stack)| stack)
@@ -105,7 +105,8 @@ struct Waiting(u64, StackId);
 
 impl Waiting {
     fn begin() -> Option<Self> {
-        let waiting = Self(interfaces().filter(|_| recorder().is_open())?.api.thread_id(), recorder().current_stack());
+        let torch = interfaces().filter(|_| recorder().is_open())?;
+        let waiting = Self((torch.api.thread_id)(), recorder().current_stack());
         lock(&process().passes.waiting).push((waiting.0, waiting.1));
         Some(waiting)
     }

@@ -64,7 +64,7 @@ unsafe fn redirect(library: &LoadedModule) -> Option<()> {
             definition_methods: python::layout()?.module_definition_methods(),
         });
         let redirection = (c"PyModule_Create2", create_module as CreateModule as usize);
-        imports::try_redirect_in(library, &[redirection]).is_empty().then_some(())
+        imports::redirect_in(library, &[redirection]).is_empty().then_some(())
     }
 }
 

@@ -39,7 +39,7 @@ pub static SOURCE: Torch = Torch {
     is_attaching: AtomicBool::new(false),
     redirected_libraries: AtomicUsize::new(0),
     interfaces: OnceLock::new(),
-    switch: switch::Switch::new(),
+    is_enabled: AtomicBool::new(true),
     real_execute: OnceLock::new(),
     real_allocator: OnceLock::new(),
     real_report: OnceLock::new(),
@@ -57,7 +57,8 @@ pub struct Torch {
     redirected_libraries: AtomicUsize,
     /// It holds `None` if PyTorch has failed the self-test.
     interfaces: OnceLock<Option<Interfaces>>,
-    switch: switch::Switch,
+    /// It is false in a recording that was started with `pytorch` off.
+    is_enabled: AtomicBool,
     real_execute: OnceLock<backward::Execute>,
     real_allocator: OnceLock<memory::Allocator>,
     real_report: OnceLock<memory::Report>,

@@ -63,7 +63,7 @@ pub unsafe fn function<F: Copy>(library: Library, symbol: &'static CStr) -> Resu
 /// The module must have been relocated, and must stay loaded.
 pub unsafe fn redirect(module: &LoadedModule, redirections: &[Redirection<'static>]) -> Result<(), Obstacle> {
     // SAFETY: passed on to the caller.
-    let missed = unsafe { imports::try_redirect_in(module, redirections) };
+    let missed = unsafe { imports::redirect_in(module, redirections) };
     missed.first().map_or(Ok(()), |symbol| Err(Obstacle::NotRedirected(symbol)))
 }
 

@@ -1,16 +1,18 @@
 //! PyTorch's calls at the start and the end of each operator and range.
 
+use std::sync::atomic::Ordering;
+
 use guest::panic_guard::{contained_briefly, has_failed, without_cancellation};
 use recorder::operators::Beginning;
 
 use crate::annotations::{self, Owner};
 use crate::api::{Api, Callbacks, Record, Scope, start_callback};
-use crate::{Interfaces, backward, interfaces, recorder, switch};
+use crate::{Interfaces, backward, interfaces, recorder};
 
 pub fn observe_ranges(api: &Api) {
-    api.add_global_callback(Callbacks::new(&[Scope::User], start_callback!(on_range), on_range_end, false));
+    (api.add_global_callback)(Callbacks::new(&[Scope::User], start_callback!(on_range), on_range_end, false));
     let on_script = start_callback!(on_script_function);
-    api.add_global_callback(Callbacks::new(&[Scope::TorchScriptFunction], on_script, on_range_end, false));
+    (api.add_global_callback)(Callbacks::new(&[Scope::TorchScriptFunction], on_script, on_range_end, false));
 }
 
 /// Returns the handles by which the callbacks are removed.
@@ -19,7 +21,7 @@ pub fn observe_operators(api: &Api, needs_inputs: bool) -> [u64; 2] {
         Callbacks::new(&[Scope::Function], start_callback!(on_function), on_function_end, needs_inputs),
         Callbacks::new(&[Scope::BackwardFunction], start_callback!(on_backward_node), on_function_end, false),
     ]
-    .map(|callbacks| api.add_global_callback(callbacks))
+    .map(|callbacks| (api.add_global_callback)(callbacks))
 }
 
 #[inline]
@@ -64,10 +66,10 @@ extern "C" fn on_function(context: &mut usize, record: Record) -> &mut usize {
 fn begin_function(record: Record, torch: &Interfaces) -> Option<()> {
     let recorder = recorder();
     let is_outermost = recorder.innermost_operator().is_none();
-    let in_parallel_region = is_outermost && torch.api.in_parallel_region();
+    let in_parallel_region = is_outermost && (torch.api.in_parallel_region)();
     (!in_parallel_region || !is_piece_of_another(&torch.api)).then_some(())?;
     let (role, name) = (recorder.operator_role()?, torch.api.name(&record));
-    let reader = torch.input_reader.get().filter(|_| switch::wants_inputs());
+    let reader = torch.input_reader.get().filter(|_| torch.switch.wants_inputs.load(Ordering::Relaxed));
     let inputs = reader.and_then(|reader| reader.as_ref().ok()?.read(record, torch.fields));
     let backward = backward::unlinked_cause(name, is_outermost, torch);
     let (key, name, inputs) = (record.avma(), Some(name), inputs.as_ref());
@@ -89,7 +91,7 @@ extern "C" fn on_backward_node(context: &mut usize, record: Record) -> &mut usiz
         let recorder = recorder();
         let (role, name) = (recorder.operator_role()?, Some(torch.api.name(&record)));
         backward::forward_of(record, torch).and_then(|forward| recorder.trace_back(forward));
-        let in_parallel_region = recorder.innermost_operator().is_none() && torch.api.in_parallel_region();
+        let in_parallel_region = recorder.innermost_operator().is_none() && (torch.api.in_parallel_region)();
         recorder.begin_operator(&Beginning {
             key: record.avma(),
             name,

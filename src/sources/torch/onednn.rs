@@ -40,20 +40,17 @@ pub unsafe fn watch_jit(library: &LoadedModule) {
     let Some(own_path) = guest::loader::own_library_path() else {
         return losses::add("aiflame is not a shared library here, so the code that oneDNN generates reads [jit]");
     };
+    let redirections = [(c"dlsym", dlsym as *const () as usize), (c"getenv", getenv as *const () as usize)];
     // SAFETY: passed on to the caller.
-    if unsafe { redirect(library, own_path) }.is_none() {
+    if store_own_library(own_path).is_none() || !unsafe { imports::redirect_in(library, &redirections) }.is_empty() {
         losses::add(NOT_REDIRECTED);
     }
 }
 
-/// # Safety
-/// As for [`watch_jit`].
-unsafe fn redirect(library: &LoadedModule, path: PathBuf) -> Option<()> {
+fn store_own_library(path: PathBuf) -> Option<()> {
     OWN_HANDLE.store(Library::open(&path).ok()?.handle(), Ordering::Relaxed);
     let _ = SOURCE.own_path.set(CString::new(path.into_os_string().into_vec()).ok()?);
-    let redirections = [(c"dlsym", dlsym as *const () as usize), (c"getenv", getenv as *const () as usize)];
-    // SAFETY: passed on to the caller.
-    unsafe { imports::try_redirect_in(library, &redirections) }.is_empty().then_some(())
+    Some(())
 }
 
 unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {

@@ -136,7 +136,7 @@ pub unsafe fn watch_core(core: Library, module: &LoadedModule) {
     }
     let Some(Ok(api)) = SOURCE.group_api.get() else { return };
     // SAFETY: passed on to the caller.
-    let missed = unsafe { imports::try_redirect_in(module, &redirections(api)) };
+    let missed = unsafe { imports::redirect_in(module, &redirections(api)) };
     if missed.contains(&GET_BACKEND) {
         Obstacle::NotRedirected(GET_BACKEND).note_loss("collectives have no groups");
     } else if let Some(obstacle) = api.gloo.err().or(missed.first().map(|symbol| Obstacle::NotRedirected(symbol)))

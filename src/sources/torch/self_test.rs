@@ -29,17 +29,18 @@ pub struct Fields {
 pub fn run(api: &Api) -> Result<Fields, Obstacle> {
     UNDER_TEST.set(Some(api));
     let calls_back = SCOPES.into_iter().all(|observed| {
-        let handle = api.add_thread_callback(Callbacks::new(&[observed], start_callback!(on_start), on_end, false));
+        let handle = (api.add_thread_callback)(Callbacks::new(&[observed], start_callback!(on_start), on_end, false));
         let calls = SCOPES.map(|scope| {
             api.make_record(scope, NAME, -1);
             CALLS.take()
         });
-        api.remove_callback(handle);
+        (api.remove_callback)(handle);
         calls == SCOPES.map(|scope| if scope == observed { (1, 1) } else { (0, 0) })
     });
-    let handle = api.add_thread_callback(Callbacks::new(&[Scope::Function], start_callback!(on_start), on_end, false));
+    let handle =
+        (api.add_thread_callback)(Callbacks::new(&[Scope::Function], start_callback!(on_start), on_end, false));
     let [begun, marked] = api.make_record(Scope::Function, NAME, SEQUENCE_NUMBER);
-    api.remove_callback(handle);
+    (api.remove_callback)(handle);
     UNDER_TEST.set(None);
     if !calls_back {
         return Err(Obstacle::Other("does not call its observers as known releases do"));

@@ -9,26 +9,13 @@ use recorder::Framework;
 use crate::{Mode, SOURCE, accelerator, inputs, interfaces, memory, mode, observer, process, recorder};
 
 /// A forked child inherits it, as it does PyTorch's callbacks.
+#[derive(Default)]
 pub struct Switch {
     has_joined: AtomicBool,
     /// The handles of the callbacks for operators, or 0 while there are none.
     operator_callbacks: [AtomicU64; 2],
-    wants_inputs: AtomicBool,
-    /// It is false in a recording that was started with `pytorch` off.
-    is_enabled: AtomicBool,
+    pub wants_inputs: AtomicBool,
     has_accelerator: AtomicBool,
-}
-
-impl Switch {
-    pub const fn new() -> Self {
-        Self {
-            has_joined: AtomicBool::new(false),
-            operator_callbacks: [const { AtomicU64::new(0) }; 2],
-            wants_inputs: AtomicBool::new(false),
-            is_enabled: AtomicBool::new(true),
-            has_accelerator: AtomicBool::new(false),
-        }
-    }
 }
 
 /// An exit handler. PyTorch's list of callbacks is about to be destroyed, and must not be changed after that.
@@ -36,35 +23,25 @@ pub extern "C" fn stop_switching() {
     contained(|| lock_within(&process().is_exiting, Duration::from_secs(1)).map(|mut is_exiting| *is_exiting = true));
 }
 
-/// From now on, the callbacks follow the window.
-pub fn join(is_open: bool) {
-    SOURCE.switch.has_joined.store(true, Ordering::SeqCst);
+/// Makes the callbacks follow the window from now on.
+pub fn join(switch: &Switch, is_open: bool) {
+    switch.has_joined.store(true, Ordering::SeqCst);
     if is_open {
         set_recording(true);
     }
 }
 
-pub fn look_for_accelerator() {
-    SOURCE.switch.has_accelerator.store(accelerator::is_present(), Ordering::Relaxed);
-    report_framework();
+pub fn look_for_accelerator(switch: &Switch) {
+    switch.has_accelerator.store(accelerator::is_present(), Ordering::Relaxed);
+    report_framework(switch);
 }
 
-fn report_framework() {
-    recorder().report_framework(match (mode(), SOURCE.switch.has_accelerator.load(Ordering::Relaxed)) {
+fn report_framework(switch: &Switch) {
+    recorder().report_framework(match (mode(), switch.has_accelerator.load(Ordering::Relaxed)) {
         (Mode::Off, _) => Framework::Off,
         (_, true) => Framework::MayUseAccelerator,
         (_, false) => Framework::OnProcessor,
     });
-}
-
-#[inline]
-pub fn is_enabled() -> bool {
-    SOURCE.switch.is_enabled.load(Ordering::Relaxed)
-}
-
-#[inline]
-pub fn wants_inputs() -> bool {
-    SOURCE.switch.wants_inputs.load(Ordering::Relaxed)
 }
 
 /// Whether what happens now is recorded. A process that only feeds another, and launches nothing, has no recording.
@@ -78,18 +55,17 @@ pub fn is_recording() -> bool {
     if !recorder.is_open() && recorder.are_operators_kernels() {
         recorder.admits_call();
     }
-    recorder.is_open() && is_enabled() && recorder.started().is_some()
+    recorder.is_open() && SOURCE.is_enabled.load(Ordering::Relaxed) && recorder.started().is_some()
 }
 
 pub fn set_recording(on: bool) {
-    let switch = &SOURCE.switch;
-    let Some(torch) = interfaces().filter(|_| switch.has_joined.load(Ordering::SeqCst)) else { return };
-    let (is_exiting, mode) = (lock(&process().is_exiting), mode());
+    let Some(torch) = interfaces().filter(|torch| torch.switch.has_joined.load(Ordering::SeqCst)) else { return };
+    let (is_exiting, mode, switch) = (lock(&process().is_exiting), mode(), &torch.switch);
     if *is_exiting {
         return;
     }
-    report_framework();
-    switch.is_enabled.store(mode != Mode::Off, Ordering::Relaxed);
+    report_framework(switch);
+    SOURCE.is_enabled.store(mode != Mode::Off, Ordering::Relaxed);
     let (on, wants_inputs) = (on && mode != Mode::Off, mode == Mode::Shapes);
     let was_on = switch.operator_callbacks[0].load(Ordering::Relaxed) != 0;
     if (was_on, switch.wants_inputs.swap(wants_inputs, Ordering::Relaxed)) == (on, wants_inputs) {
@@ -104,7 +80,7 @@ pub fn set_recording(on: bool) {
     let added = if on { observer::observe_operators(&torch.api, wants_inputs) } else { [0; 2] };
     for (handle, added) in switch.operator_callbacks.iter().zip(added) {
         if let old @ 1.. = handle.swap(added, Ordering::Relaxed) {
-            torch.api.remove_callback(old);
+            (torch.api.remove_callback)(old);
         }
     }
 }

@@ -28,7 +28,7 @@ impl ElementSizes {
         let number_of = |name| {
             let avma = library.symbol_avma(&format!("aoti_torch_dtype_{name}"))?;
             // SAFETY: each of these functions takes nothing, and returns a constant.
-            Some(unsafe { std::mem::transmute::<usize, extern "C" fn() -> i32>(avma) }())
+            Some(unsafe { std::mem::transmute::<u64, extern "C" fn() -> i32>(avma) }())
         };
         // SAFETY: the type follows the symbol.
         unsafe { function(library, c"aoti_torch_dtype_element_size") }.map(Self::Asked).or_else(|obstacle| {

@@ -16,15 +16,16 @@ type Handle = usize;
 type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 type Complete = unsafe extern "C" fn(*mut u8, usize, usize);
 
+// MSPTI checks the handles and the kinds that it is given.
 required_functions!(Functions {
-    subscribe = "msptiSubscribe"(&mut Handle, usize, usize);
+    subscribe = unsafe "msptiSubscribe"(&mut Handle, usize, usize);
     unsubscribe = "msptiUnsubscribe"(Handle);
-    register_buffers = "msptiActivityRegisterCallbacks"(Request, Complete);
+    register_buffers = unsafe "msptiActivityRegisterCallbacks"(Request, Complete);
     switch_callbacks = "msptiEnableDomain"(u32, Handle, u32);
     enable = "msptiActivityEnable"(u32);
     disable = "msptiActivityDisable"(u32);
     flush = "msptiActivityFlushAll"(u32);
-    next_record = "msptiActivityGetNextRecord"(*const u8, usize, &mut *const u8);
+    next_record = unsafe "msptiActivityGetNextRecord"(*const u8, usize, &mut *const u8);
     push_id = "msptiActivityPushExternalCorrelationId"(u32, u64);
     pop_id = "msptiActivityPopExternalCorrelationId"(u32, &mut u64);
 });
@@ -48,8 +49,7 @@ impl Mspti {
         let is_preloaded =
             std::env::var_os("LD_PRELOAD").is_some_and(|list| list.to_string_lossy().contains(LIBRARY_NAME));
         // The release that stopped needing the preload was the first to refuse callbacks without it. It logs an error.
-        // SAFETY: without a subscriber, it does nothing.
-        let refuses_callbacks = || unsafe { (self.api.switch_callbacks)(0, 0, 0) } == WITHOUT_PRELOAD;
+        let refuses_callbacks = || (self.api.switch_callbacks)(0, 0, 0) == WITHOUT_PRELOAD;
         self.is_recent || is_preloaded || refuses_callbacks()
     }
 
@@ -71,7 +71,8 @@ impl Mspti {
         // SAFETY: the callbacks live as long as the process.
         unsafe {
             checked((self.api.subscribe)(&mut subscriber, 0, 0))?;
-            checked((self.api.register_buffers)(request, complete)).inspect_err(|_| self.unsubscribe(subscriber))?;
+            checked((self.api.register_buffers)(request, complete))
+                .inspect_err(|_| _ = (self.api.unsubscribe)(subscriber))?;
         }
         Ok(subscriber)
     }
@@ -80,27 +81,20 @@ impl Mspti {
     /// earlier one gets them when its subscriber leaves, and drops them if their kind is off by then.
     pub fn stop(&self, subscriber: Handle, kinds: impl Iterator<Item = u32>) {
         if !self.is_recent {
-            self.unsubscribe(subscriber);
+            (self.api.unsubscribe)(subscriber);
         }
         kinds.for_each(|kind| _ = self.switch(kind, false));
         if self.is_recent {
-            self.unsubscribe(subscriber);
+            (self.api.unsubscribe)(subscriber);
         }
     }
 
-    fn unsubscribe(&self, subscriber: Handle) {
-        // SAFETY: it checks the handle.
-        unsafe { (self.api.unsubscribe)(subscriber) };
-    }
-
     pub fn switch(&self, kind: u32, on: bool) -> Result<(), Status> {
-        // SAFETY: it checks the kind.
-        checked(unsafe { if on { (self.api.enable)(kind) } else { (self.api.disable)(kind) } })
+        checked(if on { (self.api.enable)(kind) } else { (self.api.disable)(kind) })
     }
 
     pub fn flush(&self) {
-        // SAFETY: it takes any flags.
-        unsafe { (self.api.flush)(1) };
+        (self.api.flush)(1);
     }
 
     /// MSPTI keeps its position in a thread-local variable, so a buffer is always read to its end.
@@ -121,12 +115,10 @@ impl Mspti {
     }
 
     pub fn push_id(&self, kind: u32, id: u64) {
-        // SAFETY: it takes any id.
-        unsafe { (self.api.push_id)(kind, id) };
+        (self.api.push_id)(kind, id);
     }
 
     pub fn pop_id(&self, kind: u32) {
-        // SAFETY: it writes only to its argument.
-        unsafe { (self.api.pop_id)(kind, &mut 0) };
+        (self.api.pop_id)(kind, &mut 0);
     }
 }
