@@ -4,16 +4,16 @@ use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::file::progress::Progress;
-use crate::inputs;
 use crate::loader::Loader;
 use crate::recording::{self, KernelNames, streamed};
+use format::folder::{RECORDING_EXTENSION, RunFolder};
 use format::parts::Parts;
 use format::reader::Recording;
 use format::regular_file;
-use format::run::Run;
+use format::run::{NO_LAUNCHES, Run};
 use profile::{Process, Profile, StreamedTimeline};
 
 /// A batch goes to the sink when it has this many rows and stacks.
@@ -60,15 +60,16 @@ fn load_once(
     sink: &mut impl BatchSink,
 ) -> Result<KernelNames> {
     let mut loader = Loader::new(caller == Caller::Command, kernel_names);
-    let folders = [folder];
-    let inputs = inputs::list(&folders)?;
-    let total_bytes = || inputs.iter().map(|input| input.item.bytes()).sum();
+    let paths = RunFolder(folder).recordings().with_context(|| folder.display().to_string())?;
+    ensure!(!paths.is_empty(), "{}: the folder has no .{RECORDING_EXTENSION} file: {NO_LAUNCHES}", folder.display());
+    let total_bytes = || paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
     let progress = Progress::new(loader.may_run_tools.then(total_bytes));
-    for input in &inputs {
+    for path in &paths {
         sink.check_deadline()?;
-        let outcome = loader.add_in_parts(input.item.path(), run, &progress, sink);
-        loader.note_outcome(input, outcome)?;
+        let outcome = loader.add_in_parts(path, run, &progress, sink);
+        loader.note_file_in_folder(path, outcome);
     }
+    loader.end_folder(folder)?;
     sink.add_batch(loader.finish());
     Ok(loader.kernel_names)
 }

@@ -31,7 +31,25 @@ pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
 }
 
 pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
-    Loader { may_run_tools: true, ..Loader::default() }.load(paths, wants_rank, needs)
+    let mut loader = Loader { may_run_tools: true, ..Loader::default() };
+    let folders = paths.iter().map(AsRef::as_ref).filter(|path| path.is_dir());
+    let _locks = Vec::from_iter(folders.take(MAX_LOCKED_FOLDERS).map(|folder| RunFolder(folder).pin_recordings()));
+    let inputs = inputs::list(paths)?;
+    let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
+    parallel::in_order(
+        &inputs,
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
+        |input| inputs::read(&input.item, wants_rank, needs, &progress),
+        |input, contents| loader.add_input(input, contents).inspect_err(|_| progress.cancel()),
+    )?;
+    loader.imports.add_merged(&mut loader.profile);
+    loader.imports.note_missing_ranks(&mut loader.profile, wants_rank);
+    let mut profile = loader.finish();
+    // In a job of one rank, a collective's operator only copies or scales.
+    if loader.imports.world_size != 1 {
+        profile.mark_communication_by_launcher();
+    }
+    Ok(profile)
 }
 
 /// Loads a recording that has no file. It starts no child process, because it runs inside a profiled program.
@@ -66,28 +84,12 @@ impl Loader {
         Self { may_run_tools, kernel_names, ..Self::default() }
     }
 
-    fn load(mut self, paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
-        let folders = paths.iter().map(AsRef::as_ref).filter(|path| path.is_dir());
-        let _locks = Vec::from_iter(folders.take(MAX_LOCKED_FOLDERS).map(|folder| RunFolder(folder).pin_recordings()));
-        let inputs = inputs::list(paths)?;
-        let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
-        parallel::in_order(
-            &inputs,
-            std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
-            |input| inputs::read(&input.item, wants_rank, needs, &progress),
-            |input, contents| {
-                let outcome = contents.and_then(|contents| self.add_contents(input.item.path(), contents));
-                self.note_outcome(input, outcome).inspect_err(|_| progress.cancel())
-            },
-        )?;
-        self.imports.add_merged(&mut self.profile);
-        self.imports.note_missing_ranks(&mut self.profile, wants_rank);
-        let mut profile = self.finish();
-        // In a job of one rank, a collective's operator only copies or scales.
-        if self.imports.world_size != 1 {
-            profile.mark_communication_by_launcher();
-        }
-        Ok(profile)
+    fn add_input(&mut self, input: &Input, contents: Result<Contents>) -> Result<()> {
+        let path = input.item.path();
+        let outcome = contents.and_then(|contents| self.add_contents(path, contents));
+        let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
+        self.note_file_in_folder(path, outcome);
+        if input.is_last_in_folder { self.end_folder(folder) } else { Ok(()) }
     }
 
     pub fn finish(&mut self) -> Profile {
@@ -106,20 +108,18 @@ impl Loader {
         std::mem::take(&mut self.profile)
     }
 
-    /// Handles an input's result. In a folder, one unreadable file becomes a note and does not hide the others.
-    pub fn note_outcome(&mut self, input: &Input, outcome: Result<()>) -> Result<()> {
-        let path = input.item.path();
-        let Some(folder) = input.folder else { return outcome.with_context(|| path.display().to_string()) };
+    /// In a folder, one unreadable file becomes a note and does not hide the others.
+    pub fn note_file_in_folder(&mut self, path: &Path, outcome: Result<()>) {
         self.folder_has_input |= outcome.is_ok();
         self.folder_errors.extend(outcome.err().map(|error| redacted(error, path).context(file_name(path))));
-        if input.is_last_in_folder { self.end_folder().with_context(|| folder.display().to_string()) } else { Ok(()) }
     }
 
-    fn end_folder(&mut self) -> Result<()> {
+    /// Fails if none of the folder's files could be read.
+    pub fn end_folder(&mut self, folder: &Path) -> Result<()> {
         let mut errors = std::mem::take(&mut self.folder_errors);
         errors.sort_by_key(Error::is::<NoTrace>);
         if !std::mem::take(&mut self.folder_has_input) {
-            return Err(errors.remove(0));
+            return Err(errors.remove(0).context(folder.display().to_string()));
         }
         for error in errors {
             self.profile.quality.damaged_blocks += u64::from(!is_no_trace(&error));

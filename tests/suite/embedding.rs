@@ -165,6 +165,15 @@ fn the_library_exports_its_header_and_the_runtimes_entries_under_its_soname() {
     assert_exports(&library());
 }
 
+#[test]
+fn the_library_holds_no_importer_and_no_sqlite() {
+    let has = |file: &Path, text: &str| memchr::memmem::find(&std::fs::read(file).unwrap(), text.as_bytes()).is_some();
+    for text in ["database disk image is malformed", "it is JSON without `traceEvents`"] {
+        assert!(has(env!("CARGO_BIN_EXE_aiflame").as_ref(), text), "{text}");
+        assert!(!has(&library(), text), "{text}");
+    }
+}
+
 pub fn assert_exports(library: &Path) {
     let header = std::fs::read_to_string(project("include/aiflame.h")).unwrap();
     let declarations =
