@@ -73,9 +73,7 @@ impl RunFolder<'_> {
 
     fn recordings_named(&self, prefix: &str) -> io::Result<Vec<PathBuf>> {
         let mut paths = self.entries_named(prefix)?;
-        paths.retain(|path| {
-            path.extension().is_some_and(|extension| extension == RECORDING_EXTENSION) && path.is_file()
-        });
+        paths.retain(|path| path.extension() == Some(RECORDING_EXTENSION.as_ref()) && path.is_file());
         paths.sort();
         Ok(paths)
     }
@@ -125,9 +123,8 @@ impl RunFolder<'_> {
     }
 
     pub fn remove_if_unused(&self) {
-        if fs::read_dir(self.0)
-            .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK_NAME)))
-        {
+        let is_lock = |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|entry| entry.file_name() == LOCK_NAME);
+        if fs::read_dir(self.0).is_ok_and(|mut entries| entries.all(is_lock)) {
             let _ = fs::remove_file(self.0.join(LOCK_NAME)).and_then(|()| fs::remove_dir(self.0));
         }
     }

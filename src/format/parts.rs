@@ -31,7 +31,7 @@ pub struct Parts {
     /// Maps each operator to its time in the operators that it called and in waits.
     delegated_ns: FxHashMap<OperatorId, u64>,
     timeline_segments: Vec<Segment>,
-    timeline_is_whole: bool,
+    pub timeline_is_whole: bool,
     has_begun: bool,
 }
 
@@ -142,9 +142,8 @@ impl Parts {
         let samples = KernelSamples::of(row_offsets.iter().filter_map(|&offset| encoded.at::<Key>(offset)), &recording);
         recording.locations_of_all_parts = samples.locations.into_iter().collect();
         let mut enter = |key, ns: u64| {
-            if let Some(sum_ns) =
-                enclosing_operator(key, &encoded).map(|operator| delegated_ns.entry(operator).or_default())
-            {
+            if let Some(operator) = enclosing_operator(key, &encoded) {
+                let sum_ns = delegated_ns.entry(operator).or_default();
                 *sum_ns = sum_ns.saturating_add(ns);
             }
             if site_of(key).is_some_and(|site| samples.estimated_together.contains(&site)) {
@@ -161,16 +160,8 @@ impl Parts {
         rows.sort_unstable_by(|a, b| b.cmp(a));
         let timeline_segments = std::mem::take(&mut recording.timeline_segments);
         let timeline_is_whole = std::mem::take(&mut recording.timeline_is_whole);
-        Ok(Self {
-            recording,
-            encoded,
-            rows,
-            unfinished,
-            delegated_ns,
-            timeline_segments,
-            timeline_is_whole,
-            has_begun: false,
-        })
+        let has_begun = false;
+        Ok(Self { recording, encoded, rows, unfinished, delegated_ns, timeline_segments, timeline_is_whole, has_begun })
     }
 
     /// Returns the outline, which defines every kernel except CPU operators. Before the first part is read, it also has
@@ -238,10 +229,8 @@ impl Parts {
         });
         let mut elsewhere_ns: FxHashMap<_, _> = operators.collect();
         for (key, here_ns) in rows {
-            if let Some(ns) =
-                enclosing_operator(key, &self.encoded).and_then(|operator| elsewhere_ns.get_mut(&operator))
-            {
-                *ns = ns.saturating_sub(here_ns);
+            if let Some(operator) = enclosing_operator(key, &self.encoded) {
+                elsewhere_ns.entry(operator).and_modify(|ns| *ns = ns.saturating_sub(here_ns));
             }
         }
         elsewhere_ns
@@ -250,10 +239,6 @@ impl Parts {
     /// Decodes a definition that is not in the outline.
     pub fn decode<Id: EntityId<Entity: Clone>>(&self, id: Id) -> Option<Id::Entity> {
         Entity::from_definition(&self.encoded.get(id.number())?).cloned()
-    }
-
-    pub fn timeline_is_whole(&self) -> bool {
-        self.timeline_is_whole
     }
 
     pub fn timeline_segments(&self) -> usize {

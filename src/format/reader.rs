@@ -258,10 +258,8 @@ fn latest_segments(blocks: &mut Blocks) -> (Vec<Segment>, bool) {
     }
     for (_, block) in blocks.take(Kind::TIMELINE) {
         let number = block.generation;
-        segments.insert(
-            number,
-            if block.payload.is_empty() { Segment::InFile(block) } else { Segment::InMemory(block.payload) },
-        );
+        let segment = if block.payload.is_empty() { Segment::InFile(block) } else { Segment::InMemory(block.payload) };
+        segments.insert(number, segment);
     }
     let newest = segments.keys().next_back().copied().unwrap_or(0);
     let mut latest: Vec<_> = (0..=newest).rev().map_while(|number| segments.remove(&number)).collect();

@@ -92,7 +92,7 @@ impl RunRecordings {
             && let Ok(readers) = folder.lock_out_readers()
             && !readers.is_held_by_another()
         {
-            self.merge_oldest();
+            self.merge_oldest(folder);
         }
     }
 
@@ -111,7 +111,7 @@ impl RunRecordings {
     }
 
     /// Merges the oldest recordings into one for each program and rank.
-    fn merge_oldest(&self) {
+    fn merge_oldest(&self, folder: &RunFolder) {
         let oldest =
             self.short_lived[KEPT_RECORDINGS..].iter().rev().filter(|it| it.file_bytes <= MAX_MERGED_FILE_BYTES);
         let (mut groups, mut read_bytes) = (BTreeMap::new(), 0);
@@ -122,9 +122,8 @@ impl RunRecordings {
             }
             let Ok(recording) = condense::read(&file.path) else { continue };
             let (process, rank) = (&file.head.process, recording.rank());
-            let group =
-                groups.entry((&process.program, rank)).or_insert_with(|| (self.merger_for(file, rank), Vec::new()));
-            let ((merger, _), added) = group;
+            let new_group = || (self.merger_for(process, rank, folder), Vec::new());
+            let ((merger, _), added) = groups.entry((&process.program, rank)).or_insert_with(new_group);
             added.extend(merger.add(recording, file.head.written_unix_ns()).map(|()| &*file.path));
         }
         for ((merger, path), added) in groups.into_values() {
@@ -135,23 +134,16 @@ impl RunRecordings {
     }
 
     /// Returns a merger and the path that it will write. It continues an earlier merged file that is still small.
-    fn merger_for(&self, first: &RecordingFile, rank: Option<u32>) -> (Merger, PathBuf) {
-        let program = &first.head.process.program;
-        let mut earlier = self
-            .merged
-            .iter()
-            .filter(|it| it.head.process.program == *program && it.file_bytes <= MAX_MERGED_FILE_BYTES);
-        let resumed = earlier.find_map(|earlier| {
+    fn merger_for(&self, first: &Process, rank: Option<u32>, folder: &RunFolder) -> (Merger, PathBuf) {
+        let small = self.merged.iter().filter(|it| it.file_bytes <= MAX_MERGED_FILE_BYTES);
+        let resumed = small.filter(|it| it.head.process.program == first.program).find_map(|earlier| {
             let recording = condense::read(&earlier.path).ok()?;
             (recording.rank() == rank).then_some(())?;
             let mut merger = Merger::new(&earlier.head.process);
             merger.add(recording, earlier.head.written_unix_ns())?;
             Some((merger, earlier.path.clone()))
         });
-        resumed.unwrap_or_else(|| {
-            let folder = RunFolder(first.path.parent().unwrap_or(&first.path));
-            (Merger::new(&first.head.process), folder.merged_path(&first.head.process))
-        })
+        resumed.unwrap_or_else(|| (Merger::new(first), folder.merged_path(first)))
     }
 }
 

@@ -65,7 +65,7 @@ struct Rewritable {
 }
 
 pub struct Writer<S> {
-    storage: S,
+    pub storage: S,
     next_offset: u64,
     file_bytes: u64,
     appended_blocks: u64,
@@ -92,10 +92,6 @@ impl<S: Storage> Writer<S> {
             writer.write_status(process.start_unix_ns, false)?;
         }
         Ok(writer)
-    }
-
-    pub fn storage(&self) -> &S {
-        &self.storage
     }
 
     pub fn flush(&mut self, changes: &Changes, now_unix_ns: u64, finished: bool) -> io::Result<()> {

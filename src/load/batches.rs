@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::file::progress::Progress;
 use crate::loader::Loader;
-use crate::recording::{self, KernelNames, streamed};
+use crate::recording::{self, streamed};
 use format::folder::{RECORDING_EXTENSION, RunFolder};
 use format::parts::Parts;
 use format::reader::Recording;
@@ -44,34 +44,16 @@ pub enum Caller {
 ///
 /// This calls no importer, so the importers and SQLite stay out of the library that is loaded into programs.
 pub fn load_in_batches(folder: &Path, run: &Run, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
-    let kernel_names = load_once(folder, run, caller, KernelNames::default(), sink)?;
-    if kernel_names.needs_reload {
+    let may_run_tools = caller == Caller::Command;
+    let mut first = Loader::new(may_run_tools);
+    first.add_run_folder(folder, run, sink)?;
+    if first.kernel_names.needs_reload {
         sink.start_again();
-        load_once(folder, run, caller, kernel_names, sink)?;
+        let mut second = Loader::new(may_run_tools);
+        second.kernel_names = first.kernel_names;
+        second.add_run_folder(folder, run, sink)?;
     }
     Ok(())
-}
-
-fn load_once(
-    folder: &Path,
-    run: &Run,
-    caller: Caller,
-    kernel_names: KernelNames,
-    sink: &mut impl BatchSink,
-) -> Result<KernelNames> {
-    let mut loader = Loader::new(caller == Caller::Command, kernel_names);
-    let paths = RunFolder(folder).recordings().with_context(|| folder.display().to_string())?;
-    ensure!(!paths.is_empty(), "{}: the folder has no .{RECORDING_EXTENSION} file: {NO_LAUNCHES}", folder.display());
-    let total_bytes = || paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
-    let progress = Progress::new(loader.may_run_tools.then(total_bytes));
-    for path in &paths {
-        sink.check_deadline()?;
-        let outcome = loader.add_in_parts(path, run, &progress, sink);
-        loader.note_file_in_folder(path, outcome);
-    }
-    loader.end_folder(folder)?;
-    sink.add_batch(loader.finish());
-    Ok(loader.kernel_names)
 }
 
 /// Returns whether the user's own run wrote the recording. Someone else may have put theirs in the folder.
@@ -82,6 +64,22 @@ fn is_made_in(run: &Run, path: &Path, recording: &Recording) -> bool {
 }
 
 impl Loader {
+    fn add_run_folder(&mut self, folder: &Path, run: &Run, sink: &mut impl BatchSink) -> Result<()> {
+        let name = folder.display();
+        let paths = RunFolder(folder).recordings().with_context(|| name.to_string())?;
+        ensure!(!paths.is_empty(), "{name}: the folder has no .{RECORDING_EXTENSION} file: {NO_LAUNCHES}");
+        let total_bytes = || paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
+        let progress = Progress::new(self.may_run_tools.then(total_bytes));
+        for path in &paths {
+            sink.check_deadline()?;
+            let outcome = self.add_in_parts(path, run, &progress, sink);
+            self.note_file_in_folder(path, outcome);
+        }
+        self.end_folder(folder)?;
+        sink.add_batch(self.finish());
+        Ok(())
+    }
+
     fn add_in_parts(&mut self, path: &Path, run: &Run, progress: &Progress, sink: &mut impl BatchSink) -> Result<()> {
         let file = regular_file::open(path)?;
         let mut parts = Parts::read(BufReader::with_capacity(1 << 16, progress.watch(&file)), file.metadata()?.len())?;

@@ -37,7 +37,7 @@ impl Item {
         let bytes = |path: &Path| path.metadata().map_or(0, |file| file.len());
         match self {
             Self::File(path) => bytes(path),
-            Self::Ascend(export) => export.files().map(bytes).sum(),
+            Self::Ascend(export) => export.parts.iter().map(|(_, path)| bytes(path)).sum(),
         }
     }
 }
@@ -51,9 +51,8 @@ pub enum Needs {
 
 pub enum Contents {
     Recording(Box<Recording>),
-    /// There is one import for each process of a wanted rank.
+    /// There is one import for each process of a wanted rank. A recording of an unwanted rank gives an empty list.
     Traces(Vec<Import>),
-    UnwantedRank,
 }
 
 pub struct Input<'a> {
@@ -93,20 +92,18 @@ fn of_folder(folder: &Path) -> Result<Vec<Item>> {
         return Ok(own.into_iter().map(Item::Ascend).collect());
     }
     let items = traces_and_ranks(folder)?;
-    if items.is_empty() {
-        // TensorBoard's log folder has a subfolder for each run, and runs must not be mixed.
-        let has_traces = |inner: &PathBuf| traces_and_ranks(inner).is_ok_and(|items| !items.is_empty());
-        if let Some(inner) = entries(folder)?.into_iter().find(has_traces) {
-            bail!("the folder has no trace of its own. Name one run's folder, such as {}", shell_word(inner.display()));
-        }
-        if let Some((error, path)) =
-            entries(folder)?.into_iter().find_map(|path| Some((unsupported_in_folder(&path)?, path)))
-        {
-            return Err(error.context(file_name(&path)));
-        }
-        bail!("the folder has no .{RECORDING_EXTENSION} file and no .json or .json.gz trace: {NO_LAUNCHES}");
+    if !items.is_empty() {
+        return Ok(items);
     }
-    Ok(items)
+    // TensorBoard's log folder has a subfolder for each run, and runs must not be mixed.
+    let entries = entries(folder)?;
+    if let Some(inner) = entries.iter().find(|inner| traces_and_ranks(inner).is_ok_and(|items| !items.is_empty())) {
+        bail!("the folder has no trace of its own. Name one run's folder, such as {}", shell_word(inner.display()));
+    }
+    if let Some(error) = entries.iter().find_map(|path| Some(unsupported_in_folder(path)?.context(file_name(path)))) {
+        return Err(error);
+    }
+    bail!("the folder has no .{RECORDING_EXTENSION} file and no .json or .json.gz trace: {NO_LAUNCHES}")
 }
 
 fn unsupported_in_folder(path: &Path) -> Option<Error> {
@@ -118,17 +115,13 @@ fn unsupported_in_folder(path: &Path) -> Option<Error> {
 
 /// Returns a folder's JSON traces, and the exports in its subfolders, since Ascend's profilers make one for each rank.
 fn traces_and_ranks(folder: &Path) -> io::Result<Vec<Item>> {
-    let ranks = entries(folder)?.into_iter().flat_map(|inner| msprof::exports(&inner).unwrap_or_default());
-    Ok(json_files(folder)?.into_iter().map(Item::File).chain(ranks.map(Item::Ascend)).collect())
-}
-
-fn json_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = entries(folder)?;
-    paths.retain(|path| {
+    let entries = entries(folder)?;
+    let is_json = |path: &&PathBuf| {
         let name = file_name(path).to_ascii_lowercase();
         (name.ends_with(".json") || name.ends_with(".json.gz")) && may_be_file(path)
-    });
-    Ok(paths)
+    };
+    let ranks = entries.iter().flat_map(|inner| msprof::exports(inner).unwrap_or_default());
+    Ok(entries.iter().filter(is_json).cloned().map(Item::File).chain(ranks.map(Item::Ascend)).collect())
 }
 
 pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progress) -> Result<Contents> {
@@ -148,7 +141,7 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
             Needs::Timelines => Recording::read(file, file_bytes)?,
         };
         let is_wanted = wants_rank(recording.rank());
-        return Ok(if is_wanted { Contents::Recording(recording.into()) } else { Contents::UnwantedRank });
+        return Ok(if is_wanted { Contents::Recording(recording.into()) } else { Contents::Traces(Vec::new()) });
     }
     let start = unpacked_start(start);
     if let Some(error) = unsupported::by_name(path).or_else(|| unsupported::by_start(&start)) {
@@ -164,7 +157,7 @@ pub fn read(item: &Item, wants_rank: WantsRank, needs: Needs, progress: &Progres
         "this export holds several processes, and is for viewers. `--format chrome -o DIR/` writes a file for each"
     );
     trace.rank = trace.rank.or_else(|| trace::rank_in(&name));
-    if !trace.numbered_devices.is_empty() {
+    if !trace.unnumbered_devices.is_empty() {
         // unitrace gives the rank in the names of its processes.
         trace.rank = trace.rank.or_else(|| trace.process_names.values().filter_map(|name| trace::rank_in(name)).min());
     }

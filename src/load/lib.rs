@@ -1,4 +1,4 @@
-//! Turns run folders, recordings and other profilers' exports into one [`Profile`].
+//! Turns run folders, recordings and other profilers' exports into one [`profile::Profile`].
 //!
 //! Each kind of input has a folder: `recording`, `chrome` and `msprof`. The last two fill in the records of `trace`,
 //! which builds the profile. `json` and `file` are the layers below them.

@@ -31,7 +31,7 @@ pub fn load(paths: &[impl AsRef<Path>]) -> Result<Profile> {
 }
 
 pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Needs) -> Result<Profile> {
-    let mut loader = Loader { may_run_tools: true, ..Loader::default() };
+    let mut loader = Loader::new(true);
     let folders = paths.iter().map(AsRef::as_ref).filter(|path| path.is_dir());
     let _locks = Vec::from_iter(folders.take(MAX_LOCKED_FOLDERS).map(|folder| RunFolder(folder).pin_recordings()));
     let inputs = inputs::list(paths)?;
@@ -80,8 +80,8 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn new(may_run_tools: bool, kernel_names: KernelNames) -> Self {
-        Self { may_run_tools, kernel_names, ..Self::default() }
+    pub fn new(may_run_tools: bool) -> Self {
+        Self { may_run_tools, ..Self::default() }
     }
 
     fn add_input(&mut self, input: &Input, contents: Result<Contents>) -> Result<()> {
@@ -138,7 +138,6 @@ impl Loader {
             Contents::Traces(imports) => {
                 imports.into_iter().for_each(|import| self.imports.add(&mut self.profile, import, &file_name(path)))
             }
-            Contents::UnwantedRank => {}
         }
         Ok(())
     }

@@ -65,7 +65,7 @@ impl Output {
 
     /// It runs only at the very end, because a program that has deleted its folder may count on its staying away.
     pub fn restore_if_deleted(&self, recorder: &Recorder) {
-        if let Some(file) = self.writer.as_ref().map(Writer::storage).filter(|file| file.is_deleted())
+        if let Some(file) = self.writer.as_ref().map(|writer| &writer.storage).filter(|file| file.is_deleted())
             && let Err(error) =
                 RunFolder(&self.folder).prepare_for(&recorder.settings().run).and_then(|_lock| file.restore())
         {

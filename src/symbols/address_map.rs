@@ -8,15 +8,11 @@ pub struct AddressMap<T>(BTreeMap<u64, (u64, T)>);
 
 impl<T> Default for AddressMap<T> {
     fn default() -> Self {
-        Self::new()
+        Self(BTreeMap::new())
     }
 }
 
 impl<T> AddressMap<T> {
-    pub const fn new() -> Self {
-        Self(BTreeMap::new())
-    }
-
     /// Returns the value whose range holds the address, and the address's offset in that range.
     pub fn get(&self, address: u64) -> Option<(&T, u64)> {
         let (start, (end, value)) = self.0.range(..=address).next_back()?;
@@ -48,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_range_evicts_all_of_those_that_it_overlaps_and_none_of_its_neighbours() {
-        let mut map = AddressMap::new();
+        let mut map = AddressMap::default();
         for (range, name) in [(0..10, 'a'), (10..20, 'b'), (20..30, 'c'), (30..40, 'd'), (19..30, 'e')] {
             map.insert(range, name);
         }

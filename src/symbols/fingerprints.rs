@@ -106,10 +106,8 @@ impl EvidenceFinder<'_> {
         };
         let lines = recording.get(function).and_then(|function| self.line_tables.get(recording, function.image?));
         let Some(KernelLines::Cubin(lines)) = lines else { return Vec::new() };
-        lines
-            .stamps_of(path)
-            .map(|(modified_unix_s, bytes)| Some(Evidence::TimeAndSize { modified_unix_s, bytes }))
-            .collect()
+        let evidence = |(modified_unix_s, bytes)| Some(Evidence::TimeAndSize { modified_unix_s, bytes });
+        lines.stamps_of(path).map(evidence).collect()
     }
 
     /// Returns `None` unless the binary is still the one that ran.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::cubin::nvdisasm;
 use crate::device::{DeviceImage, KernelLines};
-use crate::elf::cpu::Cpu;
+use crate::elf::cpu;
 use crate::host::{HostModule, path_of};
 use crate::zebin::isa;
 use format::reader::Recording;
@@ -80,10 +80,9 @@ pub fn complete(symbols: &mut Symbols, recording: &Recording, binaries: &mut Bin
             CodeLocation::Function { function, offset } => functions.instruction(recording, function, offset),
             CodeLocation::Described(id) => recording.get(id).cloned().map(|described| Instruction {
                 scopes: vec![Scope { symbol: String::new(), line: described.line }],
-                line_is_guessed: false,
                 mnemonic: described.mnemonic,
                 offset: described.offset,
-                text: None,
+                ..Instruction::default()
             }),
         };
         symbols.instructions.extend(instruction.map(|instruction| (location, instruction)));
@@ -97,7 +96,7 @@ pub fn undisassembled<'a>(symbols: &Symbols, recording: &'a Recording) -> BTreeM
     for (&location, _) in symbols.instructions.iter().filter(|(_, instruction)| instruction.mnemonic.is_none()) {
         if let CodeLocation::Function { function, offset } = location
             && let Some(function) = recording.get(function).filter(|function| offset < function.code.len() as u64)
-            && Cpu::named(&function.architecture).is_none()
+            && !cpu::is_cpu(&function.architecture)
             && !isa::is_xe(&function.architecture)
         {
             wanted.entry(&*function.architecture).or_default().push((location, (&*function.code, offset)));
@@ -139,10 +138,8 @@ impl FunctionReader {
             let decode = || isa::mnemonics(architecture, code).collect();
             let mnemonic = self.xe_mnemonics.entry(id).or_insert_with(decode).get(&offset);
             Instruction { mnemonic: mnemonic.map(|&mnemonic| mnemonic.to_owned()), offset, ..Instruction::default() }
-        } else if let Some(cpu) = Cpu::named(architecture) {
-            cpu.instruction(code.get(offset as usize..).unwrap_or_default(), offset)
         } else {
-            Instruction { offset, ..Instruction::default() }
+            cpu::instruction(architecture, code.get(offset as usize..).unwrap_or_default(), offset)
         };
         Some(match image.and_then(|image| self.line_tables.get(recording, image)) {
             Some(lines) => {

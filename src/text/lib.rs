@@ -1,4 +1,4 @@
-//! Makes untrusted names safe to print, in a terminal, a quotation or a shell command.
+//! Makes untrusted names safe to print, in a terminal, a quotation or a shell command, and interprets paths.
 
 use std::fmt::Display;
 

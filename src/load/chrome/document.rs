@@ -102,9 +102,10 @@ impl Document<'_, '_> {
 
     fn read_events(&mut self) -> Result<()> {
         self.read_list([b'[', b']'], |document| {
+            // This error only stops the reading. `read` sees that the rank is unwanted, and drops it.
             ensure!(document.trace.events != 1 || !document.is_unwanted());
             let Self { text, trace, add, is_trace, .. } = document;
-            limits::EVENTS.check_rate(trace.events + 1, |events| text.source().projected(events))?;
+            limits::EVENTS.check_rate(trace.events + 1, |events| text.source.projected(events))?;
             let mut add = |event: &Event| {
                 *is_trace |= event.phase.non_null().is_some();
                 ensure!(*is_trace, "the list does not begin with an event");
@@ -128,18 +129,16 @@ fn add_to_header(trace: &mut Trace, key: &str, value: Raw) {
         "deviceProperties" => {
             for device in value.parsed::<Vec<DeviceProperties>>().unwrap_or_default() {
                 let id = trace.id(device.id);
-                trace
-                    .devices
-                    .insert(id, (device.name.text().into(), device.major.non_null().map(|_| capabilities(&device))));
+                trace.devices.insert(id, (device.name.text().into(), capabilities(&device)));
             }
         }
         _ => {}
     }
 }
 
-fn capabilities(device: &DeviceProperties) -> Capabilities {
+fn capabilities(device: &DeviceProperties) -> Option<Capabilities> {
     let count = |figure: Raw| figure.integer().unwrap_or(0);
-    Capabilities {
+    device.major.non_null().map(|_| Capabilities {
         compute_capability: [count(device.major), count(device.minor)],
         memory_bytes: device.memory.integer().unwrap_or(0),
         multiprocessors: count(device.multiprocessors),
@@ -148,5 +147,5 @@ fn capabilities(device: &DeviceProperties) -> Capabilities {
         blocks_per_multiprocessor: count(device.blocks),
         registers_per_multiprocessor: count(device.registers),
         shared_memory_bytes_per_multiprocessor: count(device.shared_memory),
-    }
+    })
 }

@@ -50,13 +50,8 @@ impl Trace {
             ("s", category) if category.contains("Flow_H2D") => self.add_unitrace_submission(event)?,
             ("i" | "I", _) if event.name.unquoted() == "[memory]" => self.add_memory(event)?,
             (phase @ ("s" | "f"), "fwdbwd" | "forward_backward") => {
-                let (time_ns, thread) = (start_ns(event)?, self.thread_of(event));
-                self.flows.extend(event.id.integer().map(|id| FlowEnd {
-                    time_ns,
-                    thread,
-                    id,
-                    is_forward: phase == "s",
-                }));
+                let (time_ns, thread, is_forward) = (start_ns(event)?, self.thread_of(event), phase == "s");
+                self.flows.extend(event.id.integer().map(|id| FlowEnd { time_ns, thread, id, is_forward }));
             }
             ("M", _) if event.arguments.name.non_null().is_some() => {
                 let (pid, tid, name) = (self.id(event.pid), self.id(event.tid), event.arguments.name.text().into());
@@ -111,11 +106,9 @@ impl Trace {
             arguments;
         let fields = [input_shapes, input_types, call_stack, collective, group, elements, element_type];
         self.details.find_fields(&fields).unwrap_or_else(|| {
+            let has_inputs = input_shapes.non_null().or(input_types.non_null()).is_some();
             let details = Details {
-                inputs: input_shapes
-                    .non_null()
-                    .or(input_types.non_null())
-                    .map(|_| self.inputs.intern_fields(&fields[..2], || inputs(arguments).into())),
+                inputs: has_inputs.then(|| self.inputs.intern_fields(&fields[..2], || inputs(arguments).into())),
                 call_stack: self.call_stack(&call_stack.text()),
                 collective: collectives::of_arguments(arguments).map(Box::new),
             };
@@ -137,6 +130,7 @@ impl Trace {
         let (blocks, occupancy) = (arguments.blocks_per_multiprocessor, arguments.occupancy_percent);
         let fields =
             [grid, block, registers, shared_memory, blocks, occupancy, collective, group, elements, element_type];
+        let stream_in_tid = || event.tid.unquoted().trim_start_matches("stream ").parse().ok();
         let record = WorkRecord {
             start_ns,
             end_ns,
@@ -144,10 +138,7 @@ impl Trace {
             name,
             device: self.id(arguments.device.non_null().unwrap_or(event.pid)),
             track: self.id(event.pid),
-            stream: arguments
-                .stream
-                .integer()
-                .or_else(|| event.tid.unquoted().trim_start_matches("stream ").parse().ok()),
+            stream: arguments.stream.integer().or_else(stream_in_tid),
             correlation: arguments.correlation.integer(),
             bytes: arguments.bytes.integer().unwrap_or(0),
             nested_ns: arguments.nested_ns.integer().unwrap_or(0),

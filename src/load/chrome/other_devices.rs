@@ -3,8 +3,7 @@
 use anyhow::Result;
 
 use crate::json::Event;
-
-use crate::trace::records::{HostCategory, HostRecord, Trace, WorkCategory, start_ns};
+use crate::trace::records::{Trace, WorkCategory, start_ns};
 
 impl Trace {
     /// Adds an MTIA event. One category holds everything that a stream does.
@@ -41,7 +40,7 @@ impl Trace {
         self.add_named_work(category, name, event)?;
         // unitrace numbers its devices and queues down from the largest id, so the devices are numbered again from 0.
         let track = self.id(event.pid);
-        let ordinal = self.numbered_devices.insert_full(track).0;
+        let ordinal = self.unnumbered_devices.insert_full(track).0;
         let device = self.number_id(ordinal);
         self.devices.entry(device).or_insert_with(|| ("Intel GPU".into(), None));
         if let Some(record) = self.work.last_mut() {
@@ -53,18 +52,9 @@ impl Trace {
 
     /// Adds the start of unitrace's flow from a call to its command.
     pub(super) fn add_unitrace_submission(&mut self, event: &Event) -> Result<()> {
-        let time_ns = start_ns(event)?;
-        let record = HostRecord {
-            start_ns: time_ns,
-            end_ns: time_ns,
-            category: HostCategory::Submission,
-            name: self.name(""),
-            thread: self.thread_of(event),
-            link: event.id.integer(),
-            details: self.no_details(),
-            ..HostRecord::default()
-        };
-        self.host.push(record);
+        let (time_ns, thread) = (start_ns(event)?, self.thread_of(event));
+        let index = self.add_submission(thread, time_ns);
+        self.host[index].link = event.id.integer();
         Ok(())
     }
 }

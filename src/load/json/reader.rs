@@ -20,7 +20,7 @@ const LOOKAHEAD_BYTES: usize = 4 << 10;
 pub struct UnexpectedEnd;
 
 pub struct JsonReader<'a> {
-    source: Source<'a>,
+    pub source: Source<'a>,
     decoder: encoding_rs::Decoder,
     chunk: Vec<u8>,
     read_bytes: u64,
@@ -71,10 +71,6 @@ impl<'a> JsonReader<'a> {
     pub fn position(&self) -> String {
         let Position { line, column } = self.window_start.after(&self.window[..self.taken]);
         format!("line {line} column {column}")
-    }
-
-    pub fn source(&self) -> &Source<'a> {
-        &self.source
     }
 
     pub fn checksum(&self) -> u64 {

@@ -41,7 +41,7 @@ impl Activity {
         kernel_table::join(self.kernel_rows, &mut self.tasks, trace);
         self.tasks.retain(|task| task.kind != TaskKind::Other);
         self.tasks.sort_by_key(|task| task.start_ns);
-        note_gaps(&self.tasks, trace);
+        note_missing_types(&self.tasks, trace);
         if let Some(rows) = self.traffic_rows {
             communication::join(rows, &mut self.tasks, trace);
         }
@@ -103,7 +103,7 @@ impl Activity {
     }
 }
 
-fn note_gaps(tasks: &[Task], trace: &mut Trace) {
+fn note_missing_types(tasks: &[Task], trace: &mut Trace) {
     let kernels = || tasks.iter().filter(|task| task.kind == TaskKind::Kernel);
     if kernels().next().is_some() && kernels().all(|task| task.details.operator_type.is_none()) {
         trace.quality.note(
@@ -122,19 +122,8 @@ fn record(task: &Task, correlation: Option<u64>, trace: &mut Trace) -> WorkRecor
     };
     let bytes = task.bytes.filter(|_| category != WorkCategory::Kernel).unwrap_or(0);
     let (&Task { start_ns, end_ns, stream, .. }, device) = (task, trace.number_id(task.device));
-    WorkRecord {
-        start_ns,
-        end_ns,
-        category,
-        name,
-        device,
-        track: device,
-        stream,
-        correlation,
-        bytes,
-        nested_ns: 0,
-        launch,
-    }
+    let (track, nested_ns) = (device, 0);
+    WorkRecord { start_ns, end_ns, category, name, device, track, stream, correlation, bytes, nested_ns, launch }
 }
 
 fn launch(KernelDetails { core_type, operator_type, pipes }: &KernelDetails, trace: &mut Trace) -> u32 {
@@ -155,7 +144,7 @@ fn collective(task: &Task, trace: &mut Trace) -> (u32, u32) {
     let operation = operator_type.to_ascii_lowercase().replace("receive", "recv");
     let operation = operation.trim_start_matches("hcom").trim_start_matches('_');
     let element_type = task.element_type.map_or("", |element_type| &trace.names[element_type]);
-    let collective = collectives::sized(operation, group, task.bytes.filter(|&elements| elements > 0), element_type);
+    let collective = collectives::sized(operation, group, task.elements.filter(|&count| count > 0), element_type);
     let collective = Collective { traffic: task.traffic.clone(), ..collective };
     // The key includes the traffic's address, so a collective with its own traffic gets its own launch.
     let key = format!("{group:?} {:?} {:?}", collective.bytes, task.traffic.as_ref().map(Arc::as_ptr));

@@ -73,18 +73,13 @@ fn read_calls(database: &Database, strings: &Strings, trace: &mut Trace, activit
 
 fn read_tasks(database: &Database, strings: &Strings, trace: &mut Trace, activity: &mut Activity) -> Result<()> {
     let mut kernels = FxHashMap::<Option<i64>, (u32, KernelDetails)>::default();
-    database.scan(
-        "COMPUTE_TASK_INFO",
-        ["globalTaskId", "name", "taskType?", "opType?"],
-        |[id, name, core, operator]| {
-            let [core_type, operator_type] = [core, operator].map(|id| strings.get(id).map(|text| trace.name(text)));
-            kernels.insert(
-                id.integer(),
-                (strings.name(name, trace), KernelDetails { core_type, operator_type, pipes: Vec::new() }),
-            );
-            Ok(())
-        },
-    )?;
+    let columns = ["globalTaskId", "name", "taskType?", "opType?"];
+    database.scan("COMPUTE_TASK_INFO", columns, |[id, name, core, operator]| {
+        let [core_type, operator_type] = [core, operator].map(|id| strings.get(id).map(|text| trace.name(text)));
+        let details = KernelDetails { core_type, operator_type, pipes: Vec::new() };
+        kernels.insert(id.integer(), (strings.name(name, trace), details));
+        Ok(())
+    })?;
     let mut counters = FxHashMap::default();
     database.scan("TASK_PMU_INFO", ["globalTaskId", "name", "value"], |[id, name, ratio]| {
         let pipe = counters.entry(name.integer::<i64>()).or_insert_with(|| pipes::of_counter(strings.get(name)?));
@@ -105,25 +100,14 @@ fn read_tasks(database: &Database, strings: &Strings, trace: &mut Trace, activit
     database.scan("TASK", columns, |[start, end, id, task_type, device, stream, connection]| {
         let (start_ns, end_ns) = span(start, end)?;
         let (bytes, direction) = copies.get(&id.integer()).copied().unwrap_or_default();
-        let (kind, (name, details)) = match kernels.get(&id.integer()) {
-            Some(kernel) => (TaskKind::Kernel, kernel.clone()),
+        let (device, stream, connection) = (device.integer().unwrap_or(0), stream.integer(), connection.integer());
+        let task = Task { start_ns, end_ns, device, stream, connection, bytes, ..Task::default() };
+        activity.tasks.push(match kernels.get(&id.integer()).cloned() {
+            Some((name, details)) => Task { kind: TaskKind::Kernel, name, details, ..task },
             None => {
                 let kind = TaskKind::of(strings.get(task_type).unwrap_or_default(), "");
-                (kind, (trace.name(copy_name(direction.unwrap_or_default())), KernelDetails::default()))
+                Task { kind, name: trace.name(copy_name(direction.unwrap_or_default())), ..task }
             }
-        };
-        let (device, stream, connection) = (device.integer().unwrap_or(0), stream.integer(), connection.integer());
-        activity.tasks.push(Task {
-            start_ns,
-            end_ns,
-            kind,
-            name,
-            device,
-            stream,
-            connection,
-            bytes,
-            details,
-            ..Task::default()
         });
         Ok(())
     })
@@ -137,6 +121,7 @@ fn read_collectives(database: &Database, strings: &Strings, trace: &mut Trace, a
     let columns = ["startNs", "endNs", "opName", "opType?", "connectionId?", "deviceId?", "count?", "dataType?"];
     database.scan("COMMUNICATION_OP", columns, |[start, end, name, operator, connection, device, count, element]| {
         let ((start_ns, end_ns), connection) = (span(start, end)?, connection.integer());
+        let operator_type = strings.get(operator).map(|text| trace.name(text));
         activity.tasks.push(Task {
             start_ns,
             end_ns,
@@ -144,12 +129,9 @@ fn read_collectives(database: &Database, strings: &Strings, trace: &mut Trace, a
             name: strings.name(name, trace),
             device: device.integer().or(devices.get(&connection).copied()).unwrap_or(any_device),
             connection,
-            bytes: count.integer(),
+            elements: count.integer(),
             element_type: Some(element_types.name(element, trace)),
-            details: KernelDetails {
-                operator_type: strings.get(operator).map(|text| trace.name(text)),
-                ..KernelDetails::default()
-            },
+            details: KernelDetails { operator_type, ..KernelDetails::default() },
             ..Task::default()
         });
         Ok(())

@@ -113,21 +113,20 @@ fn read_memory(database: &Database, strings: &Strings, trace: &mut Trace) -> Res
             let (allocated_bytes, reserved_bytes) = (cells[1].integer(), cells[2].integer());
             anyhow::Ok(time_ns.map(|(time_ns, _)| Change { time_ns, allocated_bytes, reserved_bytes }))
         };
-        let block = Block {
+        blocks.push(Block {
             is_workspace: stream.integer::<i64>().is_none(),
             name: strings.get(name).unwrap_or_default().into(),
             device: device.integer().unwrap_or(0),
             bytes: size.integer().map_or(0, i64::saturating_abs),
             allocation: change(&changes[..3])?,
             release: change(&changes[3..])?,
-        };
-        blocks.push(block);
+        });
         Ok(())
     })?;
     // Only PyTorch's blocks have streams. In older releases no block has one, and all are taken for PyTorch's.
     let has_streams = blocks.iter().any(|block| !block.is_workspace);
-    blocks
-        .into_iter()
-        .for_each(|block| Block { is_workspace: block.is_workspace && has_streams, ..block }.add_to(trace));
+    for block in blocks {
+        Block { is_workspace: block.is_workspace && has_streams, ..block }.add_to(trace);
+    }
     Ok(())
 }

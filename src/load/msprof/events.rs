@@ -51,13 +51,8 @@ impl Activity {
                 let kind = TaskKind::of(&name, arguments.task_type.unquoted());
                 let name = if kind == TaskKind::Copy { copy_name(arguments.direction.unquoted()) } else { &name };
                 let (stream, number) = (event.tid.integer(), arguments.task_id.integer());
-                self.tasks.push(Task {
-                    kind,
-                    stream,
-                    number,
-                    bytes: arguments.bytes.integer(),
-                    ..task(event, name, trace)?
-                });
+                let bytes = arguments.bytes.integer();
+                self.tasks.push(Task { kind, stream, number, bytes, ..task(event, name, trace)? });
             }
             ("X", "") if arguments.api_level.non_null().is_some() && event.name.unquoted().contains('@') => {
                 let name = event.name.text();
@@ -65,10 +60,10 @@ impl Activity {
                 self.links.add_call(cann_thread(event, trace), span_ns(event)?, name, arguments.connection.integer());
             }
             ("X", "") if arguments.algorithm.non_null().is_some() || event.name.unquoted().starts_with("hcom_") => {
-                let (bytes, element_type) =
+                let (elements, element_type) =
                     (arguments.elements.integer(), Some(trace.name(arguments.element_type.unquoted())));
                 let task = task(event, &event.name.text(), trace)?;
-                self.tasks.push(Task { kind: TaskKind::Collective, bytes, element_type, ..task });
+                self.tasks.push(Task { kind: TaskKind::Collective, elements, element_type, ..task });
             }
             ("X", "") if arguments.range_kind.unquoted().contains('/') => {
                 let name = trace.name(&event.name.text());

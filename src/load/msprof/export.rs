@@ -62,8 +62,26 @@ impl Export {
         Self { path: path.into(), parts: vec![(kind, path.into())], rank, ..Self::default() }
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.parts.iter().map(|(_, path)| &**path)
+    /// Adds the latest export's files. Each export puts a new time in its names, and its slices need not share one.
+    fn add_latest(&mut self, kind: Kind, files: &[PathBuf], stems: &[&str], extension: &str) {
+        let named =
+            |stem| Vec::from_iter(files.iter().filter_map(|path| Some((Name::parse(path, stem, extension)?, path))));
+        let Some(mut all) = stems.iter().copied().map(named).find(|all| !all.is_empty()) else { return };
+        // Of names with the same time and slice, the shortest is the original and the others are copies.
+        all.sort_by_key(|(name, path)| (name.timestamp, name.slice, path.as_os_str().len()));
+        let count = all.len();
+        all.dedup_by_key(|(name, _)| (name.timestamp, name.slice));
+        let continues = |pair: &[(Name, _)]| pair[0].0.slice.is_some() && pair[0].0.slice < pair[1].0.slice;
+        let first = all.windows(2).rposition(|pair| !continues(pair)).map_or(0, |last_of_earlier| last_of_earlier + 1);
+        let (latest, name) = (&all[first..], file_name(all[first].1));
+        if latest.len() < count {
+            self.notes.push(format!("read {name}, and left out {} of earlier exports or copies", count - latest.len()));
+        }
+        let slices = latest.iter().filter_map(|(name, _)| name.slice);
+        if let Some((missing, _)) = (0..).zip(slices).find(|(expected, slice)| expected != slice) {
+            self.notes.push(format!("slice {missing} is missing beside {name}, and its events with it"));
+        }
+        self.parts.extend(latest.iter().map(|&(_, path)| (kind, path.clone())));
     }
 }
 
@@ -119,30 +137,6 @@ pub fn exports(folder: &Path) -> io::Result<Vec<Export>> {
         format!("the folder has a profile of its own, so those inside it were not read, such as {}", inner.display())
     }));
     Ok(vec![export])
-}
-
-impl Export {
-    /// Adds the latest export's files. Each export puts a new time in its names, and its slices need not share one.
-    fn add_latest(&mut self, kind: Kind, files: &[PathBuf], stems: &[&str], extension: &str) {
-        let named =
-            |stem| Vec::from_iter(files.iter().filter_map(|path| Some((Name::parse(path, stem, extension)?, path))));
-        let Some(mut all) = stems.iter().copied().map(named).find(|all| !all.is_empty()) else { return };
-        // Of names with the same time and slice, the shortest is the original and the others are copies.
-        all.sort_by_key(|(name, path)| (name.timestamp, name.slice, path.as_os_str().len()));
-        let count = all.len();
-        all.dedup_by_key(|(name, _)| (name.timestamp, name.slice));
-        let continues = |pair: &[(Name, _)]| pair[0].0.slice.is_some() && pair[0].0.slice < pair[1].0.slice;
-        let first = all.windows(2).rposition(|pair| !continues(pair)).map_or(0, |last_of_earlier| last_of_earlier + 1);
-        let (latest, name) = (&all[first..], file_name(all[first].1));
-        if latest.len() < count {
-            self.notes.push(format!("read {name}, and left out {} of earlier exports or copies", count - latest.len()));
-        }
-        let slices = latest.iter().filter_map(|(name, _)| name.slice);
-        if let Some((missing, _)) = (0..).zip(slices).find(|(expected, slice)| expected != slice) {
-            self.notes.push(format!("slice {missing} is missing beside {name}, and its events with it"));
-        }
-        self.parts.extend(latest.iter().map(|&(_, path)| (kind, path.clone())));
-    }
 }
 
 fn export_command(folder: &Path, entries: &[PathBuf]) -> Option<String> {

@@ -76,9 +76,8 @@ pub fn read(table: Table, stands_alone: bool, trace: &mut Trace) -> Result<Vec<K
         Ok(Some(KernelRow { task, step: row.id(step)? }))
     })?;
     if let count @ 1.. = rows.iter().filter(|row| row.is_none()).count() {
-        trace
-            .quality
-            .note(format!("left out {count} of the kernel table's rows, for tasks without a name that ran on no core"));
+        let note = format!("left out {count} of the kernel table's rows, for tasks without a name that ran on no core");
+        trace.quality.note(note);
     }
     let rows = Vec::from_iter(rows.into_iter().flatten());
     ensure!(!rows.is_empty() || !stands_alone, "the table has no rows");
@@ -136,19 +135,15 @@ pub fn join(mut rows: Vec<KernelRow>, tasks: &mut Vec<Task>, trace: &mut Trace) 
     if trace.device_steps.is_empty() {
         trace.device_steps.extend(steps.into_iter().map(|(step, (start_ns, end_ns))| (step.into(), start_ns, end_ns)));
     }
-    let undescribed =
-        tasks.iter().filter(|task| task.kind == TaskKind::Kernel && task.details.core_type.is_none()).count();
     if !had_tasks && added > 0 {
-        trace
-            .quality
-            .note("a kernel table has no stacks, calls or copies: they need the timeline beside it, in one folder");
+        let note = "a kernel table has no stacks, calls or copies: they need the timeline beside it, in one folder";
+        trace.quality.note(note);
     } else if added > 0 {
         trace.quality.note(format!("{added} kernels are in the table but not on the timeline, so they have no stacks"));
     }
-    if had_rows
-        && undescribed > 0
-        && tasks.iter().any(|task| task.kind == TaskKind::Kernel && task.details.core_type.is_some())
-    {
+    let kernels = || tasks.iter().filter(|task| task.kind == TaskKind::Kernel);
+    let undescribed = kernels().filter(|task| task.details.core_type.is_none()).count();
+    if had_rows && undescribed > 0 && undescribed < kernels().count() {
         trace.quality.note(format!("the kernel table gives {undescribed} of the timeline's kernels no core type"));
     }
 }
@@ -158,10 +153,9 @@ fn matches(rows: &[KernelRow], indexes: &[usize], tasks: &[Task]) -> Vec<Option<
     // Ids and order are preferred to times, because they survive a spreadsheet's rounding.
     if rows.len() == indexes.len() {
         let mut by_id = FxHashMap::<_, Vec<usize>>::default();
-        indexes
-            .iter()
-            .rev()
-            .for_each(|&index| by_id.entry((tasks[index].stream, tasks[index].number)).or_default().push(index));
+        for &index in indexes.iter().rev() {
+            by_id.entry((tasks[index].stream, tasks[index].number)).or_default().push(index);
+        }
         let by_id = rows.iter().map(|row| by_id.get_mut(&(row.task.stream, row.task.number))?.pop());
         return by_id.collect::<Option<Vec<_>>>().unwrap_or_else(|| indexes.to_vec()).into_iter().map(Some).collect();
     }

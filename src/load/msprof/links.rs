@@ -6,9 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::task::Task;
-use crate::trace::records::{HostCategory, HostRecord, Trace};
-
-type Span = (i64, i64);
+use crate::trace::records::{HostCategory, Span, Trace};
 
 /// A thread, as CANN identifies it.
 #[derive(Clone, Copy)]
@@ -16,6 +14,15 @@ pub struct CannThread {
     pub pid: Option<u64>,
     /// This is an index into [`Trace::ids`].
     pub tid: u32,
+}
+
+impl CannThread {
+    /// CANN's tracks have pids of their own, so the thread gets the pid of the trace's first thread if there is one.
+    fn index_in(self, trace: &mut Trace) -> u32 {
+        let own_pid = || self.pid.map_or(String::new(), |pid| pid.to_string());
+        let pid = trace.threads.first().map(|&(pid, _)| pid).unwrap_or_else(|| trace.number_id(own_pid()));
+        trace.thread(pid, self.tid)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,7 +67,7 @@ impl Links {
 
     pub fn add_enqueue(&mut self, thread: u32, span: Span, entry: Option<u64>, trace: &mut Trace) {
         let name = trace.name("Enqueue");
-        let index = add_record(trace, HostCategory::Runtime, thread, span, name);
+        let index = trace.add_plain(HostCategory::Runtime, thread, span, name);
         self.enqueues.extend(entry.map(|entry| (entry, index)));
     }
 
@@ -78,16 +85,17 @@ impl Links {
 
     /// Adds CANN's calls to the trace. Returns each task's correlation id.
     pub fn resolve(mut self, tasks: &[Task], trace: &mut Trace) -> Vec<Option<u64>> {
-        let mut threads = Threads::of(trace);
+        if trace.threads.is_empty() {
+            trace.program = Some("[unknown program]");
+        }
         self.dequeues.values_mut().for_each(|dequeues| dequeues.sort_unstable());
         // Of two calls with the same span, the outer one has the lower id.
         self.calls.sort_by_key(|call| call.connection);
         let mut connected = FxHashMap::default();
-        for call in std::mem::take(&mut self.calls) {
-            let thread = threads.get(call.cann_thread, trace);
-            let index = add_record(trace, call.category, thread, call.span, call.name);
-            connected
-                .extend(call.connection.map(|connection| (connection, (call.cann_thread, call.span.0, Some(index)))));
+        for Call { cann_thread, span, category, name, connection } in std::mem::take(&mut self.calls) {
+            let thread = cann_thread.index_in(trace);
+            let index = trace.add_plain(category, thread, span, name);
+            connected.extend(connection.map(|connection| (connection, (cann_thread, span.0, Some(index)))));
         }
 
         let correlations = tasks.iter().map(|task| {
@@ -95,9 +103,9 @@ impl Links {
             let launch = launch
                 .or_else(|| self.flow_to(task, FlowKind::FromLaunch).map(|(cann_thread, ns)| (cann_thread, ns, None)));
             let entry = launch.and_then(|(cann_thread, time_ns, _)| self.entry_at(cann_thread.tid, time_ns));
-            let mut instant = |(cann_thread, time_ns)| {
-                let (thread, name) = (threads.get(cann_thread, trace), trace.name(""));
-                add_record(trace, HostCategory::Submission, thread, (time_ns, time_ns), name)
+            let mut instant = |(cann_thread, time_ns): (CannThread, i64)| {
+                let thread = cann_thread.index_in(trace);
+                trace.add_submission(thread, time_ns)
             };
             let of_operator = self.flow_to(task, FlowKind::FromOperator);
             let index = match (entry.and_then(|entry| self.enqueues.get(&entry)), launch) {
@@ -132,31 +140,4 @@ impl Links {
             dequeues[..dequeues.partition_point(|&((start_ns, _), _)| start_ns <= time_ns)].last()?;
         entry.filter(|_| time_ns <= end_ns)
     }
-}
-
-/// Maps CANN's tracks, which have pids of their own, to the program's threads.
-struct Threads {
-    /// This is the program's pid, as an index into [`Trace::ids`].
-    pid: Option<u32>,
-}
-
-impl Threads {
-    fn of(trace: &mut Trace) -> Self {
-        if trace.threads.is_empty() {
-            trace.program = Some("[unknown program]");
-        }
-        Self { pid: trace.threads.first().map(|&(pid, _)| pid) }
-    }
-
-    fn get(&mut self, cann_thread: CannThread, trace: &mut Trace) -> u32 {
-        let own = || cann_thread.pid.map_or(String::new(), |pid| pid.to_string());
-        let pid = *self.pid.get_or_insert_with(|| trace.number_id(own()));
-        trace.thread(pid, cann_thread.tid)
-    }
-}
-
-fn add_record(trace: &mut Trace, category: HostCategory, thread: u32, (start_ns, end_ns): Span, name: u32) -> usize {
-    let details = trace.no_details();
-    trace.host.push(HostRecord { start_ns, end_ns, category, name, thread, details, ..HostRecord::default() });
-    trace.host.len() - 1
 }

@@ -51,16 +51,14 @@ pub fn read(table: Table, trace: &mut Trace) -> Result<()> {
         [&["Name"][..], &["Release Time(us)"], &["Duration(us)"], &["Device Type", "Device"]]
             .map(|names| table.column(names));
     let is_from_msprof = table.column(&["Allocation Total Allocated(KB)"]).is_some();
-    let (unit, unit_bytes) = if is_from_msprof { ("KB", 1 << 10) } else { ("MB", 1 << 20) };
+    let (unit, unit_bytes) = if is_from_msprof { ("KB", 1024.0) } else { ("MB", 1024.0 * 1024.0) };
     let [after_allocation, after_release] = ["Allocation", "Release"].map(|change| {
         ["Allocated", "Reserved"].map(|total| table.column(&[&format!("{change} Total {total}({unit})")]))
     });
 
     let blocks = table.read(|row: &Row| {
         let change = |time_ns: Option<i64>, [allocated, reserved]: [_; 2]| -> Result<_> {
-            let bytes = |column| {
-                Ok::<_, anyhow::Error>(row.float(column)?.map(|size| (size * f64::from(unit_bytes)).round() as u64))
-            };
+            let bytes = |column| anyhow::Ok(row.float(column)?.map(|size| (size * unit_bytes).round() as u64));
             let (allocated_bytes, reserved_bytes) = (bytes(allocated)?, bytes(reserved)?);
             Ok(time_ns.map(|time_ns| Change { time_ns, allocated_bytes, reserved_bytes }))
         };

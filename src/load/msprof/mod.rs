@@ -69,19 +69,16 @@ fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activit
     let (mut file, file_bytes) = progress::open(path, progress)?;
     match kind {
         Kind::Timeline => {
-            activity.read_timeline(Source::new(&mut file, file_bytes)?, &file_name(path), &|_| true, trace)
+            activity.read_timeline(Source::new(&mut file, file_bytes)?, &file_name(path), &|_| true, trace)?
         }
         Kind::Database => {
             let database = sqlite::Database::open(path, &mut file, file_bytes)?;
             let of_database = |error: Error| {
                 if error.is::<Unsupported>() { error } else { error.context("cannot read the database") }
             };
-            database::read(&database, trace, activity).map_err(of_database)
+            database::read(&database, trace, activity).map_err(of_database)?
         }
-        Kind::Communication => {
-            activity.traffic_rows = Some(communication::read(Source::new(&mut file, file_bytes)?)?);
-            Ok(())
-        }
+        Kind::Communication => activity.traffic_rows = Some(communication::read(Source::new(&mut file, file_bytes)?)?),
         Kind::Table => {
             let table = Table::open(Source::new(&mut file, file_bytes)?)?;
             if kernel_table::matches_header(&table) {
@@ -93,7 +90,7 @@ fn read(kind: Kind, path: &Path, progress: &Progress, trace: &mut Trace, activit
             } else {
                 bail!("{}", table.unsupported_message());
             }
-            Ok(())
         }
     }
+    Ok(())
 }

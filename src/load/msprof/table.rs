@@ -33,12 +33,7 @@ pub struct Column(usize);
 
 /// Normalises a heading, so that it matches whatever its case, spaces and punctuation.
 fn key(heading: &str) -> String {
-    heading
-        .replace(['µ', 'μ'], "u")
-        .chars()
-        .filter(char::is_ascii_alphanumeric)
-        .collect::<String>()
-        .to_ascii_lowercase()
+    heading.replace(['µ', 'μ'], "u").replace(|c: char| !c.is_ascii_alphanumeric(), "").to_ascii_lowercase()
 }
 
 /// Decodes the text to UTF-8, without a byte-order mark.

@@ -32,8 +32,9 @@ pub struct Task {
     pub number: Option<u32>,
     /// The call that launched the task has the same connection id.
     pub connection: Option<u64>,
-    /// For a collective this counts elements, which `element_type` turns into bytes.
     pub bytes: Option<u64>,
+    /// A collective gives its size as a number of elements.
+    pub elements: Option<u64>,
     /// `element_type` and `name` are indexes into `Trace::names`.
     pub element_type: Option<u32>,
     pub details: KernelDetails,

@@ -94,10 +94,8 @@ pub fn add_stacks(
                         quality.unresolved_frames +=
                             u64::from(symbols.frames.get(&(module, svma)).is_none_or(Vec::is_empty));
                     }
-                    plain_frames(plain, recording, symbols, names)
-                        .into_iter()
-                        .map(|frame| stacks.intern(fingerprinted(frame)))
-                        .collect()
+                    let frames = plain_frames(plain, recording, symbols, names);
+                    frames.into_iter().map(|frame| stacks.intern(fingerprinted(frame))).collect()
                 });
                 for &frame in &*frames {
                     top = Some(push_plain(top, frame, matches!(plain, records::Frame::Native { .. }), stacks)?);
@@ -118,10 +116,8 @@ fn plain_frames(frame: records::Frame, recording: &Recording, symbols: &Symbols,
         records::Frame::Python { function, file, line } => {
             let fused = names.generated_call(file, line).and_then(|call| call.operators.as_ref());
             let fused = fused.map(|operators| Frame::named(format!("fused: {operators}"), FrameKind::Annotation));
-            [Frame::python(name_text(recording, function), name_text(recording, file), line)]
-                .into_iter()
-                .chain(fused)
-                .collect()
+            let own = Frame::python(name_text(recording, function), name_text(recording, file), line);
+            [own].into_iter().chain(fused).collect()
         }
         records::Frame::ModuleCall(class) => vec![Frame::module(name_text(recording, class))],
         records::Frame::Truncated => vec![Frame::named(Frame::TRUNCATED, FrameKind::Gap)],
@@ -184,14 +180,11 @@ fn native_frames(recording: &Recording, symbols: &Symbols, module_id: ModuleId, 
         _ if is_mangled(symbol) || is_mangled(&outermost.symbol) => FrameKind::Cpp,
         _ => FrameKind::C,
     };
+    let line_of = |&(ref path, number): &(String, u32)| SourceLine { file: base_name(path).into(), number, text: None };
     let frames = scopes.iter().map(|scope| Frame {
         name: function_name(&scope.symbol),
         kind: kind_of(&scope.symbol),
-        line: scope.line.as_ref().map(|(file, number)| SourceLine {
-            file: base_name(file).into(),
-            number: *number,
-            text: None,
-        }),
+        line: scope.line.as_ref().map(line_of),
         path: scope.line.as_ref().map(|(file, _)| file.as_str().into()),
         fingerprint: None,
         in_program: in_program && !sycl::has_line_in_header(scope),

@@ -12,7 +12,7 @@ use super::operators::OperatorNames;
 use super::sycl::{self, NO_SYCL_LINE_TABLE, UsersScopes};
 use format::reader::Recording;
 use format::records::{self, CodeLocation, SampleKind, Source, SourceId, WorkId};
-use format::symbols::Symbols;
+use format::symbols::{Scope, Symbols};
 use profile::{Callee, Instruction, InstructionSamples, Kernel, Profile, Quality, SourceLine, Work};
 use symbols::elf::pocl_kernel_name;
 use symbols::names::{function_name, is_sycl_kernel, kernel_name, scalar_symbol};
@@ -127,10 +127,6 @@ impl<'a> KernelCode<'a> {
         self.operator_works.entry(name).or_insert_with(|| Work::Kernel(kernel().into())).clone()
     }
 
-    fn is_operator(&self, id: WorkId) -> bool {
-        matches!(self.recording.get(id), Some(records::Work::Operator(_)))
-    }
-
     fn symbol_and_source(&self, id: WorkId) -> (&'a str, Option<&SourceText<'a>>) {
         let (name, source) = match self.recording.get(id) {
             Some(&records::Work::Kernel { name, source }) => (name, source),
@@ -146,23 +142,14 @@ impl<'a> KernelCode<'a> {
     }
 
     pub fn samples(&mut self, work: WorkId, samples: SiteSamples, quality: &mut Quality) -> Vec<InstructionSamples> {
-        let mut described = Vec::with_capacity(samples.len());
-        if samples.is_empty() {
+        let described = Vec::from_iter(samples.iter().map(|(&location, counts)| self.tally(work, location, counts)));
+        // Nobody expects lines in PyTorch's libraries, so an operator's samples do not count as lacking one.
+        if let Some(records::Work::Operator(_)) = self.recording.get(work) {
             return described;
         }
-        let no_line_table = self.no_line_table(work, &samples);
         // Prologues and stubs lack lines even in a kernel that has a table, so the note needs all lines to be missing.
         let (mut in_own_code, mut with_line) = (0, 0);
-        for (location, counts) in samples {
-            if !self.instructions.contains_key(&(work, location)) {
-                self.instructions.insert((work, location), Arc::new(self.instruction(work, location)));
-            }
-            let samples = self.tally(Arc::clone(&self.instructions[&(work, location)]), &counts);
-            if self.is_operator(work) {
-                // Nobody expects lines in PyTorch's libraries, so these samples do not count as lacking one.
-                described.push(samples);
-                continue;
-            }
+        for (location, samples) in samples.keys().zip(&described) {
             if matches!(location, CodeLocation::Image { .. } | CodeLocation::Function { .. }) {
                 in_own_code += samples.count;
             }
@@ -171,13 +158,12 @@ impl<'a> KernelCode<'a> {
             } else {
                 with_line += samples.count;
             }
-            if self.symbols.instructions.get(&location).is_some_and(|resolved| resolved.line_is_guessed) {
+            if self.symbols.instructions.get(location).is_some_and(|resolved| resolved.line_is_guessed) {
                 quality.samples_with_guessed_line += samples.count;
             }
-            described.push(samples);
         }
         if in_own_code >= 10 && with_line == 0 {
-            quality.note(no_line_table);
+            quality.note(self.no_line_table(work, &samples));
         }
         described
     }
@@ -196,7 +182,11 @@ impl<'a> KernelCode<'a> {
         }
     }
 
-    fn tally(&self, instruction: Arc<Instruction>, counts: &[(SampleKind, u64)]) -> InstructionSamples {
+    fn tally(&mut self, work: WorkId, location: CodeLocation, counts: &[(SampleKind, u64)]) -> InstructionSamples {
+        if !self.instructions.contains_key(&(work, location)) {
+            self.instructions.insert((work, location), Arc::new(self.instruction(work, location)));
+        }
+        let instruction = self.instructions[&(work, location)].clone();
         let mut samples = InstructionSamples { instruction, count: 0, stalls: None };
         for &(kind, count) in counts {
             if !matches!(kind, SampleKind::Stall(_)) {
@@ -214,7 +204,7 @@ impl<'a> KernelCode<'a> {
         samples
     }
 
-    fn function_name(&self, symbol: &'a str) -> String {
+    fn function_name(&self, Scope { symbol, .. }: &'a Scope) -> String {
         self.function_names.borrow_mut().entry(symbol).or_insert_with(|| function_name(symbol)).clone()
     }
 
@@ -239,11 +229,8 @@ impl<'a> KernelCode<'a> {
             true => UsersScopes::of(kernel, scopes),
             false => UsersScopes { callees: callees.collect(), innermost: scopes.last(), library_call: None },
         };
-        let mut callees: Vec<_> = users
-            .callees
-            .into_iter()
-            .map(|(depth, scope)| Callee { name: self.function_name(&scope.symbol), inlined: depth > 0 })
-            .collect();
+        let callee = |(depth, scope): (_, &'a Scope)| Callee { name: self.function_name(scope), inlined: depth > 0 };
+        let mut callees = Vec::from_iter(users.callees.into_iter().map(callee));
         if let (CodeLocation::Library { module, .. }, []) = (location, scopes) {
             callees.push(Callee { name: module_name(self.recording, module), inlined: false });
         }
@@ -251,14 +238,11 @@ impl<'a> KernelCode<'a> {
         let line = users.innermost.and_then(|scope| scope.line.as_ref()).map(|&(ref path, number)| {
             let file = real_file_name(path);
             let nameless = if source.is_some() { Kernel::JIT_FILE } else { Kernel::UNKNOWN_FILE };
-            SourceLine {
-                file: file.unwrap_or(nameless).into(),
-                number,
-                text: source.and_then(|source| source.line(file, number)),
-            }
+            let text = source.and_then(|source| source.line(file, number));
+            SourceLine { file: file.unwrap_or(nameless).into(), number, text }
         });
         let mnemonic = resolved.and_then(|resolved| resolved.mnemonic.clone());
-        let library_call = users.library_call.map(|scope| self.function_name(&scope.symbol));
+        let library_call = users.library_call.map(|scope| self.function_name(scope));
         let offset = resolved.map_or(svma, |resolved| resolved.offset);
         let text = resolved.and_then(|resolved| resolved.text.clone());
         let source = users.innermost.and_then(|scope| scope.line.as_ref()).map(|(path, _)| {

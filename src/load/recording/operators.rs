@@ -144,15 +144,13 @@ pub fn add_operators(
     let mut indexes = Indexes::default();
     for (id, operator) in recording.all::<Operator>() {
         let parent = operator.parent.and_then(|parent| indexes.get(&parent).copied());
-        let (name, inputs) =
-            (names.name(id).into(), operator.inputs.and_then(|inputs| recording.get(inputs).cloned().map(Into::into)));
         indexes.insert(id, profile.operators.len());
         profile.operators.push(profile::Operator {
             process,
             stack: stack_of(id),
             parent,
-            name,
-            inputs,
+            name: names.name(id).into(),
+            inputs: operator.inputs.and_then(|inputs| recording.get(inputs).cloned().map(Into::into)),
             calls: 0,
             host_ns: 0,
             delegated_ns: recording.delegated_elsewhere_ns.get(&id).copied().unwrap_or(0),
@@ -172,18 +170,17 @@ pub fn add_operators(
 pub fn add_memory(profile: &mut Profile, recording: &Recording, process: usize, operators: &Indexes) {
     let mut peaks = BTreeMap::<_, (u64, Option<u64>)>::new();
     for &(key, sums) in &recording.totals {
+        let mut add = |pool, operator: Option<OperatorId>, count, allocated_bytes, freed_bytes| {
+            let operator = operator.and_then(|operator| operators.get(&operator).copied());
+            profile.allocations.push(Allocations { pool, operator, count, allocated_bytes, freed_bytes });
+        };
         match key {
+            Key::Allocations(pool, operator) => add(pool, operator, sums.count, sums.bytes, 0),
+            Key::Frees(pool, operator) => add(pool, operator, 0, 0, sums.bytes),
             Key::PeakAllocated(pool) => peaks.entry(pool).or_default().0 = sums.bytes,
             Key::PeakReserved(pool) => peaks.entry(pool).or_default().1 = Some(sums.bytes),
             _ => {}
         }
-        let (pool, operator, (count, allocated_bytes, freed_bytes)) = match key {
-            Key::Allocations(pool, operator) => (pool, operator, (sums.count, sums.bytes, 0)),
-            Key::Frees(pool, operator) => (pool, operator, (0, 0, sums.bytes)),
-            _ => continue,
-        };
-        let operator = operator.and_then(|operator| operators.get(&operator).copied());
-        profile.allocations.push(Allocations { pool, operator, count, allocated_bytes, freed_bytes });
     }
     let peak =
         |(pool, (allocated_bytes, reserved_bytes))| MemoryPeak { process, pool, allocated_bytes, reserved_bytes };

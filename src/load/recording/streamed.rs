@@ -57,8 +57,8 @@ pub fn with_timeline(parts: &Parts, file: &File, symbols: &Symbols, visit: impl 
         });
         timeline.extents.push(extent);
     }
-    timeline.first_whole_ns = first_end_ns.filter(|_| !parts.timeline_is_whole()).unwrap_or(0);
-    timeline.steps = marks.chosen(parts.timeline_is_whole(), |span| timeline.is_used(span));
+    timeline.first_whole_ns = first_end_ns.filter(|_| !parts.timeline_is_whole).unwrap_or(0);
+    timeline.steps = marks.chosen(parts.timeline_is_whole, |span| timeline.is_used(span));
     if !timeline.steps.is_empty() {
         visit(&timeline);
     }
@@ -111,12 +111,10 @@ impl Streamed<'_> {
                     (works.entry(site.work).or_insert_with(new), Interval::between(end_ns - duration_ns, end_ns));
                 visit(StreamedEvent::Work { work: work.as_ref(), is_loading: false, submit_ns: start_ns, span });
             }
-            Span::Operator(call) if call.is_kernel => visit(StreamedEvent::Work {
-                work: None,
-                is_loading: self.is_loading(call.operator),
-                submit_ns: start_ns,
-                span,
-            }),
+            Span::Operator(call) if call.is_kernel => {
+                let is_loading = self.is_loading(call.operator);
+                visit(StreamedEvent::Work { work: None, is_loading, submit_ns: start_ns, span });
+            }
             Span::Wait { .. } => visit(StreamedEvent::Wait { span }),
             _ => {
                 if let Some(kind) = self.range_kind(event).filter(|_| start_ns >= self.first_whole_ns) {
@@ -133,7 +131,7 @@ impl StreamedTimeline for Streamed<'_> {
     }
 
     fn is_whole(&self) -> bool {
-        self.parts.timeline_is_whole()
+        self.parts.timeline_is_whole
     }
 
     fn has_operators(&self) -> bool {

@@ -15,7 +15,18 @@ use profile::{Frame, HostEvent, HostKind, Interval, Moment, Profile, StackId, Ti
 
 pub fn add_timeline(profile: &mut Profile, rows: Rows, open_calls: Vec<OpenCall>) {
     let (recording, process) = (rows.recording, rows.process);
-    let mut events = TimelineBuilder::new(rows, profile);
+    let mut events = TimelineBuilder {
+        rows,
+        profile,
+        timeline: Timeline::default(),
+        marks: StepMarks::default(),
+        extent: None,
+        first_end_ns: None,
+        collective_ranges: CollectiveRanges::default(),
+        pending_callees: FxHashMap::default(),
+        latest_operator_work: FxHashMap::default(),
+        self_times: SelfTimes::default(),
+    };
     let mut undecodable = 0;
     for event in recording.timeline_records() {
         match event {
@@ -54,38 +65,15 @@ struct TimelineBuilder<'a> {
     self_times: SelfTimes,
 }
 
-impl<'a> TimelineBuilder<'a> {
-    fn new(rows: Rows<'a>, profile: &'a mut Profile) -> Self {
-        let (timeline, marks, extent, first_end_ns, collective_ranges, pending_callees, latest_operator_work) =
-            Default::default();
-        Self {
-            rows,
-            profile,
-            timeline,
-            marks,
-            extent,
-            first_end_ns,
-            collective_ranges,
-            pending_callees,
-            latest_operator_work,
-            self_times: SelfTimes::default(),
-        }
-    }
-
+impl TimelineBuilder<'_> {
     fn add(&mut self, event: Span) {
         let (start_ns, end_ns) = event.start_and_end_ns();
-        match event {
-            Span::CollectiveNumber { number, .. } => {
-                return self.collective_ranges.identify(start_ns, None, Some(number));
-            }
-            Span::CollectiveInGroup { group, number, .. } => {
-                return self.collective_ranges.identify(start_ns, Some(name_text(self.rows.recording, group)), number);
-            }
-            _ => {}
-        }
         let span = Interval { start_ns, end_ns };
-        self.extent = Some(self.extent.map_or((span, 1), |(all, count)| (all.hull(span), count + 1)));
-        self.first_end_ns.get_or_insert(end_ns);
+        // A collective's number only describes a range, so it is no event of its own.
+        if !matches!(event, Span::CollectiveNumber { .. } | Span::CollectiveInGroup { .. }) {
+            self.extent = Some(self.extent.map_or((span, 1), |(all, count)| (all.hull(span), count + 1)));
+            self.first_end_ns.get_or_insert(end_ns);
+        }
         match event {
             Span::Launch { site, duration_ns, bytes, .. } => self.add_launch(site, span, duration_ns, bytes, None),
             Span::ShapedLaunch { site, shape, duration_ns, .. } => {
@@ -98,22 +86,13 @@ impl<'a> TimelineBuilder<'a> {
             }
             Span::Step { .. } | Span::InferredStep { .. } | Span::ProfilerStep { .. } => self.marks.add(event, span),
             Span::Pause { .. } => self.timeline.pauses.push(span),
-            Span::Operator(call) => {
-                self.add_operator(call, span);
-                if call.is_kernel {
-                    let nested_ns = self.take_callees_ns(call.thread, span);
-                    if let Some(index) = self.add_operator_work(call, span, nested_ns) {
-                        self.pending_callees.entry(call.thread).or_default().push(index);
-                    }
-                }
-            }
-            Span::RangeCall(RangeCall { site, thread, bytes, .. }) => {
-                if let Some(stack) = self.rows.stacks.of_range(site) {
-                    self.add_range(span, stack, thread, bytes);
-                }
-            }
+            Span::Operator(call) => self.add_operator(call, span),
+            Span::RangeCall(call) => self.add_range(call, span),
             Span::Memory(change) => self.add_memory(change),
-            Span::CollectiveNumber { .. } | Span::CollectiveInGroup { .. } => {}
+            Span::CollectiveNumber { number, .. } => self.collective_ranges.identify(start_ns, None, Some(number)),
+            Span::CollectiveInGroup { group, number, .. } => {
+                self.collective_ranges.identify(start_ns, Some(name_text(self.rows.recording, group)), number)
+            }
         }
     }
 
@@ -126,7 +105,8 @@ impl<'a> TimelineBuilder<'a> {
         self.timeline.work.push(WorkEvent { span, submit_ns, nested_ns: 0, overlapped_ns: 0, bytes, launches, shape });
     }
 
-    fn add_range(&mut self, span: Interval, stack: StackId, thread: ThreadId, bytes: Option<u64>) {
+    fn add_range(&mut self, RangeCall { site, thread, bytes, .. }: RangeCall, span: Interval) {
+        let Some(stack) = self.rows.stacks.of_range(site) else { return };
         let is_whole = self.rows.recording.timeline_is_whole || Some(span.start_ns) >= self.first_end_ns;
         // A step has its own mark. As a range too, it would be blamed for whatever the host was doing.
         if is_whole && self.profile.stacks.leaf(stack).name != Frame::PROFILER_STEP {
@@ -147,6 +127,11 @@ impl<'a> TimelineBuilder<'a> {
         if let Some(&operator) = self.rows.operators.get(&call.operator) {
             let kind = HostKind::Operator { operator: operator as u32, is_call: !call.only_forwards };
             self.add_host(span, self.profile.operators[operator].stack, call.thread, kind);
+        }
+        if call.is_kernel {
+            let nested_ns = self.take_callees_ns(call.thread, span);
+            let index = self.add_operator_work(call, span, nested_ns);
+            self.pending_callees.entry(call.thread).or_default().extend(index);
         }
     }
 

@@ -37,6 +37,7 @@ pub fn nodes(trace: &Trace) -> Nodes {
 struct Finder<'a> {
     trace: &'a Trace,
     nodes: Nodes,
+    /// Holds each thread's open operators, outermost first.
     open: Vec<Vec<usize>>,
     /// Maps a sequence number to each thread's last operator with that number, which is the one that made the node.
     numbered: FxHashMap<u64, Vec<usize>>,
@@ -50,6 +51,11 @@ impl Finder<'_> {
         self.trace.names[self.trace.host[index].name].starts_with(WRAPPER_PREFIX)
     }
 
+    /// Returns the event that stands for a node: its parent if that wraps it, and otherwise the node itself.
+    fn with_wrapper(&self, node: usize, parent: Option<usize>) -> usize {
+        parent.filter(|&parent| !self.is_wrapper(node) && self.is_wrapper(parent)).unwrap_or(node)
+    }
+
     fn innermost(&mut self, thread: u32, time_ns: i64) -> Option<usize> {
         let open = &mut self.open[thread as usize];
         while open.pop_if(|&mut index| self.trace.host[index].end_ns <= time_ns).is_some() {}
@@ -61,8 +67,7 @@ impl Finder<'_> {
         self.open[record.thread as usize].push(index);
         let is_node = record.forward_thread != 0 || self.trace.names[record.name] == "torch::autograd::AccumulateGrad";
         if self.is_wrapper(index) || is_node {
-            let wrapper = parent.filter(|&parent| !self.is_wrapper(index) && self.is_wrapper(parent));
-            let node = wrapper.unwrap_or(index);
+            let node = self.with_wrapper(index, parent);
             // A hook inside the wrapper may call an operator with the node's number, so only an earlier one counts.
             let forward = self.forward_by_number(record).filter(|&forward| forward < node);
             let known = self.nodes.entry(node).or_default();
@@ -94,9 +99,7 @@ impl Finder<'_> {
         if flow.is_forward {
             self.flow_starts.insert(flow.id, operator);
         } else if let Some(&forward) = self.flow_starts.get(&flow.id) {
-            let parent = outwards.skip_while(|&index| index != operator).nth(1);
-            let node =
-                parent.filter(|&parent| !self.is_wrapper(operator) && self.is_wrapper(parent)).unwrap_or(operator);
+            let node = self.with_wrapper(operator, outwards.skip_while(|&index| index != operator).nth(1));
             if forward < node {
                 self.nodes.insert(node, Some(forward));
             }

@@ -71,12 +71,6 @@ struct Thread {
     is_autograd_thread: Option<bool>,
 }
 
-#[derive(Clone, Copy)]
-struct Classified {
-    role: Role,
-    frame: FrameId,
-}
-
 struct StackBuilder<'a> {
     profile: &'a mut Profile,
     timeline: &'a mut Timeline,
@@ -92,7 +86,7 @@ struct StackBuilder<'a> {
     backward_call_stack: Option<u32>,
     lines: Lines,
     operator_threads: Vec<u32>,
-    classified: FxHashMap<(u32, u8), Classified>,
+    classified: FxHashMap<(u32, u8), (Role, FrameId)>,
     /// Maps a parent, a stack and inputs to the operator's row.
     operators: FxHashMap<(Option<u32>, StackId, Option<u32>), u32>,
     backward_stacks: BackwardStacks,
@@ -100,13 +94,10 @@ struct StackBuilder<'a> {
 }
 
 impl StackBuilder<'_> {
-    fn classify(&mut self, category: HostCategory, name: u32) -> Classified {
+    fn classify(&mut self, category: HostCategory, name: u32) -> (Role, FrameId) {
         *self.classified.entry((name, category as u8)).or_insert_with(|| {
             let name = &self.trace.names[name];
-            Classified {
-                role: names::role(category, name),
-                frame: self.profile.stacks.intern(names::frame(category, name)),
-            }
+            (names::role(category, name), self.profile.stacks.intern(names::frame(category, name)))
         })
     }
 
@@ -118,7 +109,7 @@ impl StackBuilder<'_> {
     }
 
     fn add_event(&mut self, index: usize, record: &HostRecord) -> Result<()> {
-        let Classified { role, frame } = self.classify(record.category, record.name);
+        let (role, frame) = self.classify(record.category, record.name);
         let (thread, mut span) = (record.thread, self.clock.span(record.start_ns, record.end_ns));
         let open = &mut self.threads[thread as usize].open;
         open.advance(span.start_ns, &mut self.profile.stacks)?;
@@ -158,10 +149,8 @@ impl StackBuilder<'_> {
 
     fn add_call(&mut self, index: usize, span: Interval, frame: FrameId, base: Context, is_wait: bool) -> Result<()> {
         let record = &self.trace.host[index];
-        let kind = HostKind::RuntimeCall {
-            operator: self.row_of(base.operator),
-            is_wait: is_wait || record.is_marked_as_wait,
-        };
+        let is_wait = is_wait || record.is_marked_as_wait;
+        let kind = HostKind::RuntimeCall { operator: self.row_of(base.operator), is_wait };
         let last = &mut self.threads[record.thread as usize].call;
         // A call inside the previous one is the runtime calling the driver.
         let outer = last.filter(|outer| outer.span.contains(span.start_ns) && span.end_ns <= outer.span.end_ns);
@@ -236,12 +225,9 @@ impl StackBuilder<'_> {
 
     /// Returns the parent's stack with the lines being executed, or `None` where the trace does not give them.
     fn with_executing_lines(&mut self, record: &HostRecord, base: Context) -> Result<Option<StackId>> {
-        let lines = self.trace.details[record.details].call_stack;
-        let Some((stack, lines)) =
-            base.stack.zip(lines).filter(|_| self.trace.has_executing_lines && self.has_python_events)
-        else {
-            return Ok(None);
-        };
+        let has_lines = self.trace.has_executing_lines && self.has_python_events;
+        let lines = self.trace.details[record.details].call_stack.filter(|_| has_lines);
+        let Some((stack, lines)) = base.stack.zip(lines) else { return Ok(None) };
         let time_ns = self.clock.time_ns(record.start_ns);
         let is_in = |call: &HostEvent| call.thread == record.thread && call.span.contains(time_ns);
         if self.backward_calls.iter().rev().take(MAX_BACKWARD_CALL_DEPTH).any(is_in) {
@@ -261,7 +247,7 @@ impl StackBuilder<'_> {
         let parents = base.operator.and_then(|parent| frames_of(&trace.host[parent as usize])).unwrap_or_default();
         let shared = frames.iter().zip(parents).take_while(|(own, parents)| own == parents).count();
         frames[shared..].iter().try_fold(base.stack, |top, &name| {
-            let frame = self.classify(HostCategory::Python, name).frame;
+            let (_, frame) = self.classify(HostCategory::Python, name);
             self.profile.stacks.push_interned(top, frame).map(Some)
         })
     }

@@ -77,8 +77,8 @@ fn by_launches(trace: &Trace) -> Option<Owners> {
     let mut calls = FxHashMap::<u64, Vec<(i64, usize)>>::default();
     for record in trace.host.iter().filter(|record| record.category == HostCategory::Runtime) {
         if let Some((id, &part)) = record.link.zip(parts.get(&pid_of(record))) {
-            let same_name = calls.entry(id).or_default();
-            same_name.extend((same_name.len() < MAX_CANDIDATES).then_some((record.start_ns, part)));
+            let same_id = calls.entry(id).or_default();
+            same_id.extend((same_id.len() < MAX_CANDIDATES).then_some((record.start_ns, part)));
         }
     }
     let mut fits = BTreeMap::<(u32, usize), (u64, i128)>::new();

@@ -11,6 +11,11 @@ const MAX_CATEGORIES_NAMED: usize = 5;
 /// If more than this share of the launches have no kernel, a whole stream may be missing.
 const MAX_MISSING_SHARE: f64 = 0.05;
 
+const ALL_KERNELS_MISSING: &str = "all kernels are missing from a trace, so the device's time is unknown and only the \
+    host's is shown. Look for a warning from CUPTI or roctracer in the program's output";
+const SOME_KERNELS_MISSING: &str = "the kernels of some launches are missing from a trace, so what the device did after \
+    those is unknown. The profiler stopped before they ran, ran out of buffers, or did not see inside a graph";
+
 /// Notes the launches without kernels, and marks when they may have run. `untimed` is the work that has no times.
 pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock: Clock, untimed: &[WorkEvent]) {
     let calls = || trace.host.iter().filter(|record| record.category == HostCategory::Runtime);
@@ -31,16 +36,7 @@ pub fn add(timeline: &mut Timeline, quality: &mut Quality, trace: &Trace, clock:
     }
     if !missing_ns.is_empty() {
         quality.launches_without_kernels += missing_ns.len() as u64;
-        quality.note(match trace.work.is_empty() {
-            true => {
-                "all kernels are missing from a trace, so the device's time is unknown and only the host's is shown. \
-                Look for a warning from CUPTI or roctracer in the program's output"
-            }
-            false => {
-                "the kernels of some launches are missing from a trace, so what the device did after those is unknown. \
-                The profiler stopped before they ran, ran out of buffers, or did not see inside a graph"
-            }
-        });
+        quality.note(if trace.work.is_empty() { ALL_KERNELS_MISSING } else { SOME_KERNELS_MISSING });
     }
     let are_many = missing_ns.len() as f64 > seen.len() as f64 * MAX_MISSING_SHARE;
     missing_ns.extend(untimed.iter().filter_map(|event| event.submit_ns));

@@ -22,7 +22,6 @@ use anyhow::{Result, anyhow, bail};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use self::clock::Clock;
-
 pub use self::imports::{Import, Imports};
 use self::merged::Part;
 pub use self::merged::split_label;
@@ -200,13 +199,11 @@ fn process(trace: &Trace, clock: Clock, timeline: Timeline) -> Process {
     // An operator's pid is preferred, because the events of Python's other threads may have none.
     let operator = trace.host.iter().find(|record| record.category == HostCategory::Operator);
     let pid = operator.or(trace.host.first()).map(|record| trace.threads[record.thread as usize].0);
+    let name = pid.and_then(|pid| trace.process_names.get(&pid)).map(String::as_str);
     let events = (timeline.host.len() + timeline.work.len() + timeline.iterations.len()) as u64;
     Process {
         count: 1,
-        program: pid
-            .and_then(|pid| trace.process_names.get(&pid).cloned())
-            .or_else(|| trace.program.map(String::from))
-            .unwrap_or_else(|| "python".into()),
+        program: name.or(trace.program).unwrap_or("python").into(),
         host: trace.host_name.clone(),
         pid: pid.and_then(|pid| split_label(&trace.ids[pid]).map_or(&*trace.ids[pid], |(_, pid)| pid).parse().ok()),
         rank: trace.rank,

@@ -93,7 +93,7 @@ pub fn frame(category: HostCategory, name: &str) -> Frame {
         HostCategory::Python => python_frame(name),
         HostCategory::Runtime => Frame::named(name, FrameKind::RuntimeCall),
         // The number is dropped, so that all steps add up in a flame graph.
-        _ if name.starts_with("ProfilerStep#") => Frame::named("ProfilerStep", FrameKind::Annotation),
+        _ if name.starts_with("ProfilerStep#") => Frame::named(Frame::PROFILER_STEP, FrameKind::Annotation),
         _ => Frame::named(name, FrameKind::Annotation),
     }
 }

@@ -20,6 +20,9 @@ pub const MAX_TIMESTAMP_NS: u64 = 9_000_000_000_000_000_000;
 /// This end time marks an event that had not ended when the trace did.
 pub const UNFINISHED: i64 = i64::MAX;
 
+/// A start and an end, in nanoseconds.
+pub type Span = (i64, i64);
+
 /// Of two host events with the same span, the one with the earlier category is the outer one.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HostCategory {
@@ -122,7 +125,7 @@ pub struct IterationRecord {
     pub start_ns: i64,
     pub end_ns: i64,
     /// This runs from the start of the forward pass to the end of the backward pass.
-    pub passes_ns: Option<(i64, i64)>,
+    pub passes_ns: Option<Span>,
     /// The iteration's spans are filled in later, on the timeline's clock.
     pub iteration: Iteration,
 }
@@ -135,7 +138,7 @@ pub struct Trace {
     /// Counts the events that were not understood, by their category's index in `names`.
     pub unread: BTreeMap<u32, u64>,
     /// Holds the spans of the unread events that were on a device.
-    pub unread_device_spans: Vec<(i64, i64)>,
+    pub unread_device_spans: Vec<Span>,
     pub host: Vec<HostRecord>,
     pub work: Vec<WorkRecord>,
     pub memory: Vec<MemoryRecord>,
@@ -158,7 +161,7 @@ pub struct Trace {
     pub thread_names: FxHashMap<(u32, u32), String>,
     pub devices: FxHashMap<u32, (String, Option<Capabilities>)>,
     /// Lists the tracks of devices that the trace gives no number, as indexes into `ids`.
-    pub numbered_devices: IndexSet<u32, FxBuildHasher>,
+    pub unnumbered_devices: IndexSet<u32, FxBuildHasher>,
     /// True if the pids have labels, which tell apart the ranks of a merged trace.
     pub has_labels: bool,
     /// This is the Unix time at which the trace's clock read 0.
@@ -196,8 +199,16 @@ impl Trace {
         self.names.intern_fields(&[Raw(name)], || name.into())
     }
 
-    pub fn no_details(&mut self) -> u32 {
-        self.details.intern("", Details::default)
+    /// Adds a host record without details, and returns its index.
+    pub fn add_plain(&mut self, category: HostCategory, thread: u32, (start_ns, end_ns): Span, name: u32) -> usize {
+        let details = self.details.intern("", Details::default);
+        self.host.push(HostRecord { start_ns, end_ns, category, name, thread, details, ..HostRecord::default() });
+        self.host.len() - 1
+    }
+
+    pub fn add_submission(&mut self, thread: u32, time_ns: i64) -> usize {
+        let name = self.name("");
+        self.add_plain(HostCategory::Submission, thread, (time_ns, time_ns), name)
     }
 
     /// Interns a call stack from Python's frames, innermost first, with `;` between them.
@@ -219,7 +230,7 @@ pub fn listed_inputs(shapes: &str, types: &str) -> Inputs {
 }
 
 /// Validates the start and end that a table or a database gives.
-pub fn checked_span(start_ns: i64, end_ns: i64) -> Result<(i64, i64)> {
+pub fn checked_span(start_ns: i64, end_ns: i64) -> Result<Span> {
     ensure!(start_ns.unsigned_abs() <= MAX_TIMESTAMP_NS, "a time is out of range");
     let duration_ns = end_ns.saturating_sub(start_ns);
     ensure!(duration_ns <= limits::DURATION_NS.max as i64, "a duration is past the limit of 11 days");
@@ -231,7 +242,7 @@ pub fn start_ns(event: &Event) -> Result<i64> {
     start_ns.context("`ts` is not a number or is out of range, in the event")
 }
 
-pub fn span_ns(event: &Event) -> Result<(i64, i64)> {
+pub fn span_ns(event: &Event) -> Result<Span> {
     let (start_ns, duration_ns) = (start_ns(event)?, event.duration.nanoseconds());
     ensure!(duration_ns.is_some() || event.duration.non_null().is_none(), "`dur` is not a number, in the event");
     limits::DURATION_NS.check(duration_ns.unwrap_or(0).max(0) as u64)?;

@@ -7,7 +7,7 @@ mod lines;
 pub mod nvdisasm;
 
 use anyhow::{Context, Result, ensure};
-use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
+use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{FileHeader, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian, SectionIndex, SymbolIndex};
 
@@ -77,7 +77,7 @@ impl<'a> Cubin<'a> {
         let symbols = self.symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC);
         symbols.filter_map(move |(index, symbol)| {
             let (section, address) = self.place(index, symbol)?;
-            let data = section.data(LE, self.bytes).ok()?;
+            let data = self.sections.section(section).ok()?.data(LE, self.bytes).ok()?;
             let code = match usize::try_from(symbol.st_value(LE)).ok()? {
                 0 => data,
                 start => data.get(start..)?.get(..usize::try_from(symbol.st_size(LE)).ok()?)?,
@@ -95,14 +95,10 @@ impl<'a> Cubin<'a> {
         Some((index, section.data(LE, self.bytes).ok()?))
     }
 
-    fn place(
-        &self,
-        index: SymbolIndex,
-        symbol: &Sym64<LittleEndian>,
-    ) -> Option<(&'a SectionHeader64<LittleEndian>, u64)> {
+    /// Returns a symbol's section and its synthetic address.
+    fn place(&self, index: SymbolIndex, symbol: &Sym64<LittleEndian>) -> Option<(SectionIndex, u64)> {
         let section = self.symbols.symbol_section(LE, symbol, index).ok()??;
-        let offset = u32::try_from(symbol.st_value(LE)).ok()?;
-        Some((self.sections.section(section).ok()?, (section.0 as u64) << 32 | u64::from(offset)))
+        Some((section, (section.0 as u64) << 32 | u64::from(u32::try_from(symbol.st_value(LE)).ok()?)))
     }
 
     /// Returns a section's relocated bytes, or no bytes if it is absent.

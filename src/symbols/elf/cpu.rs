@@ -9,45 +9,29 @@ use super::bytes_at;
 use format::records::Function;
 use format::symbols::Instruction;
 
-#[derive(Clone, Copy)]
-pub enum Cpu {
-    X86_64,
-    Aarch64,
+pub fn is_cpu(architecture: &str) -> bool {
+    matches!(architecture, Function::X86_64 | Function::AARCH64)
 }
 
-impl Cpu {
-    pub fn of_file(elf: &object::File) -> Option<Self> {
-        match elf.architecture() {
-            Architecture::X86_64 => Some(Self::X86_64),
-            Architecture::Aarch64 => Some(Self::Aarch64),
-            _ => None,
-        }
-    }
-
-    pub fn named(architecture: &str) -> Option<Self> {
-        match architecture {
-            Function::X86_64 => Some(Self::X86_64),
-            Function::AARCH64 => Some(Self::Aarch64),
-            _ => None,
-        }
-    }
-
-    /// Decodes the instruction at the start of `code`, without scopes. A branch's target is shown as an offset.
-    pub fn instruction(self, code: &[u8], offset: u64) -> Instruction {
-        let decoded = match self {
-            Self::X86_64 => x86_64_mnemonic_and_text(code, offset),
-            Self::Aarch64 => aarch64_mnemonic_and_text(code, offset),
-        };
-        let (mnemonic, text) = decoded.unzip();
-        Instruction { mnemonic, text, offset, ..Instruction::default() }
-    }
+/// Decodes the instruction at the start of `code`, without scopes. A branch's target is shown as an offset.
+pub fn instruction(architecture: &str, code: &[u8], offset: u64) -> Instruction {
+    let decoded = match architecture {
+        Function::X86_64 => x86_64_mnemonic_and_text(code, offset),
+        Function::AARCH64 => aarch64_mnemonic_and_text(code, offset),
+        _ => None,
+    };
+    let (mnemonic, text) = decoded.unzip();
+    Instruction { mnemonic, text, offset, ..Instruction::default() }
 }
 
 /// Disassembles the instruction at an address. The result has no scopes.
 pub fn instruction_at(elf: &object::File, svma: u64, offset: u64) -> Instruction {
-    Cpu::of_file(elf).map_or(Instruction { offset, ..Instruction::default() }, |cpu| {
-        cpu.instruction(bytes_at(elf, svma).unwrap_or_default(), offset)
-    })
+    let architecture = match elf.architecture() {
+        Architecture::X86_64 => Function::X86_64,
+        Architecture::Aarch64 => Function::AARCH64,
+        _ => "",
+    };
+    instruction(architecture, bytes_at(elf, svma).unwrap_or_default(), offset)
 }
 
 fn x86_64_mnemonic_and_text(code: &[u8], offset: u64) -> Option<(String, String)> {
@@ -87,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_recorded_function_is_read_for_the_processor_that_it_names() {
-        let text = |architecture, code: &[u8]| Cpu::named(architecture)?.instruction(code, 0).text;
+        let text = |architecture, code: &[u8]| instruction(architecture, code, 0).text;
         let code = 0x4e22_cc20_u32.to_le_bytes();
         assert_eq!(text("aarch64", &code).unwrap(), "fmla v0.4s, v1.4s, v2.4s");
         assert_eq!(text("x86-64", &code).unwrap(), "and ah, cl");

@@ -91,16 +91,12 @@ fn nests_too_deep(dwarf: &gimli::Dwarf<impl gimli::Reader>) -> gimli::Result<boo
 /// Relocates a section. `object`'s own relocation map would ignore the addresses that a JIT gave the sections.
 fn relocated(elf: &object::File, section: &object::Section) -> Option<Vec<u8>> {
     let mut bytes = section.data().ok()?.to_vec();
-    for (offset, relocation) in
-        section.relocations().filter(|(_, relocation)| relocation.kind() == RelocationKind::Absolute)
-    {
+    for (offset, relocation) in section.relocations().filter(|(_, it)| it.kind() == RelocationKind::Absolute) {
         let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
         let value = symbol_svma(elf, &elf.symbol_by_index(symbol).ok()?).wrapping_add_signed(relocation.addend());
         let width = usize::from(relocation.size() / 8);
-        bytes
-            .get_mut(usize::try_from(offset).ok()?..)?
-            .get_mut(..width)?
-            .copy_from_slice(value.to_le_bytes().get(..width)?);
+        let field = bytes.get_mut(usize::try_from(offset).ok()?..)?.get_mut(..width)?;
+        field.copy_from_slice(value.to_le_bytes().get(..width)?);
     }
     Some(bytes)
 }

@@ -81,9 +81,8 @@ fn section(file: &Rc<Mmap>, name: &str) -> Option<Reader> {
         Cow::Owned(bytes) => unpacked(bytes),
         Cow::Borrowed(bytes) => {
             let offset = section.file_range().filter(|_| !bytes.is_empty())?.0 as usize;
-            Reader::new(
-                EndianReader::new(Bytes::Mapped(file.clone()), LittleEndian).range(offset..offset + bytes.len()),
-            )
+            let whole_file = EndianReader::new(Bytes::Mapped(file.clone()), LittleEndian);
+            Reader::new(whole_file.range(offset..offset + bytes.len()))
         }
     })
 }

@@ -60,7 +60,6 @@ impl HostFunctions {
         if let Ok(elf) = object::File::parse(&*file) {
             name_bytes = elf::name_bytes(&elf);
             let all = elf.symbols().map(|it| (it, false)).chain(elf.dynamic_symbols().map(|it| (it, true)));
-
             symbols.extend(all.filter(|(symbol, _)| is_function(symbol)).filter_map(|(symbol, is_dynamic)| {
                 let (start, index) = (symbol_svma(&elf, &symbol), symbol.index().0.try_into().ok()?);
                 Some(Symbol { svma: start..start.checked_add(symbol.size())?, index, is_dynamic })

@@ -33,7 +33,7 @@ pub fn function_name(symbol: &str) -> String {
     let stem = symbol.split_once('.').filter(|(_, suffix)| is_clone(suffix)).map_or(symbol, |(stem, _)| stem);
     let stem = scalar_symbol(stem);
     let name = demangle_cpp(stem).unwrap_or_else(|| stem.to_owned());
-    if sycl::mentions_sycl(&name) { sycl::function(&name) } else { name }
+    if name.contains(sycl::NAMESPACE) { sycl::function(&name) } else { name }
 }
 
 /// Returns the function of which `symbol` is a vectorised variant, or else `symbol` itself.

@@ -1,6 +1,6 @@
 //! Shortens the demangled names of SYCL programs, which spell out the types of everything around a lambda.
 
-const NAMESPACE: &str = "sycl::_V1::";
+pub const NAMESPACE: &str = "sycl::_V1::";
 const DETAIL: &str = "sycl::_V1::detail::";
 const ANONYMOUS: &str = "(anonymous namespace)";
 const LAMBDA: &str = "{lambda";
@@ -15,10 +15,6 @@ pub enum Length {
     Short,
     /// The name keeps the parameters of functions and lambdas, which tell overloads apart.
     Full,
-}
-
-pub fn mentions_sycl(name: &str) -> bool {
-    name.contains(NAMESPACE)
 }
 
 /// Shortens a function's name. SYCL's own lose their template arguments, so each is one frame for all kernels.

@@ -40,9 +40,9 @@ pub struct ZebinKernel<'a> {
 }
 
 struct Symbol<'a> {
-    pub name: &'a str,
-    pub addresses: Range<u64>,
-    pub is_function: bool,
+    name: &'a str,
+    addresses: Range<u64>,
+    is_function: bool,
 }
 
 impl<'a> Zebin<'a> {

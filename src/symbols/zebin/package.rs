@@ -38,8 +38,6 @@ pub fn compiled_forms<'a>(relocated: &[Zebin<'a>], compiled: &[Zebin<'a>]) -> Ve
     for zebin in compiled {
         by_signature.entry(signature(zebin)).and_modify(|only| *only = None).or_insert(Some(zebin.bytes()));
     }
-    relocated
-        .iter()
-        .map(|zebin| by_signature.get(&signature(zebin)).copied().flatten().unwrap_or(zebin.bytes()))
-        .collect()
+    let original = |zebin| by_signature.get(&signature(zebin)).copied().flatten();
+    relocated.iter().map(|zebin| original(zebin).unwrap_or(zebin.bytes())).collect()
 }
