@@ -139,6 +139,9 @@ impl Parts {
 
         let (mut rows, mut unfinished, mut delegated_ns) = (Vec::new(), Vec::new(), FxHashMap::<_, u64>::default());
         let row_offsets = std::mem::take(&mut encoded.row_offsets);
+        // A part has only some of the samples, so it could take an outdated note for a true one.
+        let totals = || row_offsets.iter().filter_map(|&offset| encoded.at(offset));
+        recording.definitions.retain(|_, it| !matches!(it, Definition::Note(note) if note.is_outdated(totals())));
         let samples = KernelSamples::of(row_offsets.iter().filter_map(|&offset| encoded.at::<Key>(offset)), &recording);
         recording.locations_of_all_parts = samples.locations.into_iter().collect();
         let mut enter = |key, ns: u64| {
@@ -290,5 +293,43 @@ fn enclosing_operator(key: Key, encoded: &Encoded) -> Option<OperatorId> {
         Definition::Operator(operator) => operator.parent,
         Definition::Stack(Stack { frame: Frame::InOperator(operator), .. }) => Some(operator),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::blocks::{BlockName, HEADER_BYTES, encode_block, file_header};
+
+    /// Returns whether any part has the note on unmatched samples, and would show it. Each stack has one sample.
+    fn shows_the_note(stacks: u32, unmatched_samples: u64) -> bool {
+        let sample = |stack| {
+            let caller = Caller { stack: StackId(stack), thread: ThreadId(1) };
+            let site = Site { caller, stream: StreamId(1), work: WorkId(1) };
+            let location = CodeLocation::Described(DescribedInstructionId(1));
+            (Key::Samples { site, location, kind: SampleKind::Time }, Sums::count(1))
+        };
+        let rows =
+            (1..=stacks).map(sample).chain([(Key::Loss(Loss::UnmatchedSamples), Sums::count(unmatched_samples))]);
+        let mut file = file_header().to_vec();
+        for (kind, payload) in [
+            (Kind::PROCESS, encode_all([Process::default()])),
+            (Kind::DEFINITIONS, encode_all([Note(Note::UNMATCHED_STALLS.into()).into_definition()])),
+            (Kind::TOTALS, encode_all(rows)),
+        ] {
+            file.extend(encode_block(BlockName::only(kind), 0, payload.len().next_multiple_of(HEADER_BYTES), &payload));
+            file.resize(file.len().next_multiple_of(HEADER_BYTES), 0);
+        }
+        let (mut parts, mut is_shown) = (Parts::read(&*file, file.len() as u64).unwrap(), false);
+        while let Some(part) = parts.next_part() {
+            is_shown |= part.all::<Note>().any(|(_, note)| !note.is_outdated(part.totals.iter().copied()));
+        }
+        is_shown
+    }
+
+    #[test]
+    fn unmatched_samples_are_judged_against_those_of_all_parts() {
+        let stacks = 2 * PART_RECORDS as u32;
+        assert_eq!([shows_the_note(stacks, 10_000), shows_the_note(stacks, 20_000)], [false, true]);
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Key, Loss, Sums};
+
 /// Describes the recorded process. It is written once, at the start of the file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
@@ -52,5 +54,18 @@ impl Note {
 
     pub fn are_many_unmatched(unmatched_samples: u64, all_samples: u64) -> bool {
         unmatched_samples > all_samples / 10
+    }
+
+    /// Returns whether the totals of the whole recording show that this note is no longer true.
+    pub fn is_outdated(&self, totals: impl Iterator<Item = (Key, Sums)>) -> bool {
+        if self.0 != Self::UNMATCHED_STALLS {
+            return false;
+        }
+        let (unmatched, all) = totals.fold((0_u64, 0_u64), |(unmatched, all), (key, Sums { count, .. })| match key {
+            Key::Loss(Loss::UnmatchedSamples) => (unmatched.saturating_add(count), all.saturating_add(count)),
+            Key::Samples { .. } => (unmatched, all.saturating_add(count)),
+            _ => (unmatched, all),
+        });
+        !Self::are_many_unmatched(unmatched, all)
     }
 }

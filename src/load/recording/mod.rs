@@ -101,11 +101,11 @@ fn add_losses(quality: &mut Quality, recording: &Recording) {
     if let Some(condensed) = &recording.condensed {
         quality.note(if condensed.processes > 1 { MERGED_PROCESSES } else { DROPPED_TIMELINES });
     }
-    for (_, Note(note)) in recording.all::<Note>() {
-        if note == Note::UNMATCHED_STALLS && !has_many_unmatched_samples(recording) {
+    for (_, note) in recording.all::<Note>() {
+        if note.is_outdated(recording.totals.iter().copied()) {
             continue;
         }
-        let (finding, remedy) = split_remedy(note);
+        let (finding, remedy) = split_remedy(&note.0);
         let quoted = format!("the recording says {}", quotation(finding));
         quality.note(remedy.map_or(quoted.clone(), |remedy| with_remedy(quoted, remedy)));
     }
@@ -120,15 +120,6 @@ fn add_losses(quality: &mut Quality, recording: &Recording) {
         };
         *count = count.saturating_add(sums.count);
     }
-}
-
-fn has_many_unmatched_samples(recording: &Recording) -> bool {
-    let count = |is_wanted: fn(&Key) -> bool| {
-        let wanted = recording.totals.iter().filter(|(key, _)| is_wanted(key));
-        wanted.fold(0, |count, (_, sums)| sums.count.saturating_add(count))
-    };
-    let unmatched = count(|key| *key == Key::Loss(Loss::UnmatchedSamples));
-    Note::are_many_unmatched(unmatched, unmatched.saturating_add(count(|key| matches!(key, Key::Samples { .. }))))
 }
 
 fn add_launches(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) {
