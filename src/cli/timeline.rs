@@ -12,7 +12,7 @@ use flate2::write::GzEncoder;
 
 use super::{output, tell};
 use analysis::study::Study;
-use profile::{Profile, StepSource};
+use profile::Profile;
 use render::chrome::Export;
 
 /// If `path` is a folder, each process gets a file in it.
@@ -50,7 +50,7 @@ fn file_names(profile: &Profile, processes: &[usize]) -> impl Iterator<Item = (u
     let mut processes = processes.to_vec();
     processes.sort_by_cached_key(|&process| {
         let timeline = &profile.processes[process].timeline;
-        let has_steps = !timeline.steps.is_empty() && timeline.step_source != StepSource::WholeTrace;
+        let has_steps = !timeline.real_steps().is_empty();
         Reverse((has_steps, timeline.work.iter().map(|event| u128::from(event.device_ns())).sum::<u128>()))
     });
     let mut ranks = BTreeSet::new();

@@ -258,7 +258,7 @@ pub struct ApiCalls {
     pub process: usize,
     pub name: String,
     pub count: u64,
-    pub host_ns: Option<u64>,
+    pub host_ns: u64,
     pub shortest_ns: Option<u64>,
     pub longest_ns: Option<u64>,
 }

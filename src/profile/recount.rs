@@ -44,13 +44,13 @@ impl Profile {
             for event in timeline.host.iter().filter(|event| matches!(event.kind, HostKind::RuntimeCall { .. })) {
                 let ns = event.span.duration_ns();
                 let row = *rows.entry(self.stacks.leaf_id(event.stack)).or_insert_with(|| {
-                    let (name, first_ns) = (self.stacks.leaf(event.stack).name.clone(), Some(ns));
-                    let (host_ns, shortest_ns, longest_ns) = (Some(0), first_ns, first_ns);
-                    self.api_calls.push(ApiCalls { process, name, count: 0, host_ns, shortest_ns, longest_ns });
+                    let (name, shortest_ns, longest_ns) =
+                        (self.stacks.leaf(event.stack).name.clone(), Some(ns), Some(ns));
+                    self.api_calls.push(ApiCalls { process, name, count: 0, host_ns: 0, shortest_ns, longest_ns });
                     self.api_calls.len() - 1
                 });
                 let row = &mut self.api_calls[row];
-                (row.count, row.host_ns) = (row.count + 1, row.host_ns.map(|sum_ns| sum_ns.saturating_add(ns)));
+                (row.count, row.host_ns) = (row.count + 1, row.host_ns.saturating_add(ns));
                 (row.shortest_ns, row.longest_ns) = (row.shortest_ns.min(Some(ns)), row.longest_ns.max(Some(ns)));
             }
         }

@@ -259,23 +259,31 @@ impl Stacks {
         Some(self.leaf(self.nodes[stack.index()].users_line?))
     }
 
+    /// Returns the stack's callers from the root on, and then the stack itself.
+    pub fn path(&self, stack: Option<StackId>) -> Vec<StackId> {
+        let mut path = Vec::from_iter(std::iter::successors(stack, |&stack| self.caller(stack)));
+        path.reverse();
+        path
+    }
+
     /// Returns the stack's frames, root first.
     pub fn frame_ids(&self, stack: Option<StackId>) -> Vec<FrameId> {
-        let stacks = stack.into_iter().flat_map(|stack| self.with_callers(stack));
-        let mut frames: Vec<_> = stacks.map(|stack| self.leaf_id(stack)).collect();
-        frames.reverse();
-        frames
+        self.path(stack).into_iter().map(|stack| self.leaf_id(stack)).collect()
+    }
+
+    /// Names the runtime call that submitted each stack's work. That is the leaf, except in a graph replay, whose stack
+    /// continues past the call to the place where the graph was captured.
+    pub fn runtime_calls(&self) -> Vec<Option<&str>> {
+        let calls = self.fold(|caller, stack| match (caller.copied().unwrap_or_default(), self.leaf(stack)) {
+            ((Some(call), is_replay), frame) if is_replay || frame.kind == FrameKind::Origin => (Some(call), true),
+            (_, frame) => ((frame.kind == FrameKind::RuntimeCall).then_some(&*frame.name), false),
+        });
+        calls.into_iter().map(|(call, _)| call).collect()
     }
 
     /// Returns whether the two frames are in the same function, at any lines.
     pub fn share_function(&self, a: FrameId, b: FrameId) -> bool {
         a == b || self.frame(a).function() == self.frame(b).function()
-    }
-
-    pub fn root_to_leaf(&self, stack: Option<StackId>) -> Vec<&Frame> {
-        let mut frames: Vec<_> = stack.into_iter().flat_map(|stack| self.leaf_to_root(stack)).collect();
-        frames.reverse();
-        frames
     }
 
     pub fn leaf_to_root(&self, stack: StackId) -> impl Iterator<Item = &Frame> {

@@ -44,6 +44,11 @@ impl Timeline {
         self.collectives.sort_by_key(|collective| collective.call_ns);
     }
 
+    /// Returns the steps, without the placeholder that a trace with no steps has.
+    pub fn real_steps(&self) -> &[StepMark] {
+        if self.step_source == StepSource::WholeTrace { &[] } else { &self.steps }
+    }
+
     pub fn threads(&self) -> impl Iterator<Item = &[HostEvent]> {
         self.host.chunk_by(|a, b| a.thread == b.thread)
     }

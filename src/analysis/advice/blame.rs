@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::item::{Advice, Highlights, quoted};
 use crate::common::add_to;
-use profile::{FrameKind, Launches, SourceLine, StackId, Stacks};
+use profile::{Frame, FrameKind, Launches, SourceLine, StackId, Stacks};
 
 /// Adds up a cost by the stacks that caused it.
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Blame {
 impl<'a> Hotspot<'a> {
     pub fn at(stacks: &'a Stacks, stack: StackId) -> Self {
         let named = stacks.leaf_to_root(stack).filter(|frame| frame.kind == FrameKind::Annotation);
-        let name = named.map(|frame| &*frame.name).find(|name| !name.starts_with("ProfilerStep"));
+        let name = named.map(|frame| &*frame.name).find(|name| !name.starts_with(Frame::PROFILER_STEP));
         Self {
             line: stacks.users_line(stack).and_then(|frame| frame.line.as_ref()),
             name,

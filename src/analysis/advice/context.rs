@@ -3,16 +3,14 @@
 use rustc_hash::FxHashMap;
 
 use super::blame::{Blame, Hotspot};
-use super::item::share;
+use super::item::{Advice, share};
 use crate::common::{IntervalSet, add_to, is_on_host, operator_events, start_offsets_ns};
 use crate::distributed::{CollectiveStats, Rank};
 use crate::idle::Idle;
 use crate::kernels::tensor_cores::TensorCores;
 use crate::study::Study;
 use crate::timeline::period::Period;
-use profile::{
-    Device, HostEvent, HostKind, Launches, MemoryPeak, Profile, StepSource, Timeline, Transfer, Work, WorkEvent,
-};
+use profile::{Device, HostEvent, HostKind, Launches, MemoryPeak, Profile, Timeline, Transfer, Work, WorkEvent};
 
 const MAX_CAPTURE_SHARE: f64 = 0.05;
 
@@ -136,7 +134,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn has_steps(&self) -> bool {
-        !self.timeline.steps.is_empty() && self.timeline.step_source != StepSource::WholeTrace
+        !self.timeline.real_steps().is_empty()
     }
 
     pub fn operators(&self) -> impl Iterator<Item = &'a HostEvent> {
@@ -155,6 +153,11 @@ impl<'a> Context<'a> {
 
     pub fn name_of(&self, event: &HostEvent) -> &'a str {
         &self.profile.stacks.leaf(event.stack).name
+    }
+
+    /// Applies a rule to each accelerator, and returns the finding with the most time.
+    pub fn worst(&self, rule: impl Fn(&Self, &Accelerator) -> Option<Advice>) -> Option<Advice> {
+        self.accelerators.iter().filter_map(|used| rule(self, used)).max_by_key(Advice::time_ns)
     }
 
     /// Finds the hotspot among the events, each weighted by its time in the period.

@@ -82,8 +82,7 @@ fn bound_pipes(context: &Context) -> Vec<Advice> {
     let all_ns = computing.clone().fold(0, |sum_ns: u64, (row, _)| sum_ns.saturating_add(row.device_ns));
     let items = by_kernel(computing.clone().map(|&(row, _)| row)).into_iter().filter_map(|(name, used)| {
         let pipe = used.pipes.first().filter(|pipe| pipe.busy_share >= MIN_BOUND_SHARE)?;
-        let kernel_ns = used.pipes.iter().fold(0, |sum_ns: u64, pipe| sum_ns.saturating_add(pipe.device_ns));
-        let kernel_share = Some(share(kernel_ns, all_ns)).filter(|&share| share >= MIN_KERNEL_SHARE)?;
+        let kernel_share = Some(share(used.pipes_ns(), all_ns)).filter(|&share| share >= MIN_KERNEL_SHARE)?;
         let (work, action) = explain(pipe.name)?;
         let finding = format!(
             "{} has {} of the computing time, and is bound by {work}: its pipe {} is busy {} of the time.",

@@ -18,8 +18,7 @@ const MAX_NARROW_SHARE: f64 = 0.1;
 const MAX_MEMORY_SHARE: f64 = 0.9;
 
 pub fn advise(context: &Context) -> Vec<Advice> {
-    let precision = context.accelerators.iter().filter_map(|used| mixed_precision(context, used));
-    precision.max_by_key(|item| item.saving_ns).into_iter().chain(memory_pressure(context)).collect()
+    context.worst(mixed_precision).into_iter().chain(memory_pressure(context)).collect()
 }
 
 fn mixed_precision(context: &Context, used: &Accelerator) -> Option<Advice> {

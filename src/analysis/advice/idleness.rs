@@ -7,7 +7,7 @@ use super::blame::{Blame, Hotspot};
 use super::context::{Accelerator, Context};
 use super::item::Metric::{Count, Name, Ns, Share};
 use super::item::{Advice, percent, quoted, share};
-use crate::common::{IntervalSet, is_wait};
+use crate::common::{IntervalSet, is_wait, largest_first};
 use crate::idle::places::around;
 use crate::idle::{Cause, GapStats, Idle, UNKNOWN_HOST_CODE};
 use profile::{FrameKind, HostKind, Interval};
@@ -24,8 +24,7 @@ const UNSEEN_CAUSE: &str = "The device was probably busy with work that the prof
     process. Wait for the device before the profiler starts.";
 
 pub fn advise(context: &Context) -> Vec<Advice> {
-    let idlest = context.accelerators.iter().filter_map(|used| low_utilisation(context, used));
-    host_code(context).into_iter().chain(idlest.max_by_key(|item| item.symptom_ns)).collect()
+    host_code(context).into_iter().chain(context.worst(low_utilisation)).collect()
 }
 
 fn host_code(context: &Context) -> Vec<Advice> {
@@ -73,8 +72,7 @@ fn low_utilisation(context: &Context, used: &Accelerator) -> Option<Advice> {
     used.work.iter().find(|event| context.is_kernel(event))?;
     let rest_ns = context.period_ns().saturating_sub((utilisation * context.period_ns() as f64).round() as u64);
     let busy: IntervalSet = used.work.iter().map(|event| event.span).collect();
-    let mut gaps = Vec::from_iter(context.period.intervals.parts().flat_map(|part| busy.gaps(part)));
-    gaps.sort_by_key(|gap| std::cmp::Reverse(gap.duration_ns()));
+    let gaps = largest_first(context.period.intervals.without(&busy).parts(), |gap| gap.duration_ns());
     let [longest_ns, second_ns] = [0, 1].map(|index| gaps.get(index).map_or(0, |gap| gap.duration_ns()));
 
     let is_outlier = share(longest_ns, rest_ns) > MIN_SHARE_OF_OUTLIER
@@ -84,11 +82,8 @@ fn low_utilisation(context: &Context, used: &Accelerator) -> Option<Advice> {
     let item = outlier.unwrap_or_else(|| many_gaps(context, used, utilisation, rest_ns));
     let idle_ns = used.idle.iter().map(|idle| idle.ns).sum();
     let item = Advice { symptom_ns, ..item }.with("device", Count(used.device.ordinal.into()));
-    Some(
-        item.with("utilisation", Share(utilisation))
-            .with("idle_ns", Ns(idle_ns))
-            .with("longest_gap_ns", Ns(longest_ns)),
-    )
+    let item = item.with("utilisation", Share(utilisation)).with("idle_ns", Ns(idle_ns));
+    Some(item.with("longest_gap_ns", Ns(longest_ns)))
 }
 
 /// Reports one long gap. It claims no saving, because nothing shows that the gap would recur. Returns `None` if the gap
@@ -148,17 +143,13 @@ fn long_gap(context: &Context, used: &Accelerator, gap: Interval) -> Option<Advi
         None => format!("..{}", context.seconds_of_run(gap.start_ns.saturating_add(999))),
     };
     let item = Advice::new("long-gap", finding, format!("{cause} `--time {rest}` looks at the work without it."));
-    Some(match innermost {
-        Some(event) => {
-            let line = Hotspot::at(&context.profile.stacks, event.stack).line;
-            // The idle view charges a wait for submitted work to the launch of that work, so that stack is highlighted.
-            let stack = next.filter(|_| was_submitted).map_or(event.stack, |next| context.row(next).stack);
-            let mut item = item.at(line).with("call", Name(context.name_of(event).into()));
-            item.highlights.stacks.insert(stack);
-            item.with("in_call_ns", Ns(event.span.duration_ns()))
-        }
-        None => item,
-    })
+    let Some(event) = innermost else { return Some(item) };
+    let line = Hotspot::at(&context.profile.stacks, event.stack).line;
+    // The idle view charges a wait for submitted work to the launch of that work, so that stack is highlighted.
+    let stack = next.filter(|_| was_submitted).map_or(event.stack, |next| context.row(next).stack);
+    let mut item = item.at(line).with("call", Name(context.name_of(event).into()));
+    item.highlights.stacks.insert(stack);
+    Some(item.with("in_call_ns", Ns(event.span.duration_ns())))
 }
 
 fn many_gaps(context: &Context, used: &Accelerator, utilisation: f64, rest_ns: u64) -> Advice {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::common::shortened;
@@ -38,8 +39,7 @@ pub struct Advice {
     pub process: usize,
     /// This many processes have the finding.
     pub processes: usize,
-    #[serde(serialize_with = "as_object")]
-    pub evidence: Vec<(&'static str, Metric)>,
+    pub evidence: IndexMap<&'static str, Metric>,
     #[serde(skip)]
     pub highlights: Highlights,
     /// This is the time that the finding concerns, where that differs from its saving.
@@ -67,10 +67,6 @@ pub enum Metric {
     Count(u64),
     Share(f64),
     Name(String),
-}
-
-fn as_object<S: serde::Serializer>(evidence: &[(&str, Metric)], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(evidence.iter().map(|(name, metric)| (name, metric)))
 }
 
 impl Advice {
@@ -105,7 +101,7 @@ impl Advice {
     }
 
     pub(super) fn with(mut self, name: &'static str, metric: Metric) -> Self {
-        self.evidence.push((name, metric));
+        self.evidence.insert(name, metric);
         self
     }
 }

@@ -31,10 +31,9 @@ pub fn advise(study: &Study, run: &Distributed) -> Option<Advice> {
              shared or throttled.",
         )
     } else {
+        let inside = hotspot.name.map(|name| format!(" It spends longer than they do in {}", quoted(name)));
         (
-            hotspot.name.map_or(" It loses the time on the host".into(), |name| {
-                format!(" It spends longer than they do in {}", quoted(name))
-            }),
+            inside.unwrap_or(" It loses the time on the host".into()),
             "Look for work that only this rank does, such as logging or saving, and for slower data or a busier host. \
              `--view idle --by rank` shows the ranks side by side.",
         )

@@ -24,6 +24,7 @@ use crate::kernels::tensor_cores::TensorCores;
 use crate::study::Study;
 
 const MAX_ITEMS_OF_A_RULE: usize = 3;
+
 /// Returns the advice, with the most time first. Returns `None` if the selection drops work from the selected time.
 pub fn advice(study: &Study) -> Option<Vec<Advice>> {
     if study.selection.narrows_work() {

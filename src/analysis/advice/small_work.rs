@@ -16,12 +16,9 @@ const MIN_EVENTS: u64 = 20;
 const MIN_SHARE: f64 = 0.05;
 
 pub fn advise(context: &Context) -> Vec<Advice> {
-    let worst = |rule: &dyn Fn(&Accelerator) -> Option<Advice>| {
-        context.accelerators.iter().filter_map(rule).max_by_key(|item| item.saving_ns)
-    };
     let directions = [Transfer::HostToDevice, Transfer::DeviceToHost, Transfer::DeviceToDevice, Transfer::Copy];
-    let copies = directions.into_iter().filter_map(|direction| worst(&|used| small_copies(context, used, direction)));
-    copies.chain(worst(&|used| tiny_kernels(context, used))).collect()
+    let copies = directions.map(|direction| context.worst(|context, used| small_copies(context, used, direction)));
+    copies.into_iter().flatten().chain(context.worst(tiny_kernels)).collect()
 }
 
 fn tiny_kernels(context: &Context, used: &Accelerator) -> Option<Advice> {

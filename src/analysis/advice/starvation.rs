@@ -8,15 +8,14 @@ use super::item::Metric::{Count, Ns};
 use super::item::{Advice, percent};
 use crate::common::{IntervalSet, add_to, is_wait};
 use crate::idle::MAX_LAUNCH_GAP_NS;
-use profile::{HostKind, Interval};
+use profile::{HostEvent, HostKind, Interval};
 
 const MAX_LOADER_SHARE: f64 = 0.05;
 const MIN_LAUNCH_BOUND_SHARE: f64 = 0.25;
 const MIN_LATE_LAUNCHES: u64 = 20;
 
 pub fn advise(context: &Context) -> Vec<Advice> {
-    let launches = context.accelerators.iter().filter_map(|used| launch_bound(context, used));
-    data_loader(context).into_iter().chain(launches.max_by_key(|item| item.saving_ns)).collect()
+    data_loader(context).into_iter().chain(context.worst(launch_bound)).collect()
 }
 
 fn data_loader(context: &Context) -> Option<Advice> {
@@ -51,12 +50,8 @@ fn data_loader(context: &Context) -> Option<Advice> {
 
 fn launch_bound(context: &Context, used: &Accelerator) -> Option<Advice> {
     // Other rules report the gaps that these events cause.
-    let other_causes = context
-        .timeline
-        .host
-        .iter()
-        .filter(|event| is_wait(event) || matches!(event.kind, HostKind::DataLoader | HostKind::Communication));
-    let other_causes: IntervalSet = other_causes.map(|event| event.span).collect();
+    let is_cause = |it: &&HostEvent| is_wait(it) || matches!(it.kind, HostKind::DataLoader | HostKind::Communication);
+    let other_causes: IntervalSet = context.timeline.host.iter().filter(is_cause).map(|event| event.span).collect();
     let (mut blame, mut late_launches, mut gaps_ns, mut kernel_ns) = (Blame::default(), 0, 0, 0_u64);
     let mut free_ns = used.work.first()?.span.end_ns;
     for event in &used.work {

@@ -9,9 +9,14 @@ pub fn add_measured(sum: &mut Option<u64>, more: Option<u64>) {
     *sum = sum.iter().copied().chain(more).reduce(u64::saturating_add);
 }
 
-/// Sorts by weight, with the heaviest first. Equal weights keep their order.
+/// Sorts by a key, with the largest first. Items with equal keys keep their order.
+pub fn largest_first<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort_by_key(|item| std::cmp::Reverse(key(item)));
+    items
+}
+
+/// Sorts names with weights, with the heaviest first.
 pub fn most_first<K>(weights: impl IntoIterator<Item = (K, u64)>) -> Vec<(K, u64)> {
-    let mut weights = Vec::from_iter(weights);
-    weights.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
-    weights
+    largest_first(weights, |&(_, weight)| weight)
 }

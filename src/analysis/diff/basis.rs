@@ -13,7 +13,7 @@ use crate::study::filter::TIMELINE_IS_PARTIAL;
 use crate::study::selection::{Root, Selection};
 use crate::study::{Study, TIMELINE_HAS_WRAPPED};
 use crate::views::View;
-use profile::{Profile, StepMark, StepSource};
+use profile::{Profile, StepMark};
 
 pub const SIDES: [&str; 2] = ["before", "after"];
 /// A first step that takes this many times the median is probably a warm-up.
@@ -113,8 +113,7 @@ fn device_ns(profile: &Profile) -> u64 {
 /// Returns each process's steps that begin in the selected time, without the placeholder of a trace with no steps.
 fn real_steps(profile: &Profile, selection: &Selection) -> Vec<Vec<StepMark>> {
     let marks = profile.processes.iter().zip(selection.times(profile)).map(|(process, times)| {
-        let marks = process.timeline.steps.iter().filter(|_| process.timeline.step_source != StepSource::WholeTrace);
-        marks.filter(|mark| times.contains(mark.span.start_ns)).copied().collect()
+        process.timeline.real_steps().iter().filter(|mark| times.contains(mark.span.start_ns)).copied().collect()
     });
     marks.collect()
 }

@@ -14,7 +14,7 @@ const FULL_WIDTH: f64 = 1e12;
 
 pub struct DiffGraph {
     /// Each frame's weight is the larger of its own weights in the two runs, scaled.
-    tree: FlameGraph,
+    pub tree: FlameGraph,
     /// Each frame has its own weight here, and then its weight with its descendants.
     weights: Vec<(Change, Change)>,
 }
@@ -59,11 +59,6 @@ impl DiffGraph {
             tree.add_weight(Node::at(index), ((own.larger() * scale).round() as u64).max(1));
         }
         Self { tree, weights }
-    }
-
-    /// Returns the same frames, each with its weight from the run in which it was heavier.
-    pub fn widths(&self) -> &FlameGraph {
-        &self.tree
     }
 
     /// Returns `None` if the graph already fits.

@@ -60,6 +60,7 @@ impl Diff {
         let operators = rows::operators(&sides, &names);
         let of_spans =
             |ns: fn(Span) -> Option<u64>| Some(basis::change(&sides, [ns(sides[0].span?)?, ns(sides[1].span?)?]));
+        let with_all_frames = |side: &Side| view.possibly_empty_graph(Frames::All, &side.study);
         Ok(Self {
             view,
             basis,
@@ -74,11 +75,7 @@ impl Diff {
             users_labels: users_graph.frames().iter().map(|frame| frame.label.folded.to_owned()).collect(),
             graph: match frames {
                 Frames::User => users_graph,
-                Frames::All => DiffGraph::of(
-                    &sides.each_ref().map(|side| view.possibly_empty_graph(frames, &side.study)),
-                    &sides,
-                    &names,
-                ),
+                Frames::All => DiffGraph::of(&sides.each_ref().map(with_all_frames), &sides, &names),
             },
             runs: sides.map(|side| side.run),
             notes,

@@ -8,7 +8,7 @@ use super::basis::{Side, change};
 use super::change::Change;
 use super::graph::DiffGraph;
 use super::names::Names;
-use crate::common::DurationStats;
+use crate::common::{DurationStats, largest_first};
 use crate::flame_graph::Style;
 use crate::timeline::steps::Breakdown;
 use crate::totals::operators::by_name;
@@ -133,11 +133,9 @@ pub(super) fn frames(graph: &DiffGraph, operators: &[OperatorChange]) -> Vec<Fra
 
 /// Sorts by the change in the first figure, then by that in the second, then by size.
 fn ranked<R>(rows: impl Iterator<Item = R>, figures: impl Fn(&R) -> [Change; 2]) -> Vec<R> {
-    let mut rows = Vec::from_iter(rows);
-    rows.sort_by_key(|row| {
+    largest_first(rows, |row| {
         let [first, second] = figures(row);
         // Non-negative floats sort in the same order as their bits.
-        std::cmp::Reverse([first.growth().abs(), second.growth().abs(), first.larger()].map(f64::to_bits))
-    });
-    rows
+        [first.growth().abs(), second.growth().abs(), first.larger()].map(f64::to_bits)
+    })
 }

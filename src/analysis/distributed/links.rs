@@ -1,10 +1,10 @@
 //! Totals the data that a rank's collectives moved over each kind of link.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::common::largest_first;
 use profile::Profile;
 
 #[derive(Serialize)]
@@ -26,10 +26,9 @@ pub fn of_rank<'a>(profile: &'a Profile, rank: Option<u32>, processes: &[usize])
         let (bytes, transfer_ns) = sums.entry(&link.name).or_default();
         (*bytes, *transfer_ns) = (bytes.saturating_add(link.bytes), transfer_ns.saturating_add(link.transfer_ns));
     }
-    let mut links = Vec::from_iter(sums.into_iter().map(|(name, (bytes, transfer_ns))| {
+    let links = sums.into_iter().map(|(name, (bytes, transfer_ns))| {
         let bytes_per_second = (transfer_ns > 0).then(|| (bytes as f64 * 1e9 / transfer_ns as f64).round() as u64);
         RankLink { rank, process: processes[0], name, bytes, transfer_ns, bytes_per_second }
-    }));
-    links.sort_by_key(|link| Reverse(link.transfer_ns));
-    links
+    });
+    largest_first(links, |link| link.transfer_ns)
 }

@@ -9,7 +9,7 @@ use super::members::Member;
 use super::peers::{self, Calls, MAX_CALLS};
 use crate::study::Study;
 use crate::study::selection::Selection;
-use profile::{Collective, CollectiveNumber, HostKind, Interval, Process, StepMark, StepSource};
+use profile::{Collective, CollectiveNumber, HostKind, Interval, Process};
 
 const MIN_HASH_DIGITS: usize = 32;
 
@@ -190,8 +190,7 @@ fn place(
     }
     let (timeline, lost_start) = (&process.timeline, !process.timeline.is_whole);
     // `--step-on` numbers steps from the start of the timeline, so ranks that lost their starts may disagree.
-    let is_numbered = timeline.step_source != StepSource::WholeTrace && !(lost_start && selection.step_on.is_some());
-    let marks: &[StepMark] = if is_numbered { &timeline.steps } else { &[] };
+    let marks = if lost_start && selection.step_on.is_some() { &[] } else { timeline.real_steps() };
     let begun = marks.partition_point(|mark| mark.span.start_ns <= collective.call_ns);
     match (marks[..begun].last(), marks.get(begun)) {
         (Some(mark), _) if mark.span.contains(collective.call_ns) => {

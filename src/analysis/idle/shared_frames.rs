@@ -11,11 +11,7 @@ pub struct SharedFrames {
 
 /// `range` is the innermost range that was open in between. No operator or runtime call was open.
 pub fn of(stacks: &Stacks, before: Option<StackId>, after: Option<StackId>, range: Option<StackId>) -> SharedFrames {
-    let [before, after, range] = [before, after, range].map(|stack| {
-        let mut path = Vec::from_iter(stack.into_iter().flat_map(|stack| stacks.with_callers(stack)));
-        path.reverse();
-        path
-    });
+    let [before, after, range] = [before, after, range].map(|stack| stacks.path(stack));
     let common = before.iter().zip(&after).take_while(|(before, after)| before == after).count();
     if !before[..common].starts_with(&range) {
         return SharedFrames { stack: range.last().copied(), function: None };

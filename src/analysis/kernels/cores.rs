@@ -1,9 +1,8 @@
 //! Divides kernel time by core type, operator type and pipe, on a device with several kinds of core.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::common::{DurationStats, add_to, apportion, kernel_of};
+use crate::common::{DurationStats, add_to, apportion, kernel_of, largest_first};
 use profile::{Kernel, Launches, Profile};
 
 /// Busy shares are scaled by this into integer weights, which keeps the precision of their means.
@@ -46,9 +45,7 @@ fn grouped<'a, K: Ord>(profile: &'a Profile, key_of: impl Fn(&'a Kernel) -> Opti
         let share = (computes && computing_ns > 0.0).then(|| (cost.device_ns as f64 / computing_ns).min(1.0));
         (key, TypeCost { share, durations: DurationStats::of(durations_ns), ..cost })
     });
-    let mut costs = Vec::from_iter(costs);
-    costs.sort_by_key(|(_, cost)| Reverse(cost.device_ns));
-    costs
+    largest_first(costs, |(_, cost)| cost.device_ns)
 }
 
 /// Splits `total_ns` among the pipes in proportion to their busy shares. It is empty if no pipe was measured.
@@ -72,6 +69,12 @@ pub struct CoreUse<'a> {
     pub operator_type: Option<&'a str>,
     /// The first pipe is the busiest, and limits the kernel's speed.
     pub pipes: Vec<Pipe<'a>>,
+}
+
+impl CoreUse<'_> {
+    pub fn pipes_ns(&self) -> u64 {
+        self.pipes.iter().map(|pipe| pipe.device_ns).fold(0, u64::saturating_add)
+    }
 }
 
 /// Groups rows by kernel name. Kernels with no core type, operator type or pipe are left out.

@@ -1,12 +1,11 @@
 //! Describes each kernel's launches: how they vary, how they fill the device, and which operators make them.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 use super::precision::data_type;
-use crate::common::{DurationStats, add_to, is_on_host};
+use crate::common::{DurationStats, add_to, is_on_host, largest_first};
 use profile::{Profile, Shape, ShapedLaunches, Work};
 
 pub type OperatorAndShape<'a> = (Option<&'a str>, Option<Shape>);
@@ -117,7 +116,5 @@ pub fn details(profile: &Profile) -> FxHashMap<&str, KernelDetail<'_>> {
 }
 
 fn ranked<K>(groups: BTreeMap<K, LaunchStats>) -> Vec<(K, LaunchStats)> {
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, stats)| Reverse((stats.device_ns, stats.calls)));
-    groups
+    largest_first(groups, |(_, stats)| (stats.device_ns, stats.calls))
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::source_files::{SourceFiles, Status, Versions};
-use crate::common::{add_to, most_first};
+use crate::common::{add_to, largest_first, most_first};
 use profile::{Instruction, InstructionSamples, Kernel, Launches, Source, SourceLine, Work};
 use symbols::source::SourceText;
 
@@ -90,9 +90,7 @@ pub fn kernel_rows<'a>(rows: impl Iterator<Item = (&'a Launches, u64)>) -> Vec<K
         kernel.samples = row.samples.iter().fold(kernel.samples, |sum, samples| sum.saturating_add(samples.count));
         kernel.rows.push(row);
     }
-    let mut kernels: Vec<_> = kernels.into_values().collect();
-    kernels.sort_by_key(|kernel| Reverse((kernel.device_ns, kernel.samples)));
-    kernels
+    largest_first(kernels.into_values(), |kernel| (kernel.device_ns, kernel.samples))
 }
 
 impl<'a> Listing<'a> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::sites::{Site, SiteId, Sites};
-use crate::common::DurationStats;
+use crate::common::{DurationStats, largest_first};
 use profile::{MemoryChange, MemoryPool};
 
 #[derive(Serialize)]
@@ -86,12 +86,8 @@ impl<'a> Blocks<'a> {
             }
             if change.bytes > 0 {
                 live_at.insert(address, allocations.len());
-                allocations.push(Allocation {
-                    first: index,
-                    last: None,
-                    bytes: change.bytes as u64,
-                    site: sites.id_of(change),
-                });
+                let site = sites.id_of(change);
+                allocations.push(Allocation { first: index, last: None, bytes: change.bytes as u64, site });
             }
         }
         Self { changes, allocations }
@@ -122,11 +118,8 @@ impl<'a> Blocks<'a> {
     /// Returns who held memory just after the change at index `at`, when the allocator counted `allocated_bytes`.
     pub fn holders<'p>(&self, at: usize, allocated_bytes: u64, sites: &Sites<'p>) -> Vec<Holder<'p>> {
         let mut by_site = BTreeMap::<_, Amount>::new();
-        for allocation in self
-            .allocations
-            .iter()
-            .filter(|allocation| allocation.first <= at && allocation.last.is_none_or(|last| last > at))
-        {
+        let is_live = |block: &&Allocation| block.first <= at && block.last.is_none_or(|last| last > at);
+        for allocation in self.allocations.iter().filter(is_live) {
             by_site.entry(allocation.site).or_default().add(allocation.bytes);
         }
         let signed = |bytes| 0_i64.saturating_add_unsigned(bytes);
@@ -140,8 +133,7 @@ impl<'a> Blocks<'a> {
         let bytes = holders.iter().fold(signed(allocated_bytes), |rest, holder| rest.saturating_sub(holder.bytes));
         let kind = if bytes > 0 { HolderKind::Earlier } else { HolderKind::UnseenFrees };
         holders.extend((bytes != 0).then_some(Holder { kind, bytes, blocks: None, site: Site::default() }));
-        holders.sort_by_key(|holder| Reverse(holder.bytes));
-        holders
+        largest_first(holders, |holder| holder.bytes)
     }
 }
 
@@ -168,12 +160,10 @@ impl<'a> LifetimesByOperator<'a> {
     }
 
     pub fn finish(self) -> Vec<Lifetimes<'a>> {
-        let mut rows =
-            Vec::from_iter(self.0.into_iter().map(|((pool, operator), Accumulator { all, live, lifetimes_ns })| {
-                let stats = DurationStats::of(lifetimes_ns);
-                Lifetimes { pool, operator, all, live, stats }
-            }));
-        rows.sort_by_key(|row| Reverse(row.all.bytes));
-        rows
+        let rows = self.0.into_iter().map(|((pool, operator), Accumulator { all, live, lifetimes_ns })| {
+            let stats = DurationStats::of(lifetimes_ns);
+            Lifetimes { pool, operator, all, live, stats }
+        });
+        largest_first(rows, |row| row.all.bytes)
     }
 }

@@ -1,9 +1,8 @@
 //! Totals what each operator allocated and freed in each pool, over the whole run.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::common::add_to;
+use crate::common::{add_to, largest_first};
 use profile::{Allocations, MemoryPool, Operator, Profile};
 
 pub struct OperatorMemory<'a> {
@@ -61,7 +60,5 @@ pub fn by_name(profile: &Profile) -> Vec<OperatorMemory<'_>> {
         }
     }
     let rows = groups.into_iter().map(|((pool, name), (own, total))| OperatorMemory { pool, name, own, total });
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_by_key(|row| Reverse((row.own.allocated_bytes, row.total.allocated_bytes)));
-    rows
+    largest_first(rows, |row| (row.own.allocated_bytes, row.total.allocated_bytes))
 }

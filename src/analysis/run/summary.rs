@@ -7,7 +7,7 @@ use crate::common::add_to;
 use crate::timeline::slowest_steps::slowest_steps;
 use crate::timeline::steps::Breakdown;
 use crate::totals::operators::{self, OperatorCost};
-use crate::totals::summary::{Summary, SummarySums};
+use crate::totals::summary::WorkTotals;
 use crate::totals::unfinished::{UnfinishedRow, unfinished};
 use profile::{Process, Profile, StreamedTimeline};
 
@@ -23,7 +23,7 @@ pub struct RunSummary {
     /// Each table lists this many rows.
     pub rows: usize,
     pub processes: u64,
-    pub work: SummarySums,
+    pub work: WorkTotals,
     operators: BTreeMap<String, OperatorCost>,
     pub unfinished: usize,
     pub oldest_unfinished: Vec<UnfinishedRow>,
@@ -40,7 +40,7 @@ impl RunSummary {
 
     pub fn add(&mut self, batch: &Profile) {
         add_to(&mut self.processes, batch.process_count());
-        self.work.add(Summary::of(batch));
+        self.work.add(batch);
         for (name, cost) in operators::sums(batch, |operator| &*operator.name) {
             self.operators.entry(name.into()).or_default().add(cost);
         }

@@ -14,11 +14,12 @@ use crate::timeline::overlap::{self, Overlap};
 use crate::timeline::period::{Period, extent, mark_untimed_as_unseen, unseen_ns};
 use crate::timeline::processes;
 use crate::timeline::steps::{Activity, Class, Step, steps_of};
-use profile::{Interval, Process, Profile, StepSource};
+use profile::{Interval, Process, Profile};
 
 pub(crate) const TIMELINE_HAS_WRAPPED: &str = "the timeline holds only a part of the run, as a rule its end. Steps, percentiles, \
     utilisation, idle time, ranges, collectives, memory over time and advice are of that part; calls and sums of kernels \
     and operators are of the whole run. `--timeline-mb` (AIFLAME_TIMELINE_MB) keeps more";
+
 /// Steps, utilisation and idle time are computed before the selection drops any work, because a device that runs an
 /// unselected kernel is not idle.
 pub struct Study {
@@ -57,10 +58,11 @@ impl Study {
             let timeline = &profile.processes[process].timeline;
             let activity = Activity::of(timeline, &classes);
             let mut own_steps = steps_of(&profile, process, &activity);
-            let own_iterations = iterations::of(&profile, process, &own_steps, &passes).into_iter();
+            let real_steps = if timeline.real_steps().is_empty() { &[] } else { &own_steps[..] };
+            let own_iterations = iterations::of(&profile, process, real_steps, &passes).into_iter();
             iterations
                 .extend(own_iterations.filter(|row| selection.has_step(row.iteration) && times.contains(row.start_ns)));
-            overlaps.extend(overlap::of(&profile, process, &own_steps, times).into_iter().filter(|row| {
+            overlaps.extend(overlap::of(&profile, process, real_steps, times).into_iter().filter(|row| {
                 row.step.map_or(selection.step.is_none(), |step| selection.has_step(step))
                     && times.contains(row.host_start_ns)
             }));
@@ -100,8 +102,7 @@ impl Study {
 
     /// Tells whether there are real steps. A trace without steps has one placeholder step that covers all of it.
     pub fn has_steps(&self) -> bool {
-        let source = |step: &Step| self.profile.processes[step.process].timeline.step_source;
-        self.steps.iter().any(|step| source(step) != StepSource::WholeTrace)
+        self.steps.iter().any(|step| !self.profile.processes[step.process].timeline.real_steps().is_empty())
     }
 
     /// Tells whether operators on the CPU are the only work.

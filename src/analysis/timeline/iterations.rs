@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::steps::{Step, StepIndex};
 use crate::common::{IntervalSet, is_on_host, kernel_of};
-use profile::{Frame, FrameKind, HostKind, Interval, Profile, StepSource, WorkEvent};
+use profile::{Frame, FrameKind, HostKind, Interval, Profile, WorkEvent};
 
 #[derive(Serialize)]
 pub struct IterationTime {
@@ -72,7 +72,6 @@ struct Kernels {
 /// Makes iterations from steps. Each runs from the end of the previous step's kernels to the end of its own.
 fn of_steps(profile: &Profile, process: usize, steps: &[Step], passes: &[Pass]) -> Vec<IterationTime> {
     let timeline = &profile.processes[process].timeline;
-    let steps = if timeline.step_source == StepSource::WholeTrace { &[] } else { steps };
     let step_index = StepIndex::of_steps(steps, timeline);
     let mut first_forward_ns = vec![u64::MAX; steps.len()];
     for (forward, _) in &timeline.backward_links {

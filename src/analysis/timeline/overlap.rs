@@ -41,7 +41,6 @@ struct Kernels {
 /// Returns the process's rows by device, then by step. `times` limits the row of a run that has no steps.
 pub fn of(profile: &Profile, process: usize, steps: &[Step], times: Interval) -> Vec<Overlap> {
     let timeline = &profile.processes[process].timeline;
-    let steps = if timeline.step_source == StepSource::WholeTrace { &[] } else { steps };
     let (step_index, mut devices) = (StepIndex::of_steps(steps, timeline), BTreeMap::<usize, Kernels>::new());
     for event in &timeline.work {
         let row = &profile.launches[event.launches as usize];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::common::{IntervalSet, is_on_host, stacks_inside};
-use profile::{Interval, Process, Profile, StepSource};
+use profile::{Interval, Process, Profile};
 
 /// A PyTorch data loader's worker runs entirely inside this function.
 const WORKER_LOOP: &str = "py::_worker_loop (worker.py";
@@ -20,9 +20,7 @@ pub fn helpers(profile: &Profile) -> Vec<bool> {
     }
     let leads = |index: usize| {
         let timeline = &profile.processes[index].timeline;
-        uses_accelerator[index]
-            || !timeline.collectives.is_empty()
-            || (!timeline.steps.is_empty() && timeline.step_source != StepSource::WholeTrace)
+        uses_accelerator[index] || !timeline.collectives.is_empty() || !timeline.real_steps().is_empty()
     };
     let processes = profile.processes.iter().enumerate();
     let led =

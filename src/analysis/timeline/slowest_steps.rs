@@ -1,10 +1,7 @@
 //! Finds the slowest steps of a timeline that is streamed from disk. The figures match those of `steps`.
 
-use super::steps::{Breakdown, Class};
+use super::steps::{Breakdown, CLASSES, Class};
 use profile::{Interval, StepMark, StreamedEvent, StreamedTimeline};
-
-/// A streamed timeline has the classes of a [`Breakdown`] that come before `CpuExec`.
-const CLASSES: usize = Class::DataLoader as usize + 1;
 
 /// Returns up to `count` numbered steps, slowest first. Host time in operators and ranges counts as `other_ns`.
 pub fn slowest_steps(timeline: &dyn StreamedTimeline, count: usize) -> Vec<(u64, Breakdown)> {
@@ -23,9 +20,10 @@ pub fn slowest_steps(timeline: &dyn StreamedTimeline, count: usize) -> Vec<(u64,
             StreamedEvent::Range { kind, span } => (Class::of_host(kind), span),
             StreamedEvent::Wait { span } => (Some(Class::Runtime), span),
         };
+        let Some(class) = class.filter(|&class| class != Class::CpuExec) else { return };
         for (step, activity) in spans.iter().zip(&mut activities) {
-            let (parts, part) = (class.and_then(|class| activity.get_mut(class as usize)), span.within(*step));
-            if let Some(parts) = parts.filter(|_| part.duration_ns() > 0) {
+            let (parts, part) = (&mut activity[class as usize], span.within(*step));
+            if part.duration_ns() > 0 {
                 // An operator arrives after its callees and covers them, so they are dropped to save memory.
                 while parts.pop_if(|inner| part.hull(*inner) == part).is_some() {}
                 parts.push(part);
@@ -80,8 +78,8 @@ fn owner_of(submit_ns: u64, marks: &[StepMark]) -> Option<usize> {
 }
 
 fn breakdown(span: Interval, activity: [Vec<Interval>; CLASSES], has_operators: bool) -> Breakdown {
-    let (mut parts, mut earlier_ns) = (Vec::new(), 0);
-    let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns] = activity.map(|mut own| {
+    let mut parts = Vec::new();
+    let cumulative_ns = activity.map(|mut own| {
         // The shorter list is appended to the longer, which avoids copying the longer one.
         if own.len() > parts.len() {
             std::mem::swap(&mut own, &mut parts);
@@ -91,17 +89,8 @@ fn breakdown(span: Interval, activity: [Vec<Interval>; CLASSES], has_operators: 
         let (with_earlier_ns, _) = parts.iter().fold((0, 0), |(sum_ns, until_ns), part| {
             (sum_ns + part.end_ns.saturating_sub(part.start_ns.max(until_ns)), part.end_ns.max(until_ns))
         });
-        with_earlier_ns - std::mem::replace(&mut earlier_ns, with_earlier_ns)
+        with_earlier_ns
     });
-    Breakdown {
-        total_ns: span.duration_ns(),
-        kernel_ns,
-        memcpy_ns,
-        memset_ns,
-        communication_ns,
-        runtime_ns,
-        dataloader_ns: has_operators.then_some(dataloader_ns),
-        other_ns: span.duration_ns() - earlier_ns,
-        ..Breakdown::default()
-    }
+    let all = Breakdown::of(span, cumulative_ns);
+    Breakdown { dataloader_ns: all.dataloader_ns.filter(|_| has_operators), cpu_exec_ns: None, ..all }
 }

@@ -52,6 +52,25 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
+    /// `cumulative_ns` has, for each [`Class`], the time in which that class or an earlier one ran.
+    pub(super) fn of(span: Interval, cumulative_ns: [u64; CLASSES]) -> Self {
+        let mut earlier_ns = 0;
+        let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns, cpu_exec_ns] =
+            cumulative_ns.map(|ns| ns - std::mem::replace(&mut earlier_ns, ns));
+        Self {
+            total_ns: span.duration_ns(),
+            kernel_ns,
+            memcpy_ns,
+            memset_ns,
+            communication_ns,
+            runtime_ns,
+            dataloader_ns: Some(dataloader_ns),
+            cpu_exec_ns: Some(cpu_exec_ns),
+            other_ns: span.duration_ns() - earlier_ns,
+            overlap_ns: 0,
+        }
+    }
+
     /// Returns each activity's name and time, in order of precedence.
     pub fn classes(self) -> [(&'static str, Option<u64>); CLASSES + 1] {
         [
@@ -97,7 +116,7 @@ pub enum Class {
     CpuExec,
 }
 
-const CLASSES: usize = Class::CpuExec as usize + 1;
+pub(super) const CLASSES: usize = Class::CpuExec as usize + 1;
 
 impl Class {
     pub fn of_work(work: &Work) -> Option<Self> {
@@ -164,24 +183,12 @@ impl Activity {
     }
 
     pub fn breakdown(&self, span: Interval) -> Breakdown {
-        let mut earlier_ns = 0;
-        let own_ns = |set: &IntervalSet| {
-            let with_earlier_ns = set.within_ns(span);
-            with_earlier_ns - std::mem::replace(&mut earlier_ns, with_earlier_ns)
-        };
-        let [kernel_ns, memcpy_ns, memset_ns, communication_ns, runtime_ns, dataloader_ns, cpu_exec_ns] =
-            self.cumulative.each_ref().map(own_ns);
+        let all = Breakdown::of(span, self.cumulative.each_ref().map(|set| set.within_ns(span)));
         Breakdown {
-            total_ns: span.duration_ns(),
-            kernel_ns,
-            memcpy_ns,
-            memset_ns,
-            communication_ns,
-            runtime_ns,
-            dataloader_ns: self.has_operators.then_some(dataloader_ns),
-            cpu_exec_ns: self.has_annotations.then_some(cpu_exec_ns),
-            other_ns: span.duration_ns() - earlier_ns,
+            dataloader_ns: all.dataloader_ns.filter(|_| self.has_operators),
+            cpu_exec_ns: all.cpu_exec_ns.filter(|_| self.has_annotations),
             overlap_ns: self.overlap.within_ns(span),
+            ..all
         }
     }
 }

@@ -1,10 +1,9 @@
 //! Totals the host's time in each function of the runtime.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::common::{add_measured, add_to};
-use profile::{Frame, FrameKind, Profile, StackId};
+use crate::common::{add_measured, add_to, largest_first};
+use profile::{Profile, StackId};
 
 /// Sums one function over all processes. The first four fields are `None` where the input did not count calls.
 #[derive(Clone, Copy, Default)]
@@ -17,13 +16,11 @@ pub struct ApiCost {
     pub launches: u64,
     /// This is the time that the function spent blocked on the device.
     pub waited_ns: Option<u64>,
-    /// `host_ns` covers only this many of the calls.
-    timed_calls: u64,
 }
 
 impl ApiCost {
     pub fn mean_ns(self) -> Option<u64> {
-        self.host_ns?.checked_div(self.timed_calls)
+        self.host_ns?.checked_div(self.calls?)
     }
 }
 
@@ -34,35 +31,19 @@ pub fn by_name(profile: &Profile) -> Vec<(&str, ApiCost)> {
     for row in &profile.api_calls {
         let cost = costs.entry(&row.name).or_default();
         add_measured(&mut cost.calls, Some(row.count));
-        add_measured(&mut cost.host_ns, row.host_ns);
+        add_measured(&mut cost.host_ns, Some(row.host_ns));
         cost.shortest_ns = either(cost.shortest_ns, row.shortest_ns, u64::min);
         cost.longest_ns = either(cost.longest_ns, row.longest_ns, u64::max);
-        add_to(&mut cost.timed_calls, row.host_ns.map_or(0, |_| row.count));
     }
-    let calls = calls(profile);
-    let name_of = |stack: StackId| calls[stack.index()].0.map(|call| &*call.name);
+    let calls = profile.stacks.runtime_calls();
+    let name_of = |stack: StackId| calls[stack.index()];
     for (name, row) in profile.launches.iter().filter_map(|row| Some((name_of(row.stack)?, row))) {
-        let cost = costs.entry(name).or_default();
-        add_to(&mut cost.launches, row.count);
+        add_to(&mut costs.entry(name).or_default().launches, row.count);
     }
     // A wait that is nested in another wait has no time of its own.
     let waits = profile.waits.iter().filter(|row| row.host_ns > 0);
     for (name, row) in waits.filter_map(|row| Some((name_of(row.stack)?, row))) {
         add_measured(&mut costs.entry(name).or_default().waited_ns, Some(row.host_ns));
     }
-    let mut costs = Vec::from_iter(costs);
-    costs.sort_by_key(|(_, cost)| Reverse((cost.host_ns.or(cost.waited_ns), cost.launches)));
-    costs
-}
-
-/// Returns the runtime call that submitted each stack's work, and whether later frames are ignored. They are ignored in
-/// a graph replay, whose stack continues past the call to the place where the graph was captured.
-fn calls(profile: &Profile) -> Vec<(Option<&Frame>, bool)> {
-    profile.stacks.fold(|caller, stack| {
-        let frame = profile.stacks.leaf(stack);
-        match (caller.copied().unwrap_or_default(), frame.kind) {
-            ((Some(call), true), _) | ((Some(call), _), FrameKind::Origin) => (Some(call), true),
-            (_, kind) => ((kind == FrameKind::RuntimeCall).then_some(frame), false),
-        }
-    })
+    largest_first(costs, |(_, cost)| (cost.host_ns.or(cost.waited_ns), cost.launches))
 }

@@ -1,11 +1,10 @@
 //! Totals host and device time by operator.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::common::add_to;
+use crate::common::{add_to, largest_first};
 use crate::kernels::tensor_cores::TensorCores;
 use profile::{Inputs, Operator, Profile, StackId};
 
@@ -56,11 +55,11 @@ impl OperatorCost {
 
 /// Returns the cost of each operator, with the most device time first.
 pub fn by_name(profile: &Profile) -> Vec<(&str, OperatorCost)> {
-    grouped(profile, |operator| &*operator.name)
+    ranked(sums(profile, |operator| &*operator.name))
 }
 
 pub fn by_name_and_inputs(profile: &Profile) -> Vec<((&str, Option<&Inputs>), OperatorCost)> {
-    grouped(profile, |operator| (&*operator.name, operator.inputs.as_deref()))
+    ranked(sums(profile, |operator| (&*operator.name, operator.inputs.as_deref())))
 }
 
 /// Merges stacks that differ only in library frames. The first such stack represents them all.
@@ -71,11 +70,7 @@ pub fn by_name_and_stack(profile: &Profile) -> Vec<((&str, StackId), OperatorCos
         let first = || *firsts.entry((caller, stacks.leaf_id(stack))).or_insert(stack);
         stacks.leaf(stack).is_users().then(first).or(caller)
     });
-    grouped(profile, |operator| (&*operator.name, alike[operator.stack.index()].unwrap_or(operator.stack)))
-}
-
-fn grouped<'a, K: Ord>(profile: &'a Profile, group_of: impl Fn(&'a Operator) -> K) -> Vec<(K, OperatorCost)> {
-    ranked(sums(profile, group_of))
+    ranked(sums(profile, |operator| (&*operator.name, alike[operator.stack.index()].unwrap_or(operator.stack))))
 }
 
 /// Sums costs by group. A group may have no calls in this profile, when only its callees do.
@@ -100,10 +95,8 @@ pub(crate) fn sums<'a, K: Ord>(
 
 /// Drops the groups without calls, and puts the most device time first.
 pub(crate) fn ranked<K>(groups: impl IntoIterator<Item = (K, OperatorCost)>) -> Vec<(K, OperatorCost)> {
-    let mut groups = Vec::from_iter(groups);
-    groups.retain(|(_, cost)| cost.calls > 0);
-    groups.sort_by_key(|(_, cost)| Reverse((cost.total_charged_ns, cost.total_host_ns)));
-    groups
+    let called = groups.into_iter().filter(|(_, cost)| cost.calls > 0);
+    largest_first(called, |(_, cost)| (cost.total_charged_ns, cost.total_host_ns))
 }
 
 /// Returns the cost of each of the profile's operators.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::common::DurationStats;
+use crate::common::{DurationStats, largest_first};
 use profile::Profile;
 
 pub struct RangeCost<'a> {
@@ -45,7 +45,5 @@ pub fn by_name(profile: &Profile) -> Vec<RangeCost<'_>> {
             charged_ns: (!by_stack_ns.is_empty()).then_some(charged_ns),
         })
     });
-    let mut costs: Vec<_> = costs.collect();
-    costs.sort_by_key(|cost| (Reverse(cost.host_ns), cost.name));
-    costs
+    largest_first(costs, |cost| (cost.host_ns, Reverse(cost.name)))
 }

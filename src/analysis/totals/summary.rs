@@ -1,10 +1,9 @@
 //! Totals device time by call site, by kernel, by kind of transfer and by source line.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::common::{add_measured, add_to, instruction_times_ns, is_on_host, most_first};
-use profile::{Frame, FrameKind, Launches, Profile, SourceLine, Work};
+use crate::common::{add_measured, add_to, instruction_times_ns, is_on_host, largest_first, most_first};
+use profile::{Frame, FrameKind, Kernel, Launches, Profile, SourceLine, Work};
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
@@ -26,19 +25,11 @@ impl Cost {
         add_to(&mut self.calls, launches.count);
         // ROCm's traces give fills no size.
         add_measured(&mut self.bytes, (launches.bytes > 0).then_some(launches.bytes));
-        add_to(&mut self.samples, launches.samples.iter().map(|samples| samples.count).sum());
+        launches.samples.iter().for_each(|samples| add_to(&mut self.samples, samples.count));
         if launches.timed > 0 || launches.device_ns > 0 {
             add_measured(&mut self.charged_ns, Some(launches.charged_ns()));
             add_to(&mut self.overlapped_ns, launches.device_ns - launches.charged_ns());
         }
-    }
-
-    fn add_cost(&mut self, other: Self) {
-        add_to(&mut self.calls, other.calls);
-        add_measured(&mut self.charged_ns, other.charged_ns);
-        add_to(&mut self.overlapped_ns, other.overlapped_ns);
-        add_measured(&mut self.bytes, other.bytes);
-        add_to(&mut self.samples, other.samples);
     }
 }
 
@@ -61,49 +52,7 @@ pub struct Summary<'a> {
     pub lines: Vec<((&'a str, &'a SourceLine), Cost)>,
 }
 
-impl<'a> Summary<'a> {
-    pub fn of(profile: &'a Profile) -> Self {
-        let [mut all_kernels, mut all_transfers, mut all_lost] = [Cost::default(); 3];
-        let (mut call_sites, mut kernels, mut transfers, mut lines) = Default::default();
-        let (mut collectives, mut stalls) = (BTreeSet::new(), BTreeMap::<_, BTreeMap<_, u64>>::new());
-        for launches in &profile.launches {
-            cost_of(&mut call_sites, call_site(profile.stacks.leaf_to_root(launches.stack))).add(launches);
-            match &launches.work {
-                Work::Lost => all_lost.add(launches),
-                Work::Transfer(transfer) => {
-                    all_transfers.add(launches);
-                    cost_of(&mut transfers, transfer.name()).add(launches);
-                }
-                Work::Kernel(kernel) => {
-                    all_kernels.add(launches);
-                    cost_of(&mut kernels, &*kernel.name).add(launches);
-                    collectives.extend(kernel.is_communication().then_some(&*kernel.name));
-                    for (samples, ns) in instruction_times_ns(launches, launches.charged_ns()) {
-                        for (reason, count) in samples.stalls.iter().flatten() {
-                            add_to(stalls.entry(&*kernel.name).or_default().entry(&**reason).or_default(), *count);
-                        }
-                        if let Some(line) = &samples.instruction.line {
-                            let cost = Cost { charged_ns: Some(ns), samples: samples.count, ..Cost::default() };
-                            cost_of(&mut lines, (&*kernel.name, line)).add_cost(cost);
-                        }
-                    }
-                }
-            }
-        }
-        Self {
-            is_on_host: !profile.launches.is_empty() && profile.launches.iter().all(|row| is_on_host(&row.work)),
-            collectives,
-            stalls: stalls.into_iter().map(|(kernel, counts)| (kernel, most_first(counts))).collect(),
-            all_kernels,
-            all_transfers,
-            all_lost,
-            call_sites: ranked(call_sites),
-            kernels: ranked(kernels),
-            transfers: ranked(transfers),
-            lines: ranked(lines),
-        }
-    }
-
+impl Summary<'_> {
     /// Returns the cost's share of all device time, including transfers.
     pub fn share(&self, cost: &Cost) -> Option<f64> {
         Some(cost.charged_ns? as f64 / self.device_ns().max(1) as f64)
@@ -115,72 +64,91 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// Adds up the summaries of several profiles.
+/// Adds up the launches of one profile, or of a run's batches one after another.
 #[derive(Default)]
-pub struct SummarySums {
-    /// The three costs are those of kernels, transfers and lost work.
-    all: [Cost; 3],
-    /// This is `None` until a profile has work.
-    is_on_host: Option<bool>,
+pub struct WorkTotals {
+    all_kernels: Cost,
+    all_transfers: Cost,
+    all_lost: Cost,
+    has_accelerator: bool,
     call_sites: BTreeMap<String, Cost>,
-    kernels: BTreeMap<String, Cost>,
-    collectives: BTreeSet<String>,
-    stalls: BTreeMap<String, BTreeMap<String, u64>>,
+    kernels: BTreeMap<String, KernelTotals>,
     transfers: BTreeMap<&'static str, Cost>,
-    lines: BTreeMap<(String, SourceLine), Cost>,
 }
 
-impl SummarySums {
-    pub fn add(&mut self, summary: Summary) {
-        let all = [summary.all_kernels, summary.all_transfers, summary.all_lost];
-        if !summary.call_sites.is_empty() {
-            self.is_on_host = Some(self.is_on_host.unwrap_or(true) && summary.is_on_host);
+#[derive(Default)]
+struct KernelTotals {
+    cost: Cost,
+    communicates: bool,
+    stalls: BTreeMap<String, u64>,
+    lines: BTreeMap<SourceLine, Cost>,
+}
+
+impl KernelTotals {
+    fn add(&mut self, kernel: &Kernel, launches: &Launches) {
+        self.cost.add(launches);
+        self.communicates |= kernel.is_communication();
+        for (samples, ns) in instruction_times_ns(launches, launches.charged_ns()) {
+            for (reason, count) in samples.stalls.iter().flatten() {
+                add_to(self.stalls.entry(reason.clone()).or_default(), *count);
+            }
+            if let Some(line) = &samples.instruction.line {
+                let cost = self.lines.entry(line.clone()).or_default();
+                add_measured(&mut cost.charged_ns, Some(ns));
+                add_to(&mut cost.samples, samples.count);
+            }
         }
-        self.all.iter_mut().zip(all).for_each(|(sum, cost)| sum.add_cost(cost));
-        summary.call_sites.into_iter().for_each(|(site, cost)| cost_of(&mut self.call_sites, site).add_cost(cost));
-        summary.kernels.into_iter().for_each(|(name, cost)| cost_of(&mut self.kernels, name.into()).add_cost(cost));
-        summary.transfers.into_iter().for_each(|(name, cost)| cost_of(&mut self.transfers, name).add_cost(cost));
-        self.collectives.extend(summary.collectives.into_iter().map(String::from));
-        for ((kernel, line), cost) in summary.lines {
-            cost_of(&mut self.lines, (kernel.into(), line.clone())).add_cost(cost);
-        }
-        for (kernel, reasons) in summary.stalls {
-            let sums = self.stalls.entry(kernel.into()).or_default();
-            for (reason, count) in reasons {
-                add_to(sums.entry(reason.into()).or_default(), count);
+    }
+}
+
+impl WorkTotals {
+    pub fn of(profile: &Profile) -> Self {
+        let mut totals = Self::default();
+        totals.add(profile);
+        totals
+    }
+
+    pub fn add(&mut self, profile: &Profile) {
+        for launches in &profile.launches {
+            self.has_accelerator |= !is_on_host(&launches.work);
+            self.call_sites.entry(call_site(profile.stacks.leaf_to_root(launches.stack))).or_default().add(launches);
+            match &launches.work {
+                Work::Lost => self.all_lost.add(launches),
+                Work::Transfer(transfer) => {
+                    self.all_transfers.add(launches);
+                    self.transfers.entry(transfer.name()).or_default().add(launches);
+                }
+                Work::Kernel(kernel) => {
+                    self.all_kernels.add(launches);
+                    self.kernels.entry(kernel.name.clone()).or_default().add(kernel, launches);
+                }
             }
         }
     }
 
     pub fn summary(&self) -> Summary<'_> {
-        let [all_kernels, all_transfers, all_lost] = self.all;
-        let stalls = self
-            .stalls
-            .iter()
-            .map(|(kernel, counts)| (&**kernel, most_first(counts.iter().map(|(reason, &count)| (&**reason, count)))));
+        let kernels = || self.kernels.iter().map(|(name, kernel)| (&**name, kernel));
+        let stalls = kernels()
+            .filter(|(_, kernel)| !kernel.stalls.is_empty())
+            .map(|(name, kernel)| (name, most_first(kernel.stalls.iter().map(|(reason, &count)| (&**reason, count)))));
+        let lines = kernels().flat_map(|(name, it)| it.lines.iter().map(move |(line, &cost)| ((name, line), cost)));
         Summary {
-            all_kernels,
-            all_transfers,
-            all_lost,
-            is_on_host: self.is_on_host == Some(true),
+            all_kernels: self.all_kernels,
+            all_transfers: self.all_transfers,
+            all_lost: self.all_lost,
+            is_on_host: !self.has_accelerator && !self.kernels.is_empty(),
             call_sites: ranked(self.call_sites.clone()),
-            kernels: ranked(self.kernels.iter().map(|(name, &cost)| (&**name, cost)).collect()),
-            collectives: self.collectives.iter().map(String::as_str).collect(),
+            kernels: ranked(kernels().map(|(name, kernel)| (name, kernel.cost))),
+            collectives: kernels().filter(|(_, kernel)| kernel.communicates).map(|(name, _)| name).collect(),
             stalls: stalls.collect(),
             transfers: ranked(self.transfers.clone()),
-            lines: ranked(self.lines.iter().map(|((kernel, line), &cost)| ((&**kernel, line), cost)).collect()),
+            lines: ranked(lines),
         }
     }
 }
 
-fn cost_of<K: Ord>(costs: &mut BTreeMap<K, Cost>, key: K) -> &mut Cost {
-    costs.entry(key).or_default()
-}
-
-fn ranked<K>(costs: BTreeMap<K, Cost>) -> Vec<(K, Cost)> {
-    let mut costs: Vec<_> = costs.into_iter().collect();
-    costs.sort_by_key(|(_, cost)| Reverse((cost.charged_ns, cost.calls)));
-    costs
+fn ranked<K>(costs: impl IntoIterator<Item = (K, Cost)>) -> Vec<(K, Cost)> {
+    largest_first(costs, |(_, cost)| (cost.charged_ns, cost.calls))
 }
 
 /// Names the innermost frame of the program's own code, or else the caller of the runtime. Two more callers follow,

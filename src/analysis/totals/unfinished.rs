@@ -1,10 +1,9 @@
 //! Lists the work that each process had not finished when its recording was last written.
 
-use std::cmp::Reverse;
-
 use serde::Serialize;
 
 use super::summary::call_site;
+use crate::common::largest_first;
 use profile::{Profile, Unfinished, UnfinishedKind};
 
 #[derive(Serialize)]
@@ -25,7 +24,7 @@ pub struct UnfinishedRow {
 
 /// Returns the unfinished work, with the oldest first.
 pub fn unfinished(profile: &Profile) -> Vec<UnfinishedRow> {
-    let mut rows = Vec::from_iter(profile.unfinished.iter().map(|work| {
+    let rows = profile.unfinished.iter().map(|work| {
         let &Unfinished { process, thread, kind, ref name, stack, count, elapsed_ns, bytes, number } = work;
         let (rank, tid) = (profile.processes[process].rank, profile.threads[thread].tid);
         // A communication library's own threads have no frame that means anything to the user.
@@ -34,7 +33,6 @@ pub fn unfinished(profile: &Profile) -> Vec<UnfinishedRow> {
             .then(|| call_site(profile.stacks.leaf_to_root(stack)));
         let (name, pid) = (name.clone(), profile.processes[process].pid);
         UnfinishedRow { name, kind, process, rank, pid, tid, count, elapsed_ns, bytes, number, call_site }
-    }));
-    rows.sort_by_key(|row| Reverse(row.elapsed_ns));
-    rows
+    });
+    largest_first(rows, |row| row.elapsed_ns)
 }

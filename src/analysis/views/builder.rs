@@ -90,21 +90,18 @@ impl<'a> Builder<'a> {
         let timelines = profile.processes.iter().map(|process| &process.timeline);
         for timeline in timelines.filter(|_| self.study.selection.by.contains(&Root::Step)) {
             let step_index = StepIndex::of_timeline(timeline);
-            for (event, step) in
-                timeline.work.iter().filter_map(|event| Some((event, step_index.of_work(event, profile)?)))
-            {
-                let row = &profile.launches[event.launches as usize];
-                add_to(
-                    by_step.entry((event.launches as usize, timeline.steps[step].number)).or_default(),
-                    weight_of(&row.work, 1, event.charged_ns(), event.bytes),
-                );
+            for event in &timeline.work {
+                let Some(step) = step_index.of_work(event, profile) else { continue };
+                let row = event.launches as usize;
+                let weight = weight_of(&profile.launches[row].work, 1, event.charged_ns(), event.bytes);
+                add_to(by_step.entry((row, timeline.steps[step].number)).or_default(), weight);
             }
         }
         let least_ns = min_divided_ns(by_step.iter().map(|(&(index, _), &ns)| (&profile.launches[index], ns)));
         for (index, row) in profile.launches.iter().enumerate() {
             let whole = weight_of(&row.work, row.count, row.charged_ns().saturating_add(row.estimated_ns), row.bytes);
-            let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, part));
-            for (step, weight) in with_remainder(steps, whole) {
+            let steps = by_step.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &part)| (step, [part]));
+            for (step, [weight]) in with_remainder(steps, [whole]) {
                 let Launches { process, thread, device, stream, .. } = *row;
                 let host = self.host(RootKey { process, thread, device, stream, step }, row.stack);
                 let work = self.work(host, &row.work);
@@ -125,17 +122,15 @@ impl<'a> Builder<'a> {
         self.for_each_timeline(|timeline, step_of| {
             for event in timeline.host.iter().filter(|event| is_wait(event)) {
                 if let Some(step) = step_of(event.span.start_ns, Some(event.thread)) {
-                    add_to(
-                        by_step.entry(((Some(event.thread as usize), event.stack), step)).or_default(),
-                        event.span.duration_ns(),
-                    );
+                    let key = (Some(event.thread as usize), event.stack);
+                    add_to(by_step.entry((key, step)).or_default(), event.span.duration_ns());
                 }
             }
         });
         for row in &self.study.profile.waits {
             let key = (row.thread, row.stack);
-            let steps = by_step.extract_if((key, 0)..=(key, u64::MAX), |_, _| true).map(|((_, step), ns)| (step, ns));
-            for (step, ns) in with_remainder(steps, row.host_ns) {
+            let steps = by_step.extract_if((key, 0)..=(key, u64::MAX), |_, _| true).map(|((_, step), ns)| (step, [ns]));
+            for (step, [ns]) in with_remainder(steps, [row.host_ns]) {
                 let roots = RootKey { process: row.process, thread: row.thread, step, ..RootKey::default() };
                 let host = self.host(roots, row.stack);
                 self.graph.add_weight(host, ns);
@@ -346,15 +341,18 @@ pub fn stalls_in_part(row: &Launches, part_ns: u64, whole_ns: u64) -> u64 {
     scaled_count(stalls.map(|&(_, count)| u128::from(count)).sum(), part_ns, whole_ns)
 }
 
-/// Returns the part of `whole` in each step, followed by the remainder that is in no step.
-fn with_remainder(steps: impl Iterator<Item = (u64, u64)>, whole: u64) -> Vec<(Option<u64>, u64)> {
+/// Returns the part of the `whole` amounts in each step, followed by the remainder that is in no step.
+pub fn with_remainder<const N: usize>(
+    steps: impl Iterator<Item = (u64, [u64; N])>,
+    whole: [u64; N],
+) -> Vec<(Option<u64>, [u64; N])> {
     let mut rest = whole;
-    let mut parts = Vec::from_iter(steps.map(|(step, part)| {
-        let part = part.min(rest);
-        rest -= part;
+    let mut parts = Vec::from_iter(steps.map(|(step, wanted)| {
+        let part = std::array::from_fn(|amount| wanted[amount].min(rest[amount]));
+        rest = std::array::from_fn(|amount| rest[amount] - part[amount]);
         (Some(step), part)
     }));
-    parts.extend((rest > 0 || parts.is_empty()).then_some((None, rest)));
+    parts.extend((rest != [0; N] || parts.is_empty()).then_some((None, rest)));
     parts
 }
 

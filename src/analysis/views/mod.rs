@@ -4,7 +4,7 @@ pub(crate) mod builder;
 pub mod sliced;
 
 use crate::study::Study;
-use profile::{Launches, Profile};
+use profile::Launches;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -23,7 +23,8 @@ pub enum View {
     Bytes,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Frames {
     All,
     /// Only the program's own code, modules, operators, ranges and kernels
@@ -49,44 +50,29 @@ impl View {
         }
     }
 
-    pub fn measure(self) -> &'static str {
+    /// Names what the view measures. `is_on_host` says that operators on the CPU are the only work.
+    pub fn measure(self, is_on_host: bool) -> &'static str {
         match self {
+            Self::Time if is_on_host => "time in operators",
             Self::Time => "device time",
             Self::Stalls => "stall samples",
+            Self::Launches if is_on_host => "calls of operators",
             Self::Launches => "kernel launches",
+            Self::Idle if is_on_host => "time outside operators",
             Self::Idle => "device idle time",
             Self::Wait => "host time blocked on the device",
             Self::Bytes => "bytes transferred",
         }
     }
 
-    /// Names the measure for a run in which operators on the CPU are the only work.
-    pub fn measure_on_host(self) -> &'static str {
-        match self {
-            Self::Time => "time in operators",
-            Self::Launches => "calls of operators",
-            Self::Idle => "time outside operators",
-            _ => self.measure(),
-        }
-    }
-
-    pub fn measure_in(self, study: &Study) -> &'static str {
-        if study.is_on_host() { self.measure_on_host() } else { self.measure() }
-    }
-
-    /// Returns the view of a run's own graph: device time, or stall samples if no launch was timed.
-    fn for_a_run(profile: &Profile) -> Self {
-        let has_stalls = |launches: &Launches| launches.samples.iter().any(|samples| samples.stalls.is_some());
-        let has_times = profile.launches.iter().any(|launches| launches.device_ns > 0);
-        if !has_times && profile.launches.iter().any(has_stalls) { Self::Stalls } else { Self::Time }
-    }
-
     pub(crate) fn no_data(self, study: &Study) -> String {
-        format!("there is no data for a graph of {}: {}", self.measure(), self.missing_data_hint(study))
+        format!("there is no data for a graph of {}: {}", self.measure(false), self.missing_data_hint(study))
     }
 
     pub fn missing_data_hint(self, study: &Study) -> &'static str {
         let (profile, selection) = (&study.profile, &study.selection);
+        let has_stalls = |row: &Launches| row.samples.iter().any(|samples| samples.stalls.is_some());
+        let is_untimed = || profile.launches.iter().all(|row| row.device_ns == 0);
         match self {
             _ if profile.launches.is_empty() && (selection.narrows_time() || selection.narrows_work()) => {
                 "no kernel launch or transfer is in the selection. Widen it"
@@ -100,7 +86,7 @@ impl View {
             _ if profile.launches.is_empty() => {
                 "the input holds no kernel launch or transfer. Profile a run that uses a device"
             }
-            Self::Time if Self::for_a_run(profile) == Self::Stalls => {
+            Self::Time if is_untimed() && profile.launches.iter().any(has_stalls) => {
                 "no launch could be timed, but some have samples. Try `--view stalls`"
             }
             Self::Time => {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::builder::{Builder, RootKey, min_divided_ns, stalls_in_part};
+use super::builder::{Builder, RootKey, min_divided_ns, stalls_in_part, with_remainder};
 use super::{Frames, View};
 use crate::common::{add_to, has_only_operators, is_wait, scaled};
 use crate::flame_graph::{FlameGraph, Node, Style};
@@ -95,9 +95,7 @@ impl<'a> SlicedGraph<'a> {
         slicer.add_idle();
         slicer.add_waits();
 
-        let Slicer { builder, series, mut views, .. } = slicer;
-        views.iter_mut().for_each(|weights| weights.shares.retain(|share| share.weight > 0));
-        views.retain(|weights| !weights.shares.is_empty());
+        let Slicer { builder, series, views, .. } = slicer;
         let mut stacks = vec![None; builder.graph.frames().len()];
         for (&(_, stack), node) in &builder.hosts {
             stacks[node.index()] = Some(stacks[node.index()].unwrap_or(stack).min(stack));
@@ -205,14 +203,8 @@ impl Slicer<'_, '_> {
         let (mut rows, mut row_indexes) = (Vec::new(), FxHashMap::default());
         let [mut time, mut stalls, mut launches, mut bytes] = [(); 4].map(|()| Vec::new());
         for (index, launched) in profile.launches.iter().enumerate() {
-            let (mut parts, mut rest) = (Vec::new(), whole_of(launched));
-            for (&(_, step), amounts) in in_steps.range((index, 0)..=(index, u64::MAX)) {
-                let part = std::array::from_fn(|measure| amounts[measure].min(rest[measure]));
-                rest = std::array::from_fn(|measure| rest[measure] - part[measure]);
-                parts.push((Some(step), part));
-            }
-            parts.extend((rest != [0; 3] || parts.is_empty()).then_some((None, rest)));
-            for (step, whole) in parts {
+            let steps = in_steps.range((index, 0)..=(index, u64::MAX)).map(|(&(_, step), &amounts)| (step, amounts));
+            for (step, whole) in with_remainder(steps, whole_of(launched)) {
                 let (&Launches { process, thread, device, stream, .. }, row) = (launched, rows.len());
                 let host = self.builder.host(RootKey { process, thread, device, stream, step }, launched.stack);
                 let work = self.builder.work(host, &launched.work);
@@ -366,13 +358,12 @@ impl Slicer<'_, '_> {
             });
             slices
         });
-        let series = self.series.len();
-        self.views.extend(views.into_iter().map(|(view, measure, shares)| ViewWeights {
-            view,
-            series,
-            measure,
-            shares,
-        }));
+        for (view, measure, mut shares) in views {
+            shares.retain(|share| share.weight > 0);
+            if !shares.is_empty() {
+                self.views.push(ViewWeights { view, series: self.series.len(), measure, shares });
+            }
+        }
         self.series.push(Series { rows, slices });
     }
 }

@@ -226,7 +226,7 @@ fn add_api_calls(profile: &mut Profile, recording: &Recording, process: usize) {
             process,
             name: name_text(recording, name).into(),
             count: sums.count,
-            host_ns: Some(sums.ns),
+            host_ns: sums.ns,
             shortest_ns: extremes_ns.get(&Key::ShortestCall(name)).copied(),
             longest_ns: extremes_ns.get(&Key::LongestCall(name)).copied(),
         })

@@ -1,9 +1,7 @@
 //! Collects the calls that submitted a process's work, and gives each the correlation id that links it to that work.
 
-use rustc_hash::FxHashMap;
-
 use super::events::Events;
-use profile::{Frame, FrameKind, Profile, StackId, Timeline, WorkEvent};
+use profile::{Frame, Profile, StackId, Timeline, WorkEvent};
 
 pub struct Call<'a> {
     pub thread: u32,
@@ -20,12 +18,12 @@ pub struct Call<'a> {
 pub struct Calls<'a>(Vec<Call<'a>>);
 
 impl<'a> Calls<'a> {
-    pub fn of(profile: &'a Profile, timeline: &Timeline, events: &mut Events) -> Self {
-        let mut names = FxHashMap::default();
+    /// `names` has the runtime call of each stack.
+    pub fn of(profile: &Profile, timeline: &Timeline, names: &[Option<&'a str>], events: &mut Events) -> Self {
         let calls = timeline.work.iter().filter_map(|event| {
             let ((thread, start_ns), row) = (key(profile, event)?, &profile.launches[event.launches as usize]);
             let (stack, is_in_operator) = (row.stack, row.operator.is_some());
-            let name = *names.entry(stack).or_insert_with(|| call_name(profile, stack));
+            let name = names[stack.index()].unwrap_or(Frame::NO_RUNTIME);
             Some(Call { thread, start_ns, name, stack, is_in_operator, correlation: 0, has_event: false })
         });
         let mut calls: Vec<_> = calls.collect();
@@ -54,13 +52,4 @@ impl<'a> Calls<'a> {
 
 fn key(profile: &Profile, event: &WorkEvent) -> Option<(u32, u64)> {
     Some((profile.launches[event.launches as usize].thread? as u32, event.submit_ns?))
-}
-
-/// Names the submitting call. In a graph replay that is not the leaf, as the stack continues to the capture's site.
-fn call_name(profile: &Profile, stack: StackId) -> &str {
-    let frames = profile.stacks.root_to_leaf(Some(stack));
-    let replay =
-        frames.windows(2).find(|pair| [pair[0].kind, pair[1].kind] == [FrameKind::RuntimeCall, FrameKind::Origin]);
-    let call = replay.map(|pair| pair[0]).or(frames.last().copied());
-    call.filter(|frame| frame.kind == FrameKind::RuntimeCall).map_or(Frame::NO_RUNTIME, |frame| &frame.name)
 }

@@ -13,10 +13,8 @@ use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
 use super::lanes::lanes;
 use super::{labels, memory};
-use profile::{Frame, HostEvent, HostKind, Interval, Moment, Process, Profile, StackId, StepMark, StepSource};
+use profile::{Frame, HostEvent, HostKind, Interval, Moment, Process, Profile, StackId, StepMark};
 
-/// The loaders give this name to a range that they have turned into a step.
-const STEP_RANGE: &str = "ProfilerStep";
 /// Stacks are cut to this depth, because each event repeats its stack.
 const CALL_STACK_FRAMES: usize = 32;
 
@@ -106,7 +104,7 @@ pub fn write(
     threads.extend(timeline.threads().map(|host| (host[0].thread, Contents { host, ..Contents::default() })));
     let is_main = |&thread: &u32| profile.threads[thread as usize].tid == process.pid.map(u64::from);
     let main = threads.keys().copied().find(is_main).or(threads.keys().copied().next());
-    for mark in timeline.steps.iter().filter(|_| timeline.step_source != StepSource::WholeTrace) {
+    for mark in timeline.real_steps() {
         mark.thread.or(main).into_iter().for_each(|thread| threads.entry(thread).or_default().steps.push(mark));
     }
     for &(forward, backward) in &timeline.backward_links {
@@ -144,7 +142,8 @@ fn write_thread(
     for event in host {
         call_of(event, calls).into_iter().for_each(|index| calls[index].has_event = true);
     }
-    let is_step = |event: &HostEvent| event.kind == HostKind::Range && frame_of(event).name.starts_with(STEP_RANGE);
+    // The loaders have turned these ranges into steps.
+    let is_step = |it: &HostEvent| it.kind == HostKind::Range && frame_of(it).name.starts_with(Frame::PROFILER_STEP);
     let mut slices: Vec<_> = (steps.into_iter().map(Slice::Step))
         .chain(host.iter().filter(|event| !is_step(event)).map(Slice::Event))
         .chain(calls.iter().filter(|call| !call.has_event).map(Slice::Call))
@@ -167,7 +166,7 @@ fn write_thread(
             arguments.call_stack = call_stacks.entry(stack).or_insert_with(|| call_stack(profile, stack));
         }
         let (category, name): (_, Cow<str>) = match slice {
-            Slice::Step(mark) => ("user_annotation", format!("{STEP_RANGE}#{}", mark.number).into()),
+            Slice::Step(mark) => ("user_annotation", format!("{}#{}", Frame::PROFILER_STEP, mark.number).into()),
             Slice::Call(call) => {
                 arguments.correlation = Some(call.correlation);
                 ("cuda_runtime", call.name.into())

@@ -27,6 +27,7 @@ pub struct Export<'a> {
     base_unix_ns: u64,
     /// This lists, for each process, the devices that had work.
     devices: Vec<Vec<(&'a Device, Vec<&'a WorkEvent>)>>,
+    call_names: Vec<Option<&'a str>>,
 }
 
 impl<'a> Export<'a> {
@@ -45,7 +46,7 @@ impl<'a> Export<'a> {
         for (device, work) in profile.devices.iter().zip(work_by_device(profile)).filter(|(_, work)| !work.is_empty()) {
             devices[device.process].push((device, work));
         }
-        Ok(Self { profile, processes, base_unix_ns, devices })
+        Ok(Self { profile, processes, base_unix_ns, devices, call_names: profile.stacks.runtime_calls() })
     }
 
     /// Writes one file, with the given subset of [`Self::processes`].
@@ -57,7 +58,7 @@ impl<'a> Export<'a> {
         for &index in processes {
             let process = &profile.processes[index];
             events.offset_ns = process.timeline.origin_unix_ns - self.base_unix_ns;
-            let mut calls = Calls::of(profile, &process.timeline, &mut events);
+            let mut calls = Calls::of(profile, &process.timeline, &self.call_names, &mut events);
             let collectives = Collectives::of(&process.timeline);
             host::write(profile, process, &mut calls, &collectives, &mut events)?;
             for (device, work) in &self.devices[index] {

@@ -41,7 +41,7 @@ pub fn document(diff: &Diff) -> Value {
 /// Writes one line for each figure of the JSON.
 pub fn write_csv(diff: &Diff, output: &mut dyn Write) -> Result<()> {
     let single = [
-        ("view", vec![(diff.view.measure(), total(diff))]),
+        ("view", vec![(diff.view.measure(false), total(diff))]),
         ("run", Vec::from_iter(diff.span_ns.map(|_| ("", span(diff))))),
         ("step", Vec::from_iter(step(diff).map(|step| ("", step)))),
     ];

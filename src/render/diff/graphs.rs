@@ -25,14 +25,14 @@ pub fn folded(diff: &Diff, output: &mut dyn io::Write) -> io::Result<()> {
         let own = Some(frames[index].own).filter(|own| own.larger() > 0.0)?;
         Some(format!("{} {}", own.before.round(), own.after.round()))
     };
-    write_tree(&diff.graph.widths().children(), |index| frames[index].label.folded, weights_of, output)
+    write_tree(&diff.graph.tree.children(), |index| frames[index].label.folded, weights_of, output)
 }
 
 /// Draws each stack as wide as in the run where it was wider, so that what shrank or vanished stays visible.
 pub fn svg(diff: &Diff) -> Result<String> {
     let merged = diff.graph.merge_narrow_frames(GraphLimits::SVG);
     let graph = merged.as_ref().unwrap_or(&diff.graph);
-    let (frames, widths, unit) = (graph.frames(), graph.widths(), diff.view.unit());
+    let (frames, widths, unit) = (graph.frames(), &graph.tree, diff.view.unit());
     let (mut palette, mut tooltips, mut names) = (PaletteMap::default(), String::new(), Vec::new());
     for (index, frame) in frames.iter().enumerate() {
         let name = frame.label.name().trim();

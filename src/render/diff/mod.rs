@@ -40,8 +40,7 @@ impl Format {
 
 /// Names the measure, as in `device time per step`.
 pub fn measure(diff: &Diff) -> String {
-    let measure = if diff.is_on_host { diff.view.measure_on_host() } else { diff.view.measure() };
-    format!("{measure}{}", per(diff.basis))
+    format!("{}{}", diff.view.measure(diff.is_on_host), per(diff.basis))
 }
 
 fn per(basis: Basis) -> &'static str {

@@ -112,8 +112,7 @@ fn title<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameG
     let mut files =
         frames.iter().filter(|frame| frame.parent.is_some_and(|parent| frames[parent].label.name() == "-")).peekable();
     let is_on_host = files.peek().is_some() && files.all(|file| file.label.name() == Kernel::CPU_FILE);
-    let measure = if is_on_host { view.measure_on_host() } else { view.measure() };
-    format!("{subject}: {measure}, {}", quantity(graph.total(), view.unit()))
+    format!("{subject}: {}, {}", view.measure(is_on_host), quantity(graph.total(), view.unit()))
 }
 
 /// Returns the coarsest unit in which the thinnest frame is at least 1, because inferno shows whole numbers.

@@ -29,7 +29,7 @@ pub fn views(study: &Study, sliced: &SlicedGraph, columns: &mut Columns) -> Valu
             })
         });
         let missing = layer.is_none().then(|| view.missing_data_hint(study));
-        json!({"name": view, "unit": view.unit(), "measure": view.measure_in(study), "layer": layer, "missing": missing})
+        json!({"name": view, "unit": view.unit(), "measure": view.measure(study.is_on_host()), "layer": layer, "missing": missing})
     });
     views.collect()
 }

@@ -1,11 +1,11 @@
 //! Packs each sampled kernel's source and instructions.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use super::sources::{Sources, clipped, sentence};
+use analysis::common::largest_first;
 use analysis::kernels::cores;
 use analysis::kernels::listing::{KernelRows, Listing, SampleCounts, Site, kernel_rows};
 use analysis::kernels::source_files::Status;
@@ -33,10 +33,9 @@ fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
         with_counts(json!({"file": file, "line": line, "function": function, "text": text}), &place.counts)
     });
     let indexed = listing.places.iter().enumerate();
-    let mut instructions =
-        Vec::from_iter(indexed.flat_map(|(at, place)| place.instructions.iter().map(move |it| (at, it))));
+    let all = indexed.flat_map(|(at, place)| place.instructions.iter().map(move |it| (at, it)));
+    let mut instructions = largest_first(all, |(_, instruction)| instruction.counts.samples);
     let left_out = instructions.len().saturating_sub(MAX_INSTRUCTIONS);
-    instructions.sort_by_key(|(_, instruction)| Reverse(instruction.counts.samples));
     instructions.truncate(MAX_INSTRUCTIONS);
     instructions.sort_by_key(|(_, instruction)| (instruction.function, instruction.offset));
     let instructions = instructions.into_iter().map(|(place, it)| {

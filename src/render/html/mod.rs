@@ -13,7 +13,6 @@ mod tree;
 use std::io::Write;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use self::columns::Columns;
@@ -91,7 +90,7 @@ impl Page {
             "inputs": options.inputs,
             "selection": graph::selection(study),
             "view": view,
-            "frames": options.frames.map(name_of),
+            "frames": options.frames,
             "source": options.source,
             "hasSteps": study.has_steps(),
             "losses": Value::from_iter(study.profile.quality.losses().map(|loss| json!(loss))),
@@ -130,7 +129,7 @@ impl Page {
         }));
         let mut data = json!({
             "kind": "diff",
-            "frames": frames.map(name_of),
+            "frames": frames,
             "measure": measure,
             "isOnHost": diff.is_on_host,
             "before": columns.fractions(all.iter().map(|frame| frame.own.before)),
@@ -145,8 +144,4 @@ impl Page {
     pub fn write(&self, output: &mut dyn Write) -> Result<()> {
         file::write(&self.data, self.columns.bytes(), output)
     }
-}
-
-fn name_of(frames: Frames) -> Option<String> {
-    Some(frames.to_possible_value()?.get_name().into())
 }

@@ -14,7 +14,7 @@ use analysis::common::DurationStats;
 use analysis::distributed::Distributed;
 use analysis::kernels::tensor_cores::TensorCores;
 use analysis::totals::modules::modules;
-use analysis::totals::summary::Summary;
+use analysis::totals::summary::WorkTotals;
 use analysis::totals::unfinished::unfinished;
 
 pub fn document(report: Report) -> Value {
@@ -23,7 +23,8 @@ pub fn document(report: Report) -> Value {
 
 pub(crate) fn document_with(Report { study, view, graph }: Report, advice: Option<Vec<Advice>>) -> Value {
     let profile = &study.profile;
-    let summary = Summary::of(profile);
+    let totals = WorkTotals::of(profile);
+    let summary = totals.summary();
     let processes = profile.processes.iter().map(|process| {
         let timeline = process.window.as_ref().map(|window| json!({"start_ns": window.start_ns, "end_ns": window.end_ns, "events": window.events, "whole": process.timeline.is_whole}));
         json!({"program": process.program, "host": process.host, "pid": process.pid, "rank": process.rank, "complete": process.complete, "timeline": timeline})

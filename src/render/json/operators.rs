@@ -38,8 +38,9 @@ pub fn operators(profile: &Profile) -> Value {
     for ((name, stack), cost) in by_name_and_stack(profile) {
         let stacks = by_stack.entry(name).or_default();
         if stacks.len() < MAX_STACKS {
-            let frames = profile.stacks.root_to_leaf(Some(stack)).into_iter().filter(|frame| frame.is_users());
-            stacks.push(joined(object([("frames", frames.map(|frame| &*frame.name).collect())]), costs(cost)));
+            let frames = profile.stacks.path(Some(stack)).into_iter().map(|stack| profile.stacks.leaf(stack));
+            let names = frames.filter(|frame| frame.is_users()).map(|frame| &*frame.name);
+            stacks.push(joined(object([("frames", names.collect())]), costs(cost)));
         }
     }
     unless_empty(by_name(profile).into_iter().map(|(name, cost)| {

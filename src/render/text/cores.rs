@@ -1,11 +1,10 @@
 //! Prints kernel time by operator type and core type, and the busiest pipe of each kernel.
 
-use std::cmp::Reverse;
-
 use super::table::table;
 use super::time::{share, time};
 use crate::common::units::grouped;
-use analysis::kernels::cores::{CoreUse, TypeCost, by_core_type, by_kernel, by_operator_type, explain};
+use analysis::common::largest_first;
+use analysis::kernels::cores::{TypeCost, by_core_type, by_kernel, by_operator_type, explain};
 use profile::Profile;
 
 pub fn section(profile: &Profile, rows: usize) -> Vec<String> {
@@ -30,15 +29,11 @@ pub fn section(profile: &Profile, rows: usize) -> Vec<String> {
 }
 
 fn pipes(profile: &Profile, rows: usize) -> Vec<String> {
-    let device_ns =
-        |used: &CoreUse| used.pipes.iter().fold(0, |sum_ns: u64, pipe| sum_ns.saturating_add(pipe.device_ns));
-    let mut kernels =
-        Vec::from_iter(by_kernel(profile.launches.iter()).into_iter().filter(|(_, used)| !used.pipes.is_empty()));
-    kernels.sort_by_key(|(_, used)| Reverse(device_ns(used)));
-    let kernels = kernels.iter().map(|&(name, ref used)| {
+    let measured = by_kernel(profile.launches.iter()).into_iter().filter(|(_, used)| !used.pipes.is_empty());
+    let kernels = largest_first(measured, |(_, used)| used.pipes_ns()).into_iter().map(|(name, used)| {
         let pipe = &used.pipes[0];
         let work = explain(pipe.name).map_or("", |(work, _)| work);
-        vec![time(Some(device_ns(used))), share(Some(pipe.busy_share)), pipe.name.into(), work.into(), name.into()]
+        vec![time(Some(used.pipes_ns())), share(Some(pipe.busy_share)), pipe.name.into(), work.into(), name.into()]
     });
     table("The busiest pipe of each kernel", &["time", "busy", "pipe", "", "kernel"], kernels, rows)
 }

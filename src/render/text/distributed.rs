@@ -1,26 +1,23 @@
 //! Prints the ranks and their collectives.
 
-use std::cmp::Reverse;
-
 use super::table::table;
 use super::time::extent;
 use crate::common::units::{grouped, measured, percent, quantity};
+use analysis::common::largest_first;
 use analysis::distributed::{CollectiveStats, Distributed, LateRank, Rank, RankLink, TimeSplit};
 use analysis::study::Study;
 use analysis::views::Unit;
 
 pub fn section(study: &Study, rows: usize) -> Vec<String> {
-    let Some(mut run) = Distributed::of(study).filter(|run| run.ranks.len() > 1 || !run.collectives.is_empty()) else {
+    let Some(run) = Distributed::of(study).filter(|run| run.ranks.len() > 1 || !run.collectives.is_empty()) else {
         return Vec::new();
     };
-    run.ranks.sort_by_key(|rank| Reverse(rank.lateness.delay_ns));
+    let ranks = largest_first(&run.ranks, |rank| rank.lateness.delay_ns).into_iter().map(|rank| rank_row(study, rank));
     let columns = ["time", "compute", "overlap", "communication", "other", "waited", "delayed others", "rank"];
-    let mut lines =
-        table(&format!("Ranks{}", extent(study)), &columns, run.ranks.iter().map(|rank| rank_row(study, rank)), rows);
+    let mut lines = table(&format!("Ranks{}", extent(study)), &columns, ranks, rows);
     lines.extend(remarks(study, &run));
 
-    run.collectives.sort_by_key(|row| Reverse(row.stats.collective_ns));
-    let collectives = run.collectives.iter().map(|row| {
+    let collectives = largest_first(&run.collectives, |row| row.stats.collective_ns).into_iter().map(|row| {
         let CollectiveStats { calls, bytes, collective_ns, transfer_ns, waiting_ns, .. } = row.stats;
         let times = [Some(collective_ns), transfer_ns, waiting_ns].map(|ns| measured(ns, Unit::Ns));
         [&times[..], &[grouped(calls), measured(bytes, Unit::Bytes), number(study, row.process), row.name.into()]]
@@ -32,9 +29,8 @@ pub fn section(study: &Study, rows: usize) -> Vec<String> {
     lines
 }
 
-fn links(study: &Study, mut links: Vec<RankLink>, rows: usize) -> Vec<String> {
-    links.sort_by_key(|link| Reverse(link.transfer_ns));
-    let cells = links.iter().map(|link| {
+fn links(study: &Study, links: Vec<RankLink>, rows: usize) -> Vec<String> {
+    let cells = largest_first(&links, |link| link.transfer_ns).into_iter().map(|link| {
         let bandwidth = link.bytes_per_second.map_or("-".into(), |rate| format!("{:.2} GB/s", rate as f64 / 1e9));
         let (time, size) = (quantity(link.transfer_ns, Unit::Ns), quantity(link.bytes, Unit::Bytes));
         vec![time, size, bandwidth, number(study, link.process), link.name.into()]

@@ -1,9 +1,8 @@
 //! Prints the peaks of memory, the holders of the highest peak, and the operators that allocate most.
 
-use std::cmp::Reverse;
-
 use super::table::table;
 use crate::common::units::{grouped, measured, percent, quantity};
+use analysis::common::largest_first;
 use analysis::memory::operators::{self, OperatorMemory};
 use analysis::memory::{Holder, HolderKind, Memory, Site};
 use analysis::study::Study;
@@ -14,8 +13,7 @@ const OUTSIDE_OPERATORS: &str = "[outside operators]";
 
 pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
     // Device pools come first, because a device's memory runs out long before the host's.
-    let mut peaks: Vec<_> = profile.memory_peaks.iter().collect();
-    peaks.sort_by_key(|peak| (peak.pool == MemoryPool::HOST, Reverse(peak.allocated_bytes)));
+    let peaks = largest_first(&profile.memory_peaks, |peak| (peak.pool != MemoryPool::HOST, peak.allocated_bytes));
     let peak_rows = peaks.iter().map(|peak| {
         let sizes = [Some(peak.allocated_bytes), peak.reserved_bytes].map(|bytes| measured(bytes, Unit::Bytes));
         [&sizes[..], &[pool_name(peak, profile)]].concat()
@@ -23,8 +21,7 @@ pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
     let mut lines = table("Peak memory", &["allocated", "reserved", "pool"], peak_rows, rows);
     lines.extend(peaks.first().and_then(|peak| holders(peak, profile, rows)).into_iter().flatten());
 
-    let mut operators = operators::by_name(profile);
-    operators.sort_by_key(|operator| Reverse(operator.total.allocated_bytes));
+    let operators = largest_first(operators::by_name(profile), |operator| operator.total.allocated_bytes);
     let operators = operators.into_iter().map(|OperatorMemory { pool, name, own, total }| {
         let sizes = [total, own].map(|cost| [quantity(cost.allocated_bytes, Unit::Bytes), signed(cost.net_bytes())]);
         [sizes.as_flattened(), &[grouped(total.count), pool.name(), name.unwrap_or(OUTSIDE_OPERATORS).into()]].concat()

@@ -18,7 +18,7 @@ use crate::common::Report;
 use crate::common::units::{grouped, percent, quantity};
 use analysis::run::summary::RunSummary;
 use analysis::totals::operators;
-use analysis::totals::summary::Summary;
+use analysis::totals::summary::WorkTotals;
 use analysis::totals::unfinished::unfinished;
 use profile::{Operator, Quality};
 use text::printable;
@@ -30,7 +30,8 @@ const FRAME_ROWS: usize = 50;
 
 pub(crate) fn render(report: Report) -> String {
     let study = report.study;
-    let work = WorkTables { summary: Summary::of(&study.profile), rows: REPORT_ROWS };
+    let totals = WorkTotals::of(&study.profile);
+    let work = WorkTables { summary: totals.summary(), rows: REPORT_ROWS };
     let open = unfinished(&study.profile);
     let sections = [
         headline(report, &work),
@@ -105,8 +106,8 @@ fn frames(Report { study, view, graph }: Report) -> Vec<String> {
         let (own, all) = (frame.own, frame.total);
         vec![quantity(own, unit), percent(own, total), quantity(all, unit), percent(all, total), frame.name.into()]
     });
-    let measure = if study.profile.launches.is_empty() { view.measure_on_host() } else { view.measure_in(study) };
-    let heading = format!("Frames by {} ({})", measure, quantity(total, unit));
+    let measure = view.measure(study.profile.launches.is_empty() || study.is_on_host());
+    let heading = format!("Frames by {measure} ({})", quantity(total, unit));
     table(&heading, &["self", "", "total", "", "frame"], frames, by_total + by_own)
 }
 

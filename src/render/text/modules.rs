@@ -1,9 +1,8 @@
 //! Prints the heaviest modules as a tree.
 
-use std::cmp::Reverse;
-
 use super::table::table;
 use crate::common::units::{grouped, measured};
+use analysis::common::largest_first;
 use analysis::study::Study;
 use analysis::totals::modules::{Module, modules};
 use analysis::views::Unit;
@@ -11,8 +10,7 @@ use analysis::views::Unit;
 pub fn section(study: &Study, rows: usize) -> Vec<String> {
     let modules = modules(&study.profile);
     // A module weighs no more than its parent, which comes first, so the heaviest modules always form a tree.
-    let mut order = Vec::from_iter(0..modules.len());
-    order.sort_by_key(|&index| Reverse(modules[index].weight()));
+    let mut order = largest_first(0..modules.len(), |&index| modules[index].weight());
     order[..rows.min(modules.len())].sort_unstable();
     let lines = order.into_iter().map(|index| {
         let Module { name, depth, calls, operators, total_host_ns, .. } = modules[index];

@@ -1,10 +1,8 @@
 //! Prints where the wall-clock time went: steps, devices, gaps, ranges and runtime calls.
 
-use std::cmp::Reverse;
-
 use super::table::{table, table_of_known};
 use crate::common::units::{grouped, measured, percent};
-use analysis::common::{DurationStats, kernel_of};
+use analysis::common::{DurationStats, kernel_of, largest_first};
 use analysis::idle::places::by_place;
 use analysis::run::summary::{RunSummary, SlowStep};
 use analysis::study::Study;
@@ -81,8 +79,7 @@ pub fn breakdown(study: &Study) -> Vec<String> {
 }
 
 pub fn slowest_steps(study: &Study, rows: usize) -> Vec<String> {
-    let mut steps: Vec<_> = study.steps.iter().filter(|_| study.has_steps()).collect();
-    steps.sort_by_key(|step| Reverse(step.breakdown.total_ns));
+    let steps = largest_first(study.steps.iter().filter(|_| study.has_steps()), |step| step.breakdown.total_ns);
     let row = |step: &Step| step_row(step.mark.number, step.breakdown, &of_process(study, step.process));
     let heading = format!("{SLOWEST_STEPS}{}", extent(study));
     table(&heading, &step_columns(study.is_on_host()), steps.into_iter().map(row), rows)
@@ -110,9 +107,7 @@ fn step_row(number: u64, breakdown: Breakdown, whose: &str) -> Vec<String> {
 }
 
 pub fn iterations(study: &Study, rows: usize) -> Vec<String> {
-    let mut iterations = Vec::from_iter(&study.iterations);
-    iterations.sort_by_key(|row| Reverse(row.total_ns));
-    let iterations = Vec::from_iter(iterations.into_iter().map(|row| {
+    let iterations = Vec::from_iter(largest_first(&study.iterations, |row| row.total_ns).into_iter().map(|row| {
         let of = |what, number: Option<u32>| number.map_or(String::new(), |number| format!(" {what} {number}"));
         let (model, device) = (of("of model", row.model), of("on device", row.device));
         let name = format!("{}{model}{device}{}", row.iteration, of_process(study, row.process));
@@ -130,10 +125,10 @@ pub fn iterations(study: &Study, rows: usize) -> Vec<String> {
 /// Prints nothing unless devices communicate or are NPUs, because the table would only repeat their utilisation.
 pub fn overlap(study: &Study, rows: usize) -> Vec<String> {
     let is_wanted = |row| kernel_of(row).is_some_and(|kernel| kernel.is_communication() || kernel.core_type.is_some());
-    let mut overlaps = Vec::from_iter(&study.overlaps);
-    overlaps.truncate(if study.profile.launches.iter().any(is_wanted) { usize::MAX } else { 0 });
-    overlaps.sort_by_key(|row| Reverse(row.total_ns));
-    let overlaps = overlaps.into_iter().map(|row| {
+    if !study.profile.launches.iter().any(is_wanted) {
+        return Vec::new();
+    }
+    let overlaps = largest_first(&study.overlaps, |row| row.total_ns).into_iter().map(|row| {
         let step = row.step.map_or(String::new(), |step| format!("step {step} on "));
         let times = [row.total_ns, row.computing_ns, row.communication_ns, row.overlap_ns, row.free_ns]
             .map(|ns| time(Some(ns)));
