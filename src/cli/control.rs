@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::draw::draw;
+use super::conclusion::draw;
 use super::tell;
 use format::control::{self, Command};
 use format::folder::{RunFolder, is_being_written};

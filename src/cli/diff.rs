@@ -5,10 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::limits::{Limits, fit_output};
-use super::{BAD_USAGE, output, report, tell};
+use super::input::Input;
+use super::{BAD_USAGE, output, tell};
 use analysis::diff::Diff;
-use analysis::study::selection::Selection;
 use analysis::views::{Frames, Unit, View};
 use load::Needs;
 use render::diff::{Format, from_to, measure};
@@ -33,16 +32,11 @@ pub struct Arguments {
     /// Write here instead of to stdout
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Leave out all source text
-    #[arg(long)]
-    no_source: bool,
     /// Exit with 3 if the view's total grew by more; without --view, also if the mean or median step did, or without steps the span of the work
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_hyphen_values = true)]
     fail_above: Option<f64>,
     #[command(flatten)]
-    selection: Selection,
-    #[command(flatten)]
-    limits: Limits,
+    input: Input,
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -51,13 +45,13 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (file, selection) = (arguments.output.as_deref(), &arguments.selection);
+    let (file, selection) = (arguments.output.as_deref(), &arguments.input.selection);
     let paths = [arguments.before.clone(), arguments.after.clone()];
     let format = output::format_for(arguments.format, file, &paths);
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
-    arguments.limits.enforce()?;
+    arguments.input.enforce_limits()?;
 
-    let profile = |paths| report::profile(paths, selection, arguments.no_source, Needs::Timelines);
+    let profile = |paths| arguments.input.load(paths, Needs::Timelines);
     let profiles = [profile(&paths[..1])?, profile(&paths[1..])?];
     // An HTML page holds all frames, and hides some itself.
     let frames = arguments.frames.filter(|_| format != Format::Html).unwrap_or(Frames::All);
@@ -67,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         diff.notes.iter().for_each(tell);
     }
     if format == Format::Folded {
-        diff.graph = fit_output(|limits| diff.graph.merge_narrow_frames(limits)).unwrap_or(diff.graph);
+        diff.graph = output::fit(|limits| diff.graph.merge_narrow_frames(limits)).unwrap_or(diff.graph);
     }
     output::write_to(file, &paths, |output| format.write(&diff, arguments.frames, output))?;
 

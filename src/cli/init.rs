@@ -5,8 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use super::conclusion::Conclusion;
 use super::job::take_over_signals;
-use super::record::Conclusion;
 use super::signals::{self, Child, end_as};
 use super::watcher::draw_in_child;
 use guest::threads::without_signals;
@@ -14,7 +14,7 @@ use guest::threads::without_signals;
 /// Forwards every signal and waits for orphans. The job is in another process group, so that a signal to a group or from
 /// the terminal reaches only one of the two.
 pub fn run(mut command: Command, conclusion: &Conclusion) -> io::Result<ExitCode> {
-    // SAFETY: it only asks.
+    // SAFETY: the argument is a plain value.
     let leads_session = unsafe { libc::getsid(0) } == 1;
     if leads_session {
         // SAFETY: the closure makes only async-signal-safe calls.

@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::record::Conclusion;
+use super::conclusion::Conclusion;
 use super::signals::{self, INTERRUPTS, close_descriptors_except, end_as, set_action};
 use super::watcher::{self, JOB_HAS_ENDED};
 use guest::exit::End;
@@ -21,8 +21,8 @@ const WATCHER_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 static INHERITED_PIPE_ACTION: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 
-/// Call it from a constructor, because Rust ignores SIGPIPE before `main`, and later gives a command the default. The
-/// job must keep what we were given, and systemd starts services with it ignored.
+/// Saves the inherited action of SIGPIPE for the job, since systemd starts services with it ignored. This must run as a
+/// constructor, because Rust ignores SIGPIPE before `main`, and later gives a command the default action.
 pub extern "C" fn note_inherited_signals() {
     INHERITED_PIPE_ACTION.store(action_of(libc::SIGPIPE).sa_sigaction, Ordering::Relaxed);
 }

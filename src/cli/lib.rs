@@ -1,13 +1,13 @@
 //! The `aiflame` command.
 
+mod conclusion;
 mod control;
 mod diff;
 mod doctor;
-mod draw;
 mod init;
+mod input;
 mod job;
 mod library;
-mod limits;
 mod output;
 mod record;
 mod report;

@@ -1,4 +1,4 @@
-//! Where a report goes.
+//! Chooses a report's format, and writes the report to a file or to stdout.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use super::tell;
+use analysis::flame_graph::limits::GraphLimits;
 use format::folder::RunFolder;
 use watchdog::LimitedOutput;
 
@@ -79,6 +81,18 @@ fn create(path: &Path, inputs: &[PathBuf]) -> io::Result<File> {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         _ => File::create_new(path),
     }
+}
+
+/// Bounds a format that repeats each stack. `merge` returns a graph within the limits, or `None` if it fits as it is.
+pub fn fit<G>(merge: impl FnOnce(GraphLimits) -> Option<G>) -> Option<G> {
+    let folded_bytes = watchdog::output_bytes();
+    merge(GraphLimits { folded_bytes, ..GraphLimits::NONE }).inspect(|_| {
+        tell(format_args!(
+            "the stacks are longer than {} MB, which is the limit for an input of this size, so the narrowest frames \
+             are merged. --no-limits keeps them all",
+            folded_bytes / 1_000_000
+        ))
+    })
 }
 
 pub fn print(output: &[u8]) -> Result<()> {

@@ -2,33 +2,23 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgMatches};
 
-use super::draw::draw;
+use super::conclusion::{Conclusion, unless_hung};
 use super::library::{find_library, preload};
 use super::{BAD_USAGE, init, job, tell};
-use format::folder::{RunFolder, is_being_written};
+use format::folder::RunFolder;
 use format::run::{RUN_VARIABLE, Run};
 use guest::log::Level;
-use guest::panic_guard::await_until;
-use guest::threads::done_within;
 use recorder::Sources;
-use recorder::lifecycle::no_launches;
 use recorder::options::{OUTPUT_VARIABLE, Options, declarations};
-use recorder::session::FOLDER_TIMEOUT;
-use text::shell_word;
 
-const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(1);
-/// The user may have interrupted the drawing because the filesystem hangs.
-const CLEANING_TIMEOUT: Duration = Duration::from_millis(200);
 /// These exit statuses are a shell's.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -96,59 +86,4 @@ pub fn run(Arguments { command: words }: Arguments, matches: &ArgMatches, source
     let _ = conclusion.has_recordings();
     tell(format_args!("cannot run {}: {error}", words[0].display()));
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }))
-}
-
-/// What is left to do when the job has ended.
-pub(super) struct Conclusion<'a> {
-    folder: &'a Path,
-    run: &'a Run,
-    may_remove_folder: bool,
-    is_quiet: bool,
-    sources: Sources,
-}
-
-impl Conclusion<'_> {
-    pub fn draw(&self) {
-        let messages = match self.has_recordings() {
-            Ok(true) => draw(self.folder, self.run),
-            Ok(false) => vec![no_launches(self.sources)],
-            Err(error) => vec![format!("no flame graph: cannot read {}: {error}", self.folder.display())],
-        };
-        messages.iter().for_each(|message| self.tell(message));
-    }
-
-    pub fn tell_of_no_graph(&self, cause: impl Display) {
-        let folder = shell_word(self.folder.display());
-        self.tell(format_args!("no flame graph: {cause}. For one, run: aiflame report {folder} -o flamegraph.svg"));
-    }
-
-    pub fn clean_up_after(&self, drawing_pid: u32) {
-        let folder = self.folder.to_owned();
-        let _ = done_within(CLEANING_TIMEOUT, move || RunFolder(&folder).remove_partial_files_of(drawing_pid));
-    }
-
-    fn tell(&self, message: impl Display) {
-        if !self.is_quiet {
-            tell(message);
-        }
-    }
-
-    /// It also removes the folder if we named it and it stayed empty.
-    fn has_recordings(&self) -> io::Result<bool> {
-        let may_remove = self.may_remove_folder;
-        unless_hung(self.folder, move |folder| {
-            let recordings = RunFolder(folder).recordings().unwrap_or_default();
-            if may_remove && recordings.is_empty() {
-                RunFolder(folder).remove_if_unused();
-            }
-            // The signal that ended the job has often reached its workers too, and they are finishing.
-            await_until(Instant::now() + STRAGGLER_TIMEOUT, || !recordings.iter().any(|path| is_being_written(path)));
-            Ok(!recordings.is_empty())
-        })
-    }
-}
-
-fn unless_hung(folder: &Path, work: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static) -> io::Result<bool> {
-    let folder = folder.to_owned();
-    done_within(FOLDER_TIMEOUT, move || work(&folder)).map_err(io::Error::other)?
 }

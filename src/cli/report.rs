@@ -7,14 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use super::limits::{Limits, fit_output};
+use super::input::Input;
 use super::{BAD_USAGE, output, tell, timeline};
-use analysis::kernels::source_files::forget_kernel_source;
 use analysis::study::Study;
-use analysis::study::selection::Selection;
 use analysis::views::{Frames, View};
-use load::{Needs, load_ranks};
-use profile::Profile;
+use load::Needs;
 use render::html::{self, Page, Source};
 use render::table::Table;
 use render::{Format, Report, json};
@@ -40,17 +37,12 @@ pub struct Arguments {
     /// Write here instead of to stdout; in the format chrome, DIR/ gets a file for each process
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Leave out all source text, and the operands of instructions
-    #[arg(long)]
-    no_source: bool,
     /// Look for source in this folder too, even if it is not known to be what ran; may be repeated
     #[arg(long, value_name = "DIR", conflicts_with = "no_source")]
     #[arg(value_parser = PathBufValueParser::new().try_map(real_folder))]
     source: Vec<PathBuf>,
     #[command(flatten)]
-    selection: Selection,
-    #[command(flatten)]
-    limits: Limits,
+    input: Input,
 }
 
 fn real_folder(path: PathBuf) -> io::Result<PathBuf> {
@@ -59,7 +51,7 @@ fn real_folder(path: PathBuf) -> io::Result<PathBuf> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let file = arguments.output.as_deref();
+    let (file, selection) = (arguments.output.as_deref(), &arguments.input.selection);
     let (view, frames) = (arguments.view.unwrap_or(View::Time), arguments.frames.unwrap_or(Frames::All));
     let format = output::format_for(arguments.format, file, &arguments.paths);
     let format = format.and_then(|format| match (format, &arguments.table) {
@@ -67,14 +59,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         _ => Err("--table goes with the formats text and csv".into()),
     });
     let Ok(format) = format.inspect_err(|complaint| tell(complaint)) else { return Ok(ExitCode::from(BAD_USAGE)) };
-    arguments.limits.enforce()?;
+    arguments.input.enforce_limits()?;
 
     let is_of_totals =
-        matches!(format, Format::Folded | Format::Svg) && view != View::Idle && !arguments.selection.needs_timeline();
+        matches!(format, Format::Folded | Format::Svg) && view != View::Idle && !selection.needs_timeline();
     let needs = if is_of_totals { Needs::Totals } else { Needs::Timelines };
-    let mut profile = profile(&arguments.paths, &arguments.selection, arguments.no_source, needs)?;
+    let mut profile = arguments.input.load(&arguments.paths, needs)?;
     profile.source_folders.clone_from(&arguments.source);
-    let study = Study::of(profile, arguments.selection.clone())?;
+    let study = Study::of(profile, selection.clone())?;
     if format == Format::Html {
         return write_page(&study, arguments).map(|()| ExitCode::SUCCESS);
     }
@@ -90,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let mut graph = graph?;
     if matches!(format, Format::Folded | Format::Pprof) {
-        graph = fit_output(|limits| graph.merge_narrow_frames(limits)).map_or(graph, |(merged, _)| merged);
+        graph = output::fit(|limits| graph.merge_narrow_frames(limits)).map_or(graph, |(merged, _)| merged);
     }
     let report = Report { study: &study, view, graph: &graph };
     match &arguments.table {
@@ -109,19 +101,9 @@ fn write_page(study: &Study, arguments: &Arguments) -> Result<()> {
     study.profile.quality.notes.iter().for_each(tell);
     let inputs = arguments.paths.iter().map(|path| shell_word(path.display()));
     let (view, frames, inputs) = (arguments.view, arguments.frames, inputs.collect());
-    let source = if arguments.no_source { Source::LeftOut } else { Source::FromFiles };
+    let source = if arguments.input.no_source { Source::LeftOut } else { Source::FromFiles };
     let page = Page::of(study, &html::Options { view, frames, source, inputs })?;
     output::write_to(arguments.output.as_deref(), &arguments.paths, |output| page.write(output))?;
-    page.source_files.messages().for_each(tell);
+    page.messages.iter().for_each(tell);
     Ok(())
-}
-
-/// Loads the profile of the chosen ranks.
-pub(super) fn profile(paths: &[PathBuf], selection: &Selection, no_source: bool, needs: Needs) -> Result<Profile> {
-    let mut profile = load_ranks(paths, &|rank| selection.has_rank(rank), needs)?;
-    ensure!(!profile.processes.is_empty(), "--rank matches no process. `--table processes` lists their ranks");
-    if no_source {
-        forget_kernel_source(&mut profile);
-    }
-    Ok(profile)
 }

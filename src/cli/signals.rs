@@ -33,7 +33,7 @@ pub fn receive(timeout: Duration) -> Option<Received> {
 /// Sets `SIG_DFL` or `SIG_IGN`, and returns the action that the signal had.
 pub fn set_action(signal: c_int, action: libc::sighandler_t) -> libc::sighandler_t {
     assert!([libc::SIG_DFL, libc::SIG_IGN].contains(&action));
-    // SAFETY: it is no function.
+    // SAFETY: neither action is a handler, so no code of ours runs on the signal.
     unsafe { libc::signal(signal, action) }
 }
 
@@ -57,7 +57,7 @@ impl Child {
     }
 
     pub fn wait(self) {
-        // SAFETY: the status needs no place.
+        // SAFETY: `waitpid` accepts a null pointer for the status.
         unsafe { libc::waitpid(self.0, std::ptr::null_mut(), 0) };
     }
 
@@ -74,7 +74,7 @@ pub fn close_descriptors_except(kept: &[c_int]) {
     let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<c_int> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for descriptor in open.into_iter().filter(|descriptor| !kept.contains(descriptor)) {
-        // SAFETY: they were inherited, and nothing here owns them.
+        // SAFETY: the descriptor was inherited, and no value in this process owns it.
         unsafe { libc::close(descriptor) };
     }
 }

@@ -4,14 +4,14 @@ use std::ffi::c_int;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::record::Conclusion;
+use super::conclusion::Conclusion;
 use super::signals::{self, Child, INTERRUPTS, close_descriptors_except};
 use guest::exit::End;
 use guest::process::ProcessId;
 
 /// The job's process sends this, and then waits for the watcher. Real-time signals are queued, so no other hides it.
 pub const JOB_HAS_ENDED: c_int = 40;
-/// Polling notices a job that dies without sending that.
+/// Polling notices a job that dies without sending [`JOB_HAS_ENDED`].
 const JOB_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The watcher is forked twice, so that the job's `wait` does not find it. Every signal must be blocked.
@@ -64,7 +64,7 @@ pub fn draw_in_child(conclusion: &Conclusion, may_interrupt: impl Fn(u32) -> boo
         // SAFETY: the arguments are plain values.
         unsafe {
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            // A core dump of ours could replace the job's. At 1, none goes to a pipe either.
+            // A core dump of ours could replace the job's. A limit of 1 also stops dumps to a pipe.
             libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 1, rlim_max: 1 });
         }
         // If memory runs out, the kernel is to pick this process and no other.

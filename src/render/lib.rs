@@ -2,7 +2,7 @@
 //!
 //! The folders form layers, and each uses only the layers before it:
 //!
-//! 1. `common` formats numbers, and `table` selects a list of the JSON report and writes it as CSV.
+//! 1. `common` formats numbers and long texts, and `table` selects a list of the JSON report and writes it as CSV.
 //! 2. `text`, `json`, `graph` (folded stacks and SVG), `pprof` and `chrome` each write a format.
 //! 3. `html` packs the JSON report and the code of `html/page` into one file.
 //! 4. `diff` writes a comparison of two runs, and [`Format`] chooses the writer of a report.
@@ -47,7 +47,12 @@ impl Format {
                 let programs = study.profile.processes.iter().map(|process| &*process.program);
                 output.write_all(svg::render(programs, view, graph)?.as_bytes())?
             }
-            Self::Html => html::Page::of(study, &html::Options::for_a_program(view))?.write(output)?,
+            Self::Html => {
+                // No source file is read, because a server may hand its own report to anyone who asks.
+                let (view, source) = (Some(view), html::Source::FromInput);
+                html::Page::of(study, &html::Options { view, frames: None, source, inputs: Vec::new() })?
+                    .write(output)?
+            }
             Self::Json => writeln!(output, "{:#}", json::document(report))?,
             Self::Pprof => pprof::write(report, pprof::unix_span(study), output)?,
             Self::Chrome => {

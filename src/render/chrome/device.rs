@@ -10,7 +10,6 @@ use serde_json::json;
 use super::calls::Calls;
 use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
-use super::labels;
 use super::lanes::lanes;
 use analysis::common::IntervalSet;
 use analysis::timeline::devices::filled_shares;
@@ -79,7 +78,7 @@ pub fn write(
     let (process, ordinal) = (&profile.processes[device.process], device.ordinal);
     let rank = process.rank.map_or(String::new(), |rank| format!("rank {rank}, "));
     let model = if device.name == Device::UNNAMED { String::new() } else { format!(": {}", device.name) };
-    let pid = events.group(Some(ordinal), &format!("{rank}device {ordinal}{model}"), &labels(process))?;
+    let pid = events.group(Some(ordinal), &format!("{rank}device {ordinal}{model}"), process)?;
     let mut streams = BTreeMap::<_, Vec<&WorkEvent>>::new();
     for event in work {
         streams.entry(profile.launches[event.launches as usize].stream.unwrap_or(0)).or_default().push(event);

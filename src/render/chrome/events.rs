@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use serde_json::json;
 
-use profile::Interval;
+use profile::{Interval, Process};
 use text::printable;
 
 #[derive(Clone, Copy)]
@@ -39,10 +39,13 @@ impl<'a> Events<'a> {
     }
 
     /// Starts a group of tracks, and returns its pid. A viewer shows groups in the order of these calls.
-    pub fn group(&mut self, wanted_pid: Option<u32>, name: &str, labels: &str) -> Result<u32> {
+    pub fn group(&mut self, wanted_pid: Option<u32>, name: &str, process: &Process) -> Result<u32> {
+        // The labels tell one process's groups from another's.
+        let (rank, pid) = (process.rank.map(|it| format!("rank {it}")), process.pid.map(|it| format!("pid {it}")));
+        let labels = Vec::from_iter([rank, process.host.clone(), pid].into_iter().flatten()).join(", ");
         let track = Track { pid: self.pids.take(wanted_pid), tid: 0 };
         self.describe(track, "process_name", json!({"name": printable(name)}))?;
-        self.describe(track, "process_labels", json!({"labels": printable(labels)}))?;
+        self.describe(track, "process_labels", json!({"labels": printable(&labels)}))?;
         self.describe(track, "process_sort_index", json!({"sort_index": self.pids.taken.len()}))?;
         Ok(track.pid)
     }

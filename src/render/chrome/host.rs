@@ -12,7 +12,7 @@ use super::calls::{Call, Calls};
 use super::collectives::{Collectives, Exchange};
 use super::events::{Events, FlowEnd, Track, lane_tracks};
 use super::lanes::lanes;
-use super::{labels, memory};
+use super::memory;
 use profile::{Frame, HostEvent, HostKind, Interval, Moment, Process, Profile, StackId, StepMark};
 
 /// Stacks are cut to this depth, because each event repeats its stack.
@@ -98,7 +98,7 @@ pub fn write(
     events: &mut Events,
 ) -> Result<()> {
     let timeline = &process.timeline;
-    let pid = events.group(process.pid, &process.program, &labels(process))?;
+    let pid = events.group(process.pid, &process.program, process)?;
     let mut threads = BTreeMap::<u32, Contents>::new();
     threads.extend(calls.threads().map(|thread| (thread, Contents::default())));
     threads.extend(timeline.threads().map(|host| (host[0].thread, Contents { host, ..Contents::default() })));

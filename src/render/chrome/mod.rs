@@ -105,9 +105,3 @@ fn properties(device: &Device) -> Value {
         "sharedMemPerMultiprocessor": has.shared_memory_bytes_per_multiprocessor,
     })
 }
-
-/// Returns the labels that tell one process's groups of tracks from another's.
-fn labels(process: &Process) -> String {
-    let (rank, pid) = (process.rank.map(|rank| format!("rank {rank}")), process.pid.map(|pid| format!("pid {pid}")));
-    Vec::from_iter([rank, process.host.clone(), pid].into_iter().flatten()).join(", ")
-}

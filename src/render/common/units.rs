@@ -1,4 +1,4 @@
-//! Formats numbers for people to read.
+//! Formats numbers and long texts for people to read.
 
 use analysis::views::Unit;
 
@@ -28,6 +28,10 @@ pub fn counted(count: u64, one: &str, many: &str) -> String {
 
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+pub fn clipped(text: &str, max_characters: usize) -> String {
+    text.char_indices().nth(max_characters).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 fn scaled(value: u64, step: f64, names: &[&str]) -> String {

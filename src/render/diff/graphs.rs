@@ -8,7 +8,7 @@ use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{FuncFrameAttrsMap, Options};
 use regex_lite::Regex;
 
-use super::{from_to, growth, measure};
+use super::words::{from_to, growth, measure};
 use crate::graph::folded::write_tree;
 use crate::graph::svg::{draw, escape_comment, legend};
 use analysis::diff::{Change, Diff};

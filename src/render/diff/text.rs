@@ -1,6 +1,6 @@
 //! Writes a comparison as tables for a terminal.
 
-use super::{amount, from_to, growth, measure, per, relative};
+use super::words::{amount, from_to, growth, measure, per, relative};
 use crate::common::units::{counted, quantity};
 use crate::text::table::{function, table};
 use crate::text::time::class_name;

@@ -4,7 +4,9 @@ use prost::encoding::encode_varint;
 use serde_json::{Value, json};
 
 #[derive(Default)]
-pub struct Columns(Vec<u8>);
+pub struct Columns {
+    pub bytes: Vec<u8>,
+}
 
 impl Columns {
     pub fn amounts(&mut self, values: impl Iterator<Item = u64>) -> Value {
@@ -25,15 +27,11 @@ impl Columns {
     }
 
     fn add<T>(&mut self, kind: &str, values: impl Iterator<Item = T>, mut pack: impl FnMut(T, &mut Vec<u8>)) -> Value {
-        let (offset, mut length) = (self.0.len(), 0);
+        let (offset, mut length) = (self.bytes.len(), 0);
         for value in values {
-            pack(value, &mut self.0);
+            pack(value, &mut self.bytes);
             length += 1;
         }
         json!({"packing": kind, "offset": offset, "length": length})
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::sources::{Sources, clipped, sentence};
+use super::sources::{MAX_LINE_CHARACTERS, Sources, sentence};
+use crate::common::units::clipped;
 use analysis::common::largest_first;
 use analysis::kernels::cores;
 use analysis::kernels::listing::{KernelRows, Listing, SampleCounts, Site, kernel_rows};
@@ -29,7 +30,7 @@ fn listing(kernel: &KernelRows, sources: &mut Sources) -> Value {
             Site::Line { file, number } => (Some(file), Some(number), None),
             Site::Function(function) => (None, None, function),
         };
-        let text = place.text.as_deref().map(clipped);
+        let text = place.text.as_deref().map(|line| clipped(line, MAX_LINE_CHARACTERS));
         with_counts(json!({"file": file, "line": line, "function": function, "text": text}), &place.counts)
     });
     let indexed = listing.places.iter().enumerate();

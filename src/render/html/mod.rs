@@ -17,8 +17,9 @@ use serde_json::{Value, json};
 
 use self::columns::Columns;
 use self::short_names::short_names;
-use self::sources::{Sources, Statuses};
-use self::tree::{Tree, TreeFrame};
+pub use self::sources::Source;
+use self::sources::Sources;
+use self::tree::TreeFrame;
 use crate::common::Report;
 use crate::json;
 use analysis::advice::advice;
@@ -38,26 +39,11 @@ pub struct Options {
     pub inputs: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    LeftOut,
-    /// The page shows only the kernel source that the input itself holds.
-    FromInput,
-    FromFiles,
-}
-
-impl Options {
-    /// Reads no source file, because a server may hand its own report to anyone who asks.
-    pub(crate) fn for_a_program(view: View) -> Self {
-        Self { view: Some(view), frames: None, source: Source::FromInput, inputs: Vec::new() }
-    }
-}
-
 pub struct Page {
     data: Value,
     columns: Columns,
-    pub source_files: Statuses,
+    /// These tell the user which source files the page quotes, and which it leaves out.
+    pub messages: Vec<String>,
 }
 
 impl Page {
@@ -76,14 +62,13 @@ impl Page {
         };
 
         let (mut columns, mut sources) = (Columns::default(), Sources::new(options.source, &study.profile));
-        let frames = sliced.tree.frames().zip(&sliced.host_frames).map(|(frame, &host)| TreeFrame {
+        let nodes = sliced.tree.frames().zip(&sliced.host_frames).map(|(frame, &host)| TreeFrame {
             parent: frame.parent,
             label: frame.label,
             is_users: host.is_none_or(|host| host.is_users()),
             line: frame.line,
             path: host.filter(|host| Sources::shows(host)).and_then(|host| host.path.as_deref()),
         });
-        let tree = Tree::of(frames);
         let steps = graph::step_numbers(study, grid.as_ref());
         let mut data = json!({
             "kind": "report",
@@ -98,7 +83,7 @@ impl Page {
         data["hotLines"] = marks::hot_lines(study, &sliced, view, &mut columns);
         let advice = advice(study);
         data["adviceRows"] = marks::of_advice(study, advice.as_deref().unwrap_or_default(), &sliced, &mut columns);
-        data["tree"] = tree.to_json(&mut columns);
+        data["tree"] = tree::pack(nodes, &mut columns);
         data["views"] = graph::views(study, &sliced, &mut columns);
         data["series"] = graph::series(&sliced, &steps, &mut columns);
         data["heat"] = grid.map(|grid| graph::heat(study, &grid, &mut columns)).into();
@@ -108,25 +93,24 @@ impl Page {
         data["pipes"] = listings::pipes(&study.profile);
         data["excerpts"] = sources.excerpts(&sliced.distinct_frames);
         data["blocks"] = blocks::blocks(&study.profile, &mut columns);
-        let source_files = sources.into_statuses();
-        (data["filesRead"], data["filesLeftOut"]) = (source_files.paths_read(), source_files.left_out());
+        (data["filesRead"], data["filesLeftOut"]) = (sources.paths_read(), sources.left_out());
         // The page has the graph itself, and needs no list of its frames.
         data["report"] = json::document_with(Report { study, view, graph: &FlameGraph::default() }, advice);
         data["owners"] = marks::owners(&study.profile, &sliced, &data["report"], &mut columns);
         data["shortNames"] = short_names(&data);
-        Ok(Self { data, columns, source_files })
+        Ok(Self { data, columns, messages: sources.messages() })
     }
 
     /// Builds the page of a comparison from its JSON `document`. The diff's graph must have all frames.
     pub(crate) fn of_diff(diff: &Diff, measure: &str, document: Value, frames: Option<Frames>) -> Self {
         let (mut columns, all) = (Columns::default(), diff.graph.frames());
-        let tree = Tree::of(all.iter().map(|frame| TreeFrame {
+        let nodes = all.iter().map(|frame| TreeFrame {
             parent: frame.parent,
             label: frame.label,
             is_users: diff.users_labels.contains(frame.label.folded),
             line: None,
             path: None,
-        }));
+        });
         let mut data = json!({
             "kind": "diff",
             "frames": frames,
@@ -135,13 +119,13 @@ impl Page {
             "before": columns.fractions(all.iter().map(|frame| frame.own.before)),
             "after": columns.fractions(all.iter().map(|frame| frame.own.after)),
         });
-        data["tree"] = tree.to_json(&mut columns);
+        data["tree"] = tree::pack(nodes, &mut columns);
         data["diff"] = document;
         data["shortNames"] = short_names(&data);
-        Self { data, columns, source_files: Statuses::default() }
+        Self { data, columns, messages: Vec::new() }
     }
 
     pub fn write(&self, output: &mut dyn Write) -> Result<()> {
-        file::write(&self.data, self.columns.bytes(), output)
+        file::write(&self.data, &self.columns.bytes, output)
     }
 }

@@ -4,14 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::Source;
+use crate::common::units::clipped;
 use analysis::kernels::source_files::{HOW_TO_GET_SOURCE, SourceFiles, Status, Versions};
 use profile::{Frame, FrameKind, Profile};
 
 const CONTEXT_LINES: u32 = 3;
 /// Lines are cut at this length, because generated code can be one huge line.
-const MAX_LINE_CHARACTERS: usize = 300;
+pub const MAX_LINE_CHARACTERS: usize = 300;
 const MAX_HOST_LINES: usize = 50_000;
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    LeftOut,
+    /// The page shows only the kernel source that the input itself holds.
+    FromInput,
+    FromFiles,
+}
 
 pub struct Sources<'a>(pub Option<SourceFiles<'a>>);
 
@@ -42,37 +51,33 @@ impl<'a> Sources<'a> {
             let (status, text) = self.0.as_mut().filter(|_| room > 0)?.read(path, &versions)?;
             let (text, caveat) = (text?, (status != Status::AsItRan).then(|| sentence(path, &status)));
             let wanted = (1..).zip(text.lines()).filter(|(number, _)| numbers.contains(number)).take(room);
-            let lines = Vec::from_iter(wanted.map(|(number, line)| json!([number, clipped(line)])));
+            let lines =
+                Vec::from_iter(wanted.map(|(number, line)| json!([number, clipped(line, MAX_LINE_CHARACTERS)])));
             room -= lines.len();
             Some(json!([path, lines, caveat]))
         });
         excerpts.collect()
     }
 
-    pub fn into_statuses(self) -> Statuses {
-        Statuses(self.0.map(|files| files.statuses().clone()).unwrap_or_default())
+    /// Returns the status of each file that the page quotes or tried to quote.
+    fn statuses(&self) -> impl Iterator<Item = (&String, &Status)> {
+        self.0.iter().flat_map(SourceFiles::statuses)
     }
-}
 
-/// Holds the status of each file that the page quotes or tried to quote.
-#[derive(Default)]
-pub struct Statuses(BTreeMap<String, Status>);
-
-impl Statuses {
     pub fn paths_read(&self) -> Value {
-        self.0.iter().filter(|(_, status)| status.is_shown()).map(|(path, _)| json!(path)).collect()
+        self.statuses().filter(|(_, status)| status.is_shown()).map(|(path, _)| json!(path)).collect()
     }
 
     /// Returns each path that is not quoted, with the reason.
     pub fn left_out(&self) -> Value {
-        let left_out = self.0.iter().filter(|(_, status)| !status.is_shown());
+        let left_out = self.statuses().filter(|(_, status)| !status.is_shown());
         left_out.map(|(path, status)| json!([path, sentence(path, status)])).collect()
     }
 
     /// Returns the messages that the command prints about source files.
-    pub fn messages(&self) -> impl Iterator<Item = String> {
+    pub fn messages(&self) -> Vec<String> {
         let files = |is_counted: fn(&Status) -> bool| {
-            let count = self.0.values().filter(|it| is_counted(it)).count();
+            let count = self.statuses().filter(|(_, status)| is_counted(status)).count();
             (count > 0).then(|| format!("{count} source file{}", if count == 1 { "" } else { "s" }))
         };
         let held = files(Status::is_shown).map(|files| {
@@ -81,7 +86,7 @@ impl Statuses {
         let changed = files(|it| *it == Status::Changed).map(|files| format!("{files} changed or gone since the run"));
         let unknown = files(|it| *it == Status::Unknown).map(|files| format!("{files} not known to be what ran"));
         let reasons = changed.into_iter().chain(unknown).reduce(|first, second| format!("{first}, and {second}"));
-        held.into_iter().chain(reasons.map(|reasons| format!("left out {reasons}. {HOW_TO_GET_SOURCE}")))
+        held.into_iter().chain(reasons.map(|reasons| format!("left out {reasons}. {HOW_TO_GET_SOURCE}"))).collect()
     }
 }
 
@@ -91,8 +96,4 @@ pub fn sentence(path: &str, status: &Status) -> String {
         Status::AsItIsNow(_) => format!("The source is {}: it may not be what ran.", status.describe(path)),
         Status::Changed | Status::Unknown => format!("{}. {HOW_TO_GET_SOURCE}.", status.describe(path)),
     }
-}
-
-pub fn clipped(line: &str) -> String {
-    line.char_indices().nth(MAX_LINE_CHARACTERS).map_or(line.into(), |(end, _)| format!("{}…", &line[..end]))
 }

@@ -28,48 +28,34 @@ struct Entry<'a> {
     path: Option<&'a str>,
 }
 
-pub struct Tree<'a> {
-    entries: IndexSet<Entry<'a>, FxBuildHasher>,
-    /// Each node has its parent and the index of its entry.
-    nodes: Vec<(Option<usize>, usize)>,
-}
-
-impl<'a> Tree<'a> {
-    pub fn of(frames: impl Iterator<Item = TreeFrame<'a>>) -> Self {
-        let mut tree = Self { entries: IndexSet::default(), nodes: Vec::new() };
-        for TreeFrame { parent, label, is_users, line, path } in frames {
-            let kind = match (label.style, parent.map(|parent| tree.entries[tree.nodes[parent].1].kind)) {
-                (Style::Neutral, Some(_)) if label.name() == "-" => "boundary",
-                (Style::Neutral, _) => "neutral",
-                (Style::KernelSource, Some("boundary")) => "file",
-                (Style::KernelSource, Some("file")) => "kernel",
-                (Style::KernelSource, _) => "source",
-                (Style::Instruction, _) => "instruction",
-                (Style::Offset, _) => "offset",
-                (Style::Python, _) => "python",
-                (Style::Annotation, _) => "annotation",
-                (Style::C, _) => "c",
-                (Style::Cpp, _) => "cpp",
-            };
-            let line = line.filter(|line| line.number > 0).map(|line| (&*line.file, line.number));
-            let entry = tree.entries.insert_full(Entry { name: label.name(), kind, is_users, line, path }).0;
-            tree.nodes.push((parent, entry));
-        }
-        tree
+pub fn pack<'a>(frames: impl Iterator<Item = TreeFrame<'a>>, columns: &mut Columns) -> Value {
+    let mut entries = IndexSet::<Entry, FxBuildHasher>::default();
+    let (mut node_entries, mut distances_to_parents) = (Vec::<usize>::new(), Vec::new());
+    for (index, TreeFrame { parent, label, is_users, line, path }) in frames.enumerate() {
+        let kind = match (label.style, parent.map(|parent| entries[node_entries[parent]].kind)) {
+            (Style::Neutral, Some(_)) if label.name() == "-" => "boundary",
+            (Style::Neutral, _) => "neutral",
+            (Style::KernelSource, Some("boundary")) => "file",
+            (Style::KernelSource, Some("file")) => "kernel",
+            (Style::KernelSource, _) => "source",
+            (Style::Instruction, _) => "instruction",
+            (Style::Offset, _) => "offset",
+            (Style::Python, _) => "python",
+            (Style::Annotation, _) => "annotation",
+            (Style::C, _) => "c",
+            (Style::Cpp, _) => "cpp",
+        };
+        let line = line.filter(|line| line.number > 0).map(|line| (&*line.file, line.number));
+        node_entries.push(entries.insert_full(Entry { name: label.name(), kind, is_users, line, path }).0);
+        distances_to_parents.push(parent.map_or(0, |parent| index - parent) as u64);
     }
-
-    pub fn to_json(&self, columns: &mut Columns) -> Value {
-        let labels = self.entries.iter().map(|&Entry { name, kind, is_users, line, path }| {
-            let (file, line) = line.unzip();
-            json!({"name": name, "kind": kind, "isUsers": is_users, "file": file, "line": line, "path": path})
-        });
-        let parents =
-            self.nodes.iter().enumerate().map(|(index, (parent, _))| parent.map_or(0, |parent| index - parent));
-        let mut tree = json!({
-            "backToParent": columns.amounts(parents.map(|distance| distance as u64)),
-            "label": columns.amounts(self.nodes.iter().map(|&(_, entry)| entry as u64)),
-        });
-        tree["labels"] = labels.collect();
-        tree
-    }
+    let labels = entries.into_iter().map(|Entry { name, kind, is_users, line, path }| {
+        let (file, line) = line.unzip();
+        json!({"name": name, "kind": kind, "isUsers": is_users, "file": file, "line": line, "path": path})
+    });
+    Value::from_iter([
+        ("backToParent", columns.amounts(distances_to_parents.into_iter())),
+        ("label", columns.amounts(node_entries.into_iter().map(|entry| entry as u64))),
+        ("labels", labels.collect()),
+    ])
 }

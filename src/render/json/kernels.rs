@@ -1,10 +1,10 @@
-//! Builds the report's `kernels`.
+//! Builds the report's `kernels`, and their sums by core type and operator type.
 
 use serde_json::{Value, json};
 
-use super::{cores, duration_fields, joined, object, unless_empty};
+use super::values::{duration_fields, joined, object, unless_empty};
 use analysis::common::DurationStats;
-use analysis::kernels::cores::{CoreUse, by_kernel};
+use analysis::kernels::cores::{CoreUse, Pipe, TypeCost, by_core_type, by_kernel, by_operator_type};
 use analysis::kernels::launches::{LaunchStats, OperatorAndShape, details};
 use analysis::kernels::tensor_cores::TensorCores;
 use analysis::totals::summary::Summary;
@@ -41,7 +41,7 @@ pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
             ("shapes", unless_empty(shapes)),
             ("operators", unless_empty(detail.by_operator.iter().map(operator))),
         ]);
-        let of_cores = cores::of_kernel(core_uses.get(name).unwrap_or(&CoreUse::default()));
+        let of_cores = core_use(core_uses.get(name).unwrap_or(&CoreUse::default()));
         [duration_fields(detail.durations), rest, of_cores].into_iter().fold(kernel, joined)
     });
     kernels.collect()
@@ -58,5 +58,29 @@ fn launches(shape: Option<Shape>, stats: LaunchStats) -> Value {
         "total_ns": stats.device_ns,
         "blocks_per_multiprocessor": stats.blocks_per_multiprocessor.get(),
         "occupancy": stats.occupancy.get(),
+    })
+}
+
+fn sums(cost: &TypeCost) -> Value {
+    json!({"calls": cost.calls, "total_ns": cost.device_ns, "share": cost.share})
+}
+
+pub fn core_types(profile: &Profile) -> Value {
+    unless_empty(by_core_type(profile).iter().map(|(name, cost)| joined(json!({"name": name}), sums(cost))))
+}
+
+pub fn operator_types(profile: &Profile) -> Value {
+    unless_empty(by_operator_type(profile).iter().map(|((name, core_type), cost)| {
+        joined(joined(json!({"name": name, "core_type": core_type}), sums(cost)), duration_fields(cost.durations))
+    }))
+}
+
+fn core_use(used: &CoreUse) -> Value {
+    let pipe = |pipe: &Pipe| json!({"name": pipe.name, "busy_share": pipe.busy_share, "total_ns": pipe.device_ns});
+    json!({
+        "core_type": used.core_type,
+        "operator_type": used.operator_type,
+        "bound_pipe": used.pipes.first().map(|pipe| pipe.name),
+        "pipes": unless_empty(used.pipes.iter().map(pipe)),
     })
 }

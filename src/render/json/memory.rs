@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{joined, object, unless_empty};
+use super::values::{joined, object, unless_empty};
 use analysis::memory::operators::{self, OperatorMemory};
 use analysis::memory::{Lifetimes, Memory};
 use analysis::study::Study;

@@ -1,16 +1,16 @@
 //! Builds the JSON report. `docs/report.schema.json` describes it, and scripts depend on that schema.
 
-mod cores;
 mod kernels;
 mod memory;
 mod operators;
 mod time;
+mod values;
 
 use serde_json::{Value, json};
 
+use self::values::{object, unless_empty};
 use crate::common::Report;
 use analysis::advice::{Advice, advice};
-use analysis::common::DurationStats;
 use analysis::distributed::Distributed;
 use analysis::kernels::tensor_cores::TensorCores;
 use analysis::totals::modules::modules;
@@ -43,8 +43,8 @@ pub(crate) fn document_with(Report { study, view, graph }: Report, advice: Optio
         ("view", json!({"name": view, "unit": view.unit(), "total": graph.total(), "frames": graph.frame_totals()})),
         ("kernels", kernels::kernels(profile, &summary)),
         ("tensor_cores", json!(TensorCores::of(profile).shares(profile))),
-        ("core_types", cores::core_types(profile)),
-        ("operator_types", cores::operator_types(profile)),
+        ("core_types", kernels::core_types(profile)),
+        ("operator_types", kernels::operator_types(profile)),
         ("transfers", Value::from_iter(transfers)),
         ("lines", Value::from_iter(lines)),
         ("operators", operators::operators(profile)),
@@ -61,32 +61,4 @@ pub(crate) fn document_with(Report { study, view, graph }: Report, advice: Optio
         ("unfinished", json!(unfinished(profile))),
         ("advice", json!(advice)),
     ])
-}
-
-/// Builds an object. Unlike `json!`, it does not copy values that are built already.
-fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
-    Value::from_iter(fields)
-}
-
-fn unless_empty(items: impl Iterator<Item = Value>) -> Value {
-    Some(Vec::from_iter(items)).filter(|items| !items.is_empty()).into()
-}
-
-fn duration_fields(stats: Option<DurationStats>) -> Value {
-    let ns = |figure: fn(DurationStats) -> u64| stats.map(figure);
-    json!({
-        "mean_ns": ns(|of| of.mean_ns),
-        "min_ns": ns(|of| of.min_ns),
-        "p50_ns": ns(|of| of.p50_ns),
-        "p99_ns": ns(|of| of.p99_ns),
-        "max_ns": ns(|of| of.max_ns),
-    })
-}
-
-/// Returns one object with the fields of both.
-fn joined(mut first: Value, second: Value) -> Value {
-    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
-        first.extend(second);
-    }
-    first
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{joined, object, unless_empty};
+use super::values::{joined, object, unless_empty};
 use analysis::common::is_on_host;
 use analysis::totals::operators::{OperatorCost, by_name, by_name_and_inputs, by_name_and_stack};
 use profile::{Inputs, Profile};

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{duration_fields, joined, unless_empty};
+use super::values::{duration_fields, joined, unless_empty};
 use analysis::study::Study;
 use analysis::totals::{api_calls, ranges};
 

@@ -81,13 +81,10 @@ pub fn summary(run: &RunSummary) -> Vec<String> {
 
 fn headline(Report { study, .. }: Report, work: &WorkTables) -> Vec<String> {
     let (profile, processes) = (&study.profile, study.profile.process_count());
-    if !profile.launches.is_empty() {
-        return work.headline(processes);
-    }
-    if let count @ 1.. = profile.quality.launches_without_kernels {
+    if let ([], count @ 1..) = (&profile.launches[..], profile.quality.launches_without_kernels) {
         return vec![format!("The device time is unknown: the kernels of all {} launches are missing", grouped(count))];
     }
-    if !study.is_on_host() {
+    if !profile.launches.is_empty() || !study.is_on_host() {
         return work.headline(processes);
     }
     let sum = |figure: fn(&Operator) -> u64| profile.operators.iter().map(figure).fold(0, u64::saturating_add);

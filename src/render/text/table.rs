@@ -1,6 +1,6 @@
 //! Lays out columns for a terminal.
 
-use crate::common::units::grouped;
+use crate::common::units::{clipped, grouped};
 use text::printable;
 
 /// Template names run to thousands of characters. The other formats keep them whole.
@@ -46,7 +46,7 @@ pub fn table_of_known(
 }
 
 pub fn shortened(name: &str) -> String {
-    name.char_indices().nth(MAX_NAME_CHARACTERS).map_or(name.into(), |(end, _)| format!("{}…", &name[..end]))
+    clipped(name, MAX_NAME_CHARACTERS)
 }
 
 /// Shortens a cell that holds only a function's name.

@@ -89,7 +89,8 @@ pub fn slowest_steps_of_run(run: &RunSummary, is_on_host: bool) -> Vec<String> {
     // `table` takes only the rows that it shows, so no index passes the end of the steps that were kept.
     let steps = (0..run.steps).map(|index| {
         let &SlowStep { number, breakdown, rank, pid } = &run.slowest_steps[index];
-        step_row(number, breakdown, &whose(rank, pid).filter(|_| run.processes > 1).unwrap_or_default())
+        let whose = rank.map(|rank| format!(" of rank {rank}")).or(pid.map(|pid| format!(" of process {pid}")));
+        step_row(number, breakdown, &whose.filter(|_| run.processes > 1).unwrap_or_default())
     });
     let heading = format!("{SLOWEST_STEPS}{}", if run.has_partial_timeline { PARTIAL } else { "" });
     table(&heading, &step_columns(is_on_host), steps, run.rows)
@@ -184,8 +185,4 @@ pub fn ranges(study: &Study, rows: usize) -> Vec<String> {
 /// Returns a suffix that names the process, unless it is the only one.
 fn of_process(study: &Study, process: usize) -> String {
     if study.profile.processes.len() == 1 { String::new() } else { format!(" of {}", study.process_names[process]) }
-}
-
-fn whose(rank: Option<u32>, pid: Option<u32>) -> Option<String> {
-    rank.map(|rank| format!(" of rank {rank}")).or(pid.map(|pid| format!(" of process {pid}")))
 }

@@ -29,8 +29,8 @@ impl WorkTables<'_> {
             counted(processes, "process", "processes"),
         );
         let moved = (all_kernels.overlapped_ns > 0).then(|| {
-let overlapped = quantity(all_kernels.overlapped_ns, Unit::Ns);
-format!("For {overlapped} more, a kernel had begun but only waited for the one before it in its stream, which has that time.")
+            let overlapped = quantity(all_kernels.overlapped_ns, Unit::Ns);
+            format!("For {overlapped} more, a kernel had begun but only waited for the one before it in its stream, which has that time.")
         });
         [headline].into_iter().chain(moved).collect()
     }
