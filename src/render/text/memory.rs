@@ -7,21 +7,21 @@ use analysis::memory::operators::{self, OperatorMemory};
 use analysis::memory::{Holder, HolderKind, Memory, Site};
 use analysis::study::Study;
 use analysis::views::Unit;
-use profile::{MemoryPeak, MemoryPool, Profile};
+use profile::{MemoryPeak, MemoryPool};
 
 const OUTSIDE_OPERATORS: &str = "[outside operators]";
 
-pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
+pub fn section(study: &Study, rows: usize) -> Vec<String> {
     // Device pools come first, because a device's memory runs out long before the host's.
-    let peaks = largest_first(&profile.memory_peaks, |peak| (peak.pool != MemoryPool::HOST, peak.allocated_bytes));
+    let peaks = largest_first(&study.profile.memory_peaks, |peak| (peak.pool != MemoryPool::HOST, peak.allocated_bytes));
     let peak_rows = peaks.iter().map(|peak| {
         let sizes = [Some(peak.allocated_bytes), peak.reserved_bytes].map(|bytes| measured(bytes, Unit::Bytes));
-        [&sizes[..], &[pool_name(peak, profile)]].concat()
+        [&sizes[..], &[pool_name(peak, study)]].concat()
     });
     let mut lines = table("Peak memory", &["allocated", "reserved", "pool"], peak_rows, rows);
-    lines.extend(peaks.first().and_then(|peak| holders(peak, profile, rows)).into_iter().flatten());
+    lines.extend(peaks.first().and_then(|peak| holders(peak, study, rows)).into_iter().flatten());
 
-    let operators = largest_first(operators::by_name(profile), |operator| operator.total.allocated_bytes);
+    let operators = largest_first(operators::by_name(&study.profile), |operator| operator.total.allocated_bytes);
     let operators = operators.into_iter().map(|OperatorMemory { pool, name, own, total }| {
         let sizes = [total, own].map(|cost| [quantity(cost.allocated_bytes, Unit::Bytes), signed(cost.net_bytes())]);
         [sizes.as_flattened(), &[grouped(total.count), pool.name(), name.unwrap_or(OUTSIDE_OPERATORS).into()]].concat()
@@ -31,12 +31,12 @@ pub fn section(Study { profile, .. }: &Study, rows: usize) -> Vec<String> {
     lines
 }
 
-fn holders(peak: &MemoryPeak, profile: &Profile, rows: usize) -> Option<Vec<String>> {
-    let memory = Memory::of(profile);
+fn holders(peak: &MemoryPeak, study: &Study, rows: usize) -> Option<Vec<String>> {
+    let memory = Memory::of(&study.profile);
     let pool = memory.pool(peak.process, peak.pool)?;
     let held_bytes = pool.peak?.allocated_bytes;
     let which = if held_bytes == peak.allocated_bytes { "the peak" } else { "the timeline's peak" };
-    let heading = format!("Held at {which} of {} ({})", pool_name(peak, profile), quantity(held_bytes, Unit::Bytes));
+    let heading = format!("Held at {which} of {} ({})", pool_name(peak, study), quantity(held_bytes, Unit::Bytes));
     let holders = pool.holders.iter().map(|&Holder { kind, bytes, blocks, site }| {
         let share = u64::try_from(bytes).map_or("-".into(), |bytes| percent(bytes, held_bytes));
         let name = match kind {
@@ -59,11 +59,10 @@ fn site_name(Site { operator, module, file, line, backward }: Site) -> String {
     Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }
 
-fn pool_name(peak: &MemoryPeak, profile: &Profile) -> String {
-    match (&profile.processes[..], profile.processes[peak.process].rank) {
-        ([_], _) => peak.pool.name(),
-        (_, Some(rank)) => format!("{} in rank {rank}", peak.pool.name()),
-        (_, None) => format!("{} in process {}", peak.pool.name(), peak.process),
+fn pool_name(peak: &MemoryPeak, study: &Study) -> String {
+    match &study.process_names[..] {
+        [_] => peak.pool.name(),
+        names => format!("{} in {}", peak.pool.name(), names[peak.process]),
     }
 }
 

@@ -48,6 +48,17 @@ fn the_peak_is_divided_among_the_lines_that_hold_it() {
 }
 
 #[test]
+fn a_pools_process_is_named_as_in_the_other_tables() {
+    let (sandbox, mut other) = (layers().saved(), layers());
+    other.events.iter_mut().for_each(|event| event["pid"] = 200.into());
+    other.save(&sandbox, "other.json");
+    let text = report(&sandbox, &["trace.json", "other.json"]);
+    let peaks = text.split("\n\n").find(|table| table.starts_with("Peak memory")).unwrap();
+    assert_contains(peaks, " in process 100");
+    assert_contains(peaks, " in process 200");
+}
+
+#[test]
 fn blocks_live_until_their_addresses_are_freed() {
     let memory = &json_report(&layers().saved(), &["trace.json"])["memory"];
     assert_eq!(
