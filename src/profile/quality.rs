@@ -1,3 +1,5 @@
+//! Counts what an input lacks, and what was guessed.
+
 use indexmap::IndexSet;
 use serde::Serialize;
 

@@ -1,3 +1,5 @@
+//! Stores the frames and stacks of the host, each only once.
+
 use std::num::NonZeroU32;
 use std::sync::Arc;
 

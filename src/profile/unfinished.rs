@@ -1,3 +1,5 @@
+//! Describes the work that was still under way when a recording ended.
+
 use serde::Serialize;
 
 use super::StackId;

@@ -13,7 +13,8 @@ const OUTSIDE_OPERATORS: &str = "[outside operators]";
 
 pub fn section(study: &Study, rows: usize) -> Vec<String> {
     // Device pools come first, because a device's memory runs out long before the host's.
-    let peaks = largest_first(&study.profile.memory_peaks, |peak| (peak.pool != MemoryPool::HOST, peak.allocated_bytes));
+    let peaks =
+        largest_first(&study.profile.memory_peaks, |peak| (peak.pool != MemoryPool::HOST, peak.allocated_bytes));
     let peak_rows = peaks.iter().map(|peak| {
         let sizes = [Some(peak.allocated_bytes), peak.reserved_bytes].map(|bytes| measured(bytes, Unit::Bytes));
         [&sizes[..], &[pool_name(peak, study)]].concat()

@@ -1,6 +1,6 @@
 // Charts where the time of steps went.
 
-import { marksFor, partsTip, plot, shareStrip, stack } from "./charts.js";
+import { evenMarks, marksFor, partsTip, plot, shareStrip, stack } from "./charts.js";
 import { rovingFocus } from "./controls.js";
 import { descending, largest, sum } from "./data.js";
 import { card, el, fill, withTip } from "./dom.js";
@@ -78,16 +78,10 @@ function stepChart(data, steps) {
     const column = el("a", { href, "aria-label": title }, stack(parts, mostNs, "stack upright"));
     return withTip(column, () => [el("b", "", title), partsTip(parts, "ns")]);
   });
-  const every = Math.ceil(shown.length / 8);
-  /** @type {import("./charts.js").Marks} */
-  const across = shown.map(({ step }, index) => [(index + 0.5) / shown.length, String(step)]);
+  const across = evenMarks(shown.length, (index) => String(shown[index].step));
   const slowest = shown.length < steps.length ? " Each column is the slowest of those that it stands for." : "";
   return [
-    plot(
-      el("div", "columns", rovingFocus(columns)),
-      across.filter((_, index) => index % every === 0),
-      marksFor(0, mostNs, "ns"),
-    ),
+    plot(el("div", "columns", rovingFocus(columns)), across, marksFor(0, mostNs, "ns")),
     el("p", "note centred", `Time of each step. Click one for its flame graph.${slowest}`),
   ];
 }

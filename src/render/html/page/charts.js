@@ -108,6 +108,12 @@ export function marksFor(least, most, unit, count = 4) {
   ]);
 }
 
+/** Labels the middles of up to 8 of `count` equal columns or rows. @param {number} count @param {(index: number) => string} title @returns {Marks} */
+export function evenMarks(count, title) {
+  const labelled = [...Array(count).keys()].filter((index) => index % Math.ceil(count / 8) === 0);
+  return labelled.map((index) => [(index + 0.5) / count, title(index)]);
+}
+
 /** @param {HTMLElement} area @param {Marks} across @param {Marks} up */
 export function plot(area, across, up, className = "") {
   const titles = (/** @type {Marks} */ marks) => marks.map(([at, title]) => el("span", { "--at": at }, title));

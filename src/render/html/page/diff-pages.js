@@ -20,24 +20,9 @@ const TOP_CHANGES = 6;
 export const DIFF_PAGES = [
   { id: "overview", title: "Overview", draw: diffOverview },
   { id: "flame", title: "Flame graph", draw: diffFlame },
-  {
-    id: "frames",
-    title: "Your code",
-    draw: (data) => changeTable(data, frameChanges(data)),
-    hasData: ({ diff }) => !!diff.frames,
-  },
-  {
-    id: "kernels",
-    title: "Kernels",
-    draw: (data) => changeTable(data, kernelChanges(data)),
-    hasData: ({ diff }) => !!diff.kernels,
-  },
-  {
-    id: "operators",
-    title: "Operators",
-    draw: (data) => changeTable(data, operatorChanges(data)),
-    hasData: ({ diff }) => !!diff.operators,
-  },
+  changesPage("frames", "Your code", frameChanges),
+  changesPage("kernels", "Kernels", kernelChanges),
+  changesPage("operators", "Operators", operatorChanges),
 ];
 
 /**
@@ -50,6 +35,11 @@ export const DIFF_PAGES = [
  * @property {{name: string, figure: Change | null, calls?: Change | null, beside?: Change | null}[] | undefined} rows
  * @property {string} [beside] This is the title of the rows' second figure.
  */
+
+/** @param {ChangeList["id"]} id @param {string} title @param {(data: DiffData) => ChangeList} listOf @returns {Page<DiffData>} */
+function changesPage(id, title, listOf) {
+  return { id, title, draw: (data) => changeTable(data, listOf(data)), hasData: ({ diff }) => !!diff[id] };
+}
 
 /** Names the comparison by the last component of each path. @param {DiffJson} diff */
 export function diffSubject(diff) {
@@ -136,6 +126,7 @@ function changeBars(data, list) {
 function changeTable(data, list) {
   const { id, title, unit, rows, remedy, beside = "" } = list;
   if (!rows) return nothingHere(`Nothing to compare`, remedy);
+  const changeCell = (/** @type {number | undefined} */ by) => (by === undefined ? null : toned(by, signed(by, unit)));
   return table({
     id,
     title,
@@ -156,11 +147,7 @@ function changeTable(data, list) {
       { key: "name", title: "Name" },
       { key: "before", title: "Before", unit },
       { key: "after", title: "After", unit },
-      {
-        key: "change",
-        title: "Change",
-        cell: ({ change }) => (change === undefined ? null : toned(change, signed(change, unit))),
-      },
+      { key: "change", title: "Change", cell: (row) => changeCell(row.change) },
       {
         key: "ratio",
         title: "Relative",
@@ -168,11 +155,7 @@ function changeTable(data, list) {
         cell: ({ before, after = 0, change }) =>
           before === undefined ? null : toned(change, relativeChange(before, after)),
       },
-      {
-        key: "beside",
-        title: beside,
-        cell: ({ beside: change }) => (change === undefined ? null : toned(change, signed(change, unit))),
-      },
+      { key: "beside", title: beside, cell: (row) => changeCell(row.beside) },
       { key: "callsBefore", title: "Calls before", unit: "ratio" },
       { key: "callsAfter", title: "Calls after", unit: "ratio" },
     ],

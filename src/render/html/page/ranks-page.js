@@ -2,7 +2,7 @@
 
 import { stepAddress } from "./breakdown.js";
 import { cellGrid, heatKey } from "./cells.js";
-import { partsTip, plot, stack, swatch } from "./charts.js";
+import { evenMarks, partsTip, plot, stack, swatch } from "./charts.js";
 import { segmented } from "./controls.js";
 import { descending, largest } from "./data.js";
 import { card, el, fill, nothingHere, withAttributes, withTip } from "./dom.js";
@@ -188,14 +188,9 @@ function rankHeatMap(data, distributed) {
     repaint();
   });
 
-  /** @returns {import("./charts.js").Marks} */
-  const marks = (/** @type {number} */ count, /** @type {(index: number) => string} */ title) =>
-    Array.from({ length: count }, (_, index) => index)
-      .filter((index) => index % Math.ceil(count / 8) === 0)
-      .map((index) => [(index + 0.5) / count, title(index)]);
   /** @type {import("./charts.js").Marks} */
-  const down = marks(rows, (row) => processName(report, ranks[row].process)).map(([at, title]) => [1 - at, title]);
-  const across = marks(columns, (index) => `${columns > 4 ? "" : "step "}${numbers[index * perColumn]}`);
+  const down = evenMarks(rows, (row) => processName(report, ranks[row].process)).map(([at, title]) => [1 - at, title]);
+  const across = evenMarks(columns, (index) => `${columns > 4 ? "" : "step "}${numbers[index * perColumn]}`);
   const map = plot(area, across, down, "heat");
   const axisWidth = `${largest(down, ([, title]) => title.length)}ch`;
   withAttributes(map, { "--axis-width": axisWidth, "--plot-height": `${Math.min(36 * rows, Math.max(320, rows))}px` });

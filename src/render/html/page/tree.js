@@ -2,14 +2,12 @@
 
 import { column } from "./data.js";
 
-/** @type {Map<PackedTree, Tree>} */
-const trees = new Map();
+/** A file has only one tree, which is unpacked once. @type {Tree | undefined} */
+let unpackedTree;
 
 /** @param {PackedTree} packed */
 export function treeOf(packed) {
-  const tree = trees.get(packed) ?? new Tree(packed);
-  trees.set(packed, tree);
-  return tree;
+  return (unpackedTree ??= new Tree(packed));
 }
 
 /** A parent comes before its children, except for the root, which is last and has no label. */
@@ -59,7 +57,8 @@ export class Tree {
     return totals;
   }
 
-  /** Tells whether a stack has more frames than this above its kernel. @param {number} frames */ isDeeperThan(frames) {
+  /** Tells whether a stack has more frames than this above its kernel. @param {number} frames */
+  isDeeperThan(frames) {
     const depths = new Int32Array(this.root + 1);
     for (let node = 0; node < this.root; node++) {
       depths[node] = depths[this.parent[node]] + 1;
