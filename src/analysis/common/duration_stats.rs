@@ -1,9 +1,7 @@
 //! Summarises a set of durations.
 
-use serde::Serialize;
-
 /// Percentiles use the nearest rank, so each is a duration that occurred.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy)]
 pub struct DurationStats {
     pub count: u64,
     pub mean_ns: u64,

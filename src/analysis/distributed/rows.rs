@@ -137,7 +137,7 @@ impl Lateness {
         let Some(longest_ns) = delays.clone().map(Interval::duration_ns).max() else { return };
         self.longest_delay_ns = self.longest_delay_ns.max(longest_ns);
         *self.late_calls.get_or_insert(0) += delays.clone().filter(|delay| delay.duration_ns() > 0).count() as u64;
-        self.delay_ns = Some(self.delay_ns.unwrap_or(0).saturating_add(IntervalSet::from_iter(delays).total_ns()));
+        add_measured(&mut self.delay_ns, Some(IntervalSet::from_iter(delays).total_ns()));
     }
 
     /// Returns the delay without its longest part, because some rank is always the last to start up.

@@ -13,8 +13,7 @@ use profile::{Frame, FrameKind, StackId, Stacks};
 pub fn by_place(idle: &[Idle], stacks: &Stacks) -> Vec<(String, u64)> {
     let mut by_stack = FxHashMap::<_, (&Idle, u64)>::default();
     for idle in idle {
-        let (_, sum_ns) = by_stack.entry((idle.stack, idle.cause)).or_insert((idle, 0));
-        *sum_ns = sum_ns.saturating_add(idle.ns);
+        add_to(&mut by_stack.entry((idle.stack, idle.cause)).or_insert((idle, 0)).1, idle.ns);
     }
     let mut places = BTreeMap::<_, u64>::new();
     for (idle, ns) in by_stack.into_values() {

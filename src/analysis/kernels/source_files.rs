@@ -54,7 +54,7 @@ impl Status {
 pub struct SourceFiles<'a> {
     folders: &'a [PathBuf],
     /// The key is the path as the input gives it.
-    statuses: BTreeMap<String, Status>,
+    pub statuses: BTreeMap<String, Status>,
     bytes_read: u64,
 }
 
@@ -114,10 +114,6 @@ impl<'a> SourceFiles<'a> {
             && !path.components().any(|it| it == Component::ParentDir);
         let candidates = is_inside.then(|| path.to_owned()).into_iter().chain(moved);
         candidates.filter_map(|it| SourceFile::open(&it, |real| folders.iter().any(|folder| real.starts_with(folder))))
-    }
-
-    pub fn statuses(&self) -> &BTreeMap<String, Status> {
-        &self.statuses
     }
 }
 

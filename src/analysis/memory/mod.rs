@@ -21,7 +21,6 @@ const LARGEST_BLOCKS: usize = 100;
 
 /// Covers only the timelines. [`Profile::memory_peaks`] and [`operators`] cover the whole run.
 pub struct Memory<'a> {
-    /// The pools are sorted by [`PoolId`].
     pub pools: Vec<Pool<'a>>,
     /// Both lists have the most bytes first.
     pub lifetimes: Vec<Lifetimes<'a>>,
@@ -78,10 +77,6 @@ impl<'a> Memory<'a> {
         largest_blocks.sort_by_key(|(_, block)| Reverse(block.bytes));
         largest_blocks.truncate(block_count);
         Self { pools, lifetimes: lifetimes.finish(), largest_blocks }
-    }
-
-    pub fn pool(&self, process: usize, pool: MemoryPool) -> Option<&Pool<'a>> {
-        Some(&self.pools[self.pools.binary_search_by_key(&PoolId { process, pool }, |pool| pool.place).ok()?])
     }
 }
 

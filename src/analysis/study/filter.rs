@@ -113,10 +113,7 @@ impl Study {
     fn keep_chosen_work(&mut self) -> Result<()> {
         let (profile, selection) = (&mut self.profile, &self.selection);
         let in_range = stacks_inside(&profile.stacks, |frame| {
-            selection
-                .range
-                .as_ref()
-                .is_none_or(|range| frame.kind == FrameKind::Annotation && range.is_match(&frame.name))
+            selection.range.as_ref().is_none_or(|it| frame.kind == FrameKind::Annotation && it.is_match(&frame.name))
         });
         ensure!(selection.range.is_none() || in_range.contains(&true), "--range matches no range, operator or module");
         let has_ordinal = |ordinal: u32| selection.device.is_empty() || selection.device.contains(&ordinal);

@@ -37,8 +37,8 @@ impl Cost {
 pub struct Summary<'a> {
     pub all_kernels: Cost,
     pub all_transfers: Cost,
-    /// This is work whose description was in a damaged part of a file.
-    all_lost: Cost,
+    /// This covers kernels, transfers, and work whose description was in a damaged part of a file.
+    pub device_ns: u64,
     /// There is work, and all of it is operators on the CPU.
     pub is_on_host: bool,
     pub call_sites: Vec<(String, Cost)>,
@@ -55,12 +55,7 @@ pub struct Summary<'a> {
 impl Summary<'_> {
     /// Returns the cost's share of all device time, including transfers.
     pub fn share(&self, cost: &Cost) -> Option<f64> {
-        Some(cost.charged_ns? as f64 / self.device_ns().max(1) as f64)
-    }
-
-    pub fn device_ns(&self) -> u64 {
-        let costs = [self.all_kernels, self.all_transfers, self.all_lost];
-        costs.iter().filter_map(|cost| cost.charged_ns).fold(0, u64::saturating_add)
+        Some(cost.charged_ns? as f64 / self.device_ns.max(1) as f64)
     }
 }
 
@@ -69,7 +64,7 @@ impl Summary<'_> {
 pub struct WorkTotals {
     all_kernels: Cost,
     all_transfers: Cost,
-    all_lost: Cost,
+    device_ns: u64,
     has_accelerator: bool,
     call_sites: BTreeMap<String, Cost>,
     kernels: BTreeMap<String, KernelTotals>,
@@ -110,10 +105,11 @@ impl WorkTotals {
 
     pub fn add(&mut self, profile: &Profile) {
         for launches in &profile.launches {
+            add_to(&mut self.device_ns, launches.charged_ns());
             self.has_accelerator |= !is_on_host(&launches.work);
             self.call_sites.entry(call_site(profile.stacks.leaf_to_root(launches.stack))).or_default().add(launches);
             match &launches.work {
-                Work::Lost => self.all_lost.add(launches),
+                Work::Lost => {}
                 Work::Transfer(transfer) => {
                     self.all_transfers.add(launches);
                     self.transfers.entry(transfer.name()).or_default().add(launches);
@@ -135,7 +131,7 @@ impl WorkTotals {
         Summary {
             all_kernels: self.all_kernels,
             all_transfers: self.all_transfers,
-            all_lost: self.all_lost,
+            device_ns: self.device_ns,
             is_on_host: !self.has_accelerator && !self.kernels.is_empty(),
             call_sites: ranked(self.call_sites.clone()),
             kernels: ranked(kernels().map(|(name, kernel)| (name, kernel.cost))),

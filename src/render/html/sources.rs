@@ -61,7 +61,7 @@ impl<'a> Sources<'a> {
 
     /// Returns the status of each file that the page quotes or tried to quote.
     fn statuses(&self) -> impl Iterator<Item = (&String, &Status)> {
-        self.0.iter().flat_map(SourceFiles::statuses)
+        self.0.iter().flat_map(|files| &files.statuses)
     }
 
     pub fn paths_read(&self) -> Value {

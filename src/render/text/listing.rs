@@ -30,7 +30,7 @@ pub fn section(study: &Study, limit: usize) -> Vec<String> {
     };
     let mut files = SourceFiles::new(&study.profile);
     let mut lines = Vec::from_iter(kernels.iter().take(limit).flat_map(|kernel| of_kernel(kernel, &mut files)));
-    let lacks_source = files.statuses().values().any(|status| !status.is_shown());
+    let lacks_source = files.statuses.values().any(|status| !status.is_shown());
     let remarks =
         lacks_source.then(|| format!("Some source is left out. {HOW_TO_GET_SOURCE}.")).into_iter().chain(remark);
     lines.extend(remarks.flat_map(|remark| [String::new(), remark]));

@@ -4,7 +4,7 @@ use super::table::table;
 use crate::common::units::{grouped, measured, percent, quantity};
 use analysis::common::largest_first;
 use analysis::memory::operators::{self, OperatorMemory};
-use analysis::memory::{Holder, HolderKind, Memory, Site};
+use analysis::memory::{Holder, HolderKind, Memory, PoolId, Site};
 use analysis::study::Study;
 use analysis::views::Unit;
 use profile::{MemoryPeak, MemoryPool};
@@ -33,8 +33,8 @@ pub fn section(study: &Study, rows: usize) -> Vec<String> {
 }
 
 fn holders(peak: &MemoryPeak, study: &Study, rows: usize) -> Option<Vec<String>> {
-    let memory = Memory::of(&study.profile);
-    let pool = memory.pool(peak.process, peak.pool)?;
+    let place = PoolId { process: peak.process, pool: peak.pool };
+    let pool = Memory::of(&study.profile).pools.into_iter().find(|pool| pool.place == place)?;
     let held_bytes = pool.peak?.allocated_bytes;
     let which = if held_bytes == peak.allocated_bytes { "the peak" } else { "the timeline's peak" };
     let heading = format!("Held at {which} of {} ({})", pool_name(peak, study), quantity(held_bytes, Unit::Bytes));

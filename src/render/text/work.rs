@@ -19,11 +19,11 @@ impl WorkTables<'_> {
     pub fn headline(&self, processes: u64) -> Vec<String> {
         let Summary { all_kernels, all_transfers, is_on_host, .. } = self.summary;
         if is_on_host {
-            return vec![headline_on_host(self.summary.device_ns(), all_kernels.calls, processes)];
+            return vec![headline_on_host(self.summary.device_ns, all_kernels.calls, processes)];
         }
         let headline = format!(
             "{} of device time in {} and {}, from {}",
-            quantity(self.summary.device_ns(), Unit::Ns),
+            quantity(self.summary.device_ns, Unit::Ns),
             counted(all_kernels.calls, "kernel launch", "kernel launches"),
             counted(all_transfers.calls, "transfer", "transfers"),
             counted(processes, "process", "processes"),
@@ -42,7 +42,7 @@ impl WorkTables<'_> {
 
     /// Starts a row with the cost's time and its share.
     fn row(&self, cost: &Cost, rest: &[String]) -> Vec<String> {
-        let share = cost.charged_ns.map_or("-".into(), |ns| percent(ns, self.summary.device_ns()));
+        let share = cost.charged_ns.map_or("-".into(), |ns| percent(ns, self.summary.device_ns));
         [&[time(cost.charged_ns), share], rest].concat()
     }
 
@@ -94,7 +94,7 @@ impl WorkTables<'_> {
     }
 
     pub fn operators(&self, operators: Vec<(&str, OperatorCost)>) -> Vec<String> {
-        let has_device = self.summary.device_ns() > 0 && !self.summary.is_on_host;
+        let has_device = self.summary.device_ns > 0 && !self.summary.is_on_host;
         let operators = operators.into_iter().map(|(name, cost)| {
             let device = [cost.total_charged_ns, cost.self_charged_ns].map(|ns| time(has_device.then_some(ns)));
             let host = [cost.total_host_ns, cost.self_host_ns].map(|ns| time(Some(ns)));
