@@ -20,8 +20,8 @@ fn tear_down(is_ending: impl Fn(Handle, Option<i32>) -> bool, next: impl FnOnce(
 }
 
 fn wait(api: &'static str, next: impl FnOnce() -> Status) -> Status {
-    let call = contained(|| (!is_blocking_already() && is_recorded()).then(|| recorder().begin_wait(api))?).flatten();
-    noting(next(), || call.map(recorder::Call::waited))
+    let is_wanted = contained(|| !is_blocking_already() && is_recorded()) == Some(true);
+    if is_wanted { recorder().forward_wait(api, next) } else { next() }
 }
 
 /// Records a wait that ends once everything has run in the places that it `covers`.

@@ -67,7 +67,7 @@ int aclrtDestroyStream(Stream *stream) {
 }
 
 int aclrtSynchronizeStream(Stream *stream) { return sim_wait(stream); }
-int aclrtSynchronizeStreamWithTimeout(Stream *stream, int32_t timeout_ms) { return sim_wait(stream); }
+int aclrtSynchronizeStreamWithTimeout(Stream *stream, int32_t timeout_ms) { return sim_wait_within(stream, timeout_ms); }
 int aclrtSynchronizeDevice(void) { return sim_wait_for_device(); }
 
 int aclrtMalloc(void **memory, size_t bytes, int policy) {

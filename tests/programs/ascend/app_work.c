@@ -59,6 +59,13 @@ SITE copies(void) {
     CALL(aclrtMalloc, &first, 5000, 0);
 }
 
+SITE times_out(void) {
+    static const Kernel LONG = {"long", "KERNEL_AIVEC", 1000000000};
+    CALL(rtKernelLaunch, &LONG, 1, NULL, 0, NULL, stream);
+    REQUIRE(FUNCTION(aclrtSynchronizeStreamWithTimeout)(stream, 20) == STREAM_TIMEOUT);
+    finish();
+}
+
 // The second stream has to wait for the first.
 SITE ordered(void) {
     Stream *second;

@@ -39,6 +39,7 @@ int aclrtSetCurrentContext(Context *context);
 int aclrtCreateStream(Stream **stream);
 int aclrtDestroyStream(Stream *stream);
 int aclrtSynchronizeStream(Stream *stream);
+enum { STREAM_TIMEOUT = 507046 };
 int aclrtSynchronizeStreamWithTimeout(Stream *stream, int32_t timeout_ms);
 int aclrtSynchronizeDevice(void);
 int aclrtCreateEventExWithFlag(Event **event, uint32_t flags);

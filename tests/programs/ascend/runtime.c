@@ -155,8 +155,8 @@ int sim_submit(Stream *handle, Task given) {
     return 0;
 }
 
-static int wait_for(Stream *first, Stream *last) {
-    uint64_t until_ns = 0;
+static int wait_for(Stream *first, Stream *last, int32_t timeout_ms) {
+    uint64_t until_ns = 0, deadline_ns = timeout_ms < 0 ? UINT64_MAX : sim_now_ns() + timeout_ms * 1000000ull;
     {
         LOCKED;
         REQUIRE(first && sim_resolve(NULL), WRONG_CONTEXT);
@@ -168,12 +168,15 @@ static int wait_for(Stream *first, Stream *last) {
             if (stream->free_at_ns > until_ns) until_ns = stream->free_at_ns;
         }
     }
+    bool is_late = until_ns > deadline_ns;
+    if (is_late) until_ns = deadline_ns;
     for (uint64_t now_ns; (now_ns = sim_now_ns()) < until_ns;) sim_sleep_ns(until_ns - now_ns);
-    return 0;
+    return is_late ? STREAM_TIMEOUT : 0;
 }
 
-int sim_wait(Stream *stream) { return wait_for(sim_resolve(stream), sim_resolve(stream)); }
-int sim_wait_for_device(void) { return wait_for(streams, streams + 63); }
+int sim_wait_within(Stream *stream, int32_t timeout_ms) { return wait_for(sim_resolve(stream), sim_resolve(stream), timeout_ms); }
+int sim_wait(Stream *stream) { return sim_wait_within(stream, -1); }
+int sim_wait_for_device(void) { return wait_for(streams, streams + 63, -1); }
 
 int rtGetStreamId(Stream *stream, int32_t *number) {
     LOCKED;

@@ -85,6 +85,7 @@ Stream *sim_new_stream(Context *context);
 Stream *sim_resolve(Stream *stream);
 int sim_submit(Stream *stream, Task task);
 int sim_wait(Stream *stream);
+int sim_wait_within(Stream *stream, int32_t timeout_ms);
 int sim_wait_for_device(void);
 Graph *sim_new_graph(void);
 // The thread's own number, from 1.

@@ -142,6 +142,12 @@ fn an_exchange_counts_once_with_its_size_and_a_group_counts_as_one() {
 }
 
 #[test]
+fn a_wait_that_times_out_has_its_time() {
+    let wait = run("times_out", &[]).folded("wait");
+    assert!(wait.weight(&["times_out;aclrtSynchronizeStreamWithTimeout"]) >= 20_000_000, "{wait:?}");
+}
+
+#[test]
 fn copies_have_their_directions_bytes_and_times_and_blocks_their_peak() {
     for variables in [BY_EVENTS, &[]] {
         let sandbox = run("copies", variables);
