@@ -26,12 +26,29 @@ enum Function {
     /// Its frame is located by rbx, which framehop does not follow.
     ByRbx,
     Epilogue,
+    /// It has saved its caller's stack pointer in its frame, as OpenSSL's assembly does.
+    RealignedByHand,
+    /// It keeps its caller's rbp in rbx.
+    MovesFp,
     SignalReturn,
 }
 use Function::*;
 
-const FUNCTIONS: [Function; 11] =
-    [Root, Leaf, Scratch, Framed, FarFramed, NoTable, Realigned, Signed, ByRbx, Epilogue, SignalReturn];
+const FUNCTIONS: [Function; 13] = [
+    Root,
+    Leaf,
+    Scratch,
+    Framed,
+    FarFramed,
+    NoTable,
+    Realigned,
+    Signed,
+    ByRbx,
+    Epilogue,
+    RealignedByHand,
+    MovesFp,
+    SignalReturn,
+];
 
 impl Function {
     /// The DWARF instructions that follow the CIE's "CFA = rsp + 8, return address at CFA - 8".
@@ -47,6 +64,8 @@ impl Function {
             Signed => &[0x2d, 0x13, 0x53, 0x83, 0x2d, 0x2d],
             ByRbx => &[0x0c, 3, 16],
             Epilogue => &[0x86, 2],
+            RealignedByHand => &[0x0f, 5, 0x77, 8, 0x06, 0x23, 8, 0x86, 2],
+            MovesFp => &[0x09, 6, 3],
             NoTable | SignalReturn => return None,
         })
     }
@@ -140,13 +159,27 @@ fn instructions_about_signing_are_skipped_and_operands_are_kept() {
 }
 
 #[test]
-fn an_epilogue_keeps_the_frame_pointer_that_it_has_restored() {
-    // The table places it in slot 0, which is below the stack pointer.
-    let words = [0xbad, Framed.ip(), 0, Root.ip()];
-    let bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let mut stack = Bytes { start_avma: STACK_AVMA, bytes, read: Vec::new() };
-    let leaf = Cursor { avma: Epilogue.ip(), sp: slot(1), fp: Value::Known(slot(2)), link_register: None };
-    assert!(Unwinder::default().unwind(leaf, &mut stack, &mut module(), 8).1);
+fn a_frame_that_is_located_through_its_stack_pointer_needs_no_guess() {
+    let words = [0xbad, 0xbad, slot(5), 0xbad, slot(6), Framed.ip(), 0, Root.ip()];
+    assert_eq!(unwind(RealignedByHand, &words), ("RealignedByHand Framed Root complete".into(), vec![2, 5, 4, 7]));
+}
+
+#[test]
+fn a_frame_pointer_in_another_register_matters_only_to_a_caller_that_needs_it() {
+    assert_eq!(unwind(MovesFp, &[0xbad, Root.ip()]).0, "MovesFp Root complete");
+    assert_eq!(unwind(MovesFp, &[slot(2), Framed.ip(), 0, Root.ip()]).0, "MovesFp Framed truncated");
+}
+
+#[test]
+fn a_frame_pointer_below_the_stack_pointer_is_read_there_or_else_has_been_restored() {
+    // The table places it in slot 0, which the second copy of the stack lacks.
+    for (first_slot, fp) in [(0, 0xbad), (1, slot(2))] {
+        let words = [slot(2), Framed.ip(), 0, Root.ip()];
+        let bytes = words[first_slot..].iter().flat_map(|word| word.to_le_bytes()).collect();
+        let mut stack = Bytes { start_avma: slot(first_slot), bytes, read: Vec::new() };
+        let leaf = Cursor { avma: Epilogue.ip(), sp: slot(1), fp: Value::Known(fp), link_register: None };
+        assert!(Unwinder::default().unwind(leaf, &mut stack, &mut module(), 8).1);
+    }
 }
 
 #[test]
@@ -214,7 +247,7 @@ fn a_deep_stack_keeps_its_leaf() {
 proptest::proptest! {
     #[test]
     fn damaged_tables_and_stacks_end_the_unwind(
-        damage in proptest::collection::vec((0x2c0..0x3e0_usize, 0..=255_u8), 0..4),
+        damage in proptest::collection::vec((0x340..0x490_usize, 0..=255_u8), 0..4),
         choices in proptest::collection::vec((0..4, 0..FUNCTIONS.len(), proptest::num::u64::ANY), 40),
     ) {
         let mut module = module();

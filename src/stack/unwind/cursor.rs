@@ -47,8 +47,8 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    pub fn of_call(sp: u64, return_address: Value, fp: Value) -> Self {
-        Self { sp, return_address: Some(return_address), fp, link_register: None, was_interrupted: false }
+    pub fn of_call(sp: u64, return_address: Option<Value>, fp: Value) -> Self {
+        Self { sp, return_address, fp, link_register: None, was_interrupted: false }
     }
 }
 
@@ -58,7 +58,7 @@ impl Cursor {
     pub(super) fn advance(&mut self, caller: Caller, stack: &mut impl Memory) -> Option<()> {
         let Caller { sp, return_address, fp, link_register, was_interrupted } = caller;
         // Only a function that has not saved its return address can have an empty frame.
-        (sp >= self.sp + u64::from(return_address.is_some())).then_some(())?;
+        (sp > self.sp || (sp == self.sp && return_address.is_none())).then_some(())?;
         let ip = without_signature(return_address.or(self.link_register)?.get(stack)?);
         let avma = ip.checked_sub(if was_interrupted { 0 } else { RETURN_TO_CALL_BYTES })?;
         *self = Self { avma, sp, fp, link_register };

@@ -3,6 +3,7 @@
 
 mod cursor;
 mod rule;
+mod step;
 mod table;
 
 use std::collections::hash_map::Entry;
@@ -10,11 +11,11 @@ use std::collections::hash_map::Entry;
 use guest::arch::frames::SIGNAL_FRAME;
 use rustc_hash::FxHashMap;
 
+use self::cursor::Caller;
 pub use self::cursor::{Cursor, Memory, Value};
-use self::rule::Caches;
 pub use self::rule::Rule;
 
-/// Past this many code addresses, the unwinder forgets them all. Each holds a copy of its function's unwind table.
+/// Past this many code addresses, the unwinder forgets them all. They take about 3 MB.
 const MAX_SITES: usize = 1 << 15;
 /// After this many, the frame pointer is not read at that address again. It holds other data there, and a memo would take
 /// each new value for a new stack.
@@ -45,7 +46,6 @@ pub struct Unwinder {
     /// It counts, by the address of an unwind's first guess, how many in a row have missed the root.
     failed_guesses: FxHashMap<u64, u8>,
     first_guess_avma: Option<u64>,
-    caches: Caches,
     frames: Vec<Frame>,
 }
 
@@ -79,12 +79,12 @@ impl Unwinder {
         let (mut has_guessed, mut is_guessed) = (false, false);
         while self.frames.len() < limit {
             let site = match self.sites.entry(cursor.avma) {
-                Entry::Occupied(known) => Some(&*known.into_mut()),
-                Entry::Vacant(new) => code.site(cursor.avma, has_guessed).map(|site| &*new.insert(site)),
+                Entry::Occupied(known) => Some(*known.get()),
+                Entry::Vacant(new) => code.site(cursor.avma, has_guessed).map(|site| *new.insert(site)),
             };
-            if let Some(&(module, ref rule)) = site {
-                if is_guessed {
-                    rule.correct_guessed_sp(&mut cursor, stack, &mut self.caches);
+            if let Some((module, rule)) = site {
+                if let (Rule::Step(step), true) = (rule, is_guessed) {
+                    step.correct_guessed_sp(&mut cursor, stack);
                 }
                 // On aarch64 a handler returns into the vDSO, which has no file to name that frame.
                 if !(matches!(rule, Rule::SignalReturn) && SIGNAL_FRAME.link_register.is_some()) {
@@ -94,7 +94,7 @@ impl Unwinder {
                 if let Rule::Root = rule {
                     return Some(());
                 }
-                if let Some(caller) = rule.caller(&mut cursor, stack, &mut self.caches) {
+                if let Some(caller) = rule.caller(&mut cursor, stack) {
                     cursor.advance(caller, stack)?;
                     continue;
                 }
@@ -113,6 +113,6 @@ impl Unwinder {
             self.failed_guesses.get(&cursor.avma).is_none_or(|&failures| failures < MAX_FAILED_GUESSES).then_some(())?;
         }
         let fp = cursor.fp.get(stack).filter(|fp| fp % 8 == 0 && fp.wrapping_sub(cursor.sp) <= MAX_FRAME_BYTES)?;
-        cursor.advance(cursor::Caller::of_call(fp + 16, Value::SavedAt(fp + 8), Value::SavedAt(fp)), stack)
+        cursor.advance(Caller::of_call(fp.checked_add(16)?, Some(Value::SavedAt(fp + 8)), Value::SavedAt(fp)), stack)
     }
 }

@@ -4,7 +4,8 @@ use std::mem::offset_of;
 
 use super::{Registers, SignalFrame};
 
-/// The numbers that unwind tables give the frame pointer and the return address.
+/// The numbers that unwind tables give the stack pointer, the frame pointer and the return address.
+pub const DWARF_SP: u16 = 31;
 pub const DWARF_FP: u16 = 29;
 pub const DWARF_RETURN_ADDRESS: u16 = 30;
 /// A call lies this far before its return address.

@@ -4,7 +4,8 @@ use std::mem::offset_of;
 
 use super::{Registers, SignalFrame};
 
-/// The numbers that unwind tables give the frame pointer and the return address.
+/// The numbers that unwind tables give the stack pointer, the frame pointer and the return address.
+pub const DWARF_SP: u16 = 7;
 pub const DWARF_FP: u16 = 6;
 pub const DWARF_RETURN_ADDRESS: u16 = 16;
 /// A call's length varies, so this leads from a return address to the call's last byte.
