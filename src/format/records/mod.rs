@@ -31,7 +31,24 @@ pub use self::transfer::*;
 
 /// Appends a record to a block's payload.
 pub fn encode(record: &impl Serialize, payload: &mut Vec<u8>) {
-    postcard::to_io(record, payload).expect("records have known lengths, and a Vec takes every write");
+    postcard::serialize_with_flavor(record, Appending(payload)).expect("records have known lengths");
+}
+
+/// Appends byte by byte. postcard's own writers call `memcpy` for each number, which takes longer.
+struct Appending<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Appending<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn encode_all(records: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
