@@ -82,6 +82,11 @@ pub trait Source: Sync {
 
     fn on_generated_code(&'static self, _code: &GeneratedCode) {}
 
+    /// Whether the library of this file name holds kernels of this framework's operators for the processor.
+    fn has_kernels_in(&self, _file_name: &str) -> bool {
+        false
+    }
+
     /// Runs just after the window has opened, and just before it closes.
     fn set_recording(&'static self, _on: bool) {}
 
@@ -175,6 +180,10 @@ impl RecorderHandle {
     /// stream if they had the same number too.
     pub fn queue_ordinal(self, queue: usize) -> u32 {
         lock(&self.process().queues).insert_full((self.index, queue)).0 as u32
+    }
+
+    pub fn is_kernel_library(self, file_name: &str) -> bool {
+        self.sources.iter().any(|source| source.has_kernels_in(file_name))
     }
 
     pub fn observe_operators(self) {

@@ -9,16 +9,15 @@ use format::records::{CodeLocation, Function, FunctionId, ModuleId, Name};
 use guest::loader::LoadedModule;
 use guest::panic_guard::lock;
 use guest::{fork, memory};
-use recorder::Recorder;
+use recorder::RecorderHandle;
 use rustc_hash::FxHashMap;
 use stack::{describe_module, python};
-use text::is_inductor_output;
 
 use crate::SOURCE;
 
 const POOL_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
-const COMPUTING_LIBRARIES: [&str; 8] =
-    ["libtorch_cpu", "libmkl", "libdnnl", "libopenblas", "libblis", "libarm_compute", "libarmpl", "libnvpl"];
+const COMPUTING_LIBRARIES: [&str; 7] =
+    ["libmkl", "libdnnl", "libopenblas", "libblis", "libarm_compute", "libarmpl", "libnvpl"];
 const MAX_INSTRUCTION_BYTES: usize = 15;
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 /// The recording keeps at most this much generated code.
@@ -87,7 +86,7 @@ impl HostCode {
     }
 
     /// Returns `None` for aiflame's own code.
-    pub fn find(&mut self, avma: u64, recorder: &Recorder) -> Option<(CodeLocation, Purpose)> {
+    pub fn find(&mut self, avma: u64, recorder: &RecorderHandle) -> Option<(CodeLocation, Purpose)> {
         let known = self.modules.iter().position(|known| known.extent_avma.contains(&avma));
         if known.is_none()
             && let Some(location) = self.find_generated(avma, recorder)
@@ -108,14 +107,14 @@ impl HostCode {
         }
     }
 
-    fn learn_module(&mut self, avma: u64, recorder: &Recorder) -> Option<usize> {
+    fn learn_module(&mut self, avma: u64, recorder: &RecorderHandle) -> Option<usize> {
         let module = LoadedModule::containing(avma)?;
         let (extent_avma, file_name) = (module.extent_avma(), module.file_name());
         let is_among = |libraries: &[&str]| libraries.iter().any(|library| file_name.starts_with(library));
         let purpose = match () {
             () if python::is_interpreter_code(avma) => Purpose::Interpreter,
             () if is_among(&POOL_LIBRARIES) => Purpose::Pool,
-            () if is_among(&COMPUTING_LIBRARIES) || is_inductor_output(&file_name) => Purpose::Computing,
+            () if is_among(&COMPUTING_LIBRARIES) || recorder.is_kernel_library(&file_name) => Purpose::Computing,
             () => Purpose::Other,
         };
         let contents = match () {
@@ -127,7 +126,7 @@ impl HostCode {
         Some(self.modules.len() - 1)
     }
 
-    fn find_generated(&mut self, avma: u64, recorder: &Recorder) -> Option<CodeLocation> {
+    fn find_generated(&mut self, avma: u64, recorder: &RecorderHandle) -> Option<CodeLocation> {
         let found =
             fork::guarded(|| lock(&SOURCE.generated).range(..=avma).next_back().map(|(_, found)| found.clone()));
         let Generated { serial, avma: extent_avma, name } = found.filter(|found| found.avma.contains(&avma))?;
@@ -139,7 +138,7 @@ impl HostCode {
         Some(CodeLocation::Function { function: self.generated[&serial], offset: avma - extent_avma.start })
     }
 
-    fn lone_instruction(&mut self, name: &str, avma: u64, recorder: &Recorder) -> CodeLocation {
+    fn lone_instruction(&mut self, name: &str, avma: u64, recorder: &RecorderHandle) -> CodeLocation {
         if !self.lone_instructions.contains_key(&avma) {
             let function = self.define(name, avma, MAX_INSTRUCTION_BYTES, recorder);
             self.lone_instructions.insert(avma, function);
@@ -147,7 +146,7 @@ impl HostCode {
         CodeLocation::Function { function: self.lone_instructions[&avma], offset: 0 }
     }
 
-    fn define(&mut self, name: &str, start_avma: u64, bytes: usize, recorder: &Recorder) -> FunctionId {
+    fn define(&mut self, name: &str, start_avma: u64, bytes: usize, recorder: &RecorderHandle) -> FunctionId {
         let mut code = vec![0; if self.kept_bytes + bytes <= MAX_KEPT_BYTES { bytes } else { 0 }];
         let length = memory::read_prefix(start_avma, &mut code);
         code.truncate(length);

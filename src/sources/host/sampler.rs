@@ -13,7 +13,7 @@ use guest::{log, threads};
 use recorder::attribution::samples::{Owner, Sample};
 use recorder::options::Sampling;
 use recorder::reports::Reports;
-use recorder::{Recorder, STEADY_AFTER_NS};
+use recorder::{Recorder, RecorderHandle, STEADY_AFTER_NS};
 use rustc_hash::FxHashMap;
 
 use crate::code_map::{CodeMap, Found};
@@ -99,7 +99,7 @@ impl HostSampler {
     }
 
     /// `observations` holds the images that were compiled since the last call.
-    pub fn drain(&mut self, mut observations: Observations, collector_tid: u32, recorder: &Recorder) -> Reports {
+    pub fn drain(&mut self, mut observations: Observations, collector_tid: u32, recorder: &RecorderHandle) -> Reports {
         let rate = recorder.settings().options.sampling;
         if self.events.is_none() || rate != self.rate {
             (self.rate, self.events) = (rate, None);

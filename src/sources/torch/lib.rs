@@ -147,6 +147,10 @@ impl Source for Torch {
         attach::on_library(library);
     }
 
+    fn has_kernels_in(&self, file_name: &str) -> bool {
+        file_name.starts_with("libtorch_cpu") || text::is_inductor_output(file_name)
+    }
+
     fn set_recording(&'static self, on: bool) {
         switch::set_recording(on);
     }
