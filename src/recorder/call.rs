@@ -25,8 +25,8 @@ const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
 const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
 /// With this many, the thread waits once for the aggregator. On a busy machine the collector may have lost its core while
 /// it held that lock, and the wait gives it one.
-const WAIT_AT_MESSAGES: usize = QUEUE_MESSAGES * 7 / 8;
-const STARVED_COLLECTOR_TIMEOUT: Duration = Duration::from_millis(100);
+pub(crate) const WAIT_AT_MESSAGES: usize = QUEUE_MESSAGES * 7 / 8;
+pub(crate) const STARVED_COLLECTOR_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// With this many, a thread that has waited for kernels on the host polls their times itself.
 const SETTLE_AT_MESSAGES: usize = 64;

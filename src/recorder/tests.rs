@@ -10,6 +10,7 @@ use format::records::{
 
 use crate::attribution::drains::Code;
 use crate::attribution::samples::{Owner, Sample};
+use crate::call::{STARVED_COLLECTOR_TIMEOUT, WAIT_AT_MESSAGES};
 use crate::producer::QUEUE_MESSAGES;
 use crate::reports::{Activity, Issued, Kernel, Ran, Reports};
 use crate::*;
@@ -201,6 +202,19 @@ fn a_full_queue_loses_times_but_no_count_and_no_ticket() {
     assert_eq!(device.launches(1), (queued + 5, queued, queued));
     assert_eq!(device.total(Key::Loss(Loss::DroppedRecords)).0, 5);
     assert_eq!(lock(&device.released).len(), QUEUE_MESSAGES + 5);
+}
+
+#[test]
+fn a_thread_waits_for_a_starved_collector_before_its_queue_overflows() {
+    let device = FakeDevice::default().recording();
+    let _starved_collector = device.round_at(0);
+    let launcher = std::thread::spawn(|| {
+        (1..WAIT_AT_MESSAGES).for_each(|ticket| device.launch(1, ticket, 0));
+        let start = std::time::Instant::now();
+        device.launch(1, 0, 0);
+        start.elapsed()
+    });
+    assert!(launcher.join().unwrap() >= STARVED_COLLECTOR_TIMEOUT);
 }
 
 #[test]

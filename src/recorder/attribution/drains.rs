@@ -65,7 +65,6 @@ pub struct Contested {
 struct Shares {
     by_site: IndexMap<Site, Sums, FxBuildHasher>,
     last_end_ns: u64,
-
     /// Samples lag, so these stay in force until the kernel runs again.
     were_used: bool,
 }

@@ -38,7 +38,7 @@ impl Timeline {
     }
 }
 
-/// Encodes a span as [`encode`] does. That calls `memcpy` for each field, so the commonest spans, which are only
+/// Encodes a span as [`encode`] does. That checks for room at each byte, so the commonest spans, which are only
 /// numbers, are encoded here.
 #[inline]
 fn append(span: &Span, payload: &mut Vec<u8>) {
