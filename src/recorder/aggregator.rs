@@ -254,6 +254,10 @@ impl Aggregator {
         self.aggregates.log(span);
     }
 
+    pub(super) fn is_timeline_filling_up(&self) -> bool {
+        self.aggregates.timeline.is_filling_up()
+    }
+
     pub(super) fn totals(&mut self) -> &mut Totals {
         &mut self.aggregates.totals
     }

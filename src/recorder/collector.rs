@@ -254,8 +254,8 @@ impl Rounds {
             aggregator.stop_awaiting_reports(monotonic_ns());
         }
         let is_asked = self.requests.any_ready(self.is_settled || has_timed_out || last);
-        let changes =
-            (last || is_asked || Instant::now() >= self.next_flush).then(|| aggregator.take_changes(recorder, last));
+        let is_due = Instant::now() >= self.next_flush || aggregator.is_timeline_filling_up();
+        let changes = (last || is_asked || is_due).then(|| aggregator.take_changes(recorder, last));
         drop(aggregator);
 
         // This comes after the aggregator's work, so that it covers the files of every frame that this round writes.

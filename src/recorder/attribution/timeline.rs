@@ -32,6 +32,11 @@ impl Timeline {
         true
     }
 
+    /// Whether it should be written now, so that later spans find room.
+    pub fn is_filling_up(&self) -> bool {
+        self.full.len() >= MAX_UNWRITTEN_SEGMENTS / 4
+    }
+
     /// The segments that filled up, and the tail if it grew.
     pub fn take_changes(&mut self) -> (Vec<Segment>, Option<Segment>) {
         (std::mem::take(&mut self.full), std::mem::take(&mut self.tail_changed).then(|| self.tail.clone()))
@@ -96,6 +101,15 @@ mod tests {
     use super::*;
     use format::MemoryPool;
     use format::records::{Caller, ShapeId, StackId, StreamId, ThreadId, WorkId};
+
+    #[test]
+    fn it_asks_to_be_written_long_before_it_drops_a_span() {
+        let (mut timeline, span) = (Timeline::default(), Span::Pause { start_ns: u64::MAX, duration_ns: u64::MAX });
+        let until_asked = (1..).find(|_| timeline.push(&span) && timeline.is_filling_up()).unwrap();
+        assert!((0..2 * until_asked).all(|_| timeline.push(&span)));
+        timeline.take_changes();
+        assert!(!timeline.is_filling_up());
+    }
 
     proptest! {
         #[test]
