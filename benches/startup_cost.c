@@ -70,8 +70,9 @@ static int run(char **command, enum variant variant, bool is_confined) {
     pid_t child = vfork();
     if (child == 0) {
         dup2(silence, STDOUT_FILENO), dup2(silence, STDERR_FILENO);
+        // aiflame stands in for `execve`, and would follow the run into the plain variants.
         if (!is_confined || forbid_threads_and_files())
-            execve(command[0], command, environments[variant]);
+            syscall(SYS_execve, command[0], command, environments[variant]);
         _exit(127);
     }
     int status;
