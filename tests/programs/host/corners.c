@@ -51,7 +51,8 @@ SITE void *on_other_stack(void *memory) {
 }
 
 SITE void descend(int depth, int bytes) {
-    char buffer[bytes];
+    // perf's copy ends at the first page that was never touched. The last large buffer puts that just above the leaf.
+    char buffer[depth || bytes < 8192 ? bytes : 8192 + (long)__builtin_frame_address(0) % 4096 + 64];
     depth ? descend(depth - 1, bytes) : work();
     KEEP(buffer);
 }

@@ -127,10 +127,7 @@ fn a_stack_that_is_larger_than_its_copy_is_read_on() {
 fn a_stack_past_the_limits_keeps_its_inner_frames() {
     for (depth, frame_bytes) in [("2000", "16"), ("150", "40000")] {
         let recorded = record("corners", &["-fno-stack-clash-protection"], &["deep", depth, frame_bytes]);
-        recorded.assert_always("crunch", r"\[truncated\];(descend;)+work;crunch");
-        // A stack is not read on past its copy if the thread may have moved meanwhile, so a few are cut sooner.
-        let deep = recorded.stacks.weight(&[&("descend;".repeat(30) + "work;crunch")]);
-        assert!(deep * 3 > recorded.stacks.weight(&["crunch"]) * 2, "{:#?}", recorded.stacks);
+        recorded.assert_always("crunch", r"\[truncated\];(descend;){30,}work;crunch");
         assert!(recorded.count("truncated_host_samples") > 0);
     }
 }
