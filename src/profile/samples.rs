@@ -33,7 +33,7 @@ pub struct GilHolder {
 /// compared between processes. Less [`super::Timeline::origin_unix_ns`], they are exactly on its process's timeline.
 #[derive(Clone, Copy)]
 pub struct HostSample {
-    /// The look stands for this time: from halfway since the thread's last look, to halfway to its next.
+    /// The look stands for this time: from about halfway since the thread's last look, to about halfway to its next.
     pub unix_span: Interval,
     /// When the look was taken. It is `None` if the thread is known to have stayed blocked, from within half a round of
     /// the span's start to within half a round of its end.

@@ -3,6 +3,9 @@
 //! A look stands for the time from halfway since the look before to halfway to the next, so no wall time is lost or
 //! counted twice. The thread's CPU time goes only to looks that found it running: charged to the next look, a burst of
 //! work would show under the wait that followed it.
+//!
+//! Where waits are briefer than a round, chance decides how many looks find one. The scheduler knows how long the thread
+//! could run, so the ends of such waits move until the looks agree with it.
 
 use format::records::{HostSample, ThreadState};
 
@@ -11,6 +14,8 @@ const MAX_UNCLAIMED_NS: u64 = 100_000_000;
 const MAX_QUEUED_NS: u64 = 200_000_000;
 /// A wait's sample reaches at most this far past the time until which it is certain. A longer rest is a sample of its own.
 const MAX_TAIL_NS: u64 = 10_000_000;
+/// No more than this is made up for, so that one phase of a program hardly affects the next.
+const MAX_SHORTFALL_NS: i64 = 100_000_000;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Found {
@@ -36,6 +41,10 @@ pub struct Account {
     latest: Option<Latest>,
     cpu_ns: u64,
     queued_ns: u64,
+    /// The thread could run for this much longer than the looks say. It is `None` if the scheduler's counts are coarse.
+    shortfall_ns: Option<i64>,
+    /// It is the shortfall at the last wait. A running thread's counts lag, and would favour some of its stacks.
+    owed_ns: i64,
 }
 
 /// A sample, and how many looks it adds.
@@ -43,19 +52,35 @@ pub type Entry = (HostSample, u64);
 
 impl Account {
     pub fn starting_at(start_ns: u64) -> Self {
-        Self { start_ns, latest: None, cpu_ns: 0, queued_ns: 0 }
+        Self { start_ns, latest: None, cpu_ns: 0, queued_ns: 0, shortfall_ns: None, owed_ns: 0 }
     }
 
-    pub fn add(&mut self, cpu_ns: u64, queued_ns: u64) {
+    pub fn add(&mut self, cpu_ns: u64, queued_ns: u64, is_exact: bool) {
         (self.cpu_ns, self.queued_ns) = (self.cpu_ns + cpu_ns, self.queued_ns + queued_ns);
+        self.shortfall_ns = is_exact.then(|| self.shortfall_ns.unwrap_or(0) + (cpu_ns + queued_ns) as i64);
     }
 
     /// Notes a new look, and returns the sample of the one before.
     pub fn see(&mut self, state: ThreadState, found: Found, seen_ns: u64) -> Option<Entry> {
-        let ended = self.end_before(seen_ns);
+        let ended = match self.end_of_brief_wait_ns(seen_ns).filter(|_| found != Found::Blocked) {
+            Some(end_ns) => self.end_at(end_ns),
+            None => self.end_before(seen_ns),
+        };
+        if found == Found::Blocked {
+            self.shortfall_ns = self.shortfall_ns.map(|ns| ns.clamp(-MAX_SHORTFALL_NS, MAX_SHORTFALL_NS));
+            self.owed_ns = self.shortfall_ns.unwrap_or(0);
+        }
         let seen_ns = seen_ns.max(self.start_ns);
         self.latest = Some(Latest { state, found, seen_ns, held_until_ns: seen_ns, is_counted: false });
         ended
+    }
+
+    /// Returns `None` unless the last look found a wait that was over by the next visit, at `seen_ns`.
+    fn end_of_brief_wait_ns(&self, seen_ns: u64) -> Option<u64> {
+        let wait = self.latest.as_ref().filter(|it| it.found == Found::Blocked && it.held_until_ns == it.seen_ns)?;
+        // Each look stays inside its own time.
+        let reach_ns = (seen_ns.saturating_sub(wait.seen_ns) * 7 / 16) as i64;
+        Some(wait.seen_ns.midpoint(seen_ns).saturating_add_signed(-self.owed_ns.clamp(-reach_ns, reach_ns)))
     }
 
     /// Notes that the thread had not moved since the last look by this time.
@@ -103,6 +128,9 @@ impl Account {
         };
         (self.cpu_ns, self.queued_ns) =
             (self.cpu_ns - cpu_ns, (self.queued_ns - queued_ns).min(MAX_QUEUED_NS + duration_ns));
+        if latest.found != Found::Blocked {
+            self.shortfall_ns = self.shortfall_ns.map(|ns| ns - duration_ns as i64);
+        }
         let has_held = latest.held_until_ns > latest.seen_ns && end_ns <= latest.held_until_ns + MAX_TAIL_NS;
         let seen_after_ns = (!has_held).then(|| latest.held_until_ns.saturating_sub(start_ns).min(duration_ns));
         let sample = HostSample { state: latest.state, start_ns, duration_ns, seen_after_ns, cpu_ns, queued_ns };
@@ -111,6 +139,7 @@ impl Account {
 
     /// Gives up the time until `end_ns`, for which there is no look, and returns when that began.
     pub fn skip_to(&mut self, end_ns: u64) -> u64 {
+        self.shortfall_ns = None;
         std::mem::replace(&mut self.start_ns, end_ns).min(end_ns)
     }
 
@@ -142,10 +171,28 @@ mod tests {
     fn looks_meet_halfway_and_a_wait_gets_no_cpu_time() {
         let mut account = Account::starting_at(0);
         assert!(account.see(state(1), Found::Blocked, 4).is_none());
-        account.add(6, 0);
+        account.add(6, 0, true);
         assert_eq!(times(account.see(state(2), Found::Running, 16)), (1, 0, 10, Some(4), 0, 0, 1));
-        account.add(2, 0);
+        account.add(2, 0, true);
         assert_eq!(times(account.see(state(3), Found::Blocked, 24)), (2, 10, 10, Some(6), 8, 0, 1));
+    }
+
+    /// Returns how long a thread seems to run in 1,000 rounds of 160 ns, when every other look finds it running.
+    fn running_ns(cpu_ns_per_round: u64, is_exact: bool) -> u64 {
+        let mut account = Account::starting_at(0);
+        let samples = (0..=1000).filter_map(|round| {
+            account.add(cpu_ns_per_round, 0, is_exact);
+            let found = [Found::Blocked, Found::Running][round as usize % 2];
+            account.see(state(round % 2), found, u64::from(round) * 160)
+        });
+        samples.filter(|(sample, _)| sample.state == state(1)).map(|(sample, _)| sample.duration_ns).sum()
+    }
+
+    #[test]
+    fn brief_waits_follow_the_schedulers_counts_if_those_are_exact() {
+        assert!(running_ns(60, true).abs_diff(60_000) < 200);
+        assert!(running_ns(100, true).abs_diff(100_000) < 200);
+        assert_eq!(running_ns(100, false), 80_000);
     }
 
     #[test]
@@ -175,10 +222,10 @@ mod tests {
     fn a_thread_that_shares_its_processor_is_queued_for_the_rest() {
         let mut account = Account::starting_at(0);
         account.see(state(2), Found::Queued, 0);
-        account.add(75, 150);
+        account.add(75, 150, true);
         assert_eq!(times(account.see(state(1), Found::Running, 200)), (2, 0, 100, Some(0), 0, 100, 1));
         assert_eq!(times(account.see(state(1), Found::Running, 200)), (1, 100, 100, Some(100), 75, 25, 1));
-        account.add(25, 0);
+        account.add(25, 0, true);
         assert_eq!((account.take_unclaimed_ns(200, false), account.take_unclaimed_ns(200, true)), (0, 25));
     }
 }

@@ -114,9 +114,9 @@ impl Budget {
         self.credit_ns += (elapsed_ns * shares * per_mille / 1000) as i64 - used_ns as i64;
         self.credit_ns = self.credit_ns.clamp(-max_debt_ns, MAX_CREDIT_NS);
         let mean_ns = INTERVAL_NS + INTERVAL_NS * self.credit_ns.min(0).unsigned_abs() / DEBT_PER_INTERVAL_NS;
-        // The jitter keeps the rounds from falling in step with a periodic program.
+        // Jitter over a whole interval keeps the rounds out of step even with a program that has their own period.
         self.random = self.random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
-        self.planned_ns = mean_ns * 3 / 4 + (self.random >> 33) % (mean_ns / 2);
+        self.planned_ns = mean_ns / 2 + (self.random >> 33) % mean_ns;
         self.planned_ns
     }
 

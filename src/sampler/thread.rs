@@ -200,7 +200,7 @@ impl Thread {
 
     fn pay_in(&mut self) {
         let (cpu_ns, queued_ns) = std::mem::take(&mut self.counters.new_ns);
-        self.account.add(cpu_ns, queued_ns);
+        self.account.add(cpu_ns, queued_ns, self.has_exact_counts());
     }
 
     /// Hands out the time that is known by now. With `end_ns`, that is all until then.

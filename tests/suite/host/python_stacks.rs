@@ -116,6 +116,18 @@ fn assert_shares(sandbox: &Sandbox, mut python: Command) {
     assert!(blamed_ns * 10 >= waited_ns * 9, "{blamed_ns} of {waited_ns} ns");
 }
 
+/// Two threads hand the GIL over every 5 ms. Counting looks alone would be several points off.
+#[test]
+fn turns_at_the_gil_that_are_briefer_than_a_round_have_their_share() {
+    let sandbox = Sandbox::new(Runtime::Pocl);
+    let output = succeed(sandbox.recorded(python("3.13")).arg(program("contended.py")));
+    let (expected, profile) = (stdout(&output).trim().parse::<f64>().unwrap(), profile(&sandbox));
+    let time_ns = |frames: &[&str]| rows(&profile, frames).map(|row| row.wall_ns).sum::<u64>() as f64;
+    let found = 100. * time_ns(&["contended", "[wait: gil]"]) / time_ns(&["contended"]);
+    note(format!("{found:.1}% for {expected:.1}%"));
+    assert!((found - expected).abs() < 3., "the GIL has {found:.1}% for {expected:.1}%");
+}
+
 /// It reads the interpreter itself, far more often than the sampler would.
 #[test(for pythons())]
 fn calls_that_are_briefer_than_a_read_give_hardly_any_impossible_stacks(name: String) {
