@@ -87,7 +87,9 @@ export class Frames {
         }
       }
     }
-    frame.children = found.sort((a, b) => b.total - a.total || a.labelId - b.labelId);
+    // Equal frames go by name, since the order of a file's rows differs from run to run.
+    const byName = (a = "", b = "") => Number(a > b) - Number(a < b);
+    frame.children = found.sort((a, b) => b.total - a.total || byName(a.label?.name, b.label?.name));
     return frame.children;
   }
 
