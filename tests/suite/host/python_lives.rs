@@ -74,9 +74,19 @@ fn threads_that_come_and_go_have_their_own_frames(name: String) {
 #[test(for pythons())]
 fn a_thread_that_runs_during_anothers_finaliser_is_not_collecting(name: String) {
     let (profile, _) = run_on(&name, "finalisers");
-    assert_sleeps(&profile, &["collector", "__del__", Frame::GC], 400);
-    assert_sleeps(&profile, &["bystander"], 800);
+    for finaliser in ["__del__", "callback", "clean_up"] {
+        assert_sleeps(&profile, &["collector", finaliser, Frame::GC], 400);
+    }
+    assert_sleeps(&profile, &["bystander"], 1200);
     assert_eq!(wall_ms(&profile, &["bystander", Frame::GC]), 0);
+}
+
+#[test(for pythons())]
+fn a_thread_that_allocates_during_anothers_native_finaliser_is_not_collecting(name: String) {
+    let (profile, _) = run_on(&name, "native_finaliser");
+    assert_sleeps(&profile, &["bystander"], 800);
+    // Until its first allocation, nothing tells it from the collector.
+    assert!(rows(&profile, &["bystander", Frame::GC]).map(|row| row.count).sum::<u64>() <= 1);
 }
 
 #[test(for pythons())]

@@ -145,12 +145,14 @@ impl RemoteInterpreter {
     /// Returns `None` if the state has gone.
     fn read_state(&mut self, state: u64, memory: ProcessMemory) -> Option<PythonStack> {
         let mut stack = self.read_state_alone(state, memory)?;
-        if std::mem::take(&mut self.collection.is_in_doubt) && stack.is_collecting {
+        if let Some(tenure) = self.collection.doubt.take().filter(|_| stack.is_collecting) {
+            // The collector may be a thread that has only just started.
+            self.threads.refresh(&self.release, memory);
             let others = self.threads.states.keys().copied().filter(|&other| other != state);
             for other in Vec::from_iter(others.take(MAX_SEARCHED_STATES)) {
                 self.read_state_alone(other, memory);
             }
-            stack.is_collecting = self.collection.may_be_run_by(state);
+            stack.is_collecting = self.collection.may_be_run_in(tenure, memory);
         }
         Some(stack)
     }
@@ -181,7 +183,8 @@ impl RemoteInterpreter {
             collecting: (interpreter.wrapping_add(self.release.offsets.interpreter_collecting), is_collecting),
         });
         if let Some(interpreter) = self.threads.interpreters.iter().find(|it| is_collecting && it.avma == interpreter) {
-            let suspect = Suspect { state, interpreter, calls: &chain.calls, frames: &stack.frames };
+            let suspect =
+                Suspect { state, interpreter, calls: &chain.calls, frames: &stack.frames, codes: &self.codes };
             stack.is_collecting = self.collection.is_run_by(&suspect, &self.release, memory) == Some(true);
         }
         Some(stack)
