@@ -84,12 +84,17 @@ def measure(worker: Worker, arguments: argparse.Namespace) -> None:
         print(f"  {phase}: {share:.2%} of a core ({outcome}), for {rate} looks a second at the main thread")
 
     times: dict[str, list[float]] = {BASELINE: [], CONTROL: [], SAMPLING: []}
-    shuffler, cpu_before = random.Random(0), cpu_seconds(sampler)
+    shuffler, used_seconds = random.Random(0), 0.0
     for _ in range(arguments.rounds):
         for variant in shuffler.sample(list(times), len(times)):
             os.kill(sampler, signal.SIGCONT if variant == SAMPLING else signal.SIGSTOP)
+            if variant == SAMPLING:
+                # The sampler first catches up with its pause, which no real run has.
+                worker.run_whole()
+            cpu_before = cpu_seconds(sampler)
             times[variant].append(worker.run_whole().seconds)
-    share = (cpu_seconds(sampler) - cpu_before) / sum(times[SAMPLING])
+            used_seconds += cpu_seconds(sampler) - cpu_before
+    share = used_seconds / sum(times[SAMPLING])
     control, sampling = (Interval.of_ratios(times[variant], times[BASELINE]) for variant in (CONTROL, SAMPLING))
     outcome = verdict(sampling.widened(control.distance_from(1)), MAX_SLOWDOWN, arguments.rounds)
     print(f"  {CONTROL}: {shown(control)}, in {arguments.rounds} rounds")
