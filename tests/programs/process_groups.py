@@ -79,8 +79,10 @@ def on_a_device(rank, size):
             library.exchange_in(ctypes.c_void_p(group._id()), title, b"ncclDevKernel_Generic")
 
 
-def work(case, rank, size):
+def work(case, rank, size, finished):
     globals()[case](rank, size)
+    # One rank may have a group while another is still connecting to it. A barrier of PyTorch's would be recorded.
+    finished.wait()
     dist.destroy_process_group()
     # A worker that multiprocessing has forked runs no exit handlers.
     if case == "loaded_late":
@@ -90,7 +92,8 @@ def work(case, rank, size):
 if __name__ == "__main__":
     method, case, size = sys.argv[1], sys.argv[2], int(sys.argv[3])
     context = multiprocessing.get_context(method)
-    workers = [context.Process(target=work, args=(case, rank, size)) for rank in range(size)]
+    finished = context.Barrier(size, timeout=120)
+    workers = [context.Process(target=work, args=(case, rank, size, finished)) for rank in range(size)]
     for worker in workers:
         worker.start()
     for worker in workers:
