@@ -128,7 +128,7 @@ impl Quality {
             damaged_blocks dropped_samples unmatched_samples ambiguous_samples apportioned_samples
             samples_without_line samples_with_guessed_line
             host_samples_without_native_frames truncated_host_samples guessed_host_samples torn_host_samples
-            merged_host_samples unsampled_ns
+            host_samples_of_unknown_collector merged_host_samples unsampled_ns
         );
     }
 }

@@ -26,6 +26,7 @@ pub struct Quality {
     pub truncated_host_samples: u64,
     pub guessed_host_samples: u64,
     pub torn_host_samples: u64,
+    pub host_samples_of_unknown_collector: u64,
     pub merged_host_samples: u64,
     pub unsampled_ns: u64,
     /// These sentences tell the user what is missing, and how to get it.
@@ -63,6 +64,7 @@ impl Quality {
                 self.torn_host_samples,
                 "host samples without their innermost Python frames, which changed as they were read",
             ),
+            (self.host_samples_of_unknown_collector, "host samples that may be of garbage collection"),
             (self.merged_host_samples, "host samples past the limit on distinct stacks"),
             (self.unsampled_ns, "nanoseconds of threads for which the sampler was held up"),
         ]

@@ -65,6 +65,8 @@ impl Frame {
     pub const MODULE_PREFIX: &str = "nn.Module: ";
 
     pub const GC: &str = "[gc]";
+    /// Some thread was collecting garbage, which may have been this one.
+    pub const GC_UNKNOWN: &str = "[gc unknown]";
     /// The thread ran aiflame's own code.
     pub const PROFILER: &str = "[aiflame]";
     /// A sample had no native frames beyond this point that were sure to be of the same moment.

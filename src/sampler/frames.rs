@@ -2,7 +2,7 @@
 
 use format::records::{Frame, SampleMark, Wait};
 use stack::python::PythonFrame;
-use stack::python::remote::PythonStack;
+use stack::python::remote::{Collecting, PythonStack};
 use stack::remote::NativeStack;
 
 use crate::bulletin::Scopes;
@@ -43,7 +43,7 @@ pub fn doubtful_avma(before: &PythonStack, after: &PythonStack) -> Option<u64> {
     let [next, later] = [before, after].map(|stack| stack.frames.get(shared).map(|frame| frame.loop_avma));
     let innermost_shared = before.frames[..shared].last().map_or(u64::MAX, |frame| frame.loop_avma);
     match (next, later) {
-        (None, None) if !before.is_torn && !after.is_torn && before.is_collecting == after.is_collecting => None,
+        (None, None) if !before.is_torn && !after.is_torn && before.collecting == after.collecting => None,
         (Some(next), Some(later)) if next == later => Some(next),
         _ => Some(innermost_shared),
     }
@@ -53,7 +53,7 @@ pub fn doubtful_avma(before: &PythonStack, after: &PythonStack) -> Option<u64> {
 pub fn merge(look: &Look, program: &mut Program, output: &mut Output) -> Vec<Frame> {
     let mut frames = Vec::from_iter(look.python.is_truncated.then_some(Frame::Truncated));
     let (mut python, has_python) = (look.python.frames.iter().peekable(), !look.python.frames.is_empty());
-    let (mut lacks_native, mut is_ours, mut is_collecting) = (look.native.is_none(), false, look.python.is_collecting);
+    let (mut lacks_native, mut is_ours, mut collection) = (look.native.is_none(), false, collection_mark(&look.python));
     let native = look.native.as_ref().map_or(&[][..], |native| &native.frames);
     let mut is_truncated = look.native.as_ref().is_some_and(|native| !native.is_complete);
     let (mut anchors, mut caller_sp) = (Vec::new(), (!is_truncated).then_some(u64::MAX));
@@ -84,8 +84,8 @@ pub fn merge(look: &Look, program: &mut Program, output: &mut Output) -> Vec<Fra
             frames.push(Frame::Truncated);
         }
         // What the collector calls, such as `free`, is a part of the collection.
-        if has_python && python.peek().is_none() && std::mem::take(&mut is_collecting) {
-            frames.push(Frame::Mark(SampleMark::Collecting));
+        if has_python && python.peek().is_none() {
+            frames.extend(collection.take());
         }
         // The mark follows the Python frames. Where the copy ends changes with every call, and would scatter the graph.
         if python.peek().is_none() && std::mem::take(&mut is_late) && frames.last() != Some(&Frame::Truncated) {
@@ -115,8 +115,8 @@ pub fn merge(look: &Look, program: &mut Program, output: &mut Output) -> Vec<Fra
     }
     lacks_native |= look.is_in_generated_code && look.doubtful_avma.is_some();
     frames.extend((is_truncated && !lacks_native && look.doubtful_avma.is_none()).then_some(Frame::Truncated));
+    frames.extend(collection);
     let marks = [
-        (is_collecting, SampleMark::Collecting),
         (look.python.is_torn, SampleMark::Torn),
         (lacks_native && !look.python.is_torn, SampleMark::NativeUnknown),
         (look.is_in_generated_code && !lacks_native, SampleMark::Generated),
@@ -134,9 +134,17 @@ pub fn merge(look: &Look, program: &mut Program, output: &mut Output) -> Vec<Fra
 pub fn of_python(python: &PythonStack, output: &mut Output) -> Vec<Frame> {
     let mut frames = Vec::from_iter(python.is_truncated.then_some(Frame::Truncated));
     python.frames.iter().for_each(|frame| _ = push_python(frame, &mut frames, output));
-    frames.extend(python.is_collecting.then_some(Frame::Mark(SampleMark::Collecting)));
+    frames.extend(collection_mark(python));
     frames.extend(python.is_torn.then_some(Frame::Mark(SampleMark::Torn)));
     frames
+}
+
+fn collection_mark(python: &PythonStack) -> Option<Frame> {
+    match python.collecting {
+        Collecting::No => None,
+        Collecting::Unknown => Some(Frame::Mark(SampleMark::CollectorUnknown)),
+        Collecting::Yes => Some(Frame::Mark(SampleMark::Collecting)),
+    }
 }
 
 fn push_python<'a>(frame: &'a PythonFrame, frames: &mut Vec<Frame>, output: &mut Output) -> Anchor<'a> {

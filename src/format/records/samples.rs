@@ -62,6 +62,8 @@ pub enum SampleMark {
     InLinux,
     /// The thread ran aiflame's own code.
     Profiler,
+    /// Python's garbage collector ran, and nothing showed whether on this thread.
+    CollectorUnknown,
 }
 
 /// A thread on one stack.

@@ -226,6 +226,10 @@ fn count_losses(Profile { sampled, stacks, quality, .. }: &mut Profile, first_ro
                 _ => {}
             }
         }
+        // What the collector would have called follows this mark.
+        if stacks.leaf_to_root(row.stack).any(|it| it.kind == FrameKind::Gap && it.name == Frame::GC_UNKNOWN) {
+            add(&mut quality.host_samples_of_unknown_collector, row.count);
+        }
         match stacks.completeness(row.stack) {
             Completeness::Merged => add(&mut quality.merged_host_samples, row.count),
             Completeness::Truncated => add(&mut quality.truncated_host_samples, row.count),

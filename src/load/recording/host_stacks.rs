@@ -138,6 +138,7 @@ fn plain_frames(frame: records::Frame, recording: &Recording, symbols: &Symbols,
         records::Frame::Wait(wait) => vec![Frame::wait(wait)],
         records::Frame::Mark(mark) => vec![match mark {
             SampleMark::Collecting => Frame::named(Frame::GC, FrameKind::State),
+            SampleMark::CollectorUnknown => Frame::named(Frame::GC_UNKNOWN, FrameKind::Gap),
             SampleMark::Profiler => Frame::named(Frame::PROFILER, FrameKind::State),
             SampleMark::NativeUnknown => Frame::named(Frame::NATIVE_UNKNOWN, FrameKind::Gap),
             SampleMark::Torn => Frame::named(Frame::TORN, FrameKind::Gap),

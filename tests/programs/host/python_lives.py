@@ -3,14 +3,10 @@
 Usage: python_lives.py CASE
 """
 
-import ctypes
-import functools
-import gc
 import os
 import sys
 import threading
 import time
-import weakref
 
 
 def work(seconds):
@@ -87,60 +83,6 @@ def many_threads():
         for index, thread in enumerate(threads):
             thread.join()
             print(["even", "odd"][(wave + index) % 2], thread.native_id)
-
-
-class Cycle:
-    def __init__(self):
-        self.me = self
-
-
-def beside(collector, work):
-    def bystander():
-        while thread.is_alive():
-            work()
-
-    gc.disable()
-    thread = threading.Thread(target=collector)
-    thread.start()
-    bystander()
-
-
-def finalisers():
-    """One thread collects, and sleeps in finalisers. Another runs meanwhile, in long calls that allocate no container."""
-
-    class Finalised(Cycle):
-        def __del__(self):
-            time.sleep(0.4)
-
-    def callback(_):
-        time.sleep(0.4)
-
-    def clean_up():
-        time.sleep(0.4)
-
-    def collector():
-        Finalised()
-        gc.collect()
-        watcher = weakref.ref(Cycle(), callback)
-        gc.collect()
-        assert watcher() is None
-        weakref.finalize(Cycle(), clean_up)
-        gc.collect()
-
-    beside(collector, lambda: sum(range(2_000_000)))
-
-
-def native_finaliser():
-    """The finaliser leaves no Python frame, so only the other thread's allocations show that it is not collecting."""
-    sleep, kept = ctypes.CDLL(None).usleep, []
-    sleep.argtypes = [ctypes.c_uint, ctypes.py_object]
-
-    def collector():
-        watcher = weakref.ref(Cycle(), functools.partial(sleep, 800_000))
-        gc.collect()
-        assert watcher() is None
-
-    beside(collector, lambda: kept.append([sum(range(5000))]))
 
 
 def sub_interpreter():

@@ -2,6 +2,7 @@
 
 mod degraded;
 mod device_waits;
+mod garbage;
 mod known;
 pub mod made;
 mod native_stacks;

@@ -19,13 +19,13 @@ fn run_on(name: &str, case: &str) -> (Profile, String) {
     run(&Sandbox::new(Runtime::Pocl), python(name), case)
 }
 
-fn wall_ms(profile: &Profile, frames: &[&str]) -> u64 {
+pub fn wall_ms(profile: &Profile, frames: &[&str]) -> u64 {
     rows(profile, frames).map(|row| row.wall_ns).sum::<u64>() / 1_000_000
 }
 
 /// The program sleeps for this long there, or longer on a busy machine.
 #[track_caller]
-fn assert_sleeps(profile: &Profile, frames: &[&str], slept_ms: u64) {
+pub fn assert_sleeps(profile: &Profile, frames: &[&str], slept_ms: u64) {
     let found_ms = wall_ms(profile, frames);
     assert!(found_ms * 3 > slept_ms * 2, "{frames:?} has {found_ms} ms of {slept_ms}");
 }
@@ -69,24 +69,6 @@ fn threads_that_come_and_go_have_their_own_frames(name: String) {
         assert_sleeps(&profile, &[function], 30 * 300);
         assert!(rows(&profile, &[function]).all(|it| functions[&profile.threads[it.thread].tid.unwrap()] == function));
     }
-}
-
-#[test(for pythons())]
-fn a_thread_that_runs_during_anothers_finaliser_is_not_collecting(name: String) {
-    let (profile, _) = run_on(&name, "finalisers");
-    for finaliser in ["__del__", "callback", "clean_up"] {
-        assert_sleeps(&profile, &["collector", finaliser, Frame::GC], 400);
-    }
-    assert_sleeps(&profile, &["bystander"], 1200);
-    assert_eq!(wall_ms(&profile, &["bystander", Frame::GC]), 0);
-}
-
-#[test(for pythons())]
-fn a_thread_that_allocates_during_anothers_native_finaliser_is_not_collecting(name: String) {
-    let (profile, _) = run_on(&name, "native_finaliser");
-    assert_sleeps(&profile, &["bystander"], 800);
-    // Until its first allocation, nothing tells it from the collector.
-    assert!(rows(&profile, &["bystander", Frame::GC]).map(|row| row.count).sum::<u64>() <= 1);
 }
 
 #[test(for pythons())]

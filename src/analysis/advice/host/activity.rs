@@ -178,7 +178,7 @@ impl Facts {
             is_other: kind == FrameKind::RuntimeCall
                 || range == Some(HostKind::Communication)
                 || (kind == FrameKind::State && name == Frame::PROFILER)
-                || (kind == FrameKind::Gap && [Frame::MERGED, Frame::UNSAMPLED].contains(&name)),
+                || (kind == FrameKind::Gap && [Frame::MERGED, Frame::UNSAMPLED, Frame::GC_UNKNOWN].contains(&name)),
             is_in_file_call: is_system && FILE_CALLS.contains(&bare),
             is_in_peer_call: is_system && PEER_CALLS.iter().any(|part| name.contains(part)),
             is_followed: is_marker(frame),

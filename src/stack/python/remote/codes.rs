@@ -248,21 +248,6 @@ impl Codes {
         })
     }
 
-    /// Whether the frame looks like a weak reference's callback, whose argument refers to nothing any more.
-    pub fn has_dead_reference(&self, link: &Link, release: &Release) -> bool {
-        let is_dead = |slot: u64| {
-            let is_dead_reference = self.decode(release, |it| {
-                let is_of = |object, class: &[u8]| it.class_name(object).is_some_and(|name| name.ends_with(class));
-                let object = it.memory.word(link.avma, release.layout.frame_first_local + 8 * slot) & !TAG_BITS;
-                (is_of(object, b"ReferenceType") || is_of(object, b"KeyedRef"))
-                    && is_of(it.memory.word(object, release.layout.object_header), b"NoneType")
-            });
-            is_dead_reference == Some(true)
-        };
-        // A method has it after `self`.
-        (0..2).any(is_dead)
-    }
-
     /// Returns the class of the `nn.Module` that the frame calls. A module may be brief, so its class is always read.
     pub fn module_class(&mut self, link: &Link, release: &Release) -> Option<String> {
         self.codes.get(&link.code)?.calls_module.then_some(())?;

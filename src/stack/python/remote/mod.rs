@@ -3,6 +3,7 @@
 mod chain;
 mod codes;
 mod collector;
+mod garbage;
 mod link;
 mod release;
 mod snapshot;
@@ -10,9 +11,12 @@ mod snapshot;
 mod tests;
 mod threads;
 
+use rustc_hash::FxHashMap;
+
 use self::chain::{Call, Chain, Reader};
 use self::codes::Codes;
-use self::collector::{Collection, Suspect};
+pub use self::collector::Collecting;
+use self::collector::{Collections, Flag, Suspect, Tenure};
 use self::link::Link;
 use self::release::Release;
 use self::snapshot::{Snapshot, Window, span};
@@ -21,8 +25,6 @@ use super::PythonFrame;
 use crate::remote::{AddressSpace, ProcessMemory};
 
 const MAX_TRIES: usize = 3;
-/// This many other threads are searched for a finaliser, when it is in doubt which thread collects garbage.
-const MAX_SEARCHED_STATES: usize = 8;
 const FOOTPRINT_CALLS: usize = 6;
 /// If this many reads find nonsense before any finds a frame, the interpreter is not laid out as we expect.
 const MAX_FAILURES: u32 = 10;
@@ -42,8 +44,7 @@ pub struct PythonStack {
     pub is_truncated: bool,
     /// Frames nearer the leaf are left out, because they changed while they were read.
     pub is_torn: bool,
-    /// The thread is running the garbage collector.
-    pub is_collecting: bool,
+    pub collecting: Collecting,
     /// The address of the thread state's pointer to its context, or 0. The ranges of tasks are found through it.
     pub context_avma: u64,
     /// Only a whole stack has one.
@@ -65,7 +66,8 @@ pub struct RemoteInterpreter {
     release: Release,
     threads: Threads,
     codes: Codes,
-    collection: Collection,
+    /// The keys are the addresses of interpreters.
+    collections: FxHashMap<u64, Collections>,
     snapshots: [Snapshot; 2],
     /// It is `None` once a frame has been found.
     failures: Option<u32>,
@@ -85,7 +87,7 @@ impl RemoteInterpreter {
             release,
             threads: Threads::default(),
             codes: Codes::default(),
-            collection: Collection::default(),
+            collections: FxHashMap::default(),
             snapshots: Default::default(),
             failures: Some(0),
         }
@@ -135,7 +137,7 @@ impl RemoteInterpreter {
             if !outer.is_torn && !inner.frames.is_empty() {
                 (outer.context_avma, outer.footprint) = (inner.context_avma, inner.footprint);
                 outer.frames.append(&mut inner.frames);
-                (outer.is_torn, outer.is_collecting) = (inner.is_torn, outer.is_collecting || inner.is_collecting);
+                (outer.is_torn, outer.collecting) = (inner.is_torn, outer.collecting.max(inner.collecting));
             }
             outer
         };
@@ -144,57 +146,59 @@ impl RemoteInterpreter {
 
     /// Returns `None` if the state has gone.
     fn read_state(&mut self, state: u64, memory: ProcessMemory) -> Option<PythonStack> {
-        let mut stack = self.read_state_alone(state, memory)?;
-        if let Some(tenure) = self.collection.doubt.take().filter(|_| stack.is_collecting) {
-            // The collector may be a thread that has only just started.
-            self.threads.refresh(&self.release, memory);
-            let others = self.threads.states.keys().copied().filter(|&other| other != state);
-            for other in Vec::from_iter(others.take(MAX_SEARCHED_STATES)) {
-                self.read_state_alone(other, memory);
-            }
-            stack.is_collecting = self.collection.may_be_run_in(tenure, memory);
-        }
-        Some(stack)
-    }
-
-    fn read_state_alone(&mut self, state: u64, memory: ProcessMemory) -> Option<PythonStack> {
-        let (mut chain, mut is_collecting, mut is_familiar) = self.try_reading(state, memory)?;
+        let (mut chain, mut flag, mut is_familiar) = self.try_reading(state, memory)?;
         for _ in 1..MAX_TRIES {
             if !chain.is_torn {
                 break;
             }
             // The thread was in a brief call beneath the sure frames, so only another such call may stand for it. Waiting
             // for any whole chain would favour long calls. A slow first read says nothing about the call's length.
-            let (later, is_collecting_later, _) = self.try_reading(state, memory)?;
+            let (later, later_flag, _) = self.try_reading(state, memory)?;
             let leaf = later.calls.last().map(|call| (call.link.avma, call.link.code));
             let is_beneath = chain.calls.iter().rev().all(|sure| Some((sure.link.avma, sure.link.code)) != leaf);
             let is_alike = !later.is_torn && !later.is_still && is_beneath;
             if is_alike || !is_familiar || chain.calls.is_empty() {
-                (chain, is_collecting, is_familiar) = (later, is_collecting_later, true);
+                (chain, flag, is_familiar) = (later, later_flag, true);
             }
         }
-        let mut stack = self.decode(&chain);
+        let interpreter = self.threads.states.get(&state)?.identity.interpreter;
+        // A collection may be brief, so it is judged before the frames are decoded.
+        let collecting = self.judge(state, interpreter, &chain, flag, memory);
+        let mut stack = PythonStack { collecting, ..self.decode(&chain) };
         stack.context_avma = state + self.release.layout.thread_context;
         self.failures = self.failures.filter(|_| stack.frames.is_empty()).map(|count| count + u32::from(stack.is_torn));
-        let interpreter = self.threads.states.get(&state)?.identity.interpreter;
         stack.footprint = (!stack.is_torn && !chain.calls.is_empty()).then(|| Footprint {
             state,
             calls: chain.calls[chain.calls.len().saturating_sub(FOOTPRINT_CALLS)..].into(),
-            collecting: (interpreter.wrapping_add(self.release.offsets.interpreter_collecting), is_collecting),
+            collecting: (interpreter.wrapping_add(self.release.offsets.interpreter_collecting), flag.is_set),
         });
-        if let Some(interpreter) = self.threads.interpreters.iter().find(|it| is_collecting && it.avma == interpreter) {
-            let suspect =
-                Suspect { state, interpreter, calls: &chain.calls, frames: &stack.frames, codes: &self.codes };
-            stack.is_collecting = self.collection.is_run_by(&suspect, &self.release, memory) == Some(true);
-        }
         Some(stack)
     }
 
-    /// Also returns whether the state's interpreter is collecting, and whether one copy held all of the chain.
-    fn try_reading(&mut self, state: u64, memory: ProcessMemory) -> Option<(Chain, bool, bool)> {
+    fn judge(&mut self, state: u64, avma: u64, chain: &Chain, flag: Flag, memory: ProcessMemory) -> Collecting {
+        let interpreters = &self.threads.interpreters;
+        if self.collections.len() > interpreters.len() {
+            self.collections.retain(|&avma, _| interpreters.iter().any(|it| it.avma == avma));
+        }
+        let collections = self.collections.entry(avma).or_default();
+        if !flag.is_set {
+            collections.note_rest(flag.tenure);
+            return Collecting::No;
+        }
+        let verdict = interpreters.iter().find(|it| it.avma == avma).and_then(|interpreter| {
+            let (calls, release) = (&chain.calls, &self.release);
+            collections.judge(&Suspect { state, interpreter, calls, flag, release, memory })
+        });
+        verdict.unwrap_or(Collecting::Unknown)
+    }
+
+    /// Also returns its interpreter's flag, and whether one copy held all of the chain.
+    fn try_reading(&mut self, state: u64, memory: ProcessMemory) -> Option<(Chain, Flag, bool)> {
         let (release, [first, second]) = (&self.release, &mut self.snapshots);
         let known = self.threads.states.get_mut(&state)?;
         let [first_plan, second_plan] = &known.history.plans;
+        let interpreter = self.threads.interpreters.iter().find(|it| it.avma == known.identity.interpreter);
+        let tenure = interpreter.and_then(|interpreter| Tenure::read(interpreter, release, memory));
         Snapshot::take(memory, [(first, first_plan), (second, second_plan)]);
         if first.get(state, release.thread_bytes()).map(|it| Identity::of(it, release)) != Some(known.identity) {
             self.threads.forget(state);
@@ -203,9 +207,9 @@ impl RemoteInterpreter {
         let mut reader = Reader { release, state, first, second, codes: &mut self.codes, preceding_copies: 0 };
         let chain = reader.read(&mut known.history);
         let is_familiar = first.late_copies == 0;
-        let flag = first.word(known.identity.interpreter, release.offsets.interpreter_collecting);
+        let flag = Flag::of(first, known.identity.interpreter, tenure, release);
         known.history.plans.iter_mut().zip([first, second]).for_each(|(plan, snapshot)| plan.learn(snapshot));
-        Some((chain, flag.is_some_and(|flag| flag as u32 != 0), is_familiar))
+        Some((chain, flag, is_familiar))
     }
 
     fn decode(&mut self, chain: &Chain) -> PythonStack {

@@ -37,10 +37,10 @@ pub enum Gil {
 /// What tells the thread that runs the collector from the others.
 #[derive(Clone, Copy)]
 pub enum Collector {
-    /// It holds the GIL, and has set the count of young objects to 0.
-    GilHolder { interpreter_young_count: u64 },
-    /// It has suspended the others.
-    Attached { thread_attachment: u64 },
+    /// It holds the GIL, except in finalisers.
+    GilHolder { interpreter_generations: u64 },
+    /// It has suspended the others, except around finalisers.
+    Attached { thread_attachment: u64, interpreter_gc: u64 },
     /// The interpreter notes its top frame.
     Frame { interpreter_frame: u64 },
 }
@@ -149,7 +149,7 @@ pub(super) fn before_3_13(version: u32, pthread_tid: Option<u64>) -> Option<Offs
         tid: Tid::Native { thread_native_id: 160 },
         gil: Gil::Shared { runtime_gil: 360 },
         gil_holder: 8,
-        collector: Collector::GilHolder { interpreter_young_count: 692 },
+        collector: Collector::GilHolder { interpreter_generations: 672 },
         frame_owner: Some(69),
         frame_globals: 8,
         liveness: Liveness::StackDepth { frame_stack_depth: 64, return_opcodes: [83; 2] },
@@ -163,7 +163,7 @@ pub(super) fn before_3_13(version: u32, pthread_tid: Option<u64>) -> Option<Offs
             thread_pthread: 176,
             tid: in_pthread?,
             gil: Gil::Shared { runtime_gil: 352 },
-            collector: Collector::GilHolder { interpreter_young_count: 660 },
+            collector: Collector::GilHolder { interpreter_generations: 640 },
             frame_owner: None,
             frame_globals: 48,
             liveness: Liveness::State { frame_state: 108 },
@@ -179,7 +179,7 @@ pub(super) fn before_3_13(version: u32, pthread_tid: Option<u64>) -> Option<Offs
             thread_pthread: 136,
             tid: Tid::Native { thread_native_id: 144 },
             gil: Gil::PerInterpreter { interpreter_gil: 384 },
-            collector: Collector::GilHolder { interpreter_young_count: 156 },
+            collector: Collector::GilHolder { interpreter_generations: 136 },
             frame_owner: Some(70),
             frame_globals: 24,
             liveness: Liveness::StackDepth { frame_stack_depth: 64, return_opcodes: [83, 121] },
@@ -237,8 +237,10 @@ fn published(table: &[u64], known: Option<Layout>) -> Option<(Layout, Offsets)> 
             _ if version >= 0x030f_0000 && collecting_frame == collecting + 8 => {
                 Collector::Frame { interpreter_frame: gc + collecting_frame }
             }
-            true => Collector::Attached { thread_attachment: status + if is_3_13 { 8 } else { 12 } },
-            false => Collector::GilHolder { interpreter_young_count: gc + 44 },
+            true => {
+                Collector::Attached { thread_attachment: status + if is_3_13 { 8 } else { 12 }, interpreter_gc: gc }
+            }
+            false => Collector::GilHolder { interpreter_generations: gc + 24 },
         },
         frame_owner: Some(frame_owner),
         frame_globals: layout.frame_previous + 16,

@@ -18,7 +18,7 @@ const THREAD_INTERPRETER: u64 = 16;
 
 /// A longer list is taken for a cycle.
 const MAX_INTERPRETERS: usize = 1024;
-const MAX_STATES: usize = 1 << 15;
+pub const MAX_STATES: usize = 1 << 15;
 /// The lists are read whole this often, and this much less often for each state, to forget the states that have gone.
 const WHOLE_READ_INTERVAL_NS: (u64, u64) = (1_000_000_000, 10_000_000);
 /// While only known threads are read, new interpreters are looked for this often.
