@@ -12,9 +12,10 @@ import random
 import signal
 import subprocess
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from turns import BASELINE, CONTROL, Worker, running
+from turns import BASELINE, CONTROL, CpuTimes, Worker, running
 from verdicts import Interval, verdict
 
 WORKER = Path(__file__).with_name("host_worker.py")
@@ -22,7 +23,43 @@ SAMPLING, PY_SPY = "host sampling", "py-spy"
 MAX_SLOWDOWN, MAX_CORE_SHARE = 1.01, 0.03
 # The sampler settles into its pace within this time, and its share of a core is then measured for as long again.
 SETTLING_SECONDS = 20
+# This many rounds end before the sampler of a job that fills the machine has slowed its pace.
+EARLY_ROUNDS = 40
 PY_SPY_ROUNDS, TURNS_UNDER_PY_SPY = 20, 5
+
+
+class Workload(Worker):
+    def cpu_times(self) -> CpuTimes:
+        """They are not needed here, and reading those of 200 threads would leave the workload idle between its turns."""
+        return CpuTimes(0, 0, 0)
+
+
+@dataclass
+class Rounds:
+    times: dict[str, list[float]] = field(default_factory=lambda: {BASELINE: [], CONTROL: [], SAMPLING: []})
+    sampler_seconds: float = 0
+
+    def add(self, worker: Worker, sampler: int, count: int) -> None:
+        shuffler = random.Random(len(self.times[BASELINE]))
+        for _ in range(count):
+            for variant in shuffler.sample(list(self.times), len(self.times)):
+                os.kill(sampler, signal.SIGCONT if variant == SAMPLING else signal.SIGSTOP)
+                if variant == SAMPLING:
+                    # The sampler first catches up with its pause, which no real run has.
+                    worker.run_whole()
+                cpu_before = cpu_seconds(sampler)
+                self.times[variant].append(worker.run_whole().seconds)
+                self.sampler_seconds += cpu_seconds(sampler) - cpu_before
+        os.kill(sampler, signal.SIGCONT)
+
+    def show(self, phase: str) -> None:
+        count, share = len(self.times[BASELINE]), self.sampler_seconds / sum(self.times[SAMPLING])
+        control, sampling = (Interval.of_ratios(self.times[it], self.times[BASELINE]) for it in (CONTROL, SAMPLING))
+        outcome = verdict(sampling.widened(control.distance_from(1)), MAX_SLOWDOWN, count)
+        print(f"  {phase}, {CONTROL}: {shown(control)}, in {count} rounds")
+        print(
+            f"  {phase}, {SAMPLING}: {shown(sampling)}, with {share:.2%} of a core; at most {MAX_SLOWDOWN}: {outcome}"
+        )
 
 
 def sampler_pid(folder: Path) -> int:
@@ -83,22 +120,9 @@ def measure(worker: Worker, arguments: argparse.Namespace) -> None:
         outcome = "met" if share < MAX_CORE_SHARE else "missed"
         print(f"  {phase}: {share:.2%} of a core ({outcome}), for {rate} looks a second at the main thread")
 
-    times: dict[str, list[float]] = {BASELINE: [], CONTROL: [], SAMPLING: []}
-    shuffler, used_seconds = random.Random(0), 0.0
-    for _ in range(arguments.rounds):
-        for variant in shuffler.sample(list(times), len(times)):
-            os.kill(sampler, signal.SIGCONT if variant == SAMPLING else signal.SIGSTOP)
-            if variant == SAMPLING:
-                # The sampler first catches up with its pause, which no real run has.
-                worker.run_whole()
-            cpu_before = cpu_seconds(sampler)
-            times[variant].append(worker.run_whole().seconds)
-            used_seconds += cpu_seconds(sampler) - cpu_before
-    share = used_seconds / sum(times[SAMPLING])
-    control, sampling = (Interval.of_ratios(times[variant], times[BASELINE]) for variant in (CONTROL, SAMPLING))
-    outcome = verdict(sampling.widened(control.distance_from(1)), MAX_SLOWDOWN, arguments.rounds)
-    print(f"  {CONTROL}: {shown(control)}, in {arguments.rounds} rounds")
-    print(f"  {SAMPLING}: {shown(sampling)}, with {share:.2%} of a core; at most {MAX_SLOWDOWN}: {outcome}")
+    rounds = Rounds()
+    rounds.add(worker, sampler, arguments.rounds)
+    rounds.show("once settled")
 
     os.kill(sampler, signal.SIGSTOP)
     plain, spied, shares = [], [], []
@@ -120,11 +144,12 @@ def main() -> None:
     parser.add_argument("py_spy", help="the py-spy command")
     parser.add_argument("--workloads", nargs="+", default=["distilgpt2", "threads"], choices=["distilgpt2", "threads"])
     parser.add_argument("--rounds", type=int, default=500)
+    parser.add_argument("--early-processes", type=int, default=10, help="how many time distilgpt2's first seconds")
     parser.add_argument("--py-spy-rounds", type=int, default=PY_SPY_ROUNDS)
     arguments = parser.parse_args()
 
     def start(workload: str, scratch: Path) -> Worker:
-        worker = Worker(workload, scratch)
+        worker = Workload(workload, scratch)
         record = [arguments.aiflame, "record", "-o", str(worker.folder), "--"]
         worker.start([*record, arguments.python, str(WORKER), workload, str(worker.answers_descriptor)])
         return worker
@@ -134,6 +159,15 @@ def main() -> None:
         with running([workload], start) as (worker,):
             measure(worker, arguments)
             worker.finish()
+        # The other workload leaves a processor free, so the sampler keeps one pace.
+        if workload == "distilgpt2" and arguments.early_processes:
+            early = Rounds()
+            for _ in range(arguments.early_processes):
+                with running([workload], start) as (worker,):
+                    work_for(worker, 2)
+                    early.add(worker, sampler_pid(worker.folder), EARLY_ROUNDS)
+                    worker.finish()
+            early.show("in its first seconds")
 
 
 if __name__ == "__main__":

@@ -93,9 +93,12 @@ class Worker:
     def await_set_up(self) -> None:
         self.pid = int(self.answer()["pid"])
 
+    def cpu_times(self) -> CpuTimes:
+        return cpu_times(self.pid)
+
     def begin(self) -> None:
         self.slices: list[tuple[float, float]] = []
-        self.cpu_before = cpu_times(self.pid)
+        self.cpu_before = self.cpu_times()
         self.requests.write(b"\n")
 
     def run_slice(self, seconds: float) -> Turn | None:
@@ -108,7 +111,7 @@ class Worker:
 
     def end(self) -> Turn:
         answer = self.answer()
-        spent = (after - before for after, before in zip(cpu_times(self.pid), self.cpu_before, strict=True))
+        spent = (after - before for after, before in zip(self.cpu_times(), self.cpu_before, strict=True))
         return Turn(answer, self.slices or [(0, math.inf)], CpuTimes(*spent))
 
     def run_whole(self) -> Turn:
