@@ -10,6 +10,8 @@ use rustc_hash::FxHashMap;
 
 use profile::{Frame, FrameKind, Profile, SampledTime, Wait};
 
+use crate::common::unqualified;
+
 /// A worker process runs inside this function. The frames before it are its parent's, left by `fork`.
 const WORKER_START: &str = "py::_bootstrap (process.py";
 /// A library's worker runs a task inside these, although that may have no frame of the program's own.
@@ -115,7 +117,7 @@ fn places(Profile { stacks, .. }: &Profile) -> Vec<Place> {
         let (frame, mut place) = (stacks.leaf(stack), outer.copied().unwrap_or_default());
         let (role, is_launcher) = *roles
             .entry(stacks.leaf_id(stack))
-            .or_insert_with(|| (role_of(frame), LAUNCHERS.contains(&&*plain_name(frame))));
+            .or_insert_with(|| (role_of(frame), LAUNCHERS.contains(&&*unqualified(frame))));
         let caller = || stacks.leaf_to_root(stack).skip(1).find(|caller| caller.kind != FrameKind::Gap);
         // A queue or a barrier deep inside a call of a library is a part of that call's work.
         let is_direct = || !place.has_work || caller().is_some_and(|caller| caller.in_program);
@@ -133,16 +135,8 @@ fn places(Profile { stacks, .. }: &Profile) -> Vec<Place> {
     })
 }
 
-/// Returns a function's name without its line, and without the class that Python 3.11 and later give.
-fn plain_name(frame: &Frame) -> String {
-    let python = frame.function().strip_prefix("py::").and_then(|name| name.split_once(" ("));
-    python.map_or(frame.name.clone(), |(function, file)| {
-        format!("py::{} ({file}", function.rsplit_once('.').map_or(function, |(_, name)| name))
-    })
-}
-
 fn role_of(frame: &Frame) -> Role {
-    let name = &*plain_name(frame);
+    let name = &*unqualified(frame);
     let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     match frame.kind {
         FrameKind::Python if name == WORKER_START => Role::WorkerStart,
