@@ -97,7 +97,7 @@ def ordinary_finaliser():
     beside(collector, Brief)
 
 
-def native_hook():
+def native_hook(work=long_call):
     """The interpreter is collecting while it calls the hook, but there is no garbage yet or any more."""
 
     def collector():
@@ -105,7 +105,13 @@ def native_hook():
         gc.collect()
         gc.callbacks.clear()
 
-    beside(collector)
+    beside(collector, work)
+
+
+def inspected():
+    """Without a GIL, the bystander suspends the others just as a collector does."""
+    objects = [[] for _ in range(200_000)]
+    native_hook(lambda: gc.get_referrers(objects))
 
 
 def handed_over():
@@ -151,9 +157,32 @@ def shutting_down():
             time.sleep(0.1)
 
     threading.Thread(target=bystander, daemon=True).start()
-    time.sleep(0.25)
+    time.sleep(0.15)
     gc.collect()
     Finalised()
+
+
+def abandoned():
+    """A daemon thread never finishes its collection, and the main thread is left alone with the flag set."""
+    has_begun = threading.Event()
+
+    class Finalised(Cycle):
+        def __del__(self):
+            has_begun.set()
+            time.sleep(60)
+
+    def bystander(sleep=time.sleep):
+        sleep(0.4)
+
+    class Late:
+        def __del__(self, bystander=bystander):
+            bystander()
+
+    gc.disable()
+    Finalised()
+    threading.Thread(target=gc.collect, daemon=True).start()
+    has_begun.wait()
+    sys.late = Late()
 
 
 def forked():
@@ -165,6 +194,9 @@ def forked():
             has_begun.set()
             has_forked.wait()
 
+    def collect_deep_down(depth):
+        return list(map(collect_deep_down, [depth - 1])) if depth else gc.collect()
+
     def bystander():
         for _ in range(15):
             long_call()
@@ -172,9 +204,11 @@ def forked():
 
     gc.disable()
     Finalised()
-    threading.Thread(target=gc.collect).start()
+    threading.Thread(target=collect_deep_down, args=[8]).start()
     has_begun.wait()
     if (pid := os.fork()) == 0:
+        # The new thread is given the stack that the collector had.
+        threading.Thread(target=bystander).start()
         bystander()
         os._exit(0)
     has_forked.set()
@@ -201,4 +235,6 @@ def brief_collections():
         collect_young()
 
 
+# A collection that is under way at the first look could be left over from a fork, so it would be unknown.
+time.sleep(0.2)
 globals()[sys.argv[1]]()

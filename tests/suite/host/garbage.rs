@@ -65,6 +65,16 @@ fn the_last_collection_does_not_go_to_a_daemon_thread(name: String) {
 }
 
 #[test(for pythons())]
+fn a_collection_that_a_daemon_thread_abandons_does_not_go_to_the_main_thread(name: String) {
+    assert_sleeps(&run(&name, "abandoned"), &["bystander"], 400);
+}
+
+#[test(for pythons())]
+fn a_thread_that_inspects_the_heap_is_not_collecting(name: String) {
+    assert_sleeps(&run(&name, "inspected"), &["bystander"], 600);
+}
+
+#[test(for pythons())]
 fn a_child_that_is_forked_during_a_collection_is_not_collecting(name: String) {
     assert_sleeps(&run(&name, "forked"), &["bystander"], 300);
 }

@@ -6,14 +6,18 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::chain::Call;
-use super::garbage::{NativeStack, is_marking};
+use super::garbage::{CollectorState, NativeStack, is_marking};
 use super::release::{Collector, Release};
 use super::snapshot::Snapshot;
 use super::threads::{Interpreter, MAX_STATES, THREAD_NEXT, THREAD_PREVIOUS};
 use crate::remote::ProcessMemory;
 
-/// The statistics of the three generations come just before the flag, and change at the end of each collection.
+/// The statistics of the three generations come just before the flag, and change when a collection has freed its garbage.
 const STATISTICS_BYTES: u64 = 72;
+/// From 3.11 on, an interpreter counts the thread states that it has made, just before their list.
+const STATES_MADE_BEFORE_LIST: u64 = 8;
+/// From 3.15 on, a thread state is larger than this, and has its base frame within it.
+const BASE_FRAME_WITHIN_BYTES: u64 = 1024;
 const ATTACHED: u32 = 1;
 const SUSPENDED: u32 = 2;
 
@@ -54,19 +58,31 @@ impl Tenure {
 pub struct Flag {
     pub is_set: bool,
     /// It is from just before the copy.
-    pub tenure: Option<Tenure>,
+    tenure: Option<Tenure>,
+    /// This is the thread's state if the interpreter had no other, with a count that any other would raise.
+    solitude: Option<(u64, u64)>,
     /// The collector's top frame, where the interpreter notes it.
     frame: Option<u64>,
 }
 
 impl Flag {
-    pub fn of(snapshot: &mut Snapshot, interpreter_avma: u64, tenure: Option<Tenure>, release: &Release) -> Self {
-        let flag = snapshot.word(interpreter_avma, release.offsets.interpreter_collecting);
+    pub fn of(
+        snapshot: &mut Snapshot,
+        state: u64,
+        interpreter: u64,
+        tenure: Option<Tenure>,
+        release: &Release,
+    ) -> Self {
+        let flag = snapshot.word(interpreter, release.offsets.interpreter_collecting);
         let frame = match release.offsets.collector {
-            Collector::Frame { interpreter_frame } => snapshot.word(interpreter_avma, interpreter_frame),
+            Collector::Frame { interpreter_frame } => snapshot.word(interpreter, interpreter_frame),
             _ => None,
         };
-        Self { is_set: flag.is_some_and(|flag| flag as u32 != 0), tenure, frame }
+        let is_alone = [THREAD_PREVIOUS, THREAD_NEXT].into_iter().all(|link| snapshot.word(state, link) == Some(0));
+        let states_made =
+            || snapshot.word(interpreter, release.offsets.interpreter_threads.wrapping_sub(STATES_MADE_BEFORE_LIST));
+        let count = is_alone.then(|| tenure.map(|tenure| tenure.switches).or_else(states_made)).flatten();
+        Self { is_set: flag.is_some_and(|flag| flag as u32 != 0), tenure, solitude: Some(state).zip(count), frame }
     }
 }
 
@@ -83,10 +99,8 @@ pub struct Suspect<'a> {
 /// What the looks at one interpreter have shown of its collections.
 #[derive(Default)]
 pub struct Collections {
-    /// A child that was forked during another thread's collection has the flag set for ever.
-    has_rested: bool,
-    /// It is from just before the last look that found no collection.
-    resting_tenure: Option<Tenure>,
+    /// It is from the last look that found no collection.
+    rest: Option<Flag>,
     latest: Collection,
 }
 
@@ -116,24 +130,27 @@ impl Evidence {
 }
 
 impl Collections {
-    pub fn note_rest(&mut self, tenure: Option<Tenure>) {
-        *self = Self { has_rested: true, resting_tenure: tenure, latest: Collection::default() };
+    pub fn note_rest(&mut self, flag: Flag) {
+        *self = Self { rest: Some(flag), latest: Collection::default() };
     }
 
     /// Returns `None` if a read fails.
     pub fn judge(&mut self, suspect: &Suspect) -> Option<Collecting> {
-        let &Suspect { state, calls, .. } = suspect;
-        if self.has_rested && suspect.is_alone()? {
+        let &Suspect { state, calls, flag, release, .. } = suspect;
+        // The flag stays set when the collector's thread is lost, by a fork or as the interpreter finalises.
+        if flag.solitude.is_some() && self.rest.is_some_and(|rest| rest.solitude == flag.solitude) {
             return Some(Collecting::Yes);
         }
         let id = suspect.collection_id()?;
         if id != self.latest.id {
             self.latest = Collection { id, ..Collection::default() };
         }
-        let evidence = match (self.latest.owner, suspect.release.offsets.collector) {
+        let evidence = match (self.latest.owner, release.offsets.collector) {
             (Some(owner), _) => Evidence::of_certainty(owner == state),
             (None, Collector::Frame { .. }) => {
-                Evidence::of_certainty(calls.iter().any(|call| Some(call.link.avma) == suspect.flag.frame))
+                // A thread that runs no Python has only the base frame in its state, as when the interpreter finalises.
+                let is_base_frame = flag.frame.is_some_and(|frame| frame.wrapping_sub(state) < BASE_FRAME_WITHIN_BYTES);
+                Evidence::of_certainty(is_base_frame || calls.iter().any(|call| Some(call.link.avma) == flag.frame))
             }
             (None, Collector::GilHolder { interpreter_generations }) => {
                 self.with_gil(suspect, interpreter_generations)?
@@ -143,12 +160,13 @@ impl Collections {
             }
         };
         Some(match evidence {
-            Evidence::AtWork => {
+            Evidence::AtWork if self.rest.is_some() => {
                 self.latest.owner = (!suspect.has_ended(id)?).then_some(state);
                 Collecting::Yes
             }
             Evidence::ForNow => Collecting::Yes,
-            Evidence::Doubtful => {
+            // A child that is forked during a collection has its remains, on a stack that a new thread may get.
+            Evidence::AtWork | Evidence::Doubtful => {
                 // A thread that moves on with no garbage in hand is running its own code.
                 let place = calls.last().map_or((0, 0), |call| (call.link.avma, call.link.position));
                 let known = self.latest.places.entry(state).or_insert(Some(place));
@@ -161,8 +179,7 @@ impl Collections {
 
     fn with_gil(&self, suspect: &Suspect, interpreter_generations: u64) -> Option<Evidence> {
         let &Suspect { state, interpreter, calls, release, memory, .. } = suspect;
-        let has_moved_on = self.latest.places.get(&state) == Some(&None);
-        let holds_garbage = || !has_moved_on && NativeStack::around(calls, memory).holds_linked_garbage();
+        let holds_garbage = || NativeStack::around(calls, memory).holds_linked_garbage();
         let Some(tenure) = suspect.flag.tenure.filter(|tenure| tenure.state == state) else {
             return Some(if holds_garbage() { Evidence::AtWork } else { Evidence::None });
         };
@@ -170,7 +187,7 @@ impl Collections {
         // Marking calls nothing that could let the GIL go. Only the holder of the GIL can begin or end a collection.
         Some(if is_marking(interpreter.avma + interpreter_generations, memory) && has_lasted() {
             Evidence::AtWork
-        } else if tenure.is_same(self.resting_tenure) && has_lasted() {
+        } else if tenure.is_same(self.rest.and_then(|rest| rest.tenure)) && has_lasted() {
             Evidence::ForNow
         } else if holds_garbage() {
             Evidence::AtWork
@@ -187,25 +204,19 @@ impl Collections {
 impl Suspect<'_> {
     fn without_gil(&self, thread_attachment: u64, interpreter_gc: u64) -> Option<Evidence> {
         let is_attached = self.word(self.state, thread_attachment)? as u32 == ATTACHED;
-        if is_attached && self.has_suspended_all(thread_attachment) == Some(true) {
-            return Some(Evidence::AtWork);
-        }
+        let has_suspended_all = is_attached && self.has_suspended_all(thread_attachment) == Some(true);
         let beginning = [self.interpreter.avma, self.interpreter.avma + interpreter_gc];
-        Some(match NativeStack::around(self.calls, self.memory).holds_worklist(beginning) {
-            Some(true) => Evidence::AtWork,
-            Some(false) if is_attached => Evidence::Doubtful,
+        // Other calls suspend all threads too, such as `gc.get_objects`.
+        Some(match NativeStack::around(self.calls, self.memory).collector_state(beginning) {
+            Some(CollectorState::HasGarbage) => Evidence::AtWork,
+            Some(CollectorState::Fresh) if has_suspended_all => Evidence::AtWork,
+            Some(_) if is_attached => Evidence::Doubtful,
             _ => Evidence::None,
         })
     }
 
     fn word(&self, object: u64, offset: u64) -> Option<u64> {
         self.memory.words(object.wrapping_add(offset)).map(|[word]| word)
-    }
-
-    /// A state also has no neighbours once an interpreter that is finalising has taken it off its list.
-    fn is_alone(&self) -> Option<bool> {
-        let first = self.word(self.interpreter.avma, self.release.offsets.interpreter_threads)?;
-        Some(first == self.state && self.word(self.state, THREAD_NEXT)? == 0)
     }
 
     fn flag_avma(&self) -> u64 {

@@ -137,8 +137,9 @@ impl RemoteInterpreter {
             if !outer.is_torn && !inner.frames.is_empty() {
                 (outer.context_avma, outer.footprint) = (inner.context_avma, inner.footprint);
                 outer.frames.append(&mut inner.frames);
-                (outer.is_torn, outer.collecting) = (inner.is_torn, outer.collecting.max(inner.collecting));
+                outer.is_torn = inner.is_torn;
             }
+            outer.collecting = outer.collecting.max(inner.collecting);
             outer
         };
         stacks.into_iter().reduce(join).unwrap_or_default()
@@ -182,7 +183,7 @@ impl RemoteInterpreter {
         }
         let collections = self.collections.entry(avma).or_default();
         if !flag.is_set {
-            collections.note_rest(flag.tenure);
+            collections.note_rest(flag);
             return Collecting::No;
         }
         let verdict = interpreters.iter().find(|it| it.avma == avma).and_then(|interpreter| {
@@ -207,7 +208,7 @@ impl RemoteInterpreter {
         let mut reader = Reader { release, state, first, second, codes: &mut self.codes, preceding_copies: 0 };
         let chain = reader.read(&mut known.history);
         let is_familiar = first.late_copies == 0;
-        let flag = Flag::of(first, known.identity.interpreter, tenure, release);
+        let flag = Flag::of(first, state, known.identity.interpreter, tenure, release);
         known.history.plans.iter_mut().zip([first, second]).for_each(|(plan, snapshot)| plan.learn(snapshot));
         Some((chain, flag, is_familiar))
     }

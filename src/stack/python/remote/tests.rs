@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::super::frames::MAX_FRAMES;
 use super::super::layout::Layout;
-use super::release::{Liveness, Offsets, Tid, before_3_13};
+use super::release::{Collector, Liveness, Offsets, Tid, before_3_13};
 use super::*;
 
 const TID: u32 = 7;
@@ -32,7 +32,12 @@ proptest! {
         let (layout, version) = (Layout::ALL[build], [0x030a_00f0, 0x030b_04f0, 0x030c_00f0][build.min(2)]);
         let offsets = before_3_13(version, Some(0)).unwrap();
         let liveness = if build > 4 { Liveness::Code } else { offsets.liveness };
-        let offsets = Offsets { tid: Tid::Native { thread_native_id: 144 }, liveness, ..offsets };
+        let collector = [
+            offsets.collector,
+            Collector::Attached { thread_attachment: 40, interpreter_gc: 112 },
+            Collector::Frame { interpreter_frame: 320 },
+        ][seeds[0] as usize % 3];
+        let offsets = Offsets { tid: Tid::Native { thread_native_id: 144 }, liveness, collector, ..offsets };
         let mut words = vec![0; PLACES[3] + seeds.len()];
         let [runtime, interpreter, state, garbage] = PLACES.map(|place| words[place..].as_ptr().expose_provenance() as u64);
         let name = String::new();
