@@ -101,6 +101,8 @@ pub struct Suspect<'a> {
 pub struct Collections {
     /// It is from the last look that found no collection.
     rest: Option<Flag>,
+    /// During this tenure the interpreter was at rest or the holder was collecting, so no other thread is collecting.
+    clear_tenure: Option<Tenure>,
     latest: Collection,
 }
 
@@ -131,7 +133,7 @@ impl Evidence {
 
 impl Collections {
     pub fn note_rest(&mut self, flag: Flag) {
-        *self = Self { rest: Some(flag), latest: Collection::default() };
+        *self = Self { rest: Some(flag), clear_tenure: flag.tenure, latest: Collection::default() };
     }
 
     /// Returns `None` if a read fails.
@@ -159,7 +161,7 @@ impl Collections {
                 suspect.without_gil(thread_attachment, interpreter_gc)?
             }
         };
-        Some(match evidence {
+        let collecting = match evidence {
             Evidence::AtWork if self.rest.is_some() => {
                 self.latest.owner = (!suspect.has_ended(id)?).then_some(state);
                 Collecting::Yes
@@ -174,7 +176,11 @@ impl Collections {
                 if known.is_some() { Collecting::Unknown } else { Collecting::No }
             }
             Evidence::None => Collecting::No,
-        })
+        };
+        if collecting == Collecting::Yes && flag.tenure.is_some_and(|tenure| tenure.state == state) {
+            self.clear_tenure = flag.tenure;
+        }
+        Some(collecting)
     }
 
     fn with_gil(&self, suspect: &Suspect, interpreter_generations: u64) -> Option<Evidence> {
@@ -187,7 +193,7 @@ impl Collections {
         // Marking calls nothing that could let the GIL go. Only the holder of the GIL can begin or end a collection.
         Some(if is_marking(interpreter.avma + interpreter_generations, memory) && has_lasted() {
             Evidence::AtWork
-        } else if tenure.is_same(self.rest.and_then(|rest| rest.tenure)) && has_lasted() {
+        } else if tenure.is_same(self.clear_tenure) && has_lasted() {
             Evidence::ForNow
         } else if holds_garbage() {
             Evidence::AtWork
@@ -209,7 +215,7 @@ impl Suspect<'_> {
         // Other calls suspend all threads too, such as `gc.get_objects`.
         Some(match NativeStack::around(self.calls, self.memory).collector_state(beginning) {
             Some(CollectorState::HasGarbage) => Evidence::AtWork,
-            Some(CollectorState::Fresh) if has_suspended_all => Evidence::AtWork,
+            Some(CollectorState::Marking) if has_suspended_all => Evidence::AtWork,
             Some(_) if is_attached => Evidence::Doubtful,
             _ => Evidence::None,
         })

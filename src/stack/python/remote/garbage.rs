@@ -27,14 +27,16 @@ const UNREACHABLE_MASK: u64 = UNREACHABLE | u64::MAX << 32;
 const MERGED: u64 = 3;
 /// These words of the state are counts and empty lists at first.
 const COUNTS: std::ops::Range<usize> = 3..8;
+/// A larger number is an address.
+const MAX_OBJECTS: u64 = 1 << 32;
 
 /// A free-threaded collector's local variables.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum CollectorState {
     /// They have no garbage in hand, and may be the remains of a collection that has ended.
     Spent,
-    /// They have counted nothing yet, as is the case for most of the marking.
-    Fresh,
+    /// They have counted nothing yet, or their count of survivors is rising.
+    Marking,
     HasGarbage,
 }
 
@@ -106,11 +108,18 @@ impl NativeStack {
                 |[_, bits, shared]: [u64; 3]| bits & UNREACHABLE_MASK == UNREACHABLE && shared & MERGED == MERGED;
             avma >= PAGE_BYTES && self.memory.words(avma).is_some_and(fits)
         };
-        let kind = |state: &[u64]| match state[beginning.len()..].iter().any(is_garbage) {
+        let is_counting = |index: usize, state: &[u64]| {
+            let later = self.memory.words::<STATE_WORDS>(self.avma(index)).unwrap_or_default();
+            let has_risen = |count: usize| state[count] < later[count] && later[count] < MAX_OBJECTS;
+            later.starts_with(&beginning) && { COUNTS }.any(has_risen)
+        };
+        let kind = |(index, state): (usize, &[u64])| match state[beginning.len()..].iter().any(is_garbage) {
             true => CollectorState::HasGarbage,
-            false if state[COUNTS].iter().all(|&count| count == 0) => CollectorState::Fresh,
+            false if state[COUNTS].iter().all(|&count| count == 0) || is_counting(index, state) => {
+                CollectorState::Marking
+            }
             false => CollectorState::Spent,
         };
-        self.words.windows(STATE_WORDS).filter(|state| state.starts_with(&beginning)).map(kind).max()
+        self.words.windows(STATE_WORDS).enumerate().filter(|(_, state)| state.starts_with(&beginning)).map(kind).max()
     }
 }
