@@ -19,6 +19,7 @@ pub mod losses;
 pub mod mappings;
 pub mod memo;
 pub mod memory;
+pub mod memory_file;
 mod mute;
 pub mod next;
 pub mod outside_sampler;

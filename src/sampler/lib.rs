@@ -125,6 +125,7 @@ impl Sampler {
     pub fn look(&mut self, is_run_on: bool) {
         let (now_ns, start_cpu_ns, was_on) = (monotonic_ns(), (!self.was_on).then(thread_cpu_ns), self.was_on);
         self.follow_seccomp();
+        guest::memory_file::close();
         self.tree.follow(now_ns, was_on, !was_on && !is_run_on, &mut self.tools);
         let (processes, output) = (&mut self.tree.processes, &mut self.tools.output);
         let is_flush_wanted = window::follow(processes, is_run_on, self.is_inside, now_ns, output);

@@ -3,6 +3,7 @@
 use std::io;
 
 use guest::memory::read_process;
+use guest::memory_file;
 use guest::seccomp::PROCESS_VM_READV;
 
 #[derive(Clone, Copy)]
@@ -17,7 +18,7 @@ impl ProcessMemory {
         self.try_read_parts(&mut [(avma, buffer)])
     }
 
-    /// Fills the buffers in turn with one system call, so that little time passes between them. Returns the bytes read.
+    /// Fills the buffers in turn, with as little time between them as possible. Returns the bytes read.
     pub fn read_parts(self, parts: &mut [(u64, &mut [u8])]) -> usize {
         self.try_read_parts(parts).unwrap_or(0)
     }
@@ -25,7 +26,7 @@ impl ProcessMemory {
     pub(super) fn try_read_parts(self, parts: &mut [(u64, &mut [u8])]) -> io::Result<usize> {
         match PROCESS_VM_READV.was_fatal() {
             true => Err(io::Error::from_raw_os_error(libc::EPERM)),
-            false => read_process(self.tid, parts),
+            false => memory_file::read(self.tid, parts).unwrap_or_else(|| read_process(self.tid, parts)),
         }
     }
 

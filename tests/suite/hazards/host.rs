@@ -128,6 +128,13 @@ fn a_seccomp_filter_that_kills_is_noticed_when_it_comes_after_the_first_launch()
 }
 
 #[test]
+fn a_seccomp_filter_that_comes_just_after_a_check_does_not_kill_for_the_sampler() {
+    for outcome in Trial::cases("open_runtime once filter_unseen").on(&[Backend::Cuda]).run() {
+        assert!(outcome.sandbox.folded("wall").weight(&["filter_unseen"]) > 0);
+    }
+}
+
+#[test]
 fn a_process_without_memory_goes_on_unrecorded() {
     for by_record in [false, true] {
         let trial = Trial::cases("open_runtime thrice await_test launch_without_memory twice print_unflushed");
