@@ -109,6 +109,8 @@ pub struct Collections {
 #[derive(Default)]
 struct Collection {
     id: u64,
+    /// It is from the last look.
+    tenure: Option<Tenure>,
     /// The state of the thread that is known to run it.
     owner: Option<u64>,
     /// Each state that has been in doubt has its top frame and instruction here, or `None` once it has moved on.
@@ -145,8 +147,11 @@ impl Collections {
         }
         let id = suspect.collection_id()?;
         if id != self.latest.id {
+            // If the last look's tenure goes on, its holder has ended that collection.
+            self.clear_tenure = self.latest.tenure.or(self.clear_tenure);
             self.latest = Collection { id, ..Collection::default() };
         }
+        self.latest.tenure = flag.tenure;
         let evidence = match (self.latest.owner, release.offsets.collector) {
             (Some(owner), _) => Evidence::of_certainty(owner == state),
             (None, Collector::Frame { .. }) => {
