@@ -77,6 +77,11 @@ void print_ignored_signals(void) {
     }
 }
 
+static void put_on_all_threads(struct sock_fprog program) {
+    EXPECT(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    EXPECT(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
+}
+
 // As a server does that locks itself in once it has started. It may not start a program either.
 void filter_all_threads(void) {
     struct sock_filter filter[] = {
@@ -87,9 +92,7 @@ void filter_all_threads(void) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
-    EXPECT(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    EXPECT(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
+    put_on_all_threads((struct sock_fprog){sizeof filter / sizeof *filter, filter});
 }
 
 // The filter denies that it is there, so each check goes as it would just before a filter came.
@@ -104,9 +107,7 @@ SITE void filter_unseen(void) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
-    EXPECT(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    EXPECT(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
+    put_on_all_threads((struct sock_fprog){sizeof filter / sizeof *filter, filter});
     for (int nap = 0; nap < 50; nap++) usleep(10000);
 }
 

@@ -1,9 +1,9 @@
 //! Finds the collector's lists of objects. It keeps the heads of some on its native stack, which tells whose they are.
 
 use super::chain::Call;
+use super::snapshot::PAGE_BYTES;
 use crate::remote::ProcessMemory;
 
-const PAGE_BYTES: u64 = 4096;
 const ADDRESS_LIMIT: u64 = 1 << 56;
 /// The collector's frame is looked for this far below and above the innermost evaluation loop.
 const SEARCHED_BYTES: (u64, u64) = (16 << 10, 48 << 10);

@@ -8,7 +8,7 @@ use crate::remote::ProcessMemory;
 
 /// Copying a gap of this size costs about as much as one more part. It is less than a page, so the gap is mapped.
 const MAX_GAP_BYTES: u64 = 2048;
-const PAGE_BYTES: u64 = 4096;
+pub const PAGE_BYTES: u64 = 4096;
 /// What was not foreseen is copied from the start of its page, and this far beyond its end.
 const TRAILING_BYTES: u64 = 512;
 /// Nothing more is copied after this much, nor any larger piece.
