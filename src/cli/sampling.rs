@@ -127,7 +127,7 @@ fn sample(mut sampler: Sampler, mut window: Range<u64>, options: &Options) {
             sampler.flush();
             mailbox.acknowledge(command);
         }
-        sampler.wait();
+        sampler.wait(None);
     }
     sampler.finish();
 }

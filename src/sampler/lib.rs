@@ -26,6 +26,7 @@ mod waits;
 mod window;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use format::records::{Key, Sums};
@@ -164,15 +165,15 @@ impl Sampler {
         seccomp::PROCESS_VM_READV.is_fatal();
     }
 
-    /// Sleeps until the next round, or until this thread is unparked. A thread that had no processor gives its sample when
-    /// it gets one.
-    pub fn wait(&mut self) {
+    /// Sleeps until the next round, or until another thread has set `is_woken` and unparked this one. A thread that had no
+    /// processor gives its sample when it gets one.
+    pub fn wait(&mut self, is_woken: Option<&AtomicBool>) {
         while let Some(left_ns) = self.due_ns.checked_sub(monotonic_ns()) {
             let events = Vec::from_iter(self.tree.processes.iter().flat_map(Process::armed_events));
             if events.is_empty() {
                 return std::thread::park_timeout(Duration::from_nanos(left_ns));
             }
-            let ready = perf::wait_for_any(&events, left_ns);
+            let ready = perf::wait_unless_woken(&events, self.due_ns, is_woken);
             if ready.is_empty() {
                 return;
             }

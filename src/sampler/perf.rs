@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use format::remedies::{Remedy, with_remedy};
 use guest::clock::monotonic_ns;
@@ -24,6 +24,8 @@ const MAX_LINUX_FRAMES: u16 = 64;
 /// Rings count against the user's limit on locked memory.
 const MAX_EVENTS: usize = 32;
 const CEILING_NS: u64 = 1_000_000_000;
+/// No other thread can interrupt a poll, since ours takes no signal and shares no descriptor.
+const WAKE_CHECK_INTERVAL_NS: u64 = 10_000_000;
 /// These releases deadlock in the timer's interrupt when a clock event switches itself off, which freezes the machine.
 const FREEZING_RELEASES: [&str; 2] = ["6.16", "6.17"];
 const NO_LOCKED_MEMORY: &str = "the user's locked memory is used up";
@@ -241,6 +243,19 @@ fn would_freeze(release: &str) -> bool {
     FREEZING_RELEASES.into_iter().any(is_of)
 }
 
+/// Like [`wait_for_any`], but it also ends soon after another thread has set `is_woken`.
+pub fn wait_unless_woken(events: &[RawFd], due_ns: u64, is_woken: Option<&AtomicBool>) -> Vec<(RawFd, bool)> {
+    while let Some(left_ns) = due_ns.checked_sub(monotonic_ns())
+        && !is_woken.is_some_and(|it| it.load(Ordering::SeqCst))
+    {
+        let ready = wait_for_any(events, is_woken.map_or(left_ns, |_| left_ns.min(WAKE_CHECK_INTERVAL_NS)));
+        if !ready.is_empty() {
+            return ready;
+        }
+    }
+    Vec::new()
+}
+
 /// Sleeps until an event has a sample or its thread has ended, and returns those events, each with whether it has ended.
 pub fn wait_for_any(events: &[RawFd], timeout_ns: u64) -> Vec<(RawFd, bool)> {
     let mut polled = Vec::from_iter(events.iter().map(|&fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }));
@@ -273,10 +288,27 @@ pub fn explain_perf_error(error: &io::Error) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_for_a_sample_that_never_comes_ends_when_the_sampler_is_woken() {
+        let ((silent, _writer), is_woken) = (io::pipe().unwrap(), AtomicBool::new(false));
+        let due_ns = monotonic_ns() + 60_000_000_000;
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                // The flag must be set after the wait has begun.
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                is_woken.store(true, Ordering::SeqCst);
+            });
+            assert_eq!(wait_unless_woken(&[silent.as_raw_fd()], due_ns, Some(&is_woken)), []);
+        });
+        assert!(monotonic_ns() < due_ns);
+    }
+
     #[test]
     fn no_event_is_armed_on_a_linux_that_would_freeze() {
         let releases =
             ["6.15.9", "6.16.0-rc1", "6.17.6-300.fc43.x86_64", "6.17-generic", "6.18.44", "6.1.16", "6.170.0"];
-        assert_eq!(releases.map(super::would_freeze), [false, true, true, true, false, false, false]);
+        assert_eq!(releases.map(would_freeze), [false, true, true, true, false, false, false]);
     }
 }

@@ -41,6 +41,8 @@ struct ProcessState {
     /// It is true only while the thread certainly exists.
     is_running: AtomicBool,
     is_ending: AtomicBool,
+    /// Something has changed since the thread last read its orders.
+    is_woken: AtomicBool,
     /// These count the requests to write, and those that have been carried out.
     asked: AtomicU64,
     answered: AtomicU64,
@@ -49,6 +51,13 @@ struct ProcessState {
 impl SamplerThread {
     fn worker(&self) -> Option<(&'static Worker, &'static ProcessState)> {
         self.process.existing().and_then(|state| Some((state.worker.get()?.as_ref()?, state)))
+    }
+
+    fn wake(&self) {
+        if let Some((worker, state)) = self.worker() {
+            state.is_woken.store(true, SeqCst);
+            worker.wake();
+        }
     }
 }
 
@@ -70,7 +79,7 @@ impl Source for SamplerThread {
     }
 
     fn set_recording(&'static self, _on: bool) {
-        self.worker().inspect(|(worker, _)| worker.wake());
+        self.wake();
     }
 
     /// Starts the thread, unless the process is sampled from outside.
@@ -101,7 +110,7 @@ impl Source for SamplerThread {
     fn write_own_files(&'static self) -> Option<FileWork> {
         let (worker, state) = self.worker()?;
         let (request, deadline) = (state.asked.fetch_add(1, SeqCst) + 1, Instant::now() + WRITE_TIMEOUT);
-        worker.wake();
+        self.wake();
         Some(Box::new(move || {
             await_until(deadline, || state.answered.load(SeqCst) >= request || worker.has_ended());
             Reports::default()
@@ -134,6 +143,7 @@ fn run(recorder: RecorderHandle, state: &'static ProcessState) {
     // Each recording of the process has a sampler, and so a file, of its own.
     let mut current: Option<(u16, Sampler)> = None;
     loop {
+        state.is_woken.store(false, SeqCst);
         let (asked, is_ending) = (state.asked.load(SeqCst), state.is_ending.load(SeqCst) || is_out_of_memory());
         let is_open = BULLETIN.opened_ns.load(SeqCst) != 0;
         let number = recorder.recording_number();
@@ -153,7 +163,7 @@ fn run(recorder: RecorderHandle, state: &'static ProcessState) {
         }
         state.answered.store(asked, SeqCst);
         match &mut current {
-            Some((_, sampler)) if is_on => sampler.wait(),
+            Some((_, sampler)) if is_on => sampler.wait(Some(&state.is_woken)),
             _ => std::thread::park(),
         }
     }
