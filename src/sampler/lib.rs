@@ -20,6 +20,8 @@ mod quota;
 mod refusals;
 mod scopes;
 mod spinning;
+#[cfg(test)]
+mod tests;
 mod thread;
 mod tree;
 mod waits;

@@ -47,11 +47,12 @@ fn check_a_thousand_windows(host_sampling: &str) {
     note(format!(
         "heap after 200 cycles: {warm_heap_bytes} bytes; after 1,000: {final_heap_bytes}; {racing} launches raced"
     ));
-    // The host sampler goes on meeting new stacks, whose limit is far away. Its tables take room for each frame and row.
+    // The host sampler goes on meeting new stacks, whose limit is far away. A frame may bring a kilobyte of code into
+    // its cache, and a row takes 300 bytes just after its table has doubled. Its own tests look for leaks to the byte.
     let files = RunFolder(&sandbox.path("run")).sample_files().unwrap();
     let samples = files.first().map(|file| format::condense::read(file).unwrap()).unwrap_or_default();
     let (definitions, rows) = (samples.definitions().count() as u64, samples.totals.len() as u64);
-    let allowed_bytes = 800 * 200 + 50 * definitions + 150 * rows;
+    let allowed_bytes = 800 * 200 + 1100 * definitions + 300 * rows;
     note(format!("{definitions} definitions and {rows} rows of samples"));
     assert!(final_heap_bytes < warm_heap_bytes + allowed_bytes, "{warm_heap_bytes} grew to {final_heap_bytes}");
 }
