@@ -227,7 +227,7 @@ def brief_collections():
 
     gc.disable()
     threading.Thread(target=bystander, daemon=True).start()
-    end = time.monotonic() + 5
+    end = time.monotonic() + 10
     while time.monotonic() < end:
         for _ in range(2000):
             cycle = []
