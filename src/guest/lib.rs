@@ -31,5 +31,6 @@ mod reserve;
 pub mod seccomp;
 pub mod signals;
 pub mod spawn;
+pub mod thread_clock;
 pub mod threads;
 pub mod unshared;

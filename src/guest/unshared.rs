@@ -22,7 +22,7 @@ impl<T> Unshared<T> {
     }
 
     /// Returns `None` if a signal handler has interrupted other work on the value.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {

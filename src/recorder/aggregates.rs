@@ -6,7 +6,7 @@ use crate::attribution::drains::{DrainMatcher, Run};
 use crate::attribution::samples::{Execution, Running, SampleMatcher};
 use crate::attribution::timeline::Timeline;
 use crate::attribution::totals::{Row, Totals};
-use crate::messages::{Launch, SelfTimeInterval, wait_total};
+use crate::messages::{Launch, wait_total};
 use crate::{SampledBy, Stream};
 
 #[derive(Default)]
@@ -44,11 +44,7 @@ impl Aggregates {
         }
     }
 
-    pub fn add_self_time(&mut self, SelfTimeInterval { site, tid, start_ns, end_ns }: SelfTimeInterval) {
-        self.expect_samples(Execution { site, what: Running::Operator { tid }, start_ns, end_ns });
-    }
-
-    fn expect_samples(&mut self, execution: Execution) {
+    pub fn expect_samples(&mut self, execution: Execution) {
         if self.is_sampling {
             self.matcher.add_execution(execution);
         }

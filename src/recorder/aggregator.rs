@@ -10,9 +10,9 @@ use super::aggregates::Aggregates;
 use super::correlator::Correlator;
 use super::messages::{Launch, Message};
 use super::options::Sampling;
-use super::producer::{Producer, Producers};
+use super::producer::Producers;
 use super::reports::Reports;
-use super::unfinished::{MIN_ELAPSED_NS, SeenOperators};
+use super::unfinished::MIN_ELAPSED_NS;
 use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket};
 use crate::attribution::drains::Drain;
 use crate::attribution::samples::Sample;
@@ -25,8 +25,6 @@ use guest::panic_guard::lock;
 const MAX_UNFINISHED_LAUNCHES: usize = 1 << 20;
 /// A round stops polling an out-of-order stream once it has met this many unfinished launches.
 const MAX_UNFINISHED_POLLS: usize = 4096;
-/// A queue is read in chunks of this many messages, so that its thread gets room back early.
-const CHUNK_MESSAGES: usize = 256;
 
 #[derive(Clone, Copy)]
 struct Awaited {
@@ -83,8 +81,6 @@ pub struct Aggregator {
     backlogs: FxHashMap<(StreamId, ThreadId), Backlog>,
     correlator: Correlator,
     aggregates: Aggregates,
-    /// There is one for each producer, in the same order.
-    seen_operators: Vec<SeenOperators>,
     /// When the window was last seen open. Unfinished work does not age after it.
     seen_ns: u64,
     written_unfinished: Vec<Unfinished>,
@@ -113,50 +109,29 @@ impl Aggregator {
             self.seen_ns = self.received_until_ns;
         }
         let known_rows = self.aggregates.totals.row_count();
-        let (producers, mut seen_operators) =
-            (recorder.process().producers.all(), std::mem::take(&mut self.seen_operators));
-        seen_operators.resize_with(producers.len(), SeenOperators::default);
-        for (producer, seen) in producers.into_iter().zip(&mut seen_operators) {
-            // The open operators are read before the queue, whose messages then remove those that ended meanwhile.
-            let covered_until_ns = is_open.then(|| self.see_operators(producer, seen)).flatten();
-            let self_time_since_ns =
-                covered_until_ns.unwrap_or_else(|| producer.operators.self_time_since_ns.load(Ordering::Acquire));
-            let marks_ns = [producer.launching_since_ns.load(Ordering::Acquire), self_time_since_ns];
-            let marks_ns = marks_ns.into_iter().filter(|&since_ns| since_ns != 0);
+        for producer in recorder.process().producers.all() {
+            // This is read before the queues, or a launch could end unseen in between.
+            let launching_since_ns = Some(producer.launching_since_ns.load(Ordering::Acquire)).filter(|&ns| ns != 0);
+            let mut operators = lock(&producer.operator_times);
+            operators.read(recorder.counted_ns(), &mut self.aggregates);
+            let self_time_since_ns = is_open.then(|| operators.awaited_from_ns(now_ns, &mut self.aggregates)).flatten();
+            drop(operators);
+            let marks_ns = launching_since_ns.into_iter().chain(self_time_since_ns);
             self.received_until_ns = marks_ns.fold(self.received_until_ns, u64::min);
-            // Only the present messages are read, or a thread that keeps launching would keep us here.
-            let inbox = &mut *lock(&producer.inbox);
-            let mut remaining = inbox.slots();
-            while let Some(chunk) = inbox.read_chunk(remaining.min(CHUNK_MESSAGES)).ok().filter(|_| remaining > 0) {
-                remaining -= chunk.len();
-                let (before_wrap, after_wrap) = chunk.as_slices();
-                before_wrap.iter().chain(after_wrap).for_each(|message| self.enter(message, seen));
-                chunk.commit_all();
-            }
+            lock(&producer.inbox).read(|message| self.enter(message));
             let overflow = std::mem::take(&mut *lock(&producer.overflow));
             for (key, sums) in overflow {
                 self.aggregates.totals.add(key, sums);
             }
             producer.call_times.enter(&mut self.aggregates.totals);
         }
-        self.seen_operators = seen_operators;
         if self.aggregates.totals.row_count() > known_rows {
             recorder.process().host_kernels.latest_new_work_ns.fetch_max(now_ns, Ordering::Relaxed);
         }
     }
 
-    /// Reads a thread's open operators. If one has been running for long, its time so far is given to the sample
-    /// matcher, and the end of that time is returned.
-    fn see_operators(&mut self, producer: &Producer, seen: &mut SeenOperators) -> Option<u64> {
-        let interval = seen.replace(producer.operators.published.snapshot()?, producer.thread(), self.seen_ns)?;
-        self.aggregates.add_self_time(interval);
-        Some(interval.end_ns)
-    }
-
-    fn enter(&mut self, message: &Message, seen: &mut SeenOperators) {
-        if let Message::Log(Span::Operator(call)) | Message::Ended { call, .. } = message {
-            seen.ended(call);
-        }
+    #[inline]
+    fn enter(&mut self, message: &Message) {
         let row = message.total().map(|(key, sums)| self.aggregates.totals.add(key, sums));
         match *message {
             Message::Add(..) => {}
@@ -168,12 +143,6 @@ impl Aggregator {
                 self.aggregates.log(&span)
             }
             Message::CompiledIn { call, .. } => self.aggregates.log(&call),
-            Message::Paused(interval) => self.aggregates.add_self_time(interval),
-            Message::Ended { call, interval, .. } => {
-                message.kernel_total().map(|(key, sums)| self.aggregates.totals.add(key, sums));
-                self.aggregates.add_self_time(interval);
-                self.aggregates.log(&Span::Operator(call));
-            }
             Message::Ran { site, start_ns, duration_ns } => {
                 self.aggregates.log(&Span::Launch { site, submit_ns: start_ns, delay_ns: 0, duration_ns, bytes: 0 })
             }
@@ -267,7 +236,10 @@ impl Aggregator {
 
     /// Empties the aggregator for another recording. Launches that are still running stay untimed in the old one.
     pub(super) fn start_afresh(&mut self, producers: &Producers) {
-        producers.all().iter().for_each(|producer| producer.call_times.forget_extremes());
+        for producer in producers.all() {
+            producer.call_times.forget_extremes();
+            lock(&producer.operator_times).forget_rows();
+        }
         for backlog in std::mem::take(self).backlogs.into_values() {
             backlog.launches.into_iter().for_each(|unfinished| backlog.stream.release(unfinished.ticket));
         }
@@ -275,7 +247,9 @@ impl Aggregator {
 
     fn list_unfinished(&mut self, recorder: &Recorder, min_elapsed_ns: u64) -> Vec<Unfinished> {
         let mut list = Vec::new();
-        self.seen_operators.iter().for_each(|seen| seen.list(min_elapsed_ns, &mut self.aggregates.totals, &mut list));
+        for producer in recorder.process().producers.all() {
+            lock(&producer.operator_times).list(self.seen_ns, min_elapsed_ns, &mut self.aggregates.totals, &mut list);
+        }
         lock(&recorder.process().collectives).list(self.seen_ns, min_elapsed_ns, &mut list);
         let mut launches = self.correlator.unended();
         for Awaited { launch, .. } in self.backlogs.values().flat_map(|backlog| &backlog.launches) {

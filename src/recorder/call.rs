@@ -9,30 +9,16 @@ use std::time::Duration;
 
 use super::bulletin::{address_of, static_text};
 use super::messages::{Launch, Message};
-use super::producer::{Producer, QUEUE_MESSAGES};
+use super::producer::Producer;
 use super::reports::{Issue, Issued};
-use super::{Clocks, Recorder, Stream, Ticket};
+use super::{Recorder, Stream, Ticket};
 use crate::attribution::drains::Code;
-use format::records::{
-    Caller, Frame, Key, Loss, OperatorId, OriginKind, Site, StackId, StreamId, Sums, ThreadId, WorkId,
-};
-use guest::clock::monotonic_ns;
+use format::records::{Caller, Frame, Key, OperatorId, OriginKind, Site, StackId, StreamId, ThreadId, WorkId};
 use guest::exit;
-use guest::panic_guard::{self, lock, without_cancellation};
+use guest::panic_guard;
 
-/// With this many messages queued, the collector is woken early. Waking it more often would cost it cold caches.
-const WAKE_AT_MESSAGES: usize = QUEUE_MESSAGES / 2;
-/// With this many, the collector is stuck or starved, and the launching thread does its work.
-const HELP_AT_MESSAGES: usize = QUEUE_MESSAGES * 3 / 4;
-/// With this many, the thread waits once for the aggregator. On a busy machine the collector may have lost its core while
-/// it held that lock, and the wait gives it one.
-pub(crate) const WAIT_AT_MESSAGES: usize = QUEUE_MESSAGES * 7 / 8;
-pub(crate) const STARVED_COLLECTOR_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// With this many, a thread that has waited for kernels on the host polls their times itself.
+/// With this many messages queued, a thread that has waited for kernels on the host polls their times itself.
 const SETTLE_AT_MESSAGES: usize = 64;
-
-const MESSAGES_BETWEEN_LOOKS: usize = 64;
 
 /// One kernel or transfer that a runtime has accepted.
 #[derive(Clone, Copy)]
@@ -64,7 +50,8 @@ pub struct Handover {
 impl Recorder {
     /// Notes that this thread is handing the work of `operator` to another one now.
     pub fn hand_over(&'static self, operator: OperatorId) -> Handover {
-        Handover { operator, thread: self.producer().thread(), time_ns: monotonic_ns() }
+        let producer = self.producer();
+        Handover { operator, thread: producer.thread(), time_ns: producer.now_ns() }
     }
 }
 
@@ -90,7 +77,8 @@ impl Call {
             return None;
         }
         recorder.note_device_use();
-        let (producer, start_ns) = (recorder.producer(), monotonic_ns());
+        let producer = recorder.producer();
+        let start_ns = producer.now_ns();
         // The kernel may be sampled before its message is queued; this makes those samples wait.
         let marks_launching = runs_kernels && producer.launching_since_ns.load(Ordering::Relaxed) == 0;
         if marks_launching {
@@ -158,7 +146,7 @@ impl Call {
 
     /// Starts the call's time again, so that a source's own work before forwarding is left out of it.
     pub fn restart(&mut self) {
-        self.start_ns = monotonic_ns();
+        self.start_ns = self.producer.now_ns();
     }
 
     /// Call it before forwarding a kernel that will run on threads of this process, so that those are being sampled.
@@ -177,7 +165,7 @@ impl Call {
     /// [`Self::submitted`] calls this, then [`Self::submitter`], then a `send_` method.
     #[inline]
     pub fn returned(&self) -> u64 {
-        let end_ns = monotonic_ns();
+        let end_ns = self.producer.now_ns().max(self.start_ns);
         self.end_wait();
         self.producer.add_call_time(self.name, end_ns - self.start_ns);
         end_ns
@@ -242,64 +230,11 @@ impl Call {
             recorder.settled(|_| ());
         } else if process.host_kernels.were_launched.load(Ordering::Relaxed)
             && process.polls_runtimes.load(Ordering::Relaxed)
-            && self.producer.queued() >= SETTLE_AT_MESSAGES
+            && self.producer.outbox.queued() >= SETTLE_AT_MESSAGES
         {
             // The collector would take a core from the next kernels, and find these events out of the caches.
             self.producer.help_collector(Duration::ZERO);
         }
-    }
-}
-
-impl Producer {
-    /// The message is made in its slot. A copy would read it in other widths than it was written in, and so wait for
-    /// every earlier write.
-    #[inline]
-    pub(super) fn send(&self, message: impl Fn() -> Message + Copy) {
-        if self.process.collector.get().is_none() {
-            self.recorder.ensure_started();
-        }
-        let queued = self.push(message, MESSAGES_BETWEEN_LOOKS).unwrap_or_else(|| {
-            self.count_without_queue(message());
-            QUEUE_MESSAGES
-        });
-        if queued >= WAKE_AT_MESSAGES {
-            self.make_room(queued);
-        }
-    }
-
-    #[cold]
-    fn make_room(&self, queued: usize) {
-        let has_just_passed = |messages| (messages..messages + MESSAGES_BETWEEN_LOOKS).contains(&queued);
-        if has_just_passed(WAKE_AT_MESSAGES) {
-            self.recorder.ensure_started().inspect(|collector| collector.wake());
-        } else if queued >= HELP_AT_MESSAGES {
-            self.help_collector(if has_just_passed(WAIT_AT_MESSAGES) {
-                STARVED_COLLECTOR_TIMEOUT
-            } else {
-                Duration::ZERO
-            });
-        }
-    }
-
-    fn help_collector(&self, timeout: Duration) {
-        let process = self.process;
-        if (!process.ending.is_closing() || process.ending.is_by_current_thread())
-            && let Some(mut aggregator) = process.aggregator.within(timeout)
-        {
-            without_cancellation(|| aggregator.advance(self.recorder, &Clocks::now(), false));
-        }
-    }
-
-    #[cold]
-    fn count_without_queue(&self, message: Message) {
-        if let Message::Launch(stream, Launch { ticket: Some(ticket), .. }) = message {
-            stream.release(ticket);
-        }
-        let mut overflow = lock(&self.overflow);
-        for (key, sums) in message.total().into_iter().chain(message.kernel_total()) {
-            *overflow.entry(key).or_default() += sums;
-        }
-        *overflow.entry(Key::Loss(Loss::DroppedRecords)).or_default() += Sums::count(1);
     }
 }
 

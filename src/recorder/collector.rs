@@ -20,7 +20,7 @@ use guest::clock::monotonic_ns;
 use guest::io_thread::IoThread;
 use guest::panic_guard::{is_out_of_memory, lock};
 use guest::threads::{self, Worker};
-use guest::{log, losses, process, seccomp, signals};
+use guest::{log, losses, process, seccomp, signals, thread_clock};
 
 /// These are the collector and the I/O thread.
 const OWN_THREADS: u64 = 2;
@@ -160,7 +160,10 @@ impl Rounds {
         };
         // This comes before the recording is created, because the first kernel may be waiting for a sampler.
         rounds.do_file_work(false);
-        rounds.files.with(move |output| *output = Output::create(&process, recorder));
+        rounds.files.with(move |output| {
+            thread_clock::check_counter();
+            *output = Output::create(&process, recorder);
+        });
         rounds
     }
 

@@ -9,7 +9,7 @@ use guest::clock::monotonic_ns;
 use guest::panic_guard::await_until;
 
 use crate::Recorder;
-use crate::operators::Role;
+use crate::transitions::Role;
 
 /// A program that has done no new work for this long is steady, and a sampler may lower its rate.
 pub const STEADY_AFTER_NS: u64 = 2_000_000_000;
@@ -31,7 +31,7 @@ pub(crate) struct HostKernels {
     are_sampled: AtomicBool,
     /// When a thread was last seen to do something new, such as a launch from a new place.
     pub latest_new_work_ns: AtomicU64,
-    operator_stream: OnceLock<StreamId>,
+    pub operator_stream: OnceLock<StreamId>,
 }
 
 impl Recorder {
@@ -54,7 +54,7 @@ impl Recorder {
         if self.are_operators_kernels() {
             let define = || Stream { device: self.define(Device { ordinal: 0, name: "cpu".into() }), ordinal: 0 };
             let stream = || *self.process().host_kernels.operator_stream.get_or_init(|| self.define(define()));
-            self.admits_call().then(|| Role::Kernel(stream()))
+            self.admits_call().then(stream).map(|_| Role::Kernel)
         } else if self.is_open() {
             Some(if self.started().is_some() { Role::Host } else { Role::Unreported })
         } else {

@@ -3,7 +3,7 @@
 use super::reports::Issue;
 use super::{Stream, Ticket};
 use crate::attribution::drains::Code;
-use format::records::{Caller, Key, MemoryChange, OperatorCall, Site, Span, Sums};
+use format::records::{Caller, Key, MemoryChange, Site, Span, Sums};
 
 #[derive(Clone, Copy)]
 pub struct Launch {
@@ -16,14 +16,6 @@ pub struct Launch {
 }
 
 #[derive(Clone, Copy)]
-pub struct SelfTimeInterval {
-    pub site: Site,
-    pub tid: u32,
-    pub start_ns: u64,
-    pub end_ns: u64,
-}
-
-#[derive(Clone, Copy)]
 pub enum Message {
     Launch(&'static dyn Stream, Launch),
     Issue(Issue),
@@ -31,15 +23,6 @@ pub enum Message {
         site: Site,
         start_ns: u64,
         duration_ns: u64,
-    },
-    /// An operator that is a kernel has paused its own work, to call another operator.
-    Paused(SelfTimeInterval),
-    /// An operator that is a kernel has ended, after one last interval of self time.
-    Ended {
-        call: OperatorCall,
-        interval: SelfTimeInterval,
-        /// The sum of its self time.
-        kernel_ns: u64,
     },
     Add(Key, u64),
     Log(Span),
@@ -63,11 +46,6 @@ impl Message {
             Self::Launch(_, launch) => {
                 Some((Key::Launches(launch.site), Sums { bytes: launch.bytes, ..Sums::count(1) }))
             }
-            Self::Log(Span::Operator(call)) | Self::Ended { call, .. } => {
-                let OperatorCall { operator, thread, duration_ns, only_forwards, .. } = call;
-                let count = u64::from(!only_forwards);
-                Some((Key::Operators { operator, thread }, Sums { count, timed: count, ns: duration_ns, bytes: 0 }))
-            }
             Self::Log(Span::ModuleCall { module, duration_ns, .. }) => {
                 Some((Key::ModuleCalls(module), Sums { count: 1, timed: 1, ns: duration_ns, bytes: 0 }))
             }
@@ -78,21 +56,13 @@ impl Message {
                 let key = if bytes < 0 { Key::Frees(pool, operator) } else { Key::Allocations(pool, operator) };
                 Some((key, Sums { bytes: bytes.unsigned_abs(), ..Sums::count(1) }))
             }
-            Self::Issue(_) | Self::Log(_) | Self::Paused(_) => None,
+            Self::Issue(_) | Self::Log(_) => None,
             Self::Ran { site, duration_ns, .. } => {
                 Some((Key::Launches(site), Sums { timed: 1, ns: duration_ns, ..Sums::default() }))
             }
             Self::Add(key, count) => Some((key, Sums::count(count))),
             Self::Wait { caller, duration_ns, .. } => Some(wait_total(caller, duration_ns)),
         }
-    }
-
-    /// Returns what an operator adds a second time, as a kernel.
-    #[inline]
-    pub fn kernel_total(&self) -> Option<(Key, Sums)> {
-        let &Self::Ended { call, interval, kernel_ns } = self else { return None };
-        let count = u64::from(!call.only_forwards);
-        Some((Key::Launches(interval.site), Sums { count, timed: count, ns: kernel_ns, bytes: 0 }))
     }
 }
 

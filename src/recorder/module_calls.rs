@@ -11,7 +11,6 @@ use super::catalog::MAX_DEFINITIONS_FOR_STACKS;
 use super::messages::Message;
 use super::producer::{Innermost, Producer};
 use format::records::{ModuleInstance, ModuleInstanceId, Name, Span};
-use guest::clock::monotonic_ns;
 use guest::panic_guard::lock;
 use guest::recurring::Recurring;
 use guest::unshared::Unshared;
@@ -132,7 +131,7 @@ impl Recorder {
             (call.caller_avma(), self.is_open() && !producer.operators.is_in_backward_pass());
         state.with(|state| {
             state.calls += 1;
-            let (key, defined, start_ns) = (state.calls, defined.flatten(), monotonic_ns());
+            let (key, defined, start_ns) = (state.calls, defined.flatten(), producer.now_ns());
             state.open.push(Open {
                 key,
                 caller_avma,
@@ -150,14 +149,15 @@ impl Recorder {
 
     #[inline]
     pub fn end_module_call(&'static self, key: u64) -> Option<()> {
-        let (producer, end_ns) = (self.existing_producer()?, monotonic_ns());
+        let producer = self.existing_producer()?;
+        let end_ns = producer.now_ns();
         let Open { defined, start_ns, compiling_ns, is_counted, .. } = producer.modules.state.with(|state| {
             let depth = state.open.iter().rposition(|open| open.key == key)?;
             let open = state.open.remove(depth);
             state.publish(depth, producer);
             Some(open)
         })??;
-        let (module, thread, duration_ns) = (defined?.id, producer.thread(), end_ns - start_ns);
+        let (module, thread, duration_ns) = (defined?.id, producer.thread(), end_ns.saturating_sub(start_ns));
         let call = Span::ModuleCall { module, thread, start_ns, duration_ns };
         (is_counted && self.has_covered(start_ns)).then(|| match compiling_ns {
             0 => producer.send(move || Message::Log(call)),

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use xxhash_rust::xxh3::xxh3_64;
@@ -11,16 +11,16 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Recorder;
 use super::bulletin::set_entry;
 use super::catalog::{MAX_DEFINITIONS_FOR_OPERATORS, MAX_DEFINITIONS_FOR_STACKS};
-use super::messages::{Message, SelfTimeInterval};
-use super::open_operators::{Change, MAX_DEPTH, OpenOperator, OpenOperators};
+use super::messages::Message;
 use super::producer::{Innermost, OPENING_CALL, Producer};
 use super::range_names::MAX_NAME_BYTES;
+pub use super::transitions::Role;
+use super::transitions::{Entrance, KnownOperator, Outcome, Transition};
 use format::records::{
-    Backward, Caller, Frame, InputsId, MemoryChange, Name, NameId, Operator, OperatorCall, OperatorId, RangeId, Site,
-    Span, Stack, StackId, StreamId, Work, WorkId,
+    Backward, Frame, InputsId, MemoryChange, Name, NameId, Operator, OperatorId, RangeId, Span, Stack, StackId, Work,
+    WorkId,
 };
 use format::{Inputs, MemoryPool};
-use guest::clock::monotonic_ns;
 use guest::panic_guard::lock;
 use guest::prefetch::prefetch_next;
 use guest::recurring::Recurring;
@@ -29,21 +29,13 @@ use guest::unshared::Unshared;
 use stack::python::context::Task;
 use stack::python::{self, greenlet};
 
+/// Deeper operators count as time of their callers.
+const MAX_DEPTH: usize = 1024;
 const MAX_REMEMBERED: usize = 1 << 17;
 /// Inputs get only a part of the catalog, so that shapes that keep changing leave room for stacks.
 const MAX_DEFINITIONS_FOR_INPUTS: usize = MAX_DEFINITIONS_FOR_STACKS / 3;
 const TOO_MANY_INPUTS: &str = "operators had too many distinct inputs; the later ones are listed without";
 const TOO_MANY_OPERATORS: &str = "operators were called from too many places; calls from the later ones are missing";
-
-/// What becomes of an operator's time.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    /// The process has launched nothing yet, and may never. Or only a graph's capture is being followed.
-    Unreported,
-    Host,
-    /// It is a kernel too, on this stream.
-    Kernel(StreamId),
-}
 
 pub struct Beginning<'a> {
     /// An address in the frame of the function that runs the operator. It tells it from the others that are open.
@@ -82,15 +74,14 @@ impl Identity {
 
 #[derive(Clone, Copy)]
 struct Defined {
-    id: OperatorId,
+    known: KnownOperator,
     name: Option<NameId>,
     inputs: Option<InputsId>,
-    stack: StackId,
-    work: WorkId,
     /// Where the host sampler finds the name, or 0.
     name_avma: u64,
 }
 
+#[derive(Clone, Copy)]
 struct Open {
     key: u64,
     identity: Identity,
@@ -98,25 +89,13 @@ struct Open {
     role: Role,
     /// The Python frame and the range that it began in.
     context: (Option<u64>, Option<RangeId>),
-    start_ns: u64,
-    /// Its self time so far, if it is a kernel.
-    kernel_ns: u64,
     /// `None` until it calls another operator. True if its only call was to one of its own name, as a dispatcher's is.
     only_forwards: Option<bool>,
     has_prepared_work: bool,
 }
 
-impl Open {
-    #[inline]
-    fn published(&self) -> OpenOperator {
-        let &Self { defined: Defined { id, stack, work, .. }, role, start_ns, kernel_ns, only_forwards, .. } = self;
-        OpenOperator { id, stack, work, role, start_ns, kernel_ns, only_forwards: only_forwards == Some(true) }
-    }
-}
-
 #[derive(Default)]
 struct State {
-    tid: u32,
     open: Vec<Open>,
     /// An operator begins only while this and the number of open ones are less than [`MAX_DEPTH`] together. It is that
     /// limit during a compilation, which so needs no check of its own, and else 0.
@@ -125,29 +104,27 @@ struct State {
     interrupted: Vec<Open>,
     /// The open operators of greenlets that have been switched out, by the Python frame that called the outermost.
     suspended: FxHashMap<u64, Vec<Open>>,
-    /// When the last of `open` became the innermost operator.
-    resumed_ns: u64,
     /// The key is only the hash of the identity, because a large operator empties the caches and every byte read then
     /// counts.
     defined: Recurring<u64, Option<Defined>>,
+    /// The queue has had the definitions of this many of those.
+    told: usize,
 }
 
 pub(super) struct ThreadOperators {
     state: Unshared<Option<State>>,
     innermost: Innermost,
-    /// Every change of `State::open` must be made here too.
-    pub published: OpenOperators,
-    /// When the self time began that has not been sent yet, or 0. Samples from then on wait for it.
-    pub self_time_since_ns: AtomicU64,
+    /// Whether the outermost open operator began in a parallel region.
+    began_in_team: AtomicBool,
 }
 
 impl ThreadOperators {
     /// # Safety
     /// As for [`Unshared::new`].
     pub unsafe fn new() -> Self {
-        let (innermost, published, self_time_since_ns) = Default::default();
+        let (innermost, began_in_team) = Default::default();
         // SAFETY: passed on to the caller.
-        Self { state: unsafe { Unshared::new(None) }, innermost, published, self_time_since_ns }
+        Self { state: unsafe { Unshared::new(None) }, innermost, began_in_team }
     }
 
     #[inline]
@@ -171,7 +148,7 @@ impl ThreadOperators {
 
     /// Sets the open operators aside, and lets none begin until [`Self::go_on`].
     pub fn interrupt(&self, is_recorded: bool, producer: &Producer) -> Option<()> {
-        self.state.with(|state| state.get_or_insert_with(State::new).interrupt(is_recorded, producer))
+        self.state.with(|state| state.get_or_insert_default().interrupt(is_recorded, producer))
     }
 
     pub fn go_on(&self, producer: &Producer) -> Option<()> {
@@ -187,11 +164,14 @@ impl ThreadOperators {
         self.state.with(count).map_or(0, |calls| calls.try_into().unwrap_or(u8::MAX))
     }
 
-    pub fn clear(&self) {
-        self.state.with(Option::take);
+    pub fn clear(&self, producer: &Producer) {
+        if let Some(state) = self.state.with(Option::take).flatten().filter(|_| producer.recorder.started().is_some()) {
+            for key in state.suspended.into_keys() {
+                producer.tell(|| Transition::Restore { key });
+            }
+            producer.tell(|| Transition::Suspend { key: 0 });
+        }
         self.innermost.set(None::<OperatorId>);
-        self.published.change().set_depth(0, 0);
-        self.self_time_since_ns.store(0, Ordering::Release);
     }
 }
 
@@ -208,7 +188,9 @@ impl Recorder {
             static LEADER: Cell<Option<&'static Producer>> = const { Cell::new(None) };
         }
         let may_lead = |producer: &&Producer| {
-            std::ptr::eq(producer.process, self.process()) && producer.operators.published.may_lead_pool()
+            std::ptr::eq(producer.process, self.process())
+                && producer.scopes.operator_count.load(Ordering::Acquire) > 0
+                && !producer.operators.began_in_team.load(Ordering::Relaxed)
         };
         LEADER.set(LEADER.get().filter(may_lead).or_else(|| self.process().producers.all().into_iter().find(may_lead)));
         LEADER.get().is_some()
@@ -222,10 +204,8 @@ impl Recorder {
     #[inline(always)]
     pub fn begin_operator(&'static self, beginning: &Beginning) -> Option<OperatorId> {
         let producer = self.producer();
-        let (operator, parent) = producer
-            .operators
-            .state
-            .with(|state| state.get_or_insert_with(State::new).begin(beginning, producer))??;
+        let (operator, parent) =
+            producer.operators.state.with(|state| state.get_or_insert_default().begin(beginning, producer))??;
         let observers = self.operator_observers.load(Ordering::Relaxed);
         if let Some(name) = beginning.name.filter(|_| observers != 0 && !beginning.is_backward_node) {
             let observing = self.sources.iter().enumerate().filter(|(index, _)| observers >> index & 1 != 0);
@@ -257,25 +237,21 @@ impl Recorder {
         reserved_bytes: u64,
     ) {
         let producer = self.producer();
-        let (operator, time_ns) = (producer.innermost_operator(), monotonic_ns());
+        let (operator, time_ns) = (producer.innermost_operator(), producer.now_ns());
         let change = MemoryChange { pool, operator, time_ns, address, bytes, allocated_bytes, reserved_bytes };
         producer.send(move || Message::Log(Span::Memory(change)));
     }
 }
 
 impl State {
-    fn new() -> Self {
-        Self { tid: threads::current_tid(), ..Self::default() }
-    }
-
     /// Returns the operator and its parent.
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, beginning: &Beginning, producer: &Producer) -> Option<(OperatorId, Option<OperatorId>)> {
         self.follow_greenlet(producer);
         (self.open.len() + self.barred_depth < MAX_DEPTH).then_some(())?;
         // Our slower steps below must not count as the parent's time, so its clock is paused before the first of them.
         let (is_computing, mut paused_ns) = (self.is_computing(), None);
-        let mut pause = || paused_ns = paused_ns.or_else(|| is_computing.then(monotonic_ns));
+        let mut pause = || paused_ns = paused_ns.or_else(|| is_computing.then(|| producer.now_ns()));
         if beginning.inputs.is_some() {
             pause();
         }
@@ -283,7 +259,7 @@ impl State {
         let context = (python::current_frames().map(python::Frames::top_avma), producer.innermost_range());
         let parent = self.open.last();
         let identity = Identity {
-            parent: parent.map(|parent| parent.defined.id),
+            parent: parent.map(|parent| parent.defined.known.id),
             name_hash: beginning.name.map_or(0, xxh3_64),
             inputs_hash: beginning.inputs.map_or(0, |inputs| FxBuildHasher.hash_one(inputs)),
             called_by: match parent {
@@ -295,117 +271,138 @@ impl State {
             },
             backward: beginning.backward,
         };
-        let defined = self.defined.remembered(identity.hash(), MAX_REMEMBERED, || {
+        let (index, defined) = self.look_up(identity, || {
             pause();
             define(identity, beginning, producer.recorder)
         })?;
         prefetch_next(&self.defined);
-        if let Role::Kernel(_) = beginning.role {
+        let &Beginning { key, role, .. } = beginning;
+        if role == Role::Kernel {
             producer.recorder.sample_host();
         }
 
-        if let Some(parent) = self.open.last_mut() {
-            parent.only_forwards =
-                Some(parent.only_forwards.is_none() && parent.identity.name_hash == identity.name_hash);
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.only_forwards =
+                    Some(parent.only_forwards.is_none() && parent.identity.name_hash == identity.name_hash)
+            }
+            None => producer.operators.began_in_team.store(beginning.in_parallel_region, Ordering::Relaxed),
         }
-        let (&Beginning { key, role, .. }, start_ns) = (beginning, monotonic_ns());
-        if let Some(interval) = self.end_interval(paused_ns.unwrap_or(start_ns), producer) {
-            producer.send(move || Message::Paused(interval));
+        if let Some(time_ns) = paused_ns {
+            self.tell(producer, move || Transition::Pause { time_ns });
         }
-        let (change, depth) = (producer.operators.published.change(), self.open.len());
-        match self.open.last() {
-            Some(parent) => change.set_progress(depth - 1, parent.kernel_ns, parent.only_forwards == Some(true)),
-            None => change.set_thread(self.tid, beginning.in_parallel_region),
+        let open = Open { key, identity, defined, role, context, only_forwards: None, has_prepared_work: false };
+        self.enter(open, index, producer);
+        Some((defined.known.id, identity.parent))
+    }
+
+    /// Returns the operator's index among those that the thread remembers, too.
+    #[inline(always)]
+    fn look_up(&mut self, identity: Identity, define: impl FnOnce() -> Option<Defined>) -> Option<(usize, Defined)> {
+        if self.defined.len() > MAX_REMEMBERED {
+            (self.defined, self.told) = Default::default();
         }
-        let open = Open {
-            key,
-            identity,
-            defined,
-            role,
-            context,
-            start_ns,
-            kernel_ns: 0,
-            only_forwards: None,
-            has_prepared_work: false,
-        };
-        change.set(depth, open.published());
-        set_entry(&producer.scopes.operators, depth, [defined.name_avma, key]);
+        let index = self.defined.index_of(&identity.hash(), define);
+        Some((index, self.defined[index]?))
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, open: Open, index: usize, producer: &Producer) {
+        let (depth, role) = (self.open.len(), open.role);
+        let how = Entrance::new(role, self.open.last().is_some_and(|parent| parent.only_forwards == Some(true)));
+        set_entry(&producer.scopes.operators, depth, [open.defined.name_avma, open.key]);
         self.open.push(open);
-        self.resume(start_ns, change, producer);
-        Some((defined.id, identity.parent))
+        self.publish(producer);
+        if role != Role::Unreported {
+            self.tell_definitions(index, producer);
+            let (index, depth, time_ns) = (index as u32, depth as u16, producer.now_ns());
+            self.tell(producer, move || Transition::Begin { index, depth, how, time_ns });
+        }
+    }
+
+    #[inline(always)]
+    fn tell(&mut self, producer: &Producer, transition: impl Fn() -> Transition + Copy) {
+        if producer.tell(transition).is_none() {
+            self.told = 0;
+        }
+    }
+
+    /// Sees to it that the queue has had the definitions up to this one.
+    #[inline(always)]
+    fn tell_definitions(&mut self, index: usize, producer: &Producer) {
+        if index >= self.told {
+            self.told = self.tell_new_definitions(producer).map_or(0, |()| self.defined.len());
+        }
+    }
+
+    #[cold]
+    fn tell_new_definitions(&self, producer: &Producer) -> Option<()> {
+        const UNDEFINED: KnownOperator = KnownOperator { id: OperatorId(0), stack: StackId(0), work: WorkId(0) };
+        if self.told == 0 {
+            producer.recorder.ensure_started();
+            producer.tell(|| Transition::Introduce { thread: producer.thread(), tid: threads::current_tid() })?;
+        }
+        let mut operators = self.defined.iter_from(self.told).map(|(_, it)| it.map_or(UNDEFINED, |it| it.known));
+        operators.try_for_each(|operator| producer.tell(move || Transition::Define(operator)))
     }
 
     fn trace_back(&mut self, forward: OperatorId, producer: &Producer) -> Option<()> {
-        let depth = self.open.len().checked_sub(1)?;
-        let open = self.open.last_mut().filter(|open| open.identity.backward.is_some())?;
-        let backward = Some(Backward::Of(forward));
+        let open = self.open.last().filter(|open| open.identity.backward.is_some())?;
+        let (backward, role) = (Some(Backward::Of(forward)), open.role);
         let (identity, Defined { name, inputs, name_avma, .. }) =
             (Identity { backward, ..open.identity }, open.defined);
         let operator = Operator { parent: identity.parent, name, inputs, called_by: identity.called_by, backward };
-        let define = || complete(operator, name_avma, MAX_DEFINITIONS_FOR_STACKS, producer.recorder);
-        (open.identity, open.defined) = (identity, self.defined.remembered(identity.hash(), MAX_REMEMBERED, define)?);
-        producer.operators.published.change().set(depth, open.published());
+        let (index, defined) =
+            self.look_up(identity, || complete(operator, name_avma, MAX_DEFINITIONS_FOR_STACKS, producer.recorder))?;
+        let open = self.open.last_mut()?;
+        (open.identity, open.defined) = (identity, defined);
+        if role != Role::Unreported {
+            self.tell_definitions(index, producer);
+            self.tell(producer, move || Transition::Relink { index: index as u32 });
+        }
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, key: u64, is_recorded: bool, producer: &Producer) -> Option<()> {
         self.follow_greenlet(producer);
-        let end_ns = monotonic_ns();
+        let time_ns = producer.now_ns();
         // Operators above this one were abandoned by a switch of fibers, or by a jump.
-        self.open.truncate(self.open.iter().rposition(|open| open.key == key)? + 1);
-        let interval = self.end_interval(end_ns, producer);
-        let Open { defined, role, start_ns, kernel_ns, only_forwards, .. } = self.open.pop()?;
-        let change = producer.operators.published.change();
-        if is_recorded && role != Role::Unreported {
-            let call = OperatorCall {
-                operator: defined.id,
-                thread: producer.thread(),
-                start_ns,
-                duration_ns: end_ns - start_ns,
-                only_forwards: only_forwards == Some(true),
-                is_kernel: interval.is_some(),
-            };
-            match interval {
-                Some(interval) => producer.send(move || Message::Ended { call, interval, kernel_ns }),
-                None => producer.send(move || Message::Log(Span::Operator(call))),
-            }
-        }
-        self.resume(end_ns, change, producer);
+        let depth = self.open.iter().rposition(|open| open.key == key)?;
+        let outcome = match self.open[depth].only_forwards {
+            _ if !is_recorded => Outcome::Unrecorded,
+            Some(true) => Outcome::Part,
+            _ => Outcome::Call,
+        };
+        self.leave(depth, outcome, time_ns, producer);
         prefetch_next(&self.defined);
         Some(())
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, depth: usize, outcome: Outcome, time_ns: u64, producer: &Producer) {
+        if self.open.drain(depth..).any(|open| open.role != Role::Unreported) {
+            self.tell(producer, move || Transition::End { depth: depth as u16, outcome, time_ns });
+        }
+        self.publish(producer);
     }
 
     /// Logs what the open operators have done so far, as parts that are no calls of their own.
     fn interrupt(&mut self, is_recorded: bool, producer: &Producer) {
         self.follow_greenlet(producer);
-        let end_ns = monotonic_ns();
-        while let Some((interval, open)) = Some(self.end_interval(end_ns, producer)).zip(self.open.pop()) {
-            let Open { defined, role, start_ns, kernel_ns, .. } = open;
-            let (operator, thread, duration_ns) = (defined.id, producer.thread(), end_ns - start_ns);
-            let call = OperatorCall { operator, thread, start_ns, duration_ns, only_forwards: true, is_kernel: false };
-            let change = producer.operators.published.change();
-            match interval {
-                _ if !is_recorded || role == Role::Unreported => {}
-                Some(interval) => producer.send(move || Message::Ended { call, interval, kernel_ns }),
-                None => producer.send(move || Message::Log(Span::Operator(call))),
-            }
-            self.resume(end_ns, change, producer);
-            self.interrupted.push(open);
-        }
+        let (outcome, time_ns) = (if is_recorded { Outcome::Part } else { Outcome::Unrecorded }, producer.now_ns());
+        self.interrupted.clone_from(&self.open);
+        (0..self.open.len()).rev().for_each(|depth| self.leave(depth, outcome, time_ns, producer));
         self.barred_depth = MAX_DEPTH;
     }
 
     fn go_on(&mut self, producer: &Producer) {
-        let (start_ns, change) = (monotonic_ns(), producer.operators.published.change());
-        while let Some(open) = self.interrupted.pop() {
-            let (open, depth) = (Open { start_ns, kernel_ns: 0, ..open }, self.open.len());
-            change.set(depth, open.published());
-            set_entry(&producer.scopes.operators, depth, [open.defined.name_avma, open.key]);
-            self.open.push(open);
+        for open in std::mem::take(&mut self.interrupted) {
+            if let Some((index, _)) = self.look_up(open.identity, || Some(open.defined)) {
+                self.enter(open, index, producer);
+            }
         }
         self.barred_depth = 0;
-        self.resume(start_ns, change, producer);
     }
 
     /// Nothing tells us of a switch of greenlets, so each event checks that the open operators are still on the stack.
@@ -421,53 +418,40 @@ impl State {
         let frames = || python::current_frames().into_iter().flat_map(python::Frames::avmas);
         let caller = self.open.iter().find_map(|open| open.context.0);
         let is_current = caller.map_or(!self.open.is_empty(), |caller| frames().any(|frame| frame == caller));
-        let resumed = frames().filter(|_| !is_current).find_map(|frame| self.suspended.remove(&frame));
+        let resumed = frames().filter(|_| !is_current).find_map(|frame| self.suspended.remove_entry(&frame));
         if is_current || (caller.is_none() && resumed.is_none()) {
             return;
         }
-        let now_ns = monotonic_ns();
-        if let Some(interval) = self.end_interval(now_ns, producer) {
-            producer.send(move || Message::Paused(interval));
+        let (resumed_key, resumed) = resumed.unwrap_or_default();
+        let left = std::mem::replace(&mut self.open, resumed);
+        if left.iter().chain(&self.open).any(|open| open.role != Role::Unreported) {
+            let (time_ns, key) = (producer.now_ns(), caller.unwrap_or(0));
+            let (suspend, restore) = (Transition::Suspend { key }, Transition::Restore { key: resumed_key });
+            for transition in [Transition::Pause { time_ns }, suspend, restore, Transition::Resume { time_ns }] {
+                self.tell(producer, move || transition);
+            }
         }
-        let left = std::mem::replace(&mut self.open, resumed.unwrap_or_default());
         self.suspended.extend(caller.map(|caller| (caller, left)));
-        let change = producer.operators.published.change();
         producer.scopes.operator_count.store(0, Ordering::Relaxed);
         for (depth, open) in self.open.iter().enumerate() {
-            change.set(depth, open.published());
             set_entry(&producer.scopes.operators, depth, [open.defined.name_avma, open.key]);
         }
-        self.resume(now_ns, change, producer);
+        self.publish(producer);
     }
 
     #[inline]
     fn is_computing(&self) -> bool {
-        self.open.last().is_some_and(|open| matches!(open.role, Role::Kernel(_)))
+        self.open.last().is_some_and(|open| open.role == Role::Kernel)
     }
 
-    /// Ends the innermost operator's present interval of self time. `None` unless that operator is a kernel.
-    #[inline]
-    fn end_interval(&mut self, end_ns: u64, producer: &Producer) -> Option<SelfTimeInterval> {
-        let Open { defined: Defined { stack, work, .. }, role: Role::Kernel(stream), kernel_ns, .. } =
-            self.open.last_mut()?
-        else {
-            return None;
-        };
-        *kernel_ns += end_ns - self.resumed_ns;
-        let site = Site { caller: Caller { stack: *stack, thread: producer.thread() }, stream: *stream, work: *work };
-        Some(SelfTimeInterval { site, tid: self.tid, start_ns: self.resumed_ns, end_ns })
-    }
-
-    #[inline]
-    fn resume(&mut self, now_ns: u64, change: Change, producer: &Producer) {
-        self.resumed_ns = now_ns;
-        change.set_depth(self.open.len(), now_ns);
+    /// Tells launches and samples of the open operators.
+    #[inline(always)]
+    fn publish(&self, producer: &Producer) {
         if greenlet::is_loaded() {
             producer.scopes.operators_mark.store(Task::current().map_or(0, Task::switch_mark), Ordering::Release);
         }
         producer.scopes.operator_count.store(self.open.len() as u64, Ordering::Release);
-        producer.operators.innermost.set(self.open.last().map(|open| open.defined.id));
-        producer.operators.self_time_since_ns.store(if self.is_computing() { now_ns } else { 0 }, Ordering::Release);
+        producer.operators.innermost.set(self.open.last().map(|open| open.defined.known.id));
     }
 }
 
@@ -506,12 +490,6 @@ fn complete(operator: Operator, name_avma: u64, limit: usize, recorder: &Recorde
     let mut catalog = lock(&recorder.process().catalog);
     let id = catalog.define_within(limit, operator)?;
     let stack = catalog.define(Stack { caller: None, frame: Frame::InOperator(id) });
-    Some(Defined {
-        id,
-        name: operator.name,
-        inputs: operator.inputs,
-        stack,
-        work: catalog.define(Work::Operator(id)),
-        name_avma,
-    })
+    let known = KnownOperator { id, stack, work: catalog.define(Work::Operator(id)) };
+    Some(Defined { known, name: operator.name, inputs: operator.inputs, name_avma })
 }

@@ -14,14 +14,19 @@ use super::catalog::Catalog;
 use super::compilations::OpenCompilation;
 use super::messages::Message;
 use super::module_calls::ThreadModules;
+use super::operator_times::OperatorTimes;
 use super::operators::ThreadOperators;
+use super::queue::{Inbox, Outbox};
 use super::ranges::ThreadRanges;
+use super::transitions::Transition;
 use super::{ProcessState, Recorder};
 use format::records::{
     Caller, EntityId, Frame, Key, ModuleInstanceId, OperatorId, RangeId, Stack, StackId, Sums, Thread, ThreadId,
 };
+use guest::clock::monotonic_ns;
 use guest::fork;
 use guest::panic_guard::{contained, lock};
+use guest::thread_clock::ThreadClock;
 use guest::threads::{self, ThreadExitHook};
 use guest::unshared::Unshared;
 use stack::{Entry, StackReader};
@@ -29,6 +34,7 @@ use stack::{Entry, StackReader};
 use guest::recurring::Recurring;
 
 pub const QUEUE_MESSAGES: usize = 32_768;
+const QUEUE_TRANSITIONS: usize = 65_536;
 /// Later threads are recorded as one, so that totals stay bounded in a server that churns them.
 const MAX_DISTINCT_THREADS: u32 = 1024;
 const MAX_REMEMBERED_EXTENSIONS: usize = 1 << 16;
@@ -44,9 +50,12 @@ pub(crate) struct Producer {
     pub recorder: &'static Recorder,
     pub process: &'static ProcessState,
     fork_generation: u32,
-    outbox: Unshared<Outbox>,
-    /// Whoever holds the aggregator reads this end of the queue.
-    pub inbox: CachePadded<Mutex<rtrb::Consumer<Message>>>,
+    clock: Unshared<ThreadClock>,
+    pub outbox: Outbox<Message, QUEUE_MESSAGES>,
+    pub transitions: Outbox<Transition, QUEUE_TRANSITIONS>,
+    /// Whoever holds the aggregator reads these ends of the queues.
+    pub inbox: CachePadded<Mutex<Inbox<Message>>>,
+    pub operator_times: CachePadded<Mutex<OperatorTimes>>,
     /// Sums that go around the queue: those of messages that found it full, and of compilations.
     pub overflow: Mutex<FxHashMap<Key, Sums>>,
     /// When the thread entered a kernel launch that is not on the queue yet, or 0.
@@ -81,11 +90,6 @@ impl Innermost {
     pub fn set(&self, id: Option<impl EntityId>) {
         self.0.store(id.map_or(0, |id| id.number() + 1), Ordering::Relaxed);
     }
-}
-
-struct Outbox {
-    queue: rtrb::Producer<Message>,
-    sent: usize,
 }
 
 struct StackCache {
@@ -153,7 +157,7 @@ impl Producer {
             producer.process.producers.posted.set(producer.place, 0, producer.scopes);
             producer.ranges.clear();
             producer.modules.clear();
-            producer.operators.clear();
+            producer.operators.clear(producer);
             let ThreadScopes { call_name, is_waiting, operator_count, module_count, .. } = producer.scopes;
             [call_name, is_waiting, operator_count, module_count]
                 .iter()
@@ -163,6 +167,12 @@ impl Producer {
             lock(&producer.process.producers.idle).push(producer);
             Some(())
         });
+    }
+
+    /// Only the owning thread may call it. A signal handler that interrupts it gets the real clock.
+    #[inline(always)]
+    pub fn now_ns(&self) -> u64 {
+        self.clock.with(ThreadClock::now_ns).unwrap_or_else(monotonic_ns)
     }
 
     #[inline]
@@ -244,24 +254,6 @@ impl Producer {
     fn with_stack_cache<T>(&self, work: impl FnOnce(&mut StackCache) -> T) -> Option<T> {
         self.stack_cache.with(|stack_cache| work(stack_cache.get_or_insert_with(StackCache::for_current_thread)))
     }
-
-    pub fn queued(&self) -> usize {
-        self.outbox.with(|outbox| QUEUE_MESSAGES - outbox.queue.slots()).unwrap_or(0)
-    }
-
-    /// Pushes a message, or returns `None` if the queue is full. Only every `look_every` messages does it return how
-    /// many are queued rather than 0, because looking takes a cache line from the collector.
-    #[inline]
-    pub fn push(&self, message: impl Fn() -> Message, look_every: usize) -> Option<usize> {
-        self.outbox.with(|Outbox { queue, sent }| {
-            let mut chunk = queue.write_chunk_uninit(1).ok()?;
-            chunk.as_mut_slices().0.first_mut()?.write(message());
-            // SAFETY: its one slot has been written.
-            unsafe { chunk.commit_all() };
-            *sent = sent.wrapping_add(1);
-            Some(if sent.is_multiple_of(look_every) { QUEUE_MESSAGES - queue.slots() } else { 0 })
-        })?
-    }
 }
 
 #[derive(Default)]
@@ -283,11 +275,12 @@ impl Producers {
             return producer;
         }
 
-        let (queue, inbox) = rtrb::RingBuffer::new(QUEUE_MESSAGES);
-        // SAFETY: other threads see a producer only for its inbox, overflow, marks, ranges and times, until it is idle.
-        let (outbox, stack_cache, modules, operators, call_times) = unsafe {
+        // SAFETY: other threads see a producer only for its inboxes, overflow, marks, ranges and times, until it is idle.
+        let ((outbox, inbox), (transitions, transitions_inbox), clock, stack_cache, modules, operators, call_times) = unsafe {
             (
-                Unshared::new(Outbox { queue, sent: 0 }),
+                Outbox::new(),
+                Outbox::new(),
+                Unshared::new(ThreadClock::default()),
                 Unshared::new(None),
                 ThreadModules::new(),
                 ThreadOperators::new(),
@@ -299,7 +292,13 @@ impl Producers {
             recorder,
             process: recorder.process(),
             fork_generation: fork::generation(),
+            clock,
             outbox,
+            transitions,
+            operator_times: CachePadded::new(Mutex::new(OperatorTimes::new(
+                transitions_inbox,
+                &recorder.process().host_kernels.operator_stream,
+            ))),
             inbox: CachePadded::new(Mutex::new(inbox)),
             overflow: Mutex::default(),
             launching_since_ns: CachePadded::default(),

@@ -7,7 +7,6 @@ use super::messages::Message;
 use super::producer::{OPENING_CALL, Producer};
 use super::ranges::MAX_REMEMBERED;
 use format::records::{OperatorId, RangeCall, RangeId, RangeSite, RangeSiteId, Span, ThreadId};
-use guest::clock::monotonic_ns;
 use guest::panic_guard::lock;
 use guest::recurring::Recurring;
 use profile::Interval;
@@ -27,7 +26,7 @@ impl Opening {
     #[inline]
     pub fn now(producer: &Producer) -> Option<Self> {
         let (operator, thread) = (producer.innermost_operator(), producer.thread());
-        (!producer.recorder.is_asleep()).then(|| Self { operator, thread, time_ns: monotonic_ns() })
+        (!producer.recorder.is_asleep()).then(|| Self { operator, thread, time_ns: producer.now_ns() })
     }
 }
 
@@ -45,8 +44,8 @@ impl Timer {
     /// Logs the range as ending now, and returns its span if that was recorded. `bytes` is the size of a collective.
     pub fn log(self, recorder: &'static Recorder, bytes: Option<u64>) -> Option<Interval> {
         let Self { range, opening: Opening { operator, thread, time_ns: start_ns } } = self;
-        let span = recorder.has_covered(start_ns).then(|| Interval::between(start_ns, monotonic_ns()))?;
-        let producer = recorder.producer();
+        let producer = recorder.has_covered(start_ns).then(|| recorder.producer())?;
+        let span = Interval::between(start_ns, producer.now_ns());
         let is_own = producer.thread() == thread;
         let site = lock(&producer.ranges.sites).remembered((range, operator, is_own), MAX_REMEMBERED, || {
             let closed_by = is_own.then(|| producer.stack_in(None, None, OPENING_CALL));

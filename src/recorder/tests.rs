@@ -10,9 +10,10 @@ use format::records::{
 
 use crate::attribution::drains::Code;
 use crate::attribution::samples::{Owner, Sample};
-use crate::call::{STARVED_COLLECTOR_TIMEOUT, WAIT_AT_MESSAGES};
 use crate::producer::QUEUE_MESSAGES;
+use crate::queue::LOOKS_IN_A_ROUND;
 use crate::reports::{Activity, Issued, Kernel, Ran, Reports};
+use crate::sending::{STARVED_COLLECTOR_TIMEOUT, WAIT_AT};
 use crate::*;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -209,7 +210,7 @@ fn a_thread_waits_for_a_starved_collector_before_its_queue_overflows() {
     let device = FakeDevice::default().recording();
     let _starved_collector = device.round_at(0);
     let launcher = std::thread::spawn(|| {
-        (1..WAIT_AT_MESSAGES).for_each(|ticket| device.launch(1, ticket, 0));
+        (1..WAIT_AT * QUEUE_MESSAGES / LOOKS_IN_A_ROUND).for_each(|ticket| device.launch(1, ticket, 0));
         let start = std::time::Instant::now();
         device.launch(1, 0, 0);
         start.elapsed()

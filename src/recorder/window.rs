@@ -99,6 +99,10 @@ impl Recorder {
         self.window.opened_ns.load(Ordering::Relaxed)
     }
 
+    pub(crate) fn counted_ns(&self) -> std::ops::Range<u64> {
+        0..u64::MAX
+    }
+
     pub fn has_been_open(&self) -> bool {
         self.opened_ns() != 0
     }

@@ -6,6 +6,9 @@ compile_error!("aiflame runs on x86-64 and aarch64 Linux only");
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/caches.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/caches.rs")]
 pub(crate) mod caches;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/counter.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/counter.rs")]
+pub(crate) mod counter;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/frames.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/frames.rs")]
 pub mod frames;

@@ -98,9 +98,14 @@ impl SampleMatcher {
     }
 
     /// Most operators are far shorter than the time between samples, and need not be kept.
-    fn may_have_samples(&self, &Execution { start_ns, end_ns, .. }: &Execution) -> bool {
-        let next_sample = || self.waiting.get(self.waiting.partition_point(|sample| sample.time_ns < start_ns));
-        end_ns >= self.sampled_until_ns || next_sample().is_some_and(|sample| sample.time_ns <= end_ns)
+    fn may_have_samples(&self, execution: &Execution) -> bool {
+        execution.end_ns >= self.unsampled_until_ns(execution.start_ns)
+    }
+
+    /// Returns the earliest time, from this one on, at which there may be a sample.
+    pub fn unsampled_until_ns(&self, time_ns: u64) -> u64 {
+        let next = self.waiting.get(self.waiting.partition_point(|sample| sample.time_ns < time_ns));
+        next.map_or(u64::MAX, |sample| sample.time_ns).min(self.sampled_until_ns)
     }
 
     /// Adds samples. With these, all that were taken before `until_ns` have been added.
