@@ -14,6 +14,7 @@ use format::records::{ModuleInstance, ModuleInstanceId, Name, Span};
 use guest::panic_guard::lock;
 use guest::recurring::Recurring;
 use guest::unshared::Unshared;
+use stack::Base;
 use stack::python::modules::{Module, ModuleCall, Place};
 use stack::python::{self, Frames, greenlet};
 
@@ -35,6 +36,7 @@ struct Open {
     caller_avma: u64,
     module_avma: u64,
     place: Place,
+    base: Base,
     /// It is `None` once the catalog is full.
     defined: Option<Defined>,
     start_ns: u64,
@@ -71,6 +73,13 @@ impl ThreadModules {
             return self.state.with(|state| Some(state.innermost()?.defined?.id))?;
         }
         self.innermost.get()
+    }
+
+    /// Returns the part of the stack that the innermost call keeps as it is. Greenlets replace a thread's whole stack.
+    #[inline]
+    pub fn base(&self) -> Base {
+        let base = self.state.with(|state| state.open.last().filter(|_| !greenlet::is_loaded()).map(|open| open.base));
+        base.flatten().unwrap_or(Base::NONE)
     }
 
     /// Takes a compilation's time out of the calls that it was in.
@@ -129,6 +138,7 @@ impl Recorder {
         });
         let (caller_avma, is_counted) =
             (call.caller_avma(), self.is_open() && !producer.operators.is_in_backward_pass());
+        let base = call.frames.map_or(Base::NONE, |frames| producer.base_of_call(call.stack_avma, frames));
         state.with(|state| {
             state.calls += 1;
             let (key, defined, start_ns) = (state.calls, defined.flatten(), producer.now_ns());
@@ -137,6 +147,7 @@ impl Recorder {
                 caller_avma,
                 module_avma,
                 place,
+                base,
                 defined,
                 start_ns,
                 compiling_ns: 0,

@@ -29,7 +29,8 @@ use guest::panic_guard::{contained, lock};
 use guest::thread_clock::ThreadClock;
 use guest::threads::{self, ThreadExitHook};
 use guest::unshared::Unshared;
-use stack::{Entry, StackReader};
+use stack::python::Frames;
+use stack::{Base, Entry, StackReader};
 
 use guest::recurring::Recurring;
 
@@ -231,13 +232,18 @@ impl Producer {
                 on_new(id, entries);
                 id
             };
-            let stack = stack_cache.reader.read(runtime_call.as_ptr().addr(), &mut define);
+            let stack = stack_cache.reader.read(runtime_call.as_ptr().addr(), &self.modules.base(), &mut define);
             let stack =
                 self.modules.innermost().map_or(stack, |module| stack_cache.in_module(stack, module, self.process));
             let context = range.map(Frame::InRange).into_iter().chain(operator.map(Frame::InOperator));
             context.fold(stack, |stack, frame| stack_cache.extend(stack, frame, catalog))
         });
         read.unwrap_or(self.unread_stack)
+    }
+
+    #[inline]
+    pub fn base_of_call(&self, stack_avma: u64, frames: Frames) -> Base {
+        self.with_stack_cache(|cache| cache.reader.base(stack_avma, frames, &self.modules.base())).unwrap_or(Base::NONE)
     }
 
     /// A new name needs the catalog's lock, so this runs under the stack cache's guard against signal handlers.

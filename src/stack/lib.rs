@@ -13,5 +13,5 @@ mod window;
 mod witness;
 
 pub use modules::{describe_module, hide_module};
-pub use reader::StackReader;
+pub use reader::{Base, StackReader};
 pub use trace::{Entry, NativeFrame, SharedModule, Trace};

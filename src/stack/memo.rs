@@ -23,6 +23,8 @@ const MAX_CHECKS: usize = 1 << 19;
 pub struct Key {
     pub sp: u64,
     pub label: usize,
+    /// Stands for the slots that are left unchecked, or is 0.
+    pub base: u64,
 }
 
 /// What an unwind depended on, besides its key.

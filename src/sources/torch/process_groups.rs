@@ -35,7 +35,7 @@ thread_local! {
 }
 
 fn python_stack() -> Option<u64> {
-    python::current_frames().map(python::Frames::fingerprint)
+    python::current_frames().map(|frames| frames.fingerprint(0, 0))
 }
 
 /// A group has the same name in each member. The name is empty if `torch.distributed` did not make the group.

@@ -101,10 +101,10 @@ impl Frames {
         (top != 0 && !(frames.is_shim(top) && read::<u64>(top + layout.frame_previous) == 0)).then_some(frames)
     }
 
-    /// Hashes all that [`Self::decode`] depends on.
+    /// Hashes all that [`Self::decode`] depends on. The frames from `known_avma` to the root have the fingerprint `known`.
     #[inline]
-    pub fn fingerprint(self) -> u64 {
-        const BY_LAYOUT: [fn(Frames) -> u64; Layout::ALL.len() + 1] = [
+    pub fn fingerprint(self, known_avma: u64, known: u64) -> u64 {
+        const BY_LAYOUT: [fn(Frames, u64, u64) -> u64; Layout::ALL.len() + 1] = [
             Frames::fingerprint_with::<0>,
             Frames::fingerprint_with::<1>,
             Frames::fingerprint_with::<2>,
@@ -116,23 +116,23 @@ impl Frames {
             Frames::fingerprint_with::<8>,
             Frames::fingerprint_by_own_layout,
         ];
-        BY_LAYOUT[self.layout_index](self)
+        BY_LAYOUT[self.layout_index](self, known_avma, known)
     }
 
     /// With the offsets as constants, a frame takes half the time.
-    fn fingerprint_with<const LAYOUT: usize>(mut self) -> u64 {
+    fn fingerprint_with<const LAYOUT: usize>(mut self, known_avma: u64, known: u64) -> u64 {
         self.layout = const { &Layout::ALL[LAYOUT] };
-        self.fingerprint_by_own_layout()
+        self.fingerprint_by_own_layout(known_avma, known)
     }
 
     #[inline(always)]
-    fn fingerprint_by_own_layout(self) -> u64 {
-        let mut hash = 0_u64;
+    fn fingerprint_by_own_layout(self, known_avma: u64, known: u64) -> u64 {
+        let mut hash = known;
         let mut mix = |address: u64, small: u64| {
             let word = address.wrapping_add(small.wrapping_mul(0x2545_f491_4f6c_dd1d));
             hash = (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         };
-        for frame in self.chain().take(2 * MAX_FRAMES) {
+        for frame in self.chain().take(2 * MAX_FRAMES).take_while(|&frame| frame != known_avma) {
             let Some(code) = self.code_of(frame) else {
                 mix(1, 0);
                 continue;

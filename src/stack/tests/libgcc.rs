@@ -84,7 +84,7 @@ fn file_name(path: &[u8]) -> String {
 
 extern "C" fn observe(observer: &mut Observer) {
     let unwound = &mut observer.unwound;
-    let id = observer.reader.read(0, &mut |entries: &[Entry]| {
+    let id = observer.reader.read(0, &crate::Base::NONE, &mut |entries: &[Entry]| {
         let frames =
             entries.iter().rev().filter_map(|entry| if let Entry::Native(frame) = entry { Some(frame) } else { None });
         unwound.push(Stack::new(

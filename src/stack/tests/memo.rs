@@ -7,7 +7,7 @@ use crate::unwind::Memory;
 use crate::window::{StackWindow, Tracked};
 use crate::witness::Witness;
 
-const KEY: Key = Key { sp: 0x1000, label: 0 };
+const KEY: Key = Key { sp: 0x1000, label: 0, base: 0 };
 
 fn with_window<T>(words: &[u64], work: impl FnOnce(&StackWindow) -> T) -> T {
     let avma = words.as_ptr_range();

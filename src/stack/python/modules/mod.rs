@@ -108,8 +108,10 @@ fn put_hook(gil: Gil) -> Option<()> {
 /// It holds nothing that needs dropping during the call, because Python may end a daemon thread by unwinding it.
 unsafe extern "C-unwind" fn call_module(function: u64, arguments: *const u64, count: usize, keywords: u64) -> u64 {
     let Hook { original, observer, .. } = HOOK.get().expect("the hook is described before it is put in place");
+    let here = 0_u8;
+    let stack_avma = std::hint::black_box(&raw const here).addr() as u64;
     // SAFETY: Python calls a function under the GIL, without an exception, and keeps its arguments alive.
-    let key = (count & !MAY_CHANGE_ARGUMENTS > 0).then(|| unsafe { begin(*arguments, observer) }).flatten();
+    let key = (count & !MAY_CHANGE_ARGUMENTS > 0).then(|| unsafe { begin(*arguments, stack_avma, observer) }).flatten();
     // SAFETY: the caller's own arguments.
     let result = unsafe { original(function, arguments, count, keywords) };
     key.map(observer.end);
@@ -121,18 +123,20 @@ unsafe extern "C-unwind" fn call_module(function: u64, arguments: *const u64, co
 /// # Safety
 /// As for [`Gil::assume`], and the module must be alive.
 #[inline(never)]
-unsafe fn begin(module_avma: u64, observer: &Observer) -> Option<u64> {
+unsafe fn begin(module_avma: u64, stack_avma: u64, observer: &Observer) -> Option<u64> {
     (observer.is_listening)().then(super::thread_state)??;
     // SAFETY: passed on to the caller.
     let (gil, module) = unsafe { Gil::assume().map(|gil| (gil, gil.borrow(module_avma)))? };
-    (observer.begin)(&ModuleCall { gil, module, frames: super::current_frames() })
+    (observer.begin)(&ModuleCall { gil, module, stack_avma, frames: super::current_frames() })
 }
 
 /// A call of a module that is about to begin.
 pub struct ModuleCall<'py> {
     gil: Gil<'py>,
     module: Object<'py>,
-    frames: Option<Frames>,
+    /// An address in a native frame that lasts as long as the call.
+    pub stack_avma: u64,
+    pub frames: Option<Frames>,
 }
 
 pub struct Module<'a> {
