@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use super::arch::caches::prefetch_line;
+use super::arch::caches::{prefetch_line, prefetch_line_for_writing};
 use crate::recurring::Recurring;
 
 const CACHE_LINE_BYTES: usize = 64;
@@ -20,4 +20,10 @@ pub fn prefetch_next<K: Copy + Eq + Hash, V>(map: &Recurring<K, V>) {
         prefetch(key);
         prefetch(value);
     }
+}
+
+/// This is for the slots of a queue. The reader's processor has had them since, and a write that waits holds up all later ones.
+#[inline]
+pub fn prefetch_for_writing_after<T>(slot: &T) {
+    prefetch_line_for_writing(std::ptr::from_ref(slot).cast::<u8>().wrapping_add(5 * CACHE_LINE_BYTES));
 }

@@ -1,5 +1,6 @@
 //! A queue from one thread of the program's to whoever holds the aggregator.
 
+use guest::prefetch::prefetch_for_writing_after;
 use guest::unshared::Unshared;
 
 /// A queue is read in chunks of this many items, so that its thread gets room back early.
@@ -34,7 +35,9 @@ impl<T, const CAPACITY: usize> Outbox<T, CAPACITY> {
         let look_every = CAPACITY / LOOKS_IN_A_ROUND;
         self.0.with(|(queue, sent)| {
             let mut chunk = queue.write_chunk_uninit(1).ok()?;
-            chunk.as_mut_slices().0.first_mut()?.write(item());
+            let slot = chunk.as_mut_slices().0.first_mut()?;
+            prefetch_for_writing_after(slot);
+            slot.write(item());
             // SAFETY: its one slot has been written.
             unsafe { chunk.commit_all() };
             *sent = sent.wrapping_add(1);

@@ -6,3 +6,10 @@ pub fn prefetch_line(address: *const u8) {
     // SAFETY: it changes nothing, and never faults.
     unsafe { std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags)) };
 }
+
+/// Takes the line from the caches of other processors too.
+#[inline]
+pub fn prefetch_line_for_writing(address: *const u8) {
+    // SAFETY: it changes nothing, and never faults.
+    unsafe { std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags)) };
+}

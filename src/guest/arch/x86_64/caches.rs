@@ -6,3 +6,10 @@ pub fn prefetch_line(address: *const u8) {
     // SAFETY: it changes nothing, and never faults.
     unsafe { std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(readonly, nostack, preserves_flags)) };
 }
+
+/// Takes the line from the caches of other processors too.
+#[inline]
+pub fn prefetch_line_for_writing(address: *const u8) {
+    // SAFETY: it changes nothing, and never faults.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(readonly, nostack, preserves_flags)) };
+}
