@@ -165,6 +165,10 @@ typedef struct aiflame_config {
    * "on" or "off": samples of every thread's stack, for the views "wall" and "cpu".
    */
   const char *host_sampling;
+  /**
+   * A percentage of the time that recording may cost, or "off" for exact totals.
+   */
+  const char *overhead;
 } aiflame_config;
 
 /**

@@ -45,6 +45,8 @@ pub struct Config {
     pub mspti: *const c_char,
     /// "on" or "off": samples of every thread's stack, for the views "wall" and "cpu".
     pub host_sampling: *const c_char,
+    /// A percentage of the time that recording may cost, or "off" for exact totals.
+    pub overhead: *const c_char,
 }
 
 /// Receives a whole report: `length` bytes and a terminating zero, good until it returns.
@@ -73,6 +75,7 @@ impl Config {
             ("pytorch", self.pytorch),
             ("mspti", self.mspti),
             ("host-sampling", self.host_sampling),
+            ("overhead", self.overhead),
         ];
         for (flag, field) in fields {
             let declaration = declarations(sources::ALL).find(|it| it.flag == flag).expect("each field has an option");

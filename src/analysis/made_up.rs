@@ -105,6 +105,7 @@ impl Run {
                 device_ns: 0,
                 overlapped_ns: 0,
                 estimated_ns: 0,
+                error_ns: 0,
                 bytes: 0,
                 samples: Vec::new(),
                 pipes: Vec::new(),

@@ -104,6 +104,7 @@ impl Card {
         if !state.is_recording || untried == 0 {
             return;
         }
+        let start_ns = monotonic_ns();
         let is_wanted = |tile| untried.checked_shr(tile).is_some_and(|bits| bits & 1 != 0);
         let open = |period_steps| Stream::open(self.pci, self.pci_device_id, is_wanted, period_steps);
         let opened = match self.recorder.settings().options.sampling {
@@ -120,6 +121,7 @@ impl Card {
         }
         state.buffer.resize(BUFFER_RECORDS, [0; RECORD_BYTES]);
         self.tried_tiles.fetch_or(tiles, Ordering::Release);
+        self.recorder.note_stall(monotonic_ns() - start_ns);
     }
 
     pub fn set_recording(&self, on: bool) {

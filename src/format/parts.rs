@@ -106,7 +106,7 @@ impl Sink for Encoded {
 
     fn add_row(&mut self, row: (Key, Sums), bytes: &[u8], outline: &mut Recording) {
         match row.0 {
-            Key::Allocations(..) | Key::Frees(..) => return,
+            Key::Allocations(..) | Key::Frees(..) | Key::Variance(_) => return,
             Key::Samples { location, .. } if self.locations.insert(location) => outline.totals.push(row),
             _ => {}
         }

@@ -42,6 +42,10 @@ impl<K: Copy + Eq + Hash, V> Recurring<K, V> {
         self.entries.as_slice()[index..].iter().map(|(key, entry)| (key, &entry.value))
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
+        self.entries.iter_mut().map(|(key, entry)| (key, &mut entry.value))
+    }
+
     /// Those that have come next before, with their indexes.
     #[inline]
     pub fn expected(&self) -> impl Iterator<Item = (usize, &K, &V)> {

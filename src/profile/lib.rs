@@ -14,6 +14,7 @@ mod operators;
 mod quality;
 mod recount;
 mod samples;
+mod scaling;
 mod stacks;
 mod streamed;
 mod timeline;
@@ -27,6 +28,7 @@ pub use modules::{Instance, ModuleCalls, ModuleName};
 pub use operators::{Allocations, MemoryPeak, Operator, Replay};
 pub use quality::Quality;
 pub use samples::{CpuQuota, GilHolder, HostSample, SampledTime, Sampling};
+pub use scaling::Scaling;
 pub use stacks::{Completeness, Frame, FrameId, FrameKind, StackId, Stacks};
 pub use streamed::{StreamedEvent, StreamedTimeline};
 pub use timeline::{
@@ -182,6 +184,8 @@ pub struct Launches {
     pub overlapped_ns: u64,
     /// Estimates the time of the untimed launches from their samples. Only the flame graph shows it.
     pub estimated_ns: u64,
+    /// If `device_ns` was scaled from windows, chance alone may have put it off by this much. Otherwise it is 0.
+    pub error_ns: u64,
     pub bytes: u64,
     pub samples: Vec<InstructionSamples>,
     /// The list is empty where the hardware's counters were not read.

@@ -123,7 +123,8 @@ impl Quality {
         macro_rules! add {
             ($($count:ident)*) => {
                 // The pattern is exhaustive, so a new field does not compile until it is listed.
-                let Self { $($count,)* notes } = other;
+                let Self { $($count,)* scaling, notes } = other;
+                self.add_scaling(scaling);
                 $(self.$count = self.$count.saturating_add($count);)*
                 notes.into_iter().for_each(|note| self.note(note));
             };

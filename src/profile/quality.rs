@@ -3,6 +3,8 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 
+use crate::Scaling;
+
 /// Counts everything that was lost or guessed. The JSON Schema describes each count.
 #[derive(Clone, Default, Serialize)]
 pub struct Quality {
@@ -30,6 +32,8 @@ pub struct Quality {
     pub host_samples_of_unknown_collector: u64,
     pub merged_host_samples: u64,
     pub unsampled_ns: u64,
+    /// It is `None` if all totals are exact.
+    pub scaling: Option<Scaling>,
     /// These sentences tell the user what is missing, and how to get it.
     pub notes: IndexSet<String>,
 }
@@ -37,6 +41,10 @@ pub struct Quality {
 impl Quality {
     pub fn note(&mut self, note: impl Into<String>) {
         self.notes.insert(note.into());
+    }
+
+    pub fn add_scaling(&mut self, other: Option<Scaling>) {
+        self.scaling = self.scaling.into_iter().chain(other).reduce(Scaling::plus);
     }
 
     /// Returns the counts that are not zero, each with its description.

@@ -14,7 +14,7 @@ impl Profile {
     pub fn recount(&mut self) {
         for row in &mut self.launches {
             (row.count, row.timed, row.bytes) = (0, 0, 0);
-            (row.device_ns, row.overlapped_ns, row.estimated_ns) = (0, 0, 0);
+            (row.device_ns, row.overlapped_ns, row.estimated_ns, row.error_ns) = (0, 0, 0, 0);
         }
         for event in self.processes.iter().flat_map(|process| &process.timeline.work) {
             let row = &mut self.launches[event.launches as usize];

@@ -14,6 +14,8 @@ pub struct Timeline {
     pub origin_monotonic_ns: Option<u64>,
     /// True if the timeline holds every event that the totals count.
     pub is_whole: bool,
+    /// The totals were scaled from the windows between `pauses` to this much time.
+    pub scaled_to_ns: Option<u64>,
     /// True if `host` has all runtime calls, and not only those that wait.
     pub has_every_call: bool,
     /// Nothing was recorded in these intervals, each between a stop and the next start.

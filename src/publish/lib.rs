@@ -71,11 +71,12 @@ impl Drawing {
 
     /// Writes the folded stacks and the SVG, and returns the SVG's path.
     pub fn write(&self, (view, graph): (View, FlameGraph)) -> Result<PathBuf> {
-        let write_folded = |file: &mut dyn io::Write| folded::write(&graph.within(FOLDED_LIMITS), file);
+        let scaling = view.scaling(&self.quality);
+        let write_folded = |file: &mut dyn io::Write| folded::write(&graph.within(FOLDED_LIMITS), scaling, file);
         replace_file_with(&self.folder.join(FOLDED_NAME), GRAPH_MODE, write_folded)
             .with_context(|| format!("cannot write {FOLDED_NAME}"))?;
         let (path, svg) =
-            (self.folder.join(SVG_NAME), svg::render(self.programs.iter().map(String::as_str), view, &graph)?);
+            (self.folder.join(SVG_NAME), svg::render(self.programs.iter().map(String::as_str), view, scaling, &graph)?);
         replace_file(&path, svg.as_bytes(), GRAPH_MODE).with_context(|| format!("cannot write {SVG_NAME}"))?;
         Ok(path)
     }

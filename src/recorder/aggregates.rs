@@ -15,6 +15,7 @@ pub(super) struct Aggregates {
     pub drains: DrainMatcher,
     pub timeline: Timeline,
     pub matcher: SampleMatcher,
+    pub operator_lengths: crate::window_plan::Lengths,
     pub keeps_timeline: bool,
     pub is_sampling: bool,
 }

@@ -13,6 +13,7 @@ use super::options::Sampling;
 use super::producer::Producers;
 use super::reports::Reports;
 use super::unfinished::MIN_ELAPSED_NS;
+use super::window_plan::Lengths;
 use super::{Clocks, Progress, Recorder, SampledBy, Stream, Ticket};
 use crate::attribution::drains::Drain;
 use crate::attribution::samples::Sample;
@@ -86,6 +87,9 @@ pub struct Aggregator {
     written_unfinished: Vec<Unfinished>,
     /// Every launch that was submitted before this has been taken from its queue.
     received_until_ns: u64,
+    /// These count the launches on devices and the samples of the host since they were last taken.
+    launches: u64,
+    samples: u64,
 }
 
 impl Aggregator {
@@ -134,7 +138,7 @@ impl Aggregator {
     fn enter(&mut self, message: &Message) {
         let row = message.total().map(|(key, sums)| self.aggregates.totals.add(key, sums));
         match *message {
-            Message::Add(..) => {}
+            Message::Add(..) | Message::Outlasted(..) => {}
             Message::Log(span) => {
                 if let Span::Memory(change @ MemoryChange { bytes: 1.., .. }) = span {
                     self.aggregates.totals.raise(Key::PeakAllocated(change.pool), change.allocated_bytes);
@@ -151,6 +155,7 @@ impl Aggregator {
             }
             Message::Issue(issue) => self.correlator.issued(issue, &mut self.aggregates),
             Message::Launch(stream, launch) => {
+                self.launches += 1;
                 let Some((ticket, row)) = launch.ticket.zip(row) else {
                     return self.aggregates.untimed(stream, &launch);
                 };
@@ -181,6 +186,7 @@ impl Aggregator {
 
     /// Adds host samples before the launches of the same time, so that launches without a sample need not be kept.
     pub(super) fn add_samples(&mut self, samples: Vec<Sample>, until_ns: u64) {
+        self.samples += samples.len() as u64;
         self.aggregates.matcher.add_samples(samples, until_ns);
     }
 
@@ -205,6 +211,7 @@ impl Aggregator {
 
     /// Joins the sources' reports to their calls. The queues must have been read since the reports were taken.
     pub(super) fn correlate(&mut self, reports: Reports, recorder: &Recorder, now_ns: u64, last: bool) {
+        self.launches += reports.activities.len() as u64;
         let reported_until_ns = self.correlator.correlate(reports, recorder, &mut self.aggregates, now_ns, last);
         let known_until_ns = reported_until_ns.min(self.known_until_ns(|by| matches!(by, SampledBy::Drains(_))));
         self.aggregates.drains.settle(if last { u64::MAX } else { known_until_ns }, &mut self.aggregates.totals);
@@ -228,6 +235,14 @@ impl Aggregator {
 
     pub(super) fn is_timeline_filling_up(&self) -> bool {
         self.aggregates.timeline.is_filling_up()
+    }
+
+    pub(super) fn take_event_counts(&mut self) -> (u64, u64) {
+        (std::mem::take(&mut self.launches), std::mem::take(&mut self.samples))
+    }
+
+    pub(super) fn take_operator_lengths(&mut self) -> Lengths {
+        std::mem::take(&mut self.aggregates.operator_lengths)
     }
 
     pub(super) fn totals(&mut self) -> &mut Totals {

@@ -31,6 +31,7 @@ pub static BULLETIN: Bulletin<AtomicU64> = Bulletin {
     thread_changes: AtomicU64::new(0),
     collector_pid: AtomicU64::new(0),
     opened_ns: AtomicU64::new(0),
+    has_budget: AtomicU64::new(0),
     wish: AtomicU64::new(Wish::Sampled as u64),
     flush_requests: AtomicU64::new(0),
     fork_generation: AtomicU64::new(0),
@@ -49,8 +50,10 @@ pub struct Bulletin<Word> {
     pub thread_changes: Word,
     /// It is 0 until the process has a collector, and so a window of its own. A child of `vfork` shares its parent's.
     pub collector_pid: Word,
-    /// When the window opened, or 0 while it is closed.
+    /// When the recording was started, or 0 while it is stopped.
     pub opened_ns: Word,
+    /// It is 1 with `--overhead`. Threads then post their operators, modules and calls for only a part of the time.
+    pub has_budget: Word,
     /// It holds a [`Wish`].
     pub wish: Word,
     /// It grows when the program wants its samples written at once.

@@ -173,6 +173,7 @@ impl Call {
 
     #[inline]
     pub fn submitter(&self) -> Submitter {
+        let _timing = self.producer.timing();
         Submitter { caller: self.producer.caller(self.name), submit_ns: self.start_ns }
     }
 

@@ -16,15 +16,21 @@ impl RecorderHandle {
             false => sources.fetch_and(!bit, Ordering::SeqCst),
         };
         if (before & bit != 0) != is_capturing {
-            self.sources.iter().for_each(|source| source.on_capture());
+            self.sources.iter().for_each(|source| source.on_following());
         }
     }
 }
 
 impl Recorder {
     #[inline]
-    pub fn is_capturing(&self) -> bool {
+    pub(crate) fn is_capturing(&self) -> bool {
         self.capturing_sources.load(Ordering::SeqCst) != 0
+    }
+
+    /// Whether a framework is to report its operators and modules even if the window is closed.
+    #[inline]
+    pub fn follows_scopes(&self) -> bool {
+        self.is_capturing() || self.is_leading_in()
     }
 
     /// Returns the present stack, for one piece of work that is only prepared now.

@@ -1,6 +1,7 @@
 //! The collector thread. In each round it polls the sources and advances the aggregator, and it has the I/O thread
 //! sample and write the recording.
 
+use std::cell::RefCell;
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::aggregator_lock::AggregatorGuard;
 use super::bulletin::BULLETIN;
 use super::output::{Output, describe_process};
+use super::pacer::Pacer;
 use super::python_files::Fingerprinted;
 use super::reports::Reports;
 use super::requests::{Reply, Request, Requests};
@@ -16,7 +18,7 @@ use super::window::Pauses;
 use super::{Clocks, Recorder, ending};
 use format::records::Process;
 use format::remedies::{Remedy, with_remedy};
-use guest::clock::monotonic_ns;
+use guest::clock::{monotonic_ns, thread_cpu_ns};
 use guest::io_thread::IoThread;
 use guest::panic_guard::{is_out_of_memory, lock};
 use guest::threads::{self, Worker};
@@ -47,12 +49,14 @@ impl Collector {
     pub fn spawn(recorder: &'static Recorder) -> io::Result<Self> {
         let (process, (requests, inbox)) = (describe_process(recorder), mpsc::channel());
         recorder.process().start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
+        recorder.process().start_ns.store(process.start_monotonic_ns, Ordering::Relaxed);
         let pid = process.pid;
         // The rank is read here, because the program may be changing its environment while the new thread runs.
         recorder.rank_at_start().map(|rank| recorder.define(rank));
         let files = FileThread {
             recorder,
             io_thread: IoThread::spawn()?,
+            pacer: RefCell::new(Pacer::new(recorder)),
             programs_blocked_signals: threads::blocked_signals(),
         };
         let worker = Worker::spawn(move || Rounds::new(files, process, inbox).run())?;
@@ -87,15 +91,27 @@ impl Collector {
 struct FileThread {
     recorder: &'static Recorder,
     io_thread: IoThread<Output>,
+    /// It is here because windows go on opening and closing while the I/O thread is stuck.
+    pacer: RefCell<Pacer>,
     programs_blocked_signals: libc::sigset_t,
 }
 
 impl FileThread {
     fn with<R: Send + 'static>(&self, work: impl FnOnce(&mut Output) -> R + Send + 'static) -> R {
-        self.io_thread.with(work, || {
+        let recorder = self.recorder;
+        let metered = move |output: &mut Output| {
+            let result = work(output);
+            if recorder.has_budget() {
+                recorder.process().io_cpu_ns.store(thread_cpu_ns(), Ordering::Relaxed);
+            }
+            result
+        };
+        self.io_thread.with(metered, || {
             if !self.recorder.process().ending.is_finishing.load(Ordering::SeqCst) {
                 self.recorder.follow_schedule();
-                drop(poll(self.recorder, Clocks::now, Reports::default(), false, false));
+                let is_settled =
+                    !poll(self.recorder, Clocks::now, Reports::default(), false, false).0.awaits_anything();
+                self.pacer.borrow_mut().advance(is_settled);
                 self.exit_if_only_ours_remain();
             }
         })
@@ -174,16 +190,22 @@ impl Rounds {
         loop {
             self.take_requests();
             recorder.follow_schedule();
-            let pace = self.round(is_asleep && !recorder.is_open(), false);
+            let pace = self.round(is_asleep && !recorder.is_open() && !recorder.is_leading_in(), false);
+            let was_resting = recorder.is_resting();
+            let until_switch = self.files.pacer.borrow_mut().advance(self.is_settled);
 
-            is_asleep = self.is_settled && !recorder.is_open_or_due();
+            is_asleep = self.is_settled && (!recorder.is_open_or_due() || (was_resting && recorder.is_resting()));
             // Operators need no polling, and each round finds its caches cold.
             let may_rest = is_asleep || (pace.is_steady && !recorder.uses_device());
             let longest = if may_rest { LONGEST_PAUSE } else { STEADY_PAUSE };
             let longest = if pace.is_pressed { PRESSED_PAUSE } else { longest };
             pause = if pace.found_threads { FIRST_PAUSE } else { (pause * 2).min(longest) };
             if !is_finishing() {
-                std::thread::park_timeout(if self.requests.any_waiting() { FIRST_PAUSE } else { pause });
+                std::thread::park_timeout(if self.requests.any_waiting() {
+                    FIRST_PAUSE
+                } else {
+                    pause.min(until_switch)
+                });
             }
             if is_finishing() {
                 break;
@@ -201,7 +223,7 @@ impl Rounds {
         let draw = ending.draw.load().filter(|_| !recorder.process().is_drawn.load(Ordering::Relaxed));
         self.files.with(move |output| {
             // After a stop, whoever deleted the folder has seen all of it.
-            if recorder.is_open() {
+            if recorder.is_active() {
                 output.restore_if_deleted(recorder);
             }
             *output = Output::default();
@@ -232,6 +254,8 @@ impl Rounds {
                 state.recording_number.fetch_add(1, Ordering::Relaxed);
                 let process = describe_process(recorder);
                 state.start_unix_ns.store(process.start_unix_ns, Ordering::Relaxed);
+                state.start_ns.store(process.start_monotonic_ns, Ordering::Relaxed);
+                self.files.pacer.replace(Pacer::new(recorder));
                 self.files.with(move |output| {
                     // A process keeps only one recording open.
                     *output = Output::default();
@@ -265,8 +289,11 @@ impl Rounds {
         }
         let is_asked = self.requests.any_ready(self.is_settled || has_timed_out || last);
         let is_due = Instant::now() >= self.next_flush || aggregator.is_timeline_filling_up();
-        let changes = (last || is_asked || is_due).then(|| aggregator.take_changes(recorder, last));
         drop(aggregator);
+        let changes = (last || is_asked || is_due).then(|| {
+            self.files.pacer.borrow_mut().scale(self.is_settled, is_asked, last);
+            recorder.process().aggregator.for_collector().take_changes(recorder, last)
+        });
 
         // This comes after the aggregator's work, so that it covers the files of every frame that this round writes.
         if self.fingerprinted.is_behind(recorder) {

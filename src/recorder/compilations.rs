@@ -59,7 +59,7 @@ impl Recorder {
         (!has_failed() && !self.is_compiling()).then_some(())?;
         let producer = self.producer();
         let stack = producer.caller(OPENING_CALL).stack;
-        producer.operators.interrupt(self.is_open(), producer)?;
+        producer.operators.interrupt(self.is_open() || self.has_budget(), producer)?;
         let range_ticket = self.start_range(Frame::COMPILE.as_bytes());
         let (start_ns, next_steps) = (monotonic_ns(), self.steps.next_numbers());
         *lock(&producer.compilation) = Some(OpenCompilation { kind, stack, range_ticket, start_ns, next_steps });
@@ -71,7 +71,7 @@ impl Recorder {
         let open = lock(&producer.compilation).take()?;
         let ns = monotonic_ns() - open.start_ns;
         // Tracing may be the first that a program does with its operators.
-        let is_recorded = if self.are_operators_kernels() { self.admits_call() } else { self.is_open() };
+        let is_recorded = (self.are_operators_kernels() && self.admits_call()) || self.is_active();
         self.end_range(open.range_ticket);
         let compilation = is_recorded.then(|| self.within_limits(open, description));
         let id =

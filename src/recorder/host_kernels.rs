@@ -54,8 +54,8 @@ impl Recorder {
         if self.are_operators_kernels() {
             let define = || Stream { device: self.define(Device { ordinal: 0, name: "cpu".into() }), ordinal: 0 };
             let stream = || *self.process().host_kernels.operator_stream.get_or_init(|| self.define(define()));
-            self.admits_call().then(stream).map(|_| Role::Kernel)
-        } else if self.is_open() {
+            (self.admits_call() || self.is_leading_in()).then(stream).map(|_| Role::Kernel)
+        } else if self.is_open() || self.is_leading_in() {
             Some(if self.started().is_some() { Role::Host } else { Role::Unreported })
         } else {
             self.is_capturing().then_some(Role::Unreported)
@@ -101,13 +101,14 @@ impl Recorder {
     #[cold]
     fn await_sampler(&'static self) {
         if let Some(collector) = self.ensure_started() {
-            let kernels = &self.process().host_kernels;
+            let (kernels, start_ns) = (&self.process().host_kernels, monotonic_ns());
             kernels.were_launched.store(true, Ordering::Relaxed);
             collector.wake();
             let is_finishing = || self.process().ending.is_finishing.load(Ordering::SeqCst);
             await_until(Instant::now() + SAMPLER_TIMEOUT, || {
                 kernels.are_sampled.load(Ordering::Relaxed) || is_finishing()
             });
+            self.note_stall(monotonic_ns() - start_ns);
         }
     }
 }

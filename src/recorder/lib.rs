@@ -27,11 +27,13 @@ mod host_kernels;
 pub mod kept_file;
 pub mod lifecycle;
 mod messages;
+mod meter;
 mod module_calls;
 mod operator_times;
 pub mod operators;
 pub mod options;
 mod output;
+mod pacer;
 mod posted;
 mod producer;
 mod python_files;
@@ -56,6 +58,7 @@ pub mod tickets;
 mod transitions;
 mod unfinished;
 mod window;
+mod window_plan;
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -134,6 +137,10 @@ struct ProcessState {
     recording_number: AtomicU16,
     /// When the present recording began.
     start_unix_ns: AtomicU64,
+    start_ns: AtomicU64,
+    rest: crossbeam::atomic::AtomicCell<window::Rest>,
+    /// The I/O thread's time on a processor. It is kept up only with a budget.
+    io_cpu_ns: AtomicU64,
     /// The program has drawn the graph, and nothing has been written since.
     is_drawn: AtomicBool,
     /// The files are to say that they lack nothing, as at the exit. The next window ends that.

@@ -3,7 +3,7 @@
 use super::reports::Issue;
 use super::{Stream, Ticket};
 use crate::attribution::drains::Code;
-use format::records::{Caller, Key, MemoryChange, Site, Span, Sums};
+use format::records::{Caller, Key, MemoryChange, ModuleInstanceId, Site, Span, Sums};
 
 #[derive(Clone, Copy)]
 pub struct Launch {
@@ -31,6 +31,8 @@ pub enum Message {
         call: Span,
         compiling_ns: u64,
     },
+    /// A module's call that began in a window has ended after it, with this duration.
+    Outlasted(ModuleInstanceId, u64),
     Wait {
         caller: Caller,
         start_ns: u64,
@@ -46,7 +48,7 @@ impl Message {
             Self::Launch(_, launch) => {
                 Some((Key::Launches(launch.site), Sums { bytes: launch.bytes, ..Sums::count(1) }))
             }
-            Self::Log(Span::ModuleCall { module, duration_ns, .. }) => {
+            Self::Log(Span::ModuleCall { module, duration_ns, .. }) | Self::Outlasted(module, duration_ns) => {
                 Some((Key::ModuleCalls(module), Sums { count: 1, timed: 1, ns: duration_ns, bytes: 0 }))
             }
             Self::CompiledIn { call, compiling_ns } => Self::Log(call)

@@ -122,7 +122,7 @@ impl Recorder {
     pub fn begin_module_call(&'static self, call: &ModuleCall) -> Option<u64> {
         // A compiler calls modules only to trace them.
         let producer = Some(self.producer()).filter(|producer| !producer.operators.are_interrupted())?;
-        let state = &producer.modules.state;
+        let (state, _timing) = (&producer.modules.state, producer.timing());
         let outer = state.with(|state| state.innermost().map(|it| ((it.caller_avma, it.place.clone()), it.defined)))?;
         let (outer, mut defined) = outer.unzip();
         let mut module_avma = 0;
@@ -170,10 +170,16 @@ impl Recorder {
         })??;
         let (module, thread, duration_ns) = (defined?.id, producer.thread(), end_ns.saturating_sub(start_ns));
         let call = Span::ModuleCall { module, thread, start_ns, duration_ns };
-        (is_counted && self.has_covered(start_ns)).then(|| match compiling_ns {
-            0 => producer.send(move || Message::Log(call)),
-            _ => producer.send(move || Message::CompiledIn { call, compiling_ns }),
-        })
+        match (is_counted, self.has_covered(start_ns)) {
+            (true, true) if compiling_ns == 0 => producer.send(move || Message::Log(call)),
+            (true, true) => producer.send(move || Message::CompiledIn { call, compiling_ns }),
+            // Without the calls that outlast their windows, long ones would be counted too seldom.
+            (true, false) if self.has_budget() && self.started().is_some() => {
+                producer.send(move || Message::Outlasted(module, duration_ns.saturating_sub(compiling_ns)))
+            }
+            _ => {}
+        }
+        Some(())
     }
 
     #[cold]

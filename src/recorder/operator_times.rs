@@ -15,7 +15,7 @@ use crate::attribution::totals::{Row, Totals};
 use format::records::{Caller, Key, OperatorCall, Site, Span, StreamId, Sums, ThreadId, Unfinished, UnfinishedWork};
 
 /// No time is counted.
-pub const NEVER: Range<u64> = u64::MAX..u64::MAX;
+const NEVER: Range<u64> = u64::MAX..u64::MAX;
 
 pub(super) struct OperatorTimes {
     inbox: Inbox<Transition>,
@@ -57,14 +57,12 @@ struct State {
     unsampled_until_ns: u64,
     /// The sample matcher has the present interval up to here.
     given_until_ns: u64,
-    /// The longest operator since it was last asked for.
-    longest_ns: u64,
 }
 
 impl OperatorTimes {
     pub fn new(inbox: Inbox<Transition>, stream: &'static OnceLock<StreamId>) -> Self {
         let (known, open, suspended, resumed_ns, ended_from_ns) = Default::default();
-        let [unsampled_until_ns, given_until_ns, longest_ns] = [0; 3];
+        let (unsampled_until_ns, given_until_ns) = (0, 0);
         let state = State {
             thread: ThreadId(0),
             tid: 0,
@@ -77,7 +75,6 @@ impl OperatorTimes {
             ended_from_ns,
             unsampled_until_ns,
             given_until_ns,
-            longest_ns,
         };
         Self { inbox, state }
     }
@@ -109,10 +106,6 @@ impl OperatorTimes {
     /// Call it before the next transitions go to other totals.
     pub fn forget_rows(&mut self) {
         self.state.known.iter_mut().for_each(|known| (known.host_row, known.kernel_row) = (None, None));
-    }
-
-    pub fn take_longest_ns(&mut self) -> u64 {
-        std::mem::take(&mut self.state.longest_ns)
     }
 
     /// Lists the open operators innermost first, which is the order in which they would end.
@@ -170,7 +163,9 @@ impl State {
                 self.abandon_from(depth + 1);
                 self.pause(time_ns, aggregates);
                 if let Some(open) = self.open.pop_if(|open| open.depth == depth) {
-                    self.longest_ns = self.longest_ns.max(time_ns.saturating_sub(open.start_ns));
+                    if depth == 0 {
+                        aggregates.operator_lengths.add(time_ns.saturating_sub(open.start_ns));
+                    }
                     self.add(&open, outcome, time_ns, aggregates);
                 }
                 self.resumed_ns = Some(time_ns);

@@ -204,6 +204,7 @@ impl Recorder {
     #[inline(always)]
     pub fn begin_operator(&'static self, beginning: &Beginning) -> Option<OperatorId> {
         let producer = self.producer();
+        let _timing = producer.timing();
         let (operator, parent) =
             producer.operators.state.with(|state| state.get_or_insert_default().begin(beginning, producer))??;
         let observers = self.operator_observers.load(Ordering::Relaxed);
@@ -222,7 +223,8 @@ impl Recorder {
 
     #[inline(always)]
     pub fn end_operator(&'static self, key: u64) -> Option<()> {
-        let (producer, is_recorded) = (self.existing_producer()?, self.is_open());
+        let (producer, is_recorded) = (self.existing_producer()?, self.is_open() || self.has_budget());
+        let _timing = producer.timing();
         producer.operators.state.with(|state| state.as_mut()?.end(key, is_recorded, producer))?
     }
 
@@ -237,6 +239,7 @@ impl Recorder {
         reserved_bytes: u64,
     ) {
         let producer = self.producer();
+        let _timing = producer.timing();
         let (operator, time_ns) = (producer.innermost_operator(), producer.now_ns());
         let change = MemoryChange { pool, operator, time_ns, address, bytes, allocated_bytes, reserved_bytes };
         producer.send(move || Message::Log(Span::Memory(change)));

@@ -13,6 +13,7 @@ use guest::log::Level;
 use crate::{Source, Sources};
 
 const MAX_TIMELINE_MB: u64 = 2048;
+const OVERHEAD_PERCENTS: std::ops::RangeInclusive<f64> = 0.1..=50.0;
 const MAX_SECONDS: f64 = 1e9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +39,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// `None` selects them all.
     pub named_backends: Option<Vec<&'static str>>,
+    /// The share of the time that recording may cost. Without one, all of it is recorded.
+    pub overhead: Option<f64>,
     pub sampling: Sampling,
     pub timeline_mb: u64,
     pub log: Level,
@@ -75,7 +78,7 @@ pub struct Declaration {
 
 pub const OUTPUT_VARIABLE: &str = "AIFLAME_OUTPUT";
 
-static COMMON: [Declaration; 8] = [
+static COMMON: [Declaration; 9] = [
     Declaration {
         flag: "output",
         variable: OUTPUT_VARIABLE,
@@ -108,6 +111,22 @@ static COMMON: [Declaration; 8] = [
         value_name: "SECONDS",
         help: "Stop recording after this long; the program goes on [default: 0, for no limit]",
         set: |options, value| seconds(value).map(|time| options.duration = Some(time).filter(|time| !time.is_zero())),
+    },
+    Declaration {
+        flag: "overhead",
+        variable: "AIFLAME_OVERHEAD",
+        value_name: "PERCENT",
+        help: "Record in short random windows that cost at most this much, and scale the totals [default: off, for exact totals]",
+        set: |options, value| {
+            let text = value.to_string_lossy();
+            let percent = text.trim().trim_end_matches('%').parse().ok().filter(|it| OVERHEAD_PERCENTS.contains(it));
+            options.overhead = match percent {
+                Some(percent) => Some(percent / 100.0),
+                None if text.trim().eq_ignore_ascii_case("off") => None,
+                None => return Err("expected a percentage from 0.1 to 50, or off".into()),
+            };
+            Ok(())
+        },
     },
     Declaration {
         flag: "backends",
@@ -167,6 +186,7 @@ impl Options {
             delay: Duration::ZERO,
             duration: None,
             named_backends: None,
+            overhead: None,
             sampling: Sampling::Low,
             timeline_mb: 64,
             log: Level::Info,

@@ -13,6 +13,7 @@ use super::call_times::CallTimes;
 use super::catalog::Catalog;
 use super::compilations::OpenCompilation;
 use super::messages::Message;
+use super::meter::Meter;
 use super::module_calls::ThreadModules;
 use super::operator_times::OperatorTimes;
 use super::operators::ThreadOperators;
@@ -66,6 +67,7 @@ pub(crate) struct Producer {
     pub operators: ThreadOperators,
     pub compilation: Mutex<Option<OpenCompilation>>,
     pub call_times: CallTimes,
+    pub meter: Meter,
     /// The host sampler reads these.
     pub scopes: &'static ThreadScopes<AtomicU64>,
     /// Its place among the process's producers.
@@ -313,6 +315,7 @@ impl Producers {
             operators,
             compilation: Mutex::default(),
             call_times,
+            meter: Meter::default(),
             scopes,
             place: self.created.fetch_add(1, Ordering::Relaxed),
             thread: AtomicU32::default(),

@@ -80,8 +80,8 @@ pub trait Source: Sync {
     /// An operator has begun inside `parent`. It is called only after [`RecorderHandle::observe_operators`].
     fn on_operator(&'static self, _name: &[u8], _operator: OperatorId, _parent: Option<OperatorId>) {}
 
-    /// [`Recorder::is_capturing`] may have changed. It runs on the program's thread, whether or not the window is open.
-    fn on_capture(&'static self) {}
+    /// [`Recorder::follows_scopes`] may have changed. It runs on any thread, whether or not the window is open.
+    fn on_following(&'static self) {}
 
     fn on_generated_code(&'static self, _code: &GeneratedCode) {}
 

@@ -1,6 +1,9 @@
 //! When launches are recorded. Outside the window, hooks stay in place and keep track of queues, code and graphs. A
 //! forked child inherits the window.
+//!
+//! A recording is *active* from the user's start to the stop. With a budget, the window is open for only parts of that time.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -24,6 +27,12 @@ pub(crate) struct Window {
     pub selected: AtomicU32,
     /// When it last opened, or 0.
     opened_ns: AtomicU64,
+    /// When it last closed. It is [`NEVER`] while it is open.
+    closed_ns: AtomicU64,
+    /// It is 0 while the recording is not active.
+    active_since_ns: AtomicU64,
+    stopped_ns: AtomicU64,
+    has_budget: AtomicBool,
     /// Since when no launch has been missed. It is 0 if the window opened before the first launch.
     unbroken_since_ns: AtomicU64,
     opens_unix_ns: AtomicU64,
@@ -37,6 +46,10 @@ impl Window {
             listeners: AtomicU8::new(0),
             selected: AtomicU32::new(0),
             opened_ns: AtomicU64::new(0),
+            closed_ns: AtomicU64::new(0),
+            active_since_ns: AtomicU64::new(0),
+            stopped_ns: AtomicU64::new(0),
+            has_budget: AtomicBool::new(false),
             unbroken_since_ns: AtomicU64::new(0),
             opens_unix_ns: AtomicU64::new(NEVER),
             closes_unix_ns: AtomicU64::new(NEVER),
@@ -60,6 +73,16 @@ impl Window {
 pub(crate) enum Listener {
     Environment = 1,
     Program = 2,
+}
+
+/// What a budget asks of an active recording.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Rest {
+    #[default]
+    Awake,
+    Resting,
+    /// The window is still closed, but operators and modules are followed.
+    LeadingIn,
 }
 
 /// The times between the windows of one process.
@@ -99,8 +122,47 @@ impl Recorder {
         self.window.opened_ns.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn counted_ns(&self) -> std::ops::Range<u64> {
-        0..u64::MAX
+    pub fn is_active(&self) -> bool {
+        self.window.active_since_ns.load(Ordering::SeqCst) != 0
+    }
+
+    /// Returns since when the recording has been active, or 0, and when it was last stopped.
+    pub(crate) fn activity_ns(&self) -> (u64, u64) {
+        (self.window.active_since_ns.load(Ordering::SeqCst), self.window.stopped_ns.load(Ordering::SeqCst))
+    }
+
+    /// Whether the recording was last started with `--overhead`.
+    #[inline]
+    pub fn has_budget(&self) -> bool {
+        self.window.has_budget.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_resting(&self) -> bool {
+        self.process().rest.load() == Rest::Resting
+    }
+
+    #[inline]
+    pub(crate) fn is_leading_in(&self) -> bool {
+        self.has_budget() && self.process().rest.load() == Rest::LeadingIn
+    }
+
+    /// Returns the time in which operators count. With a budget they are cut to the window, so that each moment has the
+    /// same chance to be counted, whatever the length of its operator.
+    pub(crate) fn counted_ns(&self) -> Range<u64> {
+        let Window { opened_ns, closed_ns, .. } = &self.window;
+        if self.has_budget() { opened_ns.load(Ordering::SeqCst)..closed_ns.load(Ordering::SeqCst) } else { 0..NEVER }
+    }
+
+    /// It does nothing if the user has stopped the recording that began at `active_since_ns`.
+    pub(crate) fn rest(&'static self, rest: Rest, active_since_ns: u64) {
+        let Some(_switching) = lock_within(&self.process().switching, SWITCH_TIMEOUT) else { return };
+        if self.activity_ns().0 == active_since_ns {
+            self.process().rest.store(rest);
+            if self.is_open() != (rest == Rest::Awake) {
+                self.switch(rest == Rest::Awake, monotonic_ns());
+            }
+            self.sources.iter().for_each(|source| source.on_following());
+        }
     }
 
     pub fn has_been_open(&self) -> bool {
@@ -142,9 +204,9 @@ impl Recorder {
         self.window.opens_unix_ns.store(if options.delay.is_zero() { 0 } else { opens_unix_ns }, Ordering::SeqCst);
     }
 
-    /// Opens the window after the options' delay. It does nothing to a window that is open already.
+    /// Opens the window after the options' delay. It does nothing to a recording that is active already.
     pub fn start_window(&'static self) {
-        if !self.is_open() {
+        if !self.is_active() {
             self.schedule(unix_ns());
             self.follow_schedule();
         }
@@ -168,26 +230,47 @@ impl Recorder {
         let (window, process) = (&self.window, self.process());
         let Some(_switching) = lock_within(&process.switching, SWITCH_TIMEOUT) else { return };
         let planned = window.opens_unix_ns.load(Ordering::SeqCst)..window.closes_unix_ns.load(Ordering::SeqCst);
-        let wanted = planned.contains(&unix_ns());
-        if wanted == self.is_open() {
+        let (is_wanted, now_ns) = (planned.contains(&unix_ns()), monotonic_ns());
+        if is_wanted == self.is_active() {
+            // A child that was forked between two windows has a budget of its own.
+            if is_wanted && !self.is_open() && process.rest.load() == Rest::Awake {
+                self.switch(true, now_ns);
+            }
             return;
         }
-        // The window opens before the sources do and closes after them, so that each of their reports has its call.
-        if wanted {
-            let (options, now_ns) = (&self.settings().options, monotonic_ns());
+        if is_wanted {
+            let has_budget = self.settings().options.overhead.is_some();
+            window.has_budget.store(has_budget, Ordering::Relaxed);
+            BULLETIN.has_budget.store(has_budget.into(), Ordering::SeqCst);
+        } else {
+            window.stopped_ns.store(now_ns, Ordering::SeqCst);
+        }
+        process.rest.store(Rest::Awake);
+        for word in [&window.active_since_ns, &BULLETIN.opened_ns] {
+            word.store(if is_wanted { now_ns } else { 0 }, Ordering::SeqCst);
+        }
+        self.switch(is_wanted, now_ns);
+    }
+
+    /// The window opens before the sources do and closes after them, so that each of their reports has its call.
+    fn switch(&'static self, on: bool, now_ns: u64) {
+        let (window, process) = (&self.window, self.process());
+        if on {
+            let options = &self.settings().options;
             let selected = self.sources.iter().rfold(0, |bits, &source| bits << 1 | u32::from(options.selects(source)));
             window.selected.store(selected, Ordering::Relaxed);
-            window.opened_ns.store(now_ns, Ordering::Relaxed);
+            window.closed_ns.store(NEVER, Ordering::SeqCst);
+            window.opened_ns.store(now_ns, Ordering::SeqCst);
             window.unbroken_since_ns.store(if self.started().is_some() { now_ns } else { 0 }, Ordering::Relaxed);
             lock(&process.pauses).end(now_ns);
             process.is_sealed.store(false, Ordering::SeqCst);
             window.is_open.store(true, Ordering::SeqCst);
         }
-        BULLETIN.opened_ns.store(if wanted { self.opened_ns() } else { 0 }, Ordering::SeqCst);
-        self.sources.iter().for_each(|source| source.set_recording(wanted));
-        window.is_open.store(wanted, Ordering::SeqCst);
-        if !wanted {
-            lock(&process.pauses).closed_ns = Some(monotonic_ns());
+        self.sources.iter().for_each(|source| source.set_recording(on));
+        if !on && window.is_open.swap(false, Ordering::SeqCst) {
+            let closed_ns = monotonic_ns();
+            window.closed_ns.store(closed_ns, Ordering::SeqCst);
+            lock(&process.pauses).closed_ns = Some(closed_ns);
         }
     }
 }

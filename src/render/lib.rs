@@ -52,13 +52,14 @@ impl Format {
     /// Only text, Markdown and a notebook's output heed `extent`.
     pub fn write_extent(self, report: Report, extent: Extent, output: &mut dyn Write) -> Result<()> {
         let Report { study, view, graph } = report;
+        let scaling = view.scaling(&study.profile.quality);
         match self {
             Self::Text => output.write_all(text::plain(report, extent).as_bytes())?,
             Self::Markdown => output.write_all(text::markdown(report, extent).as_bytes())?,
-            Self::Folded => folded::write(graph, output)?,
+            Self::Folded => folded::write(graph, scaling, output)?,
             Self::Svg => {
                 let programs = study.profile.listed_processes().iter().map(|process| &*process.program);
-                output.write_all(svg::render(programs, view, graph)?.as_bytes())?
+                output.write_all(svg::render(programs, view, scaling, graph)?.as_bytes())?
             }
             Self::Html => {
                 // No source file is read, because a server may hand its own report to anyone who asks.
@@ -88,6 +89,7 @@ impl Format {
 
     /// Writes one table of the JSON report as CSV or JSON, or as text for any other format.
     pub fn write_table(self, table: &Table, document: &serde_json::Value, output: &mut dyn Write) -> Result<()> {
+        let table = &table.with_scaling_of(document);
         let rows = table.rows(document);
         match self {
             Self::Csv => csv::write(&Vec::from_iter(table.columns.iter().map(|column| &*column.name)), &rows, output),

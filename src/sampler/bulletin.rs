@@ -176,6 +176,10 @@ fn current_scopes(
         ranges.extend(task.iter().flat_map(|(_, ranges)| ranges));
         ranges.sort_by_key(|&[_, order]| order);
     }
+    if bulletin.has_budget != 0 {
+        // Frames that only some of the samples can have would look far smaller than they are.
+        return Scopes { ranges, ..Scopes::default() };
+    }
     // A runtime that calls us back has stopped doing so if the window closed during the call.
     let is_in_call = posted.call_name != 0 && bulletin.opened_ns != 0 && posted.call_start_ns >= bulletin.opened_ns;
     let call = is_in_call.then_some(RuntimeCall {

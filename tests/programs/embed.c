@@ -177,6 +177,7 @@ static void misuse(void) {
     REFUSES_FIELD(output); REFUSES_FIELD(start); REFUSES_FIELD(delay); REFUSES_FIELD(duration); REFUSES_FIELD(backends);
     REFUSES_FIELD(cupti); REFUSES_FIELD(sampling); REFUSES_FIELD(kernel_lines); REFUSES_FIELD(timeline_mb); REFUSES_FIELD(log); REFUSES_FIELD(mspti);
     REFUSES_FIELD(host_sampling);
+    REFUSES_FIELD(overhead);
 
     struct { aiflame_config known; const char *later; } newer = {{.size = sizeof newer}, "set"};
     REFUSED(aiflame_start(&newer.known), INVALID_ARGUMENT, "later aiflame");

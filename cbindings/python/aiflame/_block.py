@@ -128,6 +128,7 @@ def profile(
     pytorch: Literal["on", "off", "shapes"] | None = None,
     mspti: Literal["auto", "off"] | None = None,
     host_sampling: Literal["on", "off"] | None = None,
+    overhead: float | Literal["off"] | None = None,
 ) -> Block:
     """Records the block, and draws flamegraph.svg in the folder `output`.
 

@@ -12,7 +12,7 @@ INVALID_ARGUMENT, WRONG_STATE = 1, 2
 # These are the fields of `aiflame_config`, in their order.
 OPTIONS = (
     *("output", "start", "delay", "duration", "backends", "cupti", "sampling", "kernel_lines"),
-    *("timeline_mb", "log", "pytorch", "mspti", "host_sampling"),
+    *("timeline_mb", "log", "pytorch", "mspti", "host_sampling", "overhead"),
 )
 
 

@@ -152,6 +152,7 @@ fn caveats(study: &Study, basis: Basis, view: View) -> IndexSet<String> {
         notes.retain(|note| note != TIMELINE_IS_PARTIAL);
         notes.push("the timeline holds only a part of the run, and that part is compared".into());
     }
+    notes.extend(profile.quality.scaling.map(|scaling| format!("its totals are {}", scaling.label())));
     if profile.quality.untimed_launches > 0 {
         notes.push(format!("launches and transfers without a device time: {}", profile.quality.untimed_launches));
     }

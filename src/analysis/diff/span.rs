@@ -30,8 +30,10 @@ pub(super) fn span_of(profile: &Profile, selection: &Selection) -> Option<Span> 
         let Some(extent) = extent(timeline) else { continue };
         // A timeline that has dropped its start still counts from the first launch.
         let extent = if timeline.is_whole { extent } else { Interval::between(0, extent.end_ns) };
-        let recorded =
-            IntervalSet::from_iter([extent.within(times)]).without(&timeline.pauses.iter().copied().collect());
+        let recorded = match timeline.scaled_to_ns.filter(|_| !selection.narrows_time()) {
+            Some(ns) => IntervalSet::from_iter([Interval::lasting(0, ns)]),
+            None => IntervalSet::from_iter([extent.within(times)]).without(&timeline.pauses.iter().copied().collect()),
+        };
         let operators = operator_events(timeline).map(|event| event.span);
         let work = IntervalSet::from_iter(timeline.work.iter().map(|event| event.span).chain(operators));
         let since_1970 = |part: Interval| {

@@ -36,6 +36,7 @@ pub struct RunSummary {
     pub steps: usize,
     /// The timeline holds only the last steps of the run.
     pub has_partial_timeline: bool,
+    pub is_scaled: bool,
     pub slowest_steps: Vec<SlowStep>,
 }
 
@@ -47,6 +48,7 @@ impl RunSummary {
     pub fn add(&mut self, batch: &Profile) {
         add_to(&mut self.processes, batch.process_count());
         self.records += batch.launches.len() + batch.operators.len() + batch.sampled.len() + batch.stacks.count();
+        self.is_scaled |= batch.quality.scaling.is_some();
         self.work.add(batch);
         self.host.add(batch, &parked(batch));
         for (name, cost) in operators::sums(batch, |operator| &*operator.name) {

@@ -7,10 +7,12 @@ use super::selection::Selection;
 use crate::common::{IntervalSet, scaled, start_offsets_ns};
 use crate::timeline::samples::SampleSteps;
 use crate::timeline::steps::StepIndex;
-use profile::{Collective, Interval, Moment, Profile, Timeline, Work};
+use profile::{Collective, Interval, Moment, Profile, Scaling, Timeline, Work};
 
 const SAMPLES_ARE_SCALED: &str =
     "some kernels' samples have no times, so those of a part of the run are the whole run's, in proportion to its time";
+const ONLY_WINDOWS: &str = "`--overhead` recorded in windows. --step and --time count only the kernels and operators in those that \
+    the timeline holds, and nothing is scaled";
 const PIPES_ARE_MEANS: &str =
     "the shares of a kernel's pipes are means over the whole run, for each stack that launched it";
 pub(crate) const TIMELINE_IS_PARTIAL: &str = "--step and --time see only what the timeline holds, which is the end of the run. \
@@ -76,7 +78,7 @@ impl Study {
                     && (step_index.is_none() || in_steps.within_ns(Interval::lasting(call_ns, 1)) > 0)
             });
             timeline.memory.retain(|change| span.contains(change.time_ns));
-            if !timeline.is_whole {
+            if !timeline.is_whole && timeline.scaled_to_ns.is_none() {
                 self.profile.quality.note(TIMELINE_IS_PARTIAL);
             }
             self.profile.processes[process].timeline = timeline;
@@ -87,6 +89,10 @@ impl Study {
             profile.launches.iter().map(|row| row.charged_ns().saturating_add(row.estimated_ns)).collect();
         let counts: Vec<_> = profile.launches.iter().map(|row| row.count).collect();
         profile.recount();
+        if profile.quality.scaling.take().is_some() {
+            profile.quality.notes.shift_remove(Scaling::NOTE);
+            profile.quality.note(ONLY_WINDOWS);
+        }
         profile.recount_instructions(&have_times);
         // A row that the selection drops needs no note.
         let rows = profile.launches.iter_mut().zip(wholes_ns).zip(have_times);

@@ -64,7 +64,10 @@ impl Study {
         mark_untimed_as_unseen(&mut profile);
         compile::number_steps(&mut profile, selection.step_on.is_none());
         compile::name_backward_passes(&mut profile);
-        if !selection.narrows_time() && profile.processes.iter().any(Process::has_partial_timeline) {
+        if !selection.narrows_time()
+            && profile.quality.scaling.is_none()
+            && profile.processes.iter().any(Process::has_partial_timeline)
+        {
             profile.quality.note(TIMELINE_HAS_WRAPPED);
         }
         if (selection.narrows_time() || selection.by.contains(&Root::Step))

@@ -12,6 +12,8 @@ pub struct Cost {
     pub charged_ns: Option<u64>,
     /// The runtime reported this much more, which is charged to earlier kernels of the same streams.
     pub overlapped_ns: u64,
+    /// This bounds what chance has done to a time that was scaled from windows.
+    pub error_ns: u64,
     pub bytes: Option<u64>,
     pub samples: u64,
 }
@@ -23,6 +25,7 @@ impl Cost {
 
     fn add(&mut self, launches: &Launches) {
         add_to(&mut self.calls, launches.count);
+        add_to(&mut self.error_ns, launches.error_ns);
         // ROCm's traces give fills no size.
         add_measured(&mut self.bytes, (launches.bytes > 0).then_some(launches.bytes));
         launches.samples.iter().for_each(|samples| add_to(&mut self.samples, samples.count));

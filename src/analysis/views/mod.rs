@@ -6,7 +6,7 @@ pub mod sliced;
 mod step_samples;
 
 use crate::study::Study;
-use profile::{Launches, Profile};
+use profile::{Launches, Profile, Quality, Scaling};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -54,6 +54,11 @@ impl View {
 
     pub fn is_of_samples(self) -> bool {
         matches!(self, Self::Wall | Self::Cpu)
+    }
+
+    /// Returns how the view's weights were scaled. The host is sampled throughout, and idle time is that of the timeline.
+    pub fn scaling(self, quality: &Quality) -> Option<Scaling> {
+        quality.scaling.filter(|_| !self.is_of_samples() && self != Self::Idle)
     }
 
     pub fn unit(self) -> Unit {

@@ -23,7 +23,7 @@ fn every_stored_type_keeps_its_encoding() {
     let found = layouts!(1..2, Process Status Condensed Sums Unfinished Instruction)
         + &layouts!(0..128, Definition ModuleIdentity Frame OriginKind Backward Work Transfer)
         + &layouts!(0..128, Key CodeLocation SampleKind Loss Span UnfinishedWork Wait SampleMark)
-        + &layouts!(0..128, CompilationKind CompilationOutcome InputDetail);
+        + &layouts!(0..128, CompilationKind CompilationOutcome InputDetail ScalingRow);
     let expected = include_str!("../../../tests/fixtures/format-1/encoding.txt");
     assert!(found == expected, "see \"Changing the format\" in docs/recording.md. The encoding is now:\n{found}");
 }

@@ -100,7 +100,8 @@ references! {
     }
     Key {
         Self::Wall(state) | Self::Cpu(state) | Self::Queued(state) => [state],
-        Self::Launches(site) | Self::SampledUntimed(site) | Self::Overlapped(site) => [site],
+        Self::Launches(site) | Self::SampledUntimed(site) | Self::Overlapped(site) | Self::Variance(site) => [site],
+        Self::Scaling(_) => [],
         Self::ModuleCalls(module) => [module],
         Self::Compilations(compilation) => [compilation],
         Self::Waits(caller) => [caller],

@@ -102,6 +102,27 @@ pub enum Key {
     ModuleCalls(ModuleInstanceId),
     /// Adds up the host time of compiling.
     Compilations(CompilationId),
+    /// Only a recording whose totals were scaled from windows has this key and the next.
+    Scaling(ScalingRow),
+    /// The variance of the time of `Launches`, in squares of [`VARIANCE_UNIT_NS`].
+    Variance(Site),
+}
+
+/// The square of a nanosecond would overflow.
+pub const VARIANCE_UNIT_NS: f64 = 1000.0;
+
+/// Each is a sum over the windows. The last three are of the count and the time of all `Launches` together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ScalingRow {
+    /// Counts the windows, and adds up their time.
+    Windows,
+    /// The time that they stand for.
+    Covered,
+    Total,
+    /// That of the time is in squares of [`VARIANCE_UNIT_NS`].
+    Variance,
+    /// The totals may be off by this much more, since it is not known just how far the windows slowed the program.
+    Doubt,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

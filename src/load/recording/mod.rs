@@ -15,6 +15,7 @@ mod operators;
 mod overlaps;
 mod ranges;
 mod rows;
+mod scaling;
 mod self_time;
 mod steps;
 pub mod streamed;
@@ -76,6 +77,7 @@ pub fn add(profile: &mut Profile, recording: &Recording, symbols: &Symbols) -> R
     let (mut rows, mut code) =
         (Rows::new(recording, process, stacks, operators), KernelCode::new(recording, symbols, &names));
     add_launches(profile, &mut rows, &mut code);
+    scaling::add_scaling(profile, &rows);
     overlaps::add_totals(profile, &rows);
     add_shapes(profile, &mut rows, &mut code);
     add_waits(profile, &mut rows);
@@ -187,6 +189,7 @@ fn add_launches(profile: &mut Profile, rows: &mut Rows, code: &mut KernelCode) {
             device_ns,
             overlapped_ns: 0,
             estimated_ns: 0,
+            error_ns: 0,
             bytes,
             samples: code.samples(work, samples.unwrap_or_default(), &mut profile.quality),
             pipes: Vec::new(),

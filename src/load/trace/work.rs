@@ -186,6 +186,7 @@ impl Rows<'_> {
                 device_ns: 0,
                 overlapped_ns: 0,
                 estimated_ns: 0,
+                error_ns: 0,
                 bytes: 0,
                 samples: Vec::new(),
                 pipes: Vec::new(),

@@ -4,6 +4,7 @@ pub mod drains;
 pub mod overlaps;
 mod sample_spans;
 pub mod samples;
+pub mod scaling;
 pub mod timeline;
 pub mod totals;
 

@@ -69,9 +69,24 @@ impl Totals {
         }
     }
 
+    pub fn set(&mut self, key: Key, sums: Sums) {
+        if self.rows.peek(&key) != Some(&sums) {
+            let Row(index) = self.add(key, Sums::default());
+            self.rows[index as usize] = sums;
+        }
+    }
+
+    /// Replaces each row by what `rewrite` makes of its index, key and sums.
+    pub fn rewrite(&mut self, mut rewrite: impl FnMut(usize, Key, Sums) -> Sums) {
+        for (index, (&key, sums)) in self.rows.iter_mut().enumerate() {
+            let new = rewrite(index, key, *sums);
+            self.page_changed[index / PAGE_ROWS] |= std::mem::replace(sums, new) != new;
+        }
+    }
+
     /// Takes back one launch that was counted provisionally.
     pub fn withdraw(&mut self, Row(index): Row) {
-        self.rows[index as usize].count -= 1;
+        self.rows[index as usize].count = self.rows[index as usize].count.saturating_sub(1);
         self.page_changed[index as usize / PAGE_ROWS] = true;
     }
 

@@ -103,6 +103,10 @@ impl<'a> Export<'a> {
         if processes.all(|process| process.timeline.step_source == StepSource::Program) {
             header["stepsAreWhole"] = true.into();
         }
+        if self.profile.quality.scaling.is_some() {
+            header["otherData"] =
+                json!({"note": "`--overhead` recorded in windows. The events are theirs, and are not scaled"});
+        }
         (header["displayTimeUnit"], header["baseTimeNanoseconds"]) = ("ms".into(), self.base_unix_ns.into());
         header
     }

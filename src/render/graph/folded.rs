@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 
 use analysis::flame_graph::{Children, FlameGraph};
+use profile::Scaling;
 
-pub fn write(graph: &FlameGraph, output: &mut dyn Write) -> io::Result<()> {
+/// The format has no comments, so scaled weights get a root frame that says so.
+pub fn write(graph: &FlameGraph, scaling: Option<Scaling>, output: &mut dyn Write) -> io::Result<()> {
     let labels = Vec::from_iter(graph.labels());
     let weight = |frame| Some(graph.label_and_weight(frame).1).filter(|&weight| weight > 0).map(|it| it.to_string());
-    write_tree(&graph.children(), |frame| labels[graph.label_and_weight(frame).0].folded, weight, output)
+    let root = scaling.map_or(String::new(), |scaling| format!("[{}];", scaling.label()));
+    write_under(root, &graph.children(), |frame| labels[graph.label_and_weight(frame).0].folded, weight, output)
 }
 
 /// Writes a line for each frame that has weights, in sorted order, and holds only one line in memory at a time.
@@ -18,8 +21,18 @@ pub(crate) fn write_tree<'a>(
     weights_of: impl Fn(usize) -> Option<String>,
     output: &mut dyn Write,
 ) -> io::Result<()> {
+    write_under(String::new(), children, name_of, weights_of, output)
+}
+
+fn write_under<'a>(
+    mut line: String,
+    children: &Children,
+    name_of: impl Fn(usize) -> &'a str,
+    weights_of: impl Fn(usize) -> Option<String>,
+    output: &mut dyn Write,
+) -> io::Result<()> {
     // A frame's own line continues with a space and its children's with `;`, so a sibling can sort between them.
-    let (mut pending, mut line) = (Vec::<(usize, usize, Option<String>)>::new(), String::new());
+    let mut pending = Vec::<(usize, usize, Option<String>)>::new();
     let mut parent = None;
     loop {
         let first = pending.len();
@@ -69,7 +82,7 @@ mod tests {
 
     fn text(graph: &FlameGraph) -> String {
         let mut bytes = Vec::new();
-        write(graph, &mut bytes).unwrap();
+        write(graph, None, &mut bytes).unwrap();
         String::from_utf8(bytes).unwrap()
     }
 

@@ -14,7 +14,7 @@ use analysis::common::shorter_forms;
 use analysis::flame_graph::limits::GraphLimits;
 use analysis::flame_graph::{Children, FlameGraph, Label, Style};
 use analysis::views::{Unit, View};
-use profile::Kernel;
+use profile::{Kernel, Scaling};
 use text::printable;
 
 pub(crate) const LEGEND: [(Style, &str); 9] = [
@@ -30,7 +30,12 @@ pub(crate) const LEGEND: [(Style, &str); 9] = [
 ];
 
 /// `programs` has the program name of each process, for the title.
-pub fn render<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &FlameGraph) -> Result<String> {
+pub fn render<'a>(
+    programs: impl Iterator<Item = &'a str>,
+    view: View,
+    scaling: Option<Scaling>,
+    graph: &FlameGraph,
+) -> Result<String> {
     let (whole, graph) = (graph, &*graph.within(GraphLimits::SVG));
     let short_names = ShortNames::of(graph);
     let spell = |label| spell(label, &short_names);
@@ -44,7 +49,7 @@ pub fn render<'a>(programs: impl Iterator<Item = &'a str>, view: View, graph: &F
     palette.insert("", colour(Style::Neutral, 0));
     let (count_name, factor) = tooltip_unit(view, graph.total());
     let mut options = Options::default();
-    options.title = title(programs, view, graph);
+    options.title = title(programs, view, graph) + &scaling.map_or(String::new(), |it| format!(" ({})", it.label()));
     options.count_name = count_name.into();
     options.factor = factor;
     options.palette_map = Some(&mut palette);

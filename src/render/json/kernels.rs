@@ -26,6 +26,7 @@ pub fn kernels(profile: &Profile, summary: &Summary) -> Value {
             "total_ns": cost.reported_ns(),
             "charged_ns": cost.charged_ns,
             "share": summary.share(cost),
+            "error_ns": profile.quality.scaling.map(|_| cost.error_ns),
             "samples": (cost.samples > 0).then_some(cost.samples),
             "stalls": summary.stalls.get(name).map(|stalls| Value::from_iter(stalls.iter().copied())),
             "communication": summary.collectives.contains(name),

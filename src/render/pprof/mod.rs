@@ -68,6 +68,7 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
         mapping_id: FIRST_ID,
         line: vec![Line { function_id, line: i64::from(line) }],
     };
+    let scaled = view.scaling(&study.profile.quality).map(|scaling| scaling.label());
     let profile = messages::Profile {
         sample_type: vec![value_type],
         sample: batch.sample,
@@ -79,7 +80,7 @@ pub fn write(Report { study, view, graph, .. }: Report, unix_span: Interval, out
         // Pyroscope and Parca make the period type part of the profile type's name.
         period_type: Some(value_type),
         period: 1,
-        comment: study.profile.quality.notes.iter().map(|note| string(note)).collect(),
+        comment: scaled.iter().chain(&study.profile.quality.notes).map(|note| string(note)).collect(),
         string_table: Vec::from_iter(strings),
     };
     gzip.write_all(&profile.encode_to_vec())?;

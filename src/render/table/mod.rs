@@ -11,6 +11,8 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../../docs/report.schema.json")).expect("the schema is JSON")
 });
 
+const SCALING_ERROR: &str = "/quality/scaling/error";
+
 #[derive(Clone)]
 pub struct Table {
     /// The name is the path of keys to the list, joined with dots.
@@ -23,7 +25,7 @@ pub struct Table {
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
-    /// The column belongs to the list that is this many levels above the table's own.
+    /// The column belongs to the list that is this many levels above the table's own, or past those to the report.
     levels_up: usize,
     pointer: String,
 }
@@ -42,6 +44,19 @@ impl Table {
         found.cloned().ok_or_else(|| format!("expected one of: {}", names.join(", ")))
     }
 
+    /// If the run's totals were scaled, each row gets their error, since a table has no other place for it.
+    pub fn with_scaling_of(&self, document: &Value) -> Self {
+        let mut table = self.clone();
+        if document.pointer(SCALING_ERROR).is_some() && !self.name.starts_with("host") {
+            table.columns.push(Column {
+                name: "run_scaling_error".into(),
+                levels_up: usize::MAX,
+                pointer: SCALING_ERROR.into(),
+            });
+        }
+        table
+    }
+
     pub fn rows<'a>(&self, document: &'a Value) -> Vec<Vec<&'a Value>> {
         // Each entry is an object, with the list items that were passed on the way to it.
         let mut places = vec![(document, Vec::new())];
@@ -53,7 +68,9 @@ impl Table {
             places = inner.filter(|(object, _)| object.is_object()).collect();
         }
         let row = |(_, items): (_, Vec<&'a Value>)| {
-            let cell = |column: &Column| items[items.len() - 1 - column.levels_up].pointer(&column.pointer);
+            let cell = |column: &Column| {
+                items.iter().nth_back(column.levels_up).copied().unwrap_or(document).pointer(&column.pointer)
+            };
             self.columns.iter().map(|column| cell(column).unwrap_or(&Value::Null)).collect()
         };
         places.into_iter().map(row).collect()

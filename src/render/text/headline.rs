@@ -8,7 +8,7 @@ use analysis::study::Study;
 use analysis::totals::host::HostTotals;
 use analysis::totals::summary::Summary;
 use analysis::views::Unit;
-use profile::{MemoryPool, Operator};
+use profile::{MemoryPool, Operator, Quality};
 
 const MAX_DEVICE_NAME_CHARACTERS: usize = 40;
 
@@ -28,12 +28,15 @@ pub fn of_study(study: &Study, work: &Summary, threads: &HostTotals) -> Section 
     };
     let is_narrowed = study.selection.kernel.is_some() || study.selection.range.is_some();
     let whole = is_narrowed.then(|| "Utilisation, steps and wall time count all work, selected or not".into());
-    paragraphs("", [Some(first), overlapped(work), of_devices(study, work), whole].into_iter().flatten())
+    paragraphs(
+        "",
+        [Some(first), scaled(&profile.quality), overlapped(work), of_devices(study, work), whole].into_iter().flatten(),
+    )
 }
 
-pub fn of_run(run: &RunSummary, work: &Summary) -> Section {
+pub fn of_run(run: &RunSummary, work: &Summary, quality: &Quality) -> Section {
     let first = if run.host.all.is_empty() { of_work(work, run.processes) } else { of_threads(&run.host) };
-    paragraphs("", [first].into_iter().chain(overlapped(work)))
+    paragraphs("", [first].into_iter().chain(scaled(quality)).chain(overlapped(work)))
 }
 
 fn of_threads(totals: &HostTotals) -> String {
@@ -59,6 +62,14 @@ fn of_work(&Summary { all_kernels, all_transfers, is_on_host, device_ns, .. }: &
 fn on_host(ns: u64, calls: u64, processes: u64) -> String {
     let (calls, processes) = (counted(calls, "call", "calls"), counted(processes, "process", "processes"));
     format!("{} on the CPU in {calls} of operators, from {processes}", time(Some(ns)))
+}
+
+fn scaled(quality: &Quality) -> Option<String> {
+    let scaling = quality.scaling?;
+    let error =
+        scaling.error().map_or("Its error is unknown".into(), |it| format!("It may be off by {:.1}%", 100.0 * it));
+    let windows = counted(scaling.windows, "window", "windows");
+    Some(format!("That is scaled from {windows}, in {:.1}% of the time. {error}", 100.0 * scaling.recorded_share()))
 }
 
 fn overlapped(work: &Summary) -> Option<String> {

@@ -46,7 +46,7 @@ pub fn end_of_large_run(run: &RunSummary, quality: &Quality, folder: &str, room:
     tables.extend(work_tables(&work, true));
     tables.push((Need::Detail, work.operators(run.operators())));
     let findings = format!("This run is too large to analyse as it ends. For its findings, run `{}`.", command(folder));
-    let mut headline = headline::of_run(run, &work.summary);
+    let mut headline = headline::of_run(run, &work.summary, quality);
     headline.blocks.extend(paragraphs("", [findings]).blocks);
     let (unfinished, last_line) = (unfinished::of_run(run), how_to_get_more(folder));
     let screen =

@@ -14,6 +14,7 @@ use analysis::views::Unit;
 use profile::Process;
 
 const PARTIAL: &str = " (only the end of the run)";
+const IN_WINDOWS: &str = " (only in the windows)";
 const MIN_SHARE_OF_A_MAIN_PART: f64 = 0.01;
 const SLOWEST_STEPS: &str = "Slowest steps";
 
@@ -33,7 +34,11 @@ pub fn share(share: Option<f64>) -> String {
 /// Returns the suffix that warns, in a table's heading, that the timeline holds only part of the run.
 pub fn extent(study: &Study) -> &'static str {
     let is_partial = |(process, &is_helper): (&Process, &bool)| !is_helper && process.has_partial_timeline();
-    if study.profile.processes.iter().zip(&study.is_helper).any(is_partial) { PARTIAL } else { "" }
+    match study.profile.processes.iter().zip(&study.is_helper).any(is_partial) {
+        true if study.profile.processes.iter().any(|process| process.timeline.scaled_to_ns.is_some()) => IN_WINDOWS,
+        true => PARTIAL,
+        false => "",
+    }
 }
 
 /// Names a part of a step. The names differ in a run whose kernels are all operators on the CPU.
@@ -108,7 +113,16 @@ pub fn slowest_steps_of_run(run: &RunSummary, is_on_host: bool) -> Section {
         let whose = name_of(rank, pid).map(|name| format!(" of {name}"));
         step_row(number, breakdown, &whose.filter(|_| run.processes > 1).unwrap_or_default())
     });
-    let heading = format!("{SLOWEST_STEPS}{}", if run.has_partial_timeline { PARTIAL } else { "" });
+    let heading = format!(
+        "{SLOWEST_STEPS}{}",
+        if run.is_scaled {
+            IN_WINDOWS
+        } else if run.has_partial_timeline {
+            PARTIAL
+        } else {
+            ""
+        }
+    );
     table(&heading, &step_columns(is_on_host), steps, run.rows)
 }
 

@@ -57,7 +57,8 @@ impl WorkTables<'_> {
             };
             let arithmetic: Vec<_> = detail.data_type.into_iter().chain(units).collect();
             let rest = [time(detail.latencies.map(|stats| stats.p50_ns)), arithmetic.join(" ")];
-            let sums = [self.reported(cost.reported_ns()), grouped(cost.calls)];
+            let error = time(profile.quality.scaling.map(|_| cost.error_ns));
+            let sums = [error, self.reported(cost.reported_ns()), grouped(cost.calls)];
             self.row(name, cost, &[&sums[..], &percentiles(detail.durations), &rest].concat())
         });
         let (heading, name) = self.words();
@@ -74,7 +75,7 @@ impl WorkTables<'_> {
             shares.map(|shares| format!("They spend {shares}.")),
             (!extent.is_empty()).then(|| format!("The percentiles are of the timeline{extent}.")),
         ];
-        let columns = [name, "time", "share", "reported", "calls", "p50", "p99", "max", "latency", "type"];
+        let columns = [name, "time", "share", "error", "reported", "calls", "p50", "p99", "max", "latency", "type"];
         table(heading, &columns, kernels, self.rows).with_remarks(remarks.into_iter().flatten())
     }
 

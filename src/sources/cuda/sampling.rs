@@ -182,6 +182,9 @@ impl Context {
     fn open(&mut self, tracer: &Tracer) {
         let opened = match recorder().settings().options.sampling {
             Sampling::Off => Err("sampling was off".into()),
+            _ if recorder().has_budget() => {
+                Err("with `--overhead`, each window would wait some 60 ms for the sampler".into())
+            }
             _ => check(tracer.cupti, &tracer.driver).and_then(|()| {
                 Session::open(self.handle, self.ordinal, self.period, tracer).map_err(|status| {
                     tracer.cupti.forget_last_error();

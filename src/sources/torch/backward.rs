@@ -110,7 +110,7 @@ struct Waiting(u64, StackId);
 
 impl Waiting {
     fn begin() -> Option<Self> {
-        let torch = interfaces().filter(|_| recorder().is_open() || recorder().is_capturing())?;
+        let torch = interfaces().filter(|_| recorder().is_open() || recorder().follows_scopes())?;
         let waiting = Self((torch.api.thread_id)(), recorder().current_stack());
         lock(&process().passes.waiting).push((waiting.0, waiting.1));
         Some(waiting)

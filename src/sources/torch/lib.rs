@@ -169,9 +169,12 @@ impl Source for Torch {
         switch::set_recording(on);
     }
 
-    fn on_capture(&'static self) {
-        switch::follow_capture();
-        modules::watch();
+    fn on_following(&'static self) {
+        switch::follow_recorder();
+        // It may wait for the loader's lock, and only a thread that runs Python can put the hook in place.
+        if !guest::threads::is_ours() {
+            modules::watch();
+        }
     }
 
     fn file_work(&'static self, _is_asleep: bool) -> Option<FileWork> {

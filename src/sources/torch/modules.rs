@@ -16,7 +16,7 @@ pub fn watch() {
 }
 
 fn is_listening() -> bool {
-    (recorder().is_open() || recorder().is_capturing()) && SOURCE.is_enabled.load(Ordering::Relaxed) && !has_failed()
+    (recorder().is_open() || recorder().follows_scopes()) && SOURCE.is_enabled.load(Ordering::Relaxed) && !has_failed()
 }
 
 fn begin(call: &ModuleCall) -> Option<u64> {

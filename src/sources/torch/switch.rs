@@ -1,4 +1,4 @@
-//! Keeps the callbacks for operators in place only while the window is open or a graph is being captured, since they cost
+//! Keeps the callbacks for operators in place only while the window is open or scopes are followed outside it, since they cost
 //! PyTorch its fast path.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -68,7 +68,7 @@ fn switch(change: impl FnOnce(&Interfaces, Mode)) {
         return;
     }
     change(torch, mode);
-    let on = switch.is_recording.load(Ordering::Relaxed) || (recorder().is_capturing() && mode != Mode::Off);
+    let on = switch.is_recording.load(Ordering::Relaxed) || (recorder().follows_scopes() && mode != Mode::Off);
     let (was_on, wants_inputs) = (switch.operator_callbacks[0].load(Ordering::Relaxed) != 0, mode == Mode::Shapes);
     if (was_on, switch.wants_inputs.swap(wants_inputs, Ordering::Relaxed)) == (on, wants_inputs) {
         return;
@@ -95,6 +95,6 @@ pub fn set_recording(on: bool) {
     });
 }
 
-pub fn follow_capture() {
+pub fn follow_recorder() {
     switch(|_, _| ());
 }

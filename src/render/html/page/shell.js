@@ -26,7 +26,7 @@ export function openShell(data, pages, subject) {
     el("nav", { "aria-label": "Pages" }, tabs),
     themeSwitch(),
   );
-  fill(document.body, bar, main);
+  fill(document.body, bar, "report" in data && scalingLine(/** @type {ReportJson} */ (data.report)), main);
 
   let shown = "";
   /** This remembers the scroll position and the focused link of each page. @type {Map<string, {top: number, href?: string | null}>} */
@@ -65,6 +65,14 @@ export function openShell(data, pages, subject) {
     search.focus();
   });
   route();
+}
+
+/** Scaled totals are on nearly every page, so this stands above them all. @param {ReportJson} report */
+function scalingLine({ quality: { scaling } }) {
+  if (!scaling) return null;
+  const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(1)}%`;
+  const error = scaling.error === null ? "Their error is unknown" : `They may be off by ${percent(scaling.error)}`;
+  return el("p", "scaled", `Totals are scaled from ${percent(scaling.recorded_ns / scaling.covered_ns)} of the time. ${error}.`);
 }
 
 /** The system's theme holds until the reader chooses. That choice follows them through every link. */
