@@ -12,8 +12,10 @@ const SHORTEST_WINDOW_NS: u64 = 1 << 25;
 const SHORTEST_LEAD_NS: u64 = 1_000_000;
 const LONGEST_LEAD_NS: u64 = 20_000_000_000;
 const MAX_WINDOWS_IN_A_CYCLE: f64 = 4096.0;
-/// A process starts with the budget of this much time, and never saves up more. So a short run stays exact.
-const ADVANCE_NS: f64 = 10e9;
+/// This much is recorded whole and for free, so a short run stays exact. Its first half has the costs that come only once.
+const WARM_UP_NS: u64 = 1_000_000_000;
+/// A process saves up the budget of at most this much time.
+const MAX_SAVED_NS: f64 = 10e9;
 /// Operators that have this share of the time between them may be longer than the lead-in.
 const UNCOVERED_SHARE: f64 = 0.02;
 /// A few long operators are those of a program's start.
@@ -58,6 +60,7 @@ pub struct Cycle {
 pub struct Planner {
     /// The budget, as a share of the time.
     share: f64,
+    age_ns: u64,
     /// What may still be spent. It is negative while there is a debt.
     balance_ns: f64,
     /// The cost of recording and the time awake, with the older windows fading.
@@ -69,22 +72,21 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(share: f64) -> Self {
-        Self {
-            share,
-            balance_ns: share * ADVANCE_NS,
-            cost_ns: 0.0,
-            awake_ns: 0.0,
-            lengths: Lengths::default(),
-            step_ns: 0,
-        }
+        Self { share, age_ns: 0, balance_ns: 0.0, cost_ns: 0.0, awake_ns: 0.0, lengths: Lengths::default(), step_ns: 0 }
     }
 
     pub fn spend(&mut self, cost_ns: u64, awake_ns: u64, elapsed_ns: u64) {
-        let kept = (-(awake_ns as f64) / (4 * self.window_ns()) as f64).exp();
-        self.cost_ns = self.cost_ns * kept + cost_ns as f64;
-        self.awake_ns = self.awake_ns * kept + awake_ns as f64;
-        self.balance_ns =
-            (self.balance_ns + self.share * elapsed_ns as f64 - cost_ns as f64).min(self.share * ADVANCE_NS);
+        let age_ns = self.age_ns;
+        self.age_ns += elapsed_ns;
+        if age_ns >= WARM_UP_NS / 2 {
+            let kept = (-(awake_ns as f64) / (4 * self.window_ns()) as f64).exp();
+            self.cost_ns = self.cost_ns * kept + cost_ns as f64;
+            self.awake_ns = self.awake_ns * kept + awake_ns as f64;
+        }
+        if age_ns >= WARM_UP_NS {
+            let earned_ns = self.share * elapsed_ns as f64;
+            self.balance_ns = (self.balance_ns + earned_ns - cost_ns as f64).min(self.share * MAX_SAVED_NS);
+        }
     }
 
     /// `weight` is that of the window that saw them, and `kept` the share of the earlier ones that still counts.
@@ -112,7 +114,7 @@ impl Planner {
             let cost_ns = self.cost_ns / self.awake_ns.max(1.0) * awake_ns as f64;
             (cost_ns - self.balance_ns / 4.0) / self.share / window_ns as f64
         };
-        (cycle_for(window_ns) > 1.0).then_some(())?;
+        (self.age_ns >= WARM_UP_NS && cycle_for(window_ns) > 1.0).then_some(())?;
         let cycle_ns =
             window_ns << cycle_for(window_ns + lead_ns).clamp(2.0, MAX_WINDOWS_IN_A_CYCLE).log2().round() as u32;
         let first_ns = start_ns / cycle_ns * cycle_ns;
@@ -160,7 +162,7 @@ mod tests {
     fn the_budget_is_used_and_kept() {
         for (budget, cost, step_ns) in [(0.01, 0.3, 0), (0.01, 0.013, 0), (0.001, 1.0, 0), (0.05, 0.3, 400_000_000)] {
             let share = spent(budget, cost, step_ns) / budget;
-            assert!((0.9..1.02).contains(&share), "{budget} {cost}: {share}");
+            assert!((0.9..1.02 + cost / budget / 3600.0).contains(&share), "{budget} {cost}: {share}");
         }
     }
 
