@@ -1,8 +1,8 @@
-"""What each profiler costs while distilgpt2 generates 64 tokens in PyTorch.
+"""What each profiler costs while a model generates text in PyTorch: distilgpt2, or a small one with brief operators.
 
-Each variant has a long-lived process, and in a round each generates once. A machine's speed drifts from one second to
+Each variant has a long-lived process, and in a round each generates for about a second. A machine's speed drifts from one second to
 the next, so they run in turns of a fifth of a second; only py-spy, which makes up for a pause, has its turn whole. One
-process can be luckier than another, so every few rounds all are replaced. The first generation in a process is cold,
+process can be luckier than another, so every few rounds all are replaced. The first turn in a process is cold,
 is run whole, and is reported apart from the rounds. The other profilers cost enough to be measured in the first rounds
 alone.
 """
@@ -24,11 +24,13 @@ from turns import AIFLAME, BASELINE, CONTROL, Turn, Worker, cpu_times, in_slices
 from verdicts import Interval, verdict
 
 TORCH, PY_SPY = "torch.profiler", "py-spy"
+OBSERVER, FLOOR = "an observer that does nothing", "that, with a clock and a thread"
 PROFILERS = [AIFLAME, TORCH, PY_SPY]
 OUTPUTS = {AIFLAME: "flamegraph.svg", TORCH: "trace.json", PY_SPY: "flamegraph.svg"}
 WORKER = Path(__file__).with_name("generation_worker.py")
 
-MAX_RATIO, MAX_RECORDING_MB, MAX_READY_SECONDS, MIN_SHARE = 1.05, 20, 3, 0.95
+MAX_RATIOS = {"distilgpt2": 1.025, "small": 1.08}
+MAX_RECORDING_MB, MAX_READY_SECONDS, MIN_SHARE = 20, 3, 0.97
 ROUNDS_IN_A_PROCESS, ROUNDS_FOR_OTHERS, FRESH_RUNS = 4, 24, 9
 # The collector's pause in a steady loop of operators. It wakes at the start of every slice.
 SLICE_SECONDS = 0.2
@@ -39,6 +41,8 @@ class Tools:
     aiflame: str
     python: str
     py_spy: str
+    observer: str
+    model: str
 
 
 @dataclass
@@ -52,9 +56,11 @@ class Generator(Worker):
     def __init__(self, variant: str, tools: Tools, scratch: Path, sampling: str = "low") -> None:
         super().__init__(variant, scratch)
         self.output = self.folder / OUTPUTS.get(variant, "")
-        workload = [tools.python, str(WORKER), str(self.answers_descriptor)]
+        workload = [tools.python, str(WORKER), str(self.answers_descriptor), tools.model]
         commands = {
             AIFLAME: [tools.aiflame, "record", "--sampling", sampling, "-o", str(self.folder), "--", *workload],
+            OBSERVER: [*workload, "--observer", tools.observer],
+            FLOOR: [*workload, "--observer", tools.observer, "--clock", "--thread"],
             TORCH: [*workload, "--trace", str(self.output)],
             PY_SPY: [tools.py_spy, "record", "--native", "-o", str(self.output), "--", *workload],
         }
@@ -139,18 +145,18 @@ def show_ratios(title: str, turns: dict[str, list[Turn]], rounds_in_a_process: i
         print(f"  {name:36}{ratio.mean:.3f}x  ({ratio.low:.3f} to {ratio.high:.3f}) in {len(rows[name])} rounds")
     if AIFLAME in turns:
         collector = statistics.mean(turn.cpu.collector_seconds for turn in turns[AIFLAME])
-        print(f"  {'CPU time of the collector':36}{collector * 1e3:.1f} ms a generation")
+        print(f"  {'CPU time of the collector':36}{collector * 1e3:.1f} ms a turn")
     return ratios
 
 
-def show_rounds(results: Results) -> None:
-    show_ratios("The first generation in a process", results.cold, 1)
-    ratios = show_ratios("Later generations", results.steady, ROUNDS_IN_A_PROCESS)
+def show_rounds(results: Results, max_ratio: float) -> None:
+    show_ratios("The first turn in a process", results.cold, 1)
+    ratios = show_ratios("Later turns", results.steady, ROUNDS_IN_A_PROCESS)
     if AIFLAME in ratios:
         print(results.recorded)
         measured = ratios[AIFLAME].widened(ratios[CONTROL].distance_from(1))
-        outcome = results.recorded.doubt() or verdict(measured, MAX_RATIO, len(results.steady[BASELINE]))
-        print(f"At most {MAX_RATIO}x: {outcome}")
+        outcome = results.recorded.doubt() or verdict(measured, max_ratio, len(results.steady[BASELINE]))
+        print(f"At most {max_ratio}x: {outcome}")
 
 
 def megabytes(folder: Path, pattern: str) -> float:
@@ -166,7 +172,9 @@ def shares_of_operator_time(tools: Tools, folder: Path, under: str) -> dict[str,
         host, device = stack.split(";-;")
         # After the file and the operator. Without a name, the library stands for the function.
         functions = [name for name in device.split(";")[2:3] if ".so" not in name]
-        has = {"a line": WORKER.name in host, "a module": "nn.Module: " in host, "a function": bool(functions)}
+        # An operator outside any module lacks nothing.
+        has_module = "nn.Module: " in host or "Module._call_impl" not in host
+        has = {"a line": WORKER.name in host, "a module": has_module, "a function": bool(functions)}
         shown.update({what: int(weight) * has_it for what, has_it in (has | {"all three": all(has.values())}).items()})
         total_ns += int(weight)
     return {what: ns / total_ns for what, ns in shown.items()}
@@ -218,13 +226,19 @@ def main() -> None:
     parser.add_argument("aiflame", help="the aiflame command")
     parser.add_argument("python", help="an interpreter that has PyTorch and transformers")
     parser.add_argument("py_spy", help="the py-spy command")
+    parser.add_argument("observer", help="the built idle_observer.cpp")
+    parser.add_argument("--model", choices=MAX_RATIOS, default="distilgpt2")
     parser.add_argument("--rounds", type=int, default=96, help="0 for only the fresh runs (default: %(default)s)")
     parser.add_argument("--only", nargs="+", choices=PROFILERS, default=PROFILERS, help="the profilers to measure")
     arguments = parser.parse_args()
-    tools = Tools(arguments.aiflame, arguments.python, arguments.py_spy)
+    tools = Tools(arguments.aiflame, arguments.python, arguments.py_spy, arguments.observer, arguments.model)
     profilers = [name for name in PROFILERS if name in arguments.only]
     if arguments.rounds > 0:
-        show_rounds(measure([BASELINE, CONTROL, *profilers], tools, arguments.rounds))
+        show_rounds(
+            measure([BASELINE, CONTROL, OBSERVER, FLOOR, *profilers], tools, arguments.rounds), MAX_RATIOS[tools.model]
+        )
+    if tools.model != "distilgpt2":
+        return
     show_whole_runs([BASELINE, *profilers], tools)
     if AIFLAME in profilers:
         show_shares(tools, "low")

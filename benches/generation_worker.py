@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import threading
 import time
 from typing import Any
 
@@ -52,10 +53,14 @@ def main() -> None:
     parser.add_argument("model", choices=["distilgpt2", "small"])
     parser.add_argument("--trace", help="run under torch.profiler, and export each turn to this file")
     parser.add_argument("--observer", help="run under the observer in this library")
+    parser.add_argument("--clock", action="store_true", help="have that observer read the processor's counter")
+    parser.add_argument("--thread", action="store_true", help="add a sleeping thread, which makes glibc's locks atomic")
     arguments = parser.parse_args()
+    if arguments.thread:
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
     workload = Workload(arguments.model)
     if arguments.observer:
-        ctypes.CDLL(arguments.observer).observe()
+        ctypes.CDLL(arguments.observer).observe(arguments.clock)
     serve(arguments.answers, lambda: workload.take_turn(arguments.trace))
 
 

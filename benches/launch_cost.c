@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 enum { FRAMES = 64, THREADS = 2, MAX_ASLEEP_NS = 20, MAX_NEW_STACK_NS = 5000 };
-static const double MAX_SHARE_OF_LIBUNWIND = 0.5, MAX_SLOWDOWN_ON_TWO = 1.2;
+static const double MAX_SHARE_IN_TURN = 0.4, MAX_SHARE_AT_RANDOM = 0.7, MAX_SLOWDOWN_ON_TWO = 1.2;
 
 // For a run with `--start manual`.
 static FRAME void compare_asleep(void) {
@@ -161,10 +161,9 @@ int main(int count, char **arguments) {
     order_stacks(false);
     int turns_a_round = 0;
     if (!mode) {
-        compare("in turn", MAX_SHARE_OF_LIBUNWIND);
-        // No target is set for this order, so it is held against libunwind itself.
+        compare("in turn", MAX_SHARE_IN_TURN);
         order_stacks(true);
-        compare("in random order", 1);
+        compare("in random order", MAX_SHARE_AT_RANDOM);
         turns_a_round = 2;
     } else if (!strcmp(mode, "threads")) {
         compare_threads();

@@ -23,7 +23,7 @@ from verdicts import Interval, verdict
 
 BENCHES = Path(__file__).parent
 VARIANTS = [BASELINE, CONTROL, AIFLAME]
-MAX_TINYGRAD_RATIO, MAX_PYOPENCL_RATIO, MAX_EMPTY_ADDED_US = 1.02, 1.04, 0.7
+MAX_TINYGRAD_RATIO, MAX_PYOPENCL_RATIO, MAX_EMPTY_ADDED_US = 1.02, 1.03, 0.7
 KERNEL_US, KERNEL_TOLERANCE = 200, 0.1
 # Their speed depends on which threads share a core. Each turn draws that anew, so short turns average it out soonest.
 EMPTY_LAUNCHES = 5000
@@ -190,7 +190,7 @@ def empty(aiflame: str, program: str, rounds: int = 1000) -> None:
 
 def main() -> None:
     benchmarks: dict[str, Callable[..., None]] = {"tinygrad": tinygrad, "pyopencl": pyopencl, "empty": empty}
-    # A process's first second, at the full rate of sampling.
+    # A process's first second, with the start of its recording and its sampler.
     benchmarks["pyopencl-fresh"] = partial(pyopencl, is_fresh=True)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)

@@ -1,7 +1,7 @@
 # The benchmarks. Each prints its verdicts. ROUNDS=N sets the length of those of `bench-speed`, `bench-asleep`, `bench-host` and `bench-drawing`,
 # and ARGS=--help lists the options of those in Python.
 SPEED_BENCHMARKS := $(addprefix bench-,launch threads tinygrad pyopencl pyopencl-fresh empty startup long-run stacks)
-.PHONY: $(SPEED_BENCHMARKS) bench bench-speed bench-asleep bench-drawing bench-host bench-python bench-pytorch bench-stalls bench-traces lint-benches
+.PHONY: $(SPEED_BENCHMARKS) bench bench-speed bench-asleep bench-budget bench-drawing bench-host bench-python bench-pytorch bench-small bench-stalls bench-traces lint-benches
 
 NULL_DRIVER_PROGRAMS := target/launch_cost target/python_cost.so target/scale_worker
 OPENCL_PROGRAMS := target/armed_cost target/empty_worker
@@ -82,8 +82,18 @@ bench-python: build target/python_cost.so $(CPYTHONS)
 	for python in $(CPYTHONS:.done=bin/python3); do \
 		$(RECORD_BENCH) -- $$python benches/python_cost.py target/python_cost.so || exit; done
 
-bench-pytorch: build $(call installed,pytorch models tools)
-	$(WITH_MODELS) $(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/tools/bin/py-spy $(ARGS)
+target/idle_observer.so: benches/idle_observer.cpp $(call installed,pytorch)
+	mkdir -p $(@D)
+	$(CXX) -O2 -std=c++20 -Wall -Wextra -Werror -shared -fPIC -isystem $(DEPS)/pytorch/include $< -o $@ -L$(DEPS)/pytorch/lib -ltorch_cpu -lc10
+lint-benches: target/idle_observer.so
+
+bench-small: MODEL := small
+bench-pytorch bench-small: build target/idle_observer.so $(call installed,pytorch models tools)
+	$(WITH_MODELS) $(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/tools/bin/py-spy \
+		$(abspath target/idle_observer.so) --model $(or $(MODEL),distilgpt2) $(ARGS)
+
+bench-budget: build $(call installed,pytorch)
+	$(PYTHON) benches/budget.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(BENCH_OPTIONS) $(ARGS)
 
 bench-host: build $(call installed,pytorch models tools)
 	$(WITH_MODELS) $(PYTHON) benches/host_sampling.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/tools/bin/py-spy $(BENCH_OPTIONS) $(ARGS)

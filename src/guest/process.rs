@@ -182,6 +182,17 @@ pub fn has_outlived_main_with(threads: u64) -> bool {
         && std::fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == threads + 3)
 }
 
+/// Counts how often any of the process's threads has left a processor.
+pub fn context_switches() -> u64 {
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: the result has a place, and zeros are valid for it.
+    let usage = unsafe {
+        libc::getrusage(libc::RUSAGE_SELF, usage.as_mut_ptr());
+        usage.assume_init()
+    };
+    (usage.ru_nvcsw + usage.ru_nivcsw) as u64
+}
+
 /// It may be true for a process that has had none.
 pub fn has_had_children() -> bool {
     let (mut usage, mut child) = (MaybeUninit::<libc::rusage>::zeroed(), MaybeUninit::zeroed());

@@ -11,8 +11,6 @@ use guest::panic_guard::await_until;
 use crate::Recorder;
 use crate::transitions::Role;
 
-/// A program that has done no new work for this long is steady, and a sampler may lower its rate.
-pub const STEADY_AFTER_NS: u64 = 2_000_000_000;
 /// Linux takes some tens of milliseconds to open a machine's first perf event.
 const SAMPLER_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -29,6 +27,7 @@ pub(crate) struct HostKernels {
     /// One has been launched since the sampler last paused.
     pub were_launched: AtomicBool,
     are_sampled: AtomicBool,
+    is_rate_lowered: AtomicBool,
     /// When a thread was last seen to do something new, such as a launch from a new place.
     pub latest_new_work_ns: AtomicU64,
     pub operator_stream: OnceLock<StreamId>,
@@ -68,7 +67,8 @@ impl Recorder {
     }
 
     /// A sampler says so once its events are open, which releases the launch that is waiting for it.
-    pub fn set_sampling_host(&self, is_sampling: bool) {
+    pub fn set_sampling_host(&self, is_sampling: bool, is_rate_lowered: bool) {
+        self.process().host_kernels.is_rate_lowered.store(is_sampling && is_rate_lowered, Ordering::Relaxed);
         self.process().host_kernels.are_sampled.store(is_sampling, Ordering::Relaxed);
     }
 
@@ -81,9 +81,8 @@ impl Recorder {
     /// A thread has come to a new place, so the sampler goes back to its full rate at once.
     pub(crate) fn note_new_work(&self) {
         let (kernels, now_ns) = (&self.process().host_kernels, monotonic_ns());
-        let was_steady = self.steady_ns(now_ns) >= STEADY_AFTER_NS;
         kernels.latest_new_work_ns.store(now_ns, Ordering::Relaxed);
-        if was_steady && kernels.are_sampled.load(Ordering::Relaxed) {
+        if kernels.is_rate_lowered.swap(false, Ordering::Relaxed) {
             self.wake_collector();
         }
     }

@@ -75,7 +75,7 @@ use self::aggregator::Aggregator;
 use self::aggregator_lock::AggregatorLock;
 pub use self::call::{Call, Handover, Submission, Submitter};
 use self::collector::Collector;
-pub use self::host_kernels::{OperatorsAsKernels, STEADY_AFTER_NS};
+pub use self::host_kernels::OperatorsAsKernels;
 pub use self::reports::Reports;
 use self::requests::Request;
 pub use self::source::{FileWork, Framework, GeneratedCode, LEFT_OUT_AT_LOAD, RecorderHandle, Source, Sources};

@@ -266,3 +266,74 @@ impl State {
         self.ended_from_ns = Some(std::mem::replace(&mut self.counted_ns, NEVER).start);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use format::records::{OperatorId, StackId, WorkId};
+
+    use super::*;
+    use crate::queue::Outbox;
+    use crate::transitions::{Entrance, Role};
+
+    struct Thread(Outbox<Transition, 512>, OperatorTimes, Aggregates);
+
+    impl Thread {
+        fn new() -> Self {
+            static STREAM: OnceLock<StreamId> = OnceLock::new();
+            // SAFETY: only the test's thread uses it.
+            let (outbox, inbox) = unsafe { Outbox::new() };
+            for number in 0..2 {
+                let operator = KnownOperator { id: OperatorId(number), stack: StackId(0), work: WorkId(number) };
+                outbox.push(|| Transition::Define(operator));
+            }
+            Self(outbox, OperatorTimes::new(inbox, &STREAM), Aggregates::default())
+        }
+
+        /// The operator of each depth has that number.
+        fn begin(&self, depth: u16, time_ns: u64) {
+            let how = Entrance::new(Role::Kernel, false);
+            self.0.push(|| Transition::Begin { index: depth.into(), depth, how, time_ns });
+        }
+
+        fn end(&self, depth: u16, time_ns: u64) {
+            self.0.push(|| Transition::End { depth, outcome: Outcome::Call, time_ns });
+        }
+
+        /// Returns each operator's calls, time and self time so far.
+        fn read(&mut self, counted_ns: Range<u64>) -> [(u64, u64, u64); 2] {
+            self.1.read(counted_ns, &mut self.2);
+            [0, 1].map(|number| {
+                let operator = self.1.state.known[number].operator;
+                let host = self.2.totals.get(Key::Operators { operator: operator.id, thread: ThreadId(0) });
+                (host.count, host.ns, self.2.totals.get(Key::Launches(self.1.state.site(operator))).ns)
+            })
+        }
+    }
+
+    #[test]
+    fn self_time_leaves_out_callees_and_pauses() {
+        let mut thread = Thread::new();
+        thread.begin(0, 100);
+        thread.0.push(|| Transition::Pause { time_ns: 110 });
+        thread.begin(1, 130);
+        thread.end(1, 170);
+        assert_eq!(thread.read(0..u64::MAX), [(0, 0, 0), (1, 40, 40)]);
+        thread.end(0, 175);
+        assert_eq!(thread.read(0..u64::MAX), [(1, 75, 15), (1, 40, 40)]);
+    }
+
+    #[test]
+    fn an_operator_counts_for_its_time_in_each_window_and_as_a_call_where_it_began() {
+        let mut thread = Thread::new();
+        thread.begin(0, 10);
+        thread.begin(1, 20);
+        thread.end(1, 30);
+        assert_eq!(thread.read(0..5), [(0, 0, 0); 2]);
+        thread.begin(1, 150);
+        assert_eq!(thread.read(100..200), [(0, 100, 50), (1, 50, 50)]);
+        assert_eq!(thread.read(100..200), [(0, 100, 50), (1, 50, 50)]);
+        thread.end(1, 1010);
+        thread.end(0, 1030);
+        assert_eq!(thread.read(1000..u64::MAX), [(0, 130, 70), (1, 60, 60)]);
+    }
+}

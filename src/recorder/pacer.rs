@@ -52,9 +52,11 @@ struct Latest {
     opened_ns: u64,
     closed_ns: Option<u64>,
     switching_ns: u64,
-    /// The cost to the thread that had most, as an estimate and as far as it is certain.
+    /// These two are of the thread that had most.
     cost_ns: u64,
     stalled_ns: u64,
+    /// Our own threads ran for this long in it, perhaps in the place of the program's.
+    own_ns: u64,
     is_last: bool,
 }
 
@@ -231,14 +233,14 @@ impl Pacer {
         let closed_ns = latest.closed_ns.unwrap_or(now_ns);
         let recorded_ns = closed_ns - latest.opened_ns;
         let stalled_ns = latest.stalled_ns.min(recorded_ns / 2);
-        let cost_ns = latest.cost_ns.min((recorded_ns - stalled_ns) / 2);
+        let [cost_ns, own_ns] = [latest.cost_ns, latest.own_ns].map(|ns| ns.min((recorded_ns - stalled_ns) / 2));
         // A thread that feeds a device may have had the time to spare.
         let delay_ns = if self.recorder.uses_device() { cost_ns / 2 } else { cost_ns };
         let stretch = Stretch {
             recorded_ns,
             covered_ns: now_ns.min(latest.covered_until_ns).max(closed_ns) - latest.covered_from_ns,
-            delay_ns: stalled_ns + delay_ns,
-            doubt_ns: (cost_ns + latest.switching_ns) / 2,
+            delay_ns: stalled_ns + delay_ns + own_ns / 2,
+            doubt_ns: (cost_ns + own_ns + latest.switching_ns) / 2,
             is_last: latest.is_last,
         };
         let mut aggregator = self.recorder.process().aggregator.for_collector();
@@ -280,6 +282,7 @@ impl Pacer {
             let is_open = latest.closed_ns.is_none();
             latest.cost_ns += launches * RUNTIME_NS_PER_LAUNCH + if is_open { most_ns } else { 0 };
             latest.stalled_ns += if is_open { most_stalled_ns } else { 0 };
+            latest.own_ns += if is_open { own_ns } else { 0 };
         }
     }
 }

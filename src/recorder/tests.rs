@@ -313,3 +313,25 @@ fn a_lost_report_is_not_awaited_once_much_later_work_has_run() {
     assert!(!device.round_at(103 * SECOND_NS).awaits_anything());
     assert_eq!(device.unreported(1), 1);
 }
+
+#[test]
+fn a_full_queue_of_operators_loses_spans_but_no_call() {
+    use crate::operators::{Beginning, Role};
+    const CALLS: u64 = 100_000;
+    let device = FakeDevice::default().recording();
+    let (recorder, stuck_collector) = (device.recorder(), device.round_at(0));
+    let call = |key, name| {
+        let (name, role) = (Some(name), Role::Host);
+        let (inputs, backward, is_backward_node, in_parallel_region) = Default::default();
+        recorder.begin_operator(&Beginning { key, name, inputs, backward, is_backward_node, role, in_parallel_region })
+    };
+    let outer = call(1, &b"outer"[..]);
+    let inner = (0..CALLS).map(|_| call(2, b"inner").filter(|_| recorder.end_operator(2).is_some())).last().unwrap();
+    recorder.end_operator(1);
+    drop(stuck_collector);
+    device.round_at(0);
+    let thread = recorder.producer().thread();
+    let [outer, inner] = [outer, inner].map(|id| device.total(Key::Operators { operator: id.unwrap(), thread }));
+    assert_eq!((outer.0, inner.0, outer.2 > inner.2), (1, CALLS, true));
+    assert!((CALLS / 2..CALLS).contains(&device.total(Key::Loss(Loss::DroppedRecords)).0));
+}

@@ -9,6 +9,7 @@ mod analysis;
 mod ascend;
 mod attribution;
 mod bounded;
+mod budget;
 mod clients;
 mod command;
 mod compilations;

@@ -8,17 +8,18 @@ use std::io;
 use format::records::{Name, SampleKind};
 use guest::clock::monotonic_ns;
 use guest::mappings::{self, Mapping};
-use guest::{log, threads};
+use guest::{log, process, threads};
 use recorder::attribution::samples::{Owner, Sample};
 use recorder::options::Sampling;
 use recorder::reports::Reports;
-use recorder::{Recorder, RecorderHandle, STEADY_AFTER_NS};
+use recorder::{Recorder, RecorderHandle};
 use rustc_hash::FxHashMap;
 use sampler::explain_perf_error;
 
 use crate::code_map::{CodeMap, Found};
 use crate::host_code::{HostCode, Purpose};
 use crate::perf::{Event, Record, Ring};
+use crate::stride::Strides;
 
 /// It is not a round number, so that samples do not fall in step with a periodic program.
 const LOW_PERIOD_NS: u64 = 1_009_000;
@@ -27,17 +28,6 @@ const LOW_RING_BYTES: usize = 32 << 10;
 /// This turns a period in time into one in cycles. Only the sample rate depends on its being right.
 const NOMINAL_CYCLES_PER_NS: u64 = 3;
 const STALL_EVENTS: [(Event, &str); 2] = [(Event::FRONTEND_STALLS, "frontend"), (Event::BACKEND_STALLS, "backend")];
-
-/// Returns the factor by which the rate is lowered once a program has done nothing new for `steady_ns`. More samples
-/// would only refine what is known, and each costs: its interrupt holds up the whole pool, and a timer that is soon due
-/// is programmed again at each context switch.
-fn stride_after(steady_ns: u64) -> u64 {
-    match steady_ns {
-        ..STEADY_AFTER_NS => 1,
-        STEADY_AFTER_NS..8_000_000_000 => 8,
-        _ => 32,
-    }
-}
 
 #[derive(Clone, Copy)]
 struct EventSpec {
@@ -81,6 +71,7 @@ pub struct KernelSampler {
     rate: Sampling,
     /// How many samples at the full rate each one stands for. It is 0 before the first drain.
     stride: u64,
+    strides: Strides,
     /// The first drain chooses them. There are none if sampling is off or denied.
     events: Option<Vec<EventSpec>>,
     threads: FxHashMap<u32, SampledThread>,
@@ -115,7 +106,8 @@ impl KernelSampler {
         // A device's stall samples are shown as the hardware counted them, so their rate is never lowered.
         let is_by_clock = matches!(events[..], [EventSpec { kind: SampleKind::Time, .. }]);
         let is_adaptive = rate == Sampling::Low && (is_by_clock || !recorder.uses_device());
-        self.stride = if is_adaptive { stride_after(recorder.steady_ns(now_ns)) } else { 1 };
+        let stride = self.strides.next(now_ns, recorder.steady_ns(now_ns), process::context_switches());
+        self.stride = if is_adaptive { stride } else { 1 };
         reports.is_steady = self.stride > 1;
         let is_new_stride = self.stride != count;
         if is_new_stride {
@@ -166,6 +158,7 @@ impl KernelSampler {
                 }
             }
         }
+        self.strides.add_samples(reports.host_samples.len() as u64);
         if let Some(living) = living {
             self.threads.retain(|tid, _| living.binary_search(tid).is_ok());
         }

@@ -6,6 +6,7 @@ mod host_code;
 mod kernel_sampler;
 pub mod perf;
 mod sampler_thread;
+mod stride;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -81,7 +82,7 @@ impl Source for Host {
             if is_asleep {
                 sampler.pause();
             }
-            recorder.set_sampling_host(!is_asleep);
+            recorder.set_sampling_host(!is_asleep, reports.is_steady);
             reports
         }))
     }

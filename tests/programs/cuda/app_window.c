@@ -1,6 +1,8 @@
 // Cases: starting and stopping. They print what the profiler has switched on.
 #include "app.h"
 
+#include <time.h>
+
 DEFINE_SITE(before)
 DEFINE_SITE(inside)
 DEFINE_SITE(after)
@@ -60,4 +62,18 @@ SITE void busy(void) {
     AWAIT((inside(1), !strcmp(state(), "awake")));
     while (strcmp(state(), "asleep"))
         inside(1);
+}
+
+// For some seconds, four launches come from `before` for each one from `after`. It prints the number of turns, and of
+// those that found the profiler asleep.
+SITE void steady(void) {
+    open_device(0);
+    long turns = 0, asleep = 0;
+    for (time_t end = time(NULL) + 7; time(NULL) < end; turns++) {
+        before(4);
+        after(1);
+        asleep += !strcmp(state(), "asleep");
+        usleep(100);
+    }
+    printf("%ld %ld\n", turns, asleep);
 }
