@@ -5,7 +5,7 @@ use std::io::Read;
 use serde_json::Value;
 
 use crate::analysis::traces::{json_report, report};
-use crate::cuda::driver::{USUAL_NS, app};
+use crate::cuda::driver::app;
 use crate::harness::*;
 use crate::pytorch::{NEWEST, named, python, sandbox};
 
@@ -21,22 +21,26 @@ fn assert_estimates(report: &Value, estimate: &Value, truth: u64) {
     assert!(off <= (2.0 * figure("error")).min(0.4), "{estimate} for {truth}: {scaling}");
 }
 
+fn weight(folded: &Folded, texts: &[&str]) -> u64 {
+    folded.weight_where(|stack| texts.iter().all(|text| stack.contains(text)))
+}
+
 fn assert_four_to_one(launches: &Folded, common: &[&str], rare: &[&str]) {
-    let ratio = launches.weight(common) as f64 / launches.weight(rare) as f64;
+    let ratio = weight(launches, common) as f64 / weight(launches, rare) as f64;
     assert!((3.8..4.2).contains(&ratio), "{ratio}");
 }
 
 #[test("cuda")]
 fn cupti_sleeps_between_the_windows_and_launches_are_scaled_with_their_times() {
     let sandbox = crate::cuda::driver::sandbox();
-    let output = succeed(app(&sandbox, "steady").env("AIFLAME_OVERHEAD", "0.5"));
+    let output = succeed(app(&sandbox, "steady").env("AIFLAME_OVERHEAD", "1"));
     let counts = Vec::from_iter(stdout(&output).split_whitespace().filter_map(|word| word.parse::<u64>().ok()));
     let (json, &[turns, asleep]) = (sandbox.json(), counts.first_chunk().unwrap());
     assert!(asleep > turns / 2, "{asleep} of {turns}");
     let kernel = &json["kernels"][0];
     assert_estimates(&json, &kernel["calls"], 5 * turns);
-    assert!((kernel["total_ns"].as_u64().unwrap() / USUAL_NS).abs_diff(kernel["calls"].as_u64().unwrap()) <= 2);
-    assert_four_to_one(&sandbox.folded("launches"), &["before"], &["after"]);
+    assert!((kernel["total_ns"].as_u64().unwrap() / 2000).abs_diff(kernel["calls"].as_u64().unwrap()) <= 2);
+    assert_four_to_one(&sandbox.folded("launches"), &["common"], &["rare"]);
     assert_eq!((&json["quality"]["untimed_launches"], &kernel["samples"]), (&0.into(), &Value::Null));
 }
 
@@ -46,16 +50,17 @@ fn a_training_loop_is_scaled_and_every_format_says_so() {
     let mut record = sandbox.aiflame(&["record", "-o", "run", "--overhead", "5%", "--"]);
     let output = succeed(record.arg(python("pytorch")).arg(project(PROGRAM)).arg("8"));
     let ([steps], json) = (numbers(&output), sandbox.json());
-    sandbox.assert_fits_schema(&json.to_string());
+    std::fs::write(sandbox.path("report.json"), json.to_string()).unwrap();
+    sandbox.assert_fits_schema("report.json");
     assert_estimates(&json, &named(&json["operators"], "aten::neg")["calls"], 5 * steps);
     assert_estimates(&json, &named(&json["modules"], "Tanh")["calls"], steps);
     let launches = sandbox.folded("launches");
     assert_four_to_one(&launches, &["py::common", "aten::neg_[G]"], &["py::rare", "aten::neg_[G]"]);
 
     // Each backward node of a window has had its forward operator seen, and no operator has lost its parent.
-    let backward = launches.weight(&["aten::tanh_backward_[G]"]);
-    assert!(launches.weight(&["nn.Module: Tanh", "aten::tanh_backward_[G]"]) * 100 >= backward * 99);
-    assert!(launches.weight(&["aten::linear;", "aten::addmm_[G]"]) * 100 >= launches.weight(&["aten::addmm_[G]"]) * 99);
+    let backward = weight(&launches, &["aten::tanh_backward_[G]"]);
+    assert!(weight(&launches, &["nn.Module: Tanh", "aten::tanh_backward_[G]"]) * 100 >= backward.max(1) * 99);
+    assert!(weight(&launches, &["aten::linear;", "aten::addmm_[G]"]) * 100 >= weight(&launches, &["aten::addmm_[G]"]) * 99);
     // Only whole steps are kept, with the numbers of the program's loop.
     let last_step = json["steps"].as_array().unwrap().last().unwrap()["step"].as_u64().unwrap();
     assert!(json["steps"].as_array().unwrap().len() as u64 * 2 < steps && last_step * 2 > steps, "{last_step}");
@@ -65,13 +70,13 @@ fn a_training_loop_is_scaled_and_every_format_says_so() {
     );
     // The host is sampled throughout.
     let wall = sandbox.folded("wall");
-    assert!(wall.weight(&["py::train"]) > 7_500_000_000 && wall.weight(&["scaled from"]) == 0);
+    assert!(weight(&wall, &["py::train"]) > 7_500_000_000 && weight(&wall, &["scaled from"]) == 0);
     assert_eq!(wall.weight_where(|stack| stack.contains(";aten::")), 0);
 
     let scaling = &json["quality"]["scaling"];
     let error = format!("{:.1}%", 100.0 * scaling["error"].as_f64().unwrap());
     let (label, sentence) = (format!("of the time, error {error}"), format!("It may be off by {error}"));
-    assert_eq!(launches.weight(&[&label]), launches.total());
+    assert_eq!(weight(&launches, &[&label]), launches.total());
     assert_contains(&stderr(&output), &sentence);
     for file in ["run/flamegraph.svg", "run/flamegraph.folded"] {
         assert_contains(&std::fs::read_to_string(sandbox.path(file)).unwrap(), &label);
@@ -111,7 +116,10 @@ fn a_short_run_stays_exact() {
 fn a_block_with_a_budget_is_scaled_to_its_end_and_the_next_is_exact() {
     let sandbox = sandbox();
     let mut command = sandbox.preloaded(python(NEWEST));
-    command.env("AIFLAME_START", "manual").env("PYTHONPATH", project("cbindings/python")).env("PYTHONDONTWRITEBYTECODE", "1");
+    command
+        .env("AIFLAME_START", "manual")
+        .env("PYTHONPATH", project("cbindings/python"))
+        .env("PYTHONDONTWRITEBYTECODE", "1");
     let [scaled, exact] =
         numbers(&succeed(command.arg(project(PROGRAM)).arg("restart").env("CUDA_VISIBLE_DEVICES", "")));
     let json = sandbox.json();
@@ -126,10 +134,10 @@ fn a_block_with_a_budget_is_scaled_to_its_end_and_the_next_is_exact() {
     );
 }
 
-#[test("plain")]
+#[test("basic")]
 fn a_budget_that_is_no_percentage_is_refused() {
     for value in ["0", "0.05", "51", "nan", "low"] {
-        let complaint = refusal(&mut sandbox().aiflame(&["record", "--overhead", value, "--", "true"]), 125);
+        let complaint = refusal(&mut sandbox().aiflame(&["record", "--overhead", value, "--", "true"]), 2);
         assert_contains(&complaint, "expected a percentage from 0.1 to 50, or off");
     }
 }

@@ -64,14 +64,23 @@ SITE void busy(void) {
         inside(1);
 }
 
-// For some seconds, four launches come from `before` for each one from `after`. It prints the number of turns, and of
-// those that found the profiler asleep.
+static const Behaviour TWO_MICROSECONDS = {.ns = 2000};
+
+static SITE void common(void) {
+    for (int i = 0; i < 4; i++)
+        LAUNCH(work, &TWO_MICROSECONDS, NULL);
+}
+
+static SITE void rare(void) { LAUNCH(work, &TWO_MICROSECONDS, NULL); }
+
+// It launches for some seconds, and prints the number of turns and of those that found the profiler asleep.
 SITE void steady(void) {
     open_device(0);
     long turns = 0, asleep = 0;
-    for (time_t end = time(NULL) + 7; time(NULL) < end; turns++) {
-        before(4);
-        after(1);
+    for (time_t end = time(NULL) + 9; time(NULL) < end; turns++) {
+        common();
+        rare();
+        CHECK(cuCtxSynchronize());
         asleep += !strcmp(state(), "asleep");
         usleep(100);
     }
