@@ -384,7 +384,9 @@ impl State {
 
     #[inline(always)]
     fn leave(&mut self, depth: usize, outcome: Outcome, time_ns: u64, producer: &Producer) {
-        if self.open.drain(depth..).any(|open| open.role != Role::Unreported) {
+        let is_reported = self.open[depth..].iter().any(|open| open.role != Role::Unreported);
+        self.open.truncate(depth);
+        if is_reported {
             self.tell(producer, move || Transition::End { depth: depth as u16, outcome, time_ns });
         }
         self.publish(producer);

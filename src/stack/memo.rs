@@ -46,6 +46,8 @@ struct Path<T> {
     stack: T,
     /// The path that was taken after this one, last time.
     successor: usize,
+    /// It came twice running. Trying a successor that keeps changing would only delay the search.
+    is_successor_steady: bool,
 }
 
 pub struct Memo<T> {
@@ -70,19 +72,27 @@ impl<T: Copy> Memo<T> {
     #[inline(always)]
     pub fn recall(&mut self, key: Key, window: &StackWindow, prediction: Option<Prediction>) -> Option<T> {
         let predicted = match prediction {
-            Some(Prediction(path)) if path < self.paths.len() => path,
-            _ => self.paths.get(self.last_path)?.successor,
+            Some(Prediction(path)) if path < self.paths.len() => Some(path),
+            _ => self.paths.get(self.last_path).filter(|last| last.is_successor_steady).map(|last| last.successor),
         };
-        let Path { key: its_key, checks, last_slot, .. } = &self.paths[predicted];
-        // SAFETY: `last_slot` is the greatest of the path's slots.
-        let holds = || unsafe { window.holds(&self.slots[checks.clone()], *last_slot, &self.values[checks.clone()]) };
-        let path = if *its_key == key && holds() { predicted } else { self.search(key, window)? };
+        let path = match predicted {
+            Some(path) if self.holds(path, key, window) => path,
+            _ => self.search(key, window)?,
+        };
         if !self.witnesses[self.paths[path].witnesses.clone()].iter().all(Witness::holds) {
             self.forget();
             return None;
         }
         self.take(path);
         Some(self.paths[path].stack)
+    }
+
+    #[inline(always)]
+    fn holds(&self, path: usize, key: Key, window: &StackWindow) -> bool {
+        let Path { key: its_key, checks, last_slot, .. } = &self.paths[path];
+        // SAFETY: `last_slot` is the greatest of the path's slots.
+        *its_key == key
+            && unsafe { window.holds(&self.slots[checks.clone()], *last_slot, &self.values[checks.clone()]) }
     }
 
     /// Starts to load a path's checks, for a caller that has other work to do before it recalls.
@@ -125,7 +135,8 @@ impl<T: Copy> Memo<T> {
     }
 
     fn take(&mut self, path: usize) {
-        self.paths[self.last_path].successor = path;
+        let last = &mut self.paths[self.last_path];
+        (last.is_successor_steady, last.successor) = (last.successor == path, path);
         self.last_path = path;
     }
 
@@ -147,6 +158,7 @@ impl<T: Copy> Memo<T> {
             witnesses,
             stack,
             successor: self.paths.len(),
+            is_successor_steady: false,
         });
         self.take(self.paths.len() - 1);
     }

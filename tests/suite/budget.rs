@@ -60,7 +60,9 @@ fn a_training_loop_is_scaled_and_every_format_says_so() {
     // Each backward node of a window has had its forward operator seen, and no operator has lost its parent.
     let backward = weight(&launches, &["aten::tanh_backward_[G]"]);
     assert!(weight(&launches, &["nn.Module: Tanh", "aten::tanh_backward_[G]"]) * 100 >= backward.max(1) * 99);
-    assert!(weight(&launches, &["aten::linear;", "aten::addmm_[G]"]) * 100 >= weight(&launches, &["aten::addmm_[G]"]) * 99);
+    assert!(
+        weight(&launches, &["aten::linear;", "aten::addmm_[G]"]) * 100 >= weight(&launches, &["aten::addmm_[G]"]) * 99
+    );
     // Only whole steps are kept, with the numbers of the program's loop.
     let last_step = json["steps"].as_array().unwrap().last().unwrap()["step"].as_u64().unwrap();
     assert!(json["steps"].as_array().unwrap().len() as u64 * 2 < steps && last_step * 2 > steps, "{last_step}");
@@ -89,7 +91,10 @@ fn a_training_loop_is_scaled_and_every_format_says_so() {
     flate2::read::GzDecoder::new(&*pprof.stdout).read_to_end(&mut bytes).unwrap();
     assert_contains(&String::from_utf8_lossy(&bytes), &label);
     assert_eq!(json_report(&sandbox, &["run", "--table", "operators"])[0]["run_scaling_error"], scaling["error"]);
-    assert_contains(&stdout(&succeed(&mut sandbox.aiflame(&["diff", "run", "run"]))).replace('\n', " "), "scaled from");
+    assert_contains(
+        &stdout(&succeed(&mut sandbox.aiflame(&["diff", "run", "run"]))).replace('\n', " "),
+        "recorded in windows",
+    );
     assert!(named(&json["kernels"], "aten::neg")["error_ns"].as_u64() > Some(0));
 
     let one_step =
