@@ -118,7 +118,7 @@ impl Aggregator {
             let launching_since_ns = Some(producer.launching_since_ns.load(Ordering::Acquire)).filter(|&ns| ns != 0);
             let mut operators = lock(&producer.operator_times);
             operators.read(recorder.counted_ns(), &mut self.aggregates);
-            let self_time_since_ns = is_open.then(|| operators.awaited_from_ns(now_ns, &mut self.aggregates)).flatten();
+            let self_time_since_ns = is_open.then(|| operators.see(now_ns, &mut self.aggregates)).flatten();
             drop(operators);
             let marks_ns = launching_since_ns.into_iter().chain(self_time_since_ns);
             self.received_until_ns = marks_ns.fold(self.received_until_ns, u64::min);
@@ -253,7 +253,9 @@ impl Aggregator {
     pub(super) fn start_afresh(&mut self, producers: &Producers) {
         for producer in producers.all() {
             producer.call_times.forget_extremes();
-            lock(&producer.operator_times).forget_rows();
+            let mut operators = lock(&producer.operator_times);
+            operators.forget_rows();
+            operators.forget_seen();
         }
         for backlog in std::mem::take(self).backlogs.into_values() {
             backlog.launches.into_iter().for_each(|unfinished| backlog.stream.release(unfinished.ticket));

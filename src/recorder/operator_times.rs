@@ -28,6 +28,7 @@ struct Known {
     kernel_row: Option<Row>,
 }
 
+#[derive(Clone, Copy)]
 struct Open {
     operator: KnownOperator,
     index: u32,
@@ -47,6 +48,8 @@ struct State {
     known: Vec<Known>,
     open: Vec<Open>,
     suspended: FxHashMap<u64, Vec<Open>>,
+    /// The operators that were open when the window was last seen open, unless they have been entered since.
+    seen: Vec<Open>,
     /// When the last of `open` became the innermost operator. It is `None` during a pause.
     resumed_ns: Option<u64>,
     /// Only time in this range counts.
@@ -61,7 +64,7 @@ struct State {
 
 impl OperatorTimes {
     pub fn new(inbox: Inbox<Transition>, stream: &'static OnceLock<StreamId>) -> Self {
-        let (known, open, suspended, resumed_ns, ended_from_ns) = Default::default();
+        let (known, open, suspended, seen, resumed_ns, ended_from_ns) = Default::default();
         let (unsampled_until_ns, given_until_ns) = (0, 0);
         let state = State {
             thread: ThreadId(0),
@@ -70,6 +73,7 @@ impl OperatorTimes {
             known,
             open,
             suspended,
+            seen,
             resumed_ns,
             counted_ns: NEVER,
             ended_from_ns,
@@ -90,17 +94,27 @@ impl OperatorTimes {
         }
     }
 
+    /// Notes the open operators for [`Self::list`]. Call it only while the window is open.
+    ///
     /// Returns a time before which the sample matcher has all the self time, if there is more. An operator that has run
     /// for long gives its time so far, so that its samples need not wait.
-    pub fn awaited_from_ns(&mut self, seen_ns: u64, aggregates: &mut Aggregates) -> Option<u64> {
+    pub fn see(&mut self, seen_ns: u64, aggregates: &mut Aggregates) -> Option<u64> {
         let state = &mut self.state;
+        state.seen.clone_from(&state.open);
         let resumed_ns = state.resumed_ns.filter(|_| state.open.last().is_some_and(|open| open.is_kernel))?;
+        let interval_ns = state.counted(seen_ns).saturating_sub(state.counted(resumed_ns));
+        state.seen.last_mut()?.kernel_ns += interval_ns;
         if resumed_ns + MIN_ELAPSED_NS > seen_ns {
             return Some(resumed_ns);
         }
         let start_ns = resumed_ns.max(std::mem::replace(&mut state.given_until_ns, seen_ns));
         state.expect_samples(state.counted(start_ns)..state.counted(seen_ns), aggregates);
         Some(seen_ns)
+    }
+
+    /// A new recording lists nothing of the old one's.
+    pub fn forget_seen(&mut self) {
+        self.state.seen.clear();
     }
 
     /// Call it before the next transitions go to other totals.
@@ -111,11 +125,9 @@ impl OperatorTimes {
     /// Lists the open operators innermost first, which is the order in which they would end.
     pub fn list(&self, seen_ns: u64, min_elapsed_ns: u64, totals: &mut Totals, list: &mut Vec<Unfinished>) {
         let state = &self.state;
-        let counted_since_ns = |since_ns| state.counted(seen_ns).saturating_sub(state.counted(since_ns));
-        let mut interval_ns = state.resumed_ns.map_or(0, counted_since_ns);
-        for open in state.open.iter().rev() {
+        for open in state.seen.iter().rev() {
             let (kernel_ns, elapsed_ns) =
-                (open.kernel_ns + std::mem::take(&mut interval_ns), counted_since_ns(open.start_ns));
+                (open.kernel_ns, state.counted(seen_ns).saturating_sub(state.counted(open.start_ns)));
             if elapsed_ns < min_elapsed_ns.max(1) {
                 continue;
             }
@@ -231,6 +243,9 @@ impl State {
         if outcome == Outcome::Unrecorded || end_ns < self.counted_ns.start || open.start_ns >= self.counted_ns.end {
             return;
         }
+        if self.seen.last().is_some_and(|innermost| open.start_ns <= innermost.start_ns) {
+            self.seen.retain(|seen| (seen.depth, seen.start_ns) != (open.depth, open.start_ns));
+        }
         let (start_ns, thread, site) = (self.counted(open.start_ns), self.thread, self.site(operator));
         let is_call = outcome == Outcome::Call && start_ns == open.start_ns;
         let (count, duration_ns) = (u64::from(is_call), self.counted(end_ns).saturating_sub(start_ns));
@@ -320,6 +335,23 @@ mod tests {
         assert_eq!(thread.read(0..u64::MAX), [(0, 0, 0), (1, 40, 40)]);
         thread.end(0, 175);
         assert_eq!(thread.read(0..u64::MAX), [(1, 75, 15), (1, 40, 40)]);
+    }
+
+    #[test]
+    fn an_operator_that_outlasts_a_stop_stays_listed_with_its_time_until_then() {
+        let (mut thread, mut list) = (Thread::new(), Vec::new());
+        thread.begin(0, 100);
+        thread.begin(1, 110);
+        thread.read(0..u64::MAX);
+        thread.1.see(150, &mut thread.2);
+        thread.end(1, 160);
+        thread.0.push(|| Transition::End { depth: 0, outcome: Outcome::Unrecorded, time_ns: 900 });
+        assert_eq!(thread.read(0..u64::MAX), [(0, 0, 0), (1, 50, 50)]);
+        thread.1.list(150, 0, &mut thread.2.totals, &mut list);
+        assert!(matches!(
+            list[..],
+            [Unfinished { elapsed_ns: 50, work: UnfinishedWork::Operator { kernel: Some((_, 10)), .. }, .. }]
+        ));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use std::time::Duration;
 use format::records::Span;
 use format::run::unix_ns;
 use guest::clock::monotonic_ns;
+use guest::fork;
 use guest::panic_guard::{lock, lock_within};
 
 use crate::Recorder;
@@ -157,11 +158,14 @@ impl Recorder {
     pub(crate) fn rest(&'static self, rest: Rest, active_since_ns: u64) {
         let Some(_switching) = lock_within(&self.process().switching, SWITCH_TIMEOUT) else { return };
         if self.activity_ns().0 == active_since_ns {
-            self.process().rest.store(rest);
-            if self.is_open() != (rest == Rest::Awake) {
-                self.switch(rest == Rest::Awake, monotonic_ns());
-            }
-            self.sources.iter().for_each(|source| source.on_following());
+            // A child would find a framework's locks held, or the window open and its callbacks gone.
+            fork::guarded(|| {
+                self.process().rest.store(rest);
+                if self.is_open() != (rest == Rest::Awake) {
+                    self.switch(rest == Rest::Awake, monotonic_ns());
+                }
+                self.sources.iter().for_each(|source| source.on_following());
+            });
         }
     }
 

@@ -196,6 +196,10 @@ fn place(
         (Some(mark), _) if mark.span.contains(collective.call_ns) => {
             Some((Segment::Step(mark.number), lost_start && begun == 1))
         }
+        // The edges of the ranks' windows differ, so a position outside a whole step says nothing.
+        _ if timeline.scaled_to_ns.is_some() => {
+            collective.number.filter(|&number| usable.allow(number)).map(|number| (Segment::Numbered(number), false))
+        }
         (Some(mark), _) => Some((Segment::After(mark.number), false)),
         (None, Some(first)) => Some((Segment::Before(first.number), true)),
         (None, None) => {

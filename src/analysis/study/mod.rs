@@ -96,8 +96,13 @@ impl Study {
             let stepped = own_steps.iter().map(|step| step.span).reduce(Interval::hull);
             let span = if selection.step.is_some() { stepped } else { stepped.or_else(|| extent(timeline)) };
             let pauses = timeline.pauses.iter().copied().collect();
-            let intervals = IntervalSet::from_iter(span.filter(|_| !is_helper[process]).map(|span| span.within(times)))
-                .without(&pauses);
+            let spans = match timeline.scaled_to_ns {
+                // Each window begins and ends with a part of a step.
+                Some(_) if !own_steps.is_empty() => own_steps.iter().map(|step| step.span).collect(),
+                _ => Vec::from_iter(span),
+            };
+            let spans = spans.into_iter().filter(|_| !is_helper[process]).map(|span| span.within(times));
+            let intervals = IntervalSet::from_iter(spans).without(&pauses);
             let breakdown = intervals.parts().map(|part| activity.breakdown(part)).sum();
             periods.push(Period { breakdown, unseen_ns: unseen_ns(timeline, &intervals), intervals });
             steps.extend(own_steps.into_iter().filter(|step| times.contains(step.mark.span.start_ns)));

@@ -28,7 +28,8 @@ impl Period {
     /// Returns half a period's time on each side. A loop fetches its first batch before its first step, and saves its last
     /// checkpoint after its last.
     pub(crate) fn unix_margins(&self, timeline: &Timeline) -> IntervalSet {
-        let Some(hull) = self.unix_intervals(timeline).hull() else { return IntervalSet::default() };
+        let hull = self.unix_intervals(timeline).hull().filter(|_| timeline.scaled_to_ns.is_none());
+        let Some(hull) = hull else { return IntervalSet::default() };
         let ns = self.intervals.total_ns() / 2;
         let before = timeline.is_whole.then(|| Interval::between(hull.start_ns.saturating_sub(ns), hull.start_ns));
         before.into_iter().chain([Interval::lasting(hull.end_ns, ns)]).collect()

@@ -2,9 +2,12 @@
 
 use format::reader::Recording;
 use format::records::{Key, ScalingRow, Sums, VARIANCE_UNIT_NS};
-use profile::{Profile, Scaling};
+use profile::{Interval, Kernel, Launches, Profile, Scaling, Timeline, Work};
 
 use super::rows::Rows;
+
+/// A first window that is no longer than this is the one that every process begins with.
+const WARM_UP_NS: u64 = 2_000_000_000;
 
 /// Adds the errors, and takes out what the windows cannot tell. Call it once the launches have their rows.
 pub fn add_scaling(profile: &mut Profile, rows: &Rows) {
@@ -21,7 +24,29 @@ pub fn add_scaling(profile: &mut Profile, rows: &Rows) {
     profile.quality.note(Scaling::NOTE);
 }
 
-pub fn scaling_of(recording: &Recording) -> Option<Scaling> {
+/// Marks the time of which the windows would give a false picture. The timeline must be sorted.
+pub fn fit_timeline(timeline: &mut Timeline, recording: &Recording, launches: &[Launches]) {
+    let Some(scaling) = scaling_of(recording) else { return };
+    (timeline.scaled_to_ns, timeline.is_whole) = (Some(scaling.covered_ns), false);
+    // Most blocks came and went between the windows.
+    timeline.memory.clear();
+    timeline.pauses.sort_by_key(|pause| pause.start_ns);
+    // A program's start would weigh far more than the windows after it.
+    if let Some(first) = timeline.pauses.first_mut().filter(|pause| pause.start_ns <= WARM_UP_NS) {
+        first.start_ns = 0;
+    }
+    // As a window opens, a device may still be at work that was launched before it.
+    let is_on_host = |row: u32| matches!(&launches[row as usize].work, Work::Kernel(it) if it.file == Kernel::CPU_FILE);
+    let on_devices = Vec::from_iter(timeline.work.iter().filter(|event| !is_on_host(event.launches)));
+    let mut launched_ns = Vec::from_iter(on_devices.iter().filter_map(|it| Some((it.submit_ns?, it.span.start_ns))));
+    launched_ns.sort_unstable();
+    for pause in &timeline.pauses {
+        let next = launched_ns.get(launched_ns.partition_point(|&(submit_ns, _)| submit_ns < pause.end_ns));
+        timeline.unseen.extend(next.map(|&(_, start_ns)| Interval::between(pause.end_ns, start_ns)));
+    }
+}
+
+fn scaling_of(recording: &Recording) -> Option<Scaling> {
     let row = |row| recording.totals.iter().find(|(key, _)| *key == Key::Scaling(row)).map(|&(_, sums)| sums);
     let Sums { count: windows, ns: recorded_ns, .. } = row(ScalingRow::Windows)?;
     let [covered, total, variance, doubt] =

@@ -213,16 +213,11 @@ impl TimelineBuilder<'_> {
         count_from(origin_ns, &mut timeline);
         timeline.origin_unix_ns = recording.process.start_unix_ns.saturating_sub(first_launch_ns - origin_ns);
         timeline.origin_monotonic_ns = Some(origin_ns);
-        timeline.scaled_to_ns = super::scaling::scaling_of(recording).map(|scaling| scaling.covered_ns);
-        if timeline.scaled_to_ns.is_some() {
-            // Most blocks came and went between the windows.
-            timeline.memory.clear();
-        }
         timeline.is_whole = recording.timeline_is_whole
-            && timeline.scaled_to_ns.is_none()
             && recording.damage.is_none()
             && recording.totals.iter().all(|(key, _)| *key != Key::Loss(Loss::DroppedRecords));
         timeline.sort();
+        super::scaling::fit_timeline(&mut timeline, recording, &profile.launches);
         timeline.backward_links = backward_links(&timeline, &rows);
 
         let window = extent.map(|(span, events)| TimelineWindow {

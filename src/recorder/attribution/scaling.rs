@@ -1,6 +1,6 @@
 //! Scales the totals of short windows to the time that they stand for, and works out how far off that may be.
 //!
-//! Each window lies at random in its cycle, so its sums times the cycle's length over its own are unbiased. With one
+//! Each window lies at random in its cycle, so its sums times the cycle's length over its own are right on average. With one
 //! window in a cycle, the variance comes from the differences between neighbouring windows, which overstates it a little.
 
 use format::records::{Key, ScalingRow, Sums, VARIANCE_UNIT_NS};

@@ -83,7 +83,9 @@ impl Tracer {
         if self.has_tried.load(Ordering::Acquire) || !recorder().is_selected() {
             return;
         }
-        match (recorder().settings().options.get::<MsptiUse>() == MsptiUse::Auto).then(open) {
+        // MSPTI gives no times for the kernels that are queued as it stops, which may be most of a short window's.
+        let options = &recorder().settings().options;
+        match (options.get::<MsptiUse>() == MsptiUse::Auto && options.overhead.is_none()).then(open) {
             Some(Ok(mspti)) => {
                 // The window may switch tracing on as soon as `mspti` is set, so the exit handler comes first.
                 exit::before_runtime_teardown(on_exit);

@@ -66,7 +66,5 @@ pub fn with_workers(scene: &Scene, mut item: Advice) -> Advice {
 }
 
 fn time_of_workers(scene: &Scene) -> Vec<Spent> {
-    let (window, samples) =
-        (scene.window.hull().unwrap_or_default(), busy_samples(scene.context.profile, scene.context.process));
-    samples.into_iter().filter_map(|sample| sample.within(window)).map(|sample| scene.sampled(sample)).collect()
+    scene.in_window(busy_samples(scene.context.profile, scene.context.process).into_iter())
 }

@@ -153,10 +153,20 @@ impl<'s, 'a> Scene<'s, 'a> {
         };
         let own =
             timeline.samples.iter().filter(|sample| context.profile.sampled[sample.row as usize].thread == thread);
-        let window = scene.window.hull().unwrap_or_default();
-        scene.wall = own.filter_map(|sample| sample.within(window)).map(|sample| scene.sampled(sample)).collect();
+        scene.wall = scene.in_window(own.copied());
         scene.at_stake = stretches.map_or_else(|| scene.wall.clone(), |stretches| scene.idle(stretches));
         scene
+    }
+
+    /// With a budget, the host is sampled in the pauses too.
+    pub fn in_window(&self, samples: impl Iterator<Item = HostSample>) -> Vec<Spent> {
+        let parts = Vec::from_iter(self.window.parts());
+        let inside = samples.flat_map(|sample| {
+            let first = parts.partition_point(|part| part.end_ns < sample.unix_span.start_ns);
+            let touched = parts[first..].iter().take_while(move |part| part.start_ns <= sample.unix_span.end_ns);
+            touched.filter_map(move |&part| sample.within(part))
+        });
+        inside.map(|sample| self.sampled(sample)).collect()
     }
 
     pub fn mark_savers(&mut self, savers: BTreeSet<Site>) {
