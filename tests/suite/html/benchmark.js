@@ -4,7 +4,7 @@ import { statSync } from "node:fs";
 import { cpus, loadavg } from "node:os";
 import { addressOf, launchChromium, output } from "./browser.js";
 
-const ROUNDS = 7;
+const [ROUNDS, MAX_WRITING_S] = [7, 4];
 const [run, file] = process.argv.slice(2);
 
 const startMs = performance.now();
@@ -20,6 +20,7 @@ console.log(
   `${report.view.total} launches, ${inSteps} of them in the timeline's ${report.steps.length} steps, from ${stacks} distinct stacks`,
 );
 console.log(`${(statSync(file).size / 1e6).toFixed(1)} MB, written in ${writingS.toFixed(1)} s`);
+console.log(`Written in under ${MAX_WRITING_S} s: ${writingS < MAX_WRITING_S ? "met" : "missed"}`);
 
 const browser = await launchChromium();
 /** @type {{what: string, ms: number, processorMs: number}[]} */
