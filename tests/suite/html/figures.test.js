@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { WIDE, check, checkOnSharedData, files, fixture, open, shared, tab } from "./cases.js";
-import { assertShows, go, openPage, rowsOf, textOf, tileOf } from "./reading.js";
+import { assertShows, go, openGraph, openItem, openPage, rowsOf, textOf, tileOf } from "./reading.js";
 import { launch, rankTrace, span, writeTrace } from "./traces.js";
 
 /** @param {string} id */
@@ -26,7 +26,7 @@ check("a kernel has one share on every page, which counts transfers and no wait 
   assert.deepEqual(await legendOf("kernels"), ["gemm60.0%", "norm20.0%", "Transfers and other work20.0%"]);
   await tab.getByLabel("Search kernels").fill("norm");
   assert.deepEqual((await legendOf("kernels")).slice(0, 2), ["norm20.0%", "Not found by the search60.0%"]);
-  await tab.getByRole("link", { name: "norm" }).click();
+  await openItem(tab.getByRole("link", { name: "norm" }));
   assert.deepEqual([await tileOf(tab, "Device time"), await tileOf(tab, "Share")], ["200.00 µs", "20.0%"]);
 });
 
@@ -47,6 +47,7 @@ check("a late rank is the same one in the advice, the verdict, the table and the
   await tab.setViewportSize({ width: 900, height: 700 });
   assert.match(await textOf(tab, "[data-rule=late-rank]"), /wait for rank 1/);
   await tab.locator("[data-rule=late-rank] a").click();
+  await tab.locator("main[data-page=ranks]").waitFor();
   assert.match(await textOf(tab, "#ranks header"), /Rank 1 is late: it came last to 4 of 4 .* waited 24\.00 ms/);
   assert.deepEqual(
     (await rowsOf(tab, "ranks")).map((row) => [row.whose, row.late_calls, row.delay_ns]),
@@ -65,6 +66,7 @@ check("a late rank is the same one in the advice, the verdict, the table and the
     assert.equal(await textOf(tab, ".cells [role=status]"), told);
   }
   await tab.keyboard.press("Enter");
+  await tab.locator(".flame").waitFor();
   assert.equal(await textOf(tab, ".duration"), "Step 0 of rank 0 lasted 10.00 ms. Waiting: 6.00 ms.");
   await tab.setViewportSize(WIDE);
 });
@@ -74,7 +76,7 @@ check("replicas of one rank each have their own row and graph", async () => {
   await openPage(tab, "Distributed");
   const rows = await rowsOf(tab, "ranks");
   assert.equal(new Set(rows.map((row) => row.whose)).size, 2);
-  await tab.locator("#ranks tbody a").nth(1).click();
+  await openGraph(tab.locator("#ranks tbody a").nth(1));
   await tab.getByRole("searchbox").fill("gemm");
   assert.ok((await textOf(tab, ".matched")).includes(rows[1].compute_ns));
 });
@@ -128,7 +130,7 @@ check("without source, each place for source says why it has none", async () => 
     const overview = await textOf(tab, "main");
     for (const part of ["secret", "(as it is now) secret"])
       assert.equal(overview.includes(part), flags[0] === "--source=.");
-    await tab.locator(".ranking a").first().click();
+    await openGraph(tab.locator(".ranking a").first());
     assert.match(await textOf(tab, ".detail"), detail);
   }
   const report = await open("report", fixture("split"), "--no-source");

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { check, checkOnSharedData, fixture, open, shared, tab } from "./cases.js";
-import { assertShows, go, openPage, textOf } from "./reading.js";
+import { assertShows, go, openGraph, openPage, textOf } from "./reading.js";
 import { launch, span, writeTrace } from "./traces.js";
 
 /** @import { Json } from "./reading.js" */
@@ -131,7 +131,7 @@ function twoCallersTrace(file, addUs) {
 
 check("a line's link marks it under all its callers, and without the lines that it calls", async () => {
   await open("report", twoCallersTrace("lines.json", 300));
-  await tab.locator(".ranking a", { hasText: "model.py:5" }).click();
+  await openGraph(tab.locator(".ranking a", { hasText: "model.py:5" }));
   assert.equal(await textOf(tab, ".mark output"), "600.00 µs, 75.0% of all");
   await tab.getByRole("button", { name: "Launches" }).click();
   assert.equal(await textOf(tab, ".mark output"), "2, 50.0% of all");
@@ -146,7 +146,7 @@ check("advice on host code marks only the time that nothing explains", async () 
   assert.ok(report.advice.some((/** @type {Json} */ item) => item.rule === "host-code"));
   await assertLinks(3);
   await go(tab, { page: "overview" });
-  await tab.locator("[data-rule=host-code] a").click();
+  await openGraph(tab.locator("[data-rule=host-code] a"));
   assert.match(await textOf(tab, ".mark output"), /^40\.00 ms, 8\d\.\d% of all/);
 });
 
@@ -156,7 +156,7 @@ check("a diff's link marks one operator, and the headline names the inputs and l
   assertShows(await textOf(tab, ".tiles dd.note"), diff.span_ns.before);
   await openPage(tab, "Operators");
   assert.deepEqual(await tab.locator("#operators td a").allTextContents(), ["aten::add", "aten::addmm"]);
-  await tab.getByRole("table").getByRole("link", { name: "aten::add", exact: true }).click();
+  await openGraph(tab.getByRole("table").getByRole("link", { name: "aten::add", exact: true }));
   assert.match(await textOf(tab, ".mark output"), /^600\.00 µs → 300\.00 µs/);
   await go(tab, { page: "overview" });
   await assertLinks(7);

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { check, fixture, open, tab } from "./cases.js";
-import { choice, drag, go, openPage, rowsOf, textOf } from "./reading.js";
+import { choice, drag, go, openItem, openPage, rowsOf, textOf } from "./reading.js";
 import { assertGraph } from "./tour.js";
 import { launch, span, writeTrace } from "./traces.js";
 
@@ -42,7 +42,7 @@ check(
     await tab.getByLabel("Steps").fill(step);
     await openPage(tab, "Operators");
     assert.match(await textOf(tab, ".ignored"), new RegExp(`narrowed to step ${step}\\. This page is not`));
-    await tab.locator("#operators tbody a").first().click();
+    await openItem(tab.locator("#operators tbody a").first());
     await openPage(tab, "Heat map");
     await assertGraph(tab, [input, "--view", "launches", "--step", step]);
 
@@ -55,7 +55,7 @@ check(
 
     await openPage(tab, "Kernels");
     await tab.getByRole("button", { name: "Clear" }).click();
-    await tab.locator("#kernels tbody a").first().click();
+    await openItem(tab.locator("#kernels tbody a").first());
     await openPage(tab, "Flame graph");
     await assertGraph(tab, [input, "--view", "launches"]);
   },
@@ -76,9 +76,9 @@ check("Tab goes on from the first new row, and Back returns to the row that was 
   for (const leave of [() => tab.goBack(), () => tab.getByRole("link", { name: "All kernels" }).click()]) {
     await row.scrollIntoViewIfNeeded();
     const box = await row.boundingBox();
-    await row.click();
-    await tab.locator(".headline.item").waitFor();
+    await openItem(row);
     await leave();
+    await tab.locator("#kernels").waitFor();
     assert.deepEqual(await row.boundingBox(), box);
     assert.equal(await textOf(tab, ":focus"), "kernel_150");
   }

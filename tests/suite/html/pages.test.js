@@ -16,6 +16,8 @@ import {
   clickFrame,
   drag,
   go,
+  openGraph,
+  openItem,
   openPage,
   paintedShare,
   rowsOf,
@@ -78,7 +80,7 @@ check("a recording from an H200 goes from the widest tower to a line's stalls", 
 check("a kernel's own source stands beside its instructions", async () => {
   const report = await open("report", fixture("split"));
   await openPage(tab, "Kernels");
-  await tab.locator("#lines tbody a").nth(1).click();
+  await openItem(tab.locator("#lines tbody a").nth(1));
   assert.equal((await textOf(tab, ".listing .marked code")).trim(), report.lines[1].text);
   assertShows(await textOf(tab, ".listing .marked .samples"), report.lines[1].samples);
   await tab.locator(".listing button.row", { has: tab.locator(`.gutter:text-is("${report.lines[0].line}")`) }).click();
@@ -103,7 +105,7 @@ check("a PyTorch recording has steps, operators, modules and memory", async () =
     (await rowsOf(tab, "operators")).map((row) => Number(row.calls)),
     calls,
   );
-  await tab.getByRole("link", { name: "aten::addmm", exact: true }).click();
+  await openItem(tab.getByRole("link", { name: "aten::addmm", exact: true }));
   await assertTable(tab, "stacks", found.find((/** @type {Json} */ row) => row.name === "aten::addmm").stacks);
 
   await openPage(tab, "Memory");
@@ -126,8 +128,7 @@ check("a PyTorch recording has steps, operators, modules and memory", async () =
   assert.ok((await blocks()) < total(report.memory.lifetimes, "blocks"));
 
   await openPage(tab, "Overview");
-  await tab.locator(".columns a").nth(1).click();
-  await tab.locator(".flame").waitFor();
+  await openGraph(tab.locator(".columns a").nth(1));
   await assertGraph(tab, [input, "--step", String(report.steps[1].step)]);
 });
 
@@ -169,11 +170,11 @@ checkOnSharedData("a finding in a V100's trace leads to its evidence", async () 
   const report = await open("report", input);
   const savingOf = (/** @type {string} */ rule) =>
     report.advice.find((/** @type {Json} */ item) => item.rule === rule).saving_ns;
-  await tab.locator("[data-rule=mixed-precision] a").click();
+  await openGraph(tab.locator("[data-rule=mixed-precision] a"));
   // Its products run one after another, so they take as long as they could save.
   assertShows(await textOf(tab, ".mark output"), savingOf("mixed-precision"));
   await tab.goBack();
-  await tab.locator("[data-rule=data-loader] a").click();
+  await openGraph(tab.locator("[data-rule=data-loader] a"));
   const view = await assertGraph(tab, [input, "--view", "idle"]);
   const frame = view.frames.find((/** @type {Json} */ other) => other.name.startsWith("enumerate(DataLoader)"));
   assertShows(await textOf(tab, ".mark output"), frame.total);
@@ -228,7 +229,7 @@ checkOnSharedData("an Ascend trace has its cores, its calls and the pipe that bo
 
   const kernel = report.kernels.find((/** @type {Json} */ row) => row.pipes?.length > 1);
   await openPage(tab, "Kernels");
-  await tab.getByRole("link", { name: kernel.name, exact: true }).click();
+  await openItem(tab.getByRole("link", { name: kernel.name, exact: true }));
   assertShows(await textOf(tab, ".pipes b"), kernel.pipes[0].busy_share);
   assert.ok((await textOf(tab, ".pipes .name")).startsWith(`${kernel.bound_pipe} `));
 
@@ -263,7 +264,7 @@ checkOnSharedData("a diff has the figures of its JSON", async () => {
     );
   }
   await openPage(tab, "Overview");
-  await tab.locator(".card", { hasText: "Kernels and transfers" }).locator(".changes a").first().click();
+  await openGraph(tab.locator(".card", { hasText: "Kernels and transfers" }).locator(".changes a").first());
   for (const [selector, change] of [
     [".total", diff.view.total],
     [".mark output", diff.kernels[0].total_ns],

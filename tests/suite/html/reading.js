@@ -48,6 +48,21 @@ export async function openPage(tab, title) {
   await tab.locator("nav a[aria-current]", { hasText: title }).waitFor();
 }
 
+/**
+ * Clicks a link to a graph, and waits for the graph. The old page stays for a moment after a click.
+ * @param {import("playwright-core").Locator} link
+ */
+export async function openGraph(link) {
+  await link.click();
+  await link.page().locator("main[data-page=flame]").waitFor();
+}
+
+/** The same for a link to one kernel or operator. @param {import("playwright-core").Locator} link */
+export async function openItem(link) {
+  await link.click();
+  await link.page().locator(".headline.item").waitFor();
+}
+
 /** As following a link does. @param {Tab} tab @param {Record<string, string | number>} choices */
 export async function go(tab, choices) {
   const fragment = `#${new URLSearchParams(Object.entries(choices).map(([key, value]) => [key, String(value)]))}`;
