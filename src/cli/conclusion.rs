@@ -93,7 +93,7 @@ fn conclude(folder: &Path, run: &Run, ending: Ending, sources: Option<Sources>) 
     let no_graph = |error: anyhow::Error| format!("no flame graph: {error:#}");
     let concluded = || -> Result<Vec<String>> {
         let lock = RunFolder(folder).lock()?;
-        let mut drawing = Drawing::load(folder, run, Some(RunSummary::new(SUMMARY_ROWS)))?;
+        let mut drawing = Drawing::with_summary(folder, run, RunSummary::new(SUMMARY_ROWS))?;
         // The graph is written and dropped first, so that it does not depend on the analysis, nor add to its memory.
         let graph = drawing.take_graph();
         let is_of_host = matches!(graph, Ok((View::Wall, _)));

@@ -2,7 +2,7 @@
 
 use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -29,29 +29,36 @@ pub trait BatchSink {
     /// Returns an error to end the loading.
     fn check_deadline(&self) -> Result<()>;
 
-    /// Receives the timeline of each process that has steps, if the caller is [`Caller::Command`].
+    /// Receives the timeline of each process that has steps, if the caller is [`Caller::COMMAND`].
     fn add_timeline(&mut self, process: &Process, timeline: &dyn StreamedTimeline);
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Caller {
-    Command,
+#[derive(Clone, Copy)]
+pub struct Caller {
+    may_run_tools: bool,
+    progress: fn(&[PathBuf]) -> Progress,
+}
+
+impl Caller {
+    pub const COMMAND: Self = Self {
+        may_run_tools: true,
+        progress: |paths| Progress::with_bar(paths.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum()),
+    };
     /// The program must not see a child process of ours, so no tool is run. No timeline is read either.
-    ProfiledProgram,
+    pub const PROFILED_PROGRAM: Self = Self { may_run_tools: false, progress: |_| Progress::default() };
 }
 
 /// Loads the recordings of a folder. Only those of `run`, the caller's own, get their source fingerprinted.
 ///
 /// This calls no importer, so the importers and SQLite stay out of the library that is loaded into programs.
 pub fn load_in_batches(folder: &Path, run: &Run, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
-    let may_run_tools = caller == Caller::Command;
-    let mut first = Loader::new(may_run_tools);
-    first.add_run_folder(folder, run, sink)?;
+    let mut first = Loader::new(caller.may_run_tools);
+    first.add_run_folder(folder, run, caller, sink)?;
     if first.kernel_names.needs_reload {
         sink.start_again();
-        let mut second = Loader::new(may_run_tools);
+        let mut second = Loader::new(caller.may_run_tools);
         second.kernel_names = first.kernel_names;
-        second.add_run_folder(folder, run, sink)?;
+        second.add_run_folder(folder, run, caller, sink)?;
     }
     Ok(())
 }
@@ -64,12 +71,11 @@ fn is_made_in(run: &Run, path: &Path, recording: &Recording) -> bool {
 }
 
 impl Loader {
-    fn add_run_folder(&mut self, folder: &Path, run: &Run, sink: &mut impl BatchSink) -> Result<()> {
+    fn add_run_folder(&mut self, folder: &Path, run: &Run, caller: Caller, sink: &mut impl BatchSink) -> Result<()> {
         let name = folder.display();
         let paths = RunFolder(folder).data_files().with_context(|| name.to_string())?;
         ensure!(!paths.is_empty(), "{name}: the folder has no .{RECORDING_EXTENSION} file: {NO_LAUNCHES}");
-        let total_bytes = || paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
-        let progress = Progress::new(self.may_run_tools.then(total_bytes));
+        let progress = (caller.progress)(&paths);
         for path in &paths {
             sink.check_deadline()?;
             let outcome = self.add_in_parts(path, run, &progress, sink);

@@ -112,7 +112,7 @@ fn of_folder(folder: &Path) -> Result<Vec<Item>> {
 fn unsupported_in_folder(path: &Path) -> Option<Error> {
     let is_data =
         [".csv", ".db", ".sqlite"].iter().any(|ending| file_name(path).trim_end_matches(".gz").ends_with(ending));
-    let read = || read(&Item::File(path.into()), &|_| true, Needs::Totals, &Progress::new(None)).err();
+    let read = || read(&Item::File(path.into()), &|_| true, Needs::Totals, &Progress::default()).err();
     unsupported::by_name(path).or_else(|| (is_data && path.is_file()).then(read)?.filter(Error::is::<Unsupported>))
 }
 

@@ -38,7 +38,7 @@ pub fn load_ranks(paths: &[impl AsRef<Path>], wants_rank: WantsRank, needs: Need
     folders.clone().for_each(|folder| RunFolder(folder).await_last_samples());
     let _locks = Vec::from_iter(folders.take(MAX_LOCKED_FOLDERS).map(|folder| RunFolder(folder).pin_recordings()));
     let inputs = inputs::list(paths)?;
-    let progress = Progress::new(Some(inputs.iter().map(|input| input.item.bytes()).sum()));
+    let progress = Progress::with_bar(inputs.iter().map(|input| input.item.bytes()).sum());
     parallel::in_order(
         &inputs,
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
@@ -91,7 +91,7 @@ pub struct Loader {
     pub profile: Profile,
     binaries: Binaries,
     pub kernel_names: KernelNames,
-    /// This is false inside a profiled program, where the loader starts no child process and draws no progress bar.
+    /// This is false inside a profiled program, where the loader starts no child process.
     pub may_run_tools: bool,
     /// Holds the processes that are loaded, so that a recording that is named twice counts once.
     processes: HashSet<(String, u32, u64, bool)>,

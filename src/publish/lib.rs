@@ -50,9 +50,12 @@ pub struct Drawing {
 }
 
 impl Drawing {
-    /// Only the command gives a `summary` to fill. The caller holds the folder's lock.
-    pub fn load(folder: &Path, run: &Run, summary: Option<RunSummary>) -> Result<Self> {
-        let caller = if summary.is_some() { Caller::Command } else { Caller::ProfiledProgram };
+    /// Loads a run for the command. The caller holds the folder's lock.
+    pub fn with_summary(folder: &Path, run: &Run, summary: RunSummary) -> Result<Self> {
+        Self::load(folder, run, Caller::COMMAND, Some(summary))
+    }
+
+    fn load(folder: &Path, run: &Run, caller: Caller, summary: Option<RunSummary>) -> Result<Self> {
         let (deadline, (graph, programs, quality)) = (Instant::now() + DRAW_TIMEOUT, Default::default());
         let mut drawing = Self { folder: folder.into(), deadline, graph, programs, quality, summary };
         load_in_batches(folder, run, caller, &mut drawing)?;
@@ -124,7 +127,7 @@ pub fn draw_if_last(folder: &Path, run: &Run) {
         };
         let mut due = finished()?.filter(|times| times.iter().any(|&time| time >= drawn_at));
         while let Some(times) = due {
-            let mut drawing = Drawing::load(folder, run, None)?;
+            let mut drawing = Drawing::load(folder, run, Caller::PROFILED_PROGRAM, None)?;
             drawing.quality.notes.iter().for_each(log::once);
             let graph = drawing.take_graph()?;
             log::info(format_args!("wrote {}", drawing.write(graph)?.display()));
@@ -147,7 +150,7 @@ pub fn draw_now(folder: &Path, run: &'static Run) -> Result<PathBuf, Refusal> {
     let folder = folder.to_owned();
     let drawn = done_within(DRAW_TIMEOUT, move || {
         let _lock = RunFolder(&folder).lock()?;
-        let mut drawing = Drawing::load(&folder, run, None)?;
+        let mut drawing = Drawing::load(&folder, run, Caller::PROFILED_PROGRAM, None)?;
         let graph = match drawing.take_graph() {
             Ok(graph) => graph,
             Err(error) => return anyhow::Ok(Err(Refusal::NoData(error.to_string()))),

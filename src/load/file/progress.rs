@@ -14,26 +14,34 @@ use indicatif::{ProgressBar, ProgressStyle};
 const BAR_DELAY: Duration = Duration::from_millis(500);
 const TEMPLATE: &str = "aiflame: reading {wide_bar} {bytes} of {total_bytes}";
 
+#[derive(Default)]
 pub struct Progress {
-    /// The total is `None` if no bar is to be drawn.
-    total_bytes: Option<u64>,
+    bar: Option<Bar>,
     read_bytes: AtomicU64,
-    start: Instant,
-    /// The bar draws only on a terminal, and clears itself when it is dropped.
-    bar: OnceLock<ProgressBar>,
     is_cancelled: AtomicBool,
 }
 
+struct Bar {
+    total_bytes: u64,
+    /// This hides indicatif from the library, which would otherwise have every process load libm for it.
+    draw: Box<dyn Fn(u64) + Sync>,
+}
+
 impl Progress {
-    pub fn new(total_bytes: Option<u64>) -> Self {
-        watchdog::add_input(total_bytes.unwrap_or(0));
-        Self {
-            total_bytes,
-            read_bytes: 0.into(),
-            start: Instant::now(),
-            bar: OnceLock::new(),
-            is_cancelled: false.into(),
-        }
+    /// The bar draws only on a terminal, and clears itself when it is dropped.
+    pub fn with_bar(total_bytes: u64) -> Self {
+        watchdog::add_input(total_bytes);
+        let (start, bar) = (Instant::now(), OnceLock::new());
+        let new_bar = move || {
+            let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
+            ProgressBar::new(total_bytes).with_style(style)
+        };
+        let draw = Box::new(move |read_bytes| {
+            if start.elapsed() > BAR_DELAY {
+                bar.get_or_init(new_bar).set_position(read_bytes);
+            }
+        });
+        Self { bar: Some(Bar { total_bytes, draw }), ..Self::default() }
     }
 
     pub fn watch<R>(&self, source: R) -> ProgressReader<'_, R> {
@@ -45,17 +53,11 @@ impl Progress {
     }
 
     fn advance(&self, bytes: u64) {
+        let Some(Bar { total_bytes, draw }) = &self.bar else { return };
         let read_bytes = self.read_bytes.fetch_add(bytes, Relaxed) + bytes;
         // A pipe's size is not known beforehand, so its bytes are reported to the watchdog as they arrive.
-        watchdog::add_input(
-            self.total_bytes.map_or(0, |total_bytes| read_bytes.saturating_sub(total_bytes).min(bytes)),
-        );
-        let Some(total_bytes) = self.total_bytes.filter(|_| self.start.elapsed() > BAR_DELAY) else { return };
-        let new_bar = || {
-            let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
-            ProgressBar::new(total_bytes).with_style(style)
-        };
-        self.bar.get_or_init(new_bar).set_position(read_bytes);
+        watchdog::add_input(read_bytes.saturating_sub(*total_bytes).min(bytes));
+        draw(read_bytes);
     }
 }
 
