@@ -19,7 +19,7 @@ RIVAL, GENERATOR = Path(__file__).with_name("traces_rival.py"), Path(__file__).w
 RIVALS = ["torch-tb-profiler", "HolisticTraceAnalysis"]
 OPERATORS, STACKS, RANK = "a100_async_flows_rank3.json.gz", "mi300_resnet_ddp_stack.json.gz", "two_ranks/rank0.json.gz"
 
-MIN_SPEEDUP, MAX_MEMORY_SHARE = 10, 1 / 3
+MIN_SPEEDUP, MAX_MEMORY_SHARE = 30, 1 / 3
 LARGE_BYTES, MAX_LARGE_SECONDS, MAX_LARGE_MB = 2 << 30, 30, 2000
 RANKS, MAX_GROWTH_FOR_A_RANK = [16, 64, 256], 1.25
 MAX_REFUSAL_SECONDS = 2
@@ -64,7 +64,8 @@ class Bench:
         speedup = min(cost.seconds for cost in theirs) / ours.seconds
         cpu_speedup = min(cost.cpu_seconds for cost in theirs) / ours.cpu_seconds
         share = ours.peak_mb / min(cost.peak_mb for cost in theirs)
-        self.judge(speedup >= MIN_SPEEDUP, f"{speedup:.1f} times as fast ({cpu_speedup:.1f} by CPU time), of 10")
+        speed = f"{speedup:.1f} times as fast ({cpu_speedup:.1f} by CPU time), of {MIN_SPEEDUP}"
+        self.judge(speedup >= MIN_SPEEDUP, speed)
         self.judge(share <= MAX_MEMORY_SHARE, f"{share:.2f} of the memory, of a third")
 
     def large(self) -> None:

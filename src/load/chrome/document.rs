@@ -6,7 +6,9 @@ use crate::file::WantsRank;
 use crate::file::limits;
 use crate::file::source::Source;
 use crate::file::unsupported::{NoTrace, Unsupported};
-use crate::json::{DeviceProperties, DistributedInfo, Event, JsonReader, Raw, UnexpectedEnd, first_value};
+use crate::json::{
+    DeviceProperties, DistributedInfo, Event, EventScanner, JsonReader, Raw, UnexpectedEnd, first_value, with_chunks,
+};
 use crate::trace::records::Trace;
 use profile::Capabilities;
 
@@ -14,8 +16,12 @@ type AddEvent<'a> = &'a mut dyn FnMut(&mut Trace, &Event) -> Result<()>;
 
 /// Reads a trace, and passes each event to `add`. It stops after one event if the header names an unwanted rank.
 pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut Trace, add: AddEvent) -> Result<()> {
+    with_chunks(source, |next_chunk| read_text(JsonReader::new(next_chunk), file_name, wants_rank, trace, add))
+}
+
+fn read_text(text: JsonReader, file_name: &str, wants_rank: WantsRank, trace: &mut Trace, add: AddEvent) -> Result<()> {
     let earlier_events = trace.events;
-    let mut document = Document { text: JsonReader::new(source), trace, add, is_trace: false, wants_rank };
+    let mut document = Document { text, scanner: EventScanner::default(), trace, add, is_trace: false, wants_rank };
     let outcome = document.read();
     if document.is_unwanted() {
         return Ok(());
@@ -47,6 +53,7 @@ pub fn read(source: Source, file_name: &str, wants_rank: WantsRank, trace: &mut 
 
 struct Document<'a, 's> {
     text: JsonReader<'s>,
+    scanner: EventScanner,
     trace: &'a mut Trace,
     add: AddEvent<'a>,
     is_trace: bool,
@@ -104,14 +111,20 @@ impl Document<'_, '_> {
         self.read_list([b'[', b']'], |document| {
             // This error only stops the reading. `read` sees that the rank is unwanted, and drops it.
             ensure!(document.trace.events != 1 || !document.is_unwanted());
-            let Self { text, trace, add, is_trace, .. } = document;
-            limits::EVENTS.check_rate(trace.events + 1, |events| text.source.projected(events))?;
+            let Self { text, scanner, trace, add, is_trace, .. } = document;
+            limits::EVENTS.check_rate(trace.events + 1, |events| text.projected(events))?;
             let mut add = |event: &Event| {
                 *is_trace |= event.phase.non_null().is_some();
                 ensure!(*is_trace, "the list does not begin with an event");
                 add(trace, event)
             };
-            text.take(|text| first_value(text).map(|(event, length)| (add(&event), length)))
+            text.take(|text| {
+                let mut event = Event::default();
+                match scanner.scan(text, &mut event) {
+                    Some(length) => Ok((add(&event), length)),
+                    None => first_value(text).map(|(event, length)| (add(&event), length)),
+                }
+            })
         })
     }
 }

@@ -9,7 +9,7 @@ use super::limits;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// The `Take`'s limit counts down from `u64::MAX`, which gives the number of bytes read.
-type Counted<'a> = Take<&'a mut dyn BufRead>;
+type Counted<'a> = Take<&'a mut (dyn BufRead + Send)>;
 
 enum Stream<'a> {
     Plain(Counted<'a>),
@@ -19,11 +19,22 @@ enum Stream<'a> {
 pub struct Source<'a> {
     stream: Stream<'a>,
     /// The size is 0 for a pipe.
-    file_bytes: u64,
+    pub file_bytes: u64,
+}
+
+/// Says how many times as long a file is as the part that has been read.
+#[derive(Clone, Copy, Default)]
+pub struct Projection(f64);
+
+impl Projection {
+    /// Extrapolates a count to the end of the file, at its rate so far.
+    pub fn of(self, count: u64) -> u64 {
+        (count as f64 * self.0.max(1.0)) as u64
+    }
 }
 
 impl<'a> Source<'a> {
-    pub fn new(file: &'a mut dyn BufRead, file_bytes: u64) -> anyhow::Result<Self> {
+    pub fn new(file: &'a mut (dyn BufRead + Send), file_bytes: u64) -> anyhow::Result<Self> {
         limits::TEXT_BYTES.check(file_bytes)?;
         let is_gzip = file.fill_buf()?.starts_with(GZIP_MAGIC);
         let file = file.take(u64::MAX);
@@ -31,14 +42,13 @@ impl<'a> Source<'a> {
         Ok(Self { stream, file_bytes })
     }
 
-    /// Extrapolates a count to the end of the file, at its rate so far.
-    pub fn projected(&self, count: u64) -> u64 {
+    pub fn projection(&self) -> Projection {
         let file = match &self.stream {
             Stream::Plain(file) => file,
             Stream::Gzip(decoder) => decoder.get_ref(),
         };
         let taken_bytes = (u64::MAX - file.limit()).max(1);
-        (count as f64 * (self.file_bytes as f64 / taken_bytes as f64).max(1.0)) as u64
+        Projection(self.file_bytes as f64 / taken_bytes as f64)
     }
 }
 
@@ -73,7 +83,7 @@ impl<'a> From<Source<'a>> for Limited<'a> {
 
 impl Read for Limited<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let within = limits::TEXT_BYTES.check_rate(self.read_bytes, |bytes| self.source.projected(bytes));
+        let within = limits::TEXT_BYTES.check_rate(self.read_bytes, |bytes| self.source.projection().of(bytes));
         within.map_err(|error| io::Error::other(format!("{error} after {} bytes", self.read_bytes)))?;
         self.source.read(buffer).inspect(|&bytes| self.read_bytes += bytes as u64)
     }

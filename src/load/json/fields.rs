@@ -14,12 +14,19 @@ pub struct Raw<'a>(pub &'a str);
 
 impl<'de> Deserialize<'de> for Raw<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = <&RawValue>::deserialize(deserializer)?.get();
-        Ok(Self(if text == "null" { "" } else { text }))
+        Ok(Self::of_value(<&RawValue>::deserialize(deserializer)?.get()))
     }
 }
 
 impl<'a> Raw<'a> {
+    pub(super) fn of_value(text: &'a str) -> Self {
+        Self(if text == "null" { "" } else { text })
+    }
+
+    fn as_raw(&mut self) -> Option<&mut Self> {
+        Some(self)
+    }
+
     pub fn non_null(self) -> Option<Self> {
         (!self.0.is_empty()).then_some(self)
     }
@@ -50,7 +57,10 @@ impl<'a> Raw<'a> {
     /// Converts microseconds digit by digit, since a double cannot hold the nanoseconds since 1970. It saturates.
     pub fn nanoseconds(self) -> Option<i64> {
         let exact = || {
-            let (whole, fraction) = self.unquoted().split_once('.').unwrap_or((self.unquoted(), ""));
+            let text = self.unquoted();
+            // A loop is quicker than `split_once` on so few bytes.
+            let point = text.bytes().position(|byte| byte == b'.');
+            let (whole, fraction) = point.map_or((text, ""), |at| (&text[..at], &text[at + 1..]));
             let digit = |place| fraction.as_bytes().get(place).map_or(0, |digit| i64::from(digit - b'0'));
             let whole_us = whole.parse::<u64>().ok().filter(|_| fraction.bytes().all(|byte| byte.is_ascii_digit()))?;
             let fraction_ns = digit(0) * 100 + digit(1) * 10 + digit(2) + i64::from(digit(3) >= 5);
@@ -67,11 +77,37 @@ impl<'a> Raw<'a> {
 #[derive(serde::Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// Numbers the fields of a struct, so that a key that recurs need only be looked up once.
+pub(super) trait Object<'a> {
+    fn place_of(key: &str) -> u8;
+
+    /// Returns `None` for a field that is unknown, or is an object.
+    fn raw_at(&mut self, place: u8) -> Option<&mut Raw<'a>>;
+}
+
 /// Defines a struct of JSON fields. Unlike serde's derive, it lets a key appear twice, as Kineto's keys can.
 macro_rules! object {
     ($name:ident, $expected:literal { $($field:ident: $type:ident = $key:pat,)* }) => {
         #[derive(Default)]
         pub struct $name<'a> { $(pub $field: $type<'a>,)* }
+
+        const _: () = {
+            #[allow(non_camel_case_types)]
+            enum Place { $($field,)* Other }
+
+            impl<'a> Object<'a> for $name<'a> {
+                #[inline]
+                fn place_of(key: &str) -> u8 {
+                    (match key { $($key => Place::$field,)* _ => Place::Other }) as u8
+                }
+
+                #[inline(always)]
+                fn raw_at(&mut self, place: u8) -> Option<&mut Raw<'a>> {
+                    $(if place == Place::$field as u8 { return self.$field.as_raw(); })*
+                    None
+                }
+            }
+        };
 
         impl<'de> Deserialize<'de> for $name<'de> {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -163,6 +199,12 @@ object!(Arguments, "an event's arguments" {
     nested_ns: Raw = "nested ns",
     waits: Raw = "waits",
 });
+
+impl<'a> Arguments<'a> {
+    fn as_raw(&mut self) -> Option<&mut Raw<'a>> {
+        None
+    }
+}
 
 object!(DeviceProperties, "a device's properties" {
     id: Raw = "id",

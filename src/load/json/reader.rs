@@ -1,16 +1,12 @@
 //! Reads JSON of any length, one value at a time, through a sliding window.
 
-use std::io::{ErrorKind, Read};
-
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use xxhash_rust::xxh3::Xxh3Default;
 
+use super::chunks::{CHUNK_BYTES, Chunk, NextChunk};
 use super::repair::repair;
 use crate::file::limits;
-use crate::file::source::Source;
 
-const CHUNK_BYTES: usize = 128 << 10;
 /// At least this much is buffered when a value begins, so most values fit and no number is cut short.
 const LOOKAHEAD_BYTES: usize = 4 << 10;
 
@@ -20,12 +16,9 @@ const LOOKAHEAD_BYTES: usize = 4 << 10;
 pub struct UnexpectedEnd;
 
 pub struct JsonReader<'a> {
-    pub source: Source<'a>,
-    decoder: encoding_rs::Decoder,
-    chunk: Vec<u8>,
-    read_bytes: u64,
-    hasher: Xxh3Default,
-    has_ended: bool,
+    next_chunk: NextChunk<'a>,
+    /// The window ends with this chunk's text.
+    chunk: Chunk,
     window: String,
     /// This many bytes of the window have been consumed.
     taken: usize,
@@ -53,19 +46,9 @@ pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<
 }
 
 impl<'a> JsonReader<'a> {
-    /// The text is read as UTF-8, unless a byte-order mark says otherwise.
-    pub fn new(source: Source<'a>) -> Self {
-        Self {
-            source,
-            decoder: encoding_rs::UTF_8.new_decoder(),
-            chunk: Vec::with_capacity(CHUNK_BYTES),
-            read_bytes: 0,
-            hasher: Xxh3Default::new(),
-            has_ended: false,
-            window: String::new(),
-            taken: 0,
-            window_start: Position { line: 1, column: 1 },
-        }
+    pub fn new(next_chunk: NextChunk<'a>) -> Self {
+        let window_start = Position { line: 1, column: 1 };
+        Self { next_chunk, chunk: Chunk::default(), window: String::new(), taken: 0, window_start }
     }
 
     pub fn position(&self) -> String {
@@ -74,7 +57,12 @@ impl<'a> JsonReader<'a> {
     }
 
     pub fn checksum(&self) -> u64 {
-        self.hasher.digest()
+        self.chunk.checksum
+    }
+
+    /// Extrapolates a count to the end of the file, at its rate so far.
+    pub fn projected(&self, count: u64) -> u64 {
+        self.chunk.projection.of(count)
     }
 
     fn rest(&self) -> &str {
@@ -83,15 +71,15 @@ impl<'a> JsonReader<'a> {
 
     /// Returns the next byte that is not white space. A zero ends the text: a crash leaves zeros for unwritten data.
     pub fn peek(&mut self) -> Result<u8> {
-        let read_before_bytes = self.read_bytes;
+        let read_before_bytes = self.chunk.read_bytes;
         loop {
             let rest = self.rest().trim_ascii_start();
             let (next, rest_bytes) = (rest.bytes().next(), rest.len());
             self.taken = self.window.len() - rest_bytes;
-            if rest_bytes >= LOOKAHEAD_BYTES || self.has_ended {
+            if rest_bytes >= LOOKAHEAD_BYTES || self.chunk.is_last {
                 return next.filter(|&byte| byte != 0).ok_or_else(|| UnexpectedEnd.into());
             }
-            limits::BLANK_BYTES.check(self.read_bytes - read_before_bytes)?;
+            limits::BLANK_BYTES.check(self.chunk.read_bytes - read_before_bytes)?;
             self.slide()?;
         }
     }
@@ -124,7 +112,7 @@ impl<'a> JsonReader<'a> {
                     }
                 }
             }
-            ensure!(!self.has_ended, UnexpectedEnd);
+            ensure!(!self.chunk.is_last, UnexpectedEnd);
             limits::VALUE_BYTES.check(self.rest().len() as u64)?;
             self.slide()?;
         };
@@ -139,17 +127,12 @@ impl<'a> JsonReader<'a> {
         self.window.drain(..std::mem::take(&mut self.taken));
         let free_bytes = (limits::VALUE_BYTES.max as usize).saturating_sub(self.window.len());
         let wanted = self.window.len().min(free_bytes).max(CHUNK_BYTES);
-        self.chunk.clear();
-        match self.source.by_ref().take(wanted as u64).read_to_end(&mut self.chunk) {
-            Ok(bytes) => self.has_ended = bytes < wanted,
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.has_ended = true,
-            Err(error) => return Err(error.into()),
+        let wanted_bytes = self.chunk.read_bytes + wanted as u64;
+        while self.chunk.read_bytes < wanted_bytes && !self.chunk.is_last {
+            (self.next_chunk)(&mut self.chunk)?;
+            limits::TEXT_BYTES.check_rate(self.chunk.read_bytes, |bytes| self.projected(bytes))?;
+            self.window.push_str(&self.chunk.text);
         }
-        self.read_bytes += self.chunk.len() as u64;
-        self.hasher.update(&self.chunk);
-        limits::TEXT_BYTES.check_rate(self.read_bytes, |bytes| self.source.projected(bytes))?;
-        self.window.reserve(self.decoder.max_utf8_buffer_length(self.chunk.len()).unwrap_or_default());
-        _ = self.decoder.decode_to_string(&self.chunk, &mut self.window, self.has_ended);
         Ok(())
     }
 }

@@ -27,7 +27,7 @@ pub struct Database {
 
 impl Database {
     /// `file` must be open at the start of `path`.
-    pub fn open(path: &Path, file: &mut dyn BufRead, file_bytes: u64) -> Result<Self> {
+    pub fn open(path: &Path, file: &mut (dyn BufRead + Send), file_bytes: u64) -> Result<Self> {
         let start = file.fill_buf()?;
         ensure!(unpacked_start(start).starts_with(MAGIC), "this is not an SQLite database");
         let log_of = |path: &Path| PathBuf::from(OsString::from_iter([path.as_os_str(), "-wal".as_ref()]));
@@ -107,7 +107,7 @@ fn private_folder() -> Result<TempDir> {
     folder.context("cannot make a temporary folder for a copy of the database")
 }
 
-fn copy(file: &mut dyn BufRead, file_bytes: u64, to: &Path) -> Result<u64> {
+fn copy(file: &mut (dyn BufRead + Send), file_bytes: u64, to: &Path) -> Result<u64> {
     Ok(io::copy(&mut Limited::from(Source::new(file, file_bytes)?), &mut File::create_new(to)?)?)
 }
 
