@@ -61,8 +61,9 @@ pub fn for_each_part<'a>(
     let busy: IntervalSet = work.iter().map(|event| event.span).collect();
     let unseen = Vec::from_iter(IntervalSet::from_iter(timeline.unseen.iter().copied()).parts().zip(0..));
 
+    let mut after = 0;
     for gap in period.parts().flat_map(|part| busy.gaps(part)).filter(|_| !work.is_empty()) {
-        let after = work.partition_point(|event| event.span.start_ns < gap.end_ns);
+        after += work[after..].iter().take_while(|event| event.span.start_ns < gap.end_ns).count();
         let (previous, next) = (work[..after].last().copied(), work.get(after).copied());
         let mut now_ns = gap.start_ns;
         while now_ns < gap.end_ns {

@@ -95,11 +95,39 @@ pub(crate) fn idle_of(
     work: &[&WorkEvent],
     period: &IntervalSet,
     steps: &[(Interval, u64)],
-    mut stretches: &[Stretch],
+    stretches: &[Stretch],
 ) -> Vec<Idle> {
+    let mut sums = IndexMap::<_, (u64, GapStats), FxBuildHasher>::default();
+    for_each_idle(profile, device, work, period, steps, stretches, |key, ns| {
+        let (sum_ns, gaps) = sums.entry(key).or_default();
+        gaps.add(GapStats::one(ns));
+        *sum_ns += ns;
+    });
+    let mut rows = IdleRows::new(profile, device);
+    sums.into_iter().map(|(key, (ns, gaps))| Idle { ns, gaps, ..rows.empty(key) }).collect()
+}
+
+/// The moments that agree in this belong to one [`Idle`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct IdleKey {
+    charge: Charge,
+    /// The work that ended the gap has this row of launches.
+    next: Option<u32>,
+    pub step: Option<u64>,
+}
+
+/// Visits the lengths that [`idle_of`] adds up, in order of time.
+pub(crate) fn for_each_idle(
+    profile: &Profile,
+    device: usize,
+    work: &[&WorkEvent],
+    period: &IntervalSet,
+    steps: &[(Interval, u64)],
+    mut stretches: &[Stretch],
+    mut visit: impl FnMut(IdleKey, u64),
+) {
     let origin_ns = profile.processes[profile.devices[device].process].timeline.origin_unix_ns;
     let span_of = |stretch: &Stretch| stretch.unix_span.counted_from(origin_ns);
-    let mut sums = IndexMap::<_, (u64, GapStats), FxBuildHasher>::default();
     for_each_part(profile, device, work, period, |Part { span, charge, next, .. }| {
         let mut now_ns = span.start_ns;
         while now_ns < span.end_ns {
@@ -112,30 +140,42 @@ pub(crate) fn idle_of(
             };
             let (step, step_until_ns) = span_at(steps, now_ns);
             let ns = span.end_ns.min(step_until_ns).min(charge_until_ns) - now_ns;
-            let (sum_ns, gaps) = sums.entry((charge, next.map(|next| next.launches), step)).or_default();
-            gaps.add(GapStats::one(ns));
-            (*sum_ns, now_ns) = (*sum_ns + ns, now_ns + ns);
+            visit(IdleKey { charge, next: next.map(|next| next.launches), step }, ns);
+            now_ns += ns;
         }
     });
+}
 
-    let mut shared = FxHashMap::default();
-    let rows = sums.into_iter().map(|((charge, launches, step), (ns, gaps))| {
-        let launches = launches.map(|launches| &profile.launches[launches as usize]);
+/// Makes the rows of one device.
+pub(crate) struct IdleRows<'a> {
+    profile: &'a Profile,
+    device: usize,
+    /// The key has the stacks before and after a moment, and that of its range.
+    shared: FxHashMap<[Option<StackId>; 3], shared_frames::SharedFrames>,
+}
+
+impl<'a> IdleRows<'a> {
+    pub fn new(profile: &'a Profile, device: usize) -> Self {
+        Self { profile, device, shared: FxHashMap::default() }
+    }
+
+    /// Returns a key's row, without any time.
+    pub fn empty(&mut self, IdleKey { charge, next, step }: IdleKey) -> Idle {
+        let launches = next.map(|launches| &self.profile.launches[launches as usize]);
         let (cause, stack, thread) = match charge {
             Charge::Sampled { stack, thread } => (Cause::Sampled, Some(stack), Some(thread as usize)),
             Charge::Host { stack, thread, .. } => (Cause::Host, Some(stack), Some(thread as usize)),
             Charge::Unknown { before, after, range, thread } => {
-                let new = || shared_frames::of(&profile.stacks, before, after, range);
-                let shared = *shared.entry((before, after, range)).or_insert_with(new);
+                let new = || shared_frames::of(&self.profile.stacks, before, after, range);
+                let shared = *self.shared.entry([before, after, range]).or_insert_with(new);
                 (Cause::Unknown { before, after, function: shared.function }, shared.stack, thread)
             }
             Charge::Latency => (Cause::Latency, launches.map(|row| row.stack), launches.and_then(|row| row.thread)),
             Charge::Other(cause) => (cause, None, None),
         };
         let next = launches.map(|row| (row.work.clone(), row.stream));
-        Idle { device, thread, step, cause, stack, next, ns, gaps }
-    });
-    rows.collect()
+        Idle { device: self.device, thread, step, cause, stack, next, ns: 0, gaps: GapStats::default() }
+    }
 }
 
 /// Says what the samples show of a device's gaps in each of the sets of Unix time, which must not overlap. The result is

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
+use super::host_nodes::HostNodes;
 use super::step_samples::StepSamples;
 use super::{Frames, View};
 use crate::common::{add_to, apportion, has_only_operators, is_wait};
@@ -62,8 +63,7 @@ pub struct Builder<'a> {
     frames: Frames,
     pub graph: FlameGraph,
     programs: FxHashMap<RootKey, Node>,
-    /// This caches the node of each host stack under each program's node.
-    pub hosts: FxHashMap<(Node, StackId), Node>,
+    pub hosts: HostNodes,
     /// If it is there, each weight of an instruction is noted in it, with its node and its index among the samples.
     pub instruction_weights: Option<Vec<(Node, usize, u64)>>,
     /// A hidden frame maps to `None`.
@@ -74,7 +74,8 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(study: &'a Study, frames: Frames, graph: FlameGraph) -> Self {
-        let (programs, hosts, host_labels, work_labels) = Default::default();
+        let (programs, host_labels, work_labels) = Default::default();
+        let hosts = HostNodes::new(&study.profile.stacks);
         Self { study, frames, graph, programs, hosts, instruction_weights: None, host_labels, work_labels }
     }
 
@@ -301,14 +302,15 @@ impl<'a> Builder<'a> {
     pub fn host(&mut self, roots: RootKey, stack: StackId) -> Node {
         let (stacks, program) = (&self.study.profile.stacks, self.program(roots));
         let new: Vec<_> =
-            stacks.with_callers(stack).take_while(|&stack| !self.hosts.contains_key(&(program, stack))).collect();
-        let mut node = stacks.with_callers(stack).nth(new.len()).map_or(program, |known| self.hosts[&(program, known)]);
+            stacks.with_callers(stack).take_while(|&stack| self.hosts.get(program, stack).is_none()).collect();
+        let known = new.last().map_or(Some(stack), |&outermost| stacks.caller(outermost));
+        let mut node = known.and_then(|known| self.hosts.get(program, known)).unwrap_or(program);
         for stack in new.into_iter().rev() {
             if let Some((label, line)) = self.host_label(stacks.leaf_id(stack)) {
                 node = self.graph.labelled_child(Some(node), label);
                 line.into_iter().for_each(|line| self.graph.set_line_id(node, line));
             }
-            self.hosts.insert((program, stack), node);
+            self.hosts.insert(program, stack, node);
         }
         node
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod builder;
 mod host;
+mod host_nodes;
 pub mod sliced;
 mod step_samples;
 

@@ -8,14 +8,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::builder::{Builder, RootKey, with_remainder};
 use super::step_samples::{Part, StepSamples};
 use super::{Frames, View};
 use crate::common::{add_to, has_only_operators, is_wait};
 use crate::flame_graph::{FlameGraph, Node, Style};
-use crate::idle::{Idle, idle_of};
+use crate::idle::{IdleRows, for_each_idle};
 use crate::study::Study;
 use crate::study::selection::Root;
 use crate::timeline::devices::work_by_device;
@@ -114,11 +114,13 @@ impl<'a> SlicedGraph<'a> {
 
         let Slicer { builder, series, views, .. } = slicer;
         let mut stacks = vec![None; builder.graph.frames().len()];
-        for (&(_, stack), node) in &builder.hosts {
+        let mut distinct = FxHashSet::default();
+        for (stack, node) in builder.hosts.all() {
             stacks[node.index()] = Some(stacks[node.index()].unwrap_or(stack).min(stack));
+            distinct.insert(study.profile.stacks.leaf_id(stack));
         }
         let host_frames = stacks.into_iter().map(|stack| Some(study.profile.stacks.leaf(stack?))).collect();
-        let distinct = BTreeSet::from_iter(builder.hosts.keys().map(|&(_, stack)| study.profile.stacks.leaf_id(stack)));
+        let distinct = BTreeSet::from_iter(distinct);
         let distinct_frames = distinct.into_iter().map(|frame| study.profile.stacks.frame(frame)).collect();
         Self { tree: builder.graph, host_frames, distinct_frames, series, views }
     }
@@ -182,9 +184,16 @@ impl DurationSeries {
         add_to(self.wholes_ns.entry(key).or_default(), ns);
     }
 
-    fn add_slice(&mut self, key: RowKey, (cell, step): (Option<u64>, Option<u64>), ns: u64) {
-        let row = self.wholes_ns.get_index_of(&key);
-        self.slices.extend(cell.zip(row).map(|(cell, row)| Slice { cell, step, row, amounts: [ns, 0, 0] }));
+    fn add_slice(&mut self, key: RowKey, place: (Option<u64>, Option<u64>), ns: u64) {
+        self.add_to_row(self.wholes_ns.get_index_of(&key), place, ns);
+    }
+
+    fn add_to_row(&mut self, row: Option<usize>, (cell, step): (Option<u64>, Option<u64>), ns: u64) {
+        let Some((cell, row)) = cell.zip(row) else { return };
+        match self.slices.last_mut().filter(|last| (last.cell, last.step, last.row) == (cell, step, row)) {
+            Some(last) => add_to(&mut last.amounts[NS], ns),
+            None => self.slices.push(Slice { cell, step, row, amounts: [ns, 0, 0] }),
+        }
     }
 }
 
@@ -349,12 +358,17 @@ impl Slicer<'_, '_> {
             let pieces = grid.map_or(Vec::new(), |grid| pieces(study, grid, process));
             let numbered = Vec::from_iter(pieces.iter().map(|&(span, _)| span).zip(0..));
             let (period, stretches) = (&study.periods[process].intervals, &study.stretches[device]);
-            for idle in idle_of(profile, device, &work, period, &numbered, stretches) {
-                let Some((span, step)) = idle.step.map(|piece| pieces[piece as usize]) else { continue };
-                let idle = Idle { step: self.as_root(step), ..idle };
-                let key = RowKey::at(process, self.builder.charged_for(&idle), idle.stack);
-                times.add_slice(key, (self.cell_at(process, span.start_ns), step), idle.ns);
-            }
+            // A key recurs in many cells, and finding its row takes several lookups in large tables.
+            let (mut idle_rows, mut rows) = (IdleRows::new(profile, device), FxHashMap::default());
+            for_each_idle(profile, device, &work, period, &numbered, stretches, |mut key, ns| {
+                let Some((span, step)) = key.step.map(|piece| pieces[piece as usize]) else { return };
+                key.step = self.as_root(step);
+                let row = *rows.entry(key).or_insert_with(|| {
+                    let idle = idle_rows.empty(key);
+                    times.wholes_ns.get_index_of(&RowKey::at(process, self.builder.charged_for(&idle), idle.stack))
+                });
+                times.add_to_row(row, (self.cell_at(process, span.start_ns), step), ns);
+            });
         }
         self.add_times(View::Idle, times, grid.is_some());
     }
