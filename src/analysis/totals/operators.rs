@@ -131,6 +131,9 @@ impl Eq for Shapes<'_> {}
 
 /// Merges stacks that differ only in library frames. The first such stack represents them all.
 pub fn by_name_and_stack(profile: &Profile) -> Vec<((&str, StackId), OperatorCost)> {
+    if profile.operators.is_empty() {
+        return Vec::new();
+    }
     let (stacks, mut firsts) = (&profile.stacks, FxHashMap::default());
     let alike = stacks.fold(|caller: Option<&Option<StackId>>, stack| {
         let caller = caller.copied().flatten();
