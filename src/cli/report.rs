@@ -1,6 +1,7 @@
 //! `aiflame report`.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -74,7 +75,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut profile = arguments.input.load(&arguments.paths, needs)?;
     profile.source_folders.clone_from(&arguments.source);
     let view = arguments.view.unwrap_or(View::default_for(&[&profile]));
-    let study = Study { peak_flags: arguments.peaks.clone(), ..Study::of(profile, selection.clone())? };
+    // The process is about to exit, which is quicker than freeing each row.
+    let study =
+        ManuallyDrop::new(Study { peak_flags: arguments.peaks.clone(), ..Study::of(profile, selection.clone())? });
     if format == Format::Html {
         return write_page(&study, arguments).map(|()| ExitCode::SUCCESS);
     }
@@ -107,6 +110,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             let is_answered = format == Format::Json || !table.rows(&document).is_empty();
             ensure!(is_answered, "there is no data for the table {name}. {description}");
             output::write_to(file, &arguments.paths, |output| format.write_table(table, &document, output))?
+        }
+        None if format == Format::Json => {
+            let write =
+                |output: &mut dyn io::Write| Ok(json::write(&ManuallyDrop::new(json::document(report)), output)?);
+            output::write_to(file, &arguments.paths, write)?
         }
         None => {
             output::write_to(file, &arguments.paths, |output| format.write_extent(report, extent(arguments), output))?

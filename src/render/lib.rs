@@ -66,7 +66,7 @@ impl Format {
                 html::Page::of(study, &html::Options { view, frames: None, source, inputs: Vec::new() })?
                     .write(output)?
             }
-            Self::Json => writeln!(output, "{:#}", json::document(report))?,
+            Self::Json => json::write(&json::document(report), output)?,
             Self::Pprof => pprof::write(report, pprof::unix_span(study, view), output)?,
             Self::Chrome => {
                 let export = chrome::Export::of(&study.profile)?;

@@ -24,6 +24,7 @@ use self::tree::TreeFrame;
 use crate::common::Report;
 use crate::json;
 use analysis::advice::advice;
+use analysis::common::both;
 use analysis::diff::Diff;
 use analysis::flame_graph::FlameGraph;
 use analysis::study::Study;
@@ -50,7 +51,7 @@ pub struct Page {
 impl Page {
     pub fn of(study: &Study, options: &Options) -> Result<Self> {
         let grid = Grid::of(&study.profile);
-        let sliced = SlicedGraph::of(study, grid.as_ref());
+        let (advice, sliced) = both(|| advice(study), || SlicedGraph::of(study, grid.as_ref()));
         let mut views = sliced.views.iter().map(|layer| layer.view);
         let wanted = options.view.or(study.is_only_sampled.then_some(View::Wall));
         let view = match views.find(|&view| wanted.is_none_or(|chosen| chosen == view)) {
@@ -85,7 +86,6 @@ impl Page {
             "losses": Value::from_iter(study.profile.quality.losses().map(|loss| json!(loss))),
         });
         data["hotLines"] = marks::hot_lines(study, &sliced, view, &mut columns);
-        let advice = advice(study);
         data["adviceRows"] = marks::of_advice(study, advice.as_deref().unwrap_or_default(), &sliced, &mut columns);
         data["tree"] = tree::pack(nodes, &mut columns);
         data["views"] = graph::views(study, &sliced, &steps, &mut columns);
@@ -100,7 +100,7 @@ impl Page {
         data["blocks"] = blocks::blocks(&study.profile, &mut columns);
         (data["filesRead"], data["filesLeftOut"]) = (sources.paths_read(), sources.left_out());
         // The page has the graph itself, and needs no list of its frames.
-        data["report"] = json::document_with(Report { study, view, graph: &FlameGraph::default() }, advice);
+        data["report"] = json::document_with(Report { study, view, graph: &FlameGraph::default() }, || advice);
         data["owners"] = marks::owners(&study.profile, &sliced, &data["report"], &mut columns);
         data["shortNames"] = short_names(&data);
         Ok(Self { data, columns, messages: sources.messages() })

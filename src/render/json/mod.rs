@@ -8,11 +8,14 @@ mod operators;
 mod time;
 mod values;
 
+use std::io::{self, BufWriter, Write};
+
 use serde_json::{Value, json};
 
 use self::values::{object, unless_empty};
 use crate::common::Report;
 use analysis::advice::{Advice, advice};
+use analysis::common::both;
 use analysis::compile::compilations;
 use analysis::distributed::Distributed;
 use analysis::kernels::tensor_cores::TensorCores;
@@ -22,10 +25,24 @@ use analysis::totals::summary::WorkTotals;
 use analysis::totals::unfinished::unfinished;
 
 pub fn document(report: Report) -> Value {
-    document_with(report, advice(report.study))
+    document_with(report, || advice(report.study))
 }
 
-pub(crate) fn document_with(Report { study, view, graph }: Report, advice: Option<Vec<Advice>>) -> Value {
+/// The buffer saves a dynamic call for each token.
+pub fn write(document: &Value, output: &mut dyn Write) -> io::Result<()> {
+    let mut buffered = BufWriter::new(output);
+    serde_json::to_writer_pretty(&mut buffered, document)?;
+    writeln!(buffered)?;
+    buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+}
+
+pub(crate) fn document_with(report: Report, advice: impl FnOnce() -> Option<Vec<Advice>>) -> Value {
+    let (operators, mut document) = both(|| operators::operators(report.study), || without_operators(report, advice()));
+    document["operators"] = operators;
+    document
+}
+
+fn without_operators(Report { study, view, graph }: Report, advice: Option<Vec<Advice>>) -> Value {
     let profile = &study.profile;
     let totals = WorkTotals::of(profile);
     let summary = totals.summary();
@@ -52,7 +69,7 @@ pub(crate) fn document_with(Report { study, view, graph }: Report, advice: Optio
         ("operator_types", kernels::operator_types(profile)),
         ("transfers", Value::from_iter(transfers)),
         ("lines", Value::from_iter(lines)),
-        ("operators", operators::operators(study)),
+        ("operators", Value::Null),
         ("efficiency", efficiency::section(study)),
         ("operator_coverage", json!(Coverage::of(&by_name(profile), summary.device_ns))),
         ("ranges", time::ranges(study)),
