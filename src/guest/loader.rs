@@ -307,13 +307,14 @@ pub fn global_symbol_avma(name: &CStr) -> Option<u64> {
 /// # Safety
 /// The handle must be open, or be `RTLD_DEFAULT` or `RTLD_NEXT`.
 pub(super) unsafe fn look_up(handle: *mut c_void, name: &CStr, version: Option<&CStr>) -> Option<u64> {
-    // SAFETY: both are C strings. dlerror clears an error of ours, which the program must not find.
+    // SAFETY: all are C strings.
     unsafe {
         let found = match version {
             Some(version) => libc::dlvsym(handle, name.as_ptr(), version.as_ptr()),
             None => libc::dlsym(handle, name.as_ptr()),
         };
-        found.is_null().then(|| libc::dlerror());
+        // The program must not find an error of ours. A success clears it, without formatting it as `dlerror` would.
+        found.is_null().then(|| libc::dlsym(libc::RTLD_DEFAULT, c"dlerror".as_ptr()));
         (!found.is_null()).then_some(found as u64)
     }
 }

@@ -1,6 +1,6 @@
 //! Counts the frees of code objects, to tell one from an earlier one at its address where there is no `co_version`.
 
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 type Deallocator = unsafe extern "C-unwind" fn(u64);
 
@@ -8,6 +8,8 @@ const COUNTERS: usize = 1 << 16;
 
 /// Several addresses share a counter. At worst, a stack that has not changed is decoded again.
 static FREES: [AtomicU32; COUNTERS] = [const { AtomicU32::new(0) }; COUNTERS];
+/// Frees before the first question change no answer. Counting them would cost every Python a fault for each page.
+static HAS_BEEN_ASKED: AtomicBool = AtomicBool::new(false);
 static ORIGINAL_DEALLOCATOR: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
@@ -18,6 +20,9 @@ fn frees(code_avma: u64) -> &'static AtomicU32 {
 /// The result differs for any two code objects that have had this address.
 #[inline]
 pub fn generation(code_avma: u64) -> u32 {
+    if !HAS_BEEN_ASKED.load(Ordering::Relaxed) {
+        HAS_BEEN_ASKED.store(true, Ordering::Relaxed);
+    }
     frees(code_avma).load(Ordering::Relaxed)
 }
 
@@ -25,7 +30,9 @@ pub fn generation(code_avma: u64) -> u32 {
 /// The address must be that of `tp_dealloc` in the type of code objects. Call it once.
 pub unsafe fn watch(slot_avma: u64) {
     unsafe extern "C-unwind" fn deallocate(code_avma: u64) {
-        frees(code_avma).fetch_add(1, Ordering::Relaxed);
+        if HAS_BEEN_ASKED.load(Ordering::Relaxed) {
+            frees(code_avma).fetch_add(1, Ordering::Relaxed);
+        }
         // SAFETY: it is the function that the interpreter meant to call.
         unsafe { std::mem::transmute::<usize, Deallocator>(ORIGINAL_DEALLOCATOR.load(Ordering::Acquire))(code_avma) }
     }
