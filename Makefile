@@ -1,4 +1,4 @@
-.PHONY: build install dist dist-build header demo demo-sycl
+.PHONY: build install dist dist-build startup-order header demo demo-sycl
 .PHONY: lint lint-rust lint-layers lint-header lint-python
 .DELETE_ON_ERROR:
 
@@ -41,7 +41,13 @@ dist-build: $(call installed,old-glibc)
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
 		CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS=-Clink-arg=-specs=builtin.specs \
 		CC_x86_64_unknown_linux_gnu=$(DEPS)/old-glibc/bin/x86_64-conda-linux-gnu-gcc \
+		AIFLAME_LINKER_SCRIPT=$(CURDIR)/cbindings/startup.ld \
 		CARGO_PROFILE_RELEASE_STRIP=true $(MAKE) build CARGO_TARGET_DIR=target/old-glibc BUILD=$(DIST_BUILD)
+
+# Run this when the code at load or exit has changed, or Rust has. It needs Valgrind.
+startup-order: build $(call installed,jsonschema)
+	$(PYTHON) scripts/startup_order.py $(BUILD)/libaiflame.so $(DEPS)/jsonschema/bin/python > target/startup.ld
+	mv target/startup.ld cbindings/startup.ld
 
 dist: dist-build $(call installed,tools)
 	rm -rf target/dist

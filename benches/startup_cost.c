@@ -18,7 +18,7 @@
 
 #include "rounds.h"
 
-enum { RUNS_A_ROUND = 10, MAX_ADDED_US = 1000, MAX_VARIABLES = 4096 };
+enum { RUNS_A_ROUND = 10, MAX_ADDED_US = 600, MAX_VARIABLES = 4096 };
 enum variant { PLAIN, CONTROL, ROOT, CHILD, VARIANTS };
 static const char *const ROLES[VARIANTS] = {[ROOT] = "as the root of a run", [CHILD] = "as a child in a run"};
 static char **environments[VARIANTS];
@@ -127,7 +127,7 @@ int main(int count, char **arguments) {
     show_in("us", "added as the root of a run", added[ROOT]);
     show_in("us", "added as a child in a run", added[CHILD]);
     for (int variant = ROOT; variant <= CHILD; variant++) {
-        printf("Under 1 ms added, %s: %s\n", ROLES[variant], verdict(interval_of(added[variant]), bias, MAX_ADDED_US));
+        printf("Under %d us added, %s: %s\n", MAX_ADDED_US, ROLES[variant], verdict(interval_of(added[variant]), bias, MAX_ADDED_US));
         printf("No thread and no file, %s: %s\n", ROLES[variant], judge_traces(command, variant));
     }
     putchar('\n');

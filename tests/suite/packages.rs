@@ -146,6 +146,8 @@ fn the_tarball_needs_only_an_old_c_library_and_builds_the_c_example() {
         assert!(minors.max().unwrap() <= 17, "{needs}");
         let dynamic = stdout(&succeed(Command::new("readelf").arg("--dynamic").arg(prefix.join(file))));
         assert!(!dynamic.contains("PATH)"), "it would look for libraries where it was built: {dynamic}");
+        let slows_every_start = file.starts_with("lib/") && ["[libm.", "[librt."].iter().any(|it| dynamic.contains(it));
+        assert!(!slows_every_start, "{dynamic}");
     }
     assert_records(&sandbox, &prefix.join("bin/aiflame"));
 
