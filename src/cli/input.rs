@@ -29,6 +29,7 @@ impl Input {
 
     /// Loads the profile of the chosen ranks.
     pub fn load(&self, paths: &[PathBuf], needs: Needs) -> Result<Profile> {
+        reuse_large_blocks();
         let mut profile = load_ranks(paths, &|rank| self.selection.has_rank(rank), needs)?;
         ensure!(!profile.processes.is_empty(), "--rank matches no process. `--table processes` lists their ranks");
         if self.no_source {
@@ -36,4 +37,11 @@ impl Input {
         }
         Ok(profile)
     }
+}
+
+/// glibc unmaps each large block that is freed, until it has seen a larger one go. Every stage of a report would
+/// otherwise fault in new pages. `mallopt` would stop that threshold from rising further.
+fn reuse_large_blocks() {
+    const BLOCK_BYTES: usize = 8 << 20;
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(BLOCK_BYTES)));
 }
