@@ -42,7 +42,7 @@ impl Lengths {
         let (uncovered_ns, mut longer_ns) = (self.0.iter().sum::<f64>() * UNCOVERED_SHARE, 0.0);
         let matters = |&bits: &usize| {
             longer_ns += self.0[bits];
-            longer_ns > uncovered_ns && self.0[bits] >= MIN_CALLS * 2_f64.powi(bits as i32)
+            longer_ns > uncovered_ns && self.0[bits] >= MIN_CALLS * (1_u64 << bits) as f64
         };
         (0..u64::BITS as usize).rev().find(matters).map_or(0, |bits| 1 << bits)
     }
@@ -79,7 +79,7 @@ impl Planner {
         let age_ns = self.age_ns;
         self.age_ns += elapsed_ns;
         if age_ns >= WARM_UP_NS / 2 {
-            let kept = (-(awake_ns as f64) / (4 * self.window_ns()) as f64).exp();
+            let kept = 1.0 / (1.0 + awake_ns as f64 / (4 * self.window_ns()) as f64);
             self.cost_ns = self.cost_ns * kept + cost_ns as f64;
             self.awake_ns = self.awake_ns * kept + awake_ns as f64;
         }
@@ -115,8 +115,8 @@ impl Planner {
             (cost_ns - self.balance_ns / 4.0) / self.share / window_ns as f64
         };
         (self.age_ns >= WARM_UP_NS && cycle_for(window_ns) > 1.0).then_some(())?;
-        let cycle_ns =
-            window_ns << cycle_for(window_ns + lead_ns).clamp(2.0, MAX_WINDOWS_IN_A_CYCLE).log2().round() as u32;
+        let windows = cycle_for(window_ns + lead_ns).clamp(2.0, MAX_WINDOWS_IN_A_CYCLE);
+        let cycle_ns = window_ns << ((windows * std::f64::consts::SQRT_2) as u64).ilog2();
         let first_ns = start_ns / cycle_ns * cycle_ns;
         let mut candidates = [first_ns, first_ns + cycle_ns].into_iter().map(|block_ns| {
             let opens_ns = window_in(block_ns, cycle_ns, window_ns);
