@@ -30,7 +30,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t delivering = PTHREAD_MUTEX_INITIALIZER;
 Client first_client;
 static atomic_uint sessions, buffers_requested;
-static Buffer *newest;
+static Buffer *newest, *completed;
 
 // `complete` relies on this. The other transfers begin as a copy does.
 _Static_assert(offsetof(CUpti_ActivityKernel10, start) == offsetof(CUpti_ActivityMemcpy6, start), "");
@@ -64,8 +64,10 @@ static void complete(Buffer *buffer) {
         client->completed_v2(buffer->memory, buffer->size, buffer->used, &(CUpti_BufferCallbackCompleteInfo){0});
 #endif
     in_buffer_callback--;
-    free(buffer->records);
-    free(buffer);
+    pthread_mutex_lock(&lock);
+    buffer->older = completed;
+    completed = buffer;
+    pthread_mutex_unlock(&lock);
 }
 
 typedef enum { FULL_AND_FINISHED, FINISHED, ALL } Choice;
@@ -92,6 +94,19 @@ static void deliver(Choice choice) {
     pthread_mutex_unlock(&delivering);
 }
 
+// An earlier buffer's memory is used again, or a benchmark would find page faults that depend on the client's heap.
+static Record *take_records(size_t buffer_size) {
+    Record *records = NULL;
+    for (Buffer *spare; !records && (spare = completed); free(spare)) {
+        completed = spare->older;
+        if (spare->size == buffer_size)
+            records = spare->records;
+        else
+            free(spare->records);
+    }
+    return records ?: malloc(buffer_size / sizeof(CUpti_ActivityMemset4) * 2 * sizeof(Record));
+}
+
 static Buffer *request(Client *client) {
     Buffer *buffer = calloc(1, sizeof *buffer);
     buffer->client = client;
@@ -110,7 +125,7 @@ static Buffer *request(Client *client) {
     for (Buffer *other = newest; other; other = other->older)
         REQUIRE(other->memory != buffer->memory, "the buffer is in use");
     memset(buffer->memory, 0xdb, buffer->size);
-    buffer->records = malloc(buffer->size / sizeof(CUpti_ActivityMemset4) * 2 * sizeof(Record));
+    buffer->records = take_records(buffer->size);
     buffer->older = newest;
     return newest = buffer;
 }

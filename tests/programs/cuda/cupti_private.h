@@ -10,8 +10,12 @@ extern atomic_bool has_shut_down;
 #define ENTER() (REQUIRE(driver_phase != FORKED, "called in a forked child"), REQUIRE(!has_shut_down, "called after a fatal error"))
 #define ENTER_WITH_DRIVER() (ENTER(), REQUIRE(driver_phase != TORN_DOWN, "called after the driver's exit handler"))
 
-// NVIDIA's own function, for those that need no driver.
-#define REAL(function) ((__typeof__(&function))real_function(#function))
+// NVIDIA's own function, for those that need no driver. It is looked up once, or a benchmark would measure `dlsym`.
+#define REAL(function)                                                         \
+    ({                                                                         \
+        static void *_Atomic found;                                            \
+        (__typeof__(&function))(found ?: (found = real_function(#function)));  \
+    })
 void *real_function(const char *name);
 
 // The callbacks that this thread is in.
