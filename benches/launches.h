@@ -4,13 +4,14 @@
 #pragma once
 #include "null_driver.h"
 #include "rounds.h"
+#include "stacks.h"
 
 #define UNW_LOCAL_ONLY
 #include <libunwind.h>
 #include <stdbool.h>
 #include <unistd.h>
 
-enum { CHOICES = 8, STACKS = 1 << CHOICES, LAUNCHES = LAPS * STACKS, MAX_LEVELS = 63, MAX_FRAMES = 256 };
+enum { LAUNCHES = LAPS * STACKS, MAX_LEVELS = 63, MAX_FRAMES = 256 };
 
 enum variant { BARE, CONTROL, LIBUNWIND, AIFLAME, VARIANTS };
 static enum variant variant;
@@ -27,24 +28,6 @@ static FRAME void launch(void) {
     }
     LAUNCH_THROUGH(variant == AIFLAME ? layer : &driver, 1000);
 }
-
-// Eight choices between two functions, STRIDE frames apart, make 256 stacks. All have one stack
-// pointer and one leaf, so nothing but their return addresses tells them apart.
-static void left(int depth, long path), right(int depth, long path);
-#define DEFINE_LEVEL(name)                                                \
-    static FRAME void name(int depth, long path) {                        \
-        if (depth == 0)                                                   \
-            launch();                                                     \
-        else if (depth % STRIDE == 0 && path >> (depth / STRIDE - 1) & 1) \
-            right(depth - 1, path);                                       \
-        else                                                              \
-            left(depth - 1, path);                                        \
-    }
-DEFINE_LEVEL(left)
-DEFINE_LEVEL(right)
-
-// Each is one frame. More, up to MAX_LEVELS, make the stacks deeper.
-static int levels = CHOICES * STRIDE;
 
 static void order_stacks(bool is_shuffled) {
     for (int i = 0; i < LAUNCHES; i++)

@@ -1,6 +1,8 @@
 """How many launches a benchmark's runs recorded, and what they lost.
 
-Usage: recorded.py AIFLAME FOLDER
+Usage: recorded.py AIFLAME FOLDER [LAUNCHES]
+
+It fails if nothing was recorded. With LAUNCHES, it fails unless so many were recorded and timed.
 """
 
 import json
@@ -58,4 +60,4 @@ if __name__ == "__main__":
     recorded = Recorded()
     recorded.add(sys.argv[1], Path(sys.argv[2]))
     print(recorded)
-    sys.exit(recorded.has_empty_run)
+    sys.exit(recorded.doubt(int(sys.argv[3])) is not None if sys.argv[3:] else recorded.has_empty_run)

@@ -1,21 +1,21 @@
-# The benchmarks. Each prints its verdicts. ROUNDS=N sets the length of those of `bench-speed`, `bench-asleep`, `bench-host` and `bench-drawing`,
-# and ARGS=--help lists the options of those in Python.
+# The benchmarks. Each prints its verdicts. ROUNDS=N sets the length of those of `bench-speed`, `bench-asleep`, `bench-cuda`, `bench-host` and
+# `bench-drawing`, and ARGS=--help lists the options of those in Python.
 SPEED_BENCHMARKS := $(addprefix bench-,launch threads tinygrad pyopencl pyopencl-fresh empty startup long-run stacks)
-.PHONY: $(SPEED_BENCHMARKS) bench bench-speed bench-asleep bench-drawing bench-host bench-python bench-pytorch bench-stalls bench-traces lint-benches
+.PHONY: $(SPEED_BENCHMARKS) bench bench-speed bench-asleep bench-cuda bench-drawing bench-host bench-python bench-pytorch bench-stalls bench-traces lint-benches
 
 NULL_DRIVER_PROGRAMS := target/launch_cost target/python_cost.so target/scale_worker
 OPENCL_PROGRAMS := target/armed_cost target/empty_worker
 WITH_LIBUNWIND := -I$(CLIENTS)/include $(CLIENTS)/lib/libunwind.so -Wl,-rpath,$(CLIENTS)/lib -ldl -pthread
 
 $(NULL_DRIVER_PROGRAMS): benches/null_driver.h $(POCL)/.done
-target/launch_cost target/python_cost.so: benches/launches.h $(CLIENTS)/.done
+target/launch_cost target/python_cost.so: benches/launches.h benches/stacks.h $(CLIENTS)/.done
 target/launch_cost: BENCH_FLAGS = $(WITH_LIBUNWIND)
 target/python_cost.so: BENCH_FLAGS = -shared -fPIC $(WITH_LIBUNWIND)
 target/scale_worker: BENCH_FLAGS = -ldl
 $(OPENCL_PROGRAMS): tests/programs/common.h $(POCL)/.done
 $(OPENCL_PROGRAMS): BENCH_FLAGS = $(POCL)/lib/libOpenCL.so -Wl,-rpath,$(POCL)/lib
 
-BENCH_PROGRAMS := $(NULL_DRIVER_PROGRAMS) $(OPENCL_PROGRAMS) target/startup_cost
+BENCH_PROGRAMS := $(NULL_DRIVER_PROGRAMS) $(OPENCL_PROGRAMS) target/startup_cost target/cuda_cost
 $(BENCH_PROGRAMS): benches/rounds.h
 $(filter-out %.so,$(BENCH_PROGRAMS)): target/%: benches/%.c
 target/python_cost.so: benches/python_cost.c
@@ -23,8 +23,27 @@ $(BENCH_PROGRAMS):
 	mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(filter %.c,$^) -o $@ $(BENCH_FLAGS) -lm
 
+CUDA := $(DEPS)/cuda/13/nvidia/cu13
+TEST_CUDA := tests/programs/cuda
+SIMULATED := target/simulated-cuda
+CUDA_CC = mkdir -p $(@D) && $(CC) $(CFLAGS) -pthread -isystem $(CUDA)/include $(filter %.c %.so.1,$^) -o $@
+CUDA_HEADERS := $(wildcard $(TEST_CUDA)/*.h) $(call installed,cuda/13)
+
+$(SIMULATED)/libcuda.so.1: $(wildcard $(TEST_CUDA)/driver*.c) $(CUDA_HEADERS)
+	$(CUDA_CC) -shared -fPIC -Wl,-soname,$(@F)
+$(SIMULATED)/libcupti.so.13: $(wildcard $(TEST_CUDA)/cupti*.c) $(SIMULATED)/libcuda.so.1 $(CUDA_HEADERS)
+	$(CUDA_CC) -shared -fPIC -Wl,-soname,$(@F),-Bsymbolic -DREAL_CUPTI='"$(CUDA)/lib/$(@F)"'
+$(SIMULATED)/compile: $(TEST_CUDA)/compile.c $(CUDA_HEADERS)
+	$(CUDA_CC) $(CUDA)/lib/libnvrtc.so.13 -Wl,--disable-new-dtags,-rpath,$(CUDA)/lib
+$(SIMULATED)/kernels.cubin: benches/cuda_kernels.cu $(SIMULATED)/compile
+	$(SIMULATED)/compile $< $@ -arch=sm_90
+$(SIMULATED)/worker: benches/cuda_worker.c benches/cuda_subscriber.h benches/cuda_turns.h benches/rounds.h benches/stacks.h \
+		$(SIMULATED)/libcuda.so.1 $(SIMULATED)/libcupti.so.13
+	$(CUDA_CC) -I$(TEST_CUDA) $(SIMULATED)/libcupti.so.13 -Wl,-rpath,'$$ORIGIN'
+target/cuda_cost: benches/cuda_turns.h
+
 lint: lint-benches
-lint-benches: $(BENCH_PROGRAMS)
+lint-benches: $(BENCH_PROGRAMS) $(SIMULATED)/worker
 
 BENCH_OPTIONS = $(if $(ROUNDS),--rounds $(ROUNDS))
 ON_POCL := OCL_ICD_VENDORS=$(POCL)/etc/OpenCL/vendors POCL_CACHE_DIR=$(DEPS)/kernel-cache
@@ -56,6 +75,10 @@ bench-launch: build target/launch_cost
 bench-threads: build target/launch_cost
 	$(RECORD_BENCH) -- target/launch_cost $(BENCH_OPTIONS) threads
 	@$(SHOW_RECORDED)
+
+bench-cuda: build target/cuda_cost $(SIMULATED)/worker $(SIMULATED)/kernels.cubin
+	PYTHON=$(PYTHON) target/cuda_cost $(BENCH_OPTIONS) eager $(SIMULATED) $(BUILD)/aiflame
+	PYTHON=$(PYTHON) target/cuda_cost $(BENCH_OPTIONS) graph $(SIMULATED) $(BUILD)/aiflame
 
 bench-tinygrad: build $(call installed,intel-opencl pocl models)
 	$(PYTHON_ON_POCL) $(WITH_MODELS) \
