@@ -191,13 +191,15 @@ impl State {
             stall: (state != STATES[0]).then(|| recorder.define(Name(state.into()))),
         });
         let last_drain_ns = std::mem::replace(&mut self.last_drain_ns, until_ns);
+        let late_ns = last_drain_ns.saturating_sub(VISIBLE_AFTER_NS)..last_drain_ns;
         let mut drain = Drain {
             device: card.id,
             since_ns: last_drain_ns.saturating_sub(MAX_SAMPLE_AGE_NS),
             until_ns,
             read_ns: monotonic_ns(),
             samples: FxHashMap::default(),
-            contested: Contested { since_ns: last_drain_ns.saturating_sub(VISIBLE_AFTER_NS), ..Contested::default() },
+            contested: Contested { since_ns: late_ns.start, ..Contested::default() },
+            late_ns,
             is_last: false,
         };
         for (address, counts) in self.histogram.drain() {

@@ -3,10 +3,11 @@
 //! kernel's previous samples.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::shares::Shares;
 use super::totals::Totals;
 use format::records::{CodeLocation, DeviceId, Key, Loss, NameId, SampleKind, Site, Sums};
 
@@ -46,6 +47,8 @@ pub struct Drain {
     pub until_ns: u64,
     /// When the batch was read. The lag varies, so some of its samples may be from after `until_ns`.
     pub read_ns: u64,
+    /// The end of the previous drain's time. Samples of it may have come too late for that drain, and be in this one.
+    pub late_ns: Range<u64>,
     pub samples: FxHashMap<Code, Counts>,
     pub contested: Contested,
     /// No later drain has samples of what ran until now, as after an overflow.
@@ -59,14 +62,6 @@ pub struct Contested {
     pub since_ns: u64,
     /// The same samples, as each code would have them.
     pub samples: FxHashMap<[Code; 2], [Counts; 2]>,
-}
-
-#[derive(Default)]
-struct Shares {
-    by_site: IndexMap<Site, Sums, FxBuildHasher>,
-    last_end_ns: u64,
-    /// Samples lag, so these stay in force until the kernel runs again.
-    were_used: bool,
 }
 
 #[derive(Default)]
@@ -91,6 +86,7 @@ impl DrainMatcher {
         let mut same_device = (0..self.waiting.len()).filter(|&index| self.waiting[index].device == drain.device);
         if let Some(latest) = same_device.nth(MAX_WAITING_DRAINS - 1).and_then(|index| self.waiting.remove(index)) {
             (drain.since_ns, drain.contested.since_ns) = (latest.since_ns, latest.contested.since_ns);
+            drain.late_ns = latest.late_ns;
             for (code, counts) in latest.samples {
                 merge(drain.samples.entry(code).or_default(), counts);
             }
@@ -113,13 +109,13 @@ impl DrainMatcher {
             self.shares.retain(|&(device, _), shares| device != drain.device || shares.last_end_ns >= drain.since_ns);
 
             for (code, counts) in drain.samples {
-                let sites = self.sites_of(drain.device, code);
+                let sites = self.sites_of(drain.device, code, &counts, &drain.late_ns);
                 self.divide(&counts, &sites, totals);
             }
             for (codes, counts) in drain.contested.samples {
                 let owner = self.owner_among(drain.device, codes, drain.contested.since_ns);
-                let sites = owner.map(|index| self.sites_of(drain.device, codes[index])).unwrap_or_default();
-                self.divide(&counts[owner.unwrap_or(0)], &sites, totals);
+                let sites = owner.map(|at| self.sites_of(drain.device, codes[at], &counts[at], &drain.late_ns));
+                self.divide(&counts[owner.unwrap_or(0)], &sites.unwrap_or_default(), totals);
             }
             if drain.is_last {
                 self.shares.retain(|&(device, _), _| device != drain.device);
@@ -157,24 +153,19 @@ impl DrainMatcher {
 
     /// Returns the sites that ran the code, with the running sum of their weights. A kernel whose binary is in doubt
     /// goes by its name, and a function that kernels call goes to the kernels of its binary.
-    fn sites_of(&mut self, device: DeviceId, code: Code) -> Vec<(Site, u64)> {
+    fn sites_of(&mut self, device: DeviceId, code: Code, counts: &Counts, late_ns: &Range<u64>) -> Vec<(Site, u64)> {
         let mut sites = Vec::new();
-        let mut add = |shares: &mut Shares| {
-            shares.were_used = true;
-            for (site, weight_ns) in shares.weights_ns() {
-                sites.push((site, sites.last().map_or(0, |&(_, sum_ns)| sum_ns) + weight_ns));
-            }
-        };
         if let Some(shares) = self.shares.get_mut(&(device, code)) {
-            add(shares);
-            return sites;
-        }
-        let is_launched = self.shares.keys().any(|&(its_device, its)| (its_device, its.name) == (device, code.name));
-        for (&(its_device, its), shares) in &mut self.shares {
-            if its_device == device && if is_launched { its.name == code.name } else { its.binary == code.binary } {
-                add(shares);
+            sites.extend(shares.weights_of_own(counts.values().sum(), late_ns));
+        } else {
+            let is_launched = self.shares.keys().any(|&(at, its)| (at, its.name) == (device, code.name));
+            for (&(at, its), shares) in &mut self.shares {
+                if at == device && if is_launched { its.name == code.name } else { its.binary == code.binary } {
+                    sites.extend(shares.weights());
+                }
             }
         }
+        (1..sites.len()).for_each(|index| sites[index].1 += sites[index - 1].1);
         sites
     }
 
@@ -199,25 +190,6 @@ impl DrainMatcher {
 
 fn merge(merged: &mut Counts, counts: Counts) {
     counts.into_iter().for_each(|(place, count)| *merged.entry(place).or_default() += count);
-}
-
-impl Shares {
-    fn add(&mut self, run: &Run, until_ns: u64) {
-        if std::mem::take(&mut self.were_used) {
-            *self = Self::default();
-        }
-        let ns = run.end_ns.map(|end_ns| end_ns.min(until_ns) - run.start_ns);
-        *self.by_site.entry(run.site).or_default() +=
-            Sums { count: 1, timed: ns.is_some().into(), ns: ns.unwrap_or(0), bytes: 0 };
-        self.last_end_ns = self.last_end_ns.max(run.end_ns.unwrap_or(u64::MAX));
-    }
-
-    /// A launch without times counts as an average one.
-    fn weights_ns(&self) -> impl Iterator<Item = (Site, u64)> {
-        let (timed, ns) = self.by_site.values().fold((0, 0), |(timed, ns), sums| (timed + sums.timed, ns + sums.ns));
-        let mean_ns = ns.checked_div(timed).unwrap_or(1);
-        self.by_site.iter().map(move |(&site, sums)| (site, (sums.ns + (sums.count - sums.timed) * mean_ns).max(1)))
-    }
 }
 
 #[cfg(test)]
@@ -249,6 +221,7 @@ mod tests {
             since_ns: until_ns.saturating_sub(10_000),
             until_ns,
             read_ns: until_ns,
+            late_ns: 0..0,
             samples: [(code, counts)].into_iter().collect(),
             contested: Contested::default(),
             is_last: false,
@@ -304,6 +277,42 @@ mod tests {
         assert_eq!(settled(matcher).0, [1, 10, 0]);
     }
 
+    /// Each launch is a stack, a start and a number of samples, and takes 10 ns. A driver shows the samples at each tick
+    /// of its timer, and the drains come every 520 ns from `first_ns` on.
+    fn behind_a_timer(launches: &[(u32, u64, u64)], tick_ns: u64, first_ns: u64) -> [u64; 3] {
+        const MAX_LAG_NS: u64 = 250;
+        let (mut matcher, mut shown_ns, mut previous_ns) = (DrainMatcher::default(), 0, 0_u64);
+        for until_ns in (first_ns..4000).step_by(520) {
+            let visible_ns = std::mem::replace(&mut shown_ns, until_ns - until_ns % tick_ns)..shown_ns;
+            let visible = launches.iter().filter(|&&(_, start_ns, _)| visible_ns.contains(&(start_ns + 5)));
+            let count = visible.map(|&(.., samples)| samples).sum();
+            drained(&mut matcher, until_ns, GEMM, 1, count);
+            let drain = matcher.waiting.back_mut().unwrap();
+            drain.samples.retain(|_, _| count > 0);
+            drain.late_ns = previous_ns.saturating_sub(MAX_LAG_NS)..std::mem::replace(&mut previous_ns, until_ns);
+        }
+        launches.iter().for_each(|&(stack, start_ns, _)| ran(&mut matcher, stack, GEMM, start_ns, start_ns + 10));
+        settled(matcher).0
+    }
+
+    #[test]
+    fn late_samples_do_not_all_go_to_the_few_launches_after_a_drain() {
+        for (tick_ns, every_ns) in [50, 120, 200].into_iter().flat_map(|tick_ns| [(tick_ns, 11), (tick_ns, 22)]) {
+            let launches = Vec::from_iter((0..100).map(|turn| (u32::from(turn % 10 >= 8), turn * every_ns, 85)));
+            for first_ns in (300..820).step_by(3) {
+                let [heavy, light, _] = behind_a_timer(&launches, tick_ns, first_ns);
+                assert_eq!(heavy + light, 8500);
+                assert!(heavy.abs_diff(6800) < 150, "{heavy} with {tick_ns}, {every_ns} and {first_ns}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_brief_launch_after_a_pause_keeps_its_samples_however_many_they_are() {
+        let launches = Vec::from_iter((0..20).map(|turn| (0, turn * 10, 85)).chain([(1, 600, 900)]));
+        assert_eq!(behind_a_timer(&launches, 120, 500), [1700, 900, 0]);
+    }
+
     #[test]
     fn binaries_stay_apart_and_callees_go_to_the_kernels_of_theirs() {
         let mut matcher = DrainMatcher::default();
@@ -333,6 +342,7 @@ mod tests {
                 since_ns: 0,
                 until_ns,
                 read_ns: until_ns,
+                late_ns: 0..0,
                 samples,
                 contested,
                 is_last: false,

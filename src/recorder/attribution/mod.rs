@@ -4,6 +4,7 @@ pub mod drains;
 pub mod overlaps;
 mod sample_spans;
 pub mod samples;
+mod shares;
 pub mod timeline;
 pub mod totals;
 

@@ -178,6 +178,7 @@ impl Session {
             since_ns: 0,
             until_ns,
             read_ns: until_ns,
+            late_ns: 0..0,
             samples: FxHashMap::default(),
             contested: Default::default(),
             is_last: false,
