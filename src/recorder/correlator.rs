@@ -3,12 +3,11 @@
 //! A launch is counted when it is issued, as unreported, and moves to its stream when its report
 //! comes. So counts are exact at every moment, even if the report never does.
 
-use std::ops::RangeInclusive;
-
 use rustc_hash::FxHashMap;
 
 use super::Recorder;
 use super::aggregates::Aggregates;
+use super::pending::{Pending, PendingCalls};
 use super::reports::{Activity, Issue, Issued, Ran, Reports};
 use super::unfinished::UnendedLaunches;
 use crate::attribution::drains::Run;
@@ -22,12 +21,6 @@ use format::{Shape, Transfer};
 use guest::panic_guard::lock;
 
 const SECOND_NS: u64 = 1_000_000_000;
-/// Past this many pending calls, half are forgotten: first those that have had a report, then the oldest.
-const MAX_PENDING: usize = 1 << 18;
-/// A call that can have many reports is remembered for this long after its latest one.
-const LINGER_NS: u64 = 30 * SECOND_NS;
-/// A call of a few kernels is remembered only briefly, since every launch may be one and each round looks at them all.
-const BRIEF_LINGER_NS: u64 = 5 * SECOND_NS;
 /// A report is taken for lost once work has been reported that began this long after its call.
 const REPORT_TIMEOUT_NS: u64 = 30 * SECOND_NS;
 /// A report waits this long for its call, whose thread may not have returned from the runtime yet.
@@ -44,34 +37,9 @@ const MAX_REMEMBERED_ORIGINS: usize = 1 << 18;
 const REPORTS_STOPPED: &str = "the runtime stopped reporting launches, so some are counted but not timed";
 const TOO_MANY_SHAPES: &str = "launches came in more than 20,000 shapes; the later ones are not listed";
 
-struct Pending {
-    issue: Issue,
-    /// Where the launch is counted until its first report.
-    unreported: Option<Row>,
-    touched_ns: u64,
-}
-
-impl Pending {
-    fn has_report(&self) -> bool {
-        self.unreported.is_none() && self.touched_ns != self.issue.submit_ns
-    }
-
-    fn expiry_ns(&self) -> u64 {
-        let is_nearly_done = matches!(self.issue.what, Issued::Few(_)) && self.has_report();
-        self.touched_ns + if is_nearly_done { BRIEF_LINGER_NS } else { LINGER_NS }
-    }
-}
-
-/// Launches that stay counted as unreported, because their calls had to be forgotten.
-struct Forgotten {
-    correlations: RangeInclusive<u32>,
-    launches: u64,
-}
-
 #[derive(Default)]
 pub struct Correlator {
-    pending: FxHashMap<u32, Pending>,
-    forgotten: Option<Forgotten>,
+    pending: PendingCalls,
     /// Launches whose report had no times, because it was taken while the kernel was running.
     reported_unended: UnendedLaunches,
     /// Nothing waits any longer for the reports of calls from before this. A late one is still added.
@@ -96,32 +64,7 @@ impl Correlator {
             self.launches_since_report += 1;
             aggregates.totals.add(Key::Unreported { caller: issue.caller, work }, Sums::count(1))
         });
-        if self.pending.len() >= MAX_PENDING {
-            self.forget_half();
-        }
-        self.pending.insert(issue.correlation, Pending { issue, unreported, touched_ns: issue.submit_ns });
-    }
-
-    fn forget_half(&mut self) {
-        let worth = |pending: &Pending| (pending.unreported.is_some(), pending.touched_ns, pending.issue.correlation);
-        let median = *Vec::from_iter(self.pending.values().map(worth)).select_nth_unstable(MAX_PENDING / 2).1;
-        for (id, pending) in self.pending.extract_if(|_, pending| worth(pending) < median) {
-            if pending.unreported.is_some() {
-                let Forgotten { correlations, launches } =
-                    self.forgotten.get_or_insert(Forgotten { correlations: id..=id, launches: 0 });
-                (*correlations, *launches) =
-                    (id.min(*correlations.start())..=id.max(*correlations.end()), *launches + 1);
-            }
-        }
-    }
-
-    /// Whether a report without a call is that of a launch which has been counted already.
-    fn claim_forgotten(&mut self, activity: &Activity) -> bool {
-        let is_kernel = !matches!(activity.what, Ran::Transfer { .. });
-        let forgotten = self.forgotten.as_mut().filter(|forgotten| {
-            is_kernel && forgotten.launches > 0 && forgotten.correlations.contains(&activity.correlation)
-        });
-        forgotten.map(|forgotten| forgotten.launches -= 1).is_some()
+        self.pending.add(issue, unreported);
     }
 
     pub(super) fn stop_awaiting(&mut self, before_ns: u64) {
@@ -134,7 +77,7 @@ impl Correlator {
 
     fn unreported(&self) -> impl Iterator<Item = &Pending> {
         let is_observed = |pending: &&Pending| pending.issue.submit_ns >= self.unobserved_before_ns;
-        self.pending.values().filter(|pending| pending.unreported.is_some()).filter(is_observed)
+        self.pending.iter().filter(|pending| pending.unreported.is_some()).filter(is_observed)
     }
 
     pub(super) fn unended(&self) -> UnendedLaunches {
@@ -149,7 +92,7 @@ impl Correlator {
         let is_expected = |Pending { issue, .. }: &&Pending| {
             !matches!(issue.what, Issued::Few(None)) && issue.submit_ns >= self.awaited_from_ns
         };
-        self.pending.values().filter(is_expected).any(|pending| !pending.has_report())
+        self.pending.iter().filter(is_expected).any(|pending| !pending.has_report())
     }
 
     /// Adds each report to the totals under its call. Every launch that began before the returned time has been
@@ -169,13 +112,15 @@ impl Correlator {
         self.unobserved_before_ns = self.unobserved_before_ns.max(reports.unobserved_before_ns);
         self.stop_awaiting(self.unobserved_before_ns);
 
+        self.pending.sort();
         let orphans = std::mem::take(&mut self.orphans);
         for (activity, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
-            match self.claim(activity.correlation, now_ns, aggregates) {
+            match self.pending.claim(activity.correlation, now_ns, &mut aggregates.totals) {
                 Some(issue) => self.enter(&activity, &issue, 1, recorder, aggregates),
                 None if !last && now_ns - came_ns < OVERTAKING_NS => self.orphans.push((activity, came_ns)),
                 None => {
-                    let count = u64::from(!self.claim_forgotten(&activity));
+                    let is_kernel = !matches!(activity.what, Ran::Transfer { .. });
+                    let count = u64::from(!(is_kernel && self.pending.claim_forgotten(activity.correlation)));
                     self.enter(&activity, &unknown_issue(&activity, recorder), count, recorder, aggregates)
                 }
             }
@@ -185,7 +130,7 @@ impl Correlator {
         aggregates.totals.count_loss(Loss::DroppedSamples, reports.dropped_samples);
         aggregates.totals.count_loss(Loss::UnmatchedSamples, reports.unmatched_samples);
 
-        self.pending.retain(|_, pending| pending.unreported.is_some() || pending.expiry_ns() > now_ns);
+        self.pending.forget_finished(now_ns);
         self.stop_awaiting(self.latest_start_ns.saturating_sub(REPORT_TIMEOUT_NS));
         // A kernel that is overdue may still be running, and keeps its samples until later work shows otherwise.
         let holds_from_ns = if self.latest_start_ns > self.awaited_from_ns { self.awaited_from_ns } else { 0 };
@@ -201,19 +146,6 @@ impl Correlator {
 
         // A report that was lost must not hold samples back for good.
         earliest_ns.min(now_ns - STRAGGLING_NS).max(self.latest_start_ns.saturating_sub(OVERTAKING_NS))
-    }
-
-    fn claim(&mut self, correlation: u32, now_ns: u64, aggregates: &mut Aggregates) -> Option<Issue> {
-        let pending = self.pending.get_mut(&correlation)?;
-        let issue = pending.issue;
-        if let Some(row) = pending.unreported.take() {
-            aggregates.totals.withdraw(row);
-        }
-        (pending.touched_ns, pending.issue.returned_ns) = (now_ns, 0);
-        if let Issued::Kernel(_) = issue.what {
-            self.pending.remove(&correlation);
-        }
-        Some(issue)
     }
 
     /// Adds one report to the totals and the timeline. `count` is 0 for a launch that stays counted as unreported.

@@ -32,6 +32,7 @@ mod open_operators;
 pub mod operators;
 pub mod options;
 mod output;
+mod pending;
 mod posted;
 mod producer;
 mod python_files;
