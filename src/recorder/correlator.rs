@@ -3,22 +3,16 @@
 //! A launch is counted when it is issued, as unreported, and moves to its stream when its report
 //! comes. So counts are exact at every moment, even if the report never does.
 
-use rustc_hash::FxHashMap;
-
 use super::Recorder;
 use super::aggregates::Aggregates;
+use super::destinations::{Destination, Destinations, KindId};
 use super::pending::{Pending, PendingCalls};
-use super::reports::{Activity, Issue, Issued, Ran, Reports};
+use super::reports::{Activities, Activity, Issue, Issued, Ran, Reports};
 use super::unfinished::UnendedLaunches;
 use crate::attribution::drains::Run;
 use crate::attribution::overlaps::Overlaps;
-use crate::attribution::totals::Row;
-use format::records::{
-    Caller, DeviceId, Frame, Key, Loss, OriginKind, ShapeId, Site, Span, Stack, StackId, Sums, Thread, Work, WorkId,
-};
+use format::records::{Caller, Frame, Key, Loss, Span, Stack, Sums, Thread};
 use format::remedies::{Remedy, with_remedy};
-use format::{Shape, Transfer};
-use guest::panic_guard::lock;
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// A report is taken for lost once work has been reported that began this long after its call.
@@ -31,11 +25,8 @@ const STRAGGLING_NS: u64 = SECOND_NS / 4;
 const SUSPICIOUS_SILENCE_LAUNCHES: u64 = 20_000;
 /// This is more launches than can race with the opening of a window.
 const SUSPICIOUS_FINAL_LAUNCHES: usize = 100;
-const MAX_SHAPE_ROWS: usize = 20_000;
-const MAX_REMEMBERED_ORIGINS: usize = 1 << 18;
 
 const REPORTS_STOPPED: &str = "the runtime stopped reporting launches, so some are counted but not timed";
-const TOO_MANY_SHAPES: &str = "launches came in more than 20,000 shapes; the later ones are not listed";
 
 #[derive(Default)]
 pub struct Correlator {
@@ -48,13 +39,10 @@ pub struct Correlator {
     /// Whether only such an overdue report is holding samples back, because nothing has run since.
     is_stalled: bool,
     /// Reports without a call, and when they came.
-    orphans: Vec<(Activity, u64)>,
+    orphans: Vec<(Activities, u64)>,
     launches_since_report: u64,
     latest_start_ns: u64,
-    with_origins: FxHashMap<(StackId, StackId), StackId>,
-    transfers: FxHashMap<Transfer, WorkId>,
-    shapes: FxHashMap<(DeviceId, WorkId, Shape), (ShapeId, Row)>,
-    has_too_many_shapes: bool,
+    destinations: Destinations,
     overlaps: Overlaps,
 }
 
@@ -105,7 +93,7 @@ impl Correlator {
         now_ns: u64,
         last: bool,
     ) -> u64 {
-        if !reports.activities.is_empty() {
+        if reports.activities.iter().any(|activities| !activities.list.is_empty()) {
             self.launches_since_report = 0;
         }
 
@@ -114,15 +102,25 @@ impl Correlator {
 
         self.pending.sort();
         let orphans = std::mem::take(&mut self.orphans);
-        for (activity, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
-            match self.pending.claim(activity.correlation, now_ns, &mut aggregates.totals) {
-                Some(issue) => self.enter(&activity, &issue, 1, recorder, aggregates),
-                None if !last && now_ns - came_ns < OVERTAKING_NS => self.orphans.push((activity, came_ns)),
-                None => {
-                    let is_kernel = !matches!(activity.what, Ran::Transfer { .. });
-                    let count = u64::from(!(is_kernel && self.pending.claim_forgotten(activity.correlation)));
-                    self.enter(&activity, &unknown_issue(&activity, recorder), count, recorder, aggregates)
-                }
+        for (mut batch, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
+            let (Activities { kinds, list }, may_wait) = (&mut batch, !last && now_ns - came_ns < OVERTAKING_NS);
+            let kind_ids = self.destinations.ids_of(kinds);
+            list.retain(|activity| {
+                let (issue, count) = match self.pending.claim(activity.correlation, now_ns, &mut aggregates.totals) {
+                    Some(issue) => (issue, 1),
+                    None if may_wait => return true,
+                    None => {
+                        let is_kernel = !matches!(kinds[activity.kind as usize].what, Ran::Transfer { .. });
+                        let is_counted = is_kernel && self.pending.claim_forgotten(activity.correlation);
+                        (unknown_issue(activity, recorder), u64::from(!is_counted))
+                    }
+                };
+                self.enter(activity, kind_ids[activity.kind as usize], &issue, count, recorder, aggregates);
+                false
+            });
+            if !list.is_empty() {
+                list.shrink_to_fit();
+                self.orphans.push((batch, came_ns));
             }
         }
         self.overlaps.settle(&mut aggregates.totals);
@@ -149,112 +147,55 @@ impl Correlator {
     }
 
     /// Adds one report to the totals and the timeline. `count` is 0 for a launch that stays counted as unreported.
+    #[inline]
     fn enter(
         &mut self,
         activity: &Activity,
+        kind: KindId,
         issue: &Issue,
         count: u64,
         recorder: &Recorder,
         aggregates: &mut Aggregates,
     ) {
-        let mut what = activity.what;
-        if let (Ran::Kernel { kernel, .. }, Issued::Kernel(launched)) = (&mut what, issue.what)
-            && kernel.code.name == launched.code.name
-        {
-            *kernel = launched;
-        }
-        let (work, bytes) = match what {
-            Ran::Kernel { kernel, .. } => (kernel.work, 0),
-            Ran::Plain { work, bytes } => (work, bytes),
-            Ran::Transfer { transfer, bytes } => {
-                (*self.transfers.entry(transfer).or_insert_with(|| recorder.define(Work::Transfer(transfer))), bytes)
-            }
-        };
-        let stack = self.with_origin(issue.caller.stack, activity.origin, recorder);
-        let site = Site { caller: Caller { stack, ..issue.caller }, stream: activity.stream, work };
-        let duration_ns = activity.times_ns.map(|(start_ns, end_ns)| end_ns - start_ns);
-        let sums = Sums { count, timed: duration_ns.is_some().into(), ns: duration_ns.unwrap_or(0), bytes };
-        aggregates.totals.add(Key::Launches(site), sums);
-
-        let Some((start_ns, end_ns)) = activity.times_ns else {
+        let (times_ns, submit_ns) = (activity.times_ns(), issue.submit_ns);
+        let &Destination { site, row, bytes, shaped, kernel, may_start_early, may_block } =
+            self.destinations.of(kind, issue, times_ns.is_some(), recorder, aggregates);
+        let Some((start_ns, end_ns)) = times_ns else {
+            aggregates.totals.add_to(row, Sums { bytes, ..Sums::count(count) });
             // A report without a call has no submission time, so it cannot be listed as unfinished.
-            if issue.submit_ns > self.unobserved_before_ns {
-                self.reported_unended.add(site.caller, work, issue.submit_ns);
+            if submit_ns > self.unobserved_before_ns {
+                self.reported_unended.add(site.caller, site.work, submit_ns);
             }
             return;
         };
         self.latest_start_ns = self.latest_start_ns.max(start_ns);
-        let (submit_ns, delay_ns) = (issue.submit_ns, start_ns.saturating_sub(issue.submit_ns));
-        let shaped = match what {
-            Ran::Kernel { shape, .. } => self.shape_row(activity.device, work, shape, recorder, aggregates),
-            Ran::Transfer { .. } | Ran::Plain { .. } => None,
-        };
+        let (delay_ns, duration_ns) = (start_ns.saturating_sub(submit_ns), end_ns - start_ns);
+        let sums = Sums { count, timed: 1, ns: duration_ns, bytes };
+        aggregates.totals.add_to(row, sums);
         match shaped {
             Some((shape, row)) => {
                 aggregates.totals.add_to(row, Sums { count: 1, ..sums });
-                aggregates.log(&Span::ShapedLaunch { site, shape, submit_ns, delay_ns, duration_ns: sums.ns });
+                aggregates.log(&Span::ShapedLaunch { site, shape, submit_ns, delay_ns, duration_ns });
             }
-            None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns: sums.ns, bytes }),
+            None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns, bytes }),
         }
-        match what {
-            Ran::Kernel { kernel, .. } => {
-                if activity.may_start_early {
-                    self.overlaps.add(site, start_ns, end_ns);
-                }
-                aggregates.drains.add_run(Run {
-                    device: activity.device,
-                    code: kernel.code,
-                    site,
-                    start_ns,
-                    end_ns: Some(end_ns),
-                });
+        if let Some((device, code)) = kernel {
+            if may_start_early {
+                self.overlaps.add(site, start_ns, end_ns);
             }
-            // An asynchronous copy to pageable memory returns only when it has run.
-            Ran::Transfer { transfer: Transfer::DeviceToHost, .. } if start_ns < issue.returned_ns => {
-                aggregates.waited(issue.caller, submit_ns, issue.returned_ns - submit_ns);
-            }
-            Ran::Transfer { .. } | Ran::Plain { .. } => {}
+            aggregates.drains.add_run(Run { device, code, site, start_ns, end_ns: Some(end_ns) });
+        } else if may_block && start_ns < issue.returned_ns {
+            aggregates.waited(issue.caller, submit_ns, issue.returned_ns - submit_ns);
         }
-    }
-
-    fn with_origin(&mut self, stack: StackId, origin: Option<StackId>, recorder: &Recorder) -> StackId {
-        let Some(origin) = origin else { return stack };
-        if self.with_origins.len() > MAX_REMEMBERED_ORIGINS {
-            self.with_origins.clear();
-        }
-        let frame = Frame::Origin(OriginKind::GraphCapture, origin);
-        *self
-            .with_origins
-            .entry((stack, origin))
-            .or_insert_with(|| lock(&recorder.process().catalog).extend_stack(stack, frame))
-    }
-
-    fn shape_row(
-        &mut self,
-        device: DeviceId,
-        work: WorkId,
-        shape: Shape,
-        recorder: &Recorder,
-        aggregates: &mut Aggregates,
-    ) -> Option<(ShapeId, Row)> {
-        if self.shapes.len() >= MAX_SHAPE_ROWS && !self.shapes.contains_key(&(device, work, shape)) {
-            if !std::mem::replace(&mut self.has_too_many_shapes, true) {
-                recorder.note(TOO_MANY_SHAPES);
-            }
-            return None;
-        }
-        Some(*self.shapes.entry((device, work, shape)).or_insert_with(|| {
-            let shape = recorder.define(shape);
-            (shape, aggregates.totals.add(Key::Shapes { device, work, shape }, Sums::default()))
-        }))
     }
 }
 
+#[cold]
 fn unknown_issue(activity: &Activity, recorder: &Recorder) -> Issue {
     let caller = Caller {
         stack: recorder.define(Stack { caller: None, frame: Frame::UnknownCaller }),
         thread: recorder.define(Thread { tid: None, name: "unknown thread".into() }),
     };
-    let submit_ns = activity.times_ns.map_or(0, |(start_ns, _)| start_ns);
+    let submit_ns = activity.times_ns().map_or(0, |(start_ns, _)| start_ns);
     Issue { correlation: activity.correlation, caller, what: Issued::Transfer, submit_ns, returned_ns: 0 }
 }

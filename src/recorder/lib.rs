@@ -22,6 +22,7 @@ mod collector;
 pub mod compilations;
 mod correlator;
 pub mod described;
+mod destinations;
 pub mod ending;
 mod host_kernels;
 pub mod kept_file;

@@ -6,7 +6,7 @@ use format::{Shape, Transfer};
 use crate::attribution::drains::{Code, Drain};
 use crate::attribution::samples::Sample;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub work: WorkId,
     pub code: Code,
@@ -43,7 +43,7 @@ pub struct Issue {
     pub returned_ns: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Ran {
     Kernel {
         kernel: Kernel,
@@ -60,9 +60,9 @@ pub enum Ran {
     },
 }
 
-#[derive(Clone, Copy)]
-pub struct Activity {
-    pub correlation: u32,
+/// What ran, and where. A program repeats itself, so many activities share one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ActivityKind {
     pub device: DeviceId,
     pub stream: StreamId,
     /// A kernel of that stream may start before the one before it has ended, and then only waits for it.
@@ -70,13 +70,45 @@ pub struct Activity {
     pub what: Ran,
     /// The stack that put the work into a graph.
     pub origin: Option<StackId>,
-    /// Start and end on the host's `CLOCK_MONOTONIC`. `None` if it failed or had not finished.
-    pub times_ns: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Activity {
+    /// The index among the kinds of its [`Activities`].
+    pub kind: u32,
+    pub correlation: u32,
+    /// These are on the host's `CLOCK_MONOTONIC`. They are [`Self::UNTIMED`] if it failed or had not finished.
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+impl Activity {
+    pub const UNTIMED: (u64, u64) = (u64::MAX, 0);
+
+    #[inline]
+    pub fn times_ns(&self) -> Option<(u64, u64)> {
+        (self.start_ns <= self.end_ns).then_some((self.start_ns, self.end_ns))
+    }
+}
+
+#[derive(Default)]
+pub struct Activities {
+    pub kinds: Vec<ActivityKind>,
+    pub list: Vec<Activity>,
+}
+
+impl Activities {
+    /// Adds an activity that shares its kind with no other.
+    pub fn push(&mut self, kind: ActivityKind, correlation: u32, times_ns: Option<(u64, u64)>) {
+        let (start_ns, end_ns) = times_ns.unwrap_or(Activity::UNTIMED);
+        self.list.push(Activity { kind: self.kinds.len() as u32, correlation, start_ns, end_ns });
+        self.kinds.push(kind);
+    }
 }
 
 #[derive(Default)]
 pub struct Reports {
-    pub activities: Vec<Activity>,
+    pub activities: Vec<Activities>,
     pub drains: Vec<Drain>,
     /// Only file work may add these, and it must add all that were taken before it began.
     pub host_samples: Vec<Sample>,

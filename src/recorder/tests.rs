@@ -12,7 +12,7 @@ use crate::attribution::drains::Code;
 use crate::attribution::samples::{Owner, Sample};
 use crate::call::{STARVED_COLLECTOR_TIMEOUT, WAIT_AT_MESSAGES};
 use crate::producer::QUEUE_MESSAGES;
-use crate::reports::{Activity, Issued, Kernel, Ran, Reports};
+use crate::reports::{Activities, ActivityKind, Issued, Kernel, Ran, Reports};
 use crate::*;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -117,15 +117,10 @@ impl FakeDevice {
     }
 
     fn report(&self, correlation: u32, start_ns: u64, end_ns: u64) {
-        lock(&self.reports).activities.push(Activity {
-            correlation,
-            device: DeviceId(0),
-            stream: QUEUE,
-            may_start_early: false,
-            what: Ran::Plain { work: GEMM.work, bytes: 0 },
-            origin: None,
-            times_ns: Some((T0_NS + start_ns, T0_NS + end_ns)),
-        });
+        let (what, mut activities) = (Ran::Plain { work: GEMM.work, bytes: 0 }, Activities::default());
+        let kind = ActivityKind { device: DeviceId(0), stream: QUEUE, may_start_early: false, what, origin: None };
+        activities.push(kind, correlation, Some((T0_NS + start_ns, T0_NS + end_ns)));
+        lock(&self.reports).activities.push(activities);
     }
 
     fn round_at(&self, now_ns: u64) -> crate::aggregator_lock::AggregatorGuard<'static> {

@@ -8,7 +8,7 @@ use format::run::unix_ns;
 use guest::clock::offset_to_monotonic_ns;
 use guest::panic_guard::lock;
 use hooks::foreign::text;
-use recorder::reports::{Activity, Ran, Reports};
+use recorder::reports::{Activities, ActivityKind, Ran, Reports};
 use rustc_hash::FxHashMap;
 
 use crate::collective_hooks::bytes_of;
@@ -74,6 +74,7 @@ impl Reader {
                 self.await_launch(id);
             }
         }
+        let mut activities = Activities::default();
         for record in records {
             let (name, core, exchanged_bytes, id, place, unix_ns) = match record {
                 Record::Kernel(&Kernel { name, core, correlation, place, unix_ns, .. }) => {
@@ -86,9 +87,15 @@ impl Reader {
             };
             // SAFETY: a record's strings are null or last.
             let what = Ran::Plain { work: unsafe { self.work(name, core) }, bytes: exchanged_bytes.unwrap_or(0) };
-            let times_ns = unix_ns.map(|ns| ns.saturating_add_signed(offset_ns));
-            reports.activities.extend(self.activity(what, exchanged_bytes.is_some(), id, place, times_ns));
+            let [start_ns, end_ns] = unix_ns.map(|ns| ns.saturating_add_signed(offset_ns));
+            if let Some(correlation) = self.call_of(exchanged_bytes.is_some(), id, place, start_ns, end_ns) {
+                let stream = Stream::at(place);
+                let (device, stream) = (stream.device.id, stream.id);
+                let kind = ActivityKind { device, stream, may_start_early: false, what, origin: None };
+                activities.push(kind, correlation, (start_ns <= end_ns).then_some((start_ns, end_ns)));
+            }
         }
+        reports.activities.push(activities);
         buffers::reuse(full);
         self.members.retain(|member| member.set >= oldest_set);
         self.forget_the_oldest();
@@ -114,11 +121,10 @@ impl Reader {
         }
     }
 
-    /// Returns `None` for work that is counted in another way.
-    fn activity(&mut self, what: Ran, is_collective: bool, id: u64, place: Place, ns: [u64; 2]) -> Option<Activity> {
+    /// Returns the correlation id of the work's call, or `None` for work that is counted in another way.
+    fn call_of(&mut self, is_collective: bool, id: u64, place: Place, start_ns: u64, end_ns: u64) -> Option<u32> {
         self.has_seen_work_run = true;
-        let [start_ns, end_ns] = ns;
-        let correlation = if let Some(model) = Model::at(place, start_ns) {
+        Some(if let Some(model) = Model::at(place, start_ns) {
             // A collective in a model is left out, because its kernels have records too.
             let run = (!is_collective).then(|| lock(&model.runs).next(start_ns, end_ns))?;
             run.map_or(UNKNOWN_CORRELATION, |run| run.correlation)
@@ -127,11 +133,7 @@ impl Reader {
             owner.call.filter(|_| is_collective || !owner.is_collective)?
         } else {
             UNKNOWN_CORRELATION
-        };
-        let stream = Stream::at(place);
-        let times_ns = (start_ns <= end_ns).then_some((start_ns, end_ns));
-        let (device, stream) = (stream.device.id, stream.id);
-        Some(Activity { correlation, device, stream, may_start_early: false, what, origin: None, times_ns })
+        })
     }
 
     /// Defines a kernel, or a collective if `core` is null.

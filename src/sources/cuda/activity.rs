@@ -1,18 +1,20 @@
 //! Decodes CUPTI's activity records, which say when and where each kernel, copy and memset ran.
 
+use std::ffi::c_char;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use format::{Shape, Transfer};
 use guest::clock::{monotonic_ns, offset_to_monotonic_ns};
 use guest::panic_guard::lock;
-use recorder::reports::{Activity, Ran, Reports};
+use guest::recurring::Recurring;
+use recorder::reports::{self, Activity, ActivityKind, Kernel, Ran, Reports};
 use rustc_hash::FxHashMap;
 
 use crate::api::text;
 use crate::devices::KnownStream;
 use crate::layout::{self, CopyRecord, KernelRecord, PeerCopyRecord, SetRecord};
-use crate::replays::NodeRun;
+use crate::replays::Node;
 use crate::tracer::Tracer;
 
 /// This bounds the memory that records take while the collector is stuck.
@@ -30,38 +32,42 @@ pub struct Activities {
 
 #[derive(Default)]
 struct Records {
-    waiting: Vec<Record>,
+    kinds: Recurring<RecordKind, ()>,
+    /// Their times are still on CUPTI's clock.
+    waiting: Vec<Activity>,
     dropped: u64,
 }
 
-/// The part of an activity that a buffer callback can learn without calling the driver.
-struct Record {
-    correlation: u32,
+/// The part of an activity's kind that a buffer callback can learn without calling the driver.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct RecordKind {
+    node: Node,
     device: u32,
     stream: u32,
-    graph: u32,
-    graph_node: u64,
-    start_ns: u64,
-    end_ns: u64,
     what: Ran,
 }
 
 /// # Safety
 /// The pointer must be to a record of CUPTI's.
-unsafe fn decode(record: *const u32, tracer: &Tracer) -> Option<Record> {
+#[inline]
+unsafe fn decode(
+    record: *const u32,
+    kinds: &mut Recurring<RecordKind, ()>,
+    mut kernel_named: impl FnMut(*const c_char) -> Kernel,
+) -> Option<Activity> {
     macro_rules! decoded {
         ($kind:ident, |$fields:ident| $what:expr) => {{
             // SAFETY: a record begins with its kind, which says what it is.
             let $fields = unsafe { record.cast::<$kind>().read_unaligned() };
             let $kind { correlation, device, stream, graph, graph_node, start_ns, end_ns, .. } = $fields;
-            Some(Record { correlation, device, stream, graph, graph_node, start_ns, end_ns, what: $what })
+            let kind = RecordKind { node: Node { graph, id: graph_node }, device, stream, what: $what };
+            Some(Activity { kind: kinds.index_of(&kind, || ()) as u32, correlation, start_ns, end_ns })
         }};
     }
     // SAFETY: as above.
     match unsafe { record.read_unaligned() } {
         layout::KIND_KERNEL => decoded!(KernelRecord, |kernel| Ran::Kernel {
-            // SAFETY: CUPTI keeps the name.
-            kernel: tracer.kernels.named(unsafe { text(kernel.name) }),
+            kernel: kernel_named(kernel.name),
             shape: Shape {
                 grid: kernel.grid,
                 block: kernel.block,
@@ -90,56 +96,67 @@ fn direction(kind: u32) -> Transfer {
     }
 }
 
+impl RecordKind {
+    fn converted(&self, tracer: &Tracer) -> ActivityKind {
+        let Self { node, device, stream, mut what } = *self;
+        let (origin, binary) = tracer.graphs.origin(node.id).map(|origin| (origin.stack, origin.binary)).unzip();
+        if let (Ran::Kernel { kernel, .. }, Some(binary)) = (&mut what, binary.flatten()) {
+            *kernel = tracer.kernels.same_name_in(binary, *kernel);
+        }
+        let KnownStream { device, stream, may_start_early } = tracer.devices.stream(device, stream, &tracer.driver);
+        ActivityKind { device, stream, may_start_early, what, origin }
+    }
+}
+
 impl Activities {
     /// # Safety
     /// Call it only during the callback in which CUPTI returns the buffer.
     pub unsafe fn read(&self, buffer: *mut u8, valid_bytes: usize, tracer: &Tracer) {
-        let (mut record, mut decoded) = (std::ptr::null(), Vec::new());
-        // SAFETY: CUPTI steps through its own buffer, whose records are whole until the callback returns.
-        unsafe {
-            while valid_bytes > 0 && tracer.subscription.next_record(buffer, valid_bytes, &mut record) {
-                decoded.extend(decode(record, tracer));
-            }
+        let (mut record, mut found) = (std::ptr::null(), Vec::with_capacity(valid_bytes / size_of::<KernelRecord>()));
+        // SAFETY: CUPTI steps through its own buffer.
+        while valid_bytes > 0 && unsafe { tracer.subscription.next_record(buffer, valid_bytes, &mut record) } {
+            found.push(record);
         }
-        let mut records = lock(&self.records);
-        if records.waiting.len() < MAX_WAITING_RECORDS {
-            records.waiting.append(&mut decoded);
+        // An address stands for a name only during this callback, as an unload may free it.
+        let mut kernels = FxHashMap::default();
+        // SAFETY: a record's name lasts as long as the record.
+        let mut named = |name| *kernels.entry(name).or_insert_with(|| tracer.kernels.named(unsafe { text(name) }));
+        let Records { kinds, waiting, dropped } = &mut *lock(&self.records);
+        if waiting.len() >= MAX_WAITING_RECORDS {
+            *dropped += found.len() as u64;
+            return;
         }
-        records.dropped += decoded.len() as u64;
+        waiting.reserve(found.len());
+        // SAFETY: the records are whole until the callback returns.
+        waiting.extend(found.into_iter().filter_map(|record| unsafe { decode(record, kinds, &mut named) }));
     }
 
     /// Converts the waiting records for the recorder, calling CUPTI and the driver. Returns their kernel time by
     /// device.
     pub fn convert(&self, tracer: &Tracer) -> FxHashMap<u32, u64> {
-        let Records { waiting, dropped } = std::mem::take(&mut *lock(&self.records));
+        let Records { kinds, waiting: mut list, dropped } = std::mem::take(&mut *lock(&self.records));
         let offset_ns = self.steady_offset_ns(offset_to_monotonic_ns(|| tracer.subscription.now_ns()));
-        let (mut kernel_ns, mut activities) = (FxHashMap::default(), Vec::with_capacity(waiting.len()));
-        for &Record { correlation, start_ns, end_ns, mut what, graph_node, device, stream, .. } in &waiting {
-            if matches!(what, Ran::Kernel { .. }) && start_ns != 0 {
-                *kernel_ns.entry(device).or_default() += end_ns.saturating_sub(start_ns);
+        let mut ns_by_kind = vec![None; kinds.len()];
+        for Activity { kind, start_ns, end_ns, .. } in &mut list {
+            if *start_ns != 0 {
+                *ns_by_kind[*kind as usize].get_or_insert(0) += end_ns.saturating_sub(*start_ns);
             }
-            let (origin, binary) = tracer.graphs.origin(graph_node).map(|origin| (origin.stack, origin.binary)).unzip();
-            if let (Ran::Kernel { kernel, .. }, Some(binary)) = (&mut what, binary.flatten()) {
-                *kernel = tracer.kernels.same_name_in(binary, *kernel);
-            }
-            let KnownStream { device, stream, may_start_early } = tracer.devices.stream(device, stream, &tracer.driver);
             let times_ns = start_ns.checked_add_signed(offset_ns).zip(end_ns.checked_add_signed(offset_ns));
-            let times_ns = times_ns.filter(|_| start_ns != 0 && start_ns <= end_ns);
-            activities.push(Activity { correlation, device, stream, may_start_early, what, origin, times_ns });
+            (*start_ns, *end_ns) = times_ns.filter(|_| (1..=*end_ns).contains(start_ns)).unwrap_or(Activity::UNTIMED);
         }
+        let (mut kernel_ns, kinds) = (FxHashMap::default(), || kinds.iter_from(0).map(|(kind, ())| kind));
+        for (kind, ns) in kinds().zip(ns_by_kind) {
+            if let (Ran::Kernel { .. }, Some(ns)) = (kind.what, ns) {
+                *kernel_ns.entry(kind.device).or_default() += ns;
+            }
+        }
+        let converted_kinds = kinds().map(|kind| kind.converted(tracer)).collect();
         if tracer.replays.is_needed {
-            let (now_ns, records) = (monotonic_ns(), waiting.iter().zip(&mut activities));
-            let runs = records.filter(|(record, _)| record.graph != 0).map(|(record, activity)| NodeRun {
-                graph: record.graph,
-                node: record.graph_node,
-                start_ns: activity.times_ns.map_or(now_ns, |(start_ns, _)| start_ns),
-                correlation: &mut activity.correlation,
-            });
-            tracer.replays.correct(runs.collect(), now_ns);
+            tracer.replays.correct(&mut list, &Vec::from_iter(kinds().map(|kind| kind.node)), monotonic_ns());
         }
         let dropped = dropped + tracer.subscription.dropped_records();
         let mut converted = lock(&self.converted);
-        converted.activities.append(&mut activities);
+        converted.activities.push(reports::Activities { kinds: converted_kinds, list });
         converted.dropped_records += dropped;
         kernel_ns
     }

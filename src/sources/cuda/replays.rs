@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use guest::panic_guard::lock;
+use recorder::reports::Activity;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const FIRST_CUPTI_WITH_RIGHT_IDS: u32 = 130101;
@@ -26,12 +27,11 @@ pub struct Replays {
     graphs: Mutex<Graphs>,
 }
 
-pub struct NodeRun<'a> {
+/// Both are 0 for work that is not in a graph.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Node {
     pub graph: u32,
-    pub node: u64,
-    /// This time is on the host's clock.
-    pub start_ns: u64,
-    pub correlation: &'a mut u32,
+    pub id: u64,
 }
 
 #[derive(Default)]
@@ -97,12 +97,19 @@ impl Replays {
         Some(())
     }
 
-    pub fn correct(&self, mut runs: Vec<NodeRun>, now_ns: u64) {
-        runs.sort_by_key(|run| run.start_ns);
-        let graphs = &mut lock(&self.graphs).by_id;
-        for NodeRun { graph, node, start_ns, correlation } in runs {
-            let replay = graphs.get_mut(&graph).and_then(|graph| graph.replay_of(node, start_ns, *correlation));
-            *correlation = replay.unwrap_or(*correlation);
+    /// `nodes` has the node of each kind of activity. It may sort the activities.
+    pub fn correct(&self, activities: &mut [Activity], nodes: &[Node], now_ns: u64) {
+        let activities = if nodes.iter().any(|node| node.graph != 0) { activities } else { &mut [] };
+        activities.sort_by_key(|activity| activity.start_ns);
+        let (graphs, node_of) = (&mut lock(&self.graphs).by_id, |activity: &Activity| nodes[activity.kind as usize]);
+        for of_one_graph in activities.chunk_by_mut(|one, next| node_of(one).graph == node_of(next).graph) {
+            let id = Some(node_of(&of_one_graph[0]).graph).filter(|&id| id != 0);
+            let Some(graph) = id.and_then(|id| graphs.get_mut(&id)) else { continue };
+            for activity in of_one_graph {
+                let start_ns = activity.times_ns().map_or(now_ns, |(start_ns, _)| start_ns);
+                let replay = graph.replay_of(node_of(activity).id, start_ns, activity.correlation);
+                activity.correlation = replay.unwrap_or(activity.correlation);
+            }
         }
         if graphs.len() > MAX_IDLE_GRAPHS {
             graphs.retain(|_, graph| graph.replays.back().is_some_and(|last| last.submit_ns + MAX_IDLE_NS > now_ns));
@@ -151,12 +158,12 @@ mod tests {
             replays.submitting(7, correlation, true, submit_ms * MS);
             replays.returned(7, correlation, correlation != 99);
         }
-        let mut ids: Vec<_> = records.iter().map(|record| record.2).collect();
-        let records = records.iter().zip(&mut ids);
-        let runs =
-            records.map(|(&(node, ms, _), correlation)| NodeRun { graph: 7, node, start_ns: ms * MS, correlation });
-        replays.correct(runs.collect(), 99 * MS);
-        ids
+        let activity =
+            |&(node, ms, correlation)| Activity { kind: node as u32, correlation, start_ns: ms * MS, end_ns: ms * MS };
+        let mut activities = Vec::from_iter(records.iter().map(activity));
+        replays.correct(&mut activities, &[0, 1].map(|id| Node { graph: 7, id }), 99 * MS);
+        let id_at = |ms| activities.iter().find(|activity| activity.start_ns == ms * MS).unwrap().correlation;
+        records.iter().map(|&(_, ms, _)| id_at(ms)).collect()
     }
 
     #[test]
