@@ -2,7 +2,8 @@
 
 use format::records::{Caller, Key, Loss, Span, Sums};
 
-use crate::attribution::drains::{DrainMatcher, Run};
+use crate::attribution::drains::DrainMatcher;
+use crate::attribution::runs::Launcher;
 use crate::attribution::samples::{Execution, Running, SampleMatcher};
 use crate::attribution::timeline::Timeline;
 use crate::attribution::totals::{Row, Totals};
@@ -31,7 +32,7 @@ impl Aggregates {
                 self.expect_samples(Execution { site, what, start_ns, end_ns });
             }
             (SampledBy::Drains(device), Some(&code)) => {
-                self.drains.add_run(Run { device, code, site, start_ns, end_ns: Some(end_ns) })
+                self.drains.add_run(Launcher { device, code, site }, start_ns, Some(end_ns))
             }
             _ => {}
         }
@@ -40,7 +41,7 @@ impl Aggregates {
     pub fn untimed(&mut self, stream: &dyn Stream, &Launch { site, code, submit_ns, .. }: &Launch) {
         if let (SampledBy::Drains(device), Some(&code)) = (stream.sampled_by(), code) {
             self.totals.add(Key::SampledUntimed(site), Sums::count(1));
-            self.drains.add_run(Run { device, code, site, start_ns: submit_ns, end_ns: None });
+            self.drains.add_run(Launcher { device, code, site }, submit_ns, None);
         }
     }
 

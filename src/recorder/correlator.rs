@@ -9,7 +9,6 @@ use super::destinations::{Destination, Destinations, KindId};
 use super::pending::{Pending, PendingCalls};
 use super::reports::{Activities, Activity, Issue, Issued, Ran, Reports};
 use super::unfinished::UnendedLaunches;
-use crate::attribution::drains::Run;
 use crate::attribution::overlaps::Overlaps;
 use format::records::{Caller, Frame, Key, Loss, Span, Stack, Sums, Thread};
 use format::remedies::{Remedy, with_remedy};
@@ -179,11 +178,11 @@ impl Correlator {
             }
             None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns, bytes }),
         }
-        if let Some((device, code)) = kernel {
+        if let Some((device, launcher)) = kernel {
             if may_start_early {
                 self.overlaps.add(site, start_ns, end_ns);
             }
-            aggregates.drains.add_run(Run { device, code, site, start_ns, end_ns: Some(end_ns) });
+            aggregates.drains.add_run_of(device, launcher, start_ns, Some(end_ns));
         } else if may_block && start_ns < issue.returned_ns {
             aggregates.waited(issue.caller, submit_ns, issue.returned_ns - submit_ns);
         }

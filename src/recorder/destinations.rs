@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Recorder;
 use super::aggregates::Aggregates;
 use super::reports::{ActivityKind, Issue, Issued, Ran};
-use crate::attribution::drains::Code;
+use crate::attribution::runs::{Launcher, LauncherId};
 use crate::attribution::totals::Row;
 use format::records::{Caller, DeviceId, Frame, Key, OriginKind, ShapeId, Site, StackId, Sums, Work, WorkId};
 use format::{Shape, Transfer};
@@ -26,7 +26,7 @@ pub struct Destination {
     pub row: Row,
     pub bytes: u64,
     pub shaped: Option<(ShapeId, Row)>,
-    pub kernel: Option<(DeviceId, Code)>,
+    pub kernel: Option<(DeviceId, LauncherId)>,
     pub may_start_early: bool,
     /// An asynchronous copy to pageable memory returns only when it has run.
     pub may_block: bool,
@@ -107,7 +107,8 @@ impl Definitions {
         let row = aggregates.totals.add(Key::Launches(site), Sums::default());
         let (shaped, kernel) = match what {
             Ran::Kernel { kernel, shape } if is_timed => {
-                (self.shape_row(device, work, shape, recorder, aggregates), Some((device, kernel.code)))
+                let launcher = aggregates.drains.id_of(Launcher { device, code: kernel.code, site });
+                (self.shape_row(device, work, shape, recorder, aggregates), Some((device, launcher)))
             }
             _ => (None, None),
         };

@@ -7,13 +7,13 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::runs::{Launcher, LauncherId, Run, Runs};
 use super::shares::Shares;
 use super::totals::Totals;
 use format::records::{CodeLocation, DeviceId, Key, Loss, NameId, SampleKind, Site, Sums};
 
 /// Past this many, as under a kernel that runs for minutes, neighbouring drains are merged.
 const MAX_WAITING_DRAINS: usize = 64;
-const MAX_RUNS: usize = 400_000;
 /// The samples of one instruction are handed out in at most this many portions.
 const MAX_PORTIONS: u64 = 64;
 /// 2^64 divided by the golden ratio. Its multiples cover a range evenly, however few are taken.
@@ -24,17 +24,6 @@ const GOLDEN_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 pub struct Code {
     pub name: NameId,
     pub binary: Option<u64>,
-}
-
-/// One finished launch.
-#[derive(Clone, Copy)]
-pub struct Run {
-    pub device: DeviceId,
-    pub code: Code,
-    pub site: Site,
-    pub start_ns: u64,
-    /// `None` if it has no times. Then it began no earlier than `start_ns`.
-    pub end_ns: Option<u64>,
 }
 
 pub type Counts = FxHashMap<(CodeLocation, SampleKind), u64>;
@@ -66,20 +55,29 @@ pub struct Contested {
 
 #[derive(Default)]
 pub struct DrainMatcher {
-    runs: Vec<Run>,
+    runs: Runs,
     waiting: VecDeque<Drain>,
     shares: FxHashMap<(DeviceId, Code), Shares>,
     position: u64,
 }
 
 impl DrainMatcher {
-    pub fn add_run(&mut self, run: Run) {
+    pub fn id_of(&mut self, launcher: Launcher) -> LauncherId {
+        self.runs.id_of(launcher)
+    }
+
+    /// Adds a finished launch. One without an end has no times, and began no earlier than `start_ns`.
+    pub fn add_run(&mut self, launcher: Launcher, start_ns: u64, end_ns: Option<u64>) {
+        let id = self.id_of(launcher);
+        self.add_run_of(launcher.device, id, start_ns, end_ns);
+    }
+
+    /// The same, without a lookup.
+    #[inline]
+    pub fn add_run_of(&mut self, device: DeviceId, launcher: LauncherId, start_ns: u64, end_ns: Option<u64>) {
+        let run = Run { launcher, is_timed: end_ns.is_some(), start_ns, end_ns: end_ns.unwrap_or(u64::MAX) };
         // If no drain covers the launch, its time counts towards the next one that comes.
-        if self.runs.len() < MAX_RUNS && self.waiting.iter().any(|drain| drain.device == run.device) {
-            self.runs.push(run);
-        } else {
-            self.shares.entry((run.device, run.code)).or_default().add(&run, u64::MAX);
-        }
+        self.runs.add(run, self.waiting.iter().any(|drain| drain.device == device));
     }
 
     pub fn add_drain(&mut self, mut drain: Drain) {
@@ -124,19 +122,19 @@ impl DrainMatcher {
     }
 
     fn share_out_runs(&mut self, &Drain { device, until_ns, read_ns, ref samples, .. }: &Drain) {
+        self.take_tallies();
         // A kernel's first samples have no earlier launch to go to, so they also go to those since `until_ns`.
         // Those stay for the next drain too, or a sliver of time would decide where all of its samples go.
         let is_new = |code: &&Code| !self.shares.contains_key(&(device, **code));
         let new_kernels: FxHashSet<_> = samples.keys().filter(is_new).map(|code| code.name).collect();
-        self.runs.retain_mut(|run| {
-            let reach_ns = if new_kernels.contains(&run.code.name) { read_ns } else { until_ns };
-            if run.device != device || run.start_ns >= reach_ns {
-                return true;
-            }
-            self.shares.entry((device, run.code)).or_default().add(run, reach_ns);
-            run.start_ns = run.start_ns.max(until_ns);
-            run.end_ns > Some(until_ns)
-        });
+        self.runs.tally_until(device, until_ns, read_ns, |code| new_kernels.contains(&code.name));
+        self.take_tallies();
+    }
+
+    fn take_tallies(&mut self) {
+        for (Launcher { device, code, site }, tally) in self.runs.take_tallies() {
+            self.shares.entry((device, code)).or_default().add(site, tally);
+        }
     }
 
     /// Returns which of the two codes alone has run since `since_ns`, or else lately. Names decide nothing, since a
@@ -210,7 +208,7 @@ mod tests {
     }
 
     fn ran(matcher: &mut DrainMatcher, stack: u32, code: Code, start_ns: u64, end_ns: u64) {
-        matcher.add_run(Run { device: DEVICE, code, site: site(stack), start_ns, end_ns: Some(end_ns) });
+        matcher.add_run(Launcher { device: DEVICE, code, site: site(stack) }, start_ns, Some(end_ns));
     }
 
     /// `count` samples at each of the first `instructions`.
@@ -360,7 +358,7 @@ mod tests {
     fn a_launch_without_times_counts_as_an_average_one() {
         let mut matcher = DrainMatcher::default();
         (0..3).for_each(|turn| ran(&mut matcher, 0, GEMM, turn * 100, turn * 100 + 100));
-        matcher.add_run(Run { device: DEVICE, code: GEMM, site: site(1), start_ns: 0, end_ns: None });
+        matcher.add_run(Launcher { device: DEVICE, code: GEMM, site: site(1) }, 0, None);
         drained(&mut matcher, 500, GEMM, 1000, 1);
         let ([timed, untimed, _], _) = settled(matcher);
         assert!(timed + untimed == 1000 && untimed.abs_diff(250) <= 5, "{untimed}");

@@ -2,6 +2,7 @@
 
 pub mod drains;
 pub mod overlaps;
+pub mod runs;
 mod sample_spans;
 pub mod samples;
 mod shares;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::drains::Run;
+use super::runs::Tally;
 use format::records::{Site, Sums};
 
 type BySite<T> = IndexMap<Site, T, FxBuildHasher>;
@@ -23,14 +23,12 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub fn add(&mut self, run: &Run, until_ns: u64) {
+    pub fn add(&mut self, site: Site, tally: Tally) {
         if self.were_used {
             *self = Self { earlier: Some(Box::new(std::mem::take(self))), ..Self::default() };
         }
-        let ns = run.end_ns.map(|end_ns| end_ns.min(until_ns) - run.start_ns);
-        *self.by_site.entry(run.site).or_default() +=
-            Sums { count: 1, timed: ns.is_some().into(), ns: ns.unwrap_or(0), bytes: 0 };
-        self.last_end_ns = self.last_end_ns.max(run.end_ns.unwrap_or(u64::MAX));
+        *self.by_site.entry(site).or_default() += tally.sums;
+        self.last_end_ns = self.last_end_ns.max(tally.last_end_ns);
     }
 
     /// Returns each site's device time. A launch without times counts as an average one.
