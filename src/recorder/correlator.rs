@@ -180,7 +180,7 @@ impl Correlator {
         }
         if let Some((device, launcher)) = kernel {
             if may_start_early {
-                self.overlaps.add(site, start_ns, end_ns);
+                self.overlaps.add(site, start_ns, end_ns, &mut aggregates.totals);
             }
             aggregates.drains.add_run_of(device, launcher, start_ns, Some(end_ns));
         } else if may_block && start_ns < issue.returned_ns {

@@ -21,6 +21,7 @@ pub struct Overlaps {
 struct Stream {
     /// They are sorted by their starts.
     settled: VecDeque<Kernel>,
+    /// Those since a kernel came out of order.
     arrived: Vec<Kernel>,
 }
 
@@ -36,12 +37,28 @@ struct Kernel {
 }
 
 impl Overlaps {
-    pub fn add(&mut self, site: Site, start_ns: u64, end_ns: u64) {
+    #[inline]
+    pub fn add(&mut self, site: Site, start_ns: u64, end_ns: u64, totals: &mut Totals) {
         let kernel = Kernel { site, start_ns, end_ns, overlapped_ns: 0, busy_until_ns: end_ns };
-        self.streams.entry(site.stream).or_default().arrived.push(kernel);
+        let Stream { settled, arrived } = match self.streams.get_mut(&site.stream) {
+            Some(stream) => stream,
+            None => self.new_stream(site, totals),
+        };
+        if arrived.is_empty() && settled.back().is_none_or(|last| last.start_ns <= start_ns) {
+            append(settled, kernel, totals);
+        } else {
+            arrived.push(kernel);
+        }
     }
 
-    /// Adds the overlaps of the kernels since the last call to the totals.
+    #[cold]
+    fn new_stream(&mut self, site: Site, totals: &mut Totals) -> &mut Stream {
+        // It tells a reader that overlaps were looked for, should there be none.
+        totals.add(Key::Overlapped(site), Sums::default());
+        self.streams.entry(site.stream).or_default()
+    }
+
+    /// Adds the overlaps of the kernels that came out of order to the totals.
     pub fn settle(&mut self, totals: &mut Totals) {
         let room = MAX_REMEMBERED / self.streams.len().max(1);
         for stream in self.streams.values_mut() {
@@ -54,25 +71,25 @@ impl Overlaps {
 
 impl Stream {
     fn settle(&mut self, totals: &mut Totals) {
-        let Some(first) = self.arrived.iter().min_by_key(|kernel| kernel.start_ns) else { return };
-        if self.settled.is_empty() {
-            // It tells a reader that overlaps were looked for, should there be none.
-            totals.add(Key::Overlapped(first.site), Sums::default());
-        }
-        let unaffected = self.settled.partition_point(|kernel| kernel.start_ns <= first.start_ns);
-        let mut kernels = Vec::from_iter(self.settled.drain(unaffected..).chain(std::mem::take(&mut self.arrived)));
+        let mut kernels = std::mem::take(&mut self.arrived);
+        let Some(first_ns) = kernels.iter().map(|kernel| kernel.start_ns).min() else { return };
+        let unaffected = self.settled.partition_point(|kernel| kernel.start_ns <= first_ns);
+        kernels.splice(..0, self.settled.drain(unaffected..));
         kernels.sort_by_key(|kernel| kernel.start_ns);
-        let mut busy_until_ns = self.settled.back().map_or(0, |kernel| kernel.busy_until_ns);
-        for mut kernel in kernels {
-            let overlapped_ns = kernel.end_ns.min(busy_until_ns).saturating_sub(kernel.start_ns);
-            if overlapped_ns > kernel.overlapped_ns {
-                let ns = overlapped_ns - std::mem::replace(&mut kernel.overlapped_ns, overlapped_ns);
-                totals.add(Key::Overlapped(kernel.site), Sums { ns, ..Sums::default() });
-            }
-            busy_until_ns = busy_until_ns.max(kernel.busy_until_ns);
-            self.settled.push_back(Kernel { busy_until_ns, ..kernel });
-        }
+        kernels.into_iter().for_each(|kernel| append(&mut self.settled, kernel, totals));
     }
+}
+
+/// The kernel must start no earlier than those that are settled.
+#[inline]
+fn append(settled: &mut VecDeque<Kernel>, mut kernel: Kernel, totals: &mut Totals) {
+    let busy_until_ns = settled.back().map_or(0, |kernel| kernel.busy_until_ns);
+    let overlapped_ns = kernel.end_ns.min(busy_until_ns).saturating_sub(kernel.start_ns);
+    if overlapped_ns > kernel.overlapped_ns {
+        let ns = overlapped_ns - std::mem::replace(&mut kernel.overlapped_ns, overlapped_ns);
+        totals.add(Key::Overlapped(kernel.site), Sums { ns, ..Sums::default() });
+    }
+    settled.push_back(Kernel { busy_until_ns: busy_until_ns.max(kernel.busy_until_ns), ..kernel });
 }
 
 #[cfg(test)]
@@ -96,7 +113,7 @@ mod tests {
             let stream = |index: u32| kernels[index as usize].0;
             let (mut overlaps, mut totals) = (Overlaps::default(), Totals::default());
             for &index in &order {
-                overlaps.add(site(stream(index), index), span(index).start, span(index).end);
+                overlaps.add(site(stream(index), index), span(index).start, span(index).end, &mut totals);
                 if kernels[index as usize].2 {
                     overlaps.settle(&mut totals);
                 }
@@ -114,7 +131,7 @@ mod tests {
     fn a_long_run_keeps_only_its_latest_kernels() {
         let (mut overlaps, mut totals) = (Overlaps::default(), Totals::default());
         for index in 0..200_000 {
-            overlaps.add(site(0, 0), index * 10, index * 10 + 13);
+            overlaps.add(site(0, 0), index * 10, index * 10 + 13, &mut totals);
             if index % 1000 == 999 {
                 overlaps.settle(&mut totals);
             }
