@@ -82,16 +82,39 @@ fn append(span: &Span, payload: &mut Vec<u8>) {
 
 #[inline(always)]
 fn append_numbers<const N: usize>(numbers: [u64; N], payload: &mut Vec<u8>) {
-    let mut end = payload.len();
-    payload.extend_from_slice(&[0; MAX_SPAN_BYTES][..MAX_SPAN_BYTES.min(N * MAX_NUMBER_BYTES)]);
-    let room = &mut payload[..];
-    for mut number in numbers {
-        while number >= 0x80 {
-            (room[end], number, end) = (number as u8 | 0x80, number >> 7, end + 1);
-        }
-        (room[end], end) = (number as u8, end + 1);
+    let (start, mut end) = (payload.len(), 0);
+    payload.extend_from_slice(&[0; MAX_SPAN_BYTES]);
+    let room = &mut payload[start..][..MAX_SPAN_BYTES];
+    for number in numbers {
+        end += write_number(number, &mut room[end..]);
     }
-    payload.truncate(end);
+    payload.truncate(start + end);
+}
+
+/// Returns the number's length. It may overwrite up to 8 bytes in any case.
+#[inline(always)]
+fn write_number(number: u64, room: &mut [u8]) -> usize {
+    const HAS_MORE: u64 = 0x8080_8080_8080_8080;
+    if number < 1 << 7 {
+        room[0] = number as u8;
+        return 1;
+    }
+    if number < 1 << 14 {
+        room[..2].copy_from_slice(&[number as u8 | 0x80, (number >> 7) as u8]);
+        return 2;
+    }
+    // Each step halves the groups of bits and moves them apart, until each byte has seven.
+    let spread = number & 0x0fff_ffff | (number & 0x00ff_ffff_f000_0000) << 4;
+    let spread = spread & 0x0000_3fff_0000_3fff | (spread & 0x0fff_c000_0fff_c000) << 2;
+    let spread = spread & 0x007f_007f_007f_007f | (spread & 0x3f80_3f80_3f80_3f80) << 1;
+    if number < 1 << 56 {
+        let last = spread.ilog2() / 8;
+        room[..8].copy_from_slice(&(spread | HAS_MORE >> (64 - 8 * last)).to_le_bytes());
+        return last as usize + 1;
+    }
+    room[..8].copy_from_slice(&(spread | HAS_MORE).to_le_bytes());
+    room[8..MAX_NUMBER_BYTES].copy_from_slice(&[(number >> 56) as u8, 1]);
+    9 + (number >> 63) as usize
 }
 
 #[cfg(test)]
