@@ -83,8 +83,9 @@ fn append(span: &Span, payload: &mut Vec<u8>) {
 #[inline(always)]
 fn append_numbers<const N: usize>(numbers: [u64; N], payload: &mut Vec<u8>) {
     let (start, mut end) = (payload.len(), 0);
-    payload.extend_from_slice(&[0; MAX_SPAN_BYTES]);
-    let room = &mut payload[start..][..MAX_SPAN_BYTES];
+    let room_bytes = MAX_SPAN_BYTES.min(N * MAX_NUMBER_BYTES);
+    payload.extend_from_slice(&[0; MAX_SPAN_BYTES][..room_bytes]);
+    let room = &mut payload[start..][..room_bytes];
     for number in numbers {
         end += write_number(number, &mut room[end..]);
     }

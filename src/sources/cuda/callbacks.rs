@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering;
 
 use guest::log;
-use guest::panic_guard::{contained, has_failed};
+use guest::panic_guard::{contained, contained_briefly, has_failed};
 
 use crate::api::{queried, text};
 use crate::layout::{self, GraphData, ModuleData, ResourceData, StateData};
@@ -27,6 +27,22 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
     if has_failed() || data.is_null() {
         return;
     }
+    if domain == layout::DRIVER_DOMAIN
+        && let Some(tracer) = Tracer::get()
+        && let Some((name, index)) = tracer.calls.launch(id)
+    {
+        // SAFETY: the domain says what the data is.
+        contained_briefly(|| unsafe { calls::on_launch(tracer, id, name, index, &*data.cast()) });
+    } else {
+        // SAFETY: these are CUPTI's arguments.
+        unsafe { on_other_callback(domain, id, data) }
+    }
+}
+
+/// # Safety
+/// The arguments must be CUPTI's, during its callback.
+#[inline(never)]
+unsafe fn on_other_callback(domain: u32, id: u32, data: *const c_void) {
     // SAFETY: the domain says what the data is.
     contained(|| unsafe {
         match (Tracer::get(), domain) {

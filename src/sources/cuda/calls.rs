@@ -91,6 +91,13 @@ impl Calls {
         Self((0..MAX_CALL_ID).map(describe).collect())
     }
 
+    /// Returns the name of a call that launches one kernel, and the index of that among its parameters.
+    #[inline]
+    pub fn launch(&self, id: u32) -> Option<(&'static str, usize)> {
+        let (name, Role::Launch(index)) = (*self.0.get(id as usize)?)? else { return None };
+        Some((name, index))
+    }
+
     /// Returns the ids of either the frequent calls or the others.
     pub fn ids(&self, frequent: bool) -> impl Iterator<Item = u32> {
         (0..).zip(&self.0).filter_map(move |(id, &call)| (call?.1.is_frequent() == frequent).then_some(id))
@@ -125,9 +132,24 @@ pub fn module_loaded(binary: u64) {
 
 /// # Safety
 /// `data` must be CUPTI's for this id, during its callback.
-#[inline]
 pub unsafe fn on_call(tracer: &Tracer, id: u32, data: &CallbackData) {
     let Some(&Some((name, role))) = tracer.calls.0.get(id as usize) else { return };
+    // SAFETY: the caller guarantees it.
+    unsafe { on_call_in_role(tracer, id, name, role, data) }
+}
+
+/// This is [`on_call`] compiled for launches alone. It defers a cancellation itself, where it has to.
+///
+/// # Safety
+/// The contract is the same, and `name` and `index` must be those of [`Calls::launch`].
+#[inline(always)]
+pub unsafe fn on_launch(tracer: &Tracer, id: u32, name: &'static str, index: usize, data: &CallbackData) {
+    // SAFETY: the caller guarantees it.
+    unsafe { on_call_in_role(tracer, id, name, Role::Launch(index), data) }
+}
+
+#[inline(always)]
+unsafe fn on_call_in_role(tracer: &Tracer, id: u32, name: &'static str, role: Role, data: &CallbackData) {
     if data.site == layout::API_ENTER {
         match role {
             Role::Instantiate => tracer.graphs.begin_instantiation(),
@@ -206,6 +228,7 @@ pub unsafe fn on_call(tracer: &Tracer, id: u32, data: &CallbackData) {
 
 /// # Safety
 /// The contract is that of [`on_call`], and the call must be beginning.
+#[inline(always)]
 unsafe fn enter_replay(tracer: &Tracer, role: Role, data: &CallbackData) -> Option<(u32, u32)> {
     let is_new = data.correlation > HIGHEST_CORRELATION.get();
     HIGHEST_CORRELATION.set(HIGHEST_CORRELATION.get().max(data.correlation));

@@ -10,7 +10,7 @@ use format::remedies::{Remedy, with_remedy};
 use guest::allocator::ensure_room_for;
 use guest::log;
 use guest::memo::Memo;
-use guest::panic_guard::lock;
+use guest::panic_guard::{lock, without_cancellation};
 use recorder::attribution::drains::Code;
 use recorder::options::Sampling;
 use recorder::reports::Kernel;
@@ -111,7 +111,8 @@ impl Kernels {
     /// `loaded_now` is a binary that the driver loaded during this launch.
     #[inline]
     pub fn launched(&self, function: Handle, name: &[u8], loaded_now: Option<u64>) -> Kernel {
-        self.by_handle.get_or_find(function, || lock(&self.registry).identify(function, name, loaded_now))
+        let identify = || lock(&self.registry).identify(function, name, loaded_now);
+        self.by_handle.get_or_find(function, || without_cancellation(identify))
     }
 
     /// Returns the last loaded kernel of this name, for a record that says nothing else about its binary.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use format::remedies::{Remedy, with_remedy};
 use guest::memo::Memo;
-use guest::panic_guard::{await_until, contained, lock, lock_within};
+use guest::panic_guard::{await_until, contained, lock, lock_within, without_cancellation};
 use guest::{exit, fork, threads};
 use recorder::reports::Reports;
 
@@ -119,7 +119,7 @@ impl Tracer {
 
     pub fn with_sampler<T>(&self, work: impl FnOnce(&mut Sampler) -> T) -> Option<T> {
         let mut sampler = lock_within(&self.sampler, TIMEOUT)?;
-        let result = work(&mut sampler);
+        let result = without_cancellation(|| work(&mut sampler));
         self.change_is_due.store(sampler.change_is_due, Ordering::SeqCst);
         Some(result)
     }
