@@ -54,6 +54,13 @@ impl<T> HandleMap<T> {
         self.set(&mut writer, handle, value)
     }
 
+    /// Leaves every handle without a value.
+    pub fn clear(&self) {
+        let _writer = lock(&self.writer);
+        let table = self.tables[self.current.load(Ordering::Relaxed)].get();
+        table.into_iter().flatten().for_each(|bucket| bucket.value.store(None));
+    }
+
     fn set(&self, writer: &mut Writer<T>, handle: usize, value: &'static T) -> &'static T {
         let level = self.current.load(Ordering::Relaxed);
         let table = self.table(level);
@@ -136,6 +143,8 @@ mod tests {
         map.insert(0x1000, "old");
         map.insert(0x1000, "new");
         assert_eq!((map.get(0x1000), map.get(0x2000)), (Some(&"new"), None));
+        map.clear();
+        assert_eq!(map.get(0x1000), None);
     }
 
     #[test]

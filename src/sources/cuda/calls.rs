@@ -181,7 +181,7 @@ unsafe fn on_call_in_role(tracer: &Tracer, id: u32, name: &'static str, role: Ro
     let received = || unsafe { *(parameter(0) as *const Handle) };
     // SAFETY: CUPTI names the kernel of a launch.
     let launched =
-        |index| tracer.kernels.launched(parameter(index), unsafe { text(data.symbol) }, entered.loaded_binary);
+        |index| tracer.kernels.launched(parameter(index), || unsafe { text(data.symbol) }, entered.loaded_binary);
     let is_manual = || recorder().settings().options.start == Some(Start::Manual);
 
     entered.replay.and_then(|(graph, id)| tracer.replays.returned(graph, id, status == 0));

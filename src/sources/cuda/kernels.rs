@@ -9,8 +9,8 @@ use format::records::{Function, FunctionId, Image, ImageId, Name, NameId, Work, 
 use format::remedies::{Remedy, with_remedy};
 use guest::allocator::ensure_room_for;
 use guest::log;
-use guest::memo::Memo;
 use guest::panic_guard::{lock, without_cancellation};
+use hooks::handle_map::HandleMap;
 use recorder::attribution::drains::Code;
 use recorder::options::Sampling;
 use recorder::reports::Kernel;
@@ -35,7 +35,7 @@ const TOO_MUCH_CODE: &str = "the program loaded more than 512 MiB of device code
 #[derive(Default)]
 pub struct Kernels {
     /// Every launch reads this. The driver reuses handles, so an unload empties it.
-    by_handle: Memo<Handle, Kernel>,
+    by_handle: HandleMap<Kernel>,
     registry: Mutex<Registry>,
     has_unloaded: AtomicBool,
     unknown_batch: OnceLock<WorkId>,
@@ -110,9 +110,14 @@ impl Kernels {
 
     /// `loaded_now` is a binary that the driver loaded during this launch.
     #[inline]
-    pub fn launched(&self, function: Handle, name: &[u8], loaded_now: Option<u64>) -> Kernel {
-        let identify = || lock(&self.registry).identify(function, name, loaded_now);
-        self.by_handle.get_or_find(function, || without_cancellation(identify))
+    pub fn launched<'a>(&self, function: Handle, name: impl FnOnce() -> &'a [u8], loaded_now: Option<u64>) -> Kernel {
+        *self.by_handle.get(function).unwrap_or_else(|| self.first_launched(function, name(), loaded_now))
+    }
+
+    #[cold]
+    fn first_launched(&self, function: Handle, name: &[u8], loaded_now: Option<u64>) -> &'static Kernel {
+        let kernel = without_cancellation(|| lock(&self.registry).identify(function, name, loaded_now));
+        self.by_handle.insert(function, kernel)
     }
 
     /// Returns the last loaded kernel of this name, for a record that says nothing else about its binary.

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use format::remedies::{Remedy, with_remedy};
-use guest::memo::Memo;
 use guest::panic_guard::{await_until, contained, lock, lock_within, without_cancellation};
 use guest::{exit, fork, threads};
+use hooks::handle_map::HandleMap;
 use recorder::reports::Reports;
 
 use crate::activity::Activities;
@@ -46,7 +46,7 @@ pub struct Tracer {
     pub buffers: Mutex<Buffers>,
     pub can_sample: bool,
     pub subscription: Subscription,
-    pub launching_contexts: Memo<Handle, ()>,
+    pub launching_contexts: HandleMap<()>,
     fork_generation: u32,
     switches: Mutex<Switches>,
     sampler: Mutex<Sampler>,
@@ -90,7 +90,7 @@ impl Tracer {
             activities: Activities::default(),
             buffers: Mutex::new(Buffers::new()),
             subscription,
-            launching_contexts: Memo::default(),
+            launching_contexts: HandleMap::default(),
             fork_generation: fork::generation(),
             switches: Mutex::default(),
             sampler: Mutex::default(),
@@ -117,6 +117,7 @@ impl Tracer {
         SOURCE.tracer.get().filter(|tracer| tracer.fork_generation == fork::generation())
     }
 
+    #[inline(never)]
     pub fn with_sampler<T>(&self, work: impl FnOnce(&mut Sampler) -> T) -> Option<T> {
         let mut sampler = lock_within(&self.sampler, TIMEOUT)?;
         let result = without_cancellation(|| work(&mut sampler));
@@ -132,7 +133,10 @@ impl Tracer {
     /// The sampler is opened from a launch, as that is the only way to keep other launches out of it.
     #[inline]
     pub fn before_launch(&self, context: Handle) {
-        self.launching_contexts.get_or_find(context, || _ = self.with_sampler(|sampler| sampler.launching_in(context)));
+        if self.launching_contexts.get(context).is_none() && context != 0 {
+            self.with_sampler(|sampler| sampler.launching_in(context));
+            self.launching_contexts.insert(context, ());
+        }
         if self.change_is_due.load(Ordering::SeqCst)
             && !self.is_capturing.load(Ordering::Relaxed)
             && self.with_sampler(|sampler| sampler.before_launch(self)).is_none()
