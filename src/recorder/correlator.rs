@@ -99,29 +99,33 @@ impl Correlator {
         self.unobserved_before_ns = self.unobserved_before_ns.max(reports.unobserved_before_ns);
         self.stop_awaiting(self.unobserved_before_ns);
 
-        self.pending.sort();
         let orphans = std::mem::take(&mut self.orphans);
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.sort();
         for (mut batch, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
-            let (Activities { kinds, list }, may_wait) = (&mut batch, !last && now_ns - came_ns < OVERTAKING_NS);
-            let kind_ids = self.destinations.ids_of(kinds);
-            list.retain(|activity| {
-                let (issue, count) = match self.pending.claim(activity.correlation, now_ns, &mut aggregates.totals) {
-                    Some(issue) => (issue, 1),
-                    None if may_wait => return true,
-                    None => {
-                        let is_kernel = !matches!(kinds[activity.kind as usize].what, Ran::Transfer { .. });
-                        let is_counted = is_kernel && self.pending.claim_forgotten(activity.correlation);
-                        (unknown_issue(activity, recorder), u64::from(!is_counted))
-                    }
-                };
-                self.enter(activity, kind_ids[activity.kind as usize], &issue, count, recorder, aggregates);
-                false
-            });
-            if !list.is_empty() {
-                list.shrink_to_fit();
+            let (kind_ids, mut without_call) = (self.destinations.ids_of(&batch.kinds), Vec::new());
+            for activity in &batch.list {
+                let claimed = pending.claim(activity.correlation, now_ns, |issue, unreported| {
+                    unreported.into_iter().for_each(|row| aggregates.totals.withdraw(row));
+                    self.enter(activity, kind_ids[activity.kind as usize], issue, 1, recorder, aggregates)
+                });
+                if claimed.is_none() {
+                    without_call.push(*activity);
+                }
+            }
+            if !without_call.is_empty() && !last && now_ns - came_ns < OVERTAKING_NS {
+                batch.list = without_call;
                 self.orphans.push((batch, came_ns));
+                continue;
+            }
+            for activity in &without_call {
+                let (kind, issue) = (activity.kind as usize, unknown_issue(activity, recorder));
+                let is_kernel = !matches!(batch.kinds[kind].what, Ran::Transfer { .. });
+                let count = u64::from(!(is_kernel && pending.claim_forgotten(activity.correlation)));
+                self.enter(activity, kind_ids[kind], &issue, count, recorder, aggregates);
             }
         }
+        self.pending = pending;
         self.overlaps.settle(&mut aggregates.totals);
         aggregates.totals.count_loss(Loss::DroppedRecords, reports.dropped_records);
         aggregates.totals.count_loss(Loss::DroppedSamples, reports.dropped_samples);
@@ -146,7 +150,7 @@ impl Correlator {
     }
 
     /// Adds one report to the totals and the timeline. `count` is 0 for a launch that stays counted as unreported.
-    #[inline]
+    #[inline(always)]
     fn enter(
         &mut self,
         activity: &Activity,

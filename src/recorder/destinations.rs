@@ -64,7 +64,7 @@ impl Destinations {
         kinds.iter().map(|kind| KindId(self.kinds.index_of(kind, || *kind) as u32)).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(
         &mut self,
         kind: KindId,

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::reports::{Issue, Issued};
-use crate::attribution::totals::{Row, Totals};
+use crate::attribution::totals::Row;
 
 /// Past this many pending calls, half are forgotten: first those that have had a report, then the oldest.
 const MAX_PENDING: usize = 1 << 18;
@@ -79,20 +79,18 @@ impl PendingCalls {
         self.sorted = self.calls.len();
     }
 
-    /// Returns the call of a report, which is then no longer counted as unreported.
+    /// Gives `enter` the call of a report, and with its first report the row that has counted it. Returns `None` if
+    /// there is no such call. It is only lent, because a copy would wait for the writes before it.
     #[inline]
-    pub fn claim(&mut self, correlation: u32, now_ns: u64, totals: &mut Totals) -> Option<Issue> {
+    pub fn claim(&mut self, correlation: u32, now_ns: u64, enter: impl FnOnce(&Issue, Option<Row>)) -> Option<()> {
         let last = self.last_claimed;
         let is_at = |&index: &usize| self.calls.get(index).is_some_and(|call| call.issue.correlation == correlation);
         let search = || self.calls.binary_search_by_key(&correlation, |call| call.issue.correlation).ok();
         self.last_claimed = [last, last + 1, last.wrapping_sub(1)].into_iter().find(is_at).or_else(search)?;
         let call = Some(&mut self.calls[self.last_claimed]).filter(|call| !call.has_its_only_report())?;
-        let issue = call.issue;
-        if let Some(row) = call.unreported.take() {
-            totals.withdraw(row);
-        }
+        enter(&call.issue, call.unreported.take());
         (call.touched_ns, call.issue.returned_ns) = (now_ns, 0);
-        Some(issue)
+        Some(())
     }
 
     /// Whether a kernel's report without a call is that of a launch which has been counted already.
@@ -148,7 +146,8 @@ mod tests {
                 }
                 calls.sort();
                 for correlation in reported {
-                    let found = calls.claim(correlation, 1000, &mut Totals::default()).map(|issue| issue.submit_ns);
+                    let mut found = None;
+                    calls.claim(correlation, 1000, |issue, _| found = Some(issue.submit_ns));
                     prop_assert_eq!(found, latest.get(&correlation).copied());
                 }
                 calls.forget_finished(1000);

@@ -73,7 +73,7 @@ impl DrainMatcher {
     }
 
     /// The same, without a lookup.
-    #[inline]
+    #[inline(always)]
     pub fn add_run_of(&mut self, device: DeviceId, launcher: LauncherId, start_ns: u64, end_ns: Option<u64>) {
         let run = Run { launcher, is_timed: end_ns.is_some(), start_ns, end_ns: end_ns.unwrap_or(u64::MAX) };
         // If no drain covers the launch, its time counts towards the next one that comes.

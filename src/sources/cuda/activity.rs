@@ -4,6 +4,7 @@ use std::ffi::c_char;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use format::records::WorkId;
 use format::{Shape, Transfer};
 use guest::clock::{monotonic_ns, offset_to_monotonic_ns};
 use guest::panic_guard::lock;
@@ -32,7 +33,7 @@ pub struct Activities {
 
 #[derive(Default)]
 struct Records {
-    kinds: Recurring<RecordKind, ()>,
+    kinds: Kinds,
     /// Their times are still on CUPTI's clock.
     waiting: Vec<Activity>,
     dropped: u64,
@@ -47,42 +48,77 @@ struct RecordKind {
     what: Ran,
 }
 
-/// # Safety
-/// The pointer must be to a record of CUPTI's.
-#[inline]
-unsafe fn decode(
-    record: *const u32,
-    kinds: &mut Recurring<RecordKind, ()>,
-    mut kernel_named: impl FnMut(*const c_char) -> Kernel,
-) -> Option<Activity> {
-    macro_rules! decoded {
-        ($kind:ident, |$fields:ident| $what:expr) => {{
-            // SAFETY: a record begins with its kind, which says what it is.
-            let $fields = unsafe { record.cast::<$kind>().read_unaligned() };
-            let $kind { correlation, device, stream, graph, graph_node, start_ns, end_ns, .. } = $fields;
-            let kind = RecordKind { node: Node { graph, id: graph_node }, device, stream, what: $what };
-            Some(Activity { kind: kinds.index_of(&kind, || ()) as u32, correlation, start_ns, end_ns })
-        }};
-    }
-    // SAFETY: as above.
-    match unsafe { record.read_unaligned() } {
-        layout::KIND_KERNEL => decoded!(KernelRecord, |kernel| Ran::Kernel {
-            kernel: kernel_named(kernel.name),
-            shape: Shape {
-                grid: kernel.grid,
-                block: kernel.block,
-                registers_per_thread: kernel.registers_per_thread.into(),
-                shared_memory_bytes: kernel.static_shared_bytes.saturating_add(kernel.dynamic_shared_bytes),
-            },
-        }),
-        layout::KIND_COPY => {
-            decoded!(CopyRecord, |copy| Ran::Transfer { transfer: direction(copy.direction.into()), bytes: copy.bytes })
+/// It tells kernels apart as their kind does. It has only numbers, which are compared without being copied first.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct KernelKey {
+    node: Node,
+    device: u32,
+    stream: u32,
+    work: WorkId,
+    shape: Shape,
+}
+
+#[derive(Default)]
+struct Kinds {
+    list: Vec<RecordKind>,
+    of_kernels: Recurring<KernelKey, u32>,
+    of_transfers: Recurring<RecordKind, u32>,
+}
+
+impl Kinds {
+    /// # Safety
+    /// The pointer must be to a record of CUPTI's. `kernels` is by the addresses of names that are still there.
+    #[inline]
+    unsafe fn decode(
+        &mut self,
+        record: *const u32,
+        kernels: &mut FxHashMap<*const c_char, Kernel>,
+        tracer: &Tracer,
+    ) -> Option<Activity> {
+        let Self { list, of_kernels, of_transfers } = self;
+        let mut add = |kind| {
+            list.push(kind);
+            list.len() as u32 - 1
+        };
+        macro_rules! decoded {
+            ($layout:ident, |$fields:ident, $node:ident| $kind:expr) => {{
+                // SAFETY: a record begins with its kind, which says what it is.
+                let $fields = unsafe { record.cast::<$layout>().read_unaligned() };
+                let $layout { correlation, graph, graph_node, start_ns, end_ns, .. } = $fields;
+                let $node = Node { graph, id: graph_node };
+                Some(Activity { kind: $kind, correlation, start_ns, end_ns })
+            }};
         }
-        layout::KIND_PEER_COPY => {
-            decoded!(PeerCopyRecord, |copy| Ran::Transfer { transfer: Transfer::DeviceToDevice, bytes: copy.bytes })
+        macro_rules! decoded_transfer {
+            ($layout:ident, |$fields:ident| $transfer:expr) => {
+                decoded!($layout, |$fields, node| {
+                    let what = Ran::Transfer { transfer: $transfer, bytes: $fields.bytes };
+                    let kind = RecordKind { node, device: $fields.device, stream: $fields.stream, what };
+                    of_transfers.remembered(kind, usize::MAX, || add(kind))
+                })
+            };
         }
-        layout::KIND_SET => decoded!(SetRecord, |set| Ran::Transfer { transfer: Transfer::Fill, bytes: set.bytes }),
-        _ => None,
+        // SAFETY: as above.
+        match unsafe { record.read_unaligned() } {
+            layout::KIND_KERNEL => decoded!(KernelRecord, |fields, node| {
+                let KernelRecord { name, device, stream, grid, block, .. } = fields;
+                // SAFETY: a record's name lasts as long as the record.
+                let kernel = &*kernels.entry(name).or_insert_with(|| tracer.kernels.named(unsafe { text(name) }));
+                let shape = Shape {
+                    grid,
+                    block,
+                    registers_per_thread: fields.registers_per_thread.into(),
+                    shared_memory_bytes: fields.static_shared_bytes.saturating_add(fields.dynamic_shared_bytes),
+                };
+                of_kernels.remembered(KernelKey { node, device, stream, work: kernel.work, shape }, usize::MAX, || {
+                    add(RecordKind { node, device, stream, what: Ran::Kernel { kernel: *kernel, shape } })
+                })
+            }),
+            layout::KIND_COPY => decoded_transfer!(CopyRecord, |copy| direction(copy.direction.into())),
+            layout::KIND_PEER_COPY => decoded_transfer!(PeerCopyRecord, |copy| Transfer::DeviceToDevice),
+            layout::KIND_SET => decoded_transfer!(SetRecord, |set| Transfer::Fill),
+            _ => None,
+        }
     }
 }
 
@@ -119,8 +155,6 @@ impl Activities {
         }
         // An address stands for a name only during this callback, as an unload may free it.
         let mut kernels = FxHashMap::default();
-        // SAFETY: a record's name lasts as long as the record.
-        let mut named = |name| *kernels.entry(name).or_insert_with(|| tracer.kernels.named(unsafe { text(name) }));
         let Records { kinds, waiting, dropped } = &mut *lock(&self.records);
         if waiting.len() >= MAX_WAITING_RECORDS {
             *dropped += found.len() as u64;
@@ -128,7 +162,7 @@ impl Activities {
         }
         waiting.reserve(found.len());
         // SAFETY: the records are whole until the callback returns.
-        waiting.extend(found.into_iter().filter_map(|record| unsafe { decode(record, kinds, &mut named) }));
+        waiting.extend(found.into_iter().filter_map(|record| unsafe { kinds.decode(record, &mut kernels, tracer) }));
     }
 
     /// Converts the waiting records for the recorder, calling CUPTI and the driver. Returns their kernel time by
@@ -136,7 +170,7 @@ impl Activities {
     pub fn convert(&self, tracer: &Tracer) -> FxHashMap<u32, u64> {
         let Records { kinds, waiting: mut list, dropped } = std::mem::take(&mut *lock(&self.records));
         let offset_ns = self.steady_offset_ns(offset_to_monotonic_ns(|| tracer.subscription.now_ns()));
-        let mut ns_by_kind = vec![None; kinds.len()];
+        let mut ns_by_kind = vec![None; kinds.list.len()];
         for Activity { kind, start_ns, end_ns, .. } in &mut list {
             if *start_ns != 0 {
                 *ns_by_kind[*kind as usize].get_or_insert(0) += end_ns.saturating_sub(*start_ns);
@@ -144,15 +178,15 @@ impl Activities {
             let times_ns = start_ns.checked_add_signed(offset_ns).zip(end_ns.checked_add_signed(offset_ns));
             (*start_ns, *end_ns) = times_ns.filter(|_| (1..=*end_ns).contains(start_ns)).unwrap_or(Activity::UNTIMED);
         }
-        let (mut kernel_ns, kinds) = (FxHashMap::default(), || kinds.iter_from(0).map(|(kind, ())| kind));
-        for (kind, ns) in kinds().zip(ns_by_kind) {
+        let mut kernel_ns = FxHashMap::default();
+        for (kind, ns) in kinds.list.iter().zip(ns_by_kind) {
             if let (Ran::Kernel { .. }, Some(ns)) = (kind.what, ns) {
                 *kernel_ns.entry(kind.device).or_default() += ns;
             }
         }
-        let converted_kinds = kinds().map(|kind| kind.converted(tracer)).collect();
+        let converted_kinds = kinds.list.iter().map(|kind| kind.converted(tracer)).collect();
         if tracer.replays.is_needed {
-            tracer.replays.correct(&mut list, &Vec::from_iter(kinds().map(|kind| kind.node)), monotonic_ns());
+            tracer.replays.correct(&mut list, &Vec::from_iter(kinds.list.iter().map(|kind| kind.node)), monotonic_ns());
         }
         let dropped = dropped + tracer.subscription.dropped_records();
         let mut converted = lock(&self.converted);
