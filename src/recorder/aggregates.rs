@@ -5,7 +5,7 @@ use format::records::{Caller, Key, Loss, Span, Sums};
 use crate::attribution::drains::DrainMatcher;
 use crate::attribution::runs::Launcher;
 use crate::attribution::samples::{Execution, Running, SampleMatcher};
-use crate::attribution::timeline::Timeline;
+use crate::attribution::timeline::{LaunchHead, Timeline};
 use crate::attribution::totals::{Row, Totals};
 use crate::messages::{Launch, SelfTimeInterval, wait_total};
 use crate::{SampledBy, Stream};
@@ -59,6 +59,13 @@ impl Aggregates {
         let (key, sums) = wait_total(caller, duration_ns);
         self.totals.add(key, sums);
         self.log(&Span::Wait { caller, start_ns, duration_ns });
+    }
+
+    #[inline(always)]
+    pub fn log_launch(&mut self, head: &LaunchHead, submit_ns: u64, delay_ns: u64, duration_ns: u64) {
+        if self.keeps_timeline && !self.timeline.push_launch(head, submit_ns, delay_ns, duration_ns) {
+            self.totals.count_loss(Loss::DroppedRecords, 1);
+        }
     }
 
     pub fn log(&mut self, span: &Span) {

@@ -161,7 +161,7 @@ impl Correlator {
         aggregates: &mut Aggregates,
     ) {
         let (times_ns, submit_ns) = (activity.times_ns(), issue.submit_ns);
-        let &Destination { site, row, bytes, shaped, kernel, may_start_early, may_block } =
+        let &Destination { site, row, bytes, ref shaped, kernel, may_start_early, may_block } =
             self.destinations.of(kind, issue, times_ns.is_some(), recorder, aggregates);
         let Some((start_ns, end_ns)) = times_ns else {
             aggregates.totals.add_to(row, Sums { bytes, ..Sums::count(count) });
@@ -176,9 +176,9 @@ impl Correlator {
         let sums = Sums { count, timed: 1, ns: duration_ns, bytes };
         aggregates.totals.add_to(row, sums);
         match shaped {
-            Some((shape, row)) => {
+            &Some((ref head, row)) => {
                 aggregates.totals.add_to(row, Sums { count: 1, ..sums });
-                aggregates.log(&Span::ShapedLaunch { site, shape, submit_ns, delay_ns, duration_ns });
+                aggregates.log_launch(head, submit_ns, delay_ns, duration_ns);
             }
             None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns, bytes }),
         }

@@ -6,6 +6,7 @@ use super::Recorder;
 use super::aggregates::Aggregates;
 use super::reports::{ActivityKind, Issue, Issued, Ran};
 use crate::attribution::runs::{Launcher, LauncherId};
+use crate::attribution::timeline::LaunchHead;
 use crate::attribution::totals::Row;
 use format::records::{Caller, DeviceId, Frame, Key, OriginKind, ShapeId, Site, StackId, Sums, Work, WorkId};
 use format::{Shape, Transfer};
@@ -25,7 +26,7 @@ pub struct Destination {
     pub site: Site,
     pub row: Row,
     pub bytes: u64,
-    pub shaped: Option<(ShapeId, Row)>,
+    pub shaped: Option<(LaunchHead, Row)>,
     pub kernel: Option<(DeviceId, LauncherId)>,
     pub may_start_early: bool,
     /// An asynchronous copy to pageable memory returns only when it has run.
@@ -108,7 +109,8 @@ impl Definitions {
         let (shaped, kernel) = match what {
             Ran::Kernel { kernel, shape } if is_timed => {
                 let launcher = aggregates.drains.id_of(Launcher { device, code: kernel.code, site });
-                (self.shape_row(device, work, shape, recorder, aggregates), Some((device, launcher)))
+                let shaped = self.shape_row(device, work, shape, recorder, aggregates);
+                (shaped.map(|(shape, row)| (LaunchHead::new(site, shape), row)), Some((device, launcher)))
             }
             _ => (None, None),
         };

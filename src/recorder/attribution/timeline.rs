@@ -1,11 +1,13 @@
 //! Single events on their way to the recording's ring.
 
-use format::records::{MemoryChange, OperatorCall, OperatorId, Site, Span, encode};
+use format::records::{MemoryChange, OperatorCall, OperatorId, ShapeId, Site, Span, encode};
 use format::writer::{SEGMENT_BYTES, Segment};
 
 /// No span encodes to more than this.
 const MAX_SPAN_BYTES: usize = 80;
 const MAX_NUMBER_BYTES: usize = 10;
+/// This holds a tag and five ids.
+const HEAD_BYTES: usize = 26;
 /// Bounds the memory held while the recording cannot be written: 16 MiB.
 const MAX_UNWRITTEN_SEGMENTS: usize = 512;
 
@@ -16,20 +18,62 @@ pub struct Timeline {
     tail_changed: bool,
 }
 
+/// The encoded start of a [`Span::ShapedLaunch`], which is all of it but its times.
+#[derive(Clone, Copy)]
+pub struct LaunchHead {
+    bytes: [u8; HEAD_BYTES],
+    length: u8,
+}
+
+impl LaunchHead {
+    pub fn new(site: Site, shape: ShapeId) -> Self {
+        let mut bytes = Vec::with_capacity(MAX_SPAN_BYTES);
+        encode(&Span::ShapedLaunch { site, shape, submit_ns: 0, delay_ns: 0, duration_ns: 0 }, &mut bytes);
+        // Each of the three times has taken one byte.
+        let length = bytes.len() as u8 - 3;
+        Self { bytes: std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)), length }
+    }
+}
+
 impl Timeline {
     /// False if there was no room for the span.
     #[must_use]
     pub fn push(&mut self, span: &Span) -> bool {
+        self.tail_with_room().map(|payload| append(span, payload)).is_some()
+    }
+
+    /// The same for a [`Span::ShapedLaunch`].
+    #[must_use]
+    #[inline(always)]
+    pub fn push_launch(&mut self, head: &LaunchHead, submit_ns: u64, delay_ns: u64, duration_ns: u64) -> bool {
+        const ROOM_BYTES: usize = HEAD_BYTES + 3 * MAX_NUMBER_BYTES;
+        let Some(payload) = self.tail_with_room() else { return false };
+        let (start, mut end) = (payload.len(), usize::from(head.length));
+        payload.extend_from_slice(&[0; ROOM_BYTES]);
+        let room = &mut payload[start..][..ROOM_BYTES];
+        room[..HEAD_BYTES].copy_from_slice(&head.bytes);
+        end += write_number(submit_ns, &mut room[end..]);
+        end += write_number(delay_ns, &mut room[end..]);
+        end += write_number(duration_ns, &mut room[end..]);
+        payload.truncate(start + end);
+        true
+    }
+
+    #[inline(always)]
+    fn tail_with_room(&mut self) -> Option<&mut Vec<u8>> {
         if self.tail.spans.len() + MAX_SPAN_BYTES > SEGMENT_BYTES {
-            if self.full.len() >= MAX_UNWRITTEN_SEGMENTS {
-                return false;
-            }
+            self.begin_segment()?;
+        }
+        self.tail_changed = true;
+        Some(&mut self.tail.spans)
+    }
+
+    #[cold]
+    fn begin_segment(&mut self) -> Option<()> {
+        (self.full.len() < MAX_UNWRITTEN_SEGMENTS).then(|| {
             let next = Segment { number: self.tail.number + 1, spans: Vec::with_capacity(SEGMENT_BYTES) };
             self.full.push(std::mem::replace(&mut self.tail, next));
-        }
-        append(span, &mut self.tail.spans);
-        self.tail_changed = true;
-        true
+        })
     }
 
     /// Whether it should be written now, so that later spans find room.
@@ -51,10 +95,6 @@ fn append(span: &Span, payload: &mut Vec<u8>) {
         Span::Launch { site: Site { caller, stream, work }, submit_ns, delay_ns, duration_ns, bytes } => {
             let [stack, thread, stream, work] = [caller.stack.0, caller.thread.0, stream.0, work.0].map(u64::from);
             append_numbers([0, stack, thread, stream, work, submit_ns, delay_ns, duration_ns, bytes], payload)
-        }
-        Span::ShapedLaunch { site: Site { caller, stream, work }, shape, submit_ns, delay_ns, duration_ns } => {
-            let [stack, thread, stream, work] = [caller.stack.0, caller.thread.0, stream.0, work.0].map(u64::from);
-            append_numbers([10, stack, thread, stream, work, shape.0.into(), submit_ns, delay_ns, duration_ns], payload)
         }
         Span::Operator(OperatorCall { operator, thread, start_ns, duration_ns, only_forwards, is_kernel }) => {
             let [operator, thread] = [operator.0, thread.0].map(u64::from);
@@ -82,14 +122,16 @@ fn append(span: &Span, payload: &mut Vec<u8>) {
 
 #[inline(always)]
 fn append_numbers<const N: usize>(numbers: [u64; N], payload: &mut Vec<u8>) {
-    let (start, mut end) = (payload.len(), 0);
-    let room_bytes = MAX_SPAN_BYTES.min(N * MAX_NUMBER_BYTES);
-    payload.extend_from_slice(&[0; MAX_SPAN_BYTES][..room_bytes]);
-    let room = &mut payload[start..][..room_bytes];
-    for number in numbers {
-        end += write_number(number, &mut room[end..]);
+    let mut end = payload.len();
+    payload.extend_from_slice(&[0; MAX_SPAN_BYTES][..MAX_SPAN_BYTES.min(N * MAX_NUMBER_BYTES)]);
+    let room = &mut payload[..];
+    for mut number in numbers {
+        while number >= 0x80 {
+            (room[end], number, end) = (number as u8 | 0x80, number >> 7, end + 1);
+        }
+        (room[end], end) = (number as u8, end + 1);
     }
-    payload.truncate(start + end);
+    payload.truncate(end);
 }
 
 /// Returns the number's length. It may overwrite up to 8 bytes in any case.
@@ -124,7 +166,7 @@ mod tests {
 
     use super::*;
     use format::MemoryPool;
-    use format::records::{Caller, ShapeId, StackId, StreamId, ThreadId, WorkId};
+    use format::records::{Caller, StackId, StreamId, ThreadId, WorkId};
 
     #[test]
     fn it_asks_to_be_written_long_before_it_drops_a_span() {
@@ -154,10 +196,14 @@ mod tests {
                 allocated_bytes: delay_ns,
                 reserved_bytes: duration_ns,
             });
-            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, shaped, Span::Operator(call), memory] {
+            for span in [Span::Launch { site, submit_ns: start_ns, delay_ns, duration_ns, bytes }, Span::Operator(call), memory] {
                 append(&span, &mut ours);
                 encode(&span, &mut postcards);
             }
+            let (mut timeline, head) = (Timeline::default(), LaunchHead::new(site, ShapeId(bytes as u32)));
+            prop_assert!(timeline.push_launch(&head, start_ns, delay_ns, duration_ns));
+            ours.append(&mut timeline.tail.spans);
+            encode(&shaped, &mut postcards);
             prop_assert_eq!(ours, postcards);
         }
     }
