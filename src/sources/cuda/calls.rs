@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 use guest::clock::monotonic_ns;
+use guest::panic_guard::without_cancellation;
 use recorder::Call;
 use recorder::options::Start;
 use recorder::reports::Issued;
@@ -115,41 +116,88 @@ struct Entered {
     replay: Option<(u32, u32)>,
 }
 
+/// One variable holds it all, because finding each costs a call in a shared library.
+struct ThreadState {
+    entered: Cell<Option<Entered>>,
+    highest_correlation: Cell<u32>,
+    call: Cell<Option<ManuallyDrop<Call>>>,
+}
+
 thread_local! {
-    static ENTERED: Cell<Option<Entered>> = const { Cell::new(None) };
-    static HIGHEST_CORRELATION: Cell<u32> = const { Cell::new(0) };
-    static CALL: Cell<Option<ManuallyDrop<Call>>> = const { Cell::new(None) };
+    static THREAD: ThreadState =
+        const { ThreadState { entered: Cell::new(None), highest_correlation: Cell::new(0), call: Cell::new(None) } };
+}
+
+impl ThreadState {
+    #[inline(always)]
+    fn enter(&self, id: u32, correlation: u32, replay: Option<(u32, u32)>) {
+        self.highest_correlation.set(self.highest_correlation.get().max(correlation));
+        self.entered.set(Some(Entered { id, correlation, created_node: None, loaded_binary: None, replay }));
+        // The callbacks may have been switched off in the middle of the last call.
+        drop(self.take_call());
+    }
+
+    /// Returns `None` if the callback was switched on in the middle of the call.
+    #[inline(always)]
+    fn leave(&self, id: u32, correlation: u32) -> Option<Entered> {
+        self.entered.take().filter(|entered| (entered.id, entered.correlation) == (id, correlation))
+    }
+
+    #[inline(always)]
+    fn take_call(&self) -> Option<Call> {
+        self.call.take().map(ManuallyDrop::into_inner)
+    }
 }
 
 /// Notes the node in the call that creates it. Instantiation creates nodes too, but `on_call` gives those no origin.
 pub fn node_created(id: impl FnOnce() -> Option<u64>) {
-    ENTERED.set(ENTERED.get().map(|entered| Entered { created_node: id(), ..entered }));
+    THREAD.with(|thread| thread.entered.set(thread.entered.get().map(|it| Entered { created_node: id(), ..it })));
 }
 
 pub fn module_loaded(binary: u64) {
-    ENTERED.set(ENTERED.get().map(|entered| Entered { loaded_binary: Some(binary), ..entered }));
+    let loaded_binary = Some(binary);
+    THREAD.with(|thread| thread.entered.set(thread.entered.get().map(|it| Entered { loaded_binary, ..it })));
 }
 
+/// Follows a call that launches one kernel. It defers a cancellation itself, where it has to.
+///
+/// # Safety
+/// `data` must be CUPTI's for this id, during its callback. `name` and `index` must be those of [`Calls::launch`].
+#[inline(always)]
+pub unsafe fn on_launch(tracer: &Tracer, id: u32, name: &'static str, index: usize, data: &CallbackData) {
+    // SAFETY: the variable has no destructor, so it lasts as long as this thread.
+    let thread = unsafe { &*THREAD.with(std::ptr::from_ref) };
+    if data.site == layout::API_ENTER {
+        tracer.before_launch(data.context);
+        thread.enter(id, data.correlation, None);
+        return thread.call.set(recorder().begin_call(name, false).map(ManuallyDrop::new));
+    }
+    let call = thread.take_call();
+    let Some(Entered { created_node, loaded_binary, .. }) = thread.leave(id, data.correlation) else { return };
+    // SAFETY: the result is there when the call returns.
+    if unsafe { *data.result } != 0 || (created_node.is_none() && call.is_none()) {
+        return;
+    }
+    // SAFETY: the function is that parameter, and CUPTI names the kernel of a launch.
+    let kernel = unsafe { tracer.kernels.launched(*data.parameters.add(index), || text(data.symbol), loaded_binary) };
+    if let Some(node) = created_node {
+        without_cancellation(|| note_origin(tracer, node, name, kernel.code.binary));
+    } else if let Some(call) = call {
+        call.issued(data.correlation, Issued::Kernel(*kernel), false);
+    }
+}
+
+#[cold]
+fn note_origin(tracer: &Tracer, node: u64, name: &'static str, binary: Option<u64>) {
+    tracer.graphs.created(node, Origin { stack: recorder().origin(name), binary });
+}
+
+/// Follows any other call.
+///
 /// # Safety
 /// `data` must be CUPTI's for this id, during its callback.
 pub unsafe fn on_call(tracer: &Tracer, id: u32, data: &CallbackData) {
     let Some(&Some((name, role))) = tracer.calls.0.get(id as usize) else { return };
-    // SAFETY: the caller guarantees it.
-    unsafe { on_call_in_role(tracer, id, name, role, data) }
-}
-
-/// This is [`on_call`] compiled for launches alone. It defers a cancellation itself, where it has to.
-///
-/// # Safety
-/// The contract is the same, and `name` and `index` must be those of [`Calls::launch`].
-#[inline(always)]
-pub unsafe fn on_launch(tracer: &Tracer, id: u32, name: &'static str, index: usize, data: &CallbackData) {
-    // SAFETY: the caller guarantees it.
-    unsafe { on_call_in_role(tracer, id, name, Role::Launch(index), data) }
-}
-
-#[inline(always)]
-unsafe fn on_call_in_role(tracer: &Tracer, id: u32, name: &'static str, role: Role, data: &CallbackData) {
     if data.site == layout::API_ENTER {
         match role {
             Role::Instantiate => tracer.graphs.begin_instantiation(),
@@ -158,30 +206,20 @@ unsafe fn on_call_in_role(tracer: &Tracer, id: u32, name: &'static str, role: Ro
         }
         // SAFETY: the caller guarantees it.
         let replay = tracer.replays.is_needed.then(|| unsafe { enter_replay(tracer, role, data) }).flatten();
-        let correlation = data.correlation;
-        ENTERED.set(Some(Entered { id, correlation, created_node: None, loaded_binary: None, replay }));
-        // The callbacks may have been switched off in the middle of the last call.
-        drop(CALL.take().map(ManuallyDrop::into_inner));
+        THREAD.with(|thread| thread.enter(id, data.correlation, replay));
         let call = match role {
             Role::Wait => recorder().begin_wait(name),
             _ => role.is_frequent().then(|| recorder().begin_call(name, false)).flatten(),
         };
-        CALL.set(call.map(|call| ManuallyDrop::new(call.blocking(role == Role::BlockingTransfer))));
-        return;
+        let call = call.map(|call| ManuallyDrop::new(call.blocking(role == Role::BlockingTransfer)));
+        return THREAD.with(|thread| thread.call.set(call));
     }
-    let call = CALL.take().map(ManuallyDrop::into_inner);
-    // The callback may have been switched on in the middle of the call.
-    let Some(entered) = ENTERED.take().filter(|entered| (entered.id, entered.correlation) == (id, data.correlation))
-    else {
-        return;
-    };
+    let call = THREAD.with(ThreadState::take_call);
+    let Some(entered) = THREAD.with(|thread| thread.leave(id, data.correlation)) else { return };
     // SAFETY: the result is there when the call returns, and the role says what the parameters are.
     let (status, parameter) = (unsafe { *data.result }, |index| unsafe { *data.parameters.add(index) });
     // SAFETY: the call has succeeded in writing a handle there.
     let received = || unsafe { *(parameter(0) as *const Handle) };
-    // SAFETY: CUPTI names the kernel of a launch.
-    let launched =
-        |index| tracer.kernels.launched(parameter(index), || unsafe { text(data.symbol) }, entered.loaded_binary);
     let is_manual = || recorder().settings().options.start == Some(Start::Manual);
 
     entered.replay.and_then(|(graph, id)| tracer.replays.returned(graph, id, status == 0));
@@ -199,7 +237,6 @@ unsafe fn on_call_in_role(tracer: &Tracer, id: u32, name: &'static str, role: Ro
             // SAFETY: the driver has just accepted the description.
             let binary_of = |kernel| tracer.kernels.binary_of(unsafe { function_of(kernel) }, entered.loaded_binary);
             let binary = match role {
-                Role::Launch(index) => launched(index).code.binary,
                 Role::AddKernelNode(index) => binary_of(parameter(index) as *const KernelNode),
                 // SAFETY: as above.
                 Role::AddAnyNode(index) => match unsafe { &*(parameter(index) as *const AnyNode) } {
@@ -208,9 +245,8 @@ unsafe fn on_call_in_role(tracer: &Tracer, id: u32, name: &'static str, role: Ro
                 },
                 _ => None,
             };
-            tracer.graphs.created(node, Origin { stack: recorder().origin(name), binary });
+            note_origin(tracer, node, name, binary);
         }
-        (Role::Launch(index), _, Some(call)) => call.issued(data.correlation, Issued::Kernel(launched(index)), false),
         (Role::Replay | Role::LaunchOnSeveralDevices, _, Some(call)) => {
             let correlation = entered.replay.map_or(data.correlation, |(_, id)| id);
             call.issued(correlation, Issued::Batch(tracer.kernels.unknown_batch()), false)
@@ -228,10 +264,8 @@ unsafe fn on_call_in_role(tracer: &Tracer, id: u32, name: &'static str, role: Ro
 
 /// # Safety
 /// The contract is that of [`on_call`], and the call must be beginning.
-#[inline(always)]
 unsafe fn enter_replay(tracer: &Tracer, role: Role, data: &CallbackData) -> Option<(u32, u32)> {
-    let is_new = data.correlation > HIGHEST_CORRELATION.get();
-    HIGHEST_CORRELATION.set(HIGHEST_CORRELATION.get().max(data.correlation));
+    let is_new = data.correlation > THREAD.with(|thread| thread.highest_correlation.get());
     // SAFETY: a replay's first parameter is the graph that the driver is about to read.
     let instance = (role == Role::Replay).then(|| unsafe { *data.parameters }).filter(|&instance| instance != 0)?;
     // SAFETY: as above.

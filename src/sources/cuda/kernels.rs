@@ -110,8 +110,13 @@ impl Kernels {
 
     /// `loaded_now` is a binary that the driver loaded during this launch.
     #[inline]
-    pub fn launched<'a>(&self, function: Handle, name: impl FnOnce() -> &'a [u8], loaded_now: Option<u64>) -> Kernel {
-        *self.by_handle.get(function).unwrap_or_else(|| self.first_launched(function, name(), loaded_now))
+    pub fn launched<'a>(
+        &self,
+        function: Handle,
+        name: impl FnOnce() -> &'a [u8],
+        loaded_now: Option<u64>,
+    ) -> &'static Kernel {
+        self.by_handle.get(function).unwrap_or_else(|| self.first_launched(function, name(), loaded_now))
     }
 
     #[cold]

@@ -117,7 +117,6 @@ impl Tracer {
         SOURCE.tracer.get().filter(|tracer| tracer.fork_generation == fork::generation())
     }
 
-    #[inline(never)]
     pub fn with_sampler<T>(&self, work: impl FnOnce(&mut Sampler) -> T) -> Option<T> {
         let mut sampler = lock_within(&self.sampler, TIMEOUT)?;
         let result = without_cancellation(|| work(&mut sampler));
@@ -131,8 +130,15 @@ impl Tracer {
     }
 
     /// The sampler is opened from a launch, as that is the only way to keep other launches out of it.
-    #[inline]
+    #[inline(always)]
     pub fn before_launch(&self, context: Handle) {
+        if self.launching_contexts.get(context).is_none() || self.change_is_due.load(Ordering::SeqCst) {
+            self.prepare_sampler(context);
+        }
+    }
+
+    #[cold]
+    fn prepare_sampler(&self, context: Handle) {
         if self.launching_contexts.get(context).is_none() && context != 0 {
             self.with_sampler(|sampler| sampler.launching_in(context));
             self.launching_contexts.insert(context, ());
