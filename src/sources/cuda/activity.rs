@@ -48,14 +48,22 @@ struct RecordKind {
     what: Ran,
 }
 
-/// It tells kernels apart as their kind does. It has only numbers, which are compared without being copied first.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct KernelKey {
-    node: Node,
-    device: u32,
-    stream: u32,
-    work: WorkId,
-    shape: Shape,
+/// The numbers of a kernel's kind, as whole words. Those are compared in registers, where a struct is copied first.
+type KernelKey = (u64, u64, u64, u64, u64, u64, u64);
+
+#[inline(always)]
+fn key_of(record: &KernelRecord, work: WorkId, shared_bytes: u32) -> KernelKey {
+    let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+    let &KernelRecord { graph, graph_node, device, stream, ref grid, ref block, registers_per_thread, .. } = record;
+    (
+        graph_node,
+        pair(graph, work.0),
+        pair(device, stream),
+        pair(grid[0], grid[1]),
+        pair(grid[2], block[0]),
+        pair(block[1], block[2]),
+        pair(registers_per_thread.into(), shared_bytes),
+    )
 }
 
 #[derive(Default)]
@@ -74,7 +82,8 @@ impl Kinds {
         record: *const u32,
         kernels: &mut FxHashMap<*const c_char, Kernel>,
         tracer: &Tracer,
-    ) -> Option<Activity> {
+        activities: &mut Vec<Activity>,
+    ) {
         let Self { list, of_kernels, of_transfers } = self;
         let mut add = |kind| {
             list.push(kind);
@@ -86,7 +95,7 @@ impl Kinds {
                 let $fields = unsafe { record.cast::<$layout>().read_unaligned() };
                 let $layout { correlation, graph, graph_node, start_ns, end_ns, .. } = $fields;
                 let $node = Node { graph, id: graph_node };
-                Some(Activity { kind: $kind, correlation, start_ns, end_ns })
+                activities.push(Activity { kind: $kind, correlation, start_ns, end_ns })
             }};
         }
         macro_rules! decoded_transfer {
@@ -101,23 +110,23 @@ impl Kinds {
         // SAFETY: as above.
         match unsafe { record.read_unaligned() } {
             layout::KIND_KERNEL => decoded!(KernelRecord, |fields, node| {
-                let KernelRecord { name, device, stream, grid, block, .. } = fields;
+                let KernelRecord { name, device, stream, .. } = fields;
                 // SAFETY: a record's name lasts as long as the record.
                 let kernel = &*kernels.entry(name).or_insert_with(|| tracer.kernels.named(unsafe { text(name) }));
-                let shape = Shape {
-                    grid,
-                    block,
-                    registers_per_thread: fields.registers_per_thread.into(),
-                    shared_memory_bytes: fields.static_shared_bytes.saturating_add(fields.dynamic_shared_bytes),
-                };
-                of_kernels.remembered(KernelKey { node, device, stream, work: kernel.work, shape }, usize::MAX, || {
+                let shared_memory_bytes = fields.static_shared_bytes.saturating_add(fields.dynamic_shared_bytes);
+                of_kernels.remembered(key_of(&fields, kernel.work, shared_memory_bytes), usize::MAX, move || {
+                    // SAFETY: as above. Reading it again keeps the usual path from copying it for this closure.
+                    let KernelRecord { grid, block, registers_per_thread, .. } =
+                        unsafe { record.cast::<KernelRecord>().read_unaligned() };
+                    let shape =
+                        Shape { grid, block, registers_per_thread: registers_per_thread.into(), shared_memory_bytes };
                     add(RecordKind { node, device, stream, what: Ran::Kernel { kernel: *kernel, shape } })
                 })
             }),
             layout::KIND_COPY => decoded_transfer!(CopyRecord, |copy| direction(copy.direction.into())),
             layout::KIND_PEER_COPY => decoded_transfer!(PeerCopyRecord, |copy| Transfer::DeviceToDevice),
             layout::KIND_SET => decoded_transfer!(SetRecord, |set| Transfer::Fill),
-            _ => None,
+            _ => {}
         }
     }
 }
@@ -162,7 +171,7 @@ impl Activities {
         }
         waiting.reserve(found.len());
         // SAFETY: the records are whole until the callback returns.
-        waiting.extend(found.into_iter().filter_map(|record| unsafe { kinds.decode(record, &mut kernels, tracer) }));
+        found.into_iter().for_each(|record| unsafe { kinds.decode(record, &mut kernels, tracer, waiting) });
     }
 
     /// Converts the waiting records for the recorder, calling CUPTI and the driver. Returns their kernel time by
