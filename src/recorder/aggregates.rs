@@ -3,6 +3,7 @@
 use format::records::{Caller, Key, Loss, Span, Sums};
 
 use crate::attribution::drains::DrainMatcher;
+use crate::attribution::overlaps::Overlaps;
 use crate::attribution::runs::Launcher;
 use crate::attribution::samples::{Execution, Running, SampleMatcher};
 use crate::attribution::timeline::{LaunchHead, Timeline};
@@ -14,6 +15,7 @@ use crate::{SampledBy, Stream};
 pub(super) struct Aggregates {
     pub totals: Totals,
     pub drains: DrainMatcher,
+    pub overlaps: Overlaps,
     pub timeline: Timeline,
     pub matcher: SampleMatcher,
     pub keeps_timeline: bool,

@@ -9,7 +9,6 @@ use super::destinations::{Destination, Destinations, KindId};
 use super::pending::{Pending, PendingCalls};
 use super::reports::{Activities, Activity, Issue, Issued, Ran, Reports};
 use super::unfinished::UnendedLaunches;
-use crate::attribution::overlaps::Overlaps;
 use crate::attribution::totals::Row;
 use format::records::{Caller, Frame, Key, Loss, Span, Stack, Sums, Thread, WorkId};
 use format::remedies::{Remedy, with_remedy};
@@ -47,7 +46,6 @@ pub struct Correlator {
     launches_since_report: u64,
     latest_start_ns: u64,
     destinations: Destinations,
-    overlaps: Overlaps,
 }
 
 impl Correlator {
@@ -136,7 +134,7 @@ impl Correlator {
             }
         }
         self.pending = pending;
-        self.overlaps.settle(&mut aggregates.totals);
+        aggregates.overlaps.settle(&mut aggregates.totals);
         aggregates.totals.count_loss(Loss::DroppedRecords, reports.dropped_records);
         aggregates.totals.count_loss(Loss::DroppedSamples, reports.dropped_samples);
         aggregates.totals.count_loss(Loss::UnmatchedSamples, reports.unmatched_samples);
@@ -171,7 +169,7 @@ impl Correlator {
         aggregates: &mut Aggregates,
     ) {
         let (times_ns, submit_ns) = (activity.times_ns(), issue.submit_ns);
-        let &Destination { site, row, bytes, ref shaped, kernel, may_start_early, may_block } =
+        let &Destination { site, row, bytes, ref shaped, kernel, overlapping, may_block } =
             self.destinations.of(kind, issue, times_ns.is_some(), recorder, aggregates);
         let Some((start_ns, end_ns)) = times_ns else {
             aggregates.totals.add_to(row, Sums { bytes, ..Sums::count(count) });
@@ -193,8 +191,8 @@ impl Correlator {
             None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns, bytes }),
         }
         if let Some((device, launcher)) = kernel {
-            if may_start_early {
-                self.overlaps.add(site, start_ns, end_ns, &mut aggregates.totals);
+            if let Some(stream) = overlapping {
+                aggregates.overlaps.add(stream, site, start_ns, end_ns, &mut aggregates.totals);
             }
             aggregates.drains.add_run_of(device, launcher, start_ns, Some(end_ns));
         } else if may_block && start_ns < issue.returned_ns {

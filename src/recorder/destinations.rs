@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Recorder;
 use super::aggregates::Aggregates;
 use super::reports::{ActivityKind, Issue, Issued, Ran};
+use crate::attribution::overlaps::StreamIndex;
 use crate::attribution::runs::{Launcher, LauncherId};
 use crate::attribution::timeline::LaunchHead;
 use crate::attribution::totals::Row;
@@ -28,7 +29,8 @@ pub struct Destination {
     pub bytes: u64,
     pub shaped: Option<(LaunchHead, Row)>,
     pub kernel: Option<(DeviceId, LauncherId)>,
-    pub may_start_early: bool,
+    /// The kernel's stream, if its kernels may start early.
+    pub overlapping: Option<StreamIndex>,
     /// An asynchronous copy to pageable memory returns only when it has run.
     pub may_block: bool,
 }
@@ -114,8 +116,10 @@ impl Definitions {
             }
             _ => (None, None),
         };
+        let overlapping =
+            kernel.filter(|_| may_start_early).map(|_| aggregates.overlaps.stream_of(site, &mut aggregates.totals));
         let may_block = matches!(what, Ran::Transfer { transfer: Transfer::DeviceToHost, .. });
-        Destination { site, row, bytes, shaped, kernel, may_start_early, may_block }
+        Destination { site, row, bytes, shaped, kernel, overlapping, may_block }
     }
 
     fn with_origin(&mut self, stack: StackId, origin: Option<StackId>, recorder: &Recorder) -> StackId {

@@ -4,7 +4,8 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::totals::Totals;
 use format::records::{Key, Site, StreamId, Sums};
@@ -14,8 +15,11 @@ const MAX_REMEMBERED: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Overlaps {
-    streams: FxHashMap<StreamId, Stream>,
+    streams: IndexMap<StreamId, Stream, FxBuildHasher>,
 }
+
+#[derive(Clone, Copy)]
+pub struct StreamIndex(u32);
 
 #[derive(Default)]
 struct Stream {
@@ -37,25 +41,26 @@ struct Kernel {
 }
 
 impl Overlaps {
-    #[inline]
-    pub fn add(&mut self, site: Site, start_ns: u64, end_ns: u64, totals: &mut Totals) {
+    pub fn stream_of(&mut self, site: Site, totals: &mut Totals) -> StreamIndex {
+        let entry = self.streams.entry(site.stream);
+        let index = entry.index();
+        entry.or_insert_with(|| {
+            // It tells a reader that overlaps were looked for, should there be none.
+            totals.add(Key::Overlapped(site), Sums::default());
+            Stream::default()
+        });
+        StreamIndex(index as u32)
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, stream: StreamIndex, site: Site, start_ns: u64, end_ns: u64, totals: &mut Totals) {
         let kernel = Kernel { site, start_ns, end_ns, overlapped_ns: 0, busy_until_ns: end_ns };
-        let Stream { settled, arrived } = match self.streams.get_mut(&site.stream) {
-            Some(stream) => stream,
-            None => self.new_stream(site, totals),
-        };
+        let Stream { settled, arrived } = &mut self.streams[stream.0 as usize];
         if arrived.is_empty() && settled.back().is_none_or(|last| last.start_ns <= start_ns) {
             append(settled, kernel, totals);
         } else {
             arrived.push(kernel);
         }
-    }
-
-    #[cold]
-    fn new_stream(&mut self, site: Site, totals: &mut Totals) -> &mut Stream {
-        // It tells a reader that overlaps were looked for, should there be none.
-        totals.add(Key::Overlapped(site), Sums::default());
-        self.streams.entry(site.stream).or_default()
     }
 
     /// Adds the overlaps of the kernels that came out of order to the totals.
@@ -81,15 +86,20 @@ impl Stream {
 }
 
 /// The kernel must start no earlier than those that are settled.
-#[inline]
+#[inline(always)]
 fn append(settled: &mut VecDeque<Kernel>, mut kernel: Kernel, totals: &mut Totals) {
     let busy_until_ns = settled.back().map_or(0, |kernel| kernel.busy_until_ns);
     let overlapped_ns = kernel.end_ns.min(busy_until_ns).saturating_sub(kernel.start_ns);
     if overlapped_ns > kernel.overlapped_ns {
         let ns = overlapped_ns - std::mem::replace(&mut kernel.overlapped_ns, overlapped_ns);
-        totals.add(Key::Overlapped(kernel.site), Sums { ns, ..Sums::default() });
+        add_overlap(kernel.site, ns, totals);
     }
     settled.push_back(Kernel { busy_until_ns: busy_until_ns.max(kernel.busy_until_ns), ..kernel });
+}
+
+#[inline(never)]
+fn add_overlap(site: Site, ns: u64, totals: &mut Totals) {
+    totals.add(Key::Overlapped(site), Sums { ns, ..Sums::default() });
 }
 
 #[cfg(test)]
@@ -113,7 +123,9 @@ mod tests {
             let stream = |index: u32| kernels[index as usize].0;
             let (mut overlaps, mut totals) = (Overlaps::default(), Totals::default());
             for &index in &order {
-                overlaps.add(site(stream(index), index), span(index).start, span(index).end, &mut totals);
+                let site = site(stream(index), index);
+                let stream = overlaps.stream_of(site, &mut totals);
+                overlaps.add(stream, site, span(index).start, span(index).end, &mut totals);
                 if kernels[index as usize].2 {
                     overlaps.settle(&mut totals);
                 }
@@ -130,8 +142,9 @@ mod tests {
     #[test]
     fn a_long_run_keeps_only_its_latest_kernels() {
         let (mut overlaps, mut totals) = (Overlaps::default(), Totals::default());
+        let stream = overlaps.stream_of(site(0, 0), &mut totals);
         for index in 0..200_000 {
-            overlaps.add(site(0, 0), index * 10, index * 10 + 13, &mut totals);
+            overlaps.add(stream, site(0, 0), index * 10, index * 10 + 13, &mut totals);
             if index % 1000 == 999 {
                 overlaps.settle(&mut totals);
             }

@@ -55,7 +55,7 @@ struct Tallies {
 }
 
 impl Tallies {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, &Run { launcher, is_timed, start_ns, end_ns }: &Run, until_ns: u64) {
         let (_, Tally { sums, last_end_ns }) = &mut self.by_id[launcher.0 as usize];
         if sums.count == 0 {
@@ -77,7 +77,7 @@ impl Runs {
     }
 
     /// Keeps the launch for [`Self::tally_until`] if it is to wait and there is room, and else tallies it at once.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, run: Run, is_to_wait: bool) {
         if !is_to_wait || self.kept >= MAX_KEPT {
             return self.tallies.add(&run, u64::MAX);
