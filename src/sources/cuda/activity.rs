@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::api::text;
 use crate::devices::KnownStream;
+use crate::graphs::Origin;
 use crate::layout::{self, CopyRecord, KernelRecord, PeerCopyRecord, SetRecord};
 use crate::replays::Node;
 use crate::tracer::Tracer;
@@ -71,6 +72,19 @@ struct Kinds {
     list: Vec<RecordKind>,
     of_kernels: Recurring<KernelKey, u32>,
     of_transfers: Recurring<RecordKind, u32>,
+}
+
+impl Records {
+    /// Returns the kinds, the waiting records and the number of dropped ones. The next round is likely to be the same,
+    /// so it finds room for as many, and the kinds stay while they are few beside the records.
+    fn take(&mut self) -> (Vec<RecordKind>, Vec<Activity>, u64) {
+        let (kinds, count) = (self.kinds.list.clone(), self.waiting.len());
+        if kinds.len() > count / 2 {
+            self.kinds = Kinds::default();
+        }
+        let room = Vec::with_capacity(count + count / 4);
+        (kinds, std::mem::replace(&mut self.waiting, room), std::mem::take(&mut self.dropped))
+    }
 }
 
 impl Kinds {
@@ -142,9 +156,9 @@ fn direction(kind: u32) -> Transfer {
 }
 
 impl RecordKind {
-    fn converted(&self, tracer: &Tracer) -> ActivityKind {
-        let Self { node, device, stream, mut what } = *self;
-        let (origin, binary) = tracer.graphs.origin(node.id).map(|origin| (origin.stack, origin.binary)).unzip();
+    fn converted(&self, origin: Option<Origin>, tracer: &Tracer) -> ActivityKind {
+        let Self { device, stream, mut what, .. } = *self;
+        let (origin, binary) = origin.map(|origin| (origin.stack, origin.binary)).unzip();
         if let (Ran::Kernel { kernel, .. }, Some(binary)) = (&mut what, binary.flatten()) {
             *kernel = tracer.kernels.same_name_in(binary, *kernel);
         }
@@ -177,9 +191,9 @@ impl Activities {
     /// Converts the waiting records for the recorder, calling CUPTI and the driver. Returns their kernel time by
     /// device.
     pub fn convert(&self, tracer: &Tracer) -> FxHashMap<u32, u64> {
-        let Records { kinds, waiting: mut list, dropped } = std::mem::take(&mut *lock(&self.records));
+        let (kinds, mut list, dropped) = lock(&self.records).take();
         let offset_ns = self.steady_offset_ns(offset_to_monotonic_ns(|| tracer.subscription.now_ns()));
-        let mut ns_by_kind = vec![None; kinds.list.len()];
+        let mut ns_by_kind = vec![None; kinds.len()];
         for Activity { kind, start_ns, end_ns, .. } in &mut list {
             if *start_ns != 0 {
                 *ns_by_kind[*kind as usize].get_or_insert(0) += end_ns.saturating_sub(*start_ns);
@@ -188,18 +202,20 @@ impl Activities {
             (*start_ns, *end_ns) = times_ns.filter(|_| (1..=*end_ns).contains(start_ns)).unwrap_or(Activity::UNTIMED);
         }
         let mut kernel_ns = FxHashMap::default();
-        for (kind, ns) in kinds.list.iter().zip(ns_by_kind) {
+        for (kind, ns) in kinds.iter().zip(ns_by_kind) {
             if let (Ran::Kernel { .. }, Some(ns)) = (kind.what, ns) {
                 *kernel_ns.entry(kind.device).or_default() += ns;
             }
         }
-        let converted_kinds = kinds.list.iter().map(|kind| kind.converted(tracer)).collect();
+        let nodes = Vec::from_iter(kinds.iter().map(|kind| kind.node));
+        let origins = tracer.graphs.origins(nodes.iter().map(|node| node.id));
+        let kinds = kinds.iter().zip(origins).map(|(kind, origin)| kind.converted(origin, tracer)).collect();
         if tracer.replays.is_needed {
-            tracer.replays.correct(&mut list, &Vec::from_iter(kinds.list.iter().map(|kind| kind.node)), monotonic_ns());
+            tracer.replays.correct(&mut list, &nodes, monotonic_ns());
         }
         let dropped = dropped + tracer.subscription.dropped_records();
         let mut converted = lock(&self.converted);
-        converted.activities.push(reports::Activities { kinds: converted_kinds, list });
+        converted.activities.push(reports::Activities { kinds, list });
         converted.dropped_records += dropped;
         kernel_ns
     }

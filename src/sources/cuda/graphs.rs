@@ -63,6 +63,12 @@ impl Graphs {
         }
     }
 
+    /// Under one lock, the processor waits for the memory of several nodes at a time.
+    pub fn origins(&self, nodes: impl Iterator<Item = u64>) -> Vec<Option<Origin>> {
+        let origins = &lock(&self.0).origins;
+        nodes.map(|node| origins.get(&node).filter(|_| node != 0).copied()).collect()
+    }
+
     pub fn origin(&self, node: u64) -> Option<Origin> {
         if node == 0 { None } else { lock(&self.0).origins.get(&node).copied() }
     }
