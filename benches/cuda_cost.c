@@ -112,7 +112,7 @@ static struct interval show_excess(const char *title, const double *values_ns, c
     return show(title, excess_ns);
 }
 
-static struct interval show_cost(const struct worker *worker) {
+static struct interval show_cost(const struct worker *worker, const struct worker *previous) {
     const struct worker *bare = &workers[BARE];
     double others_ns[MAX_ROUNDS], bare_others_ns[MAX_ROUNDS];
     for (int i = 0; i < rounds; i++) {
@@ -121,7 +121,10 @@ static struct interval show_cost(const struct worker *worker) {
     }
     show_excess("  on the launching thread", worker->launching_ns, bare->launching_ns);
     show_excess("  on its own threads", others_ns, bare_others_ns);
-    return show_excess("  on all threads", worker->all_ns, bare->all_ns);
+    struct interval cost = show_excess("  on all threads", worker->all_ns, bare->all_ns);
+    if (previous)
+        show_excess("  beyond the previous command", worker->all_ns, previous->all_ns);
+    return cost;
 }
 
 int main(int count, char **arguments) {
@@ -145,11 +148,11 @@ int main(int count, char **arguments) {
     double bias = bias_of(show_excess("control: that against itself", workers[CONTROL].all_ns, workers[BARE].all_ns));
     for (int i = 0; commands[i]; i++) {
         printf("%s, beyond that and without the host sampler's process:\n", commands[i]);
-        struct interval cost = show_cost(&workers[FIRST_AIFLAME + i]);
-        bool has_lost = workers[FIRST_AIFLAME + i].has_lost;
+        const struct worker *worker = &workers[FIRST_AIFLAME + i];
+        struct interval cost = show_cost(worker, i > 0 ? worker - 1 : NULL);
         printf("Of %ld launches, %s\n", launches,
-               has_lost ? "some were missing, untimed or dropped" : "all were recorded and timed, and 0 dropped");
+               worker->has_lost ? "some were missing, untimed or dropped" : "all were recorded and timed, and 0 dropped");
         printf("At most %g ns on all threads: %s\n\n", mode->max_ns,
-               has_lost ? "unresolved, as aiflame lost records" : verdict(cost, bias, mode->max_ns));
+               worker->has_lost ? "unresolved, as aiflame lost records" : verdict(cost, bias, mode->max_ns));
     }
 }
