@@ -108,9 +108,10 @@ impl Correlator {
         self.stop_awaiting(self.unobserved_before_ns);
 
         let orphans = std::mem::take(&mut self.orphans);
+        // The calls are taken out, so that one can be lent to `enter`.
         let mut pending = std::mem::take(&mut self.pending);
         pending.sort();
-        for (mut batch, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
+        for (batch, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
             let (kind_ids, mut without_call) = (self.destinations.ids_of(&batch.kinds), Vec::new());
             for activity in &batch.list {
                 let claimed = pending.claim(activity.correlation, now_ns, |issue, unreported| {
@@ -122,8 +123,11 @@ impl Correlator {
                 }
             }
             if !without_call.is_empty() && !last && now_ns - came_ns < OVERTAKING_NS {
-                batch.list = without_call;
-                self.orphans.push((batch, came_ns));
+                let mut waiting = Activities::default();
+                for activity in without_call {
+                    waiting.push(batch.kinds[activity.kind as usize], activity.correlation, activity.times_ns());
+                }
+                self.orphans.push((waiting, came_ns));
                 continue;
             }
             for activity in &without_call {
@@ -183,8 +187,8 @@ impl Correlator {
         let (delay_ns, duration_ns) = (start_ns.saturating_sub(submit_ns), end_ns - start_ns);
         let sums = Sums { count, timed: 1, ns: duration_ns, bytes };
         aggregates.totals.add_to(row, sums);
-        match shaped {
-            &Some((ref head, row)) => {
+        match *shaped {
+            Some((ref head, row)) => {
                 aggregates.totals.add_to(row, Sums { count: 1, ..sums });
                 aggregates.log_launch(head, submit_ns, delay_ns, duration_ns);
             }
