@@ -14,7 +14,7 @@ use format::records::{CodeLocation, DeviceId, Key, Loss, NameId, SampleKind, Sit
 
 /// Past this many, as under a kernel that runs for minutes, neighbouring drains are merged.
 const MAX_WAITING_DRAINS: usize = 64;
-/// The samples of one instruction are handed out in at most this many portions.
+/// Among many sites, the samples of one instruction are handed out in at most this many portions.
 const MAX_PORTIONS: u64 = 64;
 /// 2^64 divided by the golden ratio. Its multiples cover a range evenly, however few are taken.
 const GOLDEN_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -175,14 +175,30 @@ impl DrainMatcher {
             totals.count_loss(Loss::ApportionedSamples, counts.values().sum());
         }
         for (&(location, kind), &count) in counts {
-            let portions = count.min(if sites.len() > 1 { MAX_PORTIONS } else { 1 });
+            let portions = count.min(MAX_PORTIONS);
+            if sites.len() as u64 <= portions {
+                // Each site gets its exact share, rounded up or down. Portions could be off by a few in a hundred.
+                let (offset_ns, mut given) = (u128::from(self.next_point_ns(total_ns)), 0);
+                for &(site, sum_ns) in sites {
+                    let due = ((u128::from(sum_ns) * u128::from(count) + offset_ns) / u128::from(total_ns)) as u64;
+                    if due > given {
+                        totals.add(Key::Samples { site, location, kind }, Sums::count(due - given));
+                    }
+                    given = due;
+                }
+                continue;
+            }
             for portion in 0..portions {
-                self.position = self.position.wrapping_add(GOLDEN_STEP);
-                let point_ns = ((u128::from(self.position) * u128::from(total_ns)) >> 64) as u64;
+                let point_ns = self.next_point_ns(total_ns);
                 let (site, _) = sites[sites.partition_point(|&(_, sum_ns)| sum_ns <= point_ns)];
                 totals.add(Key::Samples { site, location, kind }, Sums::count((count + portion) / portions));
             }
         }
+    }
+
+    fn next_point_ns(&mut self, total_ns: u64) -> u64 {
+        self.position = self.position.wrapping_add(GOLDEN_STEP);
+        ((u128::from(self.position) * u128::from(total_ns)) >> 64) as u64
     }
 }
 
@@ -246,7 +262,7 @@ mod tests {
             drained(&mut matcher, 500, GEMM, instructions, count);
             let ([first, second, _], totals) = settled(matcher);
             assert_eq!(first + second, 1000);
-            assert!(first.abs_diff(800) <= 20, "{first}");
+            assert!(first.abs_diff(800) <= if count > 1 { 0 } else { 20 }, "{first}");
             assert_eq!(totals.get(Key::Loss(Loss::ApportionedSamples)).count, 1000);
         }
     }
@@ -277,7 +293,7 @@ mod tests {
 
     /// Each launch is a stack, a start and a number of samples, and takes 10 ns. A driver shows the samples at each tick
     /// of its timer, and the drains come every 520 ns from `first_ns` on.
-    fn behind_a_timer(launches: &[(u32, u64, u64)], tick_ns: u64, first_ns: u64) -> [u64; 3] {
+    fn behind_a_timer(launches: &[(u32, u64, u64)], tick_ns: u64, first_ns: u64) -> [u64; 2] {
         const MAX_LAG_NS: u64 = 250;
         let (mut matcher, mut shown_ns, mut previous_ns) = (DrainMatcher::default(), 0, 0_u64);
         for until_ns in (first_ns..4000).step_by(520) {
@@ -290,7 +306,9 @@ mod tests {
             drain.late_ns = previous_ns.saturating_sub(MAX_LAG_NS)..std::mem::replace(&mut previous_ns, until_ns);
         }
         launches.iter().for_each(|&(stack, start_ns, _)| ran(&mut matcher, stack, GEMM, start_ns, start_ns + 10));
-        settled(matcher).0
+        let mut totals = Totals::default();
+        matcher.settle(u64::MAX, &mut totals);
+        [0, 1].map(|stack| totals.get(Key::Samples { site: site(stack), location: at(0), kind: KIND }).count)
     }
 
     #[test]
@@ -298,9 +316,9 @@ mod tests {
         for (tick_ns, every_ns) in [50, 120, 200].into_iter().flat_map(|tick_ns| [(tick_ns, 11), (tick_ns, 22)]) {
             let launches = Vec::from_iter((0..100).map(|turn| (u32::from(turn % 10 >= 8), turn * every_ns, 85)));
             for first_ns in (300..820).step_by(3) {
-                let [heavy, light, _] = behind_a_timer(&launches, tick_ns, first_ns);
+                let [heavy, light] = behind_a_timer(&launches, tick_ns, first_ns);
                 assert_eq!(heavy + light, 8500);
-                assert!(heavy.abs_diff(6800) < 150, "{heavy} with {tick_ns}, {every_ns} and {first_ns}");
+                assert!(heavy.abs_diff(6800) < 100, "{heavy} with {tick_ns}, {every_ns} and {first_ns}");
             }
         }
     }
@@ -308,7 +326,7 @@ mod tests {
     #[test]
     fn a_brief_launch_after_a_pause_keeps_its_samples_however_many_they_are() {
         let launches = Vec::from_iter((0..20).map(|turn| (0, turn * 10, 85)).chain([(1, 600, 900)]));
-        assert_eq!(behind_a_timer(&launches, 120, 500), [1700, 900, 0]);
+        assert_eq!(behind_a_timer(&launches, 120, 500), [1700, 900]);
     }
 
     #[test]
