@@ -9,10 +9,8 @@ use super::destinations::{Destination, Destinations, KindId};
 use super::pending::{Pending, PendingCalls};
 use super::reports::{Activities, Activity, Issue, Issued, Ran, Reports};
 use super::unfinished::UnendedLaunches;
-use crate::attribution::totals::Row;
-use format::records::{Caller, Frame, Key, Loss, Span, Stack, Sums, Thread, WorkId};
+use format::records::{Caller, Frame, Key, Loss, Span, Stack, Sums, Thread};
 use format::remedies::{Remedy, with_remedy};
-use guest::recurring::Recurring;
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// A report is taken for lost once work has been reported that began this long after its call.
@@ -25,15 +23,12 @@ const STRAGGLING_NS: u64 = SECOND_NS / 4;
 const SUSPICIOUS_SILENCE_LAUNCHES: u64 = 20_000;
 /// This is more launches than can race with the opening of a window.
 const SUSPICIOUS_FINAL_LAUNCHES: usize = 100;
-const MAX_REMEMBERED_ROWS: usize = 1 << 16;
 
 const REPORTS_STOPPED: &str = "the runtime stopped reporting launches, so some are counted but not timed";
 
 #[derive(Default)]
 pub struct Correlator {
     pending: PendingCalls,
-    /// These keys are quicker to compare than those of the totals.
-    unreported_rows: Recurring<(Caller, WorkId), Row>,
     /// Launches whose report had no times, because it was taken while the kernel was running.
     reported_unended: UnendedLaunches,
     /// Nothing waits any longer for the reports of calls from before this. A late one is still added.
@@ -49,15 +44,10 @@ pub struct Correlator {
 }
 
 impl Correlator {
-    #[inline]
     pub(super) fn issued(&mut self, issue: Issue, aggregates: &mut Aggregates) {
         let unreported = issue.what.stand_in().map(|work| {
             self.launches_since_report += 1;
-            let (caller, totals) = (issue.caller, &mut aggregates.totals);
-            let add_row = || totals.add(Key::Unreported { caller, work }, Sums::default());
-            let row = self.unreported_rows.remembered((caller, work), MAX_REMEMBERED_ROWS, add_row);
-            totals.add_to(row, Sums::count(1));
-            row
+            aggregates.totals.add(Key::Unreported { caller: issue.caller, work }, Sums::count(1))
         });
         self.pending.add(issue, unreported);
     }
