@@ -46,16 +46,11 @@ impl Timeline {
     #[must_use]
     #[inline(always)]
     pub fn push_launch(&mut self, head: &LaunchHead, submit_ns: u64, delay_ns: u64, duration_ns: u64) -> bool {
-        const ROOM_BYTES: usize = HEAD_BYTES + 3 * MAX_NUMBER_BYTES;
         let Some(payload) = self.tail_with_room() else { return false };
-        let (start, mut end) = (payload.len(), usize::from(head.length));
-        payload.extend_from_slice(&[0; ROOM_BYTES]);
-        let room = &mut payload[start..][..ROOM_BYTES];
-        room[..HEAD_BYTES].copy_from_slice(&head.bytes);
-        end += write_number(submit_ns, &mut room[end..]);
-        end += write_number(delay_ns, &mut room[end..]);
-        end += write_number(duration_ns, &mut room[end..]);
-        payload.truncate(start + end);
+        let head_end = payload.len() + usize::from(head.length);
+        payload.extend_from_slice(&head.bytes);
+        payload.truncate(head_end);
+        append_numbers([submit_ns, delay_ns, duration_ns], payload);
         true
     }
 
@@ -132,32 +127,6 @@ fn append_numbers<const N: usize>(numbers: [u64; N], payload: &mut Vec<u8>) {
         (room[end], end) = (number as u8, end + 1);
     }
     payload.truncate(end);
-}
-
-/// Returns the number's length. It may overwrite up to 8 bytes in any case.
-#[inline(always)]
-fn write_number(number: u64, room: &mut [u8]) -> usize {
-    const HAS_MORE: u64 = 0x8080_8080_8080_8080;
-    if number < 1 << 7 {
-        room[0] = number as u8;
-        return 1;
-    }
-    if number < 1 << 14 {
-        room[..2].copy_from_slice(&[number as u8 | 0x80, (number >> 7) as u8]);
-        return 2;
-    }
-    // Each step halves the groups of bits and moves them apart, until each byte has seven.
-    let spread = number & 0x0fff_ffff | (number & 0x00ff_ffff_f000_0000) << 4;
-    let spread = spread & 0x0000_3fff_0000_3fff | (spread & 0x0fff_c000_0fff_c000) << 2;
-    let spread = spread & 0x007f_007f_007f_007f | (spread & 0x3f80_3f80_3f80_3f80) << 1;
-    if number < 1 << 56 {
-        let last = spread.ilog2() / 8;
-        room[..8].copy_from_slice(&(spread | HAS_MORE >> (64 - 8 * last)).to_le_bytes());
-        return last as usize + 1;
-    }
-    room[..8].copy_from_slice(&(spread | HAS_MORE).to_le_bytes());
-    room[8..MAX_NUMBER_BYTES].copy_from_slice(&[(number >> 56) as u8, 1]);
-    9 + (number >> 63) as usize
 }
 
 #[cfg(test)]
