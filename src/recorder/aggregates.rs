@@ -2,9 +2,11 @@
 
 use format::records::{Caller, Key, Loss, Span, Sums};
 
-use crate::attribution::drains::{DrainMatcher, Run};
+use crate::attribution::drains::DrainMatcher;
+use crate::attribution::overlaps::Overlaps;
+use crate::attribution::runs::Launcher;
 use crate::attribution::samples::{Execution, Running, SampleMatcher};
-use crate::attribution::timeline::Timeline;
+use crate::attribution::timeline::{LaunchHead, Timeline};
 use crate::attribution::totals::{Row, Totals};
 use crate::messages::{Launch, wait_total};
 use crate::{SampledBy, Stream};
@@ -13,6 +15,7 @@ use crate::{SampledBy, Stream};
 pub(super) struct Aggregates {
     pub totals: Totals,
     pub drains: DrainMatcher,
+    pub overlaps: Overlaps,
     pub timeline: Timeline,
     pub matcher: SampleMatcher,
     pub operator_lengths: crate::window_plan::Lengths,
@@ -32,7 +35,7 @@ impl Aggregates {
                 self.expect_samples(Execution { site, what, start_ns, end_ns });
             }
             (SampledBy::Drains(device), Some(&code)) => {
-                self.drains.add_run(Run { device, code, site, start_ns, end_ns: Some(end_ns) })
+                self.drains.add_run(Launcher { device, code, site }, start_ns, Some(end_ns))
             }
             _ => {}
         }
@@ -41,7 +44,7 @@ impl Aggregates {
     pub fn untimed(&mut self, stream: &dyn Stream, &Launch { site, code, submit_ns, .. }: &Launch) {
         if let (SampledBy::Drains(device), Some(&code)) = (stream.sampled_by(), code) {
             self.totals.add(Key::SampledUntimed(site), Sums::count(1));
-            self.drains.add_run(Run { device, code, site, start_ns: submit_ns, end_ns: None });
+            self.drains.add_run(Launcher { device, code, site }, submit_ns, None);
         }
     }
 
@@ -55,6 +58,13 @@ impl Aggregates {
         let (key, sums) = wait_total(caller, duration_ns);
         self.totals.add(key, sums);
         self.log(&Span::Wait { caller, start_ns, duration_ns });
+    }
+
+    #[inline(always)]
+    pub fn log_launch(&mut self, head: &LaunchHead, submit_ns: u64, delay_ns: u64, duration_ns: u64) {
+        if self.keeps_timeline && !self.timeline.push_launch(head, submit_ns, delay_ns, duration_ns) {
+            self.totals.count_loss(Loss::DroppedRecords, 1);
+        }
     }
 
     pub fn log(&mut self, span: &Span) {

@@ -211,7 +211,7 @@ impl Aggregator {
 
     /// Joins the sources' reports to their calls. The queues must have been read since the reports were taken.
     pub(super) fn correlate(&mut self, reports: Reports, recorder: &Recorder, now_ns: u64, last: bool) {
-        self.launches += reports.activities.len() as u64;
+        self.launches += reports.activities.iter().map(|batch| batch.list.len() as u64).sum::<u64>();
         let reported_until_ns = self.correlator.correlate(reports, recorder, &mut self.aggregates, now_ns, last);
         let known_until_ns = reported_until_ns.min(self.known_until_ns(|by| matches!(by, SampledBy::Drains(_))));
         self.aggregates.drains.settle(if last { u64::MAX } else { known_until_ns }, &mut self.aggregates.totals);

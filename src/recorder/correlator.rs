@@ -3,31 +3,16 @@
 //! A launch is counted when it is issued, as unreported, and moves to its stream when its report
 //! comes. So counts are exact at every moment, even if the report never does.
 
-use std::ops::RangeInclusive;
-
-use rustc_hash::FxHashMap;
-
 use super::Recorder;
 use super::aggregates::Aggregates;
-use super::reports::{Activity, Issue, Issued, Ran, Reports};
+use super::destinations::{Destination, Destinations, KindId};
+use super::pending::{Pending, PendingCalls};
+use super::reports::{Activities, Activity, Issue, Issued, Ran, Reports};
 use super::unfinished::UnendedLaunches;
-use crate::attribution::drains::Run;
-use crate::attribution::overlaps::Overlaps;
-use crate::attribution::totals::Row;
-use format::records::{
-    Caller, DeviceId, Frame, Key, Loss, OriginKind, ShapeId, Site, Span, Stack, StackId, Sums, Thread, Work, WorkId,
-};
+use format::records::{Caller, Frame, Key, Loss, Span, Stack, Sums, Thread};
 use format::remedies::{Remedy, with_remedy};
-use format::{Shape, Transfer};
-use guest::panic_guard::lock;
 
 const SECOND_NS: u64 = 1_000_000_000;
-/// Past this many pending calls, half are forgotten: first those that have had a report, then the oldest.
-const MAX_PENDING: usize = 1 << 18;
-/// A call that can have many reports is remembered for this long after its latest one.
-const LINGER_NS: u64 = 30 * SECOND_NS;
-/// A call of a few kernels is remembered only briefly, since every launch may be one and each round looks at them all.
-const BRIEF_LINGER_NS: u64 = 5 * SECOND_NS;
 /// A report is taken for lost once work has been reported that began this long after its call.
 const REPORT_TIMEOUT_NS: u64 = 30 * SECOND_NS;
 /// A report waits this long for its call, whose thread may not have returned from the runtime yet.
@@ -38,40 +23,12 @@ const STRAGGLING_NS: u64 = SECOND_NS / 4;
 const SUSPICIOUS_SILENCE_LAUNCHES: u64 = 20_000;
 /// This is more launches than can race with the opening of a window.
 const SUSPICIOUS_FINAL_LAUNCHES: usize = 100;
-const MAX_SHAPE_ROWS: usize = 20_000;
-const MAX_REMEMBERED_ORIGINS: usize = 1 << 18;
 
 const REPORTS_STOPPED: &str = "the runtime stopped reporting launches, so some are counted but not timed";
-const TOO_MANY_SHAPES: &str = "launches came in more than 20,000 shapes; the later ones are not listed";
-
-struct Pending {
-    issue: Issue,
-    /// Where the launch is counted until its first report.
-    unreported: Option<Row>,
-    touched_ns: u64,
-}
-
-impl Pending {
-    fn has_report(&self) -> bool {
-        self.unreported.is_none() && self.touched_ns != self.issue.submit_ns
-    }
-
-    fn expiry_ns(&self) -> u64 {
-        let is_nearly_done = matches!(self.issue.what, Issued::Few(_)) && self.has_report();
-        self.touched_ns + if is_nearly_done { BRIEF_LINGER_NS } else { LINGER_NS }
-    }
-}
-
-/// Launches that stay counted as unreported, because their calls had to be forgotten.
-struct Forgotten {
-    correlations: RangeInclusive<u32>,
-    launches: u64,
-}
 
 #[derive(Default)]
 pub struct Correlator {
-    pending: FxHashMap<u32, Pending>,
-    forgotten: Option<Forgotten>,
+    pending: PendingCalls,
     /// Launches whose report had no times, because it was taken while the kernel was running.
     reported_unended: UnendedLaunches,
     /// Nothing waits any longer for the reports of calls from before this. A late one is still added.
@@ -80,14 +37,10 @@ pub struct Correlator {
     /// Whether only such an overdue report is holding samples back, because nothing has run since.
     is_stalled: bool,
     /// Reports without a call, and when they came.
-    orphans: Vec<(Activity, u64)>,
+    orphans: Vec<(Activities, u64)>,
     launches_since_report: u64,
     latest_start_ns: u64,
-    with_origins: FxHashMap<(StackId, StackId), StackId>,
-    transfers: FxHashMap<Transfer, WorkId>,
-    shapes: FxHashMap<(DeviceId, WorkId, Shape), (ShapeId, Row)>,
-    has_too_many_shapes: bool,
-    overlaps: Overlaps,
+    destinations: Destinations,
 }
 
 impl Correlator {
@@ -96,32 +49,7 @@ impl Correlator {
             self.launches_since_report += 1;
             aggregates.totals.add(Key::Unreported { caller: issue.caller, work }, Sums::count(1))
         });
-        if self.pending.len() >= MAX_PENDING {
-            self.forget_half();
-        }
-        self.pending.insert(issue.correlation, Pending { issue, unreported, touched_ns: issue.submit_ns });
-    }
-
-    fn forget_half(&mut self) {
-        let worth = |pending: &Pending| (pending.unreported.is_some(), pending.touched_ns, pending.issue.correlation);
-        let median = *Vec::from_iter(self.pending.values().map(worth)).select_nth_unstable(MAX_PENDING / 2).1;
-        for (id, pending) in self.pending.extract_if(|_, pending| worth(pending) < median) {
-            if pending.unreported.is_some() {
-                let Forgotten { correlations, launches } =
-                    self.forgotten.get_or_insert(Forgotten { correlations: id..=id, launches: 0 });
-                (*correlations, *launches) =
-                    (id.min(*correlations.start())..=id.max(*correlations.end()), *launches + 1);
-            }
-        }
-    }
-
-    /// Whether a report without a call is that of a launch which has been counted already.
-    fn claim_forgotten(&mut self, activity: &Activity) -> bool {
-        let is_kernel = !matches!(activity.what, Ran::Transfer { .. });
-        let forgotten = self.forgotten.as_mut().filter(|forgotten| {
-            is_kernel && forgotten.launches > 0 && forgotten.correlations.contains(&activity.correlation)
-        });
-        forgotten.map(|forgotten| forgotten.launches -= 1).is_some()
+        self.pending.add(issue, unreported);
     }
 
     pub(super) fn stop_awaiting(&mut self, before_ns: u64) {
@@ -134,7 +62,7 @@ impl Correlator {
 
     fn unreported(&self) -> impl Iterator<Item = &Pending> {
         let is_observed = |pending: &&Pending| pending.issue.submit_ns >= self.unobserved_before_ns;
-        self.pending.values().filter(|pending| pending.unreported.is_some()).filter(is_observed)
+        self.pending.iter().filter(|pending| pending.unreported.is_some()).filter(is_observed)
     }
 
     pub(super) fn unended(&self) -> UnendedLaunches {
@@ -149,7 +77,7 @@ impl Correlator {
         let is_expected = |Pending { issue, .. }: &&Pending| {
             !matches!(issue.what, Issued::Few(None)) && issue.submit_ns >= self.awaited_from_ns
         };
-        self.pending.values().filter(is_expected).any(|pending| !pending.has_report())
+        self.pending.iter().filter(is_expected).any(|pending| !pending.has_report())
     }
 
     /// Adds each report to the totals under its call. Every launch that began before the returned time has been
@@ -162,7 +90,7 @@ impl Correlator {
         now_ns: u64,
         last: bool,
     ) -> u64 {
-        if !reports.activities.is_empty() {
+        if reports.activities.iter().any(|activities| !activities.list.is_empty()) {
             self.launches_since_report = 0;
         }
 
@@ -170,22 +98,42 @@ impl Correlator {
         self.stop_awaiting(self.unobserved_before_ns);
 
         let orphans = std::mem::take(&mut self.orphans);
-        for (activity, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
-            match self.claim(activity.correlation, now_ns, aggregates) {
-                Some(issue) => self.enter(&activity, &issue, 1, recorder, aggregates),
-                None if !last && now_ns - came_ns < OVERTAKING_NS => self.orphans.push((activity, came_ns)),
-                None => {
-                    let count = u64::from(!self.claim_forgotten(&activity));
-                    self.enter(&activity, &unknown_issue(&activity, recorder), count, recorder, aggregates)
+        // The calls are taken out, so that one can be lent to `enter`.
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.sort();
+        for (batch, came_ns) in orphans.into_iter().chain(reports.activities.into_iter().map(|new| (new, now_ns))) {
+            let (kind_ids, mut without_call) = (self.destinations.ids_of(&batch.kinds), Vec::new());
+            for activity in &batch.list {
+                let claimed = pending.claim(activity.correlation, now_ns, |issue, unreported| {
+                    unreported.into_iter().for_each(|row| aggregates.totals.withdraw(row));
+                    self.enter(activity, kind_ids[activity.kind as usize], issue, 1, recorder, aggregates)
+                });
+                if claimed.is_none() {
+                    without_call.push(*activity);
                 }
             }
+            if !without_call.is_empty() && !last && now_ns - came_ns < OVERTAKING_NS {
+                let mut waiting = Activities::default();
+                for activity in without_call {
+                    waiting.push(batch.kinds[activity.kind as usize], activity.correlation, activity.times_ns());
+                }
+                self.orphans.push((waiting, came_ns));
+                continue;
+            }
+            for activity in &without_call {
+                let (kind, issue) = (activity.kind as usize, unknown_issue(activity, recorder));
+                let is_kernel = !matches!(batch.kinds[kind].what, Ran::Transfer { .. });
+                let count = u64::from(!(is_kernel && pending.claim_forgotten(activity.correlation)));
+                self.enter(activity, kind_ids[kind], &issue, count, recorder, aggregates);
+            }
         }
-        self.overlaps.settle(&mut aggregates.totals);
+        self.pending = pending;
+        aggregates.overlaps.settle(&mut aggregates.totals);
         aggregates.totals.count_loss(Loss::DroppedRecords, reports.dropped_records);
         aggregates.totals.count_loss(Loss::DroppedSamples, reports.dropped_samples);
         aggregates.totals.count_loss(Loss::UnmatchedSamples, reports.unmatched_samples);
 
-        self.pending.retain(|_, pending| pending.unreported.is_some() || pending.expiry_ns() > now_ns);
+        self.pending.forget_finished(now_ns);
         self.stop_awaiting(self.latest_start_ns.saturating_sub(REPORT_TIMEOUT_NS));
         // A kernel that is overdue may still be running, and keeps its samples until later work shows otherwise.
         let holds_from_ns = if self.latest_start_ns > self.awaited_from_ns { self.awaited_from_ns } else { 0 };
@@ -203,126 +151,56 @@ impl Correlator {
         earliest_ns.min(now_ns - STRAGGLING_NS).max(self.latest_start_ns.saturating_sub(OVERTAKING_NS))
     }
 
-    fn claim(&mut self, correlation: u32, now_ns: u64, aggregates: &mut Aggregates) -> Option<Issue> {
-        let pending = self.pending.get_mut(&correlation)?;
-        let issue = pending.issue;
-        if let Some(row) = pending.unreported.take() {
-            aggregates.totals.withdraw(row);
-        }
-        (pending.touched_ns, pending.issue.returned_ns) = (now_ns, 0);
-        if let Issued::Kernel(_) = issue.what {
-            self.pending.remove(&correlation);
-        }
-        Some(issue)
-    }
-
     /// Adds one report to the totals and the timeline. `count` is 0 for a launch that stays counted as unreported.
+    #[inline(always)]
     fn enter(
         &mut self,
         activity: &Activity,
+        kind: KindId,
         issue: &Issue,
         count: u64,
         recorder: &Recorder,
         aggregates: &mut Aggregates,
     ) {
-        let mut what = activity.what;
-        if let (Ran::Kernel { kernel, .. }, Issued::Kernel(launched)) = (&mut what, issue.what)
-            && kernel.code.name == launched.code.name
-        {
-            *kernel = launched;
-        }
-        let (work, bytes) = match what {
-            Ran::Kernel { kernel, .. } => (kernel.work, 0),
-            Ran::Plain { work, bytes } => (work, bytes),
-            Ran::Transfer { transfer, bytes } => {
-                (*self.transfers.entry(transfer).or_insert_with(|| recorder.define(Work::Transfer(transfer))), bytes)
-            }
-        };
-        let stack = self.with_origin(issue.caller.stack, activity.origin, recorder);
-        let site = Site { caller: Caller { stack, ..issue.caller }, stream: activity.stream, work };
-        let duration_ns = activity.times_ns.map(|(start_ns, end_ns)| end_ns - start_ns);
-        let sums = Sums { count, timed: duration_ns.is_some().into(), ns: duration_ns.unwrap_or(0), bytes };
-        aggregates.totals.add(Key::Launches(site), sums);
-
-        let Some((start_ns, end_ns)) = activity.times_ns else {
+        let (times_ns, submit_ns) = (activity.times_ns(), issue.submit_ns);
+        let &Destination { site, row, bytes, ref shaped, kernel, overlapping, may_block } =
+            self.destinations.of(kind, issue, times_ns.is_some(), recorder, aggregates);
+        let Some((start_ns, end_ns)) = times_ns else {
+            aggregates.totals.add_to(row, Sums { bytes, ..Sums::count(count) });
             // A report without a call has no submission time, so it cannot be listed as unfinished.
-            if issue.submit_ns > self.unobserved_before_ns {
-                self.reported_unended.add(site.caller, work, issue.submit_ns);
+            if submit_ns > self.unobserved_before_ns {
+                self.reported_unended.add(site.caller, site.work, submit_ns);
             }
             return;
         };
         self.latest_start_ns = self.latest_start_ns.max(start_ns);
-        let (submit_ns, delay_ns) = (issue.submit_ns, start_ns.saturating_sub(issue.submit_ns));
-        let shaped = match what {
-            Ran::Kernel { shape, .. } => self.shape_row(activity.device, work, shape, recorder, aggregates),
-            Ran::Transfer { .. } | Ran::Plain { .. } => None,
-        };
-        match shaped {
-            Some((shape, row)) => {
+        let (delay_ns, duration_ns) = (start_ns.saturating_sub(submit_ns), end_ns - start_ns);
+        let sums = Sums { count, timed: 1, ns: duration_ns, bytes };
+        aggregates.totals.add_to(row, sums);
+        match *shaped {
+            Some((ref head, row)) => {
                 aggregates.totals.add_to(row, Sums { count: 1, ..sums });
-                aggregates.log(&Span::ShapedLaunch { site, shape, submit_ns, delay_ns, duration_ns: sums.ns });
+                aggregates.log_launch(head, submit_ns, delay_ns, duration_ns);
             }
-            None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns: sums.ns, bytes }),
+            None => aggregates.log(&Span::Launch { site, submit_ns, delay_ns, duration_ns, bytes }),
         }
-        match what {
-            Ran::Kernel { kernel, .. } => {
-                if activity.may_start_early {
-                    self.overlaps.add(site, start_ns, end_ns);
-                }
-                aggregates.drains.add_run(Run {
-                    device: activity.device,
-                    code: kernel.code,
-                    site,
-                    start_ns,
-                    end_ns: Some(end_ns),
-                });
+        if let Some((device, launcher)) = kernel {
+            if let Some(stream) = overlapping {
+                aggregates.overlaps.add(stream, site, start_ns, end_ns, &mut aggregates.totals);
             }
-            // An asynchronous copy to pageable memory returns only when it has run.
-            Ran::Transfer { transfer: Transfer::DeviceToHost, .. } if start_ns < issue.returned_ns => {
-                aggregates.waited(issue.caller, submit_ns, issue.returned_ns - submit_ns);
-            }
-            Ran::Transfer { .. } | Ran::Plain { .. } => {}
+            aggregates.drains.add_run_of(device, launcher, start_ns, Some(end_ns));
+        } else if may_block && start_ns < issue.returned_ns {
+            aggregates.waited(issue.caller, submit_ns, issue.returned_ns - submit_ns);
         }
-    }
-
-    fn with_origin(&mut self, stack: StackId, origin: Option<StackId>, recorder: &Recorder) -> StackId {
-        let Some(origin) = origin else { return stack };
-        if self.with_origins.len() > MAX_REMEMBERED_ORIGINS {
-            self.with_origins.clear();
-        }
-        let frame = Frame::Origin(OriginKind::GraphCapture, origin);
-        *self
-            .with_origins
-            .entry((stack, origin))
-            .or_insert_with(|| lock(&recorder.process().catalog).extend_stack(stack, frame))
-    }
-
-    fn shape_row(
-        &mut self,
-        device: DeviceId,
-        work: WorkId,
-        shape: Shape,
-        recorder: &Recorder,
-        aggregates: &mut Aggregates,
-    ) -> Option<(ShapeId, Row)> {
-        if self.shapes.len() >= MAX_SHAPE_ROWS && !self.shapes.contains_key(&(device, work, shape)) {
-            if !std::mem::replace(&mut self.has_too_many_shapes, true) {
-                recorder.note(TOO_MANY_SHAPES);
-            }
-            return None;
-        }
-        Some(*self.shapes.entry((device, work, shape)).or_insert_with(|| {
-            let shape = recorder.define(shape);
-            (shape, aggregates.totals.add(Key::Shapes { device, work, shape }, Sums::default()))
-        }))
     }
 }
 
+#[cold]
 fn unknown_issue(activity: &Activity, recorder: &Recorder) -> Issue {
     let caller = Caller {
         stack: recorder.define(Stack { caller: None, frame: Frame::UnknownCaller }),
         thread: recorder.define(Thread { tid: None, name: "unknown thread".into() }),
     };
-    let submit_ns = activity.times_ns.map_or(0, |(start_ns, _)| start_ns);
+    let submit_ns = activity.times_ns().map_or(0, |(start_ns, _)| start_ns);
     Issue { correlation: activity.correlation, caller, what: Issued::Transfer, submit_ns, returned_ns: 0 }
 }

@@ -44,6 +44,17 @@ fn cupti_sleeps_between_the_windows_and_launches_are_scaled_with_their_times() {
     assert_eq!((&json["quality"]["untimed_launches"], &kernel["samples"]), (&0.into(), &Value::Null));
 }
 
+#[test("cuda")]
+fn waits_that_outlast_a_window_count_and_a_busy_device_is_not_called_idle() {
+    let sandbox = crate::cuda::driver::sandbox();
+    let output = succeed(app(&sandbox, "far_ahead").env("AIFLAME_OVERHEAD", "1"));
+    let (turns, json) = (stdout(&output).lines().next().unwrap().parse::<u64>().unwrap(), sandbox.json());
+    assert_estimates(&json, &json["kernels"][0]["calls"], 400 * turns);
+    assert!(sandbox.folded("wait").total() > turns * 40_000_000 / 2);
+    let utilisation = &json["devices"][0]["utilisation"];
+    assert!(utilisation.as_f64().is_none_or(|share| share > 0.9), "{utilisation}");
+}
+
 #[test]
 fn a_training_loop_is_scaled_and_every_format_says_so() {
     let sandbox = sandbox();

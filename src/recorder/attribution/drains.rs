@@ -3,17 +3,18 @@
 //! kernel's previous samples.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::runs::{Launcher, LauncherId, Run, Runs};
+use super::shares::Shares;
 use super::totals::Totals;
 use format::records::{CodeLocation, DeviceId, Key, Loss, NameId, SampleKind, Site, Sums};
 
 /// Past this many, as under a kernel that runs for minutes, neighbouring drains are merged.
 const MAX_WAITING_DRAINS: usize = 64;
-const MAX_RUNS: usize = 400_000;
-/// The samples of one instruction are handed out in at most this many portions.
+/// Among many sites, the samples of one instruction are handed out in at most this many portions.
 const MAX_PORTIONS: u64 = 64;
 /// 2^64 divided by the golden ratio. Its multiples cover a range evenly, however few are taken.
 const GOLDEN_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -23,17 +24,6 @@ const GOLDEN_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 pub struct Code {
     pub name: NameId,
     pub binary: Option<u64>,
-}
-
-/// One finished launch.
-#[derive(Clone, Copy)]
-pub struct Run {
-    pub device: DeviceId,
-    pub code: Code,
-    pub site: Site,
-    pub start_ns: u64,
-    /// `None` if it has no times. Then it began no earlier than `start_ns`.
-    pub end_ns: Option<u64>,
 }
 
 pub type Counts = FxHashMap<(CodeLocation, SampleKind), u64>;
@@ -46,6 +36,8 @@ pub struct Drain {
     pub until_ns: u64,
     /// When the batch was read. The lag varies, so some of its samples may be from after `until_ns`.
     pub read_ns: u64,
+    /// The end of the previous drain's time. Samples of it may have come too late for that drain, and be in this one.
+    pub late_ns: Range<u64>,
     pub samples: FxHashMap<Code, Counts>,
     pub contested: Contested,
     /// No later drain has samples of what ran until now, as after an overflow.
@@ -62,35 +54,37 @@ pub struct Contested {
 }
 
 #[derive(Default)]
-struct Shares {
-    by_site: IndexMap<Site, Sums, FxBuildHasher>,
-    last_end_ns: u64,
-    /// Samples lag, so these stay in force until the kernel runs again.
-    were_used: bool,
-}
-
-#[derive(Default)]
 pub struct DrainMatcher {
-    runs: Vec<Run>,
+    runs: Runs,
     waiting: VecDeque<Drain>,
     shares: FxHashMap<(DeviceId, Code), Shares>,
     position: u64,
 }
 
 impl DrainMatcher {
-    pub fn add_run(&mut self, run: Run) {
+    pub fn id_of(&mut self, launcher: Launcher) -> LauncherId {
+        self.runs.id_of(launcher)
+    }
+
+    /// Adds a finished launch. One without an end has no times, and began no earlier than `start_ns`.
+    pub fn add_run(&mut self, launcher: Launcher, start_ns: u64, end_ns: Option<u64>) {
+        let id = self.id_of(launcher);
+        self.add_run_of(launcher.device, id, start_ns, end_ns);
+    }
+
+    /// The same, without a lookup.
+    #[inline(always)]
+    pub fn add_run_of(&mut self, device: DeviceId, launcher: LauncherId, start_ns: u64, end_ns: Option<u64>) {
+        let run = Run { launcher, is_timed: end_ns.is_some(), start_ns, end_ns: end_ns.unwrap_or(u64::MAX) };
         // If no drain covers the launch, its time counts towards the next one that comes.
-        if self.runs.len() < MAX_RUNS && self.waiting.iter().any(|drain| drain.device == run.device) {
-            self.runs.push(run);
-        } else {
-            self.shares.entry((run.device, run.code)).or_default().add(&run, u64::MAX);
-        }
+        self.runs.add(run, self.waiting.iter().any(|drain| drain.device == device));
     }
 
     pub fn add_drain(&mut self, mut drain: Drain) {
         let mut same_device = (0..self.waiting.len()).filter(|&index| self.waiting[index].device == drain.device);
         if let Some(latest) = same_device.nth(MAX_WAITING_DRAINS - 1).and_then(|index| self.waiting.remove(index)) {
             (drain.since_ns, drain.contested.since_ns) = (latest.since_ns, latest.contested.since_ns);
+            drain.late_ns = latest.late_ns;
             for (code, counts) in latest.samples {
                 merge(drain.samples.entry(code).or_default(), counts);
             }
@@ -113,13 +107,13 @@ impl DrainMatcher {
             self.shares.retain(|&(device, _), shares| device != drain.device || shares.last_end_ns >= drain.since_ns);
 
             for (code, counts) in drain.samples {
-                let sites = self.sites_of(drain.device, code);
+                let sites = self.sites_of(drain.device, code, &counts, &drain.late_ns);
                 self.divide(&counts, &sites, totals);
             }
             for (codes, counts) in drain.contested.samples {
                 let owner = self.owner_among(drain.device, codes, drain.contested.since_ns);
-                let sites = owner.map(|index| self.sites_of(drain.device, codes[index])).unwrap_or_default();
-                self.divide(&counts[owner.unwrap_or(0)], &sites, totals);
+                let sites = owner.map(|at| self.sites_of(drain.device, codes[at], &counts[at], &drain.late_ns));
+                self.divide(&counts[owner.unwrap_or(0)], &sites.unwrap_or_default(), totals);
             }
             if drain.is_last {
                 self.shares.retain(|&(device, _), _| device != drain.device);
@@ -128,19 +122,19 @@ impl DrainMatcher {
     }
 
     fn share_out_runs(&mut self, &Drain { device, until_ns, read_ns, ref samples, .. }: &Drain) {
+        self.take_tallies();
         // A kernel's first samples have no earlier launch to go to, so they also go to those since `until_ns`.
         // Those stay for the next drain too, or a sliver of time would decide where all of its samples go.
         let is_new = |code: &&Code| !self.shares.contains_key(&(device, **code));
         let new_kernels: FxHashSet<_> = samples.keys().filter(is_new).map(|code| code.name).collect();
-        self.runs.retain_mut(|run| {
-            let reach_ns = if new_kernels.contains(&run.code.name) { read_ns } else { until_ns };
-            if run.device != device || run.start_ns >= reach_ns {
-                return true;
-            }
-            self.shares.entry((device, run.code)).or_default().add(run, reach_ns);
-            run.start_ns = run.start_ns.max(until_ns);
-            run.end_ns > Some(until_ns)
-        });
+        self.runs.tally_until(device, until_ns, read_ns, |code| new_kernels.contains(&code.name));
+        self.take_tallies();
+    }
+
+    fn take_tallies(&mut self) {
+        for (Launcher { device, code, site }, tally) in self.runs.take_tallies() {
+            self.shares.entry((device, code)).or_default().add(site, tally);
+        }
     }
 
     /// Returns which of the two codes alone has run since `since_ns`, or else lately. Names decide nothing, since a
@@ -157,24 +151,19 @@ impl DrainMatcher {
 
     /// Returns the sites that ran the code, with the running sum of their weights. A kernel whose binary is in doubt
     /// goes by its name, and a function that kernels call goes to the kernels of its binary.
-    fn sites_of(&mut self, device: DeviceId, code: Code) -> Vec<(Site, u64)> {
+    fn sites_of(&mut self, device: DeviceId, code: Code, counts: &Counts, late_ns: &Range<u64>) -> Vec<(Site, u64)> {
         let mut sites = Vec::new();
-        let mut add = |shares: &mut Shares| {
-            shares.were_used = true;
-            for (site, weight_ns) in shares.weights_ns() {
-                sites.push((site, sites.last().map_or(0, |&(_, sum_ns)| sum_ns) + weight_ns));
-            }
-        };
         if let Some(shares) = self.shares.get_mut(&(device, code)) {
-            add(shares);
-            return sites;
-        }
-        let is_launched = self.shares.keys().any(|&(its_device, its)| (its_device, its.name) == (device, code.name));
-        for (&(its_device, its), shares) in &mut self.shares {
-            if its_device == device && if is_launched { its.name == code.name } else { its.binary == code.binary } {
-                add(shares);
+            sites.extend(shares.weights_of_own(counts.values().sum(), late_ns));
+        } else {
+            let is_launched = self.shares.keys().any(|&(at, its)| (at, its.name) == (device, code.name));
+            for (&(at, its), shares) in &mut self.shares {
+                if at == device && if is_launched { its.name == code.name } else { its.binary == code.binary } {
+                    sites.extend(shares.weights());
+                }
             }
         }
+        (1..sites.len()).for_each(|index| sites[index].1 += sites[index - 1].1);
         sites
     }
 
@@ -186,38 +175,35 @@ impl DrainMatcher {
             totals.count_loss(Loss::ApportionedSamples, counts.values().sum());
         }
         for (&(location, kind), &count) in counts {
-            let portions = count.min(if sites.len() > 1 { MAX_PORTIONS } else { 1 });
+            let portions = count.min(MAX_PORTIONS);
+            if sites.len() as u64 <= portions {
+                // Each site gets its exact share, rounded up or down. Portions could be off by a few in a hundred.
+                let (offset_ns, mut given) = (u128::from(self.next_point_ns(total_ns)), 0);
+                for &(site, sum_ns) in sites {
+                    let due = ((u128::from(sum_ns) * u128::from(count) + offset_ns) / u128::from(total_ns)) as u64;
+                    if due > given {
+                        totals.add(Key::Samples { site, location, kind }, Sums::count(due - given));
+                    }
+                    given = due;
+                }
+                continue;
+            }
             for portion in 0..portions {
-                self.position = self.position.wrapping_add(GOLDEN_STEP);
-                let point_ns = ((u128::from(self.position) * u128::from(total_ns)) >> 64) as u64;
+                let point_ns = self.next_point_ns(total_ns);
                 let (site, _) = sites[sites.partition_point(|&(_, sum_ns)| sum_ns <= point_ns)];
                 totals.add(Key::Samples { site, location, kind }, Sums::count((count + portion) / portions));
             }
         }
     }
+
+    fn next_point_ns(&mut self, total_ns: u64) -> u64 {
+        self.position = self.position.wrapping_add(GOLDEN_STEP);
+        ((u128::from(self.position) * u128::from(total_ns)) >> 64) as u64
+    }
 }
 
 fn merge(merged: &mut Counts, counts: Counts) {
     counts.into_iter().for_each(|(place, count)| *merged.entry(place).or_default() += count);
-}
-
-impl Shares {
-    fn add(&mut self, run: &Run, until_ns: u64) {
-        if std::mem::take(&mut self.were_used) {
-            *self = Self::default();
-        }
-        let ns = run.end_ns.map(|end_ns| end_ns.min(until_ns) - run.start_ns);
-        *self.by_site.entry(run.site).or_default() +=
-            Sums { count: 1, timed: ns.is_some().into(), ns: ns.unwrap_or(0), bytes: 0 };
-        self.last_end_ns = self.last_end_ns.max(run.end_ns.unwrap_or(u64::MAX));
-    }
-
-    /// A launch without times counts as an average one.
-    fn weights_ns(&self) -> impl Iterator<Item = (Site, u64)> {
-        let (timed, ns) = self.by_site.values().fold((0, 0), |(timed, ns), sums| (timed + sums.timed, ns + sums.ns));
-        let mean_ns = ns.checked_div(timed).unwrap_or(1);
-        self.by_site.iter().map(move |(&site, sums)| (site, (sums.ns + (sums.count - sums.timed) * mean_ns).max(1)))
-    }
 }
 
 #[cfg(test)]
@@ -238,7 +224,7 @@ mod tests {
     }
 
     fn ran(matcher: &mut DrainMatcher, stack: u32, code: Code, start_ns: u64, end_ns: u64) {
-        matcher.add_run(Run { device: DEVICE, code, site: site(stack), start_ns, end_ns: Some(end_ns) });
+        matcher.add_run(Launcher { device: DEVICE, code, site: site(stack) }, start_ns, Some(end_ns));
     }
 
     /// `count` samples at each of the first `instructions`.
@@ -249,6 +235,7 @@ mod tests {
             since_ns: until_ns.saturating_sub(10_000),
             until_ns,
             read_ns: until_ns,
+            late_ns: 0..0,
             samples: [(code, counts)].into_iter().collect(),
             contested: Contested::default(),
             is_last: false,
@@ -275,7 +262,7 @@ mod tests {
             drained(&mut matcher, 500, GEMM, instructions, count);
             let ([first, second, _], totals) = settled(matcher);
             assert_eq!(first + second, 1000);
-            assert!(first.abs_diff(800) <= 20, "{first}");
+            assert!(first.abs_diff(800) <= if count > 1 { 0 } else { 20 }, "{first}");
             assert_eq!(totals.get(Key::Loss(Loss::ApportionedSamples)).count, 1000);
         }
     }
@@ -302,6 +289,44 @@ mod tests {
         ran(&mut matcher, 0, GEMM, 120, 140);
         ran(&mut matcher, 1, SECOND, 220, 240);
         assert_eq!(settled(matcher).0, [1, 10, 0]);
+    }
+
+    /// Each launch is a stack, a start and a number of samples, and takes 10 ns. A driver shows the samples at each tick
+    /// of its timer, and the drains come every 520 ns from `first_ns` on.
+    fn behind_a_timer(launches: &[(u32, u64, u64)], tick_ns: u64, first_ns: u64) -> [u64; 2] {
+        const MAX_LAG_NS: u64 = 250;
+        let (mut matcher, mut shown_ns, mut previous_ns) = (DrainMatcher::default(), 0, 0_u64);
+        for until_ns in (first_ns..4000).step_by(520) {
+            let visible_ns = std::mem::replace(&mut shown_ns, until_ns - until_ns % tick_ns)..shown_ns;
+            let visible = launches.iter().filter(|&&(_, start_ns, _)| visible_ns.contains(&(start_ns + 5)));
+            let count = visible.map(|&(.., samples)| samples).sum();
+            drained(&mut matcher, until_ns, GEMM, 1, count);
+            let drain = matcher.waiting.back_mut().unwrap();
+            drain.samples.retain(|_, _| count > 0);
+            drain.late_ns = previous_ns.saturating_sub(MAX_LAG_NS)..std::mem::replace(&mut previous_ns, until_ns);
+        }
+        launches.iter().for_each(|&(stack, start_ns, _)| ran(&mut matcher, stack, GEMM, start_ns, start_ns + 10));
+        let mut totals = Totals::default();
+        matcher.settle(u64::MAX, &mut totals);
+        [0, 1].map(|stack| totals.get(Key::Samples { site: site(stack), location: at(0), kind: KIND }).count)
+    }
+
+    #[test]
+    fn late_samples_do_not_all_go_to_the_few_launches_after_a_drain() {
+        for (tick_ns, every_ns) in [50, 120, 200].into_iter().flat_map(|tick_ns| [(tick_ns, 11), (tick_ns, 22)]) {
+            let launches = Vec::from_iter((0..100).map(|turn| (u32::from(turn % 10 >= 8), turn * every_ns, 85)));
+            for first_ns in (300..820).step_by(3) {
+                let [heavy, light] = behind_a_timer(&launches, tick_ns, first_ns);
+                assert_eq!(heavy + light, 8500);
+                assert!(heavy.abs_diff(6800) < 100, "{heavy} with {tick_ns}, {every_ns} and {first_ns}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_brief_launch_after_a_pause_keeps_its_samples_however_many_they_are() {
+        let launches = Vec::from_iter((0..20).map(|turn| (0, turn * 10, 85)).chain([(1, 600, 900)]));
+        assert_eq!(behind_a_timer(&launches, 120, 500), [1700, 900]);
     }
 
     #[test]
@@ -333,6 +358,7 @@ mod tests {
                 since_ns: 0,
                 until_ns,
                 read_ns: until_ns,
+                late_ns: 0..0,
                 samples,
                 contested,
                 is_last: false,
@@ -350,7 +376,7 @@ mod tests {
     fn a_launch_without_times_counts_as_an_average_one() {
         let mut matcher = DrainMatcher::default();
         (0..3).for_each(|turn| ran(&mut matcher, 0, GEMM, turn * 100, turn * 100 + 100));
-        matcher.add_run(Run { device: DEVICE, code: GEMM, site: site(1), start_ns: 0, end_ns: None });
+        matcher.add_run(Launcher { device: DEVICE, code: GEMM, site: site(1) }, 0, None);
         drained(&mut matcher, 500, GEMM, 1000, 1);
         let ([timed, untimed, _], _) = settled(matcher);
         assert!(timed + untimed == 1000 && untimed.abs_diff(250) <= 5, "{untimed}");

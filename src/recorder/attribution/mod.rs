@@ -2,9 +2,11 @@
 
 pub mod drains;
 pub mod overlaps;
+pub mod runs;
 mod sample_spans;
 pub mod samples;
 pub mod scaling;
+mod shares;
 pub mod timeline;
 pub mod totals;
 

@@ -5,16 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use format::remedies::{Remedy, with_remedy};
-use guest::memo::Memo;
-use guest::panic_guard::{await_until, contained, lock, lock_within};
+use guest::panic_guard::{await_until, contained, lock, lock_within, without_cancellation};
 use guest::{exit, fork, threads};
+use hooks::handle_map::HandleMap;
 use recorder::reports::Reports;
 
 use crate::activity::Activities;
 use crate::api::{Cupti, Driver};
 use crate::buffers::Buffers;
 use crate::callbacks::RESOURCE_EVENTS;
-use crate::calls::Calls;
+use crate::calls::{CallGroup, Calls};
 use crate::devices::Devices;
 use crate::graphs::Graphs;
 use crate::kernels::Kernels;
@@ -46,7 +46,7 @@ pub struct Tracer {
     pub buffers: Mutex<Buffers>,
     pub can_sample: bool,
     pub subscription: Subscription,
-    pub launching_contexts: Memo<Handle, ()>,
+    pub launching_contexts: HandleMap<()>,
     fork_generation: u32,
     switches: Mutex<Switches>,
     sampler: Mutex<Sampler>,
@@ -62,6 +62,8 @@ pub struct Tracer {
 struct Switches {
     is_subscribed: bool,
     is_in_window: bool,
+    /// The window is one of a budget's, or between two of them.
+    has_budget: bool,
     captures: u32,
 }
 
@@ -72,6 +74,11 @@ impl Switches {
 
     fn watches_launches(self) -> bool {
         self.is_subscribed && (self.is_in_window || self.captures > 0)
+    }
+
+    /// A wait that outlasts a short window must still be heard to end.
+    fn watches_waits(self) -> bool {
+        self.watches_launches() || (self.is_subscribed && self.has_budget)
     }
 }
 
@@ -90,7 +97,7 @@ impl Tracer {
             activities: Activities::default(),
             buffers: Mutex::new(Buffers::new()),
             subscription,
-            launching_contexts: Memo::default(),
+            launching_contexts: HandleMap::default(),
             fork_generation: fork::generation(),
             switches: Mutex::default(),
             sampler: Mutex::default(),
@@ -119,7 +126,7 @@ impl Tracer {
 
     pub fn with_sampler<T>(&self, work: impl FnOnce(&mut Sampler) -> T) -> Option<T> {
         let mut sampler = lock_within(&self.sampler, TIMEOUT)?;
-        let result = work(&mut sampler);
+        let result = without_cancellation(|| work(&mut sampler));
         self.change_is_due.store(sampler.change_is_due, Ordering::SeqCst);
         Some(result)
     }
@@ -130,9 +137,19 @@ impl Tracer {
     }
 
     /// The sampler is opened from a launch, as that is the only way to keep other launches out of it.
-    #[inline]
+    #[inline(always)]
     pub fn before_launch(&self, context: Handle) {
-        self.launching_contexts.get_or_find(context, || _ = self.with_sampler(|sampler| sampler.launching_in(context)));
+        if self.launching_contexts.get(context).is_none() || self.change_is_due.load(Ordering::SeqCst) {
+            self.prepare_sampler(context);
+        }
+    }
+
+    #[cold]
+    fn prepare_sampler(&self, context: Handle) {
+        if self.launching_contexts.get(context).is_none() && context != 0 {
+            self.with_sampler(|sampler| sampler.launching_in(context));
+            self.launching_contexts.insert(context, ());
+        }
         if self.change_is_due.load(Ordering::SeqCst)
             && !self.is_capturing.load(Ordering::Relaxed)
             && self.with_sampler(|sampler| sampler.before_launch(self)).is_none()
@@ -153,10 +170,14 @@ impl Tracer {
         if switches.is_subscribed && !before.is_subscribed {
             RESOURCE_EVENTS.into_iter().for_each(|event| listen(layout::RESOURCE_DOMAIN, event, true));
             listen(layout::STATE_DOMAIN, layout::FATAL_ERROR, true);
-            self.calls.ids(false).for_each(|id| listen(layout::DRIVER_DOMAIN, id, true));
+            self.calls.ids(CallGroup::Rare).for_each(|id| listen(layout::DRIVER_DOMAIN, id, true));
         }
         if switches.watches_launches() != before.watches_launches() {
-            self.calls.ids(true).for_each(|id| listen(layout::DRIVER_DOMAIN, id, switches.watches_launches()));
+            let on = switches.watches_launches();
+            self.calls.ids(CallGroup::Submissions).for_each(|id| listen(layout::DRIVER_DOMAIN, id, on));
+        }
+        if switches.watches_waits() != before.watches_waits() {
+            self.calls.ids(CallGroup::Waits).for_each(|id| listen(layout::DRIVER_DOMAIN, id, switches.watches_waits()));
         }
         if switches.traces() != before.traces() {
             if switches.traces() {
@@ -260,7 +281,8 @@ impl Tracer {
         if !on && threads::is_ours() {
             self.close_sampler_between_launches();
         }
-        let switch = || self.switch(|switches| switches.is_in_window = on);
+        let has_budget = recorder().has_budget() && recorder().is_active() && recorder().is_in_window();
+        let switch = || self.switch(|switches| (switches.is_in_window, switches.has_budget) = (on, has_budget));
         let with_sampling = self.with_sampler(|sampler| {
             self.change_is_due.store(on, Ordering::SeqCst);
             switch();

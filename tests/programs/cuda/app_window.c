@@ -86,3 +86,16 @@ SITE void steady(void) {
     }
     printf("%ld %ld\n", turns, asleep);
 }
+
+// The device is always busy, and each wait for it outlasts a window. It prints the number of turns.
+SITE void far_ahead(void) {
+    static const Behaviour BRIEF_ENOUGH = {.ns = 100000};
+    open_device(0);
+    long turns = 0;
+    for (time_t end = time(NULL) + 11; time(NULL) < end; turns++) {
+        for (int i = 0; i < 400; i++)
+            LAUNCH(work, &BRIEF_ENOUGH, NULL);
+        CHECK(cuCtxSynchronize());
+    }
+    printf("%ld\n", turns);
+}
