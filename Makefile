@@ -95,6 +95,7 @@ lint-header: $(CBINDGEN)
 # mypy finds the types of what each program imports in the environment that runs it.
 MYPY := $(DEPS)/tools/bin/mypy --strict
 MYPY_WITH_PYTORCH := $(MYPY) --python-executable $(DEPS)/pytorch/bin/python --python-version 3.12
+PYTORCH_WORKERS := $(patsubst %,benches/%_worker.py,budget generation host)
 lint-python: $(call installed,tools installer intel-opencl pytorch)
 	$(DEPS)/tools/bin/ruff check
 	$(DEPS)/tools/bin/ruff format --check
@@ -102,8 +103,8 @@ lint-python: $(call installed,tools installer intel-opencl pytorch)
 	$(MYPY) src/sources/torch/dynamo.py
 	$(MYPY) --python-executable $(DEPS)/installer/bin/python scripts
 	$(MYPY) --python-executable $(DEPS)/intel-opencl/bin/python \
-		$(filter-out benches/generation_worker.py benches/host_worker.py,$(wildcard benches/*.py)) examples/tinygrad-gpt2
-	$(MYPY_WITH_PYTORCH) benches/generation_worker.py benches/host_worker.py examples/pytorch-training
+		$(filter-out $(PYTORCH_WORKERS),$(wildcard benches/*.py)) examples/tinygrad-gpt2
+	$(MYPY_WITH_PYTORCH) $(PYTORCH_WORKERS) examples/pytorch-training
 	$(MYPY_WITH_PYTORCH) examples/pytorch-quantiser
 
 include scripts/aarch64.mk scripts/report.mk scripts/bench.mk scripts/fuzz.mk scripts/gpu.mk scripts/test.mk

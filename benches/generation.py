@@ -1,6 +1,6 @@
 """What each profiler costs while a model generates text in PyTorch: distilgpt2, or a small one with brief operators.
 
-Each variant has a long-lived process, and in a round each generates for about a second. A machine's speed drifts from one second to
+Each variant has a long-lived process, and in a round each generates for half a second or more. A machine's speed drifts from one second to
 the next, so they run in turns of a fifth of a second; only py-spy, which makes up for a pause, has its turn whole. One
 process can be luckier than another, so every few rounds all are replaced. The first turn in a process is cold,
 is run whole, and is reported apart from the rounds. The other profilers cost enough to be measured in the first rounds
@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import time
+import zlib
 from collections import Counter
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -25,13 +26,16 @@ from verdicts import Interval, verdict
 
 TORCH, PY_SPY = "torch.profiler", "py-spy"
 OBSERVER, FLOOR = "an observer that does nothing", "that, with a clock and a thread"
+THREAD, BUDGETED = "only a sleeping thread", "aiflame --overhead 1"
+# The small model is measured under these too.
+SMALL_VARIANTS = [THREAD, BUDGETED]
 PROFILERS = [AIFLAME, TORCH, PY_SPY]
 OUTPUTS = {AIFLAME: "flamegraph.svg", TORCH: "trace.json", PY_SPY: "flamegraph.svg"}
 WORKER = Path(__file__).with_name("generation_worker.py")
 
 MAX_RATIOS = {"distilgpt2": 1.025, "small": 1.08}
-MAX_RECORDING_MB, MAX_READY_SECONDS, MIN_SHARE = 20, 3, 0.97
-ROUNDS_IN_A_PROCESS, ROUNDS_FOR_OTHERS, FRESH_RUNS = 4, 24, 9
+MAX_BUDGETED_RATIO, MAX_RECORDING_MB, MAX_READY_SECONDS, MIN_SHARE = 1.02, 20, 3, 0.97
+ROUNDS_IN_A_PROCESS, ROUNDS_FOR_OTHERS, FRESH_RUNS = 3, 24, 9
 # The collector's pause in a steady loop of operators. It wakes at the start of every slice.
 SLICE_SECONDS = 0.2
 
@@ -59,12 +63,16 @@ class Generator(Worker):
         workload = [tools.python, str(WORKER), str(self.answers_descriptor), tools.model]
         commands = {
             AIFLAME: [tools.aiflame, "record", "--sampling", sampling, "-o", str(self.folder), "--", *workload],
+            # A budget goes by the clock, and the process runs for only a seventh of the time, or less.
+            BUDGETED: [tools.aiflame, "record", "--overhead", "0.143", "-o", str(self.folder), "--", *workload],
+            THREAD: [*workload, "--thread"],
             OBSERVER: [*workload, "--observer", tools.observer],
             FLOOR: [*workload, "--observer", tools.observer, "--clock", "--thread"],
             TORCH: [*workload, "--trace", str(self.output)],
             PY_SPY: [tools.py_spy, "record", "--native", "-o", str(self.output), "--", *workload],
         }
-        self.start(commands.get(variant, workload))
+        # One seed for a set gives its interpreters the same luck with their dictionaries.
+        self.start(commands.get(variant, workload), {"PYTHONHASHSEED": str(zlib.crc32(bytes(scratch)))})
 
     def take_whole_turn(self) -> Turn:
         self.signal(signal.SIGCONT)
@@ -126,8 +134,9 @@ def measure(variants: list[str], tools: Tools, rounds: int) -> Results:
             for _ in range(min(ROUNDS_IN_A_PROCESS, rounds - done)):
                 play_round(workers, results.steady)
             for worker in workers:
-                if worker.variant == AIFLAME:
+                if worker.variant in (AIFLAME, BUDGETED):
                     worker.finish()
+                if worker.variant == AIFLAME:
                     results.recorded.add(tools.aiflame, worker.folder)
     return results
 
@@ -157,6 +166,10 @@ def show_rounds(results: Results, max_ratio: float) -> None:
         measured = ratios[AIFLAME].widened(ratios[CONTROL].distance_from(1))
         outcome = results.recorded.doubt() or verdict(measured, max_ratio, len(results.steady[BASELINE]))
         print(f"At most {max_ratio}x: {outcome}")
+    if BUDGETED in ratios:
+        measured = ratios[BUDGETED].widened(ratios[CONTROL].distance_from(1))
+        outcome = verdict(measured, MAX_BUDGETED_RATIO, len(results.steady[BASELINE]))
+        print(f"At most {MAX_BUDGETED_RATIO}x with a budget: {outcome}")
 
 
 def megabytes(folder: Path, pattern: str) -> float:
@@ -234,9 +247,8 @@ def main() -> None:
     tools = Tools(arguments.aiflame, arguments.python, arguments.py_spy, arguments.observer, arguments.model)
     profilers = [name for name in PROFILERS if name in arguments.only]
     if arguments.rounds > 0:
-        show_rounds(
-            measure([BASELINE, CONTROL, OBSERVER, FLOOR, *profilers], tools, arguments.rounds), MAX_RATIOS[tools.model]
-        )
+        variants = [BASELINE, CONTROL, OBSERVER, FLOOR, *profilers, *SMALL_VARIANTS * (tools.model == "small")]
+        show_rounds(measure(variants, tools, arguments.rounds), MAX_RATIOS[tools.model])
     if tools.model != "distilgpt2":
         return
     show_whole_runs([BASELINE, *profilers], tools)

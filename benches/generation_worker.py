@@ -27,7 +27,7 @@ class Workload:
             self.model = GPT2LMHeadModel(GPT2Config(n_layer=4, n_embd=256, n_head=4, vocab_size=2000))
             self.model.eval()
             self.prompt = {"input_ids": torch.arange(5)[None], "attention_mask": torch.ones(1, 5, dtype=torch.long)}
-            self.tokens, self.generations = 48, 25
+            self.tokens, self.generations = 48, 12
 
     def generate(self, tokens: int | None = None) -> None:
         tokens = tokens or self.tokens

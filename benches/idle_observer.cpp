@@ -19,3 +19,7 @@ extern "C" void observe(bool reads_clock) {
                                 : at::RecordFunctionCallback(on_start<false>, on_end<false>);
     at::addGlobalCallback(callback.scopes({at::RecordScope::FUNCTION}));
 }
+
+extern "C" bool are_operators_observed() {
+    return at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION).has_value();
+}

@@ -115,8 +115,8 @@ bench-pytorch bench-small: build target/idle_observer.so $(call installed,pytorc
 	$(WITH_MODELS) $(PYTHON) benches/generation.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/tools/bin/py-spy \
 		$(abspath target/idle_observer.so) --model $(or $(MODEL),distilgpt2) $(ARGS)
 
-bench-budget: build $(call installed,pytorch)
-	$(PYTHON) benches/budget.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(BENCH_OPTIONS) $(ARGS)
+bench-budget: build target/idle_observer.so $(call installed,pytorch)
+	$(PYTHON) benches/budget.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(abspath target/idle_observer.so) $(BENCH_OPTIONS) $(ARGS)
 
 bench-host: build $(call installed,pytorch models tools)
 	$(WITH_MODELS) $(PYTHON) benches/host_sampling.py $(BUILD)/aiflame $(DEPS)/pytorch/bin/python $(DEPS)/tools/bin/py-spy $(BENCH_OPTIONS) $(ARGS)

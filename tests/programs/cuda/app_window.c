@@ -73,7 +73,7 @@ static SITE void common(void) {
 
 static SITE void rare(void) { LAUNCH(work, &TWO_MICROSECONDS, NULL); }
 
-// It launches for some seconds, and prints the number of turns and of those that found the profiler asleep.
+// It launches for some seconds, and prints the number of turns and of those that were not traced.
 SITE void steady(void) {
     open_device(0);
     long turns = 0, asleep = 0;
@@ -81,7 +81,7 @@ SITE void steady(void) {
         common();
         rare();
         CHECK(cuCtxSynchronize());
-        asleep += !strcmp(state(), "asleep");
+        asleep += !driver_watched().activity_kinds;
         usleep(100);
     }
     printf("%ld %ld\n", turns, asleep);
