@@ -43,7 +43,7 @@ class Workload:
 
     def kernel_us(self, iterations: int) -> float:
         events = [event for _ in range(STEPS // 3) for event in self.step(iterations)]
-        return statistics.fmean(int(event.profile.end - event.profile.start) for event in events) / 1e3
+        return statistics.median(int(event.profile.end - event.profile.start) for event in events) / 1e3
 
     def calibrate(self, wanted_us: float) -> int:
         """The iterations for that length. It changes as the runtime's threads move between cores, so it takes a while."""

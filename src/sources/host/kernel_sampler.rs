@@ -106,7 +106,9 @@ impl KernelSampler {
         // A device's stall samples are shown as the hardware counted them, so their rate is never lowered.
         let is_by_clock = matches!(events[..], [EventSpec { kind: SampleKind::Time, .. }]);
         let is_adaptive = rate == Sampling::Low && (is_by_clock || !recorder.uses_device());
-        let stride = self.strides.next(now_ns, recorder.steady_ns(now_ns), process::context_switches());
+        // Operators have so many call sites that they need every sample.
+        let switches = if recorder.uses_device() { process::context_switches() } else { 0 };
+        let stride = self.strides.next(now_ns, recorder.steady_ns(now_ns), switches);
         self.stride = if is_adaptive { stride } else { 1 };
         reports.is_steady = self.stride > 1;
         let is_new_stride = self.stride != count;
@@ -158,7 +160,6 @@ impl KernelSampler {
                 }
             }
         }
-        self.strides.add_samples(reports.host_samples.len() as u64);
         if let Some(living) = living {
             self.threads.retain(|tid, _| living.binary_search(tid).is_ok());
         }
