@@ -24,7 +24,8 @@ class Workload:
         else:
             torch.set_num_threads(1)
             torch.manual_seed(0)
-            self.model = GPT2LMHeadModel(GPT2Config(n_layer=4, n_embd=256, n_head=4, vocab_size=2000))
+            config = GPT2Config(n_layer=4, n_embd=256, n_head=4, vocab_size=2000)
+            self.model = GPT2LMHeadModel(config)  # type: ignore[no-untyped-call]
             self.model.eval()
             self.prompt = {"input_ids": torch.arange(5)[None], "attention_mask": torch.ones(1, 5, dtype=torch.long)}
             self.tokens, self.generations = 48, 12

@@ -13,9 +13,9 @@ use crate::attribution::scaling::{Scaler, Stretch};
 use crate::window::Rest;
 use crate::window_plan::{Cycle, Planner};
 
-/// What cannot be timed from inside a hook costs as much again: PyTorch's slower path, and the program's cache misses.
+/// What cannot be timed from inside a hook costs as much again: a framework's slower path, and the program's cache misses.
 const COST_PER_NS_IN_HOOKS: u64 = 2;
-/// This is the most that a runtime has been seen to spend on timing a launch for us, which CUPTI did.
+/// This is the most that a runtime has been seen to spend on timing a launch for us.
 const RUNTIME_NS_PER_LAUNCH: u64 = 2000;
 /// An interrupt in a virtual machine, and setting its timer again.
 const NS_PER_SAMPLE: u64 = 10_000;

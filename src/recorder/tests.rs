@@ -321,7 +321,7 @@ fn a_full_queue_of_operators_loses_spans_but_no_call() {
         recorder.begin_operator(&Beginning { key, name, inputs, backward, is_backward_node, role, in_parallel_region })
     };
     let outer = call(1, &b"outer"[..]);
-    let inner = (0..CALLS).map(|_| call(2, b"inner").filter(|_| recorder.end_operator(2).is_some())).last().unwrap();
+    let inner = (0..CALLS).map(|_| call(2, b"inner").filter(|_| recorder.end_operator(2).is_some())).max().unwrap();
     recorder.end_operator(1);
     drop(stuck_collector);
     device.round_at(0);

@@ -135,6 +135,14 @@ def check_many_records(bench: Bench) -> None:
     bench.expect(growth_mib < 128, "MiB by which the process grew meanwhile", growth_mib)
 
 
+def check_budget(bench: Bench) -> None:
+    """CUPTI is switched on and off dozens of times, from aiflame's thread, while the program launches."""
+    run, _ = bench.profile("budget", program(bench, "streams"), "many", AIFLAME_OVERHEAD="2")
+    scaling, ratio = run.quality["scaling"], run.weight("launches") / 28_000_000
+    bench.expect(scaling["recorded_ns"] < scaling["covered_ns"] / 4, "it sleeps for most of the time", scaling)
+    bench.expect(abs(ratio - 1) <= scaling["error"], "scaled launches against the program's", f"{ratio:.3f}")
+
+
 def check_windows(bench: Bench) -> None:
     """They are opened from outside, in a server that never rests."""
     with service(bench, "windows", AIFLAME_START="manual") as folder:

@@ -24,6 +24,7 @@ PARTS = {
     4: (nvidia_checks, {"cpp": 60, "fixture": 70, "doctor": 60, "sharing": 70, "jax": 100, "cupy": 50, "late": 50}),
     5: (intel_checks, {"level_zero": 120, "sycl": 120, "xpu_python": 100, "opencl": 60, "intel_doctor": 60}),
     6: (nvidia_checks, {"small_overhead": 220, "layers": 50, "rates": 50, "replays": 50, "recompilation": 90}),
+    7: (nvidia_checks, {"budget": 190}),
 }
 FUNCTIONS = {
     name.removeprefix("check_"): function

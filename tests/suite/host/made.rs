@@ -192,4 +192,10 @@ pub fn samples(save_ms: u64) -> File {
 pub fn write_runs(folder: &Path) {
     recording(11).write(&folder.join("run"));
     ["run", "unlaunched"].iter().for_each(|name| samples(100).write(&folder.join(name)));
+    let mut scaled = recording(11);
+    scaled.add(Key::Scaling(ScalingRow::Windows), 100, 20 * MS);
+    scaled.add(Key::Scaling(ScalingRow::Covered), 0, 400 * MS);
+    scaled.add(Key::Scaling(ScalingRow::Total), 1000, 0);
+    scaled.add(Key::Scaling(ScalingRow::Doubt), 75, 0);
+    scaled.write(&folder.join("scaled"));
 }

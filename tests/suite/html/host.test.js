@@ -48,3 +48,13 @@ check("a step has the kernel's lines that ran in it", async () => {
     assertShows(await matched({ step, search }), ns, `step ${step}`);
   }
 });
+
+check("scaled totals are announced above every page", async () => {
+  await open("report", "scaled");
+  for (const page of ["overview", "flame", "kernels"]) {
+    await go(tab, { page });
+    assert.equal(await textOf(tab, ".scaled"), "Totals are scaled from 5.0% of the time. They may be off by 7.5%.");
+  }
+  await open("report", "run");
+  assert.equal(await tab.locator(".scaled").count(), 0);
+});

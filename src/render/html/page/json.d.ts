@@ -128,7 +128,12 @@ interface ReportJson {
     device: number;
     is_host: boolean;
   })[];
-  quality: { notes: string[]; estimated_ns: number; launches_without_kernels: number; scaling: { recorded_ns: number; covered_ns: number; error: number | null } | null };
+  quality: {
+    notes: string[];
+    estimated_ns: number;
+    launches_without_kernels: number;
+    scaling: { recorded_ns: number; covered_ns: number; error: number | null } | null;
+  };
   kernels: Kernel[];
   tensor_cores: { share: number; unknown_share: number } | null;
   transfers: (Calls & { bytes: Figure; share: Figure })[];

@@ -72,7 +72,11 @@ function scalingLine({ quality: { scaling } }) {
   if (!scaling) return null;
   const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(1)}%`;
   const error = scaling.error === null ? "Their error is unknown" : `They may be off by ${percent(scaling.error)}`;
-  return el("p", "scaled", `Totals are scaled from ${percent(scaling.recorded_ns / scaling.covered_ns)} of the time. ${error}.`);
+  return el(
+    "p",
+    "scaled",
+    `Totals are scaled from ${percent(scaling.recorded_ns / scaling.covered_ns)} of the time. ${error}.`,
+  );
 }
 
 /** The system's theme holds until the reader chooses. That choice follows them through every link. */
