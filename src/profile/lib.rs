@@ -226,6 +226,11 @@ impl Work {
     }
 }
 
+/// Tells whether the work is an operator that ran on the CPU.
+pub fn is_on_host(work: &Work) -> bool {
+    matches!(work, Work::Kernel(kernel) if kernel.file == Kernel::CPU_FILE)
+}
+
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub name: String,

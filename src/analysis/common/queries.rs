@@ -2,15 +2,11 @@
 
 use std::borrow::Cow;
 
+pub use profile::is_on_host;
 use profile::{Frame, HostEvent, HostKind, Kernel, Launches, Profile, Stacks, Timeline, Work};
 
 pub fn kernel_of(row: &Launches) -> Option<&Kernel> {
     if let Work::Kernel(kernel) = &row.work { Some(kernel) } else { None }
-}
-
-/// Tells whether the work is an operator that ran on the CPU.
-pub fn is_on_host(work: &Work) -> bool {
-    matches!(work, Work::Kernel(kernel) if kernel.file == Kernel::CPU_FILE)
 }
 
 /// Tells whether this is a trace without a device, in which the operators count as the kernels.

@@ -2,7 +2,7 @@
 
 use format::reader::Recording;
 use format::records::{Key, ScalingRow, Sums, VARIANCE_UNIT_NS};
-use profile::{Interval, Kernel, Launches, Profile, Scaling, Timeline, Work};
+use profile::{Interval, Launches, Profile, Scaling, Timeline, is_on_host};
 
 use super::rows::Rows;
 
@@ -36,9 +36,8 @@ pub fn fit_timeline(timeline: &mut Timeline, recording: &Recording, launches: &[
         first.start_ns = 0;
     }
     // As a window opens, a device may still be at work that was launched before it.
-    let is_on_host = |row: u32| matches!(&launches[row as usize].work, Work::Kernel(it) if it.file == Kernel::CPU_FILE);
-    let on_devices = Vec::from_iter(timeline.work.iter().filter(|event| !is_on_host(event.launches)));
-    let mut launched_ns = Vec::from_iter(on_devices.iter().filter_map(|it| Some((it.submit_ns?, it.span.start_ns))));
+    let on_devices = timeline.work.iter().filter(|event| !is_on_host(&launches[event.launches as usize].work));
+    let mut launched_ns = Vec::from_iter(on_devices.filter_map(|it| Some((it.submit_ns?, it.span.start_ns))));
     launched_ns.sort_unstable();
     for pause in &timeline.pauses {
         let next = launched_ns.get(launched_ns.partition_point(|&(submit_ns, _)| submit_ns < pause.end_ns));

@@ -67,9 +67,9 @@ fn on_host(ns: u64, calls: u64, processes: u64) -> String {
 fn scaled(quality: &Quality) -> Option<String> {
     let scaling = quality.scaling?;
     let error =
-        scaling.error().map_or("Its error is unknown".into(), |it| format!("It may be off by {:.1}%", 100.0 * it));
+        scaling.error().map_or("Its error is unknown".into(), |it| format!("It may be off by {}", share(Some(it))));
     let windows = counted(scaling.windows, "window", "windows");
-    Some(format!("That is scaled from {windows}, in {:.1}% of the time. {error}", 100.0 * scaling.recorded_share()))
+    Some(format!("That is scaled from {windows}, in {} of the time. {error}", share(Some(scaling.recorded_share()))))
 }
 
 fn overlapped(work: &Summary) -> Option<String> {

@@ -34,10 +34,16 @@ pub fn share(share: Option<f64>) -> String {
 /// Returns the suffix that warns, in a table's heading, that the timeline holds only part of the run.
 pub fn extent(study: &Study) -> &'static str {
     let is_partial = |(process, &is_helper): (&Process, &bool)| !is_helper && process.has_partial_timeline();
-    match study.profile.processes.iter().zip(&study.is_helper).any(is_partial) {
-        true if study.profile.processes.iter().any(|process| process.timeline.scaled_to_ns.is_some()) => IN_WINDOWS,
-        true => PARTIAL,
-        false => "",
+    let processes = &study.profile.processes;
+    let is_scaled = processes.iter().any(|process| process.timeline.scaled_to_ns.is_some());
+    extent_of(processes.iter().zip(&study.is_helper).any(is_partial), is_scaled)
+}
+
+fn extent_of(is_partial: bool, is_scaled: bool) -> &'static str {
+    match (is_partial, is_scaled) {
+        (false, _) => "",
+        (true, false) => PARTIAL,
+        (true, true) => IN_WINDOWS,
     }
 }
 
@@ -113,16 +119,7 @@ pub fn slowest_steps_of_run(run: &RunSummary, is_on_host: bool) -> Section {
         let whose = name_of(rank, pid).map(|name| format!(" of {name}"));
         step_row(number, breakdown, &whose.filter(|_| run.processes > 1).unwrap_or_default())
     });
-    let heading = format!(
-        "{SLOWEST_STEPS}{}",
-        if run.is_scaled {
-            IN_WINDOWS
-        } else if run.has_partial_timeline {
-            PARTIAL
-        } else {
-            ""
-        }
-    );
+    let heading = format!("{SLOWEST_STEPS}{}", extent_of(run.has_partial_timeline || run.is_scaled, run.is_scaled));
     table(&heading, &step_columns(is_on_host), steps, run.rows)
 }
 

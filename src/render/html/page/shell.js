@@ -14,6 +14,7 @@ import {
   pageAddress,
   watch,
 } from "./state.js";
+import { percent, quantity } from "./units.js";
 
 /** @template {Data} D @param {D} data @param {Page<D>[]} pages @param {string} subject */
 export function openShell(data, pages, subject) {
@@ -70,12 +71,12 @@ export function openShell(data, pages, subject) {
 /** Scaled totals are on nearly every page, so this stands above them all. @param {ReportJson} report */
 function scalingLine({ quality: { scaling } }) {
   if (!scaling) return null;
-  const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(1)}%`;
-  const error = scaling.error === null ? "Their error is unknown" : `They may be off by ${percent(scaling.error)}`;
+  const error =
+    scaling.error === null ? "Their error is unknown" : `They may be off by ${quantity(scaling.error, "share")}`;
   return el(
     "p",
     "scaled",
-    `Totals are scaled from ${percent(scaling.recorded_ns / scaling.covered_ns)} of the time. ${error}.`,
+    `Totals are scaled from ${percent(scaling.recorded_ns, scaling.covered_ns)} of the time. ${error}.`,
   );
 }
 
