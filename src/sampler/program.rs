@@ -98,13 +98,6 @@ impl Program {
         if self.space.unload_count != unload_count {
             (self.modules, self.functions, self.spin_loops) = Default::default();
         }
-        // The loader may have been halfway through mapping the interpreter's library when that was first read.
-        let is_libpython = |&index: &usize| self.space.modules[index].file_name().starts_with("libpython");
-        if let Some(index) = (0..self.modules.len()).find(is_libpython).filter(|_| self.interpreter.is_none())
-            && RemoteInterpreter::find(&self.space, index).is_some()
-        {
-            self.modules.truncate(index);
-        }
         (self.modules.len()..self.space.modules.len()).for_each(|index| self.learn(index, output));
         true
     }

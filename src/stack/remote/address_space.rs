@@ -40,16 +40,21 @@ impl AddressSpace {
         }
         self.forget_unloaded(&all);
         let count = self.modules.len();
+        self.code_avma.clear();
         for (index, code) in all.iter().enumerate().filter(|(_, mapping)| mapping.executable) {
             if self.module_at(code.avma.start).is_none()
                 && let Some(module) = self.read_module(code, &all[..=index])
             {
+                // Its code stays unknown too, so that the first stack in it asks for another refresh.
+                if !module.is_mapped_whole(&all) {
+                    continue;
+                }
                 let place = self.extents.partition_point(|(extent, _)| extent.start < module.extent_avma.start);
                 self.extents.insert(place, (module.extent_avma.clone(), self.modules.len()));
                 self.modules.push(module);
             }
+            self.code_avma.push(code.avma.clone());
         }
-        self.code_avma = all.into_iter().filter(|mapping| mapping.executable).map(|mapping| mapping.avma).collect();
         self.modules.len() > count
     }
 
@@ -112,5 +117,42 @@ fn are_in_place<'a>(modules: impl IntoIterator<Item = &'a RemoteModule>, memory:
     match memory.try_read_parts(&mut parts) {
         Err(error) if error.raw_os_error() != Some(libc::EFAULT) => true,
         _ => found == expected,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use object::{Object, ObjectSegment};
+
+    use super::*;
+
+    #[test]
+    fn a_library_is_not_read_while_the_loader_is_halfway_through_mapping_it() {
+        let path = std::env::current_exe().unwrap();
+        let (file, bytes) = (std::fs::File::open(&path).unwrap(), std::fs::read(&path).unwrap());
+        let elf = object::File::parse(&*bytes).unwrap();
+        let map = |avma: u64, length: u64, access, flags, offset: u64| {
+            // SAFETY: it maps only into new memory, or over what it has mapped itself.
+            unsafe {
+                libc::mmap(avma as _, length as _, access, libc::MAP_PRIVATE | flags, file.as_raw_fd(), offset as _)
+                    as u64
+            }
+        };
+        let span = elf.segments().map(|segment| segment.address() + segment.size()).max().unwrap();
+        let start_avma = map(0, span, libc::PROT_READ, 0, 0);
+        let mut space = AddressSpace::new(ProcessMemory { tid: std::process::id() });
+        let (mut known, code_avma) = (Vec::new(), start_avma + elf.entry());
+        for segment in elf.segments() {
+            let (svma, (offset, length)) = (segment.address(), segment.file_range());
+            let is_code = (svma..svma + length).contains(&elf.entry());
+            let (access, lead) = (libc::PROT_READ | if is_code { libc::PROT_EXEC } else { 0 }, svma % 4096);
+            map(start_avma + svma - lead, length + lead, access, libc::MAP_FIXED, offset - lead);
+            space.refresh();
+            known.push((space.module_at(code_avma).is_some(), space.is_code(code_avma)));
+        }
+        assert_eq!(known.pop(), Some((true, true)));
+        assert!(!known.is_empty() && known.iter().all(|&known| known == (false, false)), "{known:?}");
     }
 }

@@ -39,7 +39,7 @@ pub struct RemoteModule {
     /// These bytes at this address tell the module from one that takes its place.
     pub(super) witness: (u64, [u8; 16]),
     dynamic_avma: Option<Range<u64>>,
-    /// Each segment's addresses, and its offset in the file.
+    /// The addresses of each segment that is in the file, and its offset there.
     segments: Vec<(Range<u64>, u64)>,
     /// It is open only where the process's memory may not be read.
     file: Option<File>,
@@ -85,7 +85,10 @@ impl RemoteModule {
             // Without a build id, the place of the section headers differs the most between files.
             witness: (first.avma.start + 32, *head[32..].first_chunk()?),
             dynamic_avma: of_kind(elf::PT_DYNAMIC).next().map(avma_of),
-            segments: of_kind(elf::PT_LOAD).map(|it| (avma_of(it), it.p_offset(NativeEndian))).collect(),
+            segments: of_kind(elf::PT_LOAD)
+                .filter(|it| it.p_filesz(NativeEndian) > 0)
+                .map(|it| (avma_of(it), it.p_offset(NativeEndian)))
+                .collect(),
             file,
         };
         module.identify(of_kind(elf::PT_NOTE).map(avma_of), of_kind(elf::PT_GNU_EH_FRAME).next().map(avma_of), memory);
@@ -147,6 +150,14 @@ impl RemoteModule {
             Some(file) => Some(FunctionIndex::read(file).unwrap_or_default()),
             None => self.read_in_place(self.extent_avma.start, &mut [], memory).map(|_| FunctionIndex::default()),
         }
+    }
+
+    /// Whether the loader has come to the last segment. Until then, other bytes of the file lie in the place of the data.
+    pub(super) fn is_mapped_whole(&self, all: &[Mapping]) -> bool {
+        let Some((last, offset)) = self.segments.last() else { return false };
+        let Some(mapping) = all.iter().find(|mapping| mapping.avma.contains(&last.start)) else { return false };
+        mapping.path.as_ref().is_none_or(|path| path.as_os_str().as_bytes() != self.description.path)
+            || mapping.file_offset + (last.start - mapping.avma.start) == *offset
     }
 
     /// A segment is mapped from the start of its page, so the bytes just before it are the file's too.
