@@ -83,7 +83,10 @@ class Generator(Worker):
 
     def signal(self, number: int) -> None:
         # A process that py-spy is tracing is left alone: a stop would race with py-spy's own.
-        (os.kill if self.variant == PY_SPY else os.killpg)(self.process.pid, number)
+        if self.variant == PY_SPY:
+            os.kill(self.process.pid, number)
+        else:
+            super().signal(number)
 
     def pause(self) -> None:
         if self.variant == PY_SPY:

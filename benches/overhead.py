@@ -8,7 +8,6 @@ import argparse
 import os
 import random
 import statistics
-import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -40,6 +39,7 @@ class Workload:
     rounds_in_a_set: int
     warm_up_turns: int = 1
     settling_seconds: float = SETTLING_SECONDS
+    slice_seconds: float = SLICE_SECONDS
     variables: dict[str, str] = field(default_factory=dict)
     has_one_kernel: bool = False
 
@@ -92,7 +92,7 @@ def measure(workload: Workload, aiflame: str, rounds: int) -> Results:
             for worker in workers:
                 worker.pause()
             for _ in range(workload.rounds_in_a_set):
-                turns = in_slices(random.sample(workers, len(workers)), SLICE_SECONDS)
+                turns = in_slices(random.sample(workers, len(workers)), workload.slice_seconds)
                 results.launches_made += int(turns[AIFLAME].answer.get("launches", 0))
                 for variant, turn in turns.items():
                     results.turns[variant].append(turn)
@@ -139,14 +139,19 @@ def tinygrad(aiflame: str, python: str, rounds: int = 48) -> None:
 
 
 def pyopencl(aiflame: str, python: str, rounds: int = 48, is_fresh: bool = False) -> None:
-    worker = [python, str(BENCHES / "pyopencl_worker.py")]
-    iterations = subprocess.check_output([*worker, "--calibrate", str(KERNEL_US)], text=True).strip()
-    workload = Workload(
-        lambda _, answers: [*worker, answers, "--iterations", iterations], rounds_in_a_set=4, has_one_kernel=True
-    )
-    if is_fresh:
-        workload = replace(workload, rounds_in_a_set=1, warm_up_turns=0, settling_seconds=0)
-    results = measure(workload, aiflame, rounds)
+    def of_iterations(iterations: int, is_fresh: bool) -> Workload:
+        worker = [python, str(BENCHES / "pyopencl_worker.py")]
+        workload = Workload(lambda _, answers: [*worker, answers, str(iterations)], 4, has_one_kernel=True)
+        # The samplers' first second goes by the clock, so that turn is not cut into slices.
+        fresh = replace(workload, rounds_in_a_set=1, warm_up_turns=0, settling_seconds=0, slice_seconds=60)
+        return fresh if is_fresh else workload
+
+    # A kernel's length depends on which threads share a core, so it is tried under the same turns as it is measured.
+    iterations = 100
+    for _ in range(2):
+        trial = measure(of_iterations(iterations, is_fresh=True), aiflame, rounds=3)
+        iterations = round(iterations * KERNEL_US / statistics.median(trial.kernels_us))
+    results = measure(of_iterations(iterations, is_fresh), aiflame, rounds)
     kernel_us = statistics.median(results.kernels_us)
     outcome = show_ratios(f"pyopencl, kernels of {kernel_us:.0f} us by their events", results, MAX_PYOPENCL_RATIO)
     if abs(kernel_us / KERNEL_US - 1) > KERNEL_TOLERANCE:

@@ -1,7 +1,7 @@
 """Runs one workload under several variants, each in a process of its own, in short slices of time.
 
 A machine's speed drifts from one second to the next, and slices give every variant the same share of that. A process
-is stopped outside its slices, collector and all, so no work of a profiler's falls in another variant's time. What the
+is stopped outside its slices, collector and host sampler too, so no work of a profiler's falls in another variant's time. What the
 collector has left when a turn ends, it does during the next. serving.py is the workload's side.
 """
 
@@ -41,6 +41,13 @@ def cpu_times(pid: int) -> CpuTimes:
     return CpuTimes(main_thread, collector, process)
 
 
+def pids_naming(folder: Path) -> Iterator[int]:
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if bytes(folder) in (process / "cmdline").read_bytes().split(b"\0"):
+                yield int(process.name)
+
+
 @dataclass
 class Turn:
     answer: dict[str, float]
@@ -57,7 +64,7 @@ class Turn:
 
 
 class Worker:
-    """The workload under one variant, with its profiler, in a process group of their own."""
+    """The workload under one variant, in a process group of its own."""
 
     def __init__(self, variant: str, scratch: Path) -> None:
         self.variant = variant
@@ -65,6 +72,7 @@ class Worker:
         self.log = self.folder.with_suffix(".log")
         reading, self.answers_descriptor = os.pipe()
         self.answers = os.fdopen(reading)
+        self.bystanders: list[int] = []
 
     def start(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
         with self.log.open("w") as log:
@@ -92,6 +100,8 @@ class Worker:
 
     def await_set_up(self) -> None:
         self.pid = int(self.answer()["pid"])
+        # `aiflame record` keeps its watcher and its sampler outside the job's group.
+        self.bystanders = [pid for pid in pids_naming(self.folder) if pid not in (self.pid, self.process.pid)]
 
     def cpu_times(self) -> CpuTimes:
         return cpu_times(self.pid)
@@ -120,6 +130,8 @@ class Worker:
 
     def signal(self, number: int) -> None:
         os.killpg(self.process.pid, number)
+        for pid in self.bystanders:
+            os.kill(pid, number)
 
     def pause(self) -> None:
         self.signal(signal.SIGSTOP)
@@ -153,7 +165,7 @@ def running(variants: Sequence[str], start: Callable[[str, Path], AnyWorker]) ->
             for worker in workers:
                 worker.answers.close()
                 if worker.process.poll() is None:
-                    os.killpg(worker.process.pid, signal.SIGKILL)
+                    Worker.signal(worker, signal.SIGKILL)
                     worker.process.wait()
 
 

@@ -45,6 +45,7 @@ impl SamplingProcess {
                 run: run.clone(),
                 program_start_unix_ns: run.start_unix_ns,
                 timeline_bytes: options.timeline_mb << 20,
+                max_share: options.overhead_of_host_sampling(),
                 sources,
                 awaits_yama: is_naming_needed(),
             };

@@ -14,6 +14,8 @@ use crate::{Source, Sources};
 
 const MAX_TIMELINE_MB: u64 = 2048;
 const OVERHEAD_PERCENTS: std::ops::RangeInclusive<f64> = 0.1..=50.0;
+/// Host sampling gets this part of that budget.
+const HOST_SAMPLING_PART: f64 = 0.2;
 const MAX_SECONDS: f64 = 1e9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -179,6 +181,14 @@ pub fn declarations(sources: Sources) -> impl Iterator<Item = &'static Declarati
 }
 
 impl Options {
+    pub fn overhead_of_host_sampling(&self) -> Option<f64> {
+        self.overhead.map(|share| share * HOST_SAMPLING_PART)
+    }
+
+    pub(crate) fn overhead_of_windows(&self) -> Option<f64> {
+        self.overhead.map(|share| share * (1.0 - HOST_SAMPLING_PART))
+    }
+
     pub fn defaults(sources: Sources) -> Self {
         Self {
             output: None,

@@ -163,7 +163,7 @@ impl Pacer {
         if self.latest.is_some() && matches!(self.phase, Phase::Stopped) && (is_settled || has_started) {
             self.scale_latest(now_ns, true);
         }
-        if let Some(share) = self.recorder.settings().options.overhead.filter(|_| has_started) {
+        if let Some(share) = self.recorder.settings().options.overhead_of_windows().filter(|_| has_started) {
             // A forked child's recording begins with its first launch.
             let opened_ns = active_since_ns.max(self.recorder.process().start_ns.load(Ordering::Relaxed));
             self.add_up_cost(now_ns);

@@ -7,11 +7,17 @@ const INTERVAL_NS: u64 = 10_000_000;
 const PER_MILLE: u64 = 24;
 const PROCESSES_PER_SHARE: usize = 4;
 /// A job that uses all its processors loses every moment that we take, and all its threads wait for the one that we
-/// displace. Once it has done so for this long, there are samples enough, and we take this share while it goes on.
+/// displace. So we take only this share then.
+const SATURATED_SHARE: f64 = 0.006;
+/// A job that launches nothing has no graph but ours, so that waits until it has been saturated for this long.
 const SATURATED_NS: u64 = 15_000_000_000;
-const SATURATED_PER_MILLE: u64 = 6;
-/// The job's use of processors is averaged over about this time.
-const LOAD_NS: f64 = 500e6;
+/// A short run has samples enough with `--overhead` too, as that applies only after this time.
+const UNLIMITED_NS: u64 = 2_000_000_000;
+/// The job's use of processors is averaged over about this time, and the cost of a round over about this many.
+const LOAD_NS: u64 = 50_000_000;
+const COST_ROUNDS: u64 = 6;
+/// After a longer pause the job has probably been stopped with us, which says nothing of its load.
+const MAX_LOAD_GAP_NS: u64 = 100_000_000;
 /// A quiet time saves at most this much for a busy one.
 const MAX_CREDIT_NS: i64 = 10_000_000;
 /// Each debt of this size adds one interval between rounds. Paying a debt at once would leave a hole in the samples.
@@ -19,7 +25,7 @@ const DEBT_PER_INTERVAL_NS: u64 = 10_000_000;
 const MAX_INTERVALS: u64 = 25;
 /// In each round, the threads that take turns get between these two times.
 const TURNS_NS: (i64, i64) = (100_000, 1_000_000);
-/// In debt, only one round in this many is a full one.
+/// At a lowered pace, only one round in this many is a full one.
 const FULL_ROUND_EVERY: u64 = 3;
 
 pub struct Budget {
@@ -36,6 +42,11 @@ pub struct Budget {
     /// How many processors the job has used lately.
     load: f64,
     saturated_ns: u64,
+    age_ns: u64,
+    round_ns: u64,
+    /// This is what `--overhead` leaves for sampling.
+    max_share: Option<f64>,
+    is_held_back: bool,
 }
 
 /// What the job did between two rounds.
@@ -43,10 +54,11 @@ pub struct Budget {
 pub struct JobUse {
     pub busy_processes: usize,
     pub cpu_ns: u64,
+    pub has_launched: bool,
 }
 
 impl Budget {
-    pub fn new() -> Self {
+    pub fn new(max_share: Option<f64>) -> Self {
         let (monotonic_ns, cpu_ns) = (monotonic_ns(), thread_cpu_ns());
         Self {
             credit_ns: 0,
@@ -60,6 +72,10 @@ impl Budget {
             processors: std::thread::available_parallelism().map_or(1, usize::from) as f64,
             load: 0.0,
             saturated_ns: 0,
+            age_ns: 0,
+            round_ns: 0,
+            max_share,
+            is_held_back: false,
         }
     }
 
@@ -72,7 +88,12 @@ impl Budget {
 
     /// Whether this round is for main threads alone. They drive the job, so their edges matter most.
     pub fn is_lean(&self) -> bool {
-        self.credit_ns < 0 && !self.rounds.is_multiple_of(FULL_ROUND_EVERY)
+        (self.credit_ns < 0 || self.is_held_back) && !self.rounds.is_multiple_of(FULL_ROUND_EVERY)
+    }
+
+    /// Whether the job would lose the time that we take.
+    pub fn is_saturated(&self) -> bool {
+        self.load > self.processors - 0.5
     }
 
     /// Does the work of one thread's turn, or returns false if this round has no time left for any.
@@ -90,7 +111,7 @@ impl Budget {
     pub fn excusing(&mut self, work: impl FnOnce() -> bool) {
         let before_ns = thread_cpu_ns();
         if work() {
-            self.credit_ns += (thread_cpu_ns() - before_ns) as i64;
+            self.cpu_ns += thread_cpu_ns() - before_ns;
         }
     }
 
@@ -103,21 +124,33 @@ impl Budget {
     }
 
     fn interval_ns(&mut self, elapsed_ns: u64, used_ns: u64, job: JobUse) -> u64 {
-        self.load += (job.cpu_ns as f64 - self.load * elapsed_ns as f64) / LOAD_NS.max(elapsed_ns as f64);
         // Time in which we were held up earns no credit.
-        let elapsed_ns = elapsed_ns.min(self.planned_ns + used_ns);
-        let is_saturated = self.load > self.processors - 0.5;
-        self.saturated_ns += if is_saturated { elapsed_ns } else { 0 };
-        let per_mille = if is_saturated && self.saturated_ns > SATURATED_NS { SATURATED_PER_MILLE } else { PER_MILLE };
+        let awake_ns = elapsed_ns.min(self.planned_ns + used_ns);
+        if elapsed_ns < awake_ns + MAX_LOAD_GAP_NS {
+            self.load += (job.cpu_ns as f64 - self.load * elapsed_ns as f64) / LOAD_NS.max(elapsed_ns) as f64;
+        }
+        self.age_ns += awake_ns;
+        self.saturated_ns += if self.is_saturated() { awake_ns } else { 0 };
+        self.round_ns = (self.round_ns * (COST_ROUNDS - 1) + used_ns) / COST_ROUNDS;
         let shares = job.busy_processes.div_ceil(PROCESSES_PER_SHARE).max(1) as u64;
         let max_debt_ns = ((MAX_INTERVALS - 1) * DEBT_PER_INTERVAL_NS) as i64;
-        self.credit_ns += (elapsed_ns * shares * per_mille / 1000) as i64 - used_ns as i64;
+        self.credit_ns += (awake_ns * shares * PER_MILLE / 1000) as i64 - used_ns as i64;
         self.credit_ns = self.credit_ns.clamp(-max_debt_ns, MAX_CREDIT_NS);
-        let mean_ns = INTERVAL_NS + INTERVAL_NS * self.credit_ns.min(0).unsigned_abs() / DEBT_PER_INTERVAL_NS;
+        let paced_ns = INTERVAL_NS + INTERVAL_NS * self.credit_ns.min(0).unsigned_abs() / DEBT_PER_INTERVAL_NS;
+        let held_ns = self.lowered_share(job).map_or(0, |share| (self.round_ns as f64 / share) as u64 / shares);
+        self.is_held_back = held_ns > paced_ns;
+        let mean_ns = paced_ns.max(held_ns.min(MAX_INTERVALS * INTERVAL_NS));
         // Jitter over a whole interval keeps the rounds out of step even with a program that has their own period.
         self.random = self.random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
         self.planned_ns = mean_ns / 2 + (self.random >> 33) % mean_ns;
         self.planned_ns
+    }
+
+    /// Unlike the usual share, this one is kept to at once, and given up at once.
+    fn lowered_share(&self, job: JobUse) -> Option<f64> {
+        let gives_way = self.is_saturated() && (job.has_launched || self.saturated_ns > SATURATED_NS);
+        let max_share = self.max_share.filter(|_| self.age_ns > UNLIMITED_NS);
+        max_share.into_iter().chain(gives_way.then_some(SATURATED_SHARE)).reduce(f64::min)
     }
 
     /// Returns the sampler's time on a processor since the last call.
@@ -129,34 +162,52 @@ impl Budget {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use super::*;
 
-    /// Returns the rounds in a second, and the share of a processor, once the pace has settled.
+    /// Returns the share of a processor that rounds of this cost take in these seconds of a job.
     /// The job keeps one of the 16 processors busy for each process.
-    fn settled(round_ns: u64, busy_processes: usize) -> (f64, f64) {
-        let (mut budget, mut interval_ns) = (Budget { processors: 16.0, ..Budget::new() }, 0);
-        let times_ns = Vec::from_iter((0..4000).map(|_| {
-            let job = JobUse { busy_processes, cpu_ns: (interval_ns + round_ns) * busy_processes as u64 };
-            interval_ns = budget.interval_ns(interval_ns + round_ns, round_ns, job);
-            interval_ns + round_ns
-        }));
-        let mean_ns = times_ns[2000..].iter().sum::<u64>() as f64 / 2000.0;
-        (1e9 / mean_ns, round_ns as f64 / mean_ns)
+    fn share_in(seconds: Range<f64>, round_ns: u64, job: JobUse, max_share: Option<f64>) -> f64 {
+        let (mut budget, mut interval_ns, mut now_ns) = (Budget { processors: 16.0, ..Budget::new(max_share) }, 0, 0);
+        let moments = std::iter::repeat_with(|| {
+            let elapsed_ns = interval_ns + round_ns;
+            let job = JobUse { cpu_ns: elapsed_ns * job.busy_processes as u64, ..job };
+            (interval_ns, now_ns) = (budget.interval_ns(elapsed_ns, round_ns, job), now_ns + elapsed_ns);
+            now_ns as f64 / 1e9
+        });
+        let rounds = moments.take_while(|&moment| moment < seconds.end).filter(|it| seconds.contains(it)).count();
+        rounds as f64 * round_ns as f64 / 1e9 / (seconds.end - seconds.start)
     }
+
+    fn job(busy_processes: usize) -> JobUse {
+        JobUse { busy_processes, ..JobUse::default() }
+    }
+
+    const SETTLED: Range<f64> = 200.0..600.0;
 
     #[test]
     fn cheap_rounds_come_a_hundred_times_a_second() {
-        assert!((97.0..101.0).contains(&settled(100_000, 1).0));
+        assert!((0.0097..0.0101).contains(&share_in(SETTLED, 100_000, job(1), None)));
     }
 
     #[test]
     fn dear_rounds_are_spread_out_to_keep_the_share() {
-        assert!((0.023..0.025).contains(&settled(2_000_000, 1).1));
-        assert!((0.046..0.050).contains(&settled(2_000_000, 8).1));
+        assert!((0.023..0.025).contains(&share_in(SETTLED, 2_000_000, job(1), None)));
+        assert!((0.046..0.050).contains(&share_in(SETTLED, 2_000_000, job(8), None)));
     }
 
     #[test]
-    fn a_job_that_fills_the_machine_loses_less_once_there_are_samples_enough() {
-        assert!((0.023..0.025).contains(&settled(2_000_000, 16).1));
+    fn a_job_that_fills_the_machine_loses_less_once_there_are_samples_enough_or_it_has_launched() {
+        assert!((0.023..0.025).contains(&share_in(SETTLED, 2_000_000, job(16), None)));
+        assert!(share_in(0.2..10.0, 500_000, job(16), None) > 0.04);
+        assert!(share_in(0.2..10.0, 500_000, JobUse { has_launched: true, ..job(16) }, None) < 0.026);
+    }
+
+    #[test]
+    fn a_budget_for_the_overhead_lowers_the_share_after_the_start_and_never_raises_it() {
+        assert!(share_in(0.0..2.0, 300_000, job(1), Some(0.002)) > 0.02);
+        assert!((0.0018..0.0022).contains(&share_in(2.0..60.0, 300_000, job(1), Some(0.002))));
+        assert!((0.023..0.025).contains(&share_in(SETTLED, 2_000_000, job(1), Some(0.1))));
     }
 }

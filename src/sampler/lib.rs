@@ -64,6 +64,8 @@ pub struct Settings {
     pub program_start_unix_ns: u64,
     /// The size of one recording's timeline.
     pub timeline_bytes: u64,
+    /// The share of the time that `--overhead` leaves for sampling.
+    pub max_share: Option<f64>,
     pub sources: recorder::Sources,
     /// Yama lets the sampler read a new process only once that has named it.
     pub awaits_yama: bool,
@@ -105,7 +107,7 @@ impl Sampler {
         Self {
             tree,
             tools,
-            budget: Budget::new(),
+            budget: Budget::new(settings.max_share),
             quota,
             due_ns: now_ns,
             paused_ns: 0,
@@ -145,14 +147,16 @@ impl Sampler {
         self.tree.for_each_in_turn(|process| {
             if is_on && process.is_on { process.round(tools, budget) } else { process.pause(tools) }
         });
-        self.budget.excusing(|| self.tools.linux.read_some());
+        let is_saturated = self.budget.is_saturated();
+        self.budget.excusing(|| self.tools.linux.read_some(is_saturated));
         self.tools.output.is_awaited |= is_flush_wanted;
         if now_ns >= self.flushed_ns + FLUSH_INTERVAL_NS || is_flush_wanted || (was_on && !is_on) {
             self.flush();
         }
         let used_ns = self.tree.processes.iter().map(|process| process.used_ns).filter(|&ns| ns > 0);
-        let interval_ns =
-            self.budget.end_round(JobUse { busy_processes: used_ns.clone().count(), cpu_ns: used_ns.sum() });
+        let has_launched = self.is_inside || self.tree.processes.iter().any(|process| process.bulletin.is_some());
+        let job = JobUse { busy_processes: used_ns.clone().count(), cpu_ns: used_ns.sum(), has_launched };
+        let interval_ns = self.budget.end_round(job);
         let paused_ns = || {
             let spacing_ns = start_cpu_ns.map_or(0, |start_ns| PAUSED_SPACING * (thread_cpu_ns() - start_ns));
             // One dear look, as when a program's libraries are read, says little of the next.

@@ -9,6 +9,8 @@ use crate::procfs::ProcFile;
 
 /// Linux takes about a millisecond to list this many. It has over 100,000, which at once would leave a hole in the samples.
 const SYMBOLS_AT_ONCE: usize = 4096;
+/// A job that uses all its processors would lose that time.
+const SYMBOLS_WHILE_SATURATED: usize = 512;
 
 #[derive(Default)]
 pub struct LinuxSymbols {
@@ -50,10 +52,10 @@ impl LinuxSymbols {
     }
 
     /// Returns whether there were any symbols left to read.
-    pub fn read_some(&mut self) -> bool {
+    pub fn read_some(&mut self, is_saturated: bool) -> bool {
         let Reading::From(file) = &mut self.reading else { return false };
         let mut line = String::new();
-        for _ in 0..SYMBOLS_AT_ONCE {
+        for _ in 0..if is_saturated { SYMBOLS_WHILE_SATURATED } else { SYMBOLS_AT_ONCE } {
             line.clear();
             let _ = file.read_line(&mut line);
             let mut words = line.split_ascii_whitespace();

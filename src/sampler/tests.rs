@@ -23,6 +23,7 @@ fn bytes_kept_by_each_window(script: &str) -> Vec<i64> {
         run: Run::begin(None),
         program_start_unix_ns: 0,
         timeline_bytes: 0,
+        max_share: None,
         sources: &[],
         awaits_yama: false,
     });

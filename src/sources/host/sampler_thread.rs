@@ -180,6 +180,7 @@ fn settings_of(recorder: RecorderHandle) -> Settings {
         run: settings.run.clone(),
         program_start_unix_ns: recorder.program_start_unix_ns(),
         timeline_bytes: settings.options.timeline_mb << 20,
+        max_share: settings.options.overhead_of_host_sampling(),
         sources: recorder.sources(),
         awaits_yama: false,
     }
