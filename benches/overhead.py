@@ -141,12 +141,17 @@ def tinygrad(aiflame: str, python: str, rounds: int = 48) -> None:
 def pyopencl(aiflame: str, python: str, rounds: int = 48, is_fresh: bool = False) -> None:
     def of_iterations(iterations: int, is_fresh: bool) -> Workload:
         worker = [python, str(BENCHES / "pyopencl_worker.py")]
-        workload = Workload(lambda _, answers: [*worker, answers, str(iterations)], 4, has_one_kernel=True)
+        # Left to Linux, PoCL's threads share a core in some processes, which makes the kernel half as long again.
+        workload = Workload(
+            lambda _, answers: [*worker, answers, str(iterations)],
+            rounds_in_a_set=4,
+            variables={"POCL_AFFINITY": "1"},
+            has_one_kernel=True,
+        )
         # The samplers' first second goes by the clock, so that turn is not cut into slices.
         fresh = replace(workload, rounds_in_a_set=1, warm_up_turns=0, settling_seconds=0, slice_seconds=60)
         return fresh if is_fresh else workload
 
-    # A kernel's length depends on which threads share a core, so it is tried under the same turns as it is measured.
     iterations = 100
     for _ in range(2):
         trial = measure(of_iterations(iterations, is_fresh=True), aiflame, rounds=3)
