@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { BARE, CONTROL, FIRST_AIFLAME, MAX_WORKERS = 16 };
+enum { BARE, CONTROL, KEEPER, FIRST_AIFLAME, MAX_WORKERS = 16 };
 // A round warms up for this long, and is then timed for as long. That has two of aiflame's flushes.
 static const double HALF_ROUND_S = 0.8;
 
@@ -77,7 +77,7 @@ static void take_steps(int steps, double step_s) {
 static long take_round(int round, const struct mode *mode, const char *folder, char **commands) {
     char *program = FORMAT("'%s/worker' %s '%s/kernels.cubin'", folder, mode->name, folder);
     for (int i = 0; i < FIRST_AIFLAME; i++)
-        start(&workers[i], FORMAT("exec %s discard", program));
+        start(&workers[i], FORMAT("exec %s %s", program, i == KEEPER ? "keep" : "discard"));
     for (int i = 0; commands[i]; i++) {
         char *run = FORMAT("'%s/run-%d'", folder, i);
         start(&workers[FIRST_AIFLAME + i],
@@ -146,6 +146,7 @@ int main(int count, char **arguments) {
            "95%% intervals\n", mode->subject, KERNELS_A_STEP, rounds);
     show("the test driver and its CUPTI, records thrown away", workers[BARE].all_ns);
     double bias = bias_of(show_excess("control: that against itself", workers[CONTROL].all_ns, workers[BARE].all_ns));
+    show_excess("the floor: only writing each kernel's times to a file", workers[KEEPER].all_ns, workers[BARE].all_ns);
     for (int i = 0; commands[i]; i++) {
         printf("%s, beyond that and without the host sampler's process:\n", commands[i]);
         const struct worker *worker = &workers[FIRST_AIFLAME + i];

@@ -1,5 +1,5 @@
 // Launches on the test driver when cuda_cost says so. No two kernels of a step have the same stack and function.
-// Usage: worker eager | graph CUBIN [discard]
+// Usage: worker eager | graph CUBIN [discard | keep]
 #include "cuda_subscriber.h"
 #include "cuda_turns.h"
 #include "driver.h"
@@ -65,7 +65,7 @@ static void open_device(const char *cubin_path) {
 int main(int count, char **arguments) {
     CHECK(count < 3);
     CHECK(cuInit(0));
-    CHECK(count > 3 && subscribe_and_discard());
+    CHECK(count > 3 && subscribe(!strcmp(arguments[3], "keep")));
     open_device(arguments[2]);
     CUgraphExec graph = strcmp(arguments[1], "graph") ? NULL : capture();
     for (char turn; read(STDIN_FILENO, &turn, 1) == 1;) {

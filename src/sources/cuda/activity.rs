@@ -201,6 +201,8 @@ impl Activities {
             let times_ns = start_ns.checked_add_signed(offset_ns).zip(end_ns.checked_add_signed(offset_ns));
             (*start_ns, *end_ns) = times_ns.filter(|_| (1..=*end_ns).contains(start_ns)).unwrap_or(Activity::UNTIMED);
         }
+        // The recorder takes them in any order, but this is the cheapest place to sort.
+        list.sort_by_key(|activity| activity.start_ns);
         let mut kernel_ns = FxHashMap::default();
         for (kind, ns) in kinds.iter().zip(ns_by_kind) {
             if let (Ran::Kernel { .. }, Some(ns)) = (kind.what, ns) {

@@ -100,6 +100,19 @@ impl Replays {
     /// `nodes` has the node of each kind of activity. It may sort the activities.
     pub fn correct(&self, activities: &mut [Activity], nodes: &[Node], now_ns: u64) {
         let activities = if nodes.iter().any(|node| node.graph != 0) { activities } else { &mut [] };
+        if self.sessions.load(Ordering::Relaxed) > 1 {
+            return self.follow(activities, nodes, now_ns);
+        }
+        // The ids are right so far, so the latest run of each node says how far its graph has come.
+        let mut latest = vec![None::<&Activity>; nodes.len()];
+        for activity in &*activities {
+            let known = &mut latest[activity.kind as usize];
+            *known = Some(known.filter(|known| known.correlation > activity.correlation).unwrap_or(activity));
+        }
+        self.follow(&mut Vec::from_iter(latest.into_iter().flatten().copied()), nodes, now_ns);
+    }
+
+    fn follow(&self, activities: &mut [Activity], nodes: &[Node], now_ns: u64) {
         activities.sort_by_key(|activity| activity.start_ns);
         let (graphs, node_of) = (&mut lock(&self.graphs).by_id, |activity: &Activity| nodes[activity.kind as usize]);
         for of_one_graph in activities.chunk_by_mut(|one, next| node_of(one).graph == node_of(next).graph) {
@@ -176,6 +189,28 @@ mod tests {
     fn a_disabled_node_or_a_run_without_a_call_shifts_no_other() {
         assert_eq!(corrected(&[(0, 40, 0), (1, 41, 0), (0, 42, 0), (0, 43, 0), (1, 44, 0)]), [11, 11, 12, 13, 13]);
         assert_eq!(corrected(&[(0, 5, 3), (0, 11, 3), (0, 12, 3), (0, 21, 3), (0, 31, 3)]), [3, 11, 11, 12, 13]);
+    }
+
+    #[test]
+    fn the_second_session_goes_on_from_the_middle_of_a_replay_of_the_first() {
+        let (replays, nodes) = (Replays::of(130001), [0, 1].map(|id| Node { graph: 7, id }));
+        let submit = |correlation, ms| {
+            replays.submitting(7, correlation, true, ms * MS);
+            replays.returned(7, correlation, true);
+        };
+        let corrected = |records: &[(u32, u64, u32)]| {
+            let activity =
+                |&(kind, ms, correlation)| Activity { kind, correlation, start_ns: ms * MS, end_ns: ms * MS };
+            let mut activities = Vec::from_iter(records.iter().map(activity));
+            replays.correct(&mut activities, &nodes, 99 * MS);
+            Vec::from_iter(activities.iter().map(|activity| activity.correlation))
+        };
+        replays.begin_session();
+        (1..=3).for_each(|correlation| submit(correlation, correlation.into()));
+        assert_eq!(corrected(&[(0, 10, 1), (1, 11, 1), (0, 12, 2), (1, 13, 2), (0, 14, 3)]), [1, 1, 2, 2, 3]);
+        replays.begin_session();
+        (4..=5).for_each(|correlation| submit(correlation, 20));
+        assert_eq!(corrected(&[(1, 15, 3), (0, 21, 3), (1, 22, 3), (0, 23, 3)]), [3, 4, 4, 5]);
     }
 
     #[test]
