@@ -112,8 +112,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             output::write_to(file, &arguments.paths, |output| format.write_table(table, &document, output))?
         }
         None if format == Format::Json => {
-            let write =
-                |output: &mut dyn io::Write| Ok(json::write(&ManuallyDrop::new(json::document(report)), output)?);
+            let write = |output: &mut dyn io::Write| Ok(ManuallyDrop::new(json::Document::of(report)).write(output)?);
             output::write_to(file, &arguments.paths, write)?
         }
         None => {

@@ -67,7 +67,7 @@ impl Format {
                 html::Page::of(study, &html::Options { view, frames: None, source, inputs: Vec::new() })?
                     .write(output)?
             }
-            Self::Json => json::write(&json::document(report), output)?,
+            Self::Json => json::Document::of(report).write(output)?,
             Self::Pprof => pprof::write(report, pprof::unix_span(study, view), output)?,
             Self::Chrome => {
                 let export = chrome::Export::of(&study.profile)?;

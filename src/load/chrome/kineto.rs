@@ -83,8 +83,16 @@ impl Trace {
     }
 
     pub fn thread_of(&mut self, event: &Event) -> u32 {
+        let (pid, tid, thread) = &self.latest_thread;
+        if let Some(thread) = thread.filter(|_| event.pid.0 == pid && event.tid.0 == tid) {
+            return thread;
+        }
         let (pid, tid) = (self.id(event.pid), self.id(event.tid));
-        self.thread(pid, tid)
+        let thread = self.thread(pid, tid);
+        let (pid, tid, latest) = &mut self.latest_thread;
+        event.pid.0.clone_into(pid);
+        event.tid.0.clone_into(tid);
+        *latest.insert(thread)
     }
 
     fn name_of(&mut self, event: &Event) -> u32 {

@@ -9,7 +9,9 @@ use xxhash_rust::xxh3::Xxh3Default;
 use crate::file::source::{Projection, Source};
 
 pub const CHUNK_BYTES: usize = 128 << 10;
-const CHUNKS_AHEAD: usize = 8;
+const CHUNKS_AHEAD: usize = 12;
+/// Waking the thread takes the parser about as long as a tenth of a chunk, so it gets several back at once.
+const CHUNKS_GIVEN_BACK: usize = 6;
 /// A smaller file is not worth a thread. A pipe has the size 0, so an error never waits for a thread that is stuck on one.
 const MIN_FILE_BYTES_AHEAD: u64 = 256 << 10;
 
@@ -47,9 +49,11 @@ impl Chunks<'_> {
     /// Returns `None` if no thread can be started. The same few chunks go back and forth, which bounds the memory.
     fn read_ahead<T>(&mut self, consume: impl FnOnce(NextChunk) -> T) -> Option<T> {
         thread::scope(|scope| {
-            let ((give_back, used), (hand_over, filled)) = (channel(), channel());
+            let ((give_back, used), (hand_over, filled)) = (channel::<Vec<Chunk>>(), channel());
             let work = move || {
-                for mut chunk in std::iter::repeat_with(Chunk::default).take(CHUNKS_AHEAD).chain(used) {
+                for mut chunk in
+                    std::iter::repeat_with(Chunk::default).take(CHUNKS_AHEAD).chain(used.into_iter().flatten())
+                {
                     let outcome = self.fill(&mut chunk);
                     let has_ended = outcome.is_err() || chunk.is_last;
                     if hand_over.send(outcome.map(|()| chunk)).is_err() || has_ended {
@@ -58,9 +62,13 @@ impl Chunks<'_> {
                 }
             };
             thread::Builder::new().spawn_scoped(scope, work).ok()?;
+            let mut spent = Vec::new();
             Some(consume(&mut |chunk| {
                 let next = filled.recv().map_err(io::Error::other)??;
-                _ = give_back.send(std::mem::replace(chunk, next));
+                spent.push(std::mem::replace(chunk, next));
+                if spent.len() == CHUNKS_GIVEN_BACK {
+                    _ = give_back.send(std::mem::take(&mut spent));
+                }
                 Ok(())
             }))
         })

@@ -153,6 +153,8 @@ pub struct Trace {
     pub ids: Interner<String>,
     /// Each thread is a pid and a tid, as indexes into `ids`.
     pub threads: IndexSet<(u32, u32), FxBuildHasher>,
+    /// Most events are on the thread of the one before. These are its ids as the file spells them, and its index.
+    pub latest_thread: (String, String, Option<u32>),
     pub details: Interner<Details>,
     pub inputs: Interner<Arc<Inputs>>,
     /// Each call stack lists Python's frames from the root, as indexes into `names`.

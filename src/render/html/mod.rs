@@ -100,7 +100,8 @@ impl Page {
         data["blocks"] = blocks::blocks(&study.profile, &mut columns);
         (data["filesRead"], data["filesLeftOut"]) = (sources.paths_read(), sources.left_out());
         // The page has the graph itself, and needs no list of its frames.
-        data["report"] = json::document_with(Report { study, view, graph: &FlameGraph::default() }, || advice);
+        let report = Report { study, view, graph: &FlameGraph::default() };
+        data["report"] = json::Document::with_advice(report, || json!(advice)).into();
         data["owners"] = marks::owners(&study.profile, &sliced, &data["report"], &mut columns);
         data["shortNames"] = short_names(&data);
         Ok(Self { data, columns, messages: sources.messages() })

@@ -10,11 +10,13 @@ mod values;
 
 use std::io::{self, BufWriter, Write};
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
+use self::operators::OperatorRow;
 use self::values::{object, unless_empty};
 use crate::common::Report;
-use analysis::advice::{Advice, advice};
+use analysis::advice::advice;
 use analysis::common::both;
 use analysis::compile::compilations;
 use analysis::distributed::Distributed;
@@ -25,24 +27,57 @@ use analysis::totals::summary::WorkTotals;
 use analysis::totals::unfinished::unfinished;
 
 pub fn document(report: Report) -> Value {
-    document_with(report, || advice(report.study))
+    Document::of(report).into()
 }
 
-/// The buffer saves a dynamic call for each token.
-pub fn write(document: &Value, output: &mut dyn Write) -> io::Result<()> {
-    let mut buffered = BufWriter::new(output);
-    serde_json::to_writer_pretty(&mut buffered, document)?;
-    writeln!(buffered)?;
-    buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+pub struct Document<'a> {
+    operators: Option<Vec<OperatorRow<'a>>>,
+    /// It has null in their place.
+    rest: Value,
 }
 
-pub(crate) fn document_with(report: Report, advice: impl FnOnce() -> Option<Vec<Advice>>) -> Value {
-    let (operators, mut document) = both(|| operators::operators(report.study), || without_operators(report, advice()));
-    document["operators"] = operators;
-    document
+impl<'a> Document<'a> {
+    pub fn of(report: Report<'a>) -> Self {
+        Self::with_advice(report, || json!(advice(report.study)))
+    }
+
+    pub(crate) fn with_advice(report: Report<'a>, advice: impl Fn() -> Value + Sync) -> Self {
+        let ((operators, advice), mut rest) =
+            both(|| (operators::operators(report.study), advice()), || without_operators_and_advice(report));
+        rest["advice"] = advice;
+        Self { operators, rest }
+    }
+
+    /// The buffer saves a dynamic call for each token.
+    pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
+        let mut buffered = BufWriter::with_capacity(64 << 10, output);
+        serde_json::to_writer_pretty(&mut buffered, self)?;
+        writeln!(buffered)?;
+        buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+    }
 }
 
-fn without_operators(Report { study, view, graph }: Report, advice: Option<Vec<Advice>>) -> Value {
+impl Serialize for Document<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (key, value) in self.rest.as_object().into_iter().flatten() {
+            match &**key {
+                "operators" => map.serialize_entry(key, &self.operators)?,
+                _ => map.serialize_entry(key, value)?,
+            }
+        }
+        map.end()
+    }
+}
+
+impl From<Document<'_>> for Value {
+    fn from(Document { operators, mut rest }: Document) -> Self {
+        rest["operators"] = json!(operators);
+        rest
+    }
+}
+
+fn without_operators_and_advice(Report { study, view, graph }: Report) -> Value {
     let profile = &study.profile;
     let totals = WorkTotals::of(profile);
     let summary = totals.summary();
@@ -85,6 +120,5 @@ fn without_operators(Report { study, view, graph }: Report, advice: Option<Vec<A
         ("host", host::section(study)),
         ("compilations", json!(compilations(profile))),
         ("unfinished", json!(unfinished(profile))),
-        ("advice", json!(advice)),
     ])
 }
