@@ -39,7 +39,9 @@ class Bench:
         self.misses += not is_met
 
     def analyse(self, path: Path) -> Cost:
-        return run([self.aiflame, "report", path, "--format", "json", "-o", self.scratch / "report.json"])[0]
+        # ext4 makes whoever overwrites a file begin to write it to the disk.
+        (report := self.scratch / "report.json").unlink(missing_ok=True)
+        return run([self.aiflame, "report", path, "--format", "json", "-o", report])[0]
 
     def counts(self) -> str:
         """Of the last report, which shows that the input was analysed and not skipped."""

@@ -2,20 +2,22 @@
 
 pub(crate) mod filter;
 pub mod selection;
+mod times;
 
 use rustc_hash::FxHashSet;
 
 use self::selection::{Root, Selection};
-use crate::common::{DurationStats, IntervalSet, is_on_host};
+use self::times::Times;
+use crate::common::{DurationStats, IntervalSet, both, is_on_host};
 use crate::compile;
 use crate::idle::{Idle, Stretch, idle_of, stretches_of};
 use crate::kernels::peaks::PeakFlags;
 use crate::timeline::devices::{DeviceUse, host_devices, work_by_device};
-use crate::timeline::iterations::{self, IterationTime};
-use crate::timeline::overlap::{self, Overlap};
-use crate::timeline::period::{Period, extent, mark_untimed_as_unseen, unseen_ns};
+use crate::timeline::iterations::IterationTime;
+use crate::timeline::overlap::Overlap;
+use crate::timeline::period::{Period, mark_untimed_as_unseen};
 use crate::timeline::processes;
-use crate::timeline::steps::{Activity, Class, Step, steps_of};
+use crate::timeline::steps::Step;
 use crate::totals::parked::parked;
 use crate::workload::Workloads;
 use profile::{Interval, Process, Profile};
@@ -76,39 +78,14 @@ impl Study {
             profile.quality.note(SAMPLES_ARE_PARTIAL);
         }
         let is_helper = processes::helpers(&profile);
-        let classes = Class::of_launches(&profile);
-        let (mut steps, mut periods) = (Vec::new(), Vec::new());
-        let (mut iterations, mut overlaps) = (Vec::new(), Vec::new());
-        let passes = iterations::passes(&profile);
-        for (process, times) in selection.times(&profile).into_iter().enumerate() {
-            let timeline = &profile.processes[process].timeline;
-            let activity = Activity::of(timeline, &classes);
-            let mut own_steps = steps_of(&profile, process, &activity);
-            let real_steps = if timeline.real_steps().is_empty() { &[] } else { &own_steps[..] };
-            let own_iterations = iterations::of(&profile, process, real_steps, &passes).into_iter();
-            iterations
-                .extend(own_iterations.filter(|row| selection.has_step(row.iteration) && times.contains(row.start_ns)));
-            overlaps.extend(overlap::of(&profile, process, real_steps, times).into_iter().filter(|row| {
-                row.step.map_or(selection.step.is_none(), |step| selection.has_step(step))
-                    && times.contains(row.host_start_ns)
-            }));
-            own_steps.retain(|step| selection.has_step(step.mark.number));
-            let stepped = own_steps.iter().map(|step| step.span).reduce(Interval::hull);
-            let span = if selection.step.is_some() { stepped } else { stepped.or_else(|| extent(timeline)) };
-            let pauses = timeline.pauses.iter().copied().collect();
-            let spans = match timeline.scaled_to_ns {
-                // Each window begins and ends with a part of a step.
-                Some(_) if !own_steps.is_empty() => own_steps.iter().map(|step| step.span).collect(),
-                _ => Vec::from_iter(span),
+        let (workloads, times) =
+            (|| Workloads::of(&profile, selection.kernel.as_ref()), || Times::of(&profile, &selection, &is_helper));
+        // Only inputs give workloads, and a thread is not worth starting for none.
+        let (workloads, Times { steps, periods, iterations, overlaps }) =
+            match profile.operators.iter().any(|operator| operator.inputs.is_some()) {
+                true => both(workloads, times),
+                false => (Workloads::default(), times()),
             };
-            let spans = spans.into_iter().filter(|_| !is_helper[process]).map(|span| span.within(times));
-            let intervals = IntervalSet::from_iter(spans).without(&pauses);
-            let breakdown = intervals.parts().map(|part| activity.breakdown(part)).sum();
-            periods.push(Period { breakdown, unseen_ns: unseen_ns(timeline, &intervals), intervals });
-            steps.extend(own_steps.into_iter().filter(|step| times.contains(step.mark.span.start_ns)));
-        }
-
-        iterations.iter_mut().rev().max_by_key(|row| row.total_ns).into_iter().for_each(|row| row.slowest = true);
 
         let is_host = host_devices(&profile);
         let accelerators = profile.devices.iter().zip(&is_host).filter(|(_, is_host)| !**is_host);
@@ -127,7 +104,6 @@ impl Study {
 
         let (process_names, devices, idle) = (processes::names(&profile, &is_helper), Vec::new(), Vec::new());
         let (is_parked, is_only_sampled) = (parked(&profile), profile.is_only_sampled());
-        let workloads = Workloads::of(&profile, selection.kernel.as_ref());
         let mut study = Self {
             workloads,
             peak_flags: PeakFlags::default(),

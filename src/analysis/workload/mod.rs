@@ -41,9 +41,6 @@ pub struct Workloads {
 
 impl Workloads {
     pub(crate) fn of(profile: &Profile, chosen_kernels: Option<&Regex>) -> Self {
-        if profile.operators.iter().all(|operator| operator.inputs.is_none()) {
-            return Self::default();
-        }
         let Roles { roles, hides_products, owners } = roles(profile);
         let is_product = |role: &Role| matches!(*role, Role::Owner(workload) if owners[workload].1.kind.is_matrix());
         let stopped = StoppedCalls::of(profile, &Vec::from_iter(roles.iter().map(is_product)));
