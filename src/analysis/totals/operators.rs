@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -121,9 +122,15 @@ impl PartialOrd for Shapes<'_> {
     }
 }
 
+impl Hash for Shapes<'_> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.iter().for_each(|input| input.shape.hash(hasher));
+    }
+}
+
 impl PartialEq for Shapes<'_> {
     fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
+        std::ptr::eq(self.0, other.0) || self.cmp(other).is_eq()
     }
 }
 
@@ -146,11 +153,11 @@ pub fn by_name_and_stack(profile: &Profile) -> Vec<((&str, StackId), OperatorCos
 }
 
 /// Sums costs by group. A group may have no calls in this profile, when only its callees do.
-pub(crate) fn sums<'a, K: Ord>(
+pub(crate) fn sums<'a, K: Ord + Hash>(
     profile: &'a Profile,
     group_of: impl Fn(&'a Operator) -> K,
 ) -> BTreeMap<K, OperatorCost> {
-    let mut groups = BTreeMap::<K, OperatorCost>::new();
+    let mut groups = FxHashMap::<K, OperatorCost>::default();
     let operators = profile.operators.iter().zip(costs(profile));
     for (operator, cost) in operators.filter(|&(_, cost)| cost != OperatorCost::default()) {
         let parent_of = |operator: &&Operator| Some(&profile.operators[operator.parent?]);
@@ -162,7 +169,7 @@ pub(crate) fn sums<'a, K: Ord>(
             group.add_total(cost);
         }
     }
-    groups
+    BTreeMap::from_iter(groups)
 }
 
 /// Drops the groups without calls or replays, and puts the most device time first.

@@ -5,7 +5,7 @@ mod formulas;
 mod roles;
 mod stopped;
 
-use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use regex_lite::Regex;
 use rustc_hash::FxHashMap;
@@ -97,8 +97,12 @@ impl Workloads {
     }
 
     /// Adds up the operators' own FLOPs by group. A group is left out unless all of its are known.
-    pub fn flops_by<'a, K: Ord>(&self, profile: &'a Profile, group_of: impl Fn(&'a Operator) -> K) -> BTreeMap<K, f64> {
-        let mut sums = BTreeMap::<K, f64>::new();
+    pub fn flops_by<'a, K: Hash + Eq>(
+        &self,
+        profile: &'a Profile,
+        group_of: impl Fn(&'a Operator) -> K,
+    ) -> FxHashMap<K, f64> {
+        let mut sums = FxHashMap::<K, f64>::default();
         let rows = profile.operators.iter().zip(&self.roles).zip(self.executions_by_operator(profile));
         for ((operator, role), executions) in rows.filter(|&(_, executions)| executions != Some(0)) {
             let flops = match *role {
