@@ -58,11 +58,15 @@ impl<'a> Raw<'a> {
     pub fn nanoseconds(self) -> Option<i64> {
         let exact = || {
             let text = self.unquoted();
-            // A loop is quicker than `split_once` on so few bytes.
-            let point = text.bytes().position(|byte| byte == b'.');
-            let (whole, fraction) = point.map_or((text, ""), |at| (&text[..at], &text[at + 1..]));
+            // One pass finds the point too. More digits than these would saturate anyway.
+            let (mut whole_us, mut digits) = (0_u64, 0);
+            while let Some(digit @ b'0'..=b'9') = text.as_bytes().get(digits).filter(|_| digits < 18) {
+                (whole_us, digits) = (whole_us * 10 + u64::from(digit - b'0'), digits + 1);
+            }
+            let fraction = Some(&text[digits..]).filter(|_| digits > 0)?;
+            let fraction = if fraction.is_empty() { fraction } else { fraction.strip_prefix('.')? };
             let digit = |place| fraction.as_bytes().get(place).map_or(0, |digit| i64::from(digit - b'0'));
-            let whole_us = whole.parse::<u64>().ok().filter(|_| fraction.bytes().all(|byte| byte.is_ascii_digit()))?;
+            fraction.bytes().all(|byte| byte.is_ascii_digit()).then_some(())?;
             let fraction_ns = digit(0) * 100 + digit(1) * 10 + digit(2) + i64::from(digit(3) >= 5);
             i64::try_from(whole_us).ok()?.checked_mul(1000)?.checked_add(fraction_ns)
         };

@@ -25,7 +25,13 @@ impl<T> Interner<T> {
 
     pub fn find_fields(&mut self, fields: &[Raw]) -> Option<u32> {
         self.key.clear();
-        self.key.extend(fields.iter().flat_map(|field| [field.0, "\0"]));
+        for field in fields {
+            // Most are absent, and copying nothing is still a call.
+            if !field.0.is_empty() {
+                self.key.push_str(field.0);
+            }
+            self.key.push('\0');
+        }
         self.values.get_index_of(&*self.key).map(|index| index as u32)
     }
 
