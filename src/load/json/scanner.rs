@@ -123,9 +123,7 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn skip_digits(&mut self) -> Option<()> {
         let start = self.at;
-        while self.byte()?.is_ascii_digit() {
-            self.at += 1;
-        }
+        self.skip_until(|word| below(word, b'0') | above(word, b'9'))?;
         (self.at > start).then_some(())
     }
 
@@ -180,4 +178,9 @@ const fn each(byte: u8) -> u64 {
 /// Marks the bytes of a word that are below a bound. Only the first mark is exact, because a subtraction borrows.
 const fn below(word: u64, bound: u8) -> u64 {
     word.wrapping_sub(each(bound)) & !word & each(0x80)
+}
+
+/// The same for bytes above a bound, which must be ASCII.
+const fn above(word: u64, bound: u8) -> u64 {
+    (word.wrapping_add(each(0x7f - bound)) | word) & each(0x80)
 }

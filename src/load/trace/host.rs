@@ -49,7 +49,7 @@ pub fn add(profile: &mut Profile, timeline: &mut Timeline, trace: &Trace, clock:
         classified: FxHashMap::default(),
         operators: FxHashMap::default(),
         backward_stacks: BackwardStacks::default(),
-        calls: Calls::default(),
+        calls: Calls::with_capacity_and_hasher(trace.work.len(), Default::default()),
     };
     let mut changes = trace.memory.iter().peekable();
     for (index, record) in trace.host.iter().enumerate() {
