@@ -19,8 +19,9 @@ const MIN_FILE_BYTES_AHEAD: u64 = 256 << 10;
 pub struct Chunk {
     pub text: String,
     pub is_last: bool,
-    /// These three cover the file up to the end of this chunk, after decompression.
+    /// These four cover the file up to the end of this chunk, after decompression.
     pub read_bytes: u64,
+    pub line_ends: usize,
     pub checksum: u64,
     pub projection: Projection,
 }
@@ -32,7 +33,7 @@ pub type NextChunk<'a> = &'a mut dyn FnMut(&mut Chunk) -> io::Result<()>;
 pub fn with_chunks<T>(source: Source, mut consume: impl FnMut(NextChunk) -> T) -> T {
     let is_large = source.file_bytes >= MIN_FILE_BYTES_AHEAD;
     let (decoder, bytes) = (encoding_rs::UTF_8.new_decoder(), Vec::with_capacity(CHUNK_BYTES));
-    let mut chunks = Chunks { source, decoder, bytes, read_bytes: 0, hasher: Xxh3Default::new() };
+    let mut chunks = Chunks { source, decoder, bytes, read_bytes: 0, line_ends: 0, hasher: Xxh3Default::new() };
     let consumed = is_large.then(|| chunks.read_ahead(&mut consume)).flatten();
     consumed.unwrap_or_else(|| consume(&mut |chunk| chunks.fill(chunk)))
 }
@@ -42,6 +43,7 @@ struct Chunks<'a> {
     decoder: encoding_rs::Decoder,
     bytes: Vec<u8>,
     read_bytes: u64,
+    line_ends: usize,
     hasher: Xxh3Default,
 }
 
@@ -88,6 +90,12 @@ impl Chunks<'_> {
         chunk.text.clear();
         chunk.text.reserve(self.decoder.max_utf8_buffer_length(self.bytes.len()).unwrap_or_default());
         _ = self.decoder.decode_to_string(&self.bytes, &mut chunk.text, chunk.is_last);
+        self.line_ends += line_ends(&chunk.text);
+        chunk.line_ends = self.line_ends;
         Ok(())
     }
+}
+
+pub fn line_ends(text: &str) -> usize {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count()
 }

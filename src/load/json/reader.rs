@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
-use super::chunks::{CHUNK_BYTES, Chunk, NextChunk};
+use super::chunks::{CHUNK_BYTES, Chunk, NextChunk, line_ends};
 use super::repair::repair;
 use crate::file::limits;
 
@@ -22,21 +22,7 @@ pub struct JsonReader<'a> {
     window: String,
     /// This many bytes of the window have been consumed.
     taken: usize,
-    window_start: Position,
-}
-
-#[derive(Clone, Copy)]
-struct Position {
-    line: usize,
-    column: usize,
-}
-
-impl Position {
-    fn after(self, text: &str) -> Self {
-        let line = self.line + memchr::memchr_iter(b'\n', text.as_bytes()).count();
-        let column = memchr::memrchr(b'\n', text.as_bytes()).map_or(self.column + text.len(), |at| text.len() - at);
-        Self { line, column }
-    }
+    first_column: usize,
 }
 
 pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)> {
@@ -47,13 +33,16 @@ pub fn first_value<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<
 
 impl<'a> JsonReader<'a> {
     pub fn new(next_chunk: NextChunk<'a>) -> Self {
-        let window_start = Position { line: 1, column: 1 };
-        Self { next_chunk, chunk: Chunk::default(), window: String::new(), taken: 0, window_start }
+        Self { next_chunk, chunk: Chunk::default(), window: String::new(), taken: 0, first_column: 1 }
     }
 
     pub fn position(&self) -> String {
-        let Position { line, column } = self.window_start.after(&self.window[..self.taken]);
-        format!("line {line} column {column}")
+        format!("line {} column {}", 1 + self.chunk.line_ends - line_ends(self.rest()), self.column())
+    }
+
+    fn column(&self) -> usize {
+        let line_end = memchr::memrchr(b'\n', &self.window.as_bytes()[..self.taken]);
+        line_end.map_or(self.first_column + self.taken, |at| self.taken - at)
     }
 
     pub fn checksum(&self) -> u64 {
@@ -70,7 +59,15 @@ impl<'a> JsonReader<'a> {
     }
 
     /// Returns the next byte that is not white space. A zero ends the text: a crash leaves zeros for unwritten data.
+    #[inline]
     pub fn peek(&mut self) -> Result<u8> {
+        match self.window.as_bytes()[self.taken..].first_chunk::<LOOKAHEAD_BYTES>() {
+            Some(&[next @ b'!'..=b'~', ..]) => Ok(next),
+            _ => self.skip_and_peek(),
+        }
+    }
+
+    fn skip_and_peek(&mut self) -> Result<u8> {
         let read_before_bytes = self.chunk.read_bytes;
         loop {
             let rest = self.rest().trim_ascii_start();
@@ -123,15 +120,15 @@ impl<'a> JsonReader<'a> {
 
     /// Drops the consumed text and reads more. The rest at least doubles, so that a long value is not parsed often.
     fn slide(&mut self) -> Result<()> {
-        self.window_start = self.window_start.after(&self.window[..self.taken]);
+        self.first_column = self.column();
         self.window.drain(..std::mem::take(&mut self.taken));
         let free_bytes = (limits::VALUE_BYTES.max as usize).saturating_sub(self.window.len());
         let wanted = self.window.len().min(free_bytes).max(CHUNK_BYTES);
         let wanted_bytes = self.chunk.read_bytes + wanted as u64;
         while self.chunk.read_bytes < wanted_bytes && !self.chunk.is_last {
             (self.next_chunk)(&mut self.chunk)?;
-            limits::TEXT_BYTES.check_rate(self.chunk.read_bytes, |bytes| self.projected(bytes))?;
             self.window.push_str(&self.chunk.text);
+            limits::TEXT_BYTES.check_rate(self.chunk.read_bytes, |bytes| self.projected(bytes))?;
         }
         Ok(())
     }
