@@ -23,7 +23,7 @@ SAMPLING, PY_SPY = "host sampling", "py-spy"
 MAX_SLOWDOWN, MAX_CORE_SHARE = 1.01, 0.03
 # The sampler settles into its pace within this time, and its share of a core is then measured for as long again.
 SETTLING_SECONDS = 20
-# This many rounds end before the sampler of a job that fills the machine has slowed its pace.
+# This many rounds cover a process's first seconds, in which the sampler is still learning its code.
 EARLY_ROUNDS = 40
 PY_SPY_ROUNDS, TURNS_UNDER_PY_SPY = 20, 5
 

@@ -142,14 +142,15 @@ def pyopencl(aiflame: str, python: str, rounds: int = 48, is_fresh: bool = False
     def of_iterations(iterations: int, is_fresh: bool) -> Workload:
         worker = [python, str(BENCHES / "pyopencl_worker.py")]
         # Left to Linux, PoCL's threads share a core in some processes, which makes the kernel half as long again.
+        # Pinned, they are steady enough for whole turns, in which the samplers keep the pace of a real run.
         workload = Workload(
             lambda _, answers: [*worker, answers, str(iterations)],
             rounds_in_a_set=4,
+            slice_seconds=60,
             variables={"POCL_AFFINITY": "1"},
             has_one_kernel=True,
         )
-        # The samplers' first second goes by the clock, so that turn is not cut into slices.
-        fresh = replace(workload, rounds_in_a_set=1, warm_up_turns=0, settling_seconds=0, slice_seconds=60)
+        fresh = replace(workload, rounds_in_a_set=1, warm_up_turns=0, settling_seconds=0)
         return fresh if is_fresh else workload
 
     iterations = 100

@@ -16,8 +16,8 @@ const UNLIMITED_NS: u64 = 2_000_000_000;
 /// The job's use of processors is averaged over about this time, and the cost of a round over about this many.
 const LOAD_NS: u64 = 50_000_000;
 const COST_ROUNDS: u64 = 6;
-/// After a longer pause the job has probably been stopped with us, which says nothing of its load.
-const MAX_LOAD_GAP_NS: u64 = 100_000_000;
+/// If a round is later than this, the job has probably been stopped with us, which says nothing of its load.
+const MAX_LATENESS_NS: u64 = 25_000_000;
 /// A quiet time saves at most this much for a busy one.
 const MAX_CREDIT_NS: i64 = 10_000_000;
 /// Each debt of this size adds one interval between rounds. Paying a debt at once would leave a hole in the samples.
@@ -126,7 +126,7 @@ impl Budget {
     fn interval_ns(&mut self, elapsed_ns: u64, used_ns: u64, job: JobUse) -> u64 {
         // Time in which we were held up earns no credit.
         let awake_ns = elapsed_ns.min(self.planned_ns + used_ns);
-        if elapsed_ns < awake_ns + MAX_LOAD_GAP_NS {
+        if elapsed_ns < awake_ns + MAX_LATENESS_NS {
             self.load += (job.cpu_ns as f64 - self.load * elapsed_ns as f64) / LOAD_NS.max(elapsed_ns) as f64;
         }
         self.age_ns += awake_ns;
