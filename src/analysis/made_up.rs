@@ -129,11 +129,16 @@ impl Run {
         steps.push(StepMark { number: steps.len() as u64, span, thread: None });
     }
 
-    pub fn sampled(mut self) -> Profile {
+    pub fn sampled(self) -> Profile {
+        self.sampled_every(|_| ROUND_NS)
+    }
+
+    /// `round_at` gives the mean length of a round at each time.
+    pub fn sampled_every(mut self, round_at: impl Fn(u64) -> u64) -> Profile {
         let mut random = 1_u64;
-        let rounds_ns = std::iter::successors(Some(3 * MS), |ns| {
+        let rounds_ns = std::iter::successors(Some(3 * MS), |&ns| {
             random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
-            Some(ns + ROUND_NS * 3 / 4 + (random >> 33) % (ROUND_NS / 2))
+            Some(ns + round_at(ns) * 3 / 4 + (random >> 33) % (round_at(ns) / 2))
         });
         let rounds_ns = Vec::from_iter(rounds_ns.take_while(|&ns| ns < self.now_ns));
         for (thread, truth) in std::mem::take(&mut self.truths).into_iter().enumerate() {

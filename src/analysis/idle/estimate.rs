@@ -13,6 +13,8 @@ use profile::{HostKind, Interval, Profile, StackId, Wait};
 
 /// A gap, or a class of gaps, that lasts this many rounds has enough looks of its own.
 const MIN_ROUNDS: u64 = 4;
+/// With longer rounds, a pool that has too few of them stays unknown, as one look would claim much time.
+const MAX_DENSE_ROUND_NS: u64 = 50_000_000;
 /// A class is divided in blocks of this many rounds, so that its time stays near the looks that it goes to.
 const ROUNDS_OF_BLOCK: u64 = 16;
 const RAKING_PASSES: usize = 2;
@@ -119,7 +121,8 @@ pub fn estimate(profile: &Profile, threads: &FxHashMap<usize, Looks>, pieces: &[
             classes.entry(class).or_default().push(piece);
         }
         for class in classes.into_values() {
-            let is_enough = level == 2 || total_ns(&class) / MIN_ROUNDS >= estimator.round_ns(&class[0]);
+            let round_ns = estimator.round_ns(&class[0]);
+            let is_enough = (level == 2 && round_ns <= MAX_DENSE_ROUND_NS) || total_ns(&class) / MIN_ROUNDS >= round_ns;
             if !(is_enough && estimator.divide(&class)) {
                 rest.extend(class);
             }

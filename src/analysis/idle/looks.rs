@@ -69,10 +69,7 @@ impl Looks {
                 _ => whole.push(Look { unix_span, seen_unix_ns, row: sample.row, queued_share }),
             }
         }
-        let single = whole.iter().filter(|look| look.seen_unix_ns.is_some());
-        let mut rounds_ns = Vec::from_iter(single.map(|look| look.unix_span.duration_ns()));
-        rounds_ns.sort_unstable();
-        let round_ns = rounds_ns.get(rounds_ns.len() / 2).copied().unwrap_or(0).max(MIN_ROUND_NS);
+        let round_ns = usual_round_ns(samples);
         let mut looks = Vec::with_capacity(whole.len());
         for (index, &look) in whole.iter().enumerate() {
             match look.seen_unix_ns {
@@ -88,6 +85,19 @@ impl Looks {
         let later = &self.looks[self.looks.partition_point(|look| look.unix_span.end_ns <= interval.start_ns)..];
         &later[..later.iter().take_while(|look| look.unix_span.start_ns < interval.end_ns).count()]
     }
+}
+
+/// Returns the median time between looks, weighed by time, since a few dense seconds would outnumber a sparse hour.
+pub fn usual_round_ns<'a>(samples: impl IntoIterator<Item = &'a HostSample>) -> u64 {
+    let single = samples.into_iter().filter(|sample| sample.seen_unix_ns.is_some());
+    let mut rounds_ns = Vec::from_iter(single.map(|sample| sample.unix_span.duration_ns()));
+    rounds_ns.sort_unstable();
+    let mut left_ns = rounds_ns.iter().copied().fold(0, u64::saturating_add) / 2;
+    let is_middle = |&ns: &u64| {
+        left_ns = left_ns.saturating_sub(ns);
+        left_ns == 0
+    };
+    rounds_ns.into_iter().find(is_middle).unwrap_or(0).max(MIN_ROUND_NS)
 }
 
 /// Splits a long wait into its first visit, the time in which it is certain, and its last visit. The span's edges are only

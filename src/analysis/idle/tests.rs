@@ -63,6 +63,13 @@ fn a_gap_that_no_look_fell_in_stays_unknown() {
 }
 
 #[test]
+fn sparse_looks_divide_only_gaps_that_have_enough_of_them() {
+    let sparse = |passes| idle_ns(&Study::whole(short_gaps(passes).sampled_every(|_| 200 * MS)));
+    assert_eq!(sparse(2000), [(UNKNOWN_HOST_CODE.into(), 600 * MS)].into());
+    assert_near(&sparse(400_000), "first", 40_000 * MS, 0.2);
+}
+
+#[test]
 fn time_in_which_the_sampler_was_off_stays_unknown() {
     let mut profile = short_gaps(10_000).sampled();
     let samples = &mut profile.processes[0].timeline.samples;

@@ -20,7 +20,7 @@ use crate::timeline::processes;
 use crate::timeline::steps::Step;
 use crate::totals::parked::parked;
 use crate::workload::Workloads;
-use profile::{Interval, Process, Profile};
+use profile::{Process, Profile};
 
 pub(crate) const TIMELINE_HAS_WRAPPED: &str = "the timeline holds only a part of the run, as a rule its end. Steps, percentiles, \
     utilisation, idle time, ranges, collectives, memory over time and advice are of that part; calls and sums of kernels \

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
+use super::MIN_SELDOM_SHARE;
 use super::activity::Activity;
 use super::culprit::{Culprit, Finding};
-use super::scene::{Cost, Scene, Spent, total_ns};
+use super::scene::{Cost, MIN_SAMPLED_NS, Scene, Spent, total_ns};
 use super::sites::{Level, Site, is_entry_point};
-use super::{MIN_SAMPLED_NS, MIN_SELDOM_SHARE};
 use crate::advice::common::item::Advice;
 use crate::advice::common::item::Metric::Count;
 use crate::common::IntervalSet;

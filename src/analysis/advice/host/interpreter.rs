@@ -1,10 +1,10 @@
 //! Advises on Python's garbage collector and on its GIL.
 
+use super::MIN_SELDOM_SHARE;
 use super::activity::Activity;
 use super::culprit::{Culprit, Finding};
 use super::scene::{Scene, Spent, total_ns};
 use super::sites::Site;
-use super::{MIN_SAMPLED_NS, MIN_SELDOM_SHARE};
 use crate::advice::common::item::Metric::{Count, Ns};
 use crate::advice::common::item::{Advice, seconds};
 use crate::common::IntervalSet;
@@ -38,7 +38,7 @@ fn garbage_collection(scene: &Scene) -> Option<Finding> {
     let all = time_in(scene, Activity::Gc);
     let steady = IntervalSet::from_iter(all.iter().filter(|spent| spent.is_steady).map(|spent| spent.unix_span));
     let pauses_ns = Vec::from_iter(steady.parts().map(|part| part.duration_ns()).filter(|&ns| ns >= MIN_PAUSE_NS));
-    let reaches = |ns: u64, share| ns >= scene.least_ns(share).max(MIN_SAMPLED_NS);
+    let reaches = |ns: u64, share| ns >= scene.least_ns(share).max(scene.min_sampled_ns);
     if !reaches(pauses_ns.iter().sum(), MIN_SELDOM_SHARE) && !reaches(steady.total_ns(), MIN_SHARE) {
         return None;
     }
@@ -54,7 +54,7 @@ fn garbage_collection(scene: &Scene) -> Option<Finding> {
 
 fn gil(scene: &Scene) -> Option<Finding> {
     let all = time_in(scene, Activity::Gil);
-    if total_ns(all.iter().filter(|spent| spent.is_steady)) < scene.least_ns(MIN_SHARE).max(MIN_SAMPLED_NS) {
+    if total_ns(all.iter().filter(|spent| spent.is_steady)) < scene.least_ns(MIN_SHARE).max(scene.min_sampled_ns) {
         return None;
     }
     // Where the holder is unknown, the stack is only that of the thread that waits.

@@ -22,8 +22,6 @@ use crate::advice::common::item::Advice;
 
 /// A cost that comes once or seldom is a whole pause, and counts from this share of the period.
 const MIN_SELDOM_SHARE: f64 = 0.01;
-/// Less time than this has too few samples to tell from chance.
-const MIN_SAMPLED_NS: u64 = 50_000_000;
 
 /// Adds to the items that the timeline's events gave, and corrects them.
 pub fn advise(host: &Host, context: &Context, items: &mut Vec<Advice>) {

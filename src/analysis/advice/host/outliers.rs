@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+use super::MIN_SELDOM_SHARE;
 use super::activity::Activity;
 use super::culprit::{Culprit, Finding};
 use super::scene::{Cost, Scene, Spent, total_ns};
 use super::sites::Site;
-use super::{MIN_SAMPLED_NS, MIN_SELDOM_SHARE};
 use crate::advice::common::item::Metric::{Count, Name, Ns};
 use crate::advice::common::item::{Advice, quoted, seconds, share};
 use crate::common::{DurationStats, IntervalSet, largest_first};
@@ -103,7 +103,7 @@ fn compare(
     let slow = &all[..all[..all.len().div_ceil(10).max(2)].partition_point(is_slow)];
     let usual = &all[all.len() / 4..];
     let excess_ns = duration_ns(slow).saturating_sub(times.p50_ns.saturating_mul(slow.len() as u64));
-    let least_ns = ((duration_ns(&all) as f64 * MIN_SELDOM_SHARE) as u64).max(MIN_SAMPLED_NS);
+    let least_ns = ((duration_ns(&all) as f64 * MIN_SELDOM_SHARE) as u64).max(scene.min_sampled_ns);
     if excess_ns < least_ns {
         return Vec::new();
     }

@@ -1,6 +1,5 @@
 //! Advises on a thread that could run but has no processor, because of the job's own threads or its CPU quota.
 
-use super::MIN_SAMPLED_NS;
 use super::scene::{Cost, Scene, Spent};
 use crate::advice::common::item::Metric::{Count, Ns, Share};
 use crate::advice::common::item::{Advice, percent, seconds, share};
@@ -32,7 +31,7 @@ pub fn advise(scene: &Scene, demand: &Demand) -> Option<Advice> {
     let all = if scene.context.accelerators.is_empty() { &scene.wall } else { &scene.at_stake };
     let queued = Vec::from_iter(all.iter().filter(|spent| spent.is_steady && spent.queued_ns > 0).copied());
     let cost = |ns: u64| {
-        let is_enough = ns >= scene.least_ns(MIN_SHARE).max(MIN_SAMPLED_NS);
+        let is_enough = ns >= scene.least_ns(MIN_SHARE).max(scene.min_sampled_ns);
         is_enough.then_some(Cost { ns, whole_ns: scene.period.total_ns() })
     };
     let who = if scene.has_device() { "The launching thread" } else { "A thread" };

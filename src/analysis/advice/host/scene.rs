@@ -11,6 +11,7 @@ use crate::advice::common::context::Context;
 use crate::advice::common::item::{percent, seconds, share};
 use crate::common::{IntervalSet, add_to, most_first};
 use crate::idle::Stretch;
+use crate::idle::looks::usual_round_ns;
 use crate::study::Study;
 use profile::{Frame, HostKind, HostSample, Interval, StackId};
 
@@ -18,6 +19,9 @@ use profile::{Frame, HostKind, HostSample, Interval, StackId};
 const LAUNCHES_PER_START_UP: usize = 10;
 /// Of a process that launches nothing, this many threads are judged.
 const MAX_THREADS: usize = 8;
+/// A finding needs five samples at the full rate, and three at any.
+pub const MIN_SAMPLED_NS: u64 = 50_000_000;
+const MIN_ROUNDS: u64 = 3;
 
 /// What is known of the whole run's samples.
 pub struct Host<'a> {
@@ -69,6 +73,8 @@ pub struct Scene<'s, 'a> {
     pub window: IntervalSet,
     steps: IntervalSet,
     has_ranges: bool,
+    /// Less time than this has too few samples to tell from chance.
+    pub min_sampled_ns: u64,
     /// All time under these sites goes to saving a checkpoint.
     pub savers: BTreeSet<Site>,
     /// The program would be faster without this time: the device's idle time, or else all of the thread's.
@@ -138,7 +144,10 @@ impl<'s, 'a> Scene<'s, 'a> {
         };
         let start_up = start_up_ns.map(|ns| Interval::between(0, ns.saturating_add(timeline.origin_unix_ns)));
         let has_margins = stretches.is_some() && !study.selection.narrows_time();
+        let own =
+            timeline.samples.iter().filter(|sample| context.profile.sampled[sample.row as usize].thread == thread);
         let mut scene = Self {
+            min_sampled_ns: usual_round_ns(own.clone()).saturating_mul(MIN_ROUNDS).max(MIN_SAMPLED_NS),
             host,
             context,
             thread,
@@ -151,8 +160,6 @@ impl<'s, 'a> Scene<'s, 'a> {
             at_stake: Vec::new(),
             wall: Vec::new(),
         };
-        let own =
-            timeline.samples.iter().filter(|sample| context.profile.sampled[sample.row as usize].thread == thread);
         scene.wall = scene.in_window(own.copied());
         scene.at_stake = stretches.map_or_else(|| scene.wall.clone(), |stretches| scene.idle(stretches));
         scene

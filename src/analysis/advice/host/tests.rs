@@ -60,6 +60,19 @@ fn a_shared_helper_is_named_with_each_caller() {
 }
 
 #[test]
+fn a_finding_needs_several_looks_at_the_rate_that_most_of_the_run_had() {
+    let run = || {
+        training(|run, step| {
+            run.pass(&[(0, "main:6;log")], 100 * MS);
+            run.pass(&[(0, "main:6;log:31;[gc];free.so")], if step == 17 { 400 * MS } else { 0 });
+        })
+    };
+    let names_collection = |profile| advice_of(profile).iter().any(|item| item.rule == "garbage-collection");
+    assert!(names_collection(run().sampled()));
+    assert!(!names_collection(run().sampled_every(|ns| if ns < 2000 * MS { 10 * MS } else { 250 * MS })));
+}
+
+#[test]
 fn an_import_and_our_own_time_are_not_blamed() {
     let run = training(|run, _| {
         run.pass(&[(0, "main:6;_find_and_load@<frozen importlib._bootstrap>")], 80 * MS);
