@@ -110,7 +110,9 @@ fn window_from(start_unix_ns: u64, options: &Options) -> Range<u64> {
 
 fn sample(mut sampler: Sampler, mut window: Range<u64>, options: &Options) {
     let (mut mailbox, mut next_check) = (None, Instant::now());
-    while signals::receive(Duration::ZERO).is_none_or(|received| received.signal != FINISH) {
+    let is_told_to_finish = |timeout| signals::receive(timeout).is_some_and(|received| received.signal == FINISH);
+    let mut is_finishing = false;
+    while !is_finishing && !is_told_to_finish(Duration::ZERO) {
         let mut command = None;
         // If the job cannot be run, this process is killed, and must leave nothing in the folder.
         if Instant::now() >= next_check && sampler.has_job_begun() {
@@ -128,7 +130,8 @@ fn sample(mut sampler: Sampler, mut window: Range<u64>, options: &Options) {
             sampler.flush();
             mailbox.acknowledge(command);
         }
-        sampler.wait(None);
+        // The threads that have ended get the time until this wakes.
+        sampler.wait(None, |timeout| is_finishing = is_told_to_finish(timeout));
     }
     sampler.finish();
 }

@@ -83,7 +83,8 @@ impl Budget {
         self.rounds += 1;
         // A dear turn is paid for out of the next rounds' turns.
         let owed_ns = self.left_for_turns_ns.clamp(-TURNS_NS.1, 0);
-        self.left_for_turns_ns = owed_ns + self.credit_ns.clamp(TURNS_NS.0, TURNS_NS.1);
+        let spare_ns = if self.is_held_back { 0 } else { self.credit_ns };
+        self.left_for_turns_ns = owed_ns + spare_ns.clamp(TURNS_NS.0, TURNS_NS.1);
     }
 
     /// Whether this round is for main threads alone. They drive the job, so their edges matter most.
@@ -202,6 +203,15 @@ mod tests {
         assert!((0.023..0.025).contains(&share_in(SETTLED, 2_000_000, job(16), None)));
         assert!(share_in(0.2..10.0, 500_000, job(16), None) > 0.04);
         assert!(share_in(0.2..10.0, 500_000, JobUse { has_launched: true, ..job(16) }, None) < 0.026);
+    }
+
+    #[test]
+    fn a_sampler_that_is_held_back_spends_no_credit_on_turns() {
+        for (is_held_back, turns_ns) in [(false, TURNS_NS.1), (true, TURNS_NS.0)] {
+            let mut budget = Budget { credit_ns: MAX_CREDIT_NS, is_held_back, ..Budget::new(None) };
+            budget.begin_round();
+            assert_eq!(budget.left_for_turns_ns, turns_ns);
+        }
     }
 
     #[test]

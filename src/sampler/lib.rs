@@ -172,13 +172,13 @@ impl Sampler {
         seccomp::PROCESS_VM_READV.is_fatal();
     }
 
-    /// Sleeps until the next round, or until another thread has set `is_woken` and unparked this one. A thread that had no
-    /// processor gives its sample when it gets one.
-    pub fn wait(&mut self, is_woken: Option<&AtomicBool>) {
+    /// Sleeps until the next round, or until `sleep` returns early. A thread that had no processor gives its sample when it
+    /// gets one, and only `is_woken` ends the wait for that.
+    pub fn wait(&mut self, is_woken: Option<&AtomicBool>, sleep: impl FnOnce(Duration)) {
         while let Some(left_ns) = self.due_ns.checked_sub(monotonic_ns()) {
             let events = Vec::from_iter(self.tree.processes.iter().flat_map(Process::armed_events));
             if events.is_empty() {
-                return std::thread::park_timeout(Duration::from_nanos(left_ns));
+                return sleep(Duration::from_nanos(left_ns));
             }
             let ready = perf::wait_unless_woken(&events, self.due_ns, is_woken);
             if ready.is_empty() {

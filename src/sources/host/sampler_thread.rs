@@ -166,7 +166,7 @@ fn run(recorder: RecorderHandle, state: &'static ProcessState) {
         }
         state.answered.store(asked, SeqCst);
         match &mut current {
-            Some((_, sampler)) if is_on => sampler.wait(Some(&state.is_woken)),
+            Some((_, sampler)) if is_on => sampler.wait(Some(&state.is_woken), std::thread::park_timeout),
             _ => std::thread::park(),
         }
     }

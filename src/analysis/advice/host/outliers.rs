@@ -103,7 +103,7 @@ fn compare(
     let slow = &all[..all[..all.len().div_ceil(10).max(2)].partition_point(is_slow)];
     let usual = &all[all.len() / 4..];
     let excess_ns = duration_ns(slow).saturating_sub(times.p50_ns.saturating_mul(slow.len() as u64));
-    let least_ns = ((duration_ns(&all) as f64 * MIN_SELDOM_SHARE) as u64).max(scene.min_sampled_ns);
+    let least_ns = ((duration_ns(&all) as f64 * MIN_SELDOM_SHARE) as u64).max(scene.min_sampled_ns());
     if excess_ns < least_ns {
         return Vec::new();
     }

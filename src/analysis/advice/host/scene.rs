@@ -73,8 +73,8 @@ pub struct Scene<'s, 'a> {
     pub window: IntervalSet,
     steps: IntervalSet,
     has_ranges: bool,
-    /// Less time than this has too few samples to tell from chance.
-    pub min_sampled_ns: u64,
+    /// This is the usual time between two looks at the thread.
+    pub round_ns: u64,
     /// All time under these sites goes to saving a checkpoint.
     pub savers: BTreeSet<Site>,
     /// The program would be faster without this time: the device's idle time, or else all of the thread's.
@@ -147,7 +147,7 @@ impl<'s, 'a> Scene<'s, 'a> {
         let own =
             timeline.samples.iter().filter(|sample| context.profile.sampled[sample.row as usize].thread == thread);
         let mut scene = Self {
-            min_sampled_ns: usual_round_ns(own.clone()).saturating_mul(MIN_ROUNDS).max(MIN_SAMPLED_NS),
+            round_ns: usual_round_ns(own.clone()),
             host,
             context,
             thread,
@@ -163,6 +163,11 @@ impl<'s, 'a> Scene<'s, 'a> {
         scene.wall = scene.in_window(own.copied());
         scene.at_stake = stretches.map_or_else(|| scene.wall.clone(), |stretches| scene.idle(stretches));
         scene
+    }
+
+    /// Less time than this has too few samples to tell from chance.
+    pub fn min_sampled_ns(&self) -> u64 {
+        self.round_ns.saturating_mul(MIN_ROUNDS).max(MIN_SAMPLED_NS)
     }
 
     /// With a budget, the host is sampled in the pauses too.

@@ -73,6 +73,17 @@ fn a_finding_needs_several_looks_at_the_rate_that_most_of_the_run_had() {
 }
 
 #[test]
+fn sparse_looks_do_not_make_pauses_of_brief_collections() {
+    let mut run = Run::new();
+    for _ in 0..2000 {
+        run.pass(&[(0, "main:6;tidy:31;sum.so")], 39 * MS);
+        run.pass(&[(0, "main:6;tidy:31;[gc];free.so")], MS);
+    }
+    let items = advice_of(run.sampled_every(|_| 100 * MS));
+    assert!(items.iter().all(|item| item.rule != "garbage-collection"));
+}
+
+#[test]
 fn an_import_and_our_own_time_are_not_blamed() {
     let run = training(|run, _| {
         run.pass(&[(0, "main:6;_find_and_load@<frozen importlib._bootstrap>")], 80 * MS);
