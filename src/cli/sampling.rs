@@ -130,7 +130,7 @@ fn sample(mut sampler: Sampler, mut window: Range<u64>, options: &Options) {
             sampler.flush();
             mailbox.acknowledge(command);
         }
-        // The threads that have ended get the time until this wakes.
+        // It wakes when the job ends, or the job's threads would be charged the rest of the round.
         sampler.wait(None, |timeout| is_finishing = is_told_to_finish(timeout));
     }
     sampler.finish();

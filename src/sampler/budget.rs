@@ -9,9 +9,9 @@ const PROCESSES_PER_SHARE: usize = 4;
 /// A job that uses all its processors loses every moment that we take, and all its threads wait for the one that we
 /// displace. So we take only this share then.
 const SATURATED_SHARE: f64 = 0.006;
-/// A job that launches nothing has no graph but ours, so that waits until it has been saturated for this long.
+/// The samples are the only graph of a job that launches nothing, so it keeps the full share for this much such time.
 const SATURATED_NS: u64 = 15_000_000_000;
-/// A short run has samples enough with `--overhead` too, as that applies only after this time.
+/// The share from `--overhead` applies only after this time, so that a short run still has samples enough.
 const UNLIMITED_NS: u64 = 2_000_000_000;
 /// The job's use of processors is averaged over about this time, and the cost of a round over about this many.
 const LOAD_NS: u64 = 50_000_000;
@@ -43,9 +43,10 @@ pub struct Budget {
     load: f64,
     saturated_ns: u64,
     age_ns: u64,
-    round_ns: u64,
+    round_cost_ns: u64,
     /// This is what `--overhead` leaves for sampling.
     max_share: Option<f64>,
+    /// A lowered share, and not the debt, sets the pace.
     is_held_back: bool,
 }
 
@@ -73,7 +74,7 @@ impl Budget {
             load: 0.0,
             saturated_ns: 0,
             age_ns: 0,
-            round_ns: 0,
+            round_cost_ns: 0,
             max_share,
             is_held_back: false,
         }
@@ -132,13 +133,13 @@ impl Budget {
         }
         self.age_ns += awake_ns;
         self.saturated_ns += if self.is_saturated() { awake_ns } else { 0 };
-        self.round_ns = (self.round_ns * (COST_ROUNDS - 1) + used_ns) / COST_ROUNDS;
+        self.round_cost_ns = (self.round_cost_ns * (COST_ROUNDS - 1) + used_ns) / COST_ROUNDS;
         let shares = job.busy_processes.div_ceil(PROCESSES_PER_SHARE).max(1) as u64;
         let max_debt_ns = ((MAX_INTERVALS - 1) * DEBT_PER_INTERVAL_NS) as i64;
         self.credit_ns += (awake_ns * shares * PER_MILLE / 1000) as i64 - used_ns as i64;
         self.credit_ns = self.credit_ns.clamp(-max_debt_ns, MAX_CREDIT_NS);
         let paced_ns = INTERVAL_NS + INTERVAL_NS * self.credit_ns.min(0).unsigned_abs() / DEBT_PER_INTERVAL_NS;
-        let held_ns = self.lowered_share(job).map_or(0, |share| (self.round_ns as f64 / share) as u64 / shares);
+        let held_ns = self.lowered_share(job).map_or(0, |share| (self.round_cost_ns as f64 / share) as u64 / shares);
         self.is_held_back = held_ns > paced_ns;
         let mean_ns = paced_ns.max(held_ns.min(MAX_INTERVALS * INTERVAL_NS));
         // Jitter over a whole interval keeps the rounds out of step even with a program that has their own period.

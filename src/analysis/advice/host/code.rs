@@ -29,8 +29,7 @@ pub fn advise(scene: &Scene) -> Vec<Finding> {
     let mut findings = heavy(scene, &mut rest, share, true);
     if !scene.has_device() && findings.is_empty() {
         // All of the program is a library's, as under `python -m`.
-        let culprit =
-            Culprit::of(scene.host, &rest).filter(|it| it.ns >= scene.least_ns(share).max(scene.min_sampled_ns()));
+        let culprit = Culprit::of(scene.host, &rest).filter(|it| it.ns >= scene.least_sampled_ns(share));
         let is_named = |site: Site| sites[site].frame.is_some_and(|frame| frame.kind == profile::FrameKind::Python);
         if let Some(site) = culprit.map(|culprit| culprit.site).filter(|&site| is_named(site)) {
             let own = Vec::from_iter(rest.extract_if(.., |spent| sites.is_under(spent.site, site)));
@@ -49,7 +48,7 @@ fn waits_in_vain(scene: &Scene, spent: &Spent) -> bool {
 
 /// Takes the time of each site that has this share out of `rest`.
 fn heavy(scene: &Scene, rest: &mut Vec<Spent>, share: f64, must_recur: bool) -> Vec<Finding> {
-    let (sites, least_ns) = (&scene.host.sites, scene.least_ns(share).max(scene.min_sampled_ns()));
+    let (sites, least_ns) = (&scene.host.sites, scene.least_sampled_ns(share));
     let weight = |spent: &Spent| (spent.site, if spent.is_long { spent.ns() } else { spent.ns() / BRIEF_DISCOUNT });
     let heavy: BTreeSet<_> = sites.heavy(rest.iter().filter(|spent| spent.is_steady).map(weight), least_ns);
     let findings = heavy.into_iter().rev().filter_map(|site| {

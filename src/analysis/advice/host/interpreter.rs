@@ -40,7 +40,7 @@ fn garbage_collection(scene: &Scene) -> Option<Finding> {
     // One look stands for a whole round, however brief the collection that it found.
     let min_pause_ns = MIN_PAUSE_NS.max(scene.round_ns.saturating_mul(2));
     let pauses_ns = Vec::from_iter(steady.parts().map(|part| part.duration_ns()).filter(|&ns| ns >= min_pause_ns));
-    let reaches = |ns: u64, share| ns >= scene.least_ns(share).max(scene.min_sampled_ns());
+    let reaches = |ns: u64, share| ns >= scene.least_sampled_ns(share);
     if !reaches(pauses_ns.iter().sum(), MIN_SELDOM_SHARE) && !reaches(steady.total_ns(), MIN_SHARE) {
         return None;
     }
@@ -56,7 +56,7 @@ fn garbage_collection(scene: &Scene) -> Option<Finding> {
 
 fn gil(scene: &Scene) -> Option<Finding> {
     let all = time_in(scene, Activity::Gil);
-    if total_ns(all.iter().filter(|spent| spent.is_steady)) < scene.least_ns(MIN_SHARE).max(scene.min_sampled_ns()) {
+    if total_ns(all.iter().filter(|spent| spent.is_steady)) < scene.least_sampled_ns(MIN_SHARE) {
         return None;
     }
     // Where the holder is unknown, the stack is only that of the thread that waits.

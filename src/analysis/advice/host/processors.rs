@@ -31,7 +31,7 @@ pub fn advise(scene: &Scene, demand: &Demand) -> Option<Advice> {
     let all = if scene.context.accelerators.is_empty() { &scene.wall } else { &scene.at_stake };
     let queued = Vec::from_iter(all.iter().filter(|spent| spent.is_steady && spent.queued_ns > 0).copied());
     let cost = |ns: u64| {
-        let is_enough = ns >= scene.least_ns(MIN_SHARE).max(scene.min_sampled_ns());
+        let is_enough = ns >= scene.least_sampled_ns(MIN_SHARE);
         is_enough.then_some(Cost { ns, whole_ns: scene.period.total_ns() })
     };
     let who = if scene.has_device() { "The launching thread" } else { "A thread" };

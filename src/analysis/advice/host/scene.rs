@@ -170,6 +170,11 @@ impl<'s, 'a> Scene<'s, 'a> {
         self.round_ns.saturating_mul(MIN_ROUNDS).max(MIN_SAMPLED_NS)
     }
 
+    /// Returns the time that a finding from samples needs, where its rule asks for this share.
+    pub fn least_sampled_ns(&self, share: f64) -> u64 {
+        self.least_ns(share).max(self.min_sampled_ns())
+    }
+
     /// With a budget, the host is sampled in the pauses too.
     pub fn in_window(&self, samples: impl Iterator<Item = HostSample>) -> Vec<Spent> {
         let parts = Vec::from_iter(self.window.parts());
